@@ -1,0 +1,117 @@
+//! Logs in files, and the choice between their formats.
+
+mod attempt;
+mod disk;
+mod jsonl;
+mod lines;
+#[cfg(feature = "sqlite")]
+mod schema;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+#[cfg(feature = "sqlite")]
+mod wal;
+mod writer;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+
+pub use jsonl::JsonlSink;
+#[cfg(feature = "sqlite")]
+pub use sqlite::SqliteSink;
+
+use self::disk::{absolute, named};
+use self::writer::Writer;
+use super::record::Record;
+use super::sink::{AuditSink, Filter, lock};
+use crate::{Error, Result};
+
+/// Is given each stored line in turn.
+type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+enum Format {
+    Jsonl,
+    Sqlite,
+}
+
+impl Format {
+    fn by_extension(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "jsonl" => Some(Self::Jsonl),
+            "db" | "sqlite" | "sqlite3" => Some(Self::Sqlite),
+            _ => None,
+        }
+    }
+}
+
+/// Opens or creates the log at `path`: JSON Lines for `.jsonl`, and SQLite for `.db`, `.sqlite` and
+/// `.sqlite3`. Within a process, all who open one path share one sink.
+pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
+    static OPEN: Mutex<Vec<Weak<Writer>>> = Mutex::new(Vec::new());
+
+    let path = absolute(path.as_ref())?;
+    let open: Vec<Arc<Writer>> = lock(&OPEN).iter().filter_map(Weak::upgrade).collect();
+    if let Some(writer) = open.into_iter().find(|writer| writer.serves(&path)) {
+        return Ok(writer);
+    }
+
+    // Opening can wait, so it is done unlocked. Two threads that race get a sink each, which is as
+    // safe as two processes.
+    let writer = Arc::new(match Format::by_extension(&path) {
+        Some(Format::Jsonl) => jsonl::writer(path)?,
+        #[cfg(feature = "sqlite")]
+        Some(Format::Sqlite) => sqlite::writer(path)?,
+        #[cfg(not(feature = "sqlite"))]
+        Some(Format::Sqlite) => return Err(built_without_sqlite(&path)),
+        None => {
+            return Err(Error::audit_failed(
+                format!("the name {} does not say which format to use", named(&path)),
+                "end it in .jsonl for JSON Lines, or in .db, .sqlite or .sqlite3 for SQLite",
+            ));
+        }
+    });
+    let mut open = lock(&OPEN);
+    open.retain(|writer| writer.strong_count() > 0);
+    open.push(Arc::downgrade(&writer));
+    Ok(writer)
+}
+
+/// Reads the records that match `filter` from the log at `path`, without verifying them.
+pub fn read(path: impl AsRef<Path>, filter: &Filter) -> Result<Vec<Record>> {
+    collect(scan, path.as_ref(), filter)
+}
+
+/// Visits the lines of a log in their stored order. It may skip those that `filter` rules out.
+type Scan = fn(&Path, &Filter, Visit<'_>) -> Result<()>;
+
+/// The [`Scan`] for a log of either format, under any name.
+pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()> {
+    let path = &absolute(path)?;
+    match Format::by_extension(path) {
+        #[cfg(feature = "sqlite")]
+        Some(Format::Sqlite) => sqlite::scan(path, filter, visit),
+        #[cfg(not(feature = "sqlite"))]
+        Some(Format::Sqlite) => Err(built_without_sqlite(path)),
+        #[cfg(feature = "sqlite")]
+        None if schema::is_database(path) => sqlite::scan(path, filter, visit),
+        Some(Format::Jsonl) | None => jsonl::scan(path, filter, visit),
+    }
+}
+
+fn collect(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    scan(path, filter, &mut |line| {
+        let record =
+            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", named(path))))?;
+        records.extend(filter.matches(&record).then_some(record));
+        Ok(())
+    })?;
+    Ok(records)
+}
+
+#[cfg(not(feature = "sqlite"))]
+fn built_without_sqlite(path: &Path) -> Error {
+    Error::audit_failed(
+        format!("{} needs SQLite, which this build leaves out", named(path)),
+        "turn on the cargo feature `sqlite`, or use a .jsonl file",
+    )
+}

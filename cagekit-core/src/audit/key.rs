@@ -1,0 +1,45 @@
+//! The hash of a record, and the key that makes it unforgeable.
+
+use std::fmt;
+
+// Both are part of the stored format.
+const KEY_CONTEXT: &str = "cagekit audit v1 record key";
+const ID_CONTEXT: &str = "cagekit audit v1 key id";
+
+/// A secret without which nobody can make a record that verifies.
+#[derive(Clone)]
+pub struct Key {
+    derived: [u8; blake3::KEY_LEN],
+    id: u64,
+}
+
+impl Key {
+    /// Derives a key from `secret`.
+    ///
+    /// Use 32 random bytes or more: whoever can read the log can test guesses against it.
+    pub fn new(secret: &[u8]) -> Self {
+        let [a, b, c, d, e, f, g, h, ..] = blake3::derive_key(ID_CONTEXT, secret);
+        let id = u64::from_be_bytes([a, b, c, d, e, f, g, h]);
+        Self { derived: blake3::derive_key(KEY_CONTEXT, secret), id }
+    }
+
+    /// A public name for the key, which tells a wrong key from an edited record.
+    pub(super) fn id(&self) -> String {
+        format!("{:016x}", self.id)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// Hashes the JSON object that is `members` and a closing brace.
+pub(super) fn hash(members: &str, key: Option<&Key>) -> blake3::Hash {
+    let mut hasher = match key {
+        Some(key) => blake3::Hasher::new_keyed(&key.derived),
+        None => blake3::Hasher::new(),
+    };
+    hasher.update(members.as_bytes()).update(b"}").finalize()
+}

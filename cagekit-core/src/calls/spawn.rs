@@ -1,0 +1,55 @@
+//! The builder behind `sandbox.spawn(..)`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::BoxFuture;
+use crate::{Command, Process, Program, Result, Sandbox};
+
+/// A command that starts when awaited, and then runs on its own with no timeout.
+#[must_use = "nothing starts until this is awaited"]
+pub struct Spawn {
+    sandbox: Arc<dyn Sandbox>,
+    command: Command,
+}
+
+impl Spawn {
+    #[doc(hidden)]
+    pub fn new(sandbox: Arc<dyn Sandbox>, program: Program) -> Self {
+        Self { sandbox, command: Command { pipe_stdin: true, ..Command::new(program) } }
+    }
+
+    /// Sets a variable for this process.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.command.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Runs it on a terminal of this size. All that it prints then comes on standard output.
+    pub fn pty(mut self, columns: u16, rows: u16) -> Self {
+        self.command.terminal = Some((columns, rows));
+        self.command.env.entry("TERM".to_owned()).or_insert_with(|| "xterm-256color".to_owned());
+        self
+    }
+
+    /// Sets its working directory. A relative one starts at the workspace.
+    pub fn cwd(mut self, path: impl Into<String>) -> Self {
+        self.command.cwd = Some(path.into());
+        self
+    }
+}
+
+impl IntoFuture for Spawn {
+    type Output = Result<Process>;
+    type IntoFuture = BoxFuture<'static, Result<Process>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.sandbox.spawn(self.command).await })
+    }
+}
+
+impl fmt::Debug for Spawn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spawn").field("program", &self.command.program).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! What to run.
+
+use std::collections::BTreeMap;
+
+use crate::text::quoted;
+use crate::{Error, Result, check_path};
+
+/// The most bytes that a command's text and environment may take together.
+pub const MAX_COMMAND_BYTES: usize = 4 << 20;
+
+/// A shell script or an argument vector. A string converts to the first, and a list to the second.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Program {
+    /// A script for `/bin/sh`.
+    Shell(String),
+    /// A script for `bash`, or for `/bin/sh` in a sandbox that has no bash.
+    Bash(String),
+    /// A program, looked up in the sandbox's `PATH`, and its arguments. No shell sees them.
+    Argv(Vec<String>),
+}
+
+impl Program {
+    /// A script for `bash`, or for `/bin/sh` in a sandbox that has no bash.
+    pub fn bash(script: impl Into<String>) -> Self {
+        Self::Bash(script.into())
+    }
+
+    fn words(&self) -> &[String] {
+        match self {
+            Self::Shell(script) | Self::Bash(script) => std::slice::from_ref(script),
+            Self::Argv(argv) => argv,
+        }
+    }
+}
+
+impl std::fmt::Display for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.words().join(" "))
+    }
+}
+
+impl From<String> for Program {
+    fn from(script: String) -> Self {
+        Self::Shell(script)
+    }
+}
+
+impl From<&String> for Program {
+    fn from(script: &String) -> Self {
+        Self::Shell(script.clone())
+    }
+}
+
+impl From<&str> for Program {
+    fn from(script: &str) -> Self {
+        Self::Shell(script.to_owned())
+    }
+}
+
+impl<S: AsRef<str>> From<&[S]> for Program {
+    fn from(argv: &[S]) -> Self {
+        Self::Argv(argv.iter().map(|arg| arg.as_ref().to_owned()).collect())
+    }
+}
+
+impl<S: AsRef<str>, const N: usize> From<[S; N]> for Program {
+    fn from(argv: [S; N]) -> Self {
+        argv.as_slice().into()
+    }
+}
+
+impl<S: Into<String>> From<Vec<S>> for Program {
+    fn from(argv: Vec<S>) -> Self {
+        Self::Argv(argv.into_iter().map(Into::into).collect())
+    }
+}
+
+/// A program with its surroundings, as a [`Sandbox`](crate::Sandbox) receives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Command {
+    /// What to run.
+    pub program: Program,
+    /// Variables to add to the sandbox's own.
+    pub env: BTreeMap<String, String>,
+    /// The working directory. A relative one starts at the workspace.
+    pub cwd: Option<String>,
+    /// Whether the caller will write to standard input. Otherwise it is empty.
+    pub pipe_stdin: bool,
+    /// The columns and rows of a terminal to run it on, instead of pipes.
+    pub terminal: Option<(u16, u16)>,
+}
+
+impl Command {
+    /// A command with the sandbox's environment and working directory, and no input.
+    pub fn new(program: impl Into<Program>) -> Self {
+        Self {
+            program: program.into(),
+            env: BTreeMap::new(),
+            cwd: None,
+            pipe_stdin: false,
+            terminal: None,
+        }
+    }
+
+    /// Refuses a command that no system could run.
+    pub fn validate(&self) -> Result<()> {
+        let words = self.program.words();
+        if words.is_empty() {
+            return Err(Error::invalid_argument("the argument list is empty", "name a program"));
+        }
+        let texts = || words.iter().chain(self.env.keys()).chain(self.env.values());
+        let size: usize = texts().map(|text| text.len() + 1).sum();
+        if size > MAX_COMMAND_BYTES {
+            return Err(Error::invalid_argument(
+                format!("the command takes {size} bytes, and the limit is {MAX_COMMAND_BYTES}"),
+                "write it to a file, or pass the data on stdin",
+            ));
+        }
+        if texts().any(|text| text.contains('\0')) {
+            return Err(Error::invalid_argument(
+                "the command or its environment has a NUL character",
+                "remove it, or pass binary data on stdin",
+            ));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return Err(Error::invalid_argument(
+                format!("{} is not a variable's name", quoted(name)),
+                "give the name and the value separately",
+            ));
+        }
+        self.cwd.as_deref().map_or(Ok(()), check_path)
+    }
+}

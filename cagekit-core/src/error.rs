@@ -1,0 +1,195 @@
+//! The one error type.
+
+use crate::{FileError, Output};
+
+/// The result of a cagekit call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call did not happen, or did not finish.
+///
+/// A command that fails, times out or meets a limit is a result and not an error.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The policy is wrong, or asks for something that this machine cannot apply.
+    #[error("{cause}; {cure}")]
+    #[non_exhaustive]
+    Config {
+        /// What is wrong.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// An argument of one call is wrong.
+    #[error("{cause}; {cure}")]
+    #[non_exhaustive]
+    InvalidArgument {
+        /// What is wrong.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// The backend cannot start a sandbox on this machine.
+    #[error("the {backend} backend is unavailable: {cause}; {cure}")]
+    #[non_exhaustive]
+    BackendUnavailable {
+        /// The backend's name.
+        backend: String,
+        /// The step that failed.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// The policy or the approver refused the call. Nothing ran.
+    #[error("refused: {cause}; {cure}")]
+    #[non_exhaustive]
+    PolicyDenied {
+        /// The rule or the approver's reason.
+        cause: String,
+        /// What to do instead.
+        cure: String,
+    },
+
+    /// A command failed, timed out or met a limit, and the call had `check` set.
+    #[error("the command {}", .0.failure())]
+    CommandFailed(Box<Output>),
+
+    /// A file call failed.
+    #[error(transparent)]
+    File(#[from] FileError),
+
+    /// The sandbox has no room for the call now. It may work later.
+    #[error("{cause}; {cure}")]
+    #[non_exhaustive]
+    Exhausted {
+        /// What ran out.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// A tool of the user's own failed.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    ToolFailed {
+        /// The tool's own words.
+        cause: String,
+    },
+
+    /// The audit log could not be written or read, or does not verify.
+    #[error("audit log: {cause}; {cure}")]
+    #[non_exhaustive]
+    AuditFailed {
+        /// What went wrong.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// A snapshot is missing or damaged, or its store cannot be used.
+    #[error("{cause}; {cure}")]
+    #[non_exhaustive]
+    SnapshotFailed {
+        /// What went wrong.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// The sandbox was closed.
+    #[error("the sandbox is closed; start a new one")]
+    SandboxClosed,
+
+    /// The sandbox died or broke the protocol, and has been shut down.
+    #[error("the sandbox was lost: {cause}; start a new one")]
+    #[non_exhaustive]
+    SandboxLost {
+        /// What happened.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// A stable name for the kind of error, the same in every language. For a file error it is
+    /// the name of the `errno` value, such as `ENOENT`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Config { .. } => "ConfigError",
+            Self::InvalidArgument { .. } => "InvalidArgument",
+            Self::BackendUnavailable { .. } => "BackendUnavailable",
+            Self::PolicyDenied { .. } => "PolicyDenied",
+            Self::CommandFailed(_) => "CommandFailed",
+            Self::File(error) => error.code(),
+            Self::Exhausted { .. } => "Exhausted",
+            Self::ToolFailed { .. } => "ToolFailed",
+            Self::AuditFailed { .. } => "AuditFailed",
+            Self::SnapshotFailed { .. } => "SnapshotFailed",
+            Self::SandboxClosed => "SandboxClosed",
+            Self::SandboxLost { .. } => "SandboxLost",
+        }
+    }
+
+    /// Makes an [`Error::Config`].
+    pub fn config(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::Config { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::InvalidArgument`].
+    pub fn invalid_argument(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::InvalidArgument { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::BackendUnavailable`].
+    pub fn backend_unavailable(
+        backend: impl Into<String>,
+        cause: impl Into<String>,
+        cure: impl Into<String>,
+    ) -> Self {
+        Self::BackendUnavailable { backend: backend.into(), cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::PolicyDenied`].
+    pub fn policy_denied(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::PolicyDenied { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::Exhausted`].
+    pub fn exhausted(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::Exhausted { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::ToolFailed`].
+    pub fn tool_failed(cause: impl ToString) -> Self {
+        Self::ToolFailed { cause: cause.to_string() }
+    }
+
+    /// Makes an [`Error::AuditFailed`].
+    pub fn audit_failed(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::AuditFailed { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::SnapshotFailed`].
+    pub fn snapshot_failed(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::SnapshotFailed { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// The error for a call that a backend of the user's own does not have.
+    pub fn unsupported(call: &str) -> Self {
+        Self::invalid_argument(format!("this backend has no {call}"), "use another backend")
+    }
+
+    /// Makes an [`Error::SandboxLost`].
+    pub fn sandbox_lost(cause: impl Into<String>) -> Self {
+        Self::SandboxLost { cause: cause.into() }
+    }
+}
+
+/// Lets an error pass through `AsyncRead` and `AsyncWrite`. `io::Error::downcast` gives it back.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

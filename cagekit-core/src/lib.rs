@@ -1,0 +1,46 @@
+//! The traits, policy, tools, audit log and errors of cagekit. This crate knows no backend.
+//!
+//! Programs depend on the `cagekit` crate, which re-exports what they need from here.
+
+#![forbid(unsafe_code)]
+
+mod approval;
+pub mod audit;
+mod calls;
+mod command;
+mod edit;
+mod enforcement;
+mod error;
+mod file;
+mod file_error;
+pub mod guard;
+mod head_and_tail;
+mod network;
+mod output;
+pub mod policy;
+mod process;
+mod progress;
+mod run;
+mod sandbox;
+mod search;
+pub mod text;
+pub mod tools;
+
+pub use approval::{Approver, Call};
+pub use calls::{Files, MAX_READ_BYTES, Run, Spawn};
+pub use command::{Command, MAX_COMMAND_BYTES, Program};
+pub use edit::Edit;
+pub use enforcement::{Enforcement, Level, Protection, Status};
+pub use error::{Error, Result};
+pub use file::{
+    FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions, check_path,
+};
+pub use file_error::FileError;
+pub use head_and_tail::HeadAndTail;
+pub use network::{Connection, Datagrams, Denial, Duplex, Loopback};
+pub use output::{Cut, Exit, Limit, Output};
+pub use process::{InputStream, OutputStream, Process, ProcessControl};
+pub use progress::{Phase, Progress, ProgressListener};
+pub use run::{Listener, RunRequest};
+pub use sandbox::{Backend, Sandbox};
+pub use search::{Match, Matches, Query, Search};

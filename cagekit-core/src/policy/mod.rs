@@ -1,0 +1,41 @@
+//! The policy: what a sandbox may use and do.
+//!
+//! A [`Policy`] is what the user wrote, in a program or in a file. [`Policy::resolve`] checks it
+//! against this machine and fills in the defaults, which gives the [`ResolvedPolicy`] that a
+//! backend applies.
+//!
+//! ```
+//! use cagekit_core::policy::Policy;
+//!
+//! let policy = Policy::from_toml("memory = '512MiB'")?.resolve()?;
+//! assert_eq!(policy.disk.to_string(), "256MiB");
+//! # Ok::<(), cagekit_core::Error>(())
+//! ```
+
+mod backend;
+mod content;
+mod document;
+mod keys;
+mod load;
+mod mount;
+mod profile;
+mod quantity;
+mod read;
+mod resolve;
+mod resolved;
+mod schema;
+mod scoped_secret;
+mod secret;
+mod size;
+mod span;
+
+pub use backend::BackendKind;
+pub use content::FileContent;
+pub use keys::Policy;
+pub use mount::Mount;
+pub use resolve::DEFAULT_PATH;
+pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
+pub use scoped_secret::{ResolvedSecret, ScopedSecret};
+pub use secret::{Secret, SecretValue};
+pub use size::{IntoSize, Size};
+pub use span::{IntoDuration, Span};

@@ -1,0 +1,144 @@
+//! Values that are never shown.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::os::unix::ffi::OsStringExt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Serialize, Serializer};
+
+use super::document::{Node, Problem, Value};
+use super::read::{self, FromNode};
+use crate::text::{quoted, suggest};
+use crate::{Error, Result};
+
+/// A secret, or the name of the host variable that holds one.
+///
+/// A value is serialised as `{"redacted": true}`, which is refused when read back, so that a
+/// placeholder can never be taken for the secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Secret(Source);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Source {
+    Value(SecretValue),
+    Variable(String),
+}
+
+/// The bytes of a secret. It cannot be serialised, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SecretValue(Vec<u8>);
+
+impl SecretValue {
+    /// The secret itself.
+    pub fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for SecretValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<redacted>")
+    }
+}
+
+impl Secret {
+    /// A secret given here.
+    pub fn value(value: impl Into<Vec<u8>>) -> Self {
+        Self(Source::Value(SecretValue(value.into())))
+    }
+
+    /// A secret read from the host's environment when the sandbox starts.
+    pub fn from_env(name: impl Into<String>) -> Self {
+        Self(Source::Variable(name.into()))
+    }
+
+    pub(super) fn variable(&self) -> Option<&str> {
+        match &self.0 {
+            Source::Value(_) => None,
+            Source::Variable(name) => Some(name),
+        }
+    }
+
+    pub(super) fn resolve(&self, key: &str) -> Result<SecretValue> {
+        match &self.0 {
+            Source::Value(value) if value.0.is_empty() => {
+                Err(Error::config(format!("`{key}` is empty"), "give it a long random value"))
+            }
+            Source::Value(value) => Ok(value.clone()),
+            Source::Variable(name) if name.is_empty() || name.contains(['=', '\0']) => {
+                Err(Error::config(
+                    format!("`{key}.from_env` is empty, or holds `=` or a NUL character"),
+                    "write only the name of a variable",
+                ))
+            }
+            Source::Variable(name) => match std::env::var_os(name) {
+                Some(value) if !value.is_empty() => Ok(SecretValue(value.into_vec())),
+                _ => Err(Error::config(
+                    format!("`{key}` needs the variable {}, which is unset or empty", quoted(name)),
+                    "set it before starting the sandbox",
+                )),
+            },
+        }
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Source::Value(_) => serializer.collect_map([("redacted", true)]),
+            Source::Variable(name) => serializer.collect_map([("from_env", name)]),
+        }
+    }
+}
+
+impl FromNode for Secret {
+    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+        const WANTED: &str = "a table with either `value` or `from_env`";
+        let Value::Table(entries) = node.value else {
+            return Err(read::wrong_type(&node, key, WANTED));
+        };
+        let refusal = |cause, cure| Problem::new(node.line, format!("`{key}` {cause}"), cure);
+        let (mut value, mut variable) = (None::<String>, None::<String>);
+        for (name, node) in entries {
+            match name.as_str() {
+                "value" => read::assign(&mut value, node, &format!("{key}.value"))?,
+                "from_env" => read::assign(&mut variable, node, &format!("{key}.from_env"))?,
+                "redacted" => {
+                    return Err(refusal("was redacted when saved", format!("write {WANTED}")));
+                }
+                // The name is not shown: in YAML, `{value:abc}` makes the secret part of it.
+                _ => {
+                    return Err(refusal(
+                        "has an unknown key",
+                        suggest(&name, ["value", "from_env"]),
+                    ));
+                }
+            }
+        }
+        match (value, variable) {
+            (Some(value), None) => Ok(Self::value(value)),
+            (None, Some(name)) => Ok(Self::from_env(name)),
+            _ => Err(refusal("needs exactly one source", format!("write {WANTED}"))),
+        }
+    }
+}
+
+impl JsonSchema for Secret {
+    fn schema_name() -> Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "properties": {
+                "from_env": { "description": "The host variable that holds it.", "type": "string" },
+                "value": { "description": "The secret itself.", "type": "string" },
+            },
+            "additionalProperties": false,
+            "minProperties": 1,
+            "maxProperties": 1,
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Lengths of time.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+use super::document::{Node, Problem};
+use super::quantity::Quantity;
+use super::read::{self, FromNode};
+use super::schema::NumberOrText;
+use crate::{Error, Result};
+
+const SECOND: u128 = 1_000_000_000;
+
+const DURATION: Quantity = Quantity {
+    name: "duration",
+    cure: "write a number of seconds, or text with one unit, such as \"250ms\", \"30s\" or \"5min\"",
+    units: &[
+        (&["d", "day", "days"], 86_400 * SECOND),
+        (&["h", "hr", "hrs", "hour", "hours"], 3_600 * SECOND),
+        (&["min", "m", "mins", "minute", "minutes"], 60 * SECOND),
+        (&["s", "", "sec", "secs", "second", "seconds"], SECOND),
+        (&["ms", "millisecond", "milliseconds"], 1_000_000),
+        (&["us", "µs"], 1_000),
+        (&["ns"], 1),
+    ],
+    most: Duration::MAX.as_nanos(),
+};
+
+/// A number of seconds, or text such as `250ms`, `30s` or `5min`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
+#[schemars(with = "NumberOrText")]
+pub struct Span(Duration);
+
+impl Span {
+    /// The length of time.
+    pub const fn duration(self) -> Duration {
+        self.0
+    }
+}
+
+impl From<Duration> for Span {
+    fn from(duration: Duration) -> Self {
+        Self(duration)
+    }
+}
+
+impl FromStr for Span {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let nanos = DURATION.parse(text)?;
+        Ok(Self(Duration::new((nanos / SECOND) as u64, (nanos % SECOND) as u32))) // `most` makes it fit.
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        DURATION.print(self.0.as_nanos(), f)
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl FromNode for Span {
+    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+        read::parsed(&node, key, "a duration, such as \"30s\"", str::parse)
+    }
+}
+
+/// What a method takes as a length of time: a [`Duration`], a [`Span`], or text such as `"30s"`.
+pub trait IntoDuration {
+    /// The duration, or an [`Error::Config`] if it is negative, too large or unreadable.
+    fn into_duration(self) -> Result<Duration>;
+}
+
+impl IntoDuration for Duration {
+    fn into_duration(self) -> Result<Duration> {
+        Ok(self)
+    }
+}
+
+impl IntoDuration for Span {
+    fn into_duration(self) -> Result<Duration> {
+        Ok(self.0)
+    }
+}
+
+impl IntoDuration for &str {
+    fn into_duration(self) -> Result<Duration> {
+        self.parse().map(Span::duration)
+    }
+}
+
+impl IntoDuration for String {
+    fn into_duration(self) -> Result<Duration> {
+        self.as_str().into_duration()
+    }
+}

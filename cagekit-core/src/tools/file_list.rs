@@ -1,0 +1,88 @@
+//! The `file_list` tool.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+use crate::{FileInfo, FileKind, Result};
+
+pub(super) struct FileList;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    /// The folder's path. The default is the workspace, where a relative one starts.
+    path: Option<String>,
+    /// Whether to list the folders within it too.
+    recursive: Option<bool>,
+    /// How many entries to pass over, to continue a list that was cut.
+    skip: Option<usize>,
+}
+
+#[async_trait]
+impl Tool for FileList {
+    fn name(&self) -> &str {
+        "file_list"
+    }
+
+    fn description(&self) -> &str {
+        "List a folder in the sandbox, one entry a line, sorted by path. Folders end with /."
+    }
+
+    fn input_schema(&self) -> Value {
+        schema_for::<Arguments>()
+    }
+
+    async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
+        let Arguments { path, recursive, skip } = parse_arguments(arguments)?;
+        let (path, skip) = (path.as_deref().unwrap_or("."), skip.unwrap_or(0));
+        let listing = match recursive {
+            Some(true) => sandbox.files().list_recursive(path).await?,
+            _ => sandbox.files().list(path).await?,
+        };
+
+        let (mut text, mut end) = (String::new(), skip);
+        for line in listing.iter().skip(skip).map(line) {
+            if text.len() + line.len() > PAGE_BYTES {
+                break;
+            }
+            text += &line;
+            end += 1;
+        }
+        let total = listing.len();
+        if end < total {
+            text += &format!(
+                "[Entries {}-{end} of {total}. For more, list a subfolder or call again with \
+                 skip={end}.]",
+                skip + 1
+            );
+        } else if text.is_empty() {
+            text = if total == 0 {
+                "[empty folder]".into()
+            } else {
+                format!("[only {total} entries]")
+            };
+        }
+        if listing.truncated {
+            text +=
+                &format!("\n[There are more than these {total}. List a subfolder for the rest.]");
+        }
+        Ok(ToolResult::text(text).with_details(json!({ "entries": total })))
+    }
+}
+
+fn line(entry: &FileInfo) -> String {
+    // A name with a line break in it must not pass for two entries.
+    let name = match entry.path.contains(char::is_control) {
+        true => format!("{:?}", entry.path),
+        false => entry.path.clone(),
+    };
+    match entry.kind {
+        FileKind::Directory => format!("{name}/\n"),
+        FileKind::File => format!("{name} ({} bytes)\n", entry.size),
+        FileKind::Symlink => format!("{name} (link)\n"),
+        FileKind::Other => format!("{name} (special)\n"),
+    }
+}

@@ -1,0 +1,160 @@
+//! Profiles, and the mounts that `hide`, `toolchains` and a repository resolve to.
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use cagekit_core::policy::{MountPurpose, Policy, ResolvedPolicy};
+use cagekit_core::{Protection, Result};
+use serde_json::{Value, json};
+
+fn resolve(value: Value) -> Result<ResolvedPolicy> {
+    Policy::from_value(value)?.resolve()
+}
+
+#[track_caller]
+fn assert_refused(value: Value, part: &str) {
+    let error = resolve(value).unwrap_err();
+    assert!(error.code() == "ConfigError" && error.to_string().contains(part), "{error}");
+}
+
+/// Each entry is `path`, `path=text` or `path>link`. Files are executable.
+fn tree(entries: &[&str]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
+    for entry in entries {
+        let (name, text) = entry.split_once(['=', '>']).unwrap_or((entry, ""));
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if entry.contains('>') {
+            symlink(text, path).unwrap();
+        } else {
+            fs::write(&path, text).unwrap();
+            fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+        }
+    }
+    folder
+}
+
+fn targets(value: Value, purpose: MountPurpose, below: impl AsRef<Path>) -> String {
+    let mounts = resolve(value).unwrap().mounts.into_iter().filter(|one| one.purpose == purpose);
+    let inner =
+        |target: &str| Path::new(target).strip_prefix(&below).unwrap().display().to_string();
+    Vec::from_iter(mounts.map(|mount| inner(&mount.target))).join(" ")
+}
+
+#[test]
+fn built_in_profiles_resolve_and_their_limits_are_defaults() {
+    for name in ["python-eval", "node-eval", "web-scraper", "coding-agent"] {
+        let policy = resolve(json!({ "profile": name })).unwrap();
+        assert!(!policy.is_set(Protection::Memory) && policy.mounts.is_empty());
+    }
+    assert_refused(json!({ "profile": "pyton-eval" }), "did you mean `python-eval`");
+}
+
+#[test]
+fn a_key_overrides_its_profile_but_denied_commands_add_up() {
+    let own =
+        json!({ "profile": "coding-agent", "cpus": 1, "deny_commands": "a", "memory": "1GiB" });
+    let policy = resolve(json!({
+        "profile": "coding-agent", "profiles": { "coding-agent": own },
+        "cpus": 2, "deny_commands": "b", "network": [], "hide": [],
+    }))
+    .unwrap();
+    assert_eq!((policy.cpus, policy.processes, policy.memory.bytes()), (Some(2.0), 2048, 1 << 30));
+    assert!(policy.network == Some(vec![]) && policy.hide.is_empty());
+    assert_eq!(policy.deny_commands[1..], ["git push -f", "a", "b"]);
+    assert!(policy.is_set(Protection::Memory));
+    assert_refused(json!({ "profile": "a", "profiles": { "a": { "profile": "a" } } }), "itself");
+    assert_refused(json!({ "profiles": { "a": { "memroy": 1 } } }), "`memory`");
+}
+
+#[test]
+fn paths_in_a_profile_are_relative_to_the_file() {
+    let root = tree(&["p.toml=[profiles.a]\nworkspace = 'w'\ntoolchains = ['node', 'x/y']"]);
+    let profile = &Policy::from_file(root.path().join("p.toml")).unwrap().profiles["a"];
+    assert_eq!(profile.workspace, Some(root.path().join("w")));
+    assert_eq!(profile.toolchains, Some(vec!["node".into(), root.path().join("x/y")]));
+}
+
+#[test]
+fn globs_match_as_in_gitignore() {
+    let root = tree(&[".env", ".env.example", "a/.env", "a/b/k.pem", "keys/k.pem", "link>a/b"]);
+    let policy = |globs: Value| json!({ "workspace": root.path(), "hide": globs });
+    for (globs, expected) in [
+        (json!(".env"), ".env a/.env"),
+        (json!(["/.env*", "!*.example"]), ".env"),
+        (json!(["keys/", "*.pem", ".env/"]), "a/b/k.pem keys"),
+        (json!("a/**/*.pe?"), "a/b/k.pem"),
+        (json!("a/**"), "a/.env a/b"),
+        (json!("/workspace/a/.env"), "a/.env"),
+        (json!("link"), "a/b"),
+    ] {
+        assert_eq!(targets(policy(globs), MountPurpose::Hidden, "/workspace"), expected);
+    }
+    for glob in ["*.{a,b}", "../x", "/", "!"] {
+        assert_refused(policy(json!(glob)), "cannot use the glob");
+    }
+    (0..300).for_each(|n| fs::write(root.path().join(format!("{n}.key")), "").unwrap());
+    assert_refused(policy(json!("*.key")), "more than 256");
+}
+
+#[test]
+fn what_a_repository_names_is_guarded() {
+    let root = tree(&[
+        ".git/HEAD",
+        ".git/config=[core]\n hooksPath = \".husky/_\" # x\n[include] path = ../shared",
+        ".git/hooks/pre-push>../../push.sh",
+        ".git/modules/sub/HEAD",
+        ".git/worktrees/w/commondir=../..",
+        ".gitmodules=[submodule \"sub\"]\npath = sub",
+        ".husky/_/h",
+        "push.sh",
+        "sub/.git=gitdir: ../.git/modules/sub",
+    ]);
+    assert_eq!(
+        targets(json!({ "workspace": root.path() }), MountPurpose::GitGuard, "/workspace"),
+        ".git/commondir .git/config .git/hooks .git/modules .git/worktrees/w/commondir .husky \
+         push.sh shared sub/.git"
+    );
+    let linked = tree(&[".git/HEAD", ".git/hooks>../hooks"]);
+    assert_refused(json!({ "workspace": linked.path() }), "is a symbolic link");
+    resolve(json!({ "workspace": linked.path(), "writable_git_config": true })).unwrap();
+}
+
+#[test]
+fn a_venv_in_the_workspace_cannot_choose_what_is_mounted() {
+    let base = ["py/bin/python3", "py/lib/python3.9/os.py", "w/v/lib/python3.9/x"];
+    let by_link = ["w/v/pyvenv.cfg", "w/v/bin/python>../../../py/bin/python3"];
+    for planted in [by_link, ["w/v/pyvenv.cfg", "w/v/bin/python"]] {
+        let root = tree(&[&base[..], &planted].concat());
+        let path = |name| root.path().join(name);
+        fs::write(path("w/v/pyvenv.cfg"), format!("home = {}", path("py/bin").display())).unwrap();
+        assert_refused(json!({ "workspace": path("w"), "toolchains": [path("w/v")] }), "planted");
+        let vouched = [path("w/v"), path("py/bin/python3")];
+        for policy in [
+            json!({ "workspace": path("w"), "toolchains": vouched }),
+            json!({ "toolchains": [path("w/v")] }),
+        ] {
+            let expected = "py/bin py/lib w/v/bin w/v/lib w/v/pyvenv.cfg";
+            assert_eq!(targets(policy, MountPurpose::Toolchain, &root), expected);
+        }
+    }
+}
+
+#[test]
+fn a_planted_link_shows_neither_a_host_file_nor_a_hidden_one() {
+    let root = tree(&["secret", "w/.env", "w/out>../secret", "w/in>.env"]);
+    let work = root.path().join("w");
+    let policy =
+        |name| json!({ "workspace": work, "hide": ".env", "toolchains": [work.join(name)] });
+    assert_refused(policy("out"), "planted");
+    assert_refused(policy("in"), "`hide` covers");
+}
+
+#[test]
+fn a_system_program_needs_nothing_and_a_missing_one_is_named() {
+    let policy = resolve(json!({ "toolchains": "/bin/sh" })).unwrap();
+    assert!(policy.mounts.is_empty() && policy.env.is_empty());
+    assert_refused(json!({ "toolchains": "no-such-program" }), "is not on PATH");
+}
