@@ -1,0 +1,37 @@
+//! The wire protocol of cagekit, and the program that runs inside a sandbox.
+//!
+//! This crate is a detail of cagekit. Its interface may change in any release.
+
+pub mod wire;
+
+#[cfg(target_os = "linux")]
+mod serve;
+#[cfg(target_os = "linux")]
+mod stage;
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod sys;
+
+/// Runs the guest. It must be the first process of a PID namespace, unless its argument is
+/// [`wire::plan::STAGE_ARGUMENT`], which has it build that boundary first.
+#[cfg(target_os = "linux")]
+pub fn main() -> ! {
+    use wire::plan::{LEAVE_ROOT_ARGUMENT, STAGE_ARGUMENT};
+    let argument = std::env::args_os().nth(1).unwrap_or_default();
+    let inherited = sys::start_clean().and_then(|()| match argument.to_str() {
+        Some(STAGE_ARGUMENT) => stage::enter(),
+        Some(LEAVE_ROOT_ARGUMENT) => {
+            stage::leave_root().and_then(|()| serve::Inherited::from_stdio())
+        }
+        _ => serve::Inherited::from_stdio(),
+    });
+    // The kernel ends every other process of the sandbox when this one exits.
+    match inherited.and_then(serve::serve) {
+        Ok(()) => std::process::exit(0),
+        Err(error) => {
+            use std::io::Write;
+            let _ = writeln!(std::io::stderr(), "cagekit guest: {error}");
+            std::process::exit(1)
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns a request into an `execve`: the program's path, its arguments and its environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use rustix::process::{Pid, Resource};
+
+use crate::sys::Seccomp;
+use crate::sys::spawn::{Launch, SpawnError, spawn};
+use crate::wire::{Program, Setup, Spawn};
+
+const SHELL: &str = "/bin/sh";
+const BASH: [&str; 2] = ["/bin/bash", "/usr/bin/bash"];
+
+/// Linux refuses a single argument of 128 KiB or more.
+const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
+
+/// Standard input, if any, then standard output and standard error.
+pub(super) type Stdio<'a> = (Option<BorrowedFd<'a>>, BorrowedFd<'a>, BorrowedFd<'a>);
+
+pub(super) struct Launcher {
+    /// Each name with its `NAME=value`.
+    env: BTreeMap<String, CString>,
+    null: File,
+    cgroups: Vec<OwnedFd>,
+    process_limit: Option<u64>,
+    mark_key: u64,
+    filter: Option<Seccomp>,
+}
+
+impl Launcher {
+    pub(super) fn new(setup: Setup, cgroups: Vec<OwnedFd>) -> io::Result<Self> {
+        let ceiling = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
+        // The guest runs as the same user, so it is counted too.
+        let process_limit = ceiling.min(u64::from(setup.limits.processes) + 1);
+        Ok(Self {
+            env: entries(&setup.env)?,
+            null: File::open("/dev/null")?,
+            cgroups,
+            mark_key: setup.mark_key,
+            process_limit: setup.limits.limit_processes.then_some(process_limit),
+            filter: setup.command_filter.as_ref().map(Seccomp::new),
+        })
+    }
+
+    /// Starts the command with `mark` as its hard `RLIMIT_RSS`.
+    pub(super) fn launch(
+        &self,
+        request: &Spawn,
+        (stdin, stdout, stderr): Stdio<'_>,
+        mark: u64,
+    ) -> Result<Pid, SpawnError> {
+        let own_env = entries(&request.env).map_err(SpawnError::Confine)?;
+        let inherited = self.env.iter().filter(|(name, _)| !own_env.contains_key(*name));
+        let env: Vec<&CStr> =
+            inherited.chain(&own_env).map(|(_, entry)| entry.as_c_str()).collect();
+        let cwd = request.cwd.as_deref().map(c_string).transpose().map_err(SpawnError::Cwd)?;
+
+        let exec = |path: &CStr, argv: &[CString]| {
+            spawn(&Launch {
+                path,
+                argv,
+                env: &env,
+                cwd: cwd.as_deref(),
+                stdio: [stdin.unwrap_or(self.null.as_fd()), stdout, stderr],
+                on_a_terminal: request.terminal.is_some(),
+                cgroups: &self.cgroups,
+                mark: (mark, self.mark_key),
+                process_limit: self.process_limit,
+                filter: self.filter.as_ref(),
+            })
+        };
+        let (path, mut argv) = resolve(request, &env).map_err(SpawnError::Exec)?;
+        match exec(&path, &argv) {
+            // As with execvp, an executable file with no `#!` line is a shell script.
+            Err(SpawnError::Exec(error)) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                let shell = c_string(SHELL).map_err(SpawnError::Exec)?;
+                argv.splice(..argv.len().min(1), [shell.clone(), path]);
+                exec(&shell, &argv)
+            }
+            launched => launched,
+        }
+    }
+}
+
+fn c_string(text: impl Into<Vec<u8>>) -> io::Result<CString> {
+    Ok(CString::new(text)?)
+}
+
+fn entries(env: &[(String, String)]) -> io::Result<BTreeMap<String, CString>> {
+    env.iter()
+        .map(|(name, value)| Ok((name.clone(), c_string(format!("{name}={value}"))?)))
+        .collect()
+}
+
+fn resolve(request: &Spawn, env: &[&CStr]) -> io::Result<(CString, Vec<CString>)> {
+    match &request.program {
+        Program::Shell(script) => shell_invocation(SHELL, script),
+        Program::Bash(script) => {
+            shell_invocation(BASH.into_iter().find(is_program).unwrap_or(SHELL), script)
+        }
+        Program::Argv(argv) => {
+            // gVisor has another error for this.
+            if argv.iter().any(|argument| argument.len() > LONGEST_ARGUMENT) {
+                return Err(io::Error::from_raw_os_error(libc::E2BIG));
+            }
+            let name = argv.first().map_or("", String::as_str);
+            let search_path =
+                env.iter().find_map(|entry| entry.to_str().ok()?.strip_prefix("PATH="));
+            let path = find_program(name, search_path.unwrap_or(""), request.cwd.as_deref())?;
+            let argv = argv.iter().map(|arg| c_string(arg.as_str())).collect::<io::Result<_>>()?;
+            Ok((c_string(path.into_os_string().into_vec())?, argv))
+        }
+    }
+}
+
+/// A script too long for one argument travels in several, and the shell joins them again. That
+/// needs no file and no descriptor, so it works on a full disk and leaves nothing to clean up.
+fn shell_invocation(shell: &str, script: &str) -> io::Result<(CString, Vec<CString>)> {
+    let mut argv = vec![c_string(shell)?, c_string("-c")?, c_string("--")?];
+    if script.len() <= LONGEST_ARGUMENT {
+        argv.push(c_string(script)?);
+    } else {
+        let pieces = script.as_bytes().chunks(LONGEST_ARGUMENT);
+        let joined: String = (1..=pieces.len()).map(|index| format!("${{{index}}}")).collect();
+        argv.extend([c_string(format!("eval \"set --;{joined}\""))?, c_string(shell)?]);
+        for piece in pieces {
+            argv.push(c_string(piece)?);
+        }
+    }
+    Ok((c_string(shell)?, argv))
+}
+
+fn find_program(name: &str, search_path: &str, cwd: Option<&str>) -> io::Result<PathBuf> {
+    if name.contains('/') {
+        return Ok(name.into());
+    }
+    let cwd = Path::new(cwd.unwrap_or("."));
+    search_path
+        .split(':')
+        .map(|folder| Path::new(folder).join(name))
+        .find(|candidate| is_program(&cwd.join(candidate)))
+        .ok_or(io::Error::from_raw_os_error(libc::ENOENT))
+}
+
+fn is_program(path: &impl AsRef<Path>) -> bool {
+    rustix::fs::access(path.as_ref(), Access::EXEC_OK).is_ok() && path.as_ref().is_file()
+}

@@ -1,0 +1,171 @@
+//! A call's end of its stream: the flow control, and the bytes on their way out.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+
+use crate::wire::{self, CREDIT_STEP, GREETING, Lane, MAX_CHUNK, ToHost, WINDOW};
+
+/// Frames that the host has yet to take. The lanes' windows bound its size.
+pub(super) struct Outbox {
+    to_host: OwnedFd,
+    bytes: Vec<u8>,
+    sent: usize,
+    scratch: Vec<u8>,
+}
+
+impl Outbox {
+    pub(super) fn new(to_host: OwnedFd) -> Self {
+        Self { to_host, bytes: GREETING.to_vec(), sent: 0, scratch: vec![0; MAX_CHUNK] }
+    }
+
+    pub(super) fn send(&mut self, stream: u32, message: &ToHost) {
+        wire::put_message(&mut self.bytes, stream, message);
+    }
+
+    /// The descriptor to wait on, if frames are left over.
+    pub(super) fn blocked_on(&self) -> Option<&OwnedFd> {
+        (!self.bytes.is_empty()).then_some(&self.to_host)
+    }
+
+    /// Writes as much as the host will take now.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        while self.sent < self.bytes.len() {
+            match rustix::io::write(&self.to_host, &self.bytes[self.sent..]) {
+                Ok(count) => self.sent += count,
+                Err(Errno::AGAIN | Errno::INTR) => break,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        if self.sent * 2 >= self.bytes.len() {
+            self.bytes.drain(..self.sent);
+            self.sent = 0;
+        }
+        Ok(())
+    }
+
+    /// Gives back the memory that a burst took.
+    pub(super) fn shrink(&mut self) {
+        self.bytes.shrink_to(4096);
+    }
+
+    /// Reads from `source` and drops the bytes. Returns whether it may have more later.
+    pub(super) fn discard_from(&mut self, source: &OwnedFd) -> bool {
+        matches!(rustix::io::read(source, &mut self.scratch[..]), Ok(1..) | Err(Errno::AGAIN))
+    }
+}
+
+/// The flow control of one stream.
+pub(super) struct Port {
+    pub(super) stream: u32,
+    output_credit: usize,
+    errors_credit: usize,
+    input: VecDeque<u8>,
+    input_ended: bool,
+    unacknowledged: usize,
+}
+
+impl Port {
+    pub(super) fn new(stream: u32) -> Self {
+        Self {
+            stream,
+            output_credit: WINDOW,
+            errors_credit: WINDOW,
+            input: VecDeque::new(),
+            input_ended: false,
+            unacknowledged: 0,
+        }
+    }
+
+    /// How many bytes may be sent on a lane now.
+    pub(super) fn credit(&self, lane: Lane) -> usize {
+        if lane == Lane::Errors { self.errors_credit } else { self.output_credit }
+    }
+
+    fn credit_mut(&mut self, lane: Lane) -> &mut usize {
+        if lane == Lane::Errors { &mut self.errors_credit } else { &mut self.output_credit }
+    }
+
+    pub(super) fn grant(&mut self, lane: Lane, bytes: u32) {
+        *self.credit_mut(lane) = self.credit(lane).saturating_add(bytes as usize);
+    }
+
+    /// Sends bytes that the caller has checked against [`credit`](Self::credit).
+    pub(super) fn send(&mut self, out: &mut Outbox, lane: Lane, bytes: &[u8]) {
+        *self.credit_mut(lane) = self.credit(lane).saturating_sub(bytes.len());
+        wire::put_data(&mut out.bytes, self.stream, lane, bytes);
+    }
+
+    /// Sends up to `most` bytes from `source`. Returns 0 at its end, and `AGAIN` without credit.
+    pub(super) fn send_from(
+        &mut self,
+        out: &mut Outbox,
+        lane: Lane,
+        source: impl AsFd,
+        most: usize,
+    ) -> Result<usize, Errno> {
+        let room = self.credit(lane).min(most).min(MAX_CHUNK);
+        if room == 0 {
+            return Err(Errno::AGAIN);
+        }
+        let count = rustix::io::read(source, &mut out.scratch[..room])?;
+        *self.credit_mut(lane) -= count;
+        wire::put_data(&mut out.bytes, self.stream, lane, &out.scratch[..count]);
+        Ok(count)
+    }
+
+    pub(super) fn push_input(&mut self, bytes: &[u8]) {
+        self.input.extend(bytes);
+    }
+
+    pub(super) fn end_input(&mut self) {
+        self.input_ended = true;
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        !self.input.is_empty()
+    }
+
+    /// All of the input that is waiting.
+    pub(super) fn input(&mut self) -> &[u8] {
+        self.input.make_contiguous()
+    }
+
+    /// As much of it as lies in one piece.
+    pub(super) fn some_input(&self) -> &[u8] {
+        self.input.as_slices().0
+    }
+
+    /// Exactly this much of it, if that has come.
+    pub(super) fn first_input(&mut self, count: usize) -> Option<&[u8]> {
+        if self.some_input().len() < count {
+            self.input.make_contiguous();
+        }
+        self.some_input().get(..count)
+    }
+
+    pub(super) fn has_input_ended(&self) -> bool {
+        self.input_ended
+    }
+
+    pub(super) fn consume_input(&mut self, out: &mut Outbox, count: usize) {
+        self.input.drain(..count);
+        self.unacknowledged += count;
+        if self.unacknowledged >= CREDIT_STEP {
+            out.send(self.stream, &ToHost::Credit(std::mem::take(&mut self.unacknowledged) as u32));
+        }
+    }
+
+    /// Writes waiting input to `sink`. Returns whether all of the input has now been written.
+    pub(super) fn write_input(&mut self, out: &mut Outbox, sink: impl AsFd) -> Result<bool, Errno> {
+        while self.has_input() {
+            match rustix::io::write(&sink, self.input.as_slices().0) {
+                Err(Errno::AGAIN) => break,
+                written => self.consume_input(out, written?),
+            }
+        }
+        Ok(self.input_ended && !self.has_input())
+    }
+}

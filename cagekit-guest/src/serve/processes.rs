@@ -1,0 +1,140 @@
+//! The sandbox's processes: reaping them, and finding all that a command started.
+//!
+//! A process can leave its group, its session and its parent, but it keeps its resource limits.
+//! Linux ignores `RLIMIT_RSS`, so each command gets its own value of it as a mark, and the seccomp
+//! filter keeps anything else from changing it.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Resource, Signal, WaitOptions, WaitStatus};
+
+use super::table::Table;
+use crate::sys;
+
+/// Marks count down from here, far above any real size in case a program does read the limit.
+const HIGHEST_MARK: u64 = 1 << 50;
+
+/// A fork bomb can supply orphans as fast as they are collected.
+const REAPS_PER_TURN: usize = 1024;
+
+pub(super) struct Processes {
+    pub(super) table: Table,
+    signals: OwnedFd,
+    highest_mark: u64,
+    /// The first process of each running command, by stream.
+    leaders: BTreeMap<u32, Pid>,
+    exits: VecDeque<(u32, WaitStatus)>,
+    has_children: bool,
+    /// Whether to [`reap`](Self::reap) again after the calls have had their turn.
+    pub(super) is_behind: bool,
+}
+
+impl Processes {
+    pub(super) fn new() -> io::Result<Self> {
+        let ceiling = rustix::process::getrlimit(Resource::Rss).maximum.unwrap_or(u64::MAX);
+        Ok(Self {
+            table: Table::open()?,
+            signals: sys::child_signals()?,
+            highest_mark: ceiling.min(HIGHEST_MARK),
+            leaders: BTreeMap::new(),
+            exits: VecDeque::new(),
+            has_children: false,
+            is_behind: false,
+        })
+    }
+
+    /// Readable when there is something to [`reap`](Self::reap).
+    pub(super) fn signals(&self) -> &OwnedFd {
+        &self.signals
+    }
+
+    /// Whether any process but the guest is left.
+    pub(super) fn any_alive(&self) -> bool {
+        self.has_children
+    }
+
+    pub(super) fn running_commands(&self) -> usize {
+        self.leaders.len()
+    }
+
+    pub(super) fn is_running(&self, stream: u32) -> bool {
+        self.leaders.contains_key(&stream)
+    }
+
+    pub(super) fn mark(&self, stream: u32) -> u64 {
+        self.highest_mark.wrapping_sub(stream.into())
+    }
+
+    /// The stream of the command that `pid` descends from.
+    pub(super) fn origin(&self, pid: Pid) -> Option<u32> {
+        u32::try_from(self.highest_mark.wrapping_sub(sys::hard_rss_limit(pid).ok()?)).ok()
+    }
+
+    pub(super) fn adopt(&mut self, leader: Pid, stream: u32) {
+        self.leaders.insert(stream, leader);
+        self.has_children = true;
+    }
+
+    /// Collects dead children: commands, and orphans that fell to the first process.
+    pub(super) fn reap(&mut self) {
+        let _ = rustix::io::read(&self.signals, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+        self.is_behind = false;
+        for _ in 0..REAPS_PER_TURN {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let commands = self.leaders.extract_if(.., |_, leader| *leader == pid);
+                    self.exits.extend(commands.map(|(stream, _)| (stream, status)));
+                }
+                Ok(None) => return,
+                Err(_) => return self.has_children = false,
+            }
+        }
+        self.is_behind = true;
+    }
+
+    /// The next command that has exited.
+    pub(super) fn next_exit(&mut self) -> Option<(u32, WaitStatus)> {
+        self.exits.pop_front()
+    }
+
+    pub(super) fn signal(&self, stream: u32, signal: i32) {
+        if let Some(&leader) = self.leaders.get(&stream) {
+            let _ = sys::signal_group(leader, signal);
+        }
+    }
+
+    /// Kills everything that a command started, and returns what it killed.
+    ///
+    /// Nothing is reaped meanwhile, so a tree that keeps forking fills the process limit with its
+    /// own dead and cannot outrun the scan.
+    pub(super) fn kill_tree(&self, stream: u32) -> HashSet<Pid> {
+        self.signal(stream, libc::SIGKILL);
+        let mut killed = HashSet::new();
+        // A process that vanishes in mid-scan may have left a child, so two scans must be clean.
+        let mut clean_scans = 0;
+        while clean_scans < 2 {
+            clean_scans += 1;
+            for pid in self.table.pids().into_iter().filter(|&pid| self.origin(pid) == Some(stream))
+            {
+                if killed.insert(pid) {
+                    let _ = rustix::process::kill_process(pid, Signal::KILL);
+                    clean_scans = 0;
+                }
+            }
+        }
+        killed
+    }
+
+    /// Reaps until the killed processes no longer count against the limit, for at most two seconds.
+    pub(super) fn bury(&mut self, mut killed: HashSet<Pid>) {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while !killed.is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+            self.reap();
+            killed.retain(|&pid| rustix::process::test_kill_process(pid).is_ok());
+        }
+    }
+}

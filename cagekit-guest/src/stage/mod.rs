@@ -1,0 +1,172 @@
+//! The set-up stage: carries out a backend's [`Plan`], then becomes the guest or runs `runsc`.
+//!
+//! The host may be large and have many threads, so it only spawns this small program. The stage
+//! forks into new namespaces and exits. Its child builds the boundary around itself.
+
+mod grants;
+mod identity;
+mod loopback;
+mod restrict;
+mod root;
+mod runtime;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::CWD;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Pid, PidfdFlags};
+use rustix::thread::CpuSet;
+
+pub(crate) use runtime::leave_root;
+
+use crate::serve::{Cgroup, Inherited};
+use crate::sys::boundary;
+use crate::wire::plan::{Controls, MAX_PACKET, Plan, Report, StageError, Step};
+use crate::wire::{GREETING, packet};
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+type Result<T> = std::result::Result<T, StageError>;
+
+/// Names the step that an error belongs to.
+trait During<T> {
+    fn during(self, step: Step, subject: &str) -> Result<T>;
+}
+
+impl<T, E: std::fmt::Display> During<T> for std::result::Result<T, E> {
+    fn during(self, step: Step, subject: &str) -> Result<T> {
+        self.map_err(|error| StageError {
+            step,
+            subject: subject.into(),
+            reason: error.to_string(),
+        })
+    }
+}
+
+/// Returns in the sandbox's first process, inside the finished boundary.
+pub(crate) fn enter() -> io::Result<Inherited> {
+    let host = rustix::stdio::stdout();
+    build(host).or_else(|error| {
+        packet::send(host, &Report::Failed(error), &[])?;
+        Err(io::Error::other("the boundary could not be built"))
+    })
+}
+
+fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
+    let plan = receive_plan(host).during(Step::Exchange, "reading the plan")?;
+    let host_process = rustix::process::getppid()
+        .ok_or(rustix::io::Errno::SRCH)
+        .and_then(|parent| rustix::process::pidfd_open(parent, PidfdFlags::empty()))
+        .during(Step::Exchange, "watching the host process")?;
+
+    // Only real root can id-map a mount. An ordinary user can copy one only from inside.
+    let mut trees = None;
+    if plan.privileged {
+        rustix::thread::set_thread_groups(&[]).during(Step::Identity, "dropping root's groups")?;
+        trees = Some(grants::open_all(&plan)?);
+    }
+    fork_first_process(&plan, host)?;
+
+    rustix::process::setsid().during(Step::Identity, "leaving the caller's terminal")?;
+    root::detach_from_host()?;
+    let trees = trees.map_or_else(|| grants::open_all(&plan), Ok)?;
+    // The sandbox's user may be unable to open these.
+    let image = plan.image.as_deref().map(|path| grants::open_without_links(CWD, path));
+    let image = image.transpose().during(Step::Grant, "the root file system")?;
+    let open_score = |_| File::options().write(true).open("/proc/self/oom_score_adj");
+    let oom_score =
+        plan.runtime.as_ref().map(open_score).transpose().during(Step::Proc, "/proc")?;
+    identity::assume(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
+    let root = root::build(&plan, &trees, image.as_ref())?;
+    if let Some((argv, oom_score)) = plan.runtime.as_ref().zip(oom_score) {
+        // These lead out of the new root.
+        drop((image, trees));
+        join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
+        let built = Report::Built { landlock_abi: 0 };
+        packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
+        let Err(error) = runtime::supervise(argv, &host_process, oom_score);
+        // The host now listens to standard error.
+        let _ = writeln!(io::stderr(), "cannot run it: {error}");
+        std::process::exit(1);
+    }
+    let ruleset = restrict::Ruleset::new(&plan, &trees, &root)?;
+    configure_network().during(Step::Network, "loopback")?;
+
+    let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
+    let landlock_abi = ruleset.enforce()?;
+    restrict::drop_capabilities().during(Step::Privileges, "dropping capabilities")?;
+    packet::send(host, &Report::Built { landlock_abi }, &[]).during(Step::Exchange, "reporting")?;
+    Inherited::from_socket(cgroup, host_process).during(Step::Exchange, "taking the stream")
+}
+
+fn receive_plan(host: BorrowedFd<'_>) -> io::Result<Plan> {
+    let (greeting, _) = packet::receive::<[u8; 8]>(host, GREETING.len())?;
+    if greeting != GREETING {
+        return Err(io::Error::other("the guest is from another version of cagekit"));
+    }
+    Ok(packet::receive(host, MAX_PACKET)?.0)
+}
+
+/// Returns in the child, once its ids are mapped. The parent exits.
+fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<()> {
+    let (wait, release) = rustix::pipe::pipe().during(Step::Exchange, "making a pipe")?;
+    // CLONE_PARENT makes it the host's own child, so no process has to stay behind to reap it.
+    let forked = boundary::fork_into(NAMESPACES | libc::CLONE_PARENT);
+    if let Some(child) = forked.during(Step::Namespaces, "creating namespaces")? {
+        hand_over(child, host).during(Step::Exchange, "handing over the first process")?;
+        identity::map(child, plan.inside(), plan.outside).during(Step::Identity, "mapping ids")?;
+        rustix::io::write(release, b"!").during(Step::Exchange, "releasing the first process")?;
+        std::process::exit(0);
+    }
+    drop(release);
+    if rustix::io::read(wait, &mut [0]) != Ok(1) {
+        // The parent failed, and has said why.
+        std::process::exit(1);
+    }
+    Ok(())
+}
+
+fn hand_over(child: Pid, host: BorrowedFd<'_>) -> io::Result<()> {
+    let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
+    packet::send(host, &Report::Forked, &[pidfd.as_fd()])
+}
+
+fn configure_network() -> io::Result<()> {
+    let (family, kind) = (AddressFamily::INET, SocketType::DGRAM);
+    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+    boundary::raise_loopback(socket.as_fd())?;
+    loopback::add_second_address()?;
+    std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+}
+
+fn join_cgroup(host: BorrowedFd<'_>) -> io::Result<()> {
+    for join in receive_controls(host)?.joins {
+        rustix::io::write(join, b"0")?;
+    }
+    Ok(())
+}
+
+fn receive_controls(host: BorrowedFd<'_>) -> io::Result<Cgroup> {
+    let (controls, fds) = packet::receive::<Controls>(host, 8192)?;
+    if let Some(cores) = &controls.cores {
+        let mut set = CpuSet::new();
+        cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
+        rustix::thread::sched_setaffinity(None, &set)?;
+    }
+    let mut fds = fds.into_iter();
+    let mut next = || fds.next().ok_or_else(|| io::Error::other("a cgroup file is missing"));
+    Ok(Cgroup {
+        joins: (0..controls.joins).map(|_| next()).collect::<io::Result<Vec<OwnedFd>>>()?,
+        oom_kills: controls.counts_oom_kills.then(&mut next).transpose()?,
+        refused_forks: controls.counts_refused_forks.then(&mut next).transpose()?,
+    })
+}

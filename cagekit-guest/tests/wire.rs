@@ -1,0 +1,234 @@
+//! Properties of the wire format that hold for any input.
+#![allow(clippy::unwrap_used)]
+
+use cagekit_guest::wire::{
+    Body, Decoder, Entry, Exit, Failure, FileKind, GREETING, Lane, Limit, MAX_CHUNK, Malformed,
+    Metadata, Outcome, Program, Request, Setup, Spawn, ToGuest, ToHost, VERSION, decode,
+    decode_entries, encode, put_data, put_message,
+};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+const TEXT: &str = "[ -~é\n\0]{0,8}";
+const HEADER: usize = 9;
+
+/// A frame's stream, its lane unless it is a message, and its body.
+type OwnedFrame = (u32, Option<Lane>, Vec<u8>);
+
+/// Spelled out here so that a change to the layout fails a test.
+fn header(length: usize, stream: u32, tag: u8) -> Vec<u8> {
+    [&u32::try_from(length).unwrap().to_le_bytes()[..], &stream.to_le_bytes(), &[tag]].concat()
+}
+
+/// Decodes `bytes` in reads of the given sizes, checking the buffer's bound on the way.
+fn feed(limit: usize, mut bytes: &[u8], reads: &[usize]) -> Result<Vec<OwnedFrame>, Malformed> {
+    let (mut decoder, mut frames, mut held) = (Decoder::new(limit), Vec::new(), 0);
+    let bound = decoder.space().len().max(2 * (HEADER + limit));
+    let mut greeting = GREETING.len();
+    for (turn, &size) in reads.iter().cycle().enumerate() {
+        if bytes.is_empty() {
+            break;
+        }
+        let space = decoder.space();
+        assert!(!space.is_empty(), "a read into no room would look like the stream's end");
+        assert!(held + space.len() <= bound, "{held} + {} is over {bound}", space.len());
+        let count = size.min(space.len()).min(bytes.len());
+        space[..count].copy_from_slice(&bytes[..count]);
+        decoder.filled(count);
+        let skipped = greeting.min(count);
+        (bytes, held, greeting) = (&bytes[count..], held + count - skipped, greeting - skipped);
+        while let Some(frame) = decoder.next_frame()? {
+            let (lane, body) = match frame.body {
+                Body::Message(body) => (None, body),
+                Body::Data(lane, body) => (Some(lane), body),
+            };
+            held -= HEADER + body.len();
+            frames.push((frame.stream, lane, body.to_vec()));
+        }
+        // Shrinking must lose nothing, whenever it happens.
+        if turn % 7 == 6 {
+            decoder.shrink();
+        }
+    }
+    Ok(frames)
+}
+
+/// Bytes that show a shift or a swap, and cost little to make.
+fn pattern(length: usize) -> Vec<u8> {
+    let mut bytes = Vec::from_iter(0..251).repeat(length / 251 + 1);
+    bytes.truncate(length);
+    bytes
+}
+
+fn reads() -> impl Strategy<Value = Vec<usize>> {
+    vec(prop_oneof![1..20_usize, 1..10_000_usize, Just(usize::MAX)], 1..6)
+}
+
+fn lane() -> impl Strategy<Value = Lane> {
+    select(vec![Lane::Input, Lane::Output, Lane::Errors])
+}
+
+fn metadata() -> impl Strategy<Value = Metadata> {
+    let kind = select(vec![FileKind::File, FileKind::Folder, FileKind::Link, FileKind::Other]);
+    (kind, any::<(u64, u32, (i64, u32))>()).prop_map(|(kind, (size, mode, modified))| Metadata {
+        kind,
+        size,
+        mode,
+        modified,
+    })
+}
+
+fn to_host() -> impl Strategy<Value = ToHost> {
+    let limit = option::of(select(vec![Limit::Memory, Limit::Processes, Limit::Disk]));
+    let exit = (any::<(u8, bool)>(), limit)
+        .prop_map(|((code, signalled), limit)| Outcome::Exited(Exit { code, signalled, limit }));
+    let outcome = prop_oneof![exit, metadata().prop_map(Outcome::Metadata), Just(Outcome::Done)];
+    let failure = any::<i32>().prop_flat_map(|errno| {
+        use Failure::{Cancelled, Cwd, File, NotRegular, Start};
+        select(vec![File(errno), NotRegular, Cwd(errno), Start(errno), Cancelled])
+    });
+    prop_oneof![
+        select(vec![ToHost::Ready, ToHost::InputClosed, ToHost::End]),
+        TEXT.prop_map(ToHost::SetupFailed),
+        any::<u32>().prop_map(|pid| ToHost::Started { pid }),
+        any::<u32>().prop_map(ToHost::Credit),
+        lane().prop_map(ToHost::LaneEnd),
+        prop_oneof![outcome.prop_map(Ok), failure.prop_map(Err)].prop_map(ToHost::Outcome),
+    ]
+}
+
+prop_compose! {
+    /// One of each message to the guest.
+    fn to_guest()(
+        path in TEXT,
+        env in vec((TEXT, TEXT), 0..3),
+        program in prop_oneof![TEXT.prop_map(Program::Shell), TEXT.prop_map(Program::Bash), vec(TEXT, 0..3).prop_map(Program::Argv)],
+        filter in vec(any::<(u16, u8, u8, u32)>(), 0..3),
+        cwd in option::of(TEXT),
+        lane in lane(),
+        (yes, no, mode, credit, signal) in any::<(bool, bool, Option<u32>, u32, i32)>(),
+        (offset, length, limit) in any::<(u64, u64, u64)>(),
+    ) -> Vec<ToGuest> {
+        let requests = [
+            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: yes, terminal: no.then_some((80, 24)), announce: no }),
+            Request::Read { path: path.clone(), offset, length, refuse_over: limit },
+            Request::Write { path: path.clone(), append: yes, mode },
+            Request::List { path: path.clone(), recursive: yes, limit },
+            Request::Stat { path: path.clone(), follow_links: yes },
+            Request::Remove { path: path.clone(), recursive: yes },
+        ];
+        let others = [
+            ToGuest::Setup(Setup { workdir: path, env, filter, ..Setup::default() }),
+            ToGuest::InputEnd,
+            ToGuest::Credit(lane, credit),
+            ToGuest::Discard(lane),
+            ToGuest::Signal(signal),
+            ToGuest::Cancel,
+        ];
+        requests.into_iter().map(ToGuest::Open).chain(others).collect()
+    }
+}
+
+fn entries() -> impl Strategy<Value = Vec<Entry>> {
+    vec((TEXT, metadata()).prop_map(|(path, metadata)| Entry { path, metadata }), 1..8)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn frames_round_trip_however_they_are_split(
+        calls in vec((any::<u32>(), to_host(), lane(), prop_oneof![8 => 0..6000_usize, 1 => MAX_CHUNK - 1..MAX_CHUNK + 2]), 0..6),
+        reads in reads(),
+    ) {
+        let (mut bytes, mut sent) = (GREETING.to_vec(), Vec::new());
+        for (stream, message, lane, length) in calls {
+            let data = pattern(length);
+            put_message(&mut bytes, stream, &message);
+            put_data(&mut bytes, stream, lane, &data);
+            sent.push((stream, None, encode(&message)));
+            sent.extend(data.chunks(MAX_CHUNK).map(|chunk| (stream, Some(lane), chunk.to_vec())));
+        }
+        prop_assert!(feed(MAX_CHUNK, &bytes, &reads)? == sent);
+    }
+
+    // Noise alone fails at its first header, so frames that make the buffer grow come first.
+    #[test]
+    fn any_bytes_keep_the_decoder_in_bounds_and_decode_alike_in_any_split(
+        limit in prop_oneof![0..20_000_usize, Just(4096), Just(8192)],
+        frames in vec((any::<Index>(), any::<bool>(), 0..4_u8), 0..12),
+        noise in vec(prop_oneof![0..4_u8, any::<u8>()], 0..40),
+        reads in reads(),
+    ) {
+        let mut bytes = GREETING.to_vec();
+        for (length, is_largest, tag) in frames {
+            let length = if is_largest { limit } else { length.index(limit + 1) };
+            bytes.extend([header(length, 1, tag), pattern(length)].concat());
+        }
+        bytes.extend(noise);
+        prop_assert!(feed(limit, &bytes, &reads) == feed(limit, &bytes, &[usize::MAX]));
+    }
+
+    #[test]
+    fn an_oversized_header_is_refused_before_its_body(
+        limit in 0..=MAX_CHUNK,
+        excess in prop_oneof![Just(1), 1..u32::MAX as usize - MAX_CHUNK],
+        tag in 0..4_u8,
+        reads in reads(),
+    ) {
+        let announce = |length| feed(limit, &[&GREETING[..], &header(length, 1, tag)].concat(), &reads);
+        let length = limit + excess;
+        prop_assert_eq!(announce(length), Err(Malformed::Oversized { length, limit }));
+        prop_assert!(announce(limit).is_ok());
+    }
+
+    #[test]
+    fn an_unknown_tag_is_refused_before_its_body(tag in 4..=u8::MAX, reads in reads()) {
+        let bytes = [&GREETING[..], &header(1, 1, tag)].concat();
+        prop_assert_eq!(feed(MAX_CHUNK, &bytes, &reads), Err(Malformed::Tag(tag)));
+    }
+
+    #[test]
+    fn a_wrong_greeting_is_told_from_a_wrong_version(at in 0..8_usize, flip in 1..=u8::MAX, reads in reads()) {
+        let mut greeting = GREETING;
+        greeting[at] ^= flip;
+        let expected = if at == 7 { Malformed::Version(VERSION ^ flip) } else { Malformed::Greeting };
+        prop_assert_eq!(feed(MAX_CHUNK, &greeting, &reads), Err(expected));
+    }
+
+    #[test]
+    fn messages_round_trip(to_host in to_host(), to_guest in to_guest()) {
+        prop_assert_eq!(decode(&encode(&to_host)), Ok(to_host));
+        for message in to_guest {
+            prop_assert_eq!(decode(&encode(&message)), Ok(message));
+        }
+    }
+
+    #[test]
+    fn a_message_must_fill_its_frame(message in to_host(), cut in any::<Index>(), extra in any::<u8>()) {
+        let bytes = encode(&message);
+        prop_assert_eq!(decode::<ToHost>(&bytes[..cut.index(bytes.len())]), Err(Malformed::Message));
+        prop_assert_eq!(decode::<ToHost>(&[bytes, vec![extra]].concat()), Err(Malformed::Message));
+    }
+
+    // Small bytes pick variants, and 0xff makes huge lengths.
+    #[test]
+    fn no_bytes_panic_as_a_message_or_overfill_a_listing(
+        bytes in vec(prop_oneof![4 => 0..4_u8, 1 => Just(0xff), 1 => any::<u8>()], 0..40),
+        limit in 0..3_usize,
+    ) {
+        let _ = (decode::<ToHost>(&bytes), decode::<ToGuest>(&bytes));
+        prop_assert!(decode_entries(&bytes, limit).unwrap_or_default().len() <= limit);
+    }
+
+    #[test]
+    fn a_listing_decodes_only_if_it_is_whole_and_within_its_limit(entries in entries(), limit in 0..10_usize) {
+        let bytes: Vec<u8> = entries.iter().flat_map(encode).collect();
+        let expected = if entries.len() <= limit { Ok(entries) } else { Err(Malformed::Message) };
+        prop_assert_eq!(decode_entries(&bytes, limit), expected);
+        prop_assert_eq!(decode_entries(&bytes[..bytes.len() - 1], limit), Err(Malformed::Message));
+    }
+}

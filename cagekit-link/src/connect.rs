@@ -1,0 +1,235 @@
+//! Greets a guest, has it confine itself, and makes a sandbox of the stream.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::text::{inert, shorten};
+use cagekit_core::{Enforcement, Error, Protection, Result, Sandbox, Status};
+use cagekit_guest::wire::{
+    self, Body, Decoder, Filter, GREETING, Limits, MAX_CHUNK, SETUP_STREAM, Setup, ToGuest, ToHost,
+};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::link::Link;
+use crate::sandbox::LinkedSandbox;
+use crate::seccomp::Variant;
+use crate::{driver, layout, seccomp};
+
+/// How long a guest may take to say that it is ready.
+const START_TIME: Duration = Duration::from_secs(60);
+
+/// The least time that a call waits on a silent guest.
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The isolation that a guest runs in. Dropping it must do what both methods do.
+#[async_trait]
+pub trait Boundary: Send + Sync + 'static {
+    /// Begins to end everything inside, whatever the guest does. It must not block.
+    fn kill(&self);
+
+    /// After [`kill`](Self::kill), waits until nothing runs inside and removes what is left.
+    async fn remove(&self) -> Result<()>;
+
+    /// Why the stream has ended, if the boundary knows. It has five seconds to answer.
+    async fn ending(&self) -> Ending {
+        Ending::Unknown
+    }
+}
+
+/// Why a guest went away.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// Nothing is known.
+    Unknown,
+    /// The memory limit ended the whole sandbox. Commands that were running get it as their `limit`.
+    OutOfMemory,
+    /// A cause in words, such as the runtime's last ones.
+    Because(String),
+}
+
+pub(crate) async fn ask_ending(boundary: &dyn Boundary) -> Ending {
+    match tokio::time::timeout(Duration::from_secs(5), boundary.ending()).await {
+        Ok(Ending::Because(why)) => Ending::Because(inert(&shorten(why.trim(), 600))),
+        ending => ending.unwrap_or(Ending::Unknown),
+    }
+}
+
+/// What a backend tells [`connect`] about the sandbox that it has built.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// What the backend applied. [`connect`] adds `syscalls`, once the guest has its filter.
+    pub enforcement: Enforcement,
+    /// The workspace's path inside.
+    pub workdir: String,
+    /// The environment before the policy adds to it.
+    pub base_env: BTreeMap<String, String>,
+    /// One folder on each private file system, to tell when the disk is full.
+    pub private_folders: Vec<String>,
+    /// Has the guest watch resident memory, because nothing else limits it.
+    pub watch_memory: bool,
+    /// Says that the sandbox has a kernel to itself, whose count of memory is the one to watch.
+    pub own_kernel: bool,
+    /// Has the guest apply `processes` with `RLIMIT_NPROC`. The sandbox's user must be its own.
+    pub limit_processes: bool,
+    /// Keeps commands on the cores that the guest was started on.
+    pub pin_cores: bool,
+    backend: String,
+    env: BTreeMap<String, String>,
+    denied_syscalls: Vec<String>,
+    command_filter: Option<Filter>,
+    memory: u64,
+    processes: u32,
+    patience: Duration,
+    most_download: u64,
+    hides: bool,
+    hidden: Vec<String>,
+}
+
+impl Options {
+    /// The options for a policy. Make them before launching, since a bad policy fails here.
+    pub fn new(backend: &str, policy: &ResolvedPolicy) -> Result<Self> {
+        let covers = policy.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden);
+        Ok(Self {
+            enforcement: Enforcement::default(),
+            workdir: layout::WORKSPACE.to_owned(),
+            base_env: layout::base_env(),
+            // No mount can cover this one.
+            private_folders: vec!["/dev/shm".to_owned()],
+            watch_memory: false,
+            own_kernel: false,
+            limit_processes: false,
+            pin_cores: false,
+            backend: backend.to_owned(),
+            env: policy.env.clone(),
+            denied_syscalls: policy.deny_syscalls.clone(),
+            command_filter: seccomp::denying(&policy.deny_syscalls)?,
+            memory: policy.memory.bytes(),
+            processes: policy.processes,
+            hidden: covers.map(|cover| cover.target.clone()).collect(),
+            hides: !policy.hide.is_empty(),
+            most_download: match policy.workspace.is_none() && policy.mounts.is_empty() {
+                true => policy.disk.bytes(),
+                false => cagekit_core::PackOptions::default().most_bytes,
+            },
+            patience: policy.call_timeout.duration().max(LEAST_PATIENCE),
+        })
+    }
+
+    fn setup(&self) -> Setup {
+        let mut env = self.base_env.clone();
+        env.extend(self.env.clone());
+        let variant = match (self.own_kernel, self.pin_cores) {
+            (true, _) => Variant::Gvisor,
+            (false, true) => Variant::PinnedCores,
+            (false, false) => Variant::Plain,
+        };
+        Setup {
+            workdir: self.workdir.clone(),
+            env: env.into_iter().collect(),
+            filter: seccomp::allowlist(variant).clone(),
+            command_filter: self.command_filter.clone(),
+            mark_key: seccomp::mark_key(),
+            limits: Limits {
+                processes: self.processes,
+                limit_processes: self.limit_processes,
+                watch_memory: self.watch_memory.then_some(self.memory),
+                own_kernel: self.own_kernel,
+                private_folders: self.private_folders.clone(),
+            },
+        }
+    }
+
+    fn syscalls_status(&self) -> Status {
+        let allowlist = format!("seccomp allowlist for {}", std::env::consts::ARCH);
+        Status::enforced(match self.denied_syscalls.as_slice() {
+            [] => allowlist,
+            denied => format!("{allowlist}, less {}", denied.join(", ")),
+        })
+    }
+}
+
+/// Makes a sandbox of the stream to a freshly started guest. If that fails, `boundary` is removed.
+///
+/// A task on the current tokio runtime serves the stream, so the sandbox lives no longer than that.
+pub async fn connect(
+    mut from_guest: impl AsyncRead + Send + Unpin + 'static,
+    mut to_guest: impl AsyncWrite + Send + Unpin + 'static,
+    boundary: impl Boundary,
+    options: Options,
+) -> Result<Arc<dyn Sandbox>> {
+    let mut decoder = Decoder::new(MAX_CHUNK);
+    let greeting = greet(&mut from_guest, &mut to_guest, &mut decoder, options.setup());
+    let greeted = tokio::time::timeout(START_TIME, greeting).await;
+    if let Err(cause) = greeted.unwrap_or_else(|_| Err(format!("was not ready in {START_TIME:?}")))
+    {
+        let ending = ask_ending(&boundary).await;
+        boundary.kill();
+        let _ = boundary.remove().await;
+        let cure =
+            "check that the kernel has seccomp, and that a prebuilt guest is of this version";
+        let cause = match ending {
+            Ending::Unknown => format!("the guest {cause}"),
+            Ending::Because(why) => format!("the guest {cause} ({why})"),
+            Ending::OutOfMemory => {
+                return Err(Error::config(
+                    "the sandbox ran out of memory at once",
+                    "raise `memory`",
+                ));
+            }
+        };
+        return Err(Error::backend_unavailable(options.backend, cause, cure));
+    }
+
+    let link = Arc::new(Link::new(Box::new(to_guest), Box::new(boundary), options.patience));
+    driver::spawn(Arc::clone(&link), from_guest, decoder);
+    let syscalls = options.syscalls_status();
+    let mut filesystem = options.enforcement.get(Protection::Filesystem).clone();
+    if options.hides {
+        filesystem.detail += "; `hide` is approximate: it covers only what matched at the start";
+    }
+    let enforcement = options
+        .enforcement
+        .with(Protection::Syscalls, syscalls)
+        .with(Protection::Filesystem, filesystem);
+    Ok(Arc::new(LinkedSandbox {
+        link,
+        workdir: options.workdir,
+        enforcement,
+        most_download: options.most_download,
+        hidden: options.hidden,
+    }))
+}
+
+/// No command has run yet, so what the guest says here can be believed.
+async fn greet(
+    from_guest: &mut (impl AsyncRead + Unpin),
+    to_guest: &mut (impl AsyncWrite + Unpin),
+    decoder: &mut Decoder,
+    setup: Setup,
+) -> std::result::Result<(), String> {
+    let mut bytes = GREETING.to_vec();
+    wire::put_message(&mut bytes, SETUP_STREAM, &ToGuest::Setup(setup));
+    // If the guest has gone, what it said first is the better account.
+    if to_guest.write_all(&bytes).await.is_ok() {
+        let _ = to_guest.flush().await;
+    }
+    loop {
+        if let Some(frame) = decoder.next_frame().map_err(|error| format!("sent {error}"))? {
+            let Body::Message(bytes) = frame.body else { return Err("sent data too early".into()) };
+            return match wire::decode(bytes).map_err(|error| format!("sent {error}"))? {
+                ToHost::Ready => Ok(()),
+                ToHost::SetupFailed(why) => Err(format!("failed: {}", inert(&shorten(&why, 500)))),
+                _ => Err("sent a message too early".into()),
+            };
+        }
+        match from_guest.read(decoder.space()).await {
+            Ok(0) | Err(_) => return Err("ended before it was ready".into()),
+            Ok(count) => decoder.filled(count),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! File calls, as the guest makes them.
+
+use std::io;
+use std::sync::Arc;
+
+use cagekit_core::{
+    Error, FileError, FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, Result,
+    WriteOptions, check_path,
+};
+use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, Outcome, Request};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::archive::system_time;
+use crate::lanes::{Call, CancelOnDrop, Writer};
+use crate::link::Link;
+use crate::patience::Patience;
+
+/// The most bytes of names and facts in one listing.
+const MAX_LISTING_BYTES: u64 = 64 << 20;
+
+/// One file call. Dropping it cancels it.
+struct FileCall<'a> {
+    // Dropped before `input`, whose end would tell the guest to keep a half-written file.
+    _cancel: CancelOnDrop,
+    input: Option<Writer>,
+    call: Call,
+    path: &'a str,
+    patience: Patience,
+}
+
+impl<'a> FileCall<'a> {
+    async fn open(
+        link: &Arc<Link>,
+        path: &'a str,
+        request: impl FnOnce(String) -> Request,
+    ) -> Result<Self> {
+        check_path(path)?;
+        let call = Call::open(link, request(path.to_owned())).await?;
+        let (_cancel, patience) = (CancelOnDrop(Some(call.clone())), Patience::new(link.patience));
+        Ok(Self { _cancel, input: None, call, path, patience })
+    }
+
+    fn error(&self, errno: i32) -> FileError {
+        FileError::from_errno(errno, self.path)
+    }
+
+    /// The error for a reader or a writer that the caller gave.
+    fn callers_error(&self, error: &io::Error) -> Error {
+        let cause = format!("the host's side of the transfer failed ({error})");
+        self.error(FileError::IO).because(&cause, "check its source or destination").into()
+    }
+
+    /// Copies the output lane to `into`. Returns `None` if it holds more than `most` bytes.
+    async fn receive(
+        &mut self,
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+        most: u64,
+    ) -> Result<Option<u64>> {
+        let mut lane = self.call.reader(Lane::Output);
+        let (mut piece, mut total) = (Vec::with_capacity(MAX_CHUNK), 0_u64);
+        loop {
+            piece.clear();
+            let read = self.patience.wait(lane.read_buf(&mut piece)).await;
+            let count = read.ok_or_else(|| self.error(FileError::TIMED_OUT))?.map_err(from_link)?;
+            total = total.saturating_add(count as u64);
+            if total > most {
+                return Ok(None);
+            }
+            if count == 0 {
+                into.flush().await.map_err(|error| self.callers_error(&error))?;
+                return Ok(Some(total));
+            }
+            self.patience.reward(count);
+            into.write_all(&piece).await.map_err(|error| self.callers_error(&error))?;
+        }
+    }
+
+    /// Copies `from` to the input lane, until its end or until the guest gives up.
+    async fn transmit(&mut self, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<u64> {
+        self.input = Some(self.call.writer());
+        let (mut piece, mut total) = (Vec::with_capacity(MAX_CHUNK), 0);
+        loop {
+            piece.clear();
+            let count = tokio::select! {
+                biased;
+                read = from.read_buf(&mut piece) => read.map_err(|e| self.callers_error(&e))?,
+                _ = self.call.stream.outcome() => 0,
+            };
+            let Some(input) = self.input.as_mut().filter(|_| count > 0) else { break };
+            let written = self.patience.wait(input.write_all(&piece)).await;
+            if written.ok_or_else(|| self.error(FileError::TIMED_OUT))?.is_err() {
+                break;
+            }
+            self.patience.reward(count);
+            total += count as u64;
+        }
+        self.input = None;
+        Ok(total)
+    }
+
+    async fn outcome(&mut self) -> Result<Outcome> {
+        let answer = self.patience.wait(self.call.stream.outcome()).await;
+        let error = match answer.ok_or_else(|| self.error(FileError::TIMED_OUT))?? {
+            Ok(outcome) => return Ok(outcome),
+            Err(Failure::File(errno)) => self.error(errno),
+            Err(Failure::NotRegular) => self.error(FileError::INVALID).because(
+                "it is a FIFO, a socket, a device or a kernel file, not a regular file",
+                "use a command for it",
+            ),
+            Err(_) => return Err(self.call.refuse("a command's answer to a file call")),
+        };
+        Err(error.into())
+    }
+
+    /// Waits for the outcome of a call that has no value to give.
+    async fn done(&mut self) -> Result<()> {
+        match self.outcome().await? {
+            Outcome::Done => Ok(()),
+            _ => Err(self.call.refuse("the wrong answer to a file call")),
+        }
+    }
+
+    /// Like [`done`](Self::done), for a folder. An error names the entry that it is about.
+    async fn done_with_folder(&mut self) -> Result<()> {
+        let error = match self.done().await {
+            Err(Error::File(error)) if error.errno() != FileError::TIMED_OUT => error,
+            other => return other,
+        };
+        let (mut lane, mut entry) = (self.call.reader(Lane::Errors).take(4096), Vec::new());
+        self.patience.wait(lane.read_to_end(&mut entry)).await;
+        let path = std::path::Path::new(self.path).join(&*String::from_utf8_lossy(&entry));
+        let named = FileError::from_errno(error.errno(), &path.to_string_lossy());
+        Err(if entry.is_empty() { error } else { named }.into())
+    }
+}
+
+fn from_link(error: io::Error) -> Error {
+    error.downcast().unwrap_or_else(|error| Error::sandbox_lost(error.to_string()))
+}
+
+pub(crate) async fn read(
+    link: &Arc<Link>,
+    path: &str,
+    options: ReadOptions,
+    into: &mut (dyn AsyncWrite + Send + Unpin),
+) -> Result<u64> {
+    let (offset, length) = (options.offset, options.length.unwrap_or(u64::MAX));
+    let refuse_over = options.refuse_over.unwrap_or(u64::MAX);
+    let request = |path| Request::Read { path, offset, length, refuse_over };
+    let mut file = FileCall::open(link, path, request).await?;
+    let received = file.receive(into, length.min(refuse_over)).await?;
+    let size = received.ok_or_else(|| file.call.refuse("more of a file than was asked for"))?;
+    file.done().await.map(|()| size)
+}
+
+pub(crate) async fn write(
+    link: &Arc<Link>,
+    path: &str,
+    options: WriteOptions,
+    from: &mut (dyn AsyncRead + Send + Unpin),
+) -> Result<u64> {
+    let WriteOptions { append, mode, .. } = options;
+    if let Some(mode) = mode.filter(|&mode| mode > 0o777) {
+        let cause = format!("the mode {mode:#o} has more than permission bits");
+        return Err(Error::invalid_argument(cause, "give one up to 0o777"));
+    }
+    let mut file = FileCall::open(link, path, |path| Request::Write { path, append, mode }).await?;
+    let size = file.transmit(from).await?;
+    file.done().await.map(|()| size)
+}
+
+pub(crate) async fn pack(
+    link: &Arc<Link>,
+    path: &str,
+    options: PackOptions,
+    into: &mut (dyn AsyncWrite + Send + Unpin),
+) -> Result<()> {
+    let PackOptions { skip, skip_names, contents_since, contents_up_to, lenient, .. } = options;
+    let request = |path| {
+        Request::Pack(wire::archive::Pack {
+            path,
+            skip,
+            skip_names,
+            contents_since,
+            contents_up_to,
+            lenient,
+        })
+    };
+    let mut folder = FileCall::open(link, path, request).await?;
+    folder.receive(into, u64::MAX).await?;
+    folder.done_with_folder().await
+}
+
+pub(crate) async fn unpack(
+    link: &Arc<Link>,
+    path: &str,
+    from: &mut (dyn AsyncRead + Send + Unpin),
+) -> Result<()> {
+    let mut folder = FileCall::open(link, path, |path| Request::Unpack { path }).await?;
+    folder.transmit(from).await?;
+    folder.done_with_folder().await
+}
+
+pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Result<Listing> {
+    // One entry too many shows that there are more.
+    let limit = MAX_LISTING + 1;
+    let request = |path| Request::List { path, recursive, limit: limit as u64 };
+    let mut folder = FileCall::open(link, path, request).await?;
+    let mut bytes = Vec::new();
+    if folder.receive(&mut bytes, MAX_LISTING_BYTES).await?.is_none() {
+        let cause = "the listing takes more than 64 MiB";
+        return Err(folder.error(FileError::INVALID).because(cause, "list a subfolder").into());
+    }
+    folder.done().await?;
+    let entries = wire::decode_entries(&bytes, limit).map_err(|error| folder.call.refuse(error))?;
+
+    let mut listing = Listing::default();
+    listing.truncated = entries.len() > MAX_LISTING;
+    for entry in entries.into_iter().take(MAX_LISTING) {
+        // Callers may join these names to paths of their own.
+        if entry.path.contains('\0')
+            || entry.path.split('/').any(|name| matches!(name, "" | "." | ".."))
+        {
+            return Err(folder.call.refuse("a listing with a name that leaves its folder"));
+        }
+        listing.entries.push(describe(entry.path, entry.metadata));
+    }
+    listing.entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
+    Ok(listing)
+}
+
+pub(crate) async fn stat(link: &Arc<Link>, path: &str, follow_links: bool) -> Result<FileInfo> {
+    let mut file = FileCall::open(link, path, |path| Request::Stat { path, follow_links }).await?;
+    match file.outcome().await? {
+        Outcome::Metadata(metadata) => Ok(describe(path.to_owned(), metadata)),
+        _ => Err(file.call.refuse("the wrong answer to a stat")),
+    }
+}
+
+pub(crate) async fn remove(link: &Arc<Link>, path: &str, recursive: bool) -> Result<()> {
+    let mut file = FileCall::open(link, path, |path| Request::Remove { path, recursive }).await?;
+    file.done().await
+}
+
+fn describe(path: String, metadata: wire::Metadata) -> FileInfo {
+    let kind = match metadata.kind {
+        wire::FileKind::File => FileKind::File,
+        wire::FileKind::Folder => FileKind::Directory,
+        wire::FileKind::Link => FileKind::Symlink,
+        wire::FileKind::Other => FileKind::Other,
+    };
+    FileInfo::new(path, kind, metadata.size, metadata.mode & 0o7777, system_time(metadata.modified))
+}

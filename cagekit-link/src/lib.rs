@@ -1,0 +1,42 @@
+//! The host's end of the stream to a cagekit guest.
+//!
+//! A backend starts the [`guest`] inside a boundary, and hands the stream to [`connect`], which
+//! makes a [`Sandbox`](cagekit_core::Sandbox) of it.
+//!
+//! The guest is not trusted, since the code beside it may take it over. Every frame, buffer and
+//! wait here is bounded, and a guest that breaks the protocol loses its sandbox.
+
+#![forbid(unsafe_code)]
+
+pub mod archive;
+mod connect;
+mod download;
+mod driver;
+mod files;
+pub mod guest;
+pub mod image;
+mod lanes;
+pub mod layout;
+mod link;
+mod loopback;
+mod outbox;
+mod owner;
+mod patience;
+mod process;
+mod sandbox;
+mod search;
+mod seccomp;
+mod stream;
+pub mod system_view;
+mod upload;
+
+pub use connect::{Boundary, Ending, Options, connect};
+pub use link::MAX_CALLS;
+pub use owner::Owner;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No code panics while it holds one of these locks, and if it did the state would still be whole.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

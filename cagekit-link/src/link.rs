@@ -1,0 +1,228 @@
+//! One connection to a guest: its streams, and its end.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use cagekit_core::{Error, Result};
+use cagekit_guest::wire::{self, Frame, Request, SETUP_STREAM, ToGuest};
+use tokio::io::AsyncWrite;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use crate::connect::ask_ending;
+use crate::outbox::Outbox;
+use crate::stream::Stream;
+use crate::{Boundary, Ending, lock};
+
+/// How many calls may be under way in one sandbox. Further ones wait for a place.
+pub const MAX_CALLS: usize = 1024;
+
+/// How long the guest has to confirm a kill. After that the whole sandbox is ended, since nothing
+/// else would make sure of it.
+const KILL_TIME: Duration = Duration::from_secs(15);
+
+/// The gateway keeps one stream open for DNS, and one for the next connection.
+const STANDING_STREAMS: usize = 2;
+
+pub(crate) struct Link {
+    /// Once the link has ended, the error that every call gets.
+    state: Mutex<Result<Live>>,
+    places: Arc<Semaphore>,
+    boundary: Box<dyn Boundary>,
+    removed: OnceCell<Result<()>>,
+    /// A forked copy of the host shares the stream, and must leave it and the sandbox alone.
+    host: u32,
+    /// How long a call waits on a silent guest.
+    pub(crate) patience: Duration,
+}
+
+struct Live {
+    outbox: Outbox,
+    streams: HashMap<u32, (Arc<Stream>, OwnedSemaphorePermit)>,
+    last_stream: u32,
+    /// Cancelled streams, and when their outcome is due.
+    cancelled: VecDeque<(Instant, u32)>,
+}
+
+impl Link {
+    pub(crate) fn new(
+        writer: Box<dyn AsyncWrite + Send + Unpin>,
+        boundary: Box<dyn Boundary>,
+        patience: Duration,
+    ) -> Self {
+        let live = Live {
+            outbox: Outbox::new(writer),
+            streams: HashMap::new(),
+            last_stream: SETUP_STREAM,
+            cancelled: VecDeque::new(),
+        };
+        let places = Arc::new(Semaphore::new(MAX_CALLS));
+        let (removed, host) = (OnceCell::new(), std::process::id());
+        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience }
+    }
+
+    fn is_forked(&self) -> bool {
+        self.host != std::process::id()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.with_live(|_| ()).is_err()
+    }
+
+    fn with_live<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Result<T> {
+        if self.is_forked() {
+            return Err(Error::SandboxClosed);
+        }
+        lock(&self.state).as_mut().map(act).map_err(|error| error.clone())
+    }
+
+    /// Opens a stream with a request.
+    pub(crate) async fn open(&self, request: Request) -> Result<Arc<Stream>> {
+        let opening = async {
+            let place = Arc::clone(&self.places).acquire_owned().await;
+            let id = self.with_live(Live::next_stream_id)?;
+            let place = place.map_err(|_| Error::SandboxClosed)?;
+            poll_fn(|cx| self.poll_room(id, cx)).await?;
+            let stream = Arc::new(Stream::new(id, matches!(request, Request::Spawn(_))));
+            self.with_live(|live| live.streams.insert(id, (Arc::clone(&stream), place)))?;
+            self.send(id, &ToGuest::Open(request));
+            Ok(stream)
+        };
+        tokio::time::timeout(self.patience, opening).await.unwrap_or_else(|_| {
+            let cause = format!("the sandbox took no new call for {:?}", self.patience);
+            Err(Error::exhausted(cause, format!("keep to {MAX_CALLS} calls and processes at once")))
+        })
+    }
+
+    /// Ready when the stream to the guest can take bulk bytes.
+    pub(crate) fn poll_room(&self, stream: u32, cx: &Context<'_>) -> Poll<Result<()>> {
+        ready!(self.with_live(|live| live.outbox.poll_room(stream, cx))?);
+        Poll::Ready(Ok(()))
+    }
+
+    /// A failure to send ends the link, and so reaches the caller through its stream.
+    pub(crate) fn send(&self, stream: u32, message: &ToGuest) {
+        self.send_frames(|out| wire::put_message(out, stream, message));
+    }
+
+    pub(crate) fn send_frames(&self, put_frames: impl FnOnce(&mut Vec<u8>)) {
+        if let Ok(Err(error)) = self.with_live(|live| live.outbox.send(put_frames)) {
+            self.end(unwritable(&error));
+        }
+    }
+
+    /// Cancels a file call or kills a command, and holds the guest to it.
+    pub(crate) fn cancel(&self, stream: &Stream) {
+        if stream.begin_cancelling() {
+            let _ = self.with_live(|live| {
+                live.cancelled.push_back((Instant::now() + KILL_TIME, stream.id));
+                live.outbox.driver.wake_by_ref();
+            });
+        }
+        self.send(stream.id, &ToGuest::Cancel);
+    }
+
+    /// Hands a frame to its stream, or says how it breaks the protocol.
+    pub(crate) fn receive(&self, frame: Frame<'_>) -> Result<()> {
+        let stream =
+            self.with_live(|live| Some(Arc::clone(&live.streams.get(&frame.stream)?.0)))?;
+        let stream = stream.ok_or_else(|| violation("a frame that nobody asked for"))?;
+        if stream.receive(frame.body)? {
+            self.with_live(|live| live.streams.remove(&frame.stream))?;
+        }
+        Ok(())
+    }
+
+    /// The driver's share of the work. Returns whether no call is under way, and when it must be
+    /// called again.
+    pub(crate) fn tend(&self, cx: &Context<'_>) -> Result<(bool, Option<Instant>)> {
+        self.with_live(|live| {
+            live.outbox.driver.clone_from(cx.waker());
+            live.outbox.flush().map_err(|error| unwritable(&error))?;
+            let is_idle = live.streams.len() <= STANDING_STREAMS
+                && live.streams.values().all(|(stream, _)| stream.is_standing_by());
+            if is_idle {
+                live.outbox.shrink();
+            }
+            Ok((is_idle, live.next_deadline()?))
+        })?
+    }
+
+    /// Ends the link and kills the sandbox. The first reason given is the one that calls get.
+    pub(crate) fn end(&self, reason: Error) {
+        if self.is_forked() {
+            return;
+        }
+        let live = {
+            let mut state = lock(&self.state);
+            if state.is_err() {
+                return;
+            }
+            std::mem::replace(&mut *state, Err(reason.clone()))
+        };
+        self.boundary.kill();
+        self.places.close();
+        for (stream, _) in live.iter().flat_map(|live| live.streams.values()) {
+            stream.fail(reason.clone());
+        }
+    }
+
+    /// Ends the link after its stream has, with the best reason that can be found.
+    pub(crate) async fn end_without_guest(&self) {
+        if self.has_ended() {
+            return;
+        }
+        self.end(Error::sandbox_lost(match ask_ending(&*self.boundary).await {
+            Ending::Unknown => "its guest ended".to_owned(),
+            Ending::Because(why) => format!("its guest ended ({why})"),
+            Ending::OutOfMemory => {
+                let _ = self.with_live(|live| {
+                    live.streams.values().for_each(|(stream, _)| stream.end_out_of_memory());
+                });
+                "its memory limit ended all of it".to_owned()
+            }
+        }));
+    }
+
+    /// After [`end`](Self::end), waits until the sandbox is gone.
+    pub(crate) async fn remove_boundary(&self) -> Result<()> {
+        self.removed.get_or_init(|| self.boundary.remove()).await.clone()
+    }
+}
+
+impl Live {
+    fn next_stream_id(&mut self) -> u32 {
+        loop {
+            self.last_stream = self.last_stream.wrapping_add(1);
+            if self.last_stream != SETUP_STREAM && !self.streams.contains_key(&self.last_stream) {
+                return self.last_stream;
+            }
+        }
+    }
+
+    fn next_deadline(&mut self) -> Result<Option<Instant>> {
+        while let Some(&(due, id)) = self.cancelled.front() {
+            if self.streams.get(&id).is_none_or(|(stream, _)| stream.has_outcome()) {
+                self.cancelled.pop_front();
+            } else if due <= Instant::now() {
+                let cause = format!("the guest did not end a cancelled call within {KILL_TIME:?}");
+                return Err(Error::sandbox_lost(cause));
+            } else {
+                return Ok(Some(due));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The error for a guest that sent something that it must not.
+pub(crate) fn violation(what: impl std::fmt::Display) -> Error {
+    Error::sandbox_lost(format!("the guest sent {what}"))
+}
+
+fn unwritable(error: &std::io::Error) -> Error {
+    Error::sandbox_lost(format!("the stream to the guest failed ({error})"))
+}

@@ -1,0 +1,122 @@
+//! The `Sandbox` that every backend returns.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cagekit_core::{
+    Command, Edit, Enforcement, Error, FileInfo, Files, Listing, Loopback, Matches, Output,
+    PackOptions, Process, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::link::Link;
+use crate::loopback::LinkedLoopback;
+use crate::{download, files, process, search, upload};
+
+pub(crate) struct LinkedSandbox {
+    pub(crate) link: Arc<Link>,
+    pub(crate) workdir: String,
+    pub(crate) enforcement: Enforcement,
+    /// A sparse file costs the sandbox nothing, and could fill the host's disk.
+    pub(crate) most_download: u64,
+    /// The paths that `hide` covers.
+    pub(crate) hidden: Vec<String>,
+}
+
+#[async_trait]
+impl Sandbox for LinkedSandbox {
+    fn workdir(&self) -> &str {
+        &self.workdir
+    }
+
+    fn enforcement(&self) -> &Enforcement {
+        &self.enforcement
+    }
+
+    async fn spawn(&self, command: Command) -> Result<Process> {
+        process::start(&self.link, command, true).await
+    }
+
+    async fn run(&self, request: RunRequest<'_>) -> Result<Output> {
+        request.attend(|command| process::start(&self.link, command, false)).await
+    }
+
+    async fn read_file(
+        &self,
+        path: &str,
+        options: ReadOptions,
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<u64> {
+        files::read(&self.link, path, options, into).await
+    }
+
+    async fn write_file(
+        &self,
+        path: &str,
+        options: WriteOptions,
+        from: &mut (dyn AsyncRead + Send + Unpin),
+    ) -> Result<u64> {
+        files::write(&self.link, path, options, from).await
+    }
+
+    async fn list(&self, path: &str, recursive: bool) -> Result<Listing> {
+        files::list(&self.link, path, recursive).await
+    }
+
+    async fn stat(&self, path: &str, follow_links: bool) -> Result<FileInfo> {
+        files::stat(&self.link, path, follow_links).await
+    }
+
+    async fn remove(&self, path: &str, recursive: bool) -> Result<()> {
+        files::remove(&self.link, path, recursive).await
+    }
+
+    async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
+        edit.apply(Files::new(self), path).await
+    }
+
+    async fn search(&self, query: &Query) -> Result<Matches> {
+        search::search(self, query).await
+    }
+
+    async fn upload(&self, source: &Path, path: &str) -> Result<()> {
+        upload::upload(self, source, path).await
+    }
+
+    async fn download(&self, path: &str, destination: &Path) -> Result<()> {
+        download::download(self, path, destination, self.most_download, &self.hidden).await
+    }
+
+    async fn pack(
+        &self,
+        path: &str,
+        options: PackOptions,
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<()> {
+        files::pack(&self.link, path, options, into).await
+    }
+
+    async fn unpack(&self, path: &str, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<()> {
+        files::unpack(&self.link, path, from).await
+    }
+
+    fn has_ended(&self) -> bool {
+        self.link.has_ended()
+    }
+
+    fn loopback(&self) -> Option<Arc<dyn Loopback>> {
+        Some(Arc::new(LinkedLoopback(Arc::clone(&self.link))))
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.link.end(Error::SandboxClosed);
+        self.link.remove_boundary().await
+    }
+}
+
+impl Drop for LinkedSandbox {
+    fn drop(&mut self) {
+        self.link.end(Error::SandboxClosed);
+    }
+}

@@ -1,0 +1,129 @@
+//! Runs the compiled filters of both architectures in a small BPF machine. The conformance suite
+//! tries the native one against the kernel.
+
+use super::bpf::Action::{self, Allow, Errno, Kill};
+use super::bpf::{IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, RETURN};
+use super::*;
+
+const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
+
+fn evaluate(filter: &Filter, arch: u32, number: u32, arguments: &[u64]) -> u32 {
+    let mut words = vec![number, arch, 0, 0];
+    words.extend(arguments.iter().flat_map(|&value| [value as u32, (value >> 32) as u32]));
+    words.resize(16, 0);
+    let (mut accumulator, mut next) = (0, 0);
+    loop {
+        let (code, yes, no, operand) = filter[next];
+        let branch = |holds| usize::from(if holds { yes } else { no });
+        next += 1 + match code {
+            RETURN => return operand,
+            LOAD => {
+                accumulator = words[operand as usize / 4];
+                0
+            }
+            JUMP => operand as usize,
+            IF_EQUAL => branch(accumulator == operand),
+            IF_AT_LEAST => branch(accumulator >= operand),
+            IF_ANY_BIT => branch(accumulator & operand != 0),
+            _ => panic!("unknown instruction {code:#x}"),
+        };
+    }
+}
+
+#[test]
+fn each_rule_tells_right_arguments_from_wrong_on_both_architectures() {
+    const GARBAGE: u64 = 0xdead << 32;
+    let cases: &[(&str, &[u64], Action)] = &[
+        ("read", &[], Allow),
+        ("mount", &[], Errno(EPERM)),
+        ("bpf", &[], Errno(EPERM)),
+        ("clone3", &[], Errno(ENOSYS)),
+        ("openat2", &[], Errno(ENOSYS)),
+        ("clone", &[0x003d_0f00], Allow),
+        ("clone", &[0x1000_0011], Errno(EPERM)),
+        ("unshare", &[0x200], Allow),
+        ("unshare", &[0x80], Errno(EPERM)),
+        ("fchmod", &[3, 0o1755], Allow),
+        ("fchmod", &[3, 0o4755], Errno(EPERM)),
+        ("fchmodat", &[3, 0o6000, 0o755], Allow),
+        ("fchmodat2", &[3, 1, 0o2755], Errno(EPERM)),
+        ("openat", &[3, 1, 0, 0o7777], Allow),
+        ("openat", &[3, 1, 0o101, 0o644], Allow),
+        ("openat", &[3, 1, 0o101, 0o4644], Errno(EPERM)),
+        ("openat", &[3, 1, 0o2020_0001, 0o2644], Errno(EPERM)),
+        ("ioctl", &[0, 0x5401], Allow),
+        ("ioctl", &[0, GARBAGE | 0x5412], Errno(EPERM)),
+        ("socket", &[1, 5, 0], Allow),
+        ("socket", &[10, 0x8_0801, 6], Allow),
+        ("socket", &[16, 3, 0], Allow),
+        ("socket", &[16, 3, 12], Errno(97)),
+        ("socket", &[GARBAGE | 40, 1, 0], Errno(97)),
+        ("socket", &[2, 5, 0], Errno(93)),
+        ("socket", &[2, 1, 262], Errno(93)),
+        ("socketpair", &[30, 1, 0], Errno(97)),
+        ("setsockopt", &[3, 6, 1], Allow),
+        ("setsockopt", &[3, 6, 31], Errno(92)),
+        ("personality", &[0x4_0000], Allow),
+        ("personality", &[0x40_0000], Errno(EPERM)),
+        ("setpriority", &[0, 0, 5], Allow),
+        ("setpriority", &[0, 1, 5], Errno(EPERM)),
+        ("setpriority", &[2, 0, 5], Errno(EPERM)),
+        ("sched_setaffinity", &[0], Allow),
+        ("sched_setaffinity", &[GARBAGE | 1], Errno(EPERM)),
+        ("prlimit64", &[1, 7, 0, 8], Allow),
+        ("prlimit64", &[1, 7, GARBAGE, 0], Errno(EPERM)),
+        ("prlimit64", &[0, 7, 8, 0], Allow),
+        ("prlimit64", &[0, 5, 8, 0], Errno(0)),
+        ("prlimit64", &[0, 5, 8, 8], Errno(EPERM)),
+        ("prlimit64", &[0, 5, 8, 0, mark_key()], Allow),
+        ("prlimit64", &[0, 5, 8, 0, mark_key() ^ 1 << 40], Errno(0)),
+        ("setrlimit", &[5, 8], Errno(0)),
+    ];
+    for arch in ARCHES {
+        let (filter, calls) =
+            (allowlist_for(arch, Variant::Plain), BTreeMap::from_iter(arch.calls()));
+        for &(name, arguments, action) in cases {
+            let got = evaluate(&filter, arch.id(), calls[name], arguments);
+            assert_eq!(got, action.value(), "{name}{arguments:x?} on {arch:?}");
+        }
+    }
+}
+
+#[test]
+fn a_call_that_no_rule_names_is_refused() {
+    let rules = table::rules(0, Variant::Plain);
+    let named = Vec::from_iter(rules.iter().flat_map(|(names, _)| names.split_whitespace()));
+    for arch in ARCHES {
+        let filter = allowlist_for(arch, Variant::Plain);
+        let names: BTreeMap<u32, &str> = arch.calls().into_iter().map(|(n, id)| (id, n)).collect();
+        let x32_getpid = 0x4000_0027;
+        for number in (0..1024).chain([x32_getpid, u32::MAX]) {
+            let refusal = match names.get(&number) {
+                Some(name) if named.contains(name) => continue,
+                Some(_) => EPERM,
+                None => ENOSYS,
+            };
+            assert_eq!(evaluate(&filter, arch.id(), number, &[]), Errno(refusal).value());
+        }
+    }
+}
+
+#[test]
+fn other_abis_are_killed() {
+    let (i386, arm) = (0x4000_0003, 0x4000_0028);
+    for (arch, other) in ARCHES.into_iter().zip([i386, arm]) {
+        assert_eq!(evaluate(&allowlist_for(arch, Variant::Plain), other, 0, &[]), Kill.value());
+    }
+}
+
+#[test]
+fn the_table_names_real_calls_once_each() {
+    let known = BTreeMap::from_iter(ARCHES.into_iter().flat_map(Arch::calls));
+    let mut seen = std::collections::BTreeSet::new();
+    for name in
+        table::rules(0, Variant::Plain).iter().flat_map(|(names, _)| names.split_whitespace())
+    {
+        assert!(known.contains_key(name), "{name} is not a system call");
+        assert!(seen.insert(name), "{name} has two rules");
+    }
+}
