@@ -1,0 +1,52 @@
+//! Says what a launch applied, and what it could not.
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Enforcement, Protection, Status};
+use cagekit_stage::{Applied, Version, report};
+
+/// From this ABI on, Landlock keeps a sandbox from the host's Unix sockets in a mounted folder.
+const ABI_WITH_SOCKETS: u8 = 9;
+
+pub(crate) fn enforcement(policy: &ResolvedPolicy, applied: &Applied) -> Enforcement {
+    let isolation = "user, PID, IPC, UTS and cgroup namespaces; no capabilities or new privileges";
+    Enforcement::default()
+        .with(Protection::Filesystem, filesystem(policy, applied.landlock_abi))
+        .with(Protection::Network, Status::enforced("network namespace with only loopback"))
+        .with(Protection::ProcessIsolation, Status::enforced(isolation))
+        .with(Protection::Memory, memory(policy, applied))
+        .with(Protection::Cpus, report::cpus(policy, applied))
+        .with(Protection::Processes, processes(policy, applied))
+        .with(Protection::Disk, report::disk(policy))
+}
+
+fn filesystem(policy: &ResolvedPolicy, abi: u8) -> Status {
+    let mut detail = format!("mount namespace with a read-only system; Landlock ABI {abi}");
+    if abi < ABI_WITH_SOCKETS && (policy.workspace.is_some() || !policy.mounts.is_empty()) {
+        detail += ", under which a Unix socket in a mounted folder can be connected to";
+    }
+    Status::enforced(detail)
+}
+
+fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
+    let size = policy.memory;
+    match &applied.limits.memory {
+        Ok(version) if applied.limits.may_swap => Status::approximate(format!(
+            "{size} by cgroup {version}, which keeps no account of this host's swap"
+        )),
+        Ok(Version::V1) => Status::enforced(format!(
+            "{size} by cgroup v1, with no swap; TCP buffers are left to the host's `tcp_mem`"
+        )),
+        Ok(version) => Status::enforced(format!("{size} by cgroup {version}, with no swap")),
+        Err(why) => Status::approximate(format!(
+            "{size} by watching resident size, which misses unmapped shared memory, since {why}"
+        )),
+    }
+}
+
+fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
+    let count = policy.processes;
+    Status::enforced(match &applied.limits.processes {
+        Ok(version) => format!("{count} by cgroup {version}"),
+        Err(_) => format!("{count} by RLIMIT_NPROC in the sandbox's own user namespace"),
+    })
+}

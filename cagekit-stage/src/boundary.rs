@@ -1,0 +1,116 @@
+//! Ends a sandbox and removes what it leaves.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ChildStderr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use cagekit_core::{Error, Result};
+use cagekit_link::{Boundary, Ending};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions};
+
+use crate::cgroup::Group;
+
+/// A process that waits on a dead network file system may never die.
+const DYING_TIME: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+
+/// A sandbox's first process and its cgroup. Dropping it removes both, and blocks until then.
+#[derive(Debug)]
+pub(crate) struct Remains {
+    /// When the first process of a PID namespace dies, the kernel kills the rest, and the other
+    /// namespaces and the private files go with them.
+    guest: OwnedFd,
+    group: Mutex<Option<Group>>,
+}
+
+impl Remains {
+    pub(crate) fn new(guest: OwnedFd, group: Group) -> Self {
+        Self { guest, group: Mutex::new(Some(group)) }
+    }
+
+    fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.guest, Signal::KILL);
+    }
+
+    fn remove(&self) -> Result<()> {
+        let mut group = self.group.lock().unwrap_or_else(PoisonError::into_inner);
+        if group.is_some() {
+            self.kill();
+            let mut exited = [PollFd::new(&self.guest, PollFlags::IN)];
+            if retry_on_intr(|| rustix::event::poll(&mut exited, Some(&DYING_TIME))) == Ok(0) {
+                *group = None;
+                let cause = "it was killed, but a process in it is stuck in the kernel";
+                return Err(Error::sandbox_lost(cause));
+            }
+            // It fails only if the host program has reaped the guest itself.
+            let guest = WaitId::PidFd(self.guest.as_fd());
+            let _ = retry_on_intr(|| rustix::process::waitid(guest.clone(), WaitIdOptions::EXITED));
+            *group = None;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        let _ = self.remove();
+    }
+}
+
+/// What can tell why a runtime ended.
+#[derive(Debug)]
+pub(crate) struct Witness {
+    pub(crate) errors: ChildStderr,
+    pub(crate) oom_kills: Option<OwnedFd>,
+}
+
+impl Witness {
+    fn testify(&self) -> Ending {
+        let mut buffer = [0; 4096];
+        let mut text = |read: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
+            let length = read(&mut buffer).unwrap_or(0);
+            String::from_utf8_lossy(&buffer[..length]).into_owned()
+        };
+        let counters =
+            self.oom_kills.as_ref().map(|file| text(&|to| rustix::io::pread(file, to, 0)));
+        let is_a_kill = |line: &str| line.starts_with("oom_kill ") && line != "oom_kill 0";
+        if counters.is_some_and(|counters| counters.lines().any(is_a_kill)) {
+            return Ending::OutOfMemory;
+        }
+        let _ = rustix::io::ioctl_fionbio(&self.errors, true);
+        match text(&|to| rustix::io::read(&self.errors, to)) {
+            silence if silence.is_empty() => Ending::Unknown,
+            // A crash's stack follows the first paragraph.
+            words => Ending::Because(words.split("\n\n").next().unwrap_or_default().to_owned()),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Namespaces(Arc<Remains>, Option<Witness>);
+
+impl Namespaces {
+    pub(crate) fn new(remains: Remains, witness: Option<Witness>) -> Self {
+        Self(Arc::new(remains), witness)
+    }
+}
+
+#[async_trait]
+impl Boundary for Namespaces {
+    fn kill(&self) {
+        self.0.kill();
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let remains = Arc::clone(&self.0);
+        let removed = tokio::task::spawn_blocking(move || remains.remove()).await;
+        // A runtime that is shutting down has no thread to lend.
+        removed.unwrap_or_else(|_| self.0.remove())
+    }
+
+    async fn ending(&self) -> Ending {
+        self.1.as_ref().map_or(Ending::Unknown, Witness::testify)
+    }
+}

@@ -1,0 +1,148 @@
+//! Finds the cgroups below which the caller may make its own, and sweeps them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cagekit_link::Owner;
+use rustix::fs::{Access, AtFlags, CWD};
+
+use super::{Version, write};
+
+const PREFIX: &str = "cagekit-";
+
+pub(super) struct Parent {
+    pub(super) folder: PathBuf,
+    pub(super) version: Version,
+}
+
+/// Each controller's parent, or the reason that it has none.
+pub(super) struct Parents {
+    pub(super) memory: Result<Parent, String>,
+    pub(super) pids: Result<Parent, String>,
+    pub(super) cpu: Result<Parent, String>,
+    owner: String,
+}
+
+impl Parents {
+    /// Looks and sweeps once in each process.
+    pub(super) fn get() -> Arc<Self> {
+        static FOUND: Mutex<Option<(u32, Arc<Parents>)>> = Mutex::new(None);
+        let found = || FOUND.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = found().clone().filter(|(pid, _)| *pid == std::process::id());
+        known.map(|(_, parents)| parents).unwrap_or_else(|| {
+            let (parents, is_complete) = Self::find();
+            let parents = Arc::new(parents);
+            // A passing failure, such as no free descriptor, must not cost later sandboxes a limit.
+            if is_complete {
+                *found() = Some((std::process::id(), Arc::clone(&parents)));
+            }
+            parents
+        })
+    }
+
+    fn find() -> (Self, bool) {
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let facts = Owner::current().and_then(|owner| {
+            Ok((owner, read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?))
+        });
+        let [memory, pids, cpu] = ["memory", "pids", "cpu"].map(|controller| {
+            let (owner, groups, mounts) =
+                facts.as_ref().map_err(|e| format!("/proc is unreadable: {e}"))?;
+            let parent = find_parent(controller, groups, mounts)?;
+            sweep(&parent.folder, owner);
+            Ok(parent)
+        });
+        let owner = facts.as_ref().map(|(owner, ..)| owner.to_string()).unwrap_or_default();
+        (Self { memory, pids, cpu, owner }, facts.is_ok())
+    }
+
+    /// A name that says whose group it is.
+    pub(super) fn new_name(&self) -> String {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        format!("{PREFIX}{}-{}", self.owner, COUNT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+fn find_parent(controller: &str, groups: &str, mounts: &str) -> Result<Parent, String> {
+    let not_ours = || format!("this user may not make a cgroup with the {controller} controller");
+    if let Some((_, own)) = own_group(Some(controller), groups, mounts) {
+        let parent = is_writable(&own).then_some(Parent { folder: own, version: Version::V1 });
+        return parent.ok_or_else(not_ours);
+    }
+    let (top, own) = own_group(None, groups, mounts).ok_or("no cgroup file system is mounted")?;
+    // On v2, a group with processes in it cannot pass controllers down, unless it is the root.
+    // Its parent can, and systemd delegates that to a user's applications.
+    let is_root = !own.join("cgroup.type").exists();
+    let folder = if is_root { Some(&*own) } else { own.parent().filter(|_| own != top) };
+    // Moving a process takes the right to write here, in the common ancestor.
+    folder
+        .filter(|folder| is_writable(folder) && is_writable(&folder.join("cgroup.procs")))
+        .filter(|folder| passes_down(folder, controller))
+        .map(|folder| Parent { folder: folder.to_owned(), version: Version::V2 })
+        .ok_or_else(not_ours)
+}
+
+fn passes_down(folder: &Path, controller: &str) -> bool {
+    let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).unwrap_or_default();
+    enabled.split_whitespace().any(|name| name == controller)
+        || write(folder, "cgroup.subtree_control", format!("+{controller}")).is_ok()
+}
+
+fn is_writable(path: &Path) -> bool {
+    rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).is_ok()
+}
+
+/// The mount point of a v1 controller's hierarchy, or of the v2 one, and the caller's group in it.
+fn own_group(controller: Option<&str>, groups: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
+    let lists = |list: &str| list.split(',').any(|name| name == controller.unwrap_or(""));
+    let group = groups.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        lists(controllers).then_some(Path::new(path))
+    })?;
+    mounts.lines().rev().find_map(|line| {
+        let (place, kind) = line.split_once(" - ")?;
+        let (mut place, mut kind) = (place.split(' '), kind.split(' '));
+        let is_hierarchy = match (kind.next()?, controller) {
+            ("cgroup", Some(_)) => lists(kind.nth(1)?),
+            (name, controller) => name == "cgroup2" && controller.is_none(),
+        };
+        // In a container the mount may show only a part of the hierarchy.
+        let (shown, top) = (place.nth(3)?, PathBuf::from(place.next()?));
+        let below = group.strip_prefix(shown).ok().filter(|below| !below.starts_with(".."))?;
+        is_hierarchy.then(|| (top.clone(), top.iter().chain(below).collect()))
+    })
+}
+
+/// Removes the groups of hosts that died. The kernel refuses to remove one that is still in use.
+fn sweep(parent: &Path, this_process: &Owner) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
+        if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner)) {
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MOUNTS: &str = "\
+        30 25 0:26 / /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n\
+        31 25 0:27 /box/1 /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n\
+        32 25 0:28 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw,nsdelegate\n";
+
+    #[test]
+    fn the_callers_group_is_found_in_each_kind_of_hierarchy() {
+        let groups = "4:memory:/box/1/job\n3:cpuset:/\n2:cpu,cpuacct:/\n0::/user.slice/a:b.scope\n";
+        let own = |controller| own_group(controller, groups, MOUNTS).map(|(_, own)| own);
+        assert_eq!(own(Some("memory")), Some("/sys/fs/cgroup/memory/job".into()));
+        assert_eq!(own(Some("cpu")), Some("/sys/fs/cgroup/cpu,cpuacct".into()));
+        assert_eq!(own(Some("pids")), None);
+        assert_eq!(own(None), Some("/sys/fs/cgroup/unified/user.slice/a:b.scope".into()));
+        assert_eq!(own_group(None, "0::/../outside\n", MOUNTS), None);
+    }
+}

@@ -1,0 +1,22 @@
+//! The namespaces, mounts and cgroup in which cagekit's Landlock and gVisor backends start.
+//!
+//! A backend plans a [`Root`]. A small set-up stage builds it in a process of its own, so the host
+//! program is never copied or changed, and needs no `unsafe`.
+//!
+//! This crate is a detail of cagekit. Its interface may change in any release.
+
+#![cfg(target_os = "linux")]
+#![forbid(unsafe_code)]
+
+mod boundary;
+mod cgroup;
+mod errors;
+mod executable;
+mod identity;
+mod launch;
+pub mod report;
+mod root;
+
+pub use cgroup::{Version, Wanted};
+pub use launch::{Applied, Launched, Request};
+pub use root::Root;
