@@ -1,0 +1,157 @@
+//! Turns the workspace and the mounts into binds that a sandbox can neither steer nor displace.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::text::quoted;
+use cagekit_core::{Error, Result};
+use cagekit_link::layout;
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+
+use crate::daemon::Daemon;
+use crate::layer;
+
+/// A host path in the sandbox.
+#[derive(Debug, Clone)]
+pub(crate) struct Grant {
+    pub(crate) source: PathBuf,
+    pub(crate) target: PathBuf,
+    pub(crate) writable: bool,
+    pub(crate) is_dir: bool,
+}
+
+/// The policy's grants, with the workspace first.
+pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>> {
+    let workspace = policy.workspace.iter().map(|source| Grant {
+        source: source.clone(),
+        target: layout::WORKSPACE.into(),
+        writable: true,
+        is_dir: true,
+    });
+    let mounts = policy.mounts.iter().map(|mount| Grant {
+        source: mount.source.clone(),
+        target: PathBuf::from(&mount.target),
+        writable: !mount.readonly,
+        is_dir: mount.is_dir,
+    });
+    let grants = Vec::from_iter(workspace.chain(mounts));
+    if !grants.is_empty() && !daemon.is_local() {
+        return Err(Error::config(
+            format!("the daemon at {} is remote, and cannot see this host's files", daemon.address),
+            "leave out `workspace` and `mounts` and copy files in with `files`, or use a local daemon",
+        ));
+    }
+    for grant in &grants {
+        if grant.source.to_str().is_none() {
+            let cause = format!("Docker cannot mount {}, which is not UTF-8", shown(&grant.source));
+            return Err(Error::config(cause, "rename it"));
+        }
+        if grant.target.starts_with(layer::GUEST) {
+            let cause = format!("the mount target {} is cagekit's own", shown(&grant.target));
+            return Err(Error::config(cause, "choose another `target`"));
+        }
+    }
+    Ok(grants)
+}
+
+/// The innermost grant that `target` lies in.
+pub(crate) fn around<'a>(grants: &'a [Grant], target: &Path) -> Option<&'a Grant> {
+    let outer = grants.iter().filter(|grant| grant.target != target);
+    let outer = outer.filter(|grant| target.starts_with(&grant.target));
+    outer.max_by_key(|grant| grant.target.as_os_str().len())
+}
+
+/// Makes the mount points that lie in host folders, which the daemon would make as root and
+/// through any link. Returns the grants with the binds that hold them in place.
+pub(crate) fn prepare(grants: &[Grant], private: &[&Path]) -> Result<Vec<Grant>> {
+    let targets = grants.iter().map(|grant| (&*grant.target, grant.is_dir));
+    let mut binds = grants.to_vec();
+    for (target, is_dir) in targets.chain(private.iter().map(|&path| (path, true))) {
+        let Some(outer) = around(grants, target) else { continue };
+        let is_between = |path: &&Path| *path != target && path.starts_with(&outer.target);
+        if private.iter().any(|path| is_between(path) && target.starts_with(path)) {
+            continue;
+        }
+        let inner = target.strip_prefix(&outer.target).unwrap_or(target);
+        make_mount_point(outer, inner, is_dir).map_err(|why| refusal(target, &why.to_string()))?;
+        // Renaming a folder on the way would let the sandbox put files of its own at the target.
+        // A mount point cannot be renamed.
+        for folder in inner.ancestors().skip(1).filter(|_| outer.writable) {
+            let (source, target) = (outer.source.join(folder), outer.target.join(folder));
+            if !binds.iter().any(|bind| bind.target == target) {
+                binds.push(Grant { source, target, writable: true, is_dir: true });
+            }
+        }
+    }
+    Ok(binds)
+}
+
+/// The facts of a source, unless a link has been put in its path since the policy was resolved.
+pub(crate) fn examine(source: &Path) -> io::Result<std::fs::Metadata> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut opened = rustix::fs::open("/", flags, Mode::empty())?;
+    for name in source.iter().skip(1) {
+        opened = rustix::fs::openat(&opened, name, flags, Mode::empty())?;
+    }
+    std::fs::File::from(opened).metadata()
+}
+
+/// Follows no link: an earlier sandbox may have planted one.
+fn make_mount_point(outer: &Grant, inner: &Path, is_dir: bool) -> io::Result<()> {
+    let folder_flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut folder = rustix::fs::open(&outer.source, folder_flags, Mode::empty())?;
+    let mut names = inner.iter().map(Path::new).peekable();
+    while let Some(name) = names.next() {
+        let is_last = names.peek().is_none();
+        let wants_folder = is_dir || !is_last;
+        let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW);
+        match found.map(|found| FileType::from_raw_mode(found.st_mode)) {
+            Ok(FileType::Symlink) => {
+                return Err(io::Error::other("the path passes through a symbolic link"));
+            }
+            Ok(FileType::Directory) if !wants_folder => return Err(Errno::ISDIR.into()),
+            Ok(kind) if wants_folder && !kind.is_dir() => return Err(Errno::NOTDIR.into()),
+            Ok(_) => {}
+            Err(Errno::NOENT) if outer.writable => match make(&folder, name, wants_folder) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(errno) => return Err(errno.into()),
+            },
+            Err(errno) => return Err(errno.into()),
+        }
+        if !is_last {
+            folder = rustix::fs::openat(&folder, name, folder_flags, Mode::empty())?;
+        }
+    }
+    Ok(())
+}
+
+fn make(folder: &OwnedFd, name: &Path, is_dir: bool) -> rustix::io::Result<()> {
+    let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let made = if is_dir {
+        rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755))?;
+        rustix::fs::openat(folder, name, flags | OFlags::DIRECTORY, Mode::empty())?
+    } else {
+        let flags = flags | OFlags::CREATE | OFlags::EXCL;
+        rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?
+    };
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    // The sandbox runs as the folder's owner, and must be able to write beside the mount.
+    let owner = rustix::fs::fstat(folder)?;
+    rustix::fs::fchown(made, Some(Uid::from_raw(owner.st_uid)), Some(Gid::from_raw(owner.st_gid)))
+}
+
+pub(crate) fn refusal(path: &Path, why: &str) -> Error {
+    Error::config(format!("cannot mount {}: {why}", shown(path)), MOUNT_CURE)
+}
+
+pub(crate) const MOUNT_CURE: &str = "use a source that the daemon can reach, and a target that has \
+    no link or file on its way and is not a new name inside a read-only mount";
+
+pub(crate) fn shown(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}

@@ -1,0 +1,107 @@
+//! From a policy to a running container.
+
+use std::sync::Arc;
+
+use bollard::errors::Error as ApiError;
+use bollard::models::HostConfig;
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::text::quoted;
+use cagekit_core::{Error, Result, Sandbox};
+use cagekit_link::{Options, layout};
+
+use crate::container::Container;
+use crate::daemon::Daemon;
+use crate::errors::{failed, status, words};
+use crate::mountinfo::Expected;
+use crate::report::{self, Applied};
+use crate::spec::{self, Plan};
+use crate::{Docker, boundary, grants, identity, image, layer, private};
+
+pub(crate) async fn launch(
+    backend: &Docker,
+    daemon: &Daemon,
+    policy: &ResolvedPolicy,
+    mut options: Options,
+) -> Result<Arc<dyn Sandbox>> {
+    // What can be refused is refused before a long pull.
+    spec::check_runtime(daemon, policy)?;
+    let seccomp = spec::seccomp_profile(daemon, policy)?;
+    let grants = grants::of(daemon, policy)?;
+    let user = identity::choose(daemon, &grants)?;
+
+    let base = image::prepare(backend, daemon, policy).await?;
+    let image = layer::over(daemon, &base.id, &user).await?;
+    // Images keep this folder closed, and opening it would show what a build left there.
+    let in_roots_home =
+        grants.iter().any(|grant| grant.target.parent().is_some_and(|p| p.starts_with("/root")));
+    let mut covered = base.volumes.clone();
+    covered.extend(in_roots_home.then(|| "/root".into()));
+    let private = private::folders(policy, &grants, &covered)?;
+    let paths = Vec::from_iter(private.iter().map(|folder| &*folder.path));
+    let binds = grants::prepare(&grants, &paths)?;
+    // A virtual machine or another kernel has a table of its own.
+    let is_comparable = !binds.is_empty()
+        && daemon.info.operating_system.as_deref() != Some("Docker Desktop")
+        && matches!(policy.docker_runtime.as_deref(), None | Some("runc" | "crun"));
+    let host_table = is_comparable.then(|| std::fs::read("/proc/self/mountinfo").ok()).flatten();
+    let expected = Expected::of(&binds, &String::from_utf8_lossy(&host_table.unwrap_or_default()));
+    let plan = Plan { image, user, binds, private, seccomp };
+
+    let refused = |error| refused(policy, error);
+    let container =
+        Container::create(daemon, spec::container(policy, &plan)).await.map_err(refused)?;
+    let started =
+        async { Ok((kept(&container).await?, container.start().await.map_err(refused)?)) };
+    let (kept, streams) = match started.await {
+        Ok(started) => started,
+        Err(error) => return container.finish(Err(error)).await,
+    };
+
+    let applied = Applied { daemon, kept, warnings: &container.warnings };
+    options.enforcement = report::enforcement(policy, &plan, &applied);
+    options.watch_memory = !applied.limits_memory();
+    options.base_env = layout::base_env_in_image(&base.env);
+    options.private_folders = plan.private.iter().map(|folder| spec::text(&folder.path)).collect();
+    let (from_guest, boundary) = boundary::new(container, streams.output);
+    let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
+    if let Err(error) = expected.check(&*sandbox).await {
+        let _ = sandbox.close().await;
+        return Err(error);
+    }
+    Ok(sandbox)
+}
+
+/// The settings that the daemon kept.
+async fn kept(container: &Container) -> Result<HostConfig> {
+    let found = container.api.inspect_container(&container.name, None).await;
+    let found = found.map_err(failed("inspecting the container"))?;
+    // Of the mounts, only volumes have names.
+    let mut volumes = found.mounts.iter().flatten().filter(|mount| mount.name.is_some());
+    match volumes.next() {
+        None => Ok(found.host_config.unwrap_or_default()),
+        Some(volume) => {
+            let path = quoted(volume.destination.as_deref().unwrap_or_default());
+            let cause = format!("the image's VOLUME {path} cannot be kept within `disk`");
+            Err(Error::config(cause, "give it an absolute path in the image's Dockerfile"))
+        }
+    }
+}
+
+/// The daemon has one status for every failure of a runtime, so its words must tell the cure.
+fn refused(policy: &ResolvedPolicy, error: ApiError) -> Error {
+    let why = words(&error);
+    let mentions = |word| status(&error).is_some() && why.to_lowercase().contains(word);
+    let has_grants = policy.workspace.is_some() || !policy.mounts.is_empty();
+    let cure = if policy.docker_seccomp.is_some() && mentions("seccomp") {
+        format!("correct `docker_seccomp`: {}", spec::SECCOMP_CURE)
+    } else if has_grants && (mentions("mount") || mentions("not a directory")) {
+        grants::MOUNT_CURE.to_owned()
+    } else if policy.docker_runtime.is_some() && mentions("runtime") {
+        "check that `docker run --runtime` works with this `docker_runtime`".to_owned()
+    } else if policy.docker_seccomp.is_some() && mentions("runtime") {
+        "check that `docker_seccomp` allows what the runtime needs to start a program".to_owned()
+    } else {
+        return failed("starting the container")(error);
+    };
+    Error::config(format!("the daemon refused the container: {why}"), cure)
+}

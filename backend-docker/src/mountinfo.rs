@@ -1,0 +1,154 @@
+//! Checks that the daemon mounted what was meant.
+//!
+//! It takes paths, and follows links in them. Another sandbox that shares a writable folder could
+//! swap one in after the host has looked, so the result is checked before any command runs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cagekit_core::{Error, Files, Result, Sandbox};
+
+use crate::grants::{Grant, around, shown};
+
+struct Mounted {
+    device: String,
+    /// The source's path in its file system.
+    root: PathBuf,
+    target: PathBuf,
+}
+
+pub(crate) struct Expected {
+    /// What must hold of the binds whose source or target lies in a writable one.
+    nested: Vec<(PathBuf, Option<Origin>)>,
+    /// Every bind, where the container's table can be compared with the host's.
+    exactly: Vec<Mounted>,
+}
+
+struct Origin {
+    /// The target of the outermost writable bind that holds the source, and the way from there.
+    outer: PathBuf,
+    inner: PathBuf,
+    /// Set if the source is on another file system than that bind.
+    other_device: Option<String>,
+}
+
+impl Expected {
+    pub(crate) fn of(binds: &[Grant], host_table: &str) -> Self {
+        let expect = |bind: &Grant| {
+            let origin = origin(binds, bind);
+            let is_nested = around(binds, &bind.target).is_some_and(|outer| outer.writable);
+            (is_nested || origin.is_some()).then(|| (bind.target.clone(), origin))
+        };
+        let host_table = Vec::from_iter(host_table.lines().filter_map(parse));
+        // This is worked out from names alone, so no link bears on it.
+        let exactly = |bind: &Grant| {
+            let holders =
+                host_table.iter().filter(|mounted| bind.source.starts_with(&mounted.target));
+            let holder = holders.max_by_key(|mounted| mounted.target.as_os_str().len())?;
+            let root = holder.root.join(bind.source.strip_prefix(&holder.target).ok()?);
+            Some(Mounted { device: holder.device.clone(), root, target: bind.target.clone() })
+        };
+        let exactly = binds.iter().filter_map(exactly).collect();
+        Self { nested: binds.iter().filter_map(expect).collect(), exactly }
+    }
+
+    pub(crate) async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {
+        if self.nested.is_empty() && self.exactly.is_empty() {
+            return Ok(());
+        }
+        let table = Files::new(sandbox).read("/proc/1/mountinfo").await?;
+        match self.first_astray(&String::from_utf8_lossy(&table)) {
+            None => Ok(()),
+            Some(target) => Err(Error::config(
+                format!("what the daemon mounted for {} is not what was checked", shown(target)),
+                "use a target with no link in it, and start while nothing renames its folders",
+            )),
+        }
+    }
+
+    fn first_astray(&self, table: &str) -> Option<&Path> {
+        let table = Vec::from_iter(table.lines().filter_map(parse));
+        let at = |target: &Path| table.iter().rfind(|mounted| mounted.target == target);
+        let holds = |target, origin: &Option<Origin>| {
+            let mounted = at(target)?;
+            let Some(origin) = origin else { return Some(true) };
+            let outer = at(&origin.outer)?;
+            let is_inside =
+                mounted.device == outer.device && mounted.root == outer.root.join(&origin.inner);
+            Some(is_inside || origin.other_device.as_ref() == Some(&mounted.device))
+        };
+        let astray =
+            self.nested.iter().find(|(target, origin)| holds(target, origin) != Some(true));
+        // A target outside the grants may lie behind one of the image's own links.
+        let is_there = |meant: &Mounted| match at(&meant.target) {
+            Some(found) => (&found.device, &found.root) == (&meant.device, &meant.root),
+            None => {
+                table.iter().any(|one| (&one.device, &one.root) == (&meant.device, &meant.root))
+            }
+        };
+        let swapped =
+            || self.exactly.iter().find(|meant| !is_there(meant)).map(|meant| &*meant.target);
+        astray.map(|(target, _)| &**target).or_else(swapped)
+    }
+}
+
+fn origin(binds: &[Grant], bind: &Grant) -> Option<Origin> {
+    let outer = binds.iter().filter(|outer| outer.writable && outer.source != bind.source);
+    let outer = outer.filter(|outer| bind.source.starts_with(&outer.source));
+    let outer = outer.min_by_key(|outer| outer.source.as_os_str().len())?;
+    let device = |path: &Path| {
+        let device = path.symlink_metadata().ok()?.dev() as rustix::fs::Dev;
+        Some(format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device)))
+    };
+    // Below a link, the device would be that of wherever the link leads.
+    let is_direct = || bind.source.canonicalize().is_ok_and(|real| real == bind.source);
+    let other_device =
+        device(&bind.source).filter(|own| Some(own) != device(&outer.source).as_ref());
+    Some(Origin {
+        outer: outer.target.clone(),
+        inner: bind.source.strip_prefix(&outer.source).ok()?.to_owned(),
+        other_device: other_device.filter(|_| is_direct()),
+    })
+}
+
+fn parse(line: &str) -> Option<Mounted> {
+    let path = |field: &str| {
+        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+        escapes
+            .iter()
+            .fold(field.to_owned(), |path, (code, plain)| path.replace(code, plain))
+            .into()
+    };
+    let mut fields = line.split(' ').skip(2);
+    let device = fields.next()?.to_owned();
+    Some(Mounted { device, root: path(fields.next()?), target: path(fields.next()?) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bind_that_a_link_led_elsewhere_is_found() {
+        let bind = |source: &str, target: &str| Grant {
+            source: source.into(),
+            target: target.into(),
+            writable: true,
+            is_dir: true,
+        };
+        let binds = [bind("/no/work", "/workspace"), bind("/no/work/a b", "/workspace/a b")];
+        let expected = Expected::of(&binds, "");
+        let is_astray = |inner: &str| {
+            let table = format!("1 0 8:1 /work /workspace rw\n2 1 {inner} rw\n");
+            expected.first_astray(&table).is_some()
+        };
+        assert!(!is_astray(r"8:1 /work/a\040b /workspace/a\040b"));
+        assert!(is_astray(r"8:1 / /workspace/a\040b"));
+        assert!(is_astray(r"8:2 /work/a\040b /workspace/a\040b"));
+        assert!(is_astray(r"8:1 /work/a\040b /usr"));
+
+        let expected = Expected::of(&binds[..1], "1 0 8:0 / / rw\n2 1 8:1 /sub /no rw\n");
+        assert_eq!(expected.first_astray("1 0 8:1 /sub/work /workspace rw"), None);
+        assert!(expected.first_astray("1 0 8:1 /sub/other /workspace rw").is_some());
+    }
+}
