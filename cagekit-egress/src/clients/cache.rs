@@ -1,0 +1,58 @@
+//! Remembers what was found, since asking a client takes far longer than starting a sandbox.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cagekit_core::Result;
+use cagekit_core::policy::ResolvedPolicy;
+use tokio::sync::Mutex;
+
+use super::{Client, Found, host};
+
+const LIFE: Duration = Duration::from_secs(300);
+
+/// An index that did not answer may be back soon.
+const LIFE_IF_UNANSWERED: Duration = Duration::from_secs(15);
+
+struct Entry {
+    key: u64,
+    until: Instant,
+    found: Arc<Found>,
+}
+
+/// The lock is held while a client is asked, so that sandboxes which start together ask once.
+static ENTRIES: [Mutex<Vec<Entry>>; Client::ALL.len()] =
+    [const { Mutex::const_new(Vec::new()) }; Client::ALL.len()];
+
+pub(super) async fn get(
+    client: Client,
+    policy: &ResolvedPolicy,
+    find: impl Future<Output = Result<Found>>,
+) -> Result<Arc<Found>> {
+    let key = key(policy);
+    let mut entries = ENTRIES[client as usize].lock().await;
+    entries.retain(|entry| Instant::now() < entry.until);
+    if let Some(entry) = entries.iter().find(|entry| entry.key == key) {
+        return Ok(Arc::clone(&entry.found));
+    }
+    let found = Arc::new(find.await?);
+    let is_whole = found.downloads.iter().all(|downloads| downloads.was_answered);
+    let until = Instant::now() + if is_whole { LIFE } else { LIFE_IF_UNANSWERED };
+    entries.push(Entry { key, until, found: Arc::clone(&found) });
+    Ok(found)
+}
+
+fn key(policy: &ResolvedPolicy) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    // Every variable may matter, since an `.npmrc` can name any.
+    std::env::vars_os().for_each(|variable| variable.hash(&mut hasher));
+    // The index is asked under the policy's rules.
+    (&policy.network, &policy.deny_network, &policy.pinned_hosts).hash(&mut hasher);
+    // A workspace counts only if it hides part of `PATH`, so that each new one is not a miss.
+    let writable = host::writable_folders(policy);
+    let is_hidden =
+        |folder: &std::path::PathBuf| writable.iter().any(|one| folder.starts_with(one));
+    host::path_folders().filter(is_hidden).for_each(|folder| folder.hash(&mut hasher));
+    hasher.finish()
+}

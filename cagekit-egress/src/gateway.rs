@@ -1,0 +1,196 @@
+//! One sandbox's gateway: what it is made of, and how it starts and stops.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use async_trait::async_trait;
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Denial, Error, Files, Result, Sandbox};
+use serde_json::Value;
+use tokio::sync::{Semaphore, watch};
+
+use crate::clients::{self, Furnishing};
+use crate::denials::{DenialWatch, Denials};
+use crate::dial::Failure;
+use crate::dns::{self, Names};
+use crate::host_proxy::HostProxies;
+use crate::rules::Rules;
+use crate::secrets::Secrets;
+use crate::serve::{self, PROXY};
+use crate::trust::Trust;
+use crate::{HttpRequest, lock};
+
+/// No mount can cover this folder, and nothing is in the habit of emptying it.
+pub(crate) const OWN_FOLDER: &str = "/dev/shm/.cagekit";
+
+const LOOKUPS_AT_ONCE: usize = 16;
+
+/// The variables through which clients find the roots to trust.
+const BUNDLE_VARIABLES: [&str; 8] = [
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+
+/// Hears of every connection, to keep a record.
+#[async_trait]
+pub trait Observer: Send + Sync + 'static {
+    /// A connection is about to be made, unless this fails. The function takes its outcome.
+    async fn connecting(&self, arguments: Value) -> Result<Box<dyn FnOnce(Value) + Send + Sync>>;
+
+    /// A connection or a lookup was refused.
+    fn denied(&self, arguments: Value, reason: &str);
+}
+
+/// What the gateway's tasks share.
+pub(crate) struct Shared {
+    pub(crate) rules: Rules,
+    pub(crate) secrets: Secrets,
+    pub(crate) proxies: HostProxies,
+    pub(crate) observer: Box<dyn Observer>,
+    pub(crate) names: Mutex<Names>,
+    pub(crate) lookups: Arc<Semaphore>,
+    denials: Mutex<Denials>,
+    /// Each task holds a receiver.
+    is_stopping: watch::Sender<bool>,
+}
+
+impl Shared {
+    pub(crate) fn new(rules: Rules, secrets: Secrets, observer: impl Observer) -> Arc<Self> {
+        let (names, denials, is_stopping) = Default::default();
+        let (proxies, observer) = (HostProxies::from_env(), Box::new(observer));
+        let lookups = Arc::new(Semaphore::new(LOOKUPS_AT_ONCE));
+        Arc::new(Self { rules, secrets, proxies, observer, names, lookups, denials, is_stopping })
+    }
+
+    /// Puts a refusal on record. Call it before the client is told, so that its result has it.
+    pub(crate) fn deny(&self, denial: Denial) -> Failure {
+        lock(&self.denials).add(&denial, &*self.observer);
+        Failure::Denied(denial)
+    }
+
+    /// Runs a task until it or the gateway ends.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut is_stopping = self.is_stopping.subscribe();
+        let task = Box::pin(task);
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = is_stopping.wait_for(|&is_stopping| is_stopping) => {}
+                () = task => {}
+            }
+        });
+    }
+}
+
+/// A sandbox's only way out.
+pub struct Gateway {
+    shared: Arc<Shared>,
+    /// There is none without a `network` key. Lookups are still answered, with what to allow.
+    furnishing: Option<Furnishing>,
+    env: OnceLock<BTreeMap<String, String>>,
+}
+
+impl Gateway {
+    /// Checks the policy's rules, and asks the caller's package clients for their hosts.
+    pub async fn new(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
+        let (mut rules, clients) = Rules::new(policy)?;
+        let mut secrets = Secrets::new(policy, &rules)?;
+        let furnishing = match policy.network {
+            Some(_) => Some(clients::follow(&clients, policy, &mut rules, &mut secrets).await?),
+            None => None,
+        };
+        Ok(Self { shared: Shared::new(rules, secrets, observer), furnishing, env: OnceLock::new() })
+    }
+
+    /// Begins to serve a sandbox that has run nothing yet.
+    pub async fn serve(&self, sandbox: &dyn Sandbox) -> Result<()> {
+        let mut env = self.shared.secrets.placeholders();
+        let loopback = sandbox.loopback();
+        if let Some(loopback) = loopback.clone() {
+            match (loopback.datagrams(dns::ADDRESS).await, Arc::clone(&self.shared)) {
+                (Ok(socket), shared) => {
+                    self.shared.spawn(async move { dns::serve(&shared, &*loopback, socket).await });
+                }
+                // A backend may forbid low ports. With no network, lookups then only go unexplained.
+                (Err(Error::Exhausted { .. }), _) if self.furnishing.is_none() => {}
+                (Err(error), _) => return Err(error),
+            }
+        }
+        if let Some(furnishing) = &self.furnishing {
+            let unable = || Error::config("this backend has no network", "leave `network` out");
+            let loopback = loopback.ok_or_else(unable)?;
+            for address in self.shared.rules.loopback_services().into_iter().chain([PROXY]) {
+                loopback.listen(address).await?;
+            }
+            self.shared.spawn(serve::accept_all(Arc::clone(&self.shared), loopback));
+            env.extend(proxy_variables());
+            env.extend(self.write_bundle(Files::new(sandbox)).await?);
+            env.extend(furnishing.env.clone());
+            for (path, content) in &furnishing.files {
+                Files::new(sandbox).write(path, content).await?;
+            }
+        }
+        self.env.get_or_init(|| env);
+        Ok(())
+    }
+
+    /// What the host trusts, the sandbox should: it may be behind the same inspecting proxy.
+    async fn write_bundle(&self, files: Files<'_>) -> Result<Vec<(String, String)>> {
+        let unreadable = |error| Error::config(format!("TLS cannot start: {error}"), "try again");
+        let trust = Trust::get().await.map_err(unreadable)?;
+        let own = self.shared.secrets.authority().map_or("", |authority| &authority.certificate);
+        if trust.bundle.is_empty() && own.is_empty() {
+            return Ok(Vec::new());
+        }
+        let path = format!("{OWN_FOLDER}/roots.pem");
+        files.write(&path, [own, &trust.bundle].concat()).await?;
+        Ok(BUNDLE_VARIABLES.map(|name| (name.to_owned(), path.clone())).into())
+    }
+
+    /// The variables that every command needs.
+    pub fn env(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.env.get().into_iter().flatten()
+    }
+
+    /// Begins to collect refusals.
+    pub fn watch(&self) -> DenialWatch {
+        lock(&self.shared.denials).watch()
+    }
+
+    /// The `http_request` tool.
+    pub fn tool(&self) -> HttpRequest {
+        HttpRequest(Arc::clone(&self.shared))
+    }
+
+    /// Begins to end every connection.
+    pub fn stop(&self) {
+        self.shared.is_stopping.send_replace(true);
+        lock(&self.shared.denials).summarise(&*self.shared.observer);
+    }
+
+    /// After [`stop`](Self::stop), waits until every connection's outcome has been reported.
+    pub async fn stopped(&self) {
+        self.shared.is_stopping.closed().await;
+    }
+}
+
+fn proxy_variables() -> impl Iterator<Item = (String, String)> {
+    let proxy = format!("http://{PROXY}");
+    let own = "localhost,127.0.0.1,::1,0.0.0.0,sandbox".to_owned();
+    let variables = [("http_proxy", proxy.clone()), ("https_proxy", proxy), ("no_proxy", own)];
+    variables
+        .into_iter()
+        .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.to_owned(), value)])
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").field("rules", &self.shared.rules).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,73 @@
+//! The host's trust store, and TLS to a server.
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cagekit_core::Connection;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::destination::Host;
+use crate::lock;
+
+/// Reading the store takes longer than starting a sandbox.
+const FRESH_FOR: Duration = Duration::from_secs(60);
+
+pub(crate) struct Trust {
+    /// Every root, for the clients inside.
+    pub(crate) bundle: String,
+    connector: TlsConnector,
+}
+
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds anywhere")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+pub(crate) fn pem(certificate: &[u8]) -> String {
+    let lines = Vec::from_iter(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)));
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+impl Trust {
+    /// The system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    pub(crate) async fn get() -> io::Result<Arc<Self>> {
+        type Settings = [Option<OsString>; 2];
+        static LAST: Mutex<Option<(Instant, Settings, Arc<Trust>)>> = Mutex::new(None);
+        let settings = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os);
+        if let Some((read_at, read_with, trust)) = &*lock(&LAST)
+            && read_at.elapsed() < FRESH_FOR
+            && *read_with == settings
+        {
+            return Ok(Arc::clone(trust));
+        }
+        let trust = Arc::new(tokio::task::spawn_blocking(Self::read).await??);
+        *lock(&LAST) = Some((Instant::now(), settings, Arc::clone(&trust)));
+        Ok(trust)
+    }
+
+    fn read() -> io::Result<Self> {
+        // A root that cannot be read is not trusted, which is the safe side.
+        let certificates = rustls_native_certs::load_native_certs().certs;
+        let bundle = certificates.iter().map(|certificate| pem(certificate)).collect();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Self { bundle, connector: Arc::new(config).into() })
+    }
+}
+
+/// Starts TLS, and verifies the server's certificate for `host`.
+pub(crate) async fn secure(plain: Connection, host: &Host) -> io::Result<Connection> {
+    let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
+    Ok(Box::new(Trust::get().await?.connector.connect(name, plain).await?))
+}
