@@ -1,0 +1,141 @@
+//! Snapshots as tar files.
+
+use std::collections::btree_map::Entry::Vacant;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use cagekit_core::text::quoted;
+use cagekit_core::{Error, Result};
+use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
+use tar::{EntryType, Header};
+
+use crate::manifest::{self, Content, Entry, Tree};
+use crate::{SnapshotStore, at};
+
+const BLOCK: u64 = 512;
+
+pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<()> {
+    let folder = std::path::absolute(path).map_err(at(path))?.with_file_name("");
+    let draft = tempfile::NamedTempFile::new_in(folder).map_err(at(path))?;
+    let mut tar = tar::Builder::new(BufWriter::new(draft.as_file()));
+    for (name, entry) in manifest::in_order(tree) {
+        put_header(&mut tar, name, entry).map_err(at(path))?;
+        if let Content::File { size, hash } = &entry.content {
+            let out = tar.get_mut();
+            store.get_blob(*size, hash, &mut |piece| out.write_all(piece).map_err(at(path)))?;
+            out.write_all(&vec![0; (size.next_multiple_of(BLOCK) - size) as usize])
+                .map_err(at(path))?;
+        }
+    }
+    tar.into_inner().and_then(|mut out| out.flush()).map_err(at(path))?;
+    draft.persist(path).map(drop).map_err(|error| at(path)(error.error))
+}
+
+/// The content is left to the caller, which has it in pieces.
+fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) -> io::Result<()> {
+    let (seconds, nanoseconds) = entry.modified;
+    let exact = i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
+    let (sign, exact) = (if exact < 0 { "-" } else { "" }, exact.abs());
+    let time = format!("{sign}{}.{:09}", exact / 1_000_000_000, exact % 1_000_000_000);
+    tar.append_pax_extensions([("mtime", time.as_bytes())])?;
+
+    let (kind, size, target) = match &entry.content {
+        Content::Folder => (EntryType::Directory, 0, None),
+        Content::File { size, .. } => (EntryType::Regular, *size, None),
+        Content::Link(target) => (EntryType::Symlink, 0, Some(target)),
+        Content::HardLink(first) => (EntryType::Link, 0, Some(first)),
+        Content::Fifo => (EntryType::Fifo, 0, None),
+    };
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(entry.mode);
+    header.set_mtime(seconds.max(0) as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    // The library would tidy a target that fits the header, and a link's is kept to the byte.
+    match target {
+        Some(target) if header.set_link_name_literal(target).is_err() => {
+            tar.append_link(&mut header, OsStr::from_bytes(name), OsStr::from_bytes(target))
+        }
+        _ => tar.append_data(&mut header, OsStr::from_bytes(name), io::empty()),
+    }
+}
+
+pub(crate) fn import(store: &SnapshotStore, path: &Path) -> Result<Tree> {
+    let refusal = |why: &dyn std::fmt::Display| {
+        let cause = format!("cannot import {}: {}", path.display(), quoted(&why.to_string()));
+        Error::snapshot_failed(cause, "give an uncompressed tar of a folder's contents")
+    };
+    let unreadable = |error: io::Error| refusal(&error);
+    let mut tar = tar::Archive::new(BufReader::new(File::open(path).map_err(unreadable)?));
+    let (mut tree, mut name_bytes) = (Tree::new(), 0);
+    for member in tar.entries().map_err(unreadable)? {
+        let mut member = member.map_err(unreadable)?;
+        let name = tidy(&member.path_bytes());
+        let target = member.link_name_bytes().unwrap_or_default().into_owned();
+        name_bytes += name.len() + target.len();
+        let (mode, modified) =
+            (member.header().mode().map_err(unreadable)? & 0o1777, time_of(&mut member));
+        let content = match member.header().entry_type() {
+            EntryType::XGlobalHeader => continue,
+            EntryType::Directory if name == b"." || name.is_empty() => continue,
+            _ if !is_plain(&name) || name.len() > 4095 || target.len() > 4095 => {
+                return Err(refusal(&"a name leaves the folder, or is too long"));
+            }
+            _ if tree.len() >= MAX_ITEMS || name_bytes > MAX_NAME_BYTES => {
+                return Err(refusal(&"it has over a million entries, or 256 MiB of names"));
+            }
+            EntryType::Directory => Content::Folder,
+            EntryType::Symlink => Content::Link(target),
+            EntryType::Link => Content::HardLink(tidy(&target)),
+            EntryType::Fifo => Content::Fifo,
+            EntryType::Regular => {
+                let (size, mut piece) = (member.size(), [0; 64 * 1024]);
+                let hash = store.put_blob(size, |take| {
+                    (0..size).step_by(piece.len()).try_for_each(|offset| {
+                        let length = (size - offset).min(piece.len() as u64) as usize;
+                        member.read_exact(&mut piece[..length]).map_err(unreadable)?;
+                        take(&piece[..length])
+                    })
+                })?;
+                Content::File { size, hash }
+            }
+            _ => return Err(refusal(&"it has a device or a sparse file")),
+        };
+        let folders = std::iter::successors(Some(parent(&name)), |folder| Some(parent(folder)));
+        for folder in folders.take_while(|folder| !folder.is_empty()) {
+            let Vacant(missing) = tree.entry(folder.to_vec()) else { break };
+            missing.insert(Entry { content: Content::Folder, mode: 0o755, modified });
+            name_bytes += folder.len();
+        }
+        tree.insert(name, Entry { content, mode, modified });
+    }
+    match manifest::is_sound(&tree) {
+        true => Ok(tree),
+        false => Err(refusal(&"a path passes through a link, or a hard link has no file")),
+    }
+}
+
+fn tidy(name: &[u8]) -> Vec<u8> {
+    let name = name.strip_prefix(b"./").unwrap_or(name);
+    name.strip_suffix(b"/").unwrap_or(name).to_vec()
+}
+
+fn time_of(member: &mut tar::Entry<'_, impl Read>) -> (i64, u32) {
+    let rough = (member.header().mtime().unwrap_or(0) as i64, 0);
+    let mut extensions =
+        member.pax_extensions().into_iter().flatten().flatten().map_while(io::Result::ok);
+    let exact = extensions.find(|one| one.key() == Ok("mtime")).and_then(|one| {
+        let (whole, fraction) = one.value().ok()?.split_once('.')?;
+        let exact: i128 = format!("{whole}{fraction:0<9.9}").parse().ok()?;
+        Some((
+            exact.div_euclid(1_000_000_000).try_into().ok()?,
+            exact.rem_euclid(1_000_000_000) as u32,
+        ))
+    });
+    exact.unwrap_or(rough)
+}

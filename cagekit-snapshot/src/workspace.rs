@@ -1,0 +1,130 @@
+//! One sandbox's workspace, as snapshots and forks see it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::{Error, Files, PackOptions, Result, Sandbox};
+use cagekit_link::{archive, layout};
+
+use crate::manifest::{Manifest, Tree};
+use crate::scan::{self, Known};
+use crate::{Diff, Snapshot, SnapshotStore, blocking, diff, restore};
+
+/// Takes, restores and compares the snapshots of one sandbox.
+#[doc(hidden)]
+pub struct Workspace {
+    sandbox: Arc<dyn Sandbox>,
+    policy: Arc<ResolvedPolicy>,
+    /// From the last snapshot. While that is in the store, so is all of this content.
+    last: Mutex<Option<(Snapshot, Arc<Known>)>>,
+}
+
+impl Workspace {
+    pub fn new(sandbox: Arc<dyn Sandbox>, policy: Arc<ResolvedPolicy>) -> Self {
+        Self { sandbox, policy, last: Mutex::default() }
+    }
+
+    fn last(&self) -> std::sync::MutexGuard<'_, Option<(Snapshot, Arc<Known>)>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The mounts in the workspace. Git's guarded files are its own, though they cannot be changed.
+    fn mounted(&self, with_own_files: bool) -> Vec<String> {
+        let mounts = self.policy.mounts.iter();
+        let mounts =
+            mounts.filter(|mount| with_own_files || mount.purpose != MountPurpose::GitGuard);
+        let inside = mounts
+            .filter_map(|mount| Path::new(&mount.target).strip_prefix(layout::WORKSPACE).ok());
+        inside.map(|path| path.to_string_lossy().into_owned()).collect()
+    }
+
+    fn options(&self) -> PackOptions {
+        let mut options = PackOptions::default();
+        options.skip = self.mounted(false);
+        if self.policy.workspace.is_none() {
+            options.most_bytes = self.policy.disk.bytes();
+        }
+        options
+    }
+
+    async fn scan(
+        &self,
+        mut known: Arc<Known>,
+        store: Option<SnapshotStore>,
+    ) -> Result<(Tree, Known)> {
+        loop {
+            let (mut options, store, is_whole) =
+                (self.options(), store.clone(), known.since.is_none());
+            options.contents_since = known.since;
+            let scanning = move |reader: &mut _| scan::scan(reader, &known, store.as_ref());
+            match archive::read(&*self.sandbox, ".", options, scanning).await? {
+                Some(scanned) => return Ok(scanned),
+                None if is_whole => {
+                    return Err(Error::snapshot_failed("the sandbox left out a file", "try again"));
+                }
+                None => known = Arc::default(),
+            }
+        }
+    }
+
+    async fn current_tree(&self) -> Result<Tree> {
+        let known = self.last().as_ref().map(|(_, known)| Arc::clone(known));
+        Ok(self.scan(known.unwrap_or_default(), None).await?.0)
+    }
+
+    fn store(&self) -> Result<SnapshotStore> {
+        if let Some(folder) = &self.policy.snapshot_store {
+            return Ok(SnapshotStore::new(folder));
+        }
+        let store = SnapshotStore::usual()?;
+        self.policy.refuse_if_writable("the snapshot store", store.folder()).map(|()| store)
+    }
+
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let store = self.store()?;
+        let for_lock = store.clone();
+        let lock = blocking(move || for_lock.share()).await?;
+        let known =
+            self.last().clone().filter(|(last, _)| store.vouches_for(last)).map(|(_, known)| known);
+        let (tree, known) = self.scan(known.unwrap_or_default(), Some(store.clone())).await?;
+        let (id, unseen) = (self.policy.id.clone(), self.mounted(false));
+        let snapshot = blocking(move || (store.save(&id, tree, unseen), lock).0).await?;
+        *self.last() = Some((snapshot.clone(), Arc::new(known)));
+        Ok(snapshot)
+    }
+
+    /// Gives the lock that keeps its content in the store too.
+    async fn load(snapshot: &Snapshot) -> Result<(Manifest, std::fs::File)> {
+        let Snapshot { store, id, .. } = snapshot.clone();
+        blocking(move || store.share().and_then(|lock| Ok((store.load(&id)?, lock)))).await
+    }
+
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        let ((wanted, _lock), now) = (Self::load(snapshot).await?, self.current_tree().await?);
+        let (store, mounted) =
+            (snapshot.store.clone(), [self.mounted(true), wanted.unseen].concat());
+        let writing =
+            move |writer: &mut _| restore::write(writer, &store, &now, &wanted.tree, &mounted);
+        archive::write(&*self.sandbox, ".", writing).await
+    }
+
+    pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
+        let ((before, _lock), now) = (Self::load(snapshot).await?, self.current_tree().await?);
+        diff::diff(Files::new(&*self.sandbox), &snapshot.store, &before.tree, &now).await
+    }
+
+    /// Copies it straight into another sandbox. The host reads none of it.
+    pub async fn copy_to(&self, other: &dyn Sandbox) -> Result<()> {
+        let (mut into, mut from) = tokio::io::duplex(1 << 20);
+        let packing = async move { self.sandbox.pack(".", self.options(), &mut into).await };
+        tokio::try_join!(packing, other.unpack(".", &mut from)).map(drop)
+    }
+}
+
+impl fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Workspace").field(&self.policy.id).finish()
+    }
+}
