@@ -1,0 +1,73 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod backends;
+mod builder;
+mod builtin;
+mod code;
+mod connections;
+mod expiry;
+mod forward;
+mod gate;
+mod handle;
+mod jobs;
+mod pool;
+mod processes;
+mod session;
+mod start;
+mod toolbox;
+mod trail;
+
+pub use async_trait::async_trait;
+pub use builder::Builder;
+pub use cagekit_core::audit::{AuditSink, Decision};
+pub use cagekit_core::policy::{Mount, Policy, Secret};
+pub use cagekit_core::tools::{Tool, ToolContext, ToolDefinition, ToolResult};
+pub use cagekit_core::{
+    Approver, Backend, Call, Cut, Denial, Enforcement, Error, Exit, FileError, FileInfo, FileKind,
+    Files, InputStream, Level, Limit, Listing, MAX_COMMAND_BYTES, MAX_LISTING, MAX_READ_BYTES,
+    Match, Matches, Output, OutputStream, Phase, Process, ProcessControl, Program, Progress,
+    Protection, Result, Run, Sandbox, Search, Spawn, Status, WriteOptions, audit, policy,
+};
+pub use cagekit_egress::MAX_CONNECTIONS;
+pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};
+pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
+pub use handle::SandboxHandle;
+pub use jobs::{Job, JobOutput};
+pub use pool::Pool;
+pub use processes::Processes;
+pub use serde_json::{Value, json};
+
+/// For writing a [`Tool`].
+pub mod tools {
+    pub use cagekit_core::tools::{MAX_RESULT_BYTES, parse_arguments, schema_for};
+    pub use schemars;
+}
+
+/// For writing a [`Backend`]: start [the guest](backend::guest) inside your boundary, and pass its
+/// stream to [`connect`](backend::connect).
+pub mod backend {
+    pub use cagekit_core::{
+        Command, Connection, Datagrams, Duplex, Edit, Listener, Loopback, Query, ReadOptions,
+        RunRequest,
+    };
+    pub use cagekit_link::{Boundary, Ending, MAX_CALLS, Options, connect, guest, layout};
+}
+
+/// Begins to describe a sandbox. With no settings it has a private workspace and no network.
+pub fn builder() -> Builder {
+    Builder::default()
+}
+
+/// No code panics while it holds one of these locks, and if it did the state would still be whole.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A size or a duration that was given to one call is no part of the policy.
+fn as_argument(error: Error) -> Error {
+    match error {
+        Error::Config { cause, cure, .. } => Error::invalid_argument(cause, cure),
+        other => other,
+    }
+}
