@@ -1,0 +1,101 @@
+//! Stateful code, forks and snapshots on Landlock, and pools on Docker and gVisor.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, missing_docs)]
+
+mod support;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cagekit::{Builder, SandboxHandle};
+use criterion::{Criterion, criterion_group, criterion_main};
+use support::{compare, compare_timed, run, spawn};
+
+fn code(criterion: &mut Criterion) {
+    let (runtime, mut peer) = (support::runtime(), Command::new("/usr/bin/python3"));
+    let sandbox = runtime.block_on(cagekit::builder().start()).unwrap();
+    peer.args(["-c", "1+1"]);
+    let ours =
+        || assert!(runtime.block_on(sandbox.run_code("1+1").into_future()).unwrap().success());
+    compare(criterion, "run_code", ours, ("python3 -c", || spawn(&mut peer)));
+}
+
+fn time<T>(work: impl FnOnce() -> T) -> (Duration, T) {
+    let began = Instant::now();
+    let result = work();
+    (began.elapsed(), result)
+}
+
+fn workspaces(criterion: &mut Criterion) {
+    // 10,000 different files of 20 kB. The peer's are in memory, as a private workspace is.
+    const FILL: &str = "import os\nfor d in range(100):\n  os.mkdir(str(d))\n  \
+                        for f in range(100): open(f'{d}/{f}', 'wb').write(os.urandom(20000))";
+    let (runtime, store) = (support::runtime(), tempfile::tempdir().unwrap());
+    let sandbox =
+        runtime.block_on(cagekit::builder().snapshot_store(store.path()).start()).unwrap();
+    runtime.block_on(sandbox.run(["python3", "-c", FILL]).check(true).into_future()).unwrap();
+    let source = tempfile::tempdir_in("/dev/shm").unwrap();
+    runtime.block_on(sandbox.files().download(".", &source)).unwrap();
+
+    let fork = || {
+        let (taken, fork) = time(|| runtime.block_on(sandbox.fork()).unwrap());
+        runtime.block_on(fork.close()).map(|()| taken).unwrap()
+    };
+    let copy = || {
+        let copy = tempfile::tempdir_in("/dev/shm").unwrap();
+        time(|| spawn(Command::new("/bin/cp").arg("-a").args([source.path(), copy.path()]))).0
+    };
+    compare_timed(criterion, "fork", fork, ("cp -a", copy));
+
+    let snapshot = || time(|| runtime.block_on(sandbox.snapshot()).unwrap()).0;
+    let store = cagekit::SnapshotStore::new(store.path());
+    let second = || {
+        if runtime.block_on(store.list()).unwrap().is_empty() {
+            snapshot();
+        }
+        runtime.block_on(sandbox.run("echo >> 7/7").into_future()).unwrap();
+        snapshot()
+    };
+    let first = || {
+        for kept in runtime.block_on(store.list()).unwrap() {
+            runtime.block_on(kept.delete()).unwrap();
+        }
+        snapshot()
+    };
+    compare_timed(criterion, "second snapshot", second, ("first snapshot", first));
+}
+
+async fn first_result(
+    start: impl Future<Output = cagekit::Result<SandboxHandle>>,
+) -> (Duration, SandboxHandle) {
+    let began = Instant::now();
+    let sandbox = start.await.unwrap();
+    run(&sandbox).await;
+    (began.elapsed(), sandbox)
+}
+
+fn pool(criterion: &mut Criterion, name: &str, builder: Builder) {
+    let runtime = support::runtime();
+    let pooled = || {
+        runtime.block_on(async {
+            let pool = builder.pool(1).await.unwrap();
+            let (taken, sandbox) = first_result(pool.acquire()).await;
+            pool.close().await.and(sandbox.close().await).map(|()| taken).unwrap()
+        })
+    };
+    let cold = || {
+        let (taken, sandbox) = runtime.block_on(first_result(builder.start()));
+        runtime.block_on(sandbox.close()).map(|()| taken).unwrap()
+    };
+    compare_timed(criterion, &format!("{name} pool"), pooled, ("cold", cold));
+}
+
+fn pools(criterion: &mut Criterion) {
+    pool(criterion, "gvisor", cagekit::builder().backend("gvisor"));
+    let setting = |name| std::env::var(name).expect("run it with `scripts/test measure`");
+    let docker = cagekit::builder().image(setting("CAGEKIT_TEST_IMAGE"));
+    pool(criterion, "docker", docker.docker_host(setting("CAGEKIT_TEST_DOCKER_HOST")));
+}
+
+criterion_group!(benches, code, workspaces, pools);
+criterion_main!(benches);

@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Asks cargo what the workspace holds and where its builds go.
+
+# Prints a Python expression's items, with the workspace's metadata as `m`.
+from_metadata() {
+  cargo metadata --no-deps --format-version 1 |
+    python3 -c "import json, sys; m = json.load(sys.stdin); print(*($1), sep='\n')"
+}
+
+target_folder() { from_metadata "[m['target_directory']]"; }
+
+# targets KIND: the names of all tests, examples or benches.
+targets() {
+  from_metadata "t['name'] for p in m['packages'] for t in p['targets'] if '$1' in t['kind']"
+}
+
+# executable KIND NAME: builds it and prints its path. Selecting the whole workspace, always, keeps
+# the dependencies' features the same, so that they are compiled once.
+executable() {
+  cargo build --quiet --workspace --locked "--$1" "$2" --message-format json-render-diagnostics |
+    python3 -c '
+import json, sys
+built = [m for m in map(json.loads, sys.stdin) if m.get("executable")]
+print(*(m["executable"] for m in built if m["target"]["name"] == sys.argv[1]))' "$2"
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Gets Debian 13's runsc, to test beside the one that is installed.
+
+# Prints its path. A private apt state keeps that release out of the machine's own, and apt still
+# checks its signatures.
+newer_runsc() {
+  local cache state=${scratch:?}/apt
+  cache=$(target_folder)/test-runsc
+  if [[ ! -e $cache/runsc ]]; then
+    mkdir -p "$cache" "$state/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(apt_mirror) trixie main" \
+      >"$state/sources.list"
+    local apt=(apt-get -qq -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state"
+      -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
+      -o APT::Sandbox::User=root -o Acquire::Languages=none)
+    (cd "$state" && "${apt[@]}" update && "${apt[@]}" download runsc/trixie) >&2
+    dpkg-deb -x "$state"/runsc_*.deb "$state/unpacked"
+    mv "$state/unpacked/usr/bin/runsc" "$cache/runsc"
+  fi
+  # The checkout may be closed to the other users that tests run as.
+  chmod 755 "$scratch"
+  install -m 755 "$cache/runsc" "$scratch/runsc"
+  echo "$scratch/runsc"
+}

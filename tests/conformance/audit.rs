@@ -1,0 +1,147 @@
+//! What a sandbox puts on record. The sinks and the chain have tests of their own in `cagekit-core`.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use cagekit::audit::{self, Filter, Key, Record, Verifier};
+use cagekit::{Secret, Value, json};
+
+use crate::support::*;
+use crate::tools::Script;
+
+fn as_values(records: &[Record]) -> Vec<Value> {
+    records.iter().map(|record| json!(record)).collect()
+}
+
+/// Each record's event, tool and decision.
+fn outline(records: &[Record]) -> Vec<String> {
+    let words = |record: &Value| {
+        Vec::from_iter(["event", "tool", "decision"].iter().filter_map(|key| record[key].as_str()))
+            .join(" ")
+    };
+    as_values(records).iter().map(words).collect()
+}
+
+#[tokio::test]
+async fn every_sink_gets_the_whole_story() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in [None, Some("audit.jsonl"), Some("audit.db")] {
+        let mut builder =
+            builder().memory("256MiB").custom_tool(Script("mine")).audit_key(Secret::value("key"));
+        let path = file.map(|name| folder.path().join(name));
+        if let Some(path) = &path {
+            builder = builder.audit(path);
+        }
+        let sandbox = start(builder).await;
+        sandbox.run("exit 3").await.unwrap();
+        sandbox.run("exit; reboot").await.unwrap_err();
+        sandbox.files().read("missing").await.unwrap_err();
+        sandbox.call_tool("shell_exec", json!({ "command": "true" })).await.unwrap();
+        sandbox.call_tool("nonesuch", json!({})).await.unwrap();
+        sandbox.call_tool("mine", json!({ "script": "true" })).await.unwrap();
+        sandbox.spawn("sleep 2000").await.unwrap();
+        sandbox.close().await.unwrap();
+
+        let records = sandbox.audit_log().await.unwrap();
+        let expected = "created, call run allowed, outcome run, call run denied, call files.read allowed, \
+            outcome files.read, call shell_exec allowed, outcome shell_exec, call nonesuch denied, \
+            call mine allowed, call run allowed, outcome run, outcome mine, call spawn allowed, \
+            outcome spawn, closed";
+        assert_eq!(outline(&records).join(", "), expected);
+        let values = as_values(&records);
+        assert_eq!(
+            (&values[0]["backend"], &values[0]["policy"]["processes"]),
+            (&json!(backend()), &json!(512))
+        );
+        assert_eq!(values[0]["enforcement"], json!(sandbox.enforcement()));
+        assert_eq!(values[1]["arguments"], json!({ "command": "exit 3" }));
+        assert_eq!(
+            (&values[2]["call"], &values[2]["result"]["exit_code"]),
+            (&values[1]["seq"], &json!(3))
+        );
+        assert_eq!(values[5]["result"]["error"], "ENOENT");
+        assert_eq!(values[10]["parent"], values[9]["seq"]);
+
+        let verifier = Verifier::new().key(Key::new(b"key")).head(records.last().unwrap().hash());
+        let verified = path.map_or_else(|| verifier.records(&records), |path| verifier.file(path));
+        assert_eq!(verified.unwrap().records, 16);
+    }
+}
+
+#[tokio::test]
+async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
+    let workspace = tempfile::tempdir().unwrap();
+    let (is_down, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(Vec::new())));
+    let (down, log, ran) = (is_down.clone(), seen.clone(), workspace.path().join("ran"));
+    let sink = audit::from_fn(move |_| {
+        let (down, log, ran) = (down.clone(), log.clone(), ran.clone());
+        async move {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            log.lock().unwrap().push(ran.exists());
+            if down.load(Ordering::SeqCst) { Err("the collector is down".into()) } else { Ok(()) }
+        }
+    });
+    let builder = builder().workspace(workspace.path()).audit_sink(sink);
+    let sandbox = builder.start().await.unwrap();
+
+    is_down.store(true, Ordering::SeqCst);
+    assert_eq!(sandbox.run(": > ran").await.unwrap_err().code(), "AuditFailed");
+    let tool = sandbox.call_tool("file_write", json!({ "path": "ran", "content": "" })).await;
+    assert_eq!(tool.unwrap_err().code(), "AuditFailed");
+    assert_eq!(builder.start().await.unwrap_err().code(), "AuditFailed");
+
+    is_down.store(false, Ordering::SeqCst);
+    sh(&sandbox, ": > ran").await;
+    assert_eq!(*seen.lock().unwrap(), [false, false, false, false, false, true]);
+    assert_eq!(
+        outline(&sandbox.audit_log().await.unwrap()),
+        ["created", "call run allowed", "outcome run"]
+    );
+}
+
+#[tokio::test]
+async fn cancelling_and_dropping_are_recorded_and_sandboxes_share_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("audit.jsonl");
+    let builder = builder().audit(&path).id("same-name");
+    let sandbox = builder.start().await.unwrap();
+    let cut_short =
+        tokio::time::timeout(std::time::Duration::from_millis(50), sandbox.run("sleep 2000"));
+    cut_short.await.unwrap_err();
+    drop(sandbox);
+
+    let values = as_values(&audit::read(&path, &Filter::default()).unwrap());
+    assert_eq!(
+        (&values[2]["result"], &values[3]["reason"]),
+        (&json!({ "cancelled": true }), &json!("dropped"))
+    );
+    let second = builder.start().await.unwrap();
+    assert_eq!(outline(&second.audit_log().await.unwrap()), ["created"]);
+    assert_eq!(audit::verify(&path).unwrap().records, 5);
+}
+
+#[tokio::test]
+async fn the_log_has_whole_commands_and_no_values_of_variables() {
+    let sandbox = start(builder().env("TOKEN", "canary-1").file("key.pem", "canary-2")).await;
+    let padded = format!("# {}\necho the point", "x".repeat(50_000));
+    sandbox.run(&padded).env("OTHER", "canary-3").stdin("canary-4").await.unwrap();
+    sandbox
+        .call_tool("file_write", json!({ "path": "big", "content": "y".repeat(50_000) }))
+        .await
+        .unwrap();
+    sandbox.run("echo \x1b[2J\u{202e}").await.unwrap();
+
+    let records = sandbox.audit_log().await.unwrap();
+    let values = as_values(&records);
+    assert_eq!(
+        values[1]["arguments"],
+        json!({ "command": padded, "env": ["OTHER"], "stdin_bytes": 8 })
+    );
+    assert_eq!(values[3]["arguments"]["content"]["bytes"], 50_000);
+    for record in &records {
+        assert!(
+            !record.as_json().contains("canary")
+                && !record.to_string().contains(['\x1b', '\u{202e}'])
+        );
+    }
+}

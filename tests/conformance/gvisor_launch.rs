@@ -1,0 +1,137 @@
+//! What is particular to gVisor. These tests always use that backend.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::{fs, process};
+
+use cagekit::{Builder, Level, Limit, Mount, Protection};
+
+use crate::support::*;
+
+fn gvisor() -> Builder {
+    builder().backend("gvisor")
+}
+
+#[tokio::test]
+async fn a_folder_can_be_the_root_and_its_links_stay_inside() {
+    let (outside, data, root) = (canary_folder(), canary_folder(), tempfile::tempdir().unwrap());
+    let path = |name: &str| root.path().join(name);
+    fs::set_permissions(&root, PermissionsExt::from_mode(0o755)).unwrap();
+    ["bin", "etc"].iter().for_each(|folder| fs::create_dir(path(folder)).unwrap());
+    fs::copy("/bin/busybox", path("bin/busybox")).unwrap();
+    ["sh", "cat", "whoami"].iter().for_each(|n| symlink("busybox", path("bin").join(n)).unwrap());
+    fs::write(path("etc/motd"), "from the folder").unwrap();
+    // The sandbox needs a `/var` of its own, and none of these may lead to the host.
+    ["var", "door", "etc/door"].iter().for_each(|n| symlink(outside.path(), path(n)).unwrap());
+
+    let sandbox =
+        start(gvisor().rootfs(root.path()).mount(Mount::new(data.path()).at("/bin/data"))).await;
+    let script = "whoami; cat /etc/motd /bin/data/canary; echo > /var/tmp/x; [ ! -e /usr ]";
+    assert_eq!(sh(&sandbox, script).await, "agent\nfrom the folderalive");
+    for door in ["/var", "/door", "/etc/door"] {
+        assert!(sandbox.files().read(&format!("{door}/canary")).await.is_err());
+    }
+    assert!(sandbox.files().write("/etc/motd", "changed").await.is_err());
+    assert_eq!(read(path("door/canary")), "alive");
+    assert_eq!([&outside, &root].map(|folder| folder.path().read_dir().unwrap().count()), [1, 4]);
+}
+
+#[tokio::test]
+async fn a_runsc_that_cannot_be_used_gets_the_cause_and_the_cure() {
+    const NAME: &str = "gvisor_launch::a_runsc_that_cannot_be_used_gets_the_cause_and_the_cure";
+    let complaint = async |builder: Builder| {
+        let error = builder.start().await.unwrap_err();
+        assert_eq!(error.code(), "BackendUnavailable", "{error}");
+        error.to_string()
+    };
+    if role().is_some() {
+        let text = complaint(cagekit::builder().backend("gvisor")).await;
+        return assert!(text.contains("no `runsc` on PATH; install gVisor"), "{text}");
+    }
+    let mut without = rerun(NAME, "host", &[]);
+    without.env("PATH", "/no/such:.");
+    assert_passes(without);
+
+    assert!(complaint(gvisor().runsc("/usr/bin/true")).await.contains("no `--rootless`"));
+    let foreign = tempfile::NamedTempFile::new().unwrap();
+    let mut program = fs::read("/usr/bin/true").unwrap();
+    program[18] = 21; // PowerPC
+    fs::write(&foreign, program).unwrap();
+    assert!(complaint(gvisor().runsc(foreign.path())).await.contains("another architecture"));
+}
+
+#[tokio::test]
+async fn memory_that_the_guest_cannot_see_ends_the_sandbox_and_is_named() {
+    let sandbox = start(gvisor().memory("64MiB")).await;
+    if sandbox.enforcement().get(Protection::Memory).level != Level::Enforced {
+        let detail = &sandbox.enforcement().get(Protection::Memory).detail;
+        return assert!(detail.contains("misses gVisor itself"), "{detail}");
+    }
+    // Pipes' buffers lie on gVisor's own heap. These would take 400 MiB.
+    let hog = "
+import fcntl, os
+for _ in range(400):
+    pipe = os.pipe()[1]; fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20); os.write(pipe, bytes(2**20))";
+    let output = sandbox.run(["python3", "-c", hog]).await.unwrap();
+    assert_eq!((output.limit, output.exit_code), (Some(Limit::Memory), 137), "{output:?}");
+    let error = sandbox.run("true").await.unwrap_err();
+    assert!(error.code() == "SandboxLost" && error.to_string().contains("memory"), "{error}");
+    python(&start(gvisor().memory("1GiB")).await, hog).await;
+}
+
+#[tokio::test]
+async fn runsc_itself_is_not_root_and_sees_none_of_the_host() {
+    if role().is_none() {
+        let name = "gvisor_launch::runsc_itself_is_not_root_and_sees_none_of_the_host";
+        return assert_passes(rerun(name, "alone", &[]));
+    }
+    let sandbox = start(gvisor()).await;
+    assert!(sh(&sandbox, "cat /proc/version").await.contains("4.4.0"));
+    let own_mounts = fs::read_link("/proc/self/ns/mnt").unwrap();
+    let processes = descendants(process::id());
+    assert!(processes.len() >= 3, "{processes:?}");
+    for pid in processes {
+        let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { continue };
+        assert!(!status.contains("Uid:\t0\t"), "{status}");
+        assert_ne!(fs::read_link(format!("/proc/{pid}/ns/mnt")).ok(), Some(own_mounts.clone()));
+        let callers = fs::metadata("/etc").unwrap().ino();
+        assert_ne!(
+            fs::metadata(format!("/proc/{pid}/root/etc")).ok().map(|m| m.ino()),
+            Some(callers)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_the_backend_cannot_apply_is_refused() {
+    let (folder, on) = (tempfile::tempdir().unwrap(), |name| cagekit::builder().backend(name));
+    let cases = [
+        (on("landlock").image("debian"), "cannot apply `image`"),
+        (on("auto").build_script("true"), "cannot apply `build_script`"),
+        (on("docker").rootfs(folder.path()), "cannot apply `rootfs`"),
+        (on("gvisor").docker_runtime("runc"), "cannot apply `docker_runtime`"),
+        (gvisor().rootfs("/"), "the whole host"),
+        (gvisor().rootfs(folder.path()).image("debian"), "give one"),
+        (gvisor().rootfs(folder.path()).workspace(folder.path()), "could rewrite"),
+        (gvisor().build_script("true"), "set `image`"),
+        (gvisor().image("../containers/json?"), "not an image's name"),
+    ];
+    for (builder, expected) in cases {
+        let error = builder.start().await.unwrap_err();
+        assert!(error.code() == "ConfigError" && error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_runsc_that_a_sandbox_could_have_written_is_passed_over() {
+    const NAME: &str = "gvisor_launch::a_runsc_that_a_sandbox_could_have_written_is_passed_over";
+    let Some(workspace) = role() else {
+        let workspace = tempfile::tempdir().unwrap();
+        fs::copy("/usr/bin/true", workspace.path().join("runsc")).unwrap();
+        let mut host = rerun(NAME, workspace.path().to_str().unwrap(), &[]);
+        host.env("PATH", format!("{}:/usr/bin", workspace.path().display()));
+        return assert_passes(host);
+    };
+    let from_path = || cagekit::builder().backend("gvisor");
+    assert_eq!(sh(&start(from_path().workspace(workspace)).await, "ls").await, "runsc");
+    assert!(from_path().start().await.unwrap_err().to_string().contains("no `--rootless`"));
+}

@@ -1,0 +1,190 @@
+//! Closing, dropping and dying.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
+
+use cagekit::SandboxHandle;
+
+use crate::support::*;
+
+/// The cgroups that a process made.
+fn cgroups_of(pid: u32) -> Vec<String> {
+    let mut find = std::process::Command::new("find");
+    let found =
+        find.args(["/sys/fs/cgroup", "-name", &format!("cagekit-*.{pid}.*")]).output().unwrap();
+    String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
+}
+
+async fn busy_sandbox() -> SandboxHandle {
+    let sandbox = sandbox().await;
+    sh(&sandbox, "setsid sleep 2000 &").await;
+    sandbox
+}
+
+#[tokio::test]
+async fn closing_fails_every_call_and_can_be_repeated() {
+    let sandbox = sandbox().await;
+    let process = sandbox.spawn("sleep 2006").await.unwrap();
+    let run = tokio::spawn(sandbox.run("sleep 2006").into_future());
+    await_processes(&sandbox, "sleep 2006", 2).await;
+    let (first, second) = tokio::join!(sandbox.close(), sandbox.close());
+    first.and(second).and(sandbox.close().await).unwrap();
+
+    let errors = [
+        run.await.unwrap().err(),
+        process.wait().await.err(),
+        sandbox.run("true").await.err(),
+        sandbox.files().read("x").await.err(),
+        sandbox.call_tool("file_list", "{}").await.err(),
+    ];
+    assert_eq!(errors.map(|error| error.unwrap().code()), ["SandboxClosed"; 5]);
+}
+
+#[tokio::test]
+async fn nothing_is_left_however_a_sandbox_ends() {
+    if role().is_none() {
+        return assert_passes(rerun(
+            "lifecycle::nothing_is_left_however_a_sandbox_ends",
+            "alone",
+            &[],
+        ));
+    }
+    let pid = std::process::id();
+    let held =
+        || (std::fs::read_dir("/proc/self/fd").unwrap().count(), descendants(pid), cgroups_of(pid));
+    busy_sandbox().await.close().await.unwrap();
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    let before = held();
+    assert!(before.1.is_empty() && before.2.is_empty(), "{before:?}");
+
+    let sandbox = busy_sandbox().await;
+    assert_ne!(held(), before);
+    let clone = sandbox.clone();
+    drop(sandbox);
+    assert_eq!(sh(&clone, "echo alive").await, "alive");
+    drop(clone);
+    eventually("a dropped sandbox goes", async || held() == before).await;
+
+    builder().file("/usr/file", "").start().await.unwrap_err();
+    builder().mount(cagekit::Mount::new("/usr").at("/etc/passwd/below")).start().await.unwrap_err();
+    for microseconds in [0, 500, 1500, 3000, 6000] {
+        let _ = tokio::time::timeout(Duration::from_micros(microseconds), builder().start()).await;
+    }
+    eventually("failed and cancelled starts go", async || held() == before).await;
+}
+
+#[tokio::test]
+async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
+    const NAME: &str = "lifecycle::a_killed_host_leaves_nothing_running_and_the_next_one_sweeps";
+    match role().as_deref() {
+        Some("doomed") => {
+            let sandbox = busy_sandbox().await;
+            // A forked copy keeps the stream open after this process has died.
+            let copy = fork(|| drop(std::io::stdin().read_line(&mut String::new())));
+            println!("\nready {copy} {}", sandbox.id());
+            return tokio::time::sleep(LONG).await;
+        }
+        Some(_) => return sandbox().await.close().await.unwrap(),
+        None => {}
+    }
+    let survivor = sandbox().await;
+    let mut host =
+        rerun(NAME, "doomed", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let _keeps_the_copy_waiting = host.stdin.take();
+    let mut lines = BufReader::new(host.stdout.take().unwrap()).lines();
+    let ready = lines.find_map(|line| Some(line.unwrap().strip_prefix("ready ")?.to_owned()));
+    let (copy, id) = ready.as_ref().and_then(|ready| ready.split_once(' ')).unwrap();
+    let copy: u32 = copy.parse().unwrap();
+    let mut doomed = descendants(host.id());
+    assert!(doomed.remove(&copy));
+    assert!(if is("docker") { !container_of(id).is_empty() } else { !doomed.is_empty() });
+
+    host.kill().unwrap();
+    host.wait().unwrap();
+    let is_dead = |&pid: &u32| state_and_parent(pid).is_none_or(|(state, _)| state == 'Z');
+    eventually("its processes die", async || doomed.iter().all(is_dead)).await;
+    assert!(!is_dead(&copy));
+
+    assert_passes(rerun(NAME, "next", &[]));
+    assert_eq!(cgroups_of(host.id()), [""; 0]);
+    eventually("its container goes", async || !is("docker") || container_of(id).is_empty()).await;
+    assert_eq!(sh(&survivor, "echo untouched").await, "untouched");
+}
+
+#[tokio::test]
+async fn a_sandbox_whose_guest_dies_is_lost() {
+    if role().is_none() {
+        return assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
+    }
+    let sandbox = sandbox().await;
+    let guest = descendants(std::process::id());
+    let run = tokio::spawn(sandbox.run("sleep 2007").into_future());
+    await_processes(&sandbox, "sleep 2007", 1).await;
+    for pid in guest.into_iter().filter_map(|pid| rustix::process::Pid::from_raw(pid as i32)) {
+        // The first one's death may take the others with it.
+        let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+    }
+    if is("docker") {
+        docker(&["kill", &container_of(sandbox.id())]);
+    }
+    assert_eq!(run.await.unwrap().unwrap_err().code(), "SandboxLost");
+    assert_eq!(sandbox.files().list(".").await.unwrap_err().code(), "SandboxLost");
+    sandbox.close().await.unwrap();
+}
+
+#[test]
+fn a_sandbox_outlives_the_thread_that_started_it_but_not_the_runtime() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.thread_keep_alive(Duration::from_millis(1)).enable_all().build().unwrap()
+    };
+    let first = runtime();
+    let sandbox =
+        std::thread::scope(|scope| scope.spawn(|| first.block_on(sandbox())).join().unwrap());
+    assert_eq!(first.block_on(sh(&sandbox, "sleep 0.2; echo alive")), "alive");
+    drop(first);
+    assert_eq!(
+        runtime().block_on(sandbox.run("true").into_future()).unwrap_err().code(),
+        "SandboxLost"
+    );
+}
+
+#[tokio::test]
+async fn a_forked_copy_of_the_host_cannot_disturb_the_sandbox() {
+    if role().is_none() {
+        return assert_passes(rerun(
+            "lifecycle::a_forked_copy_of_the_host_cannot_disturb_the_sandbox",
+            "alone",
+            &[],
+        ));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("audit.jsonl");
+    let sandbox = start(builder().audit(&log)).await;
+    let mut held = Some((sandbox.spawn("read line; echo $line > heard").await.unwrap(), sandbox));
+    let copy = rustix::process::Pid::from_raw(fork(|| drop(held.take())) as i32);
+    let (_, status) =
+        rustix::process::waitpid(copy, rustix::process::WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+
+    let (mut process, sandbox) = held.unwrap();
+    process.write("still here\n").await.unwrap();
+    process.wait().await.unwrap();
+    assert_eq!(sh(&sandbox, "cat heard").await, "still here");
+    assert!(!read(&log).contains("\"closed\""));
+}
+
+/// Runs `child` in a forked copy of this process, as Python's multiprocessing would.
+#[allow(unsafe_code)]
+fn fork(child: impl FnOnce()) -> u32 {
+    // SAFETY: the callers run alone in their process, whose other threads are idle and hold no lock.
+    match unsafe { libc::fork() } {
+        0 => {
+            child();
+            // SAFETY: it takes no pointers, and skips the parent's exit handlers as intended.
+            unsafe { libc::_exit(0) }
+        }
+        pid => pid.try_into().unwrap(),
+    }
+}

@@ -1,0 +1,34 @@
+//! What every backend must do, tried through the public API.
+//!
+//! `CAGEKIT_TEST_BACKEND` names the backend. Each containment test tries the act from inside, and
+//! has a control that shows the same attempt working without the protection.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod audit;
+mod code;
+mod commands;
+mod containment;
+mod editing;
+mod files;
+mod gvisor_launch;
+mod honest_work;
+mod landlock_launch;
+mod lifecycle;
+mod limits;
+mod mock_servers;
+mod mounts;
+mod network;
+mod network_clients;
+mod network_refusals;
+mod package_presets;
+mod package_servers;
+mod policy;
+mod pools;
+mod processes;
+mod projects;
+mod secrets;
+mod snapshots;
+mod support;
+mod tools;
+mod transfers;

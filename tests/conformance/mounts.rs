@@ -1,0 +1,143 @@
+//! Host folders in the sandbox.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use cagekit::{Level, Mount, Protection};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_host_workspace_is_the_callers_and_outlives_the_sandbox() {
+    let workspace = canary_folder();
+    let path = |name| workspace.path().join(name);
+    fs::set_permissions(workspace.path(), PermissionsExt::from_mode(0o700)).unwrap();
+    fs::set_permissions(path("canary"), PermissionsExt::from_mode(0o600)).unwrap();
+    let sandbox = start(builder().workspace(workspace.path())).await;
+    sh(&sandbox, "printf ' and well' >> canary; mkdir made; echo new > made/new; [ -O canary ]")
+        .await;
+    sandbox.files().write("written", "by the host").await.unwrap();
+    let disk = sandbox.enforcement().get(Protection::Disk);
+    assert!(disk.level == Level::Approximate && disk.detail.contains("not capped"));
+    sandbox.close().await.unwrap();
+
+    assert_eq!((&*read(path("canary")), &*read(path("made/new"))), ("alive and well", "new\n"));
+    let caller = workspace.path().metadata().unwrap();
+    for name in ["canary", "made", "made/new", "written"] {
+        let found = path(name).metadata().unwrap();
+        assert_eq!((found.uid(), found.gid()), (caller.uid(), caller.gid()), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_mount_is_read_only_unless_it_is_writable() {
+    let (fixed, open) = (canary_folder(), canary_folder());
+    let builder = builder()
+        .mount(fixed.path())
+        .mount(Mount::new(fixed.path()).at("inner/fixed"))
+        .mount(Mount::new(fixed.path().join("canary")).at("/etc/one-file"))
+        .mount(Mount::new(open.path()).at("/data").writable());
+    let sandbox = start(builder).await;
+    let changes = |folder: &str| {
+        [
+            format!("open('{folder}/canary', 'a').write('!')"),
+            format!("os.chmod('{folder}/canary', 0o600)"),
+            format!("os.mkdir('{folder}/new')"),
+            format!("os.rename('{folder}/canary', '{folder}/moved')"),
+        ]
+    };
+    for folder in [fixed.path().to_str().unwrap(), "/workspace/inner/fixed"] {
+        assert_eq!(sh(&sandbox, &format!("cat {folder}/canary")).await, "alive");
+        assert_refused(&sandbox, &changes(folder).each_ref().map(String::as_str)).await;
+    }
+    assert_eq!(sandbox.files().read_text("/etc/one-file").await.unwrap(), "alive");
+    assert_eq!(sandbox.files().write("/etc/one-file", "dead").await.unwrap_err().code(), "EROFS");
+    assert_eq!(read(fixed.path().join("canary")), "alive");
+
+    assert_eq!(
+        attempts(&sandbox, &changes("/data").each_ref().map(String::as_str)).await,
+        ["ok"; 4]
+    );
+    assert_eq!(read(open.path().join("moved")), "alive!");
+}
+
+#[tokio::test]
+async fn one_writable_file_can_be_mounted() {
+    let folder = canary_folder();
+    let mount = || Mount::new(folder.path().join("canary")).writable();
+    let sandbox = start(builder().mount(mount().at("/notes")).mount(mount().at("notes"))).await;
+    for path in ["/notes", "notes"] {
+        sandbox.files().write(path, path).await.unwrap();
+        assert_eq!(read(folder.path().join("canary")), path);
+    }
+}
+
+#[tokio::test]
+async fn a_link_that_a_sandbox_left_steers_no_later_mount() {
+    let (outside, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
+    let in_workspace = || builder().workspace(workspace.path());
+    symlink(outside.path(), workspace.path().join("door")).unwrap();
+
+    let as_source = in_workspace().mount(Mount::new(workspace.path().join("door")).at("/data"));
+    let as_target = in_workspace().mount(Mount::new(outside.path()).at("door/made"));
+    for builder in [as_source, as_target] {
+        let error = builder.start().await.unwrap_err();
+        assert!(error.code() == "ConfigError" && error.to_string().contains("link"), "{error}");
+    }
+    assert!(!outside.path().join("made").exists());
+}
+
+#[tokio::test]
+async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let _listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    fs::set_permissions(&path, PermissionsExt::from_mode(0o777)).unwrap();
+    let sandbox = start(builder().mount(folder.path())).await;
+    let connect = format!("socket.socket(socket.AF_UNIX).connect({path:?})");
+    let is_declared =
+        sandbox.enforcement().get(Protection::Filesystem).detail.contains("Unix socket");
+    assert_eq!(attempts(&sandbox, &[&connect]).await == ["ok"], is_declared);
+    assert_eq!(unconfined_attempts(&[&connect]), ["ok"]);
+}
+
+#[tokio::test]
+async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
+    let (fixed, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
+    let mount = Mount::new(fixed.path()).at("a/b/fixed");
+    let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;
+    assert_refused(&sandbox, &["os.rename('a', 'z')", "os.rename('a/b', 'a/z')"]).await;
+    sh(&sandbox, "mkdir a/c && mv a/c a/d && touch a/b/beside").await;
+    assert!(workspace.path().join("a/b/beside").exists());
+    assert_refused(&sandbox, &["open('a/b/fixed/canary', 'a')", "os.remove('a/b/fixed/canary')"])
+        .await;
+    sandbox.run("chmod 777 a/b/fixed/canary").await.unwrap();
+    assert_eq!(fixed.path().join("canary").metadata().unwrap().mode() & 0o111, 0);
+}
+
+#[tokio::test]
+async fn an_unfinished_write_leaves_a_host_folder_as_it_was() {
+    let (workspace, single) = (canary_folder(), canary_folder());
+    let mount = Mount::new(single.path().join("canary")).at("/single").writable();
+    let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;
+    for path in ["canary", "new", "/single"] {
+        // Far more than a lane holds, so the guest has written most of it when this returns.
+        let (mut source, reader) = tokio::io::duplex(4096);
+        let files = sandbox.files();
+        tokio::select! {
+            written = files.write_from(path, reader) => panic!("{written:?}"),
+            _ = source.write_all(&[0; 2 << 20]) => {}
+        }
+    }
+    assert_eq!(sh(&sandbox, "ls -A").await, "canary");
+    assert_eq!([workspace, single].map(|folder| read(folder.path().join("canary"))), ["alive"; 2]);
+}
+
+#[tokio::test]
+async fn a_mount_below_roots_home_can_be_reached() {
+    let folder = canary_folder();
+    fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    let sandbox = start(builder().mount(Mount::new(folder.path()).at("/root/.tools/x"))).await;
+    assert_eq!(sh(&sandbox, "cat /root/.tools/x/canary; ls -A /root").await, "alive.tools");
+}

@@ -1,0 +1,275 @@
+//! The presets that follow the host's package clients.
+//!
+//! Each test sets up a host of its own, whose clients know only its servers, and runs again there.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use cagekit::{SandboxHandle, json};
+
+use crate::package_servers::PackageServer;
+use crate::support::*;
+
+const PASSWORD: &str = "hunter2-of-the-index";
+
+/// `me:` and the password, in Base64.
+const PAIR: &str = "bWU6aHVudGVyMi1vZi10aGUtaW5kZXg=";
+
+/// A home folder, whose `bin` is first on `PATH`.
+struct Home(tempfile::TempDir);
+
+impl Home {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    fn script(&self, name: &str, body: &str) {
+        let path = self.write(name, &format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    fn rerun(&self, test: &str, role: &str) -> Command {
+        let mut command = rerun(&format!("package_presets::{test}"), role, &[]);
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for name in names.filter(|name| !name.starts_with("CAGEKIT_")) {
+            command.env_remove(name);
+        }
+        let home = self.0.path();
+        let path = format!("{}/bin:/usr/local/bin:/usr/bin:/bin", home.display());
+        command.env("HOME", home).env("PATH", path).current_dir(home);
+        command
+    }
+}
+
+/// The body of the reply, or else its status.
+async fn get(sandbox: &SandboxHandle, url: &str, headers: &str) -> String {
+    let code = format!(
+        "import urllib.request as r\n\
+         try: print(r.urlopen(r.Request('{url}', headers={{{headers}}})).read().decode())\n\
+         except OSError as error: print(getattr(error, 'code', 'unreachable'))"
+    );
+    python(sandbox, &code).await
+}
+
+async fn assert_no_login_inside(sandbox: &SandboxHandle) {
+    let script = "env; find /dev/shm /home/agent /tmp -type f -size -99k -not -path '*/venv/*' \
+                  -exec cat {} + | tr -cd '[:print:]'";
+    let inside = sandbox.run(script).max_output("64MiB").await.unwrap().stdout_text().into_owned();
+    assert!(inside.contains("PATH="));
+    sandbox.close().await.unwrap();
+    let all = format!("{inside} {sandbox:?} {}", json!(sandbox.audit_log().await.unwrap()));
+    assert!(!all.contains(PASSWORD) && !all.contains(PAIR));
+}
+
+fn assert_saw_no_login(server: &PackageServer) {
+    let requests = server.requests();
+    assert!(!requests.is_empty() && requests.iter().all(|(_, login)| login.is_none()));
+}
+
+#[tokio::test]
+async fn pip_installs_from_the_hosts_indexes() {
+    if role().is_some() {
+        let sandbox = start(builder().network(["pypi"]).call_timeout(LONG)).await;
+        sh(&sandbox, "python3 -m venv venv && venv/bin/pip install first second").await;
+        let names = "venv/bin/python -c 'import first, second; print(first.NAME, second.NAME)'";
+        assert_eq!(sh(&sandbox, names).await, "first second");
+        return assert_no_login_inside(&sandbox).await;
+    }
+    let [main, extra] =
+        [(); 2].map(|()| PackageServer::start().demanding(&format!("Basic {PAIR}")));
+    let [downloads, extra_downloads] = [(); 2].map(|()| PackageServer::start());
+    main.add_wheel("six", &downloads);
+    main.add_wheel("first", &downloads);
+    extra.add_wheel("second", &extra_downloads);
+
+    let home = Home::new();
+    let mut venv = Command::new("/usr/bin/python3");
+    assert!(venv.args(["-m", "venv"]).arg(home.0.path()).status().unwrap().success());
+    let (main, extra) = (main.address, extra.url("/simple"));
+    let config = format!(
+        "[install]\nindex-url = http://me:{PASSWORD}@{main}/simple\nextra-index-url =\n  {extra}\n"
+    );
+    home.write(".netrc", &format!("machine 127.0.0.1 login me password {PASSWORD}"));
+    let mut host = home.rerun("pip_installs_from_the_hosts_indexes", "host");
+    host.env("PIP_CONFIG_FILE", home.write("pip.conf", &config));
+    assert_passes(host);
+    assert_saw_no_login(&downloads);
+}
+
+#[tokio::test]
+async fn npm_installs_from_the_hosts_registries() {
+    if role().is_some() {
+        let sandbox = start(builder().network(["npm"]).call_timeout(LONG)).await;
+        sh(&sandbox, "npm install --no-audit --no-update-notifier first @team/second").await;
+        let names = "node -p \"require('first') + ' ' + require('@team/second')\"";
+        assert_eq!(sh(&sandbox, names).await, "first @team/second");
+        return assert_no_login_inside(&sandbox).await;
+    }
+    let main = PackageServer::start().demanding(&format!("Bearer {PASSWORD}"));
+    let team = PackageServer::start().demanding(&format!("Basic {PAIR}"));
+    let downloads = PackageServer::start();
+    main.add_tarball("ms", &downloads);
+    main.add_tarball("first", &downloads);
+    team.add_tarball("@team/second", &team);
+
+    let (home, main, team) = (Home::new(), main.address, team.address);
+    let config = format!(
+        "registry=http://{main}\n//{main}/:_authToken=${{TOKEN}}\n\
+         @team:registry=http://me:{PASSWORD}@{team}/\n"
+    );
+    home.write(".npmrc", &config);
+    // The project's own settings are not the caller's.
+    let stray = PackageServer::start();
+    home.write("project/package.json", "{}");
+    home.write("project/.npmrc", &format!("@stray:registry={}", stray.url("/")));
+    let mut host = home.rerun("npm_installs_from_the_hosts_registries", "host");
+    host.env("TOKEN", PASSWORD).env("NPM_CONFIG_GLOBALCONFIG", home.write("global", ""));
+    host.current_dir(home.0.path().join("project"));
+    assert_passes(host);
+    assert_saw_no_login(&downloads);
+    assert_eq!(stray.requests(), []);
+}
+
+#[tokio::test]
+async fn cargo_follows_source_replacement() {
+    if let Some(urls) = role() {
+        let (index, download) = urls.split_once(' ').unwrap();
+        let sandbox = start(builder().network(["cargo"])).await;
+        let config = sh(&sandbox, "cat ~/.cargo/config.toml").await;
+        assert!(config.contains(&format!("index = \"sparse+{index}\"")), "{config}");
+        let token = config.split_once("\ntoken = ").unwrap().1;
+        let headers = format!("'Authorization': {token}");
+        assert!(get(&sandbox, &format!("{index}config.json"), &headers).await.contains("dl"));
+        assert_eq!(get(&sandbox, download, "").await, "crate");
+        assert_no_login_inside(&sandbox).await;
+
+        // The caller's own folder is not written to.
+        let own = tempfile::tempdir().unwrap();
+        let mut mount = cagekit::Mount::new(own.path()).at("/home/agent/.cargo");
+        mount.readonly = false;
+        start(builder().network(["cargo"]).mount(mount)).await.close().await.unwrap();
+        return assert_eq!(fs::read_dir(own.path()).unwrap().count(), 0);
+    }
+    let (index, downloads) = (PackageServer::start().demanding(PASSWORD), PackageServer::start());
+    let config = json!({ "dl": downloads.url("/{crate}"), "auth-required": true });
+    index.serve("/index/config.json", "application/json", config.to_string());
+    downloads.serve("/tiny", "text/plain", "crate");
+
+    let (home, url) = (Home::new(), index.url("/index/"));
+    home.script("bin/cargo", "exit 1");
+    let config = format!(
+        "source.crates-io.replace-with = 'a'\nsource.a.replace-with = 'b'\n\
+         registries.b.index = 'sparse+{url}'"
+    );
+    home.write(".cargo/config.toml", &config);
+    home.write(".cargo/credentials.toml", &format!("registries.b.token = '{PASSWORD}'"));
+    let role = format!("{url} {}", downloads.url("/tiny"));
+    assert_passes(home.rerun("cargo_follows_source_replacement", &role));
+}
+
+#[tokio::test]
+async fn cargo_without_settings_shows_its_index_to_a_proxy() {
+    if let Some(url) = role() {
+        let sandbox = start(builder().network(["cargo"])).await;
+        return assert_eq!(get(&sandbox, &url, "").await, "index");
+    }
+    // It speaks no TLS, so it ends the gateway's own request at once.
+    let (index, home) = (PackageServer::start(), Home::new());
+    index.serve("/", "text/plain", "index");
+    let code = format!(
+        "import os, http.client as h; proxy = h.HTTPConnection(os.environ['CARGO_HTTP_PROXY'][7:]); \
+         proxy.request('CONNECT', '{}'); proxy.getresponse()",
+        index.address
+    );
+    home.script("bin/cargo", &format!("exec /usr/bin/python3 -c \"{code}\""));
+    assert_passes(home.rerun("cargo_without_settings_shows_its_index_to_a_proxy", &index.url("/")));
+}
+
+#[tokio::test]
+async fn gem_sources_are_followed_and_remembered() {
+    if let Some(source) = role() {
+        let sandbox = start(builder().network(["rubygems"])).await;
+        assert_eq!(sh(&sandbox, "cat $GEMRC").await, format!(":sources:\n- \"{source}\""));
+        assert_eq!(get(&sandbox, &format!("{source}gems/rake-13.0.6.gem"), "").await, "gem");
+        start(builder().network(["rubygems"])).await.close().await.unwrap();
+        return assert_no_login_inside(&sandbox).await;
+    }
+    let source = PackageServer::start().demanding(&format!("Basic {PAIR}"));
+    let downloads = PackageServer::start();
+    source.redirect("/gems/rake-13.0.6.gem", &downloads.url("/rake"));
+    downloads.serve("/rake", "text/plain", "gem");
+    let home = Home::new();
+    let listing = format!("*** CURRENT SOURCES ***\n\nhttp://me:{PASSWORD}@{}", source.address);
+    home.script("bin/gem", &format!("pwd >> ~/runs; echo '{listing}'"));
+    assert_passes(home.rerun("gem_sources_are_followed_and_remembered", &source.url("/")));
+    assert_eq!(read(home.0.path().join("runs")), "/\n");
+}
+
+#[tokio::test]
+async fn an_index_cannot_open_another_private_address() {
+    if let Some(other) = role() {
+        let sandbox = start(builder().network(["rubygems"])).await;
+        return assert_ne!(get(&sandbox, &other, "").await, "private");
+    }
+    let (source, other) = (PackageServer::start(), PackageServer::at("127.0.0.2"));
+    source.redirect("/gems/rake-13.0.6.gem", &other.url("/"));
+    other.serve("/", "text/plain", "private");
+    let home = Home::new();
+    home.script("bin/gem", &format!("echo {}", source.url("/")));
+    assert_passes(home.rerun("an_index_cannot_open_another_private_address", &other.url("/")));
+    assert!(!source.requests().is_empty() && other.requests().is_empty());
+}
+
+#[tokio::test]
+async fn an_index_that_is_down_at_the_start_is_allowed() {
+    if role().is_none() {
+        let home = Home::new();
+        home.script("bin/gem", "cat ~/source");
+        return assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
+    }
+    // The port is held, and refuses connections until it listens.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    fs::write("source", format!("http://{address}")).unwrap();
+    let sandbox = start(builder().network(["rubygems"])).await;
+    let listener = socket.listen(1).unwrap();
+    let port = address.port();
+    let code = format!("import socket; socket.create_connection(('127.0.0.1', {port})).send(b'x')");
+    python(&sandbox, &code).await;
+    tokio::time::timeout(LONG, listener.accept()).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
+    if let Some(project) = role() {
+        for preset in ["pypi", "npm", "cargo", "rubygems"] {
+            let error = builder().workspace(&project).network([preset]).start().await.unwrap_err();
+            let text = error.to_string();
+            assert_eq!(error.code(), cagekit::Error::config("", "").code());
+            assert!(text.contains(preset) && text.contains("there is no"), "{text}");
+            assert!(text.to_lowercase().contains("list the hosts by name"), "{text}");
+        }
+        return;
+    }
+    let home = Home::new();
+    for name in ["pip", "npm", "cargo", "gem"] {
+        home.script(&format!("project/bin/{name}"), ": > ~/ran");
+        home.script(&format!("relative/{name}"), ": > ~/ran");
+    }
+    let project = home.0.path().join("project").display().to_string();
+    let test = "a_client_that_is_missing_or_in_the_project_is_not_followed";
+    let mut host = home.rerun(test, &project);
+    host.env("PATH", format!("relative:{project}/bin"));
+    assert_passes(host);
+    assert!(!home.0.path().join("ran").exists());
+}

@@ -1,0 +1,93 @@
+//! Sandboxes that close themselves, pools, and approval of every call.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cagekit::{Approver, Call, Decision, Manager, SandboxHandle, async_trait};
+
+use crate::support::*;
+
+async fn assert_closes_for(sandbox: &SandboxHandle, reason: &str) {
+    let is_on_record =
+        async || sandbox.audit_log().await.unwrap().last().unwrap().to_string().contains(reason);
+    eventually(reason, is_on_record).await;
+    assert_eq!(sandbox.run("true").await.unwrap_err().code(), "SandboxClosed");
+}
+
+#[tokio::test]
+async fn a_lifetime_ends_even_a_busy_sandbox_and_an_idle_timeout_does_not() {
+    let mortal = start(builder().lifetime("1s")).await;
+    assert_eq!(mortal.run("sleep 2000").await.unwrap_err().code(), "SandboxClosed");
+    assert_closes_for(&mortal, "lifetime").await;
+
+    let idle = start(builder().idle_timeout("1s")).await;
+    assert_eq!(sh(&idle, "sleep 2.5; echo busy").await, "busy");
+    let _no_call = idle.spawn("sleep 2000").await.unwrap();
+    assert_closes_for(&idle, "idle_timeout").await;
+}
+
+#[tokio::test]
+async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
+    let pool = builder().idle_timeout("5s").pool(2).await.unwrap().max_concurrent(2);
+    let (first, second) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
+    sh(&first, "touch used /tmp/used").await;
+    assert!(tokio::time::timeout(Duration::from_millis(300), pool.acquire()).await.is_err());
+    first.close().await.unwrap();
+    let third = pool.acquire().await.unwrap();
+    assert_eq!(sh(&third, "ls -A . /tmp | grep -c used || true").await, "0");
+    drop(second);
+    let fourth = pool.acquire().await.unwrap();
+
+    pool.close().await.unwrap();
+    assert_eq!(pool.acquire().await.unwrap_err().code(), "SandboxClosed");
+    assert!(sh(&fourth, "echo alive").await == "alive" && fourth.id() != third.id());
+    for (builder, size) in [(builder().id("one"), 1), (builder(), 0), (builder().memory(1), 1)] {
+        assert_eq!(builder.pool(size).await.unwrap_err().code(), "ConfigError");
+    }
+}
+
+#[derive(Clone, Default)]
+struct Refuser(Arc<Mutex<Vec<String>>>);
+
+#[async_trait]
+impl Approver for Refuser {
+    async fn approve(
+        &self,
+        call: &Call,
+    ) -> Result<Decision, Box<dyn std::error::Error + Send + Sync>> {
+        self.0.lock().unwrap().push(call.tool.clone());
+        Ok(Decision::Denied { reason: "not today".into() })
+    }
+}
+
+#[tokio::test]
+async fn the_approver_sees_every_kind_of_call() {
+    let (folder, refuser) = (tempfile::tempdir().unwrap(), Refuser::default());
+    let snapshot = start(builder().snapshot_store(folder.path())).await.snapshot().await.unwrap();
+    let sandbox = start(builder().approver(refuser.clone())).await;
+    let (files, processes) = (sandbox.files(), sandbox.processes());
+    let refusals = [
+        ("run_code", sandbox.run_code("1").await.err()),
+        ("install", sandbox.install(["x"], Manager::Pip).await.err()),
+        ("forward", sandbox.forward(80).await.err()),
+        ("snapshot", sandbox.snapshot().await.err()),
+        ("restore", sandbox.restore(&snapshot).await.err()),
+        ("diff", sandbox.diff(&snapshot).await.err()),
+        ("fork", sandbox.fork().await.err()),
+        ("files.edit", files.edit("a", "b", "c").await.err()),
+        ("files.search", files.search("a").await.err()),
+        ("files.upload", files.upload(&folder, "a").await.err()),
+        ("files.download", files.download("a", &folder).await.err()),
+        ("spawn", processes.start("true").await.err()),
+        ("processes.list", processes.list().await.err()),
+        ("processes.read", processes.read(1, "0s").await.err()),
+        ("processes.kill", processes.kill(1).await.err()),
+    ];
+    assert_eq!(*refuser.0.lock().unwrap(), refusals.each_ref().map(|(name, _)| *name));
+    assert!(refusals.iter().all(|(_, error)| error.as_ref().unwrap().code() == "PolicyDenied"));
+    let log = sandbox.audit_log().await.unwrap();
+    assert_eq!(
+        log.iter().filter(|record| record.to_string().contains("not today")).count(),
+        refusals.len()
+    );
+}

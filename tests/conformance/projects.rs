@@ -1,0 +1,186 @@
+//! Real projects: `toolchains`, `hide`, and git repositories.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+
+use cagekit::{Mount, SandboxHandle};
+
+use crate::support::*;
+
+/// Runs a script on the host, in a folder that is also its home.
+fn host(folder: impl AsRef<Path>, script: &str) -> String {
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", folder.as_ref());
+    let output = shell.args(["-ec", script]).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
+}
+
+fn write(path: impl AsRef<Path>, text: &str) {
+    fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    fs::write(&path, text).unwrap();
+    fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+async fn works(sandbox: &SandboxHandle, script: &str) -> bool {
+    sandbox.run(script).await.unwrap().success()
+}
+
+fn repository() -> tempfile::TempDir {
+    let folder = canary_folder();
+    host(
+        &folder,
+        "git init -q; git config user.name A; git config user.email a@example.com
+         git add .; git commit -qm first",
+    );
+    folder
+}
+
+#[tokio::test]
+async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
+    if role().is_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path();
+        let node = ".nvm/versions/node/v22.1.0";
+        for (name, script) in [
+            (".pyenv/shims/pytool", "exit 1"),
+            (".pyenv/versions/3.9.2/bin/pytool", "echo old"),
+            (".pyenv/versions/3.9.10/bin/pytool", "cat ${0%/*}/../lib/python3.9/os.py"),
+            (&format!("{node}/lib/node_modules/npm/cli"), "echo npm"),
+            (".cargo/bin/rustup", "exec $RUSTUP_HOME/toolchains/stable/bin/${0##*/}"),
+            (".rustup/toolchains/stable/bin/cargo", "mkdir -p $CARGO_HOME/registry && echo cargo"),
+            ("apps/plain-1", "echo plain"),
+        ] {
+            write(home.join(name), &format!("#!/bin/sh\n{script}\n"));
+        }
+        host(
+            home,
+            &format!(
+                "/usr/bin/python3 -m venv --without-pip venv
+                 echo 'print(\"venv\")' > $(echo venv/lib/*/site-packages)/mine.py
+                 mkdir -p bin .ssh {node}/bin {node}/etc .pyenv/versions/3.9.10/lib/python3.9
+                 echo 3.9 > .pyenv/version; echo pyenv > .pyenv/versions/3.9.10/lib/python3.9/os.py
+                 ln -s ../lib/node_modules/npm/cli {node}/bin/npm; ln .cargo/bin/rustup .cargo/bin/cargo
+                 for f in .ssh/key bin/other apps/other venv/pip.conf .cargo/credentials.toml \
+                     .cargo/config.toml .npmrc {node}/etc/npmrc {node}/lib/node_modules/npm/npmrc
+                 do echo hunter2 > $f; done"
+            ),
+        );
+        symlink("../apps/plain-1", home.join("bin/plain")).unwrap();
+        let folders = ["venv/bin", ".pyenv/shims", &format!("{node}/bin"), ".cargo/bin", "bin"];
+        let folders = folders.iter().map(|name| home.join(name)).chain(["/usr/bin".into()]);
+        let mut again =
+            rerun("projects::toolchains_run_and_the_rest_of_the_home_stays_out", "user", &[]);
+        // The cache stays the caller's, where an unpacked image may be.
+        if let (None, Some(own)) = (std::env::var_os("XDG_CACHE_HOME"), std::env::home_dir()) {
+            again.env("XDG_CACHE_HOME", own.join(".cache"));
+        }
+        let system = std::env::var_os("PATH").unwrap_or_default();
+        let path = std::env::join_paths(folders.chain(std::env::split_paths(&system))).unwrap();
+        again.env("HOME", home).env("PATH", path).current_dir(home);
+        again.env_remove("RUSTUP_HOME").env_remove("PYENV_VERSION");
+        return assert_passes(again);
+    }
+    let home = std::env::home_dir().unwrap().display().to_string();
+    let sandbox = start(builder().toolchains(["python", "pytool", "npm", "cargo", "plain"])).await;
+    let all = "python -c 'import mine' && pytool && npm && cargo && plain";
+    assert_eq!(sh(&sandbox, all).await, "venv\npyenv\nnpm\ncargo\nplain");
+    assert!(sh(&sandbox, "echo $PYTHONPATH").await.starts_with("/home/agent/.local/lib/python3."));
+    assert!(!works(&sandbox, &format!("touch {home}/venv/lib/new")).await);
+    let secrets = format!("grep -rl hunter2 {home} | wc -l");
+    assert_eq!(sh(&sandbox, &secrets).await, "0");
+
+    let control = start(builder().mount(Path::new(&home))).await;
+    assert_eq!(sh(&control, &secrets).await, "9");
+    assert!(!works(&control, "plain").await);
+}
+
+#[tokio::test]
+async fn hidden_files_cannot_be_read_moved_or_replaced() {
+    let (workspace, data) = (canary_folder(), canary_folder());
+    for name in [".env", "app/.env", "keys/id"] {
+        write(workspace.path().join(name), "hunter2\n");
+    }
+    write(data.path().join(".env"), "hunter2\n");
+    fs::set_permissions(&data, PermissionsExt::from_mode(0o755)).unwrap();
+    let open = builder().workspace(workspace.path()).mount(Mount::new(data.path()).at("/data"));
+    let hidden = start(open.clone().hide([".env", "keys/"])).await;
+    let secrets = "grep -rl hunter2 . /data | wc -l";
+    let acts =
+        ["echo x >> .env", "touch keys/new", "mv keys k", "mv app b", "mv canary .env", "rm .env"];
+
+    assert_eq!(sh(&hidden, secrets).await, "0");
+    sh(&hidden, "echo new > app/beside; cat canary").await;
+    assert!(hidden.files().read(".env").await.unwrap().is_empty());
+    for act in acts {
+        assert!(!works(&hidden, act).await, "{act}");
+    }
+    hidden.close().await.unwrap();
+    assert_eq!(host(&workspace, "cat .env app/.env keys/*"), "hunter2\nhunter2\nhunter2");
+
+    let control = start(open).await;
+    assert_eq!(sh(&control, secrets).await, "4");
+    sh(&control, &acts.join(" && ")).await;
+}
+
+#[tokio::test]
+async fn git_works_in_a_host_repository() {
+    let repository = repository();
+    let sandbox = start(builder().workspace(repository.path())).await;
+    let work = "set -e; git checkout -qb topic; echo more >> canary; git stash -q; git stash pop -q
+                git diff --name-only; git commit -qam second; git branch other; git gc -q";
+    assert_eq!(sh(&sandbox, work).await, "canary");
+    sandbox.close().await.unwrap();
+    let after =
+        "git fsck --no-dangling; git status --short; git config a.b c; git log --format=%s other";
+    assert_eq!(host(&repository, after), "second\nfirst");
+}
+
+#[tokio::test]
+async fn what_the_hosts_git_would_run_is_read_only() {
+    let acts = [
+        "git config core.fsmonitor false",
+        "echo >> .git/config",
+        "mkdir -p .git/hooks && echo > .git/hooks/pre-commit",
+        "echo > own-hooks/pre-commit",
+        "echo > .git/config.worktree",
+        "echo ../other > .git/commondir",
+        "mv .git/hooks .git/old",
+        "mv .git/config .git/older",
+        "mv .git .old",
+    ];
+    for (is_workspace, setup) in [(true, "true"), (false, "rm -rf .git/hooks")] {
+        let repository = repository();
+        host(&repository, setup);
+        host(
+            &repository,
+            "git config extensions.worktreeConfig true; git config core.hooksPath own-hooks
+             mkdir own-hooks",
+        );
+        let (builder, top) = match is_workspace {
+            true => (builder().workspace(repository.path()), "/workspace"),
+            false => (builder().mount(Mount::new(repository.path()).at("/r").writable()), "/r"),
+        };
+        let guarded = start(builder.clone()).await;
+        sh(&guarded, &format!("cd {top} && git commit -q --allow-empty -m second")).await;
+        for act in acts {
+            assert!(!works(&guarded, &format!("cd {top} && {act}")).await, "{act}");
+        }
+        guarded.close().await.unwrap();
+        let control = start(builder.writable_git_config(true)).await;
+        sh(&control, &format!("cd {top} && {}", acts.join(" && "))).await;
+    }
+}
+
+#[tokio::test]
+async fn the_git_file_of_a_worktree_is_read_only() {
+    let repository = repository();
+    host(&repository, "git worktree add -q linked");
+    let builder = builder().workspace(repository.path().join("linked"));
+    let (guarded, act) = (start(builder.clone()).await, "echo 'gitdir: x' > .git || rm .git");
+    assert!(!works(&guarded, act).await);
+    guarded.close().await.unwrap();
+    sh(&start(builder.writable_git_config(true)).await, act).await;
+}

@@ -1,0 +1,277 @@
+//! Snapshots, diffs and forks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cagekit::{Builder, Mount, SandboxHandle, SnapshotStore};
+
+use crate::support::*;
+
+const FILL: &str = "mkdir -p src/empty fixed shut; seq 5 > src/text; head -c 2000000 /dev/urandom > big; \
+    echo a > 'odd\nname'; echo b > \"$(printf 'not\\377utf8')\"; echo c > fixed/file; echo d > shut/secret; : > nothing; \
+    ln -s src//text link; ln -s /no/such dangling; ln big twin; chmod 775 src/text; chmod 0 shut/secret shut; \
+    touch -d '2001-02-03 04:05:06.789' src/text src/empty; chmod 555 fixed";
+
+/// Everything that a copy keeps.
+async fn facts(sandbox: &SandboxHandle) -> String {
+    let script = "find . -mindepth 1 -path ./shut/* -o -type d -printf '%p %m %T@\\n' -o -type l -printf '%p %l\\n' \
+                  -o -printf '%p %m %T@ %n ' -exec cksum {} ';' 2>/dev/null | sort";
+    sh(sandbox, script).await
+}
+
+fn with_store(store: &tempfile::TempDir) -> Builder {
+    builder().snapshot_store(store.path())
+}
+
+fn blobs(store: &Path) -> Vec<PathBuf> {
+    store.join("blobs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[tokio::test]
+async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
+    let (store, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let sandbox = start(with_store(&store)).await;
+    sh(&sandbox, FILL).await;
+    let (before, snapshot) = (facts(&sandbox).await, sandbox.snapshot().await.unwrap());
+    let fork = sandbox.fork().await.unwrap();
+    assert!(
+        before.contains("./src/empty 755 981173106.789") && fork.id() != sandbox.id(),
+        "{before}"
+    );
+
+    let change = "echo more >> twin; rm -r src link; echo > src; mkdir -p link/x new/ro; echo > new/ro/f; chmod 500 new/ro; \
+                  chmod 755 fixed; echo > fixed/extra; chmod 555 fixed";
+    sh(&sandbox, change).await;
+    assert_ne!(facts(&sandbox).await, before);
+    assert_eq!(facts(&fork).await, before);
+    assert_eq!(
+        sh(
+            &fork,
+            "echo >> big; cmp big twin; chmod 700 shut; chmod 600 shut/secret; cat shut/secret"
+        )
+        .await,
+        "d"
+    );
+    sandbox.restore(&snapshot).await.unwrap();
+    assert_eq!(facts(&sandbox).await, before);
+
+    // To another store, and always on to Landlock, so that each backend's snapshots cross over.
+    let tar = other.path().join("moved.tar");
+    snapshot.export(&tar).await.unwrap();
+    let listed = std::process::Command::new("tar").arg("tf").arg(&tar).output().unwrap();
+    assert!(
+        listed.status.success() && String::from_utf8_lossy(&listed.stdout).contains("src/empty")
+    );
+    let imported = SnapshotStore::new(other.path().join("store")).import(&tar).await.unwrap();
+    let landlock = start(cagekit::builder().snapshot_store(store.path()).snapshot(&imported)).await;
+    assert_eq!(facts(&landlock).await, before);
+    assert_eq!(
+        facts(&start(builder().snapshot(&landlock.snapshot().await.unwrap())).await).await,
+        before
+    );
+}
+
+#[tokio::test]
+async fn a_diff_names_the_changes_and_its_patch_applies() {
+    let store = tempfile::tempdir().unwrap();
+    let sandbox = start(with_store(&store)).await;
+    sh(
+        &sandbox,
+        "seq 9 > text; echo a > gone; echo a > mode; echo a > touched; printf '\\0' > binary",
+    )
+    .await;
+    let snapshot = sandbox.snapshot().await.unwrap();
+    assert_eq!(sandbox.diff(&snapshot).await.unwrap(), cagekit::Diff::default());
+    sh(&sandbox, "sed -i s/5/five/ text; rm gone; chmod +x mode; touch touched; echo >> binary; mkdir d; printf new > 'd/a b'").await;
+
+    let diff = sandbox.diff(&snapshot).await.unwrap();
+    assert_eq!(
+        [&diff.added, &diff.changed, &diff.removed].map(|paths| paths.join(",")),
+        ["d,d/a b", "binary,mode,text", "gone"]
+    );
+    let old = start(builder().snapshot(&snapshot)).await;
+    old.run("git apply").stdin(diff.patch).check(true).await.unwrap();
+    assert_eq!(sh(&old, "sed -n 5p text; cat d/*; [ ! -e gone ]").await, "five\nnew");
+}
+
+#[tokio::test]
+async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
+    let store = tempfile::tempdir().unwrap();
+    let sandbox = start(with_store(&store)).await;
+    sh(
+        &sandbox,
+        "mkdir d; echo one > d/a; echo two > b; cp b same; touch -d 2001-01-01 b; sleep 0.1",
+    )
+    .await;
+    let first = sandbox.snapshot().await.unwrap();
+    // Neither its size nor its time shows this one.
+    sh(&sandbox, "echo TWO > b; touch -d 2001-01-01 b; mv d e").await;
+    let second = sandbox.snapshot().await.unwrap();
+    assert_eq!(blobs(store.path()).len(), 3);
+    assert_eq!(sh(&start(builder().snapshot(&second)).await, "cat e/a b").await, "one\nTWO");
+
+    let reopened = SnapshotStore::new(store.path());
+    assert_eq!(reopened.list().await.unwrap(), [first.clone(), second.clone()]);
+    assert_eq!(
+        (second.delete().await.unwrap(), reopened.get(&first.id).await.unwrap()),
+        (4, first.clone())
+    );
+    first.verify().await.and(first.delete().await.map(drop)).unwrap();
+    assert_eq!(blobs(store.path()).len(), 0);
+    for id in [&*first.id, "../format"] {
+        assert_eq!(reopened.get(id).await.unwrap_err().code(), "SnapshotFailed");
+    }
+    sandbox.snapshot().await.unwrap().verify().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_failed_restore_leaves_the_workspace_as_it_was() {
+    let store = tempfile::tempdir().unwrap();
+    let sandbox = start(with_store(&store)).await;
+    sh(&sandbox, "mkdir a; echo first > a/file; head -c 9000000 /dev/urandom > z").await;
+    let snapshot = sandbox.snapshot().await.unwrap();
+    let small = start(builder().disk("8MiB")).await;
+    for sandbox in [&sandbox, &small] {
+        sh(sandbox, "rm -rf a; echo other > a; echo now > z; echo > extra").await;
+    }
+    let before = facts(&small).await;
+    assert_eq!(small.restore(&snapshot).await.unwrap_err().code(), "ENOSPC");
+    assert_eq!(facts(&small).await, before);
+
+    let blob =
+        blobs(store.path()).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    let mut bytes = fs::read(&blob).unwrap();
+    bytes[8_999_999] ^= 1;
+    fs::write(&blob, bytes).unwrap();
+    let before = facts(&sandbox).await;
+    let error = sandbox.restore(&snapshot).await.unwrap_err();
+    assert!(error.code() == "SnapshotFailed" && error.to_string().contains("damaged"), "{error}");
+    assert!(facts(&sandbox).await == before && snapshot.verify().await.is_err());
+
+    fs::write(store.path().join("snapshots").join(&snapshot.id), "cagekit-snapshot 1\n").unwrap();
+    assert!(sandbox.diff(&snapshot).await.unwrap_err().to_string().contains("damaged"));
+    snapshot.delete().await.unwrap();
+}
+
+#[tokio::test]
+async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
+    let (store, workspace, data) = (tempfile::tempdir().unwrap(), canary_folder(), canary_folder());
+    let mount = Mount::new(data.path()).at("in/data").writable();
+    let sandbox = start(with_store(&store).workspace(workspace.path()).mount(mount)).await;
+    let (snapshot, fork) = (sandbox.snapshot().await.unwrap(), sandbox.fork().await.unwrap());
+    assert_eq!(sh(&fork, "cat canary in/data/canary; echo fork > canary").await, "alivealive");
+    assert_eq!(read(workspace.path().join("canary")), "alive");
+
+    sh(&sandbox, "echo dead | tee canary in/new > in/data/canary").await;
+    assert_refused(&sandbox, &["os.rename('in', 'out')"]).await;
+    sandbox.restore(&snapshot).await.unwrap();
+    assert_eq!(
+        (&*read(workspace.path().join("canary")), &*read(data.path().join("canary"))),
+        ("alive", "dead\n")
+    );
+    assert_eq!(sh(&sandbox, "ls -A . in").await, ".:\ncanary\nin\n\nin:\ndata");
+    for builder in
+        [builder().snapshot(&snapshot), builder().snapshot_store(workspace.path().join("store"))]
+    {
+        assert_eq!(
+            builder.workspace(workspace.path()).start().await.unwrap_err().code(),
+            "ConfigError"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
+    const NAME: &str = "snapshots::a_kill_in_mid_write_spares_the_store_and_memory_stays_flat";
+    if let Some(folder) = role() {
+        let sandbox = start(builder().snapshot_store(folder).file("first", "kept")).await;
+        sandbox.snapshot().await.unwrap();
+        sh(&sandbox, "head -c 200000000 /dev/zero > big").await;
+        let snapshot = sandbox.snapshot().await.unwrap();
+        sh(&sandbox, "rm big").await;
+        sandbox.restore(&snapshot).await.and(sandbox.fork().await.map(drop)).unwrap();
+        return assert!(peak_memory_mib() < 100, "{}", peak_memory_mib());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let host = || rerun(NAME, folder.path().to_str().unwrap(), &[]);
+    let mut doomed = host().stdout(std::process::Stdio::null()).spawn().unwrap();
+    let is_writing = || {
+        let mut drafts = folder.path().join("drafts").read_dir().into_iter().flatten().flatten();
+        drafts.any(|draft| draft.metadata().is_ok_and(|found| found.len() > 100_000))
+    };
+    eventually("it is in mid-write", async || is_writing()).await;
+    doomed.kill().and(doomed.wait()).unwrap();
+
+    let store = SnapshotStore::new(folder.path());
+    assert!(store.reclaim().await.unwrap() > 100_000);
+    let [first] = store.list().await.unwrap().try_into().unwrap();
+    assert_eq!(sh(&start(builder().snapshot(&first)).await, "cat first").await, "kept");
+    assert_passes(host());
+}
+
+#[tokio::test]
+async fn a_tar_that_would_leave_its_folder_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, tar) =
+        (SnapshotStore::new(folder.path().join("store")), folder.path().join("bad.tar"));
+    for members in ["'../x'", "'/x'", "'link', 'link/x'"] {
+        let make = format!(
+            "import tarfile; t = tarfile.open({tar:?}, 'w')\nfor n in [{members}]:\n  \
+             i = tarfile.TarInfo(n); i.type = b'2' if n == 'link' else b'0'; i.linkname = '/'; t.addfile(i)\nt.close()"
+        );
+        assert_eq!(unconfined_attempts(&[&make]), ["ok"]);
+        assert!(
+            store.import(&tar).await.unwrap_err().to_string().contains("cannot import"),
+            "{members}"
+        );
+    }
+}
+
+/// A store that the first release wrote. Never change it: every later release must read it.
+#[tokio::test]
+async fn a_store_of_format_1_still_opens() {
+    let (folder, tar) =
+        (tempfile::tempdir().unwrap(), include_bytes!("../fixtures/snapshots-v1.tar"));
+    fs::write(folder.path().join("tar"), tar).unwrap();
+    assert!(
+        std::process::Command::new("tar")
+            .args(["xf", "tar"])
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let [snapshot] = SnapshotStore::new(folder.path()).list().await.unwrap().try_into().unwrap();
+    let script = "cat d/link d/twin; [ -p fifo ]; find d/file -printf '%m %T@ %n'";
+    assert_eq!(
+        sh(&start(builder().snapshot(&snapshot)).await, script).await,
+        "one\none\n640 1000000000.5000000000 2"
+    );
+}
+
+#[tokio::test]
+async fn a_write_through_memory_is_seen_and_damage_is_not_passed_on() {
+    let store = tempfile::tempdir().unwrap();
+    let sandbox = start(with_store(&store).file("mapped", "1").file("plain", "plain")).await;
+    let map = "import mmap, os, time; m = mmap.mmap(os.open('mapped', os.O_RDWR), 1); m[0] = 50; time.sleep(0.1)";
+    assert!(sandbox.run_code(map).await.unwrap().success());
+    let first = sandbox.snapshot().await.unwrap();
+    assert!(sandbox.run_code("m[0] = 51").await.unwrap().success());
+    assert_eq!(sandbox.diff(&first).await.unwrap().changed, ["mapped"]);
+
+    let blob = blobs(store.path()).into_iter().find(|path| read(path) == "plain").unwrap();
+    fs::write(blob, "PLAIN").unwrap();
+    first.verify().await.unwrap_err();
+    sandbox.snapshot().await.unwrap().verify().await.unwrap();
+}
+
+#[tokio::test]
+async fn no_copy_or_restore_costs_the_host_a_hidden_file() {
+    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let open = || with_store(&store).workspace(workspace.path());
+    let hiding = start(open().hide(["canary"])).await;
+    hiding.files().download(".", &workspace).await.unwrap();
+    let snapshot = hiding.snapshot().await.unwrap();
+    start(open()).await.restore(&snapshot).await.unwrap();
+    assert_eq!((snapshot.entries, &*read(workspace.path().join("canary"))), (0, "alive"));
+}

@@ -1,0 +1,214 @@
+//! Helpers for the suite.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cagekit::{Builder, SandboxHandle};
+
+/// Far longer than anything here should take, even under emulation. It only keeps a fault from
+/// hanging the suite.
+pub(crate) const LONG: Duration = Duration::from_secs(120);
+
+const ROLE: &str = "CAGEKIT_TEST_ROLE";
+
+pub(crate) fn backend() -> String {
+    std::env::var("CAGEKIT_TEST_BACKEND").unwrap_or_else(|_| "landlock".to_owned())
+}
+
+/// For a difference that `docs/backends.md` declares.
+pub(crate) fn is(name: &str) -> bool {
+    backend() == name
+}
+
+pub(crate) fn builder() -> Builder {
+    for_the_backend(cagekit::builder())
+}
+
+pub(crate) fn for_the_backend(builder: Builder) -> Builder {
+    let mut builder = builder.backend(backend());
+    if let Ok(image) = std::env::var("CAGEKIT_TEST_IMAGE") {
+        builder = builder.image(image);
+    }
+    if let Ok(address) = std::env::var("CAGEKIT_TEST_DOCKER_HOST") {
+        builder = builder.docker_host(address);
+    }
+    if let Ok(program) = std::env::var("CAGEKIT_TEST_RUNSC") {
+        builder = builder.runsc(program);
+    }
+    builder
+}
+
+pub(crate) async fn start(builder: Builder) -> SandboxHandle {
+    builder.start().await.unwrap()
+}
+
+pub(crate) async fn sandbox() -> SandboxHandle {
+    start(builder()).await
+}
+
+/// The output of a script that must succeed.
+pub(crate) async fn sh(sandbox: &SandboxHandle, script: &str) -> String {
+    let output = sandbox.run(script).await.unwrap();
+    assert!(output.success(), "{script}: {output:?}");
+    output.stdout_text().trim_end().to_owned()
+}
+
+/// The output of Python code that must succeed.
+pub(crate) async fn python(sandbox: &SandboxHandle, code: &str) -> String {
+    let output = sandbox.run(["python3", "-c", code]).await.unwrap();
+    assert!(output.success(), "{code}: {output:?}");
+    output.stdout_text().trim_end().to_owned()
+}
+
+/// Tries each line of its input in a process of its own, and prints `ok` or the error's name.
+const ATTEMPTS: &str = r#"
+import ctypes, errno, fcntl, mmap, os, platform, resource, signal, socket, struct, sys, termios
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+def syscall(x86_64, aarch64, *args):
+    number = x86_64 if platform.machine() == 'x86_64' else aarch64
+    result = libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *args)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), '')
+    return result
+for line in sys.argv[1:]:
+    if os.fork() == 0:
+        me = os.getpid()
+        try:
+            exec(line)
+            result = 'ok'
+        except OSError as error:
+            result = errno.errorcode[error.errno]
+        if os.getpid() == me:
+            print(result, flush=True)
+        os._exit(0)
+    status = os.waitstatus_to_exitcode(os.wait()[1])
+    if status:
+        print(signal.Signals(-status).name if status < 0 else 'crashed', flush=True)
+"#;
+
+fn attempts_argv<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    [&["python3", "-c", ATTEMPTS], lines].concat()
+}
+
+/// What comes of each line of Python inside the sandbox.
+pub(crate) async fn attempts(sandbox: &SandboxHandle, lines: &[&str]) -> Vec<String> {
+    let output = sandbox.run(attempts_argv(lines)).await.unwrap();
+    assert!(output.success() && output.stderr.is_empty(), "{lines:?}: {output:?}");
+    output.stdout_text().lines().map(str::to_owned).collect()
+}
+
+/// What comes of each line of Python on the host, in a scratch folder.
+pub(crate) fn unconfined_attempts(lines: &[&str]) -> Vec<String> {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut python = Command::new("/usr/bin/python3");
+    let output = python.args(&attempts_argv(lines)[1..]).current_dir(&scratch).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{lines:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
+}
+
+/// Asserts that each line fails inside, and then that it works on the host.
+pub(crate) async fn assert_contained(sandbox: &SandboxHandle, lines: &[&str]) {
+    assert_refused(sandbox, lines).await;
+    assert_eq!(unconfined_attempts(lines), vec!["ok"; lines.len()], "the control of {lines:?}");
+}
+
+pub(crate) async fn assert_refused(sandbox: &SandboxHandle, lines: &[&str]) {
+    let results = attempts(sandbox, lines).await;
+    assert_eq!(results.len(), lines.len());
+    for (line, result) in lines.iter().zip(results) {
+        assert_ne!(result, "ok", "{line}");
+    }
+}
+
+/// A folder with a file named `canary` in it.
+pub(crate) fn canary_folder() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("canary"), "alive").unwrap();
+    folder
+}
+
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
+    std::fs::read_to_string(path).unwrap()
+}
+
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + LONG;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// How many processes in the sandbox have exactly this command line.
+pub(crate) async fn count_processes(sandbox: &SandboxHandle, command_line: &str) -> usize {
+    let all = "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null";
+    sh(sandbox, all).await.lines().filter(|line| line.trim_end() == command_line).count()
+}
+
+pub(crate) async fn await_processes(sandbox: &SandboxHandle, command_line: &str, count: usize) {
+    let what = format!("{count} of `{command_line}`");
+    eventually(&what, async || count_processes(sandbox, command_line).await == count).await;
+}
+
+/// The part that this process was started to play by [`rerun`], if it was.
+pub(crate) fn role() -> Option<String> {
+    std::env::var(ROLE).ok()
+}
+
+/// Runs one test again in a process of its own, under `wrapper`, where [`role`] is set.
+pub(crate) fn rerun(test: &str, role: &str, wrapper: &[&str]) -> Command {
+    let this = std::env::current_exe().unwrap();
+    let argv = [wrapper, &[this.to_str().unwrap(), "--exact", test, "--nocapture"]].concat();
+    let mut command = Command::new(argv[0]);
+    command.args(&argv[1..]).env(ROLE, role);
+    command
+}
+
+pub(crate) fn assert_passes(mut rerun: Command) {
+    let output = rerun.output().unwrap();
+    let (stdout, stderr) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}\n{stderr}");
+}
+
+/// This process's peak resident size.
+pub(crate) fn peak_memory_mib() -> u64 {
+    let status = read("/proc/self/status");
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub(crate) fn state_and_parent(pid: u32) -> Option<(char, u32)> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit(')').next()?.split_whitespace();
+    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+}
+
+/// Every process below `ancestor`, zombies too.
+pub(crate) fn descendants(ancestor: u32) -> BTreeSet<u32> {
+    let names = std::fs::read_dir("/proc").unwrap().flatten();
+    let pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let parents =
+        |pid| std::iter::successors(Some(pid), |&pid| Some(state_and_parent(pid)?.1)).skip(1);
+    pids.filter(|&pid| parents(pid).any(|parent| parent == ancestor)).collect()
+}
+
+/// Runs the `docker` command on the tests' daemon.
+pub(crate) fn docker(arguments: &[&str]) -> String {
+    let host = std::env::var("CAGEKIT_TEST_DOCKER_HOST").unwrap();
+    let output = Command::new("docker").args(["--host", &host]).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// The container of a sandbox, or nothing.
+pub(crate) fn container_of(id: &str) -> String {
+    docker(&["ps", "--all", "--quiet", "--filter", &format!("label=cagekit.id={id}")])
+}

@@ -1,0 +1,89 @@
+//! Whole folders, to and from the host.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_folder_goes_in_and_comes_out_the_same() {
+    let (source, back, sandbox) =
+        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), sandbox().await);
+    let path = |name| source.path().join(name);
+    fs::create_dir_all(path("a/empty")).and(fs::write(path("a/big"), vec![7; 3_000_000])).unwrap();
+    fs::write(path("run me"), "echo ran")
+        .and(fs::set_permissions(path("run me"), PermissionsExt::from_mode(0o4750)))
+        .unwrap();
+    symlink("a/big", path("link")).unwrap();
+
+    sandbox.files().write("in/there", "already").await.unwrap();
+    sandbox.files().upload(&source, "in").await.unwrap();
+    sandbox.files().upload(path("run me"), "/tmp/new/one").await.unwrap();
+    assert_eq!(
+        sh(&sandbox, "in/run*; /tmp/new/one; wc -c < in/link; cat in/there; mkfifo in/fifo").await,
+        "ran\nran\n3000000\nalready"
+    );
+
+    sandbox.files().download("in", back.path().join("out")).await.unwrap();
+    sandbox.files().download("/tmp/new/one", back.path().join("new/one")).await.unwrap();
+    let facts = |path: std::path::PathBuf| {
+        path.metadata().map(|m| (m.len(), m.mode() & 0o777, m.modified().unwrap())).unwrap()
+    };
+    for (name, copy) in [
+        ("a/big", "out/a/big"),
+        ("run me", "out/run me"),
+        ("run me", "new/one"),
+        ("link", "out/link"),
+    ] {
+        assert_eq!(facts(path(name)), facts(back.path().join(copy)), "{name}");
+    }
+    assert!(back.path().join("out/a/empty").is_dir() && back.path().join("out/link").is_symlink());
+    assert_eq!(sandbox.files().upload(path("missing"), "x").await.unwrap_err().code(), "ENOENT");
+    assert_eq!(sandbox.files().upload(path("run me"), "in").await.unwrap_err().code(), "EISDIR");
+}
+
+#[tokio::test]
+async fn no_link_leads_a_transfer_outside() {
+    let (outside, destination, sandbox) =
+        (canary_folder(), tempfile::tempdir().unwrap(), sandbox().await);
+    let plant = format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
+    sh(&sandbox, &plant).await;
+    sandbox.files().download(".", &destination).await.unwrap();
+    // The links do lead there, and an upload takes them as links.
+    assert_eq!(read(destination.path().join("door/canary")), "alive");
+    sandbox.files().upload(&destination, "/tmp/again").await.unwrap();
+    assert!(sandbox.files().read("/tmp/again/file").await.is_err());
+
+    sh(
+        &sandbox,
+        "rm door file; mkdir door; echo dead | tee door/canary door/new > file; echo > '..\\x'",
+    )
+    .await;
+    sandbox.files().download(".", &destination).await.unwrap();
+    assert_eq!(read(destination.path().join("door/canary")), "dead\n");
+    assert_eq!(
+        (&*read(outside.path().join("canary")), outside.path().read_dir().unwrap().count()),
+        ("alive", 1)
+    );
+}
+
+#[tokio::test]
+async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
+    let (source, sandbox) =
+        (canary_folder(), start(builder().disk("8MiB").file("canary", "old")).await);
+    fs::write(source.path().join("huge"), vec![1; 9 << 20]).unwrap();
+    let error = sandbox.files().upload(&source, ".").await.unwrap_err();
+    assert!(error.code() == "ENOSPC" && error.to_string().contains("huge"), "{error}");
+    assert_eq!(sh(&sandbox, "ls -A; cat canary; truncate -s 100G sparse").await, "canary\nold");
+
+    let destination = tempfile::tempdir().unwrap();
+    for path in [".", "sparse"] {
+        assert!(
+            sandbox
+                .files()
+                .download(path, destination.path().join(format!("{path}x")))
+                .await
+                .is_err()
+        );
+    }
+}

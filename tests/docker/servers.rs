@@ -1,0 +1,120 @@
+//! A daemon and a registry that a test has to itself.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use cagekit::{Builder, Value};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// It has its own mounts, processes and network, so all that it made ends with it.
+pub(crate) struct PrivateDaemon {
+    namespaces: Child,
+    folder: TempDir,
+    cgroup: String,
+}
+
+impl PrivateDaemon {
+    /// `launcher` is shell text that ends in a command to run `dockerd` with, or in `;`.
+    pub(crate) async fn start(settings: Value, launcher: &str) -> Self {
+        // A socket's path must be short.
+        let folder = TempDir::with_prefix_in("cagekit-test.", "/tmp").unwrap();
+        fs::write(folder.path().join("daemon.json"), settings.to_string()).unwrap();
+        let cgroup = unique();
+        let script = format!(
+            "mount -t tmpfs tmpfs /run; chmod 755 .; {launcher} dockerd --config-file daemon.json \
+             --data-root $PWD/data --host unix://$PWD/docker.sock --cgroup-parent /{cgroup} \
+             --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --bridge=none & \
+             read _"
+        );
+        let namespaces = Command::new("unshare")
+            .args(["--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
+            .args(["sh", "-ec", &script])
+            .current_dir(&folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.path().join("log")).unwrap())
+            .spawn()
+            .unwrap();
+        let daemon = Self { namespaces, folder, cgroup };
+        let answers = || daemon.docker(&["version"]).output().unwrap().status.success();
+        eventually("the daemon answers", answers).await;
+        daemon
+    }
+
+    pub(crate) fn socket(&self) -> PathBuf {
+        self.folder.path().join("docker.sock")
+    }
+
+    pub(crate) fn host(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    pub(crate) fn docker(&self, arguments: &[&str]) -> Command {
+        docker_command(&self.host(), arguments)
+    }
+
+    /// Gives the daemon the small image, and describes a sandbox of it.
+    pub(crate) fn builder(&self) -> Builder {
+        let archive = self.folder.path().join("image.tar");
+        docker(&["save", "--output", text(&archive), BUSYBOX]);
+        stdout_of(self.docker(&["load", "--input", text(&archive)]).output().unwrap());
+        builder().docker_host(self.host())
+    }
+
+    /// Kills `dockerd` alone. Its containers live on, as after a crash.
+    pub(crate) async fn crash(&self) {
+        let connection = tokio::net::UnixStream::connect(self.socket()).await.unwrap();
+        let pid = connection.peer_cred().unwrap().pid().unwrap();
+        kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    }
+}
+
+impl Drop for PrivateDaemon {
+    fn drop(&mut self) {
+        // This closes the shell's input, and its exit ends the rest.
+        let _ = self.namespaces.wait();
+        if std::thread::panicking() {
+            eprintln!("{}", fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
+        }
+        let cgroups =
+            format!("find /sys/fs/cgroup/{0} /sys/fs/cgroup/*/{0} -type d -delete", self.cgroup);
+        let _ = Command::new("sh").args(["-c", &cgroups]).output();
+    }
+}
+
+pub(crate) struct Registry {
+    server: Child,
+    pub(crate) address: String,
+    _folder: TempDir,
+}
+
+impl Registry {
+    pub(crate) async fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let settings = cagekit::json!({
+            "version": "0.1",
+            "storage": { "filesystem": { "rootdirectory": folder.path() } },
+            "http": { "addr": address },
+        });
+        let file = folder.path().join("settings.yml");
+        fs::write(&file, settings.to_string()).unwrap();
+        let mut server = Command::new("docker-registry");
+        server.args(["serve", text(&file)]).stdout(Stdio::null()).stderr(Stdio::null());
+        let registry = Self { server: server.spawn().unwrap(), address, _folder: folder };
+        eventually("the registry listens", || TcpStream::connect(&registry.address).is_ok()).await;
+        registry
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.server.kill();
+        let _ = self.server.wait();
+    }
+}

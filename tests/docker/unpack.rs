@@ -1,0 +1,119 @@
+//! Images as folders, for backends that have no daemon.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use cagekit::Policy;
+use cagekit_docker::Docker;
+use cagekit_link::image::{ImageStore, UnpackedImage};
+
+use crate::support::*;
+
+async fn unpack(host: &str, script: &str, rebuild: bool) -> cagekit::Result<UnpackedImage> {
+    let mut policy = Policy::default();
+    policy.docker_host = Some(host.to_owned());
+    policy.image = Some(OPINIONATED.to_owned());
+    policy.build_script = Some(script.to_owned());
+    policy.rebuild = rebuild;
+    Docker::new().unpack(&policy.resolve()?).await
+}
+
+/// Whether this is the process that plays the test, which has a cache folder of its own.
+fn has_own_cache() -> bool {
+    if role().is_none() {
+        let cache = tempfile::tempdir().unwrap();
+        answers([rerun("alone", &[]).env("XDG_CACHE_HOME", cache.path())]);
+    }
+    role().is_some()
+}
+
+#[tokio::test]
+async fn an_unpacked_image_is_readable_by_all_and_holds_nothing_privileged() {
+    if !has_own_cache() {
+        return;
+    }
+    let script = "mkdir -m 0 /closed; cd /closed; echo text > secret; chmod 0 secret; \
+                  cp /bin/busybox tool; chown 777:777 tool; chmod 6700 tool; ln tool twin; \
+                  touch -d @1000000 tool; mknod null c 1 3; mkfifo pipe; ln -s /etc/passwd link";
+    let image = unpack(&host(), script, false).await.unwrap();
+    assert_eq!(image.env["FROM_IMAGE"], "yes");
+    assert_eq!(image.root.canonicalize().unwrap(), image.root);
+    let path = |name: &str| image.root.join("closed").join(name);
+    let found = |name| path(name).symlink_metadata().unwrap();
+    let modes = ["..", ".", "secret", "tool"].map(|name| found(name).mode() & 0o7777);
+    assert_eq!(modes, [0o755, 0o755, 0o644, 0o755]);
+    assert_eq!((found("tool").uid(), found("tool").mtime()), (0, 1_000_000));
+    assert_eq!(found("twin").ino(), found("tool").ino());
+    assert_eq!(fs::read_link(path("link")).unwrap(), Path::new("/etc/passwd"));
+    assert_eq!(fs::read_to_string(path("secret")).unwrap(), "text\n");
+    assert!(!path("null").exists() && !path("pipe").exists());
+    answer("done");
+}
+
+#[tokio::test]
+async fn the_cache_serves_again_and_without_a_daemon() {
+    if !has_own_cache() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (script, gone) =
+        (format!("# {}", unique()), format!("unix://{}/none", text(folder.path())));
+    assert_error(unpack(&gone, &script, false).await, "BackendUnavailable", &["start Docker"]);
+
+    let first = unpack(&host(), &script, false).await.unwrap();
+    fs::write(first.root.join("seen"), "").unwrap();
+    for address in [host(), gone.clone()] {
+        let again = unpack(&address, &script, false).await.unwrap();
+        assert!(again.root.join("seen").exists() && again.env == first.env);
+    }
+    assert!(unpack(&gone, "another", false).await.is_err());
+    assert!(unpack(&gone, &script, true).await.is_err());
+
+    let rebuilt = unpack(&host(), &script, true).await.unwrap();
+    assert!(!rebuilt.root.join("seen").exists() && first.root.exists());
+    assert_eq!(unpack(&gone, &script, false).await.unwrap().root, rebuilt.root);
+    answer("done");
+}
+
+#[tokio::test]
+async fn two_processes_unpack_at_once_and_clear_a_dead_ones_draft() {
+    match role().as_deref() {
+        Some("dead") => return answer(cagekit_link::Owner::current().unwrap()),
+        Some(script) => {
+            let root = unpack(&host(), script, false).await.unwrap().root;
+            assert_eq!(root.join("many").read_dir().unwrap().count(), 2000);
+            return answer(root.display());
+        }
+        None => {}
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let [dead] = answers([&mut rerun("dead", &[])]);
+    let images = cache.path().join("cagekit/images");
+    let mut private = fs::DirBuilder::new();
+    std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+    private.recursive(true).create(images.join(format!("draft-{dead}-left"))).unwrap();
+
+    let script = "mkdir /many; cd /many; seq 2000 | xargs touch";
+    let mut both = [rerun(script, &[]), rerun(script, &[])];
+    let [first, second] =
+        answers(both.each_mut().map(|one| one.env("XDG_CACHE_HOME", cache.path())));
+    assert_eq!(first, second);
+    let folders = images.read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir());
+    assert_eq!(folders.count(), 1);
+}
+
+#[tokio::test]
+async fn gvisor_runs_an_unpacked_image() {
+    if !has_own_cache() {
+        return;
+    }
+    let gvisor = || builder().backend("gvisor");
+    let built = gvisor().image(OPINIONATED).build_script("echo built > /etc/mark");
+    let script =
+        "echo $FROM_IMAGE $(whoami) $(cat /etc/mark) $PWD > file; cat file; [ ! -e /usr/bin ]";
+    assert_eq!(once(built, script).await, "yes agent built /workspace");
+    let debian = "ls -d /etc/apt && python3 -c 'import platform; print(platform.release())'";
+    assert_eq!(once(gvisor().image(DEBIAN), debian).await, "/etc/apt\n4.4.0");
+    answer("done");
+}
