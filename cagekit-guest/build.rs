@@ -2,5 +2,6 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::metadata=dir={}", std::env::var("CARGO_MANIFEST_DIR").unwrap_or_default());
+    // Read while compiling, so that cargo notices when the folder has moved.
+    println!("cargo::metadata=dir={}", env!("CARGO_MANIFEST_DIR"));
 }

@@ -18,6 +18,8 @@ mod start;
 mod toolbox;
 mod trail;
 
+use cagekit_core::sync::lock;
+
 pub use async_trait::async_trait;
 pub use builder::Builder;
 pub use cagekit_core::audit::{AuditSink, Decision};
@@ -57,11 +59,6 @@ pub mod backend {
 /// Begins to describe a sandbox. With no settings it has a private workspace and no network.
 pub fn builder() -> Builder {
     Builder::default()
-}
-
-/// No code panics while it holds one of these locks, and if it did the state would still be whole.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// A size or a duration that was given to one call is no part of the policy.

@@ -1,11 +1,12 @@
 //! One sandbox's records in an audit log.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Waker};
 use std::time::Instant;
 
 use cagekit_core::audit::{AuditSink, Decision, Draft, Event, Filter, Key, Recent, Record};
 use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use serde_json::{Value, json};
 
@@ -48,7 +49,7 @@ impl Trail {
         let record = self.sink.append(Draft::new(&self.sandbox, event, self.key.as_ref())).await?;
         let seq = record.seq();
         self.first_seq.get_or_init(|| seq);
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner).push(record);
+        lock(&self.recent).push(record);
         Ok(seq)
     }
 
@@ -77,7 +78,7 @@ impl Trail {
     pub(crate) async fn records(&self) -> Result<Vec<Record>> {
         let first_seq = self.first_seq.get().copied().unwrap_or_default();
         let filter = Filter::default().sandbox(&self.sandbox).from_seq(first_seq);
-        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner).records(&filter);
+        let recent = || lock(&self.recent).records(&filter);
         Ok(self.sink.records(&filter).await?.unwrap_or_else(recent))
     }
 }

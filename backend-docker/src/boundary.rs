@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use bollard::container::LogOutput;
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::EventsOptionsBuilder;
 use bytes::Bytes;
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use cagekit_link::{Boundary, Ending};
 use futures_util::StreamExt;
@@ -55,7 +56,7 @@ impl AsyncRead for GuestOutput {
                 None => return Poll::Ready(Ok(())),
                 Some(LogOutput::StdOut { message }) => self.unread = message,
                 Some(other) => {
-                    let mut stderr = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut stderr = lock(&self.stderr);
                     stderr.extend_from_slice(other.as_ref());
                     let excess = stderr.len().saturating_sub(KEPT_STDERR);
                     stderr.drain(..excess);
@@ -135,7 +136,7 @@ impl Boundary for Running {
             (None, Ok(Err(error))) => format!("the Docker daemon went away: {}", words(&error)),
             (None, _) => "the Docker daemon closed the stream".to_owned(),
         };
-        let stderr = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
+        let stderr = lock(&self.stderr);
         Ending::Because(match String::from_utf8_lossy(&stderr).trim() {
             "" => cause,
             last_words => format!("{cause}: {last_words}"),

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::text::quoted;
+use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 use cagekit_link::layout;
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
@@ -151,7 +151,3 @@ pub(crate) fn refusal(path: &Path, why: &str) -> Error {
 
 pub(crate) const MOUNT_CURE: &str = "use a source that the daemon can reach, and a target that has \
     no link or file on its way and is not a new name inside a read-only mount";
-
-pub(crate) fn shown(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
-}

@@ -6,9 +6,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cagekit_core::text::shown;
 use cagekit_core::{Error, Files, Result, Sandbox};
 
-use crate::grants::{Grant, around, shown};
+use crate::grants::{Grant, around};
 
 struct Mounted {
     device: String,

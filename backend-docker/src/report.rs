@@ -2,11 +2,11 @@
 
 use bollard::models::{HostConfig, SystemInfoCgroupDriverEnum};
 use cagekit_core::policy::{ResolvedPolicy, Size};
+use cagekit_core::text::shown;
 use cagekit_core::{Enforcement, Protection, Status};
 
 use crate::daemon::Daemon;
 use crate::errors::tame;
-use crate::grants::shown;
 use crate::spec::{Plan, text};
 
 /// A container's settings as the daemon kept them. It drops a limit that it cannot apply.

@@ -7,13 +7,13 @@ use bollard::models::{
     MountBindOptionsPropagationEnum, MountType,
 };
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::text::{quoted, suggest};
+use cagekit_core::text::{quoted, shown, suggest};
 use cagekit_core::{Error, Result};
 use cagekit_link::layout;
 
 use crate::daemon::Daemon;
 use crate::errors::tame;
-use crate::grants::{Grant, shown};
+use crate::grants::Grant;
 use crate::identity::User;
 use crate::private::Folder;
 use crate::{container, layer};

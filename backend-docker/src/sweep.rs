@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
 use bollard::query_parameters::ListContainersOptionsBuilder;
+use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
 use rustix::process::{Pid, geteuid, test_kill_process};
 
@@ -54,9 +55,8 @@ pub(crate) async fn sweep_if_due(daemon: &Daemon) {
 }
 
 fn is_due(url: &str) -> bool {
-    static SWEPT: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
-    // A forked copy may have inherited the lock held, so it is never waited for.
-    let Ok(mut swept) = SWEPT.try_lock() else { return true };
+    static SWEPT: PerProcess<Mutex<BTreeMap<String, Instant>>> = PerProcess::new();
+    let mut swept = lock(SWEPT.get());
     swept.retain(|_, when| when.elapsed() < INTERVAL);
     !swept.contains_key(url) && swept.insert(url.to_owned(), Instant::now()).is_none()
 }

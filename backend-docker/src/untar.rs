@@ -9,9 +9,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
+use cagekit_core::text::shown;
 use tar::{Entry, EntryType};
-
-use crate::grants::shown;
 
 pub(crate) fn untar(archive: impl Read, root: &Path) -> io::Result<()> {
     make_folder(root)?;

@@ -6,10 +6,11 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::text::quoted;
+use cagekit_core::sync::{PerProcess, lock};
+use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::CRASH_LOG;
 
@@ -42,8 +43,8 @@ impl Runsc {
     pub(crate) async fn find(policy: &ResolvedPolicy) -> Result<Arc<Self>> {
         /// By inode and time of change, so that an upgrade is noticed.
         type Known = BTreeMap<(PathBuf, u64, i64), Arc<Runsc>>;
-        static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
-        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        static KNOWN: PerProcess<Mutex<Known>> = PerProcess::new();
+        let known = || lock(KNOWN.get());
 
         let path = policy.runsc.clone().or_else(|| on_path(policy));
         let path = path.ok_or_else(|| unavailable("there is no `runsc` on PATH", INSTALL))?;
@@ -113,10 +114,6 @@ fn check_architecture(path: &Path) -> Result<()> {
         return Err(unavailable(format!("{} is for another architecture", shown(path)), cure));
     }
     Ok(())
-}
-
-fn shown(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
 }
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {

@@ -23,6 +23,8 @@ mod progress;
 mod run;
 mod sandbox;
 mod search;
+#[doc(hidden)]
+pub mod sync;
 pub mod text;
 pub mod tools;
 

@@ -113,6 +113,12 @@ pub trait Sandbox: Send + Sync + 'static {
         Err(Error::unsupported("snapshots"))
     }
 
+    /// Copies another's workspace into its own, before anything has run here.
+    #[doc(hidden)]
+    async fn fill_from(&self, _: &dyn Sandbox, _: PackOptions) -> Result<()> {
+        Err(Error::unsupported("forks"))
+    }
+
     /// Whether it is known to have ended.
     fn has_ended(&self) -> bool {
         false

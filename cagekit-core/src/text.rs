@@ -11,6 +11,11 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// The same, for a path.
+pub fn shown(path: &std::path::Path) -> String {
+    quoted(&path.to_string_lossy())
+}
+
 /// The cure for an unknown name: the nearest of the `known` ones, and all of them if they are few.
 pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const FEW: usize = 12;

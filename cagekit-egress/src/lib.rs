@@ -29,14 +29,9 @@ mod tool;
 mod trust;
 mod tunnel;
 
+use cagekit_core::sync::lock;
+
 pub use denials::DenialWatch;
 pub use gateway::{Gateway, Observer};
 pub use serve::MAX_CONNECTIONS;
 pub use tool::HttpRequest;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No code panics while it holds one of these locks, and if it did the state would still be whole.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Connection;
+use cagekit_core::sync::PerProcess;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -37,17 +38,17 @@ pub(crate) fn pem(certificate: &[u8]) -> String {
 impl Trust {
     /// The system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     pub(crate) async fn get() -> io::Result<Arc<Self>> {
-        type Settings = [Option<OsString>; 2];
-        static LAST: Mutex<Option<(Instant, Settings, Arc<Trust>)>> = Mutex::new(None);
+        type Reading = (Instant, [Option<OsString>; 2], Arc<Trust>);
+        static LAST: PerProcess<Mutex<Option<Reading>>> = PerProcess::new();
         let settings = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os);
-        if let Some((read_at, read_with, trust)) = &*lock(&LAST)
+        if let Some((read_at, read_with, trust)) = &*lock(LAST.get())
             && read_at.elapsed() < FRESH_FOR
             && *read_with == settings
         {
             return Ok(Arc::clone(trust));
         }
         let trust = Arc::new(tokio::task::spawn_blocking(Self::read).await??);
-        *lock(&LAST) = Some((Instant::now(), settings, Arc::clone(&trust)));
+        *lock(LAST.get()) = Some((Instant::now(), settings, Arc::clone(&trust)));
         Ok(trust)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cagekit_core::{
     Error, FileError, FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, Result,
-    WriteOptions, check_path,
+    Sandbox, WriteOptions, check_path,
 };
 use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -199,6 +199,22 @@ pub(crate) async fn unpack(
     let mut folder = FileCall::open(link, path, |path| Request::Unpack { path }).await?;
     folder.transmit(from).await?;
     folder.done_with_folder().await
+}
+
+/// The source writes straight to this link. Nothing has run here yet, so this side cannot stall it.
+pub(crate) async fn fill_from(
+    link: &Arc<Link>,
+    source: &dyn Sandbox,
+    options: PackOptions,
+) -> Result<()> {
+    let mut folder = FileCall::open(link, ".", |path| Request::Unpack { path }).await?;
+    let packed = source.pack(".", options, folder.input.insert(folder.call.writer())).await;
+    // If this side failed first, it has the reason.
+    if !folder.call.stream.has_outcome() {
+        packed.clone()?;
+    }
+    folder.input = None;
+    folder.done_with_folder().await.and(packed)
 }
 
 pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Result<Listing> {

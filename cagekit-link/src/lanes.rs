@@ -113,7 +113,7 @@ impl AsyncWrite for Writer {
             false => None,
         };
         let count = reserved.ok_or(io::ErrorKind::BrokenPipe)?;
-        link.send_frames(|out| wire::put_data(out, stream.id, Lane::Input, &bytes[..count]));
+        link.send_input(stream.id, &bytes[..count]);
         Poll::Ready(Ok(count))
     }
 

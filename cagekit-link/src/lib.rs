@@ -30,13 +30,8 @@ mod stream;
 pub mod system_view;
 mod upload;
 
+use cagekit_core::sync::lock;
+
 pub use connect::{Boundary, Ending, Options, connect};
 pub use link::MAX_CALLS;
 pub use owner::Owner;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No code panics while it holds one of these locks, and if it did the state would still be whole.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

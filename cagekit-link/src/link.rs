@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use cagekit_core::{Error, Result};
-use cagekit_guest::wire::{self, Frame, Request, SETUP_STREAM, ToGuest};
+use cagekit_guest::wire::{Frame, Request, SETUP_STREAM, ToGuest};
 use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
@@ -105,11 +105,15 @@ impl Link {
 
     /// A failure to send ends the link, and so reaches the caller through its stream.
     pub(crate) fn send(&self, stream: u32, message: &ToGuest) {
-        self.send_frames(|out| wire::put_message(out, stream, message));
+        self.post(|outbox| outbox.send(stream, message));
     }
 
-    pub(crate) fn send_frames(&self, put_frames: impl FnOnce(&mut Vec<u8>)) {
-        if let Ok(Err(error)) = self.with_live(|live| live.outbox.send(put_frames)) {
+    pub(crate) fn send_input(&self, stream: u32, bytes: &[u8]) {
+        self.post(|outbox| outbox.send_input(stream, bytes));
+    }
+
+    fn post(&self, send: impl FnOnce(&mut Outbox) -> std::io::Result<()>) {
+        if let Ok(Err(error)) = self.with_live(|live| send(&mut live.outbox)) {
             self.end(unwritable(&error));
         }
     }

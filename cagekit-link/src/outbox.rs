@@ -5,6 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
+use cagekit_guest::wire::{self, Lane, ToGuest};
 use tokio::io::AsyncWrite;
 
 /// Requests and data wait while this much is unsent.
@@ -39,11 +40,26 @@ impl Outbox {
         Poll::Pending
     }
 
-    pub(crate) fn send(&mut self, put_frames: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        put_frames(&mut self.bytes);
+    pub(crate) fn send(&mut self, stream: u32, message: &ToGuest) -> io::Result<()> {
+        wire::put_message(&mut self.bytes, stream, message);
         if self.bytes.len() - self.sent > BURSTING {
             return Err(io::Error::other("the guest has stopped reading"));
         }
+        self.flush()
+    }
+
+    /// If the first write fails, so does the flush.
+    pub(crate) fn send_input(&mut self, stream: u32, bytes: &[u8]) -> io::Result<()> {
+        let (writer, mut cx) = (&mut self.writer, Context::from_waker(&self.driver));
+        wire::offer_data(&mut self.bytes, (stream, Lane::Input), bytes, |parts| {
+            match writer
+                .is_write_vectored()
+                .then(|| Pin::new(&mut *writer).poll_write_vectored(&mut cx, parts))
+            {
+                Some(Poll::Ready(Ok(count))) => count,
+                _ => 0,
+            }
+        });
         self.flush()
     }
 

@@ -97,6 +97,10 @@ impl Sandbox for LinkedSandbox {
         files::pack(&self.link, path, options, into).await
     }
 
+    async fn fill_from(&self, source: &dyn Sandbox, options: PackOptions) -> Result<()> {
+        files::fill_from(&self.link, source, options).await
+    }
+
     async fn unpack(&self, path: &str, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<()> {
         files::unpack(&self.link, path, from).await
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::lock;
+use cagekit_core::sync::PerProcess;
 
 const SYSTEM: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
@@ -61,11 +62,11 @@ type Entries = Arc<[(String, Entry)]>;
 
 /// The paths of the view that this host has.
 pub fn entries() -> Entries {
-    static LAST: Mutex<Option<(Instant, Entries)>> = Mutex::new(None);
-    let last = lock(&LAST).clone().filter(|(time, _)| time.elapsed() < FRESH_FOR);
+    static LAST: PerProcess<Mutex<Option<(Instant, Entries)>>> = PerProcess::new();
+    let last = lock(LAST.get()).clone().filter(|(time, _)| time.elapsed() < FRESH_FOR);
     last.map(|(_, entries)| entries).unwrap_or_else(|| {
         let entries = look();
-        *lock(&LAST) = Some((Instant::now(), Arc::clone(&entries)));
+        *lock(LAST.get()) = Some((Instant::now(), Arc::clone(&entries)));
         entries
     })
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Files, PackOptions, Result, Sandbox};
 use cagekit_link::{archive, layout};
 
@@ -27,7 +28,7 @@ impl Workspace {
     }
 
     fn last(&self) -> std::sync::MutexGuard<'_, Option<(Snapshot, Arc<Known>)>> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.last)
     }
 
     /// The mounts in the workspace. Git's guarded files are its own, though they cannot be changed.
@@ -117,9 +118,7 @@ impl Workspace {
 
     /// Copies it straight into another sandbox. The host reads none of it.
     pub async fn copy_to(&self, other: &dyn Sandbox) -> Result<()> {
-        let (mut into, mut from) = tokio::io::duplex(1 << 20);
-        let packing = async move { self.sandbox.pack(".", self.options(), &mut into).await };
-        tokio::try_join!(packing, other.unpack(".", &mut from)).map(drop)
+        other.fill_from(&*self.sandbox, self.options()).await
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ChildStderr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use cagekit_link::{Boundary, Ending};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -35,7 +36,7 @@ impl Remains {
     }
 
     fn remove(&self) -> Result<()> {
-        let mut group = self.group.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut group = lock(&self.group);
         if group.is_some() {
             self.kill();
             let mut exited = [PollFd::new(&self.guest, PollFlags::IN)];

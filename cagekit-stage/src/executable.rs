@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::guest;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -21,8 +22,8 @@ pub(crate) struct Executable {
 
 impl Executable {
     pub(crate) fn get() -> io::Result<Arc<Self>> {
-        static SHARED: Mutex<Option<Arc<Executable>>> = Mutex::new(None);
-        let shared = || SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        static SHARED: PerProcess<Mutex<Option<Arc<Executable>>>> = PerProcess::new();
+        let shared = || lock(SHARED.get());
         let known = shared().clone();
         if let Some(executable) = known.filter(|executable| !executable.was_touched()) {
             return Ok(executable);

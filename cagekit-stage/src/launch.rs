@@ -15,7 +15,7 @@ use cagekit_core::{Error, Result, Sandbox};
 use cagekit_guest::wire::plan::{Controls, MAX_PACKET, Plan, Report, STAGE_ARGUMENT};
 use cagekit_guest::wire::{self, GREETING, packet};
 use cagekit_link::{Options, layout};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::sockopt::{Timeout, set_socket_send_buffer_size, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::CpuSet;
 
@@ -132,6 +132,10 @@ fn launch_from(
     Request { plan, limits, .. }: &Request,
 ) -> Result<Launched> {
     let (stream, guests_end) = UnixStream::pair().map_err(|e| host_error("making a socket", e))?;
+    // With room for a whole window, a bulk transfer seldom waits. The system may grant less.
+    for end in [&stream, &guests_end] {
+        let _ = set_socket_send_buffer_size(end, wire::WINDOW);
+    }
     let mut stage = Stage::spawn(executable, guests_end, plan.runtime.is_some())
         .map_err(|e| host_error("starting the set-up stage", e))?;
     // A stage that has already failed has also said why, which the next read finds.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import io
 import linecache
@@ -12,6 +13,11 @@ import site
 import sys
 import types
 import warnings
+
+# Importing `typing` for this would slow every start.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import asyncio
 
 REQUESTS, STDOUT, STDERR = os.fdopen(os.dup(7), "rb"), os.dup(8), os.dup(9)
 # A write of this much to a pipe is never mixed with another process's.
@@ -64,7 +70,9 @@ def describe(error: BaseException) -> list[tuple[bytes, bytes]]:
 
 def figures() -> list[tuple[bytes, bytes]]:
     pyplot, parts = sys.modules.get("matplotlib.pyplot"), []
-    for number in pyplot.get_fignums() if pyplot else ():
+    if pyplot is None:
+        return []
+    for number in pyplot.get_fignums():
         figure, image = pyplot.figure(number), io.BytesIO()
         pyplot.close(figure)
         figure.savefig(image, format="png")
@@ -99,10 +107,8 @@ def main() -> None:
         mark, length = header.split()
         parts = run(REQUESTS.read(int(length)).decode(), f"<cell {count}>", module.__dict__)
         for stream in (sys.stdout, sys.stderr):
-            try:
+            with contextlib.suppress(Exception):
                 stream.flush()
-            except Exception:
-                pass
         if os.getpid() != PID:
             os._exit(0)
         for kind, data in parts:
@@ -111,7 +117,7 @@ def main() -> None:
         send(STDOUT, mark, b".", b"")
 
 
-LOOPS: list = []
+LOOPS: list[asyncio.AbstractEventLoop] = []
 # Replacing `__main__` must not take this module's names away.
 THIS = sys.modules["__main__"]
 main()

@@ -88,6 +88,8 @@ async fn a_fork_bomb_is_contained_and_named() {
     let bomb = "import os\nwhile True:\n  try: os.fork() or os.setsid()\n  except OSError: pass";
     let output = sandbox.run(["python3", "-c", bomb]).timeout("5s").await.unwrap();
     assert!(output.timed_out && output.limit == Some(Limit::Processes), "{output:?}");
+    // By the time a killed command has its result, not even its zombies are left.
+    assert_eq!(sh(&sandbox, "set -- /proc/[0-9]*; echo $#").await, "2");
     assert_next_call_works(&sandbox).await;
 
     // Left in the background, it is ended once it is in another call's way.

@@ -51,6 +51,19 @@ async fn connections_are_recorded_and_end_with_the_sandbox() {
 }
 
 #[tokio::test]
+async fn a_client_that_only_writes_learns_that_the_server_has_gone() {
+    let mock = Mock::tcp(0, |mut client: TcpStream, _: &Log| client.read_exact(&mut [0; 3]));
+    let sandbox = start(allowing(&[&mock.at("api.test")])).await;
+    let code = format!(
+        "import socket, time\nserver = socket.create_connection(('api.test', {}))\ntry:\n  \
+         while True: server.sendall(b'ab\\n'); time.sleep(0.05)\n\
+         except ConnectionError: print('told')",
+        mock.port
+    );
+    assert_eq!(python(&sandbox, &code).await, "told");
+}
+
+#[tokio::test]
 async fn bulk_transfer_takes_flat_memory() {
     if !alone("network::bulk_transfer_takes_flat_memory", &[], &[]) {
         return;

@@ -169,4 +169,9 @@ for more in 'A: ' + 'a' * 60000 + '\\r\\n', 'A: ' + 'a' * 200000 + '\\r\\n', 'A:
     print(*(ask(server, 'api.test', more=more) for server in both('{api}')))"
     );
     assert_eq!(python(&sandbox, &code).await, "200 200\n431 431\n431 431");
+    eventually("the four refusals on record", async || {
+        let records = crate::network::connections(&sandbox).await;
+        records.iter().filter(|it| it["reason"].to_string().contains("200 headers")).count() == 4
+    })
+    .await;
 }

@@ -8,8 +8,9 @@ use async_trait::async_trait;
 
 use super::draft::{Draft, Tail};
 use super::record::Record;
-use super::sink::{AuditSink, Filter, lock, off_executor};
+use super::sink::{AuditSink, Filter, off_executor};
 use crate::Result;
+use crate::sync::lock;
 
 const DEFAULT_MAX_RECORDS: usize = 10_000;
 const DEFAULT_MAX_BYTES: usize = 8 << 20;

@@ -1,6 +1,6 @@
 //! The trait for places where records go.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -69,11 +69,6 @@ impl Filter {
     pub(super) fn admits(&self, seq: u64, sandbox: &str) -> bool {
         seq >= self.from_seq && self.sandbox.as_deref().is_none_or(|id| id == sandbox)
     }
-}
-
-/// Ignores poisoning: a sink's state changes only once a record is stored, so it is never half set.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs a long read where it does not hold up the executor, if there is one.

@@ -24,10 +24,13 @@ macro_rules! keys {
         }
 
         impl Policy {
+            /// The name of every key.
+            pub const KEYS: &[&str] = &[$(stringify!($key)),*];
+
             fn set(&mut self, key: &str, node: Node) -> Result<(), Problem> {
                 match key {
                     $(stringify!($key) => read::assign(&mut self.$key, node, key),)*
-                    _ => Err(read::unknown_key(key, &node, "the policy", &[$(stringify!($key)),*])),
+                    _ => Err(read::unknown_key(key, &node, "the policy", Self::KEYS)),
                 }
             }
 

@@ -29,9 +29,11 @@ impl Policy {
         Ok((policy, None))
     }
 
-    pub(super) fn over(mut self, profile: &Self) -> Self {
-        self.deny_commands.splice(..0, profile.deny_commands.iter().cloned());
-        self.fill_from(profile);
+    /// Takes from `base` each key that is unset here. `deny_commands` has the entries of both.
+    #[must_use]
+    pub fn over(mut self, base: &Self) -> Self {
+        self.deny_commands.splice(..0, base.deny_commands.iter().cloned());
+        self.fill_from(base);
         self
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::sync::PerProcess;
 use tokio::sync::Mutex;
 
 use super::{Client, Found, host};
@@ -22,8 +23,7 @@ struct Entry {
 }
 
 /// The lock is held while a client is asked, so that sandboxes which start together ask once.
-static ENTRIES: [Mutex<Vec<Entry>>; Client::ALL.len()] =
-    [const { Mutex::const_new(Vec::new()) }; Client::ALL.len()];
+static ENTRIES: PerProcess<[Mutex<Vec<Entry>>; Client::ALL.len()]> = PerProcess::new();
 
 pub(super) async fn get(
     client: Client,
@@ -31,7 +31,7 @@ pub(super) async fn get(
     find: impl Future<Output = Result<Found>>,
 ) -> Result<Arc<Found>> {
     let key = key(policy);
-    let mut entries = ENTRIES[client as usize].lock().await;
+    let mut entries = ENTRIES.get()[client as usize].lock().await;
     entries.retain(|entry| Instant::now() < entry.until);
     if let Some(entry) = entries.iter().find(|entry| entry.key == key) {
         return Ok(Arc::clone(&entry.found));

@@ -5,7 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use cagekit_core::Connection;
+use cagekit_core::{Connection, Denial};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
@@ -22,6 +22,8 @@ use super::{Body, Client, MOST_HEADERS, Origin, whole};
 use crate::destination::{Destination, Host};
 use crate::dial::{Failure, Upstream};
 use crate::gateway::Shared;
+use crate::rules::refusal;
+use crate::serve::PROXY;
 use crate::sniff::MAX_HEAD_BYTES;
 use crate::{lock, tunnel};
 
@@ -59,7 +61,9 @@ pub(crate) fn serve(
     builder.max_buf_size(MAX_HEAD_BYTES).max_headers(MOST_HEADERS).header_read_timeout(None);
     let serving = builder.serve_connection(TokioIo::new(connection), service).with_upgrades();
     Box::pin(async move {
-        let _ = serving.await;
+        if serving.await.is_err_and(|error| error.is_parse_too_large()) {
+            relay.lock().await.note_oversized_head();
+        }
         let sequel = relay.lock().await.sequel.take();
         drop(relay);
         if let Some(sequel) = sequel {
@@ -96,6 +100,18 @@ impl Relay {
             self.sequel = Some(Box::pin(async { drop(carrying.await) }));
         }
         Ok(response)
+    }
+
+    /// hyper has answered with 431, and has not said where the request was going.
+    fn note_oversized_head(&self) {
+        let reason = format!(
+            "a request's head is over {} KiB or {MOST_HEADERS} headers, the most allowed",
+            MAX_HEAD_BYTES / 1024
+        );
+        self.shared.deny(match &self.origin {
+            Some(origin) => refusal(&origin.to, reason),
+            None => Denial::new(PROXY.ip().to_string(), Some(PROXY.port()), reason),
+        });
     }
 
     fn origin_of(&self, request: &Request<Incoming>) -> Option<Origin> {

@@ -9,6 +9,7 @@ use rustix::pipe::PipeFlags;
 
 use super::event_loop::Turn;
 use super::launcher::Launcher;
+use super::leftovers::Leftovers;
 use super::limits::Baseline;
 use super::port::{Outbox, Port};
 use super::processes::Processes;
@@ -107,7 +108,7 @@ impl Command {
         &mut self,
         port: &mut Port,
         out: &mut Outbox,
-        leftovers: &mut Vec<OwnedFd>,
+        leftovers: &mut Leftovers,
     ) -> Turn {
         if let Some(stdin) = &self.stdin
             && port.write_input(out, stdin) != Ok(false)
@@ -135,7 +136,7 @@ impl Command {
 
 impl Output {
     /// Sends one chunk. Returns whether that ended the lane.
-    fn pump(&mut self, port: &mut Port, out: &mut Outbox, leftovers: &mut Vec<OwnedFd>) -> bool {
+    fn pump(&mut self, port: &mut Port, out: &mut Outbox, leftovers: &mut Leftovers) -> bool {
         let Some(pipe) = &self.pipe else { return false };
         match port.send_from(out, self.lane, pipe, self.left.unwrap_or(usize::MAX)) {
             Ok(count @ 1..) => self.left = self.left.map(|left| left - count),
@@ -145,7 +146,7 @@ impl Output {
             Ok(0) | Err(_) => self.pipe = None,
         }
         if self.left == Some(0) {
-            leftovers.extend(self.pipe.take());
+            leftovers.keep_pipe(self.pipe.take());
         }
         self.pipe.is_none()
     }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use super::command::Command;
 use super::files::FileCall;
 use super::launcher::Launcher;
+use super::leftovers::Leftovers;
 use super::limits::Watch;
 use super::port::{Outbox, Port};
 use super::processes::Processes;
@@ -21,10 +22,6 @@ use crate::wire::{
     self, Body, Decoder, Failure, MAX_REQUEST, Outcome, Request, SETUP_STREAM, Setup, ToGuest,
     ToHost,
 };
-
-/// Past this many, the oldest background jobs lose their output pipes, so that they cannot use up
-/// the guest's descriptors.
-const MOST_LEFTOVERS: usize = 512;
 
 /// What a call needs after its turn.
 pub(super) enum Turn {
@@ -62,8 +59,7 @@ enum Source {
 struct Guest {
     out: Outbox,
     calls: BTreeMap<u32, Call>,
-    /// Pipes and sockets that nobody reads but a process may still write to. Closing one would kill the writer.
-    leftovers: Vec<OwnedFd>,
+    leftovers: Leftovers,
     listeners: Listeners,
     launcher: Launcher,
     processes: Processes,
@@ -106,7 +102,7 @@ pub(super) fn run(inherited: Inherited) -> io::Result<()> {
                 Source::Children => guest.processes.reap(),
                 Source::Call(stream) => guest.calls.get_mut(&stream).map_or((), Call::wake),
                 Source::Listener(address) => guest.accept(address),
-                Source::Leftovers => guest.leftovers.retain(|pipe| guest.out.discard_from(pipe)),
+                Source::Leftovers => guest.leftovers.drain(&mut guest.out),
                 Source::Host | Source::Outbox => {}
             }
         }
@@ -179,7 +175,11 @@ impl Guest {
             },
             Body::Data(_, bytes) => {
                 if let Some(call) = self.calls.get_mut(&stream) {
-                    call.port.push_input(bytes);
+                    let sink = match &call.work {
+                        Work::Socket(socket) => socket.sink(),
+                        Work::Command(_) | Work::File(_) => None,
+                    };
+                    call.port.push_input(&mut self.out, bytes, sink);
                     call.wake();
                 }
             }
@@ -228,7 +228,7 @@ impl Guest {
             finish(&mut self.out, stream, Err(Failure::Cancelled));
         } else {
             // Even if the command has exited, since what it started may not have.
-            self.processes.kill_tree(stream);
+            self.processes.cancel(stream);
         }
     }
 
@@ -240,7 +240,7 @@ impl Guest {
             (ToGuest::InputEnd, _) => call.port.end_input(),
             (ToGuest::Credit(lane, bytes), _) => call.port.grant(lane, bytes),
             (ToGuest::Discard(lane), Work::Command(command)) => {
-                self.leftovers.extend(command.take_pipe(lane));
+                self.leftovers.keep_pipe(command.take_pipe(lane));
             }
             (ToGuest::Discard(_), Work::Socket(socket)) => socket.stop_reading(),
             (ToGuest::Resize(columns, rows), Work::Command(command)) => {
@@ -276,7 +276,6 @@ impl Guest {
             call.is_due = matches!(turn, Turn::Again);
             !matches!(turn, Turn::Finished)
         });
-        self.leftovers.drain(..self.leftovers.len().saturating_sub(MOST_LEFTOVERS));
     }
 
     fn wait(&self, from_host: &OwnedFd, host_process: Option<&OwnedFd>) -> io::Result<Vec<Source>> {
@@ -307,7 +306,10 @@ impl Guest {
         let timeout = match self.processes.is_behind || self.calls.values().any(|call| call.is_due)
         {
             true => Some(Duration::ZERO),
-            false => self.watch.next_sample(&self.processes).map(|at| at - Instant::now()),
+            false => {
+                let due = [self.watch.next_sample(&self.processes), self.processes.next_deadline()];
+                due.into_iter().flatten().min().map(|at| at - Instant::now())
+            }
         };
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut fds: Vec<_> =

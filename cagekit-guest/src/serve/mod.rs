@@ -8,6 +8,7 @@ mod event_loop;
 mod files;
 mod inherited;
 mod launcher;
+mod leftovers;
 mod limits;
 mod port;
 mod processes;

@@ -51,10 +51,15 @@ impl Outbox {
         self.bytes.shrink_to(4096);
     }
 
-    /// Reads from `source` and drops the bytes. Returns whether it may have more later.
-    pub(super) fn discard_from(&mut self, source: &OwnedFd) -> bool {
-        matches!(rustix::io::read(source, &mut self.scratch[..]), Ok(1..) | Err(Errno::AGAIN))
+    /// Reads from `source` and drops the bytes. Returns how many there were.
+    pub(super) fn discard_from(&mut self, source: &OwnedFd) -> Result<usize, Errno> {
+        rustix::io::read(source, &mut self.scratch[..])
     }
+}
+
+/// If the write fails, so will the next flush.
+fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, to: (u32, Lane), bytes: &[u8]) {
+    wire::offer_data(unsent, to, bytes, |parts| rustix::io::writev(to_host, parts).unwrap_or(0));
 }
 
 /// The flow control of one stream.
@@ -95,7 +100,7 @@ impl Port {
     /// Sends bytes that the caller has checked against [`credit`](Self::credit).
     pub(super) fn send(&mut self, out: &mut Outbox, lane: Lane, bytes: &[u8]) {
         *self.credit_mut(lane) = self.credit(lane).saturating_sub(bytes.len());
-        wire::put_data(&mut out.bytes, self.stream, lane, bytes);
+        offer(&out.to_host, &mut out.bytes, (self.stream, lane), bytes);
     }
 
     /// Sends up to `most` bytes from `source`. Returns 0 at its end, and `AGAIN` without credit.
@@ -112,12 +117,16 @@ impl Port {
         }
         let count = rustix::io::read(source, &mut out.scratch[..room])?;
         *self.credit_mut(lane) -= count;
-        wire::put_data(&mut out.bytes, self.stream, lane, &out.scratch[..count]);
+        offer(&out.to_host, &mut out.bytes, (self.stream, lane), &out.scratch[..count]);
         Ok(count)
     }
 
-    pub(super) fn push_input(&mut self, bytes: &[u8]) {
-        self.input.extend(bytes);
+    /// Keeps what `sink` does not take at once. If a write to it fails, so will the next.
+    pub(super) fn push_input(&mut self, out: &mut Outbox, bytes: &[u8], sink: Option<&OwnedFd>) {
+        let sink = sink.filter(|_| self.input.is_empty());
+        let taken = sink.and_then(|sink| rustix::io::write(sink, bytes).ok()).unwrap_or(0);
+        self.acknowledge(out, taken);
+        self.input.extend(&bytes[taken..]);
     }
 
     pub(super) fn end_input(&mut self) {
@@ -152,6 +161,10 @@ impl Port {
 
     pub(super) fn consume_input(&mut self, out: &mut Outbox, count: usize) {
         self.input.drain(..count);
+        self.acknowledge(out, count);
+    }
+
+    fn acknowledge(&mut self, out: &mut Outbox, count: usize) {
         self.unacknowledged += count;
         if self.unacknowledged >= CREDIT_STEP {
             out.send(self.stream, &ToHost::Credit(std::mem::take(&mut self.unacknowledged) as u32));

@@ -20,6 +20,9 @@ const HIGHEST_MARK: u64 = 1 << 50;
 /// A fork bomb can supply orphans as fast as they are collected.
 const REAPS_PER_TURN: usize = 1024;
 
+/// How long killed processes are waited for. One may be stuck in the kernel.
+const BURIAL_TIME: Duration = Duration::from_secs(2);
+
 pub(super) struct Processes {
     pub(super) table: Table,
     signals: OwnedFd,
@@ -27,6 +30,8 @@ pub(super) struct Processes {
     /// The first process of each running command, by stream.
     leaders: BTreeMap<u32, Pid>,
     exits: VecDeque<(u32, WaitStatus)>,
+    /// What is left of each cancelled command, and until when its exit is held back for that.
+    dying: BTreeMap<u32, (HashSet<Pid>, Instant)>,
     has_children: bool,
     /// Whether to [`reap`](Self::reap) again after the calls have had their turn.
     pub(super) is_behind: bool,
@@ -41,6 +46,7 @@ impl Processes {
             highest_mark: ceiling.min(HIGHEST_MARK),
             leaders: BTreeMap::new(),
             exits: VecDeque::new(),
+            dying: BTreeMap::new(),
             has_children: false,
             is_behind: false,
         })
@@ -95,9 +101,25 @@ impl Processes {
         self.is_behind = true;
     }
 
-    /// The next command that has exited.
+    /// The next command that has exited. A cancelled one comes once all that it started is gone,
+    /// or the next command could meet a limit that the dead still count against.
     pub(super) fn next_exit(&mut self) -> Option<(u32, WaitStatus)> {
-        self.exits.pop_front()
+        self.dying.retain(|_, (killed, until)| {
+            killed.retain(|&pid| exists(pid));
+            !killed.is_empty() && Instant::now() < *until
+        });
+        let next = self.exits.iter().position(|(stream, _)| !self.dying.contains_key(stream));
+        self.exits.remove(next?)
+    }
+
+    /// When an exit that is held back must be let through.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.dying.values().map(|(_, until)| *until).min()
+    }
+
+    pub(super) fn cancel(&mut self, stream: u32) {
+        let killed = self.kill_tree(stream);
+        self.dying.entry(stream).or_insert((killed, Instant::now() + BURIAL_TIME));
     }
 
     pub(super) fn signal(&self, stream: u32, signal: i32) {
@@ -128,13 +150,17 @@ impl Processes {
         killed
     }
 
-    /// Reaps until the killed processes no longer count against the limit, for at most two seconds.
+    /// Reaps until the killed processes no longer count against the limit.
     pub(super) fn bury(&mut self, mut killed: HashSet<Pid>) {
-        let deadline = Instant::now() + Duration::from_secs(2);
+        let deadline = Instant::now() + BURIAL_TIME;
         while !killed.is_empty() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
             self.reap();
-            killed.retain(|&pid| rustix::process::test_kill_process(pid).is_ok());
+            killed.retain(|&pid| exists(pid));
         }
     }
+}
+
+fn exists(pid: Pid) -> bool {
+    rustix::process::test_kill_process(pid).is_ok()
 }

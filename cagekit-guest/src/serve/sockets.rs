@@ -9,6 +9,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::event_loop::{Turn, finish};
+use super::leftovers::Leftovers;
 use super::port::{Outbox, Port};
 use crate::wire::{Failure, Lane, Outcome, Socket, ToHost};
 
@@ -123,6 +124,14 @@ impl SocketCall {
         Ok(())
     }
 
+    /// Where its input goes as it is.
+    pub(super) fn sink(&self) -> Option<&OwnedFd> {
+        match self {
+            Self::Connected { socket, is_writing: true, .. } => Some(socket),
+            _ => None,
+        }
+    }
+
     pub(super) fn stop_reading(&mut self) {
         if let Self::Connected { is_reading, .. } = self {
             *is_reading = false;
@@ -133,16 +142,15 @@ impl SocketCall {
         &mut self,
         port: &mut Port,
         out: &mut Outbox,
-        leftovers: &mut Vec<OwnedFd>,
+        leftovers: &mut Leftovers,
     ) -> Turn {
         let outcome = match self.advance(port, out) {
             Ok(Turn::Finished) => Ok(Outcome::Done),
             Ok(unfinished) => return unfinished,
             Err(errno) => Err(errno.into()),
         };
-        // Closing it with bytes unread would reset it, and the peer could lose the last ones sent.
         if let Self::Connected { socket, .. } = std::mem::replace(self, Self::Accepting) {
-            leftovers.push(socket);
+            leftovers.keep_socket(socket);
         }
         finish(out, port.stream, outcome);
         Turn::Finished

@@ -1,6 +1,7 @@
 //! Framing: `length: u32 LE, stream: u32 LE, tag: u8`, then `length` bytes.
 
 use std::fmt;
+use std::io::IoSlice;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,9 @@ use super::{GREETING, MAX_CHUNK, VERSION};
 const HEADER: usize = 9;
 const MESSAGE_TAG: u8 = 0;
 const IDLE_BUFFER: usize = 4096;
+
+/// A smaller frame is cheaper to copy, and to write together with those that follow it.
+const BULK: usize = 16 * 1024;
 
 /// One of a stream's three byte channels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,11 +104,32 @@ pub fn put_data(out: &mut Vec<u8>, stream: u32, lane: Lane, bytes: &[u8]) {
     bytes.chunks(MAX_CHUNK).for_each(|chunk| put(out, stream, lane as u8, chunk));
 }
 
+/// Like [`put_data`], but spares bulk bytes a copy: while nothing waits in `out`, they are first
+/// offered to `write`, which says how many it took.
+pub fn offer_data(
+    out: &mut Vec<u8>,
+    (stream, lane): (u32, Lane),
+    bytes: &[u8],
+    mut write: impl FnMut(&[IoSlice<'_>]) -> usize,
+) {
+    for chunk in bytes.chunks(MAX_CHUNK) {
+        let header = header(stream, lane as u8, chunk);
+        let is_worth_it = out.is_empty() && chunk.len() >= BULK;
+        let taken = if is_worth_it { write(&[&header[..], chunk].map(IoSlice::new)) } else { 0 };
+        out.extend_from_slice(header.get(taken..).unwrap_or_default());
+        out.extend_from_slice(chunk.get(taken.saturating_sub(HEADER)..).unwrap_or_default());
+    }
+}
+
+fn header(stream: u32, tag: u8, body: &[u8]) -> [u8; HEADER] {
+    let [l0, l1, l2, l3] = u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes();
+    let [s0, s1, s2, s3] = stream.to_le_bytes();
+    [l0, l1, l2, l3, s0, s1, s2, s3, tag]
+}
+
 fn put(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
     out.reserve(HEADER + body.len());
-    out.extend(u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes());
-    out.extend(stream.to_le_bytes());
-    out.push(tag);
+    out.extend(header(stream, tag, body));
     out.extend_from_slice(body);
 }
 

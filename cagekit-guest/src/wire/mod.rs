@@ -12,7 +12,9 @@ mod message;
 pub mod packet;
 pub mod plan;
 
-pub use frame::{Body, Decoder, Frame, Lane, Malformed, decode, encode, put_data, put_message};
+pub use frame::{
+    Body, Decoder, Frame, Lane, Malformed, decode, encode, offer_data, put_data, put_message,
+};
 pub use message::{
     Entry, Exit, Failure, FileKind, Filter, Limit, Limits, Metadata, Outcome, Program, Request,
     Setup, Socket, Spawn, ToGuest, ToHost, decode_entries,

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
 use rustix::fs::{Access, AtFlags, CWD};
 
@@ -28,15 +29,15 @@ pub(super) struct Parents {
 impl Parents {
     /// Looks and sweeps once in each process.
     pub(super) fn get() -> Arc<Self> {
-        static FOUND: Mutex<Option<(u32, Arc<Parents>)>> = Mutex::new(None);
-        let found = || FOUND.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = found().clone().filter(|(pid, _)| *pid == std::process::id());
-        known.map(|(_, parents)| parents).unwrap_or_else(|| {
+        static FOUND: PerProcess<Mutex<Option<Arc<Parents>>>> = PerProcess::new();
+        let found = || lock(FOUND.get());
+        let known = found().clone();
+        known.unwrap_or_else(|| {
             let (parents, is_complete) = Self::find();
             let parents = Arc::new(parents);
             // A passing failure, such as no free descriptor, must not cost later sandboxes a limit.
             if is_complete {
-                *found() = Some((std::process::id(), Arc::clone(&parents)));
+                *found() = Some(Arc::clone(&parents));
             }
             parents
         })

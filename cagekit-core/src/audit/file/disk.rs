@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::attempt::{Attempt, Failure};
-use crate::audit::sink::lock;
+use crate::sync::{PerProcess, lock};
 use crate::text::quoted;
 use crate::{Error, Result};
 
@@ -27,12 +27,12 @@ pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
 /// locks that SQLite holds on it in this process.
 pub(super) fn create_if_missing(path: &Path) -> Attempt<()> {
     // For the same reason, no other thread may get past here until the new file is closed.
-    static CREATING: Mutex<()> = Mutex::new(());
+    static CREATING: PerProcess<Mutex<()>> = PerProcess::new();
 
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    let _creating = lock(&CREATING);
+    let _creating = lock(CREATING.get());
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map(drop) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
         _ => Ok(()),

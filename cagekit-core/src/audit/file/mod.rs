@@ -22,7 +22,8 @@ pub use sqlite::SqliteSink;
 use self::disk::{absolute, named};
 use self::writer::Writer;
 use super::record::Record;
-use super::sink::{AuditSink, Filter, lock};
+use super::sink::{AuditSink, Filter};
+use crate::sync::{PerProcess, lock};
 use crate::{Error, Result};
 
 /// Is given each stored line in turn.
@@ -46,10 +47,10 @@ impl Format {
 /// Opens or creates the log at `path`: JSON Lines for `.jsonl`, and SQLite for `.db`, `.sqlite` and
 /// `.sqlite3`. Within a process, all who open one path share one sink.
 pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
-    static OPEN: Mutex<Vec<Weak<Writer>>> = Mutex::new(Vec::new());
+    static OPEN: PerProcess<Mutex<Vec<Weak<Writer>>>> = PerProcess::new();
 
     let path = absolute(path.as_ref())?;
-    let open: Vec<Arc<Writer>> = lock(&OPEN).iter().filter_map(Weak::upgrade).collect();
+    let open: Vec<Arc<Writer>> = lock(OPEN.get()).iter().filter_map(Weak::upgrade).collect();
     if let Some(writer) = open.into_iter().find(|writer| writer.serves(&path)) {
         return Ok(writer);
     }
@@ -69,7 +70,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
             ));
         }
     });
-    let mut open = lock(&OPEN);
+    let mut open = lock(OPEN.get());
     open.retain(|writer| writer.strong_count() > 0);
     open.push(Arc::downgrade(&writer));
     Ok(writer)

@@ -14,7 +14,7 @@ use super::attempt::Attempt;
 use super::disk::{Identity, named};
 use super::schema::{beside, connect_to_write};
 use crate::Error;
-use crate::audit::sink::lock;
+use crate::sync::lock;
 
 pub(super) struct WalConnection {
     pub(super) db: Connection,

@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use super::attempt::{Attempt, retry};
 use super::disk::named;
 use super::{Scan, collect};
-use crate::audit::sink::{lock, off_executor};
+use crate::audit::sink::off_executor;
 use crate::audit::{AuditSink, Draft, Filter, Record};
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// An open log file of one format.

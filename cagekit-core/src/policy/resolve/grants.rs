@@ -4,10 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::host_path::{HostPath, shown};
+use super::host_path::HostPath;
 use super::target;
 use crate::policy::{Mount, MountPurpose, ResolvedMount};
-use crate::text::quoted;
+use crate::text::{quoted, shown};
 use crate::{Error, Result};
 
 const AUDIT_EXTENSIONS: &[&str] = &["db", "sqlite", "sqlite3", "jsonl"];

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::check_text;
-use crate::text::quoted;
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// The same as Linux's own limit.
@@ -102,10 +102,6 @@ impl HostPath {
         self.links.push(Link { at, leads_to: self.real.clone() });
         Ok(())
     }
-}
-
-pub(super) fn shown(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
 }
 
 /// The first MiB of a regular file. A sandbox may have left a pipe there, which must not block.

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
-use super::host_path::shown;
 use super::target::WORKSPACE;
 use crate::policy::{MountPurpose, ResolvedMount};
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// The workspace or a mount.

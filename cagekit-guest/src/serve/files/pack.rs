@@ -79,7 +79,7 @@ impl Pack {
         port: &mut Port,
         out: &mut Outbox,
     ) -> std::result::Result<Turn, Failure> {
-        let room = port.credit(Lane::Output).min(MAX_CHUNK + MAX_RECORD);
+        let room = port.credit(Lane::Output).min(MAX_CHUNK);
         let mut bytes = Vec::with_capacity(room);
         let mut turn = if room > MAX_RECORD { Turn::Again } else { Turn::Wait };
         for _ in 0..ENTRIES_PER_TURN {

@@ -11,8 +11,8 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::policy::resolve::host_path::shown;
 use crate::policy::resolve::random_id;
+use crate::text::shown;
 use crate::{Error, Result};
 
 pub(super) fn reserve(git_dir: &Path) -> Result<()> {

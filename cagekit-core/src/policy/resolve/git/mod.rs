@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use super::empty;
 use super::grants::Grants;
-use super::host_path::{HostPath, children, read_text, shown};
+use super::host_path::{HostPath, children, read_text};
 use crate::policy::MountPurpose;
+use crate::text::shown;
 use crate::{Error, Result};
 
 const MAX_GUARDS: usize = 256;

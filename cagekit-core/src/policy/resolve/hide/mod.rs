@@ -8,8 +8,8 @@ use std::{fs, io};
 
 use super::empty;
 use super::grants::Grants;
-use super::host_path::shown;
 use crate::policy::MountPurpose;
+use crate::text::shown;
 use crate::{Error, Result};
 use globs::Globs;
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::policy::resolve::check_text;
 use crate::policy::resolve::grants::Grants;
-use crate::policy::resolve::host_path::{children, read_text, shown};
+use crate::policy::resolve::host_path::{children, read_text};
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// Is it a name to look for on `PATH`, and not a path?

@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
-use super::host_path::{HostPath, shown};
+use super::host_path::HostPath;
 use super::{empty, target};
 use crate::policy::{MountPurpose, Policy};
+use crate::text::shown;
 use crate::{Error, Result};
 pub(in crate::policy) use find::is_bare_name;
 use prefix::{Kind, Prefix};
