@@ -32,6 +32,19 @@ apt_mirror() {
   echo "$mirror"
 }
 
+# snapshot_repository FOLDER: a repository of the working tree, so that uncommitted changes count.
+snapshot_repository() (
+  mkdir "$1"
+  git ls-files -z --cached --others --exclude-standard |
+    tar -c --null --ignore-failed-read -T - | tar -x --no-same-owner -C "$1"
+  # A git hook sets these, and they would turn the next commands on the real repository.
+  unset "${!GIT_@}"
+  cd "$1" || exit
+  git init -q -b main
+  git add -A
+  GIT_CONFIG_GLOBAL=/dev/null git -c user.name=test -c user.email=test@example.com commit -qm Snapshot
+)
+
 stop_children() {
   local child
   for child in $(pgrep -P "$1"); do

@@ -1,0 +1,110 @@
+// The errors, and how a failure becomes one.
+
+import type { Output } from "./results.js";
+
+/** The base of cagekit's errors. The message names the cause and the cure. */
+export class CagekitError extends Error {
+  /** A stable name for the kind of error, the same in every language. */
+  readonly code: string;
+
+  constructor(message: string, code: string = new.target.name) {
+    super(message);
+    this.name = new.target.name;
+    this.code = code;
+  }
+
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (value instanceof OptionError) return this === CagekitError || this === ConfigError;
+    return super[Symbol.hasInstance](value);
+  }
+}
+
+/** The policy is wrong, or this machine cannot apply it. */
+export class ConfigError extends CagekitError {}
+
+/** An argument of one call is wrong. */
+export class InvalidArgument extends CagekitError {}
+
+/** The backend cannot start a sandbox on this machine. */
+export class BackendUnavailable extends CagekitError {}
+
+/** The policy or the approver refused the call. Nothing ran. */
+export class PolicyDenied extends CagekitError {}
+
+/** The sandbox has no room for the call now. It may work later. */
+export class Exhausted extends CagekitError {}
+
+/** A tool of your own failed. */
+export class ToolFailed extends CagekitError {}
+
+/** The audit log cannot be written or read. */
+export class AuditFailed extends CagekitError {}
+
+/** A snapshot is missing or damaged, or its store cannot be used. */
+export class SnapshotFailed extends CagekitError {}
+
+/** The sandbox was closed. */
+export class SandboxClosed extends CagekitError {}
+
+/** The sandbox died or broke the protocol, and has been shut down. */
+export class SandboxLost extends CagekitError {}
+
+/** A command failed, timed out or met a limit, and the call had `check` set. */
+export class CommandFailed extends CagekitError {
+  constructor(
+    message: string,
+    readonly output: Output,
+  ) {
+    super(message);
+  }
+}
+
+/** A file call failed. As with Node's own, `code` is such as `ENOENT`, and `errno` is negative. */
+export class FileError extends CagekitError {
+  constructor(
+    message: string,
+    code: string,
+    readonly errno: number,
+    readonly path: string,
+  ) {
+    super(message, code);
+  }
+}
+
+/** An option that is unknown or cannot be read. It is a `TypeError` and a `ConfigError`. */
+class OptionError extends TypeError {
+  override readonly name = "ConfigError";
+  readonly code = "ConfigError";
+}
+
+/** @internal */
+export interface Failure {
+  code: string;
+  message: string;
+  isTypeError: boolean;
+  errno: number | null;
+  path: string | null;
+  output: Output | null;
+}
+
+const BY_CODE: Record<string, typeof CagekitError> = {
+  AuditFailed,
+  BackendUnavailable,
+  ConfigError,
+  Exhausted,
+  InvalidArgument,
+  PolicyDenied,
+  SandboxClosed,
+  SandboxLost,
+  SnapshotFailed,
+  ToolFailed,
+};
+
+/** @internal */
+export function fromFailure({ code, message, isTypeError, errno, path, output }: Failure): Error {
+  if (errno !== null) return new FileError(message, code, -errno, path ?? "");
+  if (output !== null) return new CommandFailed(message, output);
+  if (!isTypeError) return new (BY_CODE[code] ?? CagekitError)(message, code);
+  if (code === "ConfigError") return new OptionError(message);
+  return Object.assign(new TypeError(message), { code });
+}

@@ -1,0 +1,28 @@
+// Runs an AI agent's tool calls in a sandbox, from inside your own process.
+
+/// <reference lib="esnext.disposable" preserve="true" />
+/// <reference types="node" preserve="true" />
+
+export type { ToolContext } from "./commands.js";
+export {
+  AuditFailed,
+  BackendUnavailable,
+  CagekitError,
+  CommandFailed,
+  ConfigError,
+  Exhausted,
+  FileError,
+  InvalidArgument,
+  PolicyDenied,
+  SandboxClosed,
+  SandboxLost,
+  SnapshotFailed,
+  ToolFailed,
+} from "./errors.js";
+export type { Files } from "./files.js";
+export type * from "./options.js";
+export type { OutputStream, Process } from "./process.js";
+export type { Processes } from "./processes.js";
+export type * from "./results.js";
+export { Pool, Sandbox } from "./sandbox.js";
+export { SnapshotStore } from "./snapshots.js";

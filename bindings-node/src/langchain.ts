@@ -1,0 +1,31 @@
+// A sandbox's tools, for LangChain and LangGraph.
+
+import { ToolMessage } from "@langchain/core/messages";
+import { type StructuredToolInterface, tool, type ToolRunnableConfig } from "@langchain/core/tools";
+
+import type { Sandbox, ToolDefinition } from "./index.js";
+
+/** The tools that the policy allows. A refusal or a failure is a message with status `error`. */
+export function tools(sandbox: Sandbox): StructuredToolInterface[] {
+  return sandbox.toolDefinitions().map((definition) => adapt(sandbox, definition));
+}
+
+function adapt(sandbox: Sandbox, definition: ToolDefinition): StructuredToolInterface {
+  const { name, description, inputSchema: schema } = definition;
+  const call = async (args: unknown, { signal, toolCall }: ToolRunnableConfig) => {
+    const { text, isError, images } = await sandbox.callTool(name, args as object, { signal });
+    if (toolCall?.id === undefined) return text;
+    const shown = images.map((image) => ({
+      type: "image" as const,
+      mimeType: "image/png",
+      data: image.toString("base64"),
+    }));
+    return new ToolMessage({
+      name,
+      tool_call_id: toolCall.id,
+      status: isError ? "error" : "success",
+      content: shown.length ? [{ type: "text", text }, ...shown] : text,
+    });
+  };
+  return tool(call, { name, description, schema, verboseParsingErrors: true });
+}

@@ -1,0 +1,190 @@
+// The values that calls give.
+
+/** What JSON can hold. */
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+
+export type Limit = "memory" | "processes" | "disk";
+
+export type Protection =
+  | "filesystem"
+  | "network"
+  | "syscalls"
+  | "process_isolation"
+  | "memory"
+  | "cpus"
+  | "processes"
+  | "disk";
+
+/** How far one protection really holds, with the mechanism or the reason. */
+export interface Status {
+  level: "enforced" | "approximate" | "absent";
+  detail: string;
+}
+
+/** A connection or a lookup that the network policy refused. */
+export interface Denial {
+  host: string;
+  port: number | null;
+  reason: string;
+  /** The entry of `network` that would allow it, if one would. */
+  rule: string | null;
+  /** All of that, as a sentence. */
+  message: string;
+}
+
+/** How a process ended. */
+export interface Exit {
+  /** After signal n, it is 128 + n. */
+  exitCode: number;
+  signal: number | null;
+  limit: Limit | null;
+}
+
+/** How a command ended, and what it printed. */
+export interface Output extends Exit {
+  /** Whether it exited with 0, in time and within the limits. */
+  success: boolean;
+  stdout: string;
+  stderr: string;
+  stdoutBytes: Buffer;
+  stderrBytes: Buffer;
+  /** Whether a stream passed `maxOutput`, and its middle was cut. */
+  truncated: boolean;
+  timedOut: boolean;
+  denials: Denial[];
+  durationMs: number;
+}
+
+/** What a cell of code threw. */
+export interface CodeError {
+  name: string;
+  message: string;
+  traceback: string;
+}
+
+/** The result of a cell of code. */
+export interface CodeOutput {
+  success: boolean;
+  stdout: string;
+  stderr: string;
+  /** Its last expression's value, as text. */
+  value: string | null;
+  error: CodeError | null;
+  /** Its matplotlib figures, as PNG. */
+  images: Buffer[];
+  truncated: boolean;
+  timedOut: boolean;
+  /** Whether the interpreter ended, so that earlier cells' variables are gone. */
+  stateLost: boolean;
+  limit: Limit | null;
+  denials: Denial[];
+  durationMs: number;
+}
+
+/** A file, a folder or a link. In a listing, its path starts at the folder that was listed. */
+export interface FileInfo {
+  path: string;
+  kind: "file" | "directory" | "symlink" | "other";
+  size: number;
+  mode: number;
+  modified: Date;
+}
+
+/** A line that a search found. In a search by name alone, `line` is 0. */
+export interface Match {
+  path: string;
+  line: number;
+  text: string;
+}
+
+/** An array that may have been cut at a limit. */
+export type Bounded<T> = T[] & { readonly truncated: boolean };
+
+/** A background process. */
+export interface Job {
+  id: number;
+  pid: number;
+  command: string;
+  exit: Exit | null;
+}
+
+/** What a background process has printed since it was last read. */
+export interface JobOutput {
+  job: Job;
+  text: string;
+  truncated: boolean;
+}
+
+/** A workspace's files at one moment. It lasts until a `SnapshotStore` deletes it. */
+export interface Snapshot {
+  id: string;
+  sandbox: string;
+  created: Date;
+  entries: number;
+  bytes: number;
+  /** The folder that keeps it. */
+  store: string;
+}
+
+/** What has changed in a workspace since a snapshot. */
+export interface Diff {
+  added: string[];
+  changed: string[];
+  removed: string[];
+  /** A unified patch of the text files, for `patch -p1`. */
+  patch: string;
+  truncated: boolean;
+}
+
+/** An address on the host's loopback. `net.connect` takes it as it is. */
+export interface Address {
+  host: string;
+  port: number;
+  /** The address as an HTTP URL. */
+  url: string;
+}
+
+/** A tool as a model's API wants it described. */
+export interface ToolDefinition {
+  name: string;
+  description: string;
+  inputSchema: Record<string, Json>;
+}
+
+/** A tool's answer, written for a model. */
+export interface ToolResult {
+  text: string;
+  isError: boolean;
+  /** Facts for the program and the audit log, such as an exit code. */
+  details: Json;
+  /** PNG images to show the model. */
+  images: Buffer[];
+}
+
+/** A call that the policy allows, and that waits for `approve`. */
+export interface Call {
+  sandbox: string;
+  /** A tool's name, or a method's as the audit log has it: `run`, `files.read` and so on. */
+  tool: string;
+  arguments: Record<string, Json>;
+}
+
+/** One step in getting an image ready. Its text comes from a daemon or a script. */
+export interface Progress {
+  phase: "pull" | "build" | "unpack";
+  message: string;
+  layer: string | null;
+  doneBytes: number | null;
+  totalBytes: number | null;
+}
+
+/** A record of the audit log, in its stored format. */
+export interface AuditRecord {
+  version: number;
+  seq: number;
+  time: string;
+  sandbox: string;
+  event: string;
+  hash: string;
+  [member: string]: Json;
+}

@@ -1,0 +1,119 @@
+"""The exceptions, and how a failure becomes one."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ._results import Output
+
+
+class CagekitError(Exception):
+    """The base of cagekit's errors. The message names the cause and the cure."""
+
+    code: str
+    """A stable name for the kind of error, the same in every language."""
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__name__.startswith("_"):
+            cls.code = cls.__name__
+
+
+class ConfigError(CagekitError, ValueError):
+    """The policy is wrong, or this machine cannot apply it."""
+
+
+class _OptionError(ConfigError, TypeError):
+    """An option is unknown, or cannot be read."""
+
+    code = "ConfigError"
+
+
+class InvalidArgument(CagekitError, ValueError):
+    """An argument of one call is wrong."""
+
+
+class BackendUnavailable(CagekitError):
+    """The backend cannot start a sandbox on this machine."""
+
+
+class PolicyDenied(CagekitError):
+    """The policy or the approver refused the call. Nothing ran."""
+
+
+class CommandFailed(CagekitError):
+    """A command failed, timed out or met a limit, and the call had `check=True`."""
+
+    output: Output
+
+
+class Exhausted(CagekitError):
+    """The sandbox has no room for the call now. It may work later."""
+
+
+class ToolFailed(CagekitError):
+    """A tool of your own failed."""
+
+
+class AuditFailed(CagekitError):
+    """The audit log cannot be written or read."""
+
+
+class SnapshotFailed(CagekitError):
+    """A snapshot is missing or damaged, or its store cannot be used."""
+
+
+class SandboxClosed(CagekitError):
+    """The sandbox was closed."""
+
+
+class SandboxLost(CagekitError):
+    """The sandbox died or broke the protocol, and has been shut down."""
+
+
+class FileError(CagekitError, OSError):
+    """A file call failed. It is also Python's own error, such as `FileNotFoundError`.
+
+    Its `code` is the name of its `errno`, such as `ENOENT`.
+    """
+
+    def __str__(self) -> str:
+        return self.strerror or super().__str__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _file_error, (self.code, str(self), self.errno, self.filename)
+
+
+_BY_CODE = {kind.code: kind for kind in CagekitError.__subclasses__()}
+
+
+@functools.cache
+def _class_for(errno: int) -> type[FileError]:
+    builtin = type(OSError(errno, ""))
+    bases = (FileError,) if builtin is OSError else (FileError, builtin)
+    return type(builtin.__name__, bases, {"__module__": "cagekit"})
+
+
+def _file_error(code: str, message: str, errno: int, path: str | None) -> FileError:
+    error = _class_for(errno)(message)
+    error.code, error.errno, error.strerror, error.filename = code, errno, message, path
+    return error
+
+
+def from_failure(
+    code: str,
+    message: str,
+    is_type_error: bool,
+    errno: int | None,
+    path: str | None,
+    output: Output | None,
+) -> Exception:
+    if errno is not None:
+        return _file_error(code, message, errno, path)
+    if is_type_error:
+        return (_OptionError if code == "ConfigError" else TypeError)(message)
+    error = _BY_CODE.get(code, CagekitError)(message)
+    error.code = code
+    if isinstance(error, CommandFailed) and output is not None:
+        error.output = output
+    return error

@@ -1,0 +1,40 @@
+"""A sandbox's tools, for the OpenAI Agents SDK."""
+
+from __future__ import annotations
+
+from ._async_sandbox import AsyncSandbox
+from ._extras import as_base64, both_ways, needs
+from ._results import ToolDefinition
+from ._sandbox import Sandbox
+
+with needs("openai-agents"):
+    from agents import FunctionTool, Tool, ToolOutputImage, ToolOutputText
+
+__all__ = ["tools"]
+
+
+def tools(sandbox: Sandbox | AsyncSandbox) -> list[Tool]:
+    """The tools that the policy allows. The text of a refusal or a failure starts with `Error:`."""
+    _, awaiting = both_ways(sandbox)
+    return [_adapt(definition, awaiting) for definition in awaiting.tool_definitions()]
+
+
+def _adapt(definition: ToolDefinition, sandbox: AsyncSandbox) -> FunctionTool:
+    async def call(_context: object, arguments: str) -> object:
+        result = await sandbox.call_tool(definition["name"], arguments or None)
+        # This API has no flag for an error, and one that is raised would end the run.
+        text = f"Error: {result.text}" if result.is_error else result.text
+        images = [
+            ToolOutputImage(image_url=f"data:image/png;base64,{as_base64(image)}")
+            for image in result.images
+        ]
+        return [ToolOutputText(text=text), *images] if images else text
+
+    return FunctionTool(
+        name=definition["name"],
+        description=definition["description"],
+        params_json_schema=definition["input_schema"],
+        on_invoke_tool=call,
+        # A strict schema has no optional arguments.
+        strict_json_schema=False,
+    )

@@ -1,0 +1,73 @@
+import cagekit
+import pytest
+from langchain.agents import create_agent
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_tests.integration_tests import ToolsIntegrationTests
+from langchain_tests.unit_tests import ToolsUnitTests
+from scripted import scripted, tool_messages
+
+EXAMPLES = {
+    "shell_exec": {"command": "echo hi"},
+    "file_read": {"path": "a"},
+    "file_write": {"path": "b", "content": "b"},
+    "file_list": {"path": "."},
+    "file_edit": {"path": "a", "old": "a", "new": "b"},
+    "file_search": {"pattern": "a"},
+    "code_run": {"code": "1 + 1"},
+    "package_install": {"packages": ["--refused"]},
+    "http_request": {"url": "https://denied.test"},
+    "process_start": {"command": "true"},
+    "process_list": {},
+    "process_read": {"id": 1},
+    "process_kill": {"id": 1},
+}
+
+
+class EveryTool:
+    @pytest.fixture(autouse=True, params=EXAMPLES)
+    def _choose(self, request):
+        with cagekit.Sandbox(files={"a": "a"}, network=[]) as sb:
+            tools = {tool.name: tool for tool in cagekit.langchain.tools(sb)}
+            assert set(tools) == set(EXAMPLES)
+            self.chosen = tools[request.param]
+            yield
+
+    @property
+    def tool_constructor(self):
+        return self.chosen
+
+    @property
+    def tool_invoke_params_example(self):
+        return EXAMPLES[self.chosen.name]
+
+
+class TestUnit(EveryTool, ToolsUnitTests):
+    pass
+
+
+class TestIntegration(EveryTool, ToolsIntegrationTests):
+    pass
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_an_agent_works_and_hears_of_a_refusal(sb, is_async):
+    model = scripted(
+        ("file_write", {"path": "main.py", "content": "print(6 * 7)"}),
+        ("shell_exec", {"command": "rm -rf /"}),
+        ("shell_exec", {"cmd": "ls"}),
+        ("shell_exec", {"command": "python3 main.py"}),
+        ("code_run", {"code": "import matplotlib.pyplot as p; p.plot([1])"}),
+    )
+    agent, ask = create_agent(model, cagekit.langchain.tools(sb)), {"messages": "Go."}
+    said = tool_messages(await agent.ainvoke(ask) if is_async else agent.invoke(ask))
+    assert [it.status for it in said] == ["success", "error", "error", "success", "success"]
+    assert "refused" in said[1].content
+    assert "cmd" in said[2].content
+    assert "42" in said[3].content
+    assert said[4].content_blocks[1]["base64"].startswith("iVBOR")
+
+
+def test_the_model_sees_each_schema_as_it_is(sb):
+    for tool, definition in zip(cagekit.langchain.tools(sb), sb.tool_definitions(), strict=True):
+        shown = convert_to_openai_tool(tool)["function"]["parameters"]
+        assert shown["properties"] == definition["input_schema"]["properties"]
