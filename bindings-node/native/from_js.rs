@@ -59,20 +59,49 @@ fn object(env: &Env, given: Object<'_>, name: Option<&str>, depth: usize) -> Res
         }
         Some(class) => return Ok(Ok(Input::Foreign(format!("an object of type {class}")))),
     }
-    let (own, as_text) = (KeyCollectionMode::OwnOnly, KeyConversion::NumbersToStrings);
-    let keys = given.get_all_property_names(own, KeyFilter::Enumerable, as_text)?;
+    if inherits_members(given)? {
+        return Ok(Ok(Input::Foreign("an object with inherited members".to_owned())));
+    }
     let mut entries = Vec::new();
-    for index in 0..keys.get_array_length()? {
-        let key: Unknown<'_> = keys.get_element(index)?;
-        if key.get_type()? == ValueType::String {
-            let text = String::from_unknown(key)?;
-            match convert(env, given.get_property_unchecked(key)?, name.or(Some(&text)), depth)? {
-                Ok(value) => entries.push((text, value)),
-                failed => return Ok(failed),
-            }
+    for (text, key) in own_keys(&given, KeyFilter::Enumerable)? {
+        match convert(env, given.get_property_unchecked(key)?, name.or(Some(&text)), depth)? {
+            Ok(value) => entries.push((text, value)),
+            failed => return Ok(failed),
         }
     }
     Ok(Ok(Input::Map(entries)))
+}
+
+fn own_keys<'a>(given: &Object<'a>, filter: KeyFilter) -> Result<Vec<(String, Unknown<'a>)>> {
+    let (own, as_text) = (KeyCollectionMode::OwnOnly, KeyConversion::NumbersToStrings);
+    let keys = given.get_all_property_names(own, filter, as_text)?;
+    let mut named = Vec::new();
+    for index in 0..keys.get_array_length()? {
+        let key: Unknown<'_> = keys.get_element(index)?;
+        if key.get_type()? == ValueType::String {
+            named.push((String::from_unknown(key)?, key));
+        }
+    }
+    Ok(named)
+}
+
+/// Only an object's own members are read, so an inherited `approve` would be lost without a word.
+fn inherits_members(mut object: Object<'_>) -> Result<bool> {
+    for _ in 0..MAX_DEPTH {
+        let prototype = object.get_prototype()?;
+        if prototype.get_type()? == ValueType::Null {
+            return Ok(false);
+        }
+        object = Object::from_unknown(prototype)?;
+        // It may be another realm's `Object.prototype`, as under Jest.
+        if object.has_own_property("isPrototypeOf")? {
+            return Ok(false);
+        }
+        if own_keys(&object, KeyFilter::AllProperties)?.iter().any(|it| it.0 != "constructor") {
+            break;
+        }
+    }
+    Ok(true)
 }
 
 fn class_of(env: &Env, given: &Object<'_>) -> Result<Option<String>> {

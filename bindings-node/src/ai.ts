@@ -17,14 +17,15 @@ function adapt(sandbox: Sandbox, definition: ToolDefinition): Tool<object, ToolO
     description: definition.description,
     inputSchema: jsonSchema<object>(definition.inputSchema),
     async execute(args, { abortSignal: signal }): Promise<ToolOutput> {
-      const result = await sandbox.callTool(definition.name, args, { signal });
+      const result = await sandbox.callTool(definition.name, JSON.stringify(args), { signal });
       if (result.isError) throw new Error(result.text);
       const images = result.images.map((image) => image.toString("base64"));
       return { text: result.text, details: result.details, images };
     },
     toModelOutput({ output: { text, images } }) {
       if (images.length === 0) return { type: "text", value: text };
-      const shown = images.map((data) => ({ type: "image-data" as const, data, mediaType: "image/png" }));
+      const mediaType = "image/png";
+      const shown = images.map((data) => ({ type: "image-data" as const, data, mediaType }));
       return { type: "content", value: [{ type: "text", text }, ...shown] };
     },
   });

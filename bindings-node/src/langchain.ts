@@ -13,7 +13,8 @@ export function tools(sandbox: Sandbox): StructuredToolInterface[] {
 function adapt(sandbox: Sandbox, definition: ToolDefinition): StructuredToolInterface {
   const { name, description, inputSchema: schema } = definition;
   const call = async (args: unknown, { signal, toolCall }: ToolRunnableConfig) => {
-    const { text, isError, images } = await sandbox.callTool(name, args as object, { signal });
+    const json = JSON.stringify(args);
+    const { text, isError, images } = await sandbox.callTool(name, json, { signal });
     if (toolCall?.id === undefined) return text;
     const shown = images.map((image) => ({
       type: "image" as const,

@@ -20,6 +20,11 @@ function unwrap<T>(outcome: Outcome<T>): T {
   return outcome.value;
 }
 
+/** Gives a copy the original's prototype, so that the addon can refuse what it inherits. */
+export function copyOf(original: object, members: object): object {
+  return Object.setPrototypeOf(members, Object.getPrototypeOf(original) as object | null) as object;
+}
+
 /** Anything else is left as it is, for the addon to refuse. */
 function withoutSignal(options: unknown): [unknown, AbortSignal | undefined] {
   if (typeof options !== "object" || options === null || !("signal" in options)) {
@@ -29,7 +34,7 @@ function withoutSignal(options: unknown): [unknown, AbortSignal | undefined] {
   if (signal != null && typeof signal.throwIfAborted !== "function") {
     throw new TypeError("`signal` must be an AbortSignal");
   }
-  return [rest, signal];
+  return [copyOf(options, rest), signal];
 }
 
 /** A native object, with the callbacks that its calls may need. */

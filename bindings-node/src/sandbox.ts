@@ -2,9 +2,17 @@
 
 import { ToolContext } from "./commands.js";
 import type { Handle } from "./native.js";
-import type { Abortable, CodeOptions, Names, Optional, Options, PoolOptions } from "./options.js";
+import type {
+  Abortable,
+  CodeOptions,
+  Names,
+  Optional,
+  Options,
+  PoolOptions,
+  Tool,
+} from "./options.js";
 import { Processes } from "./processes.js";
-import { Remote } from "./remote.js";
+import { copyOf, Remote } from "./remote.js";
 import type {
   Address,
   AuditRecord,
@@ -19,6 +27,16 @@ import type {
   ToolResult,
 } from "./results.js";
 
+/** A tool may be an instance of a class, with members of its own. */
+function withPlainTools(options: Options | undefined): unknown {
+  if (!options || !Array.isArray(options.customTools)) return options;
+  const customTools = options.customTools.map((tool: Optional<Tool> | undefined) => {
+    const { name, description, inputSchema, call } = tool ?? {};
+    return { name, description, inputSchema, call };
+  });
+  return copyOf(options, { ...options, customTools });
+}
+
 async function open(call: "start" | "pool", options: Options | undefined): Promise<Remote> {
   const { approve, audit, customTools } = options ?? {};
   const tool = (name: string, args: Record<string, Json>, context: Handle): unknown =>
@@ -26,7 +44,7 @@ async function open(call: "start" | "pool", options: Options | undefined): Promi
       ?.find((custom) => custom.name === name)
       ?.call(args, new ToolContext(new Remote(context)));
   const origin = new Remote(null, { approve, audit, tool });
-  return origin.adopt(await origin.call(call, {}, options));
+  return origin.adopt(await origin.call(call, {}, withPlainTools(options)));
 }
 
 function refuseNew(remote: Remote, name: string): Remote {

@@ -63,3 +63,24 @@ test("a call's options cannot replace the approver", async (t) => {
   await assert.rejects(sb.run("true", { approve: () => true }), TypeError);
   await assert.rejects(sb.run("true"), PolicyDenied);
 });
+
+test("cancelling a tool's call ends what its context does", async (t) => {
+  const [cancelling, ends] = [new AbortController(), []];
+  const call = (_, sandbox) => {
+    const first = sandbox.run("echo; sleep 1000", { onStdout: () => cancelling.abort() });
+    ends.push(first, first.catch(() => sandbox.run("touch late")));
+    return first;
+  };
+  const sb = await open(t, { customTools: [{ name: "slow", description: "", inputSchema: {}, call }] });
+  await assert.rejects(sb.callTool("slow", {}, { signal: cancelling.signal }), { name: "AbortError" });
+  for (const end of ends) await assert.rejects(end, /cancelled/);
+  await assertNoSleepers(sb);
+  assert.equal((await sb.run("ls")).stdout, "");
+});
+
+test("a listener that is busy does not put the timeout off", async (t) => {
+  const sb = await open(t);
+  const onStdout = () => assertNoSleepers(sb);
+  const script = "sleep 1000 & until grep -qx sleep /proc/$!/comm; do :; done; echo; wait";
+  assert.ok((await sb.run(script, { timeout: "1s", onStdout })).timedOut);
+});

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { buffer, text } from "node:stream/consumers";
 import { test } from "node:test";
+import { runInNewContext } from "node:vm";
 
 import { CommandFailed, ConfigError, FileError, Pool, Sandbox, SandboxClosed, SnapshotStore } from "cagekit";
 
@@ -19,6 +20,13 @@ test("a wrong type or name is a TypeError that names it", async (t) => {
   const sb = await open(t);
   const cycle = [];
   cycle.push(cycle, cycle);
+  class Careful {
+    signal = new AbortController().signal;
+    customTools = [];
+    approve() {
+      return false;
+    }
+  }
   const wrong = [
     [() => sb.run(), "`cmd`"],
     [() => sb.run(["echo", 7]), "`cmd[1]`"],
@@ -37,6 +45,9 @@ test("a wrong type or name is a TypeError that names it", async (t) => {
     [() => Sandbox.create({ denyCommands: 7 }), "`denyCommands`"],
     [() => Sandbox.create({ cpus: Infinity }), "`cpus`"],
     [() => Sandbox.create({ customTools: [{ name: "a" }] }), "`call`"],
+    [() => Sandbox.create(Object.create({ denyCommands: "ls" })), "inherited"],
+    [() => Sandbox.create(new Careful()), "inherited"],
+    [() => Sandbox.create({ mounts: [new Careful()] }), "`mounts`"],
     [() => Pool.create({}), "`size`"],
     [async () => new Sandbox({}), "Sandbox.create"],
   ];
@@ -46,6 +57,21 @@ test("a wrong type or name is a TypeError that names it", async (t) => {
   await assert.rejects(Sandbox.create({ memroy: "1GiB" }), (error) => error instanceof ConfigError);
   await assert.rejects(sb.run("true", { get cwd() { throw new RangeError("mine"); } }), RangeError);
   assert.equal((await sb.auditLog()).length, 1);
+});
+
+test("options may come from another realm, and a tool from a class", async (t) => {
+  assert.equal((await open(t, runInNewContext("({ id: 'realm' })"))).id, "realm");
+  class Greeter {
+    name = "greet";
+    description = "Greets.";
+    inputSchema = { type: "object" };
+    greeting = "hello";
+    call() {
+      return this.greeting;
+    }
+  }
+  const sb = await open(t, { customTools: [new Greeter()] });
+  assert.equal((await sb.callTool("greet")).text, "hello");
 });
 
 test("errors have their classes and their facts", async (t) => {

@@ -74,6 +74,29 @@ def test_ctrl_c_ends_the_command_and_not_the_sandbox(program):
     )
 
 
+def test_ctrl_c_ends_an_async_callback_of_a_blocking_call_on_a_loop(program):
+    assert "ended" in program("""
+        import asyncio, os, signal, cagekit
+
+        async def approve(_):
+            await asyncio.sleep(0.2)
+            os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.sleep(1000)
+
+        async def cell():
+            try:
+                cagekit.Sandbox(approve=approve).run("true")
+            except KeyboardInterrupt:
+                print("ended")
+
+        # As in a notebook, where the loop leaves the signal alone.
+        loop = asyncio.new_event_loop()
+        loop.set_debug(False)
+        loop.run_until_complete(cell())
+        loop.close()
+    """)
+
+
 def test_a_forked_process_has_its_own_sandboxes(program):
     assert (
         program("""

@@ -174,3 +174,8 @@ def test_a_pool_hands_out_fresh_sandboxes():
         assert two.files.read_text("a") == "1"
     with pytest.raises(cagekit.SandboxClosed):
         pool.acquire()
+
+
+def test_a_line_without_an_end_comes_in_pieces(sb):
+    with sb.spawn("head -c 2500000 /dev/zero") as process:
+        assert [len(line) for line in process.stdout] == [1 << 20, 1 << 20, 2500000 - (2 << 20)]

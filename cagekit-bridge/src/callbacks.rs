@@ -6,6 +6,7 @@ use std::time::Duration;
 use cagekit::{
     Approver, AuditSink, Call, Decision, Error, Tool, ToolContext, ToolResult, Value, async_trait,
 };
+use tokio::sync::watch;
 
 use crate::arguments::{Arguments, Content, FromInput, Function};
 use crate::object::{Answer, Held};
@@ -107,9 +108,12 @@ impl Tool for CustomTool {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> cagekit::Result<ToolResult> {
-        let context = Object::new(Held::Context(sandbox.clone()));
+        let (finishing, has_returned) = watch::channel(false);
+        let context = Object::new(Held::Context(sandbox.clone(), has_returned));
         let values = vec![self.name.as_str().into(), arguments.into(), context.into()];
-        let returned = ask_caller("tool", values).await.map_err(Error::tool_failed)?;
+        let returned = ask_caller("tool", values).await;
+        finishing.send_replace(true);
+        let returned = returned.map_err(Error::tool_failed)?;
         self.read_result(returned).map_err(|failure| Error::tool_failed(failure.message()))
     }
 }

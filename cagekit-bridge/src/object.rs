@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use cagekit::{Pool, SandboxHandle, ToolContext};
 use cagekit_core::sync::lock;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::calls::Running;
 use crate::{Failure, Input, Result, Task, runtime};
@@ -15,7 +15,8 @@ pub(crate) type Answer = std::result::Result<Input, String>;
 
 pub(crate) enum Held {
     Sandbox(SandboxHandle),
-    Context(ToolContext),
+    /// With whether its tool has returned. If the sender goes first, the call was cancelled.
+    Context(ToolContext, watch::Receiver<bool>),
     Process(Running),
     Pool(Arc<Pool>),
     Task(Task),

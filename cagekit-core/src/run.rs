@@ -50,6 +50,7 @@ impl RunRequest<'_> {
         let command = Command { pipe_stdin: !self.stdin.is_empty(), ..self.command };
         let mut process = spawn(command).await?;
         let mut running = KillOnDrop(Some(process.control()));
+        let has_listener = self.on_stdout.is_some() || self.on_stderr.is_some();
         let mut stdout = Capture::new(self.max_output, self.on_stdout);
         let mut stderr = Capture::new(self.max_output, self.on_stderr);
 
@@ -59,7 +60,14 @@ impl RunRequest<'_> {
             let mut moving = pin!(async {
                 tokio::try_join!(feeding, stdout.read(out), stderr.read(err)).map(drop)
             });
-            let mut exiting = pin!(wait_or_kill(&process, self.timeout));
+            let waiting = wait_or_kill(process.control(), self.timeout);
+            // A listener can hold this task up, and that must not put the deadline off.
+            let mut exiting = pin!(async {
+                match has_listener {
+                    true => tokio::spawn(waiting).await.unwrap_or(Err(Error::SandboxClosed)),
+                    false => waiting.await,
+                }
+            });
             // The deadline goes first, or a flood of output would use up the task's every turn.
             tokio::select! {
                 biased;
@@ -105,7 +113,10 @@ impl Drop for KillOnDrop {
     }
 }
 
-async fn wait_or_kill(process: &Process, timeout: Option<Duration>) -> Result<(crate::Exit, bool)> {
+async fn wait_or_kill(
+    process: Arc<dyn ProcessControl>,
+    timeout: Option<Duration>,
+) -> Result<(crate::Exit, bool)> {
     match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), process.wait()).await {
         Ok(exit) => Ok((exit?, false)),
         Err(_) => {

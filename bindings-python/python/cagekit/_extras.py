@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ._async_sandbox import AsyncSandbox
+from ._errors import ConfigError
 from ._sandbox import Sandbox
 
 
@@ -24,6 +25,13 @@ def both_ways(sandbox: Sandbox | AsyncSandbox) -> tuple[Sandbox, AsyncSandbox]:
     if not isinstance(sandbox, Sandbox | AsyncSandbox):
         raise TypeError(f"`sandbox` must be a Sandbox, and is of type {type(sandbox).__name__}")
     return Sandbox._of(sandbox._remote), AsyncSandbox._of(sandbox._remote)
+
+
+def require_shell(sandbox: Sandbox | AsyncSandbox, framework: str) -> None:
+    """For a framework with tools of its own, which would get around the policy's `tools`."""
+    if all(tool["name"] != "shell_exec" for tool in sandbox.tool_definitions()):
+        cause = f"{framework} runs commands, and the policy's `tools` does not allow that"
+        raise ConfigError(f"{cause}; add `shell_exec`")
 
 
 def as_base64(image: bytes) -> str:

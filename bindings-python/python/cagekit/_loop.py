@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import itertools
 import weakref
 from collections.abc import Awaitable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ._native import Bell, Handle
@@ -99,11 +100,20 @@ async def _answer(
 
 def run_apart(awaitable: Awaitable[object]) -> object:
     """Runs an async callback for a call that blocks, on a loop of its own."""
+    started: Future[asyncio.Future[object]] = Future()
 
     async def finish() -> object:
-        return await awaitable
+        started.set_result(task := asyncio.ensure_future(awaitable))
+        return await task
 
     if asyncio._get_running_loop() is None:
         return asyncio.run(finish())
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, asyncio.run, finish()).result()
+        running = thread.submit(contextvars.copy_context().run, asyncio.run, finish())
+        try:
+            return running.result()
+        finally:
+            # After Ctrl-C. The loop may close meanwhile, which is a RuntimeError.
+            if not running.done():
+                with contextlib.suppress(RuntimeError):
+                    started.result().get_loop().call_soon_threadsafe(started.result().cancel)

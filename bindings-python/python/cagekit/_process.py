@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from typing import TYPE_CHECKING
 
 from ._options import Content
 from ._remote import Remote
 from ._results import Exit
-from ._streams import AsyncStream, RawStream
+from ._streams import AsyncStream, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -52,8 +51,8 @@ class Process(Controls):
 
     def __init__(self, remote: Remote) -> None:
         super().__init__(remote)
-        self.stdout = io.BufferedReader(RawStream(remote, is_stderr=False))
-        self.stderr = io.BufferedReader(RawStream(remote, is_stderr=True))
+        self.stdout = Stream(remote, is_stderr=False)
+        self.stderr = Stream(remote, is_stderr=True)
 
     def __enter__(self) -> Self:
         return self

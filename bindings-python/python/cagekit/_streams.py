@@ -49,7 +49,7 @@ class _Source:
         self._remote.query(object, "discard", **self._which)
 
 
-class RawStream(io.RawIOBase):
+class _RawStream(io.RawIOBase):
     def __init__(self, remote: Remote, *, is_stderr: bool) -> None:
         self._source = _Source(remote, is_stderr)
         self.name = "stderr" if is_stderr else "stdout"
@@ -73,6 +73,17 @@ class RawStream(io.RawIOBase):
         if not self.closed:
             self._source.discard()
         super().close()
+
+
+class Stream(io.BufferedReader):
+    """A process's output, as a binary file."""
+
+    def __init__(self, remote: Remote, *, is_stderr: bool) -> None:
+        super().__init__(_RawStream(remote, is_stderr=is_stderr))
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        """The next line. With no size, a longer one than 1 MiB comes in pieces."""
+        return super().readline(_LONGEST_LINE if size is None or size < 0 else size)
 
 
 class AsyncStream:

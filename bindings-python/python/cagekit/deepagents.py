@@ -6,7 +6,7 @@ from typing import Any
 
 from ._async_sandbox import AsyncSandbox
 from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied
-from ._extras import both_ways, needs
+from ._extras import both_ways, needs, require_shell
 from ._results import Output
 from ._sandbox import Sandbox
 
@@ -34,14 +34,14 @@ _FILE_ERRORS = {
     "InvalidArgument": "invalid_path",
 }
 
-
-_Refusal = PolicyDenied | InvalidArgument | Exhausted | FileError
-_REFUSALS = (PolicyDenied, InvalidArgument, Exhausted, FileError)
+# A model's text that is not valid Unicode is a TypeError.
+_REFUSALS = (PolicyDenied, InvalidArgument, Exhausted, FileError, TypeError)
 
 
 class _Backend(BaseSandbox):
     def __init__(self, sandbox: Sandbox | AsyncSandbox) -> None:
         self._blocking, _ = both_ways(sandbox)
+        require_shell(sandbox, "a deep agent")
         self._remote = sandbox._remote
 
     @property
@@ -107,8 +107,8 @@ def _absolute(path: str) -> str:
     return path
 
 
-def _file_error(refusal: _Refusal) -> str:
-    return _FILE_ERRORS.get(refusal.code, str(refusal))
+def _file_error(refusal: Exception) -> str:
+    return _FILE_ERRORS.get(getattr(refusal, "code", ""), str(refusal))
 
 
 def _response(output: Output) -> ExecuteResponse:

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from typing import Literal, overload
 
 from ._async_sandbox import AsyncSandbox
-from ._errors import FileError, PolicyDenied, SandboxClosed, SandboxLost
-from ._extras import needs
+from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied, SandboxClosed, SandboxLost
+from ._extras import needs, require_shell
 
 with needs("inspect"):
+    from inspect_ai.tool import ToolError
     from inspect_ai.util import (
         ExecResult,
         OutputLimitExceededError,
@@ -29,9 +30,6 @@ __all__ = ["CagekitEnvironment"]
 
 _NOT_RUN = 126
 
-# To Inspect, no timeout means none.
-_UNTIMED = "365d"
-
 
 @sandboxenv(name="cagekit")
 class CagekitEnvironment(SandboxEnvironment):
@@ -47,7 +45,12 @@ class CagekitEnvironment(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         if config is not None and not isinstance(config, str):
             raise TypeError("the sandbox's config must be the path of a policy file")
-        return {"default": cls(await AsyncSandbox(policy_file=config))}
+        if config is None:
+            # To Inspect, no timeout means none, and it has a limit of its own on output.
+            return {"default": cls(await AsyncSandbox(call_timeout="365d", max_output="1GiB"))}
+        sandbox = await AsyncSandbox(policy_file=config)
+        require_shell(sandbox, "Inspect")
+        return {"default": cls(sandbox)}
 
     @classmethod
     async def sample_cleanup(
@@ -72,16 +75,19 @@ class CagekitEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         await self._check(user)
-        most = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        allowed = self.sandbox._remote.query(int, "max_output")
+        most = min(allowed, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
+        seconds = timeout or self.sandbox._remote.query(float, "call_timeout")
         with _translated():
             output = await self.sandbox.run(
-                cmd, stdin=input, cwd=cwd, env=env, timeout=timeout or _UNTIMED, max_output=most
+                cmd, stdin=input, cwd=cwd, env=env, timeout=seconds, max_output=most
             )
         if output.timed_out:
             printed = output.stdout + output.stderr
-            raise SandboxTimeoutError(f"timed out after {timeout} s", printed, reason="command")
+            raise SandboxTimeoutError(f"timed out after {seconds:g} s", printed, reason="command")
         if output.truncated:
             limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+            limit = f"{most} bytes" if most == allowed else limit
             raise OutputLimitExceededError(limit, output.stdout + output.stderr)
         if output.exit_code == _NOT_RUN and "permission denied" in output.stderr.lower():
             raise PermissionError(errno.EACCES, output.stderr.strip())
@@ -132,6 +138,8 @@ def _translated() -> Iterator[None]:
         yield
     except PolicyDenied as refusal:
         raise PermissionError(errno.EPERM, str(refusal)) from refusal
+    except (InvalidArgument, Exhausted, TypeError) as refusal:
+        raise ToolError(str(refusal)) from refusal
     except FileError as error:
         number = errno.EACCES if error.errno == errno.EROFS else error.errno or errno.EIO
         raise OSError(number, f"{os.strerror(number)} ({error})", error.filename) from error

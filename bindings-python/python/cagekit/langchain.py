@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from ._async_sandbox import AsyncSandbox
@@ -40,11 +41,12 @@ class _SandboxTool(BaseTool):
     blocking: Sandbox
     awaiting: AsyncSandbox
 
+    # As JSON text, whatever is wrong with the arguments is the model's error and not ours.
     def _run(self, /, **arguments: Any) -> _Content:
-        return _content(self.blocking.call_tool(self.name, arguments))
+        return _content(self.blocking.call_tool(self.name, json.dumps(arguments)))
 
     async def _arun(self, /, **arguments: Any) -> _Content:
-        return _content(await self.awaiting.call_tool(self.name, arguments))
+        return _content(await self.awaiting.call_tool(self.name, json.dumps(arguments)))
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         """LangChain would make one from `_run`, since the schema is no Pydantic model."""

@@ -5,14 +5,23 @@ from deepagents import create_deep_agent
 from langchain_tests.integration_tests import SandboxIntegrationTests
 from scripted import scripted, tool_messages
 
-# These expect what deepagents' own BaseSandbox does not do: relative paths from a glob, and a
-# refusal to overwrite.
-DISAGREE = set()
+# These expect what deepagents' own BaseSandbox does not do: relative paths and folders from a
+# glob, and a refusal to overwrite.
+DISAGREE = {
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_directories",
+    "test_glob_with_question_mark",
+    "test_write_existing_file_fails",
+}
 
 
 class TestSandbox(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
-    def sandbox(self):
+    @classmethod
+    def sandbox(cls):
         # The suite calls `python`, which Debian leaves out.
         with cagekit.Sandbox(env={"PATH": "/workspace:/usr/bin:/bin"}) as sb:
             sb.run("ln -s /usr/bin/python3 python", check=True)
@@ -41,3 +50,15 @@ async def test_an_agent_works_and_hears_of_a_refusal(is_async):
         for message, words in zip(said, wanted, strict=True):
             assert words in message.text
         assert sb.run("grep -rx 54321 /var/tmp/large_tool_results").success
+
+
+def test_an_odd_argument_is_the_models_error(sb):
+    backend = CagekitBackend(sb)
+    for command, timeout in ("\ud800", None), ("\0", None), ("true", -1):
+        assert backend.execute(command, timeout=timeout).exit_code == 126
+    assert backend.upload_files([("/workspace/\ud800", b"")])[0].error
+
+
+def test_a_policy_without_a_shell_is_refused():
+    with pytest.raises(cagekit.ConfigError, match="shell_exec"):
+        CagekitBackend(cagekit.Sandbox(tools=["file_read"]))

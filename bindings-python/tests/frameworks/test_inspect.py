@@ -1,3 +1,4 @@
+import cagekit
 import pytest
 from cagekit.inspect import CagekitEnvironment
 from inspect_ai import Task
@@ -5,8 +6,8 @@ from inspect_ai import eval as evaluate
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
-from inspect_ai.util import SandboxUserUnsupportedError
+from inspect_ai.tool import ToolError, bash
+from inspect_ai.util import OutputLimitExceededError, SandboxUserUnsupportedError
 from inspect_ai.util._sandbox import self_check
 
 NEEDS_ROOT = pytest.mark.xfail(strict=True, raises=SandboxUserUnsupportedError)
@@ -46,3 +47,20 @@ def test_an_eval_works_and_hears_of_a_refusal(tmp_path, has_policy):
     refused, ran = (message for message in log.samples[0].messages if message.role == "tool")
     assert "refused" in refused.error.message
     assert ran.text.split() == (["42", "policy"] if has_policy else ["42"])
+
+
+async def test_a_policy_holds(tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text("call_timeout = '1s'\nmax_output = '2KiB'")
+    environment = (await CagekitEnvironment.sample_init("task", str(policy), {}))["default"]
+    with pytest.raises(TimeoutError):
+        await environment.exec(["sleep", "1000"])
+    with pytest.raises(OutputLimitExceededError, match="2048 bytes"):
+        await environment.exec(["seq", "1000"], timeout=60)
+    for odd in "\0", "\ud800":
+        with pytest.raises(ToolError):
+            await environment.exec(["echo", odd])
+
+    policy.write_text("tools = ['file_read']")
+    with pytest.raises(cagekit.ConfigError, match="shell_exec"):
+        await CagekitEnvironment.sample_init("task", str(policy), {})

@@ -67,6 +67,13 @@ async def test_an_agent_works_and_hears_of_a_refusal(sb, is_async):
     assert said[4].content_blocks[1]["base64"].startswith("iVBOR")
 
 
+@pytest.mark.parametrize("odd", [float("nan"), 1 << 70, "\ud800", "\0"])
+def test_an_odd_argument_is_the_models_error(sb, odd):
+    call = {"type": "tool_call", "id": "1", "name": "shell_exec", "args": {"command": odd}}
+    (shell,) = (tool for tool in cagekit.langchain.tools(sb) if tool.name == "shell_exec")
+    assert shell.invoke(call).status == "error"
+
+
 def test_the_model_sees_each_schema_as_it_is(sb):
     for tool, definition in zip(cagekit.langchain.tools(sb), sb.tool_definitions(), strict=True):
         shown = convert_to_openai_tool(tool)["function"]["parameters"]

@@ -65,7 +65,7 @@ async fn attend(run: Run<'static>, unheard: Unheard) -> cagekit::Result<Output> 
         });
         let progress = progress.await;
         let mut pieces = std::mem::take(&mut *lock(&unheard));
-        // In one piece, a slow callback cannot put the command's timeout off for long.
+        // In one piece for each stream, a slow callback soon catches up with a dead command.
         pieces.sort_by_key(|(name, _)| *name == "on_stderr");
         for pieces in pieces.chunk_by(|a, b| a.0 == b.0) {
             let text = String::from_iter(pieces.iter().map(|(_, text)| text.as_str()));

@@ -9,8 +9,9 @@ mod snapshots;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use cagekit::{Files, Program, Run, SandboxHandle, Spawn, ToolContext};
+use cagekit::{Error, Files, Program, Run, SandboxHandle, Spawn, ToolContext};
 use cagekit_core::text::quoted;
+use tokio::sync::watch;
 
 pub(crate) use process::Running;
 pub(crate) use snapshots::Named;
@@ -63,8 +64,9 @@ fn prepare(
         None if name.starts_with("snapshot") => snapshots::prepare(name, &mut given),
         None => sandbox::prepare_start(name, &mut given),
         Some(Held::Sandbox(sandbox)) => sandbox::prepare(name, sandbox.clone(), &mut given),
-        Some(Held::Context(context)) => {
+        Some(Held::Context(context, has_returned)) => {
             commands::prepare(name, Place::Context(context.clone()), &mut given)
+                .map(|work| unless_cancelled(work, has_returned.clone()))
         }
         Some(Held::Process(process)) => process::prepare(name, process.clone(), &mut given),
         Some(Held::Pool(pool)) => sandbox::prepare_in_pool(name, Arc::clone(pool)),
@@ -73,14 +75,29 @@ fn prepare(
     given.finish().map(|()| work)
 }
 
+/// The other language may have no way to stop a tool's function, so its calls end instead.
+fn unless_cancelled(work: Work, mut has_returned: watch::Receiver<bool>) -> Work {
+    let cancelled =
+        || Error::tool_failed("the tool's call was cancelled, so its context has ended");
+    Box::pin(async move {
+        let is_cancelled = async { has_returned.wait_for(|it| *it).await.is_err() };
+        tokio::select! {
+            biased;
+            true = is_cancelled => Err(cancelled().into()),
+            result = work => result,
+        }
+    })
+}
+
 /// Makes a call that never waits.
 pub fn query(name: &str, target: &Object, arguments: Input, spelling: Spelling) -> Result<Data> {
     Ok(match (name, target.peek()) {
         ("id", Some(Held::Sandbox(sandbox))) => sandbox.id().into(),
         ("backend", Some(Held::Sandbox(sandbox))) => sandbox.backend().into(),
         ("workdir", Some(Held::Sandbox(sandbox))) => sandbox.workdir().into(),
-        ("workdir", Some(Held::Context(context))) => context.workdir().into(),
+        ("workdir", Some(Held::Context(context, _))) => context.workdir().into(),
         ("call_timeout", Some(Held::Sandbox(it))) => it.policy().call_timeout.duration().into(),
+        ("max_output", Some(Held::Sandbox(it))) => it.policy().max_output.bytes().into(),
         ("enforcement", Some(Held::Sandbox(sandbox))) => sandbox.enforcement().into(),
         ("tool_definitions", Some(Held::Sandbox(sandbox))) => sandbox.tool_definitions().into(),
         ("is_closed", Some(Held::Sandbox(it))) => (target.is_inherited() || it.is_closed()).into(),

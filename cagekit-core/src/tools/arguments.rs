@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::text::{quoted, shorten, suggest};
 use crate::{Error, Result};
@@ -16,6 +16,8 @@ pub fn schema_for<T: JsonSchema>() -> Value {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
+    // Frameworks and APIs expect this member even of a tool that takes nothing.
+    schema.ensure_object().entry("properties").or_insert_with(|| json!({}));
     schema.to_value()
 }
 
