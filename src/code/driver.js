@@ -37,6 +37,7 @@
   function evaluate(code) {
     return new Promise((resolve, reject) => {
       interrupt = reject;
+      /** @type {import("inspector").Runtime.EvaluateParameterType & { replMode: boolean }} */
       const options = { expression: code, replMode: true, awaitPromise: true, objectGroup: "cell" };
       const start = () =>
         session.post("Runtime.evaluate", options, (error, answer) => {
