@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -55,6 +56,8 @@ def program(tmp_path):
             capture_output=True,
             text=True,
             timeout=120,
+            # A background job inherits Ctrl-C as ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout
