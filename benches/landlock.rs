@@ -1,4 +1,4 @@
-//! The Landlock backend beside bubblewrap and a plain spawn.
+//! The Landlock backend beside bubblewrap, a plain spawn and unconfined work.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 
@@ -48,5 +48,35 @@ fn call(criterion: &mut Criterion) {
     compare(criterion, "landlock call", ours, ("plain spawn", || spawn(&mut peer)));
 }
 
-criterion_group!(benches, create, call);
+fn bare_call(criterion: &mut Criterion) {
+    let (runtime, mut peer) = (support::runtime(), support::plain_spawn());
+    let sandbox = runtime.block_on(cagekit::builder().landlock_mode("bare").start()).unwrap();
+    let ours = || runtime.block_on(run(&sandbox));
+    compare(criterion, "bare call", ours, ("plain spawn", || spawn(&mut peer)));
+}
+
+/// 20 sources that include the C library's headers, among 400 headers of their own.
+const SOURCE_TREE: &str = r#"mkdir -p tree/include
+for n in $(seq 400); do echo "int f$n(int);" > tree/include/$n.h; done
+for n in $(seq 20); do
+    printf '#include <stdio.h>\n#include <stdlib.h>\n#include "include/%s.h"\n' $n > tree/$n.c
+    echo "int f$n(int x) { while (x--) printf(\"%d\", rand()); return x; }" >> tree/$n.c
+done
+echo 'int main() {}' > tree/main.c
+tar czf tree.tgz tree"#;
+
+fn bare_build(criterion: &mut Criterion) {
+    const BUILD: &str = "rm -rf tree; tar xzf tree.tgz && cd tree && cc -O2 -c *.c && cc *.o";
+    let (runtime, folder) = (support::runtime(), tempfile::tempdir().unwrap());
+    let builder = cagekit::builder().landlock_mode("bare").workspace(folder.path());
+    let sandbox = runtime.block_on(builder.start()).unwrap();
+    let run = |script| runtime.block_on(sandbox.run(script).check(true).into_future()).unwrap();
+    run(SOURCE_TREE);
+    let mut peer = Command::new("/bin/sh");
+    peer.args(["-c", BUILD]).current_dir(&folder).env_clear();
+    peer.envs([("PATH", "/usr/bin:/bin"), ("LANG", "C.UTF-8")]);
+    compare(criterion, "bare build", || drop(run(BUILD)), ("unconfined", || spawn(&mut peer)));
+}
+
+criterion_group!(benches, create, call, bare_call, bare_build);
 criterion_main!(benches);

@@ -1,12 +1,13 @@
 // Runs Python in a sandbox, and shows a refusal.
 import { Sandbox } from "cagekit";
 
-const sb = await Sandbox.create({ memory: "512MiB" });
+const sb = await Sandbox.create({ memory: "512MiB", network: [] });
 try {
   await sb.files.write("main.py", "print(6 * 7)");
   process.stdout.write((await sb.run("python3 main.py", { check: true })).stdout);
 
-  for (const denial of (await sb.run("getent hosts example.com")).denials) {
+  const fetch = "import urllib.request; urllib.request.urlopen('https://example.com')";
+  for (const denial of (await sb.run(["python3", "-c", fetch])).denials) {
     console.log(denial.message);
   }
   for (const [protection, { level, detail }] of Object.entries(sb.enforcement)) {

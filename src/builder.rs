@@ -100,6 +100,13 @@ impl Builder {
         self
     }
 
+    /// Has the Landlock backend use namespaces (`namespaced`), do without (`bare`), or use them
+    /// where the host allows (`auto`).
+    pub fn landlock_mode(mut self, mode: impl AsRef<str>) -> Self {
+        self.policy.landlock_mode = self.accept("landlock_mode", mode.as_ref().parse());
+        self
+    }
+
     /// Uses the Docker daemon at this address, such as `unix:///run/docker.sock`.
     pub fn docker_host(mut self, address: impl Into<String>) -> Self {
         self.policy.docker_host = Some(address.into());

@@ -1,30 +1,64 @@
-//! The Landlock backend of cagekit: namespaces, Landlock and seccomp, with no daemon and no root.
+//! The Landlock backend of cagekit: Landlock and seccomp, with no daemon and no root.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
+mod bare;
 mod plan;
 mod report;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Backend, Result, Sandbox};
+use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
+use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::Options;
-use cagekit_stage::Request;
+use cagekit_stage::{Launched, Request, Root};
 
 const NAME: &str = "landlock";
 
 /// Starts sandboxes on this machine's own kernel, with a read-only view of its system folders.
-#[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct Landlock;
+#[derive(Debug, Clone, Copy)]
+pub struct Landlock {
+    newest_abi: u8,
+}
+
+impl Default for Landlock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 impl Landlock {
     /// The backend.
     pub fn new() -> Self {
-        Self
+        Self { newest_abi: u8::MAX }
+    }
+
+    /// Uses nothing of a later ABI, to test what an older kernel does. `enforcement` shows it.
+    #[must_use]
+    pub fn up_to_abi(self, newest_abi: u8) -> Self {
+        Self { newest_abi }
+    }
+
+    async fn launch(self, policy: &ResolvedPolicy, root: Root) -> Result<Launched> {
+        let mut request = Request::new(NAME, policy, root)?;
+        request.use_landlock_up_to(self.newest_abi);
+        request.launch().await
+    }
+
+    /// Why this host gives no namespaces, if that is what `error` means.
+    async fn refusal(self, policy: &ResolvedPolicy, error: &Error) -> Option<String> {
+        let refusal = cagekit_stage::refusal_of_namespaces;
+        match error {
+            // Root opens its grants first, and a container refuses that already.
+            Error::Config { .. } => {
+                let mut root = plan::root(policy);
+                root.forget_grants();
+                refusal(&self.launch(policy, root).await.err()?)
+            }
+            _ => refusal(error),
+        }
     }
 }
 
@@ -35,13 +69,29 @@ impl Backend for Landlock {
     }
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
+        let bare = async |why: &str| {
+            let started = bare::start(*self, policy, why).await;
+            started.map_err(|error| cagekit_stage::for_backend(NAME, error))
+        };
+        if policy.landlock_mode == LandlockMode::Bare {
+            return bare("`landlock_mode` asks for it").await;
+        }
         let mut options = Options::new(NAME, policy)?;
-        let launched = Request::new(NAME, policy, plan::root(policy))?.launch().await?;
-
-        options.enforcement = report::enforcement(policy, &launched.applied);
-        options.watch_memory = launched.applied.limits.memory.is_err();
-        options.limit_processes = launched.applied.limits.processes.is_err();
-        options.pin_cores = launched.applied.cores.is_some();
-        launched.connect(options).await
+        match self.launch(policy, plan::root(policy)).await {
+            Ok(launched) => {
+                options.enforcement = report::enforcement(policy, &launched.applied);
+                connect(launched, options).await
+            }
+            Err(error) if policy.landlock_mode == LandlockMode::Namespaced => Err(error),
+            Err(error) => bare(&self.refusal(policy, &error).await.ok_or(error)?).await,
+        }
     }
+}
+
+/// The guest stands in for each cgroup that the launch could not make.
+async fn connect(launched: Launched, mut options: Options) -> Result<Arc<dyn Sandbox>> {
+    options.watch_memory = launched.applied.limits.memory.is_err();
+    options.limit_processes = launched.applied.limits.processes.is_err();
+    options.pin_cores = launched.applied.cores.is_some();
+    launched.connect(options).await
 }

@@ -6,8 +6,8 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
 
-const CORES: &str = "/sys/devices/system/cpu";
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+pub(crate) const CORES: &str = "/sys/devices/system/cpu";
+pub(crate) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),

@@ -5,7 +5,7 @@ use cagekit_core::{Enforcement, Protection, Status};
 use cagekit_stage::{Applied, Version, report};
 
 /// From this ABI on, Landlock keeps a sandbox from the host's Unix sockets in a mounted folder.
-const ABI_WITH_SOCKETS: u8 = 9;
+pub(crate) const ABI_WITH_SOCKETS: u8 = 9;
 
 pub(crate) fn enforcement(policy: &ResolvedPolicy, applied: &Applied) -> Enforcement {
     let isolation = "user, PID, IPC, UTS and cgroup namespaces; no capabilities or new privileges";
@@ -27,7 +27,7 @@ fn filesystem(policy: &ResolvedPolicy, abi: u8) -> Status {
     Status::enforced(detail)
 }
 
-fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
+pub(crate) fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     let size = policy.memory;
     match &applied.limits.memory {
         Ok(version) if applied.limits.may_swap => Status::approximate(format!(

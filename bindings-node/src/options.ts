@@ -57,6 +57,7 @@ export type Policy = Optional<{
   image: string;
   buildScript: string;
   rebuild: boolean;
+  landlockMode: "auto" | "namespaced" | "bare";
   dockerHost: string;
   dockerRuntime: string;
   dockerSeccomp: string;

@@ -39,7 +39,7 @@ pub use file::{
 };
 pub use file_error::FileError;
 pub use head_and_tail::HeadAndTail;
-pub use network::{Connection, Datagrams, Denial, Duplex, Loopback};
+pub use network::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
 pub use output::{Cut, Exit, Limit, Output};
 pub use process::{InputStream, OutputStream, Process, ProcessControl};
 pub use progress::{Phase, Progress, ProgressListener};

@@ -8,6 +8,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::Result;
 
+/// Where the gateway puts its files inside. No mount can cover this folder, and nothing is in the
+/// habit of emptying it.
+#[doc(hidden)]
+pub const OWN_FOLDER: &str = "/dev/shm/.cagekit";
+
 /// A connection or a lookup that the network policy refused.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -60,6 +65,11 @@ pub type Connection = Box<dyn Duplex>;
 /// Sockets on a sandbox's loopback that the host holds. It does not keep the sandbox open.
 #[async_trait]
 pub trait Loopback: Send + Sync + 'static {
+    /// Whether it is the sandbox's alone. If not, it gets no DNS server, and its proxy a password.
+    fn is_private(&self) -> bool {
+        true
+    }
+
     /// Listens at an address, if it does not already, until the sandbox closes.
     async fn listen(&self, address: SocketAddrV4) -> Result<()>;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Denial, Error, Files, Result, Sandbox};
+use cagekit_core::{Denial, Error, Files, OWN_FOLDER, Result, Sandbox};
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 
@@ -15,14 +15,12 @@ use crate::denials::{DenialWatch, Denials};
 use crate::dial::Failure;
 use crate::dns::{self, Names};
 use crate::host_proxy::HostProxies;
+use crate::login::Login;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
 use crate::serve::{self, PROXY};
 use crate::trust::Trust;
 use crate::{HttpRequest, lock};
-
-/// No mount can cover this folder, and nothing is in the habit of emptying it.
-pub(crate) const OWN_FOLDER: &str = "/dev/shm/.cagekit";
 
 const LOOKUPS_AT_ONCE: usize = 16;
 
@@ -56,6 +54,8 @@ pub(crate) struct Shared {
     pub(crate) observer: Box<dyn Observer>,
     pub(crate) names: Mutex<Names>,
     pub(crate) lookups: Arc<Semaphore>,
+    /// Set where the host's other users can reach the proxy, and with it the secrets.
+    pub(crate) login: OnceLock<Login>,
     denials: Mutex<Denials>,
     /// Each task holds a receiver.
     is_stopping: watch::Sender<bool>,
@@ -63,10 +63,20 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(rules: Rules, secrets: Secrets, observer: impl Observer) -> Arc<Self> {
-        let (names, denials, is_stopping) = Default::default();
+        let (names, login, denials, is_stopping) = Default::default();
         let (proxies, observer) = (HostProxies::from_env(), Box::new(observer));
         let lookups = Arc::new(Semaphore::new(LOOKUPS_AT_ONCE));
-        Arc::new(Self { rules, secrets, proxies, observer, names, lookups, denials, is_stopping })
+        Arc::new(Self {
+            rules,
+            secrets,
+            proxies,
+            observer,
+            names,
+            lookups,
+            login,
+            denials,
+            is_stopping,
+        })
     }
 
     /// Puts a refusal on record. Call it before the client is told, so that its result has it.
@@ -112,7 +122,7 @@ impl Gateway {
     pub async fn serve(&self, sandbox: &dyn Sandbox) -> Result<()> {
         let mut env = self.shared.secrets.placeholders();
         let loopback = sandbox.loopback();
-        if let Some(loopback) = loopback.clone() {
+        if let Some(loopback) = loopback.clone().filter(|loopback| loopback.is_private()) {
             match (loopback.datagrams(dns::ADDRESS).await, Arc::clone(&self.shared)) {
                 (Ok(socket), shared) => {
                     self.shared.spawn(async move { dns::serve(&shared, &*loopback, socket).await });
@@ -125,11 +135,14 @@ impl Gateway {
         if let Some(furnishing) = &self.furnishing {
             let unable = || Error::config("this backend has no network", "leave `network` out");
             let loopback = loopback.ok_or_else(unable)?;
+            if !loopback.is_private() {
+                let _ = self.shared.login.set(Login::new()?);
+            }
             for address in self.shared.rules.loopback_services().into_iter().chain([PROXY]) {
                 loopback.listen(address).await?;
             }
             self.shared.spawn(serve::accept_all(Arc::clone(&self.shared), loopback));
-            env.extend(proxy_variables());
+            env.extend(proxy_variables(self.shared.login.get()));
             env.extend(self.write_bundle(Files::new(sandbox)).await?);
             env.extend(furnishing.env.clone());
             for (path, content) in &furnishing.files {
@@ -180,8 +193,8 @@ impl Gateway {
     }
 }
 
-fn proxy_variables() -> impl Iterator<Item = (String, String)> {
-    let proxy = format!("http://{PROXY}");
+fn proxy_variables(login: Option<&Login>) -> impl Iterator<Item = (String, String)> + use<> {
+    let proxy = format!("http://{}{PROXY}", login.map(Login::in_url).unwrap_or_default());
     let own = "localhost,127.0.0.1,::1,0.0.0.0,sandbox".to_owned();
     let variables = [("http_proxy", proxy.clone()), ("https_proxy", proxy), ("no_proxy", own)];
     variables

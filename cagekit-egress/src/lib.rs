@@ -17,6 +17,7 @@ mod dns;
 mod gateway;
 mod host_proxy;
 mod http;
+mod login;
 mod meter;
 mod presets;
 mod rule;

@@ -155,7 +155,11 @@ pub(crate) fn credentials(authorization: &HeaderValue) -> Vec<u8> {
 }
 
 fn placeholder() -> Result<String> {
-    let failed = |error| Error::config(format!("cannot make a placeholder: {error}"), "try again");
+    Ok(format!("cagekit-placeholder-{}", random_text()?))
+}
+
+pub(crate) fn random_text() -> Result<String> {
+    let failed = |error| Error::config(format!("cannot get random numbers: {error}"), "try again");
     let [high, low] = [getrandom::u64().map_err(failed)?, getrandom::u64().map_err(failed)?];
-    Ok(format!("cagekit-placeholder-{high:016x}{low:016x}"))
+    Ok(format!("{high:016x}{low:016x}"))
 }

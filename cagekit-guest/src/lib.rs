@@ -5,6 +5,12 @@
 pub mod wire;
 
 #[cfg(target_os = "linux")]
+mod broker;
+#[cfg(target_os = "linux")]
+pub mod erase;
+#[cfg(target_os = "linux")]
+pub mod marks;
+#[cfg(target_os = "linux")]
 mod serve;
 #[cfg(target_os = "linux")]
 mod stage;
@@ -25,7 +31,7 @@ pub fn main() -> ! {
         }
         _ => serve::Inherited::from_stdio(),
     });
-    // The kernel ends every other process of the sandbox when this one exits.
+    // The kernel, or in bare mode the broker, ends every other process of the sandbox when this one exits.
     match inherited.and_then(serve::serve) {
         Ok(()) => std::process::exit(0),
         Err(error) => {

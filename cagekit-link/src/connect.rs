@@ -15,8 +15,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::link::Link;
 use crate::sandbox::LinkedSandbox;
-use crate::seccomp::Variant;
-use crate::{driver, layout, seccomp};
+use crate::seccomp::{Bare, Variant};
+use crate::{Relocation, driver, layout, seccomp};
 
 /// How long a guest may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -78,6 +78,14 @@ pub struct Options {
     pub limit_processes: bool,
     /// Keeps commands on the cores that the guest was started on.
     pub pin_cores: bool,
+    #[doc(hidden)]
+    pub bare: Option<Bare>,
+    #[doc(hidden)]
+    pub relocation: Relocation,
+    /// Has the guest watch this folder's size, because nothing else limits it.
+    #[doc(hidden)]
+    pub watch_disk: Option<String>,
+    disk: u64,
     backend: String,
     env: BTreeMap<String, String>,
     denied_syscalls: Vec<String>,
@@ -104,6 +112,10 @@ impl Options {
             own_kernel: false,
             limit_processes: false,
             pin_cores: false,
+            bare: None,
+            relocation: Relocation::default(),
+            watch_disk: None,
+            disk: policy.disk.bytes(),
             backend: backend.to_owned(),
             env: policy.env.clone(),
             denied_syscalls: policy.deny_syscalls.clone(),
@@ -130,8 +142,8 @@ impl Options {
         };
         Setup {
             workdir: self.workdir.clone(),
-            env: env.into_iter().collect(),
-            filter: seccomp::allowlist(variant).clone(),
+            env: self.relocation.env(env),
+            filter: seccomp::allowlist(variant, self.bare),
             command_filter: self.command_filter.clone(),
             mark_key: seccomp::mark_key(),
             limits: Limits {
@@ -140,6 +152,7 @@ impl Options {
                 watch_memory: self.watch_memory.then_some(self.memory),
                 own_kernel: self.own_kernel,
                 private_folders: self.private_folders.clone(),
+                watch_disk: self.watch_disk.clone().map(|folder| (folder, self.disk)),
             },
         }
     }
@@ -185,7 +198,8 @@ pub async fn connect(
         return Err(Error::backend_unavailable(options.backend, cause, cure));
     }
 
-    let link = Arc::new(Link::new(Box::new(to_guest), Box::new(boundary), options.patience));
+    let (writer, relocation) = (Box::new(to_guest), options.relocation.clone());
+    let link = Arc::new(Link::new(writer, Box::new(boundary), options.patience, relocation));
     driver::spawn(Arc::clone(&link), from_guest, decoder);
     let syscalls = options.syscalls_status();
     let mut filesystem = options.enforcement.get(Protection::Filesystem).clone();
@@ -201,7 +215,8 @@ pub async fn connect(
         workdir: options.workdir,
         enforcement,
         most_download: options.most_download,
-        hidden: options.hidden,
+        hidden: options.hidden.iter().map(|path| options.relocation.path(path)).collect(),
+        is_bare: options.bare.is_some(),
     }))
 }
 

@@ -35,7 +35,7 @@ impl<'a> FileCall<'a> {
         request: impl FnOnce(String) -> Request,
     ) -> Result<Self> {
         check_path(path)?;
-        let call = Call::open(link, request(path.to_owned())).await?;
+        let call = Call::open(link, request(link.relocation.path(path))).await?;
         let (_cancel, patience) = (CancelOnDrop(Some(call.clone())), Patience::new(link.patience));
         Ok(Self { _cancel, input: None, call, path, patience })
     }

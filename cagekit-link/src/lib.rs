@@ -23,6 +23,7 @@ mod outbox;
 mod owner;
 mod patience;
 mod process;
+mod relocation;
 mod sandbox;
 mod search;
 mod seccomp;
@@ -35,3 +36,5 @@ use cagekit_core::sync::lock;
 pub use connect::{Boundary, Ending, Options, connect};
 pub use link::MAX_CALLS;
 pub use owner::Owner;
+#[doc(hidden)]
+pub use {relocation::Relocation, seccomp::Bare};

@@ -12,6 +12,7 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use crate::Relocation;
 use crate::connect::ask_ending;
 use crate::outbox::Outbox;
 use crate::stream::Stream;
@@ -37,6 +38,7 @@ pub(crate) struct Link {
     host: u32,
     /// How long a call waits on a silent guest.
     pub(crate) patience: Duration,
+    pub(crate) relocation: Relocation,
 }
 
 struct Live {
@@ -52,6 +54,7 @@ impl Link {
         writer: Box<dyn AsyncWrite + Send + Unpin>,
         boundary: Box<dyn Boundary>,
         patience: Duration,
+        relocation: Relocation,
     ) -> Self {
         let live = Live {
             outbox: Outbox::new(writer),
@@ -61,7 +64,7 @@ impl Link {
         };
         let places = Arc::new(Semaphore::new(MAX_CALLS));
         let (removed, host) = (OnceCell::new(), std::process::id());
-        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience }
+        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience, relocation }
     }
 
     fn is_forked(&self) -> bool {

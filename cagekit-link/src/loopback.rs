@@ -10,12 +10,15 @@ use cagekit_guest::wire::{Failure, Lane, Outcome, Request, Socket};
 use crate::lanes::{Call, CancelOnDrop};
 use crate::link::Link;
 
-pub(crate) struct LinkedLoopback(pub(crate) Arc<Link>);
+pub(crate) struct LinkedLoopback {
+    pub(crate) link: Arc<Link>,
+    pub(crate) is_private: bool,
+}
 
 impl LinkedLoopback {
     /// Gives the socket's own address too.
     async fn open(&self, socket: Socket) -> Result<(SocketAddrV4, Connection)> {
-        let call = Call::open(&self.0, Request::Socket(socket)).await?;
+        let call = Call::open(&self.link, Request::Socket(socket)).await?;
         let mut opening = CancelOnDrop(Some(call.clone()));
         let Some(address) = call.stream.connected().await? else {
             return Err(failure(&call, socket).await);
@@ -26,7 +29,7 @@ impl LinkedLoopback {
 
     async fn patiently<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let late = || Error::exhausted("the sandbox did not open a socket in time", "try again");
-        tokio::time::timeout(self.0.patience, call).await.unwrap_or_else(|_| Err(late()))
+        tokio::time::timeout(self.link.patience, call).await.unwrap_or_else(|_| Err(late()))
     }
 }
 
@@ -49,9 +52,13 @@ async fn failure(call: &Call, socket: Socket) -> Error {
 
 #[async_trait]
 impl Loopback for LinkedLoopback {
+    fn is_private(&self) -> bool {
+        self.is_private
+    }
+
     async fn listen(&self, address: SocketAddrV4) -> Result<()> {
         let socket = Socket::Listen(address);
-        let call = Call::open(&self.0, Request::Socket(socket)).await?;
+        let call = Call::open(&self.link, Request::Socket(socket)).await?;
         match self.patiently(call.stream.outcome()).await? {
             Ok(Outcome::Done) => Ok(()),
             _ => Err(failure(&call, socket).await),

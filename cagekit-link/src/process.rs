@@ -30,8 +30,8 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
     };
     let request = Request::Spawn(wire::Spawn {
         program,
-        env: command.env.into_iter().collect(),
-        cwd: command.cwd.clone(),
+        env: link.relocation.env(command.env),
+        cwd: command.cwd.as_deref().map(|path| link.relocation.path(path)),
         stdin: command.pipe_stdin,
         terminal: command.terminal,
         announce: confirm,

@@ -22,6 +22,7 @@ pub(crate) struct LinkedSandbox {
     pub(crate) most_download: u64,
     /// The paths that `hide` covers.
     pub(crate) hidden: Vec<String>,
+    pub(crate) is_bare: bool,
 }
 
 #[async_trait]
@@ -85,6 +86,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
+        let path = &self.link.relocation.path(path);
         download::download(self, path, destination, self.most_download, &self.hidden).await
     }
 
@@ -110,7 +112,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     fn loopback(&self) -> Option<Arc<dyn Loopback>> {
-        Some(Arc::new(LinkedLoopback(Arc::clone(&self.link))))
+        Some(Arc::new(LinkedLoopback { link: Arc::clone(&self.link), is_private: !self.is_bare }))
     }
 
     async fn close(&self) -> Result<()> {

@@ -7,11 +7,13 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
+use cagekit_guest::marks::Marks;
 use cagekit_link::{Boundary, Ending};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, WaitId, WaitIdOptions};
 
+use crate::bare::PrivateFolder;
 use crate::cgroup::Group;
 
 /// A process that waits on a dead network file system may never die.
@@ -23,12 +25,21 @@ pub(crate) struct Remains {
     /// When the first process of a PID namespace dies, the kernel kills the rest, and the other
     /// namespaces and the private files go with them.
     guest: OwnedFd,
+    /// Without namespaces, it does that instead.
+    broker: Option<Broker>,
     group: Mutex<Option<Group>>,
 }
 
+#[derive(Debug)]
+pub(crate) struct Broker {
+    pub(crate) process: OwnedFd,
+    pub(crate) marks: Marks,
+    pub(crate) folder: Arc<PrivateFolder>,
+}
+
 impl Remains {
-    pub(crate) fn new(guest: OwnedFd, group: Group) -> Self {
-        Self { guest, group: Mutex::new(Some(group)) }
+    pub(crate) fn new(guest: OwnedFd, broker: Option<Broker>, group: Group) -> Self {
+        Self { guest, broker, group: Mutex::new(Some(group)) }
     }
 
     fn kill(&self) {
@@ -39,15 +50,22 @@ impl Remains {
         let mut group = lock(&self.group);
         if group.is_some() {
             self.kill();
-            let mut exited = [PollFd::new(&self.guest, PollFlags::IN)];
+            let child = self.broker.as_ref().map_or(&self.guest, |broker| &broker.process);
+            let mut exited = [PollFd::new(child, PollFlags::IN)];
             if retry_on_intr(|| rustix::event::poll(&mut exited, Some(&DYING_TIME))) == Ok(0) {
                 *group = None;
                 let cause = "it was killed, but a process in it is stuck in the kernel";
                 return Err(Error::sandbox_lost(cause));
             }
-            // It fails only if the host program has reaped the guest itself.
-            let guest = WaitId::PidFd(self.guest.as_fd());
-            let _ = retry_on_intr(|| rustix::process::waitid(guest.clone(), WaitIdOptions::EXITED));
+            // It fails only if the host program has reaped it itself.
+            let child = WaitId::PidFd(child.as_fd());
+            let status =
+                retry_on_intr(|| rustix::process::waitid(child.clone(), WaitIdOptions::EXITED));
+            let is_clean = status.ok().flatten().and_then(|it| it.exit_status()) == Some(0);
+            if let Some(broker) = self.broker.as_ref().filter(|_| !is_clean) {
+                broker.marks.kill_all();
+                broker.folder.erase();
+            }
             *group = None;
         }
         Ok(())
@@ -90,16 +108,16 @@ impl Witness {
 }
 
 #[derive(Debug)]
-pub(crate) struct Namespaces(Arc<Remains>, Option<Witness>);
+pub(crate) struct Standing(Arc<Remains>, Option<Witness>);
 
-impl Namespaces {
+impl Standing {
     pub(crate) fn new(remains: Remains, witness: Option<Witness>) -> Self {
         Self(Arc::new(remains), witness)
     }
 }
 
 #[async_trait]
-impl Boundary for Namespaces {
+impl Boundary for Standing {
     fn kill(&self) {
         self.0.kill();
     }

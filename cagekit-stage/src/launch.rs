@@ -1,5 +1,6 @@
 //! Spawns the set-up stage and sees it through.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -12,14 +13,18 @@ use std::time::Duration;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result, Sandbox};
-use cagekit_guest::wire::plan::{Controls, MAX_PACKET, Plan, Report, STAGE_ARGUMENT};
+use cagekit_guest::marks::Marks;
+use cagekit_guest::wire::plan::{
+    Access, BarePlan, Controls, MAX_PACKET, Order, Plan, Report, STAGE_ARGUMENT,
+};
 use cagekit_guest::wire::{self, GREETING, packet};
 use cagekit_link::{Options, layout};
 use rustix::net::sockopt::{Timeout, set_socket_send_buffer_size, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::CpuSet;
 
-use crate::boundary::{Namespaces, Remains, Witness};
+use crate::bare::{PrivateFolder, User};
+use crate::boundary::{Broker, Remains, Standing, Witness};
 use crate::errors::{for_backend, host_error, stage_error};
 use crate::executable::Executable;
 use crate::{Root, cgroup, identity};
@@ -32,7 +37,8 @@ const MAX_REPORT: usize = 16 * 1024;
 #[derive(Debug)]
 pub struct Request {
     backend: &'static str,
-    plan: Plan,
+    order: Order,
+    private_folder: Option<Arc<PrivateFolder>>,
     /// The policy's, unless the backend changes them.
     pub limits: cgroup::Wanted,
 }
@@ -41,7 +47,7 @@ pub struct Request {
 #[derive(Debug)]
 pub struct Launched {
     stream: UnixStream,
-    boundary: Namespaces,
+    boundary: Standing,
     /// What is really in place.
     pub applied: Applied,
 }
@@ -51,6 +57,8 @@ pub struct Launched {
 pub struct Applied {
     /// The version up to which Landlock's rules hold, or 0 around a runtime.
     pub landlock_abi: u8,
+    /// The guest's process id, as commands see it.
+    pub guest: u32,
     /// For each limit, the kind of cgroup that holds it or the reason that none does.
     pub limits: cgroup::Applied,
     /// How many cores the sandbox is kept on, for want of a cgroup.
@@ -73,22 +81,57 @@ impl Request {
             grants: root.grants,
             image: None,
             runtime: None,
+            newest_abi: u8::MAX,
         };
-        if wire::encode(&plan).len() > MAX_PACKET - 8192 {
+        Self::of(backend, policy, Order::Namespaced(plan))
+    }
+
+    /// A boundary with no namespaces, in which `user` may use these real paths.
+    pub fn bare(
+        backend: &'static str,
+        policy: &ResolvedPolicy,
+        user: User,
+        folder: PrivateFolder,
+        paths: Vec<(Vec<u8>, Access)>,
+    ) -> Result<Self> {
+        let plan = BarePlan {
+            user: user.is_other.then_some(user.ids),
+            paths,
+            private_folder: folder.path().into(),
+            salt: RandomState::new().hash_one(()) as u8,
+            newest_abi: u8::MAX,
+        };
+        Ok(Self {
+            private_folder: Some(Arc::new(folder)),
+            ..Self::of(backend, policy, Order::Bare(plan))?
+        })
+    }
+
+    fn of(backend: &'static str, policy: &ResolvedPolicy, order: Order) -> Result<Self> {
+        if wire::encode(&order).len() > MAX_PACKET - 8192 {
             let cause = format!("the mounts' paths take more than {MAX_PACKET} bytes");
             return Err(Error::config(cause, "mount a common parent instead"));
         }
         let (memory, processes, cpus) = (policy.memory.bytes(), policy.processes, policy.cpus);
-        Ok(Self { backend, plan, limits: cgroup::Wanted { memory, processes, cpus } })
+        let limits = cgroup::Wanted { memory, processes, cpus };
+        Ok(Self { backend, order, private_folder: None, limits })
+    }
+
+    /// Has the stage use nothing of a later ABI.
+    pub fn use_landlock_up_to(&mut self, abi: u8) {
+        let (Order::Namespaced(Plan { newest_abi, .. }) | Order::Bare(BarePlan { newest_abi, .. })) =
+            &mut self.order;
+        *newest_abi = abi;
     }
 
     /// Has the stage run a runtime instead, which starts the guest. Relative sources in the root
     /// start at `image`.
     pub fn run_runtime(&mut self, argv: Vec<String>, image: Option<&Path>) {
-        self.plan.runtime = Some(argv);
-        self.plan.image = image.map(|folder| folder.as_os_str().as_encoded_bytes().to_vec());
+        let Order::Namespaced(plan) = &mut self.order else { return };
+        plan.runtime = Some(argv);
+        plan.image = image.map(|folder| folder.as_os_str().as_encoded_bytes().to_vec());
         // The runtime's copy of the guest lies on the same tmpfs as the private folders.
-        self.plan.private_bytes += cagekit_link::guest::BYTES.len() as u64;
+        plan.private_bytes += cagekit_link::guest::BYTES.len() as u64;
     }
 
     /// Builds it. If the future is dropped, so is the result, which removes it again.
@@ -112,10 +155,11 @@ impl Launched {
     }
 }
 
-/// The stage's process, which exits as soon as it has forked.
+/// The stage's process, which exits as soon as it has forked, or else stays as the broker.
 struct Stage {
     process: Child,
     control: OwnedFd,
+    is_broker: bool,
 }
 
 fn launch(request: Request) -> Result<Launched> {
@@ -129,18 +173,19 @@ fn launch(request: Request) -> Result<Launched> {
 
 fn launch_from(
     executable: &Executable,
-    Request { plan, limits, .. }: &Request,
+    Request { order, private_folder, limits, .. }: &Request,
 ) -> Result<Launched> {
     let (stream, guests_end) = UnixStream::pair().map_err(|e| host_error("making a socket", e))?;
     // With room for a whole window, a bulk transfer seldom waits. The system may grant less.
     for end in [&stream, &guests_end] {
         let _ = set_socket_send_buffer_size(end, wire::WINDOW);
     }
-    let mut stage = Stage::spawn(executable, guests_end, plan.runtime.is_some())
+    let has_runtime = matches!(order, Order::Namespaced(Plan { runtime: Some(_), .. }));
+    let mut stage = Stage::spawn(executable, guests_end, has_runtime, private_folder.as_deref())
         .map_err(|e| host_error("starting the set-up stage", e))?;
     // A stage that has already failed has also said why, which the next read finds.
     let _ = packet::send(&stage.control, &GREETING, &[])
-        .and_then(|()| packet::send(&stage.control, plan, &[]));
+        .and_then(|()| packet::send(&stage.control, order, &[]));
 
     // The stage is making namespaces meanwhile.
     let (group, files, applied) = cgroup::create(limits);
@@ -153,16 +198,27 @@ fn launch_from(
     };
 
     let (Report::Forked, mut fds) = stage.report()? else { return Err(out_of_turn()) };
-    let remains = Remains::new(fds.pop().ok_or_else(out_of_turn)?, group);
+    let guest = fds.pop().ok_or_else(out_of_turn)?;
+    let broker = match (order, fds.pop().zip(private_folder.clone())) {
+        (Order::Bare(plan), Some((process, folder))) => {
+            Some(Broker { process, marks: Marks::new(stage.process.id(), plan.salt), folder })
+        }
+        _ => None,
+    };
+    stage.is_broker = broker.is_some();
+    let remains = Remains::new(guest, broker, group);
     let cores = cores.map_err(|error| host_error("choosing cores", error))?;
     let fds = files.joins.iter().chain(&files.oom_kills).chain(&files.refused_forks);
     let _ = packet::send(&stage.control, &controls, &Vec::from_iter(fds.map(AsFd::as_fd)));
 
-    let (Report::Built { landlock_abi }, _) = stage.report()? else { return Err(out_of_turn()) };
-    let applied = Applied { landlock_abi, limits: applied, cores: cores.map(|cores| cores.len()) };
+    let (Report::Built { landlock_abi, guest }, _) = stage.report()? else {
+        return Err(out_of_turn());
+    };
+    let applied =
+        Applied { landlock_abi, guest, limits: applied, cores: cores.map(|cores| cores.len()) };
     let witness =
         stage.process.stderr.take().map(|errors| Witness { errors, oom_kills: files.oom_kills });
-    Ok(Launched { stream, boundary: Namespaces::new(remains, witness), applied })
+    Ok(Launched { stream, boundary: Standing::new(remains, witness), applied })
 }
 
 fn out_of_turn() -> Error {
@@ -170,7 +226,12 @@ fn out_of_turn() -> Error {
 }
 
 impl Stage {
-    fn spawn(executable: &Executable, stream: UnixStream, keep_errors: bool) -> io::Result<Self> {
+    fn spawn(
+        executable: &Executable,
+        stream: UnixStream,
+        keep_errors: bool,
+        private_folder: Option<&PrivateFolder>,
+    ) -> io::Result<Self> {
         let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (control, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
         set_socket_timeout(&control, Timeout::Recv, Some(STAGE_TIME))?;
@@ -179,12 +240,13 @@ impl Stage {
             .arg0("cagekit-guest")
             .arg(STAGE_ARGUMENT)
             .env_clear()
+            .envs(private_folder.map(|folder| ("TMPDIR", folder.join("tmp"))))
             .stdin(OwnedFd::from(stream))
             .stdout(theirs)
             .stderr(if keep_errors { Stdio::piped() } else { Stdio::null() })
             .process_group(0)
             .spawn()?;
-        Ok(Self { process, control })
+        Ok(Self { process, control, is_broker: false })
     }
 
     fn report(&self) -> Result<(Report, Vec<OwnedFd>)> {
@@ -203,7 +265,7 @@ impl Stage {
 impl Drop for Stage {
     fn drop(&mut self) {
         // If the host program reaps all children, the number may be someone else's by now.
-        if matches!(self.process.try_wait(), Ok(None)) {
+        if !self.is_broker && matches!(self.process.try_wait(), Ok(None)) {
             let _ = self.process.kill();
             let _ = self.process.wait();
         }

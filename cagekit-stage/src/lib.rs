@@ -8,6 +8,7 @@
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
+pub mod bare;
 mod boundary;
 mod cgroup;
 mod errors;
@@ -18,5 +19,6 @@ pub mod report;
 mod root;
 
 pub use cgroup::{Version, Wanted};
+pub use errors::{for_backend, refusal_of_namespaces};
 pub use launch::{Applied, Launched, Request};
 pub use root::Root;

@@ -64,6 +64,11 @@ impl Root {
         });
     }
 
+    /// Leaves only the nodes.
+    pub fn forget_grants(&mut self) {
+        self.grants.clear();
+    }
+
     /// Every node's path and every grant's target.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let targets = self.grants.iter().map(|grant| &grant.target);

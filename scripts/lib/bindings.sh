@@ -71,6 +71,7 @@ step_python() {
   "$tools/python" bindings-python/benches/calls.py --check
 
   pip_quickstart wheel "$scratch"/python/*.whl
+  with_backend docker "the wheel in a container" wheel_in_a_container "$scratch/from-wheel"
   "$tools/maturin" sdist --out "$scratch/python" --manifest-path bindings-python/Cargo.toml
   pip_quickstart sdist "$scratch"/python/*.tar.gz
   snapshot_repository "$scratch/repository"

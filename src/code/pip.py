@@ -8,6 +8,7 @@ import os
 import runpy
 import sys
 import sysconfig
+import tempfile
 
 # A `pip` in the workspace is not the one that is meant.
 sys.path.pop(0)
@@ -21,8 +22,12 @@ if importlib.util.find_spec("pip") is None:
 
 place: list[str] = ["--user"]
 if sys.prefix != sys.base_prefix:
-    is_writable = os.access(sysconfig.get_path("purelib"), os.W_OK)
-    place = [] if is_writable else ["--prefix", os.path.expanduser("~/.local")]
+    # Landlock leaves `os.access` saying yes.
+    try:
+        tempfile.TemporaryFile(dir=sysconfig.get_path("purelib")).close()
+        place = []
+    except OSError:
+        place = ["--prefix", os.path.expanduser("~/.local")]
 os.environ["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
 quiet = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--no-cache-dir"]
 sys.argv[1:] = ["install", *place, *quiet, "--", *sys.argv[1:]]

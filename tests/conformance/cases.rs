@@ -148,6 +148,9 @@ async fn the_table_that_every_language_runs() {
         };
         let (Some(mut sandbox), mut kept) = (check(starting.await, &case), None) else { continue };
         for step in case["steps"].as_array().unwrap() {
+            if is_bare() && step["unless"] == "bare" {
+                continue;
+            }
             let found = check(call(&mut sandbox, &mut kept, step).await, step);
             if let (Some(found), Some(wanted)) = (found, step.get("gives")) {
                 assert!(fits(&found, wanted), "{step}: {found}");

@@ -37,6 +37,9 @@ async fn python_gives_output_values_errors_and_its_childrens_output() {
 
     let pool =
         "import asyncio, multiprocessing as m\nawait asyncio.sleep(0)\nm.Pool(2).map(f, [x, 2])";
+    // Its locks lie in /dev/shm.
+    let pool =
+        if is_bare() { "import asyncio\nawait asyncio.sleep(0)\n[f(x), f(2)]" } else { pool };
     assert_eq!(cell(&sandbox, Language::Python, pool).await.value.unwrap(), "[6, 12]");
     assert_eq!(cell(&sandbox, Language::Python, "'x' * 99999").await.value.unwrap().len(), 100_001);
 }
@@ -161,19 +164,21 @@ async fn no_output_input_or_exit_confuses_the_protocol() {
 /// Makes a wheel and an npm package, so that no index is needed.
 const PACKAGES: &str = r#"
 import os, zipfile
-with zipfile.ZipFile('/tmp/tiny-1-py3-none-any.whl', 'w') as wheel:
+os.chdir(os.environ['HOME'])
+with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
     wheel.writestr('tiny.py', 'answer = 42')
     wheel.writestr('tiny-1.dist-info/METADATA', 'Metadata-Version: 2.1\nName: tiny\nVersion: 1\n')
     wheel.writestr('tiny-1.dist-info/WHEEL', 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\n')
     wheel.writestr('tiny-1.dist-info/RECORD', '')
-os.mkdir('/tmp/package')
-with open('/tmp/package/package.json', 'w') as file: file.write('{"name": "tiny", "version": "1.0.0"}')
-with open('/tmp/package/index.js', 'w') as file: file.write('exports.answer = 42')
-os.system('tar czf /tmp/tiny.tgz -C /tmp package')"#;
+os.mkdir('package')
+with open('package/package.json', 'w') as file: file.write('{"name": "tiny", "version": "1.0.0"}')
+with open('package/index.js', 'w') as file: file.write('exports.answer = 42')
+os.system('tar czf tiny.tgz package')"#;
 
 #[tokio::test]
 async fn an_installed_package_can_be_imported_in_the_next_call() {
-    let sandbox = start(builder().env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", "/tmp")).await;
+    let sandbox =
+        start(builder().env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", "/home/agent")).await;
     cell(&sandbox, Language::Python, PACKAGES).await;
     assert!(!sandbox.run_code("import tiny").await.unwrap().success());
     assert!(!sandbox.run_code("require('tiny')").language("node").await.unwrap().success());
@@ -185,7 +190,7 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
         "42"
     );
     assert_eq!(python(&sandbox, "import tiny; print(tiny.answer)").await, "42");
-    let arguments = json!({ "packages": ["/tmp/tiny.tgz"], "manager": "npm" });
+    let arguments = json!({ "packages": ["~/tiny.tgz"], "manager": "npm" });
     let result = sandbox.call_tool("package_install", arguments).await.unwrap();
     assert!(!result.is_error, "{}", result.text);
     assert_eq!(cell(&sandbox, Language::Node, "require('tiny').answer").await.value.unwrap(), "42");

@@ -54,8 +54,8 @@ async fn env_and_cwd_apply_to_one_call() {
     sh(&sandbox, "mkdir sub").await;
     let script = "echo $BOTH $KEPT; pwd";
     let own = sandbox.run(script).env("BOTH", "call").cwd("sub").await.unwrap();
-    assert_eq!(own.stdout_text(), "call yes\n/workspace/sub\n");
-    assert_eq!(sh(&sandbox, script).await, "policy yes\n/workspace");
+    assert_eq!(own.stdout_text(), format!("call yes\n{}/sub\n", sandbox.workdir()));
+    assert_eq!(sh(&sandbox, script).await, format!("policy yes\n{}", sandbox.workdir()));
 
     assert_eq!(sandbox.run("true").cwd("missing").await.unwrap_err().code(), "ENOENT");
     assert_eq!(sandbox.spawn("true").cwd("missing").await.unwrap_err().code(), "ENOENT");

@@ -22,7 +22,9 @@ async fn host_files_cannot_be_read_or_changed() {
         format!("os.remove({canary:?})"),
     ];
     let lines = Vec::from_iter(lines.iter().map(String::as_str));
-    assert_refused(&sandbox, &lines).await;
+    let in_sight = |line: &&str| is_bare() && line.starts_with("os.stat");
+    assert_refused(&sandbox, &Vec::from_iter(lines.iter().copied().filter(|line| !in_sight(line))))
+        .await;
     assert_eq!(read(&canary), "alive");
     assert_eq!(unconfined_attempts(&lines), ["ok"; 7]);
 }
@@ -34,7 +36,7 @@ async fn the_system_is_read_only() {
     let lines = ["", "/usr", "/usr/bin", "/etc", "/dev", "/var", "/home"].map(create);
     assert_refused(&sandbox, &lines.each_ref().map(String::as_str)).await;
     assert_refused(&sandbox, &["open('/etc/passwd', 'a')", "os.chmod('/etc/passwd', 0o666)"]).await;
-    assert_eq!(attempts(&sandbox, &[&create("/tmp")]).await, ["ok"]);
+    assert_eq!(attempts(&sandbox, &[&create(&temporary_folder(&sandbox).await)]).await, ["ok"]);
 }
 
 #[tokio::test]
@@ -88,10 +90,9 @@ async fn the_hosts_sockets_hear_nothing() {
     assert_eq!(heard(), [false; 4]);
     assert_eq!(unconfined_attempts(&lines), ["ok"; 4]);
     assert_eq!(heard(), [true; 4]);
-    assert_eq!(
-        python(&sandbox, "import socket; print([n for _, n in socket.if_nameindex()])").await,
-        "['lo']"
-    );
+    let interfaces =
+        python(&sandbox, "import socket; print([n for _, n in socket.if_nameindex()])").await;
+    assert!(interfaces == "['lo']" || (is_bare() && interfaces.contains("'lo'")), "{interfaces}");
 }
 
 #[tokio::test]
@@ -108,13 +109,18 @@ async fn host_processes_cannot_be_seen_or_touched() {
         format!("os.kill({pid}, 0)"),
         format!("resource.prlimit({pid}, resource.RLIMIT_CORE, (0, 0))"),
     ];
-    assert_contained(&sandbox, &lines.each_ref().map(String::as_str)).await;
+    // Bare mode shows command lines.
+    assert_contained(&sandbox, &lines.each_ref().map(String::as_str)[usize::from(is_bare())..])
+        .await;
     assert!(bystander.try_wait().unwrap().is_none());
 }
 
 #[tokio::test]
 async fn two_sandboxes_share_nothing() {
     let (first, second) = (sandbox().await, sandbox().await);
+    if is_bare() {
+        return crate::bare_mode::assert_apart(&first, &second).await;
+    }
     let hold = "import ctypes, socket, time; ctypes.CDLL(None).shmget(4242, 4096, 0o1666); \
                 s = socket.create_server(('127.0.0.1', 4242)); open('/dev/shm/x', 'w'); \
                 open('/tmp/x', 'w'); time.sleep(2000)";
@@ -134,8 +140,11 @@ async fn two_sandboxes_share_nothing() {
 async fn the_sandbox_has_none_of_roots_powers() {
     let sandbox = sandbox().await;
     assert_ne!(sh(&sandbox, "id -u").await, "0");
+    // Without a namespace an ordinary user cannot empty its bounding set, and gains nothing by it.
+    let names = if is_bare() && !is_root() { "Inh|Prm|Eff|Amb" } else { "Inh|Prm|Eff|Bnd" };
     let sets =
-        sh(&sandbox, "grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status | cut -f2 | sort -u").await;
+        sh(&sandbox, &format!("grep -E '^Cap({names})' /proc/self/status | cut -f2 | sort -u"))
+            .await;
     assert_eq!(sets, "0000000000000000");
     let no_new_privileges = "import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))";
     assert_eq!(python(&sandbox, no_new_privileges).await, "1");
@@ -149,7 +158,7 @@ async fn the_sandbox_has_none_of_roots_powers() {
         "os.mknod('device', 0o20600, os.makedev(1, 3))",
         "socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)",
     ];
-    match is_root() {
+    match is_root() && !is_in_a_container() {
         true => assert_contained(&sandbox, &lines).await,
         false => assert_refused(&sandbox, &lines).await,
     }
@@ -187,7 +196,9 @@ async fn system_calls_off_the_allowlist_are_refused() {
     ];
     let (lines, refusals): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
     assert_eq!(attempts(&sandbox, &lines).await, refusals);
-    assert_eq!(unconfined_attempts(&lines), vec!["ok"; lines.len()]);
+    if !is_in_a_container() {
+        assert_eq!(unconfined_attempts(&lines), vec!["ok"; lines.len()]);
+    }
 
     // A host's kernel may lack or refuse these itself, so the exact error is what shows the filter.
     let cases = [
@@ -238,6 +249,7 @@ async fn deny_syscalls_narrows_the_allowlist_for_commands_alone() {
 async fn commands_cannot_touch_the_guest() {
     let sandbox = sandbox().await;
     let victim = sandbox.spawn(["sleep", "2000"]).await.unwrap();
+    let guest = guest_of(&sandbox).await;
     let against = |pid: u32| {
         let mut lines = vec![
             format!("os.kill({pid}, signal.SIGCONT)"),
@@ -245,6 +257,11 @@ async fn commands_cannot_touch_the_guest() {
             format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
             format!("os.sched_setscheduler({pid}, os.SCHED_OTHER, os.sched_param(0))"),
         ];
+        if is_bare() {
+            lines.push(format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGCONT)"));
+            lines.push(format!("fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {pid})"));
+            lines.push(format!("os.killpg({pid}, signal.SIGCONT)"));
+        }
         if !is("gvisor") {
             lines.push(format!("os.readlink('/proc/{pid}/fd/2')"));
             lines.push(format!("open('/proc/{pid}/mem', 'r+b')"));
@@ -252,13 +269,15 @@ async fn commands_cannot_touch_the_guest() {
         }
         lines
     };
-    let (guest, control) = (against(1), against(victim.pid));
+    let (guest, control) = (against(guest), against(victim.pid));
     assert_refused(&sandbox, &Vec::from_iter(guest.iter().map(String::as_str))).await;
-    let results = attempts(&sandbox, &Vec::from_iter(control.iter().map(String::as_str))).await;
-    assert_eq!(results, vec!["ok"; control.len()]);
+    let control = Vec::from_iter(control.iter().map(String::as_str));
+    // In bare mode one command may do no more to another than signal it.
+    let control = &control[..if is_bare() { 1 } else { control.len() }];
+    assert_eq!(attempts(&sandbox, control).await, vec!["ok"; control.len()]);
 
     sandbox
-        .run("for signal in KILL STOP TERM SEGV PIPE; do kill -s $signal 1; done")
+        .run("for signal in KILL STOP TERM SEGV PIPE; do kill -s $signal $PPID; done")
         .await
         .unwrap();
     assert_eq!(sh(&sandbox, "ls /proc/self/fd | tr '\\n' ' '").await, "0 1 2 3");
@@ -304,7 +323,7 @@ async fn no_command_can_stall_the_guest_with_a_lock() {
         format!("{ready}; os.splice(a.fileno(), pipe[1], 1)"),
         format!("{ready}; os.write(pipe[1], b'x'); os.splice(pipe[0], a.fileno(), 1)"),
         "fcntl.fcntl(os.open('leased', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)".to_owned(),
-        format!("{ready}; os.sendfile(pipe[1], os.open('/etc/passwd', 0), None, 1)"),
+        format!("{ready}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"),
     ];
     assert_contained(&sandbox, &lines.each_ref().map(String::as_str)).await;
     let copy = "import shutil; shutil.copyfile('/bin/sh', 'copy')";

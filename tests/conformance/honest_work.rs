@@ -5,11 +5,14 @@ use crate::support::*;
 #[tokio::test]
 async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     let sandbox = sandbox().await;
-    assert_eq!(
-        sh(&sandbox, "whoami; echo ~ > /dev/null; echo ~; pwd").await,
-        "agent\n/home/agent\n/workspace"
-    );
-    assert_eq!(sandbox.workdir(), "/workspace");
+    assert_eq!(sh(&sandbox, "echo ~ > /dev/null; pwd").await, sandbox.workdir());
+    if is_bare() {
+        // The accounts are the host's, where the tests' ordinary user may have none.
+        let has_name = "! grep -q \"^[^:]*:[^:]*:$(id -u):\" /etc/passwd || whoami";
+        sh(&sandbox, has_name).await;
+    } else {
+        assert_eq!(sh(&sandbox, "whoami; echo ~; pwd").await, "agent\n/home/agent\n/workspace");
+    }
     assert_eq!(
         python(&sandbox, "import locale; print(locale.getencoding(), len('é'))").await,
         "UTF-8 1"
@@ -18,13 +21,17 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     let names = Vec::from_iter(
         names.stdout_text().lines().map(|line| line.split('=').next().unwrap().to_owned()),
     );
-    assert_eq!(names, ["HOME", "LANG", "LOGNAME", "PATH", "USER"]);
+    let expected = match is_bare() {
+        true => "GIT_CONFIG_NOSYSTEM HOME LANG LOGNAME PATH TMPDIR USER",
+        false => "HOME LANG LOGNAME PATH USER",
+    };
+    assert_eq!(names.join(" "), expected);
 }
 
 #[tokio::test]
 async fn each_private_folder_is_writable_and_executable() {
     let sandbox = sandbox().await;
-    for folder in ["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"] {
+    for folder in private_folders() {
         let script = format!(
             "cd {folder} && mkdir a b && cp /bin/true a/ && mv a/true b/ && ln b/true a/ && a/true"
         );
@@ -45,7 +52,9 @@ async fn a_cache_in_the_home_folder_is_not_the_callers() {
 async fn python_has_pools_terminals_and_virtual_environments() {
     let sandbox = sandbox().await;
     let pool = "import multiprocessing as m; print(m.Pool(2).map(abs, [-4, -9]))";
-    assert_eq!(python(&sandbox, pool).await, "[4, 9]");
+    // Its locks lie in /dev/shm.
+    let pooled = sandbox.run(["python3", "-c", pool]).await.unwrap();
+    assert_eq!(pooled.stdout_text(), if is_bare() { "" } else { "[4, 9]\n" });
     let terminal =
         "import os; m, s = os.openpty(); os.write(s, b'hi'); print(os.read(m, 2), os.isatty(s))";
     assert_eq!(python(&sandbox, terminal).await, "b'hi' True");
@@ -59,14 +68,18 @@ async fn python_has_pools_terminals_and_virtual_environments() {
 #[tokio::test]
 async fn servers_and_clients_meet_on_loopback_and_on_unix_sockets() {
     let code = "
-import socket as s
+import os, socket as s
 local = s.getaddrinfo('localhost', 80, s.AF_INET, s.SOCK_STREAM, flags=FLAGS)[0][4]
-for family, address in [(s.AF_INET, local), (s.AF_UNIX, '/tmp/sock'), (s.AF_UNIX, '\\0name')]:
+for family, address in [(s.AF_INET, local), (s.AF_UNIX, os.environ.get('TMPDIR', '/tmp') + '/sock'), (s.AF_UNIX, '\\0name')]:
     server, client = s.socket(family), s.socket(family)
     server.bind(address); server.listen(); client.connect(address); client.send(b'hi')
     print(server.accept()[0].recv(2).decode())
-print(s.gethostbyname(s.gethostname()))";
-    let code = code.replace("FLAGS", if is("docker") { "0" } else { "s.AI_ADDRCONFIG" });
+print(s.gethostbyname(NAME))";
+    let code = code.replace("NAME", if is_bare() { "'localhost'" } else { "s.gethostname()" });
+    let code = code.replace(
+        "FLAGS",
+        if is("docker") || is_in_a_container() { "0" } else { "s.AI_ADDRCONFIG" },
+    );
     assert_eq!(python(&sandbox().await, &code).await, "hi\nhi\nhi\n127.0.0.1");
 }
 

@@ -5,7 +5,7 @@ use cagekit::{Builder, Mount, Protection};
 use crate::support::*;
 
 fn landlock() -> Builder {
-    cagekit::builder().backend("landlock")
+    cagekit::builder().backend("landlock").landlock_mode("namespaced")
 }
 
 /// Runs its other arguments on a kernel that seems to fail one system call. The first argument is
@@ -32,6 +32,20 @@ fn with_own_mounts(script: &str) -> [&str; 6] {
     ["unshare", if is_root() { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]
 }
 
+/// Bare mode stands in for namespaces, and for nothing else.
+async fn assert_falls_back(cure: &str) {
+    let workspace = canary_folder();
+    let started = landlock().landlock_mode("auto").workspace(workspace.path()).start().await;
+    if cure.contains("Linux") || cure.contains("seccomp") {
+        return assert!(started.unwrap_err().to_string().contains(cure));
+    }
+    let sandbox = started.unwrap();
+    assert_eq!(sh(&sandbox, "cat canary").await, "alive");
+    let created = cagekit::json!(sandbox.audit_log().await.unwrap()[0]);
+    assert!(created["enforcement"]["filesystem"].to_string().contains("bare mode, since"));
+    sandbox.close().await.unwrap();
+}
+
 #[tokio::test]
 async fn a_host_that_lacks_a_protection_gets_the_cause_and_the_cure() {
     const NAME: &str =
@@ -42,6 +56,7 @@ async fn a_host_that_lacks_a_protection_gets_the_cause_and_the_cure() {
             error.code() == "BackendUnavailable" && error.to_string().contains(&cure),
             "{error}"
         );
+        assert_falls_back(&cure).await;
         let children = rustix::process::wait(rustix::process::WaitOptions::NOHANG);
         return assert_eq!(children.err(), Some(rustix::io::Errno::CHILD));
     }
@@ -170,7 +185,6 @@ async fn a_changed_mode_on_the_guests_file_stops_no_later_sandbox() {
         let name = "landlock_launch::a_changed_mode_on_the_guests_file_stops_no_later_sandbox";
         return assert_passes(rerun(name, "alone", &[]));
     }
-    let landlock = || cagekit::builder().backend("landlock");
     let _first = start(landlock()).await;
     let is_guest = |fd: &std::path::PathBuf| {
         fd.read_link().is_ok_and(|name| name.to_string_lossy().contains("cagekit-guest"))

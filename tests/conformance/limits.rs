@@ -52,6 +52,10 @@ async fn a_memory_hog_is_killed_and_named() {
 #[tokio::test]
 async fn private_files_count_against_memory() {
     let sandbox = start(builder().memory("160MiB").disk("120MiB")).await;
+    if is_bare() {
+        // They lie on the host's disk.
+        return assert_eq!(sandbox.enforcement().get(Protection::Disk).level, Level::Approximate);
+    }
     assert_eq!(sh(&sandbox, &hog(80)).await, "held");
     sh(
         &sandbox,
@@ -80,6 +84,13 @@ async fn a_fork_bomb_is_contained_and_named() {
     assert_eq!(python(&sandbox().await, FORKER).await, "100");
 
     let sandbox = start(builder().processes(32)).await;
+    if sandbox.enforcement().get(Protection::Processes).level == Level::Approximate && is_bare() {
+        // No fork is refused, so only a bounded tree is tried.
+        let tree = sandbox.run("for _ in $(seq 100); do sleep 2000 & done; wait").await.unwrap();
+        assert_eq!((tree.limit, tree.exit_code), (Some(Limit::Processes), 137));
+        assert_eq!(count_processes(&sandbox, "sleep 2000").await, 0);
+        return assert_next_call_works(&sandbox).await;
+    }
     let bounded = sandbox.run(["python3", "-c", FORKER]).await.unwrap();
     let forked: u32 = bounded.stdout_text().trim().parse().unwrap();
     assert!((16..32).contains(&forked) && bounded.limit == Some(Limit::Processes), "{bounded:?}");
@@ -89,14 +100,16 @@ async fn a_fork_bomb_is_contained_and_named() {
     let output = sandbox.run(["python3", "-c", bomb]).timeout("5s").await.unwrap();
     assert!(output.timed_out && output.limit == Some(Limit::Processes), "{output:?}");
     // By the time a killed command has its result, not even its zombies are left.
-    assert_eq!(sh(&sandbox, "set -- /proc/[0-9]*; echo $#").await, "2");
+    let children = sh(&sandbox, "cat /proc/[0-9]*/status 2>/dev/null | grep -cx \"PPid:.$PPID\"");
+    assert_eq!(children.await, "1");
     assert_next_call_works(&sandbox).await;
 
     // Left in the background, it is ended once it is in another call's way.
     let background = sandbox.run("python3 -c \"$BOMB\" & echo started").env("BOMB", bomb);
     assert_eq!(background.await.unwrap().stdout_text(), "started\n");
     eventually("the bomb is ended", async || {
-        let pythons = sandbox.run("grep -l python3 /proc/[0-9]*/comm | wc -l").await;
+        let pythons =
+            sandbox.run("grep -ls 'os.fork() [o]r os.setsid' /proc/[0-9]*/cmdline | wc -l").await;
         pythons.is_ok_and(|output| output.stdout == b"0\n" && output.success())
     })
     .await;
@@ -107,14 +120,21 @@ async fn a_fork_bomb_is_contained_and_named() {
 async fn a_full_disk_is_named_and_can_be_freed() {
     let sandbox = start(builder().disk("8MiB")).await;
     sh(&sandbox, "head -c 1000000 /dev/zero > fits && rm fits").await;
-    for folder in ["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"] {
+    for folder in private_folders() {
         let output =
             sandbox.run(format!("head -c 9000000 /dev/zero > {folder}/big")).await.unwrap();
-        assert!(output.exit_code == 1 && output.limit == Some(Limit::Disk), "{folder}: {output:?}");
+        assert!(
+            (output.exit_code == 1 || is_bare()) && output.limit == Some(Limit::Disk),
+            "{folder}: {output:?}"
+        );
         assert_next_call_works(&sandbox).await;
         sh(&sandbox, &format!("rm {folder}/big")).await;
     }
-    let spread = "for f in /workspace ~ /tmp /var/tmp /dev/shm; do head -c 2000000 /dev/zero > $f/x || exit; done";
+    let spread = format!(
+        "for f in {}; do head -c {} /dev/zero > $f/x || exit; done",
+        private_folders().join(" "),
+        10_000_000 / private_folders().len()
+    );
     assert_eq!(sandbox.run(spread).await.unwrap().limit, Some(Limit::Disk));
 }
 
@@ -130,7 +150,10 @@ async fn a_disk_as_large_as_memory_does_not_cost_the_sandbox_its_life() {
 async fn empty_files_are_bounded_too() {
     let sandbox = start(builder().disk("1MiB")).await;
     let output = sandbox.run("seq 5000 | xargs touch 2>/dev/null").await.unwrap();
-    assert!(output.exit_code != 0 && output.limit == Some(Limit::Disk), "{output:?}");
+    assert!(
+        (output.exit_code != 0 || is_bare()) && output.limit == Some(Limit::Disk),
+        "{output:?}"
+    );
 }
 
 #[tokio::test]

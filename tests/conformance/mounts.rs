@@ -38,7 +38,7 @@ async fn a_mount_is_read_only_unless_it_is_writable() {
         .mount(Mount::new(fixed.path()).at("inner/fixed"))
         .mount(Mount::new(fixed.path().join("canary")).at("/etc/one-file"))
         .mount(Mount::new(open.path()).at("/data").writable());
-    let sandbox = start(builder).await;
+    let Some(sandbox) = start_with_mounts(builder).await else { return };
     let changes = |folder: &str| {
         [
             format!("open('{folder}/canary', 'a').write('!')"),
@@ -66,8 +66,10 @@ async fn a_mount_is_read_only_unless_it_is_writable() {
 async fn one_writable_file_can_be_mounted() {
     let folder = canary_folder();
     let mount = || Mount::new(folder.path().join("canary")).writable();
-    let sandbox = start(builder().mount(mount().at("/notes")).mount(mount().at("notes"))).await;
-    for path in ["/notes", "notes"] {
+    let own_path = folder.path().join("canary").display().to_string();
+    let paths = if is_bare() { vec![&*own_path] } else { vec!["/notes", "notes"] };
+    let sandbox = start(paths.iter().fold(builder(), |it, path| it.mount(mount().at(*path)))).await;
+    for path in paths {
         sandbox.files().write(path, path).await.unwrap();
         assert_eq!(read(folder.path().join("canary")), path);
     }
@@ -81,9 +83,11 @@ async fn a_link_that_a_sandbox_left_steers_no_later_mount() {
 
     let as_source = in_workspace().mount(Mount::new(workspace.path().join("door")).at("/data"));
     let as_target = in_workspace().mount(Mount::new(outside.path()).at("door/made"));
-    for builder in [as_source, as_target] {
+    for (builder, cause) in
+        [(as_source, "link"), (as_target, if is_bare() { "cannot show" } else { "link" })]
+    {
         let error = builder.start().await.unwrap_err();
-        assert!(error.code() == "ConfigError" && error.to_string().contains("link"), "{error}");
+        assert!(error.code() == "ConfigError" && error.to_string().contains(cause), "{error}");
     }
     assert!(!outside.path().join("made").exists());
 }
@@ -106,7 +110,8 @@ async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise()
 async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
     let (fixed, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
     let mount = Mount::new(fixed.path()).at("a/b/fixed");
-    let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;
+    let builder = builder().workspace(workspace.path()).mount(mount);
+    let Some(sandbox) = start_with_mounts(builder).await else { return };
     assert_refused(&sandbox, &["os.rename('a', 'z')", "os.rename('a/b', 'a/z')"]).await;
     sh(&sandbox, "mkdir a/c && mv a/c a/d && touch a/b/beside").await;
     assert!(workspace.path().join("a/b/beside").exists());
@@ -119,9 +124,10 @@ async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
 #[tokio::test]
 async fn an_unfinished_write_leaves_a_host_folder_as_it_was() {
     let (workspace, single) = (canary_folder(), canary_folder());
-    let mount = Mount::new(single.path().join("canary")).at("/single").writable();
+    let file = single.path().join("canary");
+    let mount = Mount::new(&file).writable();
     let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;
-    for path in ["canary", "new", "/single"] {
+    for path in ["canary", "new", file.to_str().unwrap()] {
         // Far more than a lane holds, so the guest has written most of it when this returns.
         let (mut source, reader) = tokio::io::duplex(4096);
         let files = sandbox.files();
@@ -138,6 +144,7 @@ async fn an_unfinished_write_leaves_a_host_folder_as_it_was() {
 async fn a_mount_below_roots_home_can_be_reached() {
     let folder = canary_folder();
     fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
-    let sandbox = start(builder().mount(Mount::new(folder.path()).at("/root/.tools/x"))).await;
+    let builder = builder().mount(Mount::new(folder.path()).at("/root/.tools/x"));
+    let Some(sandbox) = start_with_mounts(builder).await else { return };
     assert_eq!(sh(&sandbox, "cat /root/.tools/x/canary; ls -A /root").await, "alive.tools");
 }

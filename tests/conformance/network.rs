@@ -7,7 +7,7 @@ use cagekit::tools::MAX_RESULT_BYTES;
 use cagekit::{SandboxHandle, Value, json};
 
 use crate::mock_servers::*;
-use crate::network_clients::{ROUTES, SOCKETS};
+use crate::network_clients::{SOCKETS, routes};
 use crate::network_refusals::refused;
 use crate::support::*;
 
@@ -30,7 +30,7 @@ async fn connections_are_recorded_and_end_with_the_sandbox() {
     });
     let sandbox = start(allowing(&[&mock.at("api.test")])).await;
     let code = format!(
-        "import socket, time\nserver = socket.create_connection(('api.test', {}))\n\
+        "{SOCKETS}import time\nserver = direct('api.test:{}')\n\
          server.sendall(b'ab\\n')\nserver.recv(5)\nopen('done', 'w')\ntime.sleep(2000)",
         mock.port
     );
@@ -55,7 +55,7 @@ async fn a_client_that_only_writes_learns_that_the_server_has_gone() {
     let mock = Mock::tcp(0, |mut client: TcpStream, _: &Log| client.read_exact(&mut [0; 3]));
     let sandbox = start(allowing(&[&mock.at("api.test")])).await;
     let code = format!(
-        "import socket, time\nserver = socket.create_connection(('api.test', {}))\ntry:\n  \
+        "{SOCKETS}import time\nserver = direct('api.test:{}')\ntry:\n  \
          while True: server.sendall(b'ab\\n'); time.sleep(0.05)\n\
          except ConnectionError: print('told')",
         mock.port
@@ -104,7 +104,7 @@ async fn the_hosts_own_proxy_is_used() {
     let rules = [&https, "api.test", &inner, &near.at("127.0.0.1"), behind];
     let sandbox = start(builder().network(rules)).await;
     let login = "bWU6aHVudGVyMg==";
-    for route in ROUTES {
+    for route in routes() {
         assert_eq!(sh(&sandbox, &format!("{route} curl -sS https://{https}")).await, "hello");
         let seen = proxy.log.take();
         assert!(seen.contains(&format!("CONNECT {https} ")) && seen.contains(login), "{seen}");

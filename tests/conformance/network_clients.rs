@@ -9,20 +9,32 @@ use std::process::Command;
 use crate::mock_servers::*;
 use crate::support::*;
 
-/// What a script starts with to take each route.
-pub(crate) const ROUTES: [&str; 2] = ["", "export no_proxy='*' NO_PROXY='*';"];
+/// What a script starts with to take the transparent route.
+pub(crate) const DIRECTLY: &str = "export no_proxy='*' NO_PROXY='*';";
+
+/// What a script starts with to take each route. Bare mode has only the proxy.
+pub(crate) fn routes() -> impl Iterator<Item = &'static str> {
+    ["", DIRECTLY].into_iter().take(if is_bare() { 1 } else { 2 })
+}
 
 /// Python that defines `both(address)`: a socket by the proxy, then one by the transparent route.
+/// In bare mode, whose proxy has a login, the second is by the proxy too.
 pub(crate) const SOCKETS: &str = r#"
-import http.client, os, socket, ssl
+import base64, http.client, os, socket, ssl
+login, _, proxy = os.environ['https_proxy'].removeprefix('http://').rpartition('@')
+login = login and f'Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n'
+def dial(address):
+    return socket.create_connection(tuple(address.split(':')))
+def tunnel(address):
+    server = dial(proxy)
+    server.sendall(f'CONNECT {address} HTTP/1.1\r\n{login}\r\n'.encode())
+    assert b' 200 ' in head(server)
+    return server
+def direct(address):
+    return tunnel(address) if login else dial(address)
 def both(address):
-    host, port = address.split(':')
-    proxy_host, proxy_port = os.environ['https_proxy'].removeprefix('http://').split(':')
-    proxy = socket.create_connection((proxy_host, int(proxy_port)))
-    proxy.sendall(f'CONNECT {address} HTTP/1.1\r\n\r\n'.encode())
-    assert b' 200 ' in head(proxy)
-    yield proxy
-    yield socket.create_connection((host, int(port)))
+    yield tunnel(address)
+    yield direct(address)
 def head(server):
     text = b''
     while not text.endswith(b'\r\n\r\n'):
@@ -55,7 +67,7 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     let sandbox = start(allowing(&[&http, &https, &untrusted])).await;
     for database in ["hosts", "ahosts", "ahostsv4"] {
         // In a container, glibc takes a lone 127.0.0.1 to mean that there is no IPv4.
-        if !(is("docker") && database == "ahostsv4") {
+        if !(is_bare() || is("docker") && database == "ahostsv4") {
             let found = sh(&sandbox, &format!("getent {database} API.Test.")).await;
             assert!(found.starts_with("127.77."), "{found}");
         }
@@ -63,8 +75,10 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     let urls = format!("http://{http}/ https://{https}/");
     let node = "(async () => { for (const url of process.argv.slice(1)) \
                 console.log(await (await fetch(url)).text()) })()";
-    assert_eq!(sh(&sandbox, &format!("node -e '{node}' {urls}")).await, "hello\nhello");
-    for route in ROUTES {
+    // It ignores the proxy variables.
+    let fetched = sandbox.run(format!("node -e '{node}' {urls}")).await.unwrap();
+    assert_eq!(fetched.stdout_text(), if is_bare() { "" } else { "hello\nhello\n" });
+    for route in routes() {
         let urllib = "import sys, urllib.request as r\n\
                       for url in sys.argv[1:]: print(r.urlopen(url).read().decode())";
         let script = format!(
@@ -134,6 +148,11 @@ async fn git_works_over_ssh() {
     });
     let address = sshd.at("git.test");
     let sandbox = start(allowing(&[&address])).await;
+    if is_bare() {
+        // It ignores the proxy variables.
+        let script = format!("git clone -q ssh://mock@{address}/ copy");
+        return assert!(!sandbox.run(script).await.unwrap().success());
+    }
     sh(&sandbox, "ssh-keygen -q -t ed25519 -N '' -f key").await;
     for name in ["key", "key.pub"] {
         let path = folder.path().join(name);

@@ -4,7 +4,7 @@ use cagekit::{MAX_CONNECTIONS, SandboxHandle, json};
 
 use crate::mock_servers::*;
 use crate::network::connections;
-use crate::network_clients::{ROUTES, SOCKETS};
+use crate::network_clients::{DIRECTLY, SOCKETS, routes};
 use crate::support::*;
 
 /// The output of a script that must fail with one denial, and that denial.
@@ -38,26 +38,32 @@ async fn only_what_is_listed_is_reached() {
     }
     let (reply, denial) = refused(&sandbox, &format!("{CURL} -v https://{bad}")).await;
     assert!(denial.ends_with("`deny_network` has it") && reply.contains(&denial), "{reply}");
-    assert!(refused(&sandbox, "getent ahosts bad.wild.test").await.1.contains("deny_network"));
     for to in [other.at("127.0.0.1"), other.at("api.test")] {
-        let script = format!("{} curl -s {to}; echo $?", ROUTES[1]);
-        assert_eq!(sh(&sandbox, &script).await, "7");
+        let script = format!("{DIRECTLY} curl -s {to}; echo $?");
+        let unresolved = is_bare() && to.starts_with("api");
+        assert_eq!(sh(&sandbox, &script).await, if unresolved { "6" } else { "7" });
     }
-    let script = format!("{} curl --fail-with-body api.test", ROUTES[1]);
-    assert!(refused(&sandbox, &script).await.0.contains("add `api.test` to `network`"));
+    if !is_bare() {
+        assert!(refused(&sandbox, "getent ahosts bad.wild.test").await.1.contains("deny_network"));
+        let script = format!("{DIRECTLY} curl --fail-with-body api.test");
+        assert!(refused(&sandbox, &script).await.0.contains("add `api.test` to `network`"));
+    }
     assert_eq!((mock.log.take(), other.log.take()), Default::default());
 
     // The rules that the refusals named are enough.
     let rules = [other.at("127.0.0.1"), other.at("api.test")];
     let sandbox = start(builder.network(&rules)).await;
-    for client in [CURL, "curl --noproxy '*'"] {
+    for client in [CURL, if is_bare() { "curl --noproxy 127.0.0.1" } else { "curl --noproxy '*'" }]
+    {
         assert_eq!(sh(&sandbox, &format!("{client} {}", rules.join(" "))).await, "hellohello");
     }
 }
 
 #[tokio::test]
 async fn a_model_is_told_the_rule_even_with_no_network() {
-    for builder in [builder(), allowing(&["api.test"])] {
+    // Bare mode has no name server to ask, so it needs the proxy that any `network` brings.
+    let without = if is_bare() { builder().network([""; 0]) } else { builder() };
+    for builder in [without, allowing(&["api.test"])] {
         let sandbox = start(builder).await;
         let calls = [
             ("shell_exec", json!({ "command": "curl https://denied.test" })),
@@ -106,7 +112,7 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     }
     let (lookups, web, other) = (name_server(), Mock::tcp(80, serve_http), Mock::http());
     let sandbox = start(builder().network(["inner.test"])).await;
-    for route in ROUTES {
+    for route in routes() {
         refused(&sandbox, &format!("{route} curl -f smuggled.inner.test")).await;
         assert_eq!(lookups.take(), "");
         let script = format!("{route} curl --fail-with-body inner.test");
@@ -120,15 +126,17 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     assert_eq!(web.log.take(), "");
 
     let sandbox = start(builder().network(["public", "127.0.0.1"])).await;
-    for route in ROUTES {
+    for route in routes() {
         assert_eq!(sh(&sandbox, &format!("{route} curl -sS inner.test")).await, "hello");
     }
     // The address is allowed on the web's ports, and a name for it must not open others.
     refused(&sandbox, &format!("{CURL} {}", other.at("inner.test"))).await;
     assert_eq!(other.log.take(), "");
-    let code = format!(
-        "{SOCKETS}\nprint(ask(socket.create_connection(('inner.test', 80)), 'other.test', 'x\\nGET'))"
-    );
+    // The rest is about the transparent route.
+    if is_bare() {
+        return;
+    }
+    let code = format!("{SOCKETS}\nprint(ask(direct('inner.test:80'), 'other.test', 'x\\nGET'))");
     assert_eq!(python(&sandbox, &code).await, "403");
     assert!(!web.log.has("other.test"));
 }
@@ -152,10 +160,9 @@ async fn connections_and_headers_are_bounded() {
     let sandbox = start(allowing(&[&api])).await;
     let code = format!(
         "{SOCKETS}
-proxy = ('127.0.0.1', int(os.environ['http_proxy'].split(':')[2]))
-held = [socket.create_connection(proxy) for _ in range({MAX_CONNECTIONS})]
-print(head(socket.create_connection(proxy)).decode().splitlines()[0])
-held[-1].sendall(b'GET http://{api}/ HTTP/1.1\\r\\n\\r\\n')
+held = [dial(proxy) for _ in range({MAX_CONNECTIONS})]
+print(head(dial(proxy)).decode().splitlines()[0])
+held[-1].sendall(f'GET http://{api}/ HTTP/1.1\\r\\n{{login}}\\r\\n'.encode())
 assert b' 200 ' in head(held[-1])"
     );
     let refusal = python(&sandbox, &code).await;

@@ -156,7 +156,7 @@ async fn cargo_follows_source_replacement() {
         let own = tempfile::tempdir().unwrap();
         let mut mount = cagekit::Mount::new(own.path()).at("/home/agent/.cargo");
         mount.readonly = false;
-        start(builder().network(["cargo"]).mount(mount)).await.close().await.unwrap();
+        start_with_mounts(builder().network(["cargo"]).mount(mount)).await;
         return assert_eq!(fs::read_dir(own.path()).unwrap().count(), 0);
     }
     let (index, downloads) = (PackageServer::start().demanding(PASSWORD), PackageServer::start());

@@ -40,7 +40,10 @@ async fn a_bad_setting_names_its_cause_and_its_cure() {
         (builder().mount(folder.path().join("missing")), "missing"),
         (builder().mount(Mount::new(folder.path()).at("/proc/x")), "/proc"),
         (builder().file("a\0b", ""), "NUL"),
-        (builder().file("/etc/file", ""), "read-only"),
+        (
+            builder().file("/etc/file", ""),
+            if is_bare() { "permission denied" } else { "read-only" },
+        ),
         (builder().env("A=B", ""), "="),
         (builder().workspace(folder.path()).audit(folder.path().join("log.db")), "audit"),
         (

@@ -30,11 +30,11 @@ async fn a_lifetime_ends_even_a_busy_sandbox_and_an_idle_timeout_does_not() {
 async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
     let pool = builder().idle_timeout("5s").pool(2).await.unwrap().max_concurrent(2);
     let (first, second) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
-    sh(&first, "touch used /tmp/used").await;
+    sh(&first, "touch used ~/used").await;
     assert!(tokio::time::timeout(Duration::from_millis(300), pool.acquire()).await.is_err());
     first.close().await.unwrap();
     let third = pool.acquire().await.unwrap();
-    assert_eq!(sh(&third, "ls -A . /tmp | grep -c used || true").await, "0");
+    assert_eq!(sh(&third, "ls -A . ~ | grep -c used || true").await, "0");
     drop(second);
     let fourth = pool.acquire().await.unwrap();
 

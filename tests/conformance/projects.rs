@@ -87,9 +87,10 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
     let sandbox = start(builder().toolchains(["python", "pytool", "npm", "cargo", "plain"])).await;
     let all = "python -c 'import mine' && pytool && npm && cargo && plain";
     assert_eq!(sh(&sandbox, all).await, "venv\npyenv\nnpm\ncargo\nplain");
-    assert!(sh(&sandbox, "echo $PYTHONPATH").await.starts_with("/home/agent/.local/lib/python3."));
+    assert!(sh(&sandbox, "echo ${PYTHONPATH#$HOME}").await.starts_with("/.local/lib/python3."));
     assert!(!works(&sandbox, &format!("touch {home}/venv/lib/new")).await);
-    let secrets = format!("grep -rl hunter2 {home} | wc -l");
+    let secrets =
+        format!("grep -rl hunter2 {home} {home}/venv {home}/.nvm/*/*/* | sort -u | wc -l");
     assert_eq!(sh(&sandbox, &secrets).await, "0");
 
     let control = start(builder().mount(Path::new(&home))).await;
@@ -106,7 +107,9 @@ async fn hidden_files_cannot_be_read_moved_or_replaced() {
     write(data.path().join(".env"), "hunter2\n");
     fs::set_permissions(&data, PermissionsExt::from_mode(0o755)).unwrap();
     let open = builder().workspace(workspace.path()).mount(Mount::new(data.path()).at("/data"));
-    let hidden = start(open.clone().hide([".env", "keys/"])).await;
+    let Some(hidden) = start_with_mounts(open.clone().hide([".env", "keys/"])).await else {
+        return;
+    };
     let secrets = "grep -rl hunter2 . /data | wc -l";
     let acts =
         ["echo x >> .env", "touch keys/new", "mv keys k", "mv app b", "mv canary .env", "rm .env"];
@@ -138,8 +141,17 @@ async fn git_works_in_a_host_repository() {
     assert_eq!(host(&repository, after), "second\nfirst");
 }
 
+/// Bare mode cannot take a right away inside a writable folder.
+async fn assert_git_is_declared_open(builder: cagekit::Builder) {
+    let error = builder.require([cagekit::Protection::Filesystem]).start().await.unwrap_err();
+    assert!(error.to_string().contains("git's hooks and config are writable"), "{error}");
+}
+
 #[tokio::test]
 async fn what_the_hosts_git_would_run_is_read_only() {
+    if is_bare() {
+        return assert_git_is_declared_open(builder().workspace(repository().path())).await;
+    }
     let acts = [
         "git config core.fsmonitor false",
         "echo >> .git/config",
@@ -179,6 +191,9 @@ async fn the_git_file_of_a_worktree_is_read_only() {
     let repository = repository();
     host(&repository, "git worktree add -q linked");
     let builder = builder().workspace(repository.path().join("linked"));
+    if is_bare() {
+        return assert_git_is_declared_open(builder).await;
+    }
     let (guarded, act) = (start(builder.clone()).await, "echo 'gitdir: x' > .git || rm .git");
     assert!(!works(&guarded, act).await);
     guarded.close().await.unwrap();

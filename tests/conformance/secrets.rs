@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit::{Secret, json};
 
 use crate::mock_servers::*;
-use crate::network_clients::{ROUTES, SOCKETS};
+use crate::network_clients::{DIRECTLY, SOCKETS};
 use crate::network_refusals::refused;
 use crate::support::*;
 
@@ -29,14 +29,9 @@ async fn a_secret_goes_only_to_its_hosts() {
 
     let clients = [
         format!("{CURL} https://{api}"),
-        format!("{} {CURL} https://{api}", ROUTES[1]),
         format!(
             "python3 -c \"import urllib.request as r; print(r.urlopen(r.Request('https://{api}', \
              headers={{'X-Key': 'Bearer $TOKEN'}})).read().decode())\""
-        ),
-        format!(
-            "node -e \"fetch('https://{api}', {{headers: {{authorization: 'Bearer $TOKEN'}}}})\
-             .then(reply => reply.text()).then(console.log)\""
         ),
         format!(
             "git -c \"http.extraHeader=Authorization: Bearer $TOKEN\" clone -q https://{api}{} copy \
@@ -44,7 +39,14 @@ async fn a_secret_goes_only_to_its_hosts() {
             repository.path().display()
         ),
     ];
-    for script in clients {
+    let without_the_proxy = [
+        format!("{DIRECTLY} {CURL} https://{api}"),
+        format!(
+            "node -e \"fetch('https://{api}', {{headers: {{authorization: 'Bearer $TOKEN'}}}})\
+             .then(reply => reply.text()).then(console.log)\""
+        ),
+    ];
+    for script in clients.into_iter().chain(without_the_proxy.into_iter().filter(|_| !is_bare())) {
         assert_eq!(sh(&sandbox, &script).await, "hello");
         let seen = mock.log.take();
         assert!(seen.contains(&bearer) && !seen.contains(&placeholder), "{script}: {seen}");
@@ -101,7 +103,7 @@ async fn plain_http_carries_a_secret_only_to_a_pinned_host() {
     let (pinned, address) = (mock.at("api.test"), mock.at("127.0.0.1"));
     let builder = allowing(&[&pinned]).network([&address]);
     let sandbox = start(builder.secret("TOKEN", Secret::value(VALUE), [&pinned, &address])).await;
-    for route in ["--noproxy ''", "--noproxy '*'"] {
+    for route in ["--noproxy ''", if is_bare() { "--noproxy 127.0.0.1" } else { "--noproxy '*'" }] {
         let (_, denial) = refused(&sandbox, &format!("{CURL} {route} -f {address}")).await;
         assert!(denial.contains("not pinned") && !mock.log.has("GET"), "{denial}");
         assert_eq!(sh(&sandbox, &format!("{CURL} {route} {pinned}")).await, "hello");
@@ -124,7 +126,8 @@ async fn the_value_is_nowhere_to_be_read() {
     let sandbox = start(builder.clone()).await;
     let script = format!(
         "{CURL} {api}/echo; env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
-         find /dev/shm /tmp /workspace ~ -type f -exec cat {{}} +"
+         find {} ${{SSL_CERT_FILE%/*}} -type f -exec cat {{}} +",
+        private_folders().join(" ")
     );
     let inside = sandbox.run(script).await.unwrap().stdout_text().into_owned();
     assert!(mock.log.has(VALUE) && inside.contains("harmless") && inside.contains("CERTIFICATE"));

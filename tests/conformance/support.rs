@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use cagekit::{Builder, SandboxHandle};
+use cagekit_landlock::Landlock;
 
 /// Far longer than anything here should take, even under emulation. It only keeps a fault from
 /// hanging the suite.
@@ -22,12 +23,27 @@ pub(crate) fn is(name: &str) -> bool {
     backend() == name
 }
 
+/// Whether sandboxes should be in bare mode: by the option, or because the host leaves no other.
+pub(crate) fn is_bare() -> bool {
+    std::env::var("CAGEKIT_TEST_LANDLOCK_MODE").is_ok_and(|mode| mode != "namespaced")
+}
+
+/// There Docker's own filter refuses some of the controls too.
+pub(crate) fn is_in_a_container() -> bool {
+    std::env::var("CAGEKIT_TEST_LANDLOCK_MODE").is_ok_and(|mode| mode == "auto")
+}
+
 pub(crate) fn builder() -> Builder {
     for_the_backend(cagekit::builder())
 }
 
 pub(crate) fn for_the_backend(builder: Builder) -> Builder {
     let mut builder = builder.backend(backend());
+    let mode = std::env::var("CAGEKIT_TEST_LANDLOCK_MODE");
+    builder = builder.landlock_mode(mode.as_deref().unwrap_or("namespaced"));
+    if let Ok(abi) = std::env::var("CAGEKIT_TEST_ABI") {
+        builder = builder.custom_backend(Landlock::new().up_to_abi(abi.parse().unwrap()));
+    }
     if let Ok(image) = std::env::var("CAGEKIT_TEST_IMAGE") {
         builder = builder.image(image);
     }
@@ -42,6 +58,37 @@ pub(crate) fn for_the_backend(builder: Builder) -> Builder {
 
 pub(crate) async fn start(builder: Builder) -> SandboxHandle {
     builder.start().await.unwrap()
+}
+
+/// For a policy that only mounts can apply. Bare mode must refuse it, and then this gives nothing.
+pub(crate) async fn start_with_mounts(builder: Builder) -> Option<SandboxHandle> {
+    if !is_bare() {
+        return Some(start(builder).await);
+    }
+    let error = builder.start().await.unwrap_err();
+    assert!(
+        error.code() == "ConfigError" && error.to_string().contains("bare mode cannot"),
+        "{error}"
+    );
+    None
+}
+
+/// The sandbox's folder for temporary files.
+pub(crate) async fn temporary_folder(sandbox: &SandboxHandle) -> String {
+    sh(sandbox, "echo ${TMPDIR:-/tmp}").await
+}
+
+/// Each private folder, as a shell spells it.
+pub(crate) fn private_folders() -> &'static [&'static str] {
+    match is_bare() {
+        true => &["$PWD", "$HOME", "$TMPDIR"],
+        false => &["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"],
+    }
+}
+
+/// The guest's process id, as commands see it.
+pub(crate) async fn guest_of(sandbox: &SandboxHandle) -> u32 {
+    sh(sandbox, "echo $PPID").await.parse().unwrap()
 }
 
 pub(crate) async fn sandbox() -> SandboxHandle {
@@ -144,7 +191,15 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
 
 /// How many processes in the sandbox have exactly this command line.
 pub(crate) async fn count_processes(sandbox: &SandboxHandle, command_line: &str) -> usize {
-    let all = "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null";
+    // Bare mode shows the host's too. The upper bits of this limit are the sandbox's own.
+    let all = r#"mark() { while read -r a b c d e f; do
+            [ "$b" != resident ] || { mark=$((${e#unlimited} + 0 >> 32)); return; }
+        done < $1/limits; mark=none; }
+        mark /proc/self; own=$mark
+        for p in /proc/[0-9]*; do
+            [ -z "$TMPDIR" ] || { mark $p; [ $mark = $own ]; } || continue
+            tr '\0' ' ' < $p/cmdline; echo
+        done 2>/dev/null"#;
     sh(sandbox, all).await.lines().filter(|line| line.trim_end() == command_line).count()
 }
 

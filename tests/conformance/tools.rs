@@ -104,7 +104,11 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
         ("file_read", json!({ "path": "missing" }), "no such file"),
         ("file_read", json!({ "path": "a\0" }), "NUL"),
         ("file_read", json!({ "path": "binary" }), "is a binary file"),
-        ("file_write", json!({ "path": "/etc/x", "content": "" }), "only the workspace"),
+        (
+            "file_write",
+            json!({ "path": "/etc/x", "content": "" }),
+            if is_bare() { "in the workspace" } else { "only the workspace" },
+        ),
     ];
     for (tool, arguments, expected) in cases {
         let text = complaint(&sandbox, tool, arguments).await;
@@ -200,7 +204,7 @@ async fn denied_commands_are_refused_on_every_route() {
 #[tokio::test]
 async fn a_tool_of_ones_own_is_called_and_bounded_like_the_others() {
     let sandbox = start(builder().custom_tool(Script("mine"))).await;
-    assert_eq!(answer(&sandbox, "mine", json!({ "script": "whoami" })).await, "agent\n");
+    assert_eq!(answer(&sandbox, "mine", json!({ "script": "echo $USER" })).await, "agent\n");
     assert_eq!(complaint(&sandbox, "mine", json!({})).await, "no script");
     assert!(
         answer(&sandbox, "mine", json!({ "script": "seq 100000" })).await.contains("ask for less")

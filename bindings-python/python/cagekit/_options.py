@@ -70,6 +70,7 @@ class Policy(TypedDict, total=False):
     image: str | None
     build_script: str | None
     rebuild: bool | None
+    landlock_mode: Literal["auto", "namespaced", "bare"] | None
     docker_host: str | None
     docker_runtime: str | None
     docker_seccomp: StrPath | None

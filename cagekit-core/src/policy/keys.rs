@@ -8,7 +8,9 @@ use serde::{Deserialize, Deserializer};
 
 use super::document::{Node, Problem, Value};
 use super::read::{self, FromNode};
-use super::{BackendKind, FileContent, Mount, ScopedSecret, Secret, Size, Span, schema};
+use super::{
+    BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span, schema,
+};
 use crate::{Error, Protection, Result};
 
 const FORMAT_VERSION: u32 = 1;
@@ -75,6 +77,8 @@ keys! {
     build_script: Option<String>,
     /// Runs `build_script` again, even if its result is cached.
     rebuild: bool,
+    /// Landlock: whether to use namespaces. The default is `auto`: where the host allows them.
+    landlock_mode: Option<LandlockMode>,
     /// Docker: the daemon's address. The default is the one that the `docker` command would use.
     docker_host: Option<String>,
     /// Docker: the name of an OCI runtime that the daemon knows.
@@ -205,6 +209,6 @@ macro_rules! deserialize_alone {
 }
 
 deserialize_alone!(
-    BackendKind => "backend", FileContent => "file", Mount => "mount",
+    BackendKind => "backend", LandlockMode => "landlock_mode", FileContent => "file", Mount => "mount",
     Secret => "secret", Size => "size", Span => "duration"
 );

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::{BackendKind, FileContent, ResolvedSecret, SecretValue, Size, Span};
+use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 
 /// What a backend applies, made by [`Policy::resolve`](super::Policy::resolve).
@@ -29,6 +29,8 @@ pub struct ResolvedPolicy {
     pub build_script: Option<String>,
     /// Whether to run `build_script` even if its result is cached.
     pub rebuild: bool,
+    /// Whether the Landlock backend is to use namespaces.
+    pub landlock_mode: LandlockMode,
     /// The Docker daemon's address, if one was named.
     pub docker_host: Option<String>,
     /// Docker's OCI runtime, if one was named.

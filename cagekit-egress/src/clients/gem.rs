@@ -1,12 +1,12 @@
 //! gem's sources.
 
+use cagekit_core::OWN_FOLDER;
 use serde_json::json;
 
 use super::host::{self, Programs};
 use super::index::Index;
 use super::{Furnishing, Settings};
 use crate::destination::{Destination, Host};
-use crate::gateway::OWN_FOLDER;
 
 pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
     let listing = host::output(programs.command("gem")?.arg("sources"))?;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
+use cagekit_core::OWN_FOLDER;
 use serde_json::Value;
 
 use super::host::{self, Programs};
 use super::index::{Index, not_on_the_web};
 use super::npmrc::{self, Config};
 use super::{Furnishing, Settings};
-use crate::gateway::OWN_FOLDER;
 
 pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
     let config = config(programs)?;

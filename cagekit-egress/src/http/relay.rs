@@ -9,7 +9,9 @@ use cagekit_core::{Connection, Denial};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::header::{
+    CONNECTION, CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
+};
 use hyper::server::conn::http1::Builder;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
@@ -74,6 +76,10 @@ pub(crate) fn serve(
 
 impl Relay {
     async fn answer(&mut self, mut request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        let login = self.shared.login.get().filter(|_| self.origin.is_none());
+        if login.is_some_and(|login| !login.is_in(request.headers().get(PROXY_AUTHORIZATION))) {
+            return Ok(challenge());
+        }
         let upgraded_client = hyper::upgrade::on(&mut request);
         let is_connect = request.method() == Method::CONNECT;
         let origin = match self.origin.clone() {
@@ -141,6 +147,14 @@ async fn carry_upgraded(client: OnUpgrade, server: OnUpgrade, mask: Mask) -> io:
         }
     };
     tokio::try_join!(tunnel::pump(from_client, to_server), inward).map(drop)
+}
+
+fn challenge() -> Response<Body> {
+    let mut response = Response::new(whole("cagekit: give the login that `http_proxy` has\n"));
+    *response.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+    let scheme = HeaderValue::from_static("Basic realm=\"cagekit\"");
+    response.headers_mut().insert(PROXY_AUTHENTICATE, scheme);
+    response
 }
 
 fn status_and_text(failure: &Failure) -> (StatusCode, String) {

@@ -67,16 +67,18 @@ struct Guest {
 }
 
 pub(super) fn run(inherited: Inherited) -> io::Result<()> {
-    let Inherited { from_host, to_host, host_process, cgroup } = inherited;
+    let Inherited { from_host, to_host, host_process, cgroup, bare } = inherited;
+    let marks = bare.as_ref().map(|bare| bare.marks);
     let mut out = Outbox::new(to_host);
     let mut decoder = Decoder::new(MAX_REQUEST);
     out.flush()?;
     let Some(setup) = receive_setup(&from_host, host_process.as_ref(), &mut decoder)? else {
         return Ok(());
     };
-    let prepared = confine_self(&setup).and_then(|()| {
+    let prepared = confine_self(&setup, bare.as_ref()).and_then(|()| {
         let watch = Watch::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks)?;
-        Ok((Launcher::new(setup, cgroup.joins)?, Processes::new()?, watch))
+        let launcher = Launcher::new(setup, cgroup.joins, bare.map(|bare| bare.fence))?;
+        Ok((launcher, Processes::new(marks)?, watch))
     });
     let failure = prepared.as_ref().err().map(|error| ToHost::SetupFailed(error.to_string()));
     out.send(SETUP_STREAM, &failure.unwrap_or(ToHost::Ready));
@@ -98,7 +100,10 @@ pub(super) fn run(inherited: Inherited) -> io::Result<()> {
         for source in guest.wait(&from_host, host_process.as_ref())? {
             match source {
                 Source::Host if !read_some(&from_host, &mut decoder)? => return Ok(()),
-                Source::HostDied => return Ok(()),
+                Source::HostDied => {
+                    guest.processes.kill_all();
+                    return Ok(());
+                }
                 Source::Children => guest.processes.reap(),
                 Source::Call(stream) => guest.calls.get_mut(&stream).map_or((), Call::wake),
                 Source::Listener(address) => guest.accept(address),
@@ -200,6 +205,9 @@ impl Guest {
                 SocketCall::open(socket, &mut self.listeners, &port, &mut self.out)
                     .map(Work::Socket)
             }
+            Request::Write { .. } if self.watch.refuses_writes(&mut self.processes) => {
+                Err(Err(Errno::NOSPC.into()))
+            }
             request => FileCall::open(request).map(Work::File),
         };
         match opened {
@@ -252,7 +260,7 @@ impl Guest {
     }
 
     fn take_turns(&mut self) {
-        self.watch.sample_if_due(&self.processes);
+        self.watch.sample_if_due(&mut self.processes);
         while let Some((stream, status)) = self.processes.next_exit() {
             if let Some(call) = self.calls.get_mut(&stream)
                 && let Work::Command(command) = &mut call.work

@@ -4,13 +4,26 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use crate::marks::Marks;
+
 /// What the guest is given by whoever built the boundary.
 pub(crate) struct Inherited {
     pub(super) from_host: OwnedFd,
     pub(super) to_host: OwnedFd,
-    /// Readable once the host process has died. A child of the host may keep the stream open.
+    /// Readable once the host process, or the broker, has died. A child of the host may keep the
+    /// stream open.
     pub(super) host_process: Option<OwnedFd>,
     pub(super) cgroup: Cgroup,
+    pub(crate) bare: Option<Bare>,
+}
+
+/// What stands in for namespaces.
+pub(crate) struct Bare {
+    pub(crate) marks: Marks,
+    /// Takes the filter's listener.
+    pub(crate) to_broker: OwnedFd,
+    /// The Landlock ruleset that each command takes on.
+    pub(crate) fence: OwnedFd,
 }
 
 /// Open files of the cgroup that limits commands.
@@ -57,6 +70,6 @@ impl Inherited {
         let null = File::open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        Ok(Self { from_host, to_host, host_process, cgroup })
+        Ok(Self { from_host, to_host, host_process, cgroup, bare: None })
     }
 }

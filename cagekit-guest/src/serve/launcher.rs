@@ -21,6 +21,9 @@ const BASH: [&str; 2] = ["/bin/bash", "/usr/bin/bash"];
 /// Linux refuses a single argument of 128 KiB or more.
 const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
 
+/// How many more threads the host may start before a running command is refused one.
+const ROOM_FOR_THE_HOST: u64 = 4096;
+
 /// Standard input, if any, then standard output and standard error.
 pub(super) type Stdio<'a> = (Option<BorrowedFd<'a>>, BorrowedFd<'a>, BorrowedFd<'a>);
 
@@ -31,22 +34,40 @@ pub(super) struct Launcher {
     cgroups: Vec<OwnedFd>,
     process_limit: Option<u64>,
     mark_key: u64,
+    /// There is one in bare mode.
+    fence: Option<OwnedFd>,
     filter: Option<Seccomp>,
 }
 
 impl Launcher {
-    pub(super) fn new(setup: Setup, cgroups: Vec<OwnedFd>) -> io::Result<Self> {
-        let ceiling = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
+    pub(super) fn new(
+        setup: Setup,
+        cgroups: Vec<OwnedFd>,
+        fence: Option<OwnedFd>,
+    ) -> io::Result<Self> {
         // The guest runs as the same user, so it is counted too.
-        let process_limit = ceiling.min(u64::from(setup.limits.processes) + 1);
+        let process_limit = u64::from(setup.limits.processes) + 1;
         Ok(Self {
             env: entries(&setup.env)?,
             null: File::open("/dev/null")?,
             cgroups,
             mark_key: setup.mark_key,
+            fence,
             process_limit: setup.limits.limit_processes.then_some(process_limit),
             filter: setup.command_filter.as_ref().map(Seccomp::new),
         })
+    }
+
+    /// Outside a user namespace the limit counts all of the user's threads, of which a container
+    /// sees only some. So there it is only a backstop, above what the whole machine has now.
+    fn process_limit(&self) -> Option<u64> {
+        let others = || u64::from(rustix::system::sysinfo().procs) + ROOM_FOR_THE_HOST;
+        let limit = self.process_limit? + self.fence.as_ref().map_or(0, |_| others());
+        Some(
+            rustix::process::getrlimit(Resource::Nproc)
+                .maximum
+                .map_or(limit, |most| most.min(limit)),
+        )
     }
 
     /// Starts the command with `mark` as its hard `RLIMIT_RSS`.
@@ -72,7 +93,8 @@ impl Launcher {
                 on_a_terminal: request.terminal.is_some(),
                 cgroups: &self.cgroups,
                 mark: (mark, self.mark_key),
-                process_limit: self.process_limit,
+                process_limit: self.process_limit(),
+                fence: self.fence.as_ref().map(AsFd::as_fd),
                 filter: self.filter.as_ref(),
             })
         };

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Signal, WaitStatus};
 
+use super::disk_watch::DiskWatch;
 use super::processes::Processes;
 use super::table::Usage;
 use crate::wire::{Exit, Limit, Limits};
@@ -16,6 +17,8 @@ use crate::wire::{Exit, Limit, Limits};
 /// About as fast as a process can touch new memory. It sets how soon the next sample is due.
 const BYTES_PER_MILLISECOND: u64 = 4 << 20;
 const SAMPLE_MILLISECONDS: (u64, u64) = (10, 200);
+/// Where nothing else limits processes, they multiply faster than memory fills.
+const LATEST_COUNT_MILLISECONDS: u64 = 50;
 
 /// How often a limit has been met: a cgroup's own count, or else the guest's.
 struct Counter {
@@ -49,6 +52,7 @@ pub(super) struct Baseline {
     oom_kills: u64,
     refused_forks: u64,
     disk_was_full: bool,
+    overflows: u64,
     /// Which command this is, if no other was running.
     alone_as: Option<u64>,
 }
@@ -58,6 +62,9 @@ pub(super) struct Watch {
     memory_limit: Option<u64>,
     own_kernel: bool,
     private_folders: Vec<OwnedFd>,
+    disk: Option<DiskWatch>,
+    /// How often the watched disk has overflowed.
+    overflows: u64,
     oom_kills: Counter,
     refused_forks: Counter,
     refusals_handled: u64,
@@ -77,6 +84,8 @@ impl Watch {
             memory_limit: limits.watch_memory,
             own_kernel: limits.own_kernel,
             private_folders: limits.private_folders.iter().map(open).collect::<Result<_, _>>()?,
+            disk: limits.watch_disk.as_ref().map(|(path, most)| DiskWatch::new(path.into(), *most)),
+            overflows: 0,
             oom_kills: Counter { file: oom_kills, key: "oom_kill ", count: 0 },
             refused_forks: Counter { file: refused_forks, key: "max ", count: 0 },
             refusals_handled: 0,
@@ -92,11 +101,13 @@ impl Watch {
             self.next_sample = Instant::now() + Duration::from_millis(SAMPLE_MILLISECONDS.0);
         }
         self.free_process_table(processes);
+        self.enforce_disk(processes, true);
         self.commands_started += 1;
         Baseline {
             oom_kills: self.oom_kills.refresh(),
             refused_forks: self.refused_forks.count,
             disk_was_full: self.is_disk_full(),
+            overflows: self.overflows,
             alone_as: (processes.running_commands() == 0).then_some(self.commands_started),
         }
     }
@@ -117,11 +128,14 @@ impl Watch {
             self.count_full_process_table(processes, if failed { 2 } else { 1 });
         }
         self.free_process_table(processes);
+        self.enforce_disk(processes, true);
 
         let limit = if self.oom_kills.refresh() > baseline.oom_kills {
             Some(Limit::Memory)
         } else if self.refused_forks.count > baseline.refused_forks {
             Some(Limit::Processes)
+        } else if self.overflows > baseline.overflows {
+            Some(Limit::Disk)
         } else {
             ((failed || !baseline.disk_was_full) && self.is_disk_full()).then_some(Limit::Disk)
         };
@@ -131,25 +145,52 @@ impl Watch {
 
     /// When the next sample is due. An idle sandbox takes none, nor does one with a cgroup.
     pub(super) fn next_sample(&self, processes: &Processes) -> Option<Instant> {
-        let is_needed = self.memory_limit.is_some() || self.refused_forks.file.is_none();
+        let is_needed =
+            self.memory_limit.is_some() || self.disk.is_some() || self.refused_forks.file.is_none();
         (is_needed && processes.any_alive()).then_some(self.next_sample)
     }
 
-    pub(super) fn sample_if_due(&mut self, processes: &Processes) {
+    pub(super) fn sample_if_due(&mut self, processes: &mut Processes) {
         if self.next_sample(processes).is_none_or(|due| due > Instant::now()) {
             return;
         }
         self.count_full_process_table(processes, 0);
+        self.enforce_disk(processes, false);
         let headroom =
             self.memory_limit.map_or(u64::MAX, |limit| self.enforce_memory(processes, limit));
         let (soonest, latest) = SAMPLE_MILLISECONDS;
+        let latest =
+            if self.is_counting_by_hand(processes) { LATEST_COUNT_MILLISECONDS } else { latest };
         let pause = (headroom / BYTES_PER_MILLISECOND).clamp(soonest, latest);
         self.next_sample = Instant::now() + Duration::from_millis(pause);
     }
 
+    /// With no cgroup and no user namespace, no fork is refused, so a tree that is too large is ended.
+    fn is_counting_by_hand(&self, processes: &Processes) -> bool {
+        self.refused_forks.file.is_none() && processes.table.marks.is_some()
+    }
+
+    /// Whether a file call must not write, because the watched disk is over its limit.
+    pub(super) fn refuses_writes(&mut self, processes: &mut Processes) -> bool {
+        self.enforce_disk(processes, true);
+        self.disk.as_ref().is_some_and(DiskWatch::is_over)
+    }
+
+    /// Nothing says who is writing, so everything that runs is ended.
+    fn enforce_disk(&mut self, processes: &mut Processes, is_last_chance: bool) {
+        if self.disk.as_mut().is_some_and(|disk| disk.has_overflowed(is_last_chance)) {
+            self.overflows += 1;
+            end_largest_trees(processes, 0, |_, _| false);
+        }
+    }
+
     /// `RLIMIT_NPROC` keeps no count of refusals, so a full table has to stand for one.
-    fn count_full_process_table(&mut self, processes: &Processes, just_left: u64) {
-        if self.refused_forks.file.is_none() {
+    fn count_full_process_table(&mut self, processes: &mut Processes, just_left: u64) {
+        if self.is_counting_by_hand(processes) {
+            let excess = end_largest_trees(processes, self.process_limit, |_, _| false);
+            self.refused_forks.count += u64::from(excess);
+            self.refusals_handled = self.refused_forks.count;
+        } else if self.refused_forks.file.is_none() {
             let threads: u64 = processes.table.census().iter().map(|usage| usage.threads).sum();
             self.refused_forks.count += u64::from(threads + just_left >= self.process_limit);
         }
@@ -162,22 +203,7 @@ impl Watch {
         if std::mem::replace(&mut self.refusals_handled, refusals) == refusals {
             return;
         }
-        let mut sizes = BTreeMap::<u32, u64>::new();
-        for usage in processes.table.census() {
-            if let Some(stream) = processes.origin(usage.pid) {
-                *sizes.entry(stream).or_default() += usage.threads;
-            }
-        }
-        let mut used: u64 = sizes.values().sum();
-        let mut trees = Vec::from_iter(sizes);
-        trees.sort_by_key(|&(_, size)| Reverse(size));
-        for (stream, size) in trees {
-            if used <= self.process_limit / 2 || processes.is_running(stream) {
-                break;
-            }
-            processes.bury(processes.kill_tree(stream));
-            used -= size;
-        }
+        end_largest_trees(processes, self.process_limit / 2, Processes::is_running);
         self.refusals_handled = self.refused_forks.refresh();
     }
 
@@ -223,6 +249,32 @@ impl Watch {
     fn is_disk_full(&self) -> bool {
         self.disks().any(|disk| disk.f_bavail == 0 || (disk.f_files > 0 && disk.f_ffree == 0))
     }
+}
+
+/// Ends commands' trees, largest first, until `most` threads are left or one is to be spared. Returns
+/// whether it ended any.
+fn end_largest_trees(
+    processes: &mut Processes,
+    most: u64,
+    is_spared: fn(&Processes, u32) -> bool,
+) -> bool {
+    let mut sizes = BTreeMap::<u32, u64>::new();
+    for usage in processes.table.census() {
+        if let Some(stream) = processes.origin(usage.pid) {
+            *sizes.entry(stream).or_default() += usage.threads;
+        }
+    }
+    let before: u64 = sizes.values().sum();
+    let (mut used, mut trees) = (before, Vec::from_iter(sizes));
+    trees.sort_by_key(|&(_, size)| Reverse(size));
+    for (stream, size) in trees {
+        if used <= most || is_spared(processes, stream) {
+            break;
+        }
+        processes.bury(processes.kill_tree(stream));
+        used -= size;
+    }
+    used < before
 }
 
 fn anonymous_bytes() -> Option<u64> {

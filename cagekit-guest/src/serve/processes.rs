@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Signal, WaitOptions, WaitStatus};
 
 use super::table::Table;
+use crate::marks::{Marks, kill_until_none_is_new};
 use crate::sys;
 
 /// Marks count down from here, far above any real size in case a program does read the limit.
@@ -38,12 +39,12 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(marks: Option<Marks>) -> io::Result<Self> {
         let ceiling = rustix::process::getrlimit(Resource::Rss).maximum.unwrap_or(u64::MAX);
         Ok(Self {
-            table: Table::open()?,
+            table: Table::open(marks)?,
             signals: sys::child_signals()?,
-            highest_mark: ceiling.min(HIGHEST_MARK),
+            highest_mark: marks.map_or(ceiling.min(HIGHEST_MARK), Marks::highest),
             leaders: BTreeMap::new(),
             exits: VecDeque::new(),
             dying: BTreeMap::new(),
@@ -134,20 +135,16 @@ impl Processes {
     /// own dead and cannot outrun the scan.
     pub(super) fn kill_tree(&self, stream: u32) -> HashSet<Pid> {
         self.signal(stream, libc::SIGKILL);
-        let mut killed = HashSet::new();
-        // A process that vanishes in mid-scan may have left a child, so two scans must be clean.
-        let mut clean_scans = 0;
-        while clean_scans < 2 {
-            clean_scans += 1;
-            for pid in self.table.pids().into_iter().filter(|&pid| self.origin(pid) == Some(stream))
-            {
-                if killed.insert(pid) {
-                    let _ = rustix::process::kill_process(pid, Signal::KILL);
-                    clean_scans = 0;
-                }
-            }
+        let tree = || self.table.pids().into_iter().filter(|&pid| self.origin(pid) == Some(stream));
+        kill_until_none_is_new(tree, |pid| rustix::process::kill_process(pid, Signal::KILL))
+    }
+
+    /// For a bare guest that has lost its broker. Before ABI 6 it cannot, and the host must.
+    pub(super) fn kill_all(&self) {
+        if self.table.marks.is_some() {
+            let kill = |pid| rustix::process::kill_process(pid, Signal::KILL);
+            kill_until_none_is_new(|| self.table.pids().into_iter(), kill);
         }
-        killed
     }
 
     /// Reaps until the killed processes no longer count against the limit.

@@ -8,8 +8,14 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use rustix::process::Pid;
 
+use crate::marks::Marks;
+
 /// `/proc`, kept open so that a kill needs no free descriptor.
-pub(super) struct Table(OwnedFd);
+pub(super) struct Table {
+    folder: OwnedFd,
+    /// Where it shows the host's processes too.
+    pub(super) marks: Option<Marks>,
+}
 
 /// What one process takes.
 pub(super) struct Usage {
@@ -21,24 +27,26 @@ pub(super) struct Usage {
 }
 
 impl Table {
-    pub(super) fn open() -> io::Result<Self> {
-        Ok(Self(rustix::fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+    pub(super) fn open(marks: Option<Marks>) -> io::Result<Self> {
+        let folder = rustix::fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { folder, marks })
     }
 
-    /// Every process but the guest.
+    /// Every process of the sandbox but the guest.
     pub(super) fn pids(&self) -> Vec<Pid> {
         // A guest that cannot see can neither kill nor count. Its exit ends the sandbox.
         self.read().unwrap_or_else(|_| std::process::exit(1))
     }
 
     fn read(&self) -> io::Result<Vec<Pid>> {
-        rustix::fs::seek(&self.0, SeekFrom::Start(0))?;
+        rustix::fs::seek(&self.folder, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&self.0, &mut buffer);
+        let mut entries = RawDir::new(&self.folder, &mut buffer);
+        let is_inside = |&pid: &Pid| self.marks.map_or(pid != Pid::INIT, |marks| marks.are_on(pid));
         let mut pids = Vec::new();
         while let Some(entry) = entries.next() {
             let number = entry?.file_name().to_str().ok().and_then(|name| name.parse().ok());
-            pids.extend(number.and_then(Pid::from_raw).filter(|&pid| pid != Pid::INIT));
+            pids.extend(number.and_then(Pid::from_raw).filter(is_inside));
         }
         Ok(pids)
     }

@@ -1,8 +1,10 @@
-//! The set-up stage: carries out a backend's [`Plan`], then becomes the guest or runs `runsc`.
+//! The set-up stage: carries out a backend's [`Order`], then becomes the guest or runs `runsc`.
 //!
 //! The host may be large and have many threads, so it only spawns this small program. The stage
-//! forks into new namespaces and exits. Its child builds the boundary around itself.
+//! forks into new namespaces and exits. Its child builds the boundary around itself. See `bare` for
+//! hosts that have none to give.
 
+mod bare;
 mod grants;
 mod identity;
 mod loopback;
@@ -23,7 +25,7 @@ pub(crate) use runtime::leave_root;
 
 use crate::serve::{Cgroup, Inherited};
 use crate::sys::boundary;
-use crate::wire::plan::{Controls, MAX_PACKET, Plan, Report, StageError, Step};
+use crate::wire::plan::{Controls, MAX_PACKET, Order, Plan, Report, StageError, Step};
 use crate::wire::{GREETING, packet};
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
@@ -61,12 +63,22 @@ pub(crate) fn enter() -> io::Result<Inherited> {
 }
 
 fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
-    let plan = receive_plan(host).during(Step::Exchange, "reading the plan")?;
+    let order = receive_order(host).during(Step::Exchange, "reading the plan")?;
     let host_process = rustix::process::getppid()
         .ok_or(rustix::io::Errno::SRCH)
         .and_then(|parent| rustix::process::pidfd_open(parent, PidfdFlags::empty()))
         .during(Step::Exchange, "watching the host process")?;
+    match order {
+        Order::Namespaced(plan) => build_in_namespaces(plan, host, host_process),
+        Order::Bare(plan) => bare::build(&plan, host, host_process),
+    }
+}
 
+fn build_in_namespaces(
+    plan: Plan,
+    host: BorrowedFd<'_>,
+    host_process: OwnedFd,
+) -> Result<Inherited> {
     // Only real root can id-map a mount. An ordinary user can copy one only from inside.
     let mut trees = None;
     if plan.privileged {
@@ -91,7 +103,7 @@ fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
         // These lead out of the new root.
         drop((image, trees));
         join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
-        let built = Report::Built { landlock_abi: 0 };
+        let built = Report::Built { landlock_abi: 0, guest: 1 };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
         let Err(error) = runtime::supervise(argv, &host_process, oom_score);
         // The host now listens to standard error.
@@ -103,12 +115,15 @@ fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
 
     let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
     let landlock_abi = ruleset.enforce()?;
-    restrict::drop_capabilities().during(Step::Privileges, "dropping capabilities")?;
-    packet::send(host, &Report::Built { landlock_abi }, &[]).during(Step::Exchange, "reporting")?;
+    restrict::empty_bounding_set()
+        .and_then(|()| restrict::drop_capabilities())
+        .during(Step::Privileges, "dropping capabilities")?;
+    packet::send(host, &Report::Built { landlock_abi, guest: 1 }, &[])
+        .during(Step::Exchange, "reporting")?;
     Inherited::from_socket(cgroup, host_process).during(Step::Exchange, "taking the stream")
 }
 
-fn receive_plan(host: BorrowedFd<'_>) -> io::Result<Plan> {
+fn receive_order(host: BorrowedFd<'_>) -> io::Result<Order> {
     let (greeting, _) = packet::receive::<[u8; 8]>(host, GREETING.len())?;
     if greeting != GREETING {
         return Err(io::Error::other("the guest is from another version of cagekit"));

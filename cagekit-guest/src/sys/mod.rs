@@ -1,8 +1,10 @@
 //! The system calls that have no safe wrapper. All of the guest's `unsafe` is below this module.
 //!
-//! The guest never starts a thread, and several of the arguments here depend on that.
+//! The guest never starts a thread, and several of the arguments here depend on that. The broker
+//! does, and uses only what is in `broker`, and `hard_rss_limit`.
 
 pub(crate) mod boundary;
+pub(crate) mod broker;
 pub(crate) mod spawn;
 
 use std::io;
@@ -92,11 +94,25 @@ impl Seccomp {
 
     /// Applies the program to this process and its future children. It does not allocate.
     pub(crate) fn install(&self) -> io::Result<()> {
+        self.install_with(0).map(drop)
+    }
+
+    /// The same, for a program with calls that go to a broker. Gives the broker's listener.
+    pub(crate) fn install_for_broker(&self) -> io::Result<OwnedFd> {
+        // Once the broker has begun on a call, a signal must not have it made a second time.
+        let flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let fd = self.install_with(flags)?;
+        // SAFETY: the call just made this descriptor, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    }
+
+    fn install_with(&self, flags: libc::c_ulong) -> io::Result<libc::c_long> {
         let len = u16::try_from(self.0.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
         let program = libc::sock_fprog { len, filter: self.0.as_ptr().cast_mut() };
         let (mode, program) = (libc::SECCOMP_SET_MODE_FILTER, ptr::from_ref(&program));
         // SAFETY: `program` points to `len` instructions, which the kernel only copies.
-        check(unsafe { libc::syscall(libc::SYS_seccomp, mode, 0, program) }).map(drop)
+        check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, program) })
     }
 }
 

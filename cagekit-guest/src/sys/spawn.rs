@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::{io, ptr};
 
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
@@ -27,6 +27,8 @@ pub(crate) struct Launch<'a> {
     /// The command's `RLIMIT_RSS`, and the key with which the filter lets it be set.
     pub(crate) mark: (u64, u64),
     pub(crate) process_limit: Option<u64>,
+    /// A Landlock ruleset, for a domain of the command's own.
+    pub(crate) fence: Option<BorrowedFd<'a>>,
     pub(crate) filter: Option<&'a Seccomp>,
 }
 
@@ -109,6 +111,10 @@ fn confine(launch: &Launch<'_>) -> io::Result<()> {
     }
     for cgroup in launch.cgroups {
         rustix::io::write(cgroup, b"0")?;
+    }
+    if let Some(fence) = launch.fence {
+        // SAFETY: the call takes no pointers.
+        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, fence.as_raw_fd(), 0) })?;
     }
     set_blocked_signals(0)?;
     // Last, because the policy may deny any of the calls above.

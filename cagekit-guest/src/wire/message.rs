@@ -83,6 +83,8 @@ pub struct Limits {
     pub own_kernel: bool,
     /// One folder on each private file system.
     pub private_folders: Vec<String>,
+    /// A folder, and the size in bytes past which to kill what runs, for want of a tmpfs.
+    pub watch_disk: Option<(String, u64)>,
 }
 
 /// A call.

@@ -3,8 +3,8 @@
 //! The backend decides everything and the stage only carries it out. They talk in packets over a
 //! socket on the stage's standard output, which is closed before any command runs:
 //!
-//! 1. host: the [`GREETING`](super::GREETING), then a [`Plan`]
-//! 2. stage: [`Report::Forked`], with a pidfd of the sandbox's first process
+//! 1. host: the [`GREETING`](super::GREETING), then an [`Order`]
+//! 2. stage: [`Report::Forked`], with a pidfd of the broker if there is one, and of the guest
 //! 3. host: [`Controls`], with the cgroup's files. It makes them while the stage works.
 //! 4. stage: [`Report::Built`], or [`Report::Failed`] at any point
 
@@ -29,6 +29,36 @@ pub const MAX_PACKET: usize = 192 * 1024;
 
 /// The boundary to build.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Namespaced(Plan),
+    Bare(BarePlan),
+}
+
+/// A boundary with no namespaces.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BarePlan {
+    /// The user to become, if not the caller.
+    pub user: Option<Ids>,
+    /// Host paths with no links in them, and what may be done in each.
+    pub paths: Vec<(Vec<u8>, Access)>,
+    /// The broker removes it at the end.
+    pub private_folder: Vec<u8>,
+    /// For the range of the commands' marks.
+    pub salt: u8,
+    /// Nothing of a later Landlock ABI is used.
+    pub newest_abi: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    List,
+    Read,
+    Device,
+    Write,
+}
+
+/// A boundary of namespaces.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// The sandbox's user, as the host sees it.
     pub outside: Ids,
@@ -46,6 +76,8 @@ pub struct Plan {
     pub image: Option<Vec<u8>>,
     /// A program to run inside, as that namespace's root, instead of becoming the guest.
     pub runtime: Option<Vec<String>>,
+    /// Nothing of a later Landlock ABI is used.
+    pub newest_abi: u8,
 }
 
 impl Plan {
@@ -121,7 +153,11 @@ pub struct Controls {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     Forked,
-    Built { landlock_abi: u8 },
+    /// `guest` is its process id, as commands see it.
+    Built {
+        landlock_abi: u8,
+        guest: u32,
+    },
     Failed(StageError),
 }
 
@@ -148,4 +184,8 @@ pub enum Step {
     Network,
     Landlock,
     Privileges,
+    /// Opening one of a bare plan's paths.
+    Path,
+    /// What else only bare mode needs.
+    Bare,
 }

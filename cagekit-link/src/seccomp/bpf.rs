@@ -12,6 +12,7 @@ pub(super) const JUMP: u16 = 0x05;
 pub(super) const IF_EQUAL: u16 = 0x15;
 pub(super) const IF_AT_LEAST: u16 = 0x35;
 pub(super) const IF_ANY_BIT: u16 = 0x45;
+pub(super) const AND: u16 = 0x54;
 pub(super) const RETURN: u16 = 0x06;
 
 /// Offsets in `struct seccomp_data`, on a little-endian machine.
@@ -25,6 +26,8 @@ pub(super) enum Action {
     Allow,
     /// The call does nothing and gives this error. With 0 it seems to have worked.
     Errno(u16),
+    /// The call waits for the broker's answer.
+    Broker,
     Kill,
 }
 
@@ -33,6 +36,7 @@ impl Action {
         match self {
             Self::Allow => 0x7fff_0000,
             Self::Errno(errno) => 0x0005_0000 | u32::from(errno),
+            Self::Broker => 0x7fc0_0000,
             Self::Kill => 0x8000_0000,
         }
     }
@@ -47,6 +51,8 @@ pub(super) enum Test {
     Is(u32, u32),
     IsNot(u32, u32),
     HasAny(u32, u32),
+    /// With a mask, and the value of the bits in it.
+    Masked(u32, u32, u32),
     Whole(u32, u64),
 }
 
@@ -68,16 +74,41 @@ impl Verdict {
         self
     }
 
+    /// Replaces what happens when no case holds.
+    pub(super) fn or_else(self, otherwise: Action) -> Self {
+        Self { otherwise, ..self }
+    }
+
+    /// Leaves to `rest` a call for which no case holds.
+    pub(super) fn then(mut self, rest: Self) -> Self {
+        self.cases.extend(rest.cases);
+        self.or_else(rest.otherwise)
+    }
+
+    /// Gives `action` to the cases that allow the call.
+    pub(super) fn allowing_through(mut self, action: Action) -> Self {
+        let allowing = self.cases.iter_mut().filter(|(_, it)| *it == Action::Allow);
+        allowing.for_each(|(_, it)| *it = action);
+        self
+    }
+
     fn code(&self) -> Filter {
         let mut code = Filter::new();
         for (tests, action) in &self.cases {
-            let steps = Vec::from_iter(tests.iter().flat_map(|test| test.steps()));
-            for (index, &(offset, jump, operand, should_hold)) in steps.iter().enumerate() {
-                let to_next_case = (2 * (steps.len() - index) - 1) as u8;
-                let (yes, no) = if should_hold { (0, to_next_case) } else { (to_next_case, 0) };
-                code.extend([(LOAD, 0, 0, offset), (jump, yes, no, operand)]);
+            // Backwards, so that each jump knows how far it is to the next case.
+            let mut case = vec![(RETURN, 0, 0, action.value())];
+            for test in tests.iter().rev() {
+                for (offset, jump, operand, should_hold) in test.steps().into_iter().rev() {
+                    let to_next_case = case.len() as u8;
+                    let (yes, no) = if should_hold { (0, to_next_case) } else { (to_next_case, 0) };
+                    case.push((jump, yes, no, operand));
+                    if let Test::Masked(_, mask, _) = *test {
+                        case.push((AND, 0, 0, mask));
+                    }
+                    case.push((LOAD, 0, 0, offset));
+                }
             }
-            code.push((RETURN, 0, 0, action.value()));
+            code.extend(case.into_iter().rev());
         }
         code.push((RETURN, 0, 0, self.otherwise.value()));
         code
@@ -89,7 +120,9 @@ impl Test {
     fn steps(self) -> Vec<(u32, u16, u32, bool)> {
         let low = |index| ARGUMENTS + 8 * index;
         match self {
-            Self::Is(index, value) => vec![(low(index), IF_EQUAL, value, true)],
+            Self::Is(index, value) | Self::Masked(index, _, value) => {
+                vec![(low(index), IF_EQUAL, value, true)]
+            }
             Self::IsNot(index, value) => vec![(low(index), IF_EQUAL, value, false)],
             Self::HasAny(index, bits) => vec![(low(index), IF_ANY_BIT, bits, true)],
             Self::Whole(index, value) => vec![

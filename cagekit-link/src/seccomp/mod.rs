@@ -1,5 +1,6 @@
 //! The seccomp filters. The guest installs them, so they are the same on every backend.
 
+mod bare;
 mod bpf;
 mod table;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use cagekit_core::text::{quoted, suggest};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::Filter;
 
+pub use bare::Bare;
 use bpf::{Action, Verdict};
 use table::{ENOSYS, EPERM};
 
@@ -62,17 +64,21 @@ pub(crate) fn mark_key() -> u64 {
 }
 
 /// The filter for the guest and all that it starts.
-pub(crate) fn allowlist(variant: Variant) -> &'static Filter {
+pub(crate) fn allowlist(variant: Variant, bare: Option<Bare>) -> Filter {
     static FILTERS: [OnceLock<Filter>; 3] = [const { OnceLock::new() }; 3];
-    FILTERS[variant as usize].get_or_init(|| allowlist_for(Arch::NATIVE, variant))
+    let make = || allowlist_for(Arch::NATIVE, variant, bare);
+    if bare.is_some() { make() } else { FILTERS[variant as usize].get_or_init(make).clone() }
 }
 
-fn allowlist_for(arch: Arch, variant: Variant) -> Filter {
-    let rules = table::rules(mark_key(), variant);
-    let by_name: BTreeMap<&str, &Verdict> = rules
-        .iter()
-        .flat_map(|(names, verdict)| names.split_whitespace().map(move |name| (name, verdict)))
-        .collect();
+fn allowlist_for(arch: Arch, variant: Variant, bare: Option<Bare>) -> Filter {
+    let mut rules = table::rules(mark_key(), variant);
+    if let Some(bare) = bare {
+        rules.extend(bare::rules(bare, &rules, variant == Variant::PinnedCores));
+    }
+    let mut by_name = BTreeMap::new();
+    for (names, verdict) in &rules {
+        by_name.extend(names.split_whitespace().map(|name| (name, verdict)));
+    }
     let refused = Verdict::always(Action::Errno(EPERM));
     let verdict = |(name, number)| (number, *by_name.get(name).unwrap_or(&&refused));
     // A call newer than this table looks unimplemented, so that libraries fall back on an older one.

@@ -4,6 +4,8 @@
 //! keyrings and `fanotify`; modules, `kexec`, reboot, swap, the clock and the kernel's log; file
 //! handles; `pidfd_getfd`; port I/O and `modify_ldt`.
 //!
+//! The comments here speak of namespaces. `bare` has what changes without them.
+//!
 //! A name that an architecture lacks means nothing there. The numbers below are Linux's, and the
 //! same on x86_64 and aarch64.
 
@@ -14,10 +16,10 @@ use super::bpf::Verdict;
 
 pub(super) const EPERM: u16 = 1;
 pub(super) const ENOSYS: u16 = 38;
-const EINVAL: u16 = 22;
-const ENOPROTOOPT: u16 = 92;
+pub(super) const EINVAL: u16 = 22;
+pub(super) const ENOPROTOOPT: u16 = 92;
 const EPROTONOSUPPORT: u16 = 93;
-const EOPNOTSUPP: u16 = 95;
+pub(super) const EOPNOTSUPP: u16 = 95;
 const EAFNOSUPPORT: u16 = 97;
 
 /// The guest's process id.
@@ -30,7 +32,9 @@ const FILES: &str = "
     newfstatat pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink
     readlinkat readv rename renameat renameat2 rmdir stat statfs statx symlink
     symlinkat sync sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat utimes
-    vmsplice write writev
+    vmsplice write writev";
+
+pub(super) const ATTRIBUTES: &str = "
     fgetxattr flistxattr fremovexattr fsetxattr getxattr getxattrat lgetxattr listxattr listxattrat
     llistxattr lremovexattr lsetxattr removexattr removexattrat setxattr setxattrat";
 
@@ -69,7 +73,7 @@ const SOCKETS: &str = "
     sendmmsg sendmsg sendto shutdown";
 
 /// The IPC namespace is the sandbox's own.
-const IPC: &str = "
+pub(super) const IPC: &str = "
     mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv
     msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget";
 
@@ -89,7 +93,8 @@ pub(super) fn is_unimplemented(name: &str) -> bool {
 
 /// Each rule is some names and their verdict. A later one wins.
 pub(super) fn rules(mark_key: u64, variant: Variant) -> Vec<(&'static str, Verdict)> {
-    let plain = [FILES, MEMORY, PROCESSES, SIGNALS, IDENTITY, WAITING, SOCKETS, IPC, OTHER];
+    let plain =
+        [FILES, ATTRIBUTES, MEMORY, PROCESSES, SIGNALS, IDENTITY, WAITING, SOCKETS, IPC, OTHER];
     let mut rules = Vec::from(plain.map(|names| (names, allowed())));
     rules.push((UNIMPLEMENTED, Verdict::always(Errno(ENOSYS))));
     rules.extend(no_set_id_files());

@@ -1,8 +1,8 @@
 //! Runs the compiled filters of both architectures in a small BPF machine. The conformance suite
 //! tries the native one against the kernel.
 
-use super::bpf::Action::{self, Allow, Errno, Kill};
-use super::bpf::{IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, RETURN};
+use super::bpf::Action::{self, Allow, Broker, Errno, Kill};
+use super::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, RETURN};
 use super::*;
 
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
@@ -19,6 +19,10 @@ fn evaluate(filter: &Filter, arch: u32, number: u32, arguments: &[u64]) -> u32 {
             RETURN => return operand,
             LOAD => {
                 accumulator = words[operand as usize / 4];
+                0
+            }
+            AND => {
+                accumulator &= operand;
                 0
             }
             JUMP => operand as usize,
@@ -81,10 +85,52 @@ fn each_rule_tells_right_arguments_from_wrong_on_both_architectures() {
     ];
     for arch in ARCHES {
         let (filter, calls) =
-            (allowlist_for(arch, Variant::Plain), BTreeMap::from_iter(arch.calls()));
+            (allowlist_for(arch, Variant::Plain, None), BTreeMap::from_iter(arch.calls()));
         for &(name, arguments, action) in cases {
             let got = evaluate(&filter, arch.id(), calls[name], arguments);
             assert_eq!(got, action.value(), "{name}{arguments:x?} on {arch:?}");
+        }
+    }
+}
+
+#[test]
+fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
+    const GUEST: u64 = 4242;
+    // With the action on ABI 2, and on ABI 6.
+    let cases: &[(&str, &[u64], Action, Action)] = &[
+        ("fchmodat", &[3, 1, 0o755], Broker, Broker),
+        ("fchmodat", &[3, 1, 0o4755], Errno(EPERM), Errno(EPERM)),
+        ("truncate", &[], Broker, Allow),
+        ("openat", &[3, 1, 0o1001], Allow, Allow),
+        ("openat", &[3, 1, 0o1000], Errno(13), Errno(13)),
+        ("openat", &[3, 1, 3], Errno(13), Errno(13)),
+        ("fsetxattr", &[], Errno(95), Errno(95)),
+        ("ioctl", &[0, 0x802c_542a], Allow, Allow),
+        ("ioctl", &[0, 0x5412], Errno(EPERM), Errno(EPERM)),
+        ("ioctl", &[0, 0x4008_6602], Errno(25), Errno(25)),
+        ("socket", &[2, 1, 0], Broker, Broker),
+        ("socket", &[40, 1, 0], Errno(97), Errno(97)),
+        ("socketpair", &[1, 0x8_0001], Allow, Allow),
+        ("socketpair", &[1, 3], Errno(13), Errno(13)),
+        ("sendmsg", &[3, 1, 0x2000_0000], Errno(95), Errno(95)),
+        ("kill", &[GUEST], Broker, Errno(EPERM)),
+        ("kill", &[GUEST.wrapping_neg()], Broker, Errno(EPERM)),
+        ("kill", &[u64::MAX], Broker, Broker),
+        ("tgkill", &[7], Broker, Allow),
+        ("fcntl", &[3, 8, 7], Broker, Broker),
+        ("fcntl", &[3, 15, 8], Errno(EPERM), Errno(EPERM)),
+        ("prlimit64", &[7, 7, 8, 0, mark_key()], Errno(EPERM), Errno(EPERM)),
+        ("prlimit64", &[0, 5, 8, 0], Errno(0), Errno(0)),
+        ("seccomp", &[1, 8], Errno(22), Errno(22)),
+    ];
+    for arch in ARCHES {
+        let calls = BTreeMap::from_iter(arch.calls());
+        let filters = [2, 6].map(|landlock_abi| {
+            allowlist_for(arch, Variant::Plain, Some(Bare { landlock_abi, guest: GUEST as u32 }))
+        });
+        for &(name, arguments, old, new) in cases {
+            let got = filters.each_ref().map(|it| evaluate(it, arch.id(), calls[name], arguments));
+            assert_eq!(got, [old.value(), new.value()], "{name}{arguments:x?} on {arch:?}");
         }
     }
 }
@@ -94,7 +140,7 @@ fn a_call_that_no_rule_names_is_refused() {
     let rules = table::rules(0, Variant::Plain);
     let named = Vec::from_iter(rules.iter().flat_map(|(names, _)| names.split_whitespace()));
     for arch in ARCHES {
-        let filter = allowlist_for(arch, Variant::Plain);
+        let filter = allowlist_for(arch, Variant::Plain, None);
         let names: BTreeMap<u32, &str> = arch.calls().into_iter().map(|(n, id)| (id, n)).collect();
         let x32_getpid = 0x4000_0027;
         for number in (0..1024).chain([x32_getpid, u32::MAX]) {
@@ -112,7 +158,10 @@ fn a_call_that_no_rule_names_is_refused() {
 fn other_abis_are_killed() {
     let (i386, arm) = (0x4000_0003, 0x4000_0028);
     for (arch, other) in ARCHES.into_iter().zip([i386, arm]) {
-        assert_eq!(evaluate(&allowlist_for(arch, Variant::Plain), other, 0, &[]), Kill.value());
+        assert_eq!(
+            evaluate(&allowlist_for(arch, Variant::Plain, None), other, 0, &[]),
+            Kill.value()
+        );
     }
 }
 

@@ -69,6 +69,7 @@ impl Policy {
             image: self.image.as_deref().map(checked_image).transpose()?,
             build_script: checked_text("build_script", &self.build_script)?,
             rebuild: self.rebuild,
+            landlock_mode: self.landlock_mode.unwrap_or_default(),
             docker_host: checked_text("docker_host", &self.docker_host)?,
             docker_runtime: checked_text("docker_runtime", &self.docker_runtime)?,
             docker_seccomp: grants.backend_path(

@@ -1,0 +1,42 @@
+//! The `landlock_mode` key.
+
+use std::str::FromStr;
+
+use super::document::{Node, Problem};
+use super::read::{self, FromNode};
+use crate::{Error, Result};
+
+/// How the Landlock backend builds its boundary.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LandlockMode {
+    /// With namespaces, and bare if the host refuses them.
+    #[default]
+    Auto,
+    /// With namespaces, or not at all.
+    Namespaced,
+    /// With no namespaces, and a broker for what Landlock does not cover.
+    Bare,
+}
+
+impl FromStr for LandlockMode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = |mode| match mode {
+            Self::Auto => "auto",
+            Self::Namespaced => "namespaced",
+            Self::Bare => "bare",
+        };
+        read::by_name(text, "Landlock mode", &[Self::Auto, Self::Namespaced, Self::Bare], name)
+    }
+}
+
+impl FromNode for LandlockMode {
+    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+        read::parsed(&node, key, "`auto`, `namespaced` or `bare`", str::parse)
+    }
+}

@@ -1,0 +1,7 @@
+//! The host's part of a launch without namespaces.
+
+mod private;
+mod user;
+
+pub use private::PrivateFolder;
+pub use user::User;

@@ -1,0 +1,114 @@
+//! The folder on the host that holds a bare sandbox's private files.
+
+use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cagekit_core::sync::PerProcess;
+use cagekit_core::{Error, Result};
+use cagekit_guest::erase::erase;
+use cagekit_link::Owner;
+use rustix::fs::{Access, StatVfsMountFlags};
+
+use super::User;
+use crate::errors::NAME;
+
+const PREFIX: &str = "cagekit-bare-";
+
+/// The broker removes it. Dropping this does too, in case there is no broker or it was killed.
+#[derive(Debug)]
+pub struct PrivateFolder {
+    path: String,
+    maker: u32,
+}
+
+impl PrivateFolder {
+    /// Makes it, with these folders in it, outside the `grants`.
+    pub fn new(user: &User, folders: &[&str], grants: &[PathBuf]) -> Result<Self> {
+        let usable = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()]
+            .into_iter()
+            .filter_map(|base| base.canonicalize().ok()?.into_os_string().into_string().ok())
+            .filter(|base| !grants.iter().any(|grant| Path::new(base).starts_with(grant)))
+            .filter(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
+            .filter(|base| !user.is_other || (user.may(base.as_ref(), 0o1) && is_guarded(base)));
+        let is_noexec = |base: &String| {
+            rustix::fs::statvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC))
+        };
+        let made = match usable.min_by_key(is_noexec) {
+            Some(base) => Self::make(&base, user, folders),
+            None => Err(io::Error::other("no temporary folder is writable and outside the grants")),
+        };
+        made.map_err(|error| {
+            let cause = format!("bare mode cannot make its private folder: {error}");
+            Error::backend_unavailable(NAME, cause, "point TMPDIR at a folder that can hold it")
+        })
+    }
+
+    fn make(base: &str, user: &User, folders: &[&str]) -> io::Result<Self> {
+        let (owner, unique) = (Owner::current()?, RandomState::new().hash_one(base) as u32);
+        static HAS_SWEPT: PerProcess<AtomicBool> = PerProcess::new();
+        if !HAS_SWEPT.get().swap(true, Ordering::Relaxed) {
+            sweep(base, &owner);
+        }
+        let path = format!("{base}/{PREFIX}{owner}-{unique:x}");
+        let make = |path: &str| DirBuilder::new().mode(0o700).create(path);
+        let hand_over = |path: &str| match user.is_other {
+            true => lchown(path, Some(user.ids.uid), Some(user.ids.gid)),
+            false => Ok(()),
+        };
+        make(&path)?;
+        let made = Self { path, maker: std::process::id() };
+        for folder in folders.iter().map(|name| made.join(name)) {
+            make(&folder).and_then(|()| hand_over(&folder))?;
+        }
+        // Last, so that its new owner cannot have put a link in the way.
+        hand_over(&made.path).map(|()| made)
+    }
+
+    /// Its real path.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The path of a folder in it.
+    pub fn join(&self, name: &str) -> String {
+        format!("{}/{name}", self.path)
+    }
+
+    pub(crate) fn erase(&self) {
+        if self.maker == std::process::id()
+            && let Err(error) = erase(self.path.as_ref())
+        {
+            tracing::warn!(self.path, %error, "a private folder is left for a later sweep");
+        }
+    }
+}
+
+impl Drop for PrivateFolder {
+    fn drop(&mut self) {
+        self.erase();
+    }
+}
+
+/// Whether only root can replace a folder that is made in it, which root is about to give away.
+fn is_guarded(base: &str) -> bool {
+    let is_sticky_or_closed = |mode: u32| mode & 0o1000 != 0 || mode & 0o022 == 0;
+    fs::metadata(base).is_ok_and(|found| found.uid() == 0 && is_sticky_or_closed(found.mode()))
+}
+
+/// Removes the folders of hosts that died with their brokers.
+fn sweep(base: &str, this_process: &Owner) {
+    let caller = rustix::process::geteuid();
+    for entry in fs::read_dir(base).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
+        if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner))
+            && (caller.is_root() || entry.metadata().is_ok_and(|it| it.uid() == caller.as_raw()))
+        {
+            let _ = erase(&entry.path());
+        }
+    }
+}
