@@ -62,8 +62,11 @@ impl Remains {
             let status =
                 retry_on_intr(|| rustix::process::waitid(child.clone(), WaitIdOptions::EXITED));
             let is_clean = status.ok().flatten().and_then(|it| it.exit_status()) == Some(0);
-            if let Some(broker) = self.broker.as_ref().filter(|_| !is_clean) {
-                broker.marks.kill_all();
+            if let Some(broker) = &self.broker {
+                if !is_clean {
+                    broker.marks.kill_all();
+                }
+                // The broker's user may have been unable to remove its top.
                 broker.folder.erase();
             }
             *group = None;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Signal, WaitStatus};
 
-use super::disk_watch::DiskWatch;
+use super::disk_watch::{DiskWatch, Moment};
 use super::processes::Processes;
 use super::table::Usage;
 use crate::wire::{Exit, Limit, Limits};
@@ -101,7 +101,7 @@ impl Watch {
             self.next_sample = Instant::now() + Duration::from_millis(SAMPLE_MILLISECONDS.0);
         }
         self.free_process_table(processes);
-        self.enforce_disk(processes, true);
+        self.enforce_disk(processes, Moment::BeforeCall);
         self.commands_started += 1;
         Baseline {
             oom_kills: self.oom_kills.refresh(),
@@ -128,7 +128,7 @@ impl Watch {
             self.count_full_process_table(processes, if failed { 2 } else { 1 });
         }
         self.free_process_table(processes);
-        self.enforce_disk(processes, true);
+        self.enforce_disk(processes, Moment::AfterCommand);
 
         let limit = if self.oom_kills.refresh() > baseline.oom_kills {
             Some(Limit::Memory)
@@ -155,7 +155,7 @@ impl Watch {
             return;
         }
         self.count_full_process_table(processes, 0);
-        self.enforce_disk(processes, false);
+        self.enforce_disk(processes, Moment::DuringCommand);
         let headroom =
             self.memory_limit.map_or(u64::MAX, |limit| self.enforce_memory(processes, limit));
         let (soonest, latest) = SAMPLE_MILLISECONDS;
@@ -172,13 +172,13 @@ impl Watch {
 
     /// Whether a file call must not write, because the watched disk is over its limit.
     pub(super) fn refuses_writes(&mut self, processes: &mut Processes) -> bool {
-        self.enforce_disk(processes, true);
+        self.enforce_disk(processes, Moment::BeforeCall);
         self.disk.as_ref().is_some_and(DiskWatch::is_over)
     }
 
     /// Nothing says who is writing, so everything that runs is ended.
-    fn enforce_disk(&mut self, processes: &mut Processes, is_last_chance: bool) {
-        if self.disk.as_mut().is_some_and(|disk| disk.has_overflowed(is_last_chance)) {
+    fn enforce_disk(&mut self, processes: &mut Processes, moment: Moment) {
+        if self.disk.as_mut().is_some_and(|disk| disk.has_overflowed(moment)) {
             self.overflows += 1;
             end_largest_trees(processes, 0, |_, _| false);
         }
