@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use cagekit_core::audit::AuditSink;
 use cagekit_core::policy::{
-    FileContent, IntoDuration, IntoSize, Mount, Policy, ScopedSecret, Secret, Span,
+    FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret, Secret, Span,
 };
-use cagekit_core::tools::Tool;
+use cagekit_core::tools::{Tool, ToolDefinition};
 use cagekit_core::{Approver, Backend, Error, Progress, ProgressListener, Protection, Result};
 
 use crate::SandboxHandle;
 
 /// Describes a sandbox: a [`Policy`], and the parts of your own that no file can hold.
 ///
-/// There is a method for each key of the policy. A bad value is reported by [`start`](Self::start).
+/// There is a method for each key of the policy that the library uses. A bad value is reported by [`start`](Self::start).
 /// To begin from a file, convert it: `Builder::from(Policy::from_file("cagekit.toml")?)`.
 #[derive(Clone, Default)]
 #[must_use = "no sandbox exists until `start` is awaited"]
@@ -43,6 +43,17 @@ impl Builder {
     /// It needs a tokio runtime with I/O and time enabled, and the sandbox ends with that runtime.
     pub async fn start(&self) -> Result<SandboxHandle> {
         Ok(crate::start::start(self).await?.hand_over(None))
+    }
+
+    /// Finds what is wrong with the policy, or gives it with every default filled in. It starts
+    /// nothing, so it cannot tell whether the backend works here.
+    pub fn check(&self) -> Result<ResolvedPolicy> {
+        crate::start::check(self).map(|(policy, _)| policy)
+    }
+
+    /// The tools that its sandboxes will offer.
+    pub fn tool_definitions(&self) -> Result<Vec<ToolDefinition>> {
+        crate::start::check(self).map(|(_, toolbox)| toolbox.definitions())
     }
 
     /// Has the workspace start with a snapshot's files.

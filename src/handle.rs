@@ -15,7 +15,7 @@ use crate::gate::{Caller, Gate};
 use crate::session::Session;
 use crate::start::{self, Seed};
 use crate::toolbox::Toolbox;
-use crate::{Diff, Manager, Processes, RunCode, Snapshot, expiry, lock};
+use crate::{DenialWatch, Diff, Manager, Processes, RunCode, Snapshot, expiry, lock};
 
 /// A running sandbox. Clones share it, and dropping the last one closes it.
 ///
@@ -111,6 +111,11 @@ impl SandboxHandle {
                 Output::summary,
             )
             .await
+    }
+
+    /// Begins to collect what the network policy refuses, for a process that has no result to hold it.
+    pub fn watch_denials(&self) -> DenialWatch {
+        self.gate.session.gateway.watch()
     }
 
     /// Its background processes.

@@ -13,6 +13,7 @@ mod handle;
 mod jobs;
 mod pool;
 mod processes;
+mod prune;
 mod session;
 mod start;
 mod toolbox;
@@ -31,13 +32,14 @@ pub use cagekit_core::{
     Match, Matches, Output, OutputStream, Phase, Process, ProcessControl, Program, Progress,
     Protection, Result, Run, Sandbox, Search, Spawn, Status, WriteOptions, audit, policy,
 };
-pub use cagekit_egress::MAX_CONNECTIONS;
+pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};
 pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
 pub use handle::SandboxHandle;
 pub use jobs::{Job, JobOutput};
 pub use pool::Pool;
 pub use processes::Processes;
+pub use prune::prune;
 pub use serde_json::{Value, json};
 
 /// For writing a [`Tool`].

@@ -60,6 +60,21 @@ pub(crate) async fn start(builder: &Builder) -> Result<SandboxHandle> {
     launch(parts, policy, builder.snapshot.as_ref().map_or(Seed::Nothing, Seed::Snapshot)).await
 }
 
+/// Everything that a start checks before it touches a backend or a package client.
+pub(crate) fn check(builder: &Builder) -> Result<(ResolvedPolicy, Toolbox)> {
+    builder.error.clone().map_or(Ok(()), Err)?;
+    let policy = builder.policy.resolve()?;
+    if builder.backend.is_none() {
+        backends::choose(builder, &policy)?;
+    }
+    cagekit_link::Options::new("", &policy)?;
+    let trail = Arc::new(Trail::new(Arc::new(MemorySink::new()), &policy));
+    let gateway = Arc::new(Gateway::unfurnished(&policy, Connections(trail))?);
+    let interpreters = Arc::new(Interpreters::new(Arc::clone(&gateway)));
+    let own = builtin::tools(&gateway, &interpreters, &Arc::default());
+    Toolbox::new(own, &builder.tools, &policy).map(|toolbox| (policy, toolbox))
+}
+
 pub(crate) async fn launch(
     parts: Parts,
     policy: ResolvedPolicy,

@@ -29,7 +29,11 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     pub(crate) async fn reach(policy: &ResolvedPolicy) -> Result<Self> {
-        let address = Address::find(policy.docker_host.as_deref())?;
+        Self::at(policy.docker_host.as_deref()).await
+    }
+
+    pub(crate) async fn at(docker_host: Option<&str>) -> Result<Self> {
+        let address = Address::find(docker_host)?;
         let greeted = tokio::time::timeout(GREETING_TIME, greet(&address)).await;
         let (api, info) = greeted
             .unwrap_or(Err(ApiError::RequestTimeoutError))

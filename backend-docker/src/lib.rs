@@ -18,6 +18,7 @@ mod launch;
 mod layer;
 mod mountinfo;
 mod private;
+mod prune;
 mod report;
 mod spec;
 mod sweep;
@@ -35,6 +36,7 @@ use cagekit_link::Options;
 use cagekit_link::image::{ImageStore, UnpackedImage};
 
 use daemon::Daemon;
+pub use prune::prune;
 
 const NAME: &str = "docker";
 

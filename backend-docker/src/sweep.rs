@@ -61,15 +61,17 @@ fn is_due(url: &str) -> bool {
     !swept.contains_key(url) && swept.insert(url.to_owned(), Instant::now()).is_none()
 }
 
-async fn sweep(daemon: &Daemon) -> Result<(), String> {
+/// Gives the ids of the containers that it removed.
+pub(crate) async fn sweep(daemon: &Daemon) -> Result<Vec<String>, String> {
     let filters = HashMap::from([("label", vec![format!("{USER}={}", user())])]);
     let options = ListContainersOptionsBuilder::new().all(true).filters(&filters).build();
     let ours = daemon.api.list_containers(Some(options)).await.map_err(|error| words(&error))?;
     let boot = boot();
     let abandoned = ours.iter().filter(|found| is_abandoned(daemon, found, &boot) == Some(true));
-    let removals = abandoned.filter_map(|found| found.id.as_deref());
-    let removals = removals.map(|id| container::remove(&daemon.api, id));
-    futures_util::future::join_all(removals).await.into_iter().collect()
+    let ids = Vec::from_iter(abandoned.filter_map(|found| found.id.clone()));
+    let removals = ids.iter().map(|id| container::remove(&daemon.api, id));
+    futures_util::future::join_all(removals).await.into_iter().collect::<Result<(), _>>()?;
+    Ok(ids)
 }
 
 /// `None` if it cannot be told.

@@ -20,7 +20,7 @@ use crate::errors::{failed, tame, unavailable};
 use crate::turn::Turn;
 use crate::{Docker, cache_key, image, sweep, untar};
 
-const DRAFT: &str = "draft-";
+pub(crate) const DRAFT: &str = "draft-";
 const REPORT_BYTES: u64 = 32 << 20;
 
 /// Which folder a name and a script came to last, and the image's variables.
@@ -58,7 +58,7 @@ pub(crate) async fn unpack(backend: &Docker, policy: &ResolvedPolicy) -> Result<
 
 const EXPORTING: &str = "exporting the image";
 
-fn cache() -> io::Result<PathBuf> {
+pub(crate) fn cache() -> io::Result<PathBuf> {
     let folder = guest::cache_folder()?.join("images");
     fs::create_dir_all(&folder)?;
     folder.canonicalize()
@@ -113,7 +113,7 @@ async fn export(backend: &Docker, container: &Container, cache: &Path, root: &Pa
 }
 
 /// A folder to work in. Those that dead processes left are removed first.
-fn draft(cache: &Path) -> io::Result<TempDir> {
+pub(crate) fn draft(cache: &Path) -> io::Result<TempDir> {
     let us = Owner::current().ok();
     for entry in fs::read_dir(cache)?.flatten() {
         let name = entry.file_name();

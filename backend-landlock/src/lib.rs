@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::Options;
+pub use cagekit_stage::prune;
 use cagekit_stage::{Launched, Request, Root};
 
 const NAME: &str = "landlock";

@@ -1,4 +1,4 @@
-//! The addon: the bridge's calls, with JavaScript's values. Only `wait` blocks.
+//! The addon: the bridge's calls, with JavaScript's values. Only `wait` and `command` block.
 //!
 //! A function gives `{ value }`, `{ failure }`, or a question: `{ name, values, reply }`.
 
@@ -101,6 +101,12 @@ pub fn poll<'env>(
 pub fn wait<'env>(env: &'env Env, task: &Handle, milliseconds: u32) -> Result<Unknown<'env>> {
     let most = Duration::from_millis(milliseconds.into());
     to_js::value(env, news(task.task().map(|task| task.wait(most))))
+}
+
+/// Runs the `cagekit` command, and ends the process.
+#[napi(catch_unwind)]
+pub fn command(words: Vec<String>) {
+    cagekit_cli::main(words.into_iter().map(Into::into))
 }
 
 #[napi(catch_unwind)]

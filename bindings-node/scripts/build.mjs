@@ -1,5 +1,5 @@
 // Builds dist/: the addon for this machine, and the JavaScript with its types.
-// CAGEKIT_PROFILE names another cargo profile, such as `dev`.
+// CAGEKIT_CARGO_PROFILE names another cargo profile, such as `dev`.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { createRequire } from "node:module";
@@ -17,7 +17,7 @@ const run = (program, args, stdout = "inherit") =>
 
 /** @returns {string} the library's path */
 function buildAddon() {
-  const profile = process.env.CAGEKIT_PROFILE ?? "release";
+  const profile = process.env.CAGEKIT_CARGO_PROFILE ?? "release";
   const options = ["--locked", "--profile", profile, "--message-format=json-render-diagnostics"];
   const messages = run("cargo", ["build", ...options], "pipe").trim().split("\n");
   const built = messages.map((line) => JSON.parse(line));

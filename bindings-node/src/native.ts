@@ -26,6 +26,7 @@ interface Addon {
   query(name: string, target: Handle, given: object): Outcome;
   poll(task: Handle, bell: Handle, token: number): Outcome | Question | null;
   wait(task: Handle, milliseconds: number): Outcome | Question | null;
+  command(words: string[]): never;
   cancel(task: Handle): void;
   answer(reply: Handle, value: unknown): void;
   refuse(reply: Handle, cause: string): void;

@@ -53,6 +53,8 @@ export type Policy = Optional<{
   version: number;
   profile: string;
   profiles: Readonly<Record<string, Policy>>;
+  command: string;
+  args: Names;
   backend: "auto" | "landlock" | "docker" | "gvisor";
   image: string;
   buildScript: string;

@@ -86,12 +86,19 @@ fn register(py: Python<'_>, types: Py<PyDict>) {
     let _ = TYPES.set(py, types);
 }
 
+/// Runs the `cagekit` command, and ends the process.
+#[pyfunction]
+fn command(arguments: Vec<std::ffi::OsString>) {
+    cagekit_cli::main(arguments)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Bell>()?;
     module.add_class::<Handle>()?;
     module.add_function(wrap_pyfunction!(begin, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(query, module)?)?;
     module.add_function(wrap_pyfunction!(register, module)?)
 }

@@ -3,6 +3,8 @@
 import json
 import re
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import cagekit
@@ -18,16 +20,21 @@ BLOCKS = [
 ]
 
 
-def samples(wanted):
-    found = [pytest.param(code, id=page) for page, language, code in BLOCKS if language == wanted]
+def samples(wanted, only=None):
+    chosen = [block for block in BLOCKS if block[1] == wanted and only in (None, block[0])]
+    found = [pytest.param(code, id=page) for page, _, code in chosen]
     assert found
     return pytest.mark.parametrize("sample", found)
 
 
 def test_no_sample_is_in_a_language_that_nothing_runs():
-    # The shell blocks install and test the project, which is what scripts/test does.
+    # The shell blocks install and run the project, as scripts/test does in its own way.
     known = {"python", "toml", "json", "sql", "rust", "ts", "sh", "text"}
     assert {language for _, language, _ in BLOCKS} <= known
+    assert {page for page, language, _ in BLOCKS if language == "json"} == {
+        "audit.md",
+        "command.md",
+    }
 
 
 @samples("python")
@@ -54,7 +61,21 @@ def test_a_query_finds_a_denial(sample, tmp_path):
     assert tool == "shell_exec"
 
 
-@samples("json")
+@samples("json", "command.md")
+def test_a_client_can_start_the_server(sample):
+    server = json.loads(sample)["mcpServers"]["cagekit"]
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "", "version": ""},
+    }
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
+    words = [Path(sys.executable).with_name(server["command"]), *server["args"]]
+    done = subprocess.run(words, input=f"{request}\n", text=True, capture_output=True, timeout=60)
+    assert json.loads(done.stdout)["result"]["serverInfo"]["name"] == "cagekit"
+
+
+@samples("json", "audit.md")
 def test_the_recipe_gives_each_records_hash(sample, tmp_path):
     recipe = {}
     exec(next(code for _, _, code in BLOCKS if "def record_hash" in code), recipe)

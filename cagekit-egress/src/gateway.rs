@@ -118,6 +118,17 @@ impl Gateway {
         Ok(Self { shared: Shared::new(rules, secrets, observer), furnishing, env: OnceLock::new() })
     }
 
+    /// One that has checked the policy's rules and asked no client. It is not for serving.
+    pub fn unfurnished(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
+        let (rules, _) = Rules::new(policy)?;
+        let secrets = Secrets::new(policy, &rules)?;
+        Ok(Self {
+            shared: Shared::new(rules, secrets, observer),
+            furnishing: None,
+            env: OnceLock::new(),
+        })
+    }
+
     /// Begins to serve a sandbox that has run nothing yet.
     pub async fn serve(&self, sandbox: &dyn Sandbox) -> Result<()> {
         let mut env = self.shared.secrets.placeholders();

@@ -22,3 +22,10 @@ pub use cgroup::{Version, Wanted};
 pub use errors::{for_backend, refusal_of_namespaces};
 pub use launch::{Applied, Launched, Request};
 pub use root::Root;
+
+/// Removes the cgroups and private folders of hosts that died, and gives a few words on each.
+pub fn prune() -> Vec<String> {
+    let folders = bare::sweep_all().into_iter().map(|path| ("folder", path));
+    let groups = cgroup::swept().into_iter().map(|path| ("cgroup", path));
+    folders.chain(groups).map(|(kind, path)| format!("the {kind} {}", path.display())).collect()
+}

@@ -27,8 +27,8 @@ wheel_in_a_container() {
   for user in root nobody; do
     echo "--- the wheel in a default container, as $user"
     in_a_container "$user" "$1" /given/bin/python /given/quickstart.py | tee "$scratch/quickstart.log"
-    grep -qx 42 "$scratch/quickstart.log" && grep -q 'bare mode' "$scratch/quickstart.log" ||
-      die "the quickstart did not print 42 in bare mode"
+    grep -qx 42 "$scratch/quickstart.log" || die "the quickstart did not print 42"
+    grep -q 'bare mode' "$scratch/quickstart.log" || die "the quickstart was not in bare mode"
   done
 }
 

@@ -32,6 +32,11 @@ quickstart_in() {
   grep -qx 42 "$scratch/quickstart.log" || die "the quickstart did not print 42"
 }
 
+# command_in FOLDER PROGRAM: the package there has brought the command along.
+command_in() {
+  run_as "${ordinary_uid:?}" /usr/bin/env "$1/$2" run -w . -- echo 42 | grep -x 42
+}
+
 # pip_quickstart NAME REQUIREMENT: installs it, and only it, in a new environment.
 pip_quickstart() {
   local folder=$scratch/from-$1
@@ -43,6 +48,7 @@ pip_quickstart() {
     "$tools/pip" --python "$folder/bin/python" install --quiet --no-cache-dir "$2"
   cargo clean --quiet --workspace --target-dir "$(package_target)"
   quickstart_in "$folder" "$folder/bin/python" examples/quickstart.py
+  command_in "$folder" bin/cagekit
 }
 
 # on_backend NAME COMMAND...
@@ -81,7 +87,7 @@ step_python() {
 # build_node PROFILE
 build_node() {
   npm --prefix bindings-node ci --silent --no-audit --no-fund
-  CARGO_TARGET_DIR=$(package_target) CAGEKIT_PROFILE=$1 npm --prefix bindings-node run --silent build
+  CARGO_TARGET_DIR=$(package_target) CAGEKIT_CARGO_PROFILE=$1 npm --prefix bindings-node run --silent build
 }
 
 step_node() {
@@ -98,6 +104,7 @@ step_node() {
   (cd bindings-node && npm pack --silent --pack-destination "$folder")
   npm --prefix "$folder" install --silent --offline --no-audit --no-fund "$folder"/*.tgz
   quickstart_in "$folder" node examples/quickstart.mjs
+  command_in "$folder" node_modules/.bin/cagekit
 }
 
 measure_bindings() {

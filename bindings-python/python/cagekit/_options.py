@@ -66,6 +66,8 @@ class Policy(TypedDict, total=False):
     version: int | None
     profile: str | None
     profiles: Mapping[str, Policy] | None
+    command: str | None
+    args: Names | None
     backend: Literal["auto", "landlock", "docker", "gvisor"] | None
     image: str | None
     build_script: str | None

@@ -65,10 +65,14 @@ keys! {
     #[schemars(range(min = 1, max = FORMAT_VERSION))]
     version: Option<u32>,
     /// A named set of options, which other keys override: one of `profiles`, `python-eval`,
-    /// `node-eval`, `web-scraper` or `coding-agent`.
+    /// `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
     profile: Option<String>,
     /// Your own sets of options, by name.
     profiles: BTreeMap<String, Policy>,
+    /// The program that `cagekit run` starts when it is given none. The library does not use it.
+    command: Option<String>,
+    /// That program's arguments.
+    args: Vec<String>,
     /// What isolates the sandbox. The default is `auto`.
     backend: Option<BackendKind>,
     /// The image to use as the root file system. Docker's default is `python:3.12-slim`.

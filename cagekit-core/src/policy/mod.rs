@@ -15,6 +15,7 @@
 mod backend;
 mod content;
 mod document;
+mod file;
 mod keys;
 mod landlock_mode;
 mod load;
@@ -32,6 +33,7 @@ mod span;
 
 pub use backend::BackendKind;
 pub use content::FileContent;
+pub use file::PolicyFile;
 pub use keys::Policy;
 pub use landlock_mode::LandlockMode;
 pub use mount::Mount;

@@ -29,6 +29,12 @@ impl Policy {
         Ok((policy, None))
     }
 
+    /// The policy with its profile's keys filled in.
+    pub fn with_profile(&self) -> Result<Self> {
+        let (own, built_in) = self.with_own_profiles()?;
+        Ok(built_in.iter().fold(own.into_owned(), Self::over))
+    }
+
     /// Takes from `base` each key that is unset here. `deny_commands` has the entries of both.
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
@@ -38,8 +44,12 @@ impl Policy {
     }
 
     fn built_in(&self, name: &str) -> Result<Self> {
-        let mut built_in = Self::from_toml(include_str!("profiles.toml"))?.profiles;
-        built_in.remove(name).ok_or_else(|| {
+        let built_in = Self::from_toml(include_str!("profiles.toml"))?.profiles;
+        let extended = |profile: Self| {
+            let base = profile.profile.as_ref().and_then(|name| built_in.get(name));
+            base.into_iter().fold(profile, Self::over)
+        };
+        built_in.get(name).cloned().map(extended).ok_or_else(|| {
             if self.profiles.contains_key(name) {
                 let cause = format!("the profile {} extends itself", quoted(name));
                 return Error::config(cause, "take `profile` out of one profile of the loop");

@@ -20,6 +20,10 @@ pub struct ResolvedPolicy {
     pub id: String,
     /// The profile that was named, whose values are filled in.
     pub profile: Option<String>,
+    /// The program that `cagekit run` starts when it is given none.
+    pub command: Option<String>,
+    /// That program's arguments.
+    pub args: Vec<String>,
     /// The backend that was asked for.
     pub backend: BackendKind,
     /// The image to use as the root file system, if one was named.

@@ -4,4 +4,5 @@ mod private;
 mod user;
 
 pub use private::PrivateFolder;
+pub(crate) use private::sweep_all;
 pub use user::User;

@@ -28,9 +28,7 @@ pub struct PrivateFolder {
 impl PrivateFolder {
     /// Makes it, with these folders in it, outside the `grants`.
     pub fn new(user: &User, folders: &[&str], grants: &[PathBuf]) -> Result<Self> {
-        let usable = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()]
-            .into_iter()
-            .filter_map(|base| base.canonicalize().ok()?.into_os_string().into_string().ok())
+        let usable = bases()
             .filter(|base| !grants.iter().any(|grant| Path::new(base).starts_with(grant)))
             .filter(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
             .filter(|base| !user.is_other || (user.may(base.as_ref(), 0o1) && is_guarded(base)));
@@ -99,16 +97,32 @@ fn is_guarded(base: &str) -> bool {
     fs::metadata(base).is_ok_and(|found| found.uid() == 0 && is_sticky_or_closed(found.mode()))
 }
 
-/// Removes the folders of hosts that died with their brokers.
-fn sweep(base: &str, this_process: &Owner) {
+/// The real paths of the places for one, best first.
+fn bases() -> impl Iterator<Item = String> {
+    let bases = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+    bases
+        .into_iter()
+        .filter_map(|base| base.canonicalize().ok()?.into_os_string().into_string().ok())
+}
+
+pub(crate) fn sweep_all() -> Vec<PathBuf> {
+    let Ok(this_process) = Owner::current() else { return Vec::new() };
+    bases().flat_map(|base| sweep(&base, &this_process)).collect()
+}
+
+/// Removes the folders of hosts that died with their brokers, and gives them.
+fn sweep(base: &str, this_process: &Owner) -> Vec<PathBuf> {
+    let mut removed = Vec::new();
     let caller = rustix::process::geteuid();
     for entry in fs::read_dir(base).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
         if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner))
             && (caller.is_root() || entry.metadata().is_ok_and(|it| it.uid() == caller.as_raw()))
+            && erase(&entry.path()).is_ok()
         {
-            let _ = erase(&entry.path());
+            removed.push(entry.path());
         }
     }
+    removed
 }

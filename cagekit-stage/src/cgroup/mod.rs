@@ -87,6 +87,11 @@ struct Builder {
     files: Files,
 }
 
+/// Removes the groups of hosts that died, and gives them.
+pub(crate) fn swept() -> Vec<PathBuf> {
+    Parents::find().0.swept
+}
+
 /// Applies each limit that it can. One that fails is left to its fallback.
 pub(crate) fn create(wanted: &Wanted) -> (Group, Files, Applied) {
     let parents = Parents::get();

@@ -23,6 +23,8 @@ pub(super) struct Parents {
     pub(super) memory: Result<Parent, String>,
     pub(super) pids: Result<Parent, String>,
     pub(super) cpu: Result<Parent, String>,
+    /// The groups of dead hosts that were removed on the way.
+    pub(super) swept: Vec<PathBuf>,
     owner: String,
 }
 
@@ -43,20 +45,21 @@ impl Parents {
         })
     }
 
-    fn find() -> (Self, bool) {
+    pub(super) fn find() -> (Self, bool) {
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let facts = Owner::current().and_then(|owner| {
             Ok((owner, read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?))
         });
+        let mut swept = Vec::new();
         let [memory, pids, cpu] = ["memory", "pids", "cpu"].map(|controller| {
             let (owner, groups, mounts) =
                 facts.as_ref().map_err(|e| format!("/proc is unreadable: {e}"))?;
             let parent = find_parent(controller, groups, mounts)?;
-            sweep(&parent.folder, owner);
+            sweep(&parent.folder, owner, &mut swept);
             Ok(parent)
         });
         let owner = facts.as_ref().map(|(owner, ..)| owner.to_string()).unwrap_or_default();
-        (Self { memory, pids, cpu, owner }, facts.is_ok())
+        (Self { memory, pids, cpu, swept, owner }, facts.is_ok())
     }
 
     /// A name that says whose group it is.
@@ -117,12 +120,12 @@ fn own_group(controller: Option<&str>, groups: &str, mounts: &str) -> Option<(Pa
 }
 
 /// Removes the groups of hosts that died. The kernel refuses to remove one that is still in use.
-fn sweep(parent: &Path, this_process: &Owner) {
+fn sweep(parent: &Path, this_process: &Owner, swept: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
         if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner)) {
-            let _ = fs::remove_dir(entry.path());
+            swept.extend(fs::remove_dir(entry.path()).map(|()| entry.path()));
         }
     }
 }

@@ -81,6 +81,15 @@ pub fn read(path: impl AsRef<Path>, filter: &Filter) -> Result<Vec<Record>> {
     collect(scan, path.as_ref(), filter)
 }
 
+/// Like [`read`], one record at a time, so that a log of any size takes little memory.
+pub fn for_each(
+    path: impl AsRef<Path>,
+    filter: &Filter,
+    visit: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
+    visit_records(scan, path.as_ref(), filter, visit)
+}
+
 /// Visits the lines of a log in their stored order. It may skip those that `filter` rules out.
 type Scan = fn(&Path, &Filter, Visit<'_>) -> Result<()>;
 
@@ -100,13 +109,24 @@ pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()>
 
 fn collect(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
     let mut records = Vec::new();
-    scan(path, filter, &mut |line| {
-        let record =
-            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", named(path))))?;
-        records.extend(filter.matches(&record).then_some(record));
+    visit_records(scan, path, filter, |record| {
+        records.push(record);
         Ok(())
     })?;
     Ok(records)
+}
+
+fn visit_records(
+    scan: Scan,
+    path: &Path,
+    filter: &Filter,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
+    scan(path, filter, &mut |line| {
+        let record =
+            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", named(path))))?;
+        if filter.matches(&record) { visit(record) } else { Ok(()) }
+    })
 }
 
 #[cfg(not(feature = "sqlite"))]

@@ -20,6 +20,10 @@ impl Problem {
         Self { line, cause: cause.into(), cure: cure.into() }
     }
 
+    pub(in crate::policy) fn line(&self) -> Option<usize> {
+        self.line
+    }
+
     /// A parser's own message, which may quote the text and so is escaped and shortened.
     pub(super) fn syntax(format: &str, line: Option<usize>, message: &str) -> Self {
         let cause = format!("invalid {format}: {}", crate::text::quoted(message));

@@ -65,6 +65,8 @@ impl Policy {
         Ok(ResolvedPolicy {
             profile: self.profile.clone(),
             id: self.id.as_deref().map_or_else(random_id, checked_id)?,
+            command: checked_text("command", &self.command)?,
+            args: self.args.clone(),
             backend: self.backend.unwrap_or_default(),
             image: self.image.as_deref().map(checked_image).transpose()?,
             build_script: checked_text("build_script", &self.build_script)?,

@@ -1,0 +1,80 @@
+//! The `cagekit` command, as a function, so that the Python and Node packages can carry it too.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod audit;
+mod doctor;
+mod init;
+mod mcp;
+mod options;
+mod output;
+mod progress;
+mod prune;
+mod run;
+mod trust;
+mod validate;
+
+use std::ffi::OsString;
+
+use cagekit::{Error, Policy, Result};
+use clap::{CommandFactory, Parser};
+
+use arguments::{Arguments, Command};
+
+/// cagekit itself failed. As with `env` and `docker run`, few commands exit with this.
+const FAILED: i32 = 125;
+
+/// A check ran, and found a fault.
+const FOUND_A_FAULT: i32 = 1;
+
+/// Runs the command with these arguments, which leave out its name, and ends the process.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ! {
+    let code = match Arguments::try_parse_from(["cagekit".into()].into_iter().chain(arguments)) {
+        Ok(arguments) => dispatch(arguments.command).unwrap_or_else(|error| {
+            output::error(&error);
+            FAILED
+        }),
+        Err(error) => {
+            let _ = error.print();
+            if error.use_stderr() { FAILED } else { 0 }
+        }
+    };
+    std::process::exit(code)
+}
+
+fn dispatch(command: Command) -> Result<i32> {
+    match command {
+        Command::Run { session, command } => block_on(run::run(session, Some(command)))?,
+        Command::Shell { session } => block_on(run::run(session, None))?,
+        Command::Init { profile } => init::init(profile),
+        Command::Validate(validate) => validate::validate(validate),
+        Command::Trust { forget } => trust::command(forget),
+        Command::Doctor(doctor) => block_on(doctor::doctor(doctor))?,
+        Command::Audit(command) => audit::audit(command),
+        Command::Prune(prune) => block_on(prune::prune(prune))?,
+        Command::Mcp(mcp) => block_on(mcp::serve(mcp))?,
+        Command::Schema => output::print(format!("{:#}", Policy::json_schema())).map(|()| 0),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "cagekit", &mut script);
+            output::print(String::from_utf8_lossy(&script)).map(|()| 0)
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(failed("starting"))?;
+    let result = runtime.block_on(work);
+    // A read of standard input may never return.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+/// For an error of the host's own.
+fn failed<E: std::fmt::Display>(doing: &str) -> impl Fn(E) -> Error {
+    move |error| {
+        Error::config(format!("{doing} failed: {error}"), "remove that cause, and try again")
+    }
+}

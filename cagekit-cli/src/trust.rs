@@ -1,0 +1,93 @@
+//! Which `./cagekit.toml` may be used unasked. A cloned repository or the sandbox can write one.
+//!
+//! A record is a file in `cagekit/trusted` of the data folder. Its name is the hash of the policy
+//! file's path, and it holds `1`, a space and the hash of that file's content.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use cagekit::policy::PolicyFile;
+use cagekit::{Error, Policy, Result};
+
+use crate::arguments::local_file;
+use crate::{failed, output};
+
+const FORMAT: u32 = 1;
+
+fn record_path() -> Result<PathBuf> {
+    let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data =
+        named.or_else(|| Some(env::home_dir()?.join(".local/share")).filter(|it| it.is_absolute()));
+    let data =
+        data.ok_or_else(|| Error::config("there is no home folder", "set HOME or XDG_DATA_HOME"))?;
+    let file = env::current_dir().map_err(failed("finding the current folder"))?.join(local_file());
+    Ok(data
+        .join("cagekit/trusted")
+        .join(blake3::hash(file.as_os_str().as_encoded_bytes()).to_hex().as_str()))
+}
+
+fn record_of(content: &[u8]) -> String {
+    format!("{FORMAT} {}\n", blake3::hash(content))
+}
+
+pub(crate) fn record(content: &[u8]) -> Result<()> {
+    let path = record_path()?;
+    let write = |folder: &Path| -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(record_of(content).as_bytes())?;
+        Ok(draft.into_temp_path().persist(&path)?)
+    };
+    write(path.parent().unwrap_or(&path)).map_err(failed("recording the trust"))
+}
+
+/// The policy in the current folder, if it is as it was when it was trusted.
+///
+/// One that has changed or gone is an error: going on without it would let a sandbox lift the
+/// file's own limits by touching it.
+pub(crate) fn local_policy() -> Result<Policy> {
+    let exists = local_file().symlink_metadata().is_ok();
+    let recorded = match record_path().map(fs::read) {
+        Ok(Ok(recorded)) => recorded,
+        Ok(Err(error)) if exists && error.kind() != io::ErrorKind::NotFound => {
+            return Err(failed("reading the record of trust")(error));
+        }
+        _ => {
+            if exists {
+                output::note(
+                    "./cagekit.toml is not trusted, so it is not used; read it, and run `cagekit trust`",
+                );
+            }
+            return Ok(Policy::default());
+        }
+    };
+    if !exists {
+        let cure = "bring it back, or run `cagekit trust --forget`";
+        return Err(Error::config("the trusted ./cagekit.toml has gone", cure));
+    }
+    // The bytes that are checked are the ones that are used.
+    let file = PolicyFile::read(local_file())?;
+    if recorded != record_of(file.bytes()).as_bytes() {
+        let cure = "read it and run `cagekit trust`, or pass `--no-config`";
+        return Err(Error::config("./cagekit.toml has changed since it was trusted", cure));
+    }
+    file.parse()
+}
+
+pub(crate) fn command(forget: bool) -> Result<i32> {
+    if forget {
+        match fs::remove_file(record_path()?) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(failed("forgetting it")(error))
+            }
+            _ => output::print("./cagekit.toml is not trusted."),
+        }?;
+    } else {
+        let file = PolicyFile::read(local_file())?;
+        file.parse()?;
+        record(file.bytes())?;
+        output::print("./cagekit.toml is trusted, until it changes.")?;
+    }
+    Ok(0)
+}

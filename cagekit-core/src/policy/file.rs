@@ -1,0 +1,191 @@
+//! A policy file, read once.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use super::Policy;
+use super::document::{Node, Problem, Value, json, toml, yaml};
+use super::load::{MAX_TEXT_BYTES, Parser, check_length, document};
+use super::resolve::is_bare_name;
+use crate::text::{quoted, shown};
+use crate::{Error, Result};
+
+/// The bytes of a policy file, so that those that are checked are those that are used.
+pub struct PolicyFile {
+    /// As the caller wrote it.
+    name: String,
+    folder: PathBuf,
+    parser: Parser,
+    bytes: Vec<u8>,
+}
+
+impl PolicyFile {
+    /// Reads a `.toml`, `.yaml`, `.yml` or `.json` file of at most 1 MiB.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::open(path).map_err(|problem| problem.into_error(Some(&shown(path))))
+    }
+
+    fn open(path: &Path) -> Result<Self, Problem> {
+        let (parser, name) = (parser_for(path)?, shown(path));
+        let unreadable = |error: io::Error| {
+            let cause = format!("cannot read the policy: {}", error.to_string().to_lowercase());
+            Problem::new(None, cause, "check the path and its permissions")
+        };
+        let path = std::path::absolute(path).map_err(unreadable)?;
+        let Some(bytes) = read_regular_file(&path).map_err(unreadable)? else {
+            return Err(Problem::new(None, "the policy is not a regular file", "save it in one"));
+        };
+        check_length(bytes.len())?;
+        Ok(Self { name, folder: path.parent().unwrap_or(&path).to_owned(), parser, bytes })
+    }
+
+    /// Its content, which may hold secrets.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The policy. Host paths are relative to the file, and a leading `~` or `$HOME` is the home folder.
+    pub fn parse(&self) -> Result<Policy> {
+        self.document().and_then(|document| self.policy(document)).map_err(|it| self.error(it))
+    }
+
+    /// Parses it and gives it to `check`. If either fails, gives every key's error, with its line.
+    pub fn check<T>(&self, check: impl Fn(&Policy) -> Result<T>) -> Result<T, Vec<Error>> {
+        const MOST_ERRORS: usize = 100;
+        let document = self.document().map_err(|problem| vec![self.error(problem)])?;
+        let Value::Table(entries) = document.value else {
+            return self.parse().and_then(|policy| check(&policy)).map_err(|error| vec![error]);
+        };
+        let policy = |keys: &[(String, Node)]| {
+            self.policy(Node { line: None, value: Value::Table(keys.to_vec()) })
+        };
+        let (mut keys, mut problems) = (Vec::new(), Vec::new());
+        for key in entries {
+            match policy(std::slice::from_ref(&key)) {
+                Ok(_) => keys.push(key),
+                Err(problem) if problems.len() < MOST_ERRORS => problems.push(problem),
+                Err(_) => break,
+            }
+        }
+        let attempt = |keys: &[(String, Node)]| check(&policy(keys)?);
+        loop {
+            let error = match attempt(&keys) {
+                Ok(checked) if problems.is_empty() => return Ok(checked),
+                Ok(_) => break,
+                Err(error) => error,
+            };
+            // The key to blame is one without which this error goes, and best one that it names.
+            let text = error.to_string();
+            let without = |index| attempt(&[&keys[..index], &keys[index + 1..]].concat());
+            let suspects = (0..keys.len())
+                .filter(|&it| without(it).err().is_none_or(|it| it.to_string() != text));
+            let culprit = suspects.min_by_key(|&it| text.find(&keys[it].0).unwrap_or(usize::MAX));
+            problems
+                .push(Problem::from_error(culprit.and_then(|it| keys.remove(it).1.line), error));
+            if culprit.is_none() {
+                break;
+            }
+        }
+        problems.sort_by_key(Problem::line);
+        Err(problems.into_iter().map(|problem| self.error(problem)).collect())
+    }
+
+    fn error(&self, problem: Problem) -> Error {
+        problem.into_error(Some(&self.name))
+    }
+
+    fn document(&self) -> Result<Node, Problem> {
+        document(&decode(self.bytes.clone())?, self.parser)
+    }
+
+    fn policy(&self, document: Node) -> Result<Policy, Problem> {
+        let mut policy = Policy::from_document(document)?;
+        // An empty path stays empty, to be refused: joined, it would grant the file's whole folder.
+        for path in policy.host_paths().into_iter().filter(|path| !path.as_os_str().is_empty()) {
+            *path = self.folder.join(expand_home(path)?).components().collect();
+        }
+        Ok(policy)
+    }
+}
+
+impl std::fmt::Debug for PolicyFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PolicyFile").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl Policy {
+    fn host_paths(&mut self) -> Vec<&mut PathBuf> {
+        let Self { workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store, .. } = self;
+        let single = [workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store];
+        let sources = self.mounts.iter_mut().map(|mount| &mut mount.source);
+        let programs = self.toolchains.iter_mut().flatten().filter(|entry| !is_bare_name(entry));
+        let of_profiles = self.profiles.values_mut().flat_map(Self::host_paths);
+        single.into_iter().flatten().chain(sources).chain(programs).chain(of_profiles).collect()
+    }
+}
+
+fn parser_for(path: &Path) -> Result<Parser, Problem> {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("toml") => Ok(toml::parse),
+        Some("yaml" | "yml") => Ok(yaml::parse),
+        Some("json") => Ok(json::parse),
+        _ => Err(Problem::new(
+            None,
+            "the policy's format is unknown",
+            "end its name in .toml, .yaml, .yml or .json",
+        )),
+    }
+}
+
+/// Reads up to one byte more than the limit. Gives none for a folder, a pipe or a device.
+fn read_regular_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    if !fs::metadata(path)?.is_file() {
+        return Ok(None);
+    }
+    // Should it have become a FIFO since, opening it must not wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+    let undecodable =
+        |line| Problem::new(line, "the text is neither UTF-8 nor UTF-16", "save it as UTF-8");
+    // Without a byte-order mark, the zero half of the first character tells the order.
+    let code_unit = match bytes.as_slice() {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+                undecodable(Some(1 + valid.filter(|&&byte| byte == b'\n').count()))
+            });
+        }
+    };
+    let (pairs, []) = bytes.as_chunks() else { return Err(undecodable(None)) };
+    let text = char::decode_utf16(pairs.iter().copied().map(code_unit));
+    text.collect::<Result<_, _>>().map_err(|_| undecodable(None))
+}
+
+fn expand_home(path: &Path) -> Result<PathBuf, Problem> {
+    let Some(rest) = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.strip_prefix(home).ok())
+    else {
+        return Ok(path.to_owned());
+    };
+    match std::env::home_dir() {
+        Some(home) if home.is_absolute() => Ok(home.join(rest)),
+        _ => Err(Problem::new(
+            None,
+            format!("{} needs the home folder, which is unknown", quoted(&path.to_string_lossy())),
+            "set HOME to an absolute path, or write the path in full",
+        )),
+    }
+}
