@@ -35,10 +35,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ! {
             output::error(&error);
             FAILED
         }),
-        Err(error) => {
-            let _ = error.print();
-            if error.use_stderr() { FAILED } else { 0 }
+        // It quotes the argument, which may be a file's name that a sandbox chose.
+        Err(error) if error.use_stderr() => {
+            output::note(error.render().to_string().trim_end());
+            FAILED
         }
+        Err(help) => help.print().map_or(FAILED, |()| 0),
     };
     std::process::exit(code)
 }
@@ -70,6 +72,10 @@ fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     // A read of standard input may never return.
     runtime.shutdown_background();
     Ok(result)
+}
+
+fn current_folder() -> Result<std::path::PathBuf> {
+    std::env::current_dir().map_err(failed("finding the current folder"))
 }
 
 /// For an error of the host's own.

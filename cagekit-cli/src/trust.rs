@@ -11,20 +11,27 @@ use cagekit::policy::PolicyFile;
 use cagekit::{Error, Policy, Result};
 
 use crate::arguments::local_file;
-use crate::{failed, output};
+use cagekit_core::text::shown;
+
+use crate::{current_folder, failed, output};
 
 const FORMAT: u32 = 1;
 
-fn record_path() -> Result<PathBuf> {
+pub(crate) fn folder() -> Result<PathBuf> {
     let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let data =
         named.or_else(|| Some(env::home_dir()?.join(".local/share")).filter(|it| it.is_absolute()));
-    let data =
-        data.ok_or_else(|| Error::config("there is no home folder", "set HOME or XDG_DATA_HOME"))?;
-    let file = env::current_dir().map_err(failed("finding the current folder"))?.join(local_file());
-    Ok(data
-        .join("cagekit/trusted")
-        .join(blake3::hash(file.as_os_str().as_encoded_bytes()).to_hex().as_str()))
+    let homeless = || Error::config("there is no home folder", "set HOME or XDG_DATA_HOME");
+    Ok(data.ok_or_else(homeless)?.join("cagekit/trusted"))
+}
+
+fn record_for(project: &Path) -> Result<PathBuf> {
+    let name = blake3::hash(project.join(local_file()).as_os_str().as_encoded_bytes());
+    Ok(folder()?.join(name.to_string()))
+}
+
+fn record_path() -> Result<PathBuf> {
+    record_for(&current_folder()?)
 }
 
 fn record_of(content: &[u8]) -> String {
@@ -54,11 +61,7 @@ pub(crate) fn local_policy() -> Result<Policy> {
             return Err(failed("reading the record of trust")(error));
         }
         _ => {
-            if exists {
-                output::note(
-                    "./cagekit.toml is not trusted, so it is not used; read it, and run `cagekit trust`",
-                );
-            }
+            say_what_is_left_aside(exists)?;
             return Ok(Policy::default());
         }
     };
@@ -72,7 +75,40 @@ pub(crate) fn local_policy() -> Result<Policy> {
         let cure = "read it and run `cagekit trust`, or pass `--no-config`";
         return Err(Error::config("./cagekit.toml has changed since it was trusted", cure));
     }
-    file.parse()
+    file.parse().and_then(refuse_links_out)
+}
+
+fn say_what_is_left_aside(exists: bool) -> Result<()> {
+    if exists {
+        output::note(
+            "./cagekit.toml is not trusted, so it is not used; read it, and run `cagekit trust`",
+        );
+    }
+    let here = current_folder()?;
+    let is_trusted = |folder: &&Path| record_for(folder).is_ok_and(|record| record.exists());
+    if let Some(above) = here.ancestors().skip(1).find(is_trusted) {
+        let file = shown(&above.join(local_file()));
+        output::note(format!("{file} is not used in this folder; to use it, pass `-c`"));
+    }
+    Ok(())
+}
+
+/// The trust covers the file's text, and not the links in its repository.
+fn refuse_links_out(policy: Policy) -> Result<Policy> {
+    let here = current_folder()?;
+    let leads_out = |path: &&PathBuf| {
+        let steps = path.ancestors().filter(|step| step.starts_with(&here) && step.is_symlink());
+        steps.filter_map(|link| link.canonicalize().ok()).any(|real| !real.starts_with(&here))
+    };
+    let all = [&policy].into_iter().chain(policy.profiles.values());
+    let mut paths =
+        all.flat_map(|it| it.workspace.iter().chain(it.mounts.iter().map(|it| &it.source)));
+    if let Some(path) = paths.find(leads_out) {
+        let cause = format!("{} leaves this folder through a symbolic link", shown(path));
+        return Err(Error::config(cause, "if you trust it, write the real path in ./cagekit.toml"));
+    }
+    drop(paths);
+    Ok(policy)
 }
 
 pub(crate) fn command(forget: bool) -> Result<i32> {

@@ -1,4 +1,4 @@
-"""The tests run the program that CAGEKIT_TEST_COMMAND names, in a project and a home of their own."""
+"""Runs the program that CAGEKIT_TEST_COMMAND names, in a project and a home of its own."""
 
 import os
 import signal

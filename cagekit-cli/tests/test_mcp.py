@@ -98,6 +98,13 @@ async def test_it_serves_the_policys_tools_and_closes_its_log(cagekit):
     assert "shell_exec" in cagekit("mcp", "-n", "shell_exec", code=125)[1]
 
 
+async def test_a_sandbox_that_has_ended_is_replaced_once_the_model_is_told(cagekit):
+    async with over_stdio(cagekit, "--lifetime", "3s") as client:
+        assert (await sh(client, "sleep 1000")).is_error
+        assert "has ended" in (await sh(client, "true")).content[0].text
+        assert not (await sh(client, "true")).is_error
+
+
 async def test_a_client_that_leaves_loses_its_sandbox(cagekit, url):
     async with over_http(url) as client:
         await sh(client, "true")

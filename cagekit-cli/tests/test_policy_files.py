@@ -44,6 +44,29 @@ def test_a_local_file_is_used_only_as_it_was_trusted(cagekit):
     cagekit("run", "true")
 
 
+def test_trust_does_not_cover_a_repositorys_links(cagekit):
+    (cagekit.project / "cagekit.toml").write_text("workspace = 'src'")
+    (cagekit.project / "real").mkdir()
+    cagekit("trust")
+    for target, code in ("real", 0), (cagekit.home, 125):
+        (cagekit.project / "src").symlink_to(target)
+        assert ("link" in cagekit("run", "true", code=code)[1]) == bool(code)
+        (cagekit.project / "src").unlink()
+    assert "not used in this folder" in cagekit("run", "true", cwd=cagekit.project / "real")[1]
+
+
+def test_a_change_to_the_named_file_is_pointed_out(cagekit):
+    (cagekit.project / "p.toml").touch()
+    assert cagekit("run", "-c", "p.toml", "true")[1] == ""
+    assert "changed" in cagekit("run", "-c", "p.toml", "sh", "-c", "echo >> p.toml")[1]
+
+
+def test_hide_leaves_the_cache_private(cagekit):
+    (cagekit.project / ".env").touch()
+    cagekit("run", "--hide", ".env", "true")
+    assert (cagekit.home / ".cache/cagekit").stat().st_mode & 0o077 == 0
+
+
 def test_a_file_gives_the_command_and_profiles(cagekit):
     (cagekit.project / "cagekit.toml").write_text(
         "command = 'echo'\nargs = 'plain'\n[profiles.other]\nenv.A = 'b'\n"

@@ -29,6 +29,10 @@ def test_a_home_or_the_root_must_be_named(cagekit):
     for folder in cagekit.home, cagekit.home.parent, "/":
         assert "`-w`" in cagekit("run", "--", "true", cwd=folder, code=125)[1]
     cagekit("run", "-w", ".", "--", "true", cwd=cagekit.home)
+    assert (
+        "trust"
+        in cagekit("run", "true", env={"XDG_DATA_HOME": f"{cagekit.project}/a"}, code=125)[1]
+    )
 
 
 def test_the_exit_code_tells_whose_failure_it_is(cagekit):
@@ -65,6 +69,24 @@ def test_a_signal_reaches_it(cagekit, name):
         assert process.wait(60) == 9
 
 
+def test_ctrl_c_ends_it_as_a_shell_expects(cagekit):
+    with cagekit.start("run", "--", "sh", "-c", "echo; exec sleep 1000") as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
+
+
+def test_output_that_is_lost_is_no_success(cagekit):
+    with open("/dev/full", "w") as full, cagekit.start("run", "echo", stdout=full) as process:
+        assert process.wait(60) == 125
+    for flags, script, codes in ([], "seq 25000", [143]), (["--lifetime", "1s"], "yes", [125, 143]):
+        with cagekit.start("run", *flags, "--", "sh", "-c", script) as unread:
+            unread.stdout.peek()
+            time.sleep(3)
+            unread.terminate()
+            assert unread.wait(60) in codes
+
+
 def test_it_can_be_suspended(cagekit):
     script = "echo; while [ ! -e end ]; do echo >> ticks; sleep 0.01; done"
     with cagekit.start("run", "--", "sh", "-c", script) as process:
@@ -86,10 +108,10 @@ def test_the_policys_timeouts_for_calls_do_not_end_it(cagekit):
 
 
 def test_blocked_hosts_are_summed_up_with_a_line_that_allows_them(cagekit):
-    script = "curl -s https://a.test https://a.test http://b.test:81 >/dev/null"
+    script = "curl -s https://a.test https://a.test http://b.test:81 https://public; true"
     said = cagekit("run", "-n", "github", "--", "sh", "-c", script)[1].splitlines()
-    assert [line.split()[2] for line in said[:-2]] == ["a.test", "b.test"]
-    assert said[-1] == 'network = ["github", "a.test", "b.test:81"]'
+    assert [line.split()[2] for line in said[:-2]] == ["a.test", "b.test", "public"]
+    assert said[-1] == 'network = ["github", "a.test", "b.test:81", "public:443"]'
 
 
 def test_a_program_on_the_callers_path_comes_along(cagekit):

@@ -99,6 +99,16 @@ def test_flags_and_redirection_decide_on_a_terminal(cagekit):
     cagekit("run", "--tty", *has_one)
 
 
+def test_it_runs_as_a_background_job(cagekit):
+    job = f"set -m; {cagekit.path} run sleep 0.5 & wait $!; echo ended with $?"
+    cagekit.path = "/bin/bash"
+    Terminal(cagekit, "-c", job).expect("ended with 0")
+
+
+def test_a_wrong_argument_stays_text(cagekit):
+    assert b"\x1b]" not in Terminal(cagekit, "audit", "show", "a", "\x1b]0;x\a").expect("--help")
+
+
 def test_no_color_takes_the_colour_away(cagekit):
     for more, is_coloured in ({}, True), ({"NO_COLOR": "1"}, False):
         terminal = Terminal(cagekit, "run", env={"TERM": "xterm", **more})

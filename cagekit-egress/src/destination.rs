@@ -77,7 +77,13 @@ impl Destination {
 
     /// The narrowest rule that would allow it.
     pub(crate) fn as_rule(&self) -> String {
-        if matches!(self.port, 80 | 443) { self.host.to_string() } else { self.to_string() }
+        // Alone, a word such as `public` would be read as a preset.
+        let is_a_word = matches!(&self.host, Host::Name(name) if !name.contains('.'));
+        if matches!(self.port, 80 | 443) && !is_a_word {
+            self.host.to_string()
+        } else {
+            self.to_string()
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 
 const MOST_SANDBOXES: usize = 64;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,14 +46,14 @@ pub(super) struct Connection {
     shared: Arc<Shared>,
     number: u64,
     /// It starts with the first call, so that a slow pull has a request to report on.
-    sandbox: OnceCell<SandboxHandle>,
+    sandbox: tokio::sync::Mutex<Option<SandboxHandle>>,
 }
 
 impl Connection {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
         let mut last = lock(&shared.last_number);
         *last += 1;
-        Self { shared: Arc::clone(shared), number: *last, sandbox: OnceCell::new() }
+        Self { shared: Arc::clone(shared), number: *last, sandbox: Default::default() }
     }
 
     async fn start(&self, status: watch::Sender<String>) -> cagekit::Result<SandboxHandle> {
@@ -66,12 +66,13 @@ impl Connection {
             open.insert(self.number, None);
         }
         let builder = self.shared.builder.clone();
-        let sandbox = builder
-            .on_progress(move |news| drop(status.send(news.message.clone())))
-            .start()
-            .await?;
-        lock(&self.shared.open).insert(self.number, Some(sandbox.clone()));
-        Ok(sandbox)
+        let started =
+            builder.on_progress(move |news| drop(status.send(news.message.clone()))).start().await;
+        match &started {
+            Ok(sandbox) => lock(&self.shared.open).insert(self.number, Some(sandbox.clone())),
+            Err(_) => lock(&self.shared.open).remove(&self.number),
+        };
+        started
     }
 
     async fn call(
@@ -79,7 +80,15 @@ impl Connection {
         request: CallToolRequestParams,
         status: &watch::Sender<String>,
     ) -> cagekit::Result<ToolResult> {
-        let sandbox = self.sandbox.get_or_try_init(|| self.start(status.clone())).await?;
+        let sandbox = match &mut *self.sandbox.lock().await {
+            place @ None => place.insert(self.start(status.clone()).await?).clone(),
+            Some(sandbox) if !sandbox.is_closed() => sandbox.clone(),
+            ended => {
+                *ended = None;
+                let news = "the sandbox has ended, and its private files with it; call again for a new one";
+                return Ok(ToolResult::error(news));
+            }
+        };
         status.send_replace(format!("running {}", request.name));
         sandbox.call_tool(&request.name, request.arguments.unwrap_or_default()).await
     }
@@ -89,7 +98,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         let (shared, number, sandbox) =
-            (Arc::clone(&self.shared), self.number, self.sandbox.take());
+            (Arc::clone(&self.shared), self.number, self.sandbox.get_mut().take());
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 if let Some(sandbox) = sandbox {

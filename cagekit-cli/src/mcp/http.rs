@@ -8,7 +8,7 @@ use std::time::Duration;
 use cagekit::{Error, Result};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -64,6 +64,7 @@ pub(super) async fn serve(port: u16, shared: &Arc<Shared>) -> Result<()> {
                 Response::new(Full::from("send `Authorization: Bearer TOKEN`\n").boxed());
             *refusal.status_mut() = StatusCode::UNAUTHORIZED;
             refusal.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            refusal.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             Ok(refusal)
         }
     });

@@ -7,7 +7,10 @@ mod terminal;
 
 use std::io::{self, IsTerminal};
 
+use cagekit::policy::PolicyFile;
 use cagekit::{Builder, Denial, Error, Exit, Result, SandboxHandle, json};
+
+use signal_hook::consts::SIGINT;
 
 use crate::arguments::Session;
 use crate::{output, progress};
@@ -17,6 +20,14 @@ use terminal::Terminal;
 /// With no `command`, it opens a shell.
 pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Result<i32> {
     let (policy, argv) = plan::plan(&session, command)?;
+    let named_file = || {
+        session
+            .options
+            .config
+            .as_ref()
+            .map(|it| PolicyFile::read(it).map(|it| it.bytes().to_vec()).ok())
+    };
+    let file_before = named_file();
     let sandbox = progress::start(Builder::from(policy)).await?;
     if session.debug {
         output::note(format!(
@@ -29,22 +40,37 @@ pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Resul
     let exit = attend(&sandbox, &session, argv).await;
     let closed = sandbox.close().await;
     sum_up(&denials.take(), sandbox.policy().network.as_deref().unwrap_or_default());
+    if named_file() != file_before {
+        output::note(
+            "the policy file changed while the command ran; read it before you use it again",
+        );
+    }
     if session.debug {
         sandbox.audit_log().await?.iter().for_each(output::note);
     }
-    let exit = exit.map_err(|error| match (error, sandbox.policy().lifetime) {
-        (Error::SandboxClosed, Some(time)) => {
-            Error::config(format!("its `lifetime` of {time} ran out"), "raise that")
-        }
-        (error, _) => error,
-    })?;
+    let (exit, was_interrupted) =
+        exit.map_err(|error| match (error, sandbox.policy().lifetime) {
+            (Error::SandboxClosed, Some(time)) => {
+                Error::config(format!("its `lifetime` of {time} ran out"), "raise that")
+            }
+            (error, _) => error,
+        })?;
     if let Some(limit) = exit.limit {
         output::note(format!("the command met the `{0}` limit; raise it with --{0}", limit.name()));
     }
-    closed.map(|()| exit.exit_code)
+    closed?;
+    if was_interrupted && exit.signal == Some(SIGINT) {
+        // A shell goes on with its script unless its child died of the signal too.
+        let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
+    }
+    Ok(exit.exit_code)
 }
 
-async fn attend(sandbox: &SandboxHandle, session: &Session, argv: Vec<String>) -> Result<Exit> {
+async fn attend(
+    sandbox: &SandboxHandle,
+    session: &Session,
+    argv: Vec<String>,
+) -> Result<(Exit, bool)> {
     for &port in &session.forward {
         output::note(format!("port {port} is at http://{}", sandbox.forward(port).await?));
     }
@@ -55,7 +81,7 @@ async fn attend(sandbox: &SandboxHandle, session: &Session, argv: Vec<String>) -
     let signals = Signals::listen()?;
     let mut spawn = sandbox.spawn(argv);
     let mut terminal = None;
-    if session.tty || (is_attended && !session.no_tty) {
+    if session.tty || (is_attended && !session.no_tty && !terminal::is_in_the_background()) {
         let (columns, rows) = terminal::size();
         spawn = terminal::description(sandbox.policy())
             .fold(spawn, |it, (name, value)| it.env(name, value));
@@ -64,7 +90,7 @@ async fn attend(sandbox: &SandboxHandle, session: &Session, argv: Vec<String>) -
     }
     let exit = relay::relay(spawn.await?, signals, terminal.as_ref()).await;
     if let Some(terminal) =
-        terminal.filter(|_| !exit.as_ref().is_ok_and(|exit| exit.signal.is_none()))
+        terminal.filter(|_| !exit.as_ref().is_ok_and(|(exit, _)| exit.signal.is_none()))
     {
         terminal.undo_screen_modes();
     }

@@ -8,7 +8,7 @@ use cagekit::{Error, Policy, Result};
 use cagekit_core::text::shown;
 
 use crate::arguments::Session;
-use crate::{failed, trust};
+use crate::{current_folder, trust};
 
 const SHELL: &str =
     r"command -v bash >/dev/null && PS1='(cagekit) \w \$ ' exec bash --norc; exec sh";
@@ -27,7 +27,7 @@ pub(super) fn plan(
     policy.profiles.values_mut().for_each(|profile| profile.idle_timeout = None);
     let whole = policy.with_profile()?;
     if whole.workspace.is_none() {
-        policy.workspace = Some(current_folder()?);
+        policy.workspace = Some(unnamed_workspace()?);
     }
     let argv = match command {
         None => ["/bin/sh", "-c", SHELL].map(str::to_owned).into(),
@@ -48,14 +48,24 @@ pub(super) fn plan(
     Ok((policy, argv))
 }
 
-fn current_folder() -> Result<PathBuf> {
-    let here = env::current_dir().map_err(failed("finding the current folder"))?;
-    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
-    if here == Path::new("/") || home.is_some_and(|home| home.starts_with(&here)) {
-        let cause = format!("the workspace would be {}, with all of your own files", shown(&here));
-        return Err(Error::config(cause, "go to a project's folder, or name this one with `-w`"));
-    }
-    Ok(here)
+/// The current folder, unless that is more than anyone would give without saying so.
+fn unnamed_workspace() -> Result<PathBuf> {
+    let here = current_folder()?;
+    let holds = |path: PathBuf| {
+        let real = path
+            .ancestors()
+            .find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
+        real.is_some_and(|real| real.starts_with(&here))
+    };
+    let what = if here == Path::new("/") || env::home_dir().is_some_and(holds) {
+        "all of your own files"
+    } else if trust::folder().is_ok_and(holds) {
+        "the records of what you trust"
+    } else {
+        return Ok(here);
+    };
+    let cause = format!("the workspace would be {}, with {what}", shown(&here));
+    Err(Error::config(cause, "go to a project's folder, or name this one with `-w`"))
 }
 
 /// Whether the caller's shell would find this name outside the folders that a sandbox searches.

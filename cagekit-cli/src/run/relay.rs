@@ -1,6 +1,8 @@
 //! Joins a process's streams and signals to this one's.
 
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use cagekit::{Exit, InputStream, OutputStream, Process, ProcessControl, Result};
 use rustix::event::{PollFd, PollFlags};
@@ -15,24 +17,33 @@ use super::terminal::{self, Terminal};
 
 const PIECE_BYTES: usize = 256 * 1024;
 
+/// Gives how it ended, and whether this process was interrupted.
 pub(super) async fn relay(
     mut process: Process,
     mut signals: Signals,
     terminal: Option<&Terminal>,
-) -> Result<Exit> {
-    let control = process.control();
+) -> Result<(Exit, bool)> {
+    let (control, has_ended) = (process.control(), Cell::new(false));
+    let mut was_interrupted = false;
     tokio::spawn(feed(process.stdin.take()));
     let (stdout, stderr) = (process.stdout.take(), process.stderr.take());
     let mut ending = std::pin::pin!(async {
-        let copying =
+        let waiting = async {
+            let exit = process.wait().await;
+            has_ended.set(true);
+            exit
+        };
+        let (out, err) =
             (copy(stdout, stdio::stdout(), &*control), copy(stderr, stdio::stderr(), &*control));
-        tokio::join!(process.wait(), copying.0, copying.1).0
+        let (exit, out, err) = tokio::join!(waiting, out, err);
+        out.and(err).map_err(crate::failed("writing the command's output")).and(exit)
     });
     loop {
         let signal = tokio::select! {
-            exit = &mut ending => return exit,
+            exit = &mut ending => return exit.map(|exit| (exit, was_interrupted)),
             signal = signals.next() => signal,
         };
+        was_interrupted |= signal == Signal::INT;
         match signal {
             Signal::WINCH => {}
             // It leads a session of its own, where only SIGSTOP stops it.
@@ -43,8 +54,12 @@ pub(super) async fn relay(
                 terminal.iter().for_each(|terminal| terminal.make_raw());
                 control.signal(Signal::CONT.as_raw());
             }
-            // Only its output is left, and nobody reads that.
-            _ if control.has_exited() => return control.wait().await,
+            // On a pipe of its own, it would still be writing, and the signal would end it.
+            _ if has_ended.get() => {
+                let mut exit = control.wait().await?;
+                (exit.exit_code, exit.signal) = (128 + signal.as_raw(), Some(signal.as_raw()));
+                return Ok((exit, was_interrupted));
+            }
             other => control.signal(other.as_raw()),
         }
         let (columns, rows) = terminal::size();
@@ -71,6 +86,10 @@ fn patiently(
 async fn feed(to: Option<InputStream>) -> Option<()> {
     let (mut to, mut piece) = (to?, vec![0; PIECE_BYTES]);
     loop {
+        // Reading would stop this process, even if the command wants no input.
+        while terminal::is_in_the_background() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
         let reading = spawn_blocking(move || {
             (
                 patiently(stdio::stdin(), PollFlags::IN, || {
@@ -85,14 +104,17 @@ async fn feed(to: Option<InputStream>) -> Option<()> {
     }
 }
 
-/// If the reader has gone, the process learns of it as it would from a pipe.
+/// If the reader has gone, the process learns of it as it would from a pipe, and that is no error.
 async fn copy(
     from: Option<OutputStream>,
     to: BorrowedFd<'static>,
     process: &dyn ProcessControl,
-) -> Option<()> {
-    let (mut from, mut piece) = (from?, Vec::with_capacity(PIECE_BYTES));
-    while from.read_buf(&mut piece).await.ok()? > 0 {
+) -> rustix::io::Result<()> {
+    let (Some(mut from), mut piece) = (from, Vec::with_capacity(PIECE_BYTES)) else {
+        return Ok(());
+    };
+    // A lost sandbox shows in the wait.
+    while from.read_buf(&mut piece).await.is_ok_and(|count| count > 0) {
         let writing = spawn_blocking(move || {
             let mut rest = &piece[..];
             while !rest.is_empty() {
@@ -101,23 +123,22 @@ async fn copy(
             piece.clear();
             Ok(piece)
         });
-        piece = match writing.await.ok()? {
+        piece = match writing.await.unwrap_or(Err(Errno::IO)) {
             Ok(piece) => piece,
-            Err(errno) => return hang_up(errno, from, process).await,
+            Err(errno) => {
+                hang_up(from, process).await;
+                return if errno == Errno::PIPE { Ok(()) } else { Err(errno) };
+            }
         };
     }
-    Some(())
+    Ok(())
 }
 
 /// A program that ignores the signal would be told by its next write, which nothing here can fail.
-async fn hang_up(errno: Errno, mut from: OutputStream, process: &dyn ProcessControl) -> Option<()> {
-    if errno != Errno::PIPE {
-        crate::output::note(format!("writing the command's output failed: {errno}"));
-    }
+async fn hang_up(mut from: OutputStream, process: &dyn ProcessControl) {
+    const GRACE: Duration = Duration::from_secs(1);
     process.signal(Signal::PIPE.as_raw());
-    let grace = std::time::Duration::from_secs(1);
-    if tokio::time::timeout(grace, process.wait()).await.is_err() && from.read_u8().await.is_ok() {
+    if tokio::time::timeout(GRACE, process.wait()).await.is_err() && from.read_u8().await.is_ok() {
         process.kill();
     }
-    None
 }

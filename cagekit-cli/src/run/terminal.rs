@@ -18,6 +18,11 @@ pub(super) fn size() -> (u16, u16) {
     found.ok().filter(|size| size.ws_col > 0).map_or(USUAL_SIZE, |size| (size.ws_col, size.ws_row))
 }
 
+/// Whether standard input is a terminal that another job has now.
+pub(super) fn is_in_the_background() -> bool {
+    termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
 /// The variables that say what kind it is, unless the policy sets them.
 pub(super) fn description(policy: &ResolvedPolicy) -> impl Iterator<Item = (&'static str, String)> {
     let value = |name| policy.env.get(name).cloned().or_else(|| std::env::var(name).ok());

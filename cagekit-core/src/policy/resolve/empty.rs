@@ -35,7 +35,8 @@ pub(super) fn source(grants: &Grants, is_dir: bool) -> Result<PathBuf> {
 }
 
 fn make(folder: &Path, is_dir: bool, uid: u32) -> io::Result<PathBuf> {
-    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    // The cache is used for other things only while it is private.
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = fs::symlink_metadata(folder)?;
     if !found.is_dir() || found.uid() != uid || found.mode() & 0o022 != 0 {
         return Err(io::Error::other("another user could write to it"));
