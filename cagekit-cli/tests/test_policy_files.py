@@ -107,6 +107,11 @@ def test_validate_names_the_line_and_the_cure_of_every_error(cagekit):
         assert cure in error
 
 
+def test_a_name_like_no_other_gets_no_guess(cagekit):
+    (cagekit.project / "cagekit.toml").write_text("network = 'zzz'")
+    assert "use a known one" in cagekit("validate", code=1)[1]
+
+
 CLEAN = "id = 'a'\nbackend = 'landlock'\nmemory = '512MiB'\nnetwork = ['github']\nmounts = ['..']\n"
 LOOSE = "id = 'a'\nbackend = ' LandLock'\nmemory = ' 512 mib '\nnetwork = 'github'\nmounts = '~'\n"
 

@@ -24,6 +24,10 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, name);
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         None => "there are none".to_owned(),
+        // A guess could be `public`, and would be taken for advice.
+        Some(nearest) if likeness(nearest) == 0.0 => {
+            format!("use a known one ({})", known.join(", "))
+        }
         Some(nearest) if known.len() > FEW => format!("did you mean `{nearest}`?"),
         Some(nearest) => format!("did you mean `{nearest}`? (known: {})", known.join(", ")),
     }
