@@ -91,7 +91,7 @@ fn shed_privileges(plan: &BarePlan) -> io::Result<()> {
         dropped?;
         identity::assume(user)?;
     }
-    restrict::drop_capabilities()
+    restrict::empty_other_sets()
 }
 
 fn adopt_orphans() -> rustix::io::Result<()> {

@@ -115,9 +115,7 @@ fn build_in_namespaces(
 
     let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
     let landlock_abi = ruleset.enforce()?;
-    restrict::empty_bounding_set()
-        .and_then(|()| restrict::drop_capabilities())
-        .during(Step::Privileges, "dropping capabilities")?;
+    restrict::drop_capabilities().during(Step::Privileges, "dropping capabilities")?;
     packet::send(host, &Report::Built { landlock_abi, guest: 1 }, &[])
         .during(Step::Exchange, "reporting")?;
     Inherited::from_socket(cgroup, host_process).during(Step::Exchange, "taking the stream")

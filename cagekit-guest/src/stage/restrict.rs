@@ -141,6 +141,11 @@ pub(super) fn fence() -> Result<OwnedFd> {
     })
 }
 
+/// Empties every capability set.
+pub(super) fn drop_capabilities() -> io::Result<()> {
+    empty_bounding_set().and_then(|()| empty_other_sets())
+}
+
 pub(super) fn empty_bounding_set() -> io::Result<()> {
     for bit in 0..u64::BITS {
         let capability = CapabilitySet::from_bits_retain(1 << bit);
@@ -153,8 +158,8 @@ pub(super) fn empty_bounding_set() -> io::Result<()> {
     Ok(())
 }
 
-/// Empties the other sets. The ambient one follows them.
-pub(super) fn drop_capabilities() -> io::Result<()> {
+/// The ambient set follows these.
+pub(super) fn empty_other_sets() -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     Ok(rustix::thread::set_capabilities(None, sets)?)
