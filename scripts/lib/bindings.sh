@@ -73,7 +73,7 @@ step_python() {
   install_wheel dev
   "$tools/stubtest" cagekit._native
   "$tools/pytest" --quiet bindings-python/tests
-  on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not Async'
+  on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'
   "$tools/python" bindings-python/benches/calls.py --check
 
   pip_quickstart wheel "$scratch"/python/*.whl
