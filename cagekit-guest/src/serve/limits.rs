@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Signal, WaitStatus};
+use rustix::process::{Pid, Signal, WaitStatus};
 
 use super::disk_watch::{DiskWatch, Moment};
 use super::processes::Processes;
@@ -209,6 +209,18 @@ impl Watch {
 
     /// Kills the largest process if the sandbox is over `limit`. Returns the room that is left.
     fn enforce_memory(&mut self, processes: &Processes, limit: u64) -> u64 {
+        // Processes that exit during a look make it read too high, so an excess has to last.
+        let look = |_| self.memory_left(processes, limit);
+        look(None).or_else(look).or_else(look).unwrap_or_else(|largest| {
+            if largest.is_some_and(|pid| rustix::process::kill_process(pid, Signal::KILL).is_ok()) {
+                self.oom_kills.count += 1;
+            }
+            0
+        })
+    }
+
+    /// The room that is left, or else the largest process.
+    fn memory_left(&self, processes: &Processes, limit: u64) -> Result<u64, Option<Pid>> {
         let allowed = limit.saturating_sub(self.private_file_bytes());
         let counted = self.own_kernel.then(anonymous_bytes).flatten();
         let room = |census: &[Usage]| {
@@ -225,17 +237,13 @@ impl Watch {
         // Resident size counts a shared page once for each process, so look closer before killing.
         if room(&census).is_none() {
             for usage in &mut census {
-                usage.resident_bytes = own_share(usage).unwrap_or(usage.resident_bytes);
+                let gone = || (!self.own_kernel && is_gone(usage)).then_some(0);
+                usage.resident_bytes =
+                    own_share(usage).or_else(gone).unwrap_or(usage.resident_bytes);
             }
         }
-        room(&census).unwrap_or_else(|| {
-            if let Some(largest) = census.iter().max_by_key(|usage| usage.resident_bytes)
-                && rustix::process::kill_process(largest.pid, Signal::KILL).is_ok()
-            {
-                self.oom_kills.count += 1;
-            }
-            0
-        })
+        let largest = || census.iter().max_by_key(|usage| usage.resident_bytes).map(|it| it.pid);
+        room(&census).ok_or_else(largest)
     }
 
     fn disks(&self) -> impl Iterator<Item = rustix::fs::StatVfs> {
@@ -279,6 +287,12 @@ fn end_largest_trees(
 
 fn anonymous_bytes() -> Option<u64> {
     Some(field(&std::fs::read_to_string("/proc/meminfo").ok()?, "AnonPages:")? * 1024)
+}
+
+/// Whether it has let go of its memory since the census.
+fn is_gone(usage: &Usage) -> bool {
+    let sizes = std::fs::read_to_string(usage.folder.join("statm"));
+    sizes.ok().is_none_or(|sizes| sizes.starts_with("0 "))
 }
 
 /// A process's share of the pages that cannot be dropped and read again.
