@@ -8,8 +8,10 @@ use cagekit::{Approver, Call, Decision, Manager, SandboxHandle, async_trait};
 use crate::support::*;
 
 async fn assert_closes_for(sandbox: &SandboxHandle, reason: &str) {
-    let is_on_record =
-        async || sandbox.audit_log().await.unwrap().last().unwrap().to_string().contains(reason);
+    // The outcome of a call that it cut short may come after it.
+    let is_it =
+        |record: &cagekit::audit::Record| record.to_string().ends_with(&format!("closed {reason}"));
+    let is_on_record = async || sandbox.audit_log().await.unwrap().iter().any(is_it);
     eventually(reason, is_on_record).await;
     assert_eq!(sandbox.run("true").await.unwrap_err().code(), "SandboxClosed");
 }
