@@ -279,7 +279,7 @@ fn end_largest_trees(
         if used <= most || is_spared(processes, stream) {
             break;
         }
-        processes.bury(processes.kill_tree(stream));
+        processes.bury(stream);
         used -= size;
     }
     used < before

@@ -22,7 +22,13 @@ const HIGHEST_MARK: u64 = 1 << 50;
 const REAPS_PER_TURN: usize = 1024;
 
 /// How long killed processes are waited for. One may be stuck in the kernel.
-const BURIAL_TIME: Duration = Duration::from_secs(2);
+const BURIAL_TIME: Duration = Duration::from_secs(5);
+
+/// What is left of a command that has been killed.
+struct Burial {
+    killed: HashSet<Pid>,
+    until: Instant,
+}
 
 pub(super) struct Processes {
     pub(super) table: Table,
@@ -31,8 +37,8 @@ pub(super) struct Processes {
     /// The first process of each running command, by stream.
     leaders: BTreeMap<u32, Pid>,
     exits: VecDeque<(u32, WaitStatus)>,
-    /// What is left of each cancelled command, and until when its exit is held back for that.
-    dying: BTreeMap<u32, (HashSet<Pid>, Instant)>,
+    /// Cancelled commands whose exit is held back.
+    dying: BTreeMap<u32, Burial>,
     has_children: bool,
     /// Whether to [`reap`](Self::reap) again after the calls have had their turn.
     pub(super) is_behind: bool,
@@ -105,22 +111,21 @@ impl Processes {
     /// The next command that has exited. A cancelled one comes once all that it started is gone,
     /// or the next command could meet a limit that the dead still count against.
     pub(super) fn next_exit(&mut self) -> Option<(u32, WaitStatus)> {
-        self.dying.retain(|_, (killed, until)| {
-            killed.retain(|&pid| exists(pid));
-            !killed.is_empty() && Instant::now() < *until
-        });
+        let mut dying = std::mem::take(&mut self.dying);
+        dying.retain(|&stream, burial| self.is_still_dying(stream, burial));
+        self.dying = dying;
         let next = self.exits.iter().position(|(stream, _)| !self.dying.contains_key(stream));
         self.exits.remove(next?)
     }
 
     /// When an exit that is held back must be let through.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.dying.values().map(|(_, until)| *until).min()
+        self.dying.values().map(|burial| burial.until).min()
     }
 
     pub(super) fn cancel(&mut self, stream: u32) {
-        let killed = self.kill_tree(stream);
-        self.dying.entry(stream).or_insert((killed, Instant::now() + BURIAL_TIME));
+        let burial = self.kill_tree(stream);
+        self.dying.entry(stream).or_insert(burial);
     }
 
     pub(super) fn signal(&self, stream: u32, signal: i32) {
@@ -129,14 +134,32 @@ impl Processes {
         }
     }
 
-    /// Kills everything that a command started, and returns what it killed.
+    /// Kills everything that a command started.
     ///
     /// Nothing is reaped meanwhile, so a tree that keeps forking fills the process limit with its
     /// own dead and cannot outrun the scan.
-    pub(super) fn kill_tree(&self, stream: u32) -> HashSet<Pid> {
+    fn kill_tree(&self, stream: u32) -> Burial {
+        let kill = |pid| rustix::process::kill_process(pid, Signal::KILL);
+        // gVisor signals a group one by one, and a shell must not outlive its child to report it.
+        let _ = self.leaders.get(&stream).copied().map(kill);
         self.signal(stream, libc::SIGKILL);
         let tree = || self.table.pids().into_iter().filter(|&pid| self.origin(pid) == Some(stream));
-        kill_until_none_is_new(tree, |pid| rustix::process::kill_process(pid, Signal::KILL))
+        Burial { killed: kill_until_none_is_new(tree, kill), until: Instant::now() + BURIAL_TIME }
+    }
+
+    /// On gVisor a fork that is under way outlasts the signal, and its child can come after the
+    /// scan. It is there by the time that its parent is dead, so each death calls for another scan.
+    fn is_still_dying(&self, stream: u32, burial: &mut Burial) -> bool {
+        let before = burial.killed.len();
+        burial.killed.retain(|&pid| exists(pid));
+        if burial.killed.len() < before {
+            let again = self.kill_tree(stream);
+            if !again.killed.is_subset(&burial.killed) {
+                burial.killed.extend(again.killed);
+                burial.until = again.until;
+            }
+        }
+        !burial.killed.is_empty() && Instant::now() < burial.until
     }
 
     /// For a bare guest that has lost its broker. Before ABI 6 it cannot, and the host must.
@@ -147,13 +170,12 @@ impl Processes {
         }
     }
 
-    /// Reaps until the killed processes no longer count against the limit.
-    pub(super) fn bury(&mut self, mut killed: HashSet<Pid>) {
-        let deadline = Instant::now() + BURIAL_TIME;
-        while !killed.is_empty() && Instant::now() < deadline {
+    /// Kills all that a command started, and reaps until that no longer counts against the limit.
+    pub(super) fn bury(&mut self, stream: u32) {
+        let mut burial = self.kill_tree(stream);
+        while self.is_still_dying(stream, &mut burial) {
             std::thread::sleep(Duration::from_millis(1));
             self.reap();
-            killed.retain(|&pid| exists(pid));
         }
     }
 }
