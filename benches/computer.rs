@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use cagekit::{Builder, SandboxHandle};
 use criterion::{Criterion, criterion_group, criterion_main};
-use support::{compare, compare_timed, run, spawn};
+use support::{compare, compare_timed, run, spawn, time};
 
 fn code(criterion: &mut Criterion) {
     let (runtime, mut peer) = (support::runtime(), Command::new("/usr/bin/python3"));
@@ -17,13 +17,7 @@ fn code(criterion: &mut Criterion) {
     peer.args(["-c", "1+1"]);
     let ours =
         || assert!(runtime.block_on(sandbox.run_code("1+1").into_future()).unwrap().success());
-    compare(criterion, "run_code", ours, ("python3 -c", || spawn(&mut peer)));
-}
-
-fn time<T>(work: impl FnOnce() -> T) -> (Duration, T) {
-    let began = Instant::now();
-    let result = work();
-    (began.elapsed(), result)
+    compare(criterion, "A warm `run_code`", ours, ("python3 -c", || spawn(&mut peer)));
 }
 
 fn workspaces(criterion: &mut Criterion) {
@@ -45,7 +39,7 @@ fn workspaces(criterion: &mut Criterion) {
         let copy = tempfile::tempdir_in("/dev/shm").unwrap();
         time(|| spawn(Command::new("/bin/cp").arg("-a").args([source.path(), copy.path()]))).0
     };
-    compare_timed(criterion, "fork", fork, ("cp -a", copy));
+    compare_timed(criterion, "A fork", fork, ("cp -a", copy));
 
     let snapshot = || time(|| runtime.block_on(sandbox.snapshot()).unwrap()).0;
     let store = cagekit::SnapshotStore::new(store.path());
@@ -62,7 +56,7 @@ fn workspaces(criterion: &mut Criterion) {
         }
         snapshot()
     };
-    compare_timed(criterion, "second snapshot", second, ("first snapshot", first));
+    compare_timed(criterion, "A snapshot after one change", second, ("the first", first));
 }
 
 async fn first_result(
@@ -87,14 +81,19 @@ fn pool(criterion: &mut Criterion, name: &str, builder: Builder) {
         let (taken, sandbox) = runtime.block_on(first_result(builder.start()));
         runtime.block_on(sandbox.close()).map(|()| taken).unwrap()
     };
-    compare_timed(criterion, &format!("{name} pool"), pooled, ("cold", cold));
+    compare_timed(
+        criterion,
+        &format!("{name}: first result from a pool"),
+        pooled,
+        ("a cold start", cold),
+    );
 }
 
 fn pools(criterion: &mut Criterion) {
-    pool(criterion, "gvisor", cagekit::builder().backend("gvisor"));
-    let setting = |name| std::env::var(name).expect("run it with `scripts/test measure`");
+    pool(criterion, "gVisor", cagekit::builder().backend("gvisor"));
+    let setting = |name| std::env::var(name).expect("run it with `scripts/bench`");
     let docker = cagekit::builder().image(setting("CAGEKIT_TEST_IMAGE"));
-    pool(criterion, "docker", docker.docker_host(setting("CAGEKIT_TEST_DOCKER_HOST")));
+    pool(criterion, "Docker", docker.docker_host(setting("CAGEKIT_TEST_DOCKER_HOST")));
 }
 
 criterion_group!(benches, code, workspaces, pools);

@@ -1,6 +1,6 @@
 //! The Docker backend beside `docker run` and an exec through the Engine API.
 //!
-//! `scripts/test measure` provides DOCKER_HOST and CAGEKIT_TEST_IMAGE.
+//! `scripts/bench` provides DOCKER_HOST and CAGEKIT_TEST_IMAGE.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, missing_docs)]
 
@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 use support::{SCRIPT, compare, run, spawn};
 
 fn setting(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("set {name}, or run `scripts/test measure`"))
+    std::env::var(name).unwrap_or_else(|_| panic!("set {name}, or run `scripts/bench`"))
 }
 
 fn builder() -> cagekit::Builder {
@@ -36,7 +36,7 @@ fn create(criterion: &mut Criterion) {
             sandbox.close().await.unwrap();
         });
     };
-    compare(criterion, "docker create", ours, ("docker run", || spawn(&mut peer)));
+    compare(criterion, "Docker: create, run, close", ours, ("docker run", || spawn(&mut peer)));
 }
 
 async fn exec(api: &bollard::Docker, container: &str) {
@@ -64,7 +64,7 @@ fn call(criterion: &mut Criterion) {
     let container = container.unwrap();
     let ours = || runtime.block_on(run(&sandbox));
     let peer = || runtime.block_on(exec(&api, &container));
-    compare(criterion, "docker call", ours, ("Engine API exec", peer));
+    compare(criterion, "Docker: a call", ours, ("Engine API exec", peer));
     runtime.block_on(sandbox.close()).unwrap();
 }
 

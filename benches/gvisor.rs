@@ -67,11 +67,11 @@ fn calls(criterion: &mut Criterion) {
     let sandbox = runtime.block_on(builder.start()).unwrap();
 
     let (ours, mut peer) = (|| runtime.block_on(run(&sandbox)), container.exec(&SCRIPT));
-    compare(criterion, "gvisor call", ours, ("runsc exec", || spawn(&mut peer)));
+    compare(criterion, "gVisor: a call", ours, ("runsc exec", || spawn(&mut peer)));
 
     let ours = || assert_eq!(runtime.block_on(sandbox.files().read("file")).unwrap().len(), 1024);
     let mut peer = container.exec(&["/bin/cat", "/file"]);
-    compare(criterion, "gvisor read", ours, ("runsc exec cat", || spawn(&mut peer)));
+    compare(criterion, "gVisor: reading 1 KiB", ours, ("runsc exec cat", || spawn(&mut peer)));
 }
 
 criterion_group!(benches, calls);

@@ -69,9 +69,13 @@ fn network(criterion: &mut Criterion) {
         direct(1);
         spawn(&mut shell);
     };
-    compare(criterion, "connect", || tunnelled(1), ("direct and a plain spawn", direct_and_spawn));
-    compare(criterion, "connect alone", || tunnelled(1), ("direct", || direct(1)));
-    compare(criterion, "64 MiB", || tunnelled(BULK), ("direct", || direct(BULK)));
+    compare(
+        criterion,
+        "A tunnelled connection",
+        || tunnelled(1),
+        ("direct and a plain spawn", direct_and_spawn),
+    );
+    compare(criterion, "64 MiB through a tunnel", || tunnelled(BULK), ("direct", || direct(BULK)));
     outside.wait().unwrap();
 }
 

@@ -7,6 +7,7 @@ mod builtin;
 mod code;
 mod connections;
 mod expiry;
+mod finish;
 mod forward;
 mod gate;
 mod handle;
@@ -61,6 +62,13 @@ pub mod backend {
 /// Begins to describe a sandbox. With no settings it has a private workspace and no network.
 pub fn builder() -> Builder {
     Builder::default()
+}
+
+/// Lets a short-lived program overlap the cost of its first start with other work. It blocks.
+#[doc(hidden)]
+pub fn warm_up() {
+    #[cfg(all(feature = "landlock", target_os = "linux"))]
+    cagekit_landlock::warm_up();
 }
 
 /// A size or a duration that was given to one call is no part of the policy.

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::code::Interpreters;
 use crate::expiry::Activity;
+use crate::finish::finish;
 use crate::forward::Forwards;
 use crate::gate::{Caller, Gate};
 use crate::jobs::Jobs;
@@ -106,22 +107,25 @@ impl Session {
         ToolContext::new(Arc::new(gate), Arc::clone(&self.policy))
     }
 
-    pub(crate) async fn close(&self, reason: &str) -> Result<()> {
+    pub(crate) async fn close(self: &Arc<Self>, reason: &'static str) -> Result<()> {
         if self.trail.is_forked() {
             return Ok(());
         }
         self.ending.has_begun.store(true, Ordering::Release);
-        let closing = || async {
-            let closed = self.unchecked.close().await;
-            self.forwards.close().await;
-            self.gateway.stop();
-            self.gateway.stopped().await;
-            self.ending.unrecorded_exits.closed().await;
-            let recorded = self.trail.record(Event::closed(reason.to_owned())).await;
-            lock(&self.ending.held).take();
-            closed.and(recorded.map(drop))
-        };
-        self.ending.result.get_or_init(closing).await.clone()
+        let this = Arc::clone(self);
+        finish(async move { this.ending.result.get_or_init(|| this.end(reason)).await.clone() })
+            .await
+    }
+
+    async fn end(&self, reason: &str) -> Result<()> {
+        self.gateway.stop();
+        let closed = self.unchecked.close().await;
+        self.forwards.close().await;
+        self.gateway.stopped().await;
+        self.ending.unrecorded_exits.closed().await;
+        let recorded = self.trail.record(Event::closed(reason.to_owned())).await;
+        lock(&self.ending.held).take();
+        closed.and(recorded.map(drop))
     }
 }
 

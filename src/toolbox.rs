@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::gate::{Caller, Gate};
 use crate::session::Session;
 
+const ROOM_FOR_NOTES: usize = 128;
 const MAX_NAME_LENGTH: usize = 64;
 
 /// The names under which the handle's own methods are approved and recorded.
@@ -108,7 +109,7 @@ impl Toolbox {
             }
         };
         if result.text.len() > MAX_RESULT_BYTES {
-            result.text = shorten(&result.text, MAX_RESULT_BYTES);
+            result.text = shorten(&result.text, MAX_RESULT_BYTES - ROOM_FOR_NOTES);
             result.text += "\n[The result was cut. To see the rest, ask for less at a time.]";
         }
         Ok(result)

@@ -1,5 +1,6 @@
 //! One sandbox's records in an audit log.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Waker};
 use std::time::Instant;
@@ -11,6 +12,7 @@ use cagekit_core::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::expiry::Busy;
+use crate::finish::{Finish, finish};
 
 /// Longer text, such as a file's content, is recorded by its start, its size and its hash.
 const MAX_RECORDED_TEXT: usize = 4096;
@@ -55,23 +57,19 @@ impl Trail {
 
     /// Records what has already happened. A failure can refuse nothing now, and the caller should
     /// not lose its result to it. While the sink is down, the next call is refused.
-    pub(crate) async fn note(&self, event: Event) {
-        if let Err(error) = self.record(event).await {
-            tracing::warn!(sandbox = self.sandbox, %error, "an audit record was lost");
-        }
+    fn note(self: &Arc<Self>, event: Event) -> Finish<()> {
+        let trail = Arc::clone(self);
+        finish(async move {
+            if let Err(error) = trail.record(event).await {
+                tracing::warn!(sandbox = trail.sandbox, %error, "an audit record was lost");
+            }
+        })
     }
 
     /// Like [`note`](Self::note), for a destructor. The built-in sinks are done before it returns.
     pub(crate) fn note_now(self: &Arc<Self>, event: Event) {
-        if self.is_forked() {
-            return;
-        }
-        let trail = Arc::clone(self);
-        let mut noting = Box::pin(async move { trail.note(event).await });
-        if noting.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(noting);
+        if !self.is_forked() {
+            let _ = pin!(self.note(event)).poll(&mut Context::from_waker(Waker::noop()));
         }
     }
 
@@ -121,9 +119,12 @@ impl Request {
             Err(error) => Decision::Denied { reason: error.to_string() },
         };
         let event = self.event(decision).ok_or(Error::SandboxClosed)?;
-        let seq = self.trail.record(event).await?;
         let (trail, tool) = (Arc::clone(&self.trail), Some(std::mem::take(&mut self.tool)));
-        verdict.map(|()| Ticket { trail, seq, tool, started: Instant::now(), busy: None })
+        finish(async move {
+            let seq = trail.record(event).await?;
+            verdict.map(|()| Ticket { trail, seq, tool, started: Instant::now(), busy: None })
+        })
+        .await
     }
 }
 

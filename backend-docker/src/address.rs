@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, io};
 
-use cagekit_core::text::quoted;
+use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use serde_json::Value;
+
+use crate::errors::read_if_there;
 
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
@@ -96,13 +98,13 @@ fn current_context(settings: Option<&Path>) -> Result<Option<String>> {
 }
 
 fn chosen_in(file: &Path) -> Result<Option<String>> {
-    let text = fs::read(file).unwrap_or_default();
+    let text = read_if_there(file)?;
     if text.trim_ascii().is_empty() {
         return Ok(None);
     }
     // To go on would mean a different daemon from the one that the user chose.
     let settings: Value = serde_json::from_slice(&text).map_err(|error| {
-        let cause = format!("{} is not JSON: {error}", quoted(&file.to_string_lossy()));
+        let cause = format!("{} is not JSON: {error}", shown(file));
         Error::config(cause, "repair it, or set `docker_host`")
     })?;
     Ok(settings["currentContext"].as_str().map(str::to_owned))

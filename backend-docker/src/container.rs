@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bollard::container::AttachContainerResults;
 use bollard::errors::Error as ApiError;
@@ -23,6 +23,7 @@ const DYING_TIME: Duration = Duration::from_secs(60);
 pub(crate) struct Container {
     pub(crate) api: bollard::Docker,
     pub(crate) name: String,
+    id: String,
     /// What the daemon said that it would not apply.
     pub(crate) warnings: Vec<String>,
     removal: OnceLock<watch::Receiver<Option<Result<(), String>>>>,
@@ -67,10 +68,12 @@ impl Container {
         let (done, created) = tokio::sync::oneshot::channel();
         // The daemon finishes a request that was hung up on, so this one is always heard out. If
         // nobody waits for the handle by then, it is dropped.
-        detach(async move {
+        detach(move || {
             let options = CreateContainerOptionsBuilder::new().name(&name).build();
-            let _ = done.send(api.create_container(Some(options), body).await.map(|created| {
-                Self { api, name, warnings: created.warnings, removal: OnceLock::new(), host }
+            let Some(created) = block_on(api.create_container(Some(options), body)) else { return };
+            let _ = done.send(created.map(|created| {
+                let (id, warnings) = (created.id, created.warnings);
+                Self { api, name, id, warnings, removal: OnceLock::new(), host }
             }));
         });
         created.await.unwrap_or_else(|_| Err(std::io::Error::other(NO_THREAD).into()))
@@ -94,8 +97,8 @@ impl Container {
     pub(crate) fn begin_removal(&self) -> watch::Receiver<Option<Result<(), String>>> {
         let begin = || {
             let (done, outcome) = watch::channel(None);
-            let (api, name) = (self.api.clone(), self.name.clone());
-            detach(async move { drop(done.send(Some(remove(&api, &name).await))) });
+            let (api, id) = (self.api.clone(), self.id.clone());
+            detach(move || remove_in_the_end(&api, &id, &done));
             outcome
         };
         self.removal.get_or_init(begin).clone()
@@ -146,11 +149,31 @@ pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), Stri
 
 const NO_THREAD: &str = "this process is out of threads or open files";
 
+/// Reports the first attempt. A daemon that is away may come back, and descriptors may come free.
+fn remove_in_the_end(
+    api: &bollard::Docker,
+    id: &str,
+    done: &watch::Sender<Option<Result<(), String>>>,
+) {
+    let attempt = || block_on(remove(api, id)).unwrap_or_else(|| Err(NO_THREAD.to_owned()));
+    let (mut removed, began) = (attempt(), Instant::now());
+    #[cfg(target_os = "linux")]
+    if removed.is_err() {
+        crate::stranded::kill(id);
+    }
+    let _ = done.send(Some(removed.clone()));
+    while removed.is_err() && began.elapsed() < DYING_TIME {
+        std::thread::sleep(Duration::from_millis(250));
+        removed = attempt();
+    }
+}
+
 /// Runs `work` to its end, even if the caller's runtime is shut down or there is none.
-fn detach(work: impl Future<Output = ()> + Send + 'static) {
-    let _ = std::thread::Builder::new().name("cagekit-docker".to_owned()).spawn(|| {
-        if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            runtime.block_on(work);
-        }
-    });
+fn detach(work: impl FnOnce() + Send + 'static) {
+    let _ = std::thread::Builder::new().name("cagekit-docker".to_owned()).spawn(work);
+}
+
+/// The runtime's descriptors are free again when this returns.
+fn block_on<T>(work: impl Future<Output = T>) -> Option<T> {
+    Some(tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(work))
 }

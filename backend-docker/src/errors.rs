@@ -1,13 +1,23 @@
 //! Turns what the daemon answered into a cause and a cure.
 
+use std::path::Path;
+
 use bollard::errors::Error as ApiError;
-use cagekit_core::Error;
-use cagekit_core::text::{inert, shorten};
+use cagekit_core::host::unless_short;
+use cagekit_core::text::{inert, shorten, shown};
+use cagekit_core::{Error, Result};
 
 use crate::NAME;
 
 pub(crate) fn unavailable(cause: impl Into<String>, cure: impl Into<String>) -> Error {
     Error::backend_unavailable(NAME, cause, cure)
+}
+
+/// A file of the host's. One that is missing or closed to this user reads as empty.
+pub(crate) fn read_if_there(file: &Path) -> Result<Vec<u8>> {
+    unless_short(std::fs::read(file)).map(|read| read.unwrap_or_default()).map_err(|error| {
+        unavailable(format!("reading {} failed: {error}", shown(file)), "close some files")
+    })
 }
 
 /// A request that no policy should be able to fail.

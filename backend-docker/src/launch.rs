@@ -11,7 +11,7 @@ use cagekit_link::{Options, layout};
 
 use crate::container::Container;
 use crate::daemon::Daemon;
-use crate::errors::{failed, status, words};
+use crate::errors::{failed, read_if_there, status, words};
 use crate::mountinfo::Expected;
 use crate::report::{self, Applied};
 use crate::spec::{self, Plan};
@@ -43,7 +43,8 @@ pub(crate) async fn launch(
     let is_comparable = !binds.is_empty()
         && daemon.info.operating_system.as_deref() != Some("Docker Desktop")
         && matches!(policy.docker_runtime.as_deref(), None | Some("runc" | "crun"));
-    let host_table = is_comparable.then(|| std::fs::read("/proc/self/mountinfo").ok()).flatten();
+    let host_table =
+        is_comparable.then(|| read_if_there("/proc/self/mountinfo".as_ref())).transpose()?;
     let expected = Expected::of(&binds, &String::from_utf8_lossy(&host_table.unwrap_or_default()));
     let plan = Plan { image, user, binds, private, seccomp };
 

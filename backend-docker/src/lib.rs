@@ -21,6 +21,8 @@ mod private;
 mod prune;
 mod report;
 mod spec;
+#[cfg(target_os = "linux")]
+mod stranded;
 mod sweep;
 mod turn;
 mod unpack;

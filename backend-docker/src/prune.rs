@@ -7,6 +7,7 @@ use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
 use cagekit_core::{Error, Result};
 
 use crate::daemon::Daemon;
+use crate::errors::read_if_there;
 use crate::errors::{failed, status, unavailable};
 use crate::image::CACHE;
 use crate::{sweep, unpack};
@@ -46,8 +47,11 @@ fn unpacked_images() -> Vec<String> {
     let folders = folders.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
     let mut unused = Vec::from_iter(names.filter(|name| !name.starts_with(unpack::DRAFT)));
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let mounts = fs::read(process.path().join("mountinfo")).unwrap_or_default();
+    let Ok(processes) = fs::read_dir("/proc") else { return Vec::new() };
+    for process in processes.flatten() {
+        let Ok(mounts) = read_if_there(&process.path().join("mountinfo")) else {
+            return Vec::new();
+        };
         unused.retain(|name| !String::from_utf8_lossy(&mounts).contains(name));
     }
     // Moved into a draft first, so that no half of one is ever taken for the whole.

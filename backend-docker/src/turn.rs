@@ -5,7 +5,6 @@
 use std::fs::{self, File, TryLockError};
 use std::time::{Duration, Instant};
 
-use cagekit_link::guest;
 use rustix::fs::{Mode, OFlags};
 
 /// After this long, whoever has the turn is taken to be stuck.
@@ -15,7 +14,7 @@ pub(crate) struct Turn(File);
 
 impl Turn {
     pub(crate) async fn take(key: &str) -> Option<Self> {
-        let folder = guest::cache_folder().ok()?.join("locks");
+        let folder = cagekit_link::cache::folder().ok()?.join("locks");
         fs::create_dir_all(&folder).ok()?;
         let flags = OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = rustix::fs::open(folder.join(key), flags, Mode::RUSR | Mode::WUSR).ok()?;

@@ -8,8 +8,8 @@ use std::{fs, io};
 use bytes::Bytes;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Phase, Progress, Result};
+use cagekit_link::Owner;
 use cagekit_link::image::UnpackedImage;
-use cagekit_link::{Owner, guest};
 use futures_util::StreamExt;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
@@ -59,7 +59,7 @@ pub(crate) async fn unpack(backend: &Docker, policy: &ResolvedPolicy) -> Result<
 const EXPORTING: &str = "exporting the image";
 
 pub(crate) fn cache() -> io::Result<PathBuf> {
-    let folder = guest::cache_folder()?.join("images");
+    let folder = cagekit_link::cache::folder()?.join("images");
     fs::create_dir_all(&folder)?;
     folder.canonicalize()
 }
@@ -116,9 +116,7 @@ async fn export(backend: &Docker, container: &Container, cache: &Path, root: &Pa
 pub(crate) fn draft(cache: &Path) -> io::Result<TempDir> {
     let us = Owner::current().ok();
     for entry in fs::read_dir(cache)?.flatten() {
-        let name = entry.file_name();
-        let owner = name.to_str().and_then(|name| name.strip_prefix(DRAFT)?.split('-').next());
-        if us.zip(owner.and_then(Owner::parse)).is_some_and(|(us, them)| us.has_outlived(&them)) {
+        if us.is_some_and(|us| us.has_outlived_maker(&entry.file_name(), DRAFT)) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::text::quoted;
+use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
@@ -41,7 +41,7 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
     match image {
         None => root.add_system(ROOTFS),
         Some(folder) => add_image(&mut root, folder).map_err(|error| {
-            let cause = format!("cannot read {}: {error}", quoted(&folder.to_string_lossy()));
+            let cause = format!("cannot read {}: {error}", shown(folder));
             Error::config(cause, "make the root file system's folders readable")
         })?,
     }

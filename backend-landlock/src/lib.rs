@@ -13,8 +13,8 @@ use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::Options;
-pub use cagekit_stage::prune;
 use cagekit_stage::{Launched, Request, Root};
+pub use cagekit_stage::{prune, warm_up};
 
 const NAME: &str = "landlock";
 
@@ -78,7 +78,8 @@ impl Backend for Landlock {
             return bare("`landlock_mode` asks for it").await;
         }
         let mut options = Options::new(NAME, policy)?;
-        match self.launch(policy, plan::root(policy)).await {
+        let launching = self.launch(policy, plan::root(policy));
+        match tokio::join!(biased; launching, async { Options::warm_up() }).0 {
             Ok(launched) => {
                 options.enforcement = report::enforcement(policy, &launched.applied);
                 connect(launched, options).await

@@ -2,14 +2,19 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+use std::fs::File;
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use cagekit::SandboxHandle;
+use cagekit::{SandboxHandle, Value, json};
 use criterion::{Criterion, SamplingMode};
 use tokio::runtime::Runtime;
 
 pub(crate) const SCRIPT: [&str; 3] = ["/bin/sh", "-c", "true"];
+
+/// The file in which `scripts/bench` collects every sample.
+const RESULTS: &str = "CAGEKIT_BENCH_RESULTS";
 
 const ROUNDS: usize = 20;
 const BLOCK: Duration = Duration::from_millis(150);
@@ -48,11 +53,7 @@ pub(crate) fn compare(
 }
 
 fn timed(mut work: impl FnMut()) -> impl FnMut() -> Duration {
-    move || {
-        let began = Instant::now();
-        work();
-        began.elapsed()
-    }
+    move || time(&mut work).0
 }
 
 /// The same for sides that time themselves, to leave out their set-up and clean-up.
@@ -75,17 +76,55 @@ pub(crate) fn compare_timed(
     });
     group.finish();
 
-    // Without this argument it is `cargo test`, which only checks that each side runs.
-    if was_chosen && std::env::args().any(|argument| argument == "--bench") {
+    if was_chosen && is_timed() {
         let (mut our_times, mut peer_times) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             time_block(&mut ours, &mut our_times);
             time_block(&mut peer, &mut peer_times);
         }
-        let (ours, peer) = (median(our_times), median(peer_times));
-        let ratio = ours.div_duration_f64(peer);
-        println!("{name}: cagekit {ours:.2?}, {peer_name} {peer:.2?}, ratio {ratio:.4}\n");
+        record_times(name, our_times, (peer_name, peer_times));
     }
+}
+
+/// Otherwise it is `cargo test`, which only checks that each side runs.
+pub(crate) fn is_timed() -> bool {
+    std::env::var_os(RESULTS).is_some() || std::env::args().any(|argument| argument == "--bench")
+}
+
+pub(crate) fn record_times(name: &str, ours: Vec<Duration>, (peer, theirs): (&str, Vec<Duration>)) {
+    let seconds = |times: &[Duration]| Vec::from_iter(times.iter().map(Duration::as_secs_f64));
+    record(
+        json!({ "name": name, "ours": seconds(&ours), "peer": peer, "theirs": seconds(&theirs) }),
+    );
+    let (ours, theirs) = (median(ours), median(theirs));
+    let ratio = ours.div_duration_f64(theirs);
+    println!("{name}: cagekit {ours:.2?}, {peer} {theirs:.2?}, ratio {ratio:.4}\n");
+}
+
+/// For a figure that has no peer.
+pub(crate) fn record_amount(name: &str, amount: f64) {
+    record(json!({ "name": name, "amount": amount }));
+    println!("{name}: {amount:.2}\n");
+}
+
+fn record(result: Value) {
+    if let Some(path) = std::env::var_os(RESULTS) {
+        let mut file = File::options().append(true).create(true).open(path).unwrap();
+        file.write_all(format!("{result}\n").as_bytes()).unwrap();
+    }
+}
+
+/// The number after `key`, in a file such as `/proc/meminfo`.
+pub(crate) fn field(file: &str, key: &str) -> f64 {
+    let text = std::fs::read_to_string(file).unwrap();
+    let rest = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+pub(crate) fn time<T>(work: impl FnOnce() -> T) -> (Duration, T) {
+    let began = Instant::now();
+    let result = work();
+    (began.elapsed(), result)
 }
 
 fn time_block(work: &mut impl FnMut() -> Duration, times: &mut Vec<Duration>) {

@@ -46,7 +46,9 @@ impl Task {
         let working = CALLER.scope(asker.clone(), AssertUnwindSafe(work).catch_unwind());
         let spawned = runtime::get()?.spawn(async move {
             let result = working.await.unwrap_or_else(|_| Err(Failure::panic()));
-            let _ = asker.0.send(Event::Done(result)).await;
+            if let Err(unsent) = asker.0.send(Event::Done(result)).await {
+                abandon(unsent.0);
+            }
         });
         task.work = Some(spawned.abort_handle());
         Ok(task)
@@ -80,7 +82,16 @@ impl Task {
         self.work.iter().for_each(AbortHandle::abort);
         let mut events = lock(&self.events);
         events.close();
-        while events.try_recv().is_ok() {}
+        std::iter::from_fn(|| events.try_recv().ok()).for_each(abandon);
+    }
+}
+
+/// A process runs on when its handle is dropped, and nobody would be left to end this one.
+fn abandon(event: Event) {
+    if let Event::Done(Ok(Data::Object(object))) = event
+        && let Ok(Held::Process(process)) = object.held()
+    {
+        process.kill();
     }
 }
 

@@ -1,6 +1,7 @@
 //! The flags that make a policy, over its file.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use cagekit::policy::ScopedSecret;
 use cagekit::{Error, Mount, Policy, Result, Secret, json};
@@ -86,6 +87,10 @@ impl Options {
             "require": self.require,
         }))?;
         (flags.workspace, flags.audit) = (self.workspace.clone(), self.audit.clone());
+        // In a variable it is more likely the remains of `$UNSET/`.
+        let is_root = |path: &OsStr| Path::new(path) == Path::new("/");
+        flags.allow_root_workspace = self.workspace.as_ref().is_some_and(|it| is_root(it.as_ref()))
+            && !std::env::var_os("CAGEKIT_WORKSPACE").is_some_and(|it| is_root(&it));
         let required = std::mem::take(&mut flags.require);
         let mut policy = flags.over(file);
 

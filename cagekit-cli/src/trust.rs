@@ -3,9 +3,9 @@
 //! A record is a file in `cagekit/trusted` of the data folder. Its name is the hash of the policy
 //! file's path, and it holds `1`, a space and the hash of that file's content.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use cagekit::policy::PolicyFile;
 use cagekit::{Error, Policy, Result};
@@ -18,11 +18,8 @@ use crate::{current_folder, failed, output};
 const FORMAT: u32 = 1;
 
 pub(crate) fn folder() -> Result<PathBuf> {
-    let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data =
-        named.or_else(|| Some(env::home_dir()?.join(".local/share")).filter(|it| it.is_absolute()));
     let homeless = || Error::config("there is no home folder", "set HOME or XDG_DATA_HOME");
-    Ok(data.ok_or_else(homeless)?.join("cagekit/trusted"))
+    Ok(cagekit_core::host::data_folder().ok_or_else(homeless)?.join("trusted"))
 }
 
 fn record_for(project: &Path) -> Result<PathBuf> {

@@ -29,6 +29,12 @@ def test_a_home_or_the_root_must_be_named(cagekit):
     for folder in cagekit.home, cagekit.home.parent, "/":
         assert "`-w`" in cagekit("run", "--", "true", cwd=folder, code=125)[1]
     cagekit("run", "-w", ".", "--", "true", cwd=cagekit.home)
+    (canary := cagekit.home / "canary").write_text("alive")
+    assert cagekit("run", "-w", "/", "--", "cat", f".{canary}")[0] == "alive"
+    assert "approximate" in cagekit("run", "-w", "/", "--require", "network", "true", code=125)[1]
+    assert "root folder" in cagekit("run", "true", env={"CAGEKIT_WORKSPACE": "/"}, code=125)[1]
+    (cagekit.project / "link").symlink_to("/")
+    assert "root folder" in cagekit("run", "-w", "link", "--", "true", code=125)[1]
     assert (
         "trust"
         in cagekit("run", "true", env={"XDG_DATA_HOME": f"{cagekit.project}/a"}, code=125)[1]

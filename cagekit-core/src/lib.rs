@@ -15,6 +15,8 @@ mod file;
 mod file_error;
 pub mod guard;
 mod head_and_tail;
+#[doc(hidden)]
+pub mod host;
 mod network;
 mod output;
 pub mod policy;

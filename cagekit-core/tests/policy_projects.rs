@@ -63,7 +63,7 @@ fn a_key_overrides_its_profile_but_denied_commands_add_up() {
     .unwrap();
     assert_eq!((policy.cpus, policy.processes, policy.memory.bytes()), (Some(2.0), 2048, 1 << 30));
     assert!(policy.network == Some(vec![]) && policy.hide.is_empty());
-    assert_eq!(policy.deny_commands[1..], ["git push -f", "a", "b"]);
+    assert_eq!(policy.deny_commands[3..], ["git push -f", "a", "b"]);
     assert!(policy.is_set(Protection::Memory));
     assert_refused(json!({ "profile": "a", "profiles": { "a": { "profile": "a" } } }), "itself");
     assert_refused(json!({ "profiles": { "a": { "memroy": 1 } } }), "`memory`");

@@ -12,8 +12,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::destination::{Destination, Host};
-use crate::gateway::Shared;
 use crate::meter::Metered;
+use crate::shared::Shared;
 use crate::{special, trust};
 
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);

@@ -14,6 +14,8 @@ mod denials;
 mod destination;
 mod dial;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod host_proxy;
 mod http;
@@ -24,6 +26,7 @@ mod rule;
 mod rules;
 mod secrets;
 mod serve;
+mod shared;
 mod sniff;
 mod special;
 mod tool;
@@ -33,6 +36,7 @@ mod tunnel;
 use cagekit_core::sync::lock;
 
 pub use denials::DenialWatch;
-pub use gateway::{Gateway, Observer};
+pub use gateway::Gateway;
 pub use serve::MAX_CONNECTIONS;
+pub use shared::Observer;
 pub use tool::HttpRequest;

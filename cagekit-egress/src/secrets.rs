@@ -1,5 +1,6 @@
 //! Puts real values into a request's headers, in place of what the sandbox knows.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -35,6 +36,8 @@ struct Secret {
 /// What one of the caller's package clients sends to its index.
 pub(crate) struct Login {
     pub(crate) origin: Origin,
+    /// Tells apart the indexes of one origin.
+    pub(crate) path: String,
     pub(crate) authorization: HeaderValue,
 }
 
@@ -116,7 +119,12 @@ impl Secrets {
                 value.set_sensitive(true);
             }
         }
-        for login in self.logins.iter().filter(|login| login.origin == *origin) {
+        let mut logins = Vec::from_iter(self.logins.iter().filter(|one| one.origin == *origin));
+        let shared_names = |index: &str| {
+            index.split('/').zip(request.uri.path().split('/')).take_while(|(a, b)| a == b).count()
+        };
+        logins.sort_by_key(|one| Reverse(shared_names(&one.path)));
+        for login in logins {
             to_mask.push(credentials(&login.authorization));
             // The sandbox may fetch packages as the caller, and not publish them.
             if matches!(request.method, Method::GET | Method::HEAD) {
@@ -162,4 +170,21 @@ pub(crate) fn random_text() -> Result<String> {
     let failed = |error| Error::config(format!("cannot get random numbers: {error}"), "try again");
     let [high, low] = [getrandom::u64().map_err(failed)?, getrandom::u64().map_err(failed)?];
     Ok(format!("{high:016x}{low:016x}"))
+}
+
+#[test]
+fn each_index_of_one_origin_gets_its_own_login() {
+    let origin = Origin::of_url(&"http://index.test".parse().unwrap()).unwrap();
+    let mut secrets = Secrets::default();
+    for path in ["/", "/a/", "/b/simple/"] {
+        let authorization = HeaderValue::from_static(path);
+        secrets
+            .add_login(Login { origin: origin.clone(), path: path.into(), authorization })
+            .unwrap();
+    }
+    for (path, login) in [("/b/package", "/b/simple/"), ("/a/package", "/a/"), ("/c", "/")] {
+        let mut request = hyper::Request::get(path).body(()).unwrap().into_parts().0;
+        secrets.fill_in(&mut request, &origin, false).unwrap();
+        assert_eq!(request.headers[AUTHORIZATION], login);
+    }
 }

@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 
 use crate::destination::Destination;
 use crate::dial::Failure;
-use crate::gateway::Shared;
 use crate::http::{self, Origin};
 use crate::rules::refusal;
+use crate::shared::Shared;
 use crate::{lock, tunnel};
 
 /// How many connections one sandbox may have open to the gateway.

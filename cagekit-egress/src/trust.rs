@@ -54,7 +54,15 @@ impl Trust {
 
     fn read() -> io::Result<Self> {
         // A root that cannot be read is not trusted, which is the safe side.
-        let certificates = rustls_native_certs::load_native_certs().certs;
+        let found = rustls_native_certs::load_native_certs();
+        for error in found.errors {
+            if let rustls_native_certs::ErrorKind::Io { inner, .. } = error.kind
+                && cagekit_core::host::is_shortage(&inner)
+            {
+                return Err(inner);
+            }
+        }
+        let certificates = found.certs;
         let bundle = certificates.iter().map(|certificate| pem(certificate)).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);

@@ -7,10 +7,10 @@ use cagekit_core::Connection;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::destination::{Destination, Host};
-use crate::dial::Upstream;
-use crate::gateway::Shared;
+use crate::dial::{CONNECT_TIME, Upstream, within};
 use crate::http::{self, Origin};
 use crate::rules::refusal;
+use crate::shared::Shared;
 use crate::sniff::{self, Opening};
 
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -60,7 +60,9 @@ pub(crate) async fn carry(
             let connection = from_server.unsplit(to_server);
             let spare = is_upstream_fresh.then_some(Upstream { connection, at_proxy: None });
             let client = match shared.secrets.authority().filter(|_| is_tls) {
-                Some(authority) => authority.impersonate(&to.host, client).await,
+                Some(authority) => {
+                    within(CONNECT_TIME, authority.impersonate(&to.host, client)).await
+                }
                 None => Ok(client as Connection),
             };
             if let Ok(client) = client {
@@ -141,7 +143,7 @@ mod tests {
         let ((mut client, from), (to, mut server)) = (duplex(64), duplex(64));
         tokio::spawn(pump(from, BufWriter::new(to)));
         client.write_u8(7).await.unwrap();
-        let arrived = crate::dial::within(crate::dial::CONNECT_TIME, server.read_u8()).await;
+        let arrived = within(CONNECT_TIME, server.read_u8()).await;
         assert_eq!(arrived.unwrap(), 7);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::{inert, shorten};
-use cagekit_core::{Enforcement, Error, Protection, Result, Sandbox, Status};
+use cagekit_core::{Enforcement, Error, Level, Protection, Result, Sandbox, Status};
 use cagekit_guest::wire::{
     self, Body, Decoder, Filter, GREETING, Limits, MAX_CHUNK, SETUP_STREAM, Setup, ToGuest, ToHost,
 };
@@ -95,6 +95,7 @@ pub struct Options {
     patience: Duration,
     most_download: u64,
     hides: bool,
+    can_write_root: bool,
     hidden: Vec<String>,
 }
 
@@ -123,6 +124,7 @@ impl Options {
             memory: policy.memory.bytes(),
             processes: policy.processes,
             hidden: covers.map(|cover| cover.target.clone()).collect(),
+            can_write_root: can_write_root(policy),
             hides: !policy.hide.is_empty(),
             most_download: match policy.workspace.is_none() && policy.mounts.is_empty() {
                 true => policy.disk.bytes(),
@@ -130,6 +132,12 @@ impl Options {
             },
             patience: policy.call_timeout.duration().max(LEAST_PATIENCE),
         })
+    }
+
+    /// Compiles the usual filter, which each process does once, for a backend that is waiting anyway.
+    #[doc(hidden)]
+    pub fn warm_up() {
+        seccomp::allowlist(Variant::Plain, None);
     }
 
     fn setup(&self) -> Setup {
@@ -166,6 +174,20 @@ impl Options {
     }
 }
 
+fn can_write_root(policy: &ResolvedPolicy) -> bool {
+    let mounts = policy.mounts.iter().filter(|mount| !mount.readonly).map(|mount| &mount.source);
+    policy.workspace.iter().chain(mounts).any(|source| source.parent().is_none())
+}
+
+/// The host's `/` has its cgroups, its sockets and its start-up files.
+fn within_reach(all: Enforcement, &protection: &Protection) -> Enforcement {
+    match all.get(protection).clone() {
+        Status { level: Level::Enforced, detail, .. } => all
+            .with(protection, Status::approximate(format!("{detail}; the host's `/` is writable"))),
+        _ => all,
+    }
+}
+
 /// Makes a sandbox of the stream to a freshly started guest. If that fails, `boundary` is removed.
 ///
 /// A task on the current tokio runtime serves the stream, so the sandbox lives no longer than that.
@@ -199,17 +221,20 @@ pub async fn connect(
     }
 
     let (writer, relocation) = (Box::new(to_guest), options.relocation.clone());
-    let link = Arc::new(Link::new(writer, Box::new(boundary), options.patience, relocation));
+    let link = Arc::new(Link::new(writer, Arc::new(boundary), options.patience, relocation));
     driver::spawn(Arc::clone(&link), from_guest, decoder);
     let syscalls = options.syscalls_status();
     let mut filesystem = options.enforcement.get(Protection::Filesystem).clone();
     if options.hides {
         filesystem.detail += "; `hide` is approximate: it covers only what matched at the start";
     }
-    let enforcement = options
+    let mut enforcement = options
         .enforcement
         .with(Protection::Syscalls, syscalls)
         .with(Protection::Filesystem, filesystem);
+    if options.can_write_root {
+        enforcement = Protection::ALL.iter().fold(enforcement, within_reach);
+    }
     Ok(Arc::new(LinkedSandbox {
         link,
         workdir: options.workdir,

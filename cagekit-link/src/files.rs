@@ -10,7 +10,7 @@ use cagekit_core::{
 use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::archive::system_time;
+use crate::archive::{is_plain, system_time};
 use crate::lanes::{Call, CancelOnDrop, Writer};
 use crate::link::Link;
 use crate::patience::Patience;
@@ -107,6 +107,9 @@ impl<'a> FileCall<'a> {
                 "it is a FIFO, a socket, a device or a kernel file, not a regular file",
                 "use a command for it",
             ),
+            Err(Failure::Cancelled) if self.call.stream.is_cancelling() => {
+                return Err(Error::SandboxClosed);
+            }
             Err(_) => return Err(self.call.refuse("a command's answer to a file call")),
         };
         Err(error.into())
@@ -234,9 +237,7 @@ pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Resul
     listing.truncated = entries.len() > MAX_LISTING;
     for entry in entries.into_iter().take(MAX_LISTING) {
         // Callers may join these names to paths of their own.
-        if entry.path.contains('\0')
-            || entry.path.split('/').any(|name| matches!(name, "" | "." | ".."))
-        {
+        if !is_plain(entry.path.as_bytes()) {
             return Err(folder.call.refuse("a listing with a name that leaves its folder"));
         }
         listing.entries.push(describe(entry.path, entry.metadata));

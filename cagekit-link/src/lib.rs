@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 pub mod archive;
+pub mod cache;
 mod connect;
 mod download;
 mod driver;

@@ -32,7 +32,8 @@ pub(crate) struct Link {
     /// Once the link has ended, the error that every call gets.
     state: Mutex<Result<Live>>,
     places: Arc<Semaphore>,
-    boundary: Box<dyn Boundary>,
+    /// It goes once it is removed, so that a closed sandbox holds no descriptor.
+    boundary: Mutex<Option<Arc<dyn Boundary>>>,
     removed: OnceCell<Result<()>>,
     /// A forked copy of the host shares the stream, and must leave it and the sandbox alone.
     host: u32,
@@ -52,7 +53,7 @@ struct Live {
 impl Link {
     pub(crate) fn new(
         writer: Box<dyn AsyncWrite + Send + Unpin>,
-        boundary: Box<dyn Boundary>,
+        boundary: Arc<dyn Boundary>,
         patience: Duration,
         relocation: Relocation,
     ) -> Self {
@@ -63,8 +64,13 @@ impl Link {
             cancelled: VecDeque::new(),
         };
         let places = Arc::new(Semaphore::new(MAX_CALLS));
+        let boundary = Mutex::new(Some(boundary));
         let (removed, host) = (OnceCell::new(), std::process::id());
         Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience, relocation }
+    }
+
+    fn boundary(&self) -> Option<Arc<dyn Boundary>> {
+        lock(&self.boundary).clone()
     }
 
     fn is_forked(&self) -> bool {
@@ -89,7 +95,7 @@ impl Link {
             let id = self.with_live(Live::next_stream_id)?;
             let place = place.map_err(|_| Error::SandboxClosed)?;
             poll_fn(|cx| self.poll_room(id, cx)).await?;
-            let stream = Arc::new(Stream::new(id, matches!(request, Request::Spawn(_))));
+            let stream = Arc::new(Stream::new(id, &request));
             self.with_live(|live| live.streams.insert(id, (Arc::clone(&stream), place)))?;
             self.send(id, &ToGuest::Open(request));
             Ok(stream)
@@ -132,6 +138,20 @@ impl Link {
         self.send(stream.id, &ToGuest::Cancel);
     }
 
+    /// A guest that is killed in the middle of a folder call would leave a host folder half changed.
+    pub(crate) async fn undo_folder_calls(&self) {
+        self.places.close();
+        let unfinished = self.with_live(|live| {
+            let streams = live.streams.values().map(|(stream, _)| stream);
+            Vec::from_iter(streams.filter(|stream| stream.must_be_undone).cloned())
+        });
+        let unfinished = unfinished.unwrap_or_default();
+        unfinished.iter().for_each(|stream| self.cancel(stream));
+        for stream in unfinished {
+            let _ = stream.outcome().await;
+        }
+    }
+
     /// Hands a frame to its stream, or says how it breaks the protocol.
     pub(crate) fn receive(&self, frame: Frame<'_>) -> Result<()> {
         let stream =
@@ -170,7 +190,7 @@ impl Link {
             }
             std::mem::replace(&mut *state, Err(reason.clone()))
         };
-        self.boundary.kill();
+        self.boundary().inspect(|boundary| boundary.kill());
         self.places.close();
         for (stream, _) in live.iter().flat_map(|live| live.streams.values()) {
             stream.fail(reason.clone());
@@ -179,10 +199,8 @@ impl Link {
 
     /// Ends the link after its stream has, with the best reason that can be found.
     pub(crate) async fn end_without_guest(&self) {
-        if self.has_ended() {
-            return;
-        }
-        self.end(Error::sandbox_lost(match ask_ending(&*self.boundary).await {
+        let Some(boundary) = self.boundary().filter(|_| !self.has_ended()) else { return };
+        self.end(Error::sandbox_lost(match ask_ending(&*boundary).await {
             Ending::Unknown => "its guest ended".to_owned(),
             Ending::Because(why) => format!("its guest ended ({why})"),
             Ending::OutOfMemory => {
@@ -196,7 +214,13 @@ impl Link {
 
     /// After [`end`](Self::end), waits until the sandbox is gone.
     pub(crate) async fn remove_boundary(&self) -> Result<()> {
-        self.removed.get_or_init(|| self.boundary.remove()).await.clone()
+        let remove = async || {
+            let Some(boundary) = self.boundary() else { return Ok(()) };
+            let removed = boundary.remove().await;
+            *lock(&self.boundary) = None;
+            removed
+        };
+        self.removed.get_or_init(remove).await.clone()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Names the process that made something, so that a sweep can tell when it has been abandoned.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::{fmt, fs, io};
 
@@ -26,6 +27,12 @@ impl Owner {
             pid: pid.parse().ok()?,
             start_time: start_time.parse().ok()?,
         })
+    }
+
+    /// Whether it has outlived the process in a name of the form `{prefix}{owner}-{anything}`.
+    pub fn has_outlived_maker(&self, name: &OsStr, prefix: &str) -> bool {
+        let maker = name.to_str().and_then(|name| name.strip_prefix(prefix)?.split('-').next());
+        maker.and_then(Self::parse).is_some_and(|maker| self.has_outlived(&maker))
     }
 
     /// Whether this process can tell for certain that `other` has ended.

@@ -116,6 +116,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn close(&self) -> Result<()> {
+        self.link.undo_folder_calls().await;
         self.link.end(Error::SandboxClosed);
         self.link.remove_boundary().await
     }

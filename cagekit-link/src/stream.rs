@@ -7,7 +7,9 @@ use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
 use cagekit_core::{Error, Result};
-use cagekit_guest::wire::{self, Body, CREDIT_STEP, Failure, Lane, Outcome, ToHost, WINDOW};
+use cagekit_guest::wire::{
+    self, Body, CREDIT_STEP, Failure, Lane, Outcome, Request, ToHost, WINDOW,
+};
 use tokio::io::ReadBuf;
 use tokio::sync::Notify;
 
@@ -19,6 +21,8 @@ pub(crate) type Answer = std::result::Result<Outcome, Failure>;
 pub(crate) struct Stream {
     pub(crate) id: u32,
     is_command: bool,
+    /// Whether the guest has changes to take back if it is cancelled.
+    pub(crate) must_be_undone: bool,
     state: Mutex<State>,
     /// Told of the start, the outcome and a failure.
     news: Notify,
@@ -109,8 +113,10 @@ impl State {
 }
 
 impl Stream {
-    pub(crate) fn new(id: u32, is_command: bool) -> Self {
-        Self { id, is_command, state: Mutex::default(), news: Notify::new() }
+    pub(crate) fn new(id: u32, request: &Request) -> Self {
+        let is_command = matches!(request, Request::Spawn(_));
+        let must_be_undone = matches!(request, Request::Pack(_) | Request::Unpack { .. });
+        Self { id, is_command, must_be_undone, state: Mutex::default(), news: Notify::new() }
     }
 
     /// Takes a frame from the guest. Returns whether it was the stream's last.
@@ -164,6 +170,10 @@ impl Stream {
 
     pub(crate) fn has_outcome(&self) -> bool {
         lock(&self.state).outcome.is_some()
+    }
+
+    pub(crate) fn is_cancelling(&self) -> bool {
+        lock(&self.state).is_cancelling
     }
 
     /// Returns whether the guest now owes an outcome that it did not owe before.

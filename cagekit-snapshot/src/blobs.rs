@@ -1,9 +1,9 @@
 //! Files' contents, each kept once under its hash.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use cagekit_core::{Error, Result};
 
@@ -19,6 +19,17 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 impl SnapshotStore {
     pub(crate) fn blob_path(&self, hash: &Hash) -> PathBuf {
         self.folder().join("blobs").join(blake3::Hash::from(*hash).to_hex().as_str())
+    }
+
+    /// Listing a name is quicker than asking for it, unless most names are of other workspaces.
+    pub(crate) fn has_blobs(&self, mut wanted: HashSet<Hash>) -> bool {
+        let listed = fs::read_dir(self.folder().join("blobs")).into_iter().flatten();
+        for entry in listed.take(2 * wanted.len()).flatten() {
+            if let Ok(hash) = blake3::Hash::from_hex(entry.file_name().as_encoded_bytes()) {
+                wanted.remove(hash.as_bytes());
+            }
+        }
+        wanted.iter().all(|hash| self.blob_path(hash).exists())
     }
 
     /// Keeps the `size` bytes that `fill` gives. A blob gets its name only when it is whole.
@@ -54,8 +65,6 @@ impl SnapshotStore {
         let damaged = |how: &str| {
             // Or later snapshots would take it for good.
             let _ = fs::remove_file(&path);
-            let mark = File::create(self.folder().join("damaged"));
-            let _ = mark.and_then(|mark| mark.set_modified(SystemTime::now()));
             let cause = format!("the snapshot is damaged: the content {} {how}", path.display());
             Error::snapshot_failed(cause, "use another snapshot, or import this one again")
         };

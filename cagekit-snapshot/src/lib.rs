@@ -6,6 +6,8 @@
 
 mod blobs;
 mod diff;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod manifest;
 mod restore;
 mod scan;
@@ -20,13 +22,13 @@ pub use workspace::Workspace;
 use std::io;
 use std::path::Path;
 
-use cagekit_core::text::quoted;
+use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 
 /// Says which file of the store an error is about.
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| {
-        let cause = format!("cannot use {}: {error}", quoted(&path.to_string_lossy()));
+        let cause = format!("cannot use {}: {error}", shown(path));
         Error::snapshot_failed(cause, "check its permissions, and the room on that disk")
     }
 }

@@ -19,6 +19,13 @@ pub(crate) struct Known {
     pub(crate) since: Option<Time>,
 }
 
+impl Known {
+    /// Content goes with the last snapshot that needs it, and when it is found to be damaged.
+    pub(crate) fn is_in(&self, store: &SnapshotStore) -> bool {
+        store.has_blobs(self.hashes.values().copied().collect())
+    }
+}
+
 /// Gives none if the content of a file that is not known was left out. With a store, it keeps all
 /// content that it reads.
 pub(crate) fn scan(

@@ -41,6 +41,15 @@ pub struct Snapshot {
     pub store: SnapshotStore,
 }
 
+/// Closing the file would not release it while a forked child has a copy.
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 impl SnapshotStore {
     /// The store in this folder, which is made when it is first used.
     pub fn new(folder: impl AsRef<Path>) -> Self {
@@ -49,13 +58,10 @@ impl SnapshotStore {
 
     /// The store in `cagekit/snapshots`, below `XDG_DATA_HOME` or `~/.local/share`.
     pub fn usual() -> Result<Self> {
-        let named = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from);
-        let data = [named, std::env::home_dir().map(|home| home.join(".local/share"))];
-        let data = data.into_iter().flatten().find(|folder| folder.is_absolute());
         let homeless = || {
             Error::config("there is no home folder to keep snapshots in", "set `snapshot_store`")
         };
-        Ok(Self::new(data.ok_or_else(homeless)?.join("cagekit/snapshots")))
+        Ok(Self::new(cagekit_core::host::data_folder().ok_or_else(homeless)?.join("snapshots")))
     }
 
     /// Its folder.
@@ -75,10 +81,8 @@ impl SnapshotStore {
         let store = self.clone();
         blocking(move || {
             let _lock = store.share()?;
-            let ids = store.names("snapshots")?.into_iter();
-            let mut all = Vec::from_iter(
-                ids.filter_map(|id| Some(store.describe(&id, &store.load(&id).ok()?))),
-            );
+            let mut all = Vec::new();
+            store.for_each_sound(|id, manifest| all.push(store.describe(id, manifest)))?;
             all.sort_by_key(|snapshot| snapshot.created);
             Ok(all)
         })
@@ -108,19 +112,26 @@ impl SnapshotStore {
     pub async fn import(&self, tar: impl AsRef<Path>) -> Result<Snapshot> {
         let (store, tar) = (self.clone(), tar.as_ref().to_owned());
         blocking(move || {
-            store.share().and_then(|_lock| {
+            store.tidy_after(store.share().and_then(|_lock| {
                 store.save("imported", tarball::import(&store, &tar)?, Vec::new())
-            })
+            }))
         })
         .await
     }
 
+    /// What a failed snapshot has written may be what fills the disk. It stays if the store is in use.
+    pub(crate) fn tidy_after(&self, taken: Result<Snapshot>) -> Result<Snapshot> {
+        taken.inspect_err(|_| {
+            let _ = self.lock(|file| Ok(file.try_lock()?)).and_then(|_lock| self.collect_garbage());
+        })
+    }
+
     /// Keeps garbage from being collected while the lock is held.
-    pub(crate) fn share(&self) -> Result<File> {
+    pub(crate) fn share(&self) -> Result<Lock> {
         self.lock(File::lock_shared)
     }
 
-    fn lock(&self, take: fn(&File) -> io::Result<()>) -> Result<File> {
+    fn lock(&self, take: fn(&File) -> io::Result<()>) -> Result<Lock> {
         let path = self.0.join("format");
         if !path.exists() {
             self.create(&path).map_err(at(&self.0))?;
@@ -131,7 +142,7 @@ impl SnapshotStore {
             let cause = format!("the store {} is not of format 1", self.0.display());
             return Err(Error::snapshot_failed(cause, "upgrade cagekit, or use another folder"));
         }
-        Ok(file)
+        Ok(Lock(file))
     }
 
     fn create(&self, format: &Path) -> io::Result<()> {
@@ -157,13 +168,6 @@ impl SnapshotStore {
         }
     }
 
-    /// Whether all the content that a snapshot needs can be taken to be there still.
-    pub(crate) fn vouches_for(&self, snapshot: &Snapshot) -> bool {
-        let damaged_at = fs::metadata(self.0.join("damaged")).and_then(|mark| mark.modified());
-        self.manifest_path(&snapshot.id).is_ok_and(|path| path.exists())
-            && !damaged_at.is_ok_and(|time| time >= snapshot.created)
-    }
-
     fn unreadable(&self, id: &str, error: io::Error) -> Error {
         if error.kind() != ErrorKind::NotFound {
             return at(&self.0)(error);
@@ -185,14 +189,24 @@ impl SnapshotStore {
         Ok(self.describe(id, &manifest))
     }
 
-    pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
+    fn load_if_sound(&self, id: &str) -> Result<Option<Manifest>> {
         let bytes =
             fs::read(self.manifest_path(id)?).map_err(|error| self.unreadable(id, error))?;
-        let manifest =
-            Manifest::decode(&bytes).filter(|_| blake3::hash(&bytes).to_hex().starts_with(id));
+        Ok(Manifest::decode(&bytes).filter(|_| blake3::hash(&bytes).to_hex().starts_with(id)))
+    }
+
+    /// One that cannot be read just now is an error, and not damaged.
+    fn for_each_sound(&self, mut visit: impl FnMut(&str, &Manifest)) -> Result<()> {
+        for id in self.names("snapshots")?.iter().filter(|name| self.manifest_path(name).is_ok()) {
+            self.load_if_sound(id)?.iter().for_each(|manifest| visit(id, manifest));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
         let cause =
             format!("the snapshot {id} is damaged: its list of files does not match its id");
-        manifest.ok_or_else(|| Error::snapshot_failed(cause, "delete it"))
+        self.load_if_sound(id)?.ok_or_else(|| Error::snapshot_failed(cause, "delete it"))
     }
 
     fn describe(&self, id: &str, manifest: &Manifest) -> Snapshot {

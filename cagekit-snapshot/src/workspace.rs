@@ -11,6 +11,7 @@ use cagekit_link::{archive, layout};
 
 use crate::manifest::{Manifest, Tree};
 use crate::scan::{self, Known};
+use crate::store::Lock;
 use crate::{Diff, Snapshot, SnapshotStore, blocking, diff, restore};
 
 /// Takes, restores and compares the snapshots of one sandbox.
@@ -18,17 +19,17 @@ use crate::{Diff, Snapshot, SnapshotStore, blocking, diff, restore};
 pub struct Workspace {
     sandbox: Arc<dyn Sandbox>,
     policy: Arc<ResolvedPolicy>,
-    /// From the last snapshot. While that is in the store, so is all of this content.
-    last: Mutex<Option<(Snapshot, Arc<Known>)>>,
+    /// From the last snapshot.
+    known: Mutex<Arc<Known>>,
 }
 
 impl Workspace {
     pub fn new(sandbox: Arc<dyn Sandbox>, policy: Arc<ResolvedPolicy>) -> Self {
-        Self { sandbox, policy, last: Mutex::default() }
+        Self { sandbox, policy, known: Mutex::default() }
     }
 
-    fn last(&self) -> std::sync::MutexGuard<'_, Option<(Snapshot, Arc<Known>)>> {
-        lock(&self.last)
+    fn known(&self) -> Arc<Known> {
+        Arc::clone(&lock(&self.known))
     }
 
     /// The mounts in the workspace. Git's guarded files are its own, though they cannot be changed.
@@ -71,8 +72,7 @@ impl Workspace {
     }
 
     async fn current_tree(&self) -> Result<Tree> {
-        let known = self.last().as_ref().map(|(_, known)| Arc::clone(known));
-        Ok(self.scan(known.unwrap_or_default(), None).await?.0)
+        Ok(self.scan(self.known(), None).await?.0)
     }
 
     fn store(&self) -> Result<SnapshotStore> {
@@ -85,19 +85,23 @@ impl Workspace {
 
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let store = self.store()?;
-        let for_lock = store.clone();
-        let lock = blocking(move || for_lock.share()).await?;
-        let known =
-            self.last().clone().filter(|(last, _)| store.vouches_for(last)).map(|(_, known)| known);
+        let taken = self.keep_in(store.clone()).await;
+        blocking(move || store.tidy_after(taken)).await
+    }
+
+    async fn keep_in(&self, store: SnapshotStore) -> Result<Snapshot> {
+        let (for_lock, known) = (store.clone(), self.known());
+        let sharing = move || Ok((for_lock.share()?, known.is_in(&for_lock).then_some(known)));
+        let (shared, known) = blocking(sharing).await?;
         let (tree, known) = self.scan(known.unwrap_or_default(), Some(store.clone())).await?;
         let (id, unseen) = (self.policy.id.clone(), self.mounted(false));
-        let snapshot = blocking(move || (store.save(&id, tree, unseen), lock).0).await?;
-        *self.last() = Some((snapshot.clone(), Arc::new(known)));
+        let snapshot = blocking(move || (store.save(&id, tree, unseen), shared).0).await?;
+        *lock(&self.known) = Arc::new(known);
         Ok(snapshot)
     }
 
     /// Gives the lock that keeps its content in the store too.
-    async fn load(snapshot: &Snapshot) -> Result<(Manifest, std::fs::File)> {
+    async fn load(snapshot: &Snapshot) -> Result<(Manifest, Lock)> {
         let Snapshot { store, id, .. } = snapshot.clone();
         blocking(move || store.share().and_then(|lock| Ok((store.load(&id)?, lock)))).await
     }

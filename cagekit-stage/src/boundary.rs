@@ -46,6 +46,15 @@ impl Remains {
         let _ = rustix::process::pidfd_send_signal(&self.guest, Signal::KILL);
     }
 
+    /// A scan of `/proc` with none to spare would find nothing to kill.
+    fn await_free_descriptors(&self) -> bool {
+        let has_enough = || [(); 3].map(|()| self.guest.try_clone()).iter().all(|it| it.is_ok());
+        for _ in (0..DYING_TIME.tv_sec * 10).take_while(|_| !has_enough()) {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        has_enough()
+    }
+
     fn remove(&self) -> Result<()> {
         let mut group = lock(&self.group);
         if group.is_some() {
@@ -64,6 +73,12 @@ impl Remains {
             let is_clean = status.ok().flatten().and_then(|it| it.exit_status()) == Some(0);
             if let Some(broker) = &self.broker {
                 if !is_clean {
+                    if !self.await_free_descriptors() {
+                        *group = None;
+                        let cause =
+                            "its commands may still run, as this process is out of open files";
+                        return Err(Error::sandbox_lost(cause));
+                    }
                     broker.marks.kill_all();
                 }
                 // The broker's user may have been unable to remove its top.

@@ -23,9 +23,8 @@ pub(crate) struct Executable {
 impl Executable {
     pub(crate) fn get() -> io::Result<Arc<Self>> {
         static SHARED: PerProcess<Mutex<Option<Arc<Executable>>>> = PerProcess::new();
-        let shared = || lock(SHARED.get());
-        let known = shared().clone();
-        if let Some(executable) = known.filter(|executable| !executable.was_touched()) {
+        let mut shared = lock(SHARED.get());
+        if let Some(executable) = shared.clone().filter(|executable| !executable.was_touched()) {
             return Ok(executable);
         }
         let (path, file) = match in_memory() {
@@ -34,7 +33,7 @@ impl Executable {
             Err(_) => guest::file().and_then(|path| Ok((path.clone(), File::open(path)?)))?,
         };
         let executable = Arc::new(Self { changed_at: changed_at(&file)?, path, file });
-        *shared() = Some(Arc::clone(&executable));
+        *shared = Some(Arc::clone(&executable));
         Ok(executable)
     }
 

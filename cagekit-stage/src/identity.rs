@@ -43,9 +43,9 @@ pub(crate) fn caller() -> Ids {
     Ids { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
 }
 
-/// Whether this user namespace has these ids.
+/// Whether this user namespace has these ids. If that cannot be read, taking them on will tell.
 pub(crate) fn is_mapped(ids: Ids) -> bool {
-    let has = |map, id| first_mapped(map, &[id]).is_ok_and(|found| found.is_some());
+    let has = |map, id| !matches!(first_mapped(map, &[id]), Ok(None));
     has("/proc/self/uid_map", ids.uid) && has("/proc/self/gid_map", ids.gid)
 }
 

@@ -19,8 +19,9 @@ use cagekit_guest::wire::plan::{
 };
 use cagekit_guest::wire::{self, GREETING, packet};
 use cagekit_link::{Options, layout};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{Timeout, set_socket_send_buffer_size, set_socket_timeout};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::CpuSet;
 
 use crate::bare::{PrivateFolder, User};
@@ -155,7 +156,7 @@ impl Launched {
     }
 }
 
-/// The stage's process, which exits as soon as it has forked, or else stays as the broker.
+/// The stage's process, which exits once it has made the namespaces, or else stays as the broker.
 struct Stage {
     process: Child,
     control: OwnedFd,
@@ -188,17 +189,19 @@ fn launch_from(
         .and_then(|()| packet::send(&stage.control, order, &[]));
 
     // The stage is making namespaces meanwhile.
-    let (group, files, applied) = cgroup::create(limits);
-    let cores = limits.cpus.filter(|_| applied.cpus.is_err()).map(choose_cores).transpose();
-    let controls = Controls {
-        joins: files.joins.len(),
-        counts_oom_kills: files.oom_kills.is_some(),
-        counts_refused_forks: files.refused_forks.is_some(),
-        cores: cores.as_ref().ok().cloned().flatten(),
+    let (group, made) = match cgroup::create(limits) {
+        Ok((group, files, applied)) => (group, Ok((files, applied))),
+        Err(error) => (cgroup::Group::default(), Err(host_error("making a cgroup", error))),
     };
 
-    let (Report::Forked, mut fds) = stage.report()? else { return Err(out_of_turn()) };
-    let guest = fds.pop().ok_or_else(out_of_turn)?;
+    let (Report::Forked(pid), mut fds) = stage.report()? else { return Err(out_of_turn()) };
+    let Some(guest) = fds.pop() else {
+        // It is this process's child, and exits when the stage's socket ends.
+        let _ = rustix::net::shutdown(&stage.control, rustix::net::Shutdown::Both);
+        drop(stage);
+        let _ = retry_on_intr(|| waitpid(Pid::from_raw(pid.max(1)), WaitOptions::empty()));
+        return Err(host_error("taking over the sandbox", Errno::MFILE.into()));
+    };
     let broker = match (order, fds.pop().zip(private_folder.clone())) {
         (Order::Bare(plan), Some((process, folder))) => {
             Some(Broker { process, marks: Marks::new(stage.process.id(), plan.salt), folder })
@@ -207,7 +210,15 @@ fn launch_from(
     };
     stage.is_broker = broker.is_some();
     let remains = Remains::new(guest, broker, group);
+    let (files, applied) = made?;
+    let cores = limits.cpus.filter(|_| applied.cpus.is_err()).map(choose_cores).transpose();
     let cores = cores.map_err(|error| host_error("choosing cores", error))?;
+    let controls = Controls {
+        joins: files.joins.len(),
+        counts_oom_kills: files.oom_kills.is_some(),
+        counts_refused_forks: files.refused_forks.is_some(),
+        cores: cores.clone(),
+    };
     let fds = files.joins.iter().chain(&files.oom_kills).chain(&files.refused_forks);
     let _ = packet::send(&stage.control, &controls, &Vec::from_iter(fds.map(AsFd::as_fd)));
 
@@ -232,8 +243,7 @@ impl Stage {
         keep_errors: bool,
         private_folder: Option<&PrivateFolder>,
     ) -> io::Result<Self> {
-        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-        let (control, theirs) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        let (control, theirs) = packet::pair()?;
         set_socket_timeout(&control, Timeout::Recv, Some(STAGE_TIME))?;
         // With these settings std uses posix_spawn, which does not copy the host's memory.
         let process = Command::new(&executable.path)

@@ -23,6 +23,11 @@ pub use errors::{for_backend, refusal_of_namespaces};
 pub use launch::{Applied, Launched, Request};
 pub use root::Root;
 
+/// Does ahead of time what a process's first launch would have to. That one reports any failure.
+pub fn warm_up() {
+    let _ = executable::Executable::get();
+}
+
 /// Removes the cgroups and private folders of hosts that died, and gives a few words on each.
 pub fn prune() -> Vec<String> {
     let folders = bare::sweep_all().into_iter().map(|path| ("folder", path));

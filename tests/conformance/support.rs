@@ -246,6 +246,12 @@ pub(crate) fn state_and_parent(pid: u32) -> Option<(char, u32)> {
     Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
 }
 
+/// A process shows as a zombie once its first thread has exited, while others may go on.
+pub(crate) fn is_dead(pid: u32) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+    state_and_parent(pid).is_none_or(|(state, _)| state == 'Z') && threads <= 1
+}
+
 /// Every process below `ancestor`, zombies too.
 pub(crate) fn descendants(ancestor: u32) -> BTreeSet<u32> {
     let names = std::fs::read_dir("/proc").unwrap().flatten();

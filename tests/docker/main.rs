@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod build_script;
+mod crashes;
 mod daemons;
 mod discovery;
 mod images;

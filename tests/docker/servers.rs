@@ -1,6 +1,7 @@
 //! A daemon and a registry that a test has to itself.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -25,11 +26,14 @@ impl PrivateDaemon {
         let folder = TempDir::with_prefix_in("cagekit-test.", "/tmp").unwrap();
         fs::write(folder.path().join("daemon.json"), settings.to_string()).unwrap();
         let cgroup = unique();
+        let dockerd = format!(
+            "dockerd --config-file daemon.json --data-root $PWD/data --cgroup-parent /{cgroup} \
+             --host unix://$PWD/docker.sock --iptables=false --ip6tables=false --ip-forward=false \
+             --ip-masq=false --bridge=none"
+        );
         let script = format!(
-            "mount -t tmpfs tmpfs /run; chmod 755 .; {launcher} dockerd --config-file daemon.json \
-             --data-root $PWD/data --host unix://$PWD/docker.sock --cgroup-parent /{cgroup} \
-             --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --bridge=none & \
-             read _"
+            "mount -t tmpfs tmpfs /run; chmod 755 .; {launcher} {dockerd} & \
+             while read _; do wait; {dockerd} & done"
         );
         let namespaces = Command::new("unshare")
             .args(["--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"])
@@ -41,9 +45,19 @@ impl PrivateDaemon {
             .spawn()
             .unwrap();
         let daemon = Self { namespaces, folder, cgroup };
-        let answers = || daemon.docker(&["version"]).output().unwrap().status.success();
-        eventually("the daemon answers", answers).await;
+        daemon.await_answer().await;
         daemon
+    }
+
+    async fn await_answer(&self) {
+        let answers = || self.docker(&["version"]).output().unwrap().status.success();
+        eventually("the daemon answers", answers).await;
+    }
+
+    /// After a crash.
+    pub(crate) async fn restart(&self) {
+        writeln!(self.namespaces.stdin.as_ref().unwrap()).unwrap();
+        self.await_answer().await;
     }
 
     pub(crate) fn socket(&self) -> PathBuf {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use cagekit_core::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
-use cagekit_core::text::quoted;
+use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
 use cagekit_link::{Relocation, system_view};
@@ -37,10 +37,6 @@ fn cannot(what: String, cure: &str) -> Error {
         format!("bare mode cannot {what}"),
         format!("{cure}, or use a host with user namespaces"),
     )
-}
-
-fn shown(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
 }
 
 pub(super) fn workspace(policy: &ResolvedPolicy) -> Result<Option<String>> {

@@ -38,6 +38,10 @@ impl Running {
         self.0.process.pid
     }
 
+    pub(crate) fn kill(&self) {
+        self.0.process.kill();
+    }
+
     /// The calls that never wait.
     pub(super) fn steer(&self, name: &str, given: &mut Arguments) -> Result<Data> {
         let process = &self.0.process;

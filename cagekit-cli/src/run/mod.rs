@@ -19,6 +19,7 @@ use terminal::Terminal;
 
 /// With no `command`, it opens a shell.
 pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Result<i32> {
+    tokio::task::spawn_blocking(cagekit::warm_up);
     let (policy, argv) = plan::plan(&session, command)?;
     let named_file = || {
         session

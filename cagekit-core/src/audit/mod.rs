@@ -35,6 +35,7 @@ pub use draft::Draft;
 pub use event::{Decision, Event};
 #[cfg(feature = "sqlite")]
 pub use file::SqliteSink;
+pub(crate) use file::has_format;
 pub use file::{JsonlSink, for_each, open, read};
 pub use key::Key;
 pub use memory::{MemorySink, Recent};

@@ -9,7 +9,7 @@ use super::Policy;
 use super::document::{Node, Problem, Value, json, toml, yaml};
 use super::load::{MAX_TEXT_BYTES, Parser, check_length, document};
 use super::resolve::is_bare_name;
-use crate::text::{quoted, shown};
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// The bytes of a policy file, so that those that are checked are those that are used.
@@ -184,7 +184,7 @@ fn expand_home(path: &Path) -> Result<PathBuf, Problem> {
         Some(home) if home.is_absolute() => Ok(home.join(rest)),
         _ => Err(Problem::new(
             None,
-            format!("{} needs the home folder, which is unknown", quoted(&path.to_string_lossy())),
+            format!("{} needs the home folder, which is unknown", shown(path)),
             "set HOME to an absolute path, or write the path in full",
         )),
     }

@@ -23,6 +23,9 @@ macro_rules! keys {
         #[non_exhaustive]
         pub struct Policy {
             $($(#[$attribute])* #[serde(skip_serializing_if = "is_unset")] pub $key: $type,)*
+            /// Lets `workspace` be the host's `/`, which is otherwise taken for a slip. No file can set it.
+            #[serde(skip)]
+            pub allow_root_workspace: bool,
         }
 
         impl Policy {

@@ -16,10 +16,10 @@ use super::index::Index;
 use super::{Client, gem};
 use crate::destination::{Destination, Host};
 use crate::dial::Failure;
-use crate::gateway::{Observer, Shared};
 use crate::http::{self, Fetch};
 use crate::rules::Rules;
 use crate::secrets::Secrets;
+use crate::shared::{Observer, Shared};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_HOSTS: usize = 6;

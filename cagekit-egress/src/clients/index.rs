@@ -61,7 +61,11 @@ impl Index {
             }
         }
         self.authorization.clone().map_or(Ok(()), |authorization| {
-            secrets.add_login(Login { origin: self.origin.clone(), authorization })
+            secrets.add_login(Login {
+                origin: self.origin.clone(),
+                path: self.url.path().to_owned(),
+                authorization,
+            })
         })
     }
 }

@@ -16,9 +16,9 @@ use super::mask::{Mask, MaskedBody};
 use super::{Body, Origin, whole};
 use crate::destination::Host;
 use crate::dial::{CONNECT_TIME, Failure, Upstream, broken, within};
-use crate::gateway::Shared;
 use crate::rules::refusal;
 use crate::secrets::credentials;
+use crate::shared::Shared;
 use crate::trust;
 
 const MOST_REDIRECTS: usize = 10;

@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full};
 pub(crate) use client::{Client, Fetch};
 pub(crate) use relay::{refusal_text, serve};
 
-use crate::destination::Destination;
+use crate::destination::{Destination, Host};
 
 /// In one request.
 pub(crate) const MOST_HEADERS: usize = 200;
@@ -36,6 +36,19 @@ impl Origin {
             _ => return None,
         };
         Some(Self { to: Destination::of_url(url)?, is_tls })
+    }
+
+    /// Of a request to a proxy.
+    pub(crate) fn of_target(uri: &hyper::Uri) -> Option<Self> {
+        let (is_tls, usual_port) = match uri.scheme_str() {
+            Some("http" | "ws") => (false, 80),
+            Some("https" | "wss") | None => (true, 443),
+            Some(_) => return None,
+        };
+        // A port that is too large must not be taken for none.
+        let has_port = !uri.authority()?.as_str().ends_with(uri.host()?);
+        let port = if has_port { uri.port_u16()? } else { usual_port };
+        Some(Self { to: Destination { host: Host::parse(uri.host()?)?, port }, is_tls })
     }
 }
 

@@ -21,11 +21,10 @@ use tokio::sync::Mutex;
 use super::mask::Mask;
 use super::websocket;
 use super::{Body, Client, MOST_HEADERS, Origin, whole};
-use crate::destination::{Destination, Host};
 use crate::dial::{Failure, Upstream};
-use crate::gateway::Shared;
 use crate::rules::refusal;
 use crate::serve::PROXY;
+use crate::shared::Shared;
 use crate::sniff::MAX_HEAD_BYTES;
 use crate::{lock, tunnel};
 
@@ -121,18 +120,10 @@ impl Relay {
     }
 
     fn origin_of(&self, request: &Request<Incoming>) -> Option<Origin> {
-        let uri = request.uri();
-        let (is_tls, usual_port) = match uri.scheme_str() {
-            Some("http" | "ws") => (false, 80),
-            Some("https" | "wss") | None => (true, 443),
-            Some(_) => return None,
-        };
-        // A port that is too large must not be taken for none.
-        let has_port = !uri.authority()?.as_str().ends_with(uri.host()?);
-        let port = if has_port { uri.port_u16()? } else { usual_port };
+        let mut origin = Origin::of_target(request.uri())?;
         // A client may have looked the name up before it came here.
-        let host = lock(&self.shared.names).behind(Host::parse(uri.host()?)?);
-        Some(Origin { to: Destination { host, port }, is_tls })
+        origin.to.host = lock(&self.shared.names).behind(origin.to.host);
+        Some(origin)
     }
 }
 

@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, PidfdFlags, Resource, Rlimit, getpid, pidfd_open};
 
 use super::restrict::{self, Ruleset};
@@ -39,17 +38,16 @@ pub(super) fn build(
     let private_folder = Path::new(OsStr::from_bytes(&plan.private_folder));
     Ruleset::for_broker(plan.newest_abi, &paths, private_folder)?.enforce()?;
 
-    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-    let pair = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None);
-    let (from_guest, to_broker) = pair.during(Step::Exchange, "making a socket")?;
+    let (from_guest, to_broker) = packet::pair().during(Step::Exchange, "making a socket")?;
     let broker_process =
         pidfd_open(getpid(), PidfdFlags::empty()).during(Step::Exchange, "a pidfd")?;
     let marks = Marks::new(std::process::id(), plan.salt);
     let loopback = Loopback::claim().during(Step::Exchange, "claiming a loopback address")?;
     adopt_orphans().during(Step::Exchange, "becoming a subreaper")?;
     if let Some(guest) = boundary::fork_into(0).during(Step::Exchange, "forking the guest")? {
+        let forked = Report::Forked(guest.as_raw_pid());
         let guest = pidfd_open(guest, PidfdFlags::empty()).during(Step::Exchange, "a pidfd")?;
-        packet::send(host, &Report::Forked, &[broker_process.as_fd(), guest.as_fd()])
+        packet::send(host, &forked, &[broker_process.as_fd(), guest.as_fd()])
             .and_then(|()| become_broker())
             .during(Step::Exchange, "handing over the guest")?;
         drop((to_broker, broker_process));

@@ -7,7 +7,7 @@
 mod bare;
 mod grants;
 mod identity;
-mod loopback;
+mod network;
 mod restrict;
 mod root;
 mod runtime;
@@ -17,9 +17,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::CWD;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags};
-use rustix::thread::CpuSet;
+use rustix::thread::{CpuSet, ThreadNameSpaceType};
 
 pub(crate) use runtime::leave_root;
 
@@ -28,10 +27,9 @@ use crate::sys::boundary;
 use crate::wire::plan::{Controls, MAX_PACKET, Order, Plan, Report, StageError, Step};
 use crate::wire::{GREETING, packet};
 
-const NAMESPACES: i32 = libc::CLONE_NEWUSER
+const NAMESPACES_BUT_NETWORK: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
     | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
@@ -85,7 +83,7 @@ fn build_in_namespaces(
         rustix::thread::set_thread_groups(&[]).during(Step::Identity, "dropping root's groups")?;
         trees = Some(grants::open_all(&plan)?);
     }
-    fork_first_process(&plan, host)?;
+    let from_parent = fork_first_process(&plan, host)?;
 
     rustix::process::setsid().during(Step::Identity, "leaving the caller's terminal")?;
     root::detach_from_host()?;
@@ -99,9 +97,11 @@ fn build_in_namespaces(
     identity::assume(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
     let root = root::build(&plan, &trees, image.as_ref())?;
+    let network = hear_from_parent(&from_parent).ok_or(rustix::io::Errno::MFILE.into());
+    network.and_then(network::join).during(Step::Network, "the network")?;
     if let Some((argv, oom_score)) = plan.runtime.as_ref().zip(oom_score) {
         // These lead out of the new root.
-        drop((image, trees));
+        drop((image, trees, from_parent));
         join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
         let built = Report::Built { landlock_abi: 0, guest: 1 };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
@@ -111,7 +111,7 @@ fn build_in_namespaces(
         std::process::exit(1);
     }
     let ruleset = restrict::Ruleset::new(&plan, &trees, &root)?;
-    configure_network().during(Step::Network, "loopback")?;
+    network::open_low_ports().during(Step::Network, "loopback")?;
 
     let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
     let landlock_abi = ruleset.enforce()?;
@@ -129,36 +129,40 @@ fn receive_order(host: BorrowedFd<'_>) -> io::Result<Order> {
     Ok(packet::receive(host, MAX_PACKET)?.0)
 }
 
-/// Returns in the child, once its ids are mapped. The parent exits.
-fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<()> {
-    let (wait, release) = rustix::pipe::pipe().during(Step::Exchange, "making a pipe")?;
+/// Returns in the child once its ids are mapped, with the socket on which its network will come.
+///
+/// A network namespace takes about as long to make as the root, so the parent makes it meanwhile.
+/// The host waits for the parent's exit before any command runs.
+fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
+    let (from_parent, to_child) = packet::pair().during(Step::Exchange, "making a socket")?;
     // CLONE_PARENT makes it the host's own child, so no process has to stay behind to reap it.
-    let forked = boundary::fork_into(NAMESPACES | libc::CLONE_PARENT);
-    if let Some(child) = forked.during(Step::Namespaces, "creating namespaces")? {
-        hand_over(child, host).during(Step::Exchange, "handing over the first process")?;
-        identity::map(child, plan.inside(), plan.outside).during(Step::Identity, "mapping ids")?;
-        rustix::io::write(release, b"!").during(Step::Exchange, "releasing the first process")?;
-        std::process::exit(0);
-    }
-    drop(release);
-    if rustix::io::read(wait, &mut [0]) != Ok(1) {
-        // The parent failed, and has said why.
-        std::process::exit(1);
-    }
-    Ok(())
+    let forked = boundary::fork_into(NAMESPACES_BUT_NETWORK | libc::CLONE_PARENT);
+    let Some(child) = forked.during(Step::Namespaces, "creating namespaces")? else {
+        drop(to_child);
+        hear_from_parent(&from_parent);
+        return Ok(from_parent);
+    };
+    let pidfd = hand_over(child, host).during(Step::Exchange, "handing over the first process")?;
+    identity::map(child, plan.inside(), plan.outside).during(Step::Identity, "mapping ids")?;
+    rustix::thread::move_into_thread_name_spaces(pidfd.as_fd(), ThreadNameSpaceType::USER)
+        .during(Step::Namespaces, "joining the user namespace")?;
+    packet::send(&to_child, &true, &[]).during(Step::Exchange, "releasing the first process")?;
+    let network = network::make(plan.runtime.is_none()).during(Step::Network, "the network")?;
+    packet::send(&to_child, &true, &[network.as_fd()]).during(Step::Exchange, "passing it on")?;
+    std::process::exit(0)
 }
 
-fn hand_over(child: Pid, host: BorrowedFd<'_>) -> io::Result<()> {
+fn hear_from_parent(from_parent: &OwnedFd) -> Option<OwnedFd> {
+    match packet::receive::<bool>(from_parent, 1) {
+        Ok((_, mut fds)) => fds.pop(),
+        // It has failed, and has said why.
+        Err(_) => std::process::exit(1),
+    }
+}
+
+fn hand_over(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
-    packet::send(host, &Report::Forked, &[pidfd.as_fd()])
-}
-
-fn configure_network() -> io::Result<()> {
-    let (family, kind) = (AddressFamily::INET, SocketType::DGRAM);
-    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-    boundary::raise_loopback(socket.as_fd())?;
-    loopback::add_second_address()?;
-    std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+    packet::send(host, &Report::Forked(child.as_raw_pid()), &[pidfd.as_fd()]).map(|()| pidfd)
 }
 
 fn join_cgroup(host: BorrowedFd<'_>) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags};
 
-use super::{identity, loopback, restrict};
+use super::{identity, network, restrict};
 use crate::sys;
 use crate::wire::plan::{CRASH_LOG, Ids, SANDBOX_USER};
 
@@ -40,7 +40,7 @@ pub(super) fn supervise(
 pub(crate) fn leave_root() -> io::Result<()> {
     // It is a tmpfs with no cap, and would be the sandbox's too.
     std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY))?;
-    loopback::add_second_address()?;
+    network::add_second_address()?;
     sys::boundary::enter_user_namespace()?;
     identity::map("self", SANDBOX_USER, Ids::ROOT)?;
     restrict::drop_capabilities()

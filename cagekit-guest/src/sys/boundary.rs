@@ -25,6 +25,12 @@ pub(crate) fn enter_user_namespace() -> io::Result<()> {
     check(unsafe { libc::unshare(libc::CLONE_NEWUSER) }).map(drop)
 }
 
+/// Moves this process into a new network namespace.
+pub(crate) fn enter_network_namespace() -> io::Result<()> {
+    // SAFETY: the call takes no pointers, and this flag unshares no memory and no descriptor.
+    check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
+}
+
 /// A change to a mount: the kernel's `struct mount_attr`.
 #[derive(Default)]
 #[repr(C)]

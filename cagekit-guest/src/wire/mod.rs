@@ -7,6 +7,8 @@
 
 pub mod archive;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod message;
 #[cfg(target_os = "linux")]
 pub mod packet;

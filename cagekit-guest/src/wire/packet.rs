@@ -6,13 +6,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(8));
+
+/// Two connected sockets for packets.
+pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
+}
 
 /// Sends one message, with up to eight descriptors.
 pub fn send(socket: impl AsFd, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -27,7 +33,7 @@ pub fn send(socket: impl AsFd, message: &impl Serialize, fds: &[BorrowedFd<'_>])
     Ok(())
 }
 
-/// Receives one message of at most `limit` bytes, and its descriptors.
+/// Receives one message of at most `limit` bytes, and its descriptors: all of them, or none.
 pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     limit: usize,
@@ -50,7 +56,7 @@ pub fn receive<T: DeserializeOwned>(
     }
     // The kernel drops descriptors that the receiver has no room for.
     if received.flags.contains(ReturnFlags::CTRUNC) {
-        return Err(rustix::io::Errno::MFILE.into());
+        fds.clear();
     }
     bytes.truncate(received.bytes);
     Ok((super::decode(&bytes).map_err(io::Error::other)?, fds))

@@ -152,7 +152,8 @@ pub struct Controls {
 /// What the stage tells the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    Forked,
+    /// With the guest's process id.
+    Forked(i32),
     /// `guest` is its process id, as commands see it.
     Built {
         landlock_abi: u8,

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cagekit_core::host::is_shortage;
 use cagekit_core::sync::PerProcess;
 use cagekit_core::{Error, Result};
 use cagekit_guest::erase::erase;
@@ -22,6 +23,7 @@ const PREFIX: &str = "cagekit-bare-";
 #[derive(Debug)]
 pub struct PrivateFolder {
     path: String,
+    folders: Vec<String>,
     maker: u32,
 }
 
@@ -58,9 +60,10 @@ impl PrivateFolder {
             false => Ok(()),
         };
         make(&path)?;
-        let made = Self { path, maker: std::process::id() };
-        for folder in folders.iter().map(|name| made.join(name)) {
-            make(&folder).and_then(|()| hand_over(&folder))?;
+        let folders = folders.iter().map(|name| format!("{path}/{name}")).collect();
+        let made = Self { path, folders, maker: std::process::id() };
+        for folder in &made.folders {
+            make(folder).and_then(|()| hand_over(folder))?;
         }
         // Last, so that its new owner cannot have put a link in the way.
         hand_over(&made.path).map(|()| made)
@@ -76,9 +79,18 @@ impl PrivateFolder {
         format!("{}/{name}", self.path)
     }
 
+    /// This needs no descriptor, and a start may have failed for want of one.
+    fn remove_if_unused(&self) -> bool {
+        if fs::symlink_metadata(&self.path).is_ok_and(|top| top.is_dir()) {
+            self.folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        }
+        fs::remove_dir(&self.path).map_or_else(|it| it.kind() == io::ErrorKind::NotFound, |()| true)
+    }
+
     pub(crate) fn erase(&self) {
         if self.maker == std::process::id()
-            && let Err(error) = erase(self.path.as_ref())
+            && let Err(error) = erase(self.path.as_ref()).map_err(io::Error::from)
+            && !(is_shortage(&error) && self.remove_if_unused())
         {
             tracing::warn!(self.path, %error, "a private folder is left for a later sweep");
         }
@@ -115,9 +127,7 @@ fn sweep(base: &str, this_process: &Owner) -> Vec<PathBuf> {
     let mut removed = Vec::new();
     let caller = rustix::process::geteuid();
     for entry in fs::read_dir(base).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
-        if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner))
+        if this_process.has_outlived_maker(&entry.file_name(), PREFIX)
             && (caller.is_root() || entry.metadata().is_ok_and(|it| it.uid() == caller.as_raw()))
             && erase(&entry.path()).is_ok()
         {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
+use cagekit_core::host::{is_shortage, unless_short};
 use parents::{Parent, Parents};
 
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
@@ -85,21 +86,22 @@ struct Builder {
     name: String,
     group: Group,
     files: Files,
+    shortage: Option<io::Error>,
 }
 
 /// Removes the groups of hosts that died, and gives them.
 pub(crate) fn swept() -> Vec<PathBuf> {
-    Parents::find().0.swept
+    Parents::find().map(|parents| parents.swept).unwrap_or_default()
 }
 
-/// Applies each limit that it can. One that fails is left to its fallback.
-pub(crate) fn create(wanted: &Wanted) -> (Group, Files, Applied) {
-    let parents = Parents::get();
+/// Applies each limit that it can. One that fails is left to its fallback, unless the cause will pass.
+pub(crate) fn create(wanted: &Wanted) -> io::Result<(Group, Files, Applied)> {
+    let parents = Parents::get()?;
     let (group, files) = Default::default();
-    let mut builder = Builder { name: parents.new_name(), group, files };
+    let mut builder = Builder { name: parents.new_name(), group, files, shortage: None };
     let mut may_swap = false;
     let memory = builder.apply(&parents.memory, |folder, version, files| {
-        may_swap = !limit_memory(folder, version, wanted.memory)? && host_has_swap();
+        may_swap = !limit_memory(folder, version, wanted.memory)? && host_has_swap()?;
         let counter = if version == Version::V1 { "memory.oom_control" } else { "memory.events" };
         files.oom_kills = Some(File::open(folder.join(counter))?.into());
         Ok(())
@@ -115,7 +117,8 @@ pub(crate) fn create(wanted: &Wanted) -> (Group, Files, Applied) {
         }
         None => Err("no limit was asked for".to_owned()),
     };
-    (builder.group, builder.files, Applied { memory, may_swap, processes, cpus })
+    let applied = Applied { memory, may_swap, processes, cpus };
+    builder.shortage.map_or(Ok((builder.group, builder.files, applied)), Err)
 }
 
 impl Builder {
@@ -128,7 +131,11 @@ impl Builder {
         let folder = folder.join(&self.name);
         self.enter(&folder, version)
             .and_then(|()| limit(&folder, version, &mut self.files))
-            .map_err(|error| format!("setting up a cgroup failed: {error}"))?;
+            .map_err(|error| {
+                let reason = format!("setting up a cgroup failed: {error}");
+                self.shortage = self.shortage.take().or(is_shortage(&error).then_some(error));
+                reason
+            })?;
         Ok(version)
     }
 
@@ -160,7 +167,7 @@ fn limit_memory(folder: &Path, version: Version, bytes: u64) -> io::Result<bool>
             write(folder, "memory.swap.max", 0)
         }
     };
-    Ok(swap_limited.is_ok())
+    Ok(unless_short(swap_limited)?.is_ok())
 }
 
 fn limit_cpu(folder: &Path, version: Version, cpus: f64) -> io::Result<()> {
@@ -174,8 +181,8 @@ fn limit_cpu(folder: &Path, version: Version, cpus: f64) -> io::Result<()> {
     }
 }
 
-fn host_has_swap() -> bool {
-    fs::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1)
+fn host_has_swap() -> io::Result<bool> {
+    Ok(unless_short(fs::read_to_string("/proc/swaps"))?.is_ok_and(|all| all.lines().count() > 1))
 }
 
 fn write(folder: &Path, file: &str, value: impl fmt::Display) -> io::Result<()> {

@@ -1,10 +1,11 @@
 //! Finds the cgroups below which the caller may make its own, and sweeps them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
+use cagekit_core::host::unless_short;
 use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
 use rustix::fs::{Access, AtFlags, CWD};
@@ -30,36 +31,30 @@ pub(super) struct Parents {
 
 impl Parents {
     /// Looks and sweeps once in each process.
-    pub(super) fn get() -> Arc<Self> {
+    pub(super) fn get() -> io::Result<Arc<Self>> {
         static FOUND: PerProcess<Mutex<Option<Arc<Parents>>>> = PerProcess::new();
         let found = || lock(FOUND.get());
         let known = found().clone();
-        known.unwrap_or_else(|| {
-            let (parents, is_complete) = Self::find();
-            let parents = Arc::new(parents);
-            // A passing failure, such as no free descriptor, must not cost later sandboxes a limit.
-            if is_complete {
-                *found() = Some(Arc::clone(&parents));
-            }
-            parents
-        })
+        let parents = known.map_or_else(|| Self::find().map(Arc::new), Ok)?;
+        Ok(Arc::clone(found().get_or_insert(parents)))
     }
 
-    pub(super) fn find() -> (Self, bool) {
+    pub(super) fn find() -> io::Result<Self> {
         let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let facts = Owner::current().and_then(|owner| {
+        let facts = unless_short(Owner::current().and_then(|owner| {
             Ok((owner, read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?))
-        });
+        }))?;
         let mut swept = Vec::new();
         let [memory, pids, cpu] = ["memory", "pids", "cpu"].map(|controller| {
-            let (owner, groups, mounts) =
-                facts.as_ref().map_err(|e| format!("/proc is unreadable: {e}"))?;
+            let (owner, groups, mounts) = match &facts {
+                Ok(facts) => facts,
+                Err(error) => return io::Result::Ok(Err(format!("/proc is unreadable: {error}"))),
+            };
             let parent = find_parent(controller, groups, mounts)?;
-            sweep(&parent.folder, owner, &mut swept);
-            Ok(parent)
+            Ok(parent.inspect(|parent| sweep(&parent.folder, owner, &mut swept)))
         });
         let owner = facts.as_ref().map(|(owner, ..)| owner.to_string()).unwrap_or_default();
-        (Self { memory, pids, cpu, swept, owner }, facts.is_ok())
+        Ok(Self { memory: memory?, pids: pids?, cpu: cpu?, swept, owner })
     }
 
     /// A name that says whose group it is.
@@ -69,29 +64,33 @@ impl Parents {
     }
 }
 
-fn find_parent(controller: &str, groups: &str, mounts: &str) -> Result<Parent, String> {
+fn find_parent(controller: &str, groups: &str, mounts: &str) -> io::Result<Result<Parent, String>> {
     let not_ours = || format!("this user may not make a cgroup with the {controller} controller");
     if let Some((_, own)) = own_group(Some(controller), groups, mounts) {
         let parent = is_writable(&own).then_some(Parent { folder: own, version: Version::V1 });
-        return parent.ok_or_else(not_ours);
+        return Ok(parent.ok_or_else(not_ours));
     }
-    let (top, own) = own_group(None, groups, mounts).ok_or("no cgroup file system is mounted")?;
+    let Some((top, own)) = own_group(None, groups, mounts) else {
+        return Ok(Err("no cgroup file system is mounted".to_owned()));
+    };
     // On v2, a group with processes in it cannot pass controllers down, unless it is the root.
     // Its parent can, and systemd delegates that to a user's applications.
     let is_root = !own.join("cgroup.type").exists();
     let folder = if is_root { Some(&*own) } else { own.parent().filter(|_| own != top) };
     // Moving a process takes the right to write here, in the common ancestor.
-    folder
-        .filter(|folder| is_writable(folder) && is_writable(&folder.join("cgroup.procs")))
-        .filter(|folder| passes_down(folder, controller))
-        .map(|folder| Parent { folder: folder.to_owned(), version: Version::V2 })
-        .ok_or_else(not_ours)
+    Ok(match folder.filter(|it| is_writable(it) && is_writable(&it.join("cgroup.procs"))) {
+        Some(folder) if passes_down(folder, controller)? => {
+            Ok(Parent { folder: folder.to_owned(), version: Version::V2 })
+        }
+        _ => Err(not_ours()),
+    })
 }
 
-fn passes_down(folder: &Path, controller: &str) -> bool {
-    let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).unwrap_or_default();
-    enabled.split_whitespace().any(|name| name == controller)
-        || write(folder, "cgroup.subtree_control", format!("+{controller}")).is_ok()
+fn passes_down(folder: &Path, controller: &str) -> io::Result<bool> {
+    const FILE: &str = "cgroup.subtree_control";
+    let enabled = fs::read_to_string(folder.join(FILE)).unwrap_or_default();
+    Ok(enabled.split_whitespace().any(|name| name == controller)
+        || unless_short(write(folder, FILE, format!("+{controller}")))?.is_ok())
 }
 
 fn is_writable(path: &Path) -> bool {
@@ -122,9 +121,7 @@ fn own_group(controller: Option<&str>, groups: &str, mounts: &str) -> Option<(Pa
 /// Removes the groups of hosts that died. The kernel refuses to remove one that is still in use.
 fn sweep(parent: &Path, this_process: &Owner, swept: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
-        if owner.and_then(Owner::parse).is_some_and(|owner| this_process.has_outlived(&owner)) {
+        if this_process.has_outlived_maker(&entry.file_name(), PREFIX) {
             swept.extend(fs::remove_dir(entry.path()).map(|()| entry.path()));
         }
     }

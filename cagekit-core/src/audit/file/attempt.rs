@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::disk::named;
+use crate::text::shown;
 use crate::{Error, Result};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,11 +28,11 @@ impl Failure {
     pub(super) fn about(self, path: &Path) -> Error {
         match self {
             Self::Busy => Error::audit_failed(
-                format!("{} stayed locked for {} s", named(path), PATIENCE.as_secs()),
+                format!("{} stayed locked for {} s", shown(path), PATIENCE.as_secs()),
                 "end or resume the process that holds its lock",
             ),
             Self::Storage(why) => Error::audit_failed(
-                format!("cannot use {} ({why})", named(path)),
+                format!("cannot use {} ({why})", shown(path)),
                 "check the path, its permissions and the free space on its disk",
             ),
             Self::Refused(error) => error,

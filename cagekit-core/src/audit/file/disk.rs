@@ -8,13 +8,8 @@ use std::sync::Mutex;
 
 use super::attempt::{Attempt, Failure};
 use crate::sync::{PerProcess, lock};
-use crate::text::quoted;
+use crate::text::shown;
 use crate::{Error, Result};
-
-/// A path, for a message.
-pub(super) fn named(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
-}
 
 /// Makes `path` proof against a change of directory, and against SQLite's special names.
 pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
@@ -61,7 +56,7 @@ impl Identity {
 
     fn of(path: &Path, metadata: &Metadata) -> Attempt<Self> {
         if !metadata.is_file() {
-            let cause = format!("{} is not a regular file", named(path));
+            let cause = format!("{} is not a regular file", shown(path));
             return Err(Error::audit_failed(cause, "name a file, or use a sink of your own").into());
         }
         Ok(Self { path: path.to_owned(), inode: (metadata.dev(), metadata.ino()) })
@@ -88,7 +83,7 @@ impl Identity {
     /// Quietly starting a new chain would hide the loss of the old one, so this is a refusal.
     pub(super) fn changed(&self, how: &str) -> Failure {
         Failure::Refused(Error::audit_failed(
-            format!("{} was {how} while in use", named(&self.path)),
+            format!("{} was {how} while in use", shown(&self.path)),
             "start a new sandbox, or open the path again, to log to what is there now",
         ))
     }

@@ -8,13 +8,14 @@ use async_trait::async_trait;
 
 use super::Visit;
 use super::attempt::{Attempt, Failure, retry_blocking};
-use super::disk::{Identity, absolute, create_if_missing, named, open_regular};
+use super::disk::{Identity, absolute, create_if_missing, open_regular};
 use super::lines::{Ending, is_torn, next_line};
 use super::writer::{Store, Writer};
 use crate::Result;
 use crate::audit::draft::Tail;
 use crate::audit::record::LINE_START;
 use crate::audit::{AuditSink, Draft, Filter, Record};
+use crate::text::shown;
 
 /// A sink that appends a line for each record to a file, which several processes can share.
 ///
@@ -79,7 +80,7 @@ impl JsonlStore {
     }
 
     fn parse(&self, which: &str, line: &[u8]) -> Result<Tail> {
-        let place = || format!("the {which} line of {}", named(self.identity.path()));
+        let place = || format!("the {which} line of {}", shown(self.identity.path()));
         Record::from_bytes(line).map(|record| Tail::of(&record)).map_err(|e| e.at(&place()))
     }
 

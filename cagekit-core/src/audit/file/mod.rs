@@ -19,11 +19,12 @@ pub use jsonl::JsonlSink;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteSink;
 
-use self::disk::{absolute, named};
+use self::disk::absolute;
 use self::writer::Writer;
 use super::record::Record;
 use super::sink::{AuditSink, Filter};
 use crate::sync::{PerProcess, lock};
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// Is given each stored line in turn.
@@ -42,6 +43,11 @@ impl Format {
             _ => None,
         }
     }
+}
+
+/// Whether [`open`] can tell the format from this name.
+pub(crate) fn has_format(path: &Path) -> bool {
+    Format::by_extension(path).is_some()
 }
 
 /// Opens or creates the log at `path`: JSON Lines for `.jsonl`, and SQLite for `.db`, `.sqlite` and
@@ -65,7 +71,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
         Some(Format::Sqlite) => return Err(built_without_sqlite(&path)),
         None => {
             return Err(Error::audit_failed(
-                format!("the name {} does not say which format to use", named(&path)),
+                format!("the name {} does not say which format to use", shown(&path)),
                 "end it in .jsonl for JSON Lines, or in .db, .sqlite or .sqlite3 for SQLite",
             ));
         }
@@ -124,7 +130,7 @@ fn visit_records(
 ) -> Result<()> {
     scan(path, filter, &mut |line| {
         let record =
-            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", named(path))))?;
+            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", shown(path))))?;
         if filter.matches(&record) { visit(record) } else { Ok(()) }
     })
 }
@@ -132,7 +138,7 @@ fn visit_records(
 #[cfg(not(feature = "sqlite"))]
 fn built_without_sqlite(path: &Path) -> Error {
     Error::audit_failed(
-        format!("{} needs SQLite, which this build leaves out", named(path)),
+        format!("{} needs SQLite, which this build leaves out", shown(path)),
         "turn on the cargo feature `sqlite`, or use a .jsonl file",
     )
 }

@@ -9,10 +9,10 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::attempt::{Attempt, Failure};
-use super::disk::{Identity, named};
+use super::disk::Identity;
 use crate::Error;
 use crate::audit::record::{Unreadable, VERSION};
-use crate::text::quoted;
+use crate::text::{quoted, shown};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"cage");
 
@@ -55,9 +55,13 @@ pub(super) fn connect_to_read(path: &Path) -> Attempt<Option<Connection>> {
         Ok(begin_on_log(&db, path)?.then_some(db))
     };
     match snapshot(path) {
-        // Even a reader makes a WAL, which fails in a read-only folder. But where there is no WAL
-        // there is no writer, and the file alone is the whole log.
-        Err(Failure::Storage(_)) if !beside(path, "-wal")?.exists() => snapshot(&immutable(path)),
+        // Even a reader makes a WAL, which fails in a read-only folder or on a full disk. But while
+        // the WAL is missing or empty, the file alone is the whole log.
+        Err(Failure::Storage(_))
+            if !fs::metadata(beside(path, "-wal")?).is_ok_and(|wal| wal.len() > 0) =>
+        {
+            snapshot(&immutable(path))
+        }
         result => result,
     }
 }
@@ -92,7 +96,7 @@ fn connect(name: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
 /// Begins a transaction. Answers true for a log, false for an empty file, and refuses all else.
 fn begin_on_log(db: &Connection, path: &Path) -> Attempt<bool> {
     let foreign = || {
-        let cause = format!("{} is not a cagekit audit log", named(path));
+        let cause = format!("{} is not a cagekit audit log", shown(path));
         Failure::Refused(Error::audit_failed(cause, "name another file"))
     };
     let header = |field| match db.pragma_query_value(None, field, |row| row.get::<_, i32>(0)) {
@@ -103,7 +107,7 @@ fn begin_on_log(db: &Connection, path: &Path) -> Attempt<bool> {
     match (header("application_id")?, u32::try_from(header("user_version")?)) {
         (APPLICATION_ID, Ok(VERSION)) => Ok(true),
         (APPLICATION_ID, Ok(later)) if later > VERSION => {
-            Err(Unreadable::LaterVersion(later).at(&named(path)).into())
+            Err(Unreadable::LaterVersion(later).at(&shown(path)).into())
         }
         _ if fs::metadata(path)?.len() == 0 => Ok(false),
         _ => Err(foreign()),

@@ -8,13 +8,14 @@ use rusqlite::{Connection, Row};
 
 use super::Visit;
 use super::attempt::{Attempt, Failure, retry_blocking};
-use super::disk::{Identity, absolute, create_if_missing, named};
+use super::disk::{Identity, absolute, create_if_missing};
 use super::schema::connect_to_read;
 use super::wal::WalConnection;
 use super::writer::{Store, Writer};
 use crate::Result;
 use crate::audit::draft::Tail;
 use crate::audit::{AuditSink, Draft, Filter, Record};
+use crate::text::shown;
 
 const INSERT: &str = "INSERT INTO records (line) VALUES (?1)";
 const LAST: &str = "SELECT line FROM records ORDER BY rowid DESC LIMIT 1";
@@ -85,7 +86,7 @@ impl SqliteStore {
     }
 
     fn tail(&self, db: &Connection) -> Attempt<Option<Tail>> {
-        let place = || format!("the last row of {}", named(self.identity.path()));
+        let place = || format!("the last row of {}", shown(self.identity.path()));
         let last = match db.prepare_cached(LAST)?.query([])?.next()? {
             Some(row) => Some(Record::from_bytes(line_of(row)?).map_err(|e| e.at(&place()))?),
             None => None,

@@ -11,10 +11,11 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
 use super::attempt::Attempt;
-use super::disk::{Identity, named};
+use super::disk::Identity;
 use super::schema::{beside, connect_to_write};
 use crate::Error;
 use crate::sync::lock;
+use crate::text::shown;
 
 pub(super) struct WalConnection {
     pub(super) db: Connection,
@@ -37,7 +38,7 @@ impl WalConnection {
         };
         if lock(&OPEN).iter().filter_map(Weak::upgrade).any(is_stale) {
             return Err(Error::audit_failed(
-                format!("an earlier connection to {} has lost its write-ahead log", named(path)),
+                format!("an earlier connection to {} has lost its write-ahead log", shown(path)),
                 "close the other sinks on this log, and do not fork while it is open",
             )
             .into());

@@ -7,11 +7,11 @@ use std::{fmt, process};
 use async_trait::async_trait;
 
 use super::attempt::{Attempt, retry};
-use super::disk::named;
 use super::{Scan, collect};
 use crate::audit::sink::off_executor;
 use crate::audit::{AuditSink, Draft, Filter, Record};
 use crate::sync::lock;
+use crate::text::shown;
 use crate::{Error, Result};
 
 /// An open log file of one format.
@@ -46,7 +46,7 @@ impl Writer {
         // A forked child shares its parent's file lock, so neither would keep the other out.
         if self.opened_by != process::id() {
             return Err(Error::audit_failed(
-                format!("{} was opened before this process forked", named(&self.path)),
+                format!("{} was opened before this process forked", shown(&self.path)),
                 "open it again in the child",
             ));
         }

@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::host_path::HostPath;
 use super::target;
-use crate::policy::{Mount, MountPurpose, ResolvedMount};
+use crate::policy::{Mount, MountPurpose, Policy, ResolvedMount};
 use crate::text::{quoted, shown};
 use crate::{Error, Result};
-
-const AUDIT_EXTENSIONS: &[&str] = &["db", "sqlite", "sqlite3", "jsonl"];
 
 pub(super) struct Grants {
     pub(super) workspace: Option<PathBuf>,
@@ -18,10 +16,11 @@ pub(super) struct Grants {
 }
 
 impl Grants {
-    pub(super) fn resolve(workspace: Option<&Path>, mounts: &[Mount]) -> Result<Self> {
-        let workspace = workspace.map(follow_workspace).transpose()?;
+    pub(super) fn resolve(policy: &Policy) -> Result<Self> {
+        let follow = |path| follow_workspace(path, policy.allow_root_workspace);
+        let workspace = policy.workspace.as_deref().map(follow).transpose()?;
         let (sources, mut mounts): (Vec<_>, Vec<_>) =
-            mounts.iter().map(follow_mount).collect::<Result<_>>()?;
+            policy.mounts.iter().map(follow_mount).collect::<Result<_>>()?;
         // A path sorts before any longer one that starts with it, so parents come first.
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
         refuse_duplicates(&mounts)?;
@@ -78,8 +77,7 @@ impl Grants {
     /// The real path of the audit log.
     pub(super) fn audit_path(&self, written: &Path) -> Result<PathBuf> {
         let path = self.follow_trusted("the audit log", written)?;
-        let extension = path.real.extension().unwrap_or_default();
-        if !AUDIT_EXTENSIONS.iter().any(|known| extension == *known) {
+        if !crate::audit::has_format(&path.real) {
             return Err(path.refusal(
                 "has an unknown format",
                 "end its name in .db, .sqlite, .sqlite3 or .jsonl",
@@ -129,14 +127,14 @@ fn is_inside(path: &Path, grant: &Path) -> bool {
     path != grant && path.starts_with(grant)
 }
 
-fn follow_workspace(written: &Path) -> Result<HostPath> {
+fn follow_workspace(written: &Path, may_be_root: bool) -> Result<HostPath> {
     let path = HostPath::follow("the workspace", written)?;
     match path.file_type() {
         None => Err(missing(&path, written)),
         Some(kind) if !kind.is_dir() => {
             Err(path.refusal("is not a folder", "name a folder, or put a file in `mounts`"))
         }
-        Some(_) if path.real == Path::new("/") => {
+        Some(_) if path.real == Path::new("/") && !may_be_root => {
             Err(path
                 .refusal("is the host's root folder", "name only the folder that the work needs"))
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::check_text;
+use crate::host::unless_short;
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -105,16 +106,25 @@ impl HostPath {
 }
 
 /// The first MiB of a regular file. A sandbox may have left a pipe there, which must not block.
-pub(super) fn read_text(path: &Path) -> Option<String> {
-    fs::metadata(path).ok().filter(|found| found.is_file())?;
-    let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
     let mut bytes = Vec::new();
-    file.take(1 << 20).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    let read = if_readable(path, file.and_then(|file| file.take(1 << 20).read_to_end(&mut bytes)))?;
+    Ok(read.map(|_| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// The paths in a folder, as far as it can be read.
-pub(super) fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(super) fn children(folder: &Path) -> Result<impl Iterator<Item = PathBuf> + use<>> {
     const MOST: usize = 10_000;
-    fs::read_dir(folder).into_iter().flatten().take(MOST).flatten().map(|entry| entry.path())
+    let entries = if_readable(folder, fs::read_dir(folder))?;
+    Ok(entries.into_iter().flatten().take(MOST).flatten().map(|entry| entry.path()))
+}
+
+fn if_readable<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>> {
+    unless_short(read).map(io::Result::ok).map_err(|error| {
+        Error::exhausted(format!("cannot read {}: {error}", shown(path)), "close some files")
+    })
 }

@@ -49,7 +49,7 @@ impl Policy {
         self.check_collections()?;
         CommandGuard::new(&self.deny_commands)?;
         let memory = limits::memory(self.memory)?;
-        let mut grants = Grants::resolve(self.workspace.as_deref(), &self.mounts)?;
+        let mut grants = Grants::resolve(self)?;
         let audit = self.audit.as_deref().map(|path| grants.audit_path(path)).transpose()?;
         let snapshot_store =
             self.snapshot_store.as_deref().map(|path| grants.store_path(path)).transpose()?;

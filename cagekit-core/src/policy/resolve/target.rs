@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::check_text;
-use crate::text::quoted;
+use crate::text::{quoted, shown};
 use crate::{Error, Result};
 
 pub(super) const WORKSPACE: &str = "/workspace";
@@ -16,7 +16,7 @@ pub(super) fn resolve(written: Option<&str>, source: &Path) -> Result<String> {
         None => normalised(source),
     };
     let refusal = |why: &str, cure: &str| {
-        Error::config(format!("the mount target {} {why}", quoted(&path.to_string_lossy())), cure)
+        Error::config(format!("the mount target {} {why}", shown(&path)), cure)
     };
     match path.to_str() {
         None => Err(refusal("is not UTF-8", "give the mount a `target`")),

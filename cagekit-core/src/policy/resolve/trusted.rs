@@ -7,11 +7,6 @@ use crate::Result;
 use crate::policy::ResolvedPolicy;
 
 impl ResolvedPolicy {
-    /// Whether the sandbox can change anything on the host.
-    pub fn has_writable_grants(&self) -> bool {
-        self.workspace.is_some() || self.mounts.iter().any(|mount| !mount.readonly)
-    }
-
     /// Fails if the sandbox could rewrite or redirect a host path. `what` names it in the error.
     pub fn refuse_if_writable(&self, what: &'static str, path: &Path) -> Result<()> {
         let grants = Grants { workspace: self.workspace.clone(), mounts: self.mounts.clone() };

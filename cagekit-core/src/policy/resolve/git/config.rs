@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Result;
 use crate::policy::resolve::host_path::read_text;
 
 /// Each `section.key` of a file, in lower case and without any subsection, with its value.
-pub(super) fn read(file: &Path) -> Vec<(String, String)> {
-    let text = read_text(file).unwrap_or_default().replace("\\\n", "");
+pub(super) fn read(file: &Path) -> Result<Vec<(String, String)>> {
+    let text = read_text(file)?.unwrap_or_default().replace("\\\n", "");
     let (mut section, mut entries) = ("", Vec::new());
     for mut line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
         if let Some(header) = line.strip_prefix('[') {
@@ -19,7 +20,7 @@ pub(super) fn read(file: &Path) -> Vec<(String, String)> {
             entries.push((format!("{section}.{}", key.trim()).to_lowercase(), unquoted(value)));
         }
     }
-    entries
+    Ok(entries)
 }
 
 fn unquoted(value: &str) -> String {

@@ -73,13 +73,13 @@ impl Search<'_> {
             self.git_dir(&dot_git, tree)?;
         } else {
             self.guard_in_place(&dot_git, Missing::Skip)?;
-            let text = read_text(&dot_git).unwrap_or_default();
+            let text = read_text(&dot_git)?.unwrap_or_default();
             let named = text.strip_prefix("gitdir:").map(|path| tree.join(path.trim()));
             if let Some(git_dir) = named.and_then(|path| path.canonicalize().ok()) {
                 self.git_dir(&git_dir, tree)?;
             }
         }
-        for (key, value) in config::read(&tree.join(".gitmodules")) {
+        for (key, value) in config::read(&tree.join(".gitmodules"))? {
             if key == "submodule.path"
                 && let Ok(submodule) = tree.join(value).canonicalize()
                 && self.grants.is_exposed(&submodule)
@@ -91,7 +91,7 @@ impl Search<'_> {
     }
 
     fn git_dir(&mut self, own: &Path, tree: &Path) -> Result<()> {
-        let named = read_text(&own.join("commondir")).map(|path| own.join(path.trim_end()));
+        let named = read_text(&own.join("commondir"))?.map(|path| own.join(path.trim_end()));
         let common = named.and_then(|path| path.canonicalize().ok());
         let common = common.as_deref().unwrap_or(own);
         if !own.join("HEAD").exists() && !common.join("config").exists() {
@@ -114,7 +114,7 @@ impl Search<'_> {
             commondir::reserve(common)?;
         }
         let mut linked =
-            Vec::from_iter(children(&common.join("worktrees")).filter(|one| one.is_dir()));
+            Vec::from_iter(children(&common.join("worktrees"))?.filter(|one| one.is_dir()));
         if linked.len() > MAX_WORKTREES {
             self.guard_in_place(&common.join("worktrees"), Missing::Skip)?;
             linked.clear();
@@ -131,7 +131,7 @@ impl Search<'_> {
         let (mut files, mut settings) = ([&config::global_files(), own].concat(), Vec::new());
         for _ in 0..MAX_CONFIG_FILES {
             let Some(file) = files.pop() else { break };
-            for (key, value) in config::read(&file) {
+            for (key, value) in config::read(&file)? {
                 if key == "include.path" || key == "includeif.path" {
                     let included = config::path(file.parent().unwrap_or(tree), &value);
                     self.guard(&included, Missing::EmptyFile)?;
@@ -151,7 +151,7 @@ impl Search<'_> {
     }
 
     fn guard_linked_hooks(&mut self, hooks: &Path) -> Result<()> {
-        let mut links = children(hooks).filter(|hook| hook.is_symlink());
+        let mut links = children(hooks)?.filter(|hook| hook.is_symlink());
         links.try_for_each(|hook| self.guard(&hook, Missing::Skip))
     }
 

@@ -67,7 +67,7 @@ fn chosen_versions(root: &Path, grants: &Grants) -> (String, bool) {
     }
     let here = env::current_dir().unwrap_or_default();
     let local = here.ancestors().map(|folder| folder.join(".python-version"));
-    let read = |file: PathBuf| Some((read_text(&file)?, !grants.is_exposed(&file)));
+    let read = |file: PathBuf| Some((read_text(&file).ok()??, !grants.is_exposed(&file)));
     local.chain([root.join("version")]).find_map(read).unwrap_or_default()
 }
 
@@ -83,5 +83,5 @@ fn installed(versions: &Path, wanted: &str) -> Option<PathBuf> {
         };
         Some((numbers, folder))
     };
-    children(versions).filter_map(release).max().map(|(_, folder)| folder)
+    children(versions).ok()?.filter_map(release).max().map(|(_, folder)| folder)
 }

@@ -65,7 +65,7 @@ impl Prefix {
         if is_shared {
             let runtimes = ["python", "libpython", "librustc_driver", "libLLVM", "libstd-"];
             let is_runtime = |one: &PathBuf| runtimes.iter().any(|start| is_named(one, start));
-            parts.extend(children(&self.path.join("lib")).filter(is_runtime));
+            parts.extend(children(&self.path.join("lib")).into_iter().flatten().filter(is_runtime));
         }
         parts
     }
@@ -76,7 +76,7 @@ impl Prefix {
         if own.is_symlink() {
             return Some(own);
         }
-        let settings = read_text(&self.path.join("pyvenv.cfg"))?;
+        let settings = read_text(&self.path.join("pyvenv.cfg")).ok()??;
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
         let home = Path::new(pairs.find(|(key, _)| key.trim() == "home")?.1.trim());
         let names = [self.python_name()?, "python3".to_owned(), "python".to_owned()];
@@ -92,7 +92,10 @@ impl Prefix {
 }
 
 fn python_libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> {
-    children(&prefix.join("lib")).filter(|one| is_named(one, "python") || is_named(one, "pypy"))
+    children(&prefix.join("lib"))
+        .into_iter()
+        .flatten()
+        .filter(|one| is_named(one, "python") || is_named(one, "pypy"))
 }
 
 fn is_named(path: &Path, start: &str) -> bool {

@@ -1,13 +1,40 @@
-//! The loopback interface's second address. With 127.0.0.1 alone, glibc's `AI_ADDRCONFIG` concludes
-//! that there is no IPv4.
+//! The sandbox's network namespace, which has only loopback.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::thread::LinkNameSpaceType;
+
+use crate::sys::boundary;
 
 const ADDRESS: [u8; 4] = [127, 0, 0, 2];
 const LOOPBACK_INDEX: u32 = 1;
 
+/// Moves this process into a new one, and gives it. A runtime has a loopback of its own.
+pub(super) fn make(with_loopback: bool) -> io::Result<File> {
+    boundary::enter_network_namespace()?;
+    if with_loopback {
+        let (family, kind) = (AddressFamily::INET, SocketType::DGRAM);
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+        boundary::raise_loopback(socket.as_fd())?;
+        add_second_address()?;
+    }
+    File::open("/proc/self/ns/net")
+}
+
+pub(super) fn join(namespace: OwnedFd) -> io::Result<()> {
+    let kind = Some(LinkNameSpaceType::Network);
+    Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), kind)?)
+}
+
+pub(super) fn open_low_ports() -> io::Result<()> {
+    std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+}
+
+/// With 127.0.0.1 alone, glibc's `AI_ADDRCONFIG` concludes that there is no IPv4.
+///
 /// It goes through netlink, which both Linux and gVisor understand.
 pub(super) fn add_second_address() -> io::Result<()> {
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;

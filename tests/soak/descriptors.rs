@@ -1,0 +1,82 @@
+//! A process with no free descriptor, then with one, two and so on until everything works.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use cagekit::{Enforcement, Level, Protection, Result, Snapshot, SnapshotStore, audit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::census::Census;
+use crate::plan::*;
+use crate::support::*;
+
+const LIMIT: u64 = 256;
+
+fn take_all_but(spare: usize) -> Vec<File> {
+    let mut taken = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+    taken.truncate(taken.len() - spare);
+    taken
+}
+
+fn levels(enforcement: &Enforcement) -> Vec<(Protection, Level)> {
+    enforcement.iter().map(|(protection, status)| (protection, status.level)).collect()
+}
+
+async fn use_one(
+    folder: &Path,
+    usual: &[(Protection, Level)],
+    kept: &mut Vec<Snapshot>,
+) -> Result<()> {
+    let builder = builder().audit(folder.join("log.db")).snapshot_store(folder.join("store"));
+    let sandbox = builder.start().await?;
+    assert_eq!(levels(sandbox.enforcement()), usual, "the shortage cost a protection");
+    assert_eq!(sandbox.run("echo $$ > file; echo ran").await?.stdout, b"ran\n");
+    kept.push(sandbox.snapshot().await?);
+    assert_eq!(SnapshotStore::new(folder.join("store")).list().await?.len(), kept.len());
+    sandbox.forward(8000).await?;
+    sandbox.close().await
+}
+
+#[test]
+fn exhausted() {
+    block_on(async {
+        let (census, folder) = (Census::begin().await, own_folder());
+        let (usual, limit) = (levels(sandbox().await.enforcement()), getrlimit(Resource::Nofile));
+        let (mut kept, mut errors) = (Vec::new(), BTreeMap::<_, u32>::new());
+        setrlimit(Resource::Nofile, Rlimit { current: Some(LIMIT), ..limit }).unwrap();
+        for spare in 0.. {
+            census.assert_it_returns().await;
+            let _taken = take_all_but(spare);
+            match without_a_hang(use_one(folder.path(), &usual, &mut kept)).await {
+                Ok(()) => break,
+                Err(error) => *errors.entry(error.code()).or_default() += 1,
+            }
+        }
+
+        // A config that could not be read may name hooks, which would be left writable.
+        let repository = folder.path().join("repository");
+        std::fs::create_dir_all(repository.join(".git")).unwrap();
+        std::fs::write(repository.join(".git/config"), "[core]\nhooksPath = hooks").unwrap();
+        let taken = take_all_but(0);
+        assert_eq!(builder().workspace(repository).check().unwrap_err().code(), "Exhausted");
+        drop(taken);
+
+        // A sandbox that is open needs none to go on, nor to end.
+        let sandbox = sandbox().await;
+        let taken = take_all_but(0);
+        assert_eq!(without_a_hang(sh(&sandbox, "sleep 2000 & echo ran")).await, "ran");
+        let closed = without_a_hang(sandbox.close()).await;
+        assert!(closed.is_ok() || is("docker"), "{closed:?}");
+        drop((taken, sandbox));
+        setrlimit(Resource::Nofile, limit).unwrap();
+
+        census.assert_it_returns().await;
+        audit::verify(folder.path().join("log.db")).unwrap();
+        for snapshot in &kept {
+            snapshot.verify().await.unwrap();
+        }
+        assert!(!errors.is_empty());
+        println!("errors until there were enough: {errors:?}");
+    });
+}

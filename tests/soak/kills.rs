@@ -1,0 +1,168 @@
+//! SIGKILL of the host and of the guest, at random moments. `tests/docker` kills the daemon.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use cagekit::audit::{self, Event, Filter};
+use cagekit::{SandboxHandle, SnapshotStore};
+use futures_util::future::join_all;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use crate::calls::checked_call;
+use crate::census::Census;
+use crate::plan::*;
+use crate::support::*;
+
+const LOGS: [&str; 2] = ["log.db", "log.jsonl"];
+
+/// Starts, uses and closes sandboxes, and prints all that has been acknowledged.
+async fn work_until_killed(folder: &Path, log: &str) {
+    loop {
+        let sandbox =
+            start(builder().audit(folder.join(log)).snapshot_store(folder.join("store"))).await;
+        for step in 0..3 {
+            let script =
+                format!("setsid sleep 2000 & head -c 99999 /dev/urandom > {}-{step}", sandbox.id());
+            sh(&sandbox, &script).await;
+            println!("\nran {script}");
+            println!("\nkept {}", sandbox.snapshot().await.unwrap().id);
+        }
+        sandbox.close().await.unwrap();
+    }
+}
+
+fn commands_with_an_outcome(log: &Path) -> HashSet<String> {
+    audit::verify(log).unwrap();
+    let records = audit::read(log, &Filter::default()).unwrap();
+    let command = |record: &audit::Record| {
+        let Event::Outcome { call, .. } = record.event() else { return None };
+        let Event::Call { arguments, .. } = records[*call as usize - 1].event() else { panic!() };
+        arguments["command"].as_str().map(str::to_owned)
+    };
+    records.iter().filter_map(command).collect()
+}
+
+/// What a dead host had started falls to this process, which sees it end.
+async fn await_orphans() {
+    let reap = || while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {};
+    eventually("all that it started ends", async || {
+        reap();
+        descendants(std::process::id()).is_empty()
+    })
+    .await;
+}
+
+#[test]
+fn the_host() {
+    match role().as_deref() {
+        Some("next") => block_on(async { sandbox().await.close().await.unwrap() }),
+        Some(folder) => {
+            println!("\nbegun");
+            block_on(join_all(LOGS.map(|log| work_until_killed(folder.as_ref(), log))));
+        }
+        None => block_on(kill_hosts()),
+    }
+}
+
+async fn kill_hosts() {
+    let (census, folder, mut said) = (Census::begin().await, own_folder(), Vec::new());
+    let (rounds, most) = (amount([10, 200], [3, 30]), if is("landlock") { 300 } else { 3000 });
+    process::set_child_subreaper(Some(process::getpid())).unwrap();
+    for round in 0..rounds {
+        let mut host = rerun("kills::the_host", folder.path().to_str().unwrap(), &[]);
+        let mut host = host.stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(host.stdout.take().unwrap()).lines().map(Result::unwrap);
+        // Every other one gets far enough to have something to lose.
+        let awaited = ["kept", "begun"][round % 2];
+        while !said.push_mut(lines.next().unwrap()).starts_with(awaited) {}
+        std::thread::sleep(moment(&mut dice(round), Duration::from_millis(most)));
+        host.kill().unwrap();
+        assert_eq!(host.wait().unwrap().code(), None, "it ended by itself");
+        await_orphans().await;
+        said.extend(lines);
+    }
+    process::set_child_subreaper(None).unwrap();
+    // A daemon may still be making a container for the last one, so the sweep is repeated.
+    for _ in 0..2 {
+        assert_passes(rerun("kills::the_host", "next", &[]));
+    }
+    census.assert_it_returns().await;
+
+    let logs = LOGS.map(|log| folder.path().join(log)).into_iter().filter(|log| log.exists());
+    let recorded = HashSet::<_>::from_iter(logs.flat_map(|log| commands_with_an_outcome(&log)));
+    let all = |kind| Vec::from_iter(said.iter().filter_map(|line| line.strip_prefix(kind)));
+    let (commands, snapshots) = (all("ran "), all("kept "));
+    commands.iter().for_each(|&command| assert!(recorded.contains(command), "{command}"));
+    let store = SnapshotStore::new(folder.path().join("store"));
+    store.reclaim().await.unwrap();
+    for id in &snapshots {
+        store.get(id).await.unwrap().verify().await.unwrap();
+    }
+    println!(
+        "{rounds} hosts killed; {} calls and {} snapshots intact",
+        commands.len(),
+        snapshots.len()
+    );
+}
+
+/// The guest as the host sees it, or a process that it depends on: the broker, or a part of `runsc`.
+fn vital_process(sandbox: &SandboxHandle, round: usize) -> Pid {
+    let pid = match is("docker") {
+        true => {
+            docker(&["inspect", "-f", "{{.State.Pid}}", &container_of(sandbox.id())]).parse().ok()
+        }
+        false => {
+            let is_vital = |pid: &u32| {
+                let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+                name.starts_with(b"cagekit-guest") || name.starts_with(b"runsc-sandbox")
+            };
+            let vital = descendants(std::process::id()).into_iter().filter(is_vital);
+            dice(round).choice(Vec::from_iter(vital))
+        }
+    };
+    Pid::from_raw(pid.unwrap() as i32).unwrap()
+}
+
+#[test]
+fn the_guest() {
+    block_on(async {
+        let (census, folder, rounds) =
+            (Census::begin().await, own_folder(), amount([20, 500], [3, 50]));
+        for round in 0..rounds {
+            let sandbox = start(builder().audit(folder.path().join(LOGS[0]))).await;
+            let victim = vital_process(&sandbox, round);
+            sh(&sandbox, "setsid sleep 2000 &").await;
+            let top = if is("docker") { victim.as_raw_pid() as u32 } else { std::process::id() };
+            let running = descendants(top);
+            assert!(!running.is_empty());
+            let calls = (0..4).map(async |worker| {
+                // A command that dies an instant before its guest reports the signal.
+                loop {
+                    let script = format!("echo {worker}; head -c 300000 /dev/zero >&2");
+                    match sandbox.run(script).await {
+                        Ok(output) if output.success() => assert_eq!(output.stderr.len(), 300_000),
+                        Ok(output) => assert_eq!(output.signal, Some(9), "{output:?}"),
+                        Err(error) => return error,
+                    }
+                }
+            });
+            let killing = async {
+                tokio::time::sleep(moment(&mut dice(round), Duration::from_millis(100))).await;
+                process::kill_process(victim, Signal::KILL).unwrap();
+            };
+            for error in without_a_hang(async { tokio::join!(join_all(calls), killing).0 }).await {
+                assert_eq!(error.code(), "SandboxLost", "{error}");
+            }
+            let next = checked_call(&sandbox, round, &mut dice(round)).await;
+            assert_eq!(next.unwrap_err().code(), "SandboxLost");
+            without_a_hang(sandbox.close()).await.unwrap();
+            eventually("all of it ends", async || running.iter().all(|&pid| is_dead(pid))).await;
+        }
+        let records = audit::verify(folder.path().join(LOGS[0])).unwrap().records;
+        census.assert_it_returns().await;
+        println!("{rounds} guests killed; {records} records verify");
+    });
+}

@@ -1,0 +1,18 @@
+//! Load and faults, through the public API. `scripts/soak` runs it as root, one test at a time.
+//!
+//! `CAGEKIT_TEST_SOAK=full` chooses the long form, and `CAGEKIT_TEST_SEED` the random choices.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod calls;
+mod census;
+mod descriptors;
+mod fake_guest;
+mod full_disk;
+mod kills;
+mod load;
+mod neighbours;
+mod plan;
+#[allow(dead_code, reason = "the conformance suite uses the rest")]
+#[path = "../conformance/support.rs"]
+mod support;
