@@ -44,12 +44,18 @@ def sleepers():
     return lambda sandbox: int(sandbox.run("grep -lx sleep /proc/[0-9]*/comm | wc -l").stdout)
 
 
+# On a busy machine any step can be slow, and asyncio would say so on standard error.
+NO_NOTE_OF_SLOW_STEPS = """import logging
+logging.getLogger("asyncio").addFilter(lambda it: not str(it.msg).startswith("Executing"))
+"""
+
+
 @pytest.fixture
 def program(tmp_path):
     """Runs code in a Python of its own, which must exit cleanly, and gives what it printed."""
 
     def run(code):
-        (tmp_path / "program.py").write_text(textwrap.dedent(code))
+        (tmp_path / "program.py").write_text(NO_NOTE_OF_SLOW_STEPS + textwrap.dedent(code))
         done = subprocess.run(
             [sys.executable, "-X", "dev", "-W", "ignore::DeprecationWarning", "program.py"],
             cwd=tmp_path,

@@ -41,9 +41,10 @@ async def test_output_arrives_whole_and_in_order(kind, style):
 
 async def test_what_a_listener_raises_ends_the_command(kind, style):
     sb = await done(kind())
+    script = "echo; until [ -e go ]; do sleep 0.01; done; touch late"
     with pytest.raises(ZeroDivisionError):
-        await done(sb.run("echo; sleep 1; touch late", on_stdout=style(lambda _: 1 / 0)))
-    assert (await done(sb.run("sleep 2; ls"))).stdout == ""
+        await done(sb.run(script, on_stdout=style(lambda _: 1 / 0)))
+    assert (await done(sb.run("sleep 0.5; touch go; sleep 0.5; ls"))).stdout == "go\n"
 
 
 async def test_only_true_approves(kind, style):

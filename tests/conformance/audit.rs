@@ -100,6 +100,34 @@ async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
 }
 
 #[tokio::test]
+async fn cancelling_while_the_sink_is_slow_loses_no_record() {
+    let (heard, mut hear) = tokio::sync::mpsc::unbounded_channel();
+    let sink = audit::from_fn(move |record| {
+        let (heard, (resume, resumed)) = (heard.clone(), tokio::sync::oneshot::channel::<()>());
+        let is_created = record.seq() == 1;
+        async move {
+            if !is_created {
+                heard.send((record, resume))?;
+                let _ = resumed.await;
+            }
+            Ok(())
+        }
+    });
+    let sandbox = start(builder().audit_sink(sink)).await;
+    let mut next =
+        async || json!(tokio::time::timeout(LONG, hear.recv()).await.unwrap().unwrap().0);
+    tokio::select! {
+        output = sandbox.run("sleep 2000").into_future() => panic!("{output:?}"),
+        call = next() => assert_eq!(call["event"], "call"),
+    }
+    assert_eq!(next().await["result"], json!({ "cancelled": true }));
+
+    // One poll only begins the closing.
+    assert!(futures_util::FutureExt::now_or_never(sandbox.close()).is_none());
+    assert_eq!(next().await["reason"], "requested");
+}
+
+#[tokio::test]
 async fn cancelling_and_dropping_are_recorded_and_sandboxes_share_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("audit.jsonl");

@@ -193,8 +193,9 @@ async fn a_background_job_neither_holds_the_call_nor_dies_with_it() {
 async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
     let sandbox = sandbox().await;
     sh(&sandbox, "setsid sleep 2001 &").await;
-    let script = "setsid sh -c 'sleep 3; : > late' & (ulimit -m 100; setsid sleep 2002 &); echo so far; sleep 20";
-    let output = sandbox.run(script).timeout("1s").await.unwrap();
+    let script = "setsid sh -c 'sleep $DELAY; : > late' & (ulimit -m 100; setsid sleep 2002 &); echo so far; sleep 60";
+    let (timeout, delay) = if is("gvisor") { ("4s", "9") } else { ("1s", "3") };
+    let output = sandbox.run(script).env("DELAY", delay).timeout(timeout).await.unwrap();
     assert!(output.timed_out && !output.success());
     assert_eq!(
         (output.exit_code, &*output.stdout_text(), &*output.stderr_text()),
@@ -202,7 +203,7 @@ async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
     );
 
     // The control is the same job with no timeout. It starts later, so it also ends later.
-    sh(&sandbox, "setsid -w sh -c 'sleep 3; : > control'").await;
+    sh(&sandbox, &format!("setsid -w sh -c 'sleep {delay}; : > control'")).await;
     assert_eq!(sh(&sandbox, "ls").await, "control");
     assert_eq!(count_processes(&sandbox, "sleep 2002").await, 0);
     assert_eq!(count_processes(&sandbox, "sleep 2001").await, 1);
@@ -216,7 +217,12 @@ async fn a_timeout_holds_against_a_flood_and_a_process_that_keeps_moving() {
 
     let hop = "import os, time\nif os.fork(): time.sleep(2000)\nfor _ in range(100000):\n  \
                os.setsid(); open('hops', 'a').write('.')\n  if os.fork(): os._exit(0)";
-    assert!(sandbox.run(["python3", "-c", hop]).timeout("2s").await.unwrap().timed_out);
+    for timeout in ["2s", "8s", "32s"] {
+        assert!(sandbox.run(["python3", "-c", hop]).timeout(timeout).await.unwrap().timed_out);
+        if sandbox.files().stat("hops").await.is_ok_and(|hops| hops.size > 0) {
+            break;
+        }
+    }
     let settled =
         "sleep 0.2; a=$(wc -c < hops); sleep 0.3; [ $a -gt 0 ] && [ $a = $(wc -c < hops) ]";
     assert!(sandbox.run(settled).timeout(LONG).await.unwrap().success());
@@ -301,7 +307,8 @@ async fn a_spawned_process_converses_and_has_no_timeout() {
 #[tokio::test]
 async fn a_spawned_process_can_be_signalled_killed_or_left() {
     let sandbox = sandbox().await;
-    let polite = sandbox.spawn("trap 'exit 7' TERM; sleep 2004 & wait").await.unwrap();
+    let polite =
+        sandbox.spawn("trap 'exit 7' TERM; sleep 2004 & while :; do wait; done").await.unwrap();
     await_processes(&sandbox, "sleep 2004", 1).await;
     assert_eq!(polite.signal(0).unwrap_err().code(), "InvalidArgument");
     polite.signal(15).unwrap();

@@ -102,9 +102,8 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
 
     host.kill().unwrap();
     host.wait().unwrap();
-    let is_dead = |&pid: &u32| state_and_parent(pid).is_none_or(|(state, _)| state == 'Z');
-    eventually("its processes die", async || doomed.iter().all(is_dead)).await;
-    assert!(!is_dead(&copy));
+    eventually("its processes die", async || doomed.iter().all(|&pid| is_dead(pid))).await;
+    assert!(!is_dead(copy));
 
     assert_passes(rerun(NAME, "next", &[]));
     assert_eq!(cgroups_of(host.id()), [""; 0]);

@@ -13,6 +13,11 @@ fn hog(mebibytes: u32) -> String {
     )
 }
 
+/// Holds them until it is killed, however late the sample comes.
+fn doomed_hog(mebibytes: u32) -> String {
+    hog(mebibytes).replace("sleep(1)", "sleep(60)")
+}
+
 /// Starts up to 100 children, and prints how many it got.
 const FORKER: &str = "
 import os, signal
@@ -37,13 +42,13 @@ async fn assert_next_call_works(sandbox: &SandboxHandle) {
 async fn a_memory_hog_is_killed_and_named() {
     let sandbox = start(builder().memory("96MiB")).await;
     assert_eq!(sh(&sandbox, &hog(32)).await, "held");
-    let killed = sandbox.run(hog(256)).await.unwrap();
+    let killed = sandbox.run(doomed_hog(128)).await.unwrap();
     assert_eq!(
         (killed.limit, killed.exit_code, &*killed.stdout_text()),
         (Some(Limit::Memory), 137, "")
     );
 
-    let hidden = sandbox.run(format!("{} | cat", hog(256))).await.unwrap();
+    let hidden = sandbox.run(format!("{} | cat", doomed_hog(128))).await.unwrap();
     assert_eq!((hidden.limit, hidden.exit_code, hidden.success()), (Some(Limit::Memory), 0, false));
     assert_next_call_works(&sandbox).await;
     assert_eq!(sh(&start(builder().memory("512MiB")).await, &hog(256)).await, "held");
@@ -62,7 +67,7 @@ async fn private_files_count_against_memory() {
         "head -c 60000000 /dev/zero > big; head -c 22000000 /dev/zero | tee ~/big > /tmp/big",
     )
     .await;
-    assert_eq!(sandbox.run(hog(80)).await.unwrap().limit, Some(Limit::Memory));
+    assert_eq!(sandbox.run(doomed_hog(80)).await.unwrap().limit, Some(Limit::Memory));
 }
 
 #[tokio::test]
@@ -97,7 +102,12 @@ async fn a_fork_bomb_is_contained_and_named() {
     assert_next_call_works(&sandbox).await;
 
     let bomb = "import os\nwhile True:\n  try: os.fork() or os.setsid()\n  except OSError: pass";
-    let output = sandbox.run(["python3", "-c", bomb]).timeout("5s").await.unwrap();
+    let run_bomb = |timeout| sandbox.run(["python3", "-c", bomb]).timeout(timeout);
+    let mut output = run_bomb("5s").await.unwrap();
+    if output.limit.is_none() {
+        // Under emulation it may not have begun by then.
+        output = run_bomb("30s").await.unwrap();
+    }
     assert!(output.timed_out && output.limit == Some(Limit::Processes), "{output:?}");
     // By the time a killed command has its result, not even its zombies are left.
     let children = sh(&sandbox, "cat /proc/[0-9]*/status 2>/dev/null | grep -cx \"PPid:.$PPID\"");
@@ -223,7 +233,7 @@ async fn a_hog_cannot_hide_by_ending_its_first_thread() {
     let code = "
 import ctypes, threading, time
 def hog():
-    time.sleep(0.2); held = [b'x' * 2**20 for _ in range(256)]; time.sleep(2); print('held')
+    time.sleep(0.2); held = [b'x' * 2**20 for _ in range(128)]; time.sleep(60); print('held')
 threading.Thread(target=hog).start()
 ctypes.CDLL(None).pthread_exit(None)";
     let sandbox = start(builder().memory("96MiB")).await;

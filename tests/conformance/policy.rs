@@ -127,3 +127,16 @@ async fn a_sign_of_an_escape_is_refused_or_noted() {
         assert_eq!(format!("{:?}", log[log.len() - 2]).contains("severity"), is_noted, "{command}");
     }
 }
+
+#[tokio::test]
+async fn a_profile_of_ones_own_can_extend_one_that_refuses_forced_pushes() {
+    let own = cagekit::json!({ "profile": "coding-agent", "network": [], "hide": [] });
+    let own = cagekit::Policy::from_value(own).unwrap();
+    let sandbox = start(builder().define_profile("own", own).profile("own")).await;
+    for push in
+        ["git push --force", "git push -f", "git push origin main -f", "git push origin +main"]
+    {
+        assert_eq!(sandbox.run(push).await.unwrap_err().code(), "PolicyDenied", "{push}");
+    }
+    assert!(sandbox.run("git push origin main").await.is_ok());
+}

@@ -30,7 +30,7 @@ async fn a_lifetime_ends_even_a_busy_sandbox_and_an_idle_timeout_does_not() {
 
 #[tokio::test]
 async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
-    let pool = builder().idle_timeout("5s").pool(2).await.unwrap().max_concurrent(2);
+    let pool = builder().idle_timeout(LONG).pool(2).await.unwrap().max_concurrent(2);
     let (first, second) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
     sh(&first, "touch used ~/used").await;
     assert!(tokio::time::timeout(Duration::from_millis(300), pool.acquire()).await.is_err());

@@ -34,6 +34,8 @@ async fn an_interactive_bash_has_a_size_signals_and_job_control() {
         sandbox.spawn(["bash", "--norc", "-i"]).pty(100, 30).env("PS1", "ready> ").await.unwrap();
     type_until(&mut shell, "", "ready> ").await;
     type_until(&mut shell, "echo $(stty size) $TERM >&2\n", "30 100 xterm").await;
+    // Before each prompt readline reads the size and writes it back, which could undo a resize.
+    type_until(&mut shell, "PS1=\"$((6 * 7)) ready> \"\n", "42 ready> ").await;
     shell.resize(61, 17);
     type_until(&mut shell, "stty size\n", "17 61").await;
 
@@ -121,5 +123,6 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
         assert_eq!(answer, size.to_string());
     }
     sandbox.close().await.unwrap();
-    assert!(TcpStream::connect(address).await.is_err());
+    // A child that another test is spawning has a copy of the listener until it execs.
+    eventually("the port closes", async || TcpStream::connect(address).await.is_err()).await;
 }

@@ -13,7 +13,7 @@ use crate::support::*;
 
 async fn answer(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
     let result = sandbox.call_tool(tool, arguments).await.unwrap();
-    assert!(!result.is_error && result.text.len() <= MAX_RESULT_BYTES + 200, "{result:?}");
+    assert!(!result.is_error && result.text.len() <= MAX_RESULT_BYTES, "{result:?}");
     result.text
 }
 
@@ -118,11 +118,12 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
 
 #[tokio::test]
 async fn a_model_cannot_outstay_the_policy_and_is_told_of_limits() {
-    let sandbox = start(builder().call_timeout("1s").disk("8MiB")).await;
+    let sandbox = start(builder().call_timeout("1s")).await;
     let slow =
         complaint(&sandbox, "shell_exec", json!({ "command": "sleep 2000", "timeout": 1e300 }))
             .await;
     assert!(slow.contains("Killed after 1s") && slow.contains("background"), "{slow}");
+    let sandbox = start(builder().disk("8MiB")).await;
     let full =
         complaint(&sandbox, "shell_exec", json!({ "command": "head -c 9000000 /dev/zero > big" }))
             .await;

@@ -90,3 +90,21 @@ async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
         );
     }
 }
+
+#[tokio::test]
+async fn closing_in_mid_upload_leaves_a_host_workspace_as_it_was() {
+    let (source, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    std::fs::write(source.path().join("canary"), "dead").unwrap();
+    for number in 0..4 {
+        let large = std::fs::File::create(source.path().join(format!("large-{number}")));
+        large.unwrap().set_len(1 << 28).unwrap();
+    }
+    let sandbox = start(builder().workspace(workspace.path())).await;
+    let count = || std::fs::read_dir(&workspace).unwrap().count();
+    tokio::select! {
+        ended = sandbox.files().upload(&source, ".") => panic!("{ended:?}"),
+        () = eventually("it has begun", async || count() > 1) => {}
+    }
+    sandbox.close().await.unwrap();
+    assert_eq!((count(), &*read(workspace.path().join("canary"))), (1, "alive"));
+}

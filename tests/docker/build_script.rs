@@ -50,8 +50,7 @@ async fn a_script_runs_whole_as_root_and_is_not_kept() {
 
 #[tokio::test]
 async fn a_failure_shows_the_end_of_the_output_and_is_not_cached() {
-    let failing =
-        builder().build_script("seq 20000; sleep 0.1; echo broken >&2; (exit 3); echo on");
+    let failing = builder().build_script("seq 20000 >&2; echo broken >&2; (exit 3); echo on");
     for _ in 0..2 {
         let error = failing.start().await.unwrap_err();
         assert!(error.to_string().len() < 10_000);
