@@ -1,5 +1,5 @@
 // Builds dist/: the addon for this machine, and the JavaScript with its types.
-// CAGEKIT_CARGO_PROFILE names another cargo profile, such as `dev`.
+// CAGEKIT_CARGO_PROFILE names another cargo profile, such as `dev`, and CAGEKIT_ADDON a built library.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { createRequire } from "node:module";
@@ -36,7 +36,7 @@ function buildScripts() {
   fs.rmSync("build", { recursive: true });
 }
 
-const addon = buildAddon();
+const addon = process.env.CAGEKIT_ADDON ?? buildAddon();
 for (const folder of ["build", "dist"]) fs.rmSync(folder, { recursive: true, force: true });
 buildScripts();
 fs.copyFileSync(addon, `dist/cagekit.${process.platform}-${process.arch}.node`);

@@ -2,49 +2,20 @@
 
 import asyncio
 import mmap
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 
 import cagekit
+from timing import BLOCK_SECONDS, IS_CHECK, Block, block_of, compare, spawn
 
-SCRIPT = ["/bin/sh", "-c", "true"]
-ENV = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 LARGE = 4 << 30
-
-# With this argument it only checks that each side runs.
-IS_CHECK = "--check" in sys.argv
-ROUNDS, BLOCK_SECONDS = (1, 0.001) if IS_CHECK else (20, 0.15)
-
-Block = Callable[[], list[float]]
-
-
-def block_of(work: Callable[[], object]) -> Block:
-    def block() -> list[float]:
-        times, end = [], time.perf_counter() + BLOCK_SECONDS
-        while (began := time.perf_counter()) < end:
-            work()
-            times.append(time.perf_counter() - began)
-        return times
-
-    return block
-
-
-def compare(name: str, ours: Block, peer_name: str, peer: Block) -> None:
-    rounds = [(ours(), peer()) for _ in range(ROUNDS)]
-    a, b = (statistics.median(t for pair in rounds for t in pair[side]) * 1e3 for side in (0, 1))
-    print(f"{name}: cagekit {a:.2f} ms, {peer_name} {b:.2f} ms, ratio {a / b:.2f}")
-
-
-def spawn() -> None:
-    subprocess.run(SCRIPT, stdin=subprocess.DEVNULL, capture_output=True, env=ENV, check=True)
 
 
 async def awaited_block(sandbox: cagekit.AsyncSandbox) -> list[float]:
-    times, end = [], time.perf_counter() + BLOCK_SECONDS
-    while (began := time.perf_counter()) < end:
+    times: list[float] = []
+    end = time.perf_counter() + BLOCK_SECONDS
+    while (began := time.perf_counter()) < end or not times:
         await sandbox.run("true", check=True)
         times.append(time.perf_counter() - began)
     return times
@@ -75,11 +46,16 @@ def holding(size: int) -> "subprocess.Popen[str]":
 def main() -> None:
     peer = block_of(spawn)
     with cagekit.Sandbox() as sb:
-        compare("Python call", block_of(lambda: sb.run("true", check=True)), "subprocess", peer)
+        call = block_of(lambda: sb.run("true", check=True))
+        compare("A call from Python", call, "subprocess.run", peer)
     awaiting = asyncio.run(cagekit.AsyncSandbox.create())
-    compare("asyncio call", lambda: asyncio.run(awaited_block(awaiting)), "subprocess", peer)
+    compare(
+        "A call from asyncio", lambda: asyncio.run(awaited_block(awaiting)), "subprocess.run", peer
+    )
     with holding(mmap.PAGESIZE if IS_CHECK else LARGE) as large, holding(mmap.PAGESIZE) as small:
-        compare("start, holding 4 GiB", starts_in(large), "a small process", starts_in(small))
+        compare(
+            "A start from 4 GiB of Python", starts_in(large), "a small process", starts_in(small)
+        )
 
 
 if sys.argv[1:2] == ["--hold"]:

@@ -1,6 +1,5 @@
 # shellcheck shell=bash
-# Builds, checks and installs the Python and Node packages. They are built with cargo's dev profile,
-# but for the benchmarks.
+# Builds, checks and installs the Python and Node packages. They are built with cargo's dev profile.
 
 # The packages share a target folder, apart from the workspace's.
 package_target() { echo "$(target_folder)/packages"; }
@@ -12,14 +11,15 @@ python_tools() {
   tools=$folder/bin
   ! cmp -s "$wanted" "$folder/installed" || return 0
   /usr/bin/python3 -m venv --clear "$folder"
-  "$tools/pip" install --quiet --no-compile --requirement "$wanted"
+  "$tools/pip" install --quiet --no-compile --requirement "$wanted" \
+    --constraint bindings-python/tests/constraints.txt
   cp "$wanted" "$folder/installed"
 }
 
-# install_wheel PROFILE: builds it in $scratch/python, and installs it among the tools.
+# Builds it in $scratch/python, and installs it among the tools.
 install_wheel() {
   rm -rf "${scratch:?}/python"
-  "$tools/maturin" build --quiet --locked --profile "$1" --out "$scratch/python" \
+  "$tools/maturin" build --quiet --locked --profile dev --out "$scratch/python" \
     --manifest-path bindings-python/Cargo.toml --target-dir "$(package_target)"
   "$tools/pip" install --quiet --force-reinstall --no-deps "$scratch"/python/*-cp310-abi3-*.whl
 }
@@ -69,8 +69,8 @@ step_python() {
   "$tools/ruff" format --check .
   "$tools/ruff" check .
   MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{python,benches} \
-    examples/*.py src/code/*.py
-  install_wheel dev
+    benches/*.py examples/*.py src/code/*.py
+  with_guest install_wheel
   "$tools/stubtest" cagekit._native
   "$tools/pytest" --quiet bindings-python/tests
   on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'
@@ -81,19 +81,18 @@ step_python() {
   "$tools/maturin" sdist --out "$scratch/python" --manifest-path bindings-python/Cargo.toml
   pip_quickstart sdist "$scratch"/python/*.tar.gz
   snapshot_repository "$scratch/repository"
-  pip_quickstart repository "git+file://$scratch/repository#subdirectory=bindings-python"
+  with_guest pip_quickstart repository "git+file://$scratch/repository#subdirectory=bindings-python"
 }
 
-# build_node PROFILE
 build_node() {
   npm --prefix bindings-node ci --silent --no-audit --no-fund
-  CARGO_TARGET_DIR=$(package_target) CAGEKIT_CARGO_PROFILE=$1 npm --prefix bindings-node run --silent build
+  CARGO_TARGET_DIR=$(package_target) CAGEKIT_CARGO_PROFILE=dev npm --prefix bindings-node run --silent build
 }
 
 step_node() {
   local folder=$scratch/from-tarball
   local -x CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
-  build_node dev
+  with_guest build_node
   npm --prefix bindings-node run --silent lint
   node --test --test-reporter=spec bindings-node/tests/*.test.mjs
   on_other_backends node --test --test-reporter=dot bindings-node/tests/cases.test.mjs
@@ -105,13 +104,4 @@ step_node() {
   npm --prefix "$folder" install --silent --offline --no-audit --no-fund "$folder"/*.tgz
   quickstart_in "$folder" node examples/quickstart.mjs
   command_in "$folder" node_modules/.bin/cagekit
-}
-
-measure_bindings() {
-  local tools
-  python_tools
-  install_wheel release
-  build_node release
-  "$tools/python" bindings-python/benches/calls.py
-  node bindings-node/benches/calls.mjs
 }

@@ -14,12 +14,26 @@ targets() {
   from_metadata "t['name'] for p in m['packages'] for t in p['targets'] if '$1' in t['kind']"
 }
 
-# executable KIND NAME: builds it and prints its path. Selecting the whole workspace, always, keeps
-# the dependencies' features the same, so that they are compiled once.
+# executable KIND NAME [PROFILE]: builds it and prints its path. Selecting the whole workspace and an
+# example, always, keeps the dependencies' features the same, so that they are compiled once.
 executable() {
-  cargo build --quiet --workspace --locked "--$1" "$2" --message-format json-render-diagnostics |
+  cargo build --quiet --workspace --locked --example quickstart "--$1" "$2" --profile "${3:-dev}" \
+    --message-format json-render-diagnostics |
     python3 -c '
 import json, sys
 built = [m for m in map(json.loads, sys.stdin) if m.get("executable")]
 print(*(m["executable"] for m in built if m["target"]["name"] == sys.argv[1]))' "$2"
+}
+
+keep_guest() {
+  cargo build --quiet --workspace --locked --all-targets --message-format json | python3 -c '
+import json, shutil, sys
+for m in map(json.loads, sys.stdin):
+    if "out_dir" in m and "cagekit-link" in m["package_id"]:
+        shutil.copy(m["out_dir"] + "/guest", sys.argv[1])' "${scratch:?}/guest"
+}
+
+# with_guest COMMAND...: spares its build the guest's, if keep_guest has run.
+with_guest() {
+  if [[ -e $scratch/guest ]]; then CAGEKIT_GUEST_BIN=$scratch/guest "$@"; else "$@"; fi
 }

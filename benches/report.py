@@ -1,0 +1,140 @@
+"""Prints the results of `scripts/bench`, and writes them to the page that is named after them."""
+
+import json
+import math
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+# In the page's order, each with the highest ratio that is aimed for.
+TARGETS = {
+    "Create, run, close": None,
+    "Create, run, close from Python": 0.8,
+    "Create, run, close from Node": None,
+    "`cagekit run -- true`": 1.5,
+    "First result from a pool": 1.5,
+    "A call": 1.2,
+    "A call from Python": 1.3,
+    "A call from asyncio": 1.3,
+    "A call from Node": 1.3,
+    "A call with SQLite": 1.25,
+    "The same after a million records": 1.25,
+    "Reading 1 KiB": 0.1,
+    "1 GiB of output": 2,
+    "Reading 1 GiB": 2,
+    "Writing 1 GiB": 2,
+    "A C build": 1.05,
+    "`git status` on 30,000 files": 1.05,
+    "Importing numpy": 1.05,
+    "The last 100 of 2,000 starts": 1.5,
+    "Docker: a call": 0.04,
+    "Docker: a call from Python": 0.04,
+}
+BEGIN, END = "<!-- scripts/bench writes from here -->", "<!-- to here -->"
+
+
+@dataclass
+class Row:
+    name: str
+    ours: list[float]
+    peer: str
+    theirs: list[float]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ours) / statistics.median(self.theirs)
+
+    @property
+    def target(self) -> float | None:
+        return TARGETS.get(self.name)
+
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and self.ratio > self.target
+
+
+def figure(number: float) -> str:
+    """With three digits, and no exponent."""
+    return f"{number:,.{max(0, 2 - math.floor(math.log10(abs(number) or 100)))}f}"
+
+
+def times(samples: list[float]) -> str:
+    high = sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
+    return f"{figure(statistics.median(samples) * 1e3)} / {figure(high * 1e3)}"
+
+
+def tables(rows: list[Row], amounts: dict[str, float]) -> str:
+    lines = ["| | cagekit, ms | Peer | Its ms | Ratio | Target |", "|---|--:|---|--:|--:|--:|"]
+    for row in rows:
+        target = f"{row.target or ''}{', missed' * row.is_missed}"
+        cells = row.name, times(row.ours), row.peer, times(row.theirs), figure(row.ratio), target
+        lines.append(f"| {' | '.join(cells)} |")
+    lines += ["", "| | Amount |", "|---|--:|"]
+    return "\n".join(lines + [f"| {name} | {figure(amount)} |" for name, amount in amounts.items()])
+
+
+def chart(rows: list[Row]) -> str:
+    """Each ratio as a bar from 1, on a logarithmic scale."""
+
+    def x(ratio: float) -> int:
+        return round(780 + 150 * math.log10(min(max(ratio, 0.005), 5)))
+
+    height = 20 * len(rows) + 50
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 940 {height}"'
+        ' font-family="sans-serif" font-size="12">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        '<text x="10" y="18" font-weight="bold">cagekit\'s time over its peer\'s.'
+        " Left is faster, and a tick is a target.</text>",
+    ]
+    for mark in 0.01, 0.1, 1:
+        parts.append(f'<path d="M{x(mark)} 26V{height - 20}" stroke="#bbb"/>')
+        parts.append(f'<text x="{x(mark)}" y="{height - 6}" text-anchor="middle">{mark}</text>')
+    for number, row in enumerate(rows):
+        y, colour = 38 + 20 * number, "#c60" if row.is_missed else "#27a"
+        label = escape(f"{row.name} / {row.peer}".replace("`", ""))
+        parts.append(f'<text x="420" y="{y + 4}" text-anchor="end">{label}</text>')
+        parts.append(f'<path d="M{x(1)} {y}H{x(row.ratio)}" stroke="{colour}" stroke-width="12"/>')
+        parts.append(f'<text x="930" y="{y + 4}" text-anchor="end">{figure(row.ratio)}</text>')
+        if row.target:
+            parts.append(f'<path d="M{x(row.target)} {y - 8}v16" stroke="black"/>')
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def machine() -> str:
+    def version(*command: str) -> str:
+        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return str(re.findall(r"\d[\d.~]*\d", printed)[0])
+
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown"]
+    user = "an ordinary user" if os.geteuid() else "root"
+    cgroup = 2 if Path("/sys/fs/cgroup/cgroup.controllers").exists() else 1
+    return (
+        f"Measured as {user} on {os.cpu_count()} cores ({model[0]}), with Linux"
+        f" {platform.release().split('-')[0]}, cgroup v{cgroup},\n"
+        f"bubblewrap {version('bwrap', '--version')}, Docker {version('dockerd', '--version')},"
+        f" runsc {version('runsc', '--version')}, Python {version('/usr/bin/python3', '-V')}"
+        f" and Node {version('node', '-v')}."
+    )
+
+
+def main(file: str, page: str | None = None) -> None:
+    results = [json.loads(line) for line in Path(file).read_text().splitlines()]
+    order = {name: place for place, name in enumerate(TARGETS)}
+    rows = [Row(**result) for result in results if "peer" in result]
+    rows.sort(key=lambda row: (order.get(row.name, len(order)), ":" in row.name, row.name))
+    text = tables(rows, {one["name"]: one["amount"] for one in results if "amount" in one})
+    print(text)
+    if page:
+        before, rest = Path(page).read_text().split(BEGIN)
+        Path(page).write_text(f"{before}{BEGIN}\n{machine()}\n\n{text}\n{END}{rest.split(END)[1]}")
+        Path(page).with_suffix(".svg").write_text(chart(rows))
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Installs the Debian packages that are missing.
+
+# A sandbox sees only the system's folders, so a program elsewhere on PATH does not count.
+declare -A PACKAGES=(
+  [bubblewrap]=/usr/bin/bwrap
+  [busybox-static]=/bin/busybox
+  [curl]=/usr/bin/curl
+  [debootstrap]=/usr/sbin/debootstrap
+  [docker-registry]=/usr/bin/docker-registry
+  [docker.io]='/usr/*bin/dockerd'
+  [e2fsprogs]=/sbin/mkfs.ext4
+  [gcc]=/usr/bin/cc
+  [git]=/usr/bin/git
+  [hyperfine]=/usr/bin/hyperfine
+  [libc6-dev]=/usr/include/stdio.h
+  [nodejs]=/usr/bin/node
+  [npm]=/usr/bin/npm
+  [openssh-client]=/usr/bin/ssh
+  [openssh-server]=/usr/sbin/sshd
+  [openssl]=/usr/bin/openssl
+  [procps]=/usr/bin/pgrep
+  [python3]=/usr/bin/python3
+  [python3-matplotlib]=/usr/lib/python3/dist-packages/matplotlib
+  [python3-venv]='/usr/lib*/python3*/ensurepip/__init__.py'
+  [runsc]=/usr/bin/runsc
+  [shellcheck]=/usr/bin/shellcheck
+  [util-linux]=/usr/bin/setpriv
+)
+
+# Left alone, docker.io would start a daemon that changes the firewall, and docker-registry and
+# openssh-server servers that are open to the network, now and at each boot.
+install_packages() {
+  local service status=0 rule=/usr/sbin/policy-rc.d has_rule=''
+  [[ ! -e $rule ]] || has_rule=yes
+  [[ -n $has_rule ]] || printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$rule"
+  (
+    trap '[[ -n $has_rule ]] || as_root rm "$rule"' EXIT
+    as_root env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq --no-install-recommends --no-remove "$@"
+  ) || status=$?
+  for service; do
+    if [[ $service == docker* && $service != docker-cli && -d /run/systemd/system ]]; then
+      as_root systemctl disable "${service%.io}.service" || true
+    elif [[ $service == openssh-server ]]; then
+      as_root systemctl disable ssh.service ssh.socket || as_root update-rc.d ssh disable || true
+    fi
+  done
+  return "$status"
+}
+
+install_missing_packages() {
+  local package missing=()
+  for package in "${!PACKAGES[@]}"; do
+    compgen -G "${PACKAGES[$package]}" >/dev/null || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if has apt-get && can_be_root; then
+    as_root apt-get update -qq
+    # From Debian 13, the client is a package of its own.
+    if ! has docker && apt-cache show docker-cli 2>/dev/null | grep -c ^Package >/dev/null; then
+      missing+=(docker-cli)
+    fi
+    install_packages "${missing[@]}"
+  else
+    skip "installing ${missing[*]}: it needs apt and root"
+  fi
+}
