@@ -7,8 +7,7 @@ use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
 use cagekit_core::{Error, Result};
 
 use crate::daemon::Daemon;
-use crate::errors::read_if_there;
-use crate::errors::{failed, status, unavailable};
+use crate::errors::{failed, read_if_there, status, unavailable};
 use crate::image::CACHE;
 use crate::{sweep, unpack};
 

@@ -8,8 +8,7 @@ const ID_LENGTH: usize = 64;
 
 /// Kills the container's processes that are on this machine, if the caller may.
 pub(crate) fn kill(container_id: &str) {
-    // The /proc of an outer PID namespace has other processes under these numbers.
-    if !fs::read_link("/proc/self").is_ok_and(|own| own == *std::process::id().to_string()) {
+    if !cagekit_link::is_own_proc(std::process::id()) {
         return;
     }
     let is_inside = |pid: Pid| {

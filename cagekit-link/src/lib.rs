@@ -36,6 +36,6 @@ use cagekit_core::sync::lock;
 
 pub use connect::{Boundary, Ending, Options, connect};
 pub use link::MAX_CALLS;
-pub use owner::Owner;
+pub use owner::{Owner, is_own_proc};
 #[doc(hidden)]
 pub use {relocation::Relocation, seccomp::Bare};

@@ -40,10 +40,8 @@ impl Owner {
         let Some(pid) = other.pid.try_into().ok().and_then(rustix::process::Pid::from_raw) else {
             return false;
         };
-        // The /proc of an outer PID namespace has other processes under these numbers.
-        let is_own_proc = fs::read_link("/proc/self").is_ok_and(|own| own == *self.pid.to_string());
         self.pid_namespace == other.pid_namespace
-            && is_own_proc
+            && is_own_proc(self.pid)
             && match start_time(&other.pid.to_string()) {
                 Ok(start_time) => start_time != other.start_time,
                 // /proc may hide another user's processes.
@@ -56,6 +54,12 @@ impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}.{}", self.pid_namespace, self.pid, self.start_time)
     }
+}
+
+/// Whether `/proc` shows this process under `own_pid`. That of an outer PID namespace has other
+/// processes under the same numbers.
+pub fn is_own_proc(own_pid: u32) -> bool {
+    fs::read_link("/proc/self").is_ok_and(|shown| shown == *own_pid.to_string())
 }
 
 fn start_time(process: &str) -> io::Result<u64> {

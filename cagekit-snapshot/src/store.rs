@@ -82,7 +82,9 @@ impl SnapshotStore {
         blocking(move || {
             let _lock = store.share()?;
             let mut all = Vec::new();
-            store.for_each_sound(|id, manifest| all.push(store.describe(id, manifest)))?;
+            for id in store.ids()? {
+                all.extend(store.load_if_sound(&id)?.map(|found| store.describe(&id, &found)));
+            }
             all.sort_by_key(|snapshot| snapshot.created);
             Ok(all)
         })
@@ -189,18 +191,11 @@ impl SnapshotStore {
         Ok(self.describe(id, &manifest))
     }
 
+    /// One that cannot be read just now is an error, and not damaged.
     fn load_if_sound(&self, id: &str) -> Result<Option<Manifest>> {
         let bytes =
             fs::read(self.manifest_path(id)?).map_err(|error| self.unreadable(id, error))?;
         Ok(Manifest::decode(&bytes).filter(|_| blake3::hash(&bytes).to_hex().starts_with(id)))
-    }
-
-    /// One that cannot be read just now is an error, and not damaged.
-    fn for_each_sound(&self, mut visit: impl FnMut(&str, &Manifest)) -> Result<()> {
-        for id in self.names("snapshots")?.iter().filter(|name| self.manifest_path(name).is_ok()) {
-            self.load_if_sound(id)?.iter().for_each(|manifest| visit(id, manifest));
-        }
-        Ok(())
     }
 
     pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
@@ -220,6 +215,10 @@ impl SnapshotStore {
         }
     }
 
+    fn ids(&self) -> Result<impl Iterator<Item = String>> {
+        Ok(self.names("snapshots")?.into_iter().filter(|name| self.manifest_path(name).is_ok()))
+    }
+
     fn names(&self, part: &str) -> Result<Vec<String>> {
         let folder = self.0.join(part);
         let name =
@@ -230,8 +229,8 @@ impl SnapshotStore {
     /// It stops at a damaged snapshot, since there is no telling which contents that one needs.
     fn collect_garbage(&self) -> Result<u64> {
         let mut needed = HashSet::new();
-        for id in self.names("snapshots")?.iter().filter(|name| self.manifest_path(name).is_ok()) {
-            needed.extend(self.load(id)?.files().map(|(_, hash)| *hash));
+        for id in self.ids()? {
+            needed.extend(self.load(&id)?.files().map(|(_, hash)| *hash));
         }
         let mut freed = 0;
         for part in ["blobs", "drafts"] {
