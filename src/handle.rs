@@ -3,19 +3,21 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use cagekit_core::audit::Record;
-use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::audit::{Filter, Record};
+use cagekit_core::policy::{IntoDuration, ResolvedPolicy};
 use cagekit_core::tools::{ToolDefinition, ToolResult};
-use cagekit_core::{Enforcement, Files, Output, Program, Result, Run, Sandbox, Spawn};
+use cagekit_core::{Enforcement, Error, Files, Output, Program, Result, Run, Sandbox, Spawn};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::expiry::{Busy, Clocks};
 use crate::gate::{Caller, Gate};
 use crate::session::Session;
 use crate::start::{self, Seed};
 use crate::toolbox::Toolbox;
-use crate::{DenialWatch, Diff, Manager, Processes, RunCode, Snapshot, expiry, lock};
+use crate::{DenialWatch, Diff, Manager, Processes, RunCode, Snapshot, as_argument, lock};
 
 /// A running sandbox. Clones share it, and dropping the last one closes it.
 ///
@@ -36,7 +38,7 @@ impl SandboxHandle {
     /// Starts its clocks, and has it keep a place in a pool until it closes.
     pub(crate) fn hand_over(self, place: Option<OwnedSemaphorePermit>) -> Self {
         let session = &self.gate.session;
-        *lock(&session.ending.held) = Some((expiry::start(session), place));
+        *lock(&session.ending.held) = Some((Clocks::start(session), place));
         self
     }
 
@@ -202,7 +204,41 @@ impl SandboxHandle {
 
     /// This sandbox's audit records, oldest first. It works after closing too.
     pub async fn audit_log(&self) -> Result<Vec<Record>> {
-        self.gate.session.trail.records().await
+        self.gate.session.trail.records(Filter::default()).await
+    }
+
+    /// A page of [`audit_log`](Self::audit_log): at most `most` records from `seq` on, and no more
+    /// once they take 8 MiB.
+    pub async fn audit_page(&self, seq: u64, most: usize) -> Result<Vec<Record>> {
+        self.gate.session.trail.records(Filter::default().from_seq(seq).page(most)).await
+    }
+
+    /// Has it close itself this long from now, instead of when an earlier call said. The policy's
+    /// `lifetime` and `idle_timeout` still hold.
+    pub async fn close_after(&self, time: impl IntoDuration) -> Result<()> {
+        const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+        let (session, time) = (&self.gate.session, time.into_duration().map_err(as_argument)?);
+        if time > YEAR {
+            return Err(Error::invalid_argument("the time is over a year", "give a shorter one"));
+        }
+        if self.is_closed() {
+            return Err(Error::SandboxClosed);
+        }
+        let mut held = lock(&session.ending.held);
+        held.as_mut().ok_or(Error::SandboxClosed)?.0.set_deadline(session, time);
+        Ok(())
+    }
+
+    /// When its `lifetime` or [`close_after`](Self::close_after) will close it, if either will.
+    pub fn closes_at(&self) -> Option<SystemTime> {
+        let open = Some(&self.gate.session).filter(|session| !session.is_closed())?;
+        lock(&open.ending.held).as_ref()?.0.closes_at()
+    }
+
+    /// Holds off its `idle_timeout`, as a call does, for as long as the result is kept. A spawned
+    /// process does not do that by itself.
+    pub fn keep_busy(&self) -> Busy {
+        self.gate.session.activity.begin()
     }
 
     /// Ends every process and removes the private files. Closing twice is fine.

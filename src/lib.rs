@@ -12,6 +12,7 @@ mod forward;
 mod gate;
 mod handle;
 mod jobs;
+mod narrowing;
 mod pool;
 mod processes;
 mod prune;
@@ -36,8 +37,10 @@ pub use cagekit_core::{
 pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};
 pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
+pub use expiry::Busy;
 pub use handle::SandboxHandle;
 pub use jobs::{Job, JobOutput};
+pub use narrowing::Narrowing;
 pub use pool::Pool;
 pub use processes::Processes;
 pub use prune::prune;

@@ -12,10 +12,9 @@ use cagekit_egress::Gateway;
 use cagekit_snapshot::Workspace;
 use serde_json::Value;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, watch};
-use tokio::task::JoinSet;
 
 use crate::code::Interpreters;
-use crate::expiry::Activity;
+use crate::expiry::{Activity, Clocks};
 use crate::finish::finish;
 use crate::forward::Forwards;
 use crate::gate::{Caller, Gate};
@@ -49,7 +48,7 @@ pub(crate) struct Ending {
     /// Each spawned process holds a receiver until its outcome is on record.
     pub(crate) unrecorded_exits: watch::Sender<()>,
     /// Its clocks, and its place in a pool.
-    pub(crate) held: Mutex<Option<(JoinSet<()>, Option<OwnedSemaphorePermit>)>>,
+    pub(crate) held: Mutex<Option<(Clocks, Option<OwnedSemaphorePermit>)>>,
 }
 
 impl Session {

@@ -51,7 +51,9 @@ impl Trail {
         let record = self.sink.append(Draft::new(&self.sandbox, event, self.key.as_ref())).await?;
         let seq = record.seq();
         self.first_seq.get_or_init(|| seq);
-        lock(&self.recent).push(record);
+        if !self.sink.is_readable() {
+            lock(&self.recent).push(record);
+        }
         Ok(seq)
     }
 
@@ -73,11 +75,14 @@ impl Trail {
         }
     }
 
-    pub(crate) async fn records(&self) -> Result<Vec<Record>> {
-        let first_seq = self.first_seq.get().copied().unwrap_or_default();
-        let filter = Filter::default().sandbox(&self.sandbox).from_seq(first_seq);
-        let recent = || lock(&self.recent).records(&filter);
-        Ok(self.sink.records(&filter).await?.unwrap_or_else(recent))
+    pub(crate) async fn records(&self, filter: Filter) -> Result<Vec<Record>> {
+        let first_seq = self.first_seq.get().copied().unwrap_or_default().max(filter.from_seq);
+        let filter = filter.sandbox(&self.sandbox).from_seq(first_seq);
+        Ok(match self.sink.records(&filter).await? {
+            // A sink of the user's own may know nothing of pages.
+            Some(records) => filter.select(records),
+            None => lock(&self.recent).records(&filter),
+        })
     }
 }
 

@@ -32,6 +32,7 @@ mod special;
 mod tool;
 mod trust;
 mod tunnel;
+mod within;
 
 use cagekit_core::sync::lock;
 
@@ -40,3 +41,4 @@ pub use gateway::Gateway;
 pub use serve::MAX_CONNECTIONS;
 pub use shared::Observer;
 pub use tool::HttpRequest;
+pub use within::check_within;

@@ -12,7 +12,7 @@ use crate::destination::{Destination, Host};
 use crate::rule::{Hosts, Ports, Rule};
 use crate::{presets, special};
 
-const WEB: [u16; 2] = [80, 443];
+pub(crate) const WEB: [u16; 2] = [80, 443];
 const SSH: u16 = 22;
 
 #[derive(Debug, Default)]

@@ -54,7 +54,7 @@ impl Recent {
     pub fn records(&self, filter: &Filter) -> Vec<Record> {
         let chosen = self.entries.iter().filter(|entry| filter.admits(entry.seq, &entry.sandbox));
         // Each line came from a record, so each parses.
-        chosen.filter_map(|entry| Record::parse(&entry.line).ok()).collect()
+        filter.select(chosen.filter_map(|entry| Record::parse(&entry.line).ok()))
     }
 }
 
@@ -107,5 +107,9 @@ impl AuditSink for MemorySink {
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
         let (recent, filter) = (lock(&self.0).recent.clone(), filter.clone());
         off_executor(move || Ok(recent.records(&filter))).await.map(Some)
+    }
+
+    fn is_readable(&self) -> bool {
+        true
     }
 }

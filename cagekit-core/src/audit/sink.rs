@@ -8,6 +8,8 @@ use super::draft::Draft;
 use super::record::Record;
 use crate::{Error, Result};
 
+const PAGE_BYTES: usize = 8 << 20;
+
 /// Stores records, as one chain for all the sandboxes and processes that write to it.
 ///
 /// [`from_fn`](super::from_fn) makes a sink from a callback, and keeps the chain for you.
@@ -25,6 +27,12 @@ pub trait AuditSink: Send + Sync + 'static {
         let _ = filter;
         Ok(None)
     }
+
+    /// Whether [`records`](Self::records) always gives some. If not, each sandbox keeps a copy of
+    /// its recent records in memory.
+    fn is_readable(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -36,6 +44,10 @@ impl<T: AuditSink + ?Sized> AuditSink for Arc<T> {
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
         T::records(self, filter).await
     }
+
+    fn is_readable(&self) -> bool {
+        T::is_readable(self)
+    }
 }
 
 /// Chooses records. The default chooses all.
@@ -46,6 +58,8 @@ pub struct Filter {
     pub sandbox: Option<String>,
     /// Only the records whose `seq` is at least this.
     pub from_seq: u64,
+    /// Only the first of them: at most this many, and no more once they take 8 MiB.
+    pub page: Option<usize>,
 }
 
 impl Filter {
@@ -61,13 +75,54 @@ impl Filter {
         Self { from_seq: seq, ..self }
     }
 
-    /// Whether `record` is chosen.
+    /// Keeps only the first `most` records, and no more once they take 8 MiB.
+    #[must_use]
+    pub fn page(self, most: usize) -> Self {
+        Self { page: Some(most), ..self }
+    }
+
+    /// Those of `records` that are chosen, as far as the page goes.
+    pub fn select(&self, records: impl IntoIterator<Item = Record>) -> Vec<Record> {
+        let (mut records, mut page) = (records.into_iter(), Page::of(self));
+        while !page.is_full()
+            && let Some(record) = records.next()
+        {
+            page.offer(record);
+        }
+        page.records
+    }
+
+    /// Whether `record` is chosen, on whichever page.
     pub fn matches(&self, record: &Record) -> bool {
         self.admits(record.seq(), record.sandbox())
     }
 
     pub(super) fn admits(&self, seq: u64, sandbox: &str) -> bool {
         seq >= self.from_seq && self.sandbox.as_deref().is_none_or(|id| id == sandbox)
+    }
+}
+
+/// Collects what a filter chooses.
+pub(super) struct Page<'a> {
+    filter: &'a Filter,
+    bytes: usize,
+    pub(super) records: Vec<Record>,
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn of(filter: &'a Filter) -> Self {
+        Self { filter, bytes: 0, records: Vec::new() }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.filter.page.is_some_and(|most| self.records.len() >= most || self.bytes >= PAGE_BYTES)
+    }
+
+    pub(super) fn offer(&mut self, record: Record) {
+        if !self.is_full() && self.filter.matches(&record) {
+            self.bytes += record.as_json().len();
+            self.records.push(record);
+        }
     }
 }
 

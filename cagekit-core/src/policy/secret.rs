@@ -60,7 +60,8 @@ impl Secret {
         }
     }
 
-    pub(super) fn resolve(&self, key: &str) -> Result<SecretValue> {
+    /// Reads it now. `key` names it in an error.
+    pub fn resolve(&self, key: &str) -> Result<SecretValue> {
         match &self.0 {
             Source::Value(value) if value.0.is_empty() => {
                 Err(Error::config(format!("`{key}` is empty"), "give it a long random value"))

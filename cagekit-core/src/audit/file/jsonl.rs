@@ -41,6 +41,10 @@ impl AuditSink for JsonlSink {
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
         self.0.records(filter).await
     }
+
+    fn is_readable(&self) -> bool {
+        true
+    }
 }
 
 pub(super) fn writer(path: PathBuf) -> Result<Writer> {

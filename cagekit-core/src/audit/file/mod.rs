@@ -22,7 +22,7 @@ pub use sqlite::SqliteSink;
 use self::disk::absolute;
 use self::writer::Writer;
 use super::record::Record;
-use super::sink::{AuditSink, Filter};
+use super::sink::{AuditSink, Filter, Page};
 use crate::sync::{PerProcess, lock};
 use crate::text::shown;
 use crate::{Error, Result};
@@ -88,6 +88,7 @@ pub fn read(path: impl AsRef<Path>, filter: &Filter) -> Result<Vec<Record>> {
 }
 
 /// Like [`read`], one record at a time, so that a log of any size takes little memory.
+/// It goes on past the filter's page.
 pub fn for_each(
     path: impl AsRef<Path>,
     filter: &Filter,
@@ -114,12 +115,14 @@ pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()>
 }
 
 fn collect(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
+    let mut page = Page::of(filter);
     visit_records(scan, path, filter, |record| {
-        records.push(record);
-        Ok(())
-    })?;
-    Ok(records)
+        page.offer(record);
+        // Only an error ends a scan early.
+        if page.is_full() { Err(Error::SandboxClosed) } else { Ok(()) }
+    })
+    .or_else(|error| if page.is_full() { Ok(()) } else { Err(error) })?;
+    Ok(page.records)
 }
 
 fn visit_records(

@@ -65,6 +65,10 @@ impl AuditSink for Writer {
         let (scan, path, filter) = (self.scan, self.path.clone(), filter.clone());
         off_executor(move || collect(scan, &path, &filter)).await.map(Some)
     }
+
+    fn is_readable(&self) -> bool {
+        true
+    }
 }
 
 impl fmt::Debug for Writer {
