@@ -14,6 +14,7 @@ Examples:
   cagekit run --profile claude-code           a whole agent, which never sees its API key
   cagekit init && cagekit shell               write cagekit.toml, and look around inside
   cagekit mcp                                 serve the tools to an MCP client
+  cagekit serve --port 8700                   serve sandboxes over HTTP
 
 A flag wins over its CAGEKIT_* variable, that over the policy file, and that over its profile.
 The exit code is the command's own, or 125 if cagekit failed.";
@@ -65,6 +66,9 @@ pub(crate) enum Command {
     Prune(prune::Prune),
     /// Serve the policy's tools over MCP
     Mcp(mcp::Mcp),
+    /// Serve sandboxes over HTTP: a REST API, and E2B's
+    #[cfg(feature = "server")]
+    Serve(crate::serve::Serve),
     /// Print the policy file's JSON Schema, for an editor
     Schema,
     /// Print a completion script

@@ -12,6 +12,9 @@ mod output;
 mod progress;
 mod prune;
 mod run;
+#[cfg(feature = "server")]
+mod serve;
+mod token;
 mod trust;
 mod validate;
 
@@ -19,6 +22,7 @@ use std::ffi::OsString;
 
 use cagekit::{Error, Policy, Result};
 use clap::{CommandFactory, Parser};
+use tokio::signal::unix::{SignalKind, signal};
 
 use arguments::{Arguments, Command};
 
@@ -56,6 +60,8 @@ fn dispatch(command: Command) -> Result<i32> {
         Command::Audit(command) => audit::audit(command),
         Command::Prune(prune) => block_on(prune::prune(prune))?,
         Command::Mcp(mcp) => block_on(mcp::serve(mcp))?,
+        #[cfg(feature = "server")]
+        Command::Serve(flags) => serve::serve(flags),
         Command::Schema => output::print(format!("{:#}", Policy::json_schema())).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -72,6 +78,19 @@ fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     // A read of standard input may never return.
     runtime.shutdown_background();
     Ok(result)
+}
+
+/// Ends at the first SIGINT or SIGTERM from now on.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).map_err(failed("listening for signals"));
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 fn current_folder() -> Result<std::path::PathBuf> {

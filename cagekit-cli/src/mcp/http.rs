@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cagekit::{Error, Result};
+use cagekit::Result;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue, WWW_AUTHENTICATE};
@@ -18,9 +18,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::connection::{Connection, Shared};
-use crate::{failed, output};
+use crate::{failed, output, token};
 
-const SHORTEST_TOKEN: usize = 16;
 const MOST_CONNECTIONS: usize = 512;
 const MOST_BODY_BYTES: usize = 32 << 20;
 
@@ -32,7 +31,7 @@ pub(super) async fn serve(port: u16, shared: &Arc<Shared>) -> Result<()> {
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(failed(&listening))?;
     // Comparing hashes takes the same time however much of a guess is right.
-    let expected = blake3::hash(token()?.as_bytes());
+    let expected = blake3::hash(token::given_or_new()?.as_bytes());
     output::note(format!(
         "serving MCP at http://{}/mcp",
         listener.local_addr().map_err(failed(&listening))?
@@ -84,27 +83,4 @@ pub(super) async fn serve(port: u16, shared: &Arc<Shared>) -> Result<()> {
         tokio::spawn(async move { drop((serving.await, place)) });
     }
     Ok(())
-}
-
-fn token() -> Result<String> {
-    match std::env::var_os("CAGEKIT_TOKEN").map(|token| token.to_string_lossy().trim().to_owned()) {
-        Some(token)
-            if token.len() >= SHORTEST_TOKEN && token.chars().all(|c| c.is_ascii_graphic()) =>
-        {
-            Ok(token)
-        }
-        Some(_) => {
-            let cure = format!(
-                "use {SHORTEST_TOKEN} or more printable ASCII characters, or unset it to get one"
-            );
-            Err(Error::config("CAGEKIT_TOKEN is too short, or cannot go in a header", cure))
-        }
-        None => {
-            let mut bytes = [0; 32];
-            getrandom::fill(&mut bytes).map_err(failed("making a token"))?;
-            let token = blake3::Hash::from_bytes(bytes).to_string();
-            output::note(format!("the token is {token}"));
-            Ok(token)
-        }
-    }
 }

@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use cagekit::{Builder, Result};
 use rmcp::ServiceExt;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::failed;
 use crate::options::Options;
+use crate::{failed, stop_signal};
 use connection::{Connection, Shared};
 
 #[derive(clap::Args)]
@@ -28,9 +27,7 @@ pub(crate) async fn serve(Mcp { http, options }: Mcp) -> Result<i32> {
     let builder = Builder::from(options.over(&options.named_file()?)?);
     builder.check()?;
     let shared = Arc::new(Shared::new(builder, http.is_some()));
-    let listen = |kind| signal(kind).map_err(failed("listening for signals"));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let stop = stop_signal()?;
     let serving = async {
         match http {
             Some(port) => http::serve(port, &shared).await,
@@ -47,8 +44,7 @@ pub(crate) async fn serve(Mcp { http, options }: Mcp) -> Result<i32> {
     };
     let served = tokio::select! {
         served = serving => served,
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        () = stop => Ok(()),
     };
     shared.close_all().await;
     served.map(|()| 0)

@@ -26,6 +26,8 @@ mod event;
 mod file;
 mod key;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod record;
 mod sink;
 mod verify;
@@ -39,6 +41,8 @@ pub(crate) use file::has_format;
 pub use file::{JsonlSink, for_each, open, read};
 pub use key::Key;
 pub use memory::{MemorySink, Recent};
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresSink;
 pub use record::{Link, Record};
 pub use sink::{AuditSink, Filter};
 pub use verify::{Verified, Verifier, verify};

@@ -1,0 +1,104 @@
+//! `serve`.
+
+mod flags;
+mod tenants;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use cagekit::{AuditSink, Error, Result};
+use cagekit_server::{Server, Settings, TenantSettings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+
+pub(crate) use self::flags::Serve;
+use crate::{failed, output, stop_signal, token};
+
+const BACKLOG: u32 = 4096;
+/// Past these, lines are dropped: a log that nobody reads must not stop the server.
+const UNWRITTEN_LINES: usize = 8192;
+
+/// It never looks for a policy file, since others could have written the folder's.
+pub(crate) fn serve(flags: Serve) -> Result<i32> {
+    // Each sandbox and each connection takes some.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _log = log_as_json();
+    let runtime = tokio::runtime::Runtime::new().map_err(failed("starting"))?;
+    let served = runtime.block_on(async {
+        let (stop, address) = (stop_signal()?, SocketAddr::new(flags.listen, flags.port));
+        let server = Server::new(settings(flags).await?)?;
+        let listening = format!("listening on {address}");
+        let listener = listen(address).map_err(failed(&listening))?;
+        if !address.ip().is_loopback() {
+            output::note(
+                "tokens and files cross the network unencrypted; put a proxy with TLS in front",
+            );
+        }
+        output::note(format!(
+            "serving at http://{}",
+            listener.local_addr().map_err(failed(&listening))?
+        ));
+        server.serve(listener, stop).await;
+        Ok(0)
+    });
+    runtime.shutdown_background();
+    served
+}
+
+async fn settings(flags: Serve) -> Result<Settings> {
+    let policy = flags.options.over(&flags.options.named_file()?)?;
+    let usual = || cagekit_core::host::data_folder().map(|folder| folder.join("server"));
+    let homeless = || Error::config("there is no home folder to keep data in", "pass `--data`");
+    let data = flags.data.or_else(usual).ok_or_else(homeless)?;
+    let data = std::path::absolute(data).map_err(failed("finding the data folder"))?;
+    let audit = match flags.audit_postgres {
+        Some(settings) => Some(postgres(&settings).await?),
+        None => None,
+    };
+    let tenants = match flags.tenants {
+        Some(path) => tenants::read(&path)?,
+        None => vec![TenantSettings {
+            name: "default".to_owned(),
+            token: token::given_or_new()?,
+            persistent_workspace: flags.persistent_workspace,
+            metrics: true,
+            max_sandboxes: None,
+        }],
+    };
+    Ok(Settings {
+        policy,
+        tenants,
+        data,
+        audit,
+        hosts: flags.allow_host,
+        limits: flags.caps.into(),
+    })
+}
+
+#[cfg(feature = "postgres")]
+async fn postgres(settings: &str) -> Result<Arc<dyn AuditSink>> {
+    Ok(Arc::new(cagekit::audit::PostgresSink::connect(settings).await?))
+}
+
+#[cfg(not(feature = "postgres"))]
+async fn postgres(_: &str) -> Result<Arc<dyn AuditSink>> {
+    Err(Error::config("this build leaves PostgreSQL out", "turn on the cargo feature `postgres`"))
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// What is still unwritten is flushed when the result is dropped.
+fn log_as_json() -> WorkerGuard {
+    let queue = NonBlockingBuilder::default().buffered_lines_limit(UNWRITTEN_LINES);
+    let (writer, guard) = queue.finish(std::io::stderr());
+    let format = tracing_subscriber::fmt().json().flatten_event(true).with_target(false);
+    let _ = format.with_current_span(false).with_span_list(false).with_writer(writer).try_init();
+    guard
+}

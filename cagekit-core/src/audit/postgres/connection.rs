@@ -1,0 +1,126 @@
+//! A connection that is made again when it has broken.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::{ClientConfig, RootCertStore};
+use tokio::task::JoinSet;
+use tokio_postgres::{Config, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::text::quoted;
+use crate::{Error, Result};
+
+/// For each step, so that a server that has gone silent refuses calls and does not hang them.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const CURE: &str = "check the database and its settings; calls resume when it answers";
+
+#[derive(Clone)]
+pub(super) struct Server {
+    config: Config,
+    tls: MakeRustlsConnect,
+}
+
+impl Server {
+    pub(super) fn new(settings: &str) -> Result<Self> {
+        // The parser's own words can quote a part of the password.
+        let mut config: Config = settings.parse().map_err(|_| {
+            let cure = "write `postgres://user:password@host/database`, or `key=value` pairs";
+            Error::config("the settings for PostgreSQL cannot be read", cure)
+        })?;
+        if config.get_application_name().is_none() {
+            config.application_name("cagekit");
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        #[allow(deprecated, reason = "the gateway uses it too, and it builds anywhere")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Error::config(format!("TLS cannot start: {error}"), "report this"))?;
+        let tls = tls.with_root_certificates(roots).with_no_client_auth();
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+    }
+
+    async fn connect(&self) -> Result<Client> {
+        let (client, socket) = self.config.connect(self.tls.clone()).await.map_err(failed)?;
+        let mut driver = JoinSet::new();
+        driver.spawn(async { drop(socket.await) });
+        Ok(Client { client, _driver: driver })
+    }
+}
+
+/// Dropping it closes the socket, which rolls back whatever was begun.
+pub(super) struct Client {
+    client: tokio_postgres::Client,
+    _driver: JoinSet<()>,
+}
+
+impl Deref for Client {
+    type Target = tokio_postgres::Client;
+
+    fn deref(&self) -> &Self::Target {
+        &self.client
+    }
+}
+
+pub(super) struct Connection {
+    server: Server,
+    /// Only one whose last transaction ended well is kept.
+    idle: Option<Client>,
+}
+
+impl Connection {
+    pub(super) fn to(server: Server) -> Self {
+        Self { server, idle: None }
+    }
+
+    /// Runs statements that begin a transaction and change nothing, and gives the value in the
+    /// column `line`, if they select one.
+    pub(super) async fn begin(&mut self, sql: &str) -> Result<(Client, Option<String>)> {
+        let run = async |client: Client| {
+            let answers = client.simple_query(sql).await.map_err(failed)?;
+            let line = answers.iter().find_map(|answer| match answer {
+                SimpleQueryMessage::Row(row) => row.try_get("line").ok()?.map(str::to_owned),
+                _ => None,
+            });
+            Ok((client, line))
+        };
+        let (idle, server) = (self.idle.take(), &self.server);
+        in_time(async {
+            // The server may have restarted since, which is no reason to refuse a call.
+            if let Some(client) = idle
+                && let Ok(begun) = run(client).await
+            {
+                return Ok(begun);
+            }
+            run(server.connect().await?).await
+        })
+        .await
+    }
+
+    pub(super) fn keep(&mut self, client: Client) {
+        self.idle = Some(client);
+    }
+}
+
+pub(super) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Error::audit_failed(format!("PostgreSQL did not answer in {PATIENCE:?}"), CURE);
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(late()))
+}
+
+pub(super) fn failed(error: tokio_postgres::Error) -> Error {
+    // The detail of a database's error can hold a whole row.
+    let why = match (error.as_db_error(), std::error::Error::source(&error)) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(source)) => format!("{error}: {source}"),
+        (None, None) => error.to_string(),
+    };
+    let cure = match why.contains("certificate") {
+        true => "name its authority in SSL_CERT_FILE, or on loopback set `sslmode=disable`",
+        false => CURE,
+    };
+    Error::audit_failed(format!("PostgreSQL failed with {}", quoted(&why)), cure)
+}

@@ -1,0 +1,95 @@
+//! A log as a table in PostgreSQL.
+
+mod connection;
+mod table;
+
+use std::fmt;
+
+use async_trait::async_trait;
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+use self::connection::{Connection, Server};
+use super::{AuditSink, Draft, Filter, Record};
+use crate::{Error, Result};
+
+/// How many records may wait, and so how many share one commit.
+const QUEUE: usize = 1024;
+
+type Waiting = (Draft, oneshot::Sender<Result<Record>>);
+
+/// A sink that adds a row for each record to the table `cagekit_audit`, which any number of
+/// processes and machines can share.
+///
+/// An acknowledged record has been committed. While the database is down, each append fails within
+/// about 10 s. The first one after it is back connects again.
+pub struct PostgresSink {
+    queue: mpsc::Sender<Waiting>,
+    /// Apart from the writer's, so that a long read holds up no call.
+    reader: Mutex<Connection>,
+}
+
+impl PostgresSink {
+    /// Connects with a URL such as `postgres://user:password@host/database`, or with `key=value`
+    /// pairs, and creates the table if it is missing. The sink ends with the current tokio runtime.
+    pub async fn connect(settings: &str) -> Result<Self> {
+        if tokio::runtime::Handle::try_current().is_err() {
+            return Err(Error::config("there is no tokio runtime", "call `connect` inside one"));
+        }
+        let server = Server::new(settings)?;
+        let mut writer = Connection::to(server.clone());
+        let client = writer.begin(table::BEGIN_SETUP).await?.0;
+        connection::in_time(table::set_up(&client)).await?;
+        writer.keep(client);
+        let (queue, waiting) = mpsc::channel(QUEUE);
+        tokio::spawn(write(writer, waiting));
+        Ok(Self { queue, reader: Mutex::new(Connection::to(server)) })
+    }
+}
+
+/// One task writes, so that no caller's cancellation can leave a transaction half done.
+async fn write(mut connection: Connection, mut queue: mpsc::Receiver<Waiting>) {
+    let (mut batch, mut written) = (Vec::new(), 0);
+    while queue.recv_many(&mut batch, QUEUE).await > 0 {
+        let (drafts, answers): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let appending = async {
+            let (client, last) = connection.begin(table::BEGIN_APPEND).await?;
+            let sealed = table::seal(&drafts, last.as_deref(), written)?;
+            connection::in_time(table::commit(&client, sealed.iter().flatten())).await?;
+            connection.keep(client);
+            Ok(sealed)
+        };
+        let results = appending.await.unwrap_or_else(|error| vec![Err(error); answers.len()]);
+        for (result, answer) in results.into_iter().zip(answers) {
+            written = result.as_ref().map_or(written, Record::seq);
+            let _ = answer.send(result);
+        }
+    }
+}
+
+#[async_trait]
+impl AuditSink for PostgresSink {
+    async fn append(&self, draft: Draft) -> Result<Record> {
+        let ended = || Error::audit_failed("the sink's runtime has ended", "connect again");
+        let (answer, answered) = oneshot::channel();
+        self.queue.send((draft, answer)).await.map_err(|_| ended())?;
+        answered.await.map_err(|_| ended())?
+    }
+
+    async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
+        let mut reader = self.reader.lock().await;
+        let (client, _) = reader.begin(table::BEGIN_READ).await?;
+        let records = table::read(&client, filter).await?;
+        reader.keep(client);
+        Ok(Some(records))
+    }
+
+    fn is_readable(&self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for PostgresSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresSink").finish_non_exhaustive()
+    }
+}

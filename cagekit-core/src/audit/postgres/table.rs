@@ -1,0 +1,126 @@
+//! The table's layout, and each statement.
+
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::connection::{Client, failed, in_time};
+use crate::audit::draft::Tail;
+use crate::audit::sink::Page;
+use crate::audit::{Draft, Filter, Record};
+use crate::{Error, Result};
+
+/// The table's comment.
+const FORMAT: &str = "cagekit audit log, format 1";
+
+/// Only `line` is written, so no column can be edited apart from it. PostgreSQL's JSON types refuse
+/// `\u0000`, which a record may hold, so patterns pick the members out.
+const CREATE: &str = r#"
+CREATE TABLE cagekit_audit (
+    line    text NOT NULL,
+    seq     bigint PRIMARY KEY GENERATED ALWAYS AS
+                (substring(left(line, 64) FROM '"seq":([0-9]+)')::bigint) STORED,
+    sandbox text GENERATED ALWAYS AS
+                (substring(left(line, 512) FROM '"sandbox":"([^"]*)"')) STORED
+);
+CREATE INDEX cagekit_audit_by_sandbox ON cagekit_audit (sandbox, seq);"#;
+
+// The locks are advisory, because locking a table takes the right to change its rows. The number
+// spells `cage`.
+pub(super) const BEGIN_SETUP: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1667327845, 0)";
+
+/// The timeouts keep a writer that has vanished from holding the lock, or a place in its queue.
+pub(super) const BEGIN_APPEND: &str = "
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '10s';
+SET LOCAL lock_timeout = '10s';
+SELECT pg_advisory_xact_lock(1667327845, 'cagekit_audit'::regclass::oid::int4);
+SELECT line FROM cagekit_audit ORDER BY seq DESC LIMIT 1";
+
+pub(super) const BEGIN_READ: &str = "BEGIN READ ONLY";
+
+const DESCRIBE: &str = "
+SELECT current_setting('server_encoding'), to_regclass('cagekit_audit') IS NOT NULL,
+       obj_description(to_regclass('cagekit_audit'), 'pg_class')";
+const INSERT: &str = "INSERT INTO cagekit_audit (line) SELECT unnest($1)";
+const SELECT: &str = "
+SELECT line FROM cagekit_audit
+WHERE seq >= $1 AND ($2 IS NULL OR sandbox = $2) ORDER BY seq LIMIT $3";
+
+/// One statement's lines stop growing here, far below PostgreSQL's limit of 1 GB.
+const INSERT_BYTES: usize = 32 << 20;
+
+pub(super) async fn set_up(client: &Client) -> Result<()> {
+    let row = client.query_one(DESCRIBE, &[]).await.map_err(failed)?;
+    let encoding: &str = row.try_get(0).map_err(failed)?;
+    if encoding != "UTF8" {
+        let cause =
+            format!("the database's encoding is {encoding}, which cannot hold every record");
+        return Err(Error::audit_failed(cause, "use a database with the encoding UTF8"));
+    }
+    let sql = match (row.try_get(1).map_err(failed)?, row.try_get(2).map_err(failed)?) {
+        (false, _) => format!("{CREATE} COMMENT ON TABLE cagekit_audit IS '{FORMAT}'; COMMIT"),
+        (true, Some(FORMAT)) => "COMMIT".to_owned(),
+        (true, _) => {
+            let cause = format!("the table `cagekit_audit` lacks the comment \"{FORMAT}\"");
+            return Err(Error::audit_failed(cause, "upgrade cagekit, or use another schema"));
+        }
+    };
+    client.batch_execute(&sql).await.map_err(failed)
+}
+
+/// Chains `drafts` after the line that is `last`. The log can never fall behind `written`.
+pub(super) fn seal(
+    drafts: &[Draft],
+    last: Option<&str>,
+    written: u64,
+) -> Result<Vec<Result<Record>>> {
+    let last = last.map(parse).transpose()?;
+    if last.as_ref().map_or(0, Record::seq) < written {
+        let cause = "the table `cagekit_audit` was cut short while it was in use";
+        return Err(Error::audit_failed(cause, "find out who did that, then connect again"));
+    }
+    let mut tail = last.as_ref().map(Tail::of);
+    let seal = |draft: &Draft| {
+        draft.seal_after(tail.as_ref()).inspect(|record| tail = Some(Tail::of(record)))
+    };
+    Ok(drafts.iter().map(seal).collect())
+}
+
+pub(super) async fn commit(
+    client: &Client,
+    records: impl IntoIterator<Item = &Record>,
+) -> Result<()> {
+    let (mut records, mut lines, mut bytes) = (records.into_iter().peekable(), Vec::new(), 0);
+    while let Some(record) = records.next() {
+        lines.push(record.as_json());
+        bytes += record.as_json().len();
+        if bytes >= INSERT_BYTES || records.peek().is_none() {
+            client.query_typed(INSERT, &[(&lines, Type::TEXT_ARRAY)]).await.map_err(failed)?;
+            (lines, bytes) = (Vec::new(), 0);
+        }
+    }
+    client.batch_execute("COMMIT").await.map_err(failed)
+}
+
+pub(super) async fn read(client: &Client, filter: &Filter) -> Result<Vec<Record>> {
+    let from = i64::try_from(filter.from_seq).unwrap_or(i64::MAX);
+    let limit = filter.page.and_then(|most| i64::try_from(most).ok());
+    let values: [(&(dyn ToSql + Sync), Type); 3] =
+        [(&from, Type::INT8), (&filter.sandbox, Type::TEXT), (&limit, Type::INT8)];
+    let rows = in_time(async { client.query_typed_raw(SELECT, values).await.map_err(failed) });
+    let (mut rows, mut page) = (pin!(rows.await?), Page::of(filter));
+    while let Some(row) = in_time(async { rows.next().await.transpose().map_err(failed) }).await? {
+        if !page.is_full() {
+            page.offer(parse(row.try_get(0).map_err(failed)?)?);
+        }
+    }
+    in_time(async { client.batch_execute("COMMIT").await.map_err(failed) }).await?;
+    Ok(page.records)
+}
+
+fn parse(line: &str) -> Result<Record> {
+    Record::from_bytes(line.as_bytes()).map_err(|error| error.at("a row of `cagekit_audit`"))
+}

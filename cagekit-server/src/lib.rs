@@ -1,0 +1,29 @@
+//! The HTTP front of cagekit, which `cagekit serve` runs: a REST API, and E2B's protocol.
+//!
+//! It finds out who is calling, keeps count, and translates. What a sandbox may do is the library's
+//! to decide. Every request passes `gate`, and reaches sandboxes only through its own `Tenant`.
+//!
+//! This crate is a detail of cagekit. Its interface may change in any release.
+
+#![forbid(unsafe_code)]
+
+mod app;
+mod body;
+mod e2b;
+mod extract;
+mod failure;
+mod gate;
+mod listener;
+mod metrics;
+mod output;
+mod profiles;
+mod rate;
+mod rest;
+mod settings;
+mod socket;
+mod tenant;
+mod transfer;
+mod workspace;
+
+pub use listener::Server;
+pub use settings::{Limits, Settings, TenantSettings};
