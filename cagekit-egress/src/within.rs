@@ -59,3 +59,7 @@ fn ports_within(inner: Ports, outer: Ports) -> bool {
         _ => inner == outer,
     }
 }
+
+#[cfg(test)]
+#[path = "within_tests.rs"]
+mod tests;

@@ -1,7 +1,9 @@
 //! The profiles that a request may pick: those of the server's own file, and no built-in one.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
+use cagekit::policy::ResolvedMount;
 use cagekit::{Builder, Error, Policy, Result};
 use cagekit_core::text::{quoted, suggest};
 
@@ -51,6 +53,9 @@ fn prepare(policy: &mut Policy, settings: &Settings) -> Result<()> {
     }
     let resolved = Builder::from(policy.clone()).check()?;
     resolved.refuse_if_writable("the server's data folder", &settings.data)?;
+    let data = real(&settings.data);
+    let shows_data =
+        |mount: &ResolvedMount| data.starts_with(&mount.source) || mount.source.starts_with(&data);
     let holds_a_token =
         |value: &String| settings.tenants.iter().any(|tenant| value.contains(&tenant.token));
     let (cause, cure) = if whole.id.is_some() {
@@ -59,6 +64,8 @@ fn prepare(policy: &mut Policy, settings: &Settings) -> Result<()> {
         ("tenants would share its `snapshot_store`", "leave it out, and name a data folder")
     } else if whole.workspace.is_some() {
         ("every sandbox would share its `workspace`", "use a persistent workspace, or `mounts`")
+    } else if resolved.mounts.iter().any(shows_data) {
+        ("it mounts the data folder, which has every tenant's files", "keep the two apart")
     } else if whole.audit.is_some() && settings.audit.is_some() {
         ("it has an `audit` file, and the server has a database", "use one of them")
     } else if resolved.env.values().any(holds_a_token) {
@@ -67,4 +74,10 @@ fn prepare(policy: &mut Policy, settings: &Settings) -> Result<()> {
         return Ok(());
     };
     Err(Error::config(cause, cure))
+}
+
+/// With links resolved as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    let resolved = |top: &Path| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?));
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
 }

@@ -4,15 +4,17 @@
 # The packages share a target folder, apart from the workspace's.
 package_target() { echo "$(target_folder)/packages"; }
 
-# Sets `tools` to the programs of a Python environment that is kept between runs.
+# python_tools [CRATE]: sets `tools` to the programs of a Python environment for that crate's tests,
+# which is kept between runs.
 python_tools() {
-  local wanted=bindings-python/tests/requirements.txt folder
-  folder=$(target_folder)/python-tools
+  local crate=${1:-bindings-python} folder
+  local wanted=$crate/tests/requirements.txt
+  folder=$(target_folder)/${crate#*-}-tools
   tools=$folder/bin
   ! cmp -s "$wanted" "$folder/installed" || return 0
   /usr/bin/python3 -m venv --clear "$folder"
   "$tools/pip" install --quiet --no-compile --requirement "$wanted" \
-    --constraint bindings-python/tests/constraints.txt
+    --constraint "$crate"/tests/constraints.txt
   cp "$wanted" "$folder/installed"
 }
 

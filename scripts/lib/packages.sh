@@ -19,6 +19,7 @@ declare -A PACKAGES=(
   [openssh-client]=/usr/bin/ssh
   [openssh-server]=/usr/sbin/sshd
   [openssl]=/usr/bin/openssl
+  [postgresql]='/usr/lib/postgresql/*/bin/initdb'
   [procps]=/usr/bin/pgrep
   [python3]=/usr/bin/python3
   [python3-matplotlib]=/usr/lib/python3/dist-packages/matplotlib
@@ -28,8 +29,8 @@ declare -A PACKAGES=(
   [util-linux]=/usr/bin/setpriv
 )
 
-# Left alone, docker.io would start a daemon that changes the firewall, and docker-registry and
-# openssh-server servers that are open to the network, now and at each boot.
+# Left alone, docker.io would start a daemon that changes the firewall, and docker-registry,
+# openssh-server and postgresql servers of their own, now and at each boot.
 install_packages() {
   local service status=0 rule=/usr/sbin/policy-rc.d has_rule=''
   [[ ! -e $rule ]] || has_rule=yes
@@ -42,6 +43,8 @@ install_packages() {
   for service; do
     if [[ $service == docker* && $service != docker-cli && -d /run/systemd/system ]]; then
       as_root systemctl disable "${service%.io}.service" || true
+    elif [[ $service == postgresql ]]; then
+      as_root systemctl disable postgresql.service || as_root update-rc.d postgresql disable || true
     elif [[ $service == openssh-server ]]; then
       as_root systemctl disable ssh.service ssh.socket || as_root update-rc.d ssh disable || true
     fi

@@ -29,6 +29,23 @@ async fn a_lifetime_ends_even_a_busy_sandbox_and_an_idle_timeout_does_not() {
 }
 
 #[tokio::test]
+async fn a_deadline_can_be_moved_but_not_past_the_lifetime() {
+    let moved = start(builder().idle_timeout("1s")).await;
+    let _busy = moved.keep_busy();
+    assert_eq!(moved.closes_at(), None);
+    moved.close_after("100ms").await.unwrap();
+    moved.close_after("1h").await.unwrap();
+    assert_eq!(moved.close_after("366d").await.unwrap_err().code(), "InvalidArgument");
+
+    let mortal = start(builder().lifetime("2s")).await;
+    mortal.close_after("1h").await.unwrap();
+    assert!(mortal.closes_at().unwrap() < moved.closes_at().unwrap());
+    assert_closes_for(&mortal, "lifetime").await;
+    moved.close_after("100ms").await.unwrap();
+    assert_closes_for(&moved, "deadline").await;
+}
+
+#[tokio::test]
 async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
     let pool = builder().idle_timeout(LONG).pool(2).await.unwrap().max_concurrent(2);
     let (first, second) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());

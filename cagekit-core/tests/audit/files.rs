@@ -38,6 +38,9 @@ async fn filters_choose_records() {
             (all().from_seq(3), &[3, 4]),
             (all().sandbox("done").from_seq(3), &[4]),
             (all().from_seq(u64::MAX), &[]),
+            (all().from_seq(2).page(2), &[2, 3]),
+            (all().sandbox("done").page(1), &[2]),
+            (all().page(0), &[]),
         ] {
             assert_eq!(seqs(&sink.records(&filter).await.unwrap().unwrap()), expected);
         }

@@ -5,6 +5,7 @@ mod connect;
 mod control;
 mod files;
 mod filesystem;
+mod form;
 mod inside;
 mod listing;
 mod process;

@@ -1,0 +1,114 @@
+// E2B's own JavaScript SDK against the package's `cagekit serve`, with only its three variables set.
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { CommandExitError, FileNotFoundError, Sandbox } from "e2b";
+
+import { scratch } from "./support.mjs";
+
+const token = "a-canary-that-is-the-token";
+let server, sandbox;
+
+before(async () => {
+  const words = [join(import.meta.dirname, "../dist/cli.js"), "serve", "--port", "0", "--data", scratch];
+  server = spawn(process.execPath, words, { env: { CAGEKIT_TOKEN: token } });
+  let said = "";
+  while (!said.endsWith("\n")) said += (await once(server.stderr, "data"))[0];
+  const url = said.trim().split(" ").at(-1);
+  for (const name of Object.keys(process.env)) if (name.startsWith("E2B_")) delete process.env[name];
+  Object.assign(process.env, { E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_API_KEY: token });
+  sandbox = await Sandbox.create();
+});
+
+after(async () => {
+  server.kill();
+  assert.deepEqual(await once(server, "exit"), [0, null]);
+});
+
+async function until(isSo) {
+  for (let tries = 0; !(await isSo()); tries++) {
+    assert.ok(tries < 2400);
+    await sleep(50);
+  }
+}
+
+test("create, list, connect and kill", async () => {
+  const metadata = { job: "a b&c=%41+é" };
+  const { sandboxId } = await Sandbox.create({ metadata, envs: { A: "b" } });
+  const listed = async (options) => (await Sandbox.list(options).nextItems()).map((it) => it.sandboxId);
+  assert.deepEqual(await listed(), [sandboxId, sandbox.sandboxId]);
+  assert.deepEqual(await listed({ query: { metadata } }), [sandboxId]);
+  const again = await Sandbox.connect(sandboxId);
+  assert.equal((await again.commands.run("echo $A")).stdout, "b\n");
+  assert.deepEqual([await Sandbox.kill(sandboxId), await Sandbox.kill(sandboxId)], [true, false]);
+  assert.equal(await again.isRunning(), false);
+  await assert.rejects(Sandbox.create("wrong"), /no profile "wrong"/);
+});
+
+test("a timeout really expires", async () => {
+  const [kept, short] = [await Sandbox.create({ timeoutMs: 2000 }), await Sandbox.create()];
+  await kept.setTimeout(1_000_000);
+  await short.setTimeout(3000);
+  await until(async () => !(await short.isRunning()));
+  assert.equal(await kept.isRunning(), true);
+});
+
+test("commands stream, take input, run in the background and are killed", async () => {
+  const lines = [];
+  const onStdout = (text) => lines.push(text) && sandbox.files.write("go", "").then(() => {});
+  await sandbox.commands.run("echo one; until [ -e go ]; do sleep 0.05; done; echo two", { onStdout });
+  assert.deepEqual(lines, ["one\n", "two\n"]);
+  await assert.rejects(sandbox.commands.run("echo bad >&2; exit 3"), { exitCode: 3, stderr: "bad\n" });
+
+  const first = await sandbox.commands.run("head -n 1", { background: true, stdin: true });
+  await first.disconnect();
+  const second = await sandbox.commands.connect(first.pid);
+  await sandbox.commands.sendStdin(first.pid, "é\n");
+  assert.equal((await second.wait()).stdout, "é\n");
+
+  const endless = await sandbox.commands.run("sleep 2000", { background: true });
+  assert.deepEqual((await sandbox.commands.list()).map((it) => it.pid), [endless.pid]);
+  assert.deepEqual([await endless.kill(), await endless.kill()], [true, false]);
+  await assert.rejects(endless.wait(), CommandExitError);
+});
+
+test("a PTY", async () => {
+  let shown = "";
+  const onData = (bytes) => void (shown += Buffer.from(bytes));
+  const terminal = await sandbox.pty.create({ cols: 100, rows: 30, onData });
+  await sandbox.pty.sendInput(terminal.pid, Buffer.from("stty size\n"));
+  await until(() => shown.includes("30 100"));
+  await sandbox.pty.resize(terminal.pid, { cols: 50, rows: 10 });
+  await sandbox.pty.sendInput(terminal.pid, Buffer.from("stty size; exit\n"));
+  assert.equal((await terminal.wait()).exitCode, 0);
+  assert.match(shown, /10 50/);
+});
+
+test("files are written, read, listed, moved and removed", async () => {
+  const { files } = sandbox;
+  const bytes = Uint8Array.from({ length: 3 << 20 }, (_, at) => at % 251);
+  assert.equal((await files.write("d/large", bytes.buffer)).path, "/workspace/d/large");
+  assert.deepEqual(await files.read("d/large", { format: "bytes" }), bytes);
+  await files.write([{ path: 'd/"é"', data: "one" }, { path: "d/e/f", data: "two" }]);
+  await files.rename("d/e/f", "d/moved");
+  await files.remove("d/large");
+  const entries = (await files.list("d")).map((it) => [it.name, it.type]);
+  assert.deepEqual(entries, [['"é"', "file"], ["e", "dir"], ["moved", "file"]]);
+  assert.equal(await files.read("d/moved"), "two");
+  await assert.rejects(files.read("d/large"), FileNotFoundError);
+});
+
+test("what is not supported says so", async () => {
+  for (const call of [
+    () => sandbox.pause(),
+    () => sandbox.getMetrics(),
+    () => sandbox.files.watchDir(".", () => {}),
+    () => sandbox.commands.run("id", { user: "root" }),
+  ]) {
+    await assert.rejects(call, /cagekit does not support/);
+  }
+});

@@ -1,0 +1,77 @@
+#![allow(clippy::unwrap_used)]
+
+use std::net::IpAddr;
+
+use cagekit_core::policy::Policy;
+use proptest::prelude::*;
+use proptest::sample::subsequence;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::destination::Destination;
+
+const ENTRIES: &[&str] = &[
+    "public",
+    "public:22",
+    "a.test",
+    "a.test:22",
+    "a.test:443",
+    "a.test:*",
+    "*.test",
+    "*.test:*",
+    "*.a.test",
+    "ba.test",
+    "b.a.test:22",
+    "0.0.0.0/0:*",
+    "10.0.0.0/8",
+    "10.0.0.1",
+    "10.0.0.1:22",
+    "10.0.0.1:80",
+    "127.0.0.1:*",
+];
+
+fn policy(network: &[&str]) -> ResolvedPolicy {
+    Policy::from_value(serde_json::json!({ "network": network })).unwrap().resolve().unwrap()
+}
+
+fn is_within(asked: &[&str], granted: &[&str]) -> bool {
+    check_within(&policy(asked).network.unwrap(), &policy(granted)).is_ok()
+}
+
+/// Whether each of some hosts, at each of some addresses and ports, can be dialled.
+fn reach(network: &[&str]) -> Vec<bool> {
+    let (rules, mut reach) = (Rules::new(&policy(network)).unwrap().0, Vec::new());
+    for address in ["11.0.0.1", "10.0.0.1", "10.0.0.2", "127.0.0.1"] {
+        for host in ["a.test", "b.a.test", "ba.test", "other.example", address] {
+            for port in [22, 80, 443, 9] {
+                let to = Destination { host: Host::parse(host).unwrap(), port };
+                let address: IpAddr = address.parse().unwrap();
+                reach.push(rules.check(&to).and(rules.check_resolved(&to, address)).is_ok());
+            }
+        }
+    }
+    reach
+}
+
+#[test]
+fn a_part_is_within_the_whole_however_it_is_written() {
+    assert!(is_within(&["GitHub.com:443", "pypi"], &["github", "pypi"]));
+    assert!(is_within(&["github", "*.a.test:22"], &["public"]));
+    assert!(is_within(&["*.a.test", "b.test:80"], &["*.test"]));
+    // It would bring the host's login for its index.
+    assert!(!is_within(&["pypi"], &["public"]));
+    assert!(!is_within(&["a.test:22", "10.0.0.1"], &["public", "10.0.0.1"]));
+    assert!(!is_within(&["10.0.0.1"], &["0.0.0.0/0"]));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn what_is_within_reaches_nothing_more(asked in subsequence(ENTRIES, 1..3), granted in subsequence(ENTRIES, 0..6)) {
+        prop_assert!(is_within(&granted, &granted));
+        if is_within(&asked, &granted) {
+            prop_assert!(reach(&asked).iter().zip(reach(&granted)).all(|(&asked, granted)| granted || !asked));
+        }
+    }
+}

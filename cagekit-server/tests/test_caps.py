@@ -1,0 +1,209 @@
+"""The caps, clients that misbehave, expiry, and stopping."""
+
+import json
+import re
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from serving import (
+    ALICE,
+    BOB,
+    LONG,
+    TENANTS,
+    answer,
+    command,
+    eventually,
+    is_running,
+    marker,
+    refused,
+)
+
+
+def test_sandboxes_are_capped_for_each_tenant(shared):
+    bob = shared.client(BOB)
+    with ThreadPoolExecutor(8) as pool:
+        asked = list(pool.map(lambda _: bob.post("/api/v1/sandboxes"), range(8)))
+    assert sorted(it.status_code for it in asked) == [201] * 2 + [429] * 6
+    first = f"/api/v1/sandboxes/{bob.ids()[0]}"
+    refused(bob.post(f"{first}/fork"), 429, "Exhausted", "2 sandboxes")
+    assert "2 sandboxes" in answer(bob.post("/v2/sandboxes"), 429)["message"]
+    shared.client(ALICE).start()
+    bob.delete(first)
+    for _ in range(3):
+        refused(bob.post("/api/v1/sandboxes", json={"tools": ["none"]}), 400, "ConfigError")
+    bob.start()
+
+
+def test_snapshots_are_capped(serve):
+    sandbox = serve("--max-snapshots", 1).client().start()
+    answer(sandbox("POST", "/snapshot"), 201)
+    refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "1 snapshots")
+
+
+def test_the_rate_is_capped_for_each_tenant(serve):
+    server = serve("--max-rate", 3, tenants=TENANTS)
+    alice, bob = server.client(ALICE), server.client(BOB)
+    asked = (alice.get("/api/v1/sandboxes") for _ in range(1000))
+    response = next(it for it in asked if it.status_code != 200)
+    refused(response, 429, "RateLimited", "3 requests a second")
+    assert bob.ids() == []
+    time.sleep(int(response.headers["Retry-After"]))
+    assert alice.ids() == []
+
+
+@pytest.mark.parametrize("wrap", [bytes, lambda body: iter([body])], ids=["sized", "chunked"])
+def test_bodies_are_capped_and_nothing_is_lost(serve, wrap):
+    api = serve("--max-body", "1KiB", "--max-upload", "1MiB").client()
+    sandbox = api.start()
+    answer(api.post("/api/v1/sandboxes", content=wrap(b"{}".ljust(1024))), 201)
+    refused(api.post("/api/v1/sandboxes", content=wrap(b"{}".ljust(1025))), 413, "TooLarge", "1KiB")
+    answer(sandbox("PUT", "/files/f", content=wrap(b"a" * 2**20)))
+    for size in 2**20 + 1, 2**25:
+        refused(sandbox("PUT", "/files/f", content=wrap(b"b" * size)), 413, "TooLarge", "1MiB")
+    assert sandbox("GET", "/files/f").content == b"a" * 2**20 and sandbox.sh("ls -A") == "f"
+
+
+def test_bodies_that_are_held_at_once_are_capped(serve):
+    server = serve("--max-body", "1KiB")
+    api, body = server.client(), b" " * 1023
+    part = {"headers": "Content-Length: 1024\r\n", "body": body}
+    held = [server.dial("POST /api/v1/sandboxes", **part) for _ in range(8)]
+
+    def status():
+        return api.post("/api/v1/sandboxes", content=body).status_code
+
+    # A probe can take the room of one that has yet to be read.
+    eventually(lambda: held.append(server.dial("POST /api/v1/sandboxes", **part)) or status() == 429)
+    for connection in held:
+        connection.close()
+    eventually(lambda: status() == 400)
+
+
+def test_a_form_cannot_fill_memory_with_its_head(server, api, sandbox):
+    headers = {"E2b-Sandbox-Id": sandbox.id, "Content-Type": "multipart/form-data; boundary=b"}
+    before = server.memory()
+    response = api.post("/files", headers=headers, content=b"--b\r\n" + b"a" * (100 << 20))
+    assert "too long" in answer(response, 400)["message"]
+    assert server.memory() - before < 40 << 20
+
+
+def test_connections_are_capped_and_strangers_keep_nobody_out(serve):
+    server = serve("--max-connections", 2, "--client-timeout", "1h", tenants=TENANTS)
+    held = [server.dial("GET /api/v1/sandboxes", ALICE) for _ in range(2)]
+    assert all(b" 200 " in connection.recv(4096) for connection in held)
+    alice = server.client(ALICE)
+    refused(alice.get("/api/v1/sandboxes"), 429, "TooManyConnections", "2 connections")
+    strangers = [server.dial() for _ in range(600)]
+    assert server.client(BOB).ids() == [] and strangers[0].recv(1) == b""
+    for connection in held + strangers:
+        connection.close()
+    eventually(lambda: alice.get("/api/v1/sandboxes").status_code == 200)
+
+
+@pytest.mark.parametrize("route", ["tools/execute", "exec", "terminal"])
+def test_a_client_that_leaves_ends_its_command(server, api, sandbox, route):
+    job = marker()
+    script = f"sleep {job} & sleep 2000"
+    request = {"command": script}
+    if route == "terminal":
+        connection = sandbox.terminal(f"?command={script.replace(' ', '+').replace('&', '%26')}")
+    else:
+        request = request if route == "exec" else {"tool": "shell_exec", "arguments": request}
+        connection = server.dial(f"POST {sandbox.path}/{route}", body=json.dumps(request).encode())
+    with connection:
+        eventually(lambda: is_running(job))
+    eventually(lambda: not is_running(job) and api.metric("cagekit_connections") == 1)
+
+
+def test_a_client_that_leaves_while_it_creates_leaves_nothing(serve):
+    server = serve("--max-sandboxes", 4, "--idle-timeout", "1s")
+    api = server.client()
+    for number in range(60):
+        with server.dial("POST /api/v1/sandboxes"):
+            time.sleep(number / 5000)
+    assert api.metric("cagekit_requests_total", status="499") > 0
+    children = ["pgrep", "-P", str(server.process.pid)]
+    eventually(lambda: subprocess.run(children, capture_output=True, check=False).returncode == 1)
+    eventually(lambda: api.metric("cagekit_sandboxes") == 0)
+    api.start()
+
+
+def test_a_broken_upload_changes_nothing(serve):
+    server = serve("--client-timeout", "1s")
+    sandbox = server.client().start(files={"f": "old"})
+    part = {"headers": "Content-Length: 100\r\n", "body": b"new"}
+    with server.dial(f"PUT {sandbox.path}/files/f", **part) as stalled:
+        assert b" 408 " in stalled.recv(4096)
+    with server.dial(f"PUT {sandbox.path}/files/f", **part) as cut:
+        cut.shutdown(socket.SHUT_WR)
+        cut.recv(4096)
+    sandbox.api = server.client()
+    eventually(lambda: sandbox.sh("ls -A; cat f") == "f\nold")
+
+
+def test_a_client_that_does_not_read_costs_no_memory_and_is_dropped(serve):
+    server, job = serve("--client-timeout", "2s"), marker()
+    sandbox = server.client().start()
+    sandbox.sh("truncate -s 900M large")
+    sandbox.api.close()
+    before, flood = server.memory(), json.dumps({"command": f"sleep {job} & yes"}).encode()
+    with (
+        server.dial() as silent,
+        server.dial(f"GET {sandbox.path}/files/large"),
+        server.dial(f"POST {sandbox.path}/exec", body=flood),
+    ):
+        eventually(lambda: is_running(job))
+        api = server.client()
+        eventually(lambda: not is_running(job) and api.metric("cagekit_connections") == 1)
+        assert silent.recv(1) == b""
+    assert server.memory() - before < 40 << 20
+
+
+def test_an_idle_sandbox_expires_and_a_busy_one_does_not(serve):
+    api, job = serve("--idle-timeout", "2s", "--max-sandboxes", 2).client(), marker()
+    idle, busy = api.start(), api.start()
+    with busy.exec("echo up; until [ -e go ]; do sleep 0.1; done") as events:
+        idle.sh(f"sleep {job} &")
+        next(events)
+        eventually(lambda: api.ids() == [busy.id] and not is_running(job))
+        eventually(lambda: api.post("/api/v1/sandboxes").status_code == 201)
+        busy("PUT", "/files/go")
+        assert next(events)[1]["exit_code"] == 0
+    refused(idle("GET"), 404, "SandboxNotFound", "expired")
+    eventually(lambda: api.ids() == [])
+
+
+def test_sigterm_lets_calls_finish_and_then_closes_everything(serve, tmp_path):
+    log, job = tmp_path / "audit.jsonl", marker()
+    server = serve("--drain", "4s", "--audit", log)
+    sandbox = server.client().start()
+    with (
+        sandbox.exec("echo up; sleep 1; echo done") as short,
+        sandbox.exec(f"echo up; sleep {job}") as endless,
+        sandbox.terminal("?command=cat") as terminal,
+    ):
+        assert next(short) == next(endless)
+        server.process.terminate()
+        eventually(lambda: "draining" in server.printed())
+        with pytest.raises(httpx.ConnectError):
+            server.client().get("/healthz")
+        assert [data.get("text", name) for name, data in short] == ["done\n", "exit"]
+        assert next(endless)[1]["code"] == json.loads(terminal.recv(LONG))["code"] == "SandboxClosed"
+    assert server.process.wait(LONG) == 0 and not is_running(job)
+    assert json.loads(log.read_text().splitlines()[-1])["event"] == "closed"
+    assert server.logged()[-1]["message"] == "stopped"
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up(tmp_path):
+    with subprocess.Popen(**command(tmp_path), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = re.search(r"http://\S+", process.stderr.readline())[0]
+            with httpx.Client(base_url=url, trust_env=False, timeout=LONG) as client:
+                assert all(client.get("/healthz").status_code == 200 for _ in range(1000))
+        finally:
+            process.terminate()
+        assert process.wait(LONG) == 0

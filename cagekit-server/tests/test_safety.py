@@ -1,0 +1,251 @@
+"""Who may call, what each caller sees, and what a request may ask for."""
+
+import json
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from serving import (
+    ALICE,
+    BOB,
+    TENANTS,
+    TOKEN,
+    Sandbox,
+    answer,
+    command,
+    greeter,
+    refusal_to_start,
+    refused,
+)
+from websockets.exceptions import InvalidStatus
+
+E2B_ROUTES = [
+    "GET /v2/sandboxes",
+    "POST /v2/sandboxes",
+    "POST /v2/sandboxes/{id}/connect",
+    "GET /sandboxes/{id}",
+    "DELETE /sandboxes/{id}",
+    "POST /sandboxes/{id}/timeout",
+    "GET /health",
+    "GET /files?path=f",
+    "POST /files?path=f",
+    "POST /process.Process/Start",
+    "POST /process.Process/List",
+    "POST /filesystem.Filesystem/Stat",
+]
+
+
+def routes(api, **values):
+    """Every documented route, and E2B's."""
+    paths = answer(api.get("/openapi.json"))["paths"]
+    own = [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
+    return [route.format(path="f", **values).split() for route in own + E2B_ROUTES]
+
+
+def test_it_listens_on_loopback_alone(server):
+    rows = [row.split() for row in Path("/proc/net/tcp").read_text().splitlines()]
+    listening = [row[1] for row in rows if row[3] == "0A" and row[1].endswith(f"{server.port:04X}")]
+    assert listening == [f"0100007F:{server.port:04X}"]
+
+
+@pytest.mark.parametrize("token", [None, "x", TOKEN[:-1], TOKEN + "x"], ids=range(4))
+def test_every_route_but_health_needs_the_token(server, api, sandbox, token):
+    stranger = server.client(token)
+    others = [["GET", "/openapi.json"], ["GET", "/nowhere"], ["PATCH", "/metrics"]]
+    for method, path in routes(api, id=sandbox.id, snapshot="0") + others:
+        for name in "X-Other", "X-API-Key", "X-Access-Token":
+            headers = {name: token or "", "E2b-Sandbox-Id": sandbox.id}
+            status = stranger.request(method, path, headers=headers).status_code
+            assert status == (200 if path == "/healthz" else 401), path
+    assert api.ids() == [sandbox.id]
+
+
+def test_a_token_is_made_if_none_is_given(serve, tmp_path):
+    server = serve(env={"CAGEKIT_TOKEN": None})
+    token = re.search(r"the token is (\w{64})", server.printed())[1]
+    assert server.client(token).ids() == []
+    refused(server.client().get("/api/v1/tools"), 401, "Unauthorized")
+    for weak in "", "short":
+        assert "too short" in refusal_to_start(tmp_path, env={"CAGEKIT_TOKEN": weak})
+
+
+def test_host_and_origin_are_checked(serve):
+    server = serve("--allow-host", "cage.test")
+    api, own = server.client(), f"localhost:{server.port}"
+    for host in own, "127.0.0.1", "[::1]:1", "CAGE.test:443":
+        answer(api.get("/api/v1/sandboxes", headers={"Host": host}))
+    for host in "evil.test", "localhost.evil.test", "evil.test@localhost", "192.0.2.1", "":
+        for path in "/healthz", "/api/v1/sandboxes":
+            refused(api.get(path, headers={"Host": host}), 403, "WrongHost")
+    answer(api.get("/api/v1/sandboxes", headers={"Host": own, "Origin": f"http://{own}"}))
+    for origin in "http://evil.test", "null", "http://localhost:1", f"http://{own}.evil.test", "":
+        headers = {"Host": own, "Origin": origin}
+        refused(api.post("/api/v1/sandboxes", headers=headers), 403, "WrongOrigin")
+    with pytest.raises(InvalidStatus, match="403"), api.start().terminal(origin="http://evil.test"):
+        pass
+
+
+def test_a_tenant_sees_only_its_own(shared):
+    alice, bob = shared.client(ALICE), shared.client(BOB)
+    hers, his = alice.start(files={"f": "canary"}), bob.start()
+    snapshot = answer(hers("POST", "/snapshot"), 201)["id"]
+    logged = hers.records()
+
+    def attempts(id, snapshot):
+        chosen = [it for it in routes(bob, id=id, snapshot=snapshot) if "/v2/sandboxes" not in it]
+        for method, path in chosen:
+            if id in path or snapshot in path or not path.startswith("/api"):
+                response = bob.request(method, path, headers={"E2b-Sandbox-Id": id})
+                yield path, response.status_code, response.text
+
+    nobodys = "sb-" + "0" * 16, "0" * 32
+    for tried, control in zip(attempts(hers.id, snapshot), attempts(*nobodys), strict=True):
+        path, status, text = tried
+        assert status in (403, 404, 502) or path == "/healthz", tried
+        assert (status, text.replace(hers.id, nobodys[0]).replace(snapshot, nobodys[1])) == (
+            control[1:]
+        )
+    refused(his("POST", "/restore", json={"snapshot": snapshot}), 404, "SnapshotNotFound")
+    refused(bob.post("/api/v1/sandboxes", json={"snapshot": snapshot}), 404, "SnapshotNotFound")
+    assert bob.ids() == [it["sandboxID"] for it in answer(bob.get("/v2/sandboxes"))] == [his.id]
+    assert answer(bob.get("/api/v1/snapshots")) == {"snapshots": []}
+    assert {record["sandbox"] for record in his.records()} == {his.id}
+    assert hers.records() == logged and hers.sh("cat f") == "canary"
+    assert logged[0]["policy"]["labels"] == {"cagekit.tenant": "alice"}
+    refused(shared.client(TOKEN).get("/api/v1/tools"), 401, "Unauthorized")
+
+
+def test_a_sandboxs_own_token_opens_nothing_else(server, api):
+    first, second = (answer(api.post("/v2/sandboxes"), 201) for _ in range(2))
+    holder, id = server.client(None), first["sandboxID"]
+
+    def status(path, id, token=first["envdAccessToken"]):
+        return holder.get(path, headers={"E2b-Sandbox-Id": id, "X-Access-Token": token}).status_code
+
+    assert status("/health", id) == 204
+    assert status("/health", second["sandboxID"]) == 401
+    for path in "/v2/sandboxes", f"/sandboxes/{id}", f"/api/v1/sandboxes/{id}", "/metrics":
+        assert status(path, id) == 401
+    assert server.client(first["envdAccessToken"]).get("/api/v1/tools").status_code == 401
+
+
+def test_a_persistent_workspace_and_snapshots_survive_a_restart(serve):
+    first = serve(tenants=TENANTS)
+    alice = first.client(ALICE)
+    sandbox = alice.start(persistent=True)
+    sandbox.sh("echo kept >f; git init -q .")
+    snapshot = answer(sandbox("POST", "/snapshot"), 201)
+    for other in first, serve(tenants=TENANTS):
+        again = other.client(ALICE).post("/api/v1/sandboxes", json={"persistent": True})
+        refused(again, 409, "WorkspaceInUse")
+    fork = Sandbox(alice, answer(sandbox("POST", "/fork"), 201))
+    assert fork.sh("cat f; echo changed >f") == "kept" and alice.start().sh("ls -A") == ""
+    asked = first.client(BOB).post("/api/v1/sandboxes", json={"persistent": True})
+    refused(asked, 403, "PolicyDenied", "no persistent workspace")
+    assert first.stop() == 0
+
+    alice = serve(tenants=TENANTS).client(ALICE)
+    assert alice.ids() == [] and answer(alice.get("/api/v1/snapshots"))["snapshots"] == [snapshot]
+    sandbox = alice.start(persistent=True)
+    assert sandbox.sh("git config user.name me && cat f") == "kept"
+    sandbox("DELETE")
+    assert alice.start(persistent=True).sh("git config user.name") == "me"
+
+
+def test_a_request_can_name_nothing_on_the_host(api, tmp_path):
+    program = command(tmp_path)["args"][0]
+    keys = set(json.loads(subprocess.check_output([program, "schema"]))["properties"])
+    schemas = answer(api.get("/openapi.json"))["components"]["schemas"]
+    allowed = set(schemas["NewSandbox"]["properties"])
+    assert allowed == {
+        *("profile", "snapshot", "persistent", "files", "env", "labels"),
+        *("memory", "cpus", "processes", "disk", "call_timeout", "max_output", "lifetime"),
+        *("idle_timeout", "network", "tools", "require"),
+        *("deny_network", "deny_commands", "deny_syscalls"),
+    }
+    assert {"workspace", "mounts", "image", "build_script", "pinned_hosts", "audit"} < keys
+    for key in keys - allowed:
+        for value in str(tmp_path), [str(tmp_path)], {"a": "b"}, True:
+            response = api.post("/api/v1/sandboxes", json={key: value})
+            refused(response, 400, "InvalidArgument", f"unknown field `{key}`")
+            assert api.post("/v2/sandboxes", json={key: value}).status_code == 501
+    from_the_host = {"env": {"A": {"from_env": "HOME"}}}
+    refused(api.post("/api/v1/sandboxes", json=from_the_host), 400, "InvalidArgument")
+    assert api.ids() == []
+
+    (tmp_path / "f").write_text("the host's")
+    sandbox = api.start(files={f"{tmp_path}/f": "its own"}, env={"A": "$HOME"})
+    assert sandbox.sh(f"cat {tmp_path}/f; echo $A") == "its own$HOME"
+    assert (tmp_path / "f").read_text() == "the host's"
+
+
+def test_a_request_picks_a_profile_of_the_file_and_only_narrows_it(serve):
+    with greeter() as first, greeter() as second, greeter() as unlisted:
+        policy = f"""
+            [profiles.web]
+            profile = "python-eval"
+            network = ["{first}", "{second}"]
+            env.FROM_PROFILE = "yes"
+        """
+        api = serve(policy=policy).client()
+        for name in "web-scraper", "claude-code", "python-eval":
+            asked = api.post("/api/v1/sandboxes", json={"profile": name})
+            refused(asked, 400, "InvalidArgument", "known: default, web")
+        for wider in (
+            {"memory": "2GiB"},
+            {"call_timeout": "61s"},
+            {"idle_timeout": "31min"},
+            {"network": [unlisted]},
+            {"network": ["public"]},
+            {"tools": ["shell_exec"]},
+            {"labels": {"cagekit.tenant": "another"}},
+        ):
+            asked = api.post("/api/v1/sandboxes", json={"profile": "web", **wider})
+            refused(asked, 403, "PolicyDenied")
+
+        fetch = f"for at in {first} {second}; do curl -sf $at || printf no; done; echo $FROM_PROFILE"
+        assert api.start(profile="web").sh(fetch) == "hellohelloyes"
+        narrow = api.start(profile="web", network=[second], memory="256MiB", env={"A": "b"})
+        assert narrow.sh(fetch) == "nohelloyes" and narrow.info["limits"]["memory"] == "256MiB"
+        assert Sandbox(api, answer(narrow("POST", "/fork"), 201)).sh(fetch) == "nohelloyes"
+        assert api.start().sh(fetch) == "nono"
+        assert len(answer(api.get("/api/v1/tools?profile=web"))["tools"]) == 4
+
+
+def test_a_sandbox_reaches_neither_the_server_nor_its_token(server, sandbox):
+    socket.create_connection(("127.0.0.1", server.port)).close()
+    assert sandbox.run(f"curl -sf {server.url}/healthz")[2]["exit_code"] != 0
+    assert TOKEN not in sandbox.sh("env; cat /proc/*/environ 2>/dev/null; true")
+
+
+@pytest.mark.parametrize(
+    ("options", "saying"),
+    [
+        ({"policy": "[profiles.a]\nnetwork = 'githb'"}, 'the profile "a"'),
+        ({"policy": "workspace = '/var/tmp'"}, "would share its `workspace`"),
+        ({"policy": "snapshot_store = 'store'"}, "would share its `snapshot_store`"),
+        ({"policy": "id = 'one'"}, "the same `id`"),
+        ({"policy": "env_passthrough = 'CAGEKIT_*'"}, "would see a tenant's token"),
+        ({"tenants": "version = 2\nnew = 1"}, "upgrade cagekit"),
+        ({"tenants": "[tenants]"}, "has no tenants"),
+        ({"tenants": f"[tenants.a]\ntoken = '{ALICE}'"}, "line 2"),
+        ({"tenants": f"tenants.a = '{ALICE}'"}, "line 1"),
+        ({"tenants": f"[tenants.a]\ntoken.value = {ALICE}z"}, "line 2"),
+        ({"tenants": "tenants.a.token.value = 'short'"}, "too short"),
+        ({"tenants": "tenants.a.token.from_env = 'UNSET'"}, "UNSET"),
+        ({"tenants": f"tenants.'../a'.token.value = '{ALICE}'"}, "no name for a tenant"),
+        ({"tenants": f"{TENANTS}tenants.c.token.value = '{ALICE}'"}, "another's token"),
+    ],
+    ids=range(14),
+)
+def test_settings_that_are_wrong_or_unsafe_stop_the_start(tmp_path, options, saying):
+    printed = refusal_to_start(tmp_path, **options)
+    assert saying in printed and ALICE not in printed and TOKEN not in printed
+
+
+def test_no_profile_may_show_the_tenants_data(tmp_path):
+    (tmp_path / "srv").mkdir()
+    policy = "mounts = [{ source = 'srv', target = '/mnt' }]"
+    assert "data folder" in refusal_to_start(tmp_path, "--data", "srv/data", policy=policy)

@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Gives the tests a PostgreSQL server of their own, on loopback.
+
+postgres_folder=''
+
+# PostgreSQL will not run as root, nor as a user with no name.
+as_postgres() {
+  if ((EUID == 0)); then
+    setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups "$@"
+  else
+    "$@"
+  fi
+}
+
+# Sets CAGEKIT_TEST_POSTGRES to its settings, CAGEKIT_TEST_POSTGRES_CONTROL to a program that takes
+# `stop` and `start`, and CAGEKIT_TEST_POSTGRES_CERTIFICATE to its certificate.
+start_postgres() {
+  local d=${scratch:?}/postgres programs port password
+  programs=$(compgen -G '/usr/lib/postgresql/*/bin' | sort -V | tail -1)
+  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  password=$(openssl rand -hex 16)
+  echo "--- starting a private PostgreSQL server"
+  chmod 755 "$scratch"
+  mkdir -m 700 "$d"
+  ((EUID != 0)) || chown nobody "$d"
+  as_postgres tee "$d/password" <<<"$password" >/dev/null
+  as_postgres env -C "$d" LC_ALL=C "$programs/initdb" --no-sync --encoding UTF8 --username cagekit \
+    --auth scram-sha-256 --pwfile password data >/dev/null
+  as_postgres openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+    -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false \
+    -keyout "$d/data/server.key" -out "$d/data/server.crt" 2>/dev/null
+  as_postgres tee -a "$d/data/postgresql.conf" >/dev/null <<EOF
+listen_addresses = '127.0.0.1'
+port = $port
+unix_socket_directories = ''
+ssl = on
+EOF
+  # It stops as a crash would.
+  install -m 755 /dev/stdin "$scratch/postgres-control" <<EOF
+#!/usr/bin/env bash
+$(declare -f as_postgres)
+as_postgres env -C $d $programs/pg_ctl --silent --pgdata data --log log --mode immediate "\$1"
+EOF
+  export CAGEKIT_TEST_POSTGRES_CONTROL=$scratch/postgres-control
+  export CAGEKIT_TEST_POSTGRES_CERTIFICATE=$d/data/server.crt
+  export CAGEKIT_TEST_POSTGRES="host=127.0.0.1 port=$port user=cagekit password=$password"
+  CAGEKIT_TEST_POSTGRES+=' dbname=postgres sslmode=disable'
+  postgres_folder=$d
+  "$CAGEKIT_TEST_POSTGRES_CONTROL" start
+}
+
+stop_postgres() {
+  [[ -z $postgres_folder || ! -e $postgres_folder/data/postmaster.pid ]] ||
+    "$CAGEKIT_TEST_POSTGRES_CONTROL" stop
+  postgres_folder=''
+}
