@@ -60,6 +60,14 @@ async fn pools() -> Outcome {
     Ok(())
 }
 
+async fn narrowing() -> Outcome {
+    let request = serde_json::from_str(r#"{"memory": "256MiB", "network": ["api.github.com"]}"#)?;
+    let sandbox = cagekit::builder().profile("coding-agent").narrow(request)?.start().await?;
+
+    assert_eq!(sandbox.policy().memory.to_string(), "256MiB");
+    Ok(())
+}
+
 async fn snapshots(sandbox: &SandboxHandle) -> Outcome {
     let snapshot = sandbox.snapshot().await?;
     sandbox.run("echo draft > notes.txt").await?;
@@ -118,6 +126,7 @@ async fn run_fragments() -> Outcome {
     code(&sandbox).await?;
     snapshots(&sandbox).await?;
     pools().await?;
+    narrowing().await?;
     audit_file().await?;
     audit_callback().await
 }

@@ -77,7 +77,9 @@ def test_bodies_that_are_held_at_once_are_capped(serve):
         return api.post("/api/v1/sandboxes", content=body).status_code
 
     # A probe can take the room of one that has yet to be read.
-    eventually(lambda: held.append(server.dial("POST /api/v1/sandboxes", **part)) or status() == 429)
+    eventually(
+        lambda: held.append(server.dial("POST /api/v1/sandboxes", **part)) or status() == 429
+    )
     for connection in held:
         connection.close()
     eventually(lambda: status() == 400)
@@ -192,7 +194,9 @@ def test_sigterm_lets_calls_finish_and_then_closes_everything(serve, tmp_path):
         with pytest.raises(httpx.ConnectError):
             server.client().get("/healthz")
         assert [data.get("text", name) for name, data in short] == ["done\n", "exit"]
-        assert next(endless)[1]["code"] == json.loads(terminal.recv(LONG))["code"] == "SandboxClosed"
+        assert (
+            next(endless)[1]["code"] == json.loads(terminal.recv(LONG))["code"] == "SandboxClosed"
+        )
     assert server.process.wait(LONG) == 0 and not is_running(job)
     assert json.loads(log.read_text().splitlines()[-1])["event"] == "closed"
     assert server.logged()[-1]["message"] == "stopped"

@@ -93,7 +93,9 @@ def test_templates_are_profiles_and_options_only_narrow(serve, point_at):
         assert reached() == reached(allow_internet_access=True) == "nono"
         assert reached("web", allow_internet_access=False) == "nono"
         assert reached("web", network={"deny_out": [first]}) == "nohello"
-        assert reached("web", network={"deny_out": ["0.0.0.0/0"], "allow_out": [first]}) == "hellono"
+        assert (
+            reached("web", network={"deny_out": ["0.0.0.0/0"], "allow_out": [first]}) == "hellono"
+        )
     info = Sandbox.create("web", timeout=86_400, memory_mb=256).get_info()
     assert (info.template_id, info.memory_mb) == ("web", 256)
     assert info.end_at - info.started_at <= timedelta(hours=1)
@@ -201,7 +203,11 @@ def test_files_are_listed_moved_and_removed(sandbox):
     assert sorted(paths) == ["/workspace/a/b", "/workspace/a/b/c", "/workspace/a/link"]
 
     moved = files.rename("a/b/c/d", "-new/$(x) y")
-    assert (moved.path, moved.size, moved.permissions) == ("/workspace/-new/$(x) y", 4, "-rw-r--r--")
+    assert (moved.path, moved.size, moved.permissions) == (
+        "/workspace/-new/$(x) y",
+        4,
+        "-rw-r--r--",
+    )
     assert abs(moved.modified_time.timestamp() - time.time()) < 3600
     assert files.get_info(moved.path) == moved and not files.exists("a/b/c/d")
     with pytest.raises(e2b.FileNotFoundException):
@@ -254,7 +260,9 @@ def test_a_form_is_read_the_same_however_it_is_cut_up(api):
     headers = {"E2b-Sandbox-Id": sandbox.id, "Content-Type": "multipart/form-data; boundary=xy"}
     head = b'--xy\r\nContent-Disposition: form-data; name="file"; filename="%s"\r\n\r\n'
     contents = {"a": b"\r\n--x\r\n\r\n--", "b": b"", "c": b"--xy\r"}
-    form = b"".join(head % name.encode() + it + b"\r\n" for name, it in contents.items()) + b"--xy--"
+    form = (
+        b"".join(head % name.encode() + it + b"\r\n" for name, it in contents.items()) + b"--xy--"
+    )
     for size in 1, 2, 3, 7, len(form):
         sandbox.sh("rm -f a b c")
         pieces = (form[at : at + size] for at in range(0, len(form), size))

@@ -28,11 +28,10 @@ def test_the_document_is_true(server, api, tmp_path):
     assert document["openapi"].startswith("3.1")
 
     # It cannot guess what exists.
-    sandbox = api.start(call_timeout="1s")
+    sandbox = api.start(call_timeout="1s", files={"f": "text"})
     snapshot = answer(sandbox("POST", "/snapshot"), 201)["id"]
-    known = f"id = '{sandbox.id}', path = '/tmp/f', snapshot = '{snapshot}'"
+    known = f"id = '{sandbox.id}', path = 'f', snapshot = '{snapshot}'"
     known = f"parameters = {{ {known}, 'body.snapshot' = '{snapshot}' }}"
-    sandbox("PUT", "/files//tmp/f")
     for methods in "--exclude-method", "--include-method":
         check(known, "--phases", "coverage,fuzzing", methods, "DELETE")
     check("")

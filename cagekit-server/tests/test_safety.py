@@ -205,7 +205,9 @@ def test_a_request_picks_a_profile_of_the_file_and_only_narrows_it(serve):
             asked = api.post("/api/v1/sandboxes", json={"profile": "web", **wider})
             refused(asked, 403, "PolicyDenied")
 
-        fetch = f"for at in {first} {second}; do curl -sf $at || printf no; done; echo $FROM_PROFILE"
+        fetch = (
+            f"for at in {first} {second}; do curl -sf $at || printf no; done; echo $FROM_PROFILE"
+        )
         assert api.start(profile="web").sh(fetch) == "hellohelloyes"
         narrow = api.start(profile="web", network=[second], memory="256MiB", env={"A": "b"})
         assert narrow.sh(fetch) == "nohelloyes" and narrow.info["limits"]["memory"] == "256MiB"

@@ -48,6 +48,7 @@ async fn every_sink_gets_the_whole_story() {
             call mine allowed, call run allowed, outcome run, outcome mine, call spawn allowed, \
             outcome spawn, closed";
         assert_eq!(outline(&records).join(", "), expected);
+        assert_eq!(as_values(&sandbox.audit_page(3, 2).await.unwrap()), as_values(&records[2..4]));
         let values = as_values(&records);
         assert_eq!(
             (&values[0]["backend"], &values[0]["policy"]["processes"]),
