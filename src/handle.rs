@@ -208,7 +208,7 @@ impl SandboxHandle {
     }
 
     /// A page of [`audit_log`](Self::audit_log): at most `most` records from `seq` on, and no more
-    /// once they take 8 MiB.
+    /// once they fill 8 MiB of memory.
     pub async fn audit_page(&self, seq: u64, most: usize) -> Result<Vec<Record>> {
         self.gate.session.trail.records(Filter::default().from_seq(seq).page(most)).await
     }

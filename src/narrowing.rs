@@ -10,6 +10,9 @@ use serde::Deserialize;
 
 use crate::Builder;
 
+const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_PATTERNS: usize = 32;
+
 /// A request to [narrow](Builder::narrow) a policy, and to add files, variables and labels.
 ///
 /// Unlike a [`Policy`], it may come from a stranger: no field can name anything on the host.
@@ -39,7 +42,7 @@ pub struct Narrowing {
     pub tools: Option<Vec<String>>,
     /// More hosts to refuse.
     pub deny_network: Vec<String>,
-    /// More commands to refuse.
+    /// More commands to refuse: at most 32 patterns, with no `*`.
     pub deny_commands: Vec<String>,
     /// More system calls to refuse.
     pub deny_syscalls: Vec<String>,
@@ -53,10 +56,30 @@ pub struct Narrowing {
     pub labels: BTreeMap<String, String>,
 }
 
+impl Narrowing {
+    /// The host keeps these, and matches each command against the patterns.
+    fn check_size(&self) -> Result<()> {
+        let lists = [&self.deny_network, &self.deny_commands, &self.deny_syscalls];
+        let entries = lists.into_iter().chain(&self.network).chain(&self.tools).flatten();
+        let texts = entries.chain(self.labels.keys()).chain(self.labels.values());
+        if texts.map(String::len).sum::<usize>() > MAX_TEXT_BYTES {
+            return Err(Error::config("the labels and lists take over 64KiB", "shorten them"));
+        }
+        // With a `*`, a match can take as long as the pattern's length times the command's.
+        let patterns = &self.deny_commands;
+        if patterns.len() > MAX_PATTERNS || patterns.iter().any(|pattern| pattern.contains('*')) {
+            let cure = format!("give at most {MAX_PATTERNS}, each the start of a command");
+            return Err(Error::config("`deny_commands` has too many patterns, or a `*`", cure));
+        }
+        Ok(())
+    }
+}
+
 impl Builder {
     /// Applies a request that may only take away. One that asks for more than this builder allows
     /// is an [`Error::PolicyDenied`].
     pub fn narrow(mut self, asked: Narrowing) -> Result<Self> {
+        asked.check_size()?;
         let granted = self.check()?;
         // A key replaces its profile's whole value, so each collection starts from that.
         let whole = self.policy.with_profile()?;
@@ -97,6 +120,7 @@ impl Builder {
         policy.deny_syscalls = joined(whole.deny_syscalls, asked.deny_syscalls);
         policy.require = joined(whole.require, asked.require);
         policy.files = joined(whole.files, asked.files);
+        policy.guessed_env.extend(asked.env.keys().cloned());
         policy.env = joined(whole.env, asked.env);
         policy.labels = joined(whole.labels, asked.labels);
         Ok(self)

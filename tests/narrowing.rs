@@ -2,7 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
-use cagekit::{Builder, Policy, Result, Value, json};
+use cagekit::{Builder, Policy, Result, Secret, Value, json};
 
 const POLICY: &str = r#"
 profile = "own"
@@ -82,4 +82,28 @@ fn what_is_added_leaves_the_profiles_own_entries() {
         assert_eq!(policy[key], expected);
     }
     assert_eq!(narrowed(json!({ "labels": { "a": "b" } })).unwrap_err().code(), "PolicyDenied");
+}
+
+#[test]
+fn a_request_cannot_make_the_host_slow_or_large() {
+    for request in [
+        json!({ "deny_commands": ["*aaaab"] }),
+        json!({ "deny_commands": vec!["a"; 33] }),
+        json!({ "labels": { "b": "b".repeat(64 << 10) } }),
+        json!({ "network": [format!("github{}", " ".repeat(64 << 10))] }),
+    ] {
+        assert_eq!(narrowed(request).unwrap_err().code(), "ConfigError");
+    }
+}
+
+#[test]
+fn a_request_cannot_test_a_guess_at_a_secret() {
+    let builder = cagekit::builder().secret("KEY", Secret::value("canary"), ["a.test"]);
+    let builder = builder.env_passthrough(["PATH"]);
+    let with_env = |env| {
+        builder.clone().narrow(serde_json::from_value(json!({ "env": env })).unwrap())?.check()
+    };
+    assert_eq!(with_env(json!({ "GUESS": "a canary" })).unwrap().env["GUESS"], "a canary");
+    assert!(with_env(json!({ "KEY": "its name" })).is_err());
+    assert!(builder.env("OWN", "a canary").check().is_err());
 }

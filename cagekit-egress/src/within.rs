@@ -3,11 +3,12 @@
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
+use ipnet::IpNet;
 
 use crate::destination::Host;
-use crate::presets;
 use crate::rule::{Hosts, Ports, Rule};
 use crate::rules::{Rules, WEB};
+use crate::{presets, special};
 
 const MOST_ENTRIES: usize = 1024;
 
@@ -25,7 +26,8 @@ pub fn check_within(asked: &[String], policy: &ResolvedPolicy) -> Result<()> {
     // A listed name may resolve into a listed range, on any of its own ports, which `public` may
     // not. A package index can be such a range.
     let (all, clients) = expand(asked)?;
-    let has_range = all.iter().any(|rule| matches!(rule.hosts, Hosts::Range(_)));
+    let has_range =
+        all.iter().any(|rule| matches!(&rule.hosts, Hosts::Range(it) if !is_public(it)));
     let public_stands_for_names = !has_range && clients.is_empty();
     let is_granted = |rule: &Rule| {
         granted.iter().any(|outer| {
@@ -46,10 +48,16 @@ pub fn check_within(asked: &[String], policy: &ResolvedPolicy) -> Result<()> {
 fn hosts_within(inner: &Hosts, outer: &Hosts, public_stands_for_names: bool) -> bool {
     match (inner, outer) {
         (Hosts::Name(_) | Hosts::Below(_), Hosts::Public) => public_stands_for_names,
+        (Hosts::Range(range), Hosts::Public) => is_public(range),
         (Hosts::Name(name) | Hosts::Below(name), Hosts::Below(suffix)) => name.ends_with(suffix),
         // A smaller range can mean private addresses that a wider one leaves closed.
         _ => inner == outer,
     }
+}
+
+/// Whether it is one address, and one that `public` has.
+fn is_public(range: &IpNet) -> bool {
+    range.prefix_len() == range.max_prefix_len() && special::kind(range.addr()).is_none()
 }
 
 fn ports_within(inner: Ports, outer: Ports) -> bool {

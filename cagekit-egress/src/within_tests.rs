@@ -28,6 +28,8 @@ const ENTRIES: &[&str] = &[
     "10.0.0.1:22",
     "10.0.0.1:80",
     "127.0.0.1:*",
+    "11.0.0.1",
+    "11.0.0.1:9",
 ];
 
 fn policy(network: &[&str]) -> ResolvedPolicy {
@@ -56,7 +58,7 @@ fn reach(network: &[&str]) -> Vec<bool> {
 #[test]
 fn a_part_is_within_the_whole_however_it_is_written() {
     assert!(is_within(&["GitHub.com:443", "pypi"], &["github", "pypi"]));
-    assert!(is_within(&["github", "*.a.test:22"], &["public"]));
+    assert!(is_within(&["github", "*.a.test:22", "11.0.0.1"], &["public"]));
     assert!(is_within(&["*.a.test", "b.test:80"], &["*.test"]));
     // It would bring the host's login for its index.
     assert!(!is_within(&["pypi"], &["public"]));

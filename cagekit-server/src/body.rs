@@ -1,12 +1,8 @@
 //! Reads a request's body, within its tenant's caps.
 
-use std::sync::Arc;
-
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
-use cagekit::Error;
 use cagekit::policy::Size;
-use cagekit_core::sync::lock;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -14,6 +10,9 @@ use serde_json::{Map, Value};
 
 use crate::failure::{Failure, Result};
 use crate::gate::Caller;
+
+const MAX_VALUES: usize = 20_000;
+const VALUE_BYTES: usize = 1024;
 
 pub(crate) type Pieces = BoxStream<'static, Result<Bytes>>;
 
@@ -45,22 +44,33 @@ pub(crate) fn pieces(body: Body, caller: &Caller, most: u64) -> Result<Pieces> {
 pub(crate) async fn whole(body: Body, caller: &Caller) -> Result<Vec<u8>> {
     let (mut pieces, mut whole) = (pieces(body, caller, caller.tenant.limits.body)?, Vec::new());
     while let Some(piece) = pieces.try_next().await? {
-        let bytes = u32::try_from(piece.len()).unwrap_or(u32::MAX);
-        let room =
-            Arc::clone(&caller.tenant.body_bytes).try_acquire_many_owned(bytes).map_err(|_| {
-                Error::exhausted("this token has too many large requests under way", "wait for one")
-            })?;
-        match &mut *lock(&caller.room) {
-            Some(taken) => taken.merge(room),
-            none => *none = Some(room),
-        }
+        caller.take_room(piece.len())?;
         whole.extend_from_slice(&piece);
     }
     Ok(whole)
 }
 
+/// About how much memory some JSON will take besides its text, which can be hundreds of times that.
+pub(crate) fn weight(json: &[u8]) -> Result<usize> {
+    let (mut values, mut is_in_text, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match (is_in_text, byte) {
+            (_, b'"') => is_in_text = !is_in_text,
+            (true, b'\\') => drop(bytes.next()),
+            (false, b'{' | b'[' | b',') => values += 1,
+            _ => {}
+        }
+    }
+    if values > MAX_VALUES {
+        let message = format!("the JSON has over {MAX_VALUES} values; send large data as a file");
+        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", message));
+    }
+    Ok(values * VALUE_BYTES)
+}
+
 /// An empty body is an empty object.
-pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(body: &[u8], caller: &Caller) -> Result<T> {
+    caller.take_room(weight(body)?)?;
     let members = if body.is_empty() { Ok(Map::new()) } else { serde_json::from_slice(body) };
     from_members(members.map_err(|error| {
         Failure::invalid(format!("the body cannot be read ({error})"), "send one JSON object")

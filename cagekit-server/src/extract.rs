@@ -65,7 +65,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let caller = caller(request.extensions())?;
-        body::parse(&body::whole(request.into_body(), &caller).await?).map(Self)
+        body::parse(&body::whole(request.into_body(), &caller).await?, &caller).map(Self)
     }
 }
 

@@ -12,6 +12,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use cagekit_core::sync::lock;
 use cagekit_core::text::quoted;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -30,8 +31,19 @@ const CLIENT_LEFT: u16 = 499;
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub(crate) tenant: Arc<Tenant>,
-    /// The room that its body takes, until it is answered.
-    pub(crate) room: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
+    room: Arc<Mutex<Option<OwnedSemaphorePermit>>>,
+}
+
+impl Caller {
+    /// Counts memory against the tenant, until the request is answered and its clones are gone.
+    pub(crate) fn take_room(&self, bytes: usize) -> Result<()> {
+        let room = self.tenant.take_room(bytes)?;
+        match &mut *lock(&self.room) {
+            Some(taken) => taken.merge(room),
+            none => *none = Some(room),
+        }
+        Ok(())
+    }
 }
 
 pub(crate) async fn gate(

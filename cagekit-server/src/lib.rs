@@ -9,6 +9,7 @@
 
 mod app;
 mod body;
+mod bulky;
 mod e2b;
 mod extract;
 mod failure;

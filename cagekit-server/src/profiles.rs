@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cagekit::policy::ResolvedMount;
+use cagekit::policy::ResolvedPolicy;
 use cagekit::{Builder, Error, Policy, Result};
-use cagekit_core::text::{quoted, suggest};
+use cagekit_core::text::{quoted, shown, suggest};
 
 use crate::Settings;
 
@@ -23,13 +23,13 @@ impl Profiles {
             all.entry(name.clone()).insert_entry(file.clone()).get_mut().profile =
                 Some(name.clone());
         }
+        let mut resolved = Vec::new();
         for (name, policy) in &mut all {
-            prepare(policy, settings).map_err(|error| match error {
-                Error::Config { cause, cure, .. } => {
-                    Error::config(format!("the profile {}: {cause}", quoted(name)), cure)
-                }
-                other => other,
-            })?;
+            resolved.push((name, prepare(policy, settings).map_err(within(name))?));
+        }
+        for (name, profile) in &resolved {
+            let others = resolved.iter().map(|(_, other)| other);
+            check_shared(profile, others, settings).map_err(within(name))?;
         }
         Ok(Self(all))
     }
@@ -46,34 +46,61 @@ impl Profiles {
     }
 }
 
-fn prepare(policy: &mut Policy, settings: &Settings) -> Result<()> {
+fn within(name: &str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Config { cause, cure, .. } => {
+            Error::config(format!("the profile {}: {cause}", quoted(name)), cure)
+        }
+        other => other,
+    }
+}
+
+fn prepare(policy: &mut Policy, settings: &Settings) -> Result<ResolvedPolicy> {
     let whole = policy.with_profile()?;
     if whole.idle_timeout.is_none() {
         policy.idle_timeout = Some(settings.limits.idle_timeout.into());
     }
     let resolved = Builder::from(policy.clone()).check()?;
-    resolved.refuse_if_writable("the server's data folder", &settings.data)?;
-    let data = real(&settings.data);
-    let shows_data =
-        |mount: &ResolvedMount| data.starts_with(&mount.source) || mount.source.starts_with(&data);
-    let holds_a_token =
-        |value: &String| settings.tenants.iter().any(|tenant| value.contains(&tenant.token));
+    let tokens = settings.tenants.iter().map(|tenant| &tenant.token);
+    let is_shown = |private: &String| resolved.env.values().any(|value| value.contains(private));
     let (cause, cure) = if whole.id.is_some() {
         ("every sandbox would have the same `id`", "leave it out")
     } else if whole.snapshot_store.is_some() {
         ("tenants would share its `snapshot_store`", "leave it out, and name a data folder")
     } else if whole.workspace.is_some() {
         ("every sandbox would share its `workspace`", "use a persistent workspace, or `mounts`")
-    } else if resolved.mounts.iter().any(shows_data) {
-        ("it mounts the data folder, which has every tenant's files", "keep the two apart")
     } else if whole.audit.is_some() && settings.audit.is_some() {
         ("it has an `audit` file, and the server has a database", "use one of them")
-    } else if resolved.env.values().any(holds_a_token) {
-        ("its sandboxes would see a tenant's token", "narrow `env_passthrough`")
+    } else if tokens.chain(&settings.private_values).any(is_shown) {
+        ("its sandboxes would see a token or the database's login", "narrow `env_passthrough`")
     } else {
-        return Ok(());
+        return Ok(resolved);
     };
     Err(Error::config(cause, cure))
+}
+
+/// Checks a profile against what it has in common with `all`, which include itself.
+fn check_shared<'a>(
+    profile: &ResolvedPolicy,
+    all: impl Iterator<Item = &'a ResolvedPolicy> + Clone,
+    settings: &'a Settings,
+) -> Result<()> {
+    if all.clone().any(|other| other.audit == profile.audit && other.audit_key != profile.audit_key)
+    {
+        let cause = "another profile writes to the same log with another `audit_key`, or none";
+        return Err(Error::config(cause, "set the key at the top of the file"));
+    }
+    let logs = all.filter_map(|other| other.audit.as_ref());
+    for path in logs.chain([&settings.data]).chain(&settings.private_files) {
+        profile.refuse_if_writable("the server's own path", path)?;
+        let (real, sources) = (real(path), profile.mounts.iter().map(|mount| &mount.source));
+        if sources.chain(&profile.rootfs).any(|it| real.starts_with(it) || it.starts_with(&real)) {
+            let cause =
+                format!("it mounts {}, which has what other tenants keep private", shown(path));
+            return Err(Error::config(cause, "keep the two apart"));
+        }
+    }
+    Ok(())
 }
 
 /// With links resolved as far as it exists.

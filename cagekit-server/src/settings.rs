@@ -17,6 +17,10 @@ pub struct Settings {
     pub data: PathBuf,
     /// One log for every sandbox, instead of the policy's `audit`.
     pub audit: Option<Arc<dyn AuditSink>>,
+    /// Files that no sandbox may be shown, besides the data folder and the audit logs.
+    pub private_files: Vec<PathBuf>,
+    /// Values that no sandbox's environment may hold, besides the tokens.
+    pub private_values: Vec<String>,
     /// Names that `Host` may have, besides loopback's and the address that was dialled.
     pub hosts: Vec<String>,
     /// They hold for each tenant by itself.

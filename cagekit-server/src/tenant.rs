@@ -28,8 +28,10 @@ const LABEL: &str = "cagekit.tenant";
 const LOG_RECORDS: usize = 50_000;
 const LOG_BYTES: usize = 16 << 20;
 
-/// How many of the largest JSON bodies it may have in memory at once.
+/// The memory for its JSON bodies and large answers is this, or 8 of the largest bodies.
+pub(crate) const LEAST_ROOM: usize = 64 << 20;
 const BODIES_AT_ONCE: u64 = 8;
+const BULKY_AT_ONCE: usize = 4;
 
 pub(crate) struct Tenant {
     pub(crate) name: String,
@@ -39,10 +41,11 @@ pub(crate) struct Tenant {
     pub(crate) counts: Counts,
     pub(crate) rate: Rate,
     pub(crate) connections: Arc<Semaphore>,
-    pub(crate) body_bytes: Arc<Semaphore>,
+    pub(crate) bulky_turns: Semaphore,
     pub(crate) snapshots: SnapshotStore,
     /// Snapshots are counted and taken under this lock.
-    snapshotting: tokio::sync::Mutex<()>,
+    snapshotting: Arc<tokio::sync::Mutex<()>>,
+    room: Arc<Semaphore>,
     home: PathBuf,
     may_persist: bool,
     log: Arc<dyn AuditSink>,
@@ -109,7 +112,8 @@ impl Tenant {
             counts: metrics.counts(&own.name),
             rate: Rate::new(limits.rate),
             connections: room_for(limits.connections.into()),
-            body_bytes: room_for(limits.body.saturating_mul(BODIES_AT_ONCE)),
+            bulky_turns: Semaphore::new(BULKY_AT_ONCE),
+            room: room_for(limits.body.saturating_mul(BODIES_AT_ONCE).max(LEAST_ROOM as u64)),
             snapshots: SnapshotStore::new(home.join("snapshots")),
             snapshotting: Default::default(),
             home,
@@ -117,6 +121,14 @@ impl Tenant {
             log: server.audit.clone().unwrap_or_else(in_memory),
             places: room_for(limits.sandboxes.into()),
             sandboxes: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        Arc::clone(&self.room).try_acquire_many_owned(bytes).map_err(|_| {
+            let cause = "this token has too many large requests or unread answers at once";
+            Error::exhausted(cause, "let one finish").into()
         })
     }
 
@@ -240,13 +252,22 @@ impl Tenant {
         places.into_iter().for_each(|places| places.forget());
     }
 
-    pub(crate) async fn snapshot(&self, entry: &Entry) -> Result<Snapshot> {
-        let _alone = self.snapshotting.lock().await;
-        if self.snapshots.list().await?.len() >= self.limits.snapshots as usize {
-            let cause = format!("this token may keep {} snapshots", self.limits.snapshots);
-            return Err(Error::exhausted(cause, "delete one first").into());
-        }
-        Ok(entry.handle.snapshot().await?)
+    /// Once begun it runs to its end, or a client that hangs up could fill the store uncounted.
+    pub(crate) async fn snapshot(self: Arc<Self>, entry: Arc<Entry>) -> Result<Snapshot> {
+        let alone = Arc::clone(&self.snapshotting).lock_owned().await;
+        let taking = tokio::spawn(async move {
+            let _alone = alone;
+            if self.snapshots.list().await?.len() >= self.limits.snapshots as usize {
+                let cause = format!("this token may keep {} snapshots", self.limits.snapshots);
+                return Err(Error::exhausted(cause, "delete one first"));
+            }
+            let taken = entry.handle.snapshot().await;
+            if taken.is_err() {
+                let _ = self.snapshots.reclaim().await;
+            }
+            taken
+        });
+        Ok(taking.await.map_err(Failure::internal)??)
     }
 
     pub(crate) async fn find_snapshot(&self, id: &str) -> Result<Snapshot> {

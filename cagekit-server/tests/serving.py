@@ -175,7 +175,8 @@ def answer(response, status=200):
 
 def refused(response, status, code, saying=""):
     error = answer(response, status)["error"]
-    assert error["code"] == code and saying in error["message"], error
+    assert error["code"] == code, error
+    assert saying in error["message"]
     return error["message"]
 
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -38,12 +39,6 @@ def test_sandboxes_are_capped_for_each_tenant(shared):
     bob.start()
 
 
-def test_snapshots_are_capped(serve):
-    sandbox = serve("--max-snapshots", 1).client().start()
-    answer(sandbox("POST", "/snapshot"), 201)
-    refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "1 snapshots")
-
-
 def test_the_rate_is_capped_for_each_tenant(serve):
     server = serve("--max-rate", 3, tenants=TENANTS)
     alice, bob = server.client(ALICE), server.client(BOB)
@@ -64,25 +59,45 @@ def test_bodies_are_capped_and_nothing_is_lost(serve, wrap):
     answer(sandbox("PUT", "/files/f", content=wrap(b"a" * 2**20)))
     for size in 2**20 + 1, 2**25:
         refused(sandbox("PUT", "/files/f", content=wrap(b"b" * size)), 413, "TooLarge", "1MiB")
-    assert sandbox("GET", "/files/f").content == b"a" * 2**20 and sandbox.sh("ls -A") == "f"
+    assert sandbox("GET", "/files/f").content == b"a" * 2**20
+    assert sandbox.sh("ls -A") == "f"
 
 
-def test_bodies_that_are_held_at_once_are_capped(serve):
-    server = serve("--max-body", "1KiB")
-    api, body = server.client(), b" " * 1023
-    part = {"headers": "Content-Length: 1024\r\n", "body": body}
-    held = [server.dial("POST /api/v1/sandboxes", **part) for _ in range(8)]
+def test_the_values_in_a_body_are_capped(sandbox):
+    many = {"a": [{}] * 10_000}
+    for arguments in many, json.dumps(many):
+        call = {"tool": "none", "arguments": arguments}
+        refused(sandbox("POST", "/tools/execute", json=call), 413, "TooLarge", "20000 values")
+    assert not answer(sandbox.tool("file_write", path="f", content=json.dumps(many)))["is_error"]
 
-    def status():
-        return api.post("/api/v1/sandboxes", content=body).status_code
 
-    # A probe can take the room of one that has yet to be read.
-    eventually(
-        lambda: held.append(server.dial("POST /api/v1/sandboxes", **part)) or status() == 429
-    )
-    for connection in held:
-        connection.close()
-    eventually(lambda: status() == 400)
+def test_input_that_is_unread_counts_against_its_tenant(shared):
+    hers, his = shared.client(ALICE).start(), shared.client(BOB).start()
+    request = {"command": "true", "stdin": "a" * (7 << 20)}
+    with ExitStack() as held:
+        for _ in range(9):
+            held.enter_context(hers.exec(**request | {"command": "sleep 2000"}))
+        refused(hers("POST", "/exec", json=request), 429, "Exhausted", "too many large")
+        assert his("POST", "/exec", json=request).status_code == 200
+    eventually(lambda: hers("POST", "/exec", json=request).status_code == 200)
+
+
+def test_answers_that_are_unread_count_against_their_tenant(server, sandbox):
+    for _ in range(3):
+        sandbox.tool("none", command="\1" * (1 << 20))
+    with ExitStack() as held:
+        unread = (held.enter_context(server.dial(f"GET {sandbox.path}/logs")) for _ in range(20))
+        assert any(b" 429 " in connection.recv(20) for connection in unread)
+    eventually(lambda: sandbox("GET", "/logs").status_code == 200)
+
+
+def test_a_snapshot_counts_even_if_its_client_leaves(serve, tmp_path):
+    server = serve("--max-snapshots", 1, "--data", tmp_path / "data")
+    sandbox = server.client().start()
+    sandbox.sh("for name in $(seq 50); do head -c 1M /dev/urandom >$name; done")
+    with server.dial(f"POST {sandbox.path}/snapshot"):
+        eventually(lambda: list(tmp_path.glob("data/tenants/default/snapshots/blobs/*")))
+    refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "1 snapshots")
 
 
 def test_a_form_cannot_fill_memory_with_its_head(server, api, sandbox):
@@ -100,7 +115,8 @@ def test_connections_are_capped_and_strangers_keep_nobody_out(serve):
     alice = server.client(ALICE)
     refused(alice.get("/api/v1/sandboxes"), 429, "TooManyConnections", "2 connections")
     strangers = [server.dial() for _ in range(600)]
-    assert server.client(BOB).ids() == [] and strangers[0].recv(1) == b""
+    assert server.client(BOB).ids() == []
+    assert strangers[0].recv(1) == b""
     for connection in held + strangers:
         connection.close()
     eventually(lambda: alice.get("/api/v1/sandboxes").status_code == 200)
@@ -197,7 +213,8 @@ def test_sigterm_lets_calls_finish_and_then_closes_everything(serve, tmp_path):
         assert (
             next(endless)[1]["code"] == json.loads(terminal.recv(LONG))["code"] == "SandboxClosed"
         )
-    assert server.process.wait(LONG) == 0 and not is_running(job)
+    assert server.process.wait(LONG) == 0
+    assert not is_running(job)
     assert json.loads(log.read_text().splitlines()[-1])["event"] == "closed"
     assert server.logged()[-1]["message"] == "stopped"
 

@@ -50,11 +50,15 @@ def test_create_list_connect_and_kill(sandbox, api):
     for hours in -7, 5.5:
         there = since.astimezone(timezone(timedelta(hours=hours))).isoformat()
         assert len(api.get("/v2/sandboxes", params={"startedAfter": there}).json()) == 2
-    assert tagged.get_info().metadata == tags and api.ids() == ids[::-1]
+    assert tagged.get_info().metadata == tags
+    assert api.ids() == ids[::-1]
 
     again = Sandbox.connect(tagged.sandbox_id)
-    assert again.is_running() and again.commands.run("echo $A").stdout == "b\n"
-    assert tagged.kill() and not tagged.kill() and not again.is_running()
+    assert again.is_running()
+    assert again.commands.run("echo $A").stdout == "b\n"
+    assert tagged.kill()
+    assert not tagged.kill()
+    assert not again.is_running()
     with pytest.raises(e2b.SandboxNotFoundException):
         Sandbox.connect(tagged.sandbox_id)
     for call in (again.commands.run, again.files.read, again.files.list):
@@ -77,7 +81,8 @@ def test_a_timeout_really_expires_and_can_be_changed(sandbox):
     with pytest.raises(e2b.TimeoutException):
         running.wait()
     eventually(lambda: not is_running(job))
-    assert listed() == [extended.sandbox_id] and not short.is_running()
+    assert listed() == [extended.sandbox_id]
+    assert not short.is_running()
 
 
 def test_templates_are_profiles_and_options_only_narrow(serve, point_at):
@@ -145,7 +150,8 @@ def test_a_background_command_takes_input_and_outlasts_its_client(sandbox):
     second = sandbox.commands.connect(first.pid)
     sandbox.commands.send_stdin(first.pid, "a\n")
     second.close_stdin()
-    assert second.wait().stdout == "a\nb\n" and sandbox.commands.list() == []
+    assert second.wait().stdout == "a\nb\n"
+    assert sandbox.commands.list() == []
     with pytest.raises(e2b.NotFoundException):
         sandbox.commands.connect(first.pid)
 
@@ -156,7 +162,8 @@ def test_a_command_is_killed_with_its_children(sandbox):
     eventually(lambda: is_running(job))
     with pytest.raises(e2b.InvalidArgumentException, match="closed"):
         running.send_stdin("x")
-    assert running.kill() and not running.kill()
+    assert running.kill()
+    assert not running.kill()
     with pytest.raises(e2b.CommandExitException):
         running.wait()
     eventually(lambda: not is_running(job))
@@ -169,9 +176,11 @@ def test_a_pty(sandbox):
     sandbox.pty.resize(terminal.pid, PtySize(rows=10, cols=50))
     sandbox.pty.send_stdin(terminal.pid, b"stty size; exit\n")
     assert terminal.wait(on_pty=shown.append).exit_code == 0
-    assert b"30 100" in b"".join(shown) and b"10 50" in b"".join(shown)
+    assert b"30 100" in b"".join(shown)
+    assert b"10 50" in b"".join(shown)
     other = sandbox.pty.create(PtySize(rows=1, cols=1))
-    assert sandbox.pty.kill(other.pid) and sandbox.commands.list() == []
+    assert sandbox.pty.kill(other.pid)
+    assert sandbox.commands.list() == []
 
 
 @pytest.mark.parametrize("as_octets", [False, True])
@@ -194,7 +203,8 @@ def test_files_are_written_and_read(sandbox, as_octets):
 
 def test_files_are_listed_moved_and_removed(sandbox):
     files = sandbox.files
-    assert files.make_dir("a/b") and not files.make_dir("a/b")
+    assert files.make_dir("a/b")
+    assert not files.make_dir("a/b")
     files.write("a/b/c/d", "four")
     sandbox.commands.run("ln -s b a/link; touch -d @-1 a/b/c")
     entries = [(it.name, it.type) for it in files.list("a")]
@@ -209,7 +219,8 @@ def test_files_are_listed_moved_and_removed(sandbox):
         "-rw-r--r--",
     )
     assert abs(moved.modified_time.timestamp() - time.time()) < 3600
-    assert files.get_info(moved.path) == moved and not files.exists("a/b/c/d")
+    assert files.get_info(moved.path) == moved
+    assert not files.exists("a/b/c/d")
     with pytest.raises(e2b.FileNotFoundException):
         files.rename("missing", "other")
     with pytest.raises(e2b.InvalidArgumentException, match="empty"):
@@ -227,7 +238,8 @@ def test_the_async_sdk(server, point_at):
             return {result.stdout for result in results}
 
     point_at(server)
-    assert asyncio.run(work()) == {"42"} and listed() == []
+    assert asyncio.run(work()) == {"42"}
+    assert listed() == []
 
 
 UNSUPPORTED = {

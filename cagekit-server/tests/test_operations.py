@@ -33,7 +33,8 @@ def test_logs_are_json_and_hold_no_word_of_a_client(shared):
     shared.client("canary").get("/canary?canary")
     shared.stop()
     assert len(shared.logged()) == len(shared.printed().splitlines()) - 1
-    assert "canary" not in shared.printed() and ALICE not in shared.printed()
+    assert "canary" not in shared.printed()
+    assert ALICE not in shared.printed()
     assert [(it["message"], it.get("tenant"), it.get("code")) for it in shared.logged()] == [
         ("sandbox started", "alice", None),
         ("request", "alice", None),
@@ -90,6 +91,13 @@ def test_two_servers_write_one_chain(serve, database, tmp_path):
     assert sandboxes[0].records() == [it for it in records if it["sandbox"] == sandboxes[0].id]
 
 
+def test_large_records_are_read_in_pages(serve, database):
+    sandbox = serve(env={"CAGEKIT_AUDIT_POSTGRES": database}).client().start()
+    for _ in range(5):
+        sandbox.tool("none", command="a" * (3 << 20))
+    assert [answer(sandbox("GET", f"/logs?after={after}"))["next"] for after in (0, 4)] == [4, None]
+
+
 def test_calls_are_refused_while_the_database_is_down_and_then_resume(serve, database, tmp_path):
     server = serve(env={"CAGEKIT_AUDIT_POSTGRES": database})
     api = server.client()
@@ -104,10 +112,12 @@ def test_calls_are_refused_while_the_database_is_down_and_then_resume(serve, dat
         ):
             assert "PostgreSQL" not in refused(response, 503, "AuditFailed")
         answer(unwanted("DELETE"), 204)
-    assert sandbox.sh("ls") == "before" and api.ids() == [sandbox.id]
+    assert sandbox.sh("ls") == "before"
+    assert api.ids() == [sandbox.id]
     with database_down():
         pass
-    assert sandbox.sh("echo at once") == "at once" and "PostgreSQL failed" in server.printed()
+    assert sandbox.sh("echo at once") == "at once"
+    assert "PostgreSQL failed" in server.printed()
     assert "during" not in json.dumps(verified(database, tmp_path))
 
 
@@ -118,6 +128,7 @@ def test_the_database_is_checked_at_the_start(serve, database, tmp_path):
     for settings in f"{database} password=canary", f"{database} password='canary":
         assert "canary" not in refusal(settings)
     assert "use one of them" in refusal(database, policy="audit = 'audit.db'")
+    assert "database's login" in refusal(database, policy="env_passthrough = '*_POSTGRES'")
     over_tls = f"{database} sslmode=require"
     assert "SSL_CERT_FILE" in refusal(over_tls)
     trusting = {"SSL_CERT_FILE": os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"]}

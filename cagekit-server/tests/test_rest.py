@@ -15,13 +15,15 @@ def test_a_sandbox_is_created_listed_described_and_deleted(api):
     first, second = api.start(labels={"job": "7"}), api.start()
     assert api.ids() == [first.id, second.id]
     info = answer(first("GET"))
-    assert info == first.info and info["labels"] == {"job": "7"}
+    assert info == first.info
+    assert info["labels"] == {"job": "7"}
     assert info["enforcement"]["filesystem"]["level"] == "enforced"
     job = marker()
     first.sh(f"sleep {job} &")
     eventually(lambda: is_running(job))
     answer(first("DELETE"), 204)
-    assert not is_running(job) and api.ids() == [second.id]
+    assert not is_running(job)
+    assert api.ids() == [second.id]
     refused(first("DELETE"), 404, "SandboxNotFound")
 
 
@@ -49,7 +51,8 @@ def test_logs_come_in_pages_with_each_record_once(api, sandbox):
         pages.append(page["records"])
         after = page["next"]
     records = sandbox.records()
-    assert list(map(len, pages)) == [4, 4, 3] and [it for p in pages for it in p] == records
+    assert list(map(len, pages)) == [4, 4, 3]
+    assert [it for p in pages for it in p] == records
     commands = [it["arguments"]["command"] for it in records if it["event"] == "call"]
     assert commands == [f"echo {number}" for number in range(5)]
     refused(sandbox("GET", "/logs?limit=0"), 400, "InvalidArgument", "1 to 1000")
@@ -88,7 +91,8 @@ def test_a_large_file_is_streamed_both_ways(server, sandbox):
     with sandbox.api.stream("GET", f"{sandbox.path}/files/large") as response:
         for part in response.iter_bytes():
             got.update(part)
-    assert got.digest() == sent.digest() and server.memory() - before < 40 << 20
+    assert got.digest() == sent.digest()
+    assert server.memory() - before < 40 << 20
 
 
 def test_exec_gives_output_before_the_command_ends(sandbox):
@@ -170,7 +174,7 @@ def test_snapshot_restore_and_fork(api, sandbox):
         (b'{"memroy": 1}', "`memory`"),
         (b'{"memory": "lots"}', "memory"),
         (b'{"env": {"A": 1}}', "env.A"),
-        (b'{"env": ' + b"[" * 100_000, "recursion limit"),
+        (b'{"env": ' + b"[" * 1000, "recursion limit"),
         (b'{"%s": 1}' % (b"k" * 100_000), "bytes cut"),
     ],
     ids=range(7),

@@ -112,22 +112,23 @@ def test_a_tenant_sees_only_its_own(shared):
     assert bob.ids() == [it["sandboxID"] for it in answer(bob.get("/v2/sandboxes"))] == [his.id]
     assert answer(bob.get("/api/v1/snapshots")) == {"snapshots": []}
     assert {record["sandbox"] for record in his.records()} == {his.id}
-    assert hers.records() == logged and hers.sh("cat f") == "canary"
+    assert hers.records() == logged
+    assert hers.sh("cat f") == "canary"
     assert logged[0]["policy"]["labels"] == {"cagekit.tenant": "alice"}
     refused(shared.client(TOKEN).get("/api/v1/tools"), 401, "Unauthorized")
 
 
 def test_a_sandboxs_own_token_opens_nothing_else(server, api):
     first, second = (answer(api.post("/v2/sandboxes"), 201) for _ in range(2))
-    holder, id = server.client(None), first["sandboxID"]
+    holder, own = server.client(None), first["sandboxID"]
 
     def status(path, id, token=first["envdAccessToken"]):
         return holder.get(path, headers={"E2b-Sandbox-Id": id, "X-Access-Token": token}).status_code
 
-    assert status("/health", id) == 204
+    assert status("/health", own) == 204
     assert status("/health", second["sandboxID"]) == 401
-    for path in "/v2/sandboxes", f"/sandboxes/{id}", f"/api/v1/sandboxes/{id}", "/metrics":
-        assert status(path, id) == 401
+    for path in "/v2/sandboxes", f"/sandboxes/{own}", f"/api/v1/sandboxes/{own}", "/metrics":
+        assert status(path, own) == 401
     assert server.client(first["envdAccessToken"]).get("/api/v1/tools").status_code == 401
 
 
@@ -141,13 +142,15 @@ def test_a_persistent_workspace_and_snapshots_survive_a_restart(serve):
         again = other.client(ALICE).post("/api/v1/sandboxes", json={"persistent": True})
         refused(again, 409, "WorkspaceInUse")
     fork = Sandbox(alice, answer(sandbox("POST", "/fork"), 201))
-    assert fork.sh("cat f; echo changed >f") == "kept" and alice.start().sh("ls -A") == ""
+    assert fork.sh("cat f; echo changed >f") == "kept"
+    assert alice.start().sh("ls -A") == ""
     asked = first.client(BOB).post("/api/v1/sandboxes", json={"persistent": True})
     refused(asked, 403, "PolicyDenied", "no persistent workspace")
     assert first.stop() == 0
 
     alice = serve(tenants=TENANTS).client(ALICE)
-    assert alice.ids() == [] and answer(alice.get("/api/v1/snapshots"))["snapshots"] == [snapshot]
+    assert alice.ids() == []
+    assert answer(alice.get("/api/v1/snapshots"))["snapshots"] == [snapshot]
     sandbox = alice.start(persistent=True)
     assert sandbox.sh("git config user.name me && cat f") == "kept"
     sandbox("DELETE")
@@ -210,7 +213,8 @@ def test_a_request_picks_a_profile_of_the_file_and_only_narrows_it(serve):
         )
         assert api.start(profile="web").sh(fetch) == "hellohelloyes"
         narrow = api.start(profile="web", network=[second], memory="256MiB", env={"A": "b"})
-        assert narrow.sh(fetch) == "nohelloyes" and narrow.info["limits"]["memory"] == "256MiB"
+        assert narrow.sh(fetch) == "nohelloyes"
+        assert narrow.info["limits"]["memory"] == "256MiB"
         assert Sandbox(api, answer(narrow("POST", "/fork"), 201)).sh(fetch) == "nohelloyes"
         assert api.start().sh(fetch) == "nono"
         assert len(answer(api.get("/api/v1/tools?profile=web"))["tools"]) == 4
@@ -229,7 +233,8 @@ def test_a_sandbox_reaches_neither_the_server_nor_its_token(server, sandbox):
         ({"policy": "workspace = '/var/tmp'"}, "would share its `workspace`"),
         ({"policy": "snapshot_store = 'store'"}, "would share its `snapshot_store`"),
         ({"policy": "id = 'one'"}, "the same `id`"),
-        ({"policy": "env_passthrough = 'CAGEKIT_*'"}, "would see a tenant's token"),
+        ({"policy": "env_passthrough = 'CAGEKIT_*'"}, "would see a token"),
+        ({"policy": "profiles.a.audit_key.value = 'key'"}, "another `audit_key`"),
         ({"tenants": "version = 2\nnew = 1"}, "upgrade cagekit"),
         ({"tenants": "[tenants]"}, "has no tenants"),
         ({"tenants": f"[tenants.a]\ntoken = '{ALICE}'"}, "line 2"),
@@ -240,14 +245,19 @@ def test_a_sandbox_reaches_neither_the_server_nor_its_token(server, sandbox):
         ({"tenants": f"tenants.'../a'.token.value = '{ALICE}'"}, "no name for a tenant"),
         ({"tenants": f"{TENANTS}tenants.c.token.value = '{ALICE}'"}, "another's token"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_settings_that_are_wrong_or_unsafe_stop_the_start(tmp_path, options, saying):
     printed = refusal_to_start(tmp_path, **options)
-    assert saying in printed and ALICE not in printed and TOKEN not in printed
+    assert saying in printed
+    assert ALICE not in printed
+    assert TOKEN not in printed
 
 
-def test_no_profile_may_show_the_tenants_data(tmp_path):
+@pytest.mark.parametrize("flag", ["--data", "--audit", "--tenants"])
+def test_no_profile_may_mount_what_is_private(tmp_path, flag):
     (tmp_path / "srv").mkdir()
-    policy = "mounts = [{ source = 'srv', target = '/mnt' }]"
-    assert "data folder" in refusal_to_start(tmp_path, "--data", "srv/data", policy=policy)
+    (tmp_path / "link").symlink_to("srv")
+    (tmp_path / "srv/private.jsonl").write_text(TENANTS)
+    policy = "profiles.a.mounts = [{ source = 'srv', target = '/mnt' }]"
+    assert "keep private" in refusal_to_start(tmp_path, flag, "link/private.jsonl", policy=policy)

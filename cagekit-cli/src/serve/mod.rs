@@ -53,12 +53,12 @@ async fn settings(flags: Serve) -> Result<Settings> {
     let homeless = || Error::config("there is no home folder to keep data in", "pass `--data`");
     let data = flags.data.or_else(usual).ok_or_else(homeless)?;
     let data = std::path::absolute(data).map_err(failed("finding the data folder"))?;
-    let audit = match flags.audit_postgres {
-        Some(settings) => Some(postgres(&settings).await?),
+    let audit = match &flags.audit_postgres {
+        Some(settings) => Some(postgres(settings).await?),
         None => None,
     };
-    let tenants = match flags.tenants {
-        Some(path) => tenants::read(&path)?,
+    let tenants = match &flags.tenants {
+        Some(path) => tenants::read(path)?,
         None => vec![TenantSettings {
             name: "default".to_owned(),
             token: token::given_or_new()?,
@@ -67,7 +67,10 @@ async fn settings(flags: Serve) -> Result<Settings> {
             max_sandboxes: None,
         }],
     };
+    let private_files = flags.tenants.iter().map(std::path::absolute).collect::<Result<_, _>>();
     Ok(Settings {
+        private_files: private_files.map_err(failed("finding the file of tenants"))?,
+        private_values: flags.audit_postgres.into_iter().collect(),
         policy,
         tenants,
         data,

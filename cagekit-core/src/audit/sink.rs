@@ -58,7 +58,7 @@ pub struct Filter {
     pub sandbox: Option<String>,
     /// Only the records whose `seq` is at least this.
     pub from_seq: u64,
-    /// Only the first of them: at most this many, and no more once they take 8 MiB.
+    /// Only the first of them: at most this many, and no more once they fill 8 MiB of memory.
     pub page: Option<usize>,
 }
 
@@ -75,7 +75,7 @@ impl Filter {
         Self { from_seq: seq, ..self }
     }
 
-    /// Keeps only the first `most` records, and no more once they take 8 MiB.
+    /// Keeps only the first `most` records, and no more once they fill 8 MiB of memory.
     #[must_use]
     pub fn page(self, most: usize) -> Self {
         Self { page: Some(most), ..self }
@@ -120,9 +120,18 @@ impl<'a> Page<'a> {
 
     pub(super) fn offer(&mut self, record: Record) {
         if !self.is_full() && self.filter.matches(&record) {
-            self.bytes += record.as_json().len();
+            self.bytes += record.as_json().bytes().map(room_for).sum::<usize>();
             self.records.push(record);
         }
+    }
+}
+
+/// Roughly what a byte of JSON takes once it is parsed.
+fn room_for(byte: u8) -> usize {
+    match byte {
+        b'{' => 512,
+        b'[' | b',' => 32,
+        _ => 1,
     }
 }
 

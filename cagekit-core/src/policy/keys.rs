@@ -1,6 +1,6 @@
 //! The keys of a policy. A field here is read, written, suggested and put in the schema.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -26,6 +26,11 @@ macro_rules! keys {
             /// Lets `workspace` be the host's `/`, which is otherwise taken for a slip. No file can set it.
             #[serde(skip)]
             pub allow_root_workspace: bool,
+            /// The names in `env` whose values a stranger chose. To refuse one for holding a secret
+            /// would confirm a guess.
+            #[doc(hidden)]
+            #[serde(skip)]
+            pub guessed_env: BTreeSet<String>,
         }
 
         impl Policy {

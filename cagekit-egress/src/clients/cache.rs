@@ -1,13 +1,12 @@
 //! Remembers what was found, since asking a client takes far longer than starting a sandbox.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::sync::PerProcess;
-use tokio::sync::Mutex;
+use cagekit_core::sync::{PerProcess, lock};
 
 use super::{Client, Found, host};
 
@@ -22,24 +21,38 @@ struct Entry {
     found: Arc<Found>,
 }
 
-/// The lock is held while a client is asked, so that sandboxes which start together ask once.
-static ENTRIES: PerProcess<[Mutex<Vec<Entry>>; Client::ALL.len()]> = PerProcess::new();
+#[derive(Default)]
+struct Cache {
+    entries: Mutex<Vec<Entry>>,
+    /// Held while the client is asked, so that sandboxes which start together ask once.
+    asking: tokio::sync::Mutex<()>,
+}
+
+static CACHES: PerProcess<[Cache; Client::ALL.len()]> = PerProcess::new();
 
 pub(super) async fn get(
     client: Client,
     policy: &ResolvedPolicy,
     find: impl Future<Output = Result<Found>>,
 ) -> Result<Arc<Found>> {
-    let key = key(policy);
-    let mut entries = ENTRIES.get()[client as usize].lock().await;
-    entries.retain(|entry| Instant::now() < entry.until);
-    if let Some(entry) = entries.iter().find(|entry| entry.key == key) {
-        return Ok(Arc::clone(&entry.found));
+    let (key, cache) = (key(policy), &CACHES.get()[client as usize]);
+    let known = || {
+        let mut entries = lock(&cache.entries);
+        entries.retain(|entry| Instant::now() < entry.until);
+        entries.iter().find(|entry| entry.key == key).map(|entry| Arc::clone(&entry.found))
+    };
+    // What is known does not wait for another policy's question.
+    if let Some(found) = known() {
+        return Ok(found);
+    }
+    let _asking = cache.asking.lock().await;
+    if let Some(found) = known() {
+        return Ok(found);
     }
     let found = Arc::new(find.await?);
     let is_whole = found.downloads.iter().all(|downloads| downloads.was_answered);
     let until = Instant::now() + if is_whole { LIFE } else { LIFE_IF_UNANSWERED };
-    entries.push(Entry { key, until, found: Arc::clone(&found) });
+    lock(&cache.entries).push(Entry { key, until, found: Arc::clone(&found) });
     Ok(found)
 }
 

@@ -31,7 +31,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Opening<T> {
             Some((&[PLAIN, a, b, c, d], message))
                 if message.len() as u64 == u64::from(u32::from_be_bytes([a, b, c, d])) =>
             {
-                body::parse(message).map(Self)
+                body::parse(message, &caller).map(Self)
             }
             _ => Err(Failure::invalid("the body is not one frame", "send JSON, uncompressed")),
         }

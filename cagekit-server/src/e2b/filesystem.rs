@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::inside::{Inside, absolute, named, split};
+use crate::bulky::{Bulky, bulky};
 use crate::extract::Json;
 use crate::failure::{Failure, Result};
+use crate::gate::Caller;
 use crate::rest::timestamp;
 
 const EEXIST: i32 = 17;
@@ -58,8 +60,16 @@ pub(super) async fn stat(Inside(it): Inside, Json(place): Json<Place>) -> Answer
     entry(&it.handle, &absolute(&it.handle, &place.path)).await
 }
 
-pub(super) async fn list(Inside(it): Inside, Json(place): Json<Place>) -> Answer {
-    let (files, folder) = (it.handle.files(), absolute(&it.handle, &place.path));
+pub(super) async fn list(
+    caller: Caller,
+    Inside(it): Inside,
+    Json(place): Json<Place>,
+) -> Result<Bulky<Value>> {
+    bulky(&caller.tenant, entries(&it.handle, place)).await
+}
+
+async fn entries(sandbox: &SandboxHandle, place: Place) -> Result<Value> {
+    let (files, folder) = (sandbox.files(), absolute(sandbox, &place.path));
     let (depth, depth_of) = (place.depth.max(1), |file: &FileInfo| file.path.split('/').count());
     let listing = match depth {
         1 => files.list(&folder).await?,
@@ -73,7 +83,7 @@ pub(super) async fn list(Inside(it): Inside, Json(place): Json<Place>) -> Answer
     let entries = listing.iter().filter(|file| depth_of(file) <= depth);
     let entries = entries
         .map(|file| describe(&format!("{}/{}", folder.trim_end_matches('/'), file.path), file));
-    Ok(axum::Json(json!({ "entries": Vec::from_iter(entries) })))
+    Ok(Value::from_iter([("entries", Value::from_iter(entries))]))
 }
 
 pub(super) async fn make_folder(Inside(it): Inside, Json(place): Json<Place>) -> Answer {

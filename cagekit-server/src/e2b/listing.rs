@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::bulky::bulky;
 use crate::extract::{Query, Sandbox};
 use crate::failure::{Failure, Result};
 use crate::gate::Caller;
@@ -113,7 +114,8 @@ pub(super) async fn list(
     let (page, rest) =
         chosen.split_at(choice.limit.unwrap_or(PAGE).clamp(1, PAGE).min(chosen.len()));
     let next = page.last().filter(|_| !rest.is_empty()).map(|last| ("x-next-token", place(last)));
-    Ok((AppendHeaders(next), axum::Json(Vec::from_iter(page.iter().map(|entry| details(entry))))))
+    let page = async { Ok(Vec::from_iter(page.iter().map(|entry| details(entry)))) };
+    Ok((AppendHeaders(next), bulky(&caller.tenant, page).await?))
 }
 
 /// RFC 3339, in any time zone.

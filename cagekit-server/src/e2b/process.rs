@@ -7,6 +7,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit::Program;
+use cagekit_core::text::shorten;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -14,12 +15,17 @@ use tokio::io::AsyncWriteExt;
 use super::commands::{Launch, Selector};
 use super::connect::{self, Opening};
 use super::inside::{Inside, absolute};
+use crate::bulky::{Bulky, bulky};
 use crate::extract::Json;
 use crate::failure::{Failure, Result};
-use crate::gate::header;
+use crate::gate::{Caller, header};
 use crate::output;
 
 const SIGTERM: i32 = 15;
+
+/// The server keeps these while the command runs.
+const MAX_TAG_BYTES: usize = 256;
+const MAX_LISTED_BYTES: usize = 4096;
 
 type Answer = Result<axum::Json<Value>>;
 
@@ -57,6 +63,14 @@ struct Size {
 }
 
 impl Config {
+    fn for_listing(&self) -> Value {
+        let whole = json!(self);
+        match whole.to_string().len() <= MAX_LISTED_BYTES {
+            true => whole,
+            false => json!({ "cmd": shorten(&self.program().to_string(), MAX_LISTED_BYTES) }),
+        }
+    }
+
     /// The SDKs wrap each command in a login shell, which would reset the profile's `PATH`, and
     /// which an image may lack.
     fn program(&self) -> Program {
@@ -75,10 +89,16 @@ pub(super) async fn start(
     Opening(start): Opening<Start>,
 ) -> Result<Response> {
     let (sandbox, config) = (&entry.handle, start.process);
+    if start.tag.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_BYTES) {
+        return Err(Failure::invalid(
+            format!("the tag is over {MAX_TAG_BYTES} bytes"),
+            "shorten it",
+        ));
+    }
     let milliseconds = header(&headers, "connect-timeout-ms").and_then(|it| it.parse().ok());
     let launch = Launch {
         tag: start.tag,
-        config: json!(config),
+        config: config.for_listing(),
         is_terminal: start.pty.is_some(),
         timeout: milliseconds.filter(|&it| it > 0).map(Duration::from_millis),
     };
@@ -112,8 +132,12 @@ pub(super) async fn attach(
     entry.commands.find(&call.process)?.attach(entry.handle.keep_busy()).map(connect::stream)
 }
 
-pub(super) async fn list(Inside(entry): Inside, _: Json<Nothing>) -> Answer {
-    Ok(axum::Json(json!({ "processes": entry.commands.list() })))
+pub(super) async fn list(
+    caller: Caller,
+    Inside(entry): Inside,
+    _: Json<Nothing>,
+) -> Result<Bulky<Value>> {
+    bulky(&caller.tenant, async { Ok(json!({ "processes": entry.commands.list() })) }).await
 }
 
 #[derive(Deserialize)]

@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::openapi::{Api, Describe};
 use crate::extract::{Json, Sandbox};
 use crate::failure::Result;
+use crate::gate::Caller;
 use crate::output::{self, Ending, Event};
 
 /// A command. It is killed if the client leaves.
@@ -48,7 +49,11 @@ enum Command {
 
 pub(super) struct Events(BoxStream<'static, (&'static str, Value)>);
 
-pub(super) async fn exec(Sandbox(entry): Sandbox, Json(exec): Json<Exec>) -> Result<Events> {
+pub(super) async fn exec(
+    caller: Caller,
+    Sandbox(entry): Sandbox,
+    Json(exec): Json<Exec>,
+) -> Result<Events> {
     let sandbox = &entry.handle;
     let seconds = exec.timeout.map(|timeout| timeout.duration().as_secs_f64());
     let timeout = bounded_timeout(seconds, sandbox.policy().call_timeout.duration())?;
@@ -64,6 +69,8 @@ pub(super) async fn exec(Sandbox(entry): Sandbox, Json(exec): Json<Exec>) -> Res
             // A command is free not to read it.
             let _ = stdin.write_all(exec.stdin.as_bytes()).await;
         }
+        // The input has taken room until now.
+        drop(caller);
     }));
 
     let (mut stdout, mut stderr) = (Utf8Stream::default(), Utf8Stream::default());

@@ -4,9 +4,10 @@ use cagekit::audit::Record;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Reply;
+use crate::bulky::{Bulky, bulky};
 use crate::extract::{Query, Sandbox};
 use crate::failure::{Failure, Result};
+use crate::gate::Caller;
 
 const USUAL_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -16,7 +17,7 @@ const MAX_LIMIT: usize = 1000;
 pub(super) struct Position {
     /// Only records whose `seq` is higher.
     after: Option<u64>,
-    /// The most records to give. The default is 100. A page also ends once it takes 8 MiB.
+    /// The most records to give. The default is 100. A page of large records ends sooner.
     #[schemars(range(min = 1, max = MAX_LIMIT))]
     limit: Option<usize>,
 }
@@ -31,9 +32,10 @@ pub(super) struct LogPage {
 }
 
 pub(super) async fn read_logs(
+    caller: Caller,
     Sandbox(entry): Sandbox,
     Query(Position { after, limit }): Query<Position>,
-) -> Result<Reply<LogPage>> {
+) -> Result<Bulky<LogPage>> {
     let limit = limit.unwrap_or(USUAL_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(Failure::invalid(
@@ -42,10 +44,13 @@ pub(super) async fn read_logs(
         ));
     }
     let page = |after: u64, most| entry.handle.audit_page(after.saturating_add(1), most);
-    let records = page(after.unwrap_or(0), limit).await?;
-    let next = match records.last().map(Record::seq) {
-        Some(last) if !page(last, 1).await?.is_empty() => Some(last),
-        _ => None,
-    };
-    Ok(Reply(LogPage { records, next }))
+    bulky(&caller.tenant, async {
+        let records = page(after.unwrap_or(0), limit).await?;
+        let next = match records.last().map(Record::seq) {
+            Some(last) if !page(last, 1).await?.is_empty() => Some(last),
+            _ => None,
+        };
+        Ok(LogPage { records, next })
+    })
+    .await
 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Refusal, Reply};
 use crate::app::App;
+use crate::bulky::Bulky;
 use crate::extract::{Json, Query, Sandbox, Upload};
 use crate::failure::Result;
 use crate::gate::{Caller, HEALTH};
@@ -178,6 +179,12 @@ impl Describe for Upload {
 impl<T: JsonSchema, const STATUS: u16> Describe for Reply<T, STATUS> {
     fn describe(api: &mut Api) {
         api.answers::<T>(&STATUS.to_string(), "Done", "application/json");
+    }
+}
+
+impl<T: JsonSchema> Describe for Bulky<T> {
+    fn describe(api: &mut Api) {
+        Reply::<T>::describe(api);
     }
 }
 

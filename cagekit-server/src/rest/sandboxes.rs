@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Reply, timestamp};
+use crate::bulky::{Bulky, bulky};
 use crate::extract::{Json, Sandbox};
 use crate::failure::Result;
 use crate::gate::Caller;
@@ -107,9 +108,9 @@ pub(super) async fn create_sandbox(
     Ok(Reply(SandboxInfo::of(&*caller.tenant.start(order).await?)))
 }
 
-pub(super) async fn list_sandboxes(caller: Caller) -> Result<Reply<Sandboxes>> {
-    let sandboxes = caller.tenant.list().iter().map(|entry| SandboxInfo::of(entry)).collect();
-    Ok(Reply(Sandboxes { sandboxes }))
+pub(super) async fn list_sandboxes(Caller { tenant, .. }: Caller) -> Result<Bulky<Sandboxes>> {
+    let all = || tenant.list().iter().map(|entry| SandboxInfo::of(entry)).collect();
+    bulky(&tenant, async { Ok(Sandboxes { sandboxes: all() }) }).await
 }
 
 pub(super) async fn get_sandbox(Sandbox(entry): Sandbox) -> Result<Reply<SandboxInfo>> {

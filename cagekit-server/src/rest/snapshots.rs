@@ -67,7 +67,7 @@ pub(super) async fn take_snapshot(
     caller: Caller,
     Sandbox(entry): Sandbox,
 ) -> Result<Reply<SnapshotInfo, 201>> {
-    Ok(Reply(caller.tenant.snapshot(&entry).await?.into()))
+    Ok(Reply(caller.tenant.snapshot(entry).await?.into()))
 }
 
 pub(super) async fn restore(

@@ -109,7 +109,7 @@ async fn type_in(client: &mut SplitStream<WebSocket>, mut process: Process) -> R
         // If the process takes no more, its end is on the way.
         match message.map_err(unreadable)? {
             Message::Binary(keys) => drop(process.write(keys).await),
-            Message::Text(text) => match body::parse(text.as_bytes())? {
+            Message::Text(text) => match control(&text)? {
                 Control::Input { text } => drop(process.write(text).await),
                 Control::Resize { columns, rows } => process.resize(columns.get(), rows.get()),
             },
@@ -118,6 +118,11 @@ async fn type_in(client: &mut SplitStream<WebSocket>, mut process: Process) -> R
         }
     }
     Ok(())
+}
+
+fn control(message: &str) -> Result<Control> {
+    body::weight(message.as_bytes())?;
+    serde_json::from_str(message).map_err(|why| Failure::invalid(why, "send keys as binary"))
 }
 
 impl<S: Sync> FromRequestParts<S> for Handshake {

@@ -10,7 +10,7 @@ use super::Reply;
 use crate::extract::{Json, Query, Sandbox};
 use crate::failure::Result;
 use crate::gate::Caller;
-use crate::profiles;
+use crate::{body, profiles};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -71,9 +71,13 @@ pub(super) struct ToolResult {
 }
 
 pub(super) async fn execute_tool(
+    caller: Caller,
     Sandbox(entry): Sandbox,
     Json(call): Json<ToolCall>,
 ) -> Result<Reply<ToolResult>> {
+    if let Value::String(unparsed) = &call.arguments {
+        caller.take_room(body::weight(unparsed.as_bytes())?)?;
+    }
     let cagekit::ToolResult { text, is_error, details, images, .. } =
         entry.handle.call_tool(&call.tool, call.arguments).await?;
     let images = images.iter().map(|image| BASE64_STANDARD.encode(image)).collect();

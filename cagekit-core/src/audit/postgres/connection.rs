@@ -106,6 +106,12 @@ impl Connection {
     }
 }
 
+pub(super) async fn step<T>(
+    statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    in_time(async { statement.await.map_err(failed) }).await
+}
+
 pub(super) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = || Error::audit_failed(format!("PostgreSQL did not answer in {PATIENCE:?}"), CURE);
     tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(late()))

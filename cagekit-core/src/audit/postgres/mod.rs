@@ -8,7 +8,7 @@ use std::fmt;
 use async_trait::async_trait;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use self::connection::{Connection, Server};
+use self::connection::{Connection, Server, in_time};
 use super::{AuditSink, Draft, Filter, Record};
 use crate::{Error, Result};
 
@@ -38,7 +38,7 @@ impl PostgresSink {
         let server = Server::new(settings)?;
         let mut writer = Connection::to(server.clone());
         let client = writer.begin(table::BEGIN_SETUP).await?.0;
-        connection::in_time(table::set_up(&client)).await?;
+        table::set_up(&client).await?;
         writer.keep(client);
         let (queue, waiting) = mpsc::channel(QUEUE);
         tokio::spawn(write(writer, waiting));
@@ -54,7 +54,7 @@ async fn write(mut connection: Connection, mut queue: mpsc::Receiver<Waiting>) {
         let appending = async {
             let (client, last) = connection.begin(table::BEGIN_APPEND).await?;
             let sealed = table::seal(&drafts, last.as_deref(), written)?;
-            connection::in_time(table::commit(&client, sealed.iter().flatten())).await?;
+            table::commit(&client, sealed.iter().flatten()).await?;
             connection.keep(client);
             Ok(sealed)
         };
@@ -76,10 +76,10 @@ impl AuditSink for PostgresSink {
     }
 
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
-        let mut reader = self.reader.lock().await;
+        let mut reader = in_time(async { Ok(self.reader.lock().await) }).await?;
         let (client, _) = reader.begin(table::BEGIN_READ).await?;
-        let records = table::read(&client, filter).await?;
-        reader.keep(client);
+        let (records, client) = table::read(client, filter).await?;
+        client.into_iter().for_each(|client| reader.keep(client));
         Ok(Some(records))
     }
 

@@ -2,10 +2,10 @@
 
 use std::pin::pin;
 
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::connection::{Client, failed, in_time};
+use super::connection::{Client, failed, step};
 use crate::audit::draft::Tail;
 use crate::audit::sink::Page;
 use crate::audit::{Draft, Filter, Record};
@@ -49,11 +49,11 @@ const SELECT: &str = "
 SELECT line FROM cagekit_audit
 WHERE seq >= $1 AND ($2 IS NULL OR sandbox = $2) ORDER BY seq LIMIT $3";
 
-/// One statement's lines stop growing here, far below PostgreSQL's limit of 1 GB.
-const INSERT_BYTES: usize = 32 << 20;
+/// One statement's lines stop growing here, so that it is answered in time.
+const INSERT_BYTES: usize = 8 << 20;
 
 pub(super) async fn set_up(client: &Client) -> Result<()> {
-    let row = client.query_one(DESCRIBE, &[]).await.map_err(failed)?;
+    let row = step(client.query_one(DESCRIBE, &[])).await?;
     let encoding: &str = row.try_get(0).map_err(failed)?;
     if encoding != "UTF8" {
         let cause =
@@ -68,7 +68,7 @@ pub(super) async fn set_up(client: &Client) -> Result<()> {
             return Err(Error::audit_failed(cause, "upgrade cagekit, or use another schema"));
         }
     };
-    client.batch_execute(&sql).await.map_err(failed)
+    step(client.batch_execute(&sql)).await
 }
 
 /// Chains `drafts` after the line that is `last`. The log can never fall behind `written`.
@@ -98,27 +98,29 @@ pub(super) async fn commit(
         lines.push(record.as_json());
         bytes += record.as_json().len();
         if bytes >= INSERT_BYTES || records.peek().is_none() {
-            client.query_typed(INSERT, &[(&lines, Type::TEXT_ARRAY)]).await.map_err(failed)?;
+            step(client.query_typed(INSERT, &[(&lines, Type::TEXT_ARRAY)])).await?;
             (lines, bytes) = (Vec::new(), 0);
         }
     }
-    client.batch_execute("COMMIT").await.map_err(failed)
+    step(client.batch_execute("COMMIT")).await
 }
 
-pub(super) async fn read(client: &Client, filter: &Filter) -> Result<Vec<Record>> {
+/// Gives the client back, unless rows that the page has no room for are still on their way.
+pub(super) async fn read(client: Client, filter: &Filter) -> Result<(Vec<Record>, Option<Client>)> {
     let from = i64::try_from(filter.from_seq).unwrap_or(i64::MAX);
     let limit = filter.page.and_then(|most| i64::try_from(most).ok());
     let values: [(&(dyn ToSql + Sync), Type); 3] =
         [(&from, Type::INT8), (&filter.sandbox, Type::TEXT), (&limit, Type::INT8)];
-    let rows = in_time(async { client.query_typed_raw(SELECT, values).await.map_err(failed) });
-    let (mut rows, mut page) = (pin!(rows.await?), Page::of(filter));
-    while let Some(row) = in_time(async { rows.next().await.transpose().map_err(failed) }).await? {
-        if !page.is_full() {
-            page.offer(parse(row.try_get(0).map_err(failed)?)?);
+    let mut rows = pin!(step(client.query_typed_raw(SELECT, values)).await?);
+    let mut page = Page::of(filter);
+    while let Some(row) = step(rows.try_next()).await? {
+        if page.is_full() {
+            return Ok((page.records, None));
         }
+        page.offer(parse(row.try_get(0).map_err(failed)?)?);
     }
-    in_time(async { client.batch_execute("COMMIT").await.map_err(failed) }).await?;
-    Ok(page.records)
+    step(client.batch_execute("COMMIT")).await?;
+    Ok((page.records, Some(client)))
 }
 
 fn parse(line: &str) -> Result<Record> {

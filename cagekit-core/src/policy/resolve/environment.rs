@@ -24,7 +24,8 @@ pub(super) fn resolve(
     let gives_away = |name: &String, value: &str| {
         let is_in =
             |secret: &[u8]| value.as_bytes().windows(secret.len()).any(|part| part == secret);
-        secrets.contains_key(name) || secrets.values().any(|secret| is_in(secret.value.expose()))
+        let has_a_value = || secrets.values().any(|secret| is_in(secret.value.expose()));
+        secrets.contains_key(name) || (!policy.guessed_env.contains(name) && has_a_value())
     };
     if let Some((name, _)) = policy.env.iter().find(|(name, value)| gives_away(name, value)) {
         let cause = format!("{} in `env` has a secret's name or its value", quoted(name));
