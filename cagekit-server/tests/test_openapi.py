@@ -30,7 +30,7 @@ def test_the_document_is_true(server, api, tmp_path):
     # It cannot guess what exists.
     sandbox = api.start(call_timeout="1s", files={"f": "text"})
     snapshot = answer(sandbox("POST", "/snapshot"), 201)["id"]
-    known = f"id = '{sandbox.id}', 'path.path' = 'f', snapshot = '{snapshot}'"
+    known = f"id = '{sandbox.id}', path = 'f', mode = '644', snapshot = '{snapshot}'"
     known = f"parameters = {{ {known}, 'body.snapshot' = '{snapshot}' }}"
     for methods in "--exclude-method", "--include-method":
         check(known, "--phases", "coverage,fuzzing", methods, "DELETE")
