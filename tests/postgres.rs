@@ -70,6 +70,18 @@ async fn writers_that_race_or_are_cancelled_keep_one_chain() {
 }
 
 #[tokio::test]
+async fn a_table_of_format_1_verifies_and_grows() {
+    let settings = database("");
+    psql(&settings, include_str!("fixtures/audit-v1.sql"));
+    let value = |key| settings.rsplit(' ').find_map(|pair| pair.strip_prefix(key)).unwrap();
+    let [password, port, name] = ["password=", "port=", "dbname="].map(value);
+    let url = format!("postgres://cagekit:{password}@127.0.0.1:{port}/{name}?sslmode=disable");
+    let sink = PostgresSink::connect(&url).await.unwrap();
+    sink.append(draft("new")).await.unwrap();
+    assert_eq!(Verifier::new().records(&all(&sink).await).unwrap().records, 5);
+}
+
+#[tokio::test]
 async fn a_role_that_can_only_insert_and_select_is_enough() {
     let (settings, role) = (database(""), format!("role_{}", fastrand::u64(..)));
     PostgresSink::connect(&settings).await.unwrap();

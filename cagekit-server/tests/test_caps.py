@@ -181,6 +181,18 @@ def test_a_client_that_does_not_read_costs_no_memory_and_is_dropped(serve):
     assert server.memory() - before < 40 << 20
 
 
+def test_a_client_that_waits_for_a_slow_command_is_not_dropped(serve):
+    sandbox = serve("--client-timeout", "1s").client().start()
+    with (
+        sandbox.terminal("?command=cat") as terminal,
+        sandbox.exec("sleep 2; echo done") as events,
+    ):
+        assert answer(sandbox.tool("shell_exec", command="sleep 2; echo done"))["text"] == "done\n"
+        assert next(events)[1] == {"text": "done\n"}
+        terminal.send(b"a")
+        assert terminal.recv(LONG) == b"a"
+
+
 def test_an_idle_sandbox_expires_and_a_busy_one_does_not(serve):
     api, job = serve("--idle-timeout", "2s", "--max-sandboxes", 2).client(), marker()
     idle, busy = api.start(), api.start()

@@ -42,17 +42,20 @@ pub(super) fn read(path: &Path) -> Result<Vec<TenantSettings>> {
         return Err(Error::config(format!("{name} is larger than 1MiB"), "list fewer tenants"));
     }
     let unreadable = |error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let above = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         // The line may hold a token. So may a value that the message quotes.
-        let why = error.message().split('"').next().unwrap_or_default().trim();
-        let cause = format!("{name}, line {}: {why}", before.matches('\n').count() + 1);
+        let why = match (error.message().split_once('"'), error.message().rsplit_once('"')) {
+            (Some((before, _)), Some((_, after))) => format!("{}{after}", before.trim_end()),
+            _ => error.message().to_owned(),
+        };
+        let cause = format!("{name}, line {}: {why}", above.matches('\n').count() + 1);
         Error::config(cause, "write `[tenants.NAME]` with `token = { from_env = \"VARIABLE\" }`")
     };
     // The version goes first, because it explains the unknown keys of a later format.
     let version = text.parse::<toml::Table>().map_err(unreadable)?.remove("version");
     if version.is_some_and(|version| version.as_integer() != Some(FORMAT_VERSION)) {
         let cause = format!("{name} is not of `version` {FORMAT_VERSION}");
-        return Err(Error::config(cause, "upgrade cagekit"));
+        return Err(Error::config(cause, "write that number, or upgrade cagekit"));
     }
     let file: File = toml::from_str(&text).map_err(unreadable)?;
     if file.tenants.is_empty() {

@@ -1,4 +1,4 @@
-//! A tenant's snapshots.
+//! Taking, restoring, listing and deleting snapshots.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;

@@ -1,57 +1,21 @@
-//! One token's sandboxes, snapshots and caps. No handler reaches a sandbox any other way.
+//! A tenant's sandboxes, from the request for one until it is gone.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use axum::http::StatusCode;
-use cagekit::audit::MemorySink;
-use cagekit::{AuditSink, Builder, Error, Narrowing, SandboxHandle, Snapshot, SnapshotStore};
+use cagekit::{Builder, Error, Narrowing, SandboxHandle};
 use cagekit_core::sync::lock;
-use cagekit_core::text::quoted;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::Tenant;
 use crate::e2b::Commands;
 use crate::failure::{Failure, Result};
-use crate::metrics::{Counts, Metrics};
-use crate::profiles::Profiles;
-use crate::rate::Rate;
 use crate::workspace::Workspace;
-use crate::{Limits, Settings, TenantSettings};
 
 /// Names the tenant in the audit log.
 const LABEL: &str = "cagekit.tenant";
-
-/// With no other log, a tenant's sandboxes share this much memory for their newest records.
-const LOG_RECORDS: usize = 50_000;
-const LOG_BYTES: usize = 16 << 20;
-
-/// The memory for its JSON bodies and large answers is this, or 8 of the largest bodies.
-pub(crate) const LEAST_ROOM: usize = 64 << 20;
-const BODIES_AT_ONCE: u64 = 8;
-const BULKY_AT_ONCE: usize = 4;
-
-pub(crate) struct Tenant {
-    pub(crate) name: String,
-    pub(crate) limits: Limits,
-    pub(crate) reads_metrics: bool,
-    pub(crate) profiles: Arc<Profiles>,
-    pub(crate) counts: Counts,
-    pub(crate) rate: Rate,
-    pub(crate) connections: Arc<Semaphore>,
-    pub(crate) bulky_turns: Semaphore,
-    pub(crate) snapshots: SnapshotStore,
-    /// Snapshots are counted and taken under this lock.
-    snapshotting: Arc<tokio::sync::Mutex<()>>,
-    room: Arc<Semaphore>,
-    home: PathBuf,
-    may_persist: bool,
-    log: Arc<dyn AuditSink>,
-    places: Arc<Semaphore>,
-    sandboxes: Mutex<HashMap<String, Arc<Entry>>>,
-}
 
 pub(crate) struct Entry {
     pub(crate) handle: SandboxHandle,
@@ -84,54 +48,6 @@ pub(crate) struct Order {
 }
 
 impl Tenant {
-    pub(crate) fn new(
-        own: &TenantSettings,
-        server: &Settings,
-        profiles: &Arc<Profiles>,
-        metrics: &Metrics,
-    ) -> cagekit::Result<Self> {
-        // It becomes a folder's name, a label and a part of tokens.
-        let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-');
-        if !(1..=64).contains(&own.name.len()) || !own.name.chars().all(is_plain) {
-            let cause = format!("{} is no name for a tenant", quoted(&own.name));
-            return Err(Error::config(cause, "use 1 to 64 of a-z, 0-9, `_` and `-`"));
-        }
-        let sandboxes = own.max_sandboxes.unwrap_or(server.limits.sandboxes);
-        let limits = Limits { sandboxes, ..server.limits };
-        let room_for = |count: u64| {
-            let count = usize::try_from(count).unwrap_or(usize::MAX);
-            Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
-        };
-        let in_memory = || Arc::new(MemorySink::with_bounds(LOG_RECORDS, LOG_BYTES)) as _;
-        let home = server.data.join("tenants").join(&own.name);
-        Ok(Self {
-            name: own.name.clone(),
-            limits,
-            reads_metrics: own.metrics,
-            profiles: Arc::clone(profiles),
-            counts: metrics.counts(&own.name),
-            rate: Rate::new(limits.rate),
-            connections: room_for(limits.connections.into()),
-            bulky_turns: Semaphore::new(BULKY_AT_ONCE),
-            room: room_for(limits.body.saturating_mul(BODIES_AT_ONCE).max(LEAST_ROOM as u64)),
-            snapshots: SnapshotStore::new(home.join("snapshots")),
-            snapshotting: Default::default(),
-            home,
-            may_persist: own.persistent_workspace,
-            log: server.audit.clone().unwrap_or_else(in_memory),
-            places: room_for(limits.sandboxes.into()),
-            sandboxes: Mutex::default(),
-        })
-    }
-
-    pub(crate) fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        Arc::clone(&self.room).try_acquire_many_owned(bytes).map_err(|_| {
-            let cause = "this token has too many large requests or unread answers at once";
-            Error::exhausted(cause, "let one finish").into()
-        })
-    }
-
     /// Another tenant's sandbox is missing in just the way that nobody's is.
     pub(crate) fn find(&self, id: &str) -> Result<Arc<Entry>> {
         let entry = lock(&self.sandboxes).get(id).cloned();
@@ -250,31 +166,5 @@ impl Tenant {
     pub(crate) async fn vacated(&self) {
         let places = self.places.acquire_many(self.limits.sandboxes).await;
         places.into_iter().for_each(|places| places.forget());
-    }
-
-    /// Once begun it runs to its end, or a client that hangs up could fill the store uncounted.
-    pub(crate) async fn snapshot(self: Arc<Self>, entry: Arc<Entry>) -> Result<Snapshot> {
-        let alone = Arc::clone(&self.snapshotting).lock_owned().await;
-        let taking = tokio::spawn(async move {
-            let _alone = alone;
-            if self.snapshots.list().await?.len() >= self.limits.snapshots as usize {
-                let cause = format!("this token may keep {} snapshots", self.limits.snapshots);
-                return Err(Error::exhausted(cause, "delete one first"));
-            }
-            let taken = entry.handle.snapshot().await;
-            if taken.is_err() {
-                let _ = self.snapshots.reclaim().await;
-            }
-            taken
-        });
-        Ok(taking.await.map_err(Failure::internal)??)
-    }
-
-    pub(crate) async fn find_snapshot(&self, id: &str) -> Result<Snapshot> {
-        let found = self.snapshots.list().await?.into_iter().find(|snapshot| snapshot.id == id);
-        found.ok_or_else(|| {
-            let message = format!("the snapshot {} was not found; list the snapshots", quoted(id));
-            Failure::new(StatusCode::NOT_FOUND, "SnapshotNotFound", message)
-        })
     }
 }
