@@ -4,10 +4,10 @@
 # The packages share a target folder, apart from the workspace's.
 package_target() { echo "$(target_folder)/packages"; }
 
-# python_tools [CRATE]: sets `tools` to the programs of a Python environment for that crate's tests,
+# python_tools CRATE: sets `tools` to the programs of a Python environment for that crate's tests,
 # which is kept between runs.
 python_tools() {
-  local crate=${1:-bindings-python} folder
+  local crate=$1 folder
   local wanted=$crate/tests/requirements.txt
   folder=$(target_folder)/${crate#*-}-tools
   tools=$folder/bin
@@ -67,7 +67,7 @@ on_other_backends() {
 step_python() {
   local tools
   local -x CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
-  python_tools
+  python_tools bindings-python
   "$tools/ruff" format --check .
   "$tools/ruff" check .
   MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{python,benches} \
