@@ -39,18 +39,17 @@ async fn an_interactive_bash_has_a_size_signals_and_job_control() {
     shell.resize(61, 17);
     type_until(&mut shell, "stty size\n", "17 61").await;
 
-    shell.write("sleep 2001\n").await.unwrap();
+    // Bare mode shows the host's processes too, so it is found by its id.
+    shell.write("sh -c 'echo $$ > job; exec sleep 2001'\n").await.unwrap();
     await_processes(&sandbox, "sleep 2001", 1).await;
     if !has_control_keys(&sandbox) {
         shell.kill();
         return await_processes(&sandbox, "sleep 2001", 0).await;
     }
     type_until(&mut shell, "\x1a", "Stopped").await;
-    type_until(&mut shell, "fg\n", "sleep 2001\r\n").await;
-    let is_running = async || {
-        sh(&sandbox, "cat /proc/[0-9]*/stat | grep -c '(sleep) [SR]' || true").await == "1"
-    };
-    eventually("it goes on", is_running).await;
+    type_until(&mut shell, "fg\n", "sleep 2001'\r\n").await;
+    let state = async || sh(&sandbox, "cut -d' ' -f3 /proc/$(cat job)/stat").await;
+    eventually("it goes on", async || matches!(&*state().await, "S" | "R")).await;
     type_until(&mut shell, "\x03", "ready> ").await;
     type_until(&mut shell, "echo status=$?\n", "status=130").await;
     shell.write("exit 5\n").await.unwrap();
