@@ -1,0 +1,4 @@
+backend: "gvisor"
+rootfs: "rootfs"
+runsc: "tools/runsc"
+rebuild: false
