@@ -14,4 +14,6 @@ export default typescript.config(
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: { "@typescript-eslint/explicit-module-boundary-types": "error" },
   },
+  // The package's name does not resolve from that folder, so its rules do without type information.
+  { files: ["tests/released/node/*.mts"], extends: [typescript.configs.recommended] },
 );
