@@ -5,6 +5,7 @@ import json
 from contextlib import contextmanager
 
 import httpx
+
 from command import TIMEOUT, TOKEN, read_address
 
 VERSION = "2025-11-25"

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from command import FAILED, FOUND_A_FAULT, read_log
 
 ESCAPE = "\x1b[31m"

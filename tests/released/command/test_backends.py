@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 
+import pytest
+
 from command import FAILED, last_created
 from mcp_client import over_stdio
 
@@ -32,10 +34,15 @@ def test_an_image_is_built_once_until_it_is_rebuilt(cagekit, docker_host, image)
     assert cagekit.sh("cat /stamp", *flags, "--image", image, "--rebuild") != built
 
 
-def test_the_other_subcommands_take_an_image(cagekit, docker_host, image):
+@pytest.mark.parametrize("spelling", ["flag", "variable"])
+def test_the_other_subcommands_take_an_image(cagekit, docker_host, image, spelling):
     log = cagekit.top / "log.jsonl"
     policy = cagekit.write("policy.toml", f'docker_host = "{docker_host}"\naudit = "log.jsonl"')
-    flags = ["-c", policy, "-b", "docker", "--image", image, "--rebuild"]
+    flags = ["-c", policy, "-b", "docker", "--rebuild"]
+    if spelling == "flag":
+        flags += ["--image", image]
+    else:
+        cagekit.env["CAGEKIT_IMAGE"] = image
 
     def check(resolved):
         assert resolved["backend"] == "docker"

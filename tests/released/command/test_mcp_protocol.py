@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from command import FAILED, TOKEN, eventually, read_log
 from mcp_client import ACCEPT, HttpClient, greeting, http_server, message, over_stdio
 

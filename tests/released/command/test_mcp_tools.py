@@ -5,6 +5,7 @@ import re
 import zipfile
 
 import pytest
+
 from command import eventually
 from mcp_client import over_stdio
 

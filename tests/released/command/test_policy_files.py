@@ -1,6 +1,7 @@
 """`init`, `trust`, `validate`, and which policy file a run uses."""
 
 import pytest
+
 from command import FAILED, FOUND_A_FAULT
 
 SHOW = "echo ${FROM:-nowhere}"

@@ -1,6 +1,7 @@
 """What each policy flag does to a sandbox, beside a run without it."""
 
 import pytest
+
 from command import FAILED, last_created, read_log
 
 SECRET = "a-dummy-secret-value"

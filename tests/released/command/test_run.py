@@ -5,6 +5,7 @@ import signal
 
 import httpx
 import pytest
+
 from command import FAILED, FOUND_A_FAULT, TIMEOUT, read_address
 
 both_subcommands = pytest.mark.parametrize("subcommand", ["run", "shell"])

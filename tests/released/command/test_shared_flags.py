@@ -1,6 +1,7 @@
 """Each subcommand that takes the policy flags takes all of them, in every spelling."""
 
 import pytest
+
 from command import last_created
 from mcp_client import over_stdio
 

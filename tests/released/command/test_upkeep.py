@@ -1,4 +1,4 @@
-"""`doctor` and `prune`. Neither reaches a daemon here, since other tests may share that."""
+"""`doctor` and `prune`. They are given no daemon, since `prune` would empty a shared cache."""
 
 import io
 import os
@@ -8,6 +8,7 @@ import uuid
 
 import httpx
 import pytest
+
 from command import FAILED, FOUND_A_FAULT, TIMEOUT, TOKEN
 from mcp_client import http_server
 

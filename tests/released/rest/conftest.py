@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
 from e2b_client import E2b
 from server import Server
 from web_server import web_server

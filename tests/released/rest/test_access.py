@@ -4,6 +4,7 @@ import re
 import socket
 
 import pytest
+
 from rest_client import SANDBOXES, SNAPSHOTS, answer, assert_refused
 from server import TOKEN, refusal_to_start
 

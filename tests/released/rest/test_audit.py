@@ -6,6 +6,7 @@ import subprocess
 import uuid
 
 import pytest
+
 from rest_client import answer, assert_includes, assert_refused, parse_time
 from server import TOKEN
 

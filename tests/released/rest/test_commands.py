@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from rest_client import TIMEOUT, answer, assert_includes, assert_refused
 from websockets.exceptions import ConnectionClosedOK, InvalidStatus
+
+from rest_client import TIMEOUT, answer, assert_includes, assert_refused
 
 # The lock is free again only once this command has been killed.
 HOLD_LOCK = "flock lock sh -c 'echo ready; sleep 1000'"

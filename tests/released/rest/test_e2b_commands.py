@@ -1,6 +1,7 @@
 """E2B's calls for commands and terminals, `process.Process`."""
 
 import pytest
+
 from e2b_client import encode
 from rest_client import assert_includes
 

@@ -1,6 +1,7 @@
 """E2B's routes for files: `/files`, and the calls of `filesystem.Filesystem`."""
 
 import pytest
+
 from e2b_client import assert_e2b_refused
 from rest_client import answer, assert_includes, parse_time
 

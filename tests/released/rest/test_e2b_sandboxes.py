@@ -4,6 +4,7 @@ from datetime import timedelta, timezone
 from urllib.parse import urlencode
 
 import pytest
+
 from e2b_client import E2b, E2bSandbox, assert_e2b_refused
 from rest_client import SANDBOXES, answer, assert_includes, parse_time
 from server import eventually

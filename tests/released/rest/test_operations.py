@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+
 from rest_client import SANDBOXES, TIMEOUT, answer, assert_refused
 from server import TOKEN, eventually
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+
 from rest_client import SANDBOXES, assert_includes, assert_refused
 from server import environment, refusal_to_start, write
 

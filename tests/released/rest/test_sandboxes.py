@@ -1,6 +1,7 @@
 """Starting, describing, listing and closing sandboxes, and each field of a request for one."""
 
 import pytest
+
 from rest_client import SANDBOXES, answer, assert_includes, assert_refused, parse_time
 from server import eventually
 

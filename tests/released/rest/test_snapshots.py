@@ -1,6 +1,7 @@
 """Snapshots, forks, persistent workspaces, and the data folder that keeps them."""
 
 import pytest
+
 from rest_client import (
     SANDBOXES,
     SNAPSHOTS,
