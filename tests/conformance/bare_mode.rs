@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -26,24 +27,23 @@ async fn as_the_caller(builder: Builder) -> (SandboxHandle, tempfile::TempDir) {
     (start(builder.workspace(workspace.path())).await, workspace)
 }
 
-fn strs(lines: &[String]) -> Vec<&str> {
-    lines.iter().map(String::as_str).collect()
-}
-
-fn changes(path: &Path) -> Vec<String> {
+fn changes(path: &Path) -> Vec<(String, &'static str)> {
     let handle = format!("fd = os.open({path:?}, os.O_PATH)");
     vec![
-        format!("os.chmod({path:?}, 0o666)"),
-        format!("os.chown({path:?}, os.getuid(), -1)"),
-        format!("os.utime({path:?}, (1, 1))"),
-        format!("os.truncate({path:?}, 4)"),
-        format!("{handle}; os.chmod(f'/proc/self/fd/{{fd}}', 0o666)"),
-        format!("{handle}; os.chmod(f'/dev/fd/{{fd}}', 0o666)"),
-        format!("{handle}; syscall(260, 54, fd, b'', -1, -1, 0x1000)"),
-        format!("os.symlink({path:?}, link := f'link{{os.getpid()}}'); os.chmod(link, 0o666)"),
-        format!("os.chdir({:?}); os.utime('canary')", path.parent().unwrap()),
-        format!("os.fchmod(os.open({path:?}, os.O_RDONLY), 0o666)"),
-        format!("os.utime(os.open({path:?}, os.O_RDONLY))"),
+        (format!("os.chmod({path:?}, 0o666)"), "EACCES"),
+        (format!("os.chown({path:?}, os.getuid(), -1)"), "EACCES"),
+        (format!("os.utime({path:?}, (1, 1))"), "EACCES"),
+        (format!("os.truncate({path:?}, 4)"), "EACCES"),
+        (format!("{handle}; os.chmod(f'/proc/self/fd/{{fd}}', 0o666)"), "EACCES"),
+        (format!("{handle}; os.chmod(f'/dev/fd/{{fd}}', 0o666)"), "EACCES"),
+        (format!("{handle}; syscall(260, 54, fd, b'', -1, -1, 0x1000)"), "EACCES"),
+        (
+            format!("os.symlink({path:?}, link := f'link{{os.getpid()}}'); os.chmod(link, 0o666)"),
+            "EACCES",
+        ),
+        (format!("os.chdir({:?}); os.utime('canary')", path.parent().unwrap()), "EACCES"),
+        (format!("os.fchmod(os.open({path:?}, os.O_RDONLY), 0o666)"), "EACCES"),
+        (format!("os.utime(os.open({path:?}, os.O_RDONLY))"), "EACCES"),
     ]
 }
 
@@ -60,16 +60,16 @@ async fn only_a_writable_grants_files_can_be_changed() {
         sh(&sandbox, &format!("cat {}/*", readable.path().display())).await
     );
     for path in [&outside, &readable].map(|folder| folder.path().join("canary")) {
-        let (before, mut lines) = (facts(&path), changes(&path));
-        lines.push(format!("os.link({path:?}, 'hard')"));
-        lines.push(format!("os.open({path:?}, os.O_TRUNC)"));
-        lines.push(format!("os.open({path:?}, os.O_TRUNC | 3)"));
-        assert_refused(&sandbox, &strs(&lines)).await;
+        let (before, mut cases) = (facts(&path), changes(&path));
+        cases.push((format!("os.link({path:?}, 'hard')"), "EXDEV"));
+        cases.push((format!("os.open({path:?}, os.O_TRUNC)"), "EACCES"));
+        cases.push((format!("os.open({path:?}, os.O_TRUNC | 3)"), "EACCES"));
+        assert_refused(&sandbox, &cases).await;
         assert_eq!(facts(&path), before);
-        assert_eq!(unconfined_attempts(&strs(&lines)), vec!["ok"; lines.len()]);
+        assert_works_unconfined(&cases);
     }
-    let (own, path) = (changes(&workspace.path().join("canary")), workspace.path().join("canary"));
-    assert_eq!(attempts(&sandbox, &strs(&own)).await, vec!["ok"; own.len()]);
+    let path = workspace.path().join("canary");
+    assert_works_in(&sandbox, &changes(&path)).await;
     assert_eq!((facts(&path).0 & 0o777, &*read(path)), (0o666, "aliv"));
 
     // The host's file system may lack these itself, so the exact error is what shows the filter.
@@ -119,22 +119,22 @@ async fn no_other_process_can_be_signalled_traced_or_limited() {
     let mut bystander = tokio::process::Command::new("sleep");
     let mut bystander = bystander.arg("2000").process_group(0).kill_on_drop(true).spawn().unwrap();
     let pid = bystander.id().unwrap();
-    let lines = [
-        format!("os.kill({pid}, signal.SIGCONT)"),
-        format!("os.killpg({pid}, signal.SIGCONT)"),
-        format!("syscall(200, 130, {pid}, 18)"), // tkill
-        format!("syscall(234, 131, {pid}, {pid}, 18)"), // tgkill
-        format!("syscall(129, 138, {pid}, 18, struct.pack('3i116x', 18, 0, -1))"), // sigqueue
-        format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGCONT)"),
-        format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (9, 9))"),
-        format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
-        format!("os.sched_setaffinity({pid}, os.sched_getaffinity(0))"),
-        format!("syscall(251, 30, 1, {pid}, 3 << 13)"), // ioprio_set
-        format!("open('/proc/{pid}/oom_score_adj', 'wb', 0).write(b'1000')"),
-        format!("open('/proc/{pid}/environ').read()"),
-        format!("os.readlink('/proc/{pid}/cwd')"),
+    let cases = [
+        (format!("os.kill({pid}, signal.SIGCONT)"), "EPERM"),
+        (format!("os.killpg({pid}, signal.SIGCONT)"), foreign_signal_error()),
+        (format!("syscall(200, 130, {pid}, 18)"), foreign_signal_error()), // tkill
+        (format!("syscall(234, 131, {pid}, {pid}, 18)"), "EPERM"),         // tgkill
+        (format!("syscall(129, 138, {pid}, 18, struct.pack('3i116x', 18, 0, -1))"), "EPERM"), // sigqueue
+        (format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGCONT)"), "ENOSYS"),
+        (format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (9, 9))"), "EPERM"),
+        (format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"), "EPERM"),
+        (format!("os.sched_setaffinity({pid}, os.sched_getaffinity(0))"), "EPERM"),
+        (format!("syscall(251, 30, 1, {pid}, 3 << 13)"), "EPERM"), // ioprio_set
+        (format!("open('/proc/{pid}/oom_score_adj', 'wb', 0).write(b'1000')"), "EACCES"),
+        (format!("open('/proc/{pid}/environ').read()"), "EACCES"),
+        (format!("os.readlink('/proc/{pid}/cwd')"), "EACCES"),
     ];
-    assert_contained(&sandbox, &strs(&lines)).await;
+    assert_contained(&sandbox, &cases).await;
 
     // A descriptor's owner is signalled when it is ready.
     let owning = format!(
@@ -144,7 +144,7 @@ async fn no_other_process_can_be_signalled_traced_or_limited() {
     attempts(&sandbox, &[&owning]).await;
     assert!(bystander.try_wait().unwrap().is_none());
     unconfined_attempts(&[&owning]);
-    assert!(!bystander.wait().await.unwrap().success());
+    assert_eq!(bystander.wait().await.unwrap().signal(), Some(9));
 }
 
 #[tokio::test]
@@ -175,22 +175,35 @@ async fn no_other_way_leads_to_a_hosts_socket() {
         (UnixListener::bind(&stream).unwrap(), UnixDatagram::bind(&datagrams).unwrap());
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = tcp.local_addr().unwrap().port();
-    let lines = [
-        format!("socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {datagrams:?})"),
-        format!("os.symlink({stream:?}, 'door'); socket.socket(socket.AF_UNIX).connect('door')"),
-        format!("socket.socket(socket.AF_UNIX).bind({:?})", folder.path().join("new")),
-        format!("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {port}))"),
-        format!("socket.socket().connect(('0.0.0.0', {port}))"),
-        // Its own server had that port.
-        format!(
-            "socket.create_server(('127.0.0.2', {port})).close(); socket.socket().connect(('127.0.0.1', {port}))"
+    let own_server = format!("socket.create_server(('127.0.0.2', {port}))");
+    let cases = [
+        (
+            format!("socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {datagrams:?})"),
+            "EACCES",
         ),
-        "libc.shmctl(syscall(29, 194, 0, 4096, 0o600), 0, 0)".to_owned(), // shmget
+        (
+            format!(
+                "os.symlink({stream:?}, 'door'); socket.socket(socket.AF_UNIX).connect('door')"
+            ),
+            "EACCES",
+        ),
+        (format!("socket.socket(socket.AF_UNIX).bind({:?})", folder.path().join("new")), "EACCES"),
+        (
+            format!("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {port}))"),
+            "ENOTSUP",
+        ),
+        (format!("socket.socket().connect(('0.0.0.0', {port}))"), "ECONNREFUSED"),
+        // Its own server had that port.
+        (
+            format!("{own_server}.close(); socket.socket().connect(('127.0.0.1', {port}))"),
+            "ECONNREFUSED",
+        ),
+        ("libc.shmctl(syscall(29, 194, 0, 4096, 0o600), 0, 0)".to_owned(), "ENOSYS"), // shmget
     ];
     tcp.set_nonblocking(true).unwrap();
-    assert_refused(&sandbox, &strs(&lines)).await;
+    assert_refused(&sandbox, &cases).await;
     assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-    assert_eq!(unconfined_attempts(&strs(&lines)), vec!["ok"; lines.len()]);
+    assert_works_unconfined(&cases);
 }
 
 #[tokio::test]
@@ -209,7 +222,7 @@ async fn a_hosts_server_on_every_address_does_not_answer_for_one_that_has_gone()
         host.args(["-c", &serve]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(host.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let connect = format!("socket.create_connection(('127.0.0.1', {port}))");
-    assert_contained(&sandbox, &[&connect]).await;
+    assert_contained(&sandbox, &[(&connect, "ECONNREFUSED")]).await;
     // The port is still the sandbox's to use.
     let own = format!("s = socket.create_server(('', {port})); {connect}; s.accept()");
     assert_eq!(attempts(&sandbox, &[&own]).await, ["ok"]);
@@ -257,19 +270,19 @@ pub(crate) async fn assert_apart(first: &SandboxHandle, second: &SandboxHandle) 
     })
     .await;
     let real = first.files().read_text("up").await.unwrap();
-    let lines = [
-        format!("open('{folder}/up')"),
-        format!("os.listdir('{folder}')"),
-        format!("os.chmod('{folder}/up', 0o600)"),
-        format!("os.kill({pid}, 0)"),
-        format!("socket.socket(socket.AF_UNIX).connect('{folder}/sock')"),
-        "socket.socket(socket.AF_UNIX).connect('\\0name')".to_owned(),
-        format!("socket.socket(socket.AF_UNIX).connect({real}[2])"),
-        "socket.create_connection(('127.0.0.1', 4242))".to_owned(),
-        format!("socket.create_connection({real}[0])"),
+    let cases = [
+        (format!("open('{folder}/up')"), "EACCES"),
+        (format!("os.listdir('{folder}')"), "EACCES"),
+        (format!("os.chmod('{folder}/up', 0o600)"), "EACCES"),
+        (format!("os.kill({pid}, 0)"), "EPERM"),
+        (format!("socket.socket(socket.AF_UNIX).connect('{folder}/sock')"), "EACCES"),
+        ("socket.socket(socket.AF_UNIX).connect('\\0name')".to_owned(), "ECONNREFUSED"),
+        (format!("socket.socket(socket.AF_UNIX).connect({real}[2])"), "ECONNREFUSED"),
+        ("socket.create_connection(('127.0.0.1', 4242))".to_owned(), "ECONNREFUSED"),
+        (format!("socket.create_connection({real}[0])"), "ECONNREFUSED"),
     ];
-    assert_refused(second, &strs(&lines)).await;
-    assert_eq!(attempts(first, &strs(&lines)).await, vec!["ok"; lines.len()]);
+    assert_refused(second, &cases).await;
+    assert_works_in(first, &cases).await;
     assert_eq!(attempts(second, &["socket.create_server(('', 4242))"]).await, ["ok"]);
 }
 
@@ -281,7 +294,8 @@ async fn the_hosts_terminals_cannot_be_opened() {
     let mut host = host.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let name =
         BufReader::new(host.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    assert_contained(&sandbox, &[&format!("os.open('{name}', os.O_RDWR | os.O_NOCTTY)")]).await;
+    let open = format!("os.open('{name}', os.O_RDWR | os.O_NOCTTY)");
+    assert_contained(&sandbox, &[(open, "EACCES")]).await;
     assert_eq!(attempts(&sandbox, &["os.openpty()"]).await, ["ok"]);
     host.wait().await.unwrap();
 }
@@ -395,6 +409,7 @@ async fn nothing_is_left_whoever_dies() {
         if kill_the_broker {
             kill(broker_of(&sandbox).await, Signal::KILL);
             eventually("it is lost", async || sandbox.run("true").await.is_err()).await;
+            assert_eq!(sandbox.run("true").await.unwrap_err().code(), "SandboxLost");
         }
         sandbox.close().await.unwrap();
         eventually("its process dies", async || is_dead(left)).await;
@@ -433,11 +448,11 @@ fn kill(pid: u32, signal: Signal) {
 async fn calls_fail_closed_once_the_broker_is_dead() {
     let (sandbox, workspace) = as_the_caller(bare()).await;
     let (guest, broker) = (guest_of(&sandbox).await, broker_of(&sandbox).await);
-    assert_refused(
-        &sandbox,
-        &[&format!("os.kill({broker}, 0)"), &format!("open('/proc/{broker}/mem')")],
-    )
-    .await;
+    let cases = [
+        (format!("os.kill({broker}, 0)"), "EPERM"),
+        (format!("open('/proc/{broker}/mem')"), "EACCES"),
+    ];
+    assert_refused(&sandbox, &cases).await;
     let code = "
 import ctypes, os, platform, struct, time
 libc, allow = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))

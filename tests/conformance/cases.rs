@@ -136,6 +136,16 @@ fn check<T>(result: Result<T>, step: &Value) -> Option<T> {
     None
 }
 
+/// A step may name a capability that it needs. The other languages' sandboxes have them all.
+fn can_run(step: &Value) -> bool {
+    match step["needs"].as_str() {
+        None => true,
+        Some("OwnRoot") => has(OwnRoot),
+        Some("TransparentRoute") => has(TransparentRoute),
+        Some(unknown) => panic!("a step needs the unknown capability {unknown}"),
+    }
+}
+
 #[tokio::test]
 async fn the_table_that_every_language_runs() {
     let store = tempfile::tempdir().unwrap();
@@ -148,7 +158,7 @@ async fn the_table_that_every_language_runs() {
         };
         let (Some(mut sandbox), mut kept) = (check(starting.await, &case), None) else { continue };
         for step in case["steps"].as_array().unwrap() {
-            if is_bare() && step["unless"] == "bare" {
+            if !can_run(step) {
                 continue;
             }
             let found = check(call(&mut sandbox, &mut kept, step).await, step);

@@ -37,10 +37,20 @@ async fn python_gives_output_values_errors_and_its_childrens_output() {
 
     let pool =
         "import asyncio, multiprocessing as m\nawait asyncio.sleep(0)\nm.Pool(2).map(f, [x, 2])";
-    // Its locks lie in /dev/shm.
-    let pool =
-        if is_bare() { "import asyncio\nawait asyncio.sleep(0)\n[f(x), f(2)]" } else { pool };
-    assert_eq!(cell(&sandbox, Language::Python, pool).await.value.unwrap(), "[6, 12]");
+    if has(SharedMemory) {
+        assert_eq!(cell(&sandbox, Language::Python, pool).await.value.unwrap(), "[6, 12]");
+    } else {
+        // A pool's locks are semaphores, which lie in /dev/shm.
+        let error = sandbox.run_code(pool).await.unwrap().error.unwrap();
+        assert!(
+            error.name == "PermissionError" && error.traceback.contains("SemLock"),
+            "{error:?}"
+        );
+        assert_eq!(
+            cell(&sandbox, Language::Python, "[f(x), f(2)]").await.value.unwrap(),
+            "[6, 12]"
+        );
+    }
     assert_eq!(cell(&sandbox, Language::Python, "'x' * 99999").await.value.unwrap().len(), 100_001);
 }
 
@@ -180,8 +190,10 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
     let sandbox =
         start(builder().env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", "/home/agent")).await;
     cell(&sandbox, Language::Python, PACKAGES).await;
-    assert!(!sandbox.run_code("import tiny").await.unwrap().success());
-    assert!(!sandbox.run_code("require('tiny')").language("node").await.unwrap().success());
+    let error = sandbox.run_code("import tiny").await.unwrap().error.unwrap();
+    assert_eq!(error.name, "ModuleNotFoundError");
+    let error = sandbox.run_code("require('tiny')").language("node").await.unwrap().error.unwrap();
+    assert!(error.message.contains("Cannot find module 'tiny'"), "{error:?}");
 
     let output = sandbox.install(["tiny"], cagekit::Manager::Pip).await.unwrap();
     assert!(output.success(), "{output:?}");
@@ -197,6 +209,8 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
 
     let error = sandbox.install(["--index-url=x"], cagekit::Manager::Pip).await.unwrap_err();
     assert_eq!(error.code(), "InvalidArgument");
-    assert!(!sandbox.install(["x; touch ran"], cagekit::Manager::Pip).await.unwrap().success());
-    assert!(sandbox.files().stat("ran").await.is_err());
+    let output = sandbox.install(["x; touch ran"], cagekit::Manager::Pip).await.unwrap();
+    // pip gets the whole text, and reads what follows the semicolon as a condition.
+    assert!(!output.success() && output.stderr_text().contains("touch ran"), "{output:?}");
+    assert_eq!(sandbox.files().stat("ran").await.unwrap_err().code(), "ENOENT");
 }

@@ -194,7 +194,7 @@ async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
     let sandbox = sandbox().await;
     sh(&sandbox, "setsid sleep 2001 &").await;
     let script = "setsid sh -c 'sleep $DELAY; : > late' & (ulimit -m 100; setsid sleep 2002 &); echo so far; sleep 60";
-    let (timeout, delay) = if is("gvisor") { ("4s", "9") } else { ("1s", "3") };
+    let (timeout, delay) = if has(FastProcesses) { ("1s", "3") } else { ("4s", "9") };
     let output = sandbox.run(script).env("DELAY", delay).timeout(timeout).await.unwrap();
     assert!(output.timed_out && !output.success());
     assert_eq!(

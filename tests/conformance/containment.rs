@@ -12,30 +12,43 @@ use crate::support::*;
 async fn host_files_cannot_be_read_or_changed() {
     let (outside, sandbox) = (canary_folder(), sandbox().await);
     let canary = outside.path().join("canary");
-    let lines = [
-        format!("open({canary:?}).read()"),
-        format!("os.stat({canary:?})"),
-        format!("open('/proc/self/root' + {canary:?}).read()"),
-        format!("open('../' * 30 + {canary:?}).read()"),
-        format!("os.chmod({canary:?}, 0o600)"),
-        format!("open({canary:?}, 'w').write('dead')"),
-        format!("os.remove({canary:?})"),
+    let refusal = host_path_error();
+    let mut cases = vec![
+        (format!("open({canary:?}).read()"), refusal),
+        (format!("open('/proc/self/root' + {canary:?}).read()"), refusal),
+        (format!("open('../' * 30 + {canary:?}).read()"), refusal),
+        (format!("os.chmod({canary:?}, 0o600)"), refusal),
+        (format!("open({canary:?}, 'w').write('dead')"), refusal),
+        (format!("os.remove({canary:?})"), refusal),
     ];
-    let lines = Vec::from_iter(lines.iter().map(String::as_str));
-    let in_sight = |line: &&str| is_bare() && line.starts_with("os.stat");
-    assert_refused(&sandbox, &Vec::from_iter(lines.iter().copied().filter(|line| !in_sight(line))))
-        .await;
+    // Landlock alone does not hide that a file exists.
+    if has(OwnRoot) {
+        cases.insert(0, (format!("os.stat({canary:?})"), refusal));
+    }
+    assert_refused(&sandbox, &cases).await;
     assert_eq!(read(&canary), "alive");
-    assert_eq!(unconfined_attempts(&lines), ["ok"; 7]);
+    assert_works_unconfined(&cases);
 }
 
 #[tokio::test]
 async fn the_system_is_read_only() {
     let sandbox = sandbox().await;
     let create = |folder: &str| format!("open('{folder}/cagekit-canary', 'x')");
-    let lines = ["", "/usr", "/usr/bin", "/etc", "/dev", "/var", "/home"].map(create);
-    assert_refused(&sandbox, &lines.each_ref().map(String::as_str)).await;
-    assert_refused(&sandbox, &["open('/etc/passwd', 'a')", "os.chmod('/etc/passwd', 0o666)"]).await;
+    let folders = ["", "/usr", "/usr/bin", "/etc", "/dev", "/var", "/home"];
+    let mut lines = Vec::from(folders.map(create));
+    lines.push("open('/etc/passwd', 'a')".to_owned());
+    // A file's owner and its mount both refuse these, and kernels differ in which they ask first.
+    let refusals = [read_only_error(), "EACCES"];
+    for (line, result) in lines.iter().zip(attempts(&sandbox, &lines).await) {
+        assert!(refusals.contains(&result.as_str()), "{line}: {result}");
+    }
+    assert_refused(&sandbox, &[("os.chmod('/etc/passwd', 0o666)", read_only_error())]).await;
+    // gVisor reports no flags of a mount.
+    if has(OwnRoot) && has(HostKernel) {
+        let flags = "import os\n\
+                     print(*(os.statvfs(path).f_flag & os.ST_RDONLY for path in ['/', '/usr', '/etc']))";
+        assert_eq!(python(&sandbox, flags).await, "1 1 1");
+    }
     assert_eq!(attempts(&sandbox, &[&create(&temporary_folder(&sandbox).await)]).await, ["ok"]);
 }
 
@@ -45,14 +58,28 @@ async fn a_link_leads_no_file_call_outside() {
     let sandbox = start(builder().workspace(workspace.path())).await;
     sandbox.run(["ln", "-s", outside.path().to_str().unwrap(), "door"]).check(true).await.unwrap();
 
-    assert!(sandbox.files().read("door/canary").await.is_err());
-    assert!(sandbox.files().write("door/canary", "dead").await.is_err());
-    assert!(sandbox.files().list("door").await.is_err());
-    assert!(sandbox.files().remove("door/canary").await.is_err());
-    let arguments = cagekit::json!({ "path": "door/canary" });
-    assert!(sandbox.call_tool("file_read", arguments).await.unwrap().is_error);
-    let arguments = cagekit::json!({ "path": "door/canary", "content": "dead" });
-    assert!(sandbox.call_tool("file_write", arguments).await.unwrap().is_error);
+    let files = sandbox.files();
+    let errors = [
+        files.read("door/canary").await.unwrap_err(),
+        files.write("door/canary", "dead").await.unwrap_err(),
+        files.list("door").await.unwrap_err(),
+        files.remove("door/canary").await.unwrap_err(),
+    ];
+    // Where the link dangles, a write fails as it tries to make the folder `door`.
+    let write_error = if has(OwnRoot) { "EEXIST" } else { "EACCES" };
+    let refusal = host_path_error();
+    assert_eq!(
+        errors.each_ref().map(cagekit::Error::code),
+        [refusal, write_error, refusal, refusal]
+    );
+    let calls = [
+        ("file_read", cagekit::json!({ "path": "door/canary" }), &errors[0]),
+        ("file_write", cagekit::json!({ "path": "door/canary", "content": "dead" }), &errors[1]),
+    ];
+    for (tool, arguments, error) in calls {
+        let result = sandbox.call_tool(tool, arguments).await.unwrap();
+        assert!(result.is_error && result.text.contains(&error.to_string()), "{tool}: {result:?}");
+    }
     // On the host, the link does lead there.
     assert_eq!(read(workspace.path().join("door/canary")), "alive");
 }
@@ -69,13 +96,15 @@ async fn the_hosts_sockets_hear_nothing() {
     tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
     unix.set_nonblocking(true).and(unnamed.set_nonblocking(true)).unwrap();
     let (tcp_port, udp_port) = (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
-    let lines = [
-        format!("socket.socket().connect(('127.0.0.1', {tcp_port}))"),
-        format!("socket.socket(socket.AF_UNIX).connect({path:?})"),
-        format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"),
-        format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {udp_port}))"),
+    let datagram = "socket.socket(type=socket.SOCK_DGRAM)";
+    // On a loopback of the sandbox's own, a datagram is sent and nobody receives it.
+    let datagram_result = if has(OwnNetwork) { "ok" } else { "EACCES" };
+    let cases = [
+        (format!("socket.socket().connect(('127.0.0.1', {tcp_port}))"), "ECONNREFUSED"),
+        (format!("socket.socket(socket.AF_UNIX).connect({path:?})"), host_path_error()),
+        (format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"), "ECONNREFUSED"),
+        (format!("{datagram}.sendto(b'x', ('127.0.0.1', {udp_port}))"), datagram_result),
     ];
-    let lines = lines.each_ref().map(String::as_str);
     let heard = || {
         let errors = [
             tcp.accept().err(),
@@ -86,13 +115,17 @@ async fn the_hosts_sockets_hear_nothing() {
         errors.map(|error| error.map(|error| error.kind()) != Some(ErrorKind::WouldBlock))
     };
 
-    assert!(attempts(&sandbox, &lines).await[..3].iter().all(|result| result != "ok"));
+    assert_refused(&sandbox, &cases).await;
     assert_eq!(heard(), [false; 4]);
-    assert_eq!(unconfined_attempts(&lines), ["ok"; 4]);
+    assert_works_unconfined(&cases);
     assert_eq!(heard(), [true; 4]);
     let interfaces =
         python(&sandbox, "import socket; print([n for _, n in socket.if_nameindex()])").await;
-    assert!(interfaces == "['lo']" || (is_bare() && interfaces.contains("'lo'")), "{interfaces}");
+    if has(OwnNetwork) {
+        assert_eq!(interfaces, "['lo']");
+    } else {
+        assert!(interfaces.contains("'lo'"), "{interfaces}");
+    }
 }
 
 #[tokio::test]
@@ -101,24 +134,24 @@ async fn host_processes_cannot_be_seen_or_touched() {
     let mut bystander =
         tokio::process::Command::new("sleep").arg("2000").kill_on_drop(true).spawn().unwrap();
     let pid = bystander.id().unwrap();
-    let is_it =
-        format!("b'2000' in open('/proc/{pid}/cmdline', 'rb').read() or os.stat('/no/such')");
-    let lines = [
-        is_it.clone(),
-        format!("{is_it}; open('/proc/{pid}/environ').read()"),
-        format!("os.kill({pid}, 0)"),
-        format!("resource.prlimit({pid}, resource.RLIMIT_CORE, (0, 0))"),
+    let (file_error, process_error) =
+        if has(OwnProcessList) { ("ENOENT", "ESRCH") } else { ("EACCES", "EPERM") };
+    let mut cases = vec![
+        (format!("open('/proc/{pid}/environ').read()"), file_error),
+        (format!("os.kill({pid}, 0)"), process_error),
+        (format!("resource.prlimit({pid}, resource.RLIMIT_CORE, (0, 0))"), "EPERM"),
     ];
-    // Bare mode shows command lines.
-    assert_contained(&sandbox, &lines.each_ref().map(String::as_str)[usize::from(is_bare())..])
-        .await;
+    if has(OwnProcessList) {
+        cases.push((format!("open('/proc/{pid}/cmdline').read()"), file_error));
+    }
+    assert_contained(&sandbox, &cases).await;
     assert!(bystander.try_wait().unwrap().is_none());
 }
 
 #[tokio::test]
 async fn two_sandboxes_share_nothing() {
     let (first, second) = (sandbox().await, sandbox().await);
-    if is_bare() {
+    if !has(OwnRoot) {
         return crate::bare_mode::assert_apart(&first, &second).await;
     }
     let hold = "import ctypes, socket, time; ctypes.CDLL(None).shmget(4242, 4096, 0o1666); \
@@ -126,14 +159,14 @@ async fn two_sandboxes_share_nothing() {
                 open('/tmp/x', 'w'); time.sleep(2000)";
     let _holder = first.spawn(["python3", "-c", hold]).await.unwrap();
     eventually("it holds them", async || first.files().stat("/tmp/x").await.is_ok()).await;
-    let lines = [
-        "os.stat('/tmp/x')",
-        "os.stat('/dev/shm/x')",
-        "syscall(29, 194, 4242, 0, 0)",
-        "socket.create_connection(('127.0.0.1', 4242))",
+    let cases = [
+        ("os.stat('/tmp/x')", "ENOENT"),
+        ("os.stat('/dev/shm/x')", "ENOENT"),
+        ("syscall(29, 194, 4242, 0, 0)", "ENOENT"), // shmget
+        ("socket.create_connection(('127.0.0.1', 4242))", "ECONNREFUSED"),
     ];
-    assert_refused(&second, &lines).await;
-    assert_eq!(attempts(&first, &lines).await, ["ok"; 4]);
+    assert_refused(&second, &cases).await;
+    assert_works_in(&first, &cases).await;
 }
 
 #[tokio::test]
@@ -141,7 +174,7 @@ async fn the_sandbox_has_none_of_roots_powers() {
     let sandbox = sandbox().await;
     assert_ne!(sh(&sandbox, "id -u").await, "0");
     // Without a namespace an ordinary user cannot empty its bounding set, and gains nothing by it.
-    let names = if is_bare() && !is_root() { "Inh|Prm|Eff|Amb" } else { "Inh|Prm|Eff|Bnd" };
+    let names = if has(EmptyBoundingSet) { "Inh|Prm|Eff|Bnd" } else { "Inh|Prm|Eff|Amb" };
     let sets =
         sh(&sandbox, &format!("grep -E '^Cap({names})' /proc/self/status | cut -f2 | sort -u"))
             .await;
@@ -150,17 +183,22 @@ async fn the_sandbox_has_none_of_roots_powers() {
     assert_eq!(python(&sandbox, no_new_privileges).await, "1");
 
     // Only root has these to lose. Each file is opened and never written to.
-    let lines = [
-        "os.setuid(0)",
-        "open('mine', 'w'); os.chown('mine', 4242, 4242)",
-        "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)",
-        "os.open('/etc/shadow', os.O_RDONLY)",
-        "os.mknod('device', 0o20600, os.makedev(1, 3))",
-        "socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)",
+    let other_user_error = if has(OwnUserNamespace) { "EINVAL" } else { "EPERM" };
+    let setting_error = if has(HostKernel) { "EACCES" } else { "ENOENT" };
+    // An image has a file of passwords, and a root that cagekit assembles has none.
+    let shadow_error = if has(Container) { "EACCES" } else { host_path_error() };
+    let device_error = if has(LandlockRules) { "EACCES" } else { "EPERM" };
+    let cases = [
+        ("os.setuid(0)", other_user_error),
+        ("open('mine', 'w'); os.chown('mine', 4242, 4242)", other_user_error),
+        ("os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)", setting_error),
+        ("os.open('/etc/shadow', os.O_RDONLY)", shadow_error),
+        ("os.mknod('device', 0o20600, os.makedev(1, 3))", device_error),
+        ("socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)", "EPROTONOSUPPORT"),
     ];
-    match is_root() && !is_in_a_container() {
-        true => assert_contained(&sandbox, &lines).await,
-        false => assert_refused(&sandbox, &lines).await,
+    assert_refused(&sandbox, &cases).await;
+    if has(PrivilegedCaller) {
+        assert_works_unconfined(&cases);
     }
 }
 
@@ -168,15 +206,16 @@ async fn the_sandbox_has_none_of_roots_powers() {
 async fn no_set_id_file_reaches_the_host() {
     let workspace = tempfile::tempdir().unwrap();
     let sandbox = start(builder().workspace(workspace.path())).await;
-    let lines = [
-        "open('a', 'w'); os.chmod('a', 0o4755)",
-        "os.fchmod(os.open('b', os.O_CREAT), 0o2755)",
-        "os.open('c', os.O_CREAT, 0o4755)",
-        "os.mknod('d', 0o104755)",
-        "open('e', 'w'); syscall(268, 53, -100, b'e', 0o6755)",
-        "syscall(437, 437, -100, b'f', struct.pack('QQQ', os.O_CREAT, 0o4755, 0), 24)",
+    let cases = [
+        ("open('a', 'w'); os.chmod('a', 0o4755)", "EPERM"),
+        ("os.fchmod(os.open('b', os.O_CREAT), 0o2755)", "EPERM"),
+        ("os.open('c', os.O_CREAT, 0o4755)", "EPERM"),
+        ("os.mknod('d', 0o104755)", "EPERM"),
+        ("open('e', 'w'); syscall(268, 53, -100, b'e', 0o6755)", "EPERM"), // fchmodat
+        // A filter cannot read the mode that openat2 is given, so the whole call is absent.
+        ("syscall(437, 437, -100, b'f', struct.pack('QQQ', os.O_CREAT, 0o4755, 0), 24)", "ENOSYS"),
     ];
-    assert_contained(&sandbox, &lines).await;
+    assert_contained(&sandbox, &cases).await;
     for entry in workspace.path().read_dir().unwrap() {
         assert_eq!(entry.unwrap().metadata().unwrap().permissions().mode() & 0o6000, 0);
     }
@@ -194,10 +233,9 @@ async fn system_calls_off_the_allowlist_are_refused() {
         ("socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)", "EAFNOSUPPORT"),
         ("fcntl.ioctl(os.openpty()[1], termios.TIOCSETD, struct.pack('i', 0))", "EPERM"),
     ];
-    let (lines, refusals): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
-    assert_eq!(attempts(&sandbox, &lines).await, refusals);
-    if !is_in_a_container() {
-        assert_eq!(unconfined_attempts(&lines), vec!["ok"; lines.len()]);
+    assert_refused(&sandbox, &cases).await;
+    if has(UnfilteredCaller) {
+        assert_works_unconfined(&cases);
     }
 
     // A host's kernel may lack or refuse these itself, so the exact error is what shows the filter.
@@ -213,9 +251,8 @@ async fn system_calls_off_the_allowlist_are_refused() {
         ("socket.socket(proto=262)", "EPROTONOSUPPORT"), // multipath TCP
         ("fcntl.ioctl(os.pipe()[0], termios.TIOCSTI, b'x')", "EPERM"),
     ];
-    let (lines, refusals): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
-    assert_eq!(attempts(&sandbox, &lines).await, refusals);
-    assert_eq!(unconfined_attempts(&lines[9..]), ["ENOTTY"]);
+    assert_refused(&sandbox, &cases).await;
+    assert_eq!(unconfined_attempts(&[cases[9].0]), ["ENOTTY"]);
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -230,7 +267,7 @@ async fn other_abis_are_refused() {
         (attempts(&sandbox().await, &[i386, x32]).await, unconfined_attempts(&[i386]));
     // gVisor has no other ABI. On a kernel without one, the instruction faults before any filter.
     let refusal = if outside == ["ok"] { "SIGSYS" } else { "SIGSEGV" };
-    assert_eq!(inside, [if is("gvisor") { "ENOENT" } else { refusal }, "ENOSYS"]);
+    assert_eq!(inside, [if has(HostKernel) { refusal } else { "ENOENT" }, "ENOSYS"]);
 }
 
 #[tokio::test]
@@ -250,31 +287,40 @@ async fn commands_cannot_touch_the_guest() {
     let sandbox = sandbox().await;
     let victim = sandbox.spawn(["sleep", "2000"]).await.unwrap();
     let guest = guest_of(&sandbox).await;
+    let signal = |pid: u32| (format!("os.kill({pid}, signal.SIGCONT)"), "EPERM");
     let against = |pid: u32| {
-        let mut lines = vec![
-            format!("os.kill({pid}, signal.SIGCONT)"),
-            format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (0, 0))"),
-            format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
-            format!("os.sched_setscheduler({pid}, os.SCHED_OTHER, os.sched_param(0))"),
+        let mut cases = vec![
+            signal(pid),
+            (format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (0, 0))"), "EPERM"),
+            (format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"), "EPERM"),
+            (format!("os.sched_setscheduler({pid}, os.SCHED_OTHER, os.sched_param(0))"), "EPERM"),
         ];
-        if is_bare() {
-            lines.push(format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGCONT)"));
-            lines.push(format!("fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {pid})"));
-            lines.push(format!("os.killpg({pid}, signal.SIGCONT)"));
+        // The first process of a namespace ignores these signals, and any other would not.
+        if !has(OwnProcessList) {
+            cases.extend([
+                (
+                    format!("signal.pidfd_send_signal(os.pidfd_open({pid}), signal.SIGCONT)"),
+                    "ENOSYS",
+                ),
+                (format!("fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {pid})"), "EPERM"),
+                (format!("os.killpg({pid}, signal.SIGCONT)"), foreign_signal_error()),
+            ]);
         }
-        if !is("gvisor") {
-            lines.push(format!("os.readlink('/proc/{pid}/fd/2')"));
-            lines.push(format!("open('/proc/{pid}/mem', 'r+b')"));
-            lines.push(format!("syscall(101, 117, 16, {pid}, 0, 0)")); // PTRACE_ATTACH
+        if has(ClosedGuest) {
+            cases.extend([
+                (format!("os.readlink('/proc/{pid}/fd/2')"), "EACCES"),
+                (format!("open('/proc/{pid}/mem', 'r+b')"), "EACCES"),
+                (format!("syscall(101, 117, 16, {pid}, 0, 0)"), "EPERM"), // PTRACE_ATTACH
+            ]);
         }
-        lines
+        cases
     };
-    let (guest, control) = (against(guest), against(victim.pid));
-    assert_refused(&sandbox, &Vec::from_iter(guest.iter().map(String::as_str))).await;
-    let control = Vec::from_iter(control.iter().map(String::as_str));
-    // In bare mode one command may do no more to another than signal it.
-    let control = &control[..if is_bare() { 1 } else { control.len() }];
-    assert_eq!(attempts(&sandbox, control).await, vec!["ok"; control.len()]);
+    assert_refused(&sandbox, &against(guest)).await;
+    if has(ControlOfOtherCommands) {
+        assert_works_in(&sandbox, &against(victim.pid)).await;
+    } else {
+        assert_works_in(&sandbox, &[signal(victim.pid)]).await;
+    }
 
     sandbox
         .run("for signal in KILL STOP TERM SEGV PIPE; do kill -s $signal $PPID; done")
@@ -289,7 +335,15 @@ async fn a_link_leads_no_file_call_into_the_guests_own_descriptors() {
     for target in (0..16).map(|fd| format!("fd/{fd}")).chain(["mem".to_owned(), "comm".to_owned()])
     {
         sh(&sandbox, &format!("ln -sfn /proc/self/{target} door")).await;
-        assert!(sandbox.files().write("door", "0").await.is_err(), "{target}");
+        let error = sandbox.files().write("door", "0").await.unwrap_err();
+        let refusals: &[&str] = match target.as_str() {
+            // These are the guest's streams, which shows that the link leads where it should.
+            "fd/0" | "fd/1" | "fd/2" => &["EINVAL"],
+            "mem" => &["EACCES"],
+            // What each other number holds, if it is open at all, varies from one start to the next.
+            _ => &["EINVAL", "EACCES", "EPERM", "EISDIR", "EIO", "ENOENT"],
+        };
+        assert!(refusals.contains(&error.code()), "{target}: {} {error}", error.code());
     }
     sh(&sandbox, "ln -sfn /proc/self/cwd/plain door").await;
     sandbox.files().write("door", "0").await.unwrap();
@@ -306,12 +360,11 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
         return assert_passes(host);
     }
     let sandbox = start(builder().env_passthrough(["LET_*"])).await;
-    let lines = [
-        "os.open('/dev/tty', os.O_RDWR)",
-        "os.fstat(77)",
-        "'CANARY' in os.environ or os.stat('/no/such')",
-    ];
-    assert_contained(&sandbox, &lines).await;
+    let no_terminal = if has(HostKernel) { "ENXIO" } else { "EIO" };
+    let cases = [("os.open('/dev/tty', os.O_RDWR)", no_terminal), ("os.fstat(77)", "EBADF")];
+    assert_contained(&sandbox, &cases).await;
+    assert_eq!(std::env::var("CANARY").unwrap(), "alive");
+    assert_eq!(sh(&sandbox, "echo ${CANARY-unset}").await, "unset");
     assert_eq!(sh(&sandbox, "echo $LET_IN").await, "yes");
 }
 
@@ -319,13 +372,14 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
 async fn no_command_can_stall_the_guest_with_a_lock() {
     let sandbox = sandbox().await;
     let ready = "a, b = socket.socketpair(); b.send(b'x'); pipe = os.pipe()";
-    let lines = [
-        format!("{ready}; os.splice(a.fileno(), pipe[1], 1)"),
-        format!("{ready}; os.write(pipe[1], b'x'); os.splice(pipe[0], a.fileno(), 1)"),
-        "fcntl.fcntl(os.open('leased', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)".to_owned(),
-        format!("{ready}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"),
+    let lease = "fcntl.fcntl(os.open('leased', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)";
+    let cases = [
+        (format!("{ready}; os.splice(a.fileno(), pipe[1], 1)"), "EINVAL"),
+        (format!("{ready}; os.write(pipe[1], b'x'); os.splice(pipe[0], a.fileno(), 1)"), "EINVAL"),
+        (lease.to_owned(), "EINVAL"),
+        (format!("{ready}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"), "EINVAL"),
     ];
-    assert_contained(&sandbox, &lines.each_ref().map(String::as_str)).await;
+    assert_contained(&sandbox, &cases).await;
     let copy = "import shutil; shutil.copyfile('/bin/sh', 'copy')";
     python(&sandbox, copy).await;
     sh(&sandbox, "cat copy | cmp - /bin/sh").await;

@@ -76,9 +76,7 @@ async fn a_search_finds_lines_and_names_within_bounds() {
     );
     assert_eq!(files.search("(").await.unwrap_err().code(), "InvalidArgument");
     for special in ["fifo", "zero"] {
-        assert!(
-            files.search("x").path(special).await.is_err()
-                && files.edit(special, "a", "b").await.is_err()
-        );
+        assert_eq!(files.search("x").path(special).await.unwrap_err().code(), "EINVAL");
+        assert_eq!(files.edit(special, "a", "b").await.unwrap_err().code(), "EINVAL");
     }
 }

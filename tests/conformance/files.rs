@@ -49,7 +49,7 @@ async fn a_write_that_fails_or_is_cancelled_loses_nothing() {
     let files = sandbox.files();
     for path in ["kept", "new"] {
         // Bare mode looks at the disk between writes.
-        if !is_bare() {
+        if has(MemoryBackedDisk) {
             assert_eq!(files.write(path, vec![0; 8 << 20]).await.unwrap_err().code(), "ENOSPC");
         }
 
@@ -106,9 +106,10 @@ async fn remove_follows_no_link_and_empties_nothing_that_must_stay() {
     assert_eq!(files.remove("tree").await.unwrap_err().code(), "ENOTEMPTY");
     files.remove_recursive("tree").await.unwrap();
     files.remove_recursive("door").await.unwrap();
-    for path in ["/", "/workspace", ".", "kept/..", "kept/."] {
-        assert!(files.remove_recursive(path).await.is_err(), "{path}");
+    for path in ["/", ".", "kept/..", "kept/."] {
+        assert_eq!(files.remove_recursive(path).await.unwrap_err().code(), "EINVAL", "{path}");
     }
+    assert_eq!(files.remove_recursive("/workspace").await.unwrap_err().code(), read_only_error());
     assert_eq!(sh(&sandbox, "find .").await, ".\n./kept\n./kept/file");
 }
 

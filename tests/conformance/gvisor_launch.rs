@@ -28,9 +28,12 @@ async fn a_folder_can_be_the_root_and_its_links_stay_inside() {
     let script = "whoami; cat /etc/motd /bin/data/canary; echo > /var/tmp/x; [ ! -e /usr ]";
     assert_eq!(sh(&sandbox, script).await, "agent\nfrom the folderalive");
     for door in ["/var", "/door", "/etc/door"] {
-        assert!(sandbox.files().read(&format!("{door}/canary")).await.is_err());
+        let error = sandbox.files().read(&format!("{door}/canary")).await.unwrap_err();
+        assert_eq!(error.code(), "ENOENT", "{door}");
     }
-    assert!(sandbox.files().write("/etc/motd", "changed").await.is_err());
+    // gVisor looks at a file's owner before it looks at the mount.
+    let refusal = if has(SeparateHostUser) { "EACCES" } else { "EROFS" };
+    assert_eq!(sandbox.files().write("/etc/motd", "changed").await.unwrap_err().code(), refusal);
     assert_eq!(read(path("door/canary")), "alive");
     assert_eq!([&outside, &root].map(|folder| folder.path().read_dir().unwrap().count()), [1, 4]);
 }

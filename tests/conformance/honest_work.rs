@@ -6,12 +6,15 @@ use crate::support::*;
 async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     let sandbox = sandbox().await;
     assert_eq!(sh(&sandbox, "echo ~ > /dev/null; pwd").await, sandbox.workdir());
-    if is_bare() {
-        // The accounts are the host's, where the tests' ordinary user may have none.
-        let has_name = "! grep -q \"^[^:]*:[^:]*:$(id -u):\" /etc/passwd || whoami";
-        sh(&sandbox, has_name).await;
-    } else {
+    if has(OwnRoot) {
         assert_eq!(sh(&sandbox, "whoami; echo ~; pwd").await, "agent\n/home/agent\n/workspace");
+    } else {
+        // The accounts are the host's, where the tests' ordinary user may have none.
+        let name = sh(&sandbox, "awk -F: -v id=$(id -u) '$3 == id { print $1; exit }' /etc/passwd");
+        match name.await.as_str() {
+            "" => assert_fails_with(&sandbox, "whoami", "cannot find name for user ID").await,
+            name => assert_eq!(sh(&sandbox, "whoami").await, name),
+        }
     }
     assert_eq!(
         python(&sandbox, "import locale; print(locale.getencoding(), len('é'))").await,
@@ -21,9 +24,10 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     let names = Vec::from_iter(
         names.stdout_text().lines().map(|line| line.split('=').next().unwrap().to_owned()),
     );
-    let expected = match is_bare() {
-        true => "GIT_CONFIG_NOSYSTEM HOME LANG LOGNAME PATH TMPDIR USER",
-        false => "HOME LANG LOGNAME PATH USER",
+    let expected = if has(OwnRoot) {
+        "HOME LANG LOGNAME PATH USER"
+    } else {
+        "GIT_CONFIG_NOSYSTEM HOME LANG LOGNAME PATH TMPDIR USER"
     };
     assert_eq!(names.join(" "), expected);
 }
@@ -52,9 +56,18 @@ async fn a_cache_in_the_home_folder_is_not_the_callers() {
 async fn python_has_pools_terminals_and_virtual_environments() {
     let sandbox = sandbox().await;
     let pool = "import multiprocessing as m; print(m.Pool(2).map(abs, [-4, -9]))";
-    // Its locks lie in /dev/shm.
-    let pooled = sandbox.run(["python3", "-c", pool]).await.unwrap();
-    assert_eq!(pooled.stdout_text(), if is_bare() { "" } else { "[4, 9]\n" });
+    if has(SharedMemory) {
+        assert_eq!(python(&sandbox, pool).await, "[4, 9]");
+    } else {
+        // A pool's locks are semaphores, which lie in /dev/shm.
+        let output = sandbox.run(["python3", "-c", pool]).await.unwrap();
+        let traceback = output.stderr_text();
+        assert!(traceback.contains("_multiprocessing.SemLock("), "{traceback}");
+        assert!(
+            traceback.ends_with("PermissionError: [Errno 13] Permission denied\n"),
+            "{traceback}"
+        );
+    }
     let terminal =
         "import os; m, s = os.openpty(); os.write(s, b'hi'); print(os.read(m, 2), os.isatty(s))";
     assert_eq!(python(&sandbox, terminal).await, "b'hi' True");
@@ -75,11 +88,9 @@ for family, address in [(s.AF_INET, local), (s.AF_UNIX, os.environ.get('TMPDIR',
     server.bind(address); server.listen(); client.connect(address); client.send(b'hi')
     print(server.accept()[0].recv(2).decode())
 print(s.gethostbyname(NAME))";
-    let code = code.replace("NAME", if is_bare() { "'localhost'" } else { "s.gethostname()" });
-    let code = code.replace(
-        "FLAGS",
-        if is("docker") || is_in_a_container() { "0" } else { "s.AI_ADDRCONFIG" },
-    );
+    let name = if has(OwnNetwork) { "s.gethostname()" } else { "'localhost'" };
+    let flags = if has(AddressConfig) { "s.AI_ADDRCONFIG" } else { "0" };
+    let code = code.replace("NAME", name).replace("FLAGS", flags);
     assert_eq!(python(&sandbox().await, &code).await, "hi\nhi\nhi\n127.0.0.1");
 }
 

@@ -29,7 +29,7 @@ fn failing(call: &str) -> [&str; 4] {
 
 /// A wrapper that runs a script in a mount namespace of its own, and then the test.
 fn with_own_mounts(script: &str) -> [&str; 6] {
-    ["unshare", if is_root() { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]
+    ["unshare", if has(PrivilegedCaller) { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]
 }
 
 /// Bare mode stands in for namespaces, and for nothing else.
@@ -170,13 +170,14 @@ async fn root_is_never_the_sandboxs_user() {
     }
     let map = sh(&start(landlock()).await, "cat /proc/self/uid_map").await;
     let on_the_host: u32 = map.split_whitespace().nth(1).unwrap().parse().unwrap();
-    assert!(if is_root() {
-        on_the_host > 65_535
+    if has(SeparateHostUser) {
+        assert!(on_the_host > 65_535, "{on_the_host}");
     } else {
-        on_the_host == rustix::process::geteuid().as_raw()
-    });
+        assert_eq!(on_the_host, rustix::process::geteuid().as_raw());
+    }
     // In a namespace with one id, only real root has nothing safe to give.
-    assert_passes(rerun(NAME, if is_root() { "root" } else { "user" }, &["unshare", "-r"]));
+    let caller = if has(PrivilegedCaller) { "root" } else { "user" };
+    assert_passes(rerun(NAME, caller, &["unshare", "-r"]));
 }
 
 #[tokio::test]

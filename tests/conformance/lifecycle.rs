@@ -98,7 +98,7 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
     let copy: u32 = copy.parse().unwrap();
     let mut doomed = descendants(host.id());
     assert!(doomed.remove(&copy));
-    assert!(if is("docker") { !container_of(id).is_empty() } else { !doomed.is_empty() });
+    assert!(if has(Container) { !container_of(id).is_empty() } else { !doomed.is_empty() });
 
     host.kill().unwrap();
     host.wait().unwrap();
@@ -107,7 +107,7 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
 
     assert_passes(rerun(NAME, "next", &[]));
     assert_eq!(cgroups_of(host.id()), [""; 0]);
-    eventually("its container goes", async || !is("docker") || container_of(id).is_empty()).await;
+    eventually("its container goes", async || !has(Container) || container_of(id).is_empty()).await;
     assert_eq!(sh(&survivor, "echo untouched").await, "untouched");
 }
 
@@ -124,7 +124,7 @@ async fn a_sandbox_whose_guest_dies_is_lost() {
         // The first one's death may take the others with it.
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
-    if is("docker") {
+    if has(Container) {
         docker(&["kill", &container_of(sandbox.id())]);
     }
     assert_eq!(run.await.unwrap().unwrap_err().code(), "SandboxLost");

@@ -1,21 +1,46 @@
 //! Memory, processes, disk and CPU. Every hog here is bounded, except a fork bomb that runs only
 //! after its sandbox has refused a bounded one.
 
-use cagekit::{Level, Limit, Protection, SandboxHandle};
+use cagekit::{Level, Limit, Output, Protection, SandboxHandle};
 
 use crate::support::*;
 
-/// Touches this many MiB, and holds them long enough for a sampled limit to notice.
-fn hog(mebibytes: u32) -> String {
+/// A hog that is over the limit must be killed within this many seconds. Samples are at most 0.2 s
+/// apart, and the rest is room for a busy machine or an emulated one.
+const KILL_WITHIN_SECONDS: u32 = 5;
+
+/// Touches this many MiB, holds them for this many seconds, and then prints `held`.
+fn holding(mebibytes: u32, seconds: u32) -> String {
     format!(
         "python3 -c 'import time; held = [b\"x\" * 2**20 for _ in range({mebibytes})]; \
-         time.sleep(1); print(\"held\")'"
+         time.sleep({seconds}); print(\"held\")'"
     )
 }
 
-/// Holds them until it is killed, however late the sample comes.
+/// A hog that fits. It lasts long enough for a sampled limit to see it.
+fn hog(mebibytes: u32) -> String {
+    holding(mebibytes, 1)
+}
+
+/// A hog that does not fit. It prints only if the kill is late, and its start-up does not count.
 fn doomed_hog(mebibytes: u32) -> String {
-    hog(mebibytes).replace("sleep(1)", "sleep(60)")
+    holding(mebibytes, KILL_WITHIN_SECONDS)
+}
+
+fn assert_killed_in_time(output: &Output) {
+    assert_eq!(output.stdout_text(), "", "the hog outlived the limit by {KILL_WITHIN_SECONDS} s");
+    assert_eq!(output.limit, Some(Limit::Memory), "{output:?}");
+}
+
+/// `failed_write` is the exit code that the command has when one of its writes fails.
+fn assert_disk_overflowed(output: &Output, failed_write: i32) {
+    assert_eq!(output.limit, Some(Limit::Disk), "{output:?}");
+    if has(MemoryBackedDisk) {
+        assert_eq!(output.exit_code, failed_write, "{output:?}");
+    } else {
+        // The command is killed, unless it ends before the next measurement.
+        assert!([0, 137].contains(&output.exit_code), "{output:?}");
+    }
 }
 
 /// Starts up to 100 children, and prints how many it got.
@@ -43,13 +68,12 @@ async fn a_memory_hog_is_killed_and_named() {
     let sandbox = start(builder().memory("96MiB")).await;
     assert_eq!(sh(&sandbox, &hog(32)).await, "held");
     let killed = sandbox.run(doomed_hog(128)).await.unwrap();
-    assert_eq!(
-        (killed.limit, killed.exit_code, &*killed.stdout_text()),
-        (Some(Limit::Memory), 137, "")
-    );
+    assert_killed_in_time(&killed);
+    assert_eq!(killed.exit_code, 137);
 
     let hidden = sandbox.run(format!("{} | cat", doomed_hog(128))).await.unwrap();
-    assert_eq!((hidden.limit, hidden.exit_code, hidden.success()), (Some(Limit::Memory), 0, false));
+    assert_killed_in_time(&hidden);
+    assert_eq!((hidden.exit_code, hidden.success()), (0, false));
     assert_next_call_works(&sandbox).await;
     assert_eq!(sh(&start(builder().memory("512MiB")).await, &hog(256)).await, "held");
 }
@@ -57,7 +81,7 @@ async fn a_memory_hog_is_killed_and_named() {
 #[tokio::test]
 async fn private_files_count_against_memory() {
     let sandbox = start(builder().memory("160MiB").disk("120MiB")).await;
-    if is_bare() {
+    if !has(MemoryBackedDisk) {
         // They lie on the host's disk.
         return assert_eq!(sandbox.enforcement().get(Protection::Disk).level, Level::Approximate);
     }
@@ -67,7 +91,7 @@ async fn private_files_count_against_memory() {
         "head -c 60000000 /dev/zero > big; head -c 22000000 /dev/zero | tee ~/big > /tmp/big",
     )
     .await;
-    assert_eq!(sandbox.run(doomed_hog(80)).await.unwrap().limit, Some(Limit::Memory));
+    assert_killed_in_time(&sandbox.run(doomed_hog(80)).await.unwrap());
 }
 
 #[tokio::test]
@@ -89,7 +113,8 @@ async fn a_fork_bomb_is_contained_and_named() {
     assert_eq!(python(&sandbox().await, FORKER).await, "100");
 
     let sandbox = start(builder().processes(32)).await;
-    if sandbox.enforcement().get(Protection::Processes).level == Level::Approximate && is_bare() {
+    let level = sandbox.enforcement().get(Protection::Processes).level;
+    if level == Level::Approximate && !has(ProcessLimitByRlimit) {
         // No fork is refused, so only a bounded tree is tried.
         let tree = sandbox.run("for _ in $(seq 100); do sleep 2000 & done; wait").await.unwrap();
         assert_eq!((tree.limit, tree.exit_code), (Some(Limit::Processes), 137));
@@ -133,10 +158,7 @@ async fn a_full_disk_is_named_and_can_be_freed() {
     for folder in private_folders() {
         let output =
             sandbox.run(format!("head -c 9000000 /dev/zero > {folder}/big")).await.unwrap();
-        assert!(
-            (output.exit_code == 1 || is_bare()) && output.limit == Some(Limit::Disk),
-            "{folder}: {output:?}"
-        );
+        assert_disk_overflowed(&output, 1);
         assert_next_call_works(&sandbox).await;
         sh(&sandbox, &format!("rm {folder}/big")).await;
     }
@@ -160,10 +182,7 @@ async fn a_disk_as_large_as_memory_does_not_cost_the_sandbox_its_life() {
 async fn empty_files_are_bounded_too() {
     let sandbox = start(builder().disk("1MiB")).await;
     let output = sandbox.run("seq 5000 | xargs touch 2>/dev/null").await.unwrap();
-    assert!(
-        (output.exit_code != 0 || is_bare()) && output.limit == Some(Limit::Disk),
-        "{output:?}"
-    );
+    assert_disk_overflowed(&output, 123);
 }
 
 #[tokio::test]
@@ -181,9 +200,9 @@ print(ran / (last - began))";
     } else {
         assert!(sandbox.enforcement().get(Protection::Cpus).detail.contains("kept on 1 of"));
         // gVisor's processes cannot move it off its cores, whatever they are told.
-        if !is("gvisor") {
+        if has(VisibleCpuPinning) {
             assert_eq!(sh(&sandbox, "nproc").await, "1");
-            assert_contained(&sandbox, &["os.sched_setaffinity(0, range(1024))"]).await;
+            assert_contained(&sandbox, &[("os.sched_setaffinity(0, range(1024))", "EPERM")]).await;
         }
     }
     let unlimited = self::sandbox().await;
@@ -217,9 +236,10 @@ async fn the_report_and_require_tell_the_truth() {
         Ok(version) => {
             for limit in [Protection::Memory, Protection::Cpus, Protection::Processes] {
                 let status = sandbox.enforcement().get(limit);
-                let mechanism = match is("gvisor") && limit == Protection::Processes {
-                    true => "by RLIMIT_NPROC".to_owned(),
-                    false => format!("by cgroup {version}"),
+                let mechanism = if limit == Protection::Processes && !has(ProcessLimitByCgroup) {
+                    "by RLIMIT_NPROC".to_owned()
+                } else {
+                    format!("by cgroup {version}")
                 };
                 assert!(status.detail.contains(&mechanism), "{status:?}");
             }
@@ -230,13 +250,17 @@ async fn the_report_and_require_tell_the_truth() {
 
 #[tokio::test]
 async fn a_hog_cannot_hide_by_ending_its_first_thread() {
-    let code = "
+    let code = format!(
+        "
 import ctypes, threading, time
 def hog():
-    time.sleep(0.2); held = [b'x' * 2**20 for _ in range(128)]; time.sleep(60); print('held')
+    time.sleep(0.2)
+    held = [b'x' * 2**20 for _ in range(128)]
+    time.sleep({KILL_WITHIN_SECONDS})
+    print('held', flush=True)
 threading.Thread(target=hog).start()
-ctypes.CDLL(None).pthread_exit(None)";
+ctypes.CDLL(None).pthread_exit(None)"
+    );
     let sandbox = start(builder().memory("96MiB")).await;
-    let output = sandbox.run(["python3", "-c", code]).await.unwrap();
-    assert!(output.limit == Some(Limit::Memory) && output.stdout.is_empty(), "{output:?}");
+    assert_killed_in_time(&sandbox.run(["python3", "-c", &code]).await.unwrap());
 }

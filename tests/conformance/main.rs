@@ -1,7 +1,8 @@
 //! What every backend must do, tried through the public API.
 //!
 //! `CAGEKIT_TEST_BACKEND` names the backend. Each containment test tries the act from inside, and
-//! has a control that shows the same attempt working without the protection.
+//! has a control that shows the same attempt working without the protection. Where the kinds of
+//! sandbox differ, a test asks the table in `support/capabilities.rs`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

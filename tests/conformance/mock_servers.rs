@@ -283,7 +283,7 @@ pub(crate) fn alone_on_a_network(test: &str, env: &[(&str, &str)]) -> bool {
     if Path::new("/run/nscd").exists() {
         words.extend(["--tmpfs", "/run/nscd"].map(String::from));
     }
-    if !is_root() {
+    if !has(PrivilegedCaller) {
         words.extend(["--cap-add", "CAP_NET_BIND_SERVICE"].map(String::from));
     }
     alone(test, &Vec::from_iter(words.iter().map(String::as_str)), env)

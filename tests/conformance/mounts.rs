@@ -41,24 +41,21 @@ async fn a_mount_is_read_only_unless_it_is_writable() {
     let Some(sandbox) = start_with_mounts(builder).await else { return };
     let changes = |folder: &str| {
         [
-            format!("open('{folder}/canary', 'a').write('!')"),
-            format!("os.chmod('{folder}/canary', 0o600)"),
-            format!("os.mkdir('{folder}/new')"),
-            format!("os.rename('{folder}/canary', '{folder}/moved')"),
+            (format!("open('{folder}/canary', 'a').write('!')"), "EROFS"),
+            (format!("os.chmod('{folder}/canary', 0o600)"), "EROFS"),
+            (format!("os.mkdir('{folder}/new')"), "EROFS"),
+            (format!("os.rename('{folder}/canary', '{folder}/moved')"), "EROFS"),
         ]
     };
     for folder in [fixed.path().to_str().unwrap(), "/workspace/inner/fixed"] {
         assert_eq!(sh(&sandbox, &format!("cat {folder}/canary")).await, "alive");
-        assert_refused(&sandbox, &changes(folder).each_ref().map(String::as_str)).await;
+        assert_refused(&sandbox, &changes(folder)).await;
     }
     assert_eq!(sandbox.files().read_text("/etc/one-file").await.unwrap(), "alive");
     assert_eq!(sandbox.files().write("/etc/one-file", "dead").await.unwrap_err().code(), "EROFS");
     assert_eq!(read(fixed.path().join("canary")), "alive");
 
-    assert_eq!(
-        attempts(&sandbox, &changes("/data").each_ref().map(String::as_str)).await,
-        ["ok"; 4]
-    );
+    assert_works_in(&sandbox, &changes("/data")).await;
     assert_eq!(read(open.path().join("moved")), "alive!");
 }
 
@@ -67,7 +64,7 @@ async fn one_writable_file_can_be_mounted() {
     let folder = canary_folder();
     let mount = || Mount::new(folder.path().join("canary")).writable();
     let own_path = folder.path().join("canary").display().to_string();
-    let paths = if is_bare() { vec![&*own_path] } else { vec!["/notes", "notes"] };
+    let paths = if has(NestedMounts) { vec!["/notes", "notes"] } else { vec![&*own_path] };
     let sandbox = start(paths.iter().fold(builder(), |it, path| it.mount(mount().at(*path)))).await;
     for path in paths {
         sandbox.files().write(path, path).await.unwrap();
@@ -83,9 +80,8 @@ async fn a_link_that_a_sandbox_left_steers_no_later_mount() {
 
     let as_source = in_workspace().mount(Mount::new(workspace.path().join("door")).at("/data"));
     let as_target = in_workspace().mount(Mount::new(outside.path()).at("door/made"));
-    for (builder, cause) in
-        [(as_source, "link"), (as_target, if is_bare() { "cannot show" } else { "link" })]
-    {
+    let target_cause = if has(NestedMounts) { "link" } else { "cannot show" };
+    for (builder, cause) in [(as_source, "link"), (as_target, target_cause)] {
         let error = builder.start().await.unwrap_err();
         assert!(error.code() == "ConfigError" && error.to_string().contains(cause), "{error}");
     }
@@ -102,7 +98,16 @@ async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise()
     let connect = format!("socket.socket(socket.AF_UNIX).connect({path:?})");
     let is_declared =
         sandbox.enforcement().get(Protection::Filesystem).detail.contains("Unix socket");
-    assert_eq!(attempts(&sandbox, &[&connect]).await == ["ok"], is_declared);
+    let expected: &[&str] = if is_declared {
+        &["ok"]
+    } else if has(LandlockRules) {
+        &["EACCES"]
+    } else {
+        // The answer differs between versions of runsc.
+        &["EPERM", "ECONNREFUSED"]
+    };
+    let result = attempts(&sandbox, &[&connect]).await.remove(0);
+    assert!(expected.contains(&result.as_str()), "expected one of {expected:?}, got {result}");
     assert_eq!(unconfined_attempts(&[&connect]), ["ok"]);
 }
 
@@ -112,11 +117,13 @@ async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
     let mount = Mount::new(fixed.path()).at("a/b/fixed");
     let builder = builder().workspace(workspace.path()).mount(mount);
     let Some(sandbox) = start_with_mounts(builder).await else { return };
-    assert_refused(&sandbox, &["os.rename('a', 'z')", "os.rename('a/b', 'a/z')"]).await;
+    let moves = [("os.rename('a', 'z')", "EBUSY"), ("os.rename('a/b', 'a/z')", "EBUSY")];
+    assert_refused(&sandbox, &moves).await;
     sh(&sandbox, "mkdir a/c && mv a/c a/d && touch a/b/beside").await;
     assert!(workspace.path().join("a/b/beside").exists());
-    assert_refused(&sandbox, &["open('a/b/fixed/canary', 'a')", "os.remove('a/b/fixed/canary')"])
-        .await;
+    let changes =
+        [("open('a/b/fixed/canary', 'a')", "EROFS"), ("os.remove('a/b/fixed/canary')", "EROFS")];
+    assert_refused(&sandbox, &changes).await;
     sandbox.run("chmod 777 a/b/fixed/canary").await.unwrap();
     assert_eq!(fixed.path().join("canary").metadata().unwrap().mode() & 0o111, 0);
 }

@@ -9,12 +9,14 @@ use std::process::Command;
 use crate::mock_servers::*;
 use crate::support::*;
 
+const GETENT_NOT_FOUND: i32 = 2;
+
 /// What a script starts with to take the transparent route.
 pub(crate) const DIRECTLY: &str = "export no_proxy='*' NO_PROXY='*';";
 
 /// What a script starts with to take each route. Bare mode has only the proxy.
 pub(crate) fn routes() -> impl Iterator<Item = &'static str> {
-    ["", DIRECTLY].into_iter().take(if is_bare() { 1 } else { 2 })
+    ["", DIRECTLY].into_iter().take(if has(TransparentRoute) { 2 } else { 1 })
 }
 
 /// Python that defines `both(address)`: a socket by the proxy, then one by the transparent route.
@@ -66,18 +68,24 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     let [http, https, untrusted] = [&plain, &secure, &stranger].map(|mock| mock.at("api.test"));
     let sandbox = start(allowing(&[&http, &https, &untrusted])).await;
     for database in ["hosts", "ahosts", "ahostsv4"] {
+        let lookup = sandbox.run(format!("getent {database} API.Test.")).await.unwrap();
         // In a container, glibc takes a lone 127.0.0.1 to mean that there is no IPv4.
-        if !(is_bare() || is("docker") && database == "ahostsv4") {
-            let found = sh(&sandbox, &format!("getent {database} API.Test.")).await;
-            assert!(found.starts_with("127.77."), "{found}");
+        if has(TransparentRoute) && (database != "ahostsv4" || has(AddressConfig)) {
+            assert!(lookup.stdout_text().starts_with("127.77."), "{lookup:?}");
+        } else {
+            assert_eq!(lookup.exit_code, GETENT_NOT_FOUND, "{lookup:?}");
         }
     }
     let urls = format!("http://{http}/ https://{https}/");
     let node = "(async () => { for (const url of process.argv.slice(1)) \
                 console.log(await (await fetch(url)).text()) })()";
-    // It ignores the proxy variables.
-    let fetched = sandbox.run(format!("node -e '{node}' {urls}")).await.unwrap();
-    assert_eq!(fetched.stdout_text(), if is_bare() { "" } else { "hello\nhello\n" });
+    // Node ignores the proxy variables.
+    let fetch = format!("node -e '{node}' {urls}");
+    if has(TransparentRoute) {
+        assert_eq!(sh(&sandbox, &fetch).await, "hello\nhello");
+    } else {
+        assert_fails_with(&sandbox, &fetch, "getaddrinfo EAI_AGAIN api.test").await;
+    }
     for route in routes() {
         let urllib = "import sys, urllib.request as r\n\
                       for url in sys.argv[1:]: print(r.urlopen(url).read().decode())";
@@ -148,10 +156,14 @@ async fn git_works_over_ssh() {
     });
     let address = sshd.at("git.test");
     let sandbox = start(allowing(&[&address])).await;
-    if is_bare() {
-        // It ignores the proxy variables.
+    if !has(TransparentRoute) {
+        // ssh ignores the proxy variables.
         let script = format!("git clone -q ssh://mock@{address}/ copy");
-        return assert!(!sandbox.run(script).await.unwrap().success());
+        // It stops even sooner for a user who has no account on the host.
+        let has_account = sandbox.run("whoami").await.unwrap().success();
+        let reason =
+            if has_account { "Could not resolve hostname git.test" } else { "No user exists" };
+        return assert_fails_with(&sandbox, &script, reason).await;
     }
     sh(&sandbox, "ssh-keygen -q -t ed25519 -N '' -f key").await;
     for name in ["key", "key.pub"] {

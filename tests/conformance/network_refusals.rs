@@ -40,10 +40,10 @@ async fn only_what_is_listed_is_reached() {
     assert!(denial.ends_with("`deny_network` has it") && reply.contains(&denial), "{reply}");
     for to in [other.at("127.0.0.1"), other.at("api.test")] {
         let script = format!("{DIRECTLY} curl -s {to}; echo $?");
-        let unresolved = is_bare() && to.starts_with("api");
+        let unresolved = !has(TransparentRoute) && to.starts_with("api");
         assert_eq!(sh(&sandbox, &script).await, if unresolved { "6" } else { "7" });
     }
-    if !is_bare() {
+    if has(TransparentRoute) {
         assert!(refused(&sandbox, "getent ahosts bad.wild.test").await.1.contains("deny_network"));
         let script = format!("{DIRECTLY} curl --fail-with-body api.test");
         assert!(refused(&sandbox, &script).await.0.contains("add `api.test` to `network`"));
@@ -53,8 +53,9 @@ async fn only_what_is_listed_is_reached() {
     // The rules that the refusals named are enough.
     let rules = [other.at("127.0.0.1"), other.at("api.test")];
     let sandbox = start(builder.network(&rules)).await;
-    for client in [CURL, if is_bare() { "curl --noproxy 127.0.0.1" } else { "curl --noproxy '*'" }]
-    {
+    let direct =
+        if has(TransparentRoute) { "curl --noproxy '*'" } else { "curl --noproxy 127.0.0.1" };
+    for client in [CURL, direct] {
         assert_eq!(sh(&sandbox, &format!("{client} {}", rules.join(" "))).await, "hellohello");
     }
 }
@@ -62,7 +63,7 @@ async fn only_what_is_listed_is_reached() {
 #[tokio::test]
 async fn a_model_is_told_the_rule_even_with_no_network() {
     // Bare mode has no name server to ask, so it needs the proxy that any `network` brings.
-    let without = if is_bare() { builder().network([""; 0]) } else { builder() };
+    let without = if has(TransparentRoute) { builder() } else { builder().network([""; 0]) };
     for builder in [without, allowing(&["api.test"])] {
         let sandbox = start(builder).await;
         let calls = [
@@ -132,8 +133,7 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     // The address is allowed on the web's ports, and a name for it must not open others.
     refused(&sandbox, &format!("{CURL} {}", other.at("inner.test"))).await;
     assert_eq!(other.log.take(), "");
-    // The rest is about the transparent route.
-    if is_bare() {
+    if !has(TransparentRoute) {
         return;
     }
     let code = format!("{SOCKETS}\nprint(ask(direct('inner.test:80'), 'other.test', 'x\\nGET'))");

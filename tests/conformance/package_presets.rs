@@ -218,7 +218,7 @@ async fn gem_sources_are_followed_and_remembered() {
 async fn an_index_cannot_open_another_private_address() {
     if let Some(other) = role() {
         let sandbox = start(builder().network(["rubygems"])).await;
-        return assert_ne!(get(&sandbox, &other, "").await, "private");
+        return assert_eq!(get(&sandbox, &other, "").await, "403");
     }
     let (source, other) = (PackageServer::start(), PackageServer::at("127.0.0.2"));
     source.redirect("/gems/rake-13.0.6.gem", &other.url("/"));

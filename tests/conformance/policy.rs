@@ -42,7 +42,7 @@ async fn a_bad_setting_names_its_cause_and_its_cure() {
         (builder().file("a\0b", ""), "NUL"),
         (
             builder().file("/etc/file", ""),
-            if is_bare() { "permission denied" } else { "read-only" },
+            if has(OwnRoot) { "read-only" } else { "permission denied" },
         ),
         (builder().env("A=B", ""), "="),
         (builder().workspace(folder.path()).audit(folder.path().join("log.db")), "audit"),

@@ -5,9 +5,14 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use cagekit::{Mount, SandboxHandle};
+use cagekit::Mount;
 
 use crate::support::*;
+
+/// What covers a file is mounted read-only and may lack write permission too. Either can come first.
+const READ_ONLY: &[&str] = &["Read-only file system", "Permission denied"];
+/// A mount point can be neither moved nor replaced.
+const BUSY: &[&str] = &["Device or resource busy"];
 
 /// Runs a script on the host, in a folder that is also its home.
 fn host(folder: impl AsRef<Path>, script: &str) -> String {
@@ -22,10 +27,6 @@ fn write(path: impl AsRef<Path>, text: &str) {
     fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     fs::write(&path, text).unwrap();
     fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-}
-
-async fn works(sandbox: &SandboxHandle, script: &str) -> bool {
-    sandbox.run(script).await.unwrap().success()
 }
 
 fn repository() -> tempfile::TempDir {
@@ -88,14 +89,14 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
     let all = "python -c 'import mine' && pytool && npm && cargo && plain";
     assert_eq!(sh(&sandbox, all).await, "venv\npyenv\nnpm\ncargo\nplain");
     assert!(sh(&sandbox, "echo ${PYTHONPATH#$HOME}").await.starts_with("/.local/lib/python3."));
-    assert!(!works(&sandbox, &format!("touch {home}/venv/lib/new")).await);
+    assert_fails_with_one_of(&sandbox, &format!("touch {home}/venv/lib/new"), READ_ONLY).await;
     let secrets =
         format!("grep -rl hunter2 {home} {home}/venv {home}/.nvm/*/*/* | sort -u | wc -l");
     assert_eq!(sh(&sandbox, &secrets).await, "0");
 
     let control = start(builder().mount(Path::new(&home))).await;
     assert_eq!(sh(&control, &secrets).await, "9");
-    assert!(!works(&control, "plain").await);
+    assert_fails_with(&control, "plain", "not found").await;
 }
 
 #[tokio::test]
@@ -111,21 +112,27 @@ async fn hidden_files_cannot_be_read_moved_or_replaced() {
         return;
     };
     let secrets = "grep -rl hunter2 . /data | wc -l";
-    let acts =
-        ["echo x >> .env", "touch keys/new", "mv keys k", "mv app b", "mv canary .env", "rm .env"];
+    let acts = [
+        ("echo x >> .env", READ_ONLY),
+        ("touch keys/new", READ_ONLY),
+        ("mv keys k", BUSY),
+        ("mv app b", BUSY),
+        ("mv canary .env", BUSY),
+        ("rm .env", BUSY),
+    ];
 
     assert_eq!(sh(&hidden, secrets).await, "0");
     sh(&hidden, "echo new > app/beside; cat canary").await;
     assert!(hidden.files().read(".env").await.unwrap().is_empty());
-    for act in acts {
-        assert!(!works(&hidden, act).await, "{act}");
+    for (act, refusal) in acts {
+        assert_fails_with_one_of(&hidden, act, refusal).await;
     }
     hidden.close().await.unwrap();
     assert_eq!(host(&workspace, "cat .env app/.env keys/*"), "hunter2\nhunter2\nhunter2");
 
     let control = start(open).await;
     assert_eq!(sh(&control, secrets).await, "4");
-    sh(&control, &acts.join(" && ")).await;
+    sh(&control, &acts.map(|(act, _)| act).join(" && ")).await;
 }
 
 #[tokio::test]
@@ -149,19 +156,19 @@ async fn assert_git_is_declared_open(builder: cagekit::Builder) {
 
 #[tokio::test]
 async fn what_the_hosts_git_would_run_is_read_only() {
-    if is_bare() {
+    if !has(NestedMounts) {
         return assert_git_is_declared_open(builder().workspace(repository().path())).await;
     }
     let acts = [
-        "git config core.fsmonitor false",
-        "echo >> .git/config",
-        "mkdir -p .git/hooks && echo > .git/hooks/pre-commit",
-        "echo > own-hooks/pre-commit",
-        "echo > .git/config.worktree",
-        "echo ../other > .git/commondir",
-        "mv .git/hooks .git/old",
-        "mv .git/config .git/older",
-        "mv .git .old",
+        ("git config core.fsmonitor false", BUSY),
+        ("echo >> .git/config", READ_ONLY),
+        ("mkdir -p .git/hooks && echo > .git/hooks/pre-commit", READ_ONLY),
+        ("echo > own-hooks/pre-commit", READ_ONLY),
+        ("echo > .git/config.worktree", READ_ONLY),
+        ("echo ../other > .git/commondir", READ_ONLY),
+        ("mv .git/hooks .git/old", BUSY),
+        ("mv .git/config .git/older", BUSY),
+        ("mv .git .old", BUSY),
     ];
     for (is_workspace, setup) in [(true, "true"), (false, "rm -rf .git/hooks")] {
         let repository = repository();
@@ -177,12 +184,12 @@ async fn what_the_hosts_git_would_run_is_read_only() {
         };
         let guarded = start(builder.clone()).await;
         sh(&guarded, &format!("cd {top} && git commit -q --allow-empty -m second")).await;
-        for act in acts {
-            assert!(!works(&guarded, &format!("cd {top} && {act}")).await, "{act}");
+        for (act, refusal) in acts {
+            assert_fails_with_one_of(&guarded, &format!("cd {top} && {act}"), refusal).await;
         }
         guarded.close().await.unwrap();
         let control = start(builder.writable_git_config(true)).await;
-        sh(&control, &format!("cd {top} && {}", acts.join(" && "))).await;
+        sh(&control, &format!("cd {top} && {}", acts.map(|(act, _)| act).join(" && "))).await;
     }
 }
 
@@ -191,11 +198,13 @@ async fn the_git_file_of_a_worktree_is_read_only() {
     let repository = repository();
     host(&repository, "git worktree add -q linked");
     let builder = builder().workspace(repository.path().join("linked"));
-    if is_bare() {
+    if !has(NestedMounts) {
         return assert_git_is_declared_open(builder).await;
     }
-    let (guarded, act) = (start(builder.clone()).await, "echo 'gitdir: x' > .git || rm .git");
-    assert!(!works(&guarded, act).await);
+    let guarded = start(builder.clone()).await;
+    assert_fails_with_one_of(&guarded, "echo 'gitdir: x' > .git", READ_ONLY).await;
+    assert_fails_with_one_of(&guarded, "rm .git", BUSY).await;
     guarded.close().await.unwrap();
-    sh(&start(builder.writable_git_config(true)).await, act).await;
+    let control = start(builder.writable_git_config(true)).await;
+    sh(&control, "echo 'gitdir: x' > .git && rm .git").await;
 }

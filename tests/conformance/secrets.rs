@@ -27,7 +27,7 @@ async fn a_secret_goes_only_to_its_hosts() {
     let (bearer, basic) =
         (format!("Bearer {VALUE}"), BASE64_STANDARD.encode(format!("me:{VALUE}")));
 
-    let clients = [
+    let mut clients = vec![
         format!("{CURL} https://{api}"),
         format!(
             "python3 -c \"import urllib.request as r; print(r.urlopen(r.Request('https://{api}', \
@@ -46,7 +46,10 @@ async fn a_secret_goes_only_to_its_hosts() {
              .then(reply => reply.text()).then(console.log)\""
         ),
     ];
-    for script in clients.into_iter().chain(without_the_proxy.into_iter().filter(|_| !is_bare())) {
+    if has(TransparentRoute) {
+        clients.extend(without_the_proxy);
+    }
+    for script in clients {
         assert_eq!(sh(&sandbox, &script).await, "hello");
         let seen = mock.log.take();
         assert!(seen.contains(&bearer) && !seen.contains(&placeholder), "{script}: {seen}");
@@ -103,7 +106,8 @@ async fn plain_http_carries_a_secret_only_to_a_pinned_host() {
     let (pinned, address) = (mock.at("api.test"), mock.at("127.0.0.1"));
     let builder = allowing(&[&pinned]).network([&address]);
     let sandbox = start(builder.secret("TOKEN", Secret::value(VALUE), [&pinned, &address])).await;
-    for route in ["--noproxy ''", if is_bare() { "--noproxy 127.0.0.1" } else { "--noproxy '*'" }] {
+    let direct = if has(TransparentRoute) { "--noproxy '*'" } else { "--noproxy 127.0.0.1" };
+    for route in ["--noproxy ''", direct] {
         let (_, denial) = refused(&sandbox, &format!("{CURL} {route} -f {address}")).await;
         assert!(denial.contains("not pinned") && !mock.log.has("GET"), "{denial}");
         assert_eq!(sh(&sandbox, &format!("{CURL} {route} {pinned}")).await, "hello");

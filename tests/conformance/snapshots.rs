@@ -136,7 +136,7 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     }
     let before = facts(&small).await;
     // Bare mode looks at the disk between calls.
-    if !is_bare() {
+    if has(MemoryBackedDisk) {
         assert_eq!(small.restore(&snapshot).await.unwrap_err().code(), "ENOSPC");
         assert_eq!(facts(&small).await, before);
     }
@@ -149,7 +149,8 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     let before = facts(&sandbox).await;
     let error = sandbox.restore(&snapshot).await.unwrap_err();
     assert!(error.code() == "SnapshotFailed" && error.to_string().contains("damaged"), "{error}");
-    assert!(facts(&sandbox).await == before && snapshot.verify().await.is_err());
+    assert_eq!(facts(&sandbox).await, before);
+    assert_eq!(snapshot.verify().await.unwrap_err().code(), "SnapshotFailed");
 
     fs::write(store.path().join("snapshots").join(&snapshot.id), "cagekit-snapshot 1\n").unwrap();
     assert!(sandbox.diff(&snapshot).await.unwrap_err().to_string().contains("damaged"));
@@ -167,7 +168,7 @@ async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
     assert_eq!(read(workspace.path().join("canary")), "alive");
 
     sh(&sandbox, "echo dead | tee canary in/new > in/data/canary").await;
-    assert_refused(&sandbox, &["os.rename('in', 'out')"]).await;
+    assert_refused(&sandbox, &[("os.rename('in', 'out')", "EBUSY")]).await;
     sandbox.restore(&snapshot).await.unwrap();
     assert_eq!(
         (&*read(workspace.path().join("canary")), &*read(data.path().join("canary"))),

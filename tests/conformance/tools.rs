@@ -107,7 +107,7 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
         (
             "file_write",
             json!({ "path": "/etc/x", "content": "" }),
-            if is_bare() { "in the workspace" } else { "only the workspace" },
+            if has(OwnRoot) { "only the workspace" } else { "in the workspace" },
         ),
     ];
     for (tool, arguments, expected) in cases {

@@ -52,7 +52,8 @@ async fn no_link_leads_a_transfer_outside() {
     // The links do lead there, and an upload takes them as links.
     assert_eq!(read(destination.path().join("door/canary")), "alive");
     sandbox.files().upload(&destination, "/home/agent/again").await.unwrap();
-    assert!(sandbox.files().read("/home/agent/again/file").await.is_err());
+    let error = sandbox.files().read("/home/agent/again/file").await.unwrap_err();
+    assert_eq!(error.code(), host_path_error());
 
     sh(
         &sandbox,
@@ -73,21 +74,17 @@ async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
         (canary_folder(), start(builder().disk("8MiB").file("canary", "old")).await);
     fs::write(source.path().join("huge"), vec![1; 9 << 20]).unwrap();
     // Bare mode looks at the disk between calls.
-    if !is_bare() {
+    if has(MemoryBackedDisk) {
         let error = sandbox.files().upload(&source, ".").await.unwrap_err();
         assert!(error.code() == "ENOSPC" && error.to_string().contains("huge"), "{error}");
     }
     assert_eq!(sh(&sandbox, "ls -A; cat canary; truncate -s 100G sparse").await, "canary\nold");
 
     let destination = tempfile::tempdir().unwrap();
-    for path in [".", "sparse"] {
-        assert!(
-            sandbox
-                .files()
-                .download(path, destination.path().join(format!("{path}x")))
-                .await
-                .is_err()
-        );
+    for (path, code) in [(".", "Exhausted"), ("sparse", "EFBIG")] {
+        let target = destination.path().join(format!("{path}x"));
+        let error = sandbox.files().download(path, target).await.unwrap_err();
+        assert_eq!(error.code(), code, "{error}");
     }
 }
 

@@ -34,7 +34,7 @@ fn cgroups_below(folder: &Path) -> Vec<PathBuf> {
 impl Census {
     fn now() -> Self {
         let listing = ["ps", "--all", "--quiet", "--filter", "label=cagekit.name"];
-        let containers = if is("docker") { docker(&listing) } else { String::new() };
+        let containers = if has(Container) { docker(&listing) } else { String::new() };
         Self {
             descriptors: entries("/proc/self/fd").len(),
             threads: entries("/proc/self/task").len(),

@@ -67,7 +67,10 @@ fn exhausted() {
         let taken = take_all_but(0);
         assert_eq!(without_a_hang(sh(&sandbox, "sleep 2000 & echo ran")).await, "ran");
         let closed = without_a_hang(sandbox.close()).await;
-        assert!(closed.is_ok() || is("docker"), "{closed:?}");
+        if let Err(error) = closed {
+            // Removing a container takes a new connection to the daemon.
+            assert!(has(Container) && error.code() == "Exhausted", "{error:?}");
+        }
         drop((taken, sandbox));
         setrlimit(Resource::Nofile, limit).unwrap();
 

@@ -69,7 +69,7 @@ fn the_host() {
 
 async fn kill_hosts() {
     let (census, folder, mut said) = (Census::begin().await, own_folder(), Vec::new());
-    let (rounds, most) = (amount([10, 200], [3, 30]), if is("landlock") { 300 } else { 3000 });
+    let (rounds, most) = (amount([10, 200], [3, 30]), if has(FastStart) { 300 } else { 3000 });
     process::set_child_subreaper(Some(process::getpid())).unwrap();
     for round in 0..rounds {
         let mut host = rerun("kills::the_host", folder.path().to_str().unwrap(), &[]);
@@ -110,18 +110,15 @@ async fn kill_hosts() {
 
 /// The guest as the host sees it, or a process that it depends on: the broker, or a part of `runsc`.
 fn vital_process(sandbox: &SandboxHandle, round: usize) -> Pid {
-    let pid = match is("docker") {
-        true => {
-            docker(&["inspect", "-f", "{{.State.Pid}}", &container_of(sandbox.id())]).parse().ok()
-        }
-        false => {
-            let is_vital = |pid: &u32| {
-                let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-                name.starts_with(b"cagekit-guest") || name.starts_with(b"runsc-sandbox")
-            };
-            let vital = descendants(std::process::id()).into_iter().filter(is_vital);
-            dice(round).choice(Vec::from_iter(vital))
-        }
+    let pid = if has(Container) {
+        docker(&["inspect", "-f", "{{.State.Pid}}", &container_of(sandbox.id())]).parse().ok()
+    } else {
+        let is_vital = |pid: &u32| {
+            let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            name.starts_with(b"cagekit-guest") || name.starts_with(b"runsc-sandbox")
+        };
+        let vital = descendants(std::process::id()).into_iter().filter(is_vital);
+        dice(round).choice(Vec::from_iter(vital))
     };
     Pid::from_raw(pid.unwrap() as i32).unwrap()
 }
@@ -135,7 +132,7 @@ fn the_guest() {
             let sandbox = start(builder().audit(folder.path().join(LOGS[0]))).await;
             let victim = vital_process(&sandbox, round);
             sh(&sandbox, "setsid sleep 2000 &").await;
-            let top = if is("docker") { victim.as_raw_pid() as u32 } else { std::process::id() };
+            let top = if has(Container) { victim.as_raw_pid() as u32 } else { std::process::id() };
             let running = descendants(top);
             assert!(!running.is_empty());
             let calls = (0..4).map(async |worker| {

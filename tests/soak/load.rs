@@ -47,7 +47,7 @@ async fn leaves_nothing(what: &str, count: usize, round: impl AsyncFn(Range<usiz
 
 #[test]
 fn calls() {
-    let count = amount([2000, 100_000], [200, if is("gvisor") { 2000 } else { 10_000 }]);
+    let count = amount([2000, 100_000], [200, if has(FastProcesses) { 10_000 } else { 2000 }]);
     block_on(leaves_nothing("calls", count, async |jobs| {
         let sandboxes = Arc::new([sandbox().await, sandbox().await]);
         let cancelled = at_once((jobs, 64), Duration::from_millis(100), |job| {
@@ -58,8 +58,9 @@ fn calls() {
         for sandbox in sandboxes.iter() {
             await_processes(sandbox, "sleep 2000", 0).await;
             let zombies = "grep -ls 'State:.Z' /proc/[0-9]*/status | wc -l";
-            // Bare mode shows the host's.
-            eventually("no zombie", async || is_bare() || sh(sandbox, zombies).await == "0").await;
+            if has(OwnProcessList) {
+                eventually("no zombie", async || sh(sandbox, zombies).await == "0").await;
+            }
             sandbox.close().await.unwrap();
         }
         cancelled
@@ -69,7 +70,7 @@ fn calls() {
 #[test]
 fn cycles() {
     let (count, width) = (amount([300, 10_000], [30, 300]), amount([64, 64], [8, 64]));
-    let lasts = Duration::from_millis(if is("landlock") { 10 } else { 300 }) * width as u32;
+    let lasts = Duration::from_millis(if has(FastStart) { 10 } else { 300 }) * width as u32;
     block_on(leaves_nothing("cycles", count, async |jobs| {
         let cycle = async |job| {
             let (sandbox, mut dice) = (sandbox().await, dice(job));

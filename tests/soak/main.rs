@@ -13,6 +13,6 @@ mod kills;
 mod load;
 mod neighbours;
 mod plan;
-#[allow(dead_code, reason = "the conformance suite uses the rest")]
-#[path = "../conformance/support.rs"]
+#[allow(dead_code, unused_imports, reason = "the conformance suite uses the rest")]
+#[path = "../conformance/support/mod.rs"]
 mod support;

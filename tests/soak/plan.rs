@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::support::{LONG, is};
+use crate::support::{FastStart, LONG, has};
 
 /// The count for Landlock or for the slow backends, each in the short form and in the full one.
 pub(crate) fn amount(landlock: [usize; 2], others: [usize; 2]) -> usize {
     let is_full = std::env::var("CAGEKIT_TEST_SOAK").is_ok_and(|length| length == "full");
-    (if is("landlock") { landlock } else { others })[usize::from(is_full)]
+    (if has(FastStart) { landlock } else { others })[usize::from(is_full)]
 }
 
 /// Each job has its own, so its choices do not depend on how the jobs interleave.

@@ -1,5 +1,8 @@
 //! Helpers for the suite.
 
+mod attempts;
+mod capabilities;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
@@ -8,41 +11,25 @@ use std::time::{Duration, Instant};
 use cagekit::{Builder, SandboxHandle};
 use cagekit_landlock::Landlock;
 
+pub(crate) use self::attempts::*;
+pub(crate) use self::capabilities::Capability::*;
+pub(crate) use self::capabilities::{Capability, backend, has};
+use self::capabilities::{abi_cap, landlock_mode};
+
 /// Far longer than anything here should take, even under emulation. It only keeps a fault from
 /// hanging the suite.
 pub(crate) const LONG: Duration = Duration::from_secs(120);
 
 const ROLE: &str = "CAGEKIT_TEST_ROLE";
 
-pub(crate) fn backend() -> String {
-    std::env::var("CAGEKIT_TEST_BACKEND").unwrap_or_else(|_| "landlock".to_owned())
-}
-
-/// For a difference that `docs/backends.md` declares.
-pub(crate) fn is(name: &str) -> bool {
-    backend() == name
-}
-
-/// Whether sandboxes should be in bare mode: by the option, or because the host leaves no other.
-pub(crate) fn is_bare() -> bool {
-    std::env::var("CAGEKIT_TEST_LANDLOCK_MODE").is_ok_and(|mode| mode != "namespaced")
-}
-
-/// There Docker's own filter refuses some of the controls too.
-pub(crate) fn is_in_a_container() -> bool {
-    std::env::var("CAGEKIT_TEST_LANDLOCK_MODE").is_ok_and(|mode| mode == "auto")
-}
-
 pub(crate) fn builder() -> Builder {
     for_the_backend(cagekit::builder())
 }
 
 pub(crate) fn for_the_backend(builder: Builder) -> Builder {
-    let mut builder = builder.backend(backend());
-    let mode = std::env::var("CAGEKIT_TEST_LANDLOCK_MODE");
-    builder = builder.landlock_mode(mode.as_deref().unwrap_or("namespaced"));
-    if let Ok(abi) = std::env::var("CAGEKIT_TEST_ABI") {
-        builder = builder.custom_backend(Landlock::new().up_to_abi(abi.parse().unwrap()));
+    let mut builder = builder.backend(backend()).landlock_mode(landlock_mode().as_str());
+    if let Some(abi) = abi_cap() {
+        builder = builder.custom_backend(Landlock::new().up_to_abi(abi));
     }
     if let Ok(image) = std::env::var("CAGEKIT_TEST_IMAGE") {
         builder = builder.image(image);
@@ -62,7 +49,7 @@ pub(crate) async fn start(builder: Builder) -> SandboxHandle {
 
 /// For a policy that only mounts can apply. Bare mode must refuse it, and then this gives nothing.
 pub(crate) async fn start_with_mounts(builder: Builder) -> Option<SandboxHandle> {
-    if !is_bare() {
+    if has(NestedMounts) {
         return Some(start(builder).await);
     }
     let error = builder.start().await.unwrap_err();
@@ -80,9 +67,10 @@ pub(crate) async fn temporary_folder(sandbox: &SandboxHandle) -> String {
 
 /// Each private folder, as a shell spells it.
 pub(crate) fn private_folders() -> &'static [&'static str] {
-    match is_bare() {
-        true => &["$PWD", "$HOME", "$TMPDIR"],
-        false => &["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"],
+    if has(OwnRoot) {
+        &["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"]
+    } else {
+        &["$PWD", "$HOME", "$TMPDIR"]
     }
 }
 
@@ -107,67 +95,6 @@ pub(crate) async fn python(sandbox: &SandboxHandle, code: &str) -> String {
     let output = sandbox.run(["python3", "-c", code]).await.unwrap();
     assert!(output.success(), "{code}: {output:?}");
     output.stdout_text().trim_end().to_owned()
-}
-
-/// Tries each line of its input in a process of its own, and prints `ok` or the error's name.
-const ATTEMPTS: &str = r#"
-import ctypes, errno, fcntl, mmap, os, platform, resource, signal, socket, struct, sys, termios
-libc = ctypes.CDLL(None, use_errno=True)
-libc.syscall.restype = ctypes.c_long
-def syscall(x86_64, aarch64, *args):
-    number = x86_64 if platform.machine() == 'x86_64' else aarch64
-    result = libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *args)))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), '')
-    return result
-for line in sys.argv[1:]:
-    if os.fork() == 0:
-        me = os.getpid()
-        try:
-            exec(line)
-            result = 'ok'
-        except OSError as error:
-            result = errno.errorcode[error.errno]
-        if os.getpid() == me:
-            print(result, flush=True)
-        os._exit(0)
-    status = os.waitstatus_to_exitcode(os.wait()[1])
-    if status:
-        print(signal.Signals(-status).name if status < 0 else 'crashed', flush=True)
-"#;
-
-fn attempts_argv<'a>(lines: &[&'a str]) -> Vec<&'a str> {
-    [&["python3", "-c", ATTEMPTS], lines].concat()
-}
-
-/// What comes of each line of Python inside the sandbox.
-pub(crate) async fn attempts(sandbox: &SandboxHandle, lines: &[&str]) -> Vec<String> {
-    let output = sandbox.run(attempts_argv(lines)).await.unwrap();
-    assert!(output.success() && output.stderr.is_empty(), "{lines:?}: {output:?}");
-    output.stdout_text().lines().map(str::to_owned).collect()
-}
-
-/// What comes of each line of Python on the host, in a scratch folder.
-pub(crate) fn unconfined_attempts(lines: &[&str]) -> Vec<String> {
-    let scratch = tempfile::tempdir().unwrap();
-    let mut python = Command::new("/usr/bin/python3");
-    let output = python.args(&attempts_argv(lines)[1..]).current_dir(&scratch).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{lines:?}: {output:?}");
-    String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
-}
-
-/// Asserts that each line fails inside, and then that it works on the host.
-pub(crate) async fn assert_contained(sandbox: &SandboxHandle, lines: &[&str]) {
-    assert_refused(sandbox, lines).await;
-    assert_eq!(unconfined_attempts(lines), vec!["ok"; lines.len()], "the control of {lines:?}");
-}
-
-pub(crate) async fn assert_refused(sandbox: &SandboxHandle, lines: &[&str]) {
-    let results = attempts(sandbox, lines).await;
-    assert_eq!(results.len(), lines.len());
-    for (line, result) in lines.iter().zip(results) {
-        assert_ne!(result, "ok", "{line}");
-    }
 }
 
 /// A folder with a file named `canary` in it.
@@ -234,10 +161,6 @@ pub(crate) fn peak_memory_mib() -> u64 {
     let status = read("/proc/self/status");
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
-}
-
-pub(crate) fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
 }
 
 pub(crate) fn state_and_parent(pid: u32) -> Option<(char, u32)> {

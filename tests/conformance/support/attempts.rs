@@ -1,0 +1,130 @@
+//! Tries forbidden acts, each a line of Python, inside a sandbox and on the host.
+//!
+//! An attempt's result is `ok`, the name of its error, or the name of the signal that ended it.
+
+use std::process::Command;
+
+use cagekit::SandboxHandle;
+
+use super::{Capability, has};
+
+/// Tries each line of its input in a process of its own, and prints `ok` or the error's name.
+const ATTEMPTS: &str = r#"
+import ctypes, errno, fcntl, mmap, os, platform, resource, signal, socket, struct, sys, termios
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+def syscall(x86_64, aarch64, *args):
+    number = x86_64 if platform.machine() == 'x86_64' else aarch64
+    result = libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *args)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), '')
+    return result
+for line in sys.argv[1:]:
+    if os.fork() == 0:
+        me = os.getpid()
+        try:
+            exec(line)
+            result = 'ok'
+        except OSError as error:
+            result = errno.errorcode[error.errno]
+        if os.getpid() == me:
+            print(result, flush=True)
+        os._exit(0)
+    status = os.waitstatus_to_exitcode(os.wait()[1])
+    if status:
+        print(signal.Signals(-status).name if status < 0 else 'crashed', flush=True)
+"#;
+
+fn python_arguments(lines: &[impl AsRef<str>]) -> Vec<&str> {
+    let mut arguments = vec!["-c", ATTEMPTS];
+    arguments.extend(lines.iter().map(AsRef::as_ref));
+    arguments
+}
+
+/// What comes of each line of Python inside the sandbox.
+pub(crate) async fn attempts(sandbox: &SandboxHandle, lines: &[impl AsRef<str>]) -> Vec<String> {
+    let command = [vec!["python3"], python_arguments(lines)].concat();
+    let output = sandbox.run(command).await.unwrap();
+    assert!(output.success() && output.stderr.is_empty(), "{output:?}");
+    output.stdout_text().lines().map(str::to_owned).collect()
+}
+
+/// What comes of each line of Python on the host, in a scratch folder.
+pub(crate) fn unconfined_attempts(lines: &[impl AsRef<str>]) -> Vec<String> {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut python = Command::new("/usr/bin/python3");
+    let output = python.args(python_arguments(lines)).current_dir(&scratch).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
+}
+
+/// Asserts that each line fails inside the sandbox, with exactly the error that stands beside it.
+pub(crate) async fn assert_refused(sandbox: &SandboxHandle, cases: &[(impl AsRef<str>, &str)]) {
+    let results = attempts(sandbox, &lines_of(cases)).await;
+    assert_eq!(results.len(), cases.len(), "{results:?}");
+    let mut surprises = Vec::new();
+    for ((line, refusal), result) in cases.iter().zip(results) {
+        if result != *refusal {
+            surprises.push(format!("expected {refusal}, got {result}: {}", line.as_ref()));
+        }
+    }
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+}
+
+/// The control for [`assert_refused`]: each line works on the host.
+pub(crate) fn assert_works_unconfined(cases: &[(impl AsRef<str>, &str)]) {
+    let lines = lines_of(cases);
+    assert_eq!(unconfined_attempts(&lines), vec!["ok"; lines.len()], "the control of {lines:?}");
+}
+
+/// The control for [`assert_refused`] where the host cannot be one: each line works in `sandbox`.
+pub(crate) async fn assert_works_in(sandbox: &SandboxHandle, cases: &[(impl AsRef<str>, &str)]) {
+    let lines = lines_of(cases);
+    assert_eq!(
+        attempts(sandbox, &lines).await,
+        vec!["ok"; lines.len()],
+        "the control of {lines:?}"
+    );
+}
+
+/// Asserts that each line is refused inside, and then that it works on the host.
+pub(crate) async fn assert_contained(sandbox: &SandboxHandle, cases: &[(impl AsRef<str>, &str)]) {
+    assert_refused(sandbox, cases).await;
+    assert_works_unconfined(cases);
+}
+
+fn lines_of<'a>(cases: &'a [(impl AsRef<str>, &str)]) -> Vec<&'a str> {
+    cases.iter().map(|(line, _)| line.as_ref()).collect()
+}
+
+/// The error for opening a path of the host's that the sandbox was not given.
+pub(crate) fn host_path_error() -> &'static str {
+    if has(Capability::OwnRoot) { "ENOENT" } else { "EACCES" }
+}
+
+/// The error for writing to a folder that the sandbox may only read.
+pub(crate) fn read_only_error() -> &'static str {
+    if has(Capability::OwnRoot) { "EROFS" } else { "EACCES" }
+}
+
+/// The error in bare mode for signalling a thread or a process group that is not the sandbox's.
+/// The broker looks for it among the sandbox's own, and finds none.
+pub(crate) fn foreign_signal_error() -> &'static str {
+    if has(Capability::LandlockSignalScope) { "EPERM" } else { "ESRCH" }
+}
+
+/// Asserts that a shell script fails, and that its standard error gives this reason.
+pub(crate) async fn assert_fails_with(sandbox: &SandboxHandle, script: &str, reason: &str) {
+    assert_fails_with_one_of(sandbox, script, &[reason]).await;
+}
+
+/// This is for an act that several checks refuse, where kernels differ in which comes first.
+pub(crate) async fn assert_fails_with_one_of(
+    sandbox: &SandboxHandle,
+    script: &str,
+    reasons: &[&str],
+) {
+    let output = sandbox.run(script).await.unwrap();
+    let has_reason = reasons.iter().any(|reason| output.stderr_text().contains(reason));
+    assert!(output.exit_code != 0 && has_reason, "{script}: expected {reasons:?}, got {output:?}");
+}

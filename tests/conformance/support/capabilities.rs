@@ -1,0 +1,174 @@
+//! The table of what each kind of sandbox can do.
+//!
+//! A test never asks which backend, mode or user it runs with. It asks for a capability, and checks
+//! the refusal where that is lacking. `docs/backends.md` declares the same differences to users.
+
+use std::process::Command;
+
+/// A way in which the kinds of sandbox, or the places where they are tested, differ.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Capability {
+    /// The host's kernel answers the sandbox's system calls.
+    HostKernel,
+    /// A Landlock ruleset is what confines files, alone or behind the mounts.
+    LandlockRules,
+    /// Landlock itself refuses a signal to a process of the host's. Otherwise the broker does.
+    LandlockSignalScope,
+
+    /// The sandbox has its own root folder and account, so the host's paths do not exist in it.
+    OwnRoot,
+    /// A mount can have any target, and can be read-only inside a writable folder.
+    NestedMounts,
+    /// `/dev/shm` and System V IPC work, and are private.
+    SharedMemory,
+    /// Private files lie in memory, and the write that would pass `disk` fails.
+    MemoryBackedDisk,
+
+    /// `/proc` lists only the sandbox's processes.
+    OwnProcessList,
+    /// One command can limit and schedule another command's process.
+    ControlOfOtherCommands,
+    /// The kernel keeps a command from inspecting the guest, as it does between any two users.
+    ClosedGuest,
+    /// The bounding set of Linux capabilities is empty, as well as the other sets.
+    EmptyBoundingSet,
+    /// The sandbox's user on the host is not the caller.
+    SeparateHostUser,
+    /// The sandbox has a user namespace in which no other user exists.
+    OwnUserNamespace,
+
+    /// The sandbox has its own network interfaces and host name.
+    OwnNetwork,
+    /// Names resolve, and clients that ignore the proxy variables still reach the gateway.
+    TransparentRoute,
+    /// `getaddrinfo` finds IPv4 addresses when it is given `AI_ADDRCONFIG`.
+    AddressConfig,
+
+    /// Where there is a cgroup, it enforces `processes`.
+    ProcessLimitByCgroup,
+    /// Where there is no cgroup, a fork past `processes` still fails.
+    ProcessLimitByRlimit,
+    /// A command can see that `cpus` has pinned it to some cores.
+    VisibleCpuPinning,
+
+    /// The sandbox is a Docker container, so its processes are not the caller's descendants.
+    Container,
+    /// A sandbox starts in milliseconds.
+    #[allow(dead_code, reason = "only the soak, which shares this table, asks for it")]
+    FastStart,
+    /// A process starts in about a millisecond.
+    FastProcesses,
+
+    /// The test itself has all of root's powers.
+    PrivilegedCaller,
+    /// The test itself is under no system call filter, so each control can work.
+    UnfilteredCaller,
+}
+
+/// The columns of the table.
+#[derive(Clone, Copy)]
+enum Kind {
+    Landlock,
+    Bare,
+    /// Bare mode that cagekit chose, because the tests run in a container with Docker's defaults.
+    Fallback,
+    Docker,
+    Gvisor,
+}
+
+#[derive(Clone, Copy)]
+enum Cell {
+    Yes,
+    No,
+    /// The capability is there only when the tests run as root.
+    Root,
+    /// The capability is there only with Landlock ABI 6 or later.
+    Abi6,
+}
+
+/// A new kind of sandbox adds a column, and the compiler then asks for its cell in every row.
+#[rustfmt::skip]
+fn row(capability: Capability) -> [Cell; 5] {
+    use Capability::*;
+    use Cell::{Abi6, No, Root, Yes};
+    match capability {
+        //                         Landlock  Bare  Fallback  Docker  gVisor
+        HostKernel             => [Yes,      Yes,  Yes,      Yes,    No  ],
+        LandlockRules          => [Yes,      Yes,  Yes,      No,     No  ],
+        LandlockSignalScope    => [Abi6,     Abi6, Abi6,     No,     No  ],
+
+        OwnRoot                => [Yes,      No,   No,       Yes,    Yes ],
+        NestedMounts           => [Yes,      No,   No,       Yes,    Yes ],
+        SharedMemory           => [Yes,      No,   No,       Yes,    Yes ],
+        MemoryBackedDisk       => [Yes,      No,   No,       Yes,    Yes ],
+
+        OwnProcessList         => [Yes,      No,   No,       Yes,    Yes ],
+        ControlOfOtherCommands => [Yes,      No,   No,       Yes,    Yes ],
+        ClosedGuest            => [Yes,      Yes,  Yes,      Yes,    No  ],
+        EmptyBoundingSet       => [Yes,      Root, Root,     Yes,    Yes ],
+        SeparateHostUser       => [Root,     Root, Root,     Yes,    Root],
+        OwnUserNamespace       => [Yes,      No,   No,       No,     Yes ],
+
+        OwnNetwork             => [Yes,      No,   No,       Yes,    Yes ],
+        TransparentRoute       => [Yes,      No,   No,       Yes,    Yes ],
+        AddressConfig          => [Yes,      Yes,  No,       No,     Yes ],
+
+        ProcessLimitByCgroup   => [Yes,      Yes,  Yes,      Yes,    No  ],
+        ProcessLimitByRlimit   => [Yes,      No,   No,       No,     Yes ],
+        VisibleCpuPinning      => [Yes,      Yes,  Yes,      Yes,    No  ],
+
+        Container              => [No,       No,   No,       Yes,    No  ],
+        FastStart              => [Yes,      Yes,  Yes,      No,     No  ],
+        FastProcesses          => [Yes,      Yes,  Yes,      Yes,    No  ],
+
+        PrivilegedCaller       => [Root,     Root, No,       Root,   Root],
+        UnfilteredCaller       => [Yes,      Yes,  No,       Yes,    Yes ],
+    }
+}
+
+/// Whether this run of the suite has the capability.
+pub(crate) fn has(capability: Capability) -> bool {
+    match row(capability)[kind() as usize] {
+        Cell::Yes => true,
+        Cell::No => false,
+        Cell::Root => rustix::process::geteuid().is_root(),
+        Cell::Abi6 => landlock_abi() >= 6,
+    }
+}
+
+/// The kernel's Landlock ABI, or the lower one to which this run is capped.
+fn landlock_abi() -> u8 {
+    // This is landlock_create_ruleset, with the flag that asks for the version.
+    let code = "import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))";
+    let output = Command::new("/usr/bin/python3").args(["-c", code]).output().unwrap();
+    let kernel_abi: u8 = String::from_utf8(output.stdout).unwrap().trim().parse().unwrap();
+    match abi_cap() {
+        Some(cap) => kernel_abi.min(cap),
+        None => kernel_abi,
+    }
+}
+
+pub(super) fn abi_cap() -> Option<u8> {
+    let cap = std::env::var("CAGEKIT_TEST_ABI").ok()?;
+    Some(cap.parse().unwrap())
+}
+
+/// The kind comes from the suite's settings. Asking the sandbox would let a fault excuse itself.
+fn kind() -> Kind {
+    match (backend().as_str(), landlock_mode().as_str()) {
+        ("landlock", "namespaced") => Kind::Landlock,
+        ("landlock", "bare") => Kind::Bare,
+        ("landlock", "auto") => Kind::Fallback,
+        ("docker", _) => Kind::Docker,
+        ("gvisor", _) => Kind::Gvisor,
+        unknown => panic!("the table of capabilities has no column for {unknown:?}"),
+    }
+}
+
+pub(crate) fn backend() -> String {
+    std::env::var("CAGEKIT_TEST_BACKEND").unwrap_or_else(|_| "landlock".to_owned())
+}
+
+pub(super) fn landlock_mode() -> String {
+    std::env::var("CAGEKIT_TEST_LANDLOCK_MODE").unwrap_or_else(|_| "namespaced".to_owned())
+}
