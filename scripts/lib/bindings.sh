@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Builds, checks and installs the Python and Node packages. They are built with cargo's dev profile.
+# Builds and installs the Python and Node packages, with cargo's dev profile. The default tier takes
+# their libraries from the workspace's build. --full builds them as a release does.
 
-# The packages share a target folder, apart from the workspace's.
+# The packages' own builds have other features than the workspace's, so they share another folder.
 package_target() { echo "$(target_folder)/packages"; }
 
 # python_tools CRATE: sets `tools` to the programs of a Python environment for that crate's tests,
@@ -18,15 +19,43 @@ python_tools() {
   cp "$wanted" "$folder/installed"
 }
 
-# Builds it in $scratch/python, and installs it among the tools.
-install_wheel() {
-  rm -rf "${scratch:?}/python"
-  "$tools/maturin" build --quiet --locked --profile dev --out "$scratch/python" \
-    --manifest-path bindings-python/Cargo.toml --target-dir "$(package_target)"
-  "$tools/pip" install --quiet --force-reinstall --no-deps "$scratch"/python/*-cp310-abi3-*.whl
+# Sets `tools` as python_tools does, with the package installed among them. The first call in a run
+# builds its wheel, in $scratch/python.
+install_python_package() {
+  local folder=${scratch:?}/python library version
+  python_tools bindings-python
+  [[ ! -e $folder ]] || return 0
+  mkdir "$folder"
+  if is_full; then
+    with_guest "$tools/maturin" build --quiet --locked --profile dev --out "$folder" \
+      --manifest-path bindings-python/Cargo.toml --target-dir "$(package_target)"
+    compgen -G "$folder/*-cp310-abi3-*.whl" >/dev/null || die "the wheel is not for every Python"
+  else
+    library=$(library cagekit_python)
+    version=$(from_metadata "p['version'] for p in m['packages'] if p['name'] == 'cagekit-python'")
+    "$tools/python" scripts/lib/wheel.py "$library" "$version" "$folder"
+  fi
+  "$tools/pip" install --quiet --force-reinstall --no-deps "$folder"/*.whl
 }
 
-# quickstart_in FOLDER PROGRAM SCRIPT: runs a copy of it there, as an ordinary user.
+is_node_package_built=''
+
+# The first call in a run builds bindings-node/dist.
+build_node_package() {
+  local addon
+  [[ -z $is_node_package_built ]] || return 0
+  npm --prefix bindings-node ci --silent --no-audit --no-fund
+  if is_full; then
+    CARGO_TARGET_DIR=$(package_target) CAGEKIT_CARGO_PROFILE=dev \
+      with_guest npm --prefix bindings-node run --silent build
+  else
+    addon=$(library cagekit_node)
+    CAGEKIT_ADDON=$addon npm --prefix bindings-node run --silent build
+  fi
+  is_node_package_built=yes
+}
+
+# quickstart_in FOLDER PROGRAM SCRIPT: runs a copy of the script there, as an ordinary user.
 quickstart_in() {
   install -m 644 "$3" "$1"
   chmod -R a+rX "$1"
@@ -34,76 +63,17 @@ quickstart_in() {
   grep -qx 42 "$scratch/quickstart.log" || die "the quickstart did not print 42"
 }
 
-# command_in FOLDER PROGRAM: the package there has brought the command along.
+# command_in FOLDER PROGRAM: checks that the package there has brought the command along.
 command_in() {
   run_as "${ordinary_uid:?}" /usr/bin/env "$1/$2" run -w . -- echo 42 | grep -x 42
 }
 
-# pip_quickstart NAME REQUIREMENT: installs it, and only it, in a new environment.
+# pip_quickstart NAME REQUIREMENT: installs it, and only it, in $scratch/from-NAME, and tries it.
 pip_quickstart() {
   local folder=$scratch/from-$1
   echo "--- from the $1"
   /usr/bin/python3 -m venv --without-pip "$folder"
-  # Cargo would take what it built from one copy of the source for another's.
-  cargo clean --quiet --workspace --target-dir "$(package_target)"
-  CARGO_TARGET_DIR=$(package_target) MATURIN_PEP517_ARGS='--profile dev' \
-    "$tools/pip" --python "$folder/bin/python" install --quiet --no-cache-dir "$2"
-  cargo clean --quiet --workspace --target-dir "$(package_target)"
+  "$tools/pip" --python "$folder/bin/python" install --quiet --no-cache-dir "$2"
   quickstart_in "$folder" "$folder/bin/python" examples/quickstart.py
   command_in "$folder" bin/cagekit
-}
-
-# on_backend NAME COMMAND...
-on_backend() { CAGEKIT_TEST_BACKEND=$1 "${@:2}"; }
-
-# on_other_backends COMMAND...
-on_other_backends() {
-  local backend
-  for backend in docker gvisor; do
-    with_backend "$backend" "$* on $backend" on_backend "$backend" "$@"
-  done
-}
-
-step_python() {
-  local tools
-  local -x CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
-  python_tools bindings-python
-  "$tools/ruff" format --check .
-  "$tools/ruff" check .
-  MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{python,benches} \
-    benches/*.py examples/*.py src/code/*.py
-  with_guest install_wheel
-  "$tools/stubtest" cagekit._native
-  "$tools/pytest" --quiet bindings-python/tests
-  on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'
-  "$tools/python" bindings-python/benches/calls.py --check
-
-  pip_quickstart wheel "$scratch"/python/*.whl
-  with_backend docker "the wheel in a container" wheel_in_a_container "$scratch/from-wheel"
-  "$tools/maturin" sdist --out "$scratch/python" --manifest-path bindings-python/Cargo.toml
-  pip_quickstart sdist "$scratch"/python/*.tar.gz
-  snapshot_repository "$scratch/repository"
-  with_guest pip_quickstart repository "git+file://$scratch/repository#subdirectory=bindings-python"
-}
-
-build_node() {
-  npm --prefix bindings-node ci --silent --no-audit --no-fund
-  CARGO_TARGET_DIR=$(package_target) CAGEKIT_CARGO_PROFILE=dev npm --prefix bindings-node run --silent build
-}
-
-step_node() {
-  local folder=$scratch/from-tarball
-  local -x CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
-  with_guest build_node
-  npm --prefix bindings-node run --silent lint
-  node --test --test-reporter=spec bindings-node/tests/*.test.mjs
-  on_other_backends node --test --test-reporter=dot bindings-node/tests/cases.test.mjs
-  node bindings-node/benches/calls.mjs --check
-
-  echo "--- from the tarball"
-  mkdir "$folder"
-  (cd bindings-node && npm pack --silent --pack-destination "$folder")
-  npm --prefix "$folder" install --silent --offline --no-audit --no-fund "$folder"/*.tgz
-  quickstart_in "$folder" node examples/quickstart.mjs
-  command_in "$folder" node_modules/.bin/cagekit
 }

@@ -25,6 +25,16 @@ built = [m for m in map(json.loads, sys.stdin) if m.get("executable")]
 print(*(m["executable"] for m in built if m["target"]["name"] == sys.argv[1]))' "$2"
 }
 
+# library NAME: builds that binding's shared library with the workspace, and prints its path.
+library() {
+  cargo build --quiet --workspace --locked --example quickstart --lib \
+    --message-format json-render-diagnostics |
+    python3 -c '
+import json, sys
+built = [m for m in map(json.loads, sys.stdin) if m["reason"] == "compiler-artifact"]
+print(*(m["filenames"][0] for m in built if m["target"]["name"] == sys.argv[1]))' "$1"
+}
+
 keep_guest() {
   cargo build --quiet --workspace --locked --all-targets --message-format json | python3 -c '
 import json, shutil, sys

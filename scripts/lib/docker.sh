@@ -27,6 +27,13 @@ prepare_docker() {
 
 test_docker() { env -u DOCKER_CONTEXT docker --host "$CAGEKIT_TEST_DOCKER_HOST" "$@"; }
 
+# in_a_container USER FOLDER COMMAND...: runs it with Docker's defaults, and FOLDER at /given.
+in_a_container() {
+  test_docker run --rm --user "$1" --volume "$2:/given:ro" --workdir /tmp --env HOME=/tmp \
+    --env LANG=C.UTF-8 --env CAGEKIT_TEST_LANDLOCK_MODE=auto "$DEBIAN_IMAGE" \
+    sh -c '"$@"; exit' sh "${@:3}"
+}
+
 # The tests mount this machine's folders as two users, so a remote or rootless daemon will not do.
 find_daemon() {
   local options address=${CAGEKIT_TEST_DOCKER_HOST:-${DOCKER_HOST:-}}

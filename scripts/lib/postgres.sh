@@ -21,6 +21,7 @@ start_postgres() {
   password=$(openssl rand -hex 16)
   echo "--- starting a private PostgreSQL server"
   chmod 755 "$scratch"
+  rm -rf "$d"
   mkdir -m 700 "$d"
   ((EUID != 0)) || chown nobody "$d"
   as_postgres tee "$d/password" <<<"$password" >/dev/null
@@ -53,4 +54,13 @@ stop_postgres() {
   [[ -z $postgres_folder || ! -e $postgres_folder/data/postmaster.pid ]] ||
     "$CAGEKIT_TEST_POSTGRES_CONTROL" stop
   postgres_folder=''
+}
+
+# with_postgres WHAT COMMAND...: runs it beside a new server, or skips WHAT.
+with_postgres() {
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
+    { skip "$1: PostgreSQL is not installed" && return; }
+  start_postgres
+  "${@:2}"
+  stop_postgres
 }

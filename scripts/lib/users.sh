@@ -28,8 +28,11 @@ run_as() {
     PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin "${settings[@]}" "$folder/program" "$@"
 }
 
-# Like run_as, for a test binary. A filter that matches nothing would otherwise pass.
-test_as() {
-  run_as "$@" | tee "$scratch/tests.log"
+# test_as UID PROGRAM [ARGUMENT...]: is like run_as, for a test binary.
+test_as() { expect_tests run_as "$@"; }
+
+# expect_tests COMMAND...: fails unless a Rust test passed, since a filter may match nothing.
+expect_tests() {
+  "$@" | tee "$scratch/tests.log"
   grep -q '^test result: ok\. [1-9]' "$scratch/tests.log" || die "no test ran"
 }

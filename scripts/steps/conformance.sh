@@ -1,0 +1,111 @@
+# shellcheck shell=bash
+# The steps that run tests/conformance: on each backend, and where Landlock has less to work with.
+#
+# The default tier gives each run only the modules that its setting bears on. A new module runs on
+# every backend, unless it is listed here as working only in the caller's process.
+
+IN_THE_CALLERS_PROCESS=(audit:: editing:: package_presets:: policy:: pools:: tools::)
+BEARING_ON_THE_USER=(_launch:: bare_mode:: containment:: lifecycle:: limits:: mounts:: projects::)
+BEARING_ON_RUNSC=(_launch:: containment:: honest_work:: lifecycle:: limits:: mounts::)
+BEARING_ON_THE_ABI=(bare_mode:: containment:: mounts::)
+
+# choose_tests SELECTION: sets `tests` to the suite's arguments.
+choose_tests() {
+  local module
+  tests=()
+  case $1 in
+    everything) ;;
+    by-backend) for module in "${IN_THE_CALLERS_PROCESS[@]}"; do tests+=(--skip "$module"); done ;;
+    by-user) tests=("${BEARING_ON_THE_USER[@]}") ;;
+    by-runsc) tests=("${BEARING_ON_RUNSC[@]}") ;;
+    by-abi) tests=("${BEARING_ON_THE_ABI[@]}") ;;
+    by-abi-and-honest-work) tests=("${BEARING_ON_THE_ABI[@]}" honest_work::) ;;
+    *) die "there is no selection of tests named '$1'" ;;
+  esac
+}
+
+# by_tier DEFAULT FULL: prints the one for this run.
+by_tier() {
+  if is_full; then echo "$2"; else echo "$1"; fi
+}
+
+# conformance_as UID SELECTION [ARGUMENT...]
+conformance_as() {
+  local tests suite
+  choose_tests "$2"
+  suite=$(executable test conformance)
+  test_as "$1" "$suite" "${tests[@]}" "${@:3}"
+}
+
+# conformance_on BACKEND FOR_USER FOR_ROOT: runs a selection, or `nothing`, as each of the two.
+conformance_on() {
+  local backend=$1 for_user=$2 for_root=$3 other others=(--skip bare_mode::)
+  local -x CAGEKIT_TEST_BACKEND=${backend%-*}
+  for other in landlock gvisor; do
+    [[ $other == "$CAGEKIT_TEST_BACKEND" ]] || others+=(--skip "${other}_launch::")
+  done
+  echo "--- $backend, as an ordinary user: $for_user"
+  conformance_as "${ordinary_uid:?}" "$for_user" "${others[@]}"
+  [[ $for_root != nothing ]] || return 0
+  echo "--- $backend, as root: $for_root"
+  if ! can_be_root; then
+    skip "the $backend conformance suite as root: it needs sudo"
+  elif findmnt --types cgroup --options memory,rw >/dev/null; then
+    # Only this run can cover cgroup v1. scripts/test-kernel covers v2.
+    CAGEKIT_TEST_CGROUP=v1 conformance_as 0 "$for_root" "${others[@]}"
+  else
+    conformance_as 0 "$for_root" "${others[@]}"
+  fi
+}
+
+step_conformance() {
+  local backend selections
+  for backend in "${BACKENDS[@]}"; do
+    # The first selection is the ordinary user's, and the second is root's. gVisor is slow, so even
+    # the full tier runs everything as only one user on each runsc.
+    case ${tier:?}:$backend in
+      default:landlock) selections=(everything by-user) ;;
+      default:gvisor-2024) selections=(by-runsc nothing) ;;
+      default:*) selections=(by-backend by-user) ;;
+      full:gvisor) selections=(by-user everything) ;;
+      full:gvisor-2024) selections=(everything by-user) ;;
+      full:*) selections=(everything everything) ;;
+    esac
+    with_backend "$backend" "the $backend conformance suite" \
+      conformance_on "$backend" "${selections[@]}"
+  done
+}
+
+# conformance_in_a_container USER SELECTION: Docker's defaults refuse user namespaces, so cagekit
+# falls back to bare mode there.
+conformance_in_a_container() {
+  local tests suite folder=${scratch:?}/for-the-container
+  # These tests make namespaces for their own servers, so they run only outside.
+  local unable=(--skip _launch:: --skip the_hosts_own_proxy --skip lookups_are_made_only)
+  choose_tests "$2"
+  suite=$(executable test conformance)
+  install -D -m 755 "$suite" "$folder/conformance"
+  chmod 755 "$folder"
+  echo "--- in a default container, as $1: $2"
+  expect_tests in_a_container "$1" "$folder" /given/conformance "${tests[@]}" "${unable[@]}"
+}
+
+conformance_up_to_abi() {
+  local -x CAGEKIT_TEST_ABI=$1
+  local uid=${ordinary_uid:?} selection
+  # Root has a cgroup, and gives the sandbox another user.
+  if (($1 == 5)) && can_be_root; then uid=0; fi
+  selection=$(by_tier by-abi everything)
+  echo "--- up to ABI $1, as uid $uid, in bare mode: $selection"
+  CAGEKIT_TEST_LANDLOCK_MODE=bare conformance_as "$uid" "$selection" --skip _launch::
+  selection=$(by_tier by-abi by-abi-and-honest-work)
+  echo "--- up to ABI $1, as uid $uid, with namespaces: $selection"
+  CAGEKIT_TEST_LANDLOCK_MODE=namespaced conformance_as "$uid" "$selection" --skip bare_mode::
+}
+
+step_bare() {
+  local abi what='the suite in a container'
+  with_backend docker "$what" conformance_in_a_container nobody "$(by_tier by-backend everything)"
+  with_backend docker "$what" conformance_in_a_container root "$(by_tier by-user everything)"
+  for abi in 4 5 6; do conformance_up_to_abi "$abi"; done
+}

@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# The steps that test the command, the server, and what is particular to Docker.
+
+# This suite starts daemons of its own, and plays other users.
+docker_suite() {
+  local suite
+  can_be_root || { skip "the Docker suite: it needs sudo" && return; }
+  suite=$(executable test docker)
+  test_as 0 "$suite"
+}
+
+step_docker() { with_backend docker "the Docker suite" docker_suite; }
+
+# with_command COMMAND...: runs it with CAGEKIT_TEST_COMMAND set to the built `cagekit`.
+with_command() {
+  local -x CAGEKIT_TEST_COMMAND
+  CAGEKIT_TEST_COMMAND=$(executable bin cagekit)
+  "$@"
+}
+
+step_command() {
+  local tools
+  python_tools bindings-python
+  with_backend docker "the command's tests" with_command "$tools/pytest" --quiet cagekit-cli/tests
+}
+
+server_suite() {
+  local left_out=()
+  is_full || left_out=(--ignore cagekit-server/tests/test_openapi.py)
+  "$(executable test postgres)"
+  with_command "$tools/pytest" --quiet cagekit-server/tests "${left_out[@]}"
+}
+
+step_server() {
+  local tools dependencies
+  dependencies=$(cargo tree -p cagekit --locked --edges normal,build --prefix none)
+  ! grep -E '^(axum|cagekit-server|tokio-postgres) ' <<<"$dependencies" ||
+    die "the library's users would compile the server"
+  python_tools cagekit-server
+  with_postgres "the server's tests" with_backend docker "the server's tests" server_suite
+}

@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# The steps that guard what has been released. tests/released/README.md states the two promises.
+
+RELEASED_COMMIT=6829719
+RELEASED_CHECKSUMS=tests/released.sha256
+SEMVER_CHECKS_VERSION=0.51.0
+
+# The list must match the folder exactly, so that no file can be edited, removed or left unguarded.
+check_released_files() {
+  local found
+  found=$(git ls-files -z --cached --others --exclude-standard tests/released |
+    xargs -0 sha256sum | LC_ALL=C sort --key 2)
+  diff <(LC_ALL=C sort --key 2 "$RELEASED_CHECKSUMS") - <<<"$found" ||
+    die "tests/released differs from $RELEASED_CHECKSUMS. Undo an edit or a removal." \
+      "For a new file, run: sha256sum FILE >>$RELEASED_CHECKSUMS"
+}
+
+released_rust() {
+  local name suite
+  for name in $(targets test | grep ^released); do
+    suite=$(executable test "$name")
+    test_as "${ordinary_uid:?}" "$suite"
+  done
+}
+
+# The programs import the package by its name, so they run in a project that has it.
+released_node() {
+  local folder=${scratch:?}/released-node
+  cp -r tests/released/node "$folder"
+  mkdir "$folder/node_modules"
+  ln -s "$PWD"/bindings-node/node_modules/* "$folder/node_modules/"
+  ln -s "$PWD/bindings-node" "$folder/node_modules/cagekit"
+  bindings-node/node_modules/.bin/tsc --project "$folder"
+  node --test --test-reporter=dot "$folder"/*.test.mjs
+}
+
+released_programs() {
+  local tools part
+  echo "--- rust"
+  released_rust
+  echo "--- node"
+  build_node_package
+  released_node
+  install_python_package
+  for part in python stored; do
+    echo "--- $part"
+    "$tools/pytest" --quiet "tests/released/$part"
+  done
+  python_tools cagekit-server
+  for part in command rest; do
+    echo "--- $part"
+    "$tools/pytest" --quiet "tests/released/$part"
+  done
+}
+
+step_released() {
+  local what='the released programs'
+  check_released_files
+  with_backend gvisor "$what" with_backend docker "$what" with_postgres "$what" \
+    with_command released_programs
+}
+
+# Prints the crates with a Rust interface that was promised. A crate is asked as it was when it was
+# released, so none can leave the check by calling itself internal later.
+promised_crates() {
+  local folder source manifest
+  for folder in . $(git ls-tree -d --name-only "$RELEASED_COMMIT"); do
+    source=$(git show "$RELEASED_COMMIT:./$folder/src/lib.rs" 2>/dev/null) || continue
+    manifest=$(git show "$RELEASED_COMMIT:./$folder/Cargo.toml")
+    if [[ $source != *'This crate is a detail of cagekit'* && $manifest != *cdylib* ]]; then
+      sed -n '/^\[package\]/,/^name = /s/^name = "\(.*\)"/\1/p' <<<"$manifest"
+    fi
+  done
+}
+
+step_semver() {
+  local folder crate crates packages=()
+  git cat-file -e "$RELEASED_COMMIT^{commit}" 2>/dev/null ||
+    die "this clone lacks the released commit, $RELEASED_COMMIT; run: git fetch --unshallow"
+  folder=$(target_folder)/semver-checks-$SEMVER_CHECKS_VERSION
+  if [[ ! -e $folder/bin/cargo-semver-checks ]]; then
+    cargo install --quiet --locked --debug --root "$folder" \
+      "cargo-semver-checks@$SEMVER_CHECKS_VERSION"
+  fi
+  crates=$(promised_crates)
+  for crate in $crates; do packages+=(--package "$crate"); done
+  # Before 1.0 a new minor version may break anything, so the versions must not choose the rules.
+  # With DOCS_RS set no guest is compiled, since none is run.
+  DOCS_RS=1 "$folder/bin/cargo-semver-checks" semver-checks --baseline-rev "$RELEASED_COMMIT" \
+    --release-type minor --all-features "${packages[@]}"
+}

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# The steps that build the workspace, and run its unit tests, examples and benchmarks.
+
+# In a whole run, what later steps have to download comes in while cargo compiles.
+step_build() {
+  # shellcheck disable=SC2034 # python_tools sets `tools`
+  local building tools
+  cargo build --workspace --locked --all-targets &
+  building=$!
+  if [[ -n ${is_whole_run?} ]]; then
+    prepare_docker
+    python_tools bindings-python
+    python_tools cagekit-server
+  fi
+  wait "$building"
+  keep_guest
+}
+
+# The suites that need a backend or a service have steps of their own.
+step_unit() {
+  local name tests=()
+  for name in $(targets test); do
+    [[ $name =~ ^(conformance|docker|postgres|released.*|soak)$ ]] || tests+=(--test "$name")
+  done
+  cargo test --workspace --locked --no-fail-fast --lib --bins "${tests[@]}"
+  cargo test --workspace --locked --doc
+}
+
+step_examples() {
+  local name program
+  for name in $(targets example); do
+    echo "--- $name"
+    program=$(executable example "$name")
+    # Those that use Docker take an image's name.
+    run_for "examples/$name.rs" "$program" "${DEBIAN_IMAGE:?}"
+    if [[ $name == quickstart ]] && ((EUID == 0)); then
+      echo "--- $name, as an ordinary user"
+      run_as "${ordinary_uid:?}" "$program"
+    fi
+  done
+}
+
+# Under `cargo test`, criterion runs each benchmark once and times nothing.
+step_benches() {
+  local name
+  # One benchmark starts the command as a server.
+  executable bin cagekit >/dev/null
+  for name in $(targets bench); do
+    run_for "benches/$name.rs" cargo test --workspace --locked --bench "$name"
+  done
+}
