@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The steps that guard what has been released. tests/released/README.md states the two promises.
+# The steps that guard what has been released. docs/testing.md states the two promises.
 
 RELEASED_COMMIT=6829719
 RELEASED_CHECKSUMS=tests/released.sha256
