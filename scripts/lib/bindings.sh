@@ -19,6 +19,9 @@ python_tools() {
   cp "$wanted" "$folder/installed"
 }
 
+# in_parallel PYTEST ARGUMENT...: the tests mostly wait for a process, so two share each core.
+in_parallel() { "$@" -p xdist --numprocesses $(($(nproc) * 2)) --maxprocesses 8; }
+
 # Sets `tools` as python_tools does, with the package installed among them. The first call in a run
 # builds its wheel, in $scratch/python.
 install_python_package() {

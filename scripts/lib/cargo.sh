@@ -36,7 +36,7 @@ print(*(m["filenames"][0] for m in built if m["target"]["name"] == sys.argv[1]))
 }
 
 keep_guest() {
-  cargo build --quiet --workspace --locked --all-targets --message-format json | python3 -c '
+  cargo build --quiet --workspace --locked --example quickstart --message-format json | python3 -c '
 import json, shutil, sys
 for m in map(json.loads, sys.stdin):
     if "out_dir" in m and "cagekit-link" in m["package_id"]:

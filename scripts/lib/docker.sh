@@ -3,9 +3,11 @@
 
 DEBIAN_IMAGE=cagekit-test-debian
 DEBIAN_PACKAGES=(
-  ca-certificates curl gcc git libc6-dev nodejs npm openssh-client procps python3
-  python3-matplotlib python3-venv
+  ca-certificates curl gcc git libc6-dev nodejs openssh-client procps python3 python3-venv
 )
+# These triple the image's size for the sake of a few tests, so only `scripts/test --full` adds them.
+# shellcheck disable=SC2034 # that script uses it
+LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib)
 docker_folder='' docker_state='' debian_draft=''
 
 # Sets CAGEKIT_TEST_DOCKER_HOST, and docker_state to `ready` or to the reason that it cannot be.
@@ -184,6 +186,7 @@ bootstrap_debian() {
       rm -rf "$root"/var/lib/apt/lists/* "$root"/etc/hosts "$root"/etc/hostname "$root"/etc/resolv.conf
     ' sh "$release" "$root" "$mirror" "${DEBIAN_PACKAGES[@]}" &>"$scratch/debootstrap.log" ||
     die "building the image failed: $(tail -n 20 "$scratch/debootstrap.log")"
-  as_root tar -c --numeric-owner --exclude './usr/share/doc/*' -C "$root" . >"$tarball.draft"
+  as_root tar -c --numeric-owner --exclude './usr/share/doc/*' --exclude './usr/share/locale/*' \
+    -C "$root" . >"$tarball.draft"
   mv "$tarball.draft" "$tarball"
 }

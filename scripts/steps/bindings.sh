@@ -32,7 +32,7 @@ step_python() {
   MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{python,benches} \
     benches/*.py examples/*.py scripts/lib/*.py src/code/*.py
   "$tools/stubtest" cagekit._native
-  "$tools/pytest" --quiet bindings-python/tests
+  in_parallel "$tools/pytest" --quiet bindings-python/tests
   on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'
   "$tools/python" bindings-python/benches/calls.py --check
 
@@ -44,7 +44,7 @@ step_node() {
   local folder=$scratch/from-tarball
   build_node_package
   npm --prefix bindings-node run --silent lint
-  node --test --test-reporter=spec bindings-node/tests/*.test.mjs
+  node --test --test-concurrency=2 --test-reporter=spec bindings-node/tests/*.test.mjs
   on_other_backends node --test --test-reporter=dot bindings-node/tests/cases.test.mjs
   node bindings-node/benches/calls.mjs --check
 

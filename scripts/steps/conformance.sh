@@ -5,17 +5,25 @@
 # every backend, unless it is listed here as working only in the caller's process.
 
 IN_THE_CALLERS_PROCESS=(audit:: editing:: package_presets:: policy:: pools:: tools::)
+# These tests are about size, or need LARGE_DEBIAN_PACKAGES. The default tier runs them on Landlock.
+LARGE_TESTS=(
+  a_flood_keeps_its_head_and_tail a_huge_folder_is_listed a_kill_in_mid_write_spares_the_store
+  an_installed_package_can_be_imported bulk_transfer_takes_flat_memory figures_come_as_png
+  large_files_stream_in_flat_memory many_calls_run_at_once
+)
 BEARING_ON_THE_USER=(_launch:: bare_mode:: containment:: lifecycle:: limits:: mounts:: projects::)
-BEARING_ON_RUNSC=(_launch:: containment:: honest_work:: lifecycle:: limits:: mounts::)
+BEARING_ON_RUNSC=(_launch:: containment:: lifecycle:: limits:: mounts::)
 BEARING_ON_THE_ABI=(bare_mode:: containment:: mounts::)
 
 # choose_tests SELECTION: sets `tests` to the suite's arguments.
 choose_tests() {
-  local module
+  local name
   tests=()
   case $1 in
     everything) ;;
-    by-backend) for module in "${IN_THE_CALLERS_PROCESS[@]}"; do tests+=(--skip "$module"); done ;;
+    by-backend)
+      for name in "${IN_THE_CALLERS_PROCESS[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
+      ;;
     by-user) tests=("${BEARING_ON_THE_USER[@]}") ;;
     by-runsc) tests=("${BEARING_ON_RUNSC[@]}") ;;
     by-abi) tests=("${BEARING_ON_THE_ABI[@]}") ;;

@@ -34,8 +34,10 @@ step_clippy() {
   for name in $(targets test); do suites+=(--test "$name"); done
   with_guest cargo clippy --workspace --locked --all-targets -- -D warnings
   with_guest cargo clippy --workspace --locked "${suites[@]}" -- -D warnings
+  is_full || return 0
   with_guest cargo clippy -p cagekit --locked --no-default-features -- -D warnings
   with_guest cargo clippy -p cagekit-cli --locked --no-default-features -- -D warnings
 }
 
-step_docs() { RUSTDOCFLAGS="-D warnings" with_guest cargo doc --workspace --locked --no-deps; }
+# This shares the workspace's build of the guest, which with_guest would make stale.
+step_docs() { RUSTDOCFLAGS="-D warnings" cargo doc --workspace --locked --no-deps; }

@@ -31,7 +31,7 @@ released_node() {
   ln -s "$PWD"/bindings-node/node_modules/* "$folder/node_modules/"
   ln -s "$PWD/bindings-node" "$folder/node_modules/cagekit"
   bindings-node/node_modules/.bin/tsc --project "$folder"
-  node --test --test-reporter=dot "$folder"/*.test.mjs
+  node --test --test-concurrency=2 --test-reporter=dot "$folder"/*.test.mjs
 }
 
 released_programs() {
@@ -44,12 +44,12 @@ released_programs() {
   install_python_package
   for part in python stored; do
     echo "--- $part"
-    "$tools/pytest" --quiet "tests/released/$part"
+    in_parallel "$tools/pytest" --quiet "tests/released/$part"
   done
   python_tools cagekit-server
   for part in command rest; do
     echo "--- $part"
-    "$tools/pytest" --quiet "tests/released/$part"
+    in_parallel "$tools/pytest" --quiet "tests/released/$part"
   done
 }
 

@@ -5,7 +5,7 @@
 step_build() {
   # shellcheck disable=SC2034 # python_tools sets `tools`
   local building tools
-  cargo build --workspace --locked --all-targets &
+  cargo build --workspace --locked --lib --bins --tests --examples &
   building=$!
   if [[ -n ${is_whole_run?} ]]; then
     prepare_docker
