@@ -2,18 +2,20 @@
 # The steps that run tests/conformance: on each backend, and where Landlock has less to work with.
 #
 # The default tier gives each run only the modules that its setting bears on. A new module runs on
-# every backend, unless it is listed here as working only in the caller's process.
+# every backend, unless it is listed here as being above the backend.
 
-IN_THE_CALLERS_PROCESS=(audit:: editing:: package_presets:: policy:: pools:: tools::)
-# These tests are about size, or need LARGE_DEBIAN_PACKAGES. The default tier runs them on Landlock.
-LARGE_TESTS=(
-  a_flood_keeps_its_head_and_tail a_huge_folder_is_listed a_kill_in_mid_write_spares_the_store
-  an_installed_package_can_be_imported bulk_transfer_takes_flat_memory figures_come_as_png
-  large_files_stream_in_flat_memory many_calls_run_at_once
+# These modules work in the caller's process, or only through the guest's protocol. On each backend,
+# the module `cases` still makes their main calls.
+ABOVE_THE_BACKEND=(
+  audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
+  transfers::
 )
-BEARING_ON_THE_USER=(_launch:: bare_mode:: containment:: lifecycle:: limits:: mounts:: projects::)
-BEARING_ON_RUNSC=(_launch:: containment:: lifecycle:: limits:: mounts::)
-BEARING_ON_THE_ABI=(bare_mode:: containment:: mounts::)
+# These tests are about size. Together they take minutes on gVisor.
+LARGE_TESTS=(
+  a_flood_keeps_its_head_and_tail a_huge_folder_is_listed large_files_stream_in_flat_memory
+  many_calls_run_at_once
+)
+BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
 
 # choose_tests SELECTION: sets `tests` to the suite's arguments.
 choose_tests() {
@@ -22,12 +24,11 @@ choose_tests() {
   case $1 in
     everything) ;;
     by-backend)
-      for name in "${IN_THE_CALLERS_PROCESS[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
+      for name in "${ABOVE_THE_BACKEND[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
-    by-user) tests=("${BEARING_ON_THE_USER[@]}") ;;
-    by-runsc) tests=("${BEARING_ON_RUNSC[@]}") ;;
-    by-abi) tests=("${BEARING_ON_THE_ABI[@]}") ;;
-    by-abi-and-honest-work) tests=("${BEARING_ON_THE_ABI[@]}" honest_work::) ;;
+    by-user) tests=("${BOUNDARY[@]}" lifecycle:: limits:: projects::) ;;
+    boundary) tests=("${BOUNDARY[@]}") ;;
+    boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
     *) die "there is no selection of tests named '$1'" ;;
   esac
 }
@@ -73,8 +74,10 @@ step_conformance() {
     # the full tier runs everything as only one user on each runsc.
     case ${tier:?}:$backend in
       default:landlock) selections=(everything by-user) ;;
-      default:gvisor-2024) selections=(by-runsc nothing) ;;
-      default:*) selections=(by-backend by-user) ;;
+      # The daemon applies Docker's limits, whoever the caller is.
+      default:docker) selections=(by-backend boundary) ;;
+      default:gvisor) selections=(by-backend by-user) ;;
+      default:gvisor-2024) selections=(boundary nothing) ;;
       full:gvisor) selections=(by-user everything) ;;
       full:gvisor-2024) selections=(everything by-user) ;;
       full:*) selections=(everything everything) ;;
@@ -103,12 +106,13 @@ conformance_up_to_abi() {
   local uid=${ordinary_uid:?} selection
   # Root has a cgroup, and gives the sandbox another user.
   if (($1 == 5)) && can_be_root; then uid=0; fi
-  selection=$(by_tier by-abi everything)
+  selection=$(by_tier boundary everything)
   echo "--- up to ABI $1, as uid $uid, in bare mode: $selection"
   CAGEKIT_TEST_LANDLOCK_MODE=bare conformance_as "$uid" "$selection" --skip _launch::
-  selection=$(by_tier by-abi by-abi-and-honest-work)
+  selection=$(by_tier boundary boundary-and-honest-work)
   echo "--- up to ABI $1, as uid $uid, with namespaces: $selection"
-  CAGEKIT_TEST_LANDLOCK_MODE=namespaced conformance_as "$uid" "$selection" --skip bare_mode::
+  CAGEKIT_TEST_LANDLOCK_MODE=namespaced conformance_as "$uid" "$selection" --skip _launch:: \
+    --skip bare_mode::
 }
 
 step_bare() {

@@ -28,15 +28,43 @@ step_workflows() {
   actionlint .github/workflows/*.yml
 }
 
+# at_lowest_priority COMMAND...: Linux may share the processor among sessions first, and `nice`
+# counts only within one, so the command gets a session with a low priority of its own.
+at_lowest_priority() {
+  setsid --wait nice -n 19 sh -c 'echo 19 2>/dev/null >/proc/self/autogroup; exec "$@"' sh "$@"
+}
+
+# Clippy has a target folder of its own, or its lock would hold up the steps that run beside it.
+clippy() {
+  with_guest at_lowest_priority cargo clippy --locked --target-dir "$(target_folder)/clippy" "$@" \
+    -- -D warnings
+}
+
 # `--all-targets` leaves out the suites that set `test = false`, so each is named.
-step_clippy() {
+run_clippy() {
   local name suites=()
   for name in $(targets test); do suites+=(--test "$name"); done
-  with_guest cargo clippy --workspace --locked --all-targets -- -D warnings
-  with_guest cargo clippy --workspace --locked "${suites[@]}" -- -D warnings
+  clippy --workspace --all-targets
+  clippy --workspace "${suites[@]}"
   is_full || return 0
-  with_guest cargo clippy -p cagekit --locked --no-default-features -- -D warnings
-  with_guest cargo clippy -p cagekit-cli --locked --no-default-features -- -D warnings
+  clippy --package cagekit --no-default-features
+  clippy --package cagekit-cli --no-default-features
+}
+
+clippy_job=''
+
+# In a whole run, clippy uses the processor time that the tests leave idle.
+start_clippy() {
+  run_clippy &>"$scratch/clippy.log" &
+  clippy_job=$!
+}
+
+step_clippy() {
+  if [[ -z $clippy_job ]]; then
+    run_clippy
+  elif ! wait "$clippy_job"; then
+    die "clippy failed:"$'\n'"$(<"$scratch/clippy.log")"
+  fi
 }
 
 # This shares the workspace's build of the guest, which with_guest would make stale.

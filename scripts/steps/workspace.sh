@@ -14,6 +14,7 @@ step_build() {
   fi
   wait "$building"
   keep_guest
+  if [[ -n $is_whole_run ]]; then start_clippy; fi
 }
 
 # The suites that need a backend or a service have steps of their own.
