@@ -183,6 +183,7 @@ def test_an_agent_uses_its_key_and_never_has_it(cagekit, profile, program, varia
     assert out.endswith("--resume\n")
 
 
+@pytest.mark.alone
 def test_docker_builds_once_and_prune_spares_what_is_in_use(cagekit, docker):
     script = "echo building; cat /proc/sys/kernel/random/uuid > /built"
     policy = {"docker_host": docker[0], "image": docker[1], "build_script": script}

@@ -90,6 +90,7 @@ def prune(cagekit):
     return lambda *flags: cagekit("prune", *flags, env=nowhere)[0]
 
 
+@pytest.mark.alone
 def test_prune_removes_a_dead_hosts_folder_and_not_a_live_ones(cagekit, prune):
     script = "echo $HOME $(ps -o ppid= $PPID); read line"
     bare = ["run", "--landlock-mode", "bare", "--", "sh", "-c", script]

@@ -98,6 +98,7 @@ def test_large_records_are_read_in_pages(serve, database):
     assert [answer(sandbox("GET", f"/logs?after={after}"))["next"] for after in (0, 4)] == [4, None]
 
 
+@pytest.mark.alone
 def test_calls_are_refused_while_the_database_is_down_and_then_resume(serve, database, tmp_path):
     server = serve(env={"CAGEKIT_AUDIT_POSTGRES": database})
     api = server.client()

@@ -19,8 +19,14 @@ python_tools() {
   cp "$wanted" "$folder/installed"
 }
 
-# in_parallel PYTEST ARGUMENT...: the tests mostly wait for a process, so two share each core.
-in_parallel() { "$@" -p xdist --numprocesses $(($(nproc) * 2)) --maxprocesses 8; }
+# in_parallel PYTEST ARGUMENT...: the tests often wait for a process, so there is a spare worker.
+in_parallel() { "$@" -p xdist --numprocesses $(($(nproc) + 1)) --maxprocesses 8; }
+
+# in_parallel_then_alone PYTEST ARGUMENT...: is for a suite in which some tests are marked `alone`.
+in_parallel_then_alone() {
+  in_parallel "$@" -m 'not alone'
+  "$@" -m alone
+}
 
 # Sets `tools` as python_tools does, with the package installed among them. The first call in a run
 # builds its wheel, in $scratch/python.

@@ -22,14 +22,14 @@ step_command() {
   local tools
   python_tools bindings-python
   with_backend docker "the command's tests" \
-    with_command in_parallel "$tools/pytest" --quiet cagekit-cli/tests
+    with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-cli/tests
 }
 
 server_suite() {
   local left_out=()
   is_full || left_out=(--ignore cagekit-server/tests/test_openapi.py)
   "$(executable test postgres)"
-  with_command in_parallel "$tools/pytest" --quiet cagekit-server/tests "${left_out[@]}"
+  with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-server/tests "${left_out[@]}"
 }
 
 step_server() {
