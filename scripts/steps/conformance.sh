@@ -4,11 +4,11 @@
 # The default tier gives each run only the modules that its setting bears on. A new module runs on
 # every backend, unless it is listed here as being above the backend.
 
-# These modules work in the caller's process, or only through the guest's protocol. On each backend,
-# the module `cases` still makes their main calls.
+# These modules work in the caller's process, or through the guest's protocol, so a backend seldom
+# changes their result. On each backend, the module `cases` still makes a call of most kinds.
+# The harness skips each test whose name contains one of these.
 ABOVE_THE_BACKEND=(
   audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
-  transfers::
 )
 # These tests are about size. Together they take minutes on gVisor.
 LARGE_TESTS=(
@@ -70,6 +70,8 @@ conformance_on() {
 step_conformance() {
   local backend selections
   for backend in "${BACKENDS[@]}"; do
+    has "use_$backend" ||
+      die "BACKENDS names '$backend'; choose from landlock, docker, gvisor and gvisor-2024"
     # The first selection is the ordinary user's, and the second is root's. gVisor is slow, so even
     # the full tier runs everything as only one user on each runsc.
     case ${tier:?}:$backend in

@@ -5,12 +5,15 @@ RELEASED_COMMIT=6829719
 RELEASED_CHECKSUMS=tests/released.sha256
 SEMVER_CHECKS_VERSION=0.51.0
 
-# The list must match the folder exactly, so that no file can be edited, removed or left unguarded.
+# The list must match the folder exactly, so that no file is edited, removed or left unguarded by
+# accident.
 check_released_files() {
-  local found
-  found=$(git ls-files -z --cached --others --exclude-standard tests/released |
-    xargs -0 sha256sum | LC_ALL=C sort --key 2)
-  diff <(LC_ALL=C sort --key 2 "$RELEASED_CHECKSUMS") - <<<"$found" ||
+  local file
+  git ls-files -z --cached --others --exclude-standard tests/released |
+    while IFS= read -rd '' file; do
+      if [[ -e $file ]]; then sha256sum "$file"; fi
+    done >"${scratch:?}/released.sha256"
+  diff <(sort --key 2 "$RELEASED_CHECKSUMS") <(sort --key 2 "$scratch/released.sha256") ||
     die "tests/released differs from $RELEASED_CHECKSUMS. Undo an edit or a removal." \
       "For a new file, run: sha256sum FILE >>$RELEASED_CHECKSUMS"
 }
