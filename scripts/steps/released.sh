@@ -28,12 +28,14 @@ released_rust() {
 
 # The programs import the package by its name, so they run in a project that has it.
 released_node() {
-  local folder=${scratch:?}/released-node
+  local project folder=${scratch:?}/released-node
   cp -r tests/released/node "$folder"
   mkdir "$folder/node_modules"
   ln -s "$PWD"/bindings-node/node_modules/* "$folder/node_modules/"
   ln -s "$PWD/bindings-node" "$folder/node_modules/cagekit"
-  bindings-node/node_modules/.bin/tsc --project "$folder"
+  for project in "$folder"/tsconfig*.json; do
+    bindings-node/node_modules/.bin/tsc --project "$project"
+  done
   node --test --test-concurrency=2 --test-reporter=dot "$folder"/*.test.mjs
 }
 
