@@ -90,7 +90,8 @@ step_semver() {
   crates=$(promised_crates)
   for crate in $crates; do packages+=(--package "$crate"); done
   # Before 1.0 a new minor version may break anything, so the versions must not choose the rules.
-  # With DOCS_RS set no guest is compiled, since none is run.
-  DOCS_RS=1 "$folder/bin/cargo-semver-checks" semver-checks --baseline-rev "$RELEASED_COMMIT" \
-    --release-type minor --all-features "${packages[@]}"
+  # With DOCS_RS set no guest is compiled, since none is run. The tool gives each crate and version
+  # a target folder of its own, so only a shared build folder lets them share their dependencies.
+  DOCS_RS=1 CARGO_BUILD_BUILD_DIR=$folder/build "$folder/bin/cargo-semver-checks" semver-checks \
+    --baseline-rev "$RELEASED_COMMIT" --release-type minor --all-features "${packages[@]}"
 }
