@@ -38,7 +38,8 @@ async fn the_system_is_read_only() {
     let mut lines = Vec::from(folders.map(create));
     lines.push("open('/etc/passwd', 'a')".to_owned());
     // A file's owner and its mount both refuse these, and kernels differ in which they ask first.
-    let refusals = [read_only_error(), "EACCES"];
+    // Bare mode has the host's mounts, which may be read-only too.
+    let refusals = ["EROFS", "EACCES"];
     for (line, result) in lines.iter().zip(attempts(&sandbox, &lines).await) {
         assert!(refusals.contains(&result.as_str()), "{line}: {result}");
     }
