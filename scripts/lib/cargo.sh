@@ -14,26 +14,25 @@ targets() {
   from_metadata "t['name'] for p in m['packages'] for t in p['targets'] if '$1' in t['kind']"
 }
 
-# executable KIND NAME [PROFILE]: builds it and prints its path. Selecting the whole workspace and an
-# example, always, keeps the dependencies' features the same, so that they are compiled once.
-executable() {
-  cargo build --quiet --workspace --locked --example quickstart "--$1" "$2" --profile "${3:-dev}" \
+# build_target KIND NAME CARGO_ARGUMENT...: builds that target and prints its path. Selecting the
+# whole workspace and an example, always, keeps the dependencies' features the same, so that they
+# are compiled once.
+build_target() {
+  cargo build --quiet --workspace --locked --example quickstart "${@:3}" \
     --message-format json-render-diagnostics |
     python3 -c '
 import json, sys
-built = [m for m in map(json.loads, sys.stdin) if m.get("executable")]
-print(*(m["executable"] for m in built if m["target"]["name"] == sys.argv[1]))' "$2"
+kind, name = sys.argv[1:]
+for m in map(json.loads, sys.stdin):
+    if "filenames" in m and kind in m["target"]["kind"] and m["target"]["name"] == name:
+        print(m["executable"] or m["filenames"][0])' "$1" "$2"
 }
 
-# library NAME: builds that binding's shared library with the workspace, and prints its path.
-library() {
-  cargo build --quiet --workspace --locked --example quickstart --lib \
-    --message-format json-render-diagnostics |
-    python3 -c '
-import json, sys
-built = [m for m in map(json.loads, sys.stdin) if m["reason"] == "compiler-artifact"]
-print(*(m["filenames"][0] for m in built if m["target"]["name"] == sys.argv[1]))' "$1"
-}
+# executable KIND NAME [PROFILE]
+executable() { build_target "$1" "$2" "--$1" "$2" --profile "${3:-dev}"; }
+
+# library NAME: a binding's shared library.
+library() { build_target cdylib "$1" --lib; }
 
 keep_guest() {
   cargo build --quiet --workspace --locked --example quickstart --message-format json | python3 -c '
