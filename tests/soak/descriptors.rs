@@ -68,8 +68,11 @@ fn exhausted() {
         assert_eq!(without_a_hang(sh(&sandbox, "sleep 2000 & echo ran")).await, "ran");
         let closed = without_a_hang(sandbox.close()).await;
         if let Err(error) = closed {
-            // Removing a container takes a new connection to the daemon.
-            assert!(has(Container) && error.code() == "Exhausted", "{error:?}");
+            // Removing a container may take a new connection to the daemon.
+            assert!(has(Container) && error.code() == "SandboxLost", "{error:?}");
+            let message = error.to_string();
+            assert!(message.contains("may be left on the daemon"), "{message}");
+            assert!(message.contains("open files"), "{message}");
         }
         drop((taken, sandbox));
         setrlimit(Resource::Nofile, limit).unwrap();
