@@ -184,6 +184,13 @@ impl Builder {
         self
     }
 
+    /// Makes what matches these globs, such as `.envrc`, read-only in the writable host folders.
+    /// They replace a profile's, and an empty list protects nothing.
+    pub fn protect(mut self, globs: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.policy.protect.get_or_insert_default().extend(globs.into_iter().map(Into::into));
+        self
+    }
+
     /// Lets the sandbox change a host repository's hooks and config, which the host's git runs.
     pub fn writable_git_config(mut self, writable: bool) -> Self {
         self.policy.writable_git_config = Some(writable);

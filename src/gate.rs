@@ -1,6 +1,6 @@
 //! The `Sandbox` that programs and their tools call: each method is admitted before it is made.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -78,9 +78,25 @@ impl Gate {
         }
     }
 
+    /// Has the error of a write say which guard refused it, if one did.
+    fn explained<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| self.session.policy.explain_file_error(error))
+    }
+
     fn inner(&self) -> &dyn Sandbox {
         &*self.session.unchecked
     }
+}
+
+/// A download's outcome names the first paths that a guard left out, and counts them all.
+fn summary_of_download(left_out: &[PathBuf]) -> Value {
+    const MAX_NAMED: usize = 32;
+    if left_out.is_empty() {
+        return json!({});
+    }
+    let named = Vec::from_iter(left_out.iter().take(MAX_NAMED).map(|path| path.to_string_lossy()));
+    tracing::warn!(?named, "a download left out guarded files");
+    json!({ "left_out": named, "left_out_count": left_out.len() })
 }
 
 #[async_trait]
@@ -146,9 +162,8 @@ impl Sandbox for Gate {
         from: &mut (dyn AsyncRead + Send + Unpin),
     ) -> Result<u64> {
         let ticket = self.admit_file("files.write", path, json!(options)).await?;
-        ticket
-            .close(self.inner().write_file(path, options, from).await, |n| json!({ "bytes": n }))
-            .await
+        let written = self.explained(self.inner().write_file(path, options, from).await);
+        ticket.close(written, |n| json!({ "bytes": n })).await
     }
 
     async fn list(&self, path: &str, recursive: bool) -> Result<Listing> {
@@ -166,13 +181,16 @@ impl Sandbox for Gate {
     async fn remove(&self, path: &str, recursive: bool) -> Result<()> {
         let ticket =
             self.admit_file("files.remove", path, json!({ "recursive": recursive })).await?;
-        ticket.close(self.inner().remove(path, recursive).await, |()| json!({})).await
+        ticket
+            .close(self.explained(self.inner().remove(path, recursive).await), |()| json!({}))
+            .await
     }
 
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         let ticket = self.admit_file("files.edit", path, json!(edit)).await?;
         let _alone = self.session.editing.lock().await;
-        ticket.close(self.inner().edit(path, edit).await, |n| json!({ "replacements": n })).await
+        let edited = self.explained(self.inner().edit(path, edit).await);
+        ticket.close(edited, |n| json!({ "replacements": n })).await
     }
 
     async fn search(&self, query: &Query) -> Result<Matches> {
@@ -189,13 +207,14 @@ impl Sandbox for Gate {
         let ticket = self
             .admit_file("files.upload", path, json!({ "source": source.to_string_lossy() }))
             .await?;
-        ticket.close(self.inner().upload(source, path).await, |()| json!({})).await
+        ticket.close(self.explained(self.inner().upload(source, path).await), |()| json!({})).await
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
         let more = json!({ "destination": destination.to_string_lossy() });
         let ticket = self.admit_file("files.download", path, more).await?;
-        ticket.close(self.inner().download(path, destination).await, |()| json!({})).await
+        let left_out = self.inner().download_guarded(path, destination).await;
+        ticket.close(left_out, |paths| summary_of_download(paths)).await.map(drop)
     }
 
     async fn close(&self) -> Result<()> {

@@ -1,14 +1,14 @@
 //! Finds the daemon as the `docker` command does.
 
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs, io};
+use std::{env, fmt, io};
 
+use cagekit_core::host::WritableGrants;
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use serde_json::Value;
 
-use crate::errors::read_if_there;
-
+const SETTINGS: &str = "a file of Docker's settings";
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 
 /// Where a daemon listens.
@@ -20,7 +20,19 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    pub(crate) fn find(written: Option<&str>) -> Result<Self> {
+    /// The daemon gets the sandbox's files and vouches for its boundary, so no sandbox may choose it.
+    pub(crate) fn find(written: Option<&str>, writable: &WritableGrants) -> Result<Self> {
+        let address = Self::find_any(written, writable)?;
+        if let Some(socket) = address.socket()
+            && !writable.could_write(Path::new("/"))
+            && let Some(socket) = writable.trace("the Docker daemon's socket", socket)?
+        {
+            writable.refuse_untrusted(&socket)?;
+        }
+        Ok(address)
+    }
+
+    fn find_any(written: Option<&str>, writable: &WritableGrants) -> Result<Self> {
         let wants_tls =
             ["DOCKER_TLS_VERIFY", "DOCKER_TLS"].into_iter().any(|v| variable(v).is_some());
         if let Some(url) = written {
@@ -31,8 +43,8 @@ impl Address {
         }
         let home = env::home_dir().map(|home| home.join(".docker"));
         let settings = variable("DOCKER_CONFIG").map(PathBuf::from).or(home.clone());
-        match current_context(settings.as_deref())? {
-            Some(name) => Self::of_context(&name, settings.as_deref()),
+        match current_context(settings.as_deref(), writable)? {
+            Some(name) => Self::of_context(&name, settings.as_deref(), writable),
             None => Self::new(&usual_socket(home.as_deref()), "the default", false),
         }
     }
@@ -60,22 +72,25 @@ impl Address {
         Err(Error::config(format!("the Docker daemon's address {address} {why}"), cure))
     }
 
-    fn of_context(name: &str, settings: Option<&Path>) -> Result<Self> {
+    fn of_context(name: &str, settings: Option<&Path>, writable: &WritableGrants) -> Result<Self> {
         let origin = format!("the Docker context {}", quoted(name));
-        let found = settings.and_then(|settings| {
-            fs::read_dir(settings.join("contexts/meta")).ok()?.flatten().find_map(|entry| {
-                let meta = fs::read(entry.path().join("meta.json")).ok()?;
-                let meta: Value = serde_json::from_slice(&meta).ok()?;
-                let endpoint = &meta["Endpoints"]["docker"];
-                let url = endpoint["Host"].as_str().filter(|_| meta["Name"] == name)?;
-                let keys = settings.join("contexts/tls").join(entry.file_name()).join("docker");
-                Some(Self::new(url, &origin, keys.exists() || endpoint["SkipTLSVerify"] == true))
-            })
-        });
-        found.unwrap_or_else(|| {
+        let missing = || {
             let cure = "choose one from `docker context ls`, or set `docker_host`";
-            Err(Error::config(format!("{origin} does not exist"), cure))
-        })
+            Error::config(format!("{origin} does not exist"), cure)
+        };
+        let contexts = settings.ok_or_else(missing)?.join("contexts");
+        for entry in writable.list(SETTINGS, &contexts.join("meta"))? {
+            let file = contexts.join("meta").join(&entry.name).join("meta.json");
+            let text = writable.read_trusted(SETTINGS, &file)?.unwrap_or_default();
+            let meta: Value = serde_json::from_slice(&text).unwrap_or_default();
+            let endpoint = &meta["Endpoints"]["docker"];
+            if let Some(url) = endpoint["Host"].as_str().filter(|_| meta["Name"] == name) {
+                let keys = contexts.join("tls").join(&entry.name).join("docker");
+                let has_keys = writable.find(SETTINGS, &keys)?.is_some();
+                return Self::new(url, &origin, has_keys || endpoint["SkipTLSVerify"] == true);
+            }
+        }
+        Err(missing())
     }
 }
 
@@ -89,16 +104,17 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn current_context(settings: Option<&Path>) -> Result<Option<String>> {
+fn current_context(settings: Option<&Path>, writable: &WritableGrants) -> Result<Option<String>> {
     let name = match (variable("DOCKER_CONTEXT"), settings) {
-        (None, Some(settings)) => chosen_in(&settings.join("config.json"))?,
+        (None, Some(settings)) => chosen_in(&settings.join("config.json"), writable)?,
         (name, _) => name,
     };
     Ok(name.filter(|name| !name.is_empty() && name != "default"))
 }
 
-fn chosen_in(file: &Path) -> Result<Option<String>> {
-    let text = read_if_there(file)?;
+/// A sandbox's file can only choose among the contexts, and each of those has to be trusted.
+fn chosen_in(file: &Path, writable: &WritableGrants) -> Result<Option<String>> {
+    let text = writable.read(SETTINGS, file)?.unwrap_or_default();
     if text.trim_ascii().is_empty() {
         return Ok(None);
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bollard::ClientVersion;
 use bollard::errors::Error as ApiError;
 use bollard::models::SystemInfo;
+use cagekit_core::host::WritableGrants;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
@@ -29,11 +30,11 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     pub(crate) async fn reach(policy: &ResolvedPolicy) -> Result<Self> {
-        Self::at(policy.docker_host.as_deref()).await
+        Self::at(policy.docker_host.as_deref(), &policy.writable_grants().and_earlier()).await
     }
 
-    pub(crate) async fn at(docker_host: Option<&str>) -> Result<Self> {
-        let address = Address::find(docker_host)?;
+    pub(crate) async fn at(docker_host: Option<&str>, writable: &WritableGrants) -> Result<Self> {
+        let address = Address::find(docker_host, writable)?;
         let greeted = tokio::time::timeout(GREETING_TIME, greet(&address)).await;
         let (api, info) = greeted
             .unwrap_or(Err(ApiError::RequestTimeoutError))

@@ -1,14 +1,15 @@
 //! Turns the workspace and the mounts into binds that a sandbox can neither steer nor displace.
 
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use cagekit_core::host::{EntryKind, Folder};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 use cagekit_link::layout;
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::fs::{Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
 use crate::daemon::Daemon;
@@ -91,44 +92,47 @@ pub(crate) fn prepare(grants: &[Grant], private: &[&Path]) -> Result<Vec<Grant>>
 
 /// The facts of a source, unless a link has been put in its path since the policy was resolved.
 pub(crate) fn examine(source: &Path) -> io::Result<std::fs::Metadata> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let mut opened = rustix::fs::open("/", flags, Mode::empty())?;
-    for name in source.iter().skip(1) {
-        opened = rustix::fs::openat(&opened, name, flags, Mode::empty())?;
+    if source.parent().is_none() {
+        return Folder::open(source)?.metadata();
     }
-    std::fs::File::from(opened).metadata()
+    let (folder, name) = Folder::holding(source)?;
+    if folder.kind_of(name)? == Some(EntryKind::File) {
+        folder.file(name)?.metadata()
+    } else {
+        folder.folder(Path::new(name))?.metadata()
+    }
 }
 
 /// Follows no link: an earlier sandbox may have planted one.
 fn make_mount_point(outer: &Grant, inner: &Path, is_dir: bool) -> io::Result<()> {
-    let folder_flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut folder = rustix::fs::open(&outer.source, folder_flags, Mode::empty())?;
-    let mut names = inner.iter().map(Path::new).peekable();
+    let mut folder = Folder::open(&outer.source)?;
+    let mut names = inner.iter().peekable();
     while let Some(name) = names.next() {
         let is_last = names.peek().is_none();
         let wants_folder = is_dir || !is_last;
-        let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW);
-        match found.map(|found| FileType::from_raw_mode(found.st_mode)) {
-            Ok(FileType::Symlink) => {
+        match folder.kind_of(name)? {
+            Some(EntryKind::Link) => {
                 return Err(io::Error::other("the path passes through a symbolic link"));
             }
-            Ok(FileType::Directory) if !wants_folder => return Err(Errno::ISDIR.into()),
-            Ok(kind) if wants_folder && !kind.is_dir() => return Err(Errno::NOTDIR.into()),
-            Ok(_) => {}
-            Err(Errno::NOENT) if outer.writable => match make(&folder, name, wants_folder) {
+            Some(EntryKind::Folder) if !wants_folder => return Err(Errno::ISDIR.into()),
+            Some(kind) if wants_folder && kind != EntryKind::Folder => {
+                return Err(Errno::NOTDIR.into());
+            }
+            Some(_) => {}
+            None if outer.writable => match make(&folder, name, wants_folder) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno.into()),
             },
-            Err(errno) => return Err(errno.into()),
+            None => return Err(Errno::NOENT.into()),
         }
         if !is_last {
-            folder = rustix::fs::openat(&folder, name, folder_flags, Mode::empty())?;
+            folder = folder.folder(Path::new(name))?;
         }
     }
     Ok(())
 }
 
-fn make(folder: &OwnedFd, name: &Path, is_dir: bool) -> rustix::io::Result<()> {
+fn make(folder: &Folder, name: &OsStr, is_dir: bool) -> rustix::io::Result<()> {
     let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let made = if is_dir {
         rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755))?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 
 use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
+use cagekit_core::host::WritableGrants;
 use cagekit_core::{Error, Result};
 
 use crate::daemon::Daemon;
@@ -14,7 +15,7 @@ use crate::{sweep, unpack};
 /// Gives a few words on each thing that it removed. With no daemon there is less to remove.
 pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
     let mut removed = unpacked_images();
-    let daemon = match Daemon::at(docker_host).await {
+    let daemon = match Daemon::at(docker_host, &WritableGrants::of_earlier_sandboxes()).await {
         Err(Error::BackendUnavailable { .. }) if docker_host.is_none() => return Ok(removed),
         reached => reached?,
     };

@@ -18,7 +18,7 @@ use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::image::{ImageStore, UnpackedImage};
-use cagekit_link::{Options, layout};
+use cagekit_link::{GuardSupport, Options, layout};
 use cagekit_stage::{Request, Wanted};
 
 use runsc::Runsc;
@@ -81,6 +81,7 @@ impl Backend for Gvisor {
         let launched = request.launch().await?;
 
         options.enforcement = report::enforcement(policy, &runsc, &launched.applied);
+        options.guard_support = GuardSupport::MountsAndLinks;
         if let Some(image) = &image {
             options.base_env = layout::base_env_in_image(&image.env);
         }

@@ -39,7 +39,7 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
         root.add(&format!("{ROOTFS}/{folder}"), NodeKind::Folder);
     }
     match image {
-        None => root.add_system(ROOTFS),
+        None => root.add_system(ROOTFS)?,
         Some(folder) => add_image(&mut root, folder).map_err(|error| {
             let cause = format!("cannot read {}: {error}", shown(folder));
             Error::config(cause, "make the root file system's folders readable")

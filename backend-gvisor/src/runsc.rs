@@ -46,8 +46,10 @@ impl Runsc {
         static KNOWN: PerProcess<Mutex<Known>> = PerProcess::new();
         let known = || lock(KNOWN.get());
 
-        let path = policy.runsc.clone().or_else(|| on_path(policy));
-        let path = path.ok_or_else(|| unavailable("there is no `runsc` on PATH", INSTALL))?;
+        let path = match &policy.runsc {
+            Some(path) => path.clone(),
+            None => on_path(policy)?,
+        };
         let file = fs::metadata(&path).map_err(|error| unusable(&path, error))?;
         let key = (path.clone(), file.ino(), file.ctime());
         if let Some(runsc) = known().get(&key) {
@@ -95,11 +97,10 @@ impl Runsc {
 }
 
 /// It is run on the host, so it is never taken from where a sandbox could have put it.
-fn on_path(policy: &ResolvedPolicy) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH")?;
-    let folders = std::env::split_paths(&folders).filter(|folder| folder.is_absolute());
-    let mut programs = folders.map(|folder| folder.join("runsc")).filter(|path| path.is_file());
-    programs.find(|path| policy.refuse_if_writable("runsc", path).is_ok())?.canonicalize().ok()
+fn on_path(policy: &ResolvedPolicy) -> Result<PathBuf> {
+    let programs = policy.writable_grants().and_earlier().trusted_programs_on_path("runsc")?;
+    let first = programs.into_iter().next().map(|program| program.real);
+    first.ok_or_else(|| unavailable("there is no `runsc` on PATH", INSTALL))
 }
 
 fn check_architecture(path: &Path) -> Result<()> {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result, Sandbox};
-use cagekit_link::Options;
+use cagekit_link::{GuardSupport, Options};
 use cagekit_stage::{Launched, Request, Root};
 pub use cagekit_stage::{prune, warm_up};
 
@@ -54,7 +54,7 @@ impl Landlock {
         match error {
             // Root opens its grants first, and a container refuses that already.
             Error::Config { .. } => {
-                let mut root = plan::root(policy);
+                let mut root = plan::root(policy).ok()?;
                 root.forget_grants();
                 refusal(&self.launch(policy, root).await.err()?)
             }
@@ -78,10 +78,11 @@ impl Backend for Landlock {
             return bare("`landlock_mode` asks for it").await;
         }
         let mut options = Options::new(NAME, policy)?;
-        let launching = self.launch(policy, plan::root(policy));
+        let launching = self.launch(policy, plan::root(policy)?);
         match tokio::join!(biased; launching, async { Options::warm_up() }).0 {
             Ok(launched) => {
                 options.enforcement = report::enforcement(policy, &launched.applied);
+                options.guard_support = GuardSupport::MountsAndLinks;
                 connect(launched, options).await
             }
             Err(error) if policy.landlock_mode == LandlockMode::Namespaced => Err(error),

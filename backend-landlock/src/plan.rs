@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
@@ -16,9 +17,9 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-pub(crate) fn root(policy: &ResolvedPolicy) -> Root {
+pub(crate) fn root(policy: &ResolvedPolicy) -> Result<Root> {
     let mut root = Root::default();
-    root.add_system("");
+    root.add_system("")?;
     root.add_own("", policy);
     // Runtimes count cores here.
     if Path::new(CORES).is_dir() {
@@ -30,5 +31,5 @@ pub(crate) fn root(policy: &ResolvedPolicy) -> Root {
     }
     root.add("/dev/pts", NodeKind::Terminals);
     root.add("/proc", NodeKind::Proc);
-    root
+    Ok(root)
 }

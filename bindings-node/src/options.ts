@@ -71,6 +71,7 @@ export type Policy = Optional<{
   mounts: readonly (Mount | string)[];
   toolchains: Names;
   hide: Names;
+  protect: Names;
   writableGitConfig: boolean;
   files: Readonly<Record<string, Content>>;
   env: Readonly<Record<string, string | undefined>>;

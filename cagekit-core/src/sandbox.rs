@@ -1,6 +1,6 @@
 //! What a backend implements.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -94,6 +94,12 @@ pub trait Sandbox: Send + Sync + 'static {
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
         let _ = (path, destination);
         Err(Error::unsupported("download"))
+    }
+
+    /// The same, and gives the paths that a guard left out, from the top of the folder.
+    #[doc(hidden)]
+    async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
+        self.download(path, destination).await.map(|()| Vec::new())
     }
 
     /// Sends a folder in the guest's own archive format, which may change in any release.

@@ -118,8 +118,60 @@ fn what_a_repository_names_is_guarded() {
          push.sh shared sub/.git"
     );
     let linked = tree(&[".git/HEAD", ".git/hooks>../hooks"]);
-    assert_refused(json!({ "workspace": linked.path() }), "is a symbolic link");
-    resolve(json!({ "workspace": linked.path(), "writable_git_config": true })).unwrap();
+    let pinned = resolve(json!({ "workspace": linked.path() })).unwrap().pinned_links;
+    assert_eq!(Vec::from_iter(pinned.into_iter().map(|it| it.target)), ["/workspace/.git/hooks"]);
+}
+
+#[test]
+fn protect_matches_as_hide_does_and_guards_nested_repositories() {
+    let root = tree(&[
+        ".envrc",
+        ".git/HEAD",
+        ".git/refs/heads/.envrc",
+        "a/.envrc",
+        "a/.git/HEAD",
+        "bare.git/HEAD",
+        "bare.git/objects/x",
+        "node_modules/b/.envrc",
+        "node_modules/b/.git/HEAD",
+    ]);
+    let protected = |policy: Value| targets(policy, MountPurpose::Protected, "/workspace");
+    let with = |globs: Value| json!({ "workspace": root.path(), "protect": globs });
+    assert_eq!(protected(with(json!(".envrc"))), ".envrc a/.envrc node_modules/b/.envrc");
+    assert_eq!(protected(with(json!(["**/.envrc", "!a/**", "!/.envrc"]))), "node_modules/b/.envrc");
+    assert_eq!(
+        protected(with(json!(["*rc", "!node_modules/**", "b/"]))),
+        ".envrc a/.envrc node_modules/b"
+    );
+    assert_refused(with(json!("{a,b}")), "`protect` cannot use the glob");
+
+    let mut coding = json!({ "workspace": root.path(), "profile": "coding-agent" });
+    assert_eq!(
+        protected(coding.clone()),
+        ".envrc a/.envrc a/.git/commondir a/.git/config a/.git/hooks bare.git/commondir \
+         bare.git/config bare.git/hooks"
+    );
+    coding["writable_git_config"] = json!(true);
+    assert_eq!(protected(coding), ".envrc a/.envrc");
+    assert_eq!(protected(json!({ "mounts": [root.path()], "protect": ".envrc" })), "");
+
+    (0..300).for_each(|n| fs::write(root.path().join(format!("{n}.rc")), "").unwrap());
+    assert_refused(with(json!("*.rc")), "more than 256");
+}
+
+#[test]
+fn what_cannot_be_searched_refuses_the_start() {
+    let in_a_loop = tree(&[".git/HEAD", ".git/config>config"]);
+    assert_refused(json!({ "workspace": in_a_loop.path() }), "symbolic links");
+    let padded = tree(&[".git/HEAD", &format!(".git/config={}", "\n".repeat(2 << 20))]);
+    assert_refused(json!({ "workspace": padded.path() }), "larger than 1MiB");
+}
+
+#[test]
+fn a_hidden_file_is_covered_where_the_root_file_system_shows_it_too() {
+    let root = tree(&["app/.env"]);
+    let policy = json!({ "rootfs": root.path(), "mounts": [{ "source": root.path().join("app"), "target": "/work" }], "hide": ".env" });
+    assert_eq!(targets(policy, MountPurpose::Hidden, "/"), "app/.env work/.env");
 }
 
 #[test]

@@ -5,21 +5,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-fn usual_folder() -> Option<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(
-        variable("XDG_CACHE_HOME")
-            .or_else(|| Some(variable("HOME")?.join(".cache")))?
-            .join("cagekit"),
-    )
-}
-
 /// A folder that only the caller can use.
 pub fn folder() -> io::Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
     let fallback = std::env::temp_dir().join(format!("cagekit-{uid}"));
-    match usual_folder().map(|folder| make_private(&folder, uid)) {
+    match cagekit_core::host::cache_folder().map(|folder| make_private(&folder, uid)) {
         Some(Ok(folder)) => Ok(folder),
         _ => make_private(&fallback, uid),
     }

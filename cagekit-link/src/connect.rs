@@ -1,11 +1,12 @@
 //! Greets a guest, has it confine itself, and makes a sandbox of the stream.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::{inert, shorten};
 use cagekit_core::{Enforcement, Error, Level, Protection, Result, Sandbox, Status};
 use cagekit_guest::wire::{
@@ -16,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::link::Link;
 use crate::sandbox::LinkedSandbox;
 use crate::seccomp::{Bare, Variant};
-use crate::{Relocation, driver, layout, seccomp};
+use crate::{GuardSupport, Relocation, driver, guard_report, layout, seccomp};
 
 /// How long a guest may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -85,6 +86,8 @@ pub struct Options {
     /// Has the guest watch this folder's size, because nothing else limits it.
     #[doc(hidden)]
     pub watch_disk: Option<String>,
+    #[doc(hidden)]
+    pub guard_support: GuardSupport,
     disk: u64,
     backend: String,
     env: BTreeMap<String, String>,
@@ -94,15 +97,12 @@ pub struct Options {
     processes: u32,
     patience: Duration,
     most_download: u64,
-    hides: bool,
-    can_write_root: bool,
-    hidden: Vec<String>,
+    policy: Arc<ResolvedPolicy>,
 }
 
 impl Options {
     /// The options for a policy. Make them before launching, since a bad policy fails here.
     pub fn new(backend: &str, policy: &ResolvedPolicy) -> Result<Self> {
-        let covers = policy.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden);
         Ok(Self {
             enforcement: Enforcement::default(),
             workdir: layout::WORKSPACE.to_owned(),
@@ -123,9 +123,8 @@ impl Options {
             command_filter: seccomp::denying(&policy.deny_syscalls)?,
             memory: policy.memory.bytes(),
             processes: policy.processes,
-            hidden: covers.map(|cover| cover.target.clone()).collect(),
-            can_write_root: can_write_root(policy),
-            hides: !policy.hide.is_empty(),
+            guard_support: GuardSupport::Mounts,
+            policy: Arc::new(policy.clone()),
             most_download: match policy.workspace.is_none() && policy.mounts.is_empty() {
                 true => policy.disk.bytes(),
                 false => cagekit_core::PackOptions::default().most_bytes,
@@ -165,6 +164,21 @@ impl Options {
         }
     }
 
+    /// What will hold once the guest is ready.
+    fn whole_enforcement(&self) -> Result<Enforcement> {
+        let filesystem = self.enforcement.get(Protection::Filesystem).clone();
+        let filesystem = guard_report::filesystem(filesystem, &self.policy, self.guard_support)?;
+        let mut enforcement = self
+            .enforcement
+            .clone()
+            .with(Protection::Syscalls, self.syscalls_status())
+            .with(Protection::Filesystem, filesystem);
+        if self.policy.writable_grants().could_write(Path::new("/")) {
+            enforcement = Protection::ALL.iter().fold(enforcement, within_reach);
+        }
+        Ok(enforcement)
+    }
+
     fn syscalls_status(&self) -> Status {
         let allowlist = format!("seccomp allowlist for {}", std::env::consts::ARCH);
         Status::enforced(match self.denied_syscalls.as_slice() {
@@ -172,11 +186,6 @@ impl Options {
             denied => format!("{allowlist}, less {}", denied.join(", ")),
         })
     }
-}
-
-fn can_write_root(policy: &ResolvedPolicy) -> bool {
-    let mounts = policy.mounts.iter().filter(|mount| !mount.readonly).map(|mount| &mount.source);
-    policy.workspace.iter().chain(mounts).any(|source| source.parent().is_none())
 }
 
 /// The host's `/` has its cgroups, its sockets and its start-up files.
@@ -197,6 +206,14 @@ pub async fn connect(
     boundary: impl Boundary,
     options: Options,
 ) -> Result<Arc<dyn Sandbox>> {
+    let enforcement = match options.whole_enforcement() {
+        Ok(enforcement) => enforcement,
+        Err(error) => {
+            boundary.kill();
+            let _ = boundary.remove().await;
+            return Err(error);
+        }
+    };
     let mut decoder = Decoder::new(MAX_CHUNK);
     let greeting = greet(&mut from_guest, &mut to_guest, &mut decoder, options.setup());
     let greeted = tokio::time::timeout(START_TIME, greeting).await;
@@ -223,24 +240,12 @@ pub async fn connect(
     let (writer, relocation) = (Box::new(to_guest), options.relocation.clone());
     let link = Arc::new(Link::new(writer, Arc::new(boundary), options.patience, relocation));
     driver::spawn(Arc::clone(&link), from_guest, decoder);
-    let syscalls = options.syscalls_status();
-    let mut filesystem = options.enforcement.get(Protection::Filesystem).clone();
-    if options.hides {
-        filesystem.detail += "; `hide` is approximate: it covers only what matched at the start";
-    }
-    let mut enforcement = options
-        .enforcement
-        .with(Protection::Syscalls, syscalls)
-        .with(Protection::Filesystem, filesystem);
-    if options.can_write_root {
-        enforcement = Protection::ALL.iter().fold(enforcement, within_reach);
-    }
     Ok(Arc::new(LinkedSandbox {
         link,
         workdir: options.workdir,
         enforcement,
         most_download: options.most_download,
-        hidden: options.hidden.iter().map(|path| options.relocation.path(path)).collect(),
+        policy: options.policy,
         is_bare: options.bare.is_some(),
     }))
 }

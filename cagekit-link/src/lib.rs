@@ -14,6 +14,7 @@ mod connect;
 mod download;
 mod driver;
 mod files;
+mod guard_report;
 pub mod guest;
 pub mod image;
 mod lanes;
@@ -30,6 +31,7 @@ mod search;
 mod seccomp;
 mod stream;
 pub mod system_view;
+mod transfer;
 mod upload;
 
 use cagekit_core::sync::lock;
@@ -38,4 +40,4 @@ pub use connect::{Boundary, Ending, Options, connect};
 pub use link::MAX_CALLS;
 pub use owner::{Owner, is_own_proc};
 #[doc(hidden)]
-pub use {relocation::Relocation, seccomp::Bare};
+pub use {guard_report::GuardSupport, relocation::Relocation, seccomp::Bare};

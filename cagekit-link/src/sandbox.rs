@@ -1,9 +1,10 @@
 //! The `Sandbox` that every backend returns.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{
     Command, Edit, Enforcement, Error, FileInfo, Files, Listing, Loopback, Matches, Output,
     PackOptions, Process, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions,
@@ -20,8 +21,7 @@ pub(crate) struct LinkedSandbox {
     pub(crate) enforcement: Enforcement,
     /// A sparse file costs the sandbox nothing, and could fill the host's disk.
     pub(crate) most_download: u64,
-    /// The paths that `hide` covers.
-    pub(crate) hidden: Vec<String>,
+    pub(crate) policy: Arc<ResolvedPolicy>,
     pub(crate) is_bare: bool,
 }
 
@@ -86,8 +86,11 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
-        let path = &self.link.relocation.path(path);
-        download::download(self, path, destination, self.most_download, &self.hidden).await
+        self.download_guarded(path, destination).await.map(drop)
+    }
+
+    async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
+        download::download(self, &self.link.relocation.path(path), destination).await
     }
 
     async fn pack(

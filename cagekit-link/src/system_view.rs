@@ -5,44 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::lock;
+use cagekit_core::Result;
+use cagekit_core::host::{WritableGrants, system};
 use cagekit_core::sync::PerProcess;
 
-const SYSTEM: &[&str] =
-    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
+use crate::lock;
 
-/// What programs need of `/etc`. The rest may hold credentials or describe the host, so package
-/// managers' and git's settings, ssh, private keys and accounts are not here.
-const ETC: &[&str] = &[
-    // The loader, and the links through which commands such as `cc` and `awk` are found.
-    "ld.so.cache",
-    "alternatives",
-    // Certificate authorities, where each distribution keeps them.
-    "ssl/certs",
-    "ssl/cert.pem",
-    "ssl/openssl.cnf",
-    "ca-certificates/extracted",
-    "pki/ca-trust/extracted",
-    "pki/tls/certs",
-    "pki/tls/cert.pem",
-    "crypto-policies",
-    // Tables that libraries look things up in.
-    "fonts",
-    "localtime",
-    "mime.types",
-    "os-release",
-    "protocols",
-    "services",
-    // Parts of runtimes that distributions move here.
-    "R",
-    "java",
-    "matplotlibrc",
-    "maven/m2.conf",
-    "maven/logging",
-];
-
-/// Folders of `/etc` whose names carry a version.
-const ETC_PREFIXES: &[&str] = &["java-", "python3."];
+const WHAT: &str = "a part of the system";
 
 /// Looking again for every sandbox would be a noticeable part of its start.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -60,36 +29,56 @@ pub enum Entry {
 
 type Entries = Arc<[(String, Entry)]>;
 
-/// The paths of the view that this host has.
+/// The paths of the view that this host has, or none if they cannot be looked at just now. A
+/// backend should use [`try_entries`], which gives the cause.
 pub fn entries() -> Entries {
+    try_entries().unwrap_or_default()
+}
+
+/// The paths of the view that this host has.
+pub fn try_entries() -> Result<Entries> {
     static LAST: PerProcess<Mutex<Option<(Instant, Entries)>>> = PerProcess::new();
-    let last = lock(LAST.get()).clone().filter(|(time, _)| time.elapsed() < FRESH_FOR);
-    last.map(|(_, entries)| entries).unwrap_or_else(|| {
-        let entries = look();
-        *lock(LAST.get()) = Some((Instant::now(), Arc::clone(&entries)));
-        entries
-    })
+    if let Some((time, entries)) = &*lock(LAST.get())
+        && time.elapsed() < FRESH_FOR
+    {
+        return Ok(Arc::clone(entries));
+    }
+    let entries = look()?;
+    *lock(LAST.get()) = Some((Instant::now(), Arc::clone(&entries)));
+    Ok(entries)
 }
 
-fn look() -> Entries {
-    let names = fs::read_dir("/etc").into_iter().flatten().flatten();
-    let versioned = names
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|name| ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
-    let etc = ETC.iter().map(|name| name.to_string()).chain(versioned);
-    let paths = SYSTEM.iter().map(|path| path.to_string()).chain(etc.map(|n| format!("/etc/{n}")));
-    paths.filter_map(|path| describe(Path::new(&path)).map(|entry| (path, entry))).collect()
-}
-
-fn describe(path: &Path) -> Option<Entry> {
-    if fs::symlink_metadata(path).ok()?.is_symlink() {
-        let real = fs::canonicalize(path).ok()?;
-        if real.starts_with("/usr") || real.starts_with("/nix/store") {
-            return Some(Entry::Link(real.to_str()?.to_owned()));
+fn look() -> Result<Entries> {
+    // The view is the same for every policy.
+    let no_grants = WritableGrants::default();
+    let mut paths = Vec::from_iter(system::FOLDERS.iter().map(|path| path.to_string()));
+    paths.extend(system::ETC.iter().map(|name| format!("/etc/{name}")));
+    for entry in no_grants.list(WHAT, Path::new("/etc"))? {
+        let name = entry.name.to_string_lossy();
+        if system::ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+            paths.push(format!("/etc/{name}"));
         }
     }
-    match fs::metadata(path).ok()? {
-        found if found.is_dir() => Some(Entry::Folder),
-        found => found.is_file().then_some(Entry::File),
+    let mut entries = Vec::new();
+    for path in paths {
+        if let Some(entry) = describe(Path::new(&path), &no_grants)? {
+            entries.push((path, entry));
+        }
     }
+    Ok(entries.into())
+}
+
+fn describe(path: &Path, no_grants: &WritableGrants) -> Result<Option<Entry>> {
+    let Some(found) = no_grants.find(WHAT, path)? else { return Ok(None) };
+    let stays_in_view = found.real.starts_with("/usr") || found.real.starts_with("/nix/store");
+    if stays_in_view && found.real != path {
+        let own = no_grants.if_there(WHAT, path, fs::symlink_metadata(path))?;
+        if own.is_some_and(|metadata| metadata.is_symlink()) {
+            return Ok(found.real.to_str().map(|real| Entry::Link(real.to_owned())));
+        }
+    }
+    if found.is_dir() {
+        return Ok(Some(Entry::Folder));
+    }
+    Ok(found.is_file().then_some(Entry::File))
 }

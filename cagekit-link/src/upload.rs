@@ -1,36 +1,48 @@
 //! Copies a file or a folder of the host's into the sandbox.
+//!
+//! A sandbox may be writing to the source. All is read through handles that follow no link.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use cagekit_core::{Error, Result, Sandbox};
-use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
+use cagekit_core::host::{Entry, EntryKind, Folder};
+use cagekit_core::policy::UploadGuard;
+use cagekit_core::{Error, Result};
+use rustix::io::Errno;
 
 use crate::archive::{self, Item, Kind, Version, Writer, host_error};
+use crate::sandbox::LinkedSandbox;
+use crate::transfer::{follow, usual_path};
 
-pub(crate) async fn upload(sandbox: &dyn Sandbox, source: &Path, path: &str) -> Result<()> {
-    let source = source.canonicalize().map_err(|error| host_error(source, &error))?;
+pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
+    let source = follow(&sandbox.policy, "the source", written)?;
+    if source.file_type.is_none() {
+        return Err(host_error(written, &Errno::NOENT.into()));
+    }
+    let (policy, inside) = (Arc::clone(&sandbox.policy), usual_path(sandbox, path));
     if source.is_dir() {
-        return archive::write(sandbox, path, move |writer| add_folder(&source, writer)).await;
+        let add_all = move |writer: &mut Writer| {
+            add_folder(&source.real, &UploadGuard::new(&policy, &source, &inside)?, writer)
+        };
+        return archive::write(sandbox, path, add_all).await;
     }
     let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
     if !archive::is_plain(name.as_bytes()) || !source.is_file() {
         let cause = "the source is not a folder, or a regular file with a name to take inside";
         return Err(Error::invalid_argument(cause, "give the file's whole new path"));
     }
+    UploadGuard::new(&policy, &source, &inside)?;
     let name = PathBuf::from(name);
-    let add_file = move |writer: &mut Writer| {
-        let top = open(source.parent().unwrap_or(&source))?;
-        let own_name = Path::new(source.file_name().unwrap_or_default());
-        add(&top, own_name, &name, writer).map(drop).map_err(|error| error.at(&source))
+    let add_one = move |writer: &mut Writer| {
+        let failed = |error: Failure| error.at(&source.real);
+        let (folder, own_name) = Folder::holding(&source.real).map_err(|it| failed(it.into()))?;
+        add_file(&folder, own_name, &name, writer).map_err(failed)
     };
-    archive::write(sandbox, if folder.is_empty() { "/" } else { folder }, add_file).await
-}
-
-/// A sandbox may be writing to the folder. Through this handle, no link leads out of it.
-fn open(folder: &Path) -> Result<Dir> {
-    Dir::open_ambient_dir(folder, cap_std::ambient_authority()).map_err(|e| host_error(folder, &e))
+    archive::write(sandbox, if folder.is_empty() { "/" } else { folder }, add_one).await
 }
 
 enum Failure {
@@ -53,56 +65,75 @@ impl Failure {
     }
 }
 
-fn add_folder(source: &Path, writer: &mut Writer) -> Result<()> {
-    let top = open(source)?;
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        let unreadable = |error| host_error(&source.join(&folder), &error);
-        for entry in top.read_dir(Path::new(".").join(&folder)).map_err(unreadable)? {
-            let path = folder.join(entry.map_err(unreadable)?.file_name());
-            if add(&top, &path, &path, writer).map_err(|error| error.at(&source.join(&path)))? {
-                folders.push(path);
+/// FIFOs, sockets and devices are left out.
+fn add_folder(source: &Path, guard: &UploadGuard, writer: &mut Writer) -> Result<()> {
+    let top = Folder::open(source).map_err(|error| host_error(source, &error))?;
+    let mut pending = vec![PathBuf::new()];
+    while let Some(relative) = pending.pop() {
+        let unreadable = |error| host_error(&source.join(&relative), &error);
+        let folder = top.folder(&relative).map_err(unreadable)?;
+        for entry in folder.entries().map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let path = relative.join(&entry.name);
+            if guard.leaves_out(&source.join(&path)) {
+                continue;
+            }
+            let added = match entry.kind {
+                EntryKind::File => add_file(&folder, &entry.name, &path, writer),
+                EntryKind::Folder | EntryKind::Link => add_other(&folder, &entry, &path, writer),
+                EntryKind::Other => Ok(()),
+            };
+            added.map_err(|error| error.at(&source.join(&path)))?;
+            if entry.kind == EntryKind::Folder {
+                pending.push(path);
             }
         }
     }
     Ok(())
 }
 
-/// Returns whether it is a folder. FIFOs, sockets and devices are left out.
-fn add(
-    top: &Dir,
+/// Adds a folder without its content, or a link.
+fn add_other(
+    folder: &Folder,
+    entry: &Entry,
     path: &Path,
-    name: &Path,
     writer: &mut Writer,
-) -> std::result::Result<bool, Failure> {
-    let found = top.symlink_metadata(path)?;
-    let kind = match found.file_type() {
-        kind if kind.is_dir() => Kind::Folder,
-        kind if kind.is_symlink() => {
-            Kind::Link(top.read_link_contents(path)?.into_os_string().into_vec())
-        }
-        kind if kind.is_file() => {
-            Kind::File { size: found.len(), has_content: true, version: Version::default() }
-        }
-        _ => return Ok(false),
+) -> std::result::Result<(), Failure> {
+    let status = folder.status_of(&entry.name)?.ok_or(io::Error::from(Errno::NOENT))?;
+    let kind = if entry.kind == EntryKind::Link {
+        Kind::Link(folder.read_link(&entry.name)?.into_os_string().into_vec())
+    } else {
+        Kind::Folder
     };
-    let (name, modified) =
-        (name.as_os_str().as_bytes().to_vec(), (found.mtime(), found.mtime_nsec() as u32));
-    writer
-        .item(Item { path: name, kind, mode: found.mode(), modified })
-        .map_err(Failure::Sandbox)?;
-    if found.is_file() {
-        let never_wait = rustix::fs::OFlags::NONBLOCK.bits() as i32;
-        let mut file =
-            top.open_with(path, OpenOptions::new().read(true).custom_flags(never_wait))?;
-        let mut left = found.len();
-        let mut piece = vec![0; left.min(128 * 1024) as usize];
-        while left > 0 {
-            piece.truncate(left.min(piece.len() as u64) as usize);
-            file.read_exact(&mut piece)?;
-            writer.content(&piece).map_err(Failure::Sandbox)?;
-            left -= piece.len() as u64;
-        }
+    #[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
+    let (mode, modified) =
+        (status.st_mode.into(), (status.st_mtime.into(), status.st_mtime_nsec as u32));
+    let item = Item { path: path.as_os_str().as_bytes().to_vec(), kind, mode, modified };
+    writer.item(item).map_err(Failure::Sandbox)
+}
+
+fn add_file(
+    folder: &Folder,
+    name: &OsStr,
+    path: &Path,
+    writer: &mut Writer,
+) -> std::result::Result<(), Failure> {
+    let mut file = folder.file(name)?;
+    let found = file.metadata()?;
+    let item = Item {
+        path: path.as_os_str().as_bytes().to_vec(),
+        kind: Kind::File { size: found.len(), has_content: true, version: Version::default() },
+        mode: found.mode(),
+        modified: (found.mtime(), found.mtime_nsec() as u32),
+    };
+    writer.item(item).map_err(Failure::Sandbox)?;
+    let mut left = found.len();
+    let mut piece = vec![0; left.min(128 * 1024) as usize];
+    while left > 0 {
+        piece.truncate(left.min(piece.len() as u64) as usize);
+        file.read_exact(&mut piece)?;
+        writer.content(&piece).map_err(Failure::Sandbox)?;
+        left -= piece.len() as u64;
     }
-    Ok(found.is_dir())
+    Ok(())
 }

@@ -2,11 +2,11 @@
 
 use std::collections::btree_map::Entry::Vacant;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cagekit_core::host::{Draft, Folder, WritableGrants};
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
@@ -19,8 +19,10 @@ const BLOCK: u64 = 512;
 
 pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<()> {
     let folder = std::path::absolute(path).map_err(at(path))?.with_file_name("");
-    let draft = tempfile::NamedTempFile::new_in(folder).map_err(at(path))?;
-    let mut tar = tar::Builder::new(BufWriter::new(draft.as_file()));
+    let writable = WritableGrants::of_earlier_sandboxes();
+    let folder = writable.follow_for_call("the tar file's folder", &folder, at(path))?;
+    let draft = Folder::open(&folder.real).and_then(Draft::new).map_err(at(path))?;
+    let mut tar = tar::Builder::new(BufWriter::new(draft.file()));
     for (name, entry) in manifest::in_order(tree) {
         put_header(&mut tar, name, entry).map_err(at(path))?;
         if let Content::File { size, hash } = &entry.content {
@@ -31,7 +33,7 @@ pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<
         }
     }
     tar.into_inner().and_then(|mut out| out.flush()).map_err(at(path))?;
-    draft.persist(path).map(drop).map_err(|error| at(path)(error.error))
+    draft.publish(path.file_name().unwrap_or_default()).map_err(at(path))
 }
 
 /// The content is left to the caller, which has it in pieces.
@@ -71,7 +73,9 @@ pub(crate) fn import(store: &SnapshotStore, path: &Path) -> Result<Tree> {
         Error::snapshot_failed(cause, "give an uncompressed tar of a folder's contents")
     };
     let unreadable = |error: io::Error| refusal(&error);
-    let mut tar = tar::Archive::new(BufReader::new(File::open(path).map_err(unreadable)?));
+    let writable = WritableGrants::of_earlier_sandboxes();
+    let file = writable.open(&writable.follow_for_call("the tar file", path, unreadable)?);
+    let mut tar = tar::Archive::new(BufReader::new(file.map_err(unreadable)?));
     let (mut tree, mut name_bytes) = (Tree::new(), 0);
     for member in tar.entries().map_err(unreadable)? {
         let mut member = member.map_err(unreadable)?;

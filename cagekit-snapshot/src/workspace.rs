@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Files, PackOptions, Result, Sandbox};
 use cagekit_link::{archive, layout};
@@ -32,11 +32,10 @@ impl Workspace {
         Arc::clone(&lock(&self.known))
     }
 
-    /// The mounts in the workspace. Git's guarded files are its own, though they cannot be changed.
+    /// The mounts in the workspace. Guarded files are its own, though they cannot be changed.
     fn mounted(&self, with_own_files: bool) -> Vec<String> {
-        let mounts = self.policy.mounts.iter();
-        let mounts =
-            mounts.filter(|mount| with_own_files || mount.purpose != MountPurpose::GitGuard);
+        let mounts = self.policy.mounts.iter().chain(&self.policy.pinned_links);
+        let mounts = mounts.filter(|mount| with_own_files || !mount.purpose.is_guard());
         let inside = mounts
             .filter_map(|mount| Path::new(&mount.target).strip_prefix(layout::WORKSPACE).ok());
         inside.map(|path| path.to_string_lossy().into_owned()).collect()
@@ -101,13 +100,14 @@ impl Workspace {
     }
 
     /// Gives the lock that keeps its content in the store too.
-    async fn load(snapshot: &Snapshot) -> Result<(Manifest, Lock)> {
+    async fn load(&self, snapshot: &Snapshot) -> Result<(Manifest, Lock)> {
+        self.policy.refuse_if_writable("the snapshot store", snapshot.store.folder())?;
         let Snapshot { store, id, .. } = snapshot.clone();
         blocking(move || store.share().and_then(|lock| Ok((store.load(&id)?, lock)))).await
     }
 
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        let ((wanted, _lock), now) = (Self::load(snapshot).await?, self.current_tree().await?);
+        let ((wanted, _lock), now) = (self.load(snapshot).await?, self.current_tree().await?);
         let (store, mounted) =
             (snapshot.store.clone(), [self.mounted(true), wanted.unseen].concat());
         let writing =
@@ -116,7 +116,7 @@ impl Workspace {
     }
 
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
-        let ((before, _lock), now) = (Self::load(snapshot).await?, self.current_tree().await?);
+        let ((before, _lock), now) = (self.load(snapshot).await?, self.current_tree().await?);
         diff::diff(Files::new(&*self.sandbox), &snapshot.store, &before.tree, &now).await
     }
 

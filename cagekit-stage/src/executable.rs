@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use cagekit_core::host::WritableGrants;
 use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::guest;
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -30,7 +31,7 @@ impl Executable {
         let (path, file) = match in_memory() {
             Ok(file) => (format!("/proc/self/fd/{}", file.as_raw_fd()).into(), file),
             // `vm.memfd_noexec=2` forbids it.
-            Err(_) => guest::file().and_then(|path| Ok((path.clone(), File::open(path)?)))?,
+            Err(_) => in_cache()?,
         };
         let executable = Arc::new(Self { changed_at: changed_at(&file)?, path, file });
         *shared = Some(Arc::clone(&executable));
@@ -46,6 +47,15 @@ impl Executable {
 
 fn changed_at(file: &File) -> io::Result<(i64, i64)> {
     file.metadata().map(|found| (found.ctime(), found.ctime_nsec()))
+}
+
+/// The host runs this file before anything is confined.
+fn in_cache() -> io::Result<(PathBuf, File)> {
+    let writable = WritableGrants::of_earlier_sandboxes();
+    let path = writable.follow_trusted("the cached guest", &guest::file()?);
+    let path = path.map_err(io::Error::other)?;
+    let file = writable.open(&path)?;
+    Ok((path.real, file))
 }
 
 fn in_memory() -> io::Result<File> {

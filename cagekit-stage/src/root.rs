@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_guest::wire::plan::{Grant, Node, NodeKind, SANDBOX_USER};
 use cagekit_link::{layout, system_view};
@@ -26,8 +27,8 @@ impl Root {
     }
 
     /// Adds the host's system folders.
-    pub fn add_system(&mut self, below: &str) {
-        for (path, entry) in system_view::entries().iter() {
+    pub fn add_system(&mut self, below: &str) -> Result<()> {
+        for (path, entry) in system_view::try_entries()?.iter() {
             let bound = |is_dir| NodeKind::System { source: path.clone(), is_dir };
             let kind = match entry {
                 system_view::Entry::Link(target) => NodeKind::Link(target.clone()),
@@ -36,6 +37,7 @@ impl Root {
             };
             self.add(&format!("{below}{path}"), kind);
         }
+        Ok(())
     }
 
     /// Adds what is the sandbox's own: its identity, its private folders and its grants.
@@ -53,6 +55,11 @@ impl Root {
         for mount in &policy.mounts {
             self.grant(&mount.source, format!("{below}{}", mount.target), !mount.readonly);
         }
+        for link in &policy.pinned_links {
+            let source = link.source.as_os_str().as_bytes().to_vec();
+            let target = format!("{below}{}", link.target);
+            self.grants.push(Grant { source, target, writable: false, is_link: true });
+        }
     }
 
     /// Lets in a host file or folder, by its canonical path.
@@ -61,6 +68,7 @@ impl Root {
             source: source.as_os_str().as_bytes().to_vec(),
             target,
             writable,
+            is_link: false,
         });
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use cagekit_core::text::inert;
 use cagekit_core::tools::{
-    Tool, ToolContext, ToolResult, bounded_timeout, limit_advice, parse_arguments, schema_for,
+    Tool, ToolContext, ToolResult, bounded_timeout, guard_advice, limit_advice, parse_arguments,
+    schema_for,
 };
 use cagekit_core::{Denial, Program, Result};
 use schemars::JsonSchema;
@@ -87,6 +88,9 @@ fn describe(output: &CodeOutput, sandbox: &ToolContext) -> String {
     parts
         .extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).to_owned()));
     parts.extend(output.limit.map(|limit| limit_advice(limit, sandbox.policy())));
+    if output.error.is_some() || !output.stderr.is_empty() {
+        parts.extend(guard_advice(&parts.join("\n"), sandbox.policy()));
+    }
     parts.extend(output.denials.iter().take(5).map(Denial::advice));
     let parts =
         parts.iter().map(|part| part.trim_end_matches('\n')).filter(|part| !part.is_empty());

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cagekit_core::text::{inert, quoted};
-use cagekit_core::tools::{Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+use cagekit_core::tools::{
+    Tool, ToolContext, ToolResult, guard_advice, parse_arguments, schema_for,
+};
 use cagekit_core::{Program, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -127,7 +129,11 @@ impl Tool for Read {
         let wait = Duration::try_from_secs_f64(wait.unwrap_or(1.0).max(0.0))
             .map_or(most, |wait| wait.min(most));
         let output = self.0.read(id, wait).await?;
-        Ok(answer(&output.text, &output.job))
+        let mut text = output.text;
+        for advice in guard_advice(&text, sandbox.policy()) {
+            text = format!("{}\n{advice}", text.trim_end());
+        }
+        Ok(answer(&text, &output.job))
     }
 }
 

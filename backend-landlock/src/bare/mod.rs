@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::{OWN_FOLDER, Result, Sandbox};
-use cagekit_link::{Bare, Options, Relocation, layout};
+use cagekit_link::{Bare, GuardSupport, Options, Relocation, layout};
 use cagekit_stage::Request;
 use cagekit_stage::bare::{PrivateFolder, User};
 
@@ -21,7 +21,8 @@ pub(crate) async fn start(
 ) -> Result<Arc<dyn Sandbox>> {
     let mut options = Options::new(NAME, policy)?;
     let user = User::choose(policy);
-    let mounts = policy.mounts.iter().filter(|mount| mount.purpose != MountPurpose::Hidden);
+    let is_shown = |purpose: MountPurpose| purpose != MountPurpose::Hidden && !purpose.is_guard();
+    let mounts = policy.mounts.iter().filter(|mount| is_shown(mount.purpose));
     let mut grants = Vec::from_iter(policy.workspace.clone());
     grants.extend(mounts.map(|mount| mount.source.clone()));
     let private = PrivateFolder::new(&user, &paths::PRIVATE, &grants)?;
@@ -38,6 +39,7 @@ pub(crate) async fn start(
     // Git gives up on a system file that it can see and may not read.
     options.base_env.insert("GIT_CONFIG_NOSYSTEM".to_owned(), "1".to_owned());
     options.private_folders.clear();
+    options.guard_support = GuardSupport::None;
     options.watch_disk = Some(private.path().to_owned());
 
     let paths = paths::all(policy, &private, &options.relocation)?;

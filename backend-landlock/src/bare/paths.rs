@@ -4,7 +4,8 @@
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use cagekit_core::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
+use cagekit_core::host::{EntryKind, WritableGrants};
+use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
@@ -30,6 +31,8 @@ const HOSTS_OWN: &[&str] = &[
 /// The folders in the private one.
 pub(super) const PRIVATE: [&str; 4] = ["cagekit", "home", "tmp", "workspace"];
 
+const WHAT: &str = "the granted path";
+
 type Rules = Vec<(PathBuf, Access)>;
 
 fn cannot(what: String, cure: &str) -> Error {
@@ -52,31 +55,33 @@ pub(super) fn all(
     private: &PrivateFolder,
     relocation: &Relocation,
 ) -> Result<Vec<(Vec<u8>, Access)>> {
-    let is_writable = |mount: &&ResolvedMount| !mount.readonly;
-    let mut writable = Vec::from_iter(policy.workspace.clone());
-    writable.extend(policy.mounts.iter().filter(is_writable).map(|mount| mount.source.clone()));
-    let around = |path: &Path| writable.iter().find(|folder| path.starts_with(folder));
+    let grants = policy.writable_grants();
+    let real = |path: &Path| grants.find(WHAT, path).map(|found| found.map(|found| found.real));
 
-    let system = system_view::entries();
-    let system = system.iter().map(|(path, _)| path.as_str()).chain(HOSTS_OWN.iter().copied());
-    let mut readable =
-        Vec::from_iter(system.filter_map(|path| Path::new(path).canonicalize().ok()));
+    let system = system_view::try_entries()?;
+    let mut readable = Vec::new();
+    for path in system.iter().map(|(path, _)| path.as_str()).chain(HOSTS_OWN.iter().copied()) {
+        readable.extend(real(Path::new(path))?);
+    }
     let mut hidden = Vec::new();
-    for mount in &policy.mounts {
-        let place = Path::new(&relocation.path(&mount.target)).canonicalize().ok();
+    // The report says that the guards are left out.
+    for mount in policy.mounts.iter().filter(|mount| !mount.purpose.is_guard()) {
+        let place = real(Path::new(&relocation.path(&mount.target)))?;
         let (source, target) = (shown(&mount.source), quoted(&mount.target));
         match (mount.purpose, place) {
-            // The report says that these are left out.
-            (MountPurpose::GitGuard, _) => {}
-            (MountPurpose::Hidden, Some(place)) if around(&place).is_none() => hidden.push(place),
+            (MountPurpose::Hidden, Some(place)) if !grants.could_write(&place) => {
+                hidden.push(place)
+            }
             (MountPurpose::Hidden, _) => {
                 let what = format!("hide {target}, which lies in a writable folder");
-                return Err(cannot(what, "move it out of that folder, or narrow `hide`"));
+                let cure = "move it out of that folder, or narrow `hide` (a policy file is hidden \
+                            if it has a secret's `value`: use `from_env`)";
+                return Err(cannot(what, cure));
             }
             (_, place) if place.as_ref() != Some(&mount.source) => {
                 return Err(cannot(format!("show {source} at {target}"), "leave out its `target`"));
             }
-            (MountPurpose::Asked, _) if mount.readonly && around(&mount.source).is_some() => {
+            (MountPurpose::Asked, _) if mount.readonly && grants.could_write(&mount.source) => {
                 let what = format!("keep {source} read-only, since it lies in a writable folder");
                 return Err(cannot(what, "move it out of that folder"));
             }
@@ -88,29 +93,38 @@ pub(super) fn all(
     readable.sort();
     readable.dedup();
     for path in readable {
-        read_around(path, &hidden, &mut rules);
+        read_around(path, &hidden, &grants, &mut rules)?;
     }
-    let devices = DEVICES.iter().chain(&["ptmx"]).map(|name| Path::new("/dev").join(name));
-    rules.extend(devices.filter_map(|path| Some((path.canonicalize().ok()?, Access::Device))));
+    for name in DEVICES.iter().chain(&["ptmx"]) {
+        rules.extend(real(&Path::new("/dev").join(name))?.map(|path| (path, Access::Device)));
+    }
     // The folders in it can then be neither removed nor replaced.
     rules.push((private.path().into(), Access::List));
-    writable.extend(PRIVATE.map(|name| private.join(name).into()));
-    rules.extend(writable.into_iter().map(|path| (path, Access::Write)));
+    let private_folders = PRIVATE.map(|name| private.join(name).into());
+    let writable = grants.paths().iter().cloned().chain(private_folders);
+    rules.extend(writable.map(|path| (path, Access::Write)));
     Ok(rules.into_iter().map(|(path, access)| (path.into_os_string().into_vec(), access)).collect())
 }
 
 /// Landlock has no rule that refuses, so what lies beside a hidden path is granted piece by piece.
-fn read_around(path: PathBuf, hidden: &[PathBuf], rules: &mut Rules) {
+fn read_around(
+    path: PathBuf,
+    hidden: &[PathBuf],
+    grants: &WritableGrants,
+    rules: &mut Rules,
+) -> Result<()> {
     if hidden.iter().any(|hidden| path.starts_with(hidden)) {
-        return;
+        return Ok(());
     }
     if !hidden.iter().any(|hidden| hidden.starts_with(&path)) {
-        return rules.push((path, Access::Read));
+        rules.push((path, Access::Read));
+        return Ok(());
     }
-    for entry in path.read_dir().into_iter().flatten().flatten() {
-        if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
-            read_around(entry.path(), hidden, rules);
+    for entry in grants.list(WHAT, &path)? {
+        if entry.kind != EntryKind::Link {
+            read_around(path.join(entry.name), hidden, grants, rules)?;
         }
     }
     rules.push((path, Access::List));
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Says what holds in bare mode, and what stays in sight.
 
-use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Enforcement, Protection, Status};
 use cagekit_stage::bare::User;
 use cagekit_stage::{Applied, report};
@@ -20,7 +20,7 @@ pub(super) fn enforcement(
         policy.disk
     );
     Enforcement::default()
-        .with(Protection::Filesystem, filesystem(policy, applied.landlock_abi, why))
+        .with(Protection::Filesystem, filesystem(policy, applied.landlock_abi, user, why))
         .with(Protection::Network, Status::enforced(network))
         .with(Protection::ProcessIsolation, isolation(user))
         .with(Protection::Memory, memory(policy, applied))
@@ -29,7 +29,7 @@ pub(super) fn enforcement(
         .with(Protection::Disk, Status::approximate(disk))
 }
 
-fn filesystem(policy: &ResolvedPolicy, abi: u8, why: &str) -> Status {
+fn filesystem(policy: &ResolvedPolicy, abi: u8, user: &User, why: &str) -> Status {
     let mut detail = format!(
         "bare mode, since {why}: Landlock ABI {abi} and a broker; any path can be given to stat, \
          readlink and inotify"
@@ -38,8 +38,18 @@ fn filesystem(policy: &ResolvedPolicy, abi: u8, why: &str) -> Status {
     if abi < ABI_WITH_SOCKETS && has_host_folder {
         detail += "; a Unix socket in a writable grant can be connected to";
     }
-    if policy.mounts.iter().any(|mount| mount.purpose == MountPurpose::GitGuard) {
-        return Status::approximate(detail + "; git's hooks and config are writable");
+    // With no mounts there is no id-mapping, so root lends the ids of a grant's owner as they are.
+    if user.ids.uid == 0 {
+        return Status::approximate(
+            detail
+                + "; it runs as root, and can read root's own files in the system folders and mounts",
+        );
+    }
+    if user.is_other && user.ids.gid == 0 {
+        return Status::approximate(
+            detail
+                + "; it runs in root's group, and can read that group's own files in the system folders and mounts",
+        );
     }
     Status::enforced(detail)
 }

@@ -84,6 +84,7 @@ class Policy(TypedDict, total=False):
     mounts: Sequence[Mount | StrPath] | None
     toolchains: str | Sequence[StrPath] | None
     hide: Names | None
+    protect: Names | None
     writable_git_config: bool | None
     files: Mapping[str, Content] | None
     env: Mapping[str, str] | None

@@ -117,7 +117,7 @@ impl<'a> Files<'a> {
     }
 
     /// Copies a file of the host's to `path`, or a folder's contents into it. Links stay links.
-    /// If it fails, no file has changed.
+    /// What `hide` matches in a folder is left out. If it fails, no file has changed.
     pub async fn upload(self, source: impl AsRef<Path>, path: &str) -> Result<()> {
         self.0.upload(source.as_ref(), path).await
     }
@@ -125,7 +125,8 @@ impl<'a> Files<'a> {
     /// Copies a file to `destination` on the host, or a folder's contents into it.
     ///
     /// Nothing is written outside it. Links stay links, and may point anywhere, so take care if
-    /// you follow them later.
+    /// you follow them later. What would be hidden or read-only in a host workspace, such as git's
+    /// hooks, is left out, and the call's audit record lists it.
     pub async fn download(self, path: &str, destination: impl AsRef<Path>) -> Result<()> {
         self.0.download(path, destination.as_ref()).await
     }

@@ -1,14 +1,14 @@
 //! A policy file, read once.
 
-use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Policy;
 use super::document::{Node, Problem, Value, json, toml, yaml};
 use super::load::{MAX_TEXT_BYTES, Parser, check_length, document};
+use super::origin::{Origin, Origins};
 use super::resolve::is_bare_name;
+use crate::host::{WritableGrants, cannot_read, is_shortage};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -16,7 +16,8 @@ use crate::{Error, Result};
 pub struct PolicyFile {
     /// As the caller wrote it.
     name: String,
-    folder: PathBuf,
+    /// Made absolute, with links left as they are.
+    path: PathBuf,
     parser: Parser,
     bytes: Vec<u8>,
 }
@@ -25,21 +26,30 @@ impl PolicyFile {
     /// Reads a `.toml`, `.yaml`, `.yml` or `.json` file of at most 1 MiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::open(path).map_err(|problem| problem.into_error(Some(&shown(path))))
-    }
-
-    fn open(path: &Path) -> Result<Self, Problem> {
-        let (parser, name) = (parser_for(path)?, shown(path));
+        let name = shown(path);
+        let in_file = |problem: Problem| problem.into_error(Some(&name));
         let unreadable = |error: io::Error| {
+            if is_shortage(&error) {
+                return cannot_read("the policy", path, &error);
+            }
             let cause = format!("cannot read the policy: {}", error.to_string().to_lowercase());
-            Problem::new(None, cause, "check the path and its permissions")
+            in_file(Problem::new(None, cause, "check the path and its permissions"))
         };
-        let path = std::path::absolute(path).map_err(unreadable)?;
-        let Some(bytes) = read_regular_file(&path).map_err(unreadable)? else {
-            return Err(Problem::new(None, "the policy is not a regular file", "save it in one"));
-        };
-        check_length(bytes.len())?;
-        Ok(Self { name, folder: path.parent().unwrap_or(&path).to_owned(), parser, bytes })
+        let parser = parser_for(path).map_err(in_file)?;
+        let writable = WritableGrants::of_earlier_sandboxes();
+        let path = writable.follow("the policy", path)?;
+        if path.file_type.is_some() && !path.is_file() {
+            return Err(in_file(Problem::new(
+                None,
+                "the policy is not a regular file",
+                "save it in one",
+            )));
+        }
+        let mut bytes = Vec::new();
+        let file = writable.open(&path).map_err(unreadable)?;
+        file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        check_length(bytes.len()).map_err(in_file)?;
+        Ok(Self { name, path: path.written, parser, bytes })
     }
 
     /// Its content, which may hold secrets.
@@ -50,6 +60,23 @@ impl PolicyFile {
     /// The policy. Host paths are relative to the file, and a leading `~` or `$HOME` is the home folder.
     pub fn parse(&self) -> Result<Policy> {
         self.document().and_then(|document| self.policy(document)).map_err(|it| self.error(it))
+    }
+
+    /// Like [`parse`](Self::parse), for a caller that checks the content at every start. The file
+    /// then need not be read-only inside.
+    #[doc(hidden)]
+    pub fn parse_verified(&self) -> Result<Policy> {
+        let mut policy = Policy { origins: Origins::default(), ..self.parse()? };
+        self.keep_secrets_from(&mut policy);
+        Ok(policy)
+    }
+
+    /// Has this file hidden from the sandboxes of a policy, if it holds a secret's value.
+    #[doc(hidden)]
+    pub fn keep_secrets_from(&self, policy: &mut Policy) {
+        let holds_secret = self.document().is_ok_and(|document| holds_secret(&document, false));
+        let path = self.path.clone();
+        policy.origins.push(Origin { path, holds_secret, must_stay_unchanged: false });
     }
 
     /// Parses it and gives it to `check`. If either fails, gives every key's error, with its line.
@@ -102,10 +129,14 @@ impl PolicyFile {
     }
 
     fn policy(&self, document: Node) -> Result<Policy, Problem> {
+        let holds_secret = holds_secret(&document, false);
         let mut policy = Policy::from_document(document)?;
+        let path = self.path.clone();
+        policy.origins.push(Origin { path, holds_secret, must_stay_unchanged: true });
+        let folder = self.path.parent().unwrap_or(&self.path);
         // An empty path stays empty, to be refused: joined, it would grant the file's whole folder.
         for path in policy.host_paths().into_iter().filter(|path| !path.as_os_str().is_empty()) {
-            *path = self.folder.join(expand_home(path)?).components().collect();
+            *path = folder.join(expand_home(path)?).components().collect();
         }
         Ok(policy)
     }
@@ -141,19 +172,14 @@ fn parser_for(path: &Path) -> Result<Parser, Problem> {
     }
 }
 
-/// Reads up to one byte more than the limit. Gives none for a folder, a pipe or a device.
-fn read_regular_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    if !fs::metadata(path)?.is_file() {
-        return Ok(None);
-    }
-    // Should it have become a FIFO since, opening it must not wait for a writer.
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Ok(None);
-    }
-    let mut bytes = Vec::new();
-    file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(Some(bytes))
+/// Whether a document gives a secret's `value`, in any profile. It need not be a valid policy.
+fn holds_secret(node: &Node, is_in_a_secret: bool) -> bool {
+    let Value::Table(entries) = &node.value else { return false };
+    entries.iter().any(|(key, inner)| {
+        let starts_a_secret = key == "secrets" || key == "audit_key";
+        (is_in_a_secret && key == "value" && !inner.is_null())
+            || holds_secret(inner, is_in_a_secret || starts_a_secret)
+    })
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, Problem> {

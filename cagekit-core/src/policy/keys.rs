@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer};
 
 use super::document::{Node, Problem, Value};
+use super::origin::Origins;
 use super::read::{self, FromNode};
 use super::{
     BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span, schema,
@@ -31,6 +32,9 @@ macro_rules! keys {
             #[doc(hidden)]
             #[serde(skip)]
             pub guessed_env: BTreeSet<String>,
+            /// The files that it was read from.
+            #[serde(skip)]
+            pub(super) origins: Origins,
         }
 
         impl Policy {
@@ -115,6 +119,8 @@ keys! {
     toolchains: Option<Vec<PathBuf>>,
     /// Globs, as in `.gitignore`, of files to cover in the workspace and the mounted folders.
     hide: Option<Vec<String>>,
+    /// Globs, as in `.gitignore`, of files in writable host folders that are read-only inside.
+    protect: Option<Vec<String>>,
     /// Lets the sandbox change a host repository's hooks and config, which the host's git runs.
     writable_git_config: Option<bool>,
     /// Files to start with, by their path in the sandbox.

@@ -39,6 +39,7 @@ impl Policy {
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
         self.deny_commands.splice(..0, base.deny_commands.iter().cloned());
+        self.origins.extend(&base.origins);
         self.fill_from(base);
         self
     }

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
+use super::guards::{Guards, Reason, Rules};
+use super::resolve::{Hidden, writable_among};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
+use crate::host::WritableGrants;
 
 /// What a backend applies, made by [`Policy::resolve`](super::Policy::resolve).
 ///
@@ -57,6 +60,8 @@ pub struct ResolvedPolicy {
     pub mounts: Vec<ResolvedMount>,
     /// The globs that chose the hidden mounts.
     pub hide: Vec<String>,
+    /// The globs that chose the protected mounts.
+    pub protect: Vec<String>,
     /// Files to start with.
     #[serde(serialize_with = "sizes")]
     pub files: BTreeMap<String, FileContent>,
@@ -108,6 +113,17 @@ pub struct ResolvedPolicy {
     pub audit_key: Option<SecretValue>,
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,
+    /// Symbolic links in the writable grants that must be neither removed nor replaced. They are
+    /// kept apart from `mounts`, since an ordinary bind mount would follow them.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub pinned_links: Vec<ResolvedMount>,
+    #[serde(skip)]
+    pub(super) rules: Rules,
+    #[serde(skip)]
+    pub(super) guards: Guards,
+    #[serde(skip)]
+    pub(super) hidden: Hidden,
 }
 
 /// A mount that has been checked.
@@ -125,6 +141,9 @@ pub struct ResolvedMount {
     pub is_dir: bool,
     /// Which key it comes from.
     pub purpose: MountPurpose,
+    /// Why it is read-only, if it is a guard.
+    #[serde(skip)]
+    pub(super) reason: Option<Reason>,
 }
 
 /// Why a sandbox has a mount.
@@ -140,6 +159,19 @@ pub enum MountPurpose {
     Hidden,
     /// It is a part of a git repository, mounted on itself to make it read-only.
     GitGuard,
+    /// `protect` matches it, or it is the policy's file or cagekit's records. It is mounted on
+    /// itself to make it read-only.
+    Protected,
+    /// It is a part of cagekit's own installation or interpreter, mounted on itself to make it
+    /// read-only. A backend that cannot do that must not start.
+    Installation,
+}
+
+impl MountPurpose {
+    /// Whether the mount only makes read-only what a writable grant has at that place.
+    pub fn is_guard(self) -> bool {
+        matches!(self, Self::GitGuard | Self::Protected | Self::Installation)
+    }
 }
 
 impl ResolvedPolicy {
@@ -157,10 +189,33 @@ impl ResolvedPolicy {
         let asked =
             Vec::from_iter(self.mounts.iter().filter(|one| one.purpose == MountPurpose::Asked));
         // What guarded the host's workspace has nothing to guard in a copy.
-        fork.mounts.retain(|mount| {
+        let is_kept = |mount: &ResolvedMount| {
             !is_in(mount, "/workspace") || asked.iter().any(|asked| is_in(mount, &asked.target))
-        });
+        };
+        fork.mounts.retain(is_kept);
+        fork.pinned_links.retain(is_kept);
         Ok(fork)
+    }
+
+    /// The host folders and files that the sandbox can write.
+    #[doc(hidden)]
+    pub fn writable_grants(&self) -> WritableGrants {
+        writable_among(self.workspace.as_deref(), &self.mounts)
+    }
+
+    /// A guarded file that has a hard link, through which a mount would not keep it from changing.
+    #[doc(hidden)]
+    pub fn guarded_file_with_another_name(&self) -> crate::Result<Option<PathBuf>> {
+        self.guards.file_with_another_name()
+    }
+
+    /// Fails if the sandbox could rewrite or redirect a host path. `what` names it in the error.
+    pub fn refuse_if_writable(&self, what: &'static str, path: &Path) -> crate::Result<()> {
+        let writable = self.writable_grants();
+        match writable.trace(what, path)? {
+            Some(path) => writable.refuse_untrusted(&path),
+            None => Ok(()),
+        }
     }
 
     /// Did the user write this limit? It is false for a protection that is not a limit.

@@ -16,6 +16,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use arguments::{parse_arguments, schema_for};
+#[doc(hidden)]
+pub use shell_exec::guard_advice;
 pub use shell_exec::{bounded_timeout, describe_output, limit_advice};
 
 use crate::policy::ResolvedPolicy;

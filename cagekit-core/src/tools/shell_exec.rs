@@ -95,6 +95,9 @@ fn describe(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> Stri
     }
     parts.extend(output.limit.map(|limit| limit_advice(limit, policy)));
     parts.extend(output.denials.iter().take(5).map(Denial::advice));
+    if !output.success() || !output.stderr.is_empty() {
+        parts.extend(guard_advice(&parts.join("\n"), policy));
+    }
     if output.timed_out {
         parts.push(format!(
             "[Killed after {timeout:?}. Do less in one call, or start it in the background with \
@@ -109,6 +112,14 @@ fn describe(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> Stri
         [only] => only.clone(),
         _ => Vec::from_iter(parts.iter().map(|part| part.trim_end_matches('\n'))).join("\n"),
     }
+}
+
+/// What a model should know of the guards that the failures in some output point to.
+pub fn guard_advice(output: &str, policy: &ResolvedPolicy) -> Vec<String> {
+    let explanations = policy.explain_output(output).into_iter();
+    explanations
+        .map(|text| format!("[{text}. Only the user can lift that, so do not retry.]"))
+        .collect()
 }
 
 /// What a model can do about a limit.

@@ -31,7 +31,11 @@ pub(super) fn open_all(plan: &Plan) -> Result<Vec<OwnedFd>> {
 
 fn open(grant: &Grant) -> io::Result<OwnedFd> {
     // The host resolved the path. A link in it now was put there since, perhaps by a sandbox.
-    let source = open_without_links(CWD, grant.source.as_slice())?;
+    let source = if grant.is_link {
+        open_link(CWD, grant.source.as_slice())?
+    } else {
+        open_without_links(CWD, grant.source.as_slice())?
+    };
     let tree = clone_tree(source.as_fd())?;
     let mut set = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
     set.set(MountAttrFlags::MOUNT_ATTR_RDONLY, !grant.writable);
@@ -75,6 +79,9 @@ pub(super) fn attach(root: BorrowedFd<'_>, tree: BorrowedFd<'_>, grant: &Grant) 
     let mut place = root.try_clone_to_owned()?;
     let mut names = grant.target.split('/').filter(|name| !name.is_empty()).peekable();
     while let Some(name) = names.next() {
+        if grant.is_link && names.peek().is_none() {
+            return mount_on(tree, open_link(place.as_fd(), name.as_bytes())?);
+        }
         let made = if is_file && names.peek().is_none() {
             rustix::fs::mknodat(&place, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
         } else {
@@ -115,8 +122,21 @@ fn mount_on(tree: BorrowedFd<'_>, place: OwnedFd) -> io::Result<()> {
     Ok(rustix::mount::move_mount(tree, "", place, "", flags)?)
 }
 
+/// Opens the link at the end of a path that has no other.
+fn open_link(folder: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
+    let link = open_path(folder, path, OFlags::NOFOLLOW)?;
+    if !FileType::from_raw_mode(rustix::fs::fstat(&link)?.st_mode).is_symlink() {
+        return Err(io::Error::other("it is no longer a symbolic link"));
+    }
+    Ok(link)
+}
+
 pub(super) fn open_without_links(folder: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    open_path(folder, path, OFlags::empty())
+}
+
+fn open_path(folder: BorrowedFd<'_>, path: &[u8], more: OFlags) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | more;
     match rustix::fs::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::LOOP) => Err(io::Error::other("the path passes through a symbolic link")),
         opened => Ok(opened?),

@@ -134,6 +134,9 @@ pub struct Grant {
     pub source: Vec<u8>,
     pub target: String,
     pub writable: bool,
+    /// Whether the last name of both paths is a symbolic link, which is mounted on itself. It can
+    /// then be neither removed nor replaced.
+    pub is_link: bool,
 }
 
 /// The limits to join. The packet carries a descriptor for each file counted here, in this order.

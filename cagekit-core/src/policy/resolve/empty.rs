@@ -5,26 +5,28 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use super::grants::Grants;
-use super::host_path::HostPath;
+use crate::host::{self, WritableGrants};
 use crate::{Error, Result};
 
 /// The real path of one, made on first use. All of a user's sandboxes share it.
-pub(super) fn source(grants: &Grants, is_dir: bool) -> Result<PathBuf> {
+pub(super) fn source(writable: &WritableGrants, is_dir: bool) -> Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache =
-        cache.or_else(|| Some(env::home_dir().filter(|home| home.is_dir())?.join(".cache")));
-    let cache = cache.map(|cache| cache.join("cagekit/empty"));
+    // A home folder that does not exist is not for cagekit to make.
+    let has_a_place = host::path_in_variable("XDG_CACHE_HOME").is_some_and(|it| it.is_absolute())
+        || env::home_dir().is_some_and(|home| home.is_dir());
+    let cache = host::cache_folder().filter(|_| has_a_place).map(|cache| cache.join("empty"));
     let mut why = "a sandbox could write to it".to_owned();
     for folder in cache.into_iter().chain([env::temp_dir().join(format!("cagekit-empty-{uid}"))]) {
-        let Ok(path) = HostPath::follow("the cache", &folder) else { continue };
+        let Ok(path) = writable.follow_trusted("the cache", &folder) else { continue };
         let is_linked = path.links.iter().any(|link| link.at.file_name() == folder.file_name());
-        if is_linked || path.steps.iter().any(|step| grants.is_exposed(step)) {
+        if is_linked {
             continue;
         }
         match make(&path.real, is_dir, uid) {
             Ok(path) => return Ok(path),
+            Err(error) if host::is_shortage(&error) => {
+                return Err(host::cannot_read("the cache", &path.real, &error));
+            }
             Err(error) => why = error.to_string().to_lowercase(),
         }
     }

@@ -1,25 +1,30 @@
 //! Checks a policy and fills in its defaults. This runs at every start, so it has to be quick.
 
+mod commondir;
 mod empty;
 mod environment;
-mod git;
+mod for_clients;
 mod grants;
+mod guard_mounts;
 mod hide;
-mod host_path;
 mod limits;
 mod target;
 mod toolchain;
-mod trusted;
 mod views;
 
+use super::guards::{Guards, Rules};
 use super::keys::check_version;
 use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
 use crate::text::quoted;
 use crate::{Error, Protection, Result};
 use grants::Grants;
+pub(super) use grants::writable_among;
+pub(super) use hide::Hidden;
+pub(super) use target::WORKSPACE;
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::is_bare_name;
+use views::SystemView;
 
 const MAX_ID_LENGTH: usize = 64;
 const MAX_LABELS: usize = 256;
@@ -56,18 +61,22 @@ impl Policy {
         let secrets = self.secrets.iter().map(|(name, one)| Ok((name.clone(), one.resolve(name)?)));
         let secrets = secrets.collect::<Result<_>>()?;
         let mut env = environment::resolve(self, &secrets)?;
-        let hide = self.hide.clone().unwrap_or_default();
+        let backend = self.backend.unwrap_or_default();
+        let rootfs = grants.backend_path("the `rootfs`", self.rootfs.as_deref(), true)?;
+        grants.system = SystemView::new(backend, self.image.is_some(), rootfs.as_deref());
         toolchain::add(self, &mut grants, &mut env)?;
-        hide::add(&hide, &mut grants)?;
-        if self.writable_git_config != Some(true) {
-            git::add(&mut grants)?;
-        }
+
+        let rules = Rules::new(self)?;
+        let mut guards = Guards::new(grants.writable.clone());
+        let matches = rules.search(grants.workspace.as_deref(), &grants.mounts, &mut guards)?;
+        let hidden = hide::add(matches, &self.origins, &mut grants)?;
+        let pinned_links = guard_mounts::add(&guards, &mut grants)?;
         Ok(ResolvedPolicy {
             profile: self.profile.clone(),
             id: self.id.as_deref().map_or_else(random_id, checked_id)?,
             command: checked_text("command", &self.command)?,
             args: self.args.clone(),
-            backend: self.backend.unwrap_or_default(),
+            backend,
             image: self.image.as_deref().map(checked_image).transpose()?,
             build_script: checked_text("build_script", &self.build_script)?,
             rebuild: self.rebuild,
@@ -79,13 +88,14 @@ impl Policy {
                 self.docker_seccomp.as_deref(),
                 false,
             )?,
-            rootfs: grants.backend_path("the `rootfs`", self.rootfs.as_deref(), true)?,
+            rootfs,
             runsc: grants.backend_path("the `runsc` program", self.runsc.as_deref(), false)?,
             labels: self.labels.clone(),
             workspace: grants.workspace,
             mounts: grants.mounts,
             files: self.files.clone(),
-            hide,
+            hide: self.hide.clone().unwrap_or_default(),
+            protect: self.protect.clone().unwrap_or_default(),
             env,
             env_passthrough: self.env_passthrough.clone(),
             network: self.network.clone(),
@@ -111,6 +121,10 @@ impl Policy {
             audit,
             audit_key: self.audit_key.as_ref().map(|key| key.resolve("audit_key")).transpose()?,
             written_limits,
+            pinned_links,
+            rules,
+            guards,
+            hidden,
         })
     }
 
@@ -118,6 +132,7 @@ impl Policy {
         check_count("mounts", self.mounts.len(), MAX_MOUNTS)?;
         check_count("toolchains", self.toolchains.as_ref().map_or(0, Vec::len), MAX_TOOLCHAINS)?;
         check_entries("hide", self.hide.as_deref().unwrap_or_default().iter(), MAX_MOUNTS)?;
+        check_entries("protect", self.protect.as_deref().unwrap_or_default().iter(), MAX_MOUNTS)?;
         check_entries("labels", self.labels.keys(), MAX_LABELS)?;
         check_entries("labels", self.labels.values(), MAX_LABELS)?;
         check_entries("files", self.files.keys(), MAX_FILES)?;

@@ -6,7 +6,7 @@ use super::check_text;
 use crate::text::{quoted, shown};
 use crate::{Error, Result};
 
-pub(super) const WORKSPACE: &str = "/workspace";
+pub(in crate::policy) const WORKSPACE: &str = "/workspace";
 const KERNEL_FOLDERS: &[&str] = &["/proc", "/sys", "/dev"];
 
 /// The absolute, normalised target. `source` is absolute, and otherwise as the user wrote it.

@@ -4,9 +4,41 @@ use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
 use super::target::WORKSPACE;
-use crate::policy::{MountPurpose, ResolvedMount};
+use crate::host::system;
+use crate::policy::{BackendKind, MountPurpose, ResolvedMount};
 use crate::text::shown;
 use crate::{Error, Result};
+
+/// Which host files the sandbox's own system folders show.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum SystemView {
+    /// None of them, since it has an image.
+    None,
+    /// The host's system folders.
+    Host,
+    /// The `rootfs` at this real path.
+    Folder(PathBuf),
+}
+
+impl SystemView {
+    pub(super) fn new(backend: BackendKind, has_image: bool, rootfs: Option<&Path>) -> Self {
+        match rootfs {
+            Some(folder) => Self::Folder(folder.to_owned()),
+            None if has_image || backend == BackendKind::Docker => Self::None,
+            None if cfg!(target_os = "linux") => Self::Host,
+            None => Self::None,
+        }
+    }
+
+    /// Where a real path shows in it.
+    pub(super) fn place_of(&self, host: &Path) -> Option<PathBuf> {
+        match self {
+            Self::None => None,
+            Self::Host => system::holds(host).then(|| host.to_owned()),
+            Self::Folder(root) => Some(Path::new("/").join(host.strip_prefix(root).ok()?)),
+        }
+    }
+}
 
 /// The workspace or a mount.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +76,12 @@ impl Grants {
         self.views().filter_map(place).collect()
     }
 
-    /// Adds a read-only mount, unless its target is taken. Parents stay before their children.
+    /// Where the real path `host` shows in the system folders, unless a view lies over that.
+    pub(super) fn place_in_system(&self, host: &Path) -> Option<PathBuf> {
+        self.system.place_of(host).filter(|target| self.view_at(target).is_none())
+    }
+
+    /// Adds a read-only mount, unless its target is taken.
     pub(super) fn add(
         &mut self,
         source: &Path,
@@ -52,15 +89,28 @@ impl Grants {
         is_dir: bool,
         purpose: MountPurpose,
     ) -> Result<()> {
-        let Some(target) = target.to_str() else {
-            let cause = format!("cannot mount on {}, which is not UTF-8", shown(target));
-            return Err(Error::config(cause, "rename it"));
-        };
-        if let Err(at) = self.mounts.binary_search_by(|mount| mount.target.as_str().cmp(target)) {
-            let (source, target) = (source.to_owned(), target.to_owned());
-            self.mounts
-                .insert(at, ResolvedMount { source, target, readonly: true, is_dir, purpose });
-        }
+        self.insert(read_only(source, target, is_dir, purpose)?);
         Ok(())
     }
+
+    /// Adds a mount, unless its target is taken. Parents stay before their children.
+    pub(super) fn insert(&mut self, mount: ResolvedMount) {
+        if let Err(at) = self.mounts.binary_search_by(|other| other.target.cmp(&mount.target)) {
+            self.mounts.insert(at, mount);
+        }
+    }
+}
+
+pub(super) fn read_only(
+    source: &Path,
+    target: &Path,
+    is_dir: bool,
+    purpose: MountPurpose,
+) -> Result<ResolvedMount> {
+    let Some(target) = target.to_str() else {
+        let cause = format!("cannot mount on {}, which is not UTF-8", shown(target));
+        return Err(Error::config(cause, "rename it"));
+    };
+    let (source, target) = (source.to_owned(), target.to_owned());
+    Ok(ResolvedMount { source, target, readonly: true, is_dir, purpose, reason: None })
 }

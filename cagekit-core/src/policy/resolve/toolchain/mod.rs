@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
-use super::host_path::HostPath;
 use super::{empty, target};
+use crate::host::{HostPath, WritableGrants};
 use crate::policy::{MountPurpose, Policy};
 use crate::text::shown;
 use crate::{Error, Result};
+pub(super) use find::behind_shim;
 pub(in crate::policy) use find::is_bare_name;
 use prefix::{Kind, Prefix};
 
@@ -33,7 +34,8 @@ pub(super) fn add(
 ) -> Result<()> {
     let Some(entries) = &policy.toolchains else { return Ok(()) };
     let (mounts, variables, folders, credentials, claims) = Default::default();
-    let mut needs = Needs { grants, mounts, variables, folders, credentials, claims };
+    let writable = grants.writable.and_earlier();
+    let mut needs = Needs { writable: &writable, mounts, variables, folders, credentials, claims };
     entries.iter().try_for_each(|entry| needs.entry(entry))?;
     needs.check_claims()?;
     let Needs { mounts, variables, folders, credentials, .. } = needs;
@@ -44,12 +46,14 @@ pub(super) fn add(
         });
         if !shows_it {
             target::resolve(None, &target)?;
-            grants.add(&source, &target, source.is_dir(), MountPurpose::Toolchain)?;
+            let is_dir = writable.follow(WHAT, &source)?.is_dir();
+            grants.add(&source, &target, is_dir, MountPurpose::Toolchain)?;
         }
     }
     for file in credentials {
         for (target, _) in grants.places(&file).into_iter().filter(|(_, readonly)| *readonly) {
-            grants.add(&empty::source(grants, false)?, &target, false, MountPurpose::Hidden)?;
+            let empty_file = empty::source(&grants.writable, false)?;
+            grants.add(&empty_file, &target, false, MountPurpose::Hidden)?;
         }
     }
     // These replace what `env_passthrough` copied, which describes the host.
@@ -66,7 +70,7 @@ fn is_system(path: &Path) -> bool {
 }
 
 struct Needs<'a> {
-    grants: &'a Grants,
+    writable: &'a WritableGrants,
     /// Real sources by their targets.
     mounts: BTreeMap<PathBuf, PathBuf>,
     variables: BTreeMap<String, String>,
@@ -79,9 +83,8 @@ struct Needs<'a> {
 
 impl Needs<'_> {
     fn entry(&mut self, entry: &Path) -> Result<()> {
-        let found = find::program(entry, self.grants)?;
-        let folder = HostPath::follow(WHAT, found.parent().unwrap_or(&found))?;
-        self.grants.refuse_planted_links(&folder)?;
+        let found = find::program(entry, self.writable)?;
+        let folder = self.writable.follow(WHAT, found.parent().unwrap_or(&found))?;
         let program = folder.real.join(found.file_name().unwrap_or_default());
         rustup::add(self, &program)?;
         let prefix = self.program(&program)?;
@@ -105,10 +108,10 @@ impl Needs<'_> {
     fn program(&mut self, program: &Path) -> Result<Option<Prefix>> {
         let prefix = self.chain(program)?;
         if let Some(venv) = prefix.as_ref().filter(|prefix| prefix.kind == Kind::Venv)
-            && let Some(base) = venv.base_interpreter()
+            && let Some(base) = venv.base_interpreter(self.writable)?
         {
-            if self.grants.is_exposed(&venv.path.join("pyvenv.cfg")) {
-                self.claims.push(HostPath::follow("the venv's interpreter", &base)?);
+            if self.writable.could_write(&venv.path.join("pyvenv.cfg")) {
+                self.claims.extend(self.writable.trace("the venv's interpreter", &base)?);
             } else {
                 self.chain(&base)?;
             }
@@ -118,11 +121,11 @@ impl Needs<'_> {
 
     /// Adds each step of a chain of links, and returns the first installation on the way.
     fn chain(&mut self, program: &Path) -> Result<Option<Prefix>> {
-        let path = HostPath::follow(WHAT, program)?;
-        if !path.file_type().is_some_and(|kind| kind.is_file()) {
-            return Err(path.refusal("leads to no program", "install it again"));
-        }
-        let is_planted = self.grants.refuse_planted_links(&path).is_err();
+        let Some(path) = self.writable.find(WHAT, program)?.filter(HostPath::is_file) else {
+            let cause = format!("{WHAT} {} leads to no program", shown(program));
+            return Err(Error::config(cause, "install it again"));
+        };
+        let is_planted = self.writable.refuse_planted_links(&path).is_err();
         // Links are listed as their chains end, so the first to be met comes last.
         let links = path.links.iter().rev().filter(|link| link.leads_to == path.real);
         let mut first = None;
@@ -133,10 +136,8 @@ impl Needs<'_> {
             if is_system(step) {
                 continue;
             }
-            if let Some(prefix) = Prefix::of(step) {
-                prefix.parts().iter().for_each(|part| self.part(&prefix.path, part));
-                let files = prefix::CREDENTIALS.iter().map(|file| prefix.path.join(file));
-                self.credentials.extend(files.filter(|file| file.is_file() && !file.is_symlink()));
+            if let Some(prefix) = Prefix::of(step, self.writable)? {
+                self.installation(&prefix)?;
                 first = first.or(Some(prefix));
             }
             if !self.shows(step) {
@@ -160,16 +161,29 @@ impl Needs<'_> {
         Ok(first)
     }
 
+    /// Adds the parts of an installation, and notes the files in them that may hold credentials.
+    fn installation(&mut self, prefix: &Prefix) -> Result<()> {
+        for part in prefix.parts(self.writable)? {
+            self.part(&prefix.path, &part)?;
+        }
+        for name in prefix::CREDENTIALS {
+            let found = self.writable.find(WHAT, &prefix.path.join(name))?;
+            self.credentials.extend(found.filter(HostPath::is_file).map(|file| file.real));
+        }
+        Ok(())
+    }
+
     /// Adds a part of an installation, if it exists. Of links, it takes those into `lib`, such as
     /// `lib64`, and rustup's `toolchains`, which people move to a larger disk.
-    fn part(&mut self, prefix: &Path, part: &Path) {
-        let Ok(real) = part.canonicalize() else { return };
-        let is_in_place = real == part
-            || real.starts_with(prefix.join("lib"))
-            || (!self.grants.is_exposed(part) && part.ends_with("toolchains"));
-        if is_in_place && !is_system(part) && (real.is_dir() || real.is_file()) {
-            self.mounts.insert(part.to_owned(), real);
+    fn part(&mut self, prefix: &Path, part: &Path) -> Result<()> {
+        let Some(found) = self.writable.find(WHAT, part)? else { return Ok(()) };
+        let is_in_place = found.real == part
+            || found.real.starts_with(prefix.join("lib"))
+            || (!self.writable.could_write(part) && part.ends_with("toolchains"));
+        if is_in_place && !is_system(part) && (found.is_dir() || found.is_file()) {
+            self.mounts.insert(part.to_owned(), found.real);
         }
+        Ok(())
     }
 
     fn shows(&self, path: &Path) -> bool {

@@ -4,7 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::policy::resolve::host_path::{children, read_text};
+use super::WHAT;
+use crate::Result;
+use crate::host::WritableGrants;
 
 /// Files that may hold credentials, and that lie inside the parts.
 pub(super) const CREDENTIALS: &[&str] = &[
@@ -19,6 +21,7 @@ pub(super) enum Kind {
     Venv,
     Python,
     Node,
+    Ruby,
     Rust,
 }
 
@@ -26,78 +29,99 @@ pub(super) enum Kind {
 pub(super) struct Prefix {
     pub(super) path: PathBuf,
     pub(super) kind: Kind,
+    /// The names in its `lib`.
+    libraries: Vec<String>,
 }
 
 impl Prefix {
     /// `program` is real but for its last name.
-    pub(super) fn of(program: &Path) -> Option<Self> {
-        let path = program.parent().filter(|folder| folder.ends_with("bin"))?.parent()?;
-        let has = |part| path.join(part).exists();
-        let kind = if has("pyvenv.cfg") {
+    pub(super) fn of(program: &Path, writable: &WritableGrants) -> Result<Option<Self>> {
+        let folder = program.parent().filter(|folder| folder.ends_with("bin"));
+        let Some(path) = folder.and_then(Path::parent) else { return Ok(None) };
+        let has = |part: &str| writable.find(WHAT, &path.join(part)).map(|found| found.is_some());
+        let entries = writable.list(WHAT, &path.join("lib"))?.into_iter();
+        let libraries = Vec::from_iter(entries.filter_map(|entry| entry.name.into_string().ok()));
+        let mut has_python = false;
+        for name in libraries.iter().filter(|name| is_python_library(name)) {
+            has_python |= has(&format!("lib/{name}/os.py"))?;
+        }
+        let kind = if has("pyvenv.cfg")? {
             Kind::Venv
-        } else if python_libraries(path).any(|folder| folder.join("os.py").exists()) {
+        } else if has_python {
             Kind::Python
-        } else if has("lib/node_modules") || has("include/node") {
+        } else if has("lib/node_modules")? || has("include/node")? {
             Kind::Node
-        } else if has("lib/rustlib") {
+        } else if has("lib/rustlib")? {
             Kind::Rust
+        } else if has("lib/ruby")? {
+            Kind::Ruby
         } else {
-            return None;
+            return Ok(None);
         };
-        Some(Self { path: path.to_owned(), kind })
+        Ok(Some(Self { path: path.to_owned(), kind, libraries }))
     }
 
     /// The parts, which need not all exist.
-    pub(super) fn parts(&self) -> Vec<PathBuf> {
+    pub(super) fn parts(&self, writable: &WritableGrants) -> Result<Vec<PathBuf>> {
+        let home = match std::env::home_dir().filter(|home| home.is_absolute()) {
+            Some(home) => writable.find("the home folder", &home)?,
+            None => None,
+        };
         // Such a prefix holds much else of the user's.
-        let is_shared = self.path.ends_with(".local")
-            || std::env::home_dir()
-                .and_then(|home| home.canonicalize().ok())
-                .is_some_and(|home| home.starts_with(&self.path));
+        let is_shared =
+            self.path.ends_with(".local") || home.is_some_and(|it| it.real.starts_with(&self.path));
         let names: &[&str] = match (self.kind, is_shared) {
             (Kind::Venv, false) => &["pyvenv.cfg", "bin", "lib", "lib64", "include", "share"],
             (Kind::Python, false) => &["bin", "lib", "lib64", "include"],
             (Kind::Node, false) => &["bin", "lib/node_modules", "include/node"],
+            (Kind::Ruby, false) => &["bin", "lib"],
             (Kind::Rust, false) => &["bin", "lib", "libexec"],
             (_, true) => &["pyvenv.cfg", "lib/node_modules", "lib/rustlib"],
         };
         let mut parts = Vec::from_iter(names.iter().map(|name| self.path.join(name)));
         if is_shared {
             let runtimes = ["python", "libpython", "librustc_driver", "libLLVM", "libstd-"];
-            let is_runtime = |one: &PathBuf| runtimes.iter().any(|start| is_named(one, start));
-            parts.extend(children(&self.path.join("lib")).into_iter().flatten().filter(is_runtime));
+            for name in &self.libraries {
+                if runtimes.iter().any(|start| name.starts_with(start)) {
+                    parts.push(self.path.join("lib").join(name));
+                }
+            }
         }
-        parts
+        Ok(parts)
     }
 
     /// The interpreter that a venv was made from.
-    pub(super) fn base_interpreter(&self) -> Option<PathBuf> {
+    pub(super) fn base_interpreter(&self, writable: &WritableGrants) -> Result<Option<PathBuf>> {
         let own = self.path.join("bin/python");
-        if own.is_symlink() {
-            return Some(own);
+        let traced = writable.trace(WHAT, &own)?;
+        if traced.is_some_and(|traced| traced.links.iter().any(|link| link.at == own)) {
+            return Ok(Some(own));
         }
-        let settings = read_text(&self.path.join("pyvenv.cfg")).ok()??;
+        let settings = writable.read(WHAT, &self.path.join("pyvenv.cfg"))?.unwrap_or_default();
+        let settings = String::from_utf8_lossy(&settings);
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
-        let home = Path::new(pairs.find(|(key, _)| key.trim() == "home")?.1.trim());
-        let names = [self.python_name()?, "python3".to_owned(), "python".to_owned()];
-        names.into_iter().map(|name| home.join(name)).find(|one| one.is_absolute() && one.is_file())
+        let home =
+            pairs.find(|(key, _)| key.trim() == "home").map(|(_, home)| Path::new(home.trim()));
+        let (Some(home), Some(name)) = (home.filter(|it| it.is_absolute()), self.python_name())
+        else {
+            return Ok(None);
+        };
+        for name in [name, "python3", "python"] {
+            if writable.program_at(&home.join(name))?.is_some() {
+                return Ok(Some(home.join(name)));
+            }
+        }
+        Ok(None)
     }
 
     /// Such as `python3.12`.
-    pub(super) fn python_name(&self) -> Option<String> {
-        let names = python_libraries(&self.path);
-        let names = names.filter_map(|folder| Some(folder.file_name()?.to_str()?.to_owned()));
+    pub(super) fn python_name(&self) -> Option<&str> {
+        let names =
+            self.libraries.iter().map(String::as_str).filter(|name| is_python_library(name));
         names.filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')).max()
     }
 }
 
-fn python_libraries(prefix: &Path) -> impl Iterator<Item = PathBuf> {
-    children(&prefix.join("lib"))
-        .into_iter()
-        .flatten()
-        .filter(|one| is_named(one, "python") || is_named(one, "pypy"))
-}
-
-fn is_named(path: &Path, start: &str) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+fn is_python_library(name: &str) -> bool {
+    name.starts_with("python") || name.starts_with("pypy")
 }

@@ -2,11 +2,11 @@
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{AGENT_HOME, Needs, WHAT};
 use crate::Result;
-use crate::policy::resolve::host_path::HostPath;
+use crate::host::{WritableGrants, path_in_variable};
 
 const PROXIES: &[&str] = &[
     "cargo",
@@ -21,26 +21,25 @@ const PROXIES: &[&str] = &[
 
 /// Adds what `program` needs, if it is a proxy.
 pub(super) fn add(needs: &mut Needs<'_>, program: &Path) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let rustup = identity(&program.with_file_name("rustup"));
-    if rustup.is_none() || identity(program) != rustup {
+    let writable = needs.writable;
+    let rustup = identity(&program.with_file_name("rustup"), writable)?;
+    if rustup.is_none() || identity(program, writable)? != rustup {
         return Ok(());
     }
-    let home = env::var_os("RUSTUP_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let Some(home) = home.or_else(|| Some(env::home_dir()?.join(".rustup"))) else { return Ok(()) };
-    let home = HostPath::follow(WHAT, &home)?;
-    needs.grants.refuse_planted_links(&home)?;
+    let home = path_in_variable("RUSTUP_HOME").or_else(|| Some(env::home_dir()?.join(".rustup")));
+    let Some(home) = home else { return Ok(()) };
+    let home = writable.follow(WHAT, &home)?;
     // A sandbox could have made any program look like a proxy.
-    if needs.grants.is_exposed(program) && !needs.grants.is_exposed(&home.real) {
+    if writable.could_write(program) && !writable.could_write(&home.real) {
         return Ok(());
     }
     for proxy in PROXIES.iter().map(|name| program.with_file_name(name)) {
-        if identity(&proxy) == rustup {
+        if identity(&proxy, writable)? == rustup {
             needs.program(&proxy)?;
         }
     }
     for part in ["settings.toml", "toolchains"] {
-        needs.part(&home.real, &home.real.join(part));
+        needs.part(&home.real, &home.real.join(part))?;
     }
     needs.set("RUSTUP_HOME", home.real.to_string_lossy());
     needs.set("RUSTUP_AUTO_INSTALL", "0");
@@ -49,4 +48,11 @@ pub(super) fn add(needs: &mut Needs<'_>, program: &Path) -> Result<()> {
         needs.set("RUSTUP_TOOLCHAIN", toolchain);
     }
     Ok(())
+}
+
+/// The device and the inode of the file that a path leads to.
+fn identity(path: &Path, writable: &WritableGrants) -> Result<Option<(u64, u64)>> {
+    let Some(found) = writable.find(WHAT, path)? else { return Ok(None) };
+    let metadata = writable.if_there(WHAT, &found.real, found.real.symlink_metadata())?;
+    Ok(metadata.map(|metadata| (metadata.dev(), metadata.ino())))
 }

@@ -1,0 +1,196 @@
+//! A handle to a host folder, beneath which no link is followed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+/// On Linux a handle needs only the right to search the folders above it.
+#[cfg(target_os = "linux")]
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+#[cfg(not(target_os = "linux"))]
+const HANDLE: OFlags = OFlags::DIRECTORY;
+
+/// An open folder. A running sandbox may swap any name in it for a link at any moment, so every
+/// method opens one name at a time and fails at a link.
+#[derive(Debug)]
+pub struct Folder(OwnedFd);
+
+/// A name in a [`Folder`].
+#[derive(Debug)]
+pub struct Entry {
+    /// The name alone.
+    pub name: OsString,
+    /// What the name is, without following a link.
+    pub kind: EntryKind,
+}
+
+/// What a name in a [`Folder`] is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Link,
+    /// A pipe, a socket or a device.
+    Other,
+}
+
+impl From<FileType> for EntryKind {
+    fn from(file_type: FileType) -> Self {
+        match file_type {
+            FileType::RegularFile => Self::File,
+            FileType::Directory => Self::Folder,
+            FileType::Symlink => Self::Link,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Folder {
+    /// Opens a folder by its real path, such as [`HostPath::real`](super::HostPath::real).
+    pub fn open(real: &Path) -> io::Result<Self> {
+        Self::root()?.folder(real.strip_prefix("/").unwrap_or(real))
+    }
+
+    /// Like [`open`](Self::open), and makes each folder that is missing.
+    pub fn create(real: &Path) -> io::Result<Self> {
+        let mut folder = Self::root()?;
+        for name in real.iter().skip(1) {
+            folder = match folder.child(name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    folder.make_folder(name)?;
+                    folder.child(name)?
+                }
+                opened => opened?,
+            };
+        }
+        Ok(folder)
+    }
+
+    /// Opens the folder that holds a real path, and gives the path's last name too.
+    pub fn holding(real: &Path) -> io::Result<(Self, &OsStr)> {
+        match (real.parent(), real.file_name()) {
+            (Some(parent), Some(name)) => Ok((Self::open(parent)?, name)),
+            _ => Err(Errno::ISDIR.into()),
+        }
+    }
+
+    fn root() -> io::Result<Self> {
+        Ok(Self(rustix::fs::open("/", HANDLE | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    /// Opens a folder below this one. An empty path is this folder again.
+    pub fn folder(&self, relative: &Path) -> io::Result<Self> {
+        let mut reached: Option<Self> = None;
+        for part in relative.components() {
+            let Component::Normal(name) = part else { return Err(Errno::INVAL.into()) };
+            reached = Some(reached.as_ref().unwrap_or(self).child(name)?);
+        }
+        match reached {
+            Some(folder) => Ok(folder),
+            None => Ok(Self(self.0.try_clone()?)),
+        }
+    }
+
+    fn child(&self, name: &OsStr) -> io::Result<Self> {
+        self.open_name(name, HANDLE, Mode::empty()).map(Self)
+    }
+
+    /// Makes a folder in this one. Returns false if the name was taken already.
+    pub fn make_folder(&self, name: &OsStr) -> io::Result<bool> {
+        match rustix::fs::mkdirat(&self.0, name, Mode::from_raw_mode(0o777)) {
+            Ok(()) => Ok(true),
+            Err(Errno::EXIST) => Ok(false),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Opens a regular file for reading. A pipe in its place fails, and does not block.
+    pub fn file(&self, name: &OsStr) -> io::Result<File> {
+        let file = File::from(self.open_name(name, OFlags::NONBLOCK, Mode::empty())?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(file)
+    }
+
+    /// Makes a file that only its owner can read, under a name that is not taken.
+    pub fn create_file(&self, name: &OsStr) -> io::Result<File> {
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY;
+        self.open_name(name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+    }
+
+    /// This folder as a file, through which its mode and times can be changed.
+    pub fn as_file(&self) -> io::Result<File> {
+        self.open_name(OsStr::new("."), OFlags::DIRECTORY, Mode::empty()).map(File::from)
+    }
+
+    /// This folder's own owner, mode and times.
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        File::from(self.0.try_clone()?).metadata()
+    }
+
+    /// What a name is, or none if it is not there.
+    pub fn kind_of(&self, name: &OsStr) -> io::Result<Option<EntryKind>> {
+        Ok(self.status_of(name)?.map(|status| FileType::from_raw_mode(status.st_mode).into()))
+    }
+
+    /// The facts of a name itself, or none if it is not there.
+    pub fn status_of(&self, name: &OsStr) -> io::Result<Option<rustix::fs::Stat>> {
+        match rustix::fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(status) => Ok(Some(status)),
+            Err(Errno::NOENT) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// The text of a link.
+    pub fn read_link(&self, name: &OsStr) -> io::Result<PathBuf> {
+        let target = rustix::fs::readlinkat(&self.0, name, Vec::new())?;
+        Ok(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    /// The names in this folder, in no order.
+    pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<Entry>> + '_> {
+        let listing = Dir::new(self.as_file()?)?;
+        Ok(listing.filter_map(|listed| self.entry(listed).transpose()))
+    }
+
+    fn entry(&self, listed: rustix::io::Result<rustix::fs::DirEntry>) -> io::Result<Option<Entry>> {
+        let listed = listed?;
+        let name = OsStr::from_bytes(listed.file_name().to_bytes());
+        if name == "." || name == ".." {
+            return Ok(None);
+        }
+        let kind = match listed.file_type() {
+            // Some file systems leave the type out of a listing.
+            FileType::Unknown => self.kind_of(name)?,
+            known => Some(known.into()),
+        };
+        Ok(kind.map(|kind| Entry { name: name.to_owned(), kind }))
+    }
+
+    fn open_name(&self, name: &OsStr, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        match rustix::fs::openat(&self.0, name, flags, mode) {
+            Err(Errno::LOOP | Errno::NOTDIR) if self.kind_of(name)? == Some(EntryKind::Link) => {
+                Err(io::Error::other("the path passes through a symbolic link"))
+            }
+            opened => Ok(opened?),
+        }
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
