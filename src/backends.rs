@@ -40,6 +40,14 @@ pub(crate) fn choose(builder: &Builder, policy: &ResolvedPolicy) -> Result<Arc<d
     }
 }
 
+/// The backend on which one of the host's own programs is run, whichever the policy uses.
+pub(crate) fn for_host_programs() -> Option<Arc<dyn Backend>> {
+    #[cfg(all(feature = "landlock", target_os = "linux"))]
+    return Some(Arc::new(cagekit_landlock::Landlock::new()));
+    #[cfg(not(all(feature = "landlock", target_os = "linux")))]
+    return None;
+}
+
 /// A root file system or a profile that was silently left out would not be the sandbox asked for.
 /// Where the daemon and `runsc` are says nothing about the sandbox, so any backend takes those.
 fn refuse_foreign_keys(kind: BackendKind, policy: &ResolvedPolicy) -> Result<()> {

@@ -7,7 +7,7 @@ use cagekit_core::guard::CommandGuard;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::tools::Tool;
 use cagekit_core::{Approver, Backend, Enforcement, Error, Files, Level, Protection, Result};
-use cagekit_egress::Gateway;
+use cagekit_egress::{AskingBackends, Gateway, PackageIndexes};
 use cagekit_snapshot::{Snapshot, Workspace};
 use serde_json::json;
 
@@ -77,19 +77,26 @@ pub(crate) fn check(builder: &Builder) -> Result<(ResolvedPolicy, Toolbox)> {
 
 pub(crate) async fn launch(
     parts: Parts,
-    policy: ResolvedPolicy,
+    mut policy: ResolvedPolicy,
     seed: Seed<'_>,
 ) -> Result<SandboxHandle> {
+    let asking =
+        AskingBackends { for_host: backends::for_host_programs(), own: Arc::clone(&parts.backend) };
+    let indexes = Box::pin(PackageIndexes::find(&policy, &asking)).await?;
+    for file in indexes.private_files() {
+        policy.cover_in_system(file)?;
+    }
     let policy = Arc::new(policy);
     let guard = CommandGuard::new(&policy.deny_commands)?;
     let sink = parts.sink.clone().unwrap_or_else(|| Arc::new(MemorySink::new()));
     let trail = Arc::new(Trail::new(sink, &policy));
-    let gateway = Arc::new(Gateway::new(&policy, Connections(Arc::clone(&trail))).await?);
+    let gateway = Arc::new(Gateway::new(&policy, indexes, Connections(Arc::clone(&trail)))?);
     let (interpreters, jobs) =
         (Arc::new(Interpreters::new(Arc::clone(&gateway))), Arc::<Jobs>::default());
     let toolbox =
         Toolbox::new(builtin::tools(&gateway, &interpreters, &jobs), &parts.tools, &policy)?;
 
+    policy.writable_grants().remember();
     let sandbox = parts.backend.start(&policy).await?;
     let workspace = Workspace::new(Arc::clone(&sandbox), Arc::clone(&policy));
     let furnishing = async {

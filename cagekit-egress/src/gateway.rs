@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Files, OWN_FOLDER, Result, Sandbox};
 
-use crate::clients::{self, Furnishing};
+use crate::clients::{Furnishing, PackageIndexes};
 use crate::denials::DenialWatch;
 use crate::dns;
 use crate::login::Login;
@@ -15,7 +15,7 @@ use crate::rules::Rules;
 use crate::secrets::Secrets;
 use crate::serve::{self, PROXY};
 use crate::shared::{Observer, Shared};
-use crate::trust::Trust;
+use crate::trust::{self, Trust};
 use crate::{HttpRequest, lock};
 
 /// The variables through which clients find the roots to trust.
@@ -39,14 +39,19 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Checks the policy's rules, and asks the caller's package clients for their hosts.
-    pub async fn new(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
-        let (mut rules, clients) = Rules::new(policy)?;
+    /// Checks the policy's rules, and adds the hosts and logins of its package presets.
+    pub fn new(
+        policy: &ResolvedPolicy,
+        indexes: PackageIndexes,
+        observer: impl Observer,
+    ) -> Result<Self> {
+        let (mut rules, _) = Rules::new(policy)?;
         let mut secrets = Secrets::new(policy, &rules)?;
-        let furnishing = match policy.network {
-            Some(_) => Some(clients::follow(&clients, policy, &mut rules, &mut secrets).await?),
-            None => None,
-        };
+        let mut furnishing = None;
+        if policy.network.is_some() {
+            trust::check_settings(policy, !policy.secrets.is_empty())?;
+            furnishing = Some(indexes.admit(policy, &mut rules, &mut secrets)?);
+        }
         Ok(Self { shared: Shared::new(rules, secrets, observer), furnishing, env: OnceLock::new() })
     }
 

@@ -20,6 +20,7 @@ mod gateway;
 mod host_proxy;
 mod http;
 mod login;
+mod login_paths;
 mod meter;
 mod presets;
 mod rule;
@@ -36,6 +37,7 @@ mod within;
 
 use cagekit_core::sync::lock;
 
+pub use clients::{AskingBackends, PackageIndexes};
 pub use denials::DenialWatch;
 pub use gateway::Gateway;
 pub use serve::MAX_CONNECTIONS;

@@ -7,16 +7,19 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
 use hyper::Method;
-use hyper::header::{AUTHORIZATION, HeaderValue};
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
 use hyper::http::request::Parts;
 use memchr::memmem;
 
 use crate::authority::Authority;
 use crate::destination::{Destination, Host};
 use crate::http::Origin;
+use crate::login_paths::LoginPaths;
 use crate::presets;
 use crate::rule::{Hosts, Rule};
 use crate::rules::Rules;
+
+const BASIC: &[u8] = b"Basic ";
 
 /// It has no `Debug`, so that nothing can print it.
 #[derive(Default)]
@@ -36,9 +39,50 @@ struct Secret {
 /// What one of the caller's package clients sends to its index.
 pub(crate) struct Login {
     pub(crate) origin: Origin,
-    /// Tells apart the indexes of one origin.
-    pub(crate) path: String,
+    pub(crate) paths: LoginPaths,
     pub(crate) authorization: HeaderValue,
+}
+
+/// Some servers take a request's path or method from these, and not from its first line.
+const OVERRIDING_HEADERS: [&str; 6] = [
+    "x-forwarded-prefix",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// What to blank out of a reply.
+#[derive(Default)]
+pub(crate) struct ToMask {
+    pub(crate) values: Vec<Vec<u8>>,
+    /// The parts of a Basic login by themselves, which may be ordinary words.
+    pub(crate) passwords: Vec<Vec<u8>>,
+}
+
+impl ToMask {
+    /// Adds an `Authorization` as it is sent, and what a server finds when it decodes that.
+    pub(crate) fn add_login(&mut self, authorization: &HeaderValue) {
+        // A shorter password would match by chance, and garble an index's pages.
+        const MIN_PASSWORD_BYTES: usize = 6;
+        // Some indexes take a token as the user's name, with an empty or a fixed password.
+        const MIN_TOKEN_BYTES: usize = 20;
+        let sent = authorization.as_bytes();
+        self.values.extend(sent.rsplit(|&byte| byte == b' ').next().map(<[u8]>::to_vec));
+        let Some(pair) = basic_pair(sent) else { return };
+        let mut parts = pair.splitn(2, |&byte| byte == b':');
+        let (user, password) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        if password.len() >= MIN_PASSWORD_BYTES {
+            self.passwords.push(password.to_vec());
+        }
+        if user.len() >= MIN_TOKEN_BYTES
+            || (password.is_empty() && user.len() >= MIN_PASSWORD_BYTES)
+        {
+            self.passwords.push(user.to_vec());
+        }
+        self.passwords.push(pair);
+    }
 }
 
 impl Secret {
@@ -102,12 +146,14 @@ impl Secrets {
         request: &mut Parts,
         origin: &Origin,
         may_be_plain: bool,
-    ) -> std::result::Result<Vec<Vec<u8>>, String> {
-        let mut to_mask = Vec::new();
+    ) -> std::result::Result<ToMask, String> {
+        let mut to_mask = ToMask::default();
         for secret in self.secrets.iter().filter(|secret| secret.goes_to(&origin.to)) {
-            to_mask.push(secret.value.clone());
+            to_mask.values.push(secret.value.clone());
             for value in request.headers.values_mut() {
-                let Some(filled) = secret.fill_in(value.as_bytes(), &mut to_mask) else { continue };
+                let Some(filled) = secret.fill_in(value.as_bytes(), &mut to_mask.values) else {
+                    continue;
+                };
                 if !origin.is_tls && !may_be_plain {
                     let name = &secret.name;
                     return Err(format!(
@@ -119,34 +165,52 @@ impl Secrets {
                 value.set_sensitive(true);
             }
         }
-        let mut logins = Vec::from_iter(self.logins.iter().filter(|one| one.origin == *origin));
-        let shared_names = |index: &str| {
-            index.split('/').zip(request.uri.path().split('/')).take_while(|(a, b)| a == b).count()
-        };
-        logins.sort_by_key(|one| Reverse(shared_names(&one.path)));
-        for login in logins {
-            to_mask.push(credentials(&login.authorization));
-            // The sandbox may fetch packages as the caller, and not publish them.
-            if matches!(request.method, Method::GET | Method::HEAD) {
-                let own = request.headers.entry(AUTHORIZATION).or_insert(crate::clients::STAND_IN);
-                if *own == crate::clients::STAND_IN {
-                    *own = login.authorization.clone();
+        for login in self.logins.iter().filter(|login| login.origin == *origin) {
+            to_mask.add_login(&login.authorization);
+        }
+        if let Some(login) = self.login_for(request, origin) {
+            let own = request.headers.entry(AUTHORIZATION).or_insert(crate::clients::STAND_IN);
+            if *own == crate::clients::STAND_IN {
+                *own = login.authorization.clone();
+                for name in OVERRIDING_HEADERS {
+                    request.headers.remove(name);
                 }
             }
         }
         Ok(to_mask)
     }
+
+    /// The login of the index that a request is for. Of several, it is the one with the nearest path.
+    fn login_for(&self, request: &Parts, origin: &Origin) -> Option<&Login> {
+        // The sandbox may fetch packages as the caller, and not publish them.
+        if !matches!(request.method, Method::GET | Method::HEAD)
+            || names_another_site(request, origin)
+        {
+            return None;
+        }
+        let path = request.uri.path();
+        let shared_names =
+            |index: &str| index.split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count();
+        let logins = self.logins.iter().filter(|login| login.origin == *origin);
+        let covering = logins.filter(|login| login.paths.covers(path));
+        covering.min_by_key(|login| Reverse(shared_names(&login.paths.index)))
+    }
+}
+
+/// One address may serve many sites. For a name, such a request has been refused already.
+fn names_another_site(request: &Parts, origin: &Origin) -> bool {
+    request.headers.get_all(HOST).iter().any(|value| {
+        let authority = hyper::http::uri::Authority::try_from(value.as_bytes()).ok();
+        authority.and_then(|it| Host::parse(it.host())).as_ref() != Some(&origin.to.host)
+    })
 }
 
 impl Secret {
     /// The header's new value, if it has the placeholder.
     fn fill_in(&self, value: &[u8], to_mask: &mut Vec<Vec<u8>>) -> Option<Vec<u8>> {
         self.replace_in(value).or_else(|| {
-            let (scheme, encoded) = value.split_at_checked("Basic ".len())?;
-            let decoded = BASE64_STANDARD.decode(encoded.trim_ascii()).ok();
-            let decoded = decoded.filter(|_| scheme.eq_ignore_ascii_case(b"Basic "))?;
-            let encoded = BASE64_STANDARD.encode(self.replace_in(&decoded)?).into_bytes();
-            Some([scheme, to_mask.push_mut(encoded)].concat())
+            let encoded = BASE64_STANDARD.encode(self.replace_in(&basic_pair(value)?)?);
+            Some([value.get(..BASIC.len())?, to_mask.push_mut(encoded.into_bytes())].concat())
         })
     }
 
@@ -157,9 +221,11 @@ impl Secret {
     }
 }
 
-/// An authorization without its scheme.
-pub(crate) fn credentials(authorization: &HeaderValue) -> Vec<u8> {
-    authorization.as_bytes().rsplit(|&byte| byte == b' ').next().unwrap_or_default().to_vec()
+/// The `user:password` in a header, if that is a Basic authorization.
+fn basic_pair(header: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, encoded) = header.split_at_checked(BASIC.len())?;
+    let decoded = BASE64_STANDARD.decode(encoded.trim_ascii()).ok();
+    decoded.filter(|_| scheme.eq_ignore_ascii_case(BASIC))
 }
 
 fn placeholder() -> Result<String> {
@@ -179,10 +245,14 @@ fn each_index_of_one_origin_gets_its_own_login() {
     for path in ["/", "/a/", "/b/simple/"] {
         let authorization = HeaderValue::from_static(path);
         secrets
-            .add_login(Login { origin: origin.clone(), path: path.into(), authorization })
+            .add_login(Login {
+                origin: origin.clone(),
+                paths: LoginPaths::new(path, None),
+                authorization,
+            })
             .unwrap();
     }
-    for (path, login) in [("/b/package", "/b/simple/"), ("/a/package", "/a/"), ("/c", "/")] {
+    for (path, login) in [("/b/package.whl", "/b/simple/"), ("/a/package", "/a/"), ("/c", "/")] {
         let mut request = hyper::Request::get(path).body(()).unwrap().into_parts().0;
         secrets.fill_in(&mut request, &origin, false).unwrap();
         assert_eq!(request.headers[AUTHORIZATION], login);

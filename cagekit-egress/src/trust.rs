@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cagekit_core::Connection;
+use cagekit_core::host::path_in_variable;
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::PerProcess;
+use cagekit_core::{Connection, Result};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -73,6 +75,25 @@ impl Trust {
             .with_no_client_auth();
         Ok(Self { bundle, connector: Arc::new(config).into() })
     }
+}
+
+/// Checks the paths in `SSL_CERT_FILE` and `SSL_CERT_DIR`. A sandbox that could add a root there
+/// could have a credential sent to an impostor, and one that left a pipe there would hang the start.
+pub(crate) fn check_settings(policy: &ResolvedPolicy, sends_credentials: bool) -> Result<()> {
+    let writable = policy.writable_grants().and_earlier();
+    let mut paths =
+        Vec::from_iter(path_in_variable("SSL_CERT_FILE").map(|it| ("`SSL_CERT_FILE`", it)));
+    if let Some(folders) = path_in_variable("SSL_CERT_DIR") {
+        let folders = std::env::split_paths(&folders).filter(|it| !it.as_os_str().is_empty());
+        paths.extend(folders.map(|folder| ("`SSL_CERT_DIR`", folder)));
+    }
+    for (what, path) in paths {
+        let Some(found) = writable.find(what, &path)? else { continue };
+        if sends_credentials || !(found.is_file() || found.is_dir()) {
+            writable.refuse_untrusted(&found)?;
+        }
+    }
+    Ok(())
 }
 
 /// Starts TLS, and verifies the server's certificate for `host`.

@@ -7,7 +7,7 @@ DEBIAN_PACKAGES=(
 )
 # These triple the image's size for the sake of a few tests, so only `scripts/test --full` adds them.
 # shellcheck disable=SC2034 # that script uses it
-LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib)
+LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib ruby)
 docker_folder='' docker_state='' debian_draft=''
 
 # Sets CAGEKIT_TEST_DOCKER_HOST, and docker_state to `ready` or to the reason that it cannot be.

@@ -24,6 +24,7 @@ declare -A PACKAGES=(
   [python3]=/usr/bin/python3
   [python3-matplotlib]=/usr/lib/python3/dist-packages/matplotlib
   [python3-venv]='/usr/lib*/python3*/ensurepip/__init__.py'
+  [ruby]=/usr/bin/gem
   [runsc]=/usr/bin/runsc
   [shellcheck]=/usr/bin/shellcheck
   [util-linux]=/usr/bin/setpriv

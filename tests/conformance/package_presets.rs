@@ -208,10 +208,11 @@ async fn gem_sources_are_followed_and_remembered() {
     source.redirect("/gems/rake-13.0.6.gem", &downloads.url("/rake"));
     downloads.serve("/rake", "text/plain", "gem");
     let home = Home::new();
-    let listing = format!("*** CURRENT SOURCES ***\n\nhttp://me:{PASSWORD}@{}", source.address);
-    home.script("bin/gem", &format!("pwd >> ~/runs; echo '{listing}'"));
+    home.write(".gemrc", &format!("---\n:sources:\n- http://me:{PASSWORD}@{}\n", source.address));
     assert_passes(home.rerun("gem_sources_are_followed_and_remembered", &source.url("/")));
-    assert_eq!(read(home.0.path().join("runs")), "/\n");
+    // The first start asked twice, to learn the download's host and to follow it there. The sandbox
+    // asked once, and the second start not at all.
+    assert_eq!(source.requests().len(), 3);
 }
 
 #[tokio::test]
@@ -233,14 +234,13 @@ async fn an_index_cannot_open_another_private_address() {
 async fn an_index_that_is_down_at_the_start_is_allowed() {
     if role().is_none() {
         let home = Home::new();
-        home.script("bin/gem", "cat ~/source");
         return assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
     }
     // The port is held, and refuses connections until it listens.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
-    fs::write("source", format!("http://{address}")).unwrap();
+    fs::write(".gemrc", format!(":sources:\n- http://{address}\n")).unwrap();
     let sandbox = start(builder().network(["rubygems"])).await;
     let listener = socket.listen(1).unwrap();
     let port = address.port();
@@ -253,7 +253,9 @@ async fn an_index_that_is_down_at_the_start_is_allowed() {
 async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     if let Some(project) = role() {
         for preset in ["pypi", "npm", "cargo", "rubygems"] {
-            let error = builder().workspace(&project).network([preset]).start().await.unwrap_err();
+            // An image's own client would be asked next, so this is the host's system on any run.
+            let error =
+                cagekit::builder().workspace(&project).network([preset]).start().await.unwrap_err();
             let text = error.to_string();
             assert_eq!(error.code(), cagekit::Error::config("", "").code());
             assert!(text.contains(preset) && text.contains("there is no"), "{text}");

@@ -1,71 +1,62 @@
-//! Remembers what was found, since asking a client takes far longer than starting a sandbox.
+//! Remembers what a client or an index has answered, since asking takes far longer than a start.
+//!
+//! Settings files are not remembered. They are read, and checked, at every start.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cagekit_core::Result;
-use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::sync::{PerProcess, lock};
+use cagekit_core::sync::lock;
 
-use super::{Client, Found, host};
+pub(super) const LIFE: Duration = Duration::from_secs(300);
 
-const LIFE: Duration = Duration::from_secs(300);
+/// A value, with the time at which it goes stale. It is locked while the value is being found, so
+/// that sandboxes which start together ask once.
+type Slot<T> = Arc<tokio::sync::Mutex<Option<(Arc<T>, Instant)>>>;
 
-/// An index that did not answer may be back soon.
-const LIFE_IF_UNANSWERED: Duration = Duration::from_secs(15);
+pub(super) struct Cache<T>(Mutex<HashMap<u64, Slot<T>>>);
 
-struct Entry {
-    key: u64,
-    until: Instant,
-    found: Arc<Found>,
-}
-
-#[derive(Default)]
-struct Cache {
-    entries: Mutex<Vec<Entry>>,
-    /// Held while the client is asked, so that sandboxes which start together ask once.
-    asking: tokio::sync::Mutex<()>,
-}
-
-static CACHES: PerProcess<[Cache; Client::ALL.len()]> = PerProcess::new();
-
-pub(super) async fn get(
-    client: Client,
-    policy: &ResolvedPolicy,
-    find: impl Future<Output = Result<Found>>,
-) -> Result<Arc<Found>> {
-    let (key, cache) = (key(policy), &CACHES.get()[client as usize]);
-    let known = || {
-        let mut entries = lock(&cache.entries);
-        entries.retain(|entry| Instant::now() < entry.until);
-        entries.iter().find(|entry| entry.key == key).map(|entry| Arc::clone(&entry.found))
-    };
-    // What is known does not wait for another policy's question.
-    if let Some(found) = known() {
-        return Ok(found);
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
-    let _asking = cache.asking.lock().await;
-    if let Some(found) = known() {
-        return Ok(found);
-    }
-    let found = Arc::new(find.await?);
-    let is_whole = found.downloads.iter().all(|downloads| downloads.was_answered);
-    let until = Instant::now() + if is_whole { LIFE } else { LIFE_IF_UNANSWERED };
-    lock(&cache.entries).push(Entry { key, until, found: Arc::clone(&found) });
-    Ok(found)
 }
 
-fn key(policy: &ResolvedPolicy) -> u64 {
+impl<T> Cache<T> {
+    /// `find` gives the value and how long to keep it. An error is not kept.
+    pub(super) async fn get_or_find<E>(
+        &self,
+        key: u64,
+        find: impl Future<Output = Result<(T, Duration), E>>,
+    ) -> Result<Arc<T>, E> {
+        let slot = {
+            let mut slots = lock(&self.0);
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_fresh(slot));
+            Arc::clone(slots.entry(key).or_default())
+        };
+        let mut kept = slot.lock().await;
+        if let Some((value, _)) = &*kept {
+            return Ok(Arc::clone(value));
+        }
+        let (value, life) = find.await?;
+        let value = Arc::new(value);
+        *kept = Some((Arc::clone(&value), Instant::now() + life));
+        Ok(value)
+    }
+}
+
+fn is_fresh<T>(slot: &Slot<T>) -> bool {
+    slot.try_lock()
+        .is_ok_and(|kept| kept.as_ref().is_some_and(|(_, until)| Instant::now() < *until))
+}
+
+/// A key for these parts and the caller's variables, which choose a proxy, roots and toolchains.
+pub(super) fn key(parts: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    // Every variable may matter, since an `.npmrc` can name any.
-    std::env::vars_os().for_each(|variable| variable.hash(&mut hasher));
-    // The index is asked under the policy's rules.
-    (&policy.network, &policy.deny_network, &policy.pinned_hosts).hash(&mut hasher);
-    // A workspace counts only if it hides part of `PATH`, so that each new one is not a miss.
-    let writable = host::writable_folders(policy);
-    let is_hidden =
-        |folder: &std::path::PathBuf| writable.iter().any(|one| folder.starts_with(one));
-    host::path_folders().filter(is_hidden).for_each(|folder| folder.hash(&mut hasher));
+    parts.hash(&mut hasher);
+    for variable in std::env::vars_os() {
+        variable.hash(&mut hasher);
+    }
     hasher.finish()
 }

@@ -1,13 +1,14 @@
 //! cargo's registry, after source replacement.
 
 use std::env;
-use std::path::Path;
 
+use cagekit_core::Result;
 use serde_json::{Value, json};
 
-use super::host::{self, Programs};
+use super::ask::Question;
+use super::host::{self, Host};
 use super::index::{Index, not_on_the_web};
-use super::{Furnishing, STAND_IN_TEXT, Settings, cargo_default};
+use super::{Furnishing, STAND_IN_TEXT, Settings};
 
 const DEFAULT_SOURCE: &str = "crates-io";
 const MOST_REPLACEMENTS: usize = 16;
@@ -15,15 +16,13 @@ const MOST_REPLACEMENTS: usize = 16;
 /// No variable can replace a source.
 const CONFIG_INSIDE: &str = "/home/agent/.cargo/config.toml";
 
-pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
-    let cargo = programs.command("cargo")?;
-    // `cargo config get` is unstable.
-    let home = host::path_from("CARGO_HOME", ".cargo");
-    let config = read(&home, "config")?;
-    let name = replacement(&config)?;
+pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
+    let config = read(host, "config")?;
+    let circle = || host.cannot_follow("cargo's sources replace each other in a circle");
+    let name = replacement(&config).ok_or_else(circle)?;
     if name == DEFAULT_SOURCE {
         // Its token is for publishing, and stays where it is.
-        let indexes = vec![cargo_default::index(cargo)?];
+        let indexes = vec![ask_for_default(host).await?];
         return Ok(Settings { indexes, inside: Furnishing::default() });
     }
     let of_registry = |file: &Value, key: &str| {
@@ -33,8 +32,9 @@ pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
     let url = text(&config["source"][name]["registry"]).or_else(|| of_registry(&config, "index"));
     let url = url.unwrap_or_default();
     let (protocol, url) = url.strip_prefix("sparse+").map_or(("", &*url), |url| ("sparse+", url));
-    let index = Index::parse(url).ok_or_else(|| not_on_the_web("cargo's replacement source"))?;
-    let token = of_registry(&read(&home, "credentials")?, "token");
+    let not_a_url = || host.cannot_follow(&not_on_the_web("cargo's replacement source"));
+    let index = Index::parse(url).ok_or_else(not_a_url)?;
+    let token = of_registry(&read(host, "credentials")?, "token");
     let index = index.or_login(token.or_else(|| of_registry(&config, "token")));
 
     let url = index.url.as_str();
@@ -55,22 +55,55 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-/// As in cargo, the name with no extension wins.
-fn read(home: &Path, name: &str) -> Result<Value, String> {
-    let paths = [home.join(name), home.join(format!("{name}.toml"))];
-    let found = paths.iter().find_map(|path| Some((path, host::read(path)?)));
-    found.map_or(Ok(Value::Null), |(path, text)| {
-        // The parser's message quotes the line, which may hold a token.
-        toml::from_str(&text).map_err(|_| format!("{} is not valid TOML", path.display()))
-    })
+/// No command prints cargo's default index, so cargo is given a proxy and seen to ask for it.
+async fn ask_for_default(host: &Host<'_>) -> Result<Index> {
+    let question = Question {
+        programs: &[&["cargo"]],
+        arguments: &["search", "--registry", DEFAULT_SOURCE, "a"],
+        env: vec![("CARGO_REGISTRIES_CRATES_IO_PROTOCOL", "sparse".into())],
+        proxy_variable: Some("CARGO_HTTP_PROXY"),
+        ..Question::default()
+    };
+    let request = host.ask(&question).await?;
+    asked_for(&request).ok_or_else(|| host.cannot_follow("cargo asked for no HTTPS index"))
 }
 
-/// The source at the end of the chain of `replace-with`.
-fn replacement(config: &Value) -> Result<&str, String> {
+fn asked_for(request: &str) -> Option<Index> {
+    let (authority, _) = request.strip_prefix("CONNECT ")?.split_once(' ')?;
+    Index::parse(&format!("https://{authority}/"))
+}
+
+/// As in cargo, the name with no extension wins.
+fn read(host: &mut Host<'_>, name: &str) -> Result<Value> {
+    let Some(home) = host::path_from("CARGO_HOME", ".cargo") else { return Ok(Value::Null) };
+    for path in [home.join(name), home.join(format!("{name}.toml"))] {
+        if let Some(text) = host.read(&path)? {
+            // The parser's message quotes the line, which may hold a token.
+            let invalid = |_| host.cannot_follow(&format!("{} is not valid TOML", path.display()));
+            return toml::from_str(&text).map_err(invalid);
+        }
+    }
+    Ok(Value::Null)
+}
+
+/// The source at the end of the chain of `replace-with`, if that has an end.
+fn replacement(config: &Value) -> Option<&str> {
     let mut name = DEFAULT_SOURCE;
     for _ in 0..MOST_REPLACEMENTS {
-        let Some(next) = config["source"][name]["replace-with"].as_str() else { return Ok(name) };
+        let Some(next) = config["source"][name]["replace-with"].as_str() else { return Some(name) };
         name = next;
     }
-    Err("cargo's sources replace each other in a circle".to_owned())
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_index_is_where_the_tunnel_would_go() {
+        let index = asked_for("CONNECT index.example:443 HTTP/1.1\r\n").unwrap();
+        assert_eq!(index.url.as_str(), "https://index.example/");
+        assert!(asked_for("GET / HTTP/1.1\r\n").is_none() && asked_for("").is_none());
+    }
 }

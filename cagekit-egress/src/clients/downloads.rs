@@ -1,22 +1,27 @@
 //! Asks an index for a well-known package, to see which hosts its downloads come from.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::sync::PerProcess;
 use http_body_util::BodyExt;
 use hyper::header::{ACCEPT, HeaderMap, HeaderValue, USER_AGENT};
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
+use super::cache::{self, Cache};
 use super::index::Index;
 use super::{Client, gem};
 use crate::destination::{Destination, Host};
 use crate::dial::Failure;
-use crate::http::{self, Fetch};
+use crate::http::{self, Fetch, Origin};
+use crate::login_paths::DownloadPaths;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
 use crate::shared::{Observer, Shared};
@@ -25,29 +30,46 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_HOSTS: usize = 6;
 const MOST_PAGE_BYTES: usize = 2 << 20;
 
+/// An index that did not answer may be back soon.
+const LIFE_IF_UNANSWERED: Duration = Duration::from_secs(15);
+
+static FOUND: PerProcess<Cache<Downloads>> = PerProcess::new();
+
+/// Where an index's downloads come from.
 pub(super) struct Downloads {
     pub(super) hosts: Vec<Destination>,
-    pub(super) was_answered: bool,
+    /// Their paths, if they are on the index's own origin.
+    pub(super) paths: Option<DownloadPaths>,
 }
 
 /// It never fails: an index that is down now may be up when the sandbox needs it.
-pub(super) async fn find(client: Client, index: &Index, policy: &ResolvedPolicy) -> Downloads {
-    let hosts = Vec::from_iter(gem::resolver_host(index).filter(|_| client == Client::Gem));
-    let mut asker = Asker { index, policy, hosts, was_answered: true };
-    let is_in_time = tokio::time::timeout(PATIENCE, asker.ask(client)).await.is_ok();
-    Downloads { hosts: asker.hosts, was_answered: asker.was_answered && is_in_time }
+pub(super) async fn find(client: Client, index: &Index, policy: &ResolvedPolicy) -> Arc<Downloads> {
+    // The index is asked under the policy's rules.
+    let rules = (&policy.network, &policy.deny_network, &policy.pinned_hosts);
+    let key = cache::key((client, &index.url, &index.authorization, rules));
+    let asking = async {
+        let hosts = Vec::from_iter(gem::resolver_host(index).filter(|_| client == Client::Gem));
+        let found = Downloads { hosts, paths: None };
+        let mut asker = Asker { index, policy, found, was_answered: true };
+        let is_in_time = tokio::time::timeout(PATIENCE, asker.ask(client)).await.is_ok();
+        let life = if asker.was_answered && is_in_time { cache::LIFE } else { LIFE_IF_UNANSWERED };
+        Ok::<_, Infallible>((asker.found, life))
+    };
+    let Ok(found) = FOUND.get().get_or_find(key, asking).await;
+    found
 }
 
 struct Asker<'a> {
     index: &'a Index,
     policy: &'a ResolvedPolicy,
-    hosts: Vec<Destination>,
+    found: Downloads,
     was_answered: bool,
 }
 
 impl Asker<'_> {
     async fn ask(&mut self, client: Client) -> Option<()> {
         let base = self.index.url.clone();
+        let mut from_template = None;
         let file = match client {
             Client::Pip => {
                 let (url, page) = match self.page(base.join("six/").ok()?, "text/html").await {
@@ -69,11 +91,21 @@ impl Asker<'_> {
             }
             Client::Cargo => {
                 let (url, page) = self.page(base.join("config.json").ok()?, "*/*").await?;
-                url.join(&crate_url(serde_json::from_str::<Value>(&page).ok()?["dl"].as_str()?))
+                let config: Value = serde_json::from_str(&page).ok()?;
+                let template = config["dl"].as_str()?;
+                let full = url.join(template).ok()?;
+                let path = full.path().replace("%7B", "{").replace("%7D", "}");
+                from_template = DownloadPaths::of_template(&path);
+                url.join(&crate_url(template))
             }
             Client::Gem => base.join("gems/rake-13.0.6.gem"),
         };
-        self.get(file.ok()?, "*/*", 0).await.map(drop)
+        let file = file.ok()?;
+        if Origin::of_url(&file).as_ref() == Some(&self.index.origin) {
+            let like_this_one = || DownloadPaths::like(file.path(), self.index.url.path());
+            self.found.paths = Some(from_template.unwrap_or_else(like_this_one));
+        }
+        self.get(file, "*/*", 0).await.map(drop)
     }
 
     async fn page(&mut self, url: Url, accept: &'static str) -> Option<(Url, String)> {
@@ -87,7 +119,7 @@ impl Asker<'_> {
         let headers = HeaderMap::from_iter(headers.map(|(k, v)| (k, HeaderValue::from_static(v))));
         loop {
             let (mut rules, mut secrets) = (Rules::new(self.policy).ok()?.0, Secrets::default());
-            self.index.admit(&self.hosts, &mut rules, &mut secrets).ok()?;
+            self.index.admit(&self.found, &mut rules, &mut secrets).ok()?;
             let mut client = http::Client::new(Shared::new(rules, secrets, Unrecorded));
             let (url, headers) = (url.clone(), headers.clone());
             let fetch = Fetch { method: Method::GET, url, headers, body: Bytes::new() };
@@ -106,8 +138,8 @@ impl Asker<'_> {
                 Err(Failure::Broken(_)) => self.was_answered = false,
                 Err(Failure::Denied(denial)) => {
                     let to = Destination { host: Host::parse(&denial.host)?, port: denial.port? };
-                    if !self.hosts.contains(&to) && self.hosts.len() < MOST_HOSTS {
-                        self.hosts.push(to);
+                    if !self.found.hosts.contains(&to) && self.found.hosts.len() < MOST_HOSTS {
+                        self.found.hosts.push(to);
                         continue;
                     }
                 }

@@ -1,19 +1,38 @@
 //! gem's sources.
 
-use cagekit_core::OWN_FOLDER;
+use std::env;
+use std::path::PathBuf;
+
+use cagekit_core::{OWN_FOLDER, Result};
 use serde_json::json;
 
-use super::host::{self, Programs};
+use super::ask::Question;
+use super::host::{self, Host};
 use super::index::Index;
 use super::{Furnishing, Settings};
-use crate::destination::{Destination, Host};
+use crate::destination::{self, Destination};
 
-pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
-    let listing = host::output(programs.command("gem")?.arg("sources"))?;
+pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
+    // Only Ruby reads these files as gem does, so gem gets copies of them.
+    let mut copies = Vec::new();
+    for file in settings_files(host)? {
+        if let Some(text) = host.read(&file)? {
+            copies.push((format!("gemrc-{}", copies.len()), text));
+        }
+    }
+    let names = Vec::from_iter(copies.iter().map(|(name, _)| name.as_str())).join(":");
+    let question = Question {
+        programs: &[&["gem"]],
+        arguments: &["sources"],
+        env: vec![("GEMRC", names)],
+        files: copies,
+        ..Question::default()
+    };
+    let listing = host.ask(&question).await?;
     let indexes = Vec::from_iter(listing.lines().filter_map(Index::parse));
     let (mut inside, path) = (Furnishing::default(), format!("{OWN_FOLDER}/gemrc"));
     match &indexes[..] {
-        [] => return Err("`gem sources` lists no HTTP or HTTPS source".to_owned()),
+        [] => return Err(host.cannot_follow("`gem sources` lists no HTTP or HTTPS source")),
         // Bundler takes its source from a Gemfile, and not from gem.
         [only] => inside.env.extend([("BUNDLE_MIRROR__ALL".to_owned(), only.url.to_string())]),
         _ => {}
@@ -24,10 +43,22 @@ pub(super) fn settings(programs: &Programs) -> Result<Settings, String> {
     Ok(Settings { indexes, inside })
 }
 
+/// A later one overrides an earlier one.
+fn settings_files(host: &Host<'_>) -> Result<Vec<PathBuf>> {
+    let mut files = vec![PathBuf::from("/etc/gemrc")];
+    let program = host.program("gem")?;
+    files.extend(program.as_deref().and_then(host::prefix_of).map(|it| it.join("etc/gemrc")));
+    files.extend(host::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("gem/gemrc")));
+    files.extend(host::in_home_folder(".gemrc"));
+    let named = env::var_os("GEMRC").unwrap_or_default();
+    files.extend(env::split_paths(&named).filter(|file| !file.as_os_str().is_empty()));
+    Ok(files)
+}
+
 /// For its default source, gem resolves against this name below it, and nothing points there.
 pub(super) fn resolver_host(source: &Index) -> Option<Destination> {
-    let Host::Name(name) = &source.origin.to.host else { return None };
+    let destination::Host::Name(name) = &source.origin.to.host else { return None };
     let may_be_default = source.url.as_str() == format!("https://{name}/");
-    let host = Host::parse(&format!("index.{name}")).filter(|_| may_be_default)?;
+    let host = destination::Host::parse(&format!("index.{name}")).filter(|_| may_be_default)?;
     Some(Destination { host, port: source.origin.to.port })
 }

@@ -6,8 +6,10 @@ use hyper::header::HeaderValue;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::destination::{Destination, Host};
+use super::downloads::Downloads;
+use crate::destination::Host;
 use crate::http::Origin;
+use crate::login_paths::LoginPaths;
 use crate::rules::Rules;
 use crate::secrets::{Login, Secrets};
 use crate::special;
@@ -47,12 +49,12 @@ impl Index {
     /// Opens the way to the index, and to the hosts that it points to.
     pub(super) fn admit(
         &self,
-        downloads: &[Destination],
+        downloads: &Downloads,
         rules: &mut Rules,
         secrets: &mut Secrets,
     ) -> Result<()> {
         rules.allow_mirror(self.origin.to.clone());
-        for to in downloads {
+        for to in &downloads.hosts {
             match to.host {
                 _ if to.host == self.origin.to.host => rules.allow_mirror(to.clone()),
                 // A rule that names an address lifts the checks on it, and only the caller may.
@@ -63,7 +65,7 @@ impl Index {
         self.authorization.clone().map_or(Ok(()), |authorization| {
             secrets.add_login(Login {
                 origin: self.origin.clone(),
-                path: self.url.path().to_owned(),
+                paths: LoginPaths::new(self.url.path(), downloads.paths.clone()),
                 authorization,
             })
         })

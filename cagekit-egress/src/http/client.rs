@@ -16,8 +16,8 @@ use super::mask::{Mask, MaskedBody};
 use super::{Body, Origin, whole};
 use crate::destination::Host;
 use crate::dial::{CONNECT_TIME, Failure, Upstream, broken, within};
+use crate::login_paths::is_package_file;
 use crate::rules::refusal;
-use crate::secrets::credentials;
 use crate::shared::Shared;
 use crate::trust;
 
@@ -58,10 +58,12 @@ impl Client {
 
         let open = self.connect(origin).await?;
         // A proxy echoes a request, with its own login, for `TRACE` and on some error pages.
-        to_mask.extend(open.at_proxy.iter().flatten().map(credentials));
-        let mask = Mask::new(to_mask);
+        for authorization in open.at_proxy.iter().flatten() {
+            to_mask.add_login(authorization);
+        }
+        let is_package = is_package_file(head.uri.path());
         address(&mut head, open).map_err(|error| broken(to, error))?;
-        if !mask.is_empty() {
+        if !to_mask.values.is_empty() {
             // A secret cannot be seen in a compressed reply.
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(header::TE);
@@ -69,6 +71,11 @@ impl Client {
         }
         let sent = open.sender.send_request(Request::from_parts(head, body)).await;
         let (mut head, body) = sent.map_err(|error| broken(to, error))?.into_parts();
+        // A package may well have a weak password as a word in it, and would then fail its hash.
+        if is_package && head.status.is_success() {
+            to_mask.passwords.clear();
+        }
+        let mask = Mask::new(to_mask.values.iter().chain(&to_mask.passwords));
         if mask.is_empty() {
             return Ok((Response::from_parts(head, body.map_err(Into::into).boxed_unsync()), mask));
         }

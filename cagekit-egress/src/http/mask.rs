@@ -1,7 +1,13 @@
-//! Blanks secrets out of a reply, without changing its length or holding up its stream.
+//! Blanks secrets out of a reply, without changing its length.
+//!
+//! A secret may be split between two pieces of a stream, so the end of each piece is held back. How
+//! much must not depend on the secret: a sandbox could have a server echo a guess and pause, and so
+//! learn a secret one byte at a time. All that follows the last line end, or other control
+//! character, is held back, up to a bound. No secret has such a character, and events end with one.
 
 use std::error::Error;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -9,9 +15,16 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem;
 
+use super::forms;
+
+/// The most that is held back of a line, for every secret of up to 170 bytes.
+const USUAL_MAX_HELD: usize = 1024;
+
 #[derive(Clone, Default)]
 pub(crate) struct Mask {
-    secrets: Vec<Vec<u8>>,
+    /// Every form of every secret.
+    secrets: Arc<[Vec<u8>]>,
+    max_held: usize,
     /// The end of the last piece, which the next may make a secret of.
     held: Vec<u8>,
     /// How much of `held` is part of a secret that has been seen whole.
@@ -19,9 +32,16 @@ pub(crate) struct Mask {
 }
 
 impl Mask {
-    pub(crate) fn new(mut secrets: Vec<Vec<u8>>) -> Self {
-        secrets.retain(|secret| !secret.is_empty());
-        Self { secrets, ..Self::default() }
+    pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a Vec<u8>>) -> Self {
+        let mut secrets = Vec::new();
+        let mut max_held = USUAL_MAX_HELD;
+        for value in values.into_iter().filter(|value| !value.is_empty()) {
+            secrets.extend(forms::of(value));
+            max_held = max_held.max((value.len() * forms::MAX_GROWTH).next_power_of_two());
+        }
+        secrets.sort();
+        secrets.dedup();
+        Self { secrets: secrets.into(), max_held, ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -31,17 +51,13 @@ impl Mask {
     /// What can be passed on after this piece. An empty piece ends the stream.
     pub(crate) fn pass(&mut self, piece: &[u8]) -> Vec<u8> {
         let text = [&self.held, piece].concat();
-        let might_begin = |start: &usize| {
-            let rest = &text[*start..];
-            self.secrets.iter().any(|secret| secret.len() > rest.len() && secret.starts_with(rest))
-        };
-        let longest = self.secrets.iter().map(Vec::len).max().filter(|_| !piece.is_empty());
-        let mut starts = text.len().saturating_sub(longest.unwrap_or(0))..text.len();
-        let passed = starts.find(might_begin).unwrap_or(text.len());
+        let open_line = text.iter().rev().take_while(|byte| !byte.is_ascii_control());
+        let held = if piece.is_empty() { 0 } else { open_line.take(self.max_held).count() };
+        let passed = text.len() - held;
 
         let mut masked = text.clone();
         masked[..self.covered].fill(b'*');
-        for secret in &self.secrets {
+        for secret in self.secrets.iter() {
             let mut from = 0;
             while let Some(start) = memmem::find(&text[from..], secret).map(|at| from + at) {
                 if start >= passed {
@@ -52,7 +68,8 @@ impl Mask {
                 from = start + 1;
             }
         }
-        (self.held, self.covered) = (text[passed..].to_vec(), self.covered.saturating_sub(passed));
+        self.held = text[passed..].to_vec();
+        self.covered = self.covered.saturating_sub(passed);
         masked.truncate(passed);
         masked
     }
@@ -69,7 +86,7 @@ impl Mask {
             headers.remove(name);
         }
         for value in headers.values_mut() {
-            let mut mask = Self::new(self.secrets.clone());
+            let mut mask = Self { secrets: Arc::clone(&self.secrets), ..Self::default() };
             let masked = [mask.pass(value.as_bytes()), mask.pass(&[])].concat();
             *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static("*"));
         }
@@ -123,7 +140,7 @@ mod tests {
         #[test]
         fn every_byte_of_a_secret_is_masked_however_the_stream_is_split(
             secrets in prop::collection::vec("[ab]{2,5}", 1..3),
-            pieces in prop::collection::vec("[abc]{1,6}", 0..8),
+            pieces in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
         ) {
             let text = pieces.concat();
             let mut expected = text.clone().into_bytes();
@@ -132,14 +149,34 @@ mod tests {
                     expected[start..start + secret.len()].fill(b'*');
                 }
             }
-            let mut mask = Mask::new(secrets.into_iter().map(String::into_bytes).collect());
+            let mut mask = mask_of(&secrets);
             let mut passed = Vec::new();
             for piece in &pieces {
                 passed.extend(mask.pass(piece.as_bytes()));
-                prop_assert!(!piece.ends_with('c') || mask.held.is_empty());
+                prop_assert!(!piece.ends_with('\n') || mask.held.is_empty());
             }
             passed.extend(mask.pass(&[]));
             prop_assert_eq!(passed, expected);
         }
+
+        #[test]
+        fn what_is_held_back_is_the_same_for_every_secret(
+            secrets in ["[ab]{2,5}", "[ -~]{4,170}"],
+            pieces in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
+        ) {
+            let [mut one, mut other] = secrets.map(|secret| mask_of(&[secret]));
+            for piece in pieces.iter().map(String::as_bytes) {
+                prop_assert_eq!(one.pass(piece).len(), other.pass(piece).len());
+            }
+        }
+
+        #[test]
+        fn no_form_is_longer_than_what_is_held_back(value in prop::collection::vec(32..=255_u8, 1..40)) {
+            prop_assert!(forms::of(&value).iter().all(|it| it.len() <= value.len() * forms::MAX_GROWTH));
+        }
+    }
+
+    fn mask_of(secrets: &[String]) -> Mask {
+        Mask::new(&Vec::from_iter(secrets.iter().map(|secret| secret.clone().into_bytes())))
     }
 }

@@ -1,6 +1,7 @@
 //! HTTP/1: the proxy, and every connection whose requests have to be read.
 
 mod client;
+mod forms;
 mod mask;
 mod relay;
 mod websocket;

@@ -1,0 +1,122 @@
+//! pip's settings: its files, in the order in which pip reads them, and its variables.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use cagekit_core::Result;
+use cagekit_core::host::path_in_variable;
+
+use super::host::{self, Host};
+
+/// The section that stands for the `PIP_*` variables.
+const VARIABLES: &str = ":env:";
+
+/// Values by their section and their name.
+#[derive(Default)]
+pub(super) struct PipConfig(BTreeMap<(String, String), String>);
+
+impl PipConfig {
+    pub(super) fn read(host: &mut Host<'_>) -> Result<Self> {
+        let mut config = Self::default();
+        let named_file = path_in_variable("PIP_CONFIG_FILE");
+        if named_file.as_deref() != Some(Path::new("/dev/null")) {
+            let named = match &named_file {
+                Some(file) => host.read(file)?,
+                None => None,
+            };
+            for file in usual_files(host, named.is_some())? {
+                config.add_file(&host.read(&file)?.unwrap_or_default());
+            }
+            config.add_file(&named.unwrap_or_default());
+        }
+        for (name, value) in env::vars_os() {
+            if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+                && let Some(name) = name.strip_prefix("PIP_")
+            {
+                config.0.insert((VARIABLES.to_owned(), usual_spelling(name)), value.to_owned());
+            }
+        }
+        Ok(config)
+    }
+
+    /// The value that `pip install` would use.
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        [VARIABLES, "install", "global"].into_iter().find_map(|section| {
+            let value = self.0.get(&(section.to_owned(), name.to_owned()))?.trim();
+            (!value.is_empty()).then_some(value)
+        })
+    }
+
+    /// Reads Python's flavour of INI, in which a deeper indent continues a value.
+    fn add_file(&mut self, text: &str) {
+        let mut section = "";
+        let mut last: Option<(usize, (String, String))> = None;
+        for line in text.lines() {
+            let content = line.trim();
+            if content.is_empty() || content.starts_with(['#', ';']) {
+                continue;
+            }
+            let indent = line.len() - line.trim_start().len();
+            if let Some((key_indent, key)) = &last
+                && indent > *key_indent
+            {
+                self.0.entry(key.clone()).or_default().push_str(&format!("\n{content}"));
+            } else if let Some((name, _)) =
+                content.strip_prefix('[').and_then(|it| it.rsplit_once(']'))
+            {
+                section = name;
+                last = None;
+            } else if let Some((name, value)) = content.split_once(['=', ':']) {
+                let key = (section.to_owned(), usual_spelling(name.trim()));
+                self.0.insert(key.clone(), value.trim().to_owned());
+                last = Some((indent, key));
+            }
+        }
+    }
+}
+
+/// The system's files, the user's, and the interpreter's. A later one overrides an earlier one.
+fn usual_files(host: &Host<'_>, has_named_file: bool) -> Result<Vec<PathBuf>> {
+    let system_folders = path_in_variable("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
+    let mut files =
+        Vec::from_iter(env::split_paths(&system_folders).map(|it| it.join("pip/pip.conf")));
+    files.push("/etc/pip.conf".into());
+    if cfg!(target_os = "macos") {
+        files.push("/Library/Application Support/pip/pip.conf".into());
+    }
+    if !has_named_file {
+        files.extend(host::in_home_folder(".pip/pip.conf"));
+        files.extend(
+            host::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("pip/pip.conf")),
+        );
+        if cfg!(target_os = "macos") {
+            files.extend(host::in_home_folder("Library/Application Support/pip/pip.conf"));
+        }
+    }
+    for name in ["pip", "pip3", "python3"] {
+        if let Some(program) = host.program(name)? {
+            files.extend(host::prefix_of(&program).map(|prefix| prefix.join("pip.conf")));
+            break;
+        }
+    }
+    Ok(files)
+}
+
+fn usual_spelling(name: &str) -> String {
+    name.to_lowercase().replace('_', "-").trim_start_matches("--").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_setting_wins() {
+        let mut config = PipConfig::default();
+        config.add_file("[global]\nA_a = 1\nb = 2\nc = 3\n[list]\nd = 4\n[install]\nc =\n");
+        config.add_file("[install]\r\n  b:\r\n    http://x\r\n# note\r\n\r\n    y=z\r\n  e = 5");
+        let found = ["a-a", "b", "c", "d", "e"].map(|name| config.get(name));
+        assert_eq!(found, [Some("1"), Some("http://x\ny=z"), Some("3"), None, Some("5")]);
+    }
+}
