@@ -21,8 +21,9 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub(crate) fn new(settings: Settings) -> Result<Self> {
-        let (profiles, metrics) = (Arc::new(Profiles::new(&settings)?), Arc::new(Metrics::new()));
+    pub(crate) async fn new(settings: Settings) -> Result<Self> {
+        let (profiles, metrics) =
+            (Arc::new(Profiles::new(&settings).await?), Arc::new(Metrics::new()));
         let (mut tenants, mut tokens) = (Vec::<Arc<Tenant>>::new(), Vec::new());
         for own in &settings.tenants {
             let token = blake3::hash(own.token.as_bytes());

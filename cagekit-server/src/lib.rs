@@ -20,6 +20,7 @@ mod output;
 mod profiles;
 mod rate;
 mod rest;
+mod separation;
 mod settings;
 mod socket;
 mod tenant;
@@ -27,4 +28,4 @@ mod transfer;
 mod workspace;
 
 pub use listener::Server;
-pub use settings::{Limits, Settings, TenantSettings};
+pub use settings::{Limits, Settings, Shared, TenantSettings};

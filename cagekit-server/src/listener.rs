@@ -39,8 +39,8 @@ pub struct Server {
 
 impl Server {
     /// Checks the tenants and every profile.
-    pub fn new(settings: Settings) -> Result<Self> {
-        let app = Arc::new(App::new(settings)?);
+    pub async fn new(settings: Settings) -> Result<Self> {
+        let app = Arc::new(App::new(settings).await?);
         let router = rest::routes()
             .merge(e2b::routes())
             .fallback(unknown_route)

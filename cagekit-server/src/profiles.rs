@@ -1,13 +1,12 @@
 //! The profiles that a request may pick: those of the server's own file, and no built-in one.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use cagekit::policy::ResolvedPolicy;
 use cagekit::{Builder, Error, Policy, Result};
-use cagekit_core::text::{quoted, shown, suggest};
+use cagekit_core::text::{quoted, suggest};
 
-use crate::Settings;
+use crate::{Settings, separation};
 
 /// The file's own keys, with the `profile` that it names.
 pub(crate) const DEFAULT: &str = "default";
@@ -16,7 +15,7 @@ pub(crate) struct Profiles(BTreeMap<String, Policy>);
 
 impl Profiles {
     /// Checks each now, so that a fault in the file is its owner's error and not a client's.
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) async fn new(settings: &Settings) -> Result<Self> {
         let file = &settings.policy;
         let mut all = BTreeMap::from([(DEFAULT.to_owned(), file.clone())]);
         for name in file.profiles.keys() {
@@ -25,7 +24,11 @@ impl Profiles {
         }
         let mut resolved = Vec::new();
         for (name, policy) in &mut all {
-            resolved.push((name, prepare(policy, settings).map_err(within(name))?));
+            let profile = prepare(policy, settings).map_err(within(name))?;
+            separation::keep_out_of_bare_mode(policy, &profile, settings)
+                .await
+                .map_err(within(name))?;
+            resolved.push((name, profile));
         }
         for (name, profile) in &resolved {
             let others = resolved.iter().map(|(_, other)| other);
@@ -90,21 +93,5 @@ fn check_shared<'a>(
         let cause = "another profile writes to the same log with another `audit_key`, or none";
         return Err(Error::config(cause, "set the key at the top of the file"));
     }
-    let logs = all.filter_map(|other| other.audit.as_ref());
-    for path in logs.chain([&settings.data]).chain(&settings.private_files) {
-        profile.refuse_if_writable("the server's own path", path)?;
-        let (real, sources) = (real(path), profile.mounts.iter().map(|mount| &mount.source));
-        if sources.chain(&profile.rootfs).any(|it| real.starts_with(it) || it.starts_with(&real)) {
-            let cause =
-                format!("it mounts {}, which has what other tenants keep private", shown(path));
-            return Err(Error::config(cause, "keep the two apart"));
-        }
-    }
-    Ok(())
-}
-
-/// With links resolved as far as it exists.
-fn real(path: &Path) -> PathBuf {
-    let resolved = |top: &Path| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?));
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.to_owned())
+    separation::check_files(profile, all, settings)
 }

@@ -21,10 +21,21 @@ pub struct Settings {
     pub private_files: Vec<PathBuf>,
     /// Values that no sandbox's environment may hold, besides the tokens.
     pub private_values: Vec<String>,
+    /// What the owner accepts that tenants see of one another.
+    pub shared: Shared,
     /// Names that `Host` may have, besides loopback's and the address that was dialled.
     pub hosts: Vec<String>,
     /// They hold for each tenant by itself.
     pub limits: Limits,
+}
+
+/// What tenants may see of one another. A set-up that shows them more is refused.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Shared {
+    /// The files in a profile's writable mounts.
+    pub mounts: bool,
+    /// Their processes' command lines.
+    pub processes: bool,
 }
 
 /// One caller.

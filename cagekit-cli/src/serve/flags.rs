@@ -25,6 +25,9 @@ pub(crate) struct Serve {
     /// A TOML file of tenants and their tokens, instead of CAGEKIT_TOKEN
     #[arg(long, value_name = "FILE")]
     pub(super) tenants: Option<PathBuf>,
+    /// Accept that tenants see this of one another, which is otherwise refused
+    #[arg(long, value_delimiter = ',', value_name = "WHAT", requires = "tenants")]
+    pub(super) tenants_share: Vec<Sharable>,
     /// Let the one token have a workspace that survives a restart
     #[arg(long, conflicts_with = "tenants")]
     pub(super) persistent_workspace: bool,
@@ -38,6 +41,14 @@ pub(crate) struct Serve {
     pub(super) caps: Caps,
     #[command(flatten)]
     pub(super) options: Options,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub(super) enum Sharable {
+    /// The files in a profile's writable mounts
+    Mounts,
+    /// Command lines, as bare mode shows them
+    Processes,
 }
 
 #[derive(clap::Args)]

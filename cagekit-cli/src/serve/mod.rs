@@ -7,12 +7,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use cagekit::{AuditSink, Error, Result};
-use cagekit_server::{Server, Settings, TenantSettings};
+use cagekit_server::{Server, Settings, Shared, TenantSettings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 pub(crate) use self::flags::Serve;
+use self::flags::Sharable;
 use crate::{failed, output, stop_signal, token};
 
 const BACKLOG: u32 = 4096;
@@ -28,7 +29,7 @@ pub(crate) fn serve(flags: Serve) -> Result<i32> {
     let runtime = tokio::runtime::Runtime::new().map_err(failed("starting"))?;
     let served = runtime.block_on(async {
         let (stop, address) = (stop_signal()?, SocketAddr::new(flags.listen, flags.port));
-        let server = Server::new(settings(flags).await?)?;
+        let server = Server::new(settings(flags).await?).await?;
         let listening = format!("listening on {address}");
         let listener = listen(address).map_err(failed(&listening))?;
         if !address.ip().is_loopback() {
@@ -75,6 +76,10 @@ async fn settings(flags: Serve) -> Result<Settings> {
         tenants,
         data,
         audit,
+        shared: Shared {
+            mounts: flags.tenants_share.contains(&Sharable::Mounts),
+            processes: flags.tenants_share.contains(&Sharable::Processes),
+        },
         hosts: flags.allow_host,
         limits: flags.caps.into(),
     })

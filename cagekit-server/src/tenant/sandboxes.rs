@@ -68,6 +68,9 @@ impl Tenant {
         policy.labels = whole.labels;
         policy.labels.insert(LABEL.to_owned(), self.name.clone());
         policy.snapshot_store = Some(self.snapshots.folder().into());
+        let mut own_profiles = policy.profiles.values();
+        let has_own_protect = policy.protect.is_some()
+            || own_profiles.any(|it| it.protect.is_some() && it.protect == whole.protect);
         let mut builder = Builder::from(policy).narrow(order.narrowing)?;
         if whole.audit.is_none() {
             builder = builder.audit_sink(Arc::clone(&self.log));
@@ -78,10 +81,15 @@ impl Tenant {
         let workspace = order.persistent.then(|| self.workspace()).transpose()?;
         if let Some(workspace) = &workspace {
             builder = builder.workspace(&workspace.folder);
-            // The guard is for a folder in which the host runs git. Here it would only keep the
-            // tenant from its own repository, unless a mount needs it.
-            if whole.writable_git_config.is_none() && whole.mounts.iter().all(|it| it.readonly) {
-                builder = builder.writable_git_config(true);
+            // The guards are for a folder in which the host runs git and editors. Here they would
+            // only keep the tenant from its own files, unless a mount needs them.
+            if whole.mounts.iter().all(|mount| mount.readonly) {
+                if whole.writable_git_config.is_none() {
+                    builder = builder.writable_git_config(true);
+                }
+                if !has_own_protect {
+                    builder = builder.protect(Vec::<String>::new());
+                }
             }
         }
         self.adopt(order.profile, (workspace, place), async move { builder.start().await }).await
