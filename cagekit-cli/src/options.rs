@@ -44,6 +44,9 @@ pub(crate) struct Options {
     /// Cover files, such as .env
     #[arg(long, value_name = "GLOB")]
     hide: Vec<String>,
+    /// Make files read-only, such as .envrc, or with a leading ! lift that
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<String>,
     /// Set a variable, or pass yours on
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -99,6 +102,10 @@ impl Options {
         policy.network = added(whole.network, &self.network);
         policy.toolchains = added(whole.toolchains, &self.toolchain);
         policy.hide = added(whole.hide, &self.hide);
+        // The server tells a list that its owner wrote from a built-in profile's.
+        if !self.protect.is_empty() {
+            policy.protect = added(whole.protect, &self.protect);
+        }
         policy.require = [whole.require, required].concat();
         policy.mounts =
             whole.mounts.into_iter().chain(self.mount.iter().map(|it| mount(it))).collect();

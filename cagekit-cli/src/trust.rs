@@ -11,6 +11,7 @@ use cagekit::policy::PolicyFile;
 use cagekit::{Error, Policy, Result};
 
 use crate::arguments::local_file;
+use cagekit_core::host::{WritableGrants, is_shortage};
 use cagekit_core::text::shown;
 
 use crate::{current_folder, failed, output};
@@ -54,7 +55,9 @@ pub(crate) fn local_policy() -> Result<Policy> {
     let exists = local_file().symlink_metadata().is_ok();
     let recorded = match record_path().map(fs::read) {
         Ok(Ok(recorded)) => recorded,
-        Ok(Err(error)) if exists && error.kind() != io::ErrorKind::NotFound => {
+        Ok(Err(error))
+            if is_shortage(&error) || (exists && error.kind() != io::ErrorKind::NotFound) =>
+        {
             return Err(failed("reading the record of trust")(error));
         }
         _ => {
@@ -72,7 +75,7 @@ pub(crate) fn local_policy() -> Result<Policy> {
         let cure = "read it and run `cagekit trust`, or pass `--no-config`";
         return Err(Error::config("./cagekit.toml has changed since it was trusted", cure));
     }
-    file.parse().and_then(refuse_links_out)
+    file.parse_verified().and_then(refuse_links_out)
 }
 
 fn say_what_is_left_aside(exists: bool) -> Result<()> {
@@ -92,19 +95,17 @@ fn say_what_is_left_aside(exists: bool) -> Result<()> {
 
 /// The trust covers the file's text, and not the links in its repository.
 fn refuse_links_out(policy: Policy) -> Result<Policy> {
-    let here = current_folder()?;
-    let leads_out = |path: &&PathBuf| {
-        let steps = path.ancestors().filter(|step| step.starts_with(&here) && step.is_symlink());
-        steps.filter_map(|link| link.canonicalize().ok()).any(|real| !real.starts_with(&here))
-    };
-    let all = [&policy].into_iter().chain(policy.profiles.values());
-    let mut paths =
-        all.flat_map(|it| it.workspace.iter().chain(it.mounts.iter().map(|it| &it.source)));
-    if let Some(path) = paths.find(leads_out) {
-        let cause = format!("{} leaves this folder through a symbolic link", shown(path));
-        return Err(Error::config(cause, "if you trust it, write the real path in ./cagekit.toml"));
+    let writable = WritableGrants::new([current_folder()?]);
+    for profile in [&policy].into_iter().chain(policy.profiles.values()) {
+        for path in profile.workspace.iter().chain(profile.mounts.iter().map(|it| &it.source)) {
+            let Some(found) = writable.trace("the path", path)? else { continue };
+            if writable.refuse_planted_links(&found).is_err() {
+                let cause = format!("{} leaves this folder through a symbolic link", shown(path));
+                let cure = "if you trust it, write the real path in ./cagekit.toml";
+                return Err(Error::config(cause, cure));
+            }
+        }
     }
-    drop(paths);
     Ok(policy)
 }
 

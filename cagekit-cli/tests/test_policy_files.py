@@ -55,10 +55,12 @@ def test_trust_does_not_cover_a_repositorys_links(cagekit):
     assert "not used in this folder" in cagekit("run", "true", cwd=cagekit.project / "real")[1]
 
 
-def test_a_change_to_the_named_file_is_pointed_out(cagekit):
+def test_the_named_file_is_read_only_or_a_change_is_pointed_out(cagekit):
     (cagekit.project / "p.toml").touch()
     assert cagekit("run", "-c", "p.toml", "true")[1] == ""
-    assert "changed" in cagekit("run", "-c", "p.toml", "sh", "-c", "echo >> p.toml")[1]
+    change = ["-c", "p.toml", "sh", "-c", "echo >> p.toml"]
+    assert "own policy file" in cagekit("run", *change, code=2)[1]
+    assert "changed" in cagekit("run", "--landlock-mode", "bare", *change)[1]
 
 
 def test_hide_leaves_the_cache_private(cagekit):

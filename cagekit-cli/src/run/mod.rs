@@ -1,5 +1,6 @@
 //! `run` and `shell`.
 
+mod guards;
 mod plan;
 mod relay;
 mod signals;
@@ -7,13 +8,14 @@ mod terminal;
 
 use std::io::{self, IsTerminal};
 
-use cagekit::policy::PolicyFile;
+use cagekit::policy::GuardWatch;
 use cagekit::{Builder, Denial, Error, Exit, Result, SandboxHandle, json};
 
 use signal_hook::consts::SIGINT;
 
 use crate::arguments::Session;
 use crate::{output, progress};
+use guards::RefusedWrites;
 use signals::Signals;
 use terminal::Terminal;
 
@@ -21,14 +23,6 @@ use terminal::Terminal;
 pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Result<i32> {
     tokio::task::spawn_blocking(cagekit::warm_up);
     let (policy, argv) = plan::plan(&session, command)?;
-    let named_file = || {
-        session
-            .options
-            .config
-            .as_ref()
-            .map(|it| PolicyFile::read(it).map(|it| it.bytes().to_vec()).ok())
-    };
-    let file_before = named_file();
     let sandbox = progress::start(Builder::from(policy)).await?;
     if session.debug {
         output::note(format!(
@@ -38,14 +32,13 @@ pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Resul
         ));
     }
     let denials = sandbox.watch_denials();
-    let exit = attend(&sandbox, &session, argv).await;
+    let watch = GuardWatch::begin(sandbox.policy());
+    let refused_writes = RefusedWrites::new(sandbox.policy());
+    let exit = attend(&sandbox, &session, argv, &refused_writes).await;
     let closed = sandbox.close().await;
+    refused_writes.explain();
+    guards::list_changes(&watch, sandbox.policy().workspace.as_deref());
     sum_up(&denials.take(), sandbox.policy().network.as_deref().unwrap_or_default());
-    if named_file() != file_before {
-        output::note(
-            "the policy file changed while the command ran; read it before you use it again",
-        );
-    }
     if session.debug {
         sandbox.audit_log().await?.iter().for_each(output::note);
     }
@@ -71,6 +64,7 @@ async fn attend(
     sandbox: &SandboxHandle,
     session: &Session,
     argv: Vec<String>,
+    refused_writes: &RefusedWrites<'_>,
 ) -> Result<(Exit, bool)> {
     for &port in &session.forward {
         output::note(format!("port {port} is at http://{}", sandbox.forward(port).await?));
@@ -89,7 +83,7 @@ async fn attend(
         spawn = spawn.pty(columns, rows);
         terminal = Terminal::take_over();
     }
-    let exit = relay::relay(spawn.await?, signals, terminal.as_ref()).await;
+    let exit = relay::relay(spawn.await?, signals, terminal.as_ref(), refused_writes).await;
     if let Some(terminal) =
         terminal.filter(|_| !exit.as_ref().is_ok_and(|(exit, _)| exit.signal.is_none()))
     {

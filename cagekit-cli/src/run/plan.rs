@@ -3,11 +3,12 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use cagekit::policy::{BackendKind, DEFAULT_PATH};
+use cagekit::policy::{BackendKind, DEFAULT_PATH, PolicyFile};
 use cagekit::{Error, Policy, Result};
+use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
 
-use crate::arguments::Session;
+use crate::arguments::{Session, local_file};
 use crate::{current_folder, trust};
 
 const SHELL: &str =
@@ -22,6 +23,12 @@ pub(super) fn plan(
         false => trust::local_policy()?,
     };
     let mut policy = session.options.over(&file)?;
+    // Even where it is not used, it may be the user's own, with a secret in it.
+    match PolicyFile::read(local_file()) {
+        Ok(local) => local.keep_secrets_from(&mut policy),
+        Err(error @ Error::Exhausted { .. }) => return Err(error),
+        Err(_) => {}
+    }
     // A command that runs is never idle.
     policy.idle_timeout = None;
     policy.profiles.values_mut().for_each(|profile| profile.idle_timeout = None);
@@ -43,7 +50,7 @@ pub(super) fn plan(
         && whole.rootfs.is_none()
         && whole.backend != Some(BackendKind::Docker);
     if let Some(program) = argv.first().filter(|it| sees_the_host && is_out_of_view(it)) {
-        bring_along(&mut policy, program.into());
+        bring_along(&mut policy, program.into())?;
     }
     Ok((policy, argv))
 }
@@ -51,15 +58,14 @@ pub(super) fn plan(
 /// The current folder, unless that is more than anyone would give without saying so.
 fn unnamed_workspace() -> Result<PathBuf> {
     let here = current_folder()?;
-    let holds = |path: PathBuf| {
-        let real = path
-            .ancestors()
-            .find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
-        real.is_some_and(|real| real.starts_with(&here))
+    let writable = WritableGrants::new([here.clone()]);
+    let holds = |path: Option<PathBuf>| -> Result<bool> {
+        let Some(path) = path.filter(|path| path.is_absolute()) else { return Ok(false) };
+        Ok(writable.trace("the folder", &path)?.is_some_and(|path| !writable.trusts(&path)))
     };
-    let what = if here == Path::new("/") || env::home_dir().is_some_and(holds) {
+    let what = if here == Path::new("/") || holds(env::home_dir())? {
         "all of your own files"
-    } else if trust::folder().is_ok_and(holds) {
+    } else if holds(trust::folder().ok())? {
         "the records of what you trust"
     } else {
         return Ok(here);
@@ -77,12 +83,15 @@ fn is_out_of_view(name: &str) -> bool {
 }
 
 /// Makes the program a toolchain, unless the policy has none on purpose or it cannot be one.
-fn bring_along(policy: &mut Policy, program: PathBuf) {
+fn bring_along(policy: &mut Policy, program: PathBuf) -> Result<()> {
     if policy.toolchains.as_ref().is_none_or(|all| !all.is_empty() && !all.contains(&program)) {
         let mut with_it = policy.clone();
         with_it.toolchains.get_or_insert_default().push(program);
-        if with_it.resolve().is_ok() {
-            *policy = with_it;
+        match with_it.resolve() {
+            Ok(_) => *policy = with_it,
+            Err(error @ Error::Exhausted { .. }) => return Err(error),
+            Err(_) => {}
         }
     }
+    Ok(())
 }

@@ -12,6 +12,7 @@ use rustix::stdio;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 
+use super::guards::RefusedWrites;
 use super::signals::Signals;
 use super::terminal::{self, Terminal};
 
@@ -22,6 +23,7 @@ pub(super) async fn relay(
     mut process: Process,
     mut signals: Signals,
     terminal: Option<&Terminal>,
+    refused_writes: &RefusedWrites<'_>,
 ) -> Result<(Exit, bool)> {
     let (control, has_ended) = (process.control(), Cell::new(false));
     let mut was_interrupted = false;
@@ -33,8 +35,10 @@ pub(super) async fn relay(
             has_ended.set(true);
             exit
         };
-        let (out, err) =
-            (copy(stdout, stdio::stdout(), &*control), copy(stderr, stdio::stderr(), &*control));
+        // A terminal has one stream, with the errors in it.
+        let in_stdout = stderr.is_none().then_some(refused_writes);
+        let out = copy(stdout, stdio::stdout(), &*control, in_stdout);
+        let err = copy(stderr, stdio::stderr(), &*control, Some(refused_writes));
         let (exit, out, err) = tokio::join!(waiting, out, err);
         out.and(err).map_err(crate::failed("writing the command's output")).and(exit)
     });
@@ -109,12 +113,16 @@ async fn copy(
     from: Option<OutputStream>,
     to: BorrowedFd<'static>,
     process: &dyn ProcessControl,
+    refused_writes: Option<&RefusedWrites<'_>>,
 ) -> rustix::io::Result<()> {
     let (Some(mut from), mut piece) = (from, Vec::with_capacity(PIECE_BYTES)) else {
         return Ok(());
     };
     // A lost sandbox shows in the wait.
     while from.read_buf(&mut piece).await.is_ok_and(|count| count > 0) {
+        if let Some(refused_writes) = refused_writes {
+            refused_writes.look_at(&piece);
+        }
         let writing = spawn_blocking(move || {
             let mut rest = &piece[..];
             while !rest.is_empty() {
