@@ -103,6 +103,12 @@ pub fn wait<'env>(env: &'env Env, task: &Handle, milliseconds: u32) -> Result<Un
     to_js::value(env, news(task.task().map(|task| task.wait(most))))
 }
 
+/// Names the files of the package, which every sandbox has read-only.
+#[napi(catch_unwind)]
+pub fn declare_installation(parts: Vec<String>) {
+    cagekit_bridge::declare_installation(parts.into_iter().map(Into::into).collect());
+}
+
 /// Runs the `cagekit` command, and ends the process.
 #[napi(catch_unwind)]
 pub fn command(words: Vec<String>) {

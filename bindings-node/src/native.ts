@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 
 import { BackendUnavailable, type Failure } from "./errors.js";
+import { installedParts } from "./installation.js";
 
 declare const opaque: unique symbol;
 
@@ -27,6 +28,7 @@ interface Addon {
   poll(task: Handle, bell: Handle, token: number): Outcome | Question | null;
   wait(task: Handle, milliseconds: number): Outcome | Question | null;
   command(words: string[]): never;
+  declareInstallation(parts: string[]): void;
   cancel(task: Handle): void;
   answer(reply: Handle, value: unknown): void;
   refuse(reply: Handle, cause: string): void;
@@ -44,3 +46,4 @@ function load(): Addon {
 }
 
 export const native = load();
+native.declareInstallation(installedParts());

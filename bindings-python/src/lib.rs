@@ -86,6 +86,12 @@ fn register(py: Python<'_>, types: Py<PyDict>) {
     let _ = TYPES.set(py, types);
 }
 
+/// Names the files of the package and of its interpreter, which every sandbox has read-only.
+#[pyfunction]
+fn declare_installation(parts: Vec<std::path::PathBuf>) {
+    cagekit_bridge::declare_installation(parts);
+}
+
 /// Runs the `cagekit` command, and ends the process.
 #[pyfunction]
 fn command(arguments: Vec<std::ffi::OsString>) {
@@ -99,6 +105,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Handle>()?;
     module.add_function(wrap_pyfunction!(begin, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(declare_installation, module)?)?;
     module.add_function(wrap_pyfunction!(query, module)?)?;
     module.add_function(wrap_pyfunction!(register, module)?)
 }

@@ -18,6 +18,7 @@ mod options;
 mod runtime;
 mod task;
 
+pub use cagekit_core::host::installation::declare as declare_installation;
 pub use calls::{begin, query};
 pub use data::Data;
 pub use failure::{Failure, Result};

@@ -37,6 +37,7 @@ def write_wheel(library: Path, version: str, folder: Path) -> None:
             if path.suffix in (".py", ".pyi", ".typed"):
                 wheel.write(path, path.relative_to(source))
         wheel.write(library, "cagekit/_native.abi3.so")
+        wheel.write(PACKAGE / "data/scripts/cagekit", f"cagekit-{version}.data/scripts/cagekit")
         for name, text in metadata.items():
             wheel.writestr(f"cagekit-{version}.dist-info/{name}", text)
 

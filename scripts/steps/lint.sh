@@ -11,7 +11,7 @@ step_format() {
 
 step_shell() {
   has shellcheck || { skip "shellcheck: it is not installed" && return; }
-  find .ci scripts src/code/driver.bash -type f ! -name '*.py' \
+  find .ci scripts src/code/driver.bash bindings-python/data -type f ! -name '*.py' \
     -exec shellcheck --external-sources {} +
 }
 

@@ -8,6 +8,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _installation, _native
 from ._async_sandbox import AsyncPool, AsyncSandbox
 from ._errors import (
     AuditFailed,
@@ -54,6 +55,8 @@ from ._sandbox import Pool, Sandbox
 from ._snapshots import AsyncSnapshotStore, SnapshotStore
 from ._streams import AsyncStream
 from ._tool_context import AsyncToolContext, ToolContext
+
+_native.declare_installation(_installation.parts())
 
 __all__ = [
     "Address",

@@ -1,7 +1,17 @@
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias, final
 
-__all__ = ["VERSION", "Bell", "Handle", "begin", "command", "query", "register"]
+__all__ = [
+    "VERSION",
+    "Bell",
+    "Handle",
+    "begin",
+    "command",
+    "declare_installation",
+    "query",
+    "register",
+]
 
 _Event: TypeAlias = tuple[str, list[Any], Handle]
 
@@ -23,5 +33,6 @@ class Handle:
 
 def begin(name: str, target: Handle | None, arguments: dict[str, Any]) -> Handle: ...
 def command(arguments: list[str]) -> None: ...
+def declare_installation(parts: list[Path]) -> None: ...
 def query(name: str, target: Handle, arguments: dict[str, Any]) -> Any: ...
 def register(types: dict[str, Callable[..., object]]) -> None: ...

@@ -1,0 +1,54 @@
+// The package in a project's own node_modules, where a sandbox has the project as its workspace.
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { chmodSync, cpSync, mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { open, scratch } from "./support.mjs";
+
+const layouts = {
+  npm: "node_modules/cagekit",
+  pnpm: "node_modules/.pnpm/cagekit/node_modules/cagekit",
+};
+
+const rewrites = [
+  "echo >> node_modules/cagekit/dist/index.js",
+  "echo >> node_modules/cagekit/package.json",
+  "echo > node_modules/.bin/node",
+  "mv node_modules/cagekit node_modules/old",
+];
+
+function install(folder) {
+  const project = mkdtempSync(join(scratch, "project-"));
+  for (const name of ["dist", "package.json"]) {
+    cpSync(join(import.meta.dirname, "..", name), join(project, folder, name), { recursive: true });
+  }
+  chmodSync(join(project, folder, "dist/cli.js"), 0o755);
+  if (folder !== layouts.npm) symlinkSync(folder.replace("node_modules/", ""), join(project, layouts.npm));
+  mkdirSync(join(project, "node_modules/.bin"));
+  symlinkSync("../cagekit/dist/cli.js", join(project, "node_modules/.bin/cagekit"));
+  return project;
+}
+
+for (const [manager, folder] of Object.entries(layouts)) {
+  test(`the package is read-only as ${manager} installs it`, async (t) => {
+    const cwd = install(folder);
+    for (const script of rewrites) {
+      const words = ["run", "--", "sh", "-c", script];
+      const ended = spawnSync("node_modules/.bin/cagekit", words, { cwd, encoding: "utf8" });
+      assert.ok([1, 2].includes(ended.status), script);
+      assert.match(ended.stderr, /cagekit's own installation/, script);
+    }
+    // The control is this process, whose installation is another.
+    const control = await open(t, { workspace: cwd });
+    for (const script of rewrites) await control.run(script, { check: true });
+  });
+}
+
+test("protect is an option", async (t) => {
+  const workspace = mkdtempSync(join(scratch, "project-"));
+  writeFileSync(join(workspace, "kept"), "old");
+  const sandbox = await open(t, { workspace, protect: "kept" });
+  assert.match((await sandbox.run("echo new > kept")).stderr, /Read-only/);
+});

@@ -1,0 +1,82 @@
+"""The package in a project's own venv, where a sandbox has the project as its workspace."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cagekit
+import pytest
+
+REWRITES = [
+    "echo >> .venv/lib/*/site-packages/cagekit/__init__.py",
+    "cd .venv/lib/*/site-packages && echo 'import os' > new.pth",
+    "echo >> .venv/bin/cagekit",
+    "ln -sf /bin/true .venv/bin/python",
+    "echo >> .venv/pyvenv.cfg",
+    "mv .venv old",
+]
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Its venv has a copy of the installed package, and an editable install of its `src`."""
+    venv = tmp_path / "project/.venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (packages,) = venv.glob("lib/*/site-packages")
+    shutil.copytree(Path(cagekit.__file__).parent, packages / "cagekit")
+    (packages / "editable.pth").write_text(f"{venv.parent}/src\n")
+    installed = Path(sys.executable).parent
+    shutil.copy(installed / "cagekit", venv / "bin")
+    script = Path(shutil.copy(installed / "cagekit-python", venv / "bin"))
+    script.write_text(script.read_text().replace(str(installed), str(venv / "bin"), 1))
+    return venv.parent
+
+
+def host(project, *words):
+    return subprocess.run(words, cwd=project, capture_output=True, text=True, check=False)
+
+
+def test_the_command_keeps_its_own_venv_read_only(project):
+    for script in REWRITES:
+        ended = host(project, ".venv/bin/cagekit", "run", "--", "bash", "-c", script)
+        assert ended.returncode in (1, 2), script
+        assert "cagekit's own installation" in ended.stderr, script
+
+    # The control is this process, whose installation is another.
+    with cagekit.Sandbox(workspace=project) as sb:
+        for script in REWRITES:
+            sb.run(["bash", "-c", script], check=True)
+
+
+def test_the_library_keeps_its_own_venv_read_only(project):
+    code = """import cagekit
+with cagekit.Sandbox(workspace=".") as sb:
+    print(sb.call_tool("shell_exec", {"command": "touch .venv/lib/new"}).text)
+    sb.files.write(".venv/pyvenv.cfg", "")"""
+    ended = host(project, ".venv/bin/python", "-c", code)
+    assert "cagekit's own installation" in ended.stdout
+    assert "cagekit's own installation" in ended.stderr
+
+
+@pytest.mark.parametrize("module", ["signal", "sitecustomize"])
+def test_the_command_imports_nothing_of_the_projects(project, tmp_path, module):
+    planted = f"open({str(tmp_path / 'ran')!r}, 'w'); raise ModuleNotFoundError"
+    with cagekit.Sandbox(workspace=project) as sb:
+        sb.files.write(f"src/{module}.py", planted)
+    (tmp_path / "link").symlink_to(project / ".venv/bin/cagekit")
+    # Debian's Python has a `sitecustomize` of its own, which only this variable comes before.
+    with_path = ["env", f"PYTHONPATH={project}/src"]
+    for command in ".venv/bin/cagekit", tmp_path / "link":
+        assert host(project, *with_path, command, "run", "--", "echo", "42").stdout == "42\n"
+    assert not (tmp_path / "ran").exists()
+
+    # The control is an ordinary console script.
+    host(project, *with_path, ".venv/bin/cagekit-python", "--version")
+    assert (tmp_path / "ran").exists()
+
+
+def test_protect_is_an_option(tmp_path):
+    (tmp_path / "kept").write_text("old")
+    with cagekit.Sandbox(workspace=tmp_path, protect="kept") as sb:
+        assert "Read-only" in sb.run("echo new > kept").stderr
