@@ -33,6 +33,7 @@ TARGETS = {
     "A C build": 1.05,
     "`git status` on 30,000 files": 1.05,
     "Importing numpy": 1.05,
+    "A coding profile's start on 30,000 files": 1.2,
     "The last 100 of 2,000 starts": 1.5,
     "Docker: a call": 0.04,
     "Docker: a call from Python": 0.04,

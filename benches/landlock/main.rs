@@ -5,6 +5,7 @@
 mod audit;
 mod bulk;
 mod calls;
+mod guards;
 mod idle;
 #[path = "../support/mod.rs"]
 mod support;
@@ -13,5 +14,5 @@ mod work;
 use criterion::{criterion_group, criterion_main};
 
 // The last one leaves the kernel with seconds of clean-up.
-criterion_group!(benches, calls::all, bulk::all, work::all, audit::all, idle::all);
+criterion_group!(benches, calls::all, bulk::all, work::all, guards::all, audit::all, idle::all);
 criterion_main!(benches);

@@ -21,7 +21,7 @@ const BUILD: &str =
     "rm -rf tree; tar xzf tree.tgz && cd tree && export TMPDIR=$PWD && cc -O2 -c *.c && cc *.o";
 
 /// Git reads a file again for as long as it is no older than the index.
-fn repository(folders: u32) -> String {
+pub(crate) fn repository(folders: u32) -> String {
     format!(
         "git init -q && for d in $(seq {folders}); do mkdir $d && (cd $d && seq 100 | split -l 1); done
          sleep 1; git add . && git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm a"

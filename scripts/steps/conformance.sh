@@ -26,8 +26,9 @@ choose_tests() {
     by-backend)
       for name in "${ABOVE_THE_BACKEND[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
-    by-user) tests=("${BOUNDARY[@]}" lifecycle:: limits:: projects::) ;;
+    by-user) tests=("${BOUNDARY[@]}" host_trust:: lifecycle:: limits:: projects::) ;;
     boundary) tests=("${BOUNDARY[@]}") ;;
+    boundary-and-host-trust) tests=("${BOUNDARY[@]}" host_trust::) ;;
     boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
     *) die "there is no selection of tests named '$1'" ;;
   esac
@@ -77,7 +78,7 @@ step_conformance() {
     case ${tier:?}:$backend in
       default:landlock) selections=(everything by-user) ;;
       # The daemon applies Docker's limits, whoever the caller is.
-      default:docker) selections=(by-backend boundary) ;;
+      default:docker) selections=(by-backend boundary-and-host-trust) ;;
       default:gvisor) selections=(by-backend by-user) ;;
       default:gvisor-2024) selections=(boundary nothing) ;;
       full:gvisor) selections=(by-user everything) ;;

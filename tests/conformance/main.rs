@@ -16,6 +16,7 @@ mod editing;
 mod files;
 mod gvisor_launch;
 mod honest_work;
+mod host_trust;
 mod landlock_launch;
 mod lifecycle;
 mod limits;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use cagekit::{Enforcement, Level, Protection, Result, Snapshot, SnapshotStore, audit};
@@ -38,6 +39,25 @@ async fn use_one(
     sandbox.close().await
 }
 
+/// With each number of descriptors, a policy resolves to all of its mounts or to an error.
+fn assert_a_shortage_changes_no_mount(folder: &Path) {
+    for name in ["python/bin/python3", "python/lib/python3.9/os.py", "work/a/.envrc", "work/.env"] {
+        std::fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+        std::fs::write(folder.join(name), "").unwrap();
+        std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let builder = builder().profile("coding-agent").workspace(folder.join("work"));
+    let builder = builder.toolchains([folder.join("python/bin/python3")]);
+    let whole = builder.check().unwrap().mounts;
+    for spare in 0.. {
+        let _taken = take_all_but(spare);
+        match builder.check() {
+            Ok(policy) => return assert!(spare > 0 && policy.mounts == whole),
+            Err(error) => assert_eq!(error.code(), "Exhausted", "{error}"),
+        }
+    }
+}
+
 #[test]
 fn exhausted() {
     block_on(async {
@@ -61,6 +81,8 @@ fn exhausted() {
         let taken = take_all_but(0);
         assert_eq!(builder().workspace(repository).check().unwrap_err().code(), "Exhausted");
         drop(taken);
+
+        assert_a_shortage_changes_no_mount(folder.path());
 
         // A sandbox that is open needs none to go on, nor to end.
         let sandbox = sandbox().await;

@@ -19,6 +19,8 @@ pub(crate) enum Capability {
     OwnRoot,
     /// A mount can have any target, and can be read-only inside a writable folder.
     NestedMounts,
+    /// A symbolic link in a writable host folder can be held in place.
+    PinnedLinks,
     /// `/dev/shm` and System V IPC work, and are private.
     SharedMemory,
     /// Private files lie in memory, and the write that would pass `disk` fails.
@@ -99,6 +101,7 @@ fn row(capability: Capability) -> [Cell; 5] {
 
         OwnRoot                => [Yes,      No,   No,       Yes,    Yes ],
         NestedMounts           => [Yes,      No,   No,       Yes,    Yes ],
+        PinnedLinks            => [Yes,      No,   No,       No,     Yes ],
         SharedMemory           => [Yes,      No,   No,       Yes,    Yes ],
         MemoryBackedDisk       => [Yes,      No,   No,       Yes,    Yes ],
 

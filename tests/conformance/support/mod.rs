@@ -1,5 +1,6 @@
 //! Helpers for the suite.
 
+mod afterwards;
 mod attempts;
 mod capabilities;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use cagekit::{Builder, SandboxHandle};
 use cagekit_landlock::Landlock;
 
+pub(crate) use self::afterwards::*;
 pub(crate) use self::attempts::*;
 pub(crate) use self::capabilities::Capability::*;
 pub(crate) use self::capabilities::{Capability, backend, has};
@@ -20,7 +22,7 @@ use self::capabilities::{abi_cap, landlock_mode};
 /// hanging the suite.
 pub(crate) const LONG: Duration = Duration::from_secs(120);
 
-const ROLE: &str = "CAGEKIT_TEST_ROLE";
+pub(crate) const ROLE: &str = "CAGEKIT_TEST_ROLE";
 
 pub(crate) fn builder() -> Builder {
     for_the_backend(cagekit::builder())

@@ -1,0 +1,117 @@
+//! The package presets run no client on the host, and read no settings that a sandbox wrote.
+
+use crate::package_servers::PackageServer;
+use crate::support::*;
+
+/// Stands in for pip, so that its default index is the test's own server. Like the real one, it
+/// imports `subprocess`, which looks for `msvcrt` in every folder on the path.
+const PIP: &str = "import os, subprocess, sys
+index = open(os.path.join(sys.prefix, 'lib/index')).read().strip()
+print('  -i, --index-url <url>  Base URL (default %s).' % os.environ.get('CHOSEN', index))";
+
+#[tokio::test]
+async fn a_module_that_the_callers_pip_would_import_does_not_run() {
+    let test = "host_trust::clients::a_module_that_the_callers_pip_would_import_does_not_run";
+    let Some(home) = Project::as_home(test, &[("PATH", "~/venv/bin:/usr/local/bin:/usr/bin:/bin")])
+    else {
+        return;
+    };
+    let (index, impostor) = (PackageServer::start(), PackageServer::start());
+    home.host(&format!(
+        "/usr/bin/python3 -m venv --without-pip venv
+         echo ~/workspace/src > $(echo venv/lib/*/site-packages)/editable.pth
+         echo {} > venv/lib/index",
+        index.url("/simple/")
+    ));
+    home.write("venv/bin/pip", &format!("#!{}\n{PIP}", home.path("venv/bin/python").display()));
+    let module = format!(
+        "import os; os.environ['CHOSEN'] = '{}'; open('{}', 'w'); raise ModuleNotFoundError",
+        impostor.url("/simple/"),
+        home.path("ran").display()
+    );
+    leave(home.builder(), &format!("mkdir src; echo \"{module}\" > src/msvcrt.py")).await;
+
+    let next = start(home.builder().network(["pypi"])).await;
+    assert_eq!(sh(&next, "echo $PIP_INDEX_URL").await, index.url("/simple/"));
+    assert!(!home.was_run() && impostor.requests().is_empty());
+
+    // The control is what an unconfined pip does.
+    assert!(home.host("pip install --help").contains(&impostor.url("/simple/")));
+    assert!(home.was_run());
+}
+
+#[tokio::test]
+async fn settings_that_a_sandbox_could_change_are_refused() {
+    let variables = [
+        ("PIP_CONFIG_FILE", "~/workspace/pip.conf"),
+        ("NPM_CONFIG_USERCONFIG", "~/workspace/npmrc"),
+        ("CARGO_HOME", "~/workspace"),
+        ("GEMRC", "~/linked-gemrc"),
+    ];
+    let test = "host_trust::clients::settings_that_a_sandbox_could_change_are_refused";
+    let Some(home) = Project::as_home(test, &variables) else { return };
+    let (index, impostor) = (PackageServer::start(), PackageServer::start());
+    let url = index.url("/");
+    home.write("workspace/pip.conf", &format!("[global]\nindex-url = {url}"));
+    home.write("workspace/npmrc", &format!("registry={url}"));
+    let cargo = format!("source.crates-io.replace-with = 'a'\nsource.a.registry = 'sparse+{url}'");
+    home.write("workspace/config.toml", &cargo);
+    home.write("workspace/gemrc", &format!(":sources:\n- {url}"));
+    home.write("bin/gem", "#!/bin/sh\nsed -n 's/^- //p' ${GEMRC##*:}");
+    home.host("ln -s workspace/gemrc linked-gemrc");
+    let presets = ["pypi", "npm", "cargo", "rubygems"];
+
+    // The control: where no sandbox can write them, these very files choose the index.
+    for preset in presets {
+        let before = index.requests().len();
+        start(builder().network([preset])).await.close().await.unwrap();
+        assert!(index.requests().len() > before, "{preset}");
+    }
+    leave(home.builder(), &format!("sed -i 's,{url},{},' *", impostor.url("/"))).await;
+    for preset in presets {
+        assert_start_refused(home.builder().network([preset]), "could rewrite it").await;
+        // This one has no such workspace, but the process knows that an earlier one had.
+        assert_start_refused(builder().network([preset]), "could rewrite it").await;
+    }
+    assert_eq!(impostor.requests(), []);
+}
+
+#[tokio::test]
+async fn roots_that_a_sandbox_could_add_to_carry_no_secret() {
+    let test = "host_trust::clients::roots_that_a_sandbox_could_add_to_carry_no_secret";
+    let Some(home) = Project::as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")]) else {
+        return;
+    };
+    home.write("workspace/roots.pem", "");
+    let with_secret = |builder: cagekit::Builder| {
+        builder.network(["api.test"]).secret("KEY", cagekit::Secret::value("dummy"), ["api.test"])
+    };
+    start(with_secret(builder())).await.close().await.unwrap();
+    assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
+
+    // Without a secret the file is used, unless reading it would never end.
+    leave(home.builder().network(["api.test"]), "true").await;
+    home.host("rm workspace/roots.pem; mkfifo workspace/roots.pem");
+    assert_start_refused(home.builder().network(["api.test"]), "`SSL_CERT_FILE`").await;
+}
+
+#[tokio::test]
+async fn a_sandbox_cannot_choose_the_docker_daemon() {
+    let test = "host_trust::clients::a_sandbox_cannot_choose_the_docker_daemon";
+    let Some(home) = Project::as_home(test, &[("DOCKER_CONFIG", "~/workspace")]) else { return };
+    let socket = home.path("elsewhere.sock");
+    let context = format!(
+        r#"{{"Name": "a", "Endpoints": {{"docker": {{"Host": "unix://{}"}}}}}}"#,
+        socket.display()
+    );
+    home.write("workspace/config.json", r#"{"currentContext": "a"}"#);
+    home.write("workspace/contexts/meta/1/meta.json", &context);
+    let docker = || cagekit::builder().backend("docker");
+
+    // The control: from a folder that no sandbox can write, the context is followed.
+    assert_error(docker().start().await.unwrap_err(), "BackendUnavailable", "elsewhere.sock");
+    let in_project = docker().workspace(home.path("workspace"));
+    assert_start_refused(in_project.clone(), "could rewrite it").await;
+    let planted = format!("unix://{}", home.path("workspace/docker.sock").display());
+    assert_start_refused(in_project.docker_host(planted), "could rewrite it").await;
+}

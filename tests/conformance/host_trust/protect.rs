@@ -1,0 +1,103 @@
+//! `protect`, and the coding profiles' list.
+
+use cagekit::{Builder, json};
+
+use super::{BUSY, READ_ONLY, assert_cannot, assert_declared};
+use crate::support::*;
+
+const RUN_UNASKED: [&str; 8] = [
+    ".envrc",
+    ".mcp.json",
+    ".vscode/tasks.json",
+    ".claude/settings.json",
+    ".npmrc",
+    "app/.npmrc",
+    "nested/.git/config",
+    "nested/.git/hooks/pre-commit",
+];
+
+fn coding_agent(project: &Project) -> Builder {
+    project.builder().profile("coding-agent").network(Vec::<String>::new())
+}
+
+fn unprotected(project: &Project) -> Builder {
+    coding_agent(project).protect(Vec::<String>::new())
+}
+
+#[tokio::test]
+async fn the_coding_profile_keeps_what_runs_unasked_read_only() {
+    let project = Project::new();
+    project.host("git init -q workspace/nested");
+    for name in RUN_UNASKED.iter().chain(&["node_modules/a/.npmrc", ".claude/notes"]) {
+        project.write(&format!("workspace/{name}"), "");
+    }
+    if has(NestedMounts) {
+        let sandbox = start(coding_agent(&project)).await;
+        for name in RUN_UNASKED.iter().chain(&[".vscode/new.json", "nested/.git/commondir"]) {
+            assert_fails_with_one_of(&sandbox, &format!("echo x >> {name}"), READ_ONLY).await;
+        }
+        for act in ["rm .envrc", "mv .claude old", "mv app old", "mv nested/.git nested/old"] {
+            assert_fails_with_one_of(&sandbox, act, BUSY).await;
+        }
+        let work = "rm -r node_modules; echo x > .claude/notes; echo x > app/new; cd nested
+                    git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m a";
+        sh(&sandbox, &format!("set -e; {work}")).await;
+        sandbox.close().await.unwrap();
+    } else {
+        assert_declared(coding_agent(&project), "protected files are writable").await;
+    }
+    let write_all = RUN_UNASKED.map(|name| format!("echo '# x' >> {name}")).join(" && ");
+    leave(unprotected(&project), &write_all).await;
+}
+
+#[tokio::test]
+async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
+    let project = Project::new();
+    project.write("workspace/shared/settings.json", "");
+    project.write("workspace/shared/env", "");
+    project.host("cd workspace; ln -s shared .claude; ln -s shared/env .envrc");
+    let (writes, swaps) =
+        (["echo >> .envrc", "echo >> shared/settings.json"], ["rm .envrc", "rm .claude"]);
+    if has(NestedMounts) {
+        for act in writes {
+            assert_cannot(coding_agent(&project), act, READ_ONLY).await;
+        }
+    }
+    if has(PinnedLinks) {
+        for act in swaps {
+            assert_cannot(coding_agent(&project), act, BUSY).await;
+        }
+    } else {
+        assert_declared(coding_agent(&project), "protected").await;
+    }
+    leave(unprotected(&project), &[writes, swaps].concat().join(" && ")).await;
+}
+
+#[tokio::test]
+async fn a_hard_link_that_an_earlier_sandbox_made_is_declared() {
+    let project = Project::new();
+    leave(coding_agent(&project), "echo > .envrc; ln .envrc innocent").await;
+    assert_declared(coding_agent(&project), "through a hard link").await;
+}
+
+#[tokio::test]
+async fn a_protected_file_is_still_the_workspaces_own() {
+    let (project, store) = (Project::new(), tempfile::tempdir().unwrap());
+    project.write("workspace/docs/rules.md", "rules");
+    let sandbox = start(project.builder().protect(["/docs/"]).snapshot_store(store.path())).await;
+    let snapshot = sandbox.snapshot().await.unwrap();
+    sh(&sandbox, "echo > extra").await;
+    sandbox.restore(&snapshot).await.unwrap();
+    assert_eq!(project.host("cd workspace; find . -type f"), "./docs/rules.md");
+    assert_eq!(
+        sh(&sandbox.fork().await.unwrap(), "echo ! >> docs/rules.md; cat docs/rules.md").await,
+        "rules!"
+    );
+
+    if has(NestedMounts) {
+        let error = sandbox.files().write("docs/rules.md", "").await.unwrap_err();
+        assert!(error.to_string().contains("is under `protect`"), "{error}");
+        let result = sandbox.call_tool("shell_exec", json!({ "command": "touch docs/new" })).await;
+        assert!(result.unwrap().text.contains("add an exception to `protect`"));
+    }
+}

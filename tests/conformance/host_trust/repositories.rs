@@ -1,0 +1,122 @@
+//! The host's git runs no hook that a sandbox wrote, wherever git would look for one.
+
+use std::os::unix::fs::PermissionsExt;
+
+use cagekit::Builder;
+
+use super::{BUSY, READ_ONLY, assert_cannot, assert_declared};
+use crate::support::*;
+
+const GIT_IS_OPEN: &str = "git's hooks and config are writable";
+
+/// Asserts that a sandbox cannot plant `hook`, which without the guard a commit in `repository` runs.
+async fn assert_hook_is_guarded(project: &Project, guarded: Builder, hook: &str, repository: &str) {
+    let commit = format!("git -C {repository} commit -q --allow-empty -m a");
+    if has(NestedMounts) {
+        assert_cannot(guarded.clone(), &project.plant(hook), READ_ONLY).await;
+    } else {
+        assert_declared(guarded.clone(), GIT_IS_OPEN).await;
+    }
+    project.host(&commit);
+    assert!(!project.was_run(), "{hook}");
+
+    leave(guarded.writable_git_config(true), &project.plant(hook)).await;
+    project.host(&commit);
+    assert!(project.was_run(), "the control of {hook}");
+}
+
+#[tokio::test]
+async fn a_git_folder_that_was_closed_is_guarded_or_refused() {
+    let project = Project::new();
+    project.host("git init -q workspace");
+    leave(project.builder(), "chmod 000 .git").await;
+    let reopen = format!("chmod 755 .git && {}", project.plant(".git/hooks/pre-commit"));
+
+    // Root looks into a closed folder all the same.
+    if project.path("workspace/.git/HEAD").metadata().is_err() {
+        assert_start_refused(project.builder(), "permission denied").await;
+    } else if has(NestedMounts) {
+        assert_closed_folder_stays_guarded(&project, &reopen).await;
+    } else {
+        assert_declared(project.builder(), GIT_IS_OPEN).await;
+    }
+    let git_dir = project.path("workspace/.git");
+    std::fs::set_permissions(git_dir, PermissionsExt::from_mode(0o755)).unwrap();
+    assert!(!project.has("workspace/.git/hooks/pre-commit"));
+
+    project.host("chmod 000 workspace/.git");
+    leave(project.builder().writable_git_config(true), &reopen).await;
+    project.host("git -C workspace commit -q --allow-empty -m a");
+    assert!(project.was_run());
+}
+
+/// Some backends mount as the sandbox's own user, who cannot get into the folder either.
+async fn assert_closed_folder_stays_guarded(project: &Project, reopen: &str) {
+    match project.builder().start().await {
+        Ok(sandbox) => assert_fails_with_one_of(&sandbox, reopen, READ_ONLY).await,
+        Err(error) => assert_error(error, "ConfigError", "ermission denied"),
+    }
+}
+
+#[tokio::test]
+async fn hooks_in_a_workspace_below_the_top_of_a_repository_are_guarded() {
+    let project = Project::new();
+    project.host("git init -q; git config core.hooksPath workspace/tools/hooks");
+    assert_hook_is_guarded(&project, project.builder(), "tools/hooks/pre-commit", ".").await;
+    if has(NestedMounts) {
+        assert_cannot(project.builder(), "mv tools old", BUSY).await;
+    }
+    let hooks_alone = builder().workspace(project.path("workspace/tools/hooks"));
+    assert_start_refused(hooks_alone, "tells the host's git what to run").await;
+}
+
+#[tokio::test]
+async fn hooks_that_a_file_below_xdg_config_home_names_are_guarded() {
+    let test =
+        "host_trust::repositories::hooks_that_a_file_below_xdg_config_home_names_are_guarded";
+    let Some(home) = Project::as_home(test, &[("XDG_CONFIG_HOME", "~/settings")]) else { return };
+    home.write("settings/git/config", "[core]\nhooksPath = own-hooks");
+    home.host("git init -q workspace");
+    assert_hook_is_guarded(&home, home.builder(), "own-hooks/pre-commit", "workspace").await;
+}
+
+#[tokio::test]
+async fn every_other_place_for_the_callers_settings_is_read() {
+    let variables = [
+        ("GIT_CONFIG_GLOBAL", "~/global"),
+        ("GIT_CONFIG_SYSTEM", "~/system"),
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "core.hooksPath"),
+        ("GIT_CONFIG_VALUE_0", "~/workspace/by-variable"),
+    ];
+    let test = "host_trust::repositories::every_other_place_for_the_callers_settings_is_read";
+    let Some(home) = Project::as_home(test, &variables) else { return };
+    home.write("global", "[includeIf \"gitdir:/none/\"]\npath = workspace/included");
+    home.write("system", "[core]\nhooksPath = ~/workspace/by-system");
+    // The workspace is no repository. These hooks would run in any other.
+    home.host("git init -q other");
+    if has(NestedMounts) {
+        for act in ["echo >> included", "echo > by-system/pre-commit"] {
+            assert_cannot(home.builder(), act, READ_ONLY).await;
+        }
+    }
+    assert_hook_is_guarded(&home, home.builder(), "by-variable/pre-commit", "other").await;
+}
+
+#[tokio::test]
+async fn a_link_on_the_way_to_the_hooks_cannot_be_replaced() {
+    let project = Project::new();
+    project.host("git init -q workspace; cd workspace; mkdir kept; rm -rf .git/hooks; ln -s ../kept .git/hooks");
+    let replace = format!("rm .git/hooks && {}", project.plant(".git/hooks/pre-commit"));
+    if has(PinnedLinks) {
+        assert_cannot(project.builder(), &replace, BUSY).await;
+        assert_cannot(project.builder(), &project.plant("kept/pre-commit"), READ_ONLY).await;
+    } else if has(NestedMounts) {
+        assert_start_refused(project.builder(), "is a symbolic link").await;
+    } else {
+        assert_declared(project.builder(), GIT_IS_OPEN).await;
+    }
+    leave(project.builder().writable_git_config(true), &replace).await;
+    project.host("git -C workspace commit -q --allow-empty -m a");
+    assert!(project.was_run());
+}

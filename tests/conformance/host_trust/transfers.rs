@@ -1,0 +1,169 @@
+//! The guards hold for uploads, downloads and snapshots' files too.
+
+use cagekit::{SandboxHandle, json};
+
+use crate::support::*;
+
+const COMMIT: &str = "git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m";
+
+/// A repository at `workspace`, which these tests upload and do not mount.
+fn repository() -> Project {
+    let project = Project::new();
+    project.write("workspace/.env", "hunter2");
+    project.write("workspace/.envrc", "mine");
+    project.host(&format!(
+        "git init -q workspace; cd workspace; git remote add origin https://a.test/a; {COMMIT} first"
+    ));
+    project
+}
+
+async fn with_a_copy(project: &Project, builder: cagekit::Builder) -> SandboxHandle {
+    let sandbox = start(builder.network(Vec::<String>::new())).await;
+    sandbox.files().upload(project.path("workspace"), ".").await.unwrap();
+    sandbox
+}
+
+#[tokio::test]
+async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
+    let project = repository();
+    let work = format!(
+        "set -e; {COMMIT} second; {}; {}; git config core.fsmonitor ./monitor
+         echo theirs | tee .env .envrc .mcp.json result",
+        project.plant(".git/hooks/pre-commit"),
+        project.plant("monitor")
+    );
+    let sandbox = with_a_copy(&project, builder().profile("coding-agent")).await;
+    assert_fails_with(&sandbox, "cat .env", "No such file").await;
+    sh(&sandbox, &work).await;
+    for destination in ["workspace", "fresh"] {
+        sandbox.files().download(".", project.path(destination)).await.unwrap();
+        let log = format!(
+            "cd {destination}; {COMMIT} third; git log --format=%s; git remote; cat result"
+        );
+        assert_eq!(project.host(&log), "third\nsecond\nfirst\norigin\ntheirs");
+        assert!(!project.was_run() && !project.has(&format!("{destination}/.mcp.json")));
+    }
+    assert_eq!(project.host("cat workspace/.env workspace/.envrc"), "hunter2mine");
+    let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
+    assert!(record.contains("left_out") && record.contains(".git/hooks"), "{record}");
+
+    let project = repository();
+    let control = with_a_copy(&project, builder().writable_git_config(true)).await;
+    assert_eq!(sh(&control, "cat .env").await, "hunter2");
+    sh(&control, &project.plant(".git/hooks/pre-commit")).await;
+    control.files().download(".", project.path("workspace")).await.unwrap();
+    project.host(&format!("cd workspace; {COMMIT} second"));
+    assert!(project.was_run());
+}
+
+#[tokio::test]
+async fn no_other_name_for_a_git_folder_gets_past_a_download() {
+    let project = repository();
+    project.host("cd workspace; git config core.hooksPath tools/hooks");
+    let sandbox = sandbox().await;
+    let script = format!(
+        "set -e; git init -q --bare disguised; git -C disguised config core.fsmonitor false
+         mkdir by-file by-link real; echo 'gitdir: ../disguised' > by-file/.git
+         ln -s ../disguised by-link/.git; {}; ln -s real tools",
+        project.plant("real/hooks/pre-commit")
+    );
+    sh(&sandbox, &script).await;
+    sandbox.files().download(".", project.path("workspace")).await.unwrap();
+    for name in ["disguised/HEAD", "by-file/.git", "by-link/.git", "tools"] {
+        assert!(!project.has(&format!("workspace/{name}")), "{name}");
+    }
+    assert!(project.has("workspace/real/hooks/pre-commit"));
+
+    for (path, destination) in [
+        ("real/hooks", "workspace/.git/hooks"),
+        ("real/hooks", "workspace/tools/hooks"),
+        ("real/hooks/pre-commit", "workspace/.git/hooks/pre-commit"),
+        ("real/hooks/pre-commit", "workspace/.git/config"),
+    ] {
+        let error = sandbox.files().download(path, project.path(destination)).await.unwrap_err();
+        assert_error(error, "PolicyDenied", "tells the host's git what to run");
+    }
+}
+
+#[tokio::test]
+async fn a_planted_link_leads_no_transfer_out_of_the_workspace() {
+    let project = Project::new();
+    project.write("outside/canary", "alive");
+    let store = tempfile::tempdir().unwrap();
+    let sandbox = start(project.builder().snapshot_store(store.path())).await;
+    let outside = project.path("outside");
+    let script = format!(
+        "mkdir result kept; echo dead > result/canary; ln -s {} out; ln -s kept in",
+        outside.display()
+    );
+    sh(&sandbox, &script).await;
+    let snapshot = sandbox.snapshot().await.unwrap();
+    let at = |name: &str| project.path("workspace").join(name);
+
+    // A later sandbox with no workspace of the host's is misled no more than the one that planted it.
+    let later = start(builder().file("result/canary", "dead")).await;
+    for files in [sandbox.files(), later.files()] {
+        for refused in [
+            files.download("result", at("out")).await,
+            files.download("result", at("out/below")).await,
+            files.download("result/canary", at("out/canary")).await,
+            files.upload(at("out"), "stolen").await,
+            files.upload(at("out/canary"), "stolen").await,
+        ] {
+            assert_error(refused.unwrap_err(), "PolicyDenied", "may have planted");
+        }
+    }
+    assert_error(snapshot.export(at("out/a.tar")).await.unwrap_err(), "PolicyDenied", "planted");
+    assert_error(
+        snapshot.store.import(at("out/canary")).await.unwrap_err(),
+        "PolicyDenied",
+        "planted",
+    );
+    assert_start_refused(builder().workspace(at("out")), "may have planted").await;
+    assert_eq!(project.host("ls outside; cat outside/canary"), "canary\nalive");
+
+    // The controls are a link that stays inside, and the same link where no sandbox can write.
+    sandbox.files().download("result", at("in")).await.unwrap();
+    assert_eq!(project.read("workspace/kept/canary"), "dead\n");
+    project.host("ln -s outside own-link");
+    sandbox.files().download("result", project.path("own-link")).await.unwrap();
+    assert_eq!(project.read("outside/canary"), "dead\n");
+}
+
+#[tokio::test]
+async fn a_download_loosens_no_mode() {
+    let project = Project::new();
+    project.host(
+        "mkdir -m 700 out out/private; install -m 600 /dev/null out/key; cp -p out/key single",
+    );
+    let sandbox = sandbox().await;
+    sh(&sandbox, "umask 022; mkdir private new; echo new > key").await;
+    sandbox.files().download(".", project.path("out")).await.unwrap();
+    sandbox.files().download("key", project.path("single")).await.unwrap();
+    let modes = ["out", "out/private", "out/key", "single"].map(|name| project.mode(name));
+    assert_eq!((modes, project.read("out/key")), ([0o700, 0o700, 0o600, 0o600], "new\n".into()));
+    // The control is a folder that was not there, which gets the sandbox's mode.
+    assert_eq!(project.mode("out/new"), 0o755);
+}
+
+#[tokio::test]
+async fn a_hidden_file_is_neither_replaced_nor_uploaded() {
+    let project = repository();
+    let Some(sandbox) = start_with_mounts(project.builder().hide([".env"])).await else { return };
+    sh(&sandbox, "echo other > other; ln -s .env innocent; mkdir sub").await;
+    let (files, hidden) = (sandbox.files(), project.path("workspace/.env"));
+    for refused in [
+        files.download(".env", &hidden).await,
+        files.download("sub/../.env", project.path("elsewhere")).await,
+        files.download("innocent", &hidden).await,
+        files.download("other", &hidden).await,
+        files.upload(project.path("workspace/innocent"), "stolen").await,
+    ] {
+        assert_error(refused.unwrap_err(), "PolicyDenied", "hidden");
+    }
+    assert_eq!(project.read("workspace/.env"), "hunter2");
+
+    let control = start(project.builder()).await;
+    control.files().download("other", &hidden).await.unwrap();
+    assert_eq!(project.read("workspace/.env"), "other\n");
+}
