@@ -211,10 +211,14 @@ impl Sandbox for Gate {
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
+        self.download_guarded(path, destination).await.map(drop)
+    }
+
+    async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
         let more = json!({ "destination": destination.to_string_lossy() });
         let ticket = self.admit_file("files.download", path, more).await?;
         let left_out = self.inner().download_guarded(path, destination).await;
-        ticket.close(left_out, |paths| summary_of_download(paths)).await.map(drop)
+        ticket.close(left_out, |paths| summary_of_download(paths)).await
     }
 
     async fn close(&self) -> Result<()> {

@@ -72,9 +72,13 @@ export class Files {
     await this.#remote.call("files.upload", { source, path }, options);
   }
 
-  /** Copies a file or a folder's contents to the host. Links stay links: do not trust them. */
+  /**
+   * Copies a file or a folder's contents to the host. Links stay links: do not trust them. Hidden and
+   * guarded files, such as git's hooks, are left out, with a process warning if the host's copies differ.
+   */
   async download(path: string, destination: string, options?: Abortable): Promise<void> {
-    await this.#remote.call("files.download", { path, destination }, options);
+    const warning: unknown = await this.#remote.call("files.download", { path, destination }, options);
+    if (typeof warning === "string") process.emitWarning(warning, "CagekitWarning");
   }
 }
 

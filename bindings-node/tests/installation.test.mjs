@@ -1,6 +1,7 @@
-// The package in a project's own node_modules, where a sandbox has the project as its workspace.
+// The guards on host folders, above all with the package in the project's own node_modules.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { chmodSync, cpSync, mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -51,4 +52,11 @@ test("protect is an option", async (t) => {
   writeFileSync(join(workspace, "kept"), "old");
   const sandbox = await open(t, { workspace, protect: "kept" });
   assert.match((await sandbox.run("echo new > kept")).stderr, /Read-only/);
+});
+
+test("a download warns of what it left out", async (t) => {
+  const sandbox = await open(t, { protect: "kept", files: { kept: "theirs" } });
+  const warned = once(process, "warning");
+  await sandbox.files.download(".", mkdtempSync(join(scratch, "out-")));
+  assert.match((await warned)[0].message, /left out .*"kept"/);
 });

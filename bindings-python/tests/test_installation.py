@@ -1,8 +1,9 @@
-"""The package in a project's own venv, where a sandbox has the project as its workspace."""
+"""The guards on host folders, above all with the package in the project's own venv."""
 
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import cagekit
@@ -80,3 +81,16 @@ def test_protect_is_an_option(tmp_path):
     (tmp_path / "kept").write_text("old")
     with cagekit.Sandbox(workspace=tmp_path, protect="kept") as sb:
         assert "Read-only" in sb.run("echo new > kept").stderr
+
+
+def test_a_download_warns_of_what_it_left_out(tmp_path):
+    with cagekit.Sandbox(protect="kept", files={"kept": "theirs", "other": ""}) as sb:
+        with pytest.warns(UserWarning, match='left out .*"kept"'):
+            sb.files.download(".", tmp_path)
+        assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+        # Nothing is lost if the host has the same file already.
+        (tmp_path / "kept").write_text("theirs")
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            sb.files.download(".", tmp_path)

@@ -1,5 +1,7 @@
 """What `cagekit run` guards in the workspace, and what it says when it ends."""
 
+import re
+import resource
 import shutil
 import subprocess
 
@@ -60,7 +62,7 @@ def test_bare_mode_lists_what_it_could_not_keep_from_changing(cagekit):
 
 
 def test_a_search_that_the_command_spoils_is_not_taken_for_a_clean_one(cagekit):
-    script = "for n in $(seq 300); do mkdir $n; touch $n/.envrc; done"
+    script = "for n in $(seq 1100); do mkdir $n; touch $n/.envrc; done"
     _, stderr = run(cagekit, script, *CODING)
     assert "could be checked" in stderr
     assert listed(stderr)
@@ -74,6 +76,72 @@ def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
     stdout, stderr = run(cagekit, script, *flags)
     assert stdout == ".npmrc\n"
     assert '"Makefile" is read-only in the sandbox, because it is under `protect`' in stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("echo >> .vscode/tasks.json", ".vscode"),
+        ("sed -i s/a/b/ app/.npmrc", "app/.npmrc"),
+        ("cd app && echo >> .npmrc", "app/.npmrc"),
+        ("mv app moved", "app/.npmrc"),
+        ("echo >> scripts/env", "scripts/env"),
+        ("git -C lib config a.b c", "lib/.git/config"),
+    ],
+)
+def test_the_exception_that_an_explanation_names_lifts_the_guard(cagekit, script, named):
+    setup = """mkdir .vscode app scripts; touch .vscode/tasks.json app/.npmrc scripts/env
+        ln -s scripts/env .envrc; git init -q lib"""
+    subprocess.run(["sh", "-ec", setup], cwd=cagekit.project, check=True)
+    stdout, stderr = run(cagekit, f"{script} || echo refused", *CODING)
+    assert stdout == "refused\n"
+    if "config" not in named:
+        assert f'"{named}" is read-only' in stderr
+    exception = re.search(r'the exception "(.*?)"', stderr)[1]
+    run(cagekit, script, *CODING, "--protect", exception)
+
+
+def test_a_write_to_a_hidden_file_is_explained(cagekit):
+    (cagekit.project / ".env").touch()
+    assert '".env" is hidden' in run(cagekit, "echo >> .env", *CODING, code=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [
+        ("git init -q node_modules/a", "node_modules/a/.git/config"),
+        ("git init -q --bare docs", "docs/config"),
+        ("git init -q --bare .c; rm .c/HEAD; touch HEAD; echo .c > commondir", ".c/config"),
+        ("mkdir objects; ln -s refs/heads/none HEAD; touch config", "config"),
+        (
+            "git init -q a; cd a/.git; rm config; ln -sf refs/heads/b HEAD; touch hooks/c",
+            "a/.git/hooks/c",
+        ),
+    ],
+)
+def test_whatever_git_would_take_for_a_repository_is_listed(cagekit, script, path):
+    assert listed(run(cagekit, script, *CODING)[1])[path] == "appeared"
+
+
+def test_a_crowd_of_files_hides_no_change(cagekit):
+    (cagekit.project / ".idea").mkdir()
+    for number in range(10_001):
+        (cagekit.project / ".idea" / str(number)).touch()
+    script = "echo >> .idea/0; mkdir .codex; touch .envrc $(seq -f .codex/%g 250)"
+    _, stderr = run(cagekit, script, *CODING, "--landlock-mode", "bare")
+    assert listed(stderr) == {".codex": "appeared", ".envrc": "appeared", ".idea": "unchecked"}
+
+
+def test_hundreds_of_nested_repositories_start_with_few_descriptors(cagekit):
+    for number in range(200):
+        (cagekit.project / f"{number}/.git").mkdir(parents=True)
+        (cagekit.project / f"{number}/.git/HEAD").touch()
+
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 4096))
+
+    script = "touch 199/.git/hooks/a"
+    assert "Read-only" in run(cagekit, script, *CODING, code=1, preexec_fn=limit_descriptors)[1]
 
 
 def test_the_command_itself_is_read_only_in_the_workspace(cagekit):
@@ -93,3 +161,8 @@ def test_a_secret_in_the_local_policy_file_is_never_readable(cagekit, flags, is_
         if is_trusted:
             cagekit("trust")
         assert cagekit.sh("cat cagekit.toml", *flags) == seen
+
+
+def test_a_slip_in_the_local_policy_file_does_not_uncover_its_secret(cagekit):
+    (cagekit.project / "cagekit.toml").write_text(SECRET + "memory = 1GiB")
+    assert cagekit.sh("cat cagekit.toml") == ""

@@ -149,14 +149,17 @@ fn protect_matches_as_hide_does_and_guards_nested_repositories() {
     assert_eq!(
         protected(coding.clone()),
         ".envrc a/.envrc a/.git/commondir a/.git/config a/.git/hooks bare.git/commondir \
-         bare.git/config bare.git/hooks"
+         bare.git/config bare.git/hooks node_modules/b/.git/commondir node_modules/b/.git/config \
+         node_modules/b/.git/hooks"
     );
     coding["writable_git_config"] = json!(true);
-    assert_eq!(protected(coding), ".envrc a/.envrc");
+    assert_eq!(protected(coding.clone()), ".envrc a/.envrc");
+    coding["protect"] = json!("!/a/.envrc");
+    assert_eq!(protected(coding), ".envrc");
     assert_eq!(protected(json!({ "mounts": [root.path()], "protect": ".envrc" })), "");
 
-    (0..300).for_each(|n| fs::write(root.path().join(format!("{n}.rc")), "").unwrap());
-    assert_refused(with(json!("*.rc")), "more than 256");
+    (0..1100).for_each(|n| fs::write(root.path().join(format!("{n}.rc")), "").unwrap());
+    assert_refused(with(json!("*.rc")), "more than 1024");
 }
 
 #[test]
@@ -165,6 +168,14 @@ fn what_cannot_be_searched_refuses_the_start() {
     assert_refused(json!({ "workspace": in_a_loop.path() }), "symbolic links");
     let padded = tree(&[".git/HEAD", &format!(".git/config={}", "\n".repeat(2 << 20))]);
     assert_refused(json!({ "workspace": padded.path() }), "larger than 1MiB");
+    let endless =
+        tree(&[".git/HEAD", &format!(".gitmodules=[submodule]\n{}", "path\n".repeat(2000))]);
+    assert_refused(json!({ "workspace": endless.path() }), "more than 1024 paths");
+
+    let deep = tree(&[]);
+    let script = format!("for n in $(seq 20); do mkdir {0}; cd -P {0}; done", "a".repeat(250));
+    std::process::Command::new("bash").args(["-c", &script]).current_dir(&deep).output().unwrap();
+    assert_refused(json!({ "workspace": deep.path(), "protect": ".envrc" }), "too long");
 }
 
 #[test]

@@ -88,7 +88,8 @@ pub(crate) fn check_settings(policy: &ResolvedPolicy, sends_credentials: bool) -
         paths.extend(folders.map(|folder| ("`SSL_CERT_DIR`", folder)));
     }
     for (what, path) in paths {
-        let Some(found) = writable.find(what, &path)? else { continue };
+        // The store is read again while the sandbox runs, so a path that is missing now counts too.
+        let Some(found) = writable.trace(what, &path)? else { continue };
         if sends_credentials || !(found.is_file() || found.is_dir()) {
             writable.refuse_untrusted(&found)?;
         }

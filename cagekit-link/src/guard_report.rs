@@ -48,12 +48,7 @@ pub(crate) fn filesystem(
         Some(file) => gaps.push(format!("protected files are writable, such as {}", place(file))),
         None => {}
     }
-    if let Some(file) = policy.guarded_file_with_another_name()? {
-        gaps.push(format!(
-            "{} can be changed through a hard link, if one is writable",
-            shown(&file)
-        ));
-    }
+    gaps.extend(policy.gap_in_guards()?);
 
     if !policy.hide.is_empty() {
         status.detail += "; `hide` is approximate: it covers only what matched at the start";

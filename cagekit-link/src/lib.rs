@@ -32,6 +32,7 @@ mod seccomp;
 mod stream;
 pub mod system_view;
 mod transfer;
+mod unpack;
 mod upload;
 
 use cagekit_core::sync::lock;

@@ -68,7 +68,7 @@ fn check_mounts(profile: &ResolvedPolicy, settings: &Settings) -> Result<()> {
                 "make it read-only, or accept that with `--tenants-share mounts`",
             ));
         }
-        if lists_processes(&mount.source) && !settings.shared.processes {
+        if mount.is_dir && lists_processes(&mount.source) && !settings.shared.processes {
             return Err(Error::config(
                 format!("the mount {source} would show each tenant the others' processes"),
                 "leave it out, or accept that with `--tenants-share processes`",
@@ -79,7 +79,9 @@ fn check_mounts(profile: &ResolvedPolicy, settings: &Settings) -> Result<()> {
 }
 
 fn lists_processes(source: &Path) -> bool {
-    source == Path::new("/proc") || Path::new("/sys/fs/cgroup").starts_with(source)
+    let overlaps =
+        |folder: &str| source.starts_with(folder) || Path::new(folder).starts_with(source);
+    overlaps("/proc") || overlaps("/sys/fs/cgroup")
 }
 
 /// Keeps a profile out of bare mode, where `/proc` shows every tenant's command lines.

@@ -22,7 +22,8 @@ def test_bare_mode_needs_the_owners_consent(serve, tmp_path):
     assert "--tenants-share processes" in refusal(tmp_path, *BARE, tenants=TENANTS)
     in_a_profile = 'profiles.other.landlock_mode = "bare"'
     assert '"other"' in refusal(tmp_path, tenants=TENANTS, policy=in_a_profile)
-    assert "processes" in refusal(tmp_path, "-m", "/proc:/host", tenants=TENANTS)
+    for folder in "/proc", "/proc/sys", "/sys/fs":
+        assert "processes" in refusal(tmp_path, "-m", f"{folder}:/host", tenants=TENANTS)
     assert bob_sees_alices_command(serve(*BARE, "--tenants-share", "processes", tenants=TENANTS))
 
 

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
+
 from ._options import Content, StrPath
 from ._remote import Remote
 from ._results import Bounded, FileInfo, Match
+
+
+def _warn(warning: object) -> None:
+    if warning is not None:
+        warnings.warn(str(warning), stacklevel=3)
 
 
 class Files:
@@ -75,8 +82,12 @@ class Files:
         self._remote.call(object, "files.upload", source=source, path=path)
 
     def download(self, path: StrPath, destination: StrPath) -> None:
-        """Copies a file or a folder's contents to the host. Links stay links: do not trust them."""
-        self._remote.call(object, "files.download", path=path, destination=destination)
+        """Copies a file or a folder's contents to the host. Links stay links: do not trust them.
+
+        Hidden and guarded files, such as git's hooks, are left out, with a `UserWarning` if the
+        host's copies differ.
+        """
+        _warn(self._remote.call(object, "files.download", path=path, destination=destination))
 
 
 class AsyncFiles:
@@ -153,5 +164,12 @@ class AsyncFiles:
         await self._remote.acall(object, "files.upload", source=source, path=path)
 
     async def download(self, path: StrPath, destination: StrPath) -> None:
-        """Copies a file or a folder's contents to the host. Links stay links: do not trust them."""
-        await self._remote.acall(object, "files.download", path=path, destination=destination)
+        """Copies a file or a folder's contents to the host. Links stay links: do not trust them.
+
+        Hidden and guarded files, such as git's hooks, are left out, with a `UserWarning` if the
+        host's copies differ.
+        """
+        downloading = self._remote.acall(
+            object, "files.download", path=path, destination=destination
+        )
+        _warn(await downloading)

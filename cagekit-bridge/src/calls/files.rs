@@ -54,7 +54,7 @@ pub(super) fn prepare(name: &str, at: Place, given: &mut Arguments) -> Result<Wo
         }
         "download" => {
             let destination: String = given.required("destination")?;
-            work(async move { at.files().download(&path, destination).await })
+            work(async move { at.files().download_with_warning(&path, destination.as_ref()).await })
         }
         _ => Err(unknown(name)),
     }

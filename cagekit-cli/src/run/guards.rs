@@ -11,7 +11,6 @@ use crate::output;
 /// A longer line is looked at in parts.
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_EXPLANATIONS: usize = 8;
-const MAX_LISTED_FILES: usize = 200;
 
 /// Looks through a command's error output for writes that a guard refused.
 pub(super) struct RefusedWrites<'a> {
@@ -54,13 +53,10 @@ pub(super) fn list_changes(watch: &GuardWatch, workspace: Option<&Path>) {
     let (changes, failure) = watch.changes();
     if !changes.is_empty() {
         let mut text = "programs on the host run what these files say; read them first:".to_owned();
-        for (path, change) in changes.iter().take(MAX_LISTED_FILES) {
+        for (path, change) in &changes {
             let in_workspace = workspace.and_then(|top| path.strip_prefix(top).ok());
             text +=
                 &format!("\n  {:<9}  {}", word_for(*change), shown(in_workspace.unwrap_or(path)));
-        }
-        if changes.len() > MAX_LISTED_FILES {
-            text += &format!("\n  and {} more", changes.len() - MAX_LISTED_FILES);
         }
         output::note(text);
     }

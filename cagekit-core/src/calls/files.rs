@@ -5,6 +5,7 @@ use std::path::Path;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::text::shown;
 use crate::{
     Edit, FileError, FileInfo, Listing, ReadOptions, Result, Sandbox, Search, WriteOptions,
 };
@@ -126,9 +127,29 @@ impl<'a> Files<'a> {
     ///
     /// Nothing is written outside it. Links stay links, and may point anywhere, so take care if
     /// you follow them later. What would be hidden or read-only in a host workspace, such as git's
-    /// hooks, is left out, and the call's audit record lists it.
+    /// hooks, is left out. If the host's copy differs, the call's audit record lists it, and a
+    /// `tracing` warning says so.
     pub async fn download(self, path: &str, destination: impl AsRef<Path>) -> Result<()> {
         self.0.download(path, destination.as_ref()).await
+    }
+
+    /// The same, and gives that warning for a binding to show in its own way.
+    #[doc(hidden)]
+    pub async fn download_with_warning(
+        self,
+        path: &str,
+        destination: &Path,
+    ) -> Result<Option<String>> {
+        const MAX_NAMED: usize = 8;
+        let left_out = self.0.download_guarded(path, destination).await?;
+        let named = Vec::from_iter(left_out.iter().take(MAX_NAMED).map(|path| shown(path)));
+        let more = if left_out.len() > MAX_NAMED { ", and more" } else { "" };
+        Ok((!left_out.is_empty()).then(|| {
+            format!(
+                "the download left out hidden or guarded files ({}{more}); if you trust one, read it with `files.read`",
+                named.join(", ")
+            )
+        }))
     }
 
     async fn read_into_memory(

@@ -43,6 +43,13 @@ pub enum EntryKind {
     Other,
 }
 
+impl EntryKind {
+    /// The kind that [`Folder::status_of`] has found.
+    pub fn of(status: &rustix::fs::Stat) -> Self {
+        FileType::from_raw_mode(status.st_mode).into()
+    }
+}
+
 impl From<FileType> for EntryKind {
     fn from(file_type: FileType) -> Self {
         match file_type {
@@ -140,7 +147,7 @@ impl Folder {
 
     /// What a name is, or none if it is not there.
     pub fn kind_of(&self, name: &OsStr) -> io::Result<Option<EntryKind>> {
-        Ok(self.status_of(name)?.map(|status| FileType::from_raw_mode(status.st_mode).into()))
+        Ok(self.status_of(name)?.as_ref().map(EntryKind::of))
     }
 
     /// The facts of a name itself, or none if it is not there.

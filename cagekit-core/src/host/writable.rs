@@ -21,8 +21,8 @@ const MAX_ENTRIES: usize = 100_000;
 /// The host folders and files that a sandbox can write.
 ///
 /// In every method, `what` names the path in an error, as "the workspace" does. An error while
-/// looking at a path is a refusal. There are two exceptions: the path does not exist, or it is
-/// closed to the caller at a place where no sandbox could have closed it.
+/// looking at a path is a refusal. There are two exceptions: the path does not exist, or the
+/// caller cannot follow it, at a place where no sandbox could have brought that about.
 #[derive(Debug, Clone, Default)]
 pub struct WritableGrants {
     /// Real paths.
@@ -96,7 +96,21 @@ impl WritableGrants {
     /// Follows a path wherever it leads. Use the result only to take rights away.
     pub fn trace(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
         let (path, walked) = walk(what, path)?;
+        let is_loop = walked.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ELOOP));
+        if is_loop && self.trusts(&path) {
+            return Ok(None);
+        }
         Ok(self.if_there(what, &path.real, walked)?.map(|()| path))
+    }
+
+    /// Whether a path's last name is taken, if only by a link that leads nowhere.
+    pub fn has_entry(&self, what: &'static str, path: &Path) -> Result<bool> {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(true) };
+        let Some(folder) = self.find(what, folder)?.filter(HostPath::is_dir) else {
+            return Ok(false);
+        };
+        let real = folder.real.join(name);
+        Ok(self.if_there(what, &real, real.symlink_metadata())?.is_some())
     }
 
     /// Like [`trace`](Self::trace), and gives none unless the path exists.

@@ -74,7 +74,11 @@ impl PolicyFile {
     /// Has this file hidden from the sandboxes of a policy, if it holds a secret's value.
     #[doc(hidden)]
     pub fn keep_secrets_from(&self, policy: &mut Policy) {
-        let holds_secret = self.document().is_ok_and(|document| holds_secret(&document, false));
+        let holds_secret = match self.document() {
+            Ok(document) => holds_secret(&document, false),
+            // A slip elsewhere in the file must not uncover it.
+            Err(_) => decode(self.bytes.clone()).map_or(true, |text| text.contains("value")),
+        };
         let path = self.path.clone();
         policy.origins.push(Origin { path, holds_secret, must_stay_unchanged: false });
     }

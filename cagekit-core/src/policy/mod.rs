@@ -37,7 +37,7 @@ pub use backend::BackendKind;
 pub use content::FileContent;
 pub use file::PolicyFile;
 #[doc(hidden)]
-pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict};
+pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict, is_sample_hook};
 pub use keys::Policy;
 pub use landlock_mode::LandlockMode;
 pub use mount::Mount;

@@ -35,10 +35,17 @@ impl Policy {
         Ok(built_in.iter().fold(own.into_owned(), Self::over))
     }
 
-    /// Takes from `base` each key that is unset here. `deny_commands` has the entries of both.
+    /// Takes from `base` each key that is unset here. `deny_commands` has the entries of both, and
+    /// so has a `protect` that is only exceptions.
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
         self.deny_commands.splice(..0, base.deny_commands.iter().cloned());
+        if let (Some(own), Some(inherited)) = (&mut self.protect, &base.protect)
+            && !own.is_empty()
+            && own.iter().all(|glob| glob.starts_with('!'))
+        {
+            own.splice(..0, inherited.iter().cloned());
+        }
         self.origins.extend(&base.origins);
         self.fill_from(base);
         self

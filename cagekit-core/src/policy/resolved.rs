@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::guards::{Guards, Reason, Rules};
+use super::guards::{Guard, Guards, Rules};
 use super::resolve::{Hidden, writable_among};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
@@ -143,7 +143,7 @@ pub struct ResolvedMount {
     pub purpose: MountPurpose,
     /// Why it is read-only, if it is a guard.
     #[serde(skip)]
-    pub(super) reason: Option<Reason>,
+    pub(super) guard: Option<Guard>,
 }
 
 /// Why a sandbox has a mount.
@@ -203,10 +203,10 @@ impl ResolvedPolicy {
         writable_among(self.workspace.as_deref(), &self.mounts)
     }
 
-    /// A guarded file that has a hard link, through which a mount would not keep it from changing.
+    /// Says why a guard would not hold though its mount is applied, if there is such a guard.
     #[doc(hidden)]
-    pub fn guarded_file_with_another_name(&self) -> crate::Result<Option<PathBuf>> {
-        self.guards.file_with_another_name()
+    pub fn gap_in_guards(&self) -> crate::Result<Option<String>> {
+        self.guards.first_gap()
     }
 
     /// Fails if the sandbox could rewrite or redirect a host path. `what` names it in the error.

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::CWD;
-use rustix::process::{Pid, PidfdFlags};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use rustix::thread::{CpuSet, ThreadNameSpaceType};
 
 pub(crate) use runtime::leave_root;
@@ -77,6 +77,10 @@ fn build_in_namespaces(
     host: BorrowedFd<'_>,
     host_process: OwnedFd,
 ) -> Result<Inherited> {
+    // Each grant is an open file until it is mounted. The guest sets the commands' own limit later.
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+        .during(Step::Exchange, "raising the limit on open files")?;
     // Only real root can id-map a mount. An ordinary user can copy one only from inside.
     let mut trees = None;
     if plan.privileged {

@@ -82,11 +82,13 @@ async fn roots_that_a_sandbox_could_add_to_carry_no_secret() {
     let Some(home) = Project::as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")]) else {
         return;
     };
-    home.write("workspace/roots.pem", "");
     let with_secret = |builder: cagekit::Builder| {
         builder.network(["api.test"]).secret("KEY", cagekit::Secret::value("dummy"), ["api.test"])
     };
     start(with_secret(builder())).await.close().await.unwrap();
+    // The sandbox could make the file while it runs.
+    assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
+    home.write("workspace/roots.pem", "");
     assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
 
     // Without a secret the file is used, unless reading it would never end.

@@ -74,6 +74,18 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
 }
 
 #[tokio::test]
+async fn a_link_to_the_top_turns_no_guard_off() {
+    let project = Project::new();
+    project.write("workspace/app/.envrc", "");
+    leave(coding_agent(&project), "ln -s . .zlogin").await;
+    assert_declared(coding_agent(&project), "is a writable grant").await;
+    if has(NestedMounts) {
+        assert_cannot(coding_agent(&project), "echo >> app/.envrc", READ_ONLY).await;
+    }
+    leave(unprotected(&project), "echo >> app/.envrc").await;
+}
+
+#[tokio::test]
 async fn a_hard_link_that_an_earlier_sandbox_made_is_declared() {
     let project = Project::new();
     leave(coding_agent(&project), "echo > .envrc; ln .envrc innocent").await;
@@ -98,6 +110,6 @@ async fn a_protected_file_is_still_the_workspaces_own() {
         let error = sandbox.files().write("docs/rules.md", "").await.unwrap_err();
         assert!(error.to_string().contains("is under `protect`"), "{error}");
         let result = sandbox.call_tool("shell_exec", json!({ "command": "touch docs/new" })).await;
-        assert!(result.unwrap().text.contains("add an exception to `protect`"));
+        assert!(result.unwrap().text.contains(r#"add the exception "!/docs""#));
     }
 }

@@ -45,7 +45,7 @@ async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
     }
     assert_eq!(project.host("cat workspace/.env workspace/.envrc"), "hunter2mine");
     let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
-    assert!(record.contains("left_out") && record.contains(".git/hooks"), "{record}");
+    assert!(record.contains(".git/hooks/pre-commit") && !record.contains(".sample"), "{record}");
 
     let project = repository();
     let control = with_a_copy(&project, builder().writable_git_config(true)).await;
@@ -57,6 +57,33 @@ async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
 }
 
 #[tokio::test]
+async fn what_a_guarded_link_leads_to_survives_a_download() {
+    let project = Project::new();
+    let targets = ["scripts/env.sh", "shared/settings.json", "conf/local"];
+    for name in targets.iter().chain(&[".vscode/tasks.json"]) {
+        project.write(&format!("workspace/{name}"), "mine");
+    }
+    project.host(
+        "cd workspace; ln -s scripts/env.sh .envrc; ln -s shared .claude; ln -s conf/local .env",
+    );
+    let overwrite = format!("echo theirs | tee {}", targets.join(" "));
+    let read_all = "cd workspace; cat .envrc .claude/settings.json .env";
+
+    let sandbox = with_a_copy(&project, builder().profile("coding-agent")).await;
+    assert_fails_with(&sandbox, "cat conf/local", "No such file").await;
+    sh(&sandbox, &overwrite).await;
+    sandbox.files().download(".", project.path("workspace")).await.unwrap();
+    assert_eq!(project.host(read_all), "mine".repeat(3));
+    let error = sandbox.files().download("conf", project.path("workspace/.vscode")).await;
+    assert_error(error.unwrap_err(), "PolicyDenied", "under `protect`");
+
+    let control = with_a_copy(&project, builder()).await;
+    sh(&control, &overwrite).await;
+    control.files().download(".", project.path("workspace")).await.unwrap();
+    assert_eq!(project.host(read_all), "theirs\ntheirs\ntheirs");
+}
+
+#[tokio::test]
 async fn no_other_name_for_a_git_folder_gets_past_a_download() {
     let project = repository();
     project.host("cd workspace; git config core.hooksPath tools/hooks");
@@ -64,12 +91,16 @@ async fn no_other_name_for_a_git_folder_gets_past_a_download() {
     let script = format!(
         "set -e; git init -q --bare disguised; git -C disguised config core.fsmonitor false
          mkdir by-file by-link real; echo 'gitdir: ../disguised' > by-file/.git
-         ln -s ../disguised by-link/.git; {}; ln -s real tools",
+         ln -s ../disguised by-link/.git; {}; ln -s real tools
+         mkdir -p .git/refs; cp -r disguised .git/inner; cp -r disguised .git/refs/inner
+         ln -s .git/refs/inner docs",
         project.plant("real/hooks/pre-commit")
     );
     sh(&sandbox, &script).await;
     sandbox.files().download(".", project.path("workspace")).await.unwrap();
-    for name in ["disguised/HEAD", "by-file/.git", "by-link/.git", "tools"] {
+    for name in
+        ["disguised/HEAD", "by-file/.git", "by-link/.git", "tools", ".git/inner/HEAD", "docs"]
+    {
         assert!(!project.has(&format!("workspace/{name}")), "{name}");
     }
     assert!(project.has("workspace/real/hooks/pre-commit"));
@@ -137,11 +168,17 @@ async fn a_download_loosens_no_mode() {
         "mkdir -m 700 out out/private; install -m 600 /dev/null out/key; cp -p out/key single",
     );
     let sandbox = sandbox().await;
-    sh(&sandbox, "umask 022; mkdir private new; echo new > key").await;
+    project.host("cp -p out/key out/one; cp -p out/key out/two; install -m 711 /dev/null out/run");
+    let script = "umask 022; mkdir private new; echo new | tee key run a > z; chmod 755 run; ln a one; ln z two";
+    sh(&sandbox, script).await;
     sandbox.files().download(".", project.path("out")).await.unwrap();
     sandbox.files().download("key", project.path("single")).await.unwrap();
     let modes = ["out", "out/private", "out/key", "single"].map(|name| project.mode(name));
     assert_eq!((modes, project.read("out/key")), ([0o700, 0o700, 0o600, 0o600], "new\n".into()));
+    assert_eq!(
+        ["out/one", "out/two", "out/run"].map(|name| project.mode(name)),
+        [0o600, 0o600, 0o711]
+    );
     // The control is a folder that was not there, which gets the sandbox's mode.
     assert_eq!(project.mode("out/new"), 0o755);
 }

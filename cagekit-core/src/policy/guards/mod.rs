@@ -2,11 +2,12 @@
 //!
 //! The host's programs run what some files say: git its hooks, an editor its tasks, and cagekit its
 //! own installation. `git`, `own_files` and `search` find those files and note them in [`Guards`].
-//! That one list then serves four ends. A start mounts each path read-only, `transfer` keeps a
-//! download away from them, `explain` says why a write failed, and `watch` tells what has changed.
+//! That one list then serves four ends. A start mounts each path read-only, `download` keeps
+//! a copy away from them, `explain` says why a write failed, and `watch` tells what has changed.
 //!
 //! What is found here may have been planted, so it only ever takes a right away.
 
+mod download;
 mod explain;
 mod git;
 mod globs;
@@ -20,16 +21,18 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use download::{DownloadGuard, Verdict};
 pub(super) use rules::Rules;
-pub use transfer::{DownloadGuard, UploadGuard, Verdict};
+pub use transfer::UploadGuard;
 pub use watch::{Change, GuardWatch};
 
 use super::MountPurpose;
-use crate::Result;
 use crate::host::{HostPath, WritableGrants};
+use crate::text::shown;
+use crate::{Error, Result};
 
-/// The most guards for one reason. Each is a mount, and an open file while the sandbox starts.
-const MAX_GUARDS: usize = 256;
+/// The most guards. Each is a mount, and an open file while the sandbox starts.
+const MAX_GUARDS: usize = 1024;
 
 /// Why a path is guarded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,17 +70,6 @@ impl Reason {
             Self::Protect => "is under `protect`, since the host's programs act on it unasked",
         }
     }
-
-    pub(super) fn cure(self) -> &'static str {
-        match self {
-            Self::Installation => {
-                "install packages somewhere else, or install cagekit outside the workspace"
-            }
-            Self::Records | Self::PolicyFile => "change it on the host",
-            Self::Git => "change it on the host, or set `writable_git_config`",
-            Self::Protect => "change it on the host, or add an exception to `protect`",
-        }
-    }
 }
 
 /// What is at a guarded path.
@@ -95,10 +87,13 @@ pub(super) enum Kind {
     NewCommondir,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Guard {
     pub(super) reason: Reason,
     pub(super) kind: Kind,
+    /// The path that `protect` matched, as a glob from the top of its grant. An exception for that
+    /// lifts the guard.
+    pub(super) matched_as: Option<String>,
 }
 
 /// The guarded paths in some writable grants.
@@ -107,11 +102,13 @@ pub(super) struct Guards {
     pub(super) writable: WritableGrants,
     /// By real path, so a folder comes before what is in it.
     pub(super) found: BTreeMap<PathBuf, Guard>,
+    /// Those that were added since the last [`note_match`](Self::note_match).
+    latest: Vec<PathBuf>,
 }
 
 impl Guards {
     pub(super) fn new(writable: WritableGrants) -> Self {
-        Self { writable, found: BTreeMap::new() }
+        Self { writable, found: BTreeMap::new(), latest: Vec::new() }
     }
 
     /// Guards what a path leads to, and the links on its way. If nothing is there, `if_missing`
@@ -131,7 +128,7 @@ impl Guards {
             None => if_missing,
         };
         match kind {
-            Some(kind) => self.insert(&path, &path.real, Guard { reason, kind }),
+            Some(kind) => self.insert(&path.real, reason, kind),
             None => Ok(()),
         }
     }
@@ -139,51 +136,92 @@ impl Guards {
     /// Guards only the links on the way to a path.
     pub(super) fn add_links(&mut self, path: &HostPath, reason: Reason) -> Result<()> {
         for link in &path.links {
-            self.insert(path, &link.at, Guard { reason, kind: Kind::Link })?;
+            self.insert(&link.at, reason, Kind::Link)?;
         }
         Ok(())
     }
 
-    /// The guard on a real path or on a folder above it, with that guard's own path.
-    pub(super) fn over<'a>(&self, real: &'a Path) -> Option<(&'a Path, Guard)> {
-        // A grant inside a guarded folder is writable because the user asked for just that.
-        let innermost_grant = self.writable.paths().iter().filter(|grant| real.starts_with(grant));
-        let depth = innermost_grant.map(|grant| grant.iter().count()).max().unwrap_or(0);
-        let mut within_grant = real.ancestors().take_while(|above| above.iter().count() >= depth);
-        within_grant.find_map(|above| Some((above, *self.found.get(above)?)))
+    /// Notes that `protect` has asked for the latest guards by matching this real path.
+    pub(super) fn note_match(&mut self, matched: &Path) {
+        let below_grant =
+            self.innermost_grant(matched).and_then(|it| matched.strip_prefix(it).ok());
+        let glob = below_grant.map(|path| format!("/{}", path.to_string_lossy()));
+        for path in std::mem::take(&mut self.latest) {
+            if let Some(guard) = self.found.get_mut(&path).filter(|it| it.reason == Reason::Protect)
+            {
+                guard.matched_as.clone_from(&glob);
+            }
+        }
     }
 
-    /// Builds and package managers make hard links of installed files, so those do not count.
-    pub(super) fn file_with_another_name(&self) -> Result<Option<PathBuf>> {
+    /// The guard that makes a real path read-only: its own, or that of a folder above it.
+    ///
+    /// Nothing is mounted over the top of a grant, so a guard there or further up does not count.
+    pub(super) fn over(&self, real: &Path) -> Option<&Guard> {
+        let grant = self.innermost_grant(real)?;
+        real.ancestors().take_while(|above| *above != grant).find_map(|above| self.found.get(above))
+    }
+
+    fn innermost_grant(&self, real: &Path) -> Option<&Path> {
+        let holding = self.writable.paths().iter().filter(|grant| real.starts_with(grant));
+        holding.max_by_key(|grant| grant.as_os_str().len()).map(PathBuf::as_path)
+    }
+
+    /// Says why a guard would not hold though it is mounted, if there is such a guard.
+    pub(super) fn first_gap(&self) -> Result<Option<String>> {
         for (path, guard) in &self.found {
+            if self.writable.paths().contains(path) {
+                return Ok(Some(format!(
+                    "{} is a writable grant, though it {}",
+                    shown(path),
+                    guard.reason.cause()
+                )));
+            }
+            // Builds and package managers make hard links of installed files.
             if guard.kind != Kind::File || guard.reason == Reason::Installation {
                 continue;
             }
             let found =
                 self.writable.if_there("the guarded path", path, path.symlink_metadata())?;
             if found.is_some_and(|metadata| metadata.nlink() > 1) {
-                return Ok(Some(path.clone()));
+                let path = shown(path);
+                return Ok(Some(format!(
+                    "{path} can be changed through a hard link, if one is writable"
+                )));
             }
         }
         Ok(None)
     }
 
-    fn insert(&mut self, path: &HostPath, real: &Path, guard: Guard) -> Result<()> {
-        if !self.writable.could_write(real) || self.over(real).is_some() {
+    fn insert(&mut self, real: &Path, reason: Reason, kind: Kind) -> Result<()> {
+        let is_guarded = self.found.contains_key(real) || self.over(real).is_some();
+        if is_guarded || !self.writable.could_write(real) {
             return Ok(());
         }
-        let alike = self.found.values().filter(|other| other.reason == guard.reason);
-        if alike.count() >= MAX_GUARDS {
-            let why = format!("is one of more than {MAX_GUARDS} that would have to be read-only");
-            let cure = match guard.reason {
-                Reason::Protect => {
-                    "mount less, or add an exception such as `!vendor/**` to `protect`"
-                }
-                _ => "mount less, or set `writable_git_config`",
-            };
-            return Err(path.refusal(&why, cure));
+        if self.found.len() >= MAX_GUARDS {
+            return Err(too_many_guards(real, reason));
         }
-        self.found.insert(real.to_owned(), guard);
+        self.found.insert(real.to_owned(), Guard { reason, kind, matched_as: None });
+        self.latest.push(real.to_owned());
         Ok(())
     }
+}
+
+fn too_many_guards(path: &Path, reason: Reason) -> Error {
+    let path = shown(path);
+    let cause =
+        format!("{path} is one of more than {MAX_GUARDS} paths that would have to be read-only");
+    let cure = match reason {
+        Reason::Protect => {
+            "use a smaller folder, or add an exception such as `!vendor/**` to `protect`"
+        }
+        _ => "use a smaller folder, or set `writable_git_config`",
+    };
+    Error::config(cause, cure)
+}
+
+/// `git init` writes these, and git never runs them.
+pub fn is_sample_hook(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "sample")
+        && path.parent().is_some_and(|folder| folder.ends_with("hooks"))
 }

@@ -1,9 +1,9 @@
 //! What a policy asks to have hidden and guarded, and the search for all of it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::globs::Globs;
-use super::search::{Search, Wanted};
+use super::search::{Purpose, Search, Wanted};
 use super::{Guards, git, own_files};
 use crate::Result;
 use crate::policy::origin::Origins;
@@ -57,7 +57,7 @@ impl Rules {
                 repositories = Some(git::find_around_grants(guards)?);
             }
         }
-        let mut search = Search::new(guards, hidden);
+        let mut search = Search::new(Purpose::Start, guards, hidden);
         for folder in granted_folders(workspace, mounts) {
             let paths = [folder.source, folder.target];
             let wanted = Wanted {
@@ -70,7 +70,7 @@ impl Rules {
             };
             search.walk(folder.source, wanted)?;
         }
-        let (hidden, nested): (Hidden, Vec<PathBuf>) = search.finish();
+        let (hidden, nested) = search.finish();
         if let Some(repositories) = repositories {
             repositories.find_nested(guards, &nested)?;
         }

@@ -1,12 +1,15 @@
 //! One walk through the granted folders, for the globs of both `hide` and `protect`.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rustix::io::Errno;
+
 use super::globs::Globs;
-use super::{Guards, Reason, git};
+use super::{Guards, MAX_GUARDS, Reason, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
 use crate::policy::resolve::Hidden;
 use crate::text::shown;
@@ -15,6 +18,8 @@ use crate::{Error, Result};
 const MAX_ENTRIES: usize = 1_000_000;
 /// Each is a mount, and an open file while the sandbox starts.
 const MAX_HIDDEN: usize = 256;
+/// Nothing could be mounted at a longer path.
+const MAX_PATH_BYTES: usize = 4096;
 const WHAT: &str = "the searched path";
 
 /// The globs that can still match in a folder.
@@ -30,50 +35,93 @@ impl Wanted {
     }
 }
 
-/// A folder that is still to be listed. It is opened through its parent, so that a link which has
-/// taken its place cannot lead the walk elsewhere.
-struct Pending {
-    parent: Option<Rc<Folder>>,
+/// What a search is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Each match becomes a mount, so their number is limited.
+    Start,
+    /// A closed folder cannot be passed over, since the copy would lack it.
+    Upload,
+    Download,
+}
+
+/// A folder that is being listed.
+struct Listed {
+    handle: Folder,
     path: PathBuf,
     wanted: Wanted,
     /// Whether it is a git folder, whose `config` is left to the guard on repositories.
     is_git_dir: bool,
 }
 
+/// A folder that is still to be listed. It is opened through its parent, so that a link which has
+/// taken its place cannot lead the walk elsewhere.
+struct Pending {
+    parent: Option<Rc<Listed>>,
+    /// Its name in that parent, or else its whole real path.
+    name: OsString,
+    wanted: Wanted,
+    is_git_dir: bool,
+}
+
+impl Pending {
+    fn at(real: PathBuf, wanted: Wanted) -> Self {
+        Self { parent: None, name: real.into(), wanted, is_git_dir: false }
+    }
+
+    fn path(&self) -> PathBuf {
+        match &self.parent {
+            Some(parent) => parent.path.join(&self.name),
+            None => self.name.clone().into(),
+        }
+    }
+
+    fn open(&self) -> io::Result<Rc<Listed>> {
+        let path = self.path();
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(Errno::NAMETOOLONG.into());
+        }
+        let handle = match &self.parent {
+            Some(parent) => parent.handle.folder(Path::new(&self.name))?,
+            None => Folder::open(&path)?,
+        };
+        Ok(Rc::new(Listed {
+            handle,
+            path,
+            wanted: self.wanted.clone(),
+            is_git_dir: self.is_git_dir,
+        }))
+    }
+}
+
 pub(super) struct Search<'a> {
+    purpose: Purpose,
     guards: &'a mut Guards,
     /// The walk does not enter these.
     hidden: Hidden,
     /// The git folders, and the `.git` files, whose `config` is under `protect`.
-    repositories: Vec<PathBuf>,
+    repositories: BTreeSet<PathBuf>,
     pending: Vec<Pending>,
     followed_links: BTreeSet<PathBuf>,
     entries: usize,
-    /// Whether each match becomes a mount. Their number is then limited.
-    is_for_mounts: bool,
 }
 
 impl<'a> Search<'a> {
     /// What `protect` matches is added to `guards`.
-    pub(super) fn new(guards: &'a mut Guards, hidden: Hidden) -> Self {
+    pub(super) fn new(purpose: Purpose, guards: &'a mut Guards, hidden: Hidden) -> Self {
         Self {
+            purpose,
             guards,
             hidden,
-            repositories: Vec::new(),
+            repositories: BTreeSet::new(),
             pending: Vec::new(),
             followed_links: BTreeSet::new(),
             entries: 0,
-            is_for_mounts: true,
         }
     }
 
-    /// A search of an upload's source, where a closed folder is an error.
-    pub(super) fn for_upload(guards: &'a mut Guards, hidden: Hidden) -> Self {
-        Self { is_for_mounts: false, ..Self::new(guards, hidden) }
-    }
-
     /// What is hidden, and the repositories that are under `protect`.
-    pub(super) fn finish(self) -> (Hidden, Vec<PathBuf>) {
+    pub(super) fn finish(self) -> (Hidden, BTreeSet<PathBuf>) {
         (self.hidden, self.repositories)
     }
 
@@ -82,46 +130,54 @@ impl<'a> Search<'a> {
         if wanted.is_empty() {
             return Ok(());
         }
-        self.pending.push(Pending {
-            parent: None,
-            path: top.to_owned(),
-            wanted,
-            is_git_dir: false,
-        });
-        while let Some(folder) = self.pending.pop() {
-            match list(&folder) {
-                Ok((handle, entries)) => {
-                    self.count(entries.len(), top)?;
-                    for entry in entries {
-                        self.visit(&folder, &handle, &entry)?;
-                    }
+        self.pending.push(Pending::at(top.to_owned(), wanted));
+        while let Some(next) = self.pending.pop() {
+            let folder = match next.open() {
+                Ok(folder) => folder,
+                Err(error) => {
+                    self.cannot_list(&next, top, &error)?;
+                    continue;
                 }
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                // A sandbox could have closed it, to open it again after the search.
-                Err(error)
-                    if error.kind() == ErrorKind::PermissionDenied
-                        && folder.path != top
-                        && self.is_for_mounts =>
-                {
-                    self.take_whole(&folder)?;
+            };
+            let entries = match folder.handle.entries() {
+                Ok(entries) => entries,
+                Err(error) => {
+                    self.cannot_list(&next, top, &error)?;
+                    continue;
                 }
-                Err(error) => return Err(cannot_read(WHAT, &folder.path, &error)),
+            };
+            for entry in entries {
+                self.count_entry(top)?;
+                let entry = entry.map_err(|error| cannot_read(WHAT, &folder.path, &error))?;
+                self.visit(&folder, entry)?;
             }
         }
         Ok(())
     }
 
-    fn take_whole(&mut self, folder: &Pending) -> Result<()> {
-        if folder.wanted.hide.is_some() {
-            self.hide(folder.path.clone(), true)?;
+    /// A sandbox could have closed a folder, to open it again after the search, so it is taken whole.
+    fn cannot_list(&mut self, folder: &Pending, top: &Path, error: &io::Error) -> Result<()> {
+        let path = folder.path();
+        if error.kind() == ErrorKind::NotFound {
+            return Ok(());
+        }
+        if error.kind() != ErrorKind::PermissionDenied
+            || path == top
+            || self.purpose == Purpose::Upload
+        {
+            return Err(cannot_read(WHAT, &path, error));
         }
         if folder.wanted.protect.is_some() {
-            self.guards.add(&folder.path, Reason::Protect, None)?;
+            self.guards.add(&path, Reason::Protect, None)?;
+            self.guards.note_match(&path.join("**"));
+        }
+        if folder.wanted.hide.is_some() {
+            self.hide(path, true)?;
         }
         Ok(())
     }
 
-    fn visit(&mut self, folder: &Pending, handle: &Rc<Folder>, entry: &Entry) -> Result<()> {
+    fn visit(&mut self, folder: &Rc<Listed>, entry: Entry) -> Result<()> {
         let name = entry.name.to_string_lossy();
         let path = || folder.path.join(&entry.name);
         let is_dir = entry.kind == EntryKind::Folder;
@@ -144,12 +200,17 @@ impl<'a> Search<'a> {
         {
             is_git_dir = git::is_protected_repository(globs, &name);
             if is_git_dir {
-                self.repositories.push(path());
+                self.add_repository(path())?;
+            }
+            // Git takes a folder of any name for a repository, if it has this and a little more.
+            if name == "HEAD" && !folder.is_git_dir && git::is_protected_repository(globs, ".git") {
+                self.add_repository(folder.path.clone())?;
             }
             // Whatever a link leads to now, a sandbox may make a folder of that later.
             let step = globs.step(&name, is_dir || entry.kind == EntryKind::Link);
             if step.is_match {
                 self.guards.add(&path(), Reason::Protect, None)?;
+                self.guards.note_match(&path());
             } else if is_dir {
                 below.protect = step.below;
             } else if entry.kind == EntryKind::Link && !is_git_dir {
@@ -157,9 +218,17 @@ impl<'a> Search<'a> {
             }
         }
         if !below.is_empty() && !self.hidden.contains_key(&path()) {
-            let parent = Some(Rc::clone(handle));
-            self.pending.push(Pending { parent, path: path(), wanted: below, is_git_dir });
+            let parent = Some(Rc::clone(folder));
+            self.pending.push(Pending { parent, name: entry.name, wanted: below, is_git_dir });
         }
+        Ok(())
+    }
+
+    fn add_repository(&mut self, path: PathBuf) -> Result<()> {
+        if self.repositories.len() >= MAX_GUARDS {
+            return Err(super::too_many_guards(&path, Reason::Protect));
+        }
+        self.repositories.insert(path);
         Ok(())
     }
 
@@ -182,34 +251,30 @@ impl<'a> Search<'a> {
         let Some(behind) = globs.through_link(name) else { return Ok(()) };
         let Some(found) = self.guards.writable.trace(WHAT, &link)? else { return Ok(()) };
         self.guards.add_links(&found, Reason::Protect)?;
+        self.guards.note_match(&link.join("**"));
         let is_writable_folder = found.is_dir() && self.guards.writable.could_write(&found.real);
         if is_writable_folder && self.followed_links.insert(link) {
-            let wanted = Wanted { hide: None, protect: Some(behind) };
-            self.pending.push(Pending {
-                parent: None,
-                path: found.real,
-                wanted,
-                is_git_dir: false,
-            });
+            self.pending
+                .push(Pending::at(found.real, Wanted { hide: None, protect: Some(behind) }));
         }
         Ok(())
     }
 
-    fn count(&mut self, more: usize, top: &Path) -> Result<()> {
-        self.entries += more;
+    fn count_entry(&mut self, top: &Path) -> Result<()> {
+        self.entries += 1;
         if self.entries <= MAX_ENTRIES {
             return Ok(());
         }
         let top = shown(top);
         Err(Error::config(
             format!("`hide` and `protect` would search more than {MAX_ENTRIES} files, in {top}"),
-            "start each glob at the top, as in `/.env`, or mount less",
+            "start each glob at the top, as in `/.env`, or use a smaller folder",
         ))
     }
 
     fn hide(&mut self, path: PathBuf, is_dir: bool) -> Result<()> {
-        if self.is_for_mounts && self.hidden.len() >= MAX_HIDDEN && !self.hidden.contains_key(&path)
-        {
+        let is_full = self.purpose == Purpose::Start && self.hidden.len() >= MAX_HIDDEN;
+        if is_full && !self.hidden.contains_key(&path) {
             return Err(Error::config(
                 format!("`hide` matches more than {MAX_HIDDEN} paths, such as {}", shown(&path)),
                 "hide the folders that hold them, or narrow the globs",
@@ -218,13 +283,4 @@ impl<'a> Search<'a> {
         self.hidden.insert(path, is_dir);
         Ok(())
     }
-}
-
-fn list(folder: &Pending) -> io::Result<(Rc<Folder>, Vec<Entry>)> {
-    let handle = match (&folder.parent, folder.path.file_name()) {
-        (Some(parent), Some(name)) => parent.folder(Path::new(name))?,
-        _ => Folder::open(&folder.path)?,
-    };
-    let entries = handle.entries()?.take(MAX_ENTRIES + 1).collect::<io::Result<_>>()?;
-    Ok((Rc::new(handle), entries))
 }

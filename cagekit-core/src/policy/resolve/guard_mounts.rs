@@ -17,7 +17,7 @@ pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMo
     ordered
         .sort_by_key(|(_, guard)| (guard.kind == Kind::Link, guard.reason != Reason::Installation));
     let mut links = Vec::new();
-    for (path, &guard) in ordered {
+    for (path, guard) in ordered {
         refuse_if_granted(path, guard, guards)?;
         for (target, is_readonly) in grants.places(path) {
             if is_readonly {
@@ -30,7 +30,7 @@ pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMo
                 _ => path.clone(),
             };
             let mut mount = views::read_only(&source, &target, is_dir, guard.reason.purpose())?;
-            mount.reason = Some(guard.reason);
+            mount.guard = Some(guard.clone());
             if guard.kind == Kind::Link {
                 links.push(mount);
             } else {
@@ -42,11 +42,11 @@ pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMo
 }
 
 /// A grant cannot be made read-only and still be what was asked for.
-fn refuse_if_granted(path: &Path, guard: Guard, guards: &Guards) -> Result<()> {
+fn refuse_if_granted(path: &Path, guard: &Guard, guards: &Guards) -> Result<()> {
     let cure = match guard.reason {
         Reason::Installation => "mount it read-only, or install cagekit somewhere else",
         Reason::Git => "mount it read-only, or set `writable_git_config`",
-        // The user has named this very path as writable.
+        // `enforcement` says that this one does not hold.
         Reason::Records | Reason::PolicyFile | Reason::Protect => return Ok(()),
     };
     if !guards.writable.paths().iter().any(|grant| grant == path) {

@@ -4,13 +4,17 @@ use std::ffi::OsStr;
 use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
+
+/// Every setting has a copy of its section's name, and no name that matters is longer.
+const MAX_NAME_BYTES: usize = 32;
 
 /// One line of a config file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Setting {
     /// `section.key`, in lower case.
     pub(super) name: String,
-    pub(super) subsection: Option<Vec<u8>>,
+    pub(super) subsection: Option<Rc<[u8]>>,
     pub(super) value: Vec<u8>,
 }
 
@@ -64,13 +68,15 @@ pub(super) fn parse(text: &[u8]) -> Vec<Setting> {
 fn read_name(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> String {
     let mut name = String::new();
     while let Some(byte) = bytes.next_if(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
-        name.push(byte.to_ascii_lowercase().into());
+        if name.len() < MAX_NAME_BYTES {
+            name.push(byte.to_ascii_lowercase().into());
+        }
     }
     name
 }
 
 /// Reads `section]`, `section "subsection"]` or the older `section.subsection]`.
-fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Option<Vec<u8>>) {
+fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Option<Rc<[u8]>>) {
     let section = read_name(bytes);
     let mut subsection = bytes.next_if_eq(&b'.').map(|_| Vec::new());
     let mut is_quoted = false;
@@ -83,7 +89,7 @@ fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Optio
             _ => subsection.get_or_insert_default().push(byte),
         }
     }
-    (section, subsection)
+    (section, subsection.map(Rc::from))
 }
 
 /// Reads what follows a key. A key with no `=` is true.
@@ -137,7 +143,7 @@ pub(super) fn write(settings: &[Setting]) -> Vec<u8> {
     let mut last_header = Vec::new();
     for setting in settings {
         let (section, key) = setting.name.split_once('.').unwrap_or_default();
-        let header = match &setting.subsection {
+        let header = match setting.subsection.as_deref() {
             Some(subsection) => [b"[", section.as_bytes(), b" \"", subsection, b"\"]\n"].concat(),
             None => format!("[{section}]\n").into_bytes(),
         };

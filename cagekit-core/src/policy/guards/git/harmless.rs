@@ -21,6 +21,8 @@ const HARMLESS: &[&str] = &[
     "user.name",
 ];
 
+const MAX_TEXT_BYTES: usize = 1024;
+
 const NETWORK_SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "git@"];
 
 /// The text of a config file with only its harmless settings, and whether those were all it had.
@@ -33,7 +35,8 @@ pub(in crate::policy::guards) fn harmless_config(text: &[u8]) -> (Vec<u8>, bool)
 
 fn is_harmless(setting: &Setting) -> bool {
     let is_plain = |text: &[u8]| {
-        !text.starts_with(b"-")
+        text.len() <= MAX_TEXT_BYTES
+            && !text.starts_with(b"-")
             && !text.iter().any(|byte| byte.is_ascii_control() || matches!(byte, b'"' | b'\\'))
     };
     let value = setting.value.as_slice();

@@ -22,8 +22,23 @@ use crate::{Error, Result};
 
 const WHAT: &str = "a part of a repository";
 const MAX_INCLUDED_FILES: usize = 64;
+/// The most settings in one file that are acted on. Each costs a search of its own.
+const MAX_SETTINGS: usize = 1024;
 /// With more, their whole folder is made read-only.
 const MAX_WORKTREES: usize = 16;
+
+/// The settings that name a program, or a folder of them.
+const NAMING_PROGRAMS: [&str; 3] = ["core.fsmonitor", "core.hookspath", "init.templatedir"];
+const USED_SETTINGS: [&str; 8] = [
+    "core.bare",
+    "core.fsmonitor",
+    "core.hookspath",
+    "core.worktree",
+    "extensions.worktreeconfig",
+    "include.path",
+    "includeif.path",
+    "init.templatedir",
+];
 
 /// Whether `protect` asks for the guard on a repository whose git folder has this name.
 pub(super) fn is_protected_repository(globs: &Globs, name: &str) -> bool {
@@ -55,7 +70,7 @@ pub(super) fn find_around_grants(guards: &mut Guards) -> Result<Searched> {
 
 impl Searched {
     /// Guards the repositories under `protect`, which are given by their git folders or `.git` files.
-    pub(super) fn find_nested(self, guards: &mut Guards, nested: &[PathBuf]) -> Result<()> {
+    pub(super) fn find_nested(self, guards: &mut Guards, nested: &BTreeSet<PathBuf>) -> Result<()> {
         let Self { callers_settings, seen_trees } = self;
         let mut search = Search { guards, reason: Reason::Protect, callers_settings, seen_trees };
         for path in nested {
@@ -63,6 +78,8 @@ impl Searched {
                 Some(tree) if path.ends_with(".git") => search.work_tree(tree)?,
                 _ => search.bare_repository(path)?,
             }
+            let is_named = path.as_os_str().as_encoded_bytes().ends_with(b".git");
+            search.guards.note_match(&path.join(if is_named { "config" } else { ".git/config" }));
         }
         Ok(())
     }
@@ -112,8 +129,8 @@ impl<'a> Search<'a> {
     fn bare_repository(&mut self, folder: &Path) -> Result<()> {
         // A work tree's own git folder is met as a part of that tree.
         let is_bare = !folder.ends_with(".git")
-            && self.find(&folder.join("HEAD"))?.is_some()
-            && self.find(&folder.join("objects"))?.is_some_and(|found| found.is_dir());
+            && self.has_entry(folder, "HEAD")?
+            && (self.has_entry(folder, "objects")? || self.has_entry(folder, "commondir")?);
         if is_bare { self.git_dir(folder, folder) } else { Ok(()) }
     }
 
@@ -151,10 +168,8 @@ impl<'a> Search<'a> {
         let writable = &self.guards.writable;
         let mut trees = Vec::new();
         let modules = writable.read(WHAT, &tree.join(".gitmodules"))?.unwrap_or_default();
-        for setting in config::parse(&modules) {
-            if setting.name == "submodule.path" {
-                trees.push(tree.join(setting.value_as_path()));
-            }
+        for setting in parse_only(&modules, &["submodule.path"], &tree.join(".gitmodules"))? {
+            trees.push(tree.join(setting.value_as_path()));
         }
         for linked in self.linked_git_dirs(git_dir)? {
             if let Some(dot_git) = writable.read(WHAT, &linked.join("gitdir"))? {
@@ -176,7 +191,7 @@ impl<'a> Search<'a> {
             Some(named) => own.join(path_in(&named)),
             None => own.to_owned(),
         };
-        if self.find(&own.join("HEAD"))?.is_none() && self.find(&common.join("config"))?.is_none() {
+        if !self.has_entry(own, "HEAD")? && !self.has_entry(&common, "config")? {
             return Ok(());
         }
         let own_settings =
@@ -212,7 +227,7 @@ impl<'a> Search<'a> {
         let mut included = BTreeSet::new();
         while let Some(file) = files.pop() {
             let text = self.guards.writable.read(WHAT, &file)?.unwrap_or_default();
-            for setting in config::parse(&text) {
+            for setting in parse_only(&text, &USED_SETTINGS, &file)? {
                 if !is_include(&setting) {
                     settings.push(setting);
                     continue;
@@ -240,9 +255,8 @@ impl<'a> Search<'a> {
 
     /// Guards the hooks that the settings name. A relative path counts only with a `tree`.
     fn guard_named_paths(&mut self, settings: &[Setting], tree: Option<&Path>) -> Result<()> {
-        const NAMES: [&str; 3] = ["core.fsmonitor", "core.hookspath", "init.templatedir"];
         for setting in settings {
-            if !NAMES.contains(&setting.name.as_str()) || setting.value.is_empty() {
+            if !NAMING_PROGRAMS.contains(&setting.name.as_str()) || setting.value.is_empty() {
                 continue;
             }
             let named = caller::expand(setting.value_as_path(), &self.guards.writable)?;
@@ -279,9 +293,25 @@ impl<'a> Search<'a> {
         self.guards.add(path, self.reason, if_missing)
     }
 
+    /// Git takes a `HEAD` that is a link to a branch with no commit yet, which leads nowhere.
+    fn has_entry(&self, folder: &Path, name: &str) -> Result<bool> {
+        self.guards.writable.has_entry(WHAT, &folder.join(name))
+    }
+
     fn find(&self, path: &Path) -> Result<Option<HostPath>> {
         self.guards.writable.find(WHAT, path)
     }
+}
+
+/// The settings of these names in the text of `file`.
+fn parse_only(text: &[u8], names: &[&str], file: &Path) -> Result<Vec<Setting>> {
+    let mut settings = config::parse(text);
+    settings.retain(|setting| names.contains(&setting.name.as_str()));
+    if settings.len() > MAX_SETTINGS {
+        let cause = format!("{} names more than {MAX_SETTINGS} paths", shown(file));
+        return Err(Error::config(cause, "shorten it, or set `writable_git_config`"));
+    }
+    Ok(settings)
 }
 
 fn is_include(setting: &Setting) -> bool {
