@@ -44,10 +44,20 @@ def test_files_that_were_missing_and_have_appeared_are_listed(cagekit, backend):
     assert listed(stderr) == dict.fromkeys(names.split(), "appeared")
 
 
+def test_a_new_file_is_found_in_an_old_folder_whose_time_was_put_back(cagekit):
+    for name in "a/b/c", "d":
+        (cagekit.project / name).mkdir(parents=True)
+    # The first run ages the folders, so that the second may take its own listing of them on trust.
+    run(cagekit, "sleep 0.2")
+    _, stderr = run(cagekit, "touch a/b/c/.envrc; touch -r d a/b/c", *CODING)
+    assert listed(stderr) == {"a/b/c/.envrc": "appeared"}
+
+
 def test_nothing_is_listed_when_nothing_has_changed(cagekit):
     subprocess.run(["git", "init", "--quiet", cagekit.project], check=True)
     (cagekit.project / ".envrc").touch()
-    assert run(cagekit, "touch main.py; git add .", *CODING) == ["", ""]
+    (cagekit.project / ".npmrc").touch()
+    assert run(cagekit, "touch main.py; git add .", *CODING, "--hide", ".npmrc") == ["", ""]
 
 
 def test_bare_mode_lists_what_it_could_not_keep_from_changing(cagekit):

@@ -29,6 +29,7 @@ pub(super) fn plan(
         Err(error @ Error::Exhausted { .. }) => return Err(error),
         Err(_) => {}
     }
+    policy.has_guard_watch = true;
     // A command that runs is never idle.
     policy.idle_timeout = None;
     policy.profiles.values_mut().for_each(|profile| profile.idle_timeout = None);

@@ -19,7 +19,7 @@ const HANDLE: OFlags = OFlags::DIRECTORY;
 /// An open folder. A running sandbox may swap any name in it for a link at any moment, so every
 /// method opens one name at a time and fails at a link.
 #[derive(Debug)]
-pub struct Folder(OwnedFd);
+pub struct Folder(File);
 
 /// A name in a [`Folder`].
 #[derive(Debug)]
@@ -91,7 +91,7 @@ impl Folder {
     }
 
     fn root() -> io::Result<Self> {
-        Ok(Self(rustix::fs::open("/", HANDLE | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(rustix::fs::open("/", HANDLE | OFlags::CLOEXEC, Mode::empty())?.into()))
     }
 
     /// Opens a folder below this one. An empty path is this folder again.
@@ -108,7 +108,7 @@ impl Folder {
     }
 
     fn child(&self, name: &OsStr) -> io::Result<Self> {
-        self.open_name(name, HANDLE, Mode::empty()).map(Self)
+        self.open_name(name, HANDLE, Mode::empty()).map(|handle| Self(handle.into()))
     }
 
     /// Makes a folder in this one. Returns false if the name was taken already.
@@ -142,7 +142,7 @@ impl Folder {
 
     /// This folder's own owner, mode and times.
     pub fn metadata(&self) -> io::Result<Metadata> {
-        File::from(self.0.try_clone()?).metadata()
+        self.0.metadata()
     }
 
     /// What a name is, or none if it is not there.
@@ -167,22 +167,50 @@ impl Folder {
 
     /// The names in this folder, in no order.
     pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<Entry>> + '_> {
-        let listing = Dir::new(self.as_file()?)?;
-        Ok(listing.filter_map(|listed| self.entry(listed).transpose()))
+        let entry = |listed: rustix::io::Result<rustix::fs::DirEntry>| {
+            let listed = listed?;
+            let name = OsStr::from_bytes(listed.file_name().to_bytes());
+            let kind = self.kind_in_listing(name, listed.file_type())?;
+            Ok(kind.map(|kind| Entry { name: name.to_owned(), kind }))
+        };
+        Ok(Dir::new(self.as_file()?)?.filter_map(move |listed| entry(listed).transpose()))
     }
 
-    fn entry(&self, listed: rustix::io::Result<rustix::fs::DirEntry>) -> io::Result<Option<Entry>> {
-        let listed = listed?;
-        let name = OsStr::from_bytes(listed.file_name().to_bytes());
-        if name == "." || name == ".." {
-            return Ok(None);
+    /// Gives each name to `visit`, until that fails. On Linux it allocates nothing, for the sake of
+    /// a walk through a large project.
+    pub fn visit_entries<E>(
+        &self,
+        mut visit: impl FnMut(&OsStr, EntryKind) -> Result<(), E>,
+    ) -> io::Result<Result<(), E>> {
+        #[cfg(target_os = "linux")]
+        {
+            let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
+            let mut listing = rustix::fs::RawDir::new(self.as_file()?, &mut buffer);
+            while let Some(listed) = listing.next().transpose()? {
+                let name = OsStr::from_bytes(listed.file_name().to_bytes());
+                let Some(kind) = self.kind_in_listing(name, listed.file_type())? else { continue };
+                if let Err(error) = visit(name, kind) {
+                    return Ok(Err(error));
+                }
+            }
         }
-        let kind = match listed.file_type() {
+        #[cfg(not(target_os = "linux"))]
+        for entry in self.entries()? {
+            let entry = entry?;
+            if let Err(error) = visit(&entry.name, entry.kind) {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn kind_in_listing(&self, name: &OsStr, listed: FileType) -> io::Result<Option<EntryKind>> {
+        match listed {
+            _ if name == "." || name == ".." => Ok(None),
             // Some file systems leave the type out of a listing.
-            FileType::Unknown => self.kind_of(name)?,
-            known => Some(known.into()),
-        };
-        Ok(kind.map(|kind| Entry { name: name.to_owned(), kind }))
+            FileType::Unknown => self.kind_of(name),
+            known => Ok(Some(known.into())),
+        }
     }
 
     fn open_name(&self, name: &OsStr, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {

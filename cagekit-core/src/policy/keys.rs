@@ -32,6 +32,10 @@ macro_rules! keys {
             #[doc(hidden)]
             #[serde(skip)]
             pub guessed_env: BTreeSet<String>,
+            /// Says that a `GuardWatch` will search the grants again, so the start keeps what it lists.
+            #[doc(hidden)]
+            #[serde(skip)]
+            pub has_guard_watch: bool,
             /// The files that it was read from.
             #[serde(skip)]
             pub(super) origins: Origins,

@@ -83,8 +83,7 @@ impl DownloadGuard {
         let (mut guard, repositories) = Self::new(policy, top, inside)?;
         // What the links there lead to is guarded too, under whatever name.
         let at_top = |globs| globs_at_top(globs, policy, top, inside).unless_empty();
-        let wanted =
-            Wanted { hide: at_top(&policy.rules.hide), protect: at_top(&policy.rules.protect) };
+        let wanted = Wanted::new(at_top(&policy.rules.hide), at_top(&policy.rules.protect));
         let mut search = Search::new(Purpose::Download, &mut guard.guards, policy.hidden.clone());
         search.walk(top, wanted)?;
         let (hidden, nested) = search.finish();

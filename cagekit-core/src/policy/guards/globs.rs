@@ -1,6 +1,5 @@
 //! Globs as in `.gitignore`, matched one name at a time so that a walk knows where to stop.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -70,11 +69,40 @@ struct InFolder {
     all: Arc<[Glob]>,
     /// In the order of the globs, since the last match decides.
     progress: Vec<Progress>,
-    /// The parts that a name is compared with. Most names match none, and are dealt with quickly.
-    plain_parts: HashSet<String>,
-    wildcard_parts: Vec<String>,
+    /// For each part that a name is compared with, how it starts and how it ends.
+    ends: Ends,
     /// Whether a subfolder that matches no part has the same globs as this folder.
     is_same_below: bool,
+}
+
+/// The first and last bytes that a name can have if it matches one of some parts. Most names match
+/// none, and this tells so without a comparison.
+#[derive(Debug)]
+struct Ends {
+    /// For each first byte, a bit for each last byte, modulo 64.
+    last_by_first: [u64; 256],
+}
+
+impl Default for Ends {
+    fn default() -> Self {
+        Self { last_by_first: [0; 256] }
+    }
+}
+
+impl Ends {
+    fn add(&mut self, part: &str) {
+        let plain = |byte: Option<&u8>| byte.copied().filter(|byte| !matches!(byte, b'*' | b'?'));
+        let lasts = plain(part.as_bytes().last()).map_or(u64::MAX, |last| 1 << (last % 64));
+        match plain(part.as_bytes().first()) {
+            Some(first) => self.last_by_first[usize::from(first)] |= lasts,
+            None => self.last_by_first.iter_mut().for_each(|bits| *bits |= lasts),
+        }
+    }
+
+    fn allows(&self, name: &[u8]) -> bool {
+        let (Some(&first), Some(&last)) = (name.first(), name.last()) else { return false };
+        self.last_by_first[usize::from(first)] & 1 << (last % 64) != 0
+    }
 }
 
 /// What a list of globs makes of one name.
@@ -97,18 +125,16 @@ impl Globs {
     fn with(all: Arc<[Glob]>, mut progress: Vec<Progress>) -> Self {
         progress.sort_unstable();
         progress.dedup();
-        let mut plain_parts = HashSet::new();
-        let mut wildcard_parts = Vec::new();
+        let mut ends = Ends::default();
         let mut is_same_below = true;
         for one in &progress {
             let rest = rest_of(&all, *one);
             is_same_below &= starts_at_any_depth(rest);
-            match rest.iter().find(|part| *part != ANY_DEPTH) {
-                Some(part) if part.contains(['*', '?']) => wildcard_parts.push(part.clone()),
-                part => plain_parts.extend(part.cloned()),
+            if let Some(part) = next_part(rest) {
+                ends.add(part);
             }
         }
-        Self(Arc::new(InFolder { all, progress, plain_parts, wildcard_parts, is_same_below }))
+        Self(Arc::new(InFolder { all, progress, ends, is_same_below }))
     }
 
     /// Whether no name here or below can match.
@@ -175,9 +201,11 @@ impl Globs {
         Step { is_match, below: self.with_progress(below).unless_empty() }
     }
 
-    fn matches_a_part(&self, name: &str) -> bool {
-        self.0.plain_parts.contains(name)
-            || self.0.wildcard_parts.iter().any(|part| wildcard::matches(part, name))
+    /// Whether a name is one that some glob has as its next part.
+    pub(super) fn matches_a_part(&self, name: &str) -> bool {
+        let mut parts =
+            self.0.progress.iter().filter_map(|one| next_part(rest_of(&self.0.all, *one)));
+        self.0.ends.allows(name.as_bytes()) && parts.any(|part| matches(part, name))
     }
 
     /// Whether the name is a match, and the progress below it.
@@ -193,7 +221,7 @@ impl Globs {
                 }
                 part += 1;
             }
-            if !glob.parts.get(part).is_some_and(|part| wildcard::matches(part, name)) {
+            if !glob.parts.get(part).is_some_and(|part| matches(part, name)) {
                 continue;
             }
             let next = Progress { glob: one.glob, part: part + 1 };
@@ -229,6 +257,20 @@ impl Globs {
 /// The parts of a glob that are still to be matched.
 fn rest_of(all: &[Glob], progress: Progress) -> &[String] {
     all.get(progress.glob).and_then(|glob| glob.parts.get(progress.part..)).unwrap_or_default()
+}
+
+/// The part that the next name is compared with.
+fn next_part(rest: &[String]) -> Option<&String> {
+    rest.iter().find(|part| *part != ANY_DEPTH)
+}
+
+fn matches(part: &str, name: &str) -> bool {
+    // Most parts differ from a name at once, and a wildcard at the start is slow to rule out.
+    match (part.as_bytes().first(), part.strip_prefix('*')) {
+        (_, Some(ending)) if !ending.contains(['*', '?']) => name.ends_with(ending),
+        (Some(b'*' | b'?'), _) => wildcard::matches(part, name),
+        (first, _) => first == name.as_bytes().first() && wildcard::matches(part, name),
+    }
 }
 
 fn starts_at_any_depth(parts: &[String]) -> bool {

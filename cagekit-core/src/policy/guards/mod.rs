@@ -11,6 +11,7 @@ mod download;
 mod explain;
 mod git;
 mod globs;
+mod listings;
 mod own_files;
 mod rules;
 mod search;
@@ -20,12 +21,14 @@ mod watch;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use download::{DownloadGuard, Verdict};
 pub(super) use rules::Rules;
 pub use transfer::UploadGuard;
 pub use watch::{Change, GuardWatch};
 
+use self::listings::Listings;
 use super::MountPurpose;
 use crate::host::{HostPath, WritableGrants};
 use crate::text::shown;
@@ -104,11 +107,13 @@ pub(super) struct Guards {
     pub(super) found: BTreeMap<PathBuf, Guard>,
     /// Those that were added since the last [`note_match`](Self::note_match).
     latest: Vec<PathBuf>,
+    /// What the search listed, if a [`GuardWatch`] is to search again.
+    listings: Arc<Listings>,
 }
 
 impl Guards {
     pub(super) fn new(writable: WritableGrants) -> Self {
-        Self { writable, found: BTreeMap::new(), latest: Vec::new() }
+        Self { writable, ..Self::default() }
     }
 
     /// Guards what a path leads to, and the links on its way. If nothing is there, `if_missing`

@@ -1,9 +1,11 @@
 //! What a policy asks to have hidden and guarded, and the search for all of it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::globs::Globs;
-use super::search::{Purpose, Search, Wanted};
+use super::listings::Listings;
+use super::search::{Memory, Purpose, Search, Wanted};
 use super::{Guards, git, own_files};
 use crate::Result;
 use crate::policy::origin::Origins;
@@ -17,6 +19,7 @@ pub(in crate::policy) struct Rules {
     pub(super) protect: Globs,
     pub(super) guards_git: bool,
     pub(super) origins: Origins,
+    pub(super) is_watched: bool,
 }
 
 impl Rules {
@@ -26,6 +29,7 @@ impl Rules {
             protect: Globs::new("protect", policy.protect.as_deref().unwrap_or_default())?,
             guards_git: policy.writable_git_config != Some(true),
             origins: policy.origins.clone(),
+            is_watched: policy.has_guard_watch,
         })
     }
 
@@ -36,7 +40,11 @@ impl Rules {
         mounts: &[ResolvedMount],
         guards: &mut Guards,
     ) -> Result<Hidden> {
-        self.search_beside(Hidden::new(), workspace, mounts, guards)
+        let mut listings = Listings::default();
+        let memory = if self.is_watched { Memory::Keep(&mut listings) } else { Memory::None };
+        let hidden = self.search_beside(Hidden::new(), memory, workspace, mounts, guards)?;
+        guards.listings = Arc::new(listings);
+        Ok(hidden)
     }
 
     /// The same, without entering the folders in `hidden`. After an error, `guards` has what had
@@ -44,6 +52,7 @@ impl Rules {
     pub(super) fn search_beside(
         &self,
         hidden: Hidden,
+        memory: Memory<'_>,
         workspace: Option<&Path>,
         mounts: &[ResolvedMount],
         guards: &mut Guards,
@@ -57,18 +66,13 @@ impl Rules {
                 repositories = Some(git::find_around_grants(guards)?);
             }
         }
-        let mut search = Search::new(Purpose::Start, guards, hidden);
+        let mut search = Search::new(Purpose::Start, guards, hidden).with_memory(memory);
         for folder in granted_folders(workspace, mounts) {
             let paths = [folder.source, folder.target];
-            let wanted = Wanted {
-                hide: self.hide.at_paths(&paths).unless_empty(),
-                protect: self
-                    .protect
-                    .at_paths(&paths)
-                    .unless_empty()
-                    .filter(|_| folder.is_writable),
-            };
-            search.walk(folder.source, wanted)?;
+            let hide = self.hide.at_paths(&paths).unless_empty();
+            let protect =
+                self.protect.at_paths(&paths).unless_empty().filter(|_| folder.is_writable);
+            search.walk(folder.source, Wanted::new(hide, protect))?;
         }
         let (hidden, nested) = search.finish();
         if let Some(repositories) = repositories {

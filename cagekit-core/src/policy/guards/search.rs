@@ -1,7 +1,7 @@
 //! One walk through the granted folders, for the globs of both `hide` and `protect`.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::globs::Globs;
+use super::listings::{Listings, Stamp};
 use super::{Guards, MAX_GUARDS, Reason, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
 use crate::policy::resolve::Hidden;
@@ -23,13 +24,25 @@ const MAX_PATH_BYTES: usize = 4096;
 const WHAT: &str = "the searched path";
 
 /// The globs that can still match in a folder.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Wanted {
-    pub(super) hide: Option<Globs>,
-    pub(super) protect: Option<Globs>,
+    hide: Option<Globs>,
+    protect: Option<Globs>,
+    is_behind_link: bool,
 }
 
 impl Wanted {
+    pub(super) fn new(hide: Option<Globs>, protect: Option<Globs>) -> Self {
+        Self { hide, protect, is_behind_link: false }
+    }
+
+    /// Whether anything could come of a visit to this name.
+    fn cares_about(&self, name: &OsStr, kind: EntryKind) -> bool {
+        let name = name.to_string_lossy();
+        let mut all_globs = self.hide.iter().chain(&self.protect);
+        kind == EntryKind::Folder || name == "HEAD" || all_globs.any(|it| it.matches_a_part(&name))
+    }
+
     fn is_empty(&self) -> bool {
         self.hide.is_none() && self.protect.is_none()
     }
@@ -43,6 +56,15 @@ pub(super) enum Purpose {
     /// A closed folder cannot be passed over, since the copy would lack it.
     Upload,
     Download,
+}
+
+/// What a search does about the listings of another.
+pub(super) enum Memory<'a> {
+    None,
+    /// It keeps its own here.
+    Keep(&'a mut Listings),
+    /// It takes these for the folders that have not changed.
+    Reuse(&'a Listings),
 }
 
 /// A folder that is being listed.
@@ -94,8 +116,9 @@ impl Pending {
     }
 }
 
-pub(super) struct Search<'a> {
+pub(super) struct Search<'a, 'm> {
     purpose: Purpose,
+    memory: Memory<'m>,
     guards: &'a mut Guards,
     /// The walk does not enter these.
     hidden: Hidden,
@@ -106,11 +129,12 @@ pub(super) struct Search<'a> {
     entries: usize,
 }
 
-impl<'a> Search<'a> {
+impl<'a, 'm> Search<'a, 'm> {
     /// What `protect` matches is added to `guards`.
     pub(super) fn new(purpose: Purpose, guards: &'a mut Guards, hidden: Hidden) -> Self {
         Self {
             purpose,
+            memory: Memory::None,
             guards,
             hidden,
             repositories: BTreeSet::new(),
@@ -118,6 +142,10 @@ impl<'a> Search<'a> {
             followed_links: BTreeSet::new(),
             entries: 0,
         }
+    }
+
+    pub(super) fn with_memory(self, memory: Memory<'m>) -> Self {
+        Self { memory, ..self }
     }
 
     /// What is hidden, and the repositories that are under `protect`.
@@ -132,27 +160,41 @@ impl<'a> Search<'a> {
         }
         self.pending.push(Pending::at(top.to_owned(), wanted));
         while let Some(next) = self.pending.pop() {
-            let folder = match next.open() {
-                Ok(folder) => folder,
-                Err(error) => {
-                    self.cannot_list(&next, top, &error)?;
-                    continue;
-                }
-            };
-            let entries = match folder.handle.entries() {
-                Ok(entries) => entries,
-                Err(error) => {
-                    self.cannot_list(&next, top, &error)?;
-                    continue;
-                }
-            };
-            for entry in entries {
-                self.count_entry(top)?;
-                let entry = entry.map_err(|error| cannot_read(WHAT, &folder.path, &error))?;
-                self.visit(&folder, entry)?;
+            match next.open().and_then(|folder| self.visit_all(&folder, top)) {
+                Ok(visited) => visited?,
+                Err(error) => self.cannot_list(&next, top, &error)?,
             }
         }
         Ok(())
+    }
+
+    /// The outer error is that of listing the folder.
+    fn visit_all(&mut self, folder: &Rc<Listed>, top: &Path) -> io::Result<Result<()>> {
+        // Behind a link other globs apply, and so other names matter.
+        let uses_listings = folder.wanted.protect.is_some()
+            && !folder.wanted.is_behind_link
+            && !matches!(self.memory, Memory::None);
+        let stamp = if uses_listings { Stamp::of(&folder.handle.metadata()?) } else { None };
+        if let Memory::Reuse(listings) = self.memory
+            && let Some(entries) = stamp.and_then(|stamp| listings.get(&folder.path, stamp))
+        {
+            return Ok(entries.iter().try_for_each(|it| self.visit(folder, &it.name, it.kind)));
+        }
+        let mut kept = Vec::new();
+        let visited = folder.handle.visit_entries(|name, kind| {
+            self.count_entry(top)?;
+            if !folder.wanted.cares_about(name, kind) {
+                return Ok(());
+            }
+            if stamp.is_some() {
+                kept.push(Entry { name: name.to_owned(), kind });
+            }
+            self.visit(folder, name, kind)
+        })?;
+        if let (Memory::Keep(listings), Some(stamp)) = (&mut self.memory, stamp) {
+            listings.insert(folder.path.clone(), stamp, kept);
+        }
+        Ok(visited)
     }
 
     /// A sandbox could have closed a folder, to open it again after the search, so it is taken whole.
@@ -177,15 +219,15 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn visit(&mut self, folder: &Rc<Listed>, entry: Entry) -> Result<()> {
-        let name = entry.name.to_string_lossy();
-        let path = || folder.path.join(&entry.name);
-        let is_dir = entry.kind == EntryKind::Folder;
-        let mut below = Wanted::default();
+    fn visit(&mut self, folder: &Rc<Listed>, own_name: &OsStr, kind: EntryKind) -> Result<()> {
+        let name = own_name.to_string_lossy();
+        let path = || folder.path.join(own_name);
+        let is_dir = kind == EntryKind::Folder;
+        let mut below = Wanted { hide: None, protect: None, ..folder.wanted };
         let mut is_git_dir = false;
 
         if let Some(globs) = &folder.wanted.hide {
-            if entry.kind == EntryKind::Link {
+            if kind == EntryKind::Link {
                 self.hide_behind_link(globs, &name, &path())?;
             } else {
                 let step = globs.step(&name, is_dir);
@@ -207,19 +249,24 @@ impl<'a> Search<'a> {
                 self.add_repository(folder.path.clone())?;
             }
             // Whatever a link leads to now, a sandbox may make a folder of that later.
-            let step = globs.step(&name, is_dir || entry.kind == EntryKind::Link);
-            if step.is_match {
+            let step = globs.step(&name, is_dir || kind == EntryKind::Link);
+            if step.is_match && !self.hidden.contains_key(&path()) {
                 self.guards.add(&path(), Reason::Protect, None)?;
                 self.guards.note_match(&path());
             } else if is_dir {
                 below.protect = step.below;
-            } else if entry.kind == EntryKind::Link && !is_git_dir {
+            } else if kind == EntryKind::Link && !is_git_dir {
                 self.protect_behind_link(globs, &name, path())?;
             }
         }
         if !below.is_empty() && !self.hidden.contains_key(&path()) {
             let parent = Some(Rc::clone(folder));
-            self.pending.push(Pending { parent, name: entry.name, wanted: below, is_git_dir });
+            self.pending.push(Pending {
+                parent,
+                name: own_name.to_owned(),
+                wanted: below,
+                is_git_dir,
+            });
         }
         Ok(())
     }
@@ -254,8 +301,8 @@ impl<'a> Search<'a> {
         self.guards.note_match(&link.join("**"));
         let is_writable_folder = found.is_dir() && self.guards.writable.could_write(&found.real);
         if is_writable_folder && self.followed_links.insert(link) {
-            self.pending
-                .push(Pending::at(found.real, Wanted { hide: None, protect: Some(behind) }));
+            let wanted = Wanted { hide: None, protect: Some(behind), is_behind_link: true };
+            self.pending.push(Pending::at(found.real, wanted));
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ impl UploadGuard {
         let mut guards = Guards::new(WritableGrants::new([source.real.clone()]));
         let mut search = Search::new(Purpose::Upload, &mut guards, policy.hidden.clone());
         if source.is_dir() {
-            search.walk(&source.real, Wanted { hide, protect: None })?;
+            search.walk(&source.real, Wanted::new(hide, None))?;
         }
         Ok(Self(search.finish().0))
     }

@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::globs::Globs;
+use super::search::Memory;
 use super::{Guards, Reason, Rules};
 use crate::host::{EntryKind, Folder};
 use crate::policy::ResolvedPolicy;
@@ -90,7 +91,8 @@ impl GuardWatch {
     fn search_again(&self, guards: &mut Guards) -> Result<()> {
         let ResolvedPolicy { rules, hidden, workspace, mounts, .. } = &self.policy;
         let rules = Rules { hide: Globs::new("hide", &[])?, ..rules.clone() };
-        rules.search_beside(hidden.clone(), workspace.as_deref(), mounts, guards).map(drop)
+        let memory = Memory::Reuse(&self.policy.guards.listings);
+        rules.search_beside(hidden.clone(), memory, workspace.as_deref(), mounts, guards).map(drop)
     }
 }
 
