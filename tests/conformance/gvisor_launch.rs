@@ -135,6 +135,7 @@ async fn a_runsc_that_a_sandbox_could_have_written_is_passed_over() {
         return assert_passes(host);
     };
     let from_path = || cagekit::builder().backend("gvisor");
-    assert_eq!(sh(&start(from_path().workspace(workspace)).await, "ls").await, "runsc");
+    // The control goes first, since the process remembers each workspace.
     assert!(from_path().start().await.unwrap_err().to_string().contains("no `--rootless`"));
+    assert_eq!(sh(&start(from_path().workspace(workspace)).await, "ls").await, "runsc");
 }
