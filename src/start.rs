@@ -84,7 +84,7 @@ pub(crate) async fn launch(
         AskingBackends { for_host: backends::for_host_programs(), own: Arc::clone(&parts.backend) };
     let indexes = Box::pin(PackageIndexes::find(&policy, &asking)).await?;
     for file in indexes.private_files() {
-        policy.cover_in_system(file)?;
+        policy.cover_private_file(file)?;
     }
     let policy = Arc::new(policy);
     let guard = CommandGuard::new(&policy.deny_commands)?;

@@ -85,11 +85,14 @@ impl LoginPaths {
     /// Whether a request for this path, as it was sent, may have the login.
     pub(crate) fn covers(&self, sent: &str) -> bool {
         let (Some(path), Some(index)) = (decoded(sent), decoded(&self.index)) else { return false };
-        let is_in_index = match path.strip_prefix(&index) {
-            Some(below) => !is_account_call(below),
-            None => index.strip_suffix('/') == Some(&path),
-        };
-        is_in_index || self.downloads.covers(&path)
+        match path.strip_prefix(&index) {
+            Some(below) if is_account_call(below) => {
+                // Only the index itself can say that its downloads are among those calls.
+                self.downloads.start.len() > self.index.len() && self.downloads.covers(&path)
+            }
+            Some(_) => true,
+            None => index.strip_suffix('/') == Some(&path) || self.downloads.covers(&path),
+        }
     }
 }
 
@@ -104,7 +107,10 @@ fn is_account_call(below_index: &str) -> bool {
         ACCOUNT_FOLDERS.iter().any(|folder| path.starts_with(folder) && path != *folder);
     let is_lookup = LOOKUPS.contains(&path.as_str())
         || (path.starts_with("-/package/") && path.ends_with("/dist-tags"));
-    is_in_folder && !is_lookup && !is_package_file(&path)
+    // A server may take the ending of `api/v1/api_key.zip` for the format of its answer.
+    let is_projects_file =
+        path.starts_with("api/") && !path.starts_with("api/v") && is_package_file(&path);
+    is_in_folder && !is_lookup && !is_projects_file
 }
 
 /// A path with its escapes undone. There is none if a server could take it for another path.
@@ -147,7 +153,8 @@ mod tests {
         assert_covers(
             &LoginPaths::new("/", None),
             "/ms /@team%2fa /api /api/-/api-1.tgz /-/package/a/dist-tags /api/v1/dependencies",
-            "/-/whoami /-/npm/v1/tokens /%2d/whoami /api/me /API/v1/api_key",
+            "/-/whoami /-/npm/v1/tokens /%2d/whoami /api/me /API/v1/api_key /api/v1/api_key.zip
+             /-/npm/v1/tokens/download",
         );
     }
 
@@ -155,6 +162,12 @@ mod tests {
     fn downloads_are_where_the_template_or_the_index_says() {
         let template = DownloadPaths::of_template("/dl/{crate}/{version}");
         assert_covers(&LoginPaths::new("/index/", template), "/dl/a/1", "/me /a.crate");
+        let template = DownloadPaths::of_template("/api/v1/crates/{crate}/{version}/download");
+        assert_covers(
+            &LoginPaths::new("/", template),
+            "/api/v1/crates/a/1/download",
+            "/api/v1/me/download",
+        );
         assert_eq!(DownloadPaths::of_template("/{crate}"), None);
         assert_covers(&LoginPaths::new("/simple/", None), "/packages/a.whl", "/packages/");
         assert_covers(&LoginPaths::new("/team/simple/", None), "/team/x/a.whl", "/other/a.whl");

@@ -25,17 +25,25 @@ pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
         let indexes = vec![ask_for_default(host).await?];
         return Ok(Settings { indexes, inside: Furnishing::default() });
     }
-    let of_registry = |file: &Value, key: &str| {
+    let of_registry = |file: &Value, name: &str, key: &str| {
         let variable = format!("CARGO_REGISTRIES_{name}_{key}").to_uppercase().replace('-', "_");
         env::var(variable).ok().or_else(|| text(&file["registries"][name][key]))
     };
-    let url = text(&config["source"][name]["registry"]).or_else(|| of_registry(&config, "index"));
+    let url =
+        text(&config["source"][name]["registry"]).or_else(|| of_registry(&config, name, "index"));
     let url = url.unwrap_or_default();
+    // A token belongs to the registry that has this index, whatever the source is called.
+    let registries = config["registries"].as_object().into_iter().flat_map(|all| all.keys());
+    let owner = registries.map(String::as_str).chain([name]).find(|name| {
+        let index = of_registry(&config, name, "index");
+        index.is_some_and(|index| index.trim_end_matches('/') == url.trim_end_matches('/'))
+    });
     let (protocol, url) = url.strip_prefix("sparse+").map_or(("", &*url), |url| ("sparse+", url));
     let not_a_url = || host.cannot_follow(&not_on_the_web("cargo's replacement source"));
     let index = Index::parse(url).ok_or_else(not_a_url)?;
-    let token = of_registry(&read(host, "credentials")?, "token");
-    let index = index.or_login(token.or_else(|| of_registry(&config, "token")));
+    let credentials = read(host, "credentials")?;
+    let token_in = |file| of_registry(file, owner?, "token");
+    let index = index.or_login(token_in(&credentials).or_else(|| token_in(&config)));
 
     let url = index.url.as_str();
     let url = if protocol.is_empty() { url.trim_end_matches('/') } else { url };

@@ -40,6 +40,15 @@ impl<'a> Host<'a> {
         Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// Fails if a sandbox could have written a file, and its text `matters`.
+    pub(super) fn refuse_if_planted(&self, path: &Path, matters: fn(&str) -> bool) -> Result<()> {
+        let bytes = self.writable.read(SETTINGS_FILE, path)?.unwrap_or_default();
+        if matters(&String::from_utf8_lossy(&bytes)) {
+            self.writable.follow_trusted(SETTINGS_FILE, path).map_err(|it| self.blame(it))?;
+        }
+        Ok(())
+    }
+
     /// The first program of this name on the caller's `PATH` that no sandbox could have written.
     pub(super) fn program(&self, name: &str) -> Result<Option<PathBuf>> {
         Ok(self.policy.trusted_programs(name)?.into_iter().next())

@@ -62,6 +62,7 @@ fn config(host: &mut Host<'_>) -> Result<Config> {
     let npm = host.program("npm")?.map(|program| host.real_path(&program)).transpose()?;
     let built_in = read(host, npm.as_deref().and_then(host::prefix_of).map(|it| it.join("npmrc")))?;
     let variables = variables();
+    refuse_exported_settings(host, &variables)?;
 
     let named = path_setting(&[&variables, &built_in], "userconfig");
     let user = read(host, named.or_else(|| host::in_home_folder(".npmrc")))?;
@@ -72,6 +73,12 @@ fn config(host: &mut Host<'_>) -> Result<Config> {
     };
     let global = read(host, global_file)?;
     Ok([built_in, global, user, variables].into_iter().flatten().collect())
+}
+
+/// `npm run` passes the project's own settings on as variables, which look like the caller's.
+fn refuse_exported_settings(host: &Host<'_>, variables: &Config) -> Result<()> {
+    let Some(project) = variables.get("local_prefix") else { return Ok(()) };
+    host.refuse_if_planted(&Path::new(project).join(".npmrc"), npmrc::may_choose_a_registry)
 }
 
 fn read(host: &mut Host<'_>, file: Option<PathBuf>) -> Result<Config> {

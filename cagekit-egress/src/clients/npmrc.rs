@@ -16,6 +16,17 @@ pub(super) fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Co
     pairs.filter_map(|line| line.split_once('=')).map(|(key, to)| (read(key), read(to))).collect()
 }
 
+/// Whether a file could name a registry or another settings file, however npm reads an odd key.
+pub(super) fn may_choose_a_registry(text: &str) -> bool {
+    let lines = text.split(['\r', '\n']).map(str::trim);
+    let pairs = lines.filter(|line| !line.starts_with([';', '#', '/']));
+    pairs.filter_map(|line| line.split_once('=')).any(|(key, _)| {
+        let key = key.trim().trim_end_matches("[]");
+        let is_plain = key.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+        !is_plain || matches!(key, "globalconfig" | "prefix" | "registry" | "userconfig")
+    })
+}
+
 /// Without its quotes, or the comment after it.
 fn bare(written: &str) -> &str {
     let written = written.trim();
@@ -54,6 +65,22 @@ pub(super) fn login_at(config: &Config, prefix: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_spelling_of_a_registry_goes_unseen() {
+        for text in [
+            "registry=a",
+            "[a=\r registry = a",
+            "\"re\\u0067istry\"=a",
+            "@a:registry=a",
+            "prefix=.",
+        ] {
+            assert!(may_choose_a_registry(text), "{text}");
+        }
+        assert!(!may_choose_a_registry(
+            "save-prefix=~\n; registry=a\n//a.example/:_authToken=${T}"
+        ));
+    }
 
     #[test]
     fn each_registry_gets_its_own_login() {

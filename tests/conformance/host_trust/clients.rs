@@ -77,6 +77,20 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
 }
 
 #[tokio::test]
+async fn a_registry_that_npm_run_took_from_the_project_is_refused() {
+    let test = "host_trust::clients::a_registry_that_npm_run_took_from_the_project_is_refused";
+    let Some(home) = Project::as_home(test, &[("npm_config_local_prefix", "~/workspace")]) else {
+        return;
+    };
+    let index = PackageServer::start();
+    home.write(".npmrc", &format!("registry={}", index.url("/")));
+    // The control is a project's file that chooses no registry.
+    home.write("workspace/.npmrc", "engine-strict=true");
+    leave(home.builder().network(["npm"]), "echo registry=http://a.test > .npmrc").await;
+    assert_start_refused(home.builder().network(["npm"]), "could rewrite it").await;
+}
+
+#[tokio::test]
 async fn roots_that_a_sandbox_could_add_to_carry_no_secret() {
     let test = "host_trust::clients::roots_that_a_sandbox_could_add_to_carry_no_secret";
     let Some(home) = Project::as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")]) else {

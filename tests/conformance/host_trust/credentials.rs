@@ -104,6 +104,13 @@ async fn a_login_goes_only_to_the_index_and_its_downloads() {
     // A package is passed on whole, even if it has the password as a word in it.
     assert_eq!(get("/team/files/cd/other-1.whl", "").await.0, password);
 
+    // A folder that is mounted to be read does not show the login either.
+    let settings = home.path(".config");
+    let read = format!("cat {}/pip/pip.conf 2>/dev/null; true", settings.display());
+    let with_settings = || builder().mount(cagekit::Mount::new(&settings));
+    assert_eq!(sh(&start(with_settings().network(["pypi"])).await, &read).await, "");
+    assert_eq!(sh(&start(with_settings()).await, &read).await, config);
+
     // The control: with no login there is nothing to mask, and the same page arrives as it is.
     let control = start(builder().network([server.address.to_string()])).await;
     let url = server.url("/team/simple/echo/");

@@ -94,9 +94,9 @@ impl ResolvedPolicy {
         self.system_view().place_of(real).is_some()
     }
 
-    /// Covers a file that the sandbox would otherwise see in its system folders.
-    pub fn cover_in_system(&mut self, real: &Path) -> Result<()> {
-        if !self.shows_in_system(real) {
+    /// Covers a file wherever the sandbox would see it, unless the policy mounts that very file.
+    pub fn cover_private_file(&mut self, real: &Path) -> Result<()> {
+        if self.mounts.iter().any(|it| it.purpose == MountPurpose::Asked && it.source == real) {
             return Ok(());
         }
         let mut grants = Grants::none(self.writable_grants(), self.system_view());
