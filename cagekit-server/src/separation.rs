@@ -51,7 +51,8 @@ fn check_unreadable(profile: &ResolvedPolicy, path: &Path, settings: &Settings) 
     if settings.tenants.len() > 1 && profile.shows_in_system(&found.real) {
         return Err(Error::config(
             format!(
-                "its sandboxes can read the system folders, and {path} there has what other tenants keep private"
+                "its sandboxes can read the system folders, and {path} there has what other \
+                 tenants keep private"
             ),
             "move it to a place such as /etc/cagekit or /var/lib/cagekit",
         ));
@@ -105,9 +106,11 @@ pub(crate) async fn keep_out_of_bare_mode(
     if let Some(why) = why {
         return Err(Error::config(
             format!(
-                "it would run in bare mode, since {why}, and there each tenant sees the others' command lines"
+                "it would run in bare mode, since {why}, and there each tenant sees the \
+                 others' command lines"
             ),
-            "allow user namespaces, use another backend, or accept that with `--tenants-share processes`",
+            "allow user namespaces, use another backend, or accept that with \
+             `--tenants-share processes`",
         ));
     }
     // A host that stops giving namespaces later must then fail each start, and not fall back.

@@ -48,7 +48,8 @@ fn filesystem(policy: &ResolvedPolicy, abi: u8, user: &User, why: &str) -> Statu
     if user.is_other && user.ids.gid == 0 {
         return Status::approximate(
             detail
-                + "; it runs in root's group, and can read that group's own files in the system folders and mounts",
+                + "; it runs in root's group, and can read that group's own files in the \
+                   system folders and mounts",
         );
     }
     Status::enforced(detail)

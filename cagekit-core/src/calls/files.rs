@@ -146,7 +146,8 @@ impl<'a> Files<'a> {
         let more = if left_out.len() > MAX_NAMED { ", and more" } else { "" };
         Ok((!left_out.is_empty()).then(|| {
             format!(
-                "the download left out hidden or guarded files ({}{more}); if you trust one, read it with `files.read`",
+                "the download left out hidden or guarded files ({}{more}); if you trust \
+                 one, read it with `files.read`",
                 named.join(", ")
             )
         }))
