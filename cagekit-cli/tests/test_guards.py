@@ -96,12 +96,14 @@ def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
         ("cd app && echo >> .npmrc", "app/.npmrc"),
         ("mv app moved", "app/.npmrc"),
         ("echo >> scripts/env", "scripts/env"),
+        ("echo >> scripts/launch", "scripts/launch"),
         ("git -C lib config a.b c", "lib/.git/config"),
     ],
 )
 def test_the_exception_that_an_explanation_names_lifts_the_guard(cagekit, script, named):
     setup = """mkdir .vscode app scripts; touch .vscode/tasks.json app/.npmrc scripts/env
-        ln -s scripts/env .envrc; git init -q lib"""
+        ln -s scripts/env .envrc; git init -q lib
+        touch scripts/launch; ln -s ../scripts/launch .vscode/launch.json"""
     subprocess.run(["sh", "-ec", setup], cwd=cagekit.project, check=True)
     stdout, stderr = run(cagekit, f"{script} || echo refused", *CODING)
     assert stdout == "refused\n"
@@ -121,6 +123,10 @@ def test_a_write_to_a_hidden_file_is_explained(cagekit):
     [
         ("git init -q node_modules/a", "node_modules/a/.git/config"),
         ("git init -q --bare docs", "docs/config"),
+        ("git init -q; git init -q .git/logs/a", ".git/logs/a/.git/config"),
+        ("git init -q; git init -q --bare .git/objects/a", ".git/objects/a/config"),
+        ("git init -q .zed/hooks/a.sample", ".zed/hooks/a.sample/.git/config"),
+        ("ln -s .zshrc .zshrc; git init -q a", "a/.git/config"),
         ("git init -q --bare .c; rm .c/HEAD; touch HEAD; echo .c > commondir", ".c/config"),
         ("mkdir objects; ln -s refs/heads/none HEAD; touch config", "config"),
         (
@@ -131,6 +137,15 @@ def test_a_write_to_a_hidden_file_is_explained(cagekit):
 )
 def test_whatever_git_would_take_for_a_repository_is_listed(cagekit, script, path):
     assert listed(run(cagekit, script, *CODING)[1])[path] == "appeared"
+
+
+def test_planted_links_and_settings_cannot_drag_a_start_out(cagekit):
+    subprocess.run(["git", "init", "--quiet", cagekit.project], check=True)
+    (cagekit.project / "/".join("a" * 500)).mkdir(parents=True)
+    (cagekit.project / "far").symlink_to("/".join("a" * 500))
+    with (cagekit.project / ".git/config").open("a") as config:
+        config.write("[core]\n" + "fsmonitor = far/none\n" * 1000)
+    assert "too many long paths and links" in run(cagekit, "true", code=125)[1]
 
 
 def test_a_crowd_of_files_hides_no_change(cagekit):

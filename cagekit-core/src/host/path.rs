@@ -9,6 +9,8 @@ use crate::text::shown;
 
 /// The same as Linux's own limit.
 const MAX_LINKS: usize = 40;
+/// The most names on the way, with those in links. Linux has no such limit, but each is kept here.
+const MAX_STEPS: usize = 4096;
 
 /// A path that [`WritableGrants`](super::WritableGrants) has followed.
 #[derive(Debug, Clone)]
@@ -65,6 +67,11 @@ impl HostPath {
         Error::config(format!("{} {} {why}", self.what, shown(&self.written)), cure)
     }
 
+    /// How many names the kernel had to look up for the walk.
+    pub(super) fn lookups(&self) -> usize {
+        self.steps.iter().map(|step| step.components().count()).sum()
+    }
+
     /// Walks the written path. If this fails, `real` is the step at which it stopped.
     pub(super) fn walk_to_end(&mut self) -> io::Result<()> {
         let written = self.written.clone();
@@ -83,6 +90,9 @@ impl HostPath {
                     self.real.pop();
                 }
                 Component::RootDir | Component::Prefix(_) => self.real.push(part),
+                Component::Normal(_) if self.steps.len() >= MAX_STEPS => {
+                    return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
+                }
                 Component::Normal(name) => {
                     self.real.push(name);
                     self.steps.push(self.real.clone());

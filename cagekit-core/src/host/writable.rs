@@ -6,7 +6,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::{Entry, Folder, HostPath, cannot_read};
 use crate::sync::{PerProcess, lock};
@@ -17,6 +18,8 @@ use crate::{Error, Result};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The most names that are listed in one folder.
 const MAX_ENTRIES: usize = 100_000;
+/// The most names that one search has the kernel look up. That takes a few seconds.
+const MAX_LOOKUPS: usize = 10_000_000;
 
 /// The host folders and files that a sandbox can write.
 ///
@@ -28,6 +31,8 @@ pub struct WritableGrants {
     /// Real paths.
     grants: Vec<PathBuf>,
     includes_earlier: bool,
+    /// The names that were looked up so far, if their number is limited.
+    lookups: Option<Arc<AtomicUsize>>,
 }
 
 /// The writable grants of every sandbox that this process has started.
@@ -43,7 +48,7 @@ static EARLIER: PerProcess<Mutex<Earlier>> = PerProcess::new();
 impl WritableGrants {
     /// Takes the real paths of the grants.
     pub fn new(grants: impl IntoIterator<Item = PathBuf>) -> Self {
-        Self { grants: grants.into_iter().collect(), includes_earlier: false }
+        Self { grants: grants.into_iter().collect(), ..Self::default() }
     }
 
     /// The grants of the sandboxes that this process has started, for a call that has no policy.
@@ -54,7 +59,13 @@ impl WritableGrants {
     /// Adds the grants of the sandboxes that this process has started, open or closed.
     #[must_use]
     pub fn and_earlier(&self) -> Self {
-        Self { grants: self.grants.clone(), includes_earlier: true }
+        Self { includes_earlier: true, ..self.clone() }
+    }
+
+    /// The same grants for one search, which planted links and settings cannot drag out.
+    #[must_use]
+    pub(crate) fn for_one_search(&self) -> Self {
+        Self { lookups: Some(Arc::default()), ..self.clone() }
     }
 
     /// Notes that a sandbox with these grants is starting.
@@ -95,7 +106,15 @@ impl WritableGrants {
 
     /// Follows a path wherever it leads. Use the result only to take rights away.
     pub fn trace(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
+        if self.lookups.as_ref().is_some_and(|done| done.load(Ordering::Relaxed) > MAX_LOOKUPS) {
+            let cause =
+                format!("too many long paths and links had to be followed before {}", shown(path));
+            return Err(Error::config(cause, "remove those near it, or use a smaller folder"));
+        }
         let (path, walked) = walk(what, path)?;
+        if let Some(done) = &self.lookups {
+            done.fetch_add(path.lookups(), Ordering::Relaxed);
+        }
         let is_loop = walked.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ELOOP));
         if is_loop && self.trusts(&path) {
             return Ok(None);

@@ -55,9 +55,11 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
     let project = Project::new();
     project.write("workspace/shared/settings.json", "");
     project.write("workspace/shared/env", "");
+    project.write("workspace/shared/tasks.json", "");
     project.host("cd workspace; ln -s shared .claude; ln -s shared/env .envrc");
-    let (writes, swaps) =
-        (["echo >> .envrc", "echo >> shared/settings.json"], ["rm .envrc", "rm .claude"]);
+    project.host("cd workspace; mkdir .vscode; ln -s ../shared/tasks.json .vscode");
+    let writes = ["echo >> .envrc", "echo >> shared/settings.json", "echo >> .vscode/tasks.json"];
+    let swaps = ["rm .envrc", "rm .claude"];
     if has(NestedMounts) {
         for act in writes {
             assert_cannot(coding_agent(&project), act, READ_ONLY).await;
@@ -70,7 +72,7 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
     } else {
         assert_declared(coding_agent(&project), "protected").await;
     }
-    leave(unprotected(&project), &[writes, swaps].concat().join(" && ")).await;
+    leave(unprotected(&project), &[&writes[..], &swaps].concat().join(" && ")).await;
 }
 
 #[tokio::test]

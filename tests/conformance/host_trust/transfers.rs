@@ -84,6 +84,40 @@ async fn what_a_guarded_link_leads_to_survives_a_download() {
 }
 
 #[tokio::test]
+async fn a_download_makes_no_guarded_file_behind_a_link_that_leads_nowhere() {
+    let project = Project::new();
+    project.host(
+        "cd workspace; mkdir .vscode; ln -s ../tasks .vscode/tasks.json; ln -s env .envrc
+         ln -s shared .claude; ln -s alias .cursor",
+    );
+    let work = "mkdir shared real; ln -s real alias
+                touch env tasks shared/settings.json shared/notes real/mcp.json";
+    let guarded = [".envrc", ".vscode/tasks.json", ".claude/settings.json", ".cursor/mcp.json"];
+    for (builder, arrives) in [(builder().profile("coding-agent"), false), (builder(), true)] {
+        let sandbox = start(builder.network(Vec::<String>::new())).await;
+        sh(&sandbox, work).await;
+        sandbox.files().download(".", project.path("workspace")).await.unwrap();
+        for name in guarded {
+            assert_eq!(project.path("workspace").join(name).exists(), arrives, "{name}");
+        }
+        assert!(project.has("workspace/shared/notes"));
+    }
+}
+
+#[tokio::test]
+async fn a_new_repository_comes_with_no_remote_on_the_host() {
+    let project = Project::new();
+    let sandbox = sandbox().await;
+    let script =
+        "set -e; git init -q; git remote add far git@a.test:a/b; git remote add near git@/../a:b
+                  mkdir .git/remotes; echo 'URL: .git/logs/a' > .git/remotes/origin";
+    sh(&sandbox, script).await;
+    sandbox.files().download(".", project.path("new")).await.unwrap();
+    assert_eq!(project.host("git -C new remote"), "far");
+    assert!(!project.has("new/.git/remotes"));
+}
+
+#[tokio::test]
 async fn no_other_name_for_a_git_folder_gets_past_a_download() {
     let project = repository();
     project.host("cd workspace; git config core.hooksPath tools/hooks");
@@ -104,6 +138,8 @@ async fn no_other_name_for_a_git_folder_gets_past_a_download() {
         assert!(!project.has(&format!("workspace/{name}")), "{name}");
     }
     assert!(project.has("workspace/real/hooks/pre-commit"));
+    let inner = |name| project.has(&format!("workspace/.git/refs/inner/{name}"));
+    assert_ne!(inner("HEAD"), inner("objects"));
 
     for (path, destination) in [
         ("real/hooks", "workspace/.git/hooks"),

@@ -21,8 +21,18 @@ use crate::{Error, Result};
 const WHAT: &str = "the destination";
 
 /// The names in a git folder that tell git what to run, or send it to another such folder.
-const GUARDED_IN_GIT_DIR: [&str; 6] =
-    ["commondir", "config", "config.worktree", "hooks", "modules", "worktrees"];
+const GUARDED_IN_GIT_DIR: [&str; 8] = [
+    "branches",
+    "commondir",
+    "config",
+    "config.worktree",
+    "hooks",
+    "modules",
+    "remotes",
+    "worktrees",
+];
+/// With one of these beside a `HEAD`, git takes any folder for a repository.
+const BESIDE_HEAD: [&str; 2] = ["commondir", "objects"];
 
 /// The globs of one key in each folder of a download, by its path from the top.
 #[derive(Debug)]
@@ -44,9 +54,14 @@ impl GlobsByFolder {
         let Some((globs, name)) = self.at(path) else { return false };
         let step = globs.step(&name, is_dir);
         if let Some(below) = step.below {
-            self.0.insert(path.to_owned(), below);
+            self.add(path, below);
         }
         step.is_match
+    }
+
+    fn add(&mut self, folder: &Path, globs: Globs) {
+        let all = self.0.get(folder).map(|known| known.and(&globs));
+        self.0.insert(folder.to_owned(), all.unwrap_or(globs));
     }
 }
 
@@ -73,6 +88,8 @@ pub struct DownloadGuard {
     guards_git: bool,
     hide: GlobsByFolder,
     protect: GlobsByFolder,
+    /// The real paths that links such as `.claude` lead to. Only a folder may be written there.
+    behind_links: Vec<PathBuf>,
     hidden: Hidden,
 }
 
@@ -84,12 +101,21 @@ impl DownloadGuard {
         // What the links there lead to is guarded too, under whatever name.
         let at_top = |globs| globs_at_top(globs, policy, top, inside).unless_empty();
         let wanted = Wanted::new(at_top(&policy.rules.hide), at_top(&policy.rules.protect));
-        let mut search = Search::new(Purpose::Download, &mut guard.guards, policy.hidden.clone());
-        search.walk(top, wanted)?;
-        let (hidden, nested) = search.finish();
-        guard.hidden = hidden;
-        if let Some(repositories) = repositories {
-            repositories.find_nested(&mut guard.guards, &nested)?;
+        let found = guard.guards.within_limit(|guards| {
+            let mut search = Search::new(Purpose::Download, guards, policy.hidden.clone());
+            search.walk(top, wanted)?;
+            let found = search.finish();
+            if let Some(repositories) = repositories {
+                repositories.find_nested(guards, &found.repositories)?;
+            }
+            Ok(found)
+        })?;
+        guard.hidden = found.hidden;
+        for (real, globs) in found.behind_links {
+            if let Ok(folder) = real.strip_prefix(top) {
+                guard.protect.add(folder, globs);
+                guard.behind_links.push(real);
+            }
         }
         Ok(guard)
     }
@@ -121,7 +147,7 @@ impl DownloadGuard {
         let mut guards = Guards::new(WritableGrants::new([top.to_owned()]));
         own_files::find(&mut guards, &rules.origins)?;
         let repositories =
-            rules.guards_git.then(|| git::find_around_grants(&mut guards)).transpose()?;
+            rules.guards_git.then(|| guards.within_limit(git::find_around_grants)).transpose()?;
         if is_covered(&policy.hidden, top) {
             return Err(hidden_refusal(top));
         }
@@ -135,6 +161,7 @@ impl DownloadGuard {
             guards_git: rules.guards_git,
             hide: GlobsByFolder::new(&rules.hide, policy, top, inside),
             protect: GlobsByFolder::new(&rules.protect, policy, top, inside),
+            behind_links: Vec::new(),
             hidden: policy.hidden.clone(),
         };
         Ok((guard, repositories))
@@ -164,7 +191,10 @@ impl DownloadGuard {
             return Ok(Verdict::Write);
         }
         if kind == EntryKind::Folder && self.exists(&real.join(".git"))? {
-            git::find_at(&mut self.guards, &real)?;
+            self.guards.within_limit(|guards| git::find_at(guards, &real))?;
+        }
+        if is_among_branches(&real) && self.completes_a_repository(&real)? {
+            return Ok(Verdict::LeaveOut);
         }
         let is_known = real.parent().is_some_and(is_named_as_git_dir) || is_among_branches(&real);
         if has_name(&real, "HEAD") && kind != EntryKind::Folder && !is_known {
@@ -211,6 +241,9 @@ impl DownloadGuard {
         {
             return Ok(Some(guard.reason));
         }
+        if kind != EntryKind::Folder && self.behind_links.iter().any(|it| it.starts_with(&real)) {
+            return Ok(Some(Reason::Protect));
+        }
         let folder = real.parent().unwrap_or(&real);
         let has_git_name = GUARDED_IN_GIT_DIR.iter().any(|name| has_name(&real, name));
         if has_git_name && self.is_git_dir(folder)? {
@@ -242,6 +275,18 @@ impl DownloadGuard {
             return Ok(true);
         }
         Ok(!is_among_branches(folder) && self.exists(&folder.join("HEAD"))?)
+    }
+
+    /// Whether git would take the folder above this path for a repository, once the path exists.
+    fn completes_a_repository(&self, real: &Path) -> Result<bool> {
+        for name in BESIDE_HEAD {
+            if (has_name(real, "HEAD") && self.exists(&real.with_file_name(name))?)
+                || (has_name(real, name) && self.exists(&real.with_file_name("HEAD"))?)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn is_new_config(&self, real: &Path) -> Result<bool> {

@@ -155,6 +155,19 @@ impl Globs {
         self.without_exceptions().only(|glob, _| starts_at_any_depth(&glob.parts))
     }
 
+    /// Only the globs that name a repository's config at any depth below this folder.
+    pub(super) fn for_repositories(&self) -> Self {
+        self.only(|glob, one| match rest_of(&self.0.all, one) {
+            [depth, folder, file] => {
+                !glob.is_exception
+                    && depth == ANY_DEPTH
+                    && folder.ends_with(".git")
+                    && file == "config"
+            }
+            _ => false,
+        })
+    }
+
     /// Also matches the globs that spell out one of this folder's absolute paths.
     pub(super) fn at_paths(&self, full_paths: &[&Path]) -> Self {
         let absolute = self.only(|glob, _| glob.is_absolute);
@@ -250,6 +263,9 @@ impl Globs {
     }
 
     fn with_progress(&self, progress: Vec<Progress>) -> Self {
+        if progress == self.0.progress {
+            return self.clone();
+        }
         Self::with(Arc::clone(&self.0.all), progress)
     }
 }

@@ -8,9 +8,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::host::Entry;
 
+/// About the most that is kept of paths and names. Further folders are listed twice.
+const MAX_BYTES: usize = 16 << 20;
+
 /// For each real path of a folder, the names in it that a search did anything with.
 #[derive(Debug, Default)]
-pub(in crate::policy) struct Listings(HashMap<PathBuf, (Stamp, Vec<Entry>)>);
+pub(in crate::policy) struct Listings {
+    by_folder: HashMap<PathBuf, (Stamp, Vec<Entry>)>,
+    bytes: usize,
+}
 
 /// It changes whenever a name in the folder does, and no program can set it back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,12 +40,16 @@ impl Stamp {
 
 impl Listings {
     pub(super) fn insert(&mut self, folder: PathBuf, stamp: Stamp, entries: Vec<Entry>) {
-        self.0.insert(folder, (stamp, entries));
+        self.bytes += folder.as_os_str().len();
+        self.bytes += entries.iter().map(|entry| entry.name.len()).sum::<usize>();
+        if self.bytes <= MAX_BYTES {
+            self.by_folder.insert(folder, (stamp, entries));
+        }
     }
 
     /// The names that were kept of a folder, if it has not changed since.
     pub(super) fn get(&self, folder: &Path, now: Stamp) -> Option<&[Entry]> {
-        let (stamp, entries) = self.0.get(folder)?;
+        let (stamp, entries) = self.by_folder.get(folder)?;
         (*stamp == now).then_some(entries)
     }
 }

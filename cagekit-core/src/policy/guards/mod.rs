@@ -21,7 +21,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
 pub(super) use rules::Rules;
@@ -109,11 +109,33 @@ pub(super) struct Guards {
     latest: Vec<PathBuf>,
     /// What the search listed, if a [`GuardWatch`] is to search again.
     listings: Arc<Listings>,
+    /// If this is set, a search goes on after an error, and leaves the first one here.
+    first_failure: Option<Arc<OnceLock<Error>>>,
 }
 
 impl Guards {
     pub(super) fn new(writable: WritableGrants) -> Self {
         Self { writable, ..Self::default() }
+    }
+
+    /// Runs a search that follows only so many paths.
+    fn within_limit<T>(&mut self, search: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let unlimited = self.writable.clone();
+        self.writable = unlimited.for_one_search();
+        let found = search(self);
+        self.writable = unlimited;
+        found
+    }
+
+    /// Passes an error on, unless the search is one that goes on after errors.
+    fn check(&self, result: Result<()>) -> Result<()> {
+        match (result, &self.first_failure) {
+            (Err(error), Some(first)) => {
+                first.get_or_init(|| error);
+                Ok(())
+            }
+            (result, _) => result,
+        }
     }
 
     /// Guards what a path leads to, and the links on its way. If nothing is there, `if_missing`
@@ -125,7 +147,17 @@ impl Guards {
         if_missing: Option<Kind>,
     ) -> Result<()> {
         let Some(path) = self.writable.trace("the guarded path", path)? else { return Ok(()) };
-        self.add_links(&path, reason)?;
+        self.add_found(&path, reason, if_missing)
+    }
+
+    /// The same for a path that has been followed already.
+    fn add_found(
+        &mut self,
+        path: &HostPath,
+        reason: Reason,
+        if_missing: Option<Kind>,
+    ) -> Result<()> {
+        self.add_links(path, reason)?;
         let kind = match path.file_type {
             Some(_) if path.is_dir() => Some(Kind::Folder),
             Some(_) if path.is_file() => Some(Kind::File),
@@ -225,7 +257,7 @@ fn too_many_guards(path: &Path, reason: Reason) -> Error {
     Error::config(cause, cure)
 }
 
-/// `git init` writes these, and git never runs them.
+/// Whether a regular file is one of those that `git init` writes, and git never runs.
 pub fn is_sample_hook(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending == "sample")
         && path.parent().is_some_and(|folder| folder.ends_with("hooks"))

@@ -42,7 +42,9 @@ impl Rules {
     ) -> Result<Hidden> {
         let mut listings = Listings::default();
         let memory = if self.is_watched { Memory::Keep(&mut listings) } else { Memory::None };
-        let hidden = self.search_beside(Hidden::new(), memory, workspace, mounts, guards)?;
+        let hidden = guards.within_limit(|guards| {
+            self.search_beside(Hidden::new(), memory, workspace, mounts, guards)
+        })?;
         guards.listings = Arc::new(listings);
         Ok(hidden)
     }
@@ -60,13 +62,16 @@ impl Rules {
         let has_writable_grant = !guards.writable.paths().is_empty();
         let mut repositories = None;
         if has_writable_grant {
-            own_files::find(guards, &self.origins)?;
+            let searched = own_files::find(guards, &self.origins);
+            guards.check(searched)?;
             // This goes before the walk, so that `protect` takes none of these parts for its own.
             if self.guards_git {
                 repositories = Some(git::find_around_grants(guards)?);
             }
         }
-        let mut search = Search::new(Purpose::Start, guards, hidden).with_memory(memory);
+        let purpose =
+            if matches!(memory, Memory::Reuse(_)) { Purpose::Watch } else { Purpose::Start };
+        let mut search = Search::new(purpose, guards, hidden).with_memory(memory);
         for folder in granted_folders(workspace, mounts) {
             let paths = [folder.source, folder.target];
             let hide = self.hide.at_paths(&paths).unless_empty();
@@ -74,11 +79,11 @@ impl Rules {
                 self.protect.at_paths(&paths).unless_empty().filter(|_| folder.is_writable);
             search.walk(folder.source, Wanted::new(hide, protect))?;
         }
-        let (hidden, nested) = search.finish();
+        let found = search.finish();
         if let Some(repositories) = repositories {
-            repositories.find_nested(guards, &nested)?;
+            repositories.find_nested(guards, &found.repositories)?;
         }
-        Ok(hidden)
+        Ok(found.hidden)
     }
 }
 

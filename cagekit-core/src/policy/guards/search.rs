@@ -10,7 +10,7 @@ use rustix::io::Errno;
 
 use super::globs::Globs;
 use super::listings::{Listings, Stamp};
-use super::{Guards, MAX_GUARDS, Reason, git};
+use super::{Guards, Kind, MAX_GUARDS, Reason, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
 use crate::policy::resolve::Hidden;
 use crate::text::shown;
@@ -29,22 +29,27 @@ pub(super) struct Wanted {
     hide: Option<Globs>,
     protect: Option<Globs>,
     is_behind_link: bool,
+    /// The match of `protect` that this folder is a part of. What its links lead to is a part too.
+    part_of: Option<Rc<Path>>,
 }
 
 impl Wanted {
     pub(super) fn new(hide: Option<Globs>, protect: Option<Globs>) -> Self {
-        Self { hide, protect, is_behind_link: false }
+        Self { hide, protect, is_behind_link: false, part_of: None }
     }
 
     /// Whether anything could come of a visit to this name.
     fn cares_about(&self, name: &OsStr, kind: EntryKind) -> bool {
         let name = name.to_string_lossy();
         let mut all_globs = self.hide.iter().chain(&self.protect);
-        kind == EntryKind::Folder || name == "HEAD" || all_globs.any(|it| it.matches_a_part(&name))
+        kind == EntryKind::Folder
+            || (kind == EntryKind::Link && self.part_of.is_some())
+            || name == "HEAD"
+            || all_globs.any(|it| it.matches_a_part(&name))
     }
 
     fn is_empty(&self) -> bool {
-        self.hide.is_none() && self.protect.is_none()
+        self.hide.is_none() && self.protect.is_none() && self.part_of.is_none()
     }
 }
 
@@ -55,7 +60,21 @@ pub(super) enum Purpose {
     Start,
     /// A closed folder cannot be passed over, since the copy would lack it.
     Upload,
+    /// What a link leads to is guarded even if it is missing.
     Download,
+    /// It also looks inside git folders, where a start must mount nothing among git's own files.
+    Watch,
+}
+
+/// What a search has found, besides the guards.
+#[derive(Default)]
+pub(super) struct Found {
+    /// The walk does not enter these.
+    pub(super) hidden: Hidden,
+    /// The git folders, and the `.git` files, whose `config` is under `protect`.
+    pub(super) repositories: BTreeSet<PathBuf>,
+    /// The real paths that links such as `.claude` lead to, with the globs that apply there.
+    pub(super) behind_links: Vec<(PathBuf, Globs)>,
 }
 
 /// What a search does about the listings of another.
@@ -120,12 +139,10 @@ pub(super) struct Search<'a, 'm> {
     purpose: Purpose,
     memory: Memory<'m>,
     guards: &'a mut Guards,
-    /// The walk does not enter these.
-    hidden: Hidden,
-    /// The git folders, and the `.git` files, whose `config` is under `protect`.
-    repositories: BTreeSet<PathBuf>,
+    found: Found,
     pending: Vec<Pending>,
     followed_links: BTreeSet<PathBuf>,
+    protected_folders: BTreeSet<PathBuf>,
     entries: usize,
 }
 
@@ -136,10 +153,10 @@ impl<'a, 'm> Search<'a, 'm> {
             purpose,
             memory: Memory::None,
             guards,
-            hidden,
-            repositories: BTreeSet::new(),
+            found: Found { hidden, ..Found::default() },
             pending: Vec::new(),
             followed_links: BTreeSet::new(),
+            protected_folders: BTreeSet::new(),
             entries: 0,
         }
     }
@@ -148,9 +165,8 @@ impl<'a, 'm> Search<'a, 'm> {
         Self { memory, ..self }
     }
 
-    /// What is hidden, and the repositories that are under `protect`.
-    pub(super) fn finish(self) -> (Hidden, BTreeSet<PathBuf>) {
-        (self.hidden, self.repositories)
+    pub(super) fn finish(self) -> Found {
+        self.found
     }
 
     /// Searches the folder at the real path `top`.
@@ -160,10 +176,11 @@ impl<'a, 'm> Search<'a, 'm> {
         }
         self.pending.push(Pending::at(top.to_owned(), wanted));
         while let Some(next) = self.pending.pop() {
-            match next.open().and_then(|folder| self.visit_all(&folder, top)) {
-                Ok(visited) => visited?,
-                Err(error) => self.cannot_list(&next, top, &error)?,
-            }
+            let visited = match next.open().and_then(|folder| self.visit_all(&folder, top)) {
+                Ok(visited) => visited,
+                Err(error) => self.cannot_list(&next, top, &error),
+            };
+            self.guards.check(visited)?;
         }
         Ok(())
     }
@@ -219,11 +236,22 @@ impl<'a, 'm> Search<'a, 'm> {
         Ok(())
     }
 
-    fn visit(&mut self, folder: &Rc<Listed>, own_name: &OsStr, kind: EntryKind) -> Result<()> {
+    fn visit(&mut self, folder: &Rc<Listed>, name: &OsStr, kind: EntryKind) -> Result<()> {
+        let visited = self.apply_globs(folder, name, kind);
+        self.guards.check(visited)
+    }
+
+    fn apply_globs(
+        &mut self,
+        folder: &Rc<Listed>,
+        own_name: &OsStr,
+        kind: EntryKind,
+    ) -> Result<()> {
         let name = own_name.to_string_lossy();
         let path = || folder.path.join(own_name);
         let is_dir = kind == EntryKind::Folder;
-        let mut below = Wanted { hide: None, protect: None, ..folder.wanted };
+        let part_of = folder.wanted.part_of.clone().filter(|_| is_dir);
+        let mut below = Wanted { hide: None, protect: None, part_of, ..folder.wanted };
         let mut is_git_dir = false;
 
         if let Some(globs) = &folder.wanted.hide {
@@ -236,6 +264,9 @@ impl<'a, 'm> Search<'a, 'm> {
                 }
                 below.hide = step.below;
             }
+        }
+        if let Some(matched) = folder.wanted.part_of.as_ref().filter(|_| kind == EntryKind::Link) {
+            self.protect(&path(), matched)?;
         }
         if let Some(globs) = &folder.wanted.protect
             && !(folder.is_git_dir && name == "config")
@@ -250,16 +281,17 @@ impl<'a, 'm> Search<'a, 'm> {
             }
             // Whatever a link leads to now, a sandbox may make a folder of that later.
             let step = globs.step(&name, is_dir || kind == EntryKind::Link);
-            if step.is_match && !self.hidden.contains_key(&path()) {
-                self.guards.add(&path(), Reason::Protect, None)?;
-                self.guards.note_match(&path());
+            if step.is_match && !self.found.hidden.contains_key(&path()) {
+                self.protect(&path(), &path().into())?;
+            } else if is_dir && is_git_dir && self.purpose == Purpose::Watch {
+                below.protect = step.below.map(|inside| inside.and(&globs.for_repositories()));
             } else if is_dir {
                 below.protect = step.below;
             } else if kind == EntryKind::Link && !is_git_dir {
                 self.protect_behind_link(globs, &name, path())?;
             }
         }
-        if !below.is_empty() && !self.hidden.contains_key(&path()) {
+        if !below.is_empty() && !self.found.hidden.contains_key(&path()) {
             let parent = Some(Rc::clone(folder));
             self.pending.push(Pending {
                 parent,
@@ -271,11 +303,26 @@ impl<'a, 'm> Search<'a, 'm> {
         Ok(())
     }
 
+    /// Guards what `path` leads to, as a part of `matched`. A folder is then searched for links.
+    fn protect(&mut self, path: &Path, matched: &Rc<Path>) -> Result<()> {
+        let Some(found) = self.guards.writable.trace(WHAT, path)? else { return Ok(()) };
+        let if_missing = (self.purpose == Purpose::Download).then_some(Kind::EmptyFile);
+        self.guards.add_found(&found, Reason::Protect, if_missing)?;
+        self.guards.note_match(matched);
+        let is_new = !found.real.ancestors().any(|above| self.protected_folders.contains(above));
+        if found.is_dir() && is_new && self.guards.over(&found.real).is_some() {
+            self.protected_folders.insert(found.real.clone());
+            let wanted = Wanted { part_of: Some(Rc::clone(matched)), ..Wanted::new(None, None) };
+            self.pending.push(Pending::at(found.real, wanted));
+        }
+        Ok(())
+    }
+
     fn add_repository(&mut self, path: PathBuf) -> Result<()> {
-        if self.repositories.len() >= MAX_GUARDS {
+        if self.found.repositories.len() >= MAX_GUARDS {
             return Err(super::too_many_guards(&path, Reason::Protect));
         }
-        self.repositories.insert(path);
+        self.found.repositories.insert(path);
         Ok(())
     }
 
@@ -300,8 +347,11 @@ impl<'a, 'm> Search<'a, 'm> {
         self.guards.add_links(&found, Reason::Protect)?;
         self.guards.note_match(&link.join("**"));
         let is_writable_folder = found.is_dir() && self.guards.writable.could_write(&found.real);
+        if self.purpose == Purpose::Download {
+            self.found.behind_links.push((found.real.clone(), behind.clone()));
+        }
         if is_writable_folder && self.followed_links.insert(link) {
-            let wanted = Wanted { hide: None, protect: Some(behind), is_behind_link: true };
+            let wanted = Wanted { is_behind_link: true, ..Wanted::new(None, Some(behind)) };
             self.pending.push(Pending::at(found.real, wanted));
         }
         Ok(())
@@ -312,6 +362,7 @@ impl<'a, 'm> Search<'a, 'm> {
         if self.entries <= MAX_ENTRIES {
             return Ok(());
         }
+        self.pending.clear();
         let top = shown(top);
         Err(Error::config(
             format!("`hide` and `protect` would search more than {MAX_ENTRIES} files, in {top}"),
@@ -320,14 +371,14 @@ impl<'a, 'm> Search<'a, 'm> {
     }
 
     fn hide(&mut self, path: PathBuf, is_dir: bool) -> Result<()> {
-        let is_full = self.purpose == Purpose::Start && self.hidden.len() >= MAX_HIDDEN;
-        if is_full && !self.hidden.contains_key(&path) {
+        let is_full = self.purpose == Purpose::Start && self.found.hidden.len() >= MAX_HIDDEN;
+        if is_full && !self.found.hidden.contains_key(&path) {
             return Err(Error::config(
                 format!("`hide` matches more than {MAX_HIDDEN} paths, such as {}", shown(&path)),
                 "hide the folders that hold them, or narrow the globs",
             ));
         }
-        self.hidden.insert(path, is_dir);
+        self.found.hidden.insert(path, is_dir);
         Ok(())
     }
 }

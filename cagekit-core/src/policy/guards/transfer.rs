@@ -29,7 +29,7 @@ impl UploadGuard {
         if source.is_dir() {
             search.walk(&source.real, Wanted::new(hide, None))?;
         }
-        Ok(Self(search.finish().0))
+        Ok(Self(search.finish().hidden))
     }
 
     /// Whether to leave out a real path, with all that is below it.

@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::globs::Globs;
 use super::search::Memory;
@@ -74,7 +75,10 @@ impl GuardWatch {
     /// The real paths that differ now. The error is what kept the search from being complete.
     pub fn changes(&self) -> (BTreeMap<PathBuf, Change>, Option<Error>) {
         let mut guards = Guards::new(self.policy.writable_grants());
+        // One path that a sandbox has spoilt must not keep the others off the list.
+        guards.first_failure = Some(Arc::default());
         let searched = self.search_again(&mut guards);
+        let first_failure = guards.first_failure.take().and_then(Arc::into_inner);
         let mut changes = BTreeMap::new();
         for (path, before) in &self.before {
             changes.extend(changes_at(path, before.as_ref()));
@@ -84,7 +88,7 @@ impl GuardWatch {
         for path in watched(&guards).filter(is_new) {
             changes.extend(changes_at(path, Some(&Fingerprints::new())));
         }
-        (changes, searched.err())
+        (changes, first_failure.and_then(OnceLock::into_inner).or(searched.err()))
     }
 
     /// A new folder whose name `hide` matches was not covered, so it is searched like any other.
@@ -92,7 +96,10 @@ impl GuardWatch {
         let ResolvedPolicy { rules, hidden, workspace, mounts, .. } = &self.policy;
         let rules = Rules { hide: Globs::new("hide", &[])?, ..rules.clone() };
         let memory = Memory::Reuse(&self.policy.guards.listings);
-        rules.search_beside(hidden.clone(), memory, workspace.as_deref(), mounts, guards).map(drop)
+        guards.within_limit(|guards| {
+            rules.search_beside(hidden.clone(), memory, workspace.as_deref(), mounts, guards)?;
+            Ok(())
+        })
     }
 }
 
@@ -176,8 +183,9 @@ impl Reader {
         let name = path.file_name().unwrap_or_default();
         let folder = parent.folder(Path::new(name))?;
         for entry in folder.entries()? {
-            let inner = path.join(entry?.name);
-            if !super::is_sample_hook(&inner) {
+            let entry = entry?;
+            let inner = path.join(entry.name);
+            if entry.kind != EntryKind::File || !super::is_sample_hook(&inner) {
                 self.add(&folder, &inner, depth + 1)?;
             }
         }

@@ -1,5 +1,7 @@
 //! The settings of a repository that make the host's git run nothing.
 
+use std::collections::HashSet;
+
 use super::config::{self, Setting};
 
 /// Git needs these to read a repository, or they only say whom and where it belongs to.
@@ -23,13 +25,21 @@ const HARMLESS: &[&str] = &[
 
 const MAX_TEXT_BYTES: usize = 1024;
 
-const NETWORK_SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "git@"];
+const NETWORK_SCHEMES: [&str; 4] = ["https://", "http://", "ssh://", "git://"];
 
 /// The text of a config file with only its harmless settings, and whether those were all it had.
 pub(in crate::policy::guards) fn harmless_config(text: &[u8]) -> (Vec<u8>, bool) {
     let mut settings = config::parse(text);
     let count = settings.len();
     settings.retain(is_harmless);
+    // Git takes the name of a remote that has no URL for a path.
+    let with_url = settings.iter().filter(|setting| setting.name == "remote.url");
+    let remotes: HashSet<_> = with_url.filter_map(|setting| setting.subsection.clone()).collect();
+    settings.retain(|setting| match setting.name.as_str() {
+        "remote.fetch" => setting.subsection.as_ref().is_some_and(|name| remotes.contains(name)),
+        "branch.remote" => setting.value == b"." || remotes.contains(setting.value.as_slice()),
+        _ => true,
+    });
     (config::write(&settings), settings.len() == count)
 }
 
@@ -40,15 +50,17 @@ fn is_harmless(setting: &Setting) -> bool {
             && !text.iter().any(|byte| byte.is_ascii_control() || matches!(byte, b'"' | b'\\'))
     };
     let value = setting.value.as_slice();
-    let is_allowed_value = match setting.name.as_str() {
-        // A path would lead a push to a repository with hooks of the sandbox's making.
-        "remote.url" => NETWORK_SCHEMES.iter().any(|scheme| value.starts_with(scheme.as_bytes())),
-        // Only a remote's name is taken here, though git takes a path or a URL too.
-        "branch.remote" => !value.iter().any(|byte| matches!(byte, b'/' | b':' | b'~')),
-        _ => true,
-    };
+    // A path would lead a push to a repository with hooks of the sandbox's making.
+    let is_allowed_value = setting.name != "remote.url" || is_on_a_network(value);
     HARMLESS.contains(&setting.name.as_str())
         && is_allowed_value
         && is_plain(value)
         && setting.subsection.as_deref().is_none_or(is_plain)
+}
+
+fn is_on_a_network(url: &[u8]) -> bool {
+    // Git takes `git@host:path` for a local path if a slash comes before the colon.
+    let separator = url.iter().find(|byte| matches!(byte, b':' | b'/'));
+    NETWORK_SCHEMES.iter().any(|scheme| url.starts_with(scheme.as_bytes()))
+        || (url.starts_with(b"git@") && separator == Some(&b':'))
 }

@@ -57,8 +57,8 @@ pub(super) fn find_around_grants(guards: &mut Guards) -> Result<Searched> {
     let mut search = Search::new(guards)?;
     for grant in search.guards.writable.paths().to_vec() {
         for folder in grant.ancestors() {
-            search.bare_repository(folder)?;
-            search.work_tree(folder)?;
+            let searched = search.bare_repository(folder).and_then(|()| search.work_tree(folder));
+            search.guards.check(searched)?;
         }
     }
     if let Some(git_dir) = path_in_variable("GIT_DIR") {
@@ -74,10 +74,11 @@ impl Searched {
         let Self { callers_settings, seen_trees } = self;
         let mut search = Search { guards, reason: Reason::Protect, callers_settings, seen_trees };
         for path in nested {
-            match path.parent() {
-                Some(tree) if path.ends_with(".git") => search.work_tree(tree)?,
-                _ => search.bare_repository(path)?,
-            }
+            let searched = match path.parent() {
+                Some(tree) if path.ends_with(".git") => search.work_tree(tree),
+                _ => search.bare_repository(path),
+            };
+            search.guards.check(searched)?;
             let is_named = path.as_os_str().as_encoded_bytes().ends_with(b".git");
             search.guards.note_match(&path.join(if is_named { "config" } else { ".git/config" }));
         }
