@@ -50,6 +50,8 @@ impl PipConfig {
 
     /// Reads Python's flavour of INI, in which a deeper indent continues a value.
     fn add_file(&mut self, text: &str) {
+        let mut file: BTreeMap<(String, String), String> = BTreeMap::new();
+        let mut sections = Vec::new();
         let mut section = "";
         let mut last: Option<(usize, (String, String))> = None;
         for line in text.lines() {
@@ -61,18 +63,26 @@ impl PipConfig {
             if let Some((key_indent, key)) = &last
                 && indent > *key_indent
             {
-                self.0.entry(key.clone()).or_default().push_str(&format!("\n{content}"));
+                file.entry(key.clone()).or_default().push_str(&format!("\n{content}"));
             } else if let Some((name, _)) =
                 content.strip_prefix('[').and_then(|it| it.rsplit_once(']'))
             {
                 section = name;
+                sections.push(name);
                 last = None;
             } else if let Some((name, value)) = content.split_once(['=', ':']) {
                 let key = (section.to_owned(), usual_spelling(name.trim()));
-                self.0.insert(key.clone(), value.trim().to_owned());
+                file.insert(key.clone(), value.trim().to_owned());
                 last = Some((indent, key));
             }
         }
+        // Each section of a file starts with the values in that file's `[DEFAULT]`.
+        for ((_, name), value) in file.iter().filter(|((section, _), _)| section == "DEFAULT") {
+            for section in &sections {
+                self.0.insert(((*section).to_owned(), name.clone()), value.clone());
+            }
+        }
+        self.0.extend(file);
     }
 }
 
@@ -118,5 +128,13 @@ mod tests {
         config.add_file("[install]\r\n  b:\r\n    http://x\r\n# note\r\n\r\n    y=z\r\n  e = 5");
         let found = ["a-a", "b", "c", "d", "e"].map(|name| config.get(name));
         assert_eq!(found, [Some("1"), Some("http://x\ny=z"), Some("3"), None, Some("5")]);
+    }
+
+    #[test]
+    fn a_section_inherits_the_defaults_of_its_own_file() {
+        let mut config = PipConfig::default();
+        config.add_file("[DEFAULT]\nc = 4");
+        config.add_file("[global]\na = 1\n[DEFAULT]\na = 2\nb = 3");
+        assert_eq!(["a", "b", "c"].map(|name| config.get(name)), [Some("1"), Some("3"), None]);
     }
 }
