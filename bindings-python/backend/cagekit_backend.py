@@ -1,0 +1,24 @@
+"""The package's build backend: maturin's own, with the command's launcher made executable."""
+
+import stat
+from pathlib import Path
+from typing import Any
+
+import maturin
+
+LAUNCHER = Path("data/scripts/cagekit")
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: dict[str, Any] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    # maturin drops the executable bit in an sdist, and a wheel gets the mode that it finds.
+    if not LAUNCHER.stat().st_mode & stat.S_IXUSR:
+        LAUNCHER.chmod(0o755)
+    return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+
+
+def __getattr__(name: str) -> object:
+    return getattr(maturin, name)
