@@ -4,7 +4,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-import maturin
+import maturin  # type: ignore[import-untyped]
 
 LAUNCHER = Path("data/scripts/cagekit")
 
@@ -17,7 +17,8 @@ def build_wheel(
     # maturin drops the executable bit in an sdist, and a wheel gets the mode that it finds.
     if not LAUNCHER.stat().st_mode & stat.S_IXUSR:
         LAUNCHER.chmod(0o755)
-    return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    name: str = maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    return name
 
 
 def __getattr__(name: str) -> object:

@@ -29,7 +29,7 @@ step_python() {
   install_python_package
   "$tools/ruff" format --check .
   "$tools/ruff" check .
-  MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{python,benches} \
+  MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{backend,python,benches} \
     benches/*.py examples/*.py scripts/lib/*.py src/code/*.py
   "$tools/stubtest" cagekit._native
   in_parallel "$tools/pytest" --quiet bindings-python/tests
