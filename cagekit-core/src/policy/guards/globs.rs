@@ -95,7 +95,11 @@ impl Ends {
         let lasts = plain(part.as_bytes().last()).map_or(u64::MAX, |last| 1 << (last % 64));
         match plain(part.as_bytes().first()) {
             Some(first) => self.last_by_first[usize::from(first)] |= lasts,
-            None => self.last_by_first.iter_mut().for_each(|bits| *bits |= lasts),
+            None => {
+                for bits in &mut self.last_by_first {
+                    *bits |= lasts;
+                }
+            }
         }
     }
 
