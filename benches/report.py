@@ -24,6 +24,8 @@ TARGETS = {
     "A call from asyncio": 1.3,
     "A call from Node": 1.3,
     "A tool call over HTTP": 1.5,
+    "1,000 calls at once with no cgroup": 1.3,
+    "Bare mode: 1,000 calls at once with no cgroup": 1.3,
     "A call with SQLite": 1.25,
     "The same after a million records": 1.25,
     "Reading 1 KiB": 0.1,

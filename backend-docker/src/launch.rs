@@ -61,6 +61,7 @@ pub(crate) async fn launch(
     let applied = Applied { daemon, kept, warnings: &container.warnings };
     options.enforcement = report::enforcement(policy, &plan, &applied);
     options.watch_memory = !applied.limits_memory();
+    options.own_namespaces = true;
     options.base_env = layout::base_env_in_image(&base.env);
     options.private_folders = plan.private.iter().map(|folder| spec::text(&folder.path)).collect();
     let (from_guest, boundary) = boundary::new(container, streams.output);

@@ -102,7 +102,8 @@ fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     let (size, cgroup) = (policy.memory, applied.cgroup());
     if !applied.limits_memory() {
         Status::approximate(format!(
-            "{size} by watching resident size, which misses unmapped shared memory, since {}",
+            "{size} by {}, since {}",
+            cagekit_link::WATCHED_MEMORY,
             applied.lack("memory")
         ))
     } else if applied.holds(applied.daemon.info.swap_limit, applied.kept.memory_swap) {

@@ -86,6 +86,7 @@ impl Backend for Gvisor {
             options.base_env = layout::base_env_in_image(&image.env);
         }
         (options.watch_memory, options.own_kernel, options.limit_processes) = (true, true, true);
+        options.own_namespaces = true;
         launched.connect(options).await
     }
 }

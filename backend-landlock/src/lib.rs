@@ -83,6 +83,7 @@ impl Backend for Landlock {
             Ok(launched) => {
                 options.enforcement = report::enforcement(policy, &launched.applied);
                 options.guard_support = GuardSupport::MountsAndLinks;
+                options.own_namespaces = true;
                 connect(launched, options).await
             }
             Err(error) if policy.landlock_mode == LandlockMode::Namespaced => Err(error),

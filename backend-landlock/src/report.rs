@@ -37,9 +37,9 @@ pub(crate) fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
             "{size} by cgroup v1, with no swap; TCP buffers are left to the host's `tcp_mem`"
         )),
         Ok(version) => Status::enforced(format!("{size} by cgroup {version}, with no swap")),
-        Err(why) => Status::approximate(format!(
-            "{size} by watching resident size, which misses unmapped shared memory, since {why}"
-        )),
+        Err(why) => {
+            Status::approximate(format!("{size} by {}, since {why}", cagekit_link::WATCHED_MEMORY))
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What to run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::text::quoted;
 use crate::{Error, Result, check_path};
@@ -90,6 +91,9 @@ pub struct Command {
     pub pipe_stdin: bool,
     /// The columns and rows of a terminal to run it on, instead of pipes.
     pub terminal: Option<(u16, u16)>,
+    /// How long after its start to kill it. A backend that does so says it with
+    /// [`keeps_time`](crate::ProcessControl::keeps_time). For any other, the caller keeps the time.
+    pub timeout: Option<Duration>,
 }
 
 impl Command {
@@ -101,6 +105,7 @@ impl Command {
             cwd: None,
             pipe_stdin: false,
             terminal: None,
+            timeout: None,
         }
     }
 

@@ -8,6 +8,8 @@ mod approval;
 pub mod audit;
 mod calls;
 mod command;
+#[doc(hidden)]
+pub mod deadline;
 mod edit;
 mod enforcement;
 mod error;
@@ -45,6 +47,6 @@ pub use network::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
 pub use output::{Cut, Exit, Limit, Output};
 pub use process::{InputStream, OutputStream, Process, ProcessControl};
 pub use progress::{Phase, Progress, ProgressListener};
-pub use run::{Listener, RunRequest};
+pub use run::{Listener, RunRequest, wait_or_kill};
 pub use sandbox::{Backend, Sandbox};
 pub use search::{Match, Matches, Query, Search};

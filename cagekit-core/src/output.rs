@@ -49,17 +49,21 @@ pub struct Exit {
     pub signal: Option<i32>,
     /// The limit that it met.
     pub limit: Option<Limit>,
+    /// Whether it was killed for running past its [timeout](crate::Command::timeout).
+    #[serde(skip)]
+    pub timed_out: bool,
 }
 
 impl Exit {
     /// The exit of a process that ended by itself.
     pub fn with_code(exit_code: u8) -> Self {
-        Self { exit_code: exit_code.into(), signal: None, limit: None }
+        Self { exit_code: exit_code.into(), signal: None, limit: None, timed_out: false }
     }
 
     /// The exit of a process that a signal ended.
     pub fn by_signal(signal: u8) -> Self {
-        Self { exit_code: 128 + i32::from(signal), signal: Some(signal.into()), limit: None }
+        let signal = i32::from(signal);
+        Self { exit_code: 128 + signal, signal: Some(signal), limit: None, timed_out: false }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -31,6 +32,24 @@ pub trait ProcessControl: Send + Sync + 'static {
 
     /// Whether it is known to have ended.
     fn has_exited(&self) -> bool {
+        false
+    }
+
+    /// Whether the backend kills it at its [timeout](crate::Command::timeout), and says so in the exit.
+    fn keeps_time(&self) -> bool {
+        false
+    }
+
+    /// Has the sandbox send it SIGINT after this long, unless it has printed a mark on standard error
+    /// by then. Returns whether the backend can.
+    #[doc(hidden)]
+    fn set_alarm(&self, _after: Duration, _unless_printed: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether the last alarm has interrupted it.
+    #[doc(hidden)]
+    fn has_alarm_rung(&self) -> bool {
         false
     }
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    Command, Error, HeadAndTail, InputStream, Output, OutputStream, Process, ProcessControl, Result,
+    Command, Error, Exit, HeadAndTail, InputStream, Output, OutputStream, Process, ProcessControl,
+    Result, deadline,
 };
 
 /// Receives each piece of a stream as it arrives, and an empty one at the end.
@@ -47,14 +48,15 @@ impl RunRequest<'_> {
         F: Future<Output = Result<Process>>,
     {
         let started = Instant::now();
-        let command = Command { pipe_stdin: !self.stdin.is_empty(), ..self.command };
+        let command =
+            Command { pipe_stdin: !self.stdin.is_empty(), timeout: self.timeout, ..self.command };
         let mut process = spawn(command).await?;
         let mut running = KillOnDrop(Some(process.control()));
         let has_listener = self.on_stdout.is_some() || self.on_stderr.is_some();
         let mut stdout = Capture::new(self.max_output, self.on_stdout);
         let mut stderr = Capture::new(self.max_output, self.on_stderr);
 
-        let (exit, timed_out) = {
+        let exit = {
             let feeding = feed(process.stdin.take(), &self.stdin);
             let (out, err) = (process.stdout.take(), process.stderr.take());
             let mut moving = pin!(async {
@@ -91,7 +93,7 @@ impl RunRequest<'_> {
             truncated: stdout_cut.is_some() || stderr_cut.is_some(),
             stdout_cut,
             stderr_cut,
-            timed_out,
+            timed_out: exit.timed_out,
             limit: exit.limit,
             denials: Vec::new(),
             duration: started.elapsed(),
@@ -113,17 +115,22 @@ impl Drop for KillOnDrop {
     }
 }
 
-async fn wait_or_kill(
+/// Waits for a process that was started with this timeout, and keeps the time if its backend does not.
+#[doc(hidden)]
+pub async fn wait_or_kill(
     process: Arc<dyn ProcessControl>,
     timeout: Option<Duration>,
-) -> Result<(crate::Exit, bool)> {
-    match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), process.wait()).await {
-        Ok(exit) => Ok((exit?, false)),
-        Err(_) => {
-            process.kill();
-            Ok((process.wait().await?, true))
-        }
+) -> Result<Exit> {
+    let Some(timeout) = timeout.filter(|_| !process.keeps_time()) else {
+        return process.wait().await;
+    };
+    if let Some(exit) = deadline::within(timeout, process.wait()).await {
+        return exit;
     }
+    process.kill();
+    let exit = process.wait().await?;
+    // A command that succeeded just before the kill has not timed out.
+    Ok(Exit { timed_out: exit.exit_code != 0, ..exit })
 }
 
 /// Waits for the rest of the output. Time spent in the caller's listeners does not count.

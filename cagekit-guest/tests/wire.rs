@@ -1,6 +1,8 @@
 //! Properties of the wire format that hold for any input.
 #![allow(clippy::unwrap_used)]
 
+use std::time::Duration;
+
 use cagekit_guest::wire::{
     Body, Decoder, Entry, Exit, Failure, FileKind, GREETING, Lane, Limit, MAX_CHUNK, Malformed,
     Metadata, Outcome, Program, Request, Setup, Spawn, ToGuest, ToHost, VERSION, decode,
@@ -83,15 +85,17 @@ fn metadata() -> impl Strategy<Value = Metadata> {
 
 fn to_host() -> impl Strategy<Value = ToHost> {
     let limit = option::of(select(vec![Limit::Memory, Limit::Processes, Limit::Disk]));
-    let exit = (any::<(u8, bool)>(), limit)
-        .prop_map(|((code, signalled), limit)| Outcome::Exited(Exit { code, signalled, limit }));
+    let exit =
+        (any::<(u8, bool, bool)>(), limit).prop_map(|((code, signalled, timed_out), limit)| {
+            Outcome::Exited(Exit { code, signalled, timed_out, limit })
+        });
     let outcome = prop_oneof![exit, metadata().prop_map(Outcome::Metadata), Just(Outcome::Done)];
     let failure = any::<i32>().prop_flat_map(|errno| {
         use Failure::{Cancelled, Cwd, File, NotRegular, Start};
         select(vec![File(errno), NotRegular, Cwd(errno), Start(errno), Cancelled])
     });
     prop_oneof![
-        select(vec![ToHost::Ready, ToHost::InputClosed, ToHost::End]),
+        select(vec![ToHost::Ready, ToHost::InputClosed, ToHost::End, ToHost::AlarmRang]),
         TEXT.prop_map(ToHost::SetupFailed),
         any::<u32>().prop_map(|pid| ToHost::Started { pid }),
         any::<u32>().prop_map(ToHost::Credit),
@@ -113,7 +117,7 @@ prop_compose! {
         (offset, length, limit) in any::<(u64, u64, u64)>(),
     ) -> Vec<ToGuest> {
         let requests = [
-            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: yes, terminal: no.then_some((80, 24)), announce: no }),
+            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: yes, terminal: no.then_some((80, 24)), announce: no, timeout: yes.then_some(Duration::from_nanos(offset)) }),
             Request::Read { path: path.clone(), offset, length, refuse_over: limit },
             Request::Write { path: path.clone(), append: yes, mode },
             Request::List { path: path.clone(), recursive: yes, limit },
@@ -127,6 +131,7 @@ prop_compose! {
             ToGuest::Discard(lane),
             ToGuest::Signal(signal),
             ToGuest::Cancel,
+            ToGuest::Alarm { after: Duration::from_nanos(length), unless_printed: b"mark".to_vec() },
         ];
         requests.into_iter().map(ToGuest::Open).chain(others).collect()
     }

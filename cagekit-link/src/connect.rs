@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::{inert, shorten};
-use cagekit_core::{Enforcement, Error, Level, Protection, Result, Sandbox, Status};
+use cagekit_core::{Enforcement, Error, Level, Protection, Result, Sandbox, Status, deadline};
 use cagekit_guest::wire::{
     self, Body, Decoder, Filter, GREETING, Limits, MAX_CHUNK, SETUP_STREAM, Setup, ToGuest, ToHost,
 };
@@ -24,6 +24,13 @@ const START_TIME: Duration = Duration::from_secs(60);
 
 /// The least time that a call waits on a silent guest.
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What [`Options::watch_memory`] counts on Linux and what it misses, for a backend's report.
+#[doc(hidden)]
+pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files, System V objects, \
+    pipes and sockets, which misses the kernel's other records, shared memory that is neither mapped \
+    nor open, the descriptors of a non-dumpable process or in transit, and sockets that sock_diag \
+    does not list";
 
 /// The isolation that a guest runs in. Dropping it must do what both methods do.
 #[async_trait]
@@ -71,10 +78,13 @@ pub struct Options {
     pub base_env: BTreeMap<String, String>,
     /// One folder on each private file system, to tell when the disk is full.
     pub private_folders: Vec<String>,
-    /// Has the guest watch resident memory, because nothing else limits it.
+    /// Has the guest watch memory, because nothing else limits it.
     pub watch_memory: bool,
     /// Says that the sandbox has a kernel to itself, whose count of memory is the one to watch.
     pub own_kernel: bool,
+    /// Says that the IPC and network namespaces are the sandbox's own. A guest that watches memory
+    /// then counts all that is in them, and removes System V objects that are over the limit.
+    pub own_namespaces: bool,
     /// Has the guest apply `processes` with `RLIMIT_NPROC`. The sandbox's user must be its own.
     pub limit_processes: bool,
     /// Keeps commands on the cores that the guest was started on.
@@ -111,6 +121,7 @@ impl Options {
             private_folders: vec!["/dev/shm".to_owned()],
             watch_memory: false,
             own_kernel: false,
+            own_namespaces: false,
             limit_processes: false,
             pin_cores: false,
             bare: None,
@@ -158,6 +169,7 @@ impl Options {
                 limit_processes: self.limit_processes,
                 watch_memory: self.watch_memory.then_some(self.memory),
                 own_kernel: self.own_kernel,
+                own_namespaces: self.own_namespaces,
                 private_folders: self.private_folders.clone(),
                 watch_disk: self.watch_disk.clone().map(|folder| (folder, self.disk)),
             },
@@ -216,9 +228,8 @@ pub async fn connect(
     };
     let mut decoder = Decoder::new(MAX_CHUNK);
     let greeting = greet(&mut from_guest, &mut to_guest, &mut decoder, options.setup());
-    let greeted = tokio::time::timeout(START_TIME, greeting).await;
-    if let Err(cause) = greeted.unwrap_or_else(|_| Err(format!("was not ready in {START_TIME:?}")))
-    {
+    let greeted = deadline::within(START_TIME, greeting).await;
+    if let Err(cause) = greeted.unwrap_or_else(|| Err(format!("was not ready in {START_TIME:?}"))) {
         let ending = ask_ending(&boundary).await;
         boundary.kill();
         let _ = boundary.remove().await;

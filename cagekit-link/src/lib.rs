@@ -37,7 +37,7 @@ mod upload;
 
 use cagekit_core::sync::lock;
 
-pub use connect::{Boundary, Ending, Options, connect};
+pub use connect::{Boundary, Ending, Options, WATCHED_MEMORY, connect};
 pub use link::MAX_CALLS;
 pub use owner::{Owner, is_own_proc};
 #[doc(hidden)]

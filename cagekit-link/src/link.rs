@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use cagekit_core::{Error, Result};
+use cagekit_core::{Error, Result, deadline};
 use cagekit_guest::wire::{Frame, Request, SETUP_STREAM, ToGuest};
 use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
@@ -24,6 +24,9 @@ pub const MAX_CALLS: usize = 1024;
 /// How long the guest has to confirm a kill. After that the whole sandbox is ended, since nothing
 /// else would make sure of it.
 const KILL_TIME: Duration = Duration::from_secs(15);
+
+/// With more calls than this under way, a new one may wait long for the guest to reach it.
+const FEW_CALLS: usize = 16;
 
 /// The gateway keeps one stream open for DNS, and one for the next connection.
 const STANDING_STREAMS: usize = 2;
@@ -46,8 +49,15 @@ struct Live {
     outbox: Outbox,
     streams: HashMap<u32, (Arc<Stream>, OwnedSemaphorePermit)>,
     last_stream: u32,
-    /// Cancelled streams, and when their outcome is due.
-    cancelled: VecDeque<(Instant, u32)>,
+    cancelled: VecDeque<Cancelled>,
+}
+
+/// A cancelled stream, and when its outcome is due.
+struct Cancelled {
+    stream: u32,
+    due: Instant,
+    /// Whether the host has had a last look, for an outcome that came while it was stopped.
+    has_caught_up: bool,
 }
 
 impl Link {
@@ -81,6 +91,10 @@ impl Link {
         self.with_live(|_| ()).is_err()
     }
 
+    pub(crate) fn is_crowded(&self) -> bool {
+        MAX_CALLS - self.places.available_permits() > FEW_CALLS
+    }
+
     fn with_live<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Result<T> {
         if self.is_forked() {
             return Err(Error::SandboxClosed);
@@ -100,7 +114,7 @@ impl Link {
             self.send(id, &ToGuest::Open(request));
             Ok(stream)
         };
-        tokio::time::timeout(self.patience, opening).await.unwrap_or_else(|_| {
+        deadline::within(self.patience, opening).await.unwrap_or_else(|| {
             let cause = format!("the sandbox took no new call for {:?}", self.patience);
             Err(Error::exhausted(cause, format!("keep to {MAX_CALLS} calls and processes at once")))
         })
@@ -131,7 +145,12 @@ impl Link {
     pub(crate) fn cancel(&self, stream: &Stream) {
         if stream.begin_cancelling() {
             let _ = self.with_live(|live| {
-                live.cancelled.push_back((Instant::now() + KILL_TIME, stream.id));
+                let due = Instant::now() + KILL_TIME;
+                live.cancelled.push_back(Cancelled {
+                    stream: stream.id,
+                    due,
+                    has_caught_up: false,
+                });
                 live.outbox.driver.wake_by_ref();
             });
         }
@@ -235,14 +254,17 @@ impl Live {
     }
 
     fn next_deadline(&mut self) -> Result<Option<Instant>> {
-        while let Some(&(due, id)) = self.cancelled.front() {
-            if self.streams.get(&id).is_none_or(|(stream, _)| stream.has_outcome()) {
+        while let Some(first) = self.cancelled.front_mut() {
+            if self.streams.get(&first.stream).is_none_or(|(stream, _)| stream.has_outcome()) {
                 self.cancelled.pop_front();
-            } else if due <= Instant::now() {
+            } else if first.due > Instant::now() {
+                return Ok(Some(first.due));
+            } else if !first.has_caught_up {
+                first.has_caught_up = true;
+                first.due = Instant::now() + deadline::LONGEST_CATCH_UP;
+            } else {
                 let cause = format!("the guest did not end a cancelled call within {KILL_TIME:?}");
                 return Err(Error::sandbox_lost(cause));
-            } else {
-                return Ok(Some(due));
             }
         }
         Ok(None)

@@ -29,7 +29,9 @@ impl LinkedLoopback {
 
     async fn patiently<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let late = || Error::exhausted("the sandbox did not open a socket in time", "try again");
-        tokio::time::timeout(self.link.patience, call).await.unwrap_or_else(|_| Err(late()))
+        cagekit_core::deadline::within(self.link.patience, call)
+            .await
+            .unwrap_or_else(|| Err(late()))
     }
 }
 

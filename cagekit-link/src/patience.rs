@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cagekit_core::deadline;
 use tokio::time::Instant;
 
 /// Each byte moved buys this much more waiting, so any real transfer goes on and a trickle does not.
@@ -21,7 +22,7 @@ impl Patience {
     /// Returns `None` if patience ran out first.
     pub(crate) async fn wait<T>(&mut self, guest: impl Future<Output = T>) -> Option<T> {
         let started = Instant::now();
-        let result = tokio::time::timeout(self.left, guest).await.ok();
+        let result = deadline::within(self.left, guest).await;
         self.left = self.left.saturating_sub(started.elapsed());
         result
     }

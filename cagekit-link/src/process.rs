@@ -1,27 +1,39 @@
 //! Commands, as the guest runs them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use cagekit_core::{
-    Command, Error, Exit, FileError, Limit, Process, ProcessControl, Program, Result,
+    Command, Error, Exit, FileError, Limit, Process, ProcessControl, Program, Result, deadline,
 };
 use cagekit_guest::wire::{self, Failure, Lane, Outcome, Request, ToGuest};
+use tokio::time::Instant;
 
 use crate::lanes::{Call, CancelOnDrop};
 use crate::link::Link;
+use crate::stream::Answer;
 
 const E2BIG: i32 = 7;
 const EAGAIN: i32 = 11;
+const SIGKILL: u8 = 9;
+
+/// How far past a command's timeout the host waits for the guest's own kill, before it asks for one.
+const BACKSTOP_DELAY: Duration = Duration::from_secs(5);
 
 struct Control {
     call: Call,
     cwd: Option<String>,
+    timeout: Option<Duration>,
+    /// When the host stops relying on the guest to keep the timeout.
+    backstop: OnceLock<Instant>,
 }
 
-/// Starts a command. Unless `confirm` is set it returns at once, and a failure shows in the wait.
+/// Starts a command. Unless `confirm` is set it may return at once, and a failure shows in the wait.
 pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> Result<Process> {
     command.validate()?;
+    // Behind many other calls the command may start late, and the backstop must count from then.
+    let confirm = confirm || link.is_crowded();
     let program = match command.program {
         Program::Shell(script) => wire::Program::Shell(script),
         Program::Bash(script) => wire::Program::Bash(script),
@@ -35,9 +47,15 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
         stdin: command.pipe_stdin,
         terminal: command.terminal,
         announce: confirm,
+        timeout: command.timeout,
     });
     let call = Call::open(link, request).await?;
-    let control = Arc::new(Control { call: call.clone(), cwd: command.cwd });
+    let control = Arc::new(Control {
+        call: call.clone(),
+        cwd: command.cwd,
+        timeout: command.timeout,
+        backstop: OnceLock::new(),
+    });
 
     let mut process = Process::new(0, control.clone());
     process.stdin = command.pipe_stdin.then(|| Box::new(call.writer()) as _);
@@ -46,26 +64,45 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
     if confirm {
         process.pid = control.confirm().await?;
     }
+    let delay = command.timeout.map(|timeout| timeout.saturating_add(BACKSTOP_DELAY));
+    if let Some(backstop) = delay.and_then(|delay| Instant::now().checked_add(delay)) {
+        control.backstop.get_or_init(|| backstop);
+    }
     Ok(process)
 }
 
 impl Control {
     async fn confirm(&self) -> Result<u32> {
         let mut starting = CancelOnDrop(Some(self.call.clone()));
-        let started = tokio::time::timeout(self.call.link.patience, self.call.stream.started());
-        let pid = started.await.map_err(|_| self.call.refuse("no answer to a command"))??;
+        let started = deadline::within(self.call.link.patience, self.call.stream.started());
+        let pid = started.await.ok_or_else(|| self.call.refuse("no answer to a command"))??;
         starting.0 = None;
         match pid {
             Some(pid) => Ok(pid),
             None => self.wait().await.map(|_| 0),
         }
     }
+
+    /// The guest's answer. If the guest misses the timeout, it must obey a kill or be ended itself.
+    async fn outcome(&self) -> Result<Answer> {
+        let stream = &self.call.stream;
+        let Some(backstop) = self.backstop.get() else { return stream.outcome().await };
+        if let Some(answer) = deadline::within(*backstop - Instant::now(), stream.outcome()).await {
+            return answer;
+        }
+        self.kill();
+        let mut answer = stream.outcome().await?;
+        if let Ok(Outcome::Exited(exit)) = &mut answer {
+            exit.timed_out |= exit.signalled && exit.code == SIGKILL;
+        }
+        Ok(answer)
+    }
 }
 
 #[async_trait]
 impl ProcessControl for Control {
     async fn wait(&self) -> Result<Exit> {
-        match self.call.stream.outcome().await? {
+        match self.outcome().await? {
             Ok(Outcome::Exited(exit)) => Ok(convert(exit)),
             Err(Failure::Cwd(errno)) => {
                 Err(FileError::from_errno(errno, self.cwd.as_deref().unwrap_or(".")).into())
@@ -101,11 +138,26 @@ impl ProcessControl for Control {
     fn has_exited(&self) -> bool {
         self.call.stream.has_outcome()
     }
+
+    fn keeps_time(&self) -> bool {
+        self.timeout.is_some()
+    }
+
+    fn set_alarm(&self, after: Duration, unless_printed: &[u8]) -> bool {
+        self.call.stream.expect_alarm();
+        self.call.send(&ToGuest::Alarm { after, unless_printed: unless_printed.to_vec() });
+        true
+    }
+
+    fn has_alarm_rung(&self) -> bool {
+        self.call.stream.has_alarm_rung()
+    }
 }
 
 fn convert(exit: wire::Exit) -> Exit {
     let mut converted =
         if exit.signalled { Exit::by_signal(exit.code) } else { Exit::with_code(exit.code) };
+    converted.timed_out = exit.timed_out && exit.signalled;
     converted.limit = exit.limit.map(|limit| match limit {
         wire::Limit::Memory => Limit::Memory,
         wire::Limit::Processes => Limit::Processes,

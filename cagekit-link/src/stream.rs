@@ -37,7 +37,16 @@ struct State {
     address: Option<SocketAddrV4>,
     outcome: Option<Answer>,
     is_cancelling: bool,
+    alarm: Alarm,
     failure: Option<Error>,
+}
+
+#[derive(Default, PartialEq)]
+enum Alarm {
+    #[default]
+    NeverSet,
+    Set,
+    Rung,
 }
 
 /// A lane from the guest. One buffer holds its bytes, so tiny frames cost no more than large ones.
@@ -105,6 +114,10 @@ impl State {
                 require(self.outcome.is_some(), "the end of a call without its outcome")?;
                 (self.output.has_ended, self.errors.has_ended) = (true, true);
             }
+            ToHost::AlarmRang => {
+                require(self.alarm == Alarm::Set, "word of an alarm that was not set")?;
+                self.alarm = Alarm::Rung;
+            }
             ToHost::Ready | ToHost::SetupFailed(_) => return Err(violation("a second set-up")),
         }
         self.wake_lanes();
@@ -154,7 +167,12 @@ impl Stream {
 
     /// Gives a command the result that its guest did not live to send.
     pub(crate) fn end_out_of_memory(&self) {
-        let killed = wire::Exit { code: 9, signalled: true, limit: Some(wire::Limit::Memory) };
+        let killed = wire::Exit {
+            code: 9,
+            signalled: true,
+            timed_out: false,
+            limit: Some(wire::Limit::Memory),
+        };
         if self.is_command {
             let mut state = lock(&self.state);
             state.outcome.get_or_insert(Ok(Outcome::Exited(killed)));
@@ -170,6 +188,15 @@ impl Stream {
 
     pub(crate) fn has_outcome(&self) -> bool {
         lock(&self.state).outcome.is_some()
+    }
+
+    /// Lets the guest report one alarm.
+    pub(crate) fn expect_alarm(&self) {
+        lock(&self.state).alarm = Alarm::Set;
+    }
+
+    pub(crate) fn has_alarm_rung(&self) -> bool {
+        lock(&self.state).alarm == Alarm::Rung
     }
 
     pub(crate) fn is_cancelling(&self) -> bool {

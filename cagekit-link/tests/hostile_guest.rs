@@ -20,7 +20,8 @@ use proptest::test_runner::RngSeed;
 
 const ENDED: [&str; 2] = ["kill", "remove"];
 const FILE: Metadata = Metadata { kind: FileKind::File, size: 2, mode: 0o644, modified: (0, 0) };
-const EXITED: Outcome = Outcome::Exited(Exit { code: 3, signalled: false, limit: None });
+const EXITED: Outcome =
+    Outcome::Exited(Exit { code: 3, signalled: false, timed_out: false, limit: None });
 
 fn ending(answer: Result<Outcome, Failure>) -> Vec<u8> {
     messages(FIRST, &[ToHost::Outcome(answer), ToHost::End])

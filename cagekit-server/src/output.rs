@@ -18,12 +18,7 @@ pub(crate) enum Event {
     Stdout(Bytes),
     Stderr(Bytes),
     /// The last.
-    End(Result<Ending>),
-}
-
-pub(crate) struct Ending {
-    pub(crate) exit: Exit,
-    pub(crate) timed_out: bool,
+    End(Result<Exit>),
 }
 
 pub(crate) fn placed(spawn: Spawn, env: BTreeMap<String, String>, cwd: Option<String>) -> Spawn {
@@ -32,19 +27,13 @@ pub(crate) fn placed(spawn: Spawn, env: BTreeMap<String, String>, cwd: Option<St
 }
 
 /// Nothing is buffered: a process whose events are not taken pauses, though its time runs on.
-/// Dropping the stream kills it, unless it has ended.
+/// Dropping the stream kills it, unless it has ended. `timeout` is the one that it was started with.
 pub(crate) fn events(
     process: &mut Process,
     timeout: Option<Duration>,
 ) -> BoxStream<'static, Event> {
     let (control, running) = (process.control(), KillOnDrop(process.control()));
-    let ending = tokio::spawn(async move {
-        let waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), control.wait()).await;
-        if waited.is_err() {
-            control.kill();
-        }
-        control.wait().await.map(|exit| Ending { exit, timed_out: waited.is_err() })
-    });
+    let ending = tokio::spawn(cagekit_core::wait_or_kill(control, timeout));
     let end = async move {
         let (ending, _running) = (ending.await.unwrap_or(Err(Error::SandboxClosed)), running);
         Event::End(ending.map_err(Into::into))

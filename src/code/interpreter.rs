@@ -7,15 +7,17 @@
 //! and traceback; `I` for a new image and `i` for its bytes; and `.` for the cell's end.
 
 use std::hash::{BuildHasher, RandomState};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cagekit_core::tools::ToolContext;
-use cagekit_core::{Error, MAX_COMMAND_BYTES, OutputStream, Process, Result};
+use cagekit_core::{
+    Error, MAX_COMMAND_BYTES, OutputStream, Process, ProcessControl, Result, deadline,
+};
 use cagekit_egress::Gateway;
 use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
 
 use super::frames::Splitter;
 use super::{CodeError, CodeOutput, Language};
@@ -107,10 +109,10 @@ impl Interpreter {
         let request = format!("{mark} {}\n{}", cell.code.len(), cell.code);
         let unread = std::mem::take(&mut self.unread);
         let [mut out, mut err] = unread.map(|unread| Splitter::new(&mark, unread, cell.max_output));
-        let (mut answer, mut timed_out) = (Answer::default(), false);
+        let mut answer = Answer::default();
         let control = self.process.control();
         let Process { stdin, stdout, stderr, .. } = &mut self.process;
-        {
+        let timed_out = {
             let writing = async {
                 if let Some(stdin) = stdin {
                     // If the interpreter has gone, its streams end.
@@ -122,20 +124,10 @@ impl Interpreter {
                 read(stdout, &mut out, |kind, data| answer.add(kind, data)),
                 read(stderr, &mut err, |_, _| {}),
             );
-            let mut exchange =
-                std::pin::pin!(async { tokio::try_join!(writing, reading_out, reading_err) });
-            let mut done = timeout(cell.timeout, &mut exchange).await;
-            if done.is_err() {
-                timed_out = true;
-                control.signal(SIGINT);
-                done = timeout(GRACE, &mut exchange).await;
-            }
-            if done.is_err() {
-                control.kill();
-                done = timeout(GRACE, &mut exchange).await;
-            }
-            done.unwrap_or(Ok(((), (), ())))?;
-        }
+            let exchange =
+                pin!(async { tokio::try_join!(writing, reading_out, reading_err).map(drop) });
+            keep_time(exchange, &*control, cell.timeout, &mark).await?
+        };
 
         let mut output = CodeOutput { timed_out, ..answer.finish(cell.max_output) };
         if !(out.has_ended && err.has_ended) {
@@ -159,6 +151,34 @@ impl Interpreter {
             ..output
         })
     }
+}
+
+/// Sees a cell through. It is interrupted at its timeout, and killed if that does not stop it.
+/// Returns whether it timed out.
+async fn keep_time(
+    mut exchange: Pin<&mut impl Future<Output = Result<()>>>,
+    control: &dyn ProcessControl,
+    timeout: Duration,
+    mark: &str,
+) -> Result<bool> {
+    // The sandbox keeps the time if it can, so that a pause of the host changes nothing.
+    let end_of_cell = format!("\x1e{mark}.");
+    if control.set_alarm(timeout, end_of_cell.as_bytes()) {
+        if let Some(done) = deadline::within(timeout.saturating_add(GRACE), &mut exchange).await {
+            return done.map(|()| control.has_alarm_rung());
+        }
+    } else {
+        if let Some(done) = deadline::within(timeout, &mut exchange).await {
+            return done.map(|()| false);
+        }
+        control.signal(SIGINT);
+        if let Some(done) = deadline::within(GRACE, &mut exchange).await {
+            return done.map(|()| true);
+        }
+    }
+    control.kill();
+    deadline::within(GRACE, &mut exchange).await.unwrap_or(Ok(()))?;
+    Ok(true)
 }
 
 /// Reads to the cell's end, or the stream's.

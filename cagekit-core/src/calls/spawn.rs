@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::BoxFuture;
 use crate::{Command, Process, Program, Result, Sandbox};
@@ -35,6 +36,13 @@ impl Spawn {
     /// Sets its working directory. A relative one starts at the workspace.
     pub fn cwd(mut self, path: impl Into<String>) -> Self {
         self.command.cwd = Some(path.into());
+        self
+    }
+
+    /// Sets [`Command::timeout`], for a front that then waits with `wait_or_kill`.
+    #[doc(hidden)]
+    pub fn kill_after(mut self, timeout: Option<Duration>) -> Self {
+        self.command.timeout = timeout;
         self
     }
 }

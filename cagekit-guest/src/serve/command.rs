@@ -2,11 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 
+use super::alarm::Alarm;
 use super::event_loop::Turn;
 use super::launcher::Launcher;
 use super::leftovers::Leftovers;
@@ -32,6 +34,7 @@ struct Output {
     /// After the exit, how much of the command's own output is still in the pipe. A background job
     /// may hold the pipe open for ever, so its end cannot be waited for.
     left: Option<usize>,
+    alarm: Option<Alarm>,
 }
 
 impl Command {
@@ -62,11 +65,11 @@ impl Command {
             Err(SpawnError::Cwd(error)) => return Err(Err(Failure::Cwd(errno(&error)))),
             Err(SpawnError::Exec(error)) => return Err(explain(&spawn.program, error, port, out)),
         };
-        processes.adopt(pid, port.stream);
+        processes.adopt(pid, port.stream, spawn.timeout);
         if spawn.announce {
             out.send(port.stream, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
         }
-        let output = |lane, pipe| Output { lane, pipe, left: None };
+        let output = |lane, pipe| Output { lane, pipe, left: None, alarm: None };
         let outputs = [output(Lane::Output, Some(ours.stdout)), output(Lane::Errors, ours.stderr)];
         let (stdin, announce) = (ours.stdin, spawn.announce);
         Ok(Self { baseline, stdin, outputs, terminal, announce, has_exited: false })
@@ -74,6 +77,16 @@ impl Command {
 
     pub(super) fn resize(&self, size: (u16, u16)) {
         self.terminal.iter().for_each(|terminal| drop(terminal::resize(terminal, size)));
+    }
+
+    pub(super) fn set_alarm(&mut self, alarm: Option<Alarm>) {
+        let [_, errors] = &mut self.outputs;
+        errors.alarm = alarm;
+    }
+
+    pub(super) fn alarm_time(&self) -> Option<Instant> {
+        let [_, errors] = &self.outputs;
+        errors.alarm.as_ref().map(|alarm| alarm.due)
     }
 
     /// The descriptors that would let the command's bytes move.
@@ -139,7 +152,10 @@ impl Output {
     fn pump(&mut self, port: &mut Port, out: &mut Outbox, leftovers: &mut Leftovers) -> bool {
         let Some(pipe) = &self.pipe else { return false };
         match port.send_from(out, self.lane, pipe, self.left.unwrap_or(usize::MAX)) {
-            Ok(count @ 1..) => self.left = self.left.map(|left| left - count),
+            Ok(count @ 1..) => {
+                self.left = self.left.map(|left| left - count);
+                self.alarm.take_if(|alarm| alarm.finds_mark(out.last_sent(count)));
+            }
             // With credit to spare, an empty pipe means that a background job took what was left.
             Err(Errno::AGAIN) if port.credit(self.lane) > 0 => self.left = self.left.and(Some(0)),
             Err(Errno::AGAIN) => {}
@@ -169,7 +185,7 @@ fn explain(
         _ => (126, error.to_string()),
     };
     port.send(out, Lane::Errors, format!("{name}: {reason}\n").as_bytes());
-    Ok(Outcome::Exited(Exit { code, signalled: false, limit: None }))
+    Ok(Outcome::Exited(Exit { code, signalled: false, timed_out: false, limit: None }))
 }
 
 /// One side of a command's streams. A terminal has no standard error of its own.

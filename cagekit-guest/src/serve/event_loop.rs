@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+use super::alarm::Alarm;
 use super::command::Command;
 use super::files::FileCall;
 use super::launcher::Launcher;
 use super::leftovers::Leftovers;
 use super::limits::Watch;
+use super::memory::SocketBuffers;
 use super::port::{Outbox, Port};
 use super::processes::Processes;
 use super::sockets::{Listeners, SocketCall};
@@ -22,6 +24,9 @@ use crate::wire::{
     self, Body, Decoder, Failure, MAX_REQUEST, Outcome, Request, SETUP_STREAM, Setup, ToGuest,
     ToHost,
 };
+
+/// How long a burst of requests may keep the guest from its deadlines and its running calls.
+const RECEIVE_TIME: Duration = Duration::from_millis(20);
 
 /// What a call needs after its turn.
 pub(super) enum Turn {
@@ -64,6 +69,8 @@ struct Guest {
     launcher: Launcher,
     processes: Processes,
     watch: Watch,
+    /// Whether the decoder may still hold whole frames.
+    has_frames_left: bool,
 }
 
 pub(super) fn run(inherited: Inherited) -> io::Result<()> {
@@ -75,8 +82,9 @@ pub(super) fn run(inherited: Inherited) -> io::Result<()> {
     let Some(setup) = receive_setup(&from_host, host_process.as_ref(), &mut decoder)? else {
         return Ok(());
     };
+    let sockets = setup.limits.watch_memory.and_then(|_| SocketBuffers::open());
     let prepared = confine_self(&setup, bare.as_ref()).and_then(|()| {
-        let watch = Watch::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks)?;
+        let watch = Watch::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks, sockets)?;
         let launcher = Launcher::new(setup, cgroup.joins, bare.map(|bare| bare.fence))?;
         Ok((launcher, Processes::new(marks)?, watch))
     });
@@ -86,11 +94,18 @@ pub(super) fn run(inherited: Inherited) -> io::Result<()> {
     let (launcher, processes, watch) = prepared?;
 
     let (calls, leftovers, listeners) = Default::default();
-    let mut guest = Guest { out, calls, leftovers, listeners, launcher, processes, watch };
+    let mut guest = Guest {
+        out,
+        calls,
+        leftovers,
+        listeners,
+        launcher,
+        processes,
+        watch,
+        has_frames_left: false,
+    };
     loop {
-        while let Some(frame) = decoder.next_frame().map_err(io::Error::other)? {
-            guest.receive(frame.stream, frame.body)?;
-        }
+        guest.receive_frames(&mut decoder)?;
         guest.take_turns();
         guest.out.flush()?;
         if guest.calls.values().all(Call::is_standing_by) {
@@ -155,6 +170,13 @@ impl Call {
         self.is_due = true;
     }
 
+    fn alarm_time(&self) -> Option<Instant> {
+        match &self.work {
+            Work::Command(command) => command.alarm_time(),
+            Work::File(_) | Work::Socket(_) => None,
+        }
+    }
+
     fn is_accepting(&self) -> bool {
         matches!(self.work, Work::Socket(SocketCall::Accepting))
     }
@@ -171,6 +193,19 @@ pub(super) fn finish(out: &mut Outbox, stream: u32, outcome: Result<Outcome, Fai
 }
 
 impl Guest {
+    fn receive_frames(&mut self, decoder: &mut Decoder) -> io::Result<()> {
+        let until = Instant::now() + RECEIVE_TIME;
+        self.has_frames_left = false;
+        while let Some(frame) = decoder.next_frame().map_err(io::Error::other)? {
+            self.receive(frame.stream, frame.body)?;
+            if Instant::now() >= until {
+                self.has_frames_left = true;
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn receive(&mut self, stream: u32, body: Body<'_>) -> io::Result<()> {
         match body {
             Body::Message(bytes) => match wire::decode(bytes).map_err(io::Error::other)? {
@@ -193,6 +228,8 @@ impl Guest {
     }
 
     fn open(&mut self, stream: u32, request: Request) {
+        // What a cancelled command started must not see a call that came after the cancel.
+        self.processes.finish_kills();
         let mut port = Port::new(stream);
         let opened = match request {
             Request::Spawn(spawn) => {
@@ -254,6 +291,9 @@ impl Guest {
             (ToGuest::Resize(columns, rows), Work::Command(command)) => {
                 command.resize((columns, rows))
             }
+            (ToGuest::Alarm { after, unless_printed }, Work::Command(command)) => {
+                command.set_alarm(Alarm::new(after, unless_printed));
+            }
             (ToGuest::Signal(signal), _) => self.processes.signal(stream, signal),
             _ => {}
         }
@@ -261,16 +301,22 @@ impl Guest {
 
     fn take_turns(&mut self) {
         self.watch.sample_if_due(&mut self.processes);
-        while let Some((stream, status)) = self.processes.next_exit() {
-            if let Some(call) = self.calls.get_mut(&stream)
+        self.processes.kill_overdue();
+        self.processes.finish_kills();
+        while let Some(ended) = self.processes.next_exit() {
+            if let Some(call) = self.calls.get_mut(&ended.stream)
                 && let Work::Command(command) = &mut call.work
             {
-                let exit = self.watch.after_command(command.baseline, status, &mut self.processes);
+                let exit = self.watch.after_command(command.baseline, &ended, &mut self.processes);
                 command.exited(exit, &call.port, &mut self.out);
                 call.wake();
             }
         }
-        self.calls.retain(|_, call| {
+        let now = Instant::now();
+        self.calls.retain(|&stream, call| {
+            // The command may have printed the mark that turns its alarm off, so it gets a turn first.
+            let is_overdue = |call: &Call| call.alarm_time().is_some_and(|due| due <= now);
+            call.is_due |= is_overdue(call);
             let turn = match &mut call.work {
                 _ if !call.is_due => Turn::Wait,
                 Work::File(file) => file.take_turn(&mut call.port, &mut self.out),
@@ -282,16 +328,26 @@ impl Guest {
                 }
             };
             call.is_due = matches!(turn, Turn::Again);
-            !matches!(turn, Turn::Finished)
+            if matches!(turn, Turn::Finished) {
+                return false;
+            }
+            if is_overdue(call)
+                && let Work::Command(command) = &mut call.work
+            {
+                command.set_alarm(None);
+                self.processes.signal(stream, libc::SIGINT);
+                self.out.send(stream, &ToHost::AlarmRang);
+            }
+            true
         });
     }
 
     fn wait(&self, from_host: &OwnedFd, host_process: Option<&OwnedFd>) -> io::Result<Vec<Source>> {
         let (readable, writable) = (PollFlags::IN, PollFlags::OUT);
-        let mut watched = vec![
-            (Source::Host, from_host, readable),
-            (Source::Children, self.processes.signals(), readable),
-        ];
+        let mut watched = vec![(Source::Children, self.processes.signals(), readable)];
+        if !self.has_frames_left {
+            watched.push((Source::Host, from_host, readable));
+        }
         watched.extend(host_process.map(|fd| (Source::HostDied, fd, readable)));
         watched.extend(self.out.blocked_on().map(|fd| (Source::Outbox, fd, writable)));
         for (&stream, call) in &self.calls {
@@ -311,13 +367,13 @@ impl Guest {
         }
         watched.extend(self.leftovers.iter().map(|pipe| (Source::Leftovers, pipe, readable)));
 
-        let timeout = match self.processes.is_behind || self.calls.values().any(|call| call.is_due)
-        {
-            true => Some(Duration::ZERO),
-            false => {
-                let due = [self.watch.next_sample(&self.processes), self.processes.next_deadline()];
-                due.into_iter().flatten().min().map(|at| at - Instant::now())
-            }
+        let is_behind = self.has_frames_left || self.processes.is_behind;
+        let timeout = if is_behind || self.calls.values().any(|call| call.is_due) {
+            Some(Duration::ZERO)
+        } else {
+            let due = [self.watch.next_sample(&self.processes), self.processes.next_deadline()];
+            let alarms = self.calls.values().filter_map(Call::alarm_time);
+            due.into_iter().flatten().chain(alarms).min().map(|at| at - Instant::now())
         };
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut fds: Vec<_> =

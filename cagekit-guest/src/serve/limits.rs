@@ -7,18 +7,21 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Signal, WaitStatus};
+use rustix::process::Signal;
 
 use super::disk_watch::{DiskWatch, Moment};
-use super::processes::Processes;
-use super::table::Usage;
+use super::memory::{Culprit, MemoryWatch, PrivateFiles, SocketBuffers};
+use super::processes::{Ended, Processes};
+use super::table::{Usage, field};
+use super::thread_bound::ThreadBound;
 use crate::wire::{Exit, Limit, Limits};
 
 /// About as fast as a process can touch new memory. It sets how soon the next sample is due.
 const BYTES_PER_MILLISECOND: u64 = 4 << 20;
-const SAMPLE_MILLISECONDS: (u64, u64) = (10, 200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// Where nothing else limits processes, they multiply faster than memory fills.
-const LATEST_COUNT_MILLISECONDS: u64 = 50;
+const PAUSE_BETWEEN_COUNTS: Duration = Duration::from_millis(50);
 
 /// How often a limit has been met: a cgroup's own count, or else the guest's.
 struct Counter {
@@ -40,12 +43,6 @@ impl Counter {
     }
 }
 
-/// The number after `key` at the start of a line.
-fn field(text: &str, key: &str) -> Option<u64> {
-    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
-    rest.split_ascii_whitespace().next()?.parse().ok()
-}
-
 /// The state of things when a command started.
 #[derive(Clone, Copy)]
 pub(super) struct Baseline {
@@ -59,8 +56,8 @@ pub(super) struct Baseline {
 
 pub(super) struct Watch {
     process_limit: u64,
-    memory_limit: Option<u64>,
-    own_kernel: bool,
+    threads: ThreadBound,
+    memory: Option<MemoryWatch>,
     private_folders: Vec<OwnedFd>,
     disk: Option<DiskWatch>,
     /// How often the watched disk has overflowed.
@@ -69,7 +66,11 @@ pub(super) struct Watch {
     refused_forks: Counter,
     refusals_handled: u64,
     commands_started: u64,
-    next_sample: Instant,
+    /// When the processes and the disk are next looked at.
+    next_count: Instant,
+    /// When memory is next added up, and when it last was.
+    next_memory_check: Instant,
+    last_memory_check: Instant,
 }
 
 impl Watch {
@@ -77,12 +78,13 @@ impl Watch {
         limits: &Limits,
         oom_kills: Option<OwnedFd>,
         refused_forks: Option<OwnedFd>,
+        sockets: Option<SocketBuffers>,
     ) -> io::Result<Self> {
         let open = |path| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         Ok(Self {
             process_limit: limits.processes.into(),
-            memory_limit: limits.watch_memory,
-            own_kernel: limits.own_kernel,
+            threads: ThreadBound::new(limits.own_kernel),
+            memory: limits.watch_memory.map(|limit| MemoryWatch::new(limit, limits, sockets)),
             private_folders: limits.private_folders.iter().map(open).collect::<Result<_, _>>()?,
             disk: limits.watch_disk.as_ref().map(|(path, most)| DiskWatch::new(path.into(), *most)),
             overflows: 0,
@@ -90,7 +92,9 @@ impl Watch {
             refused_forks: Counter { file: refused_forks, key: "max ", count: 0 },
             refusals_handled: 0,
             commands_started: 0,
-            next_sample: Instant::now(),
+            next_count: Instant::now(),
+            next_memory_check: Instant::now(),
+            last_memory_check: Instant::now(),
         })
     }
 
@@ -98,7 +102,8 @@ impl Watch {
         if processes.any_alive() {
             self.count_full_process_table(processes, 0);
         } else {
-            self.next_sample = Instant::now() + Duration::from_millis(SAMPLE_MILLISECONDS.0);
+            self.next_count = Instant::now() + SHORTEST_PAUSE;
+            self.next_memory_check = self.next_count;
         }
         self.free_process_table(processes);
         self.enforce_disk(processes, Moment::BeforeCall);
@@ -117,15 +122,18 @@ impl Watch {
     pub(super) fn after_command(
         &mut self,
         baseline: Baseline,
-        status: WaitStatus,
+        ended: &Ended,
         processes: &mut Processes,
     ) -> Exit {
-        let signal = status.terminating_signal();
-        let code = signal.or(status.exit_status()).unwrap_or(255) as u8;
+        let signal = ended.status.terminating_signal();
+        let code = signal.or(ended.status.exit_status()).unwrap_or(255) as u8;
         let failed = code != 0;
         if processes.any_alive() {
             // The command's own process has just left the table, and perhaps its shell.
             self.count_full_process_table(processes, if failed { 2 } else { 1 });
+        } else if self.last_memory_check.elapsed() > LONGEST_PAUSE {
+            // Commands that are too short to be sampled can still leave System V objects behind.
+            self.enforce_memory(processes, Vec::new());
         }
         self.free_process_table(processes);
         self.enforce_disk(processes, Moment::AfterCommand);
@@ -140,29 +148,32 @@ impl Watch {
             ((failed || !baseline.disk_was_full) && self.is_disk_full()).then_some(Limit::Disk)
         };
         let is_to_blame = failed || baseline.alone_as == Some(self.commands_started);
-        Exit { code, signalled: signal.is_some(), limit: limit.filter(|_| is_to_blame) }
+        let limit = limit.filter(|_| is_to_blame);
+        Exit { code, signalled: signal.is_some(), timed_out: ended.timed_out, limit }
     }
 
     /// When the next sample is due. An idle sandbox takes none, nor does one with a cgroup.
     pub(super) fn next_sample(&self, processes: &Processes) -> Option<Instant> {
-        let is_needed =
-            self.memory_limit.is_some() || self.disk.is_some() || self.refused_forks.file.is_none();
-        (is_needed && processes.any_alive()).then_some(self.next_sample)
+        let is_counting = self.disk.is_some() || self.refused_forks.file.is_none();
+        let count = is_counting.then_some(self.next_count);
+        let memory_check = self.memory.is_some().then_some(self.next_memory_check);
+        count.into_iter().chain(memory_check).min().filter(|_| processes.any_alive())
     }
 
     pub(super) fn sample_if_due(&mut self, processes: &mut Processes) {
-        if self.next_sample(processes).is_none_or(|due| due > Instant::now()) {
+        let now = Instant::now();
+        if self.next_sample(processes).is_none_or(|due| due > now) {
             return;
+        }
+        if self.memory.is_some() && self.next_memory_check <= now {
+            let census = self.threads.census(processes);
+            self.enforce_memory(processes, census);
         }
         self.count_full_process_table(processes, 0);
         self.enforce_disk(processes, Moment::DuringCommand);
-        let headroom =
-            self.memory_limit.map_or(u64::MAX, |limit| self.enforce_memory(processes, limit));
-        let (soonest, latest) = SAMPLE_MILLISECONDS;
-        let latest =
-            if self.is_counting_by_hand(processes) { LATEST_COUNT_MILLISECONDS } else { latest };
-        let pause = (headroom / BYTES_PER_MILLISECOND).clamp(soonest, latest);
-        self.next_sample = Instant::now() + Duration::from_millis(pause);
+        let is_urgent = self.is_counting_by_hand(processes);
+        self.next_count =
+            Instant::now() + if is_urgent { PAUSE_BETWEEN_COUNTS } else { LONGEST_PAUSE };
     }
 
     /// With no cgroup and no user namespace, no fork is refused, so a tree that is too large is ended.
@@ -186,13 +197,17 @@ impl Watch {
 
     /// `RLIMIT_NPROC` keeps no count of refusals, so a full table has to stand for one.
     fn count_full_process_table(&mut self, processes: &mut Processes, just_left: u64) {
-        if self.is_counting_by_hand(processes) {
+        let room = self.process_limit.saturating_sub(just_left);
+        if self.refused_forks.file.is_some() || self.threads.is_below(room, processes) {
+            return;
+        }
+        let threads: u64 = self.threads.census(processes).iter().map(|usage| usage.threads).sum();
+        if !self.is_counting_by_hand(processes) {
+            self.refused_forks.count += u64::from(threads >= room);
+        } else if threads > self.process_limit {
             let excess = end_largest_trees(processes, self.process_limit, |_, _| false);
             self.refused_forks.count += u64::from(excess);
             self.refusals_handled = self.refused_forks.count;
-        } else if self.refused_forks.file.is_none() {
-            let threads: u64 = processes.table.census().iter().map(|usage| usage.threads).sum();
-            self.refused_forks.count += u64::from(threads + just_left >= self.process_limit);
         }
     }
 
@@ -207,51 +222,39 @@ impl Watch {
         self.refusals_handled = self.refused_forks.refresh();
     }
 
-    /// Kills the largest process if the sandbox is over `limit`. Returns the room that is left.
-    fn enforce_memory(&mut self, processes: &Processes, limit: u64) -> u64 {
-        // Processes that exit during a look make it read too high, so an excess has to last.
-        let look = |_| self.memory_left(processes, limit);
-        look(None).or_else(look).or_else(look).unwrap_or_else(|largest| {
-            if largest.is_some_and(|pid| rustix::process::kill_process(pid, Signal::KILL).is_ok()) {
+    /// Ends what holds the most if the sandbox is over its limit, and sets when to look again.
+    fn enforce_memory(&mut self, processes: &mut Processes, census: Vec<Usage>) {
+        let Some(mut memory) = self.memory.take() else { return };
+        let result = memory.check(&processes.table, census, &self.private_files());
+        match result {
+            Err(Culprit::Process(pid)) => {
+                let killed = rustix::process::kill_process(pid, Signal::KILL);
+                self.oom_kills.count += u64::from(killed.is_ok());
+            }
+            // Nothing says who made them or who needs them, so everything that runs is ended.
+            Err(Culprit::SystemV) => {
+                end_largest_trees(processes, 0, |_, _| false);
+                memory.remove_system_v_objects();
                 self.oom_kills.count += 1;
             }
-            0
-        })
-    }
-
-    /// The room that is left, or else the largest process.
-    fn memory_left(&self, processes: &Processes, limit: u64) -> Result<u64, Option<Pid>> {
-        let allowed = limit.saturating_sub(self.private_file_bytes());
-        let counted = self.own_kernel.then(anonymous_bytes).flatten();
-        let room = |census: &[Usage]| {
-            let summed: u64 = census.iter().map(|usage| usage.resident_bytes).sum();
-            // gVisor's count takes a shared page once, but lags behind a process's death.
-            allowed.checked_sub(summed.min(counted.unwrap_or(u64::MAX)))
-        };
-        let mut census = processes.table.census();
-        if counted.is_some() {
-            // gVisor hides the size of a process whose first thread has exited. Assume the worst.
-            let hidden = census.iter_mut().filter(|one| one.resident_bytes == 0 && one.threads > 1);
-            hidden.for_each(|usage| usage.resident_bytes = limit + 1);
+            Ok(_) | Err(Culprit::Nobody) => {}
         }
-        // Resident size counts a shared page once for each process, so look closer before killing.
-        if room(&census).is_none() {
-            for usage in &mut census {
-                let gone = || (!self.own_kernel && is_gone(usage)).then_some(0);
-                usage.resident_bytes =
-                    own_share(usage).or_else(gone).unwrap_or(usage.resident_bytes);
-            }
-        }
-        let largest = || census.iter().max_by_key(|usage| usage.resident_bytes).map(|it| it.pid);
-        room(&census).ok_or_else(largest)
+        self.memory = Some(memory);
+        let time_to_fill = Duration::from_millis(result.unwrap_or(0) / BYTES_PER_MILLISECOND);
+        self.last_memory_check = Instant::now();
+        self.next_memory_check = Instant::now() + time_to_fill.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     }
 
     fn disks(&self) -> impl Iterator<Item = rustix::fs::StatVfs> {
         self.private_folders.iter().filter_map(|folder| rustix::fs::fstatvfs(folder).ok())
     }
 
-    fn private_file_bytes(&self) -> u64 {
-        self.disks().map(|disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize).sum()
+    fn private_files(&self) -> PrivateFiles {
+        let used =
+            self.disks().map(|disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize);
+        let folders =
+            self.private_folders.iter().filter_map(|folder| rustix::fs::fstat(folder).ok());
+        PrivateFiles { bytes: used.sum(), devices: folders.map(|status| status.st_dev).collect() }
     }
 
     fn is_disk_full(&self) -> bool {
@@ -275,28 +278,14 @@ fn end_largest_trees(
     let before: u64 = sizes.values().sum();
     let (mut used, mut trees) = (before, Vec::from_iter(sizes));
     trees.sort_by_key(|&(_, size)| Reverse(size));
+    let mut doomed = Vec::new();
     for (stream, size) in trees {
         if used <= most || is_spared(processes, stream) {
             break;
         }
-        processes.bury(stream);
+        doomed.push(stream);
         used -= size;
     }
+    processes.bury(&doomed);
     used < before
-}
-
-fn anonymous_bytes() -> Option<u64> {
-    Some(field(&std::fs::read_to_string("/proc/meminfo").ok()?, "AnonPages:")? * 1024)
-}
-
-/// Whether it has let go of its memory since the census.
-fn is_gone(usage: &Usage) -> bool {
-    let sizes = std::fs::read_to_string(usage.folder.join("statm"));
-    sizes.ok().is_none_or(|sizes| sizes.starts_with("0 "))
-}
-
-/// A process's share of the pages that cannot be dropped and read again.
-fn own_share(usage: &Usage) -> Option<u64> {
-    let rollup = std::fs::read_to_string(usage.folder.join("smaps_rollup")).ok()?;
-    Some((field(&rollup, "Pss_Anon:")? + field(&rollup, "Pss_Shmem:")?) * 1024)
 }

@@ -3,6 +3,7 @@
 //! One thread serves every call, so a full process table cannot starve it of threads. No call
 //! blocks: each does a bounded piece of work in its turn.
 
+mod alarm;
 mod command;
 mod disk_watch;
 mod event_loop;
@@ -11,11 +12,13 @@ mod inherited;
 mod launcher;
 mod leftovers;
 mod limits;
+mod memory;
 mod port;
 mod processes;
 mod sockets;
 mod table;
 mod terminal;
+mod thread_bound;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -51,6 +51,11 @@ impl Outbox {
         self.bytes.shrink_to(4096);
     }
 
+    /// The `count` bytes that [`Port::send_from`] has just sent.
+    pub(super) fn last_sent(&self, count: usize) -> &[u8] {
+        self.scratch.get(..count).unwrap_or_default()
+    }
+
     /// Reads from `source` and drops the bytes. Returns how many there were.
     pub(super) fn discard_from(&mut self, source: &OwnedFd) -> Result<usize, Errno> {
         rustix::io::read(source, &mut self.scratch[..])

@@ -1,6 +1,7 @@
 //! Reads the process table.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,15 @@ pub(super) struct Usage {
     /// The folder in `/proc` of a thread that is alive.
     pub(super) folder: PathBuf,
     pub(super) threads: u64,
+    /// Its pages in memory, without those of files on disk where the kernel tells them apart.
     pub(super) resident_bytes: u64,
+    pub(super) page_table_bytes: u64,
+}
+
+impl Usage {
+    pub(super) fn bytes(&self) -> u64 {
+        self.resident_bytes + self.page_table_bytes
+    }
 }
 
 impl Table {
@@ -69,12 +78,28 @@ impl Table {
 }
 
 fn usage(pid: Pid, folder: &Path) -> Option<Usage> {
-    let stat = std::fs::read(folder.join("stat")).ok()?;
-    // The process chooses its name, which may hold anything, and ends at the last bracket.
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let mut fields = after_name.split_ascii_whitespace();
-    let threads: u64 = fields.nth(17)?.parse().ok()?;
-    let pages: u64 = fields.nth(3)?.parse().ok()?;
-    let resident_bytes = pages.saturating_mul(rustix::param::page_size() as u64);
-    Some(Usage { pid, folder: folder.to_owned(), threads: threads.max(1), resident_bytes })
+    // Room for the whole file spares the calls that would find its size.
+    let mut status = Vec::with_capacity(4096);
+    File::open(folder.join("status")).ok()?.take(u64::MAX).read_to_end(&mut status).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    // The process chooses its name, which comes first and on gVisor may look like further lines.
+    let (_, status) = status.rsplit_once("\nState:")?;
+    let bytes = |key| field(status, key).map(|kibibytes| kibibytes.saturating_mul(1024));
+    let resident_bytes = match bytes("RssAnon:") {
+        Some(anonymous) => anonymous + bytes("RssShmem:").unwrap_or(0),
+        None => bytes("VmRSS:").unwrap_or(0),
+    };
+    Some(Usage {
+        pid,
+        folder: folder.to_owned(),
+        threads: field(status, "Threads:")?.max(1),
+        resident_bytes,
+        page_table_bytes: bytes("VmPTE:").unwrap_or(0),
+    })
+}
+
+/// The number after `key` at the start of a line.
+pub(super) fn field(text: &str, key: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+    rest.split_ascii_whitespace().next()?.parse().ok()
 }

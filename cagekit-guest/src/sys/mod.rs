@@ -5,6 +5,7 @@
 
 pub(crate) mod boundary;
 pub(crate) mod broker;
+pub(crate) mod ipc;
 pub(crate) mod spawn;
 
 use std::io;

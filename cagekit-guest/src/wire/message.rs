@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
 
 use std::net::SocketAddrV4;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,9 @@ pub enum ToGuest {
     Resize(u16, u16),
     /// Abandons a file or socket call, or kills a command and everything that it started.
     Cancel,
+    /// Sends SIGINT to the command's process group after this long, unless the command has printed
+    /// `unless_printed` on standard error by then. It replaces an earlier alarm.
+    Alarm { after: Duration, unless_printed: Vec<u8> },
 }
 
 /// A message from the guest.
@@ -51,6 +55,8 @@ pub enum ToHost {
     Outcome(Result<Outcome, Failure>),
     /// The stream's last frame.
     End,
+    /// The guest has interrupted the command, as [`ToGuest::Alarm`] asked.
+    AlarmRang,
 }
 
 /// What the guest applies to itself and to every command.
@@ -77,10 +83,12 @@ pub struct Limits {
     pub processes: u32,
     /// Whether to apply `processes` with `RLIMIT_NPROC`, for want of a cgroup.
     pub limit_processes: bool,
-    /// The resident size in bytes past which to kill the largest process, for want of a cgroup.
+    /// The memory in bytes past which to kill the largest process, for want of a cgroup.
     pub watch_memory: Option<u64>,
     /// Whether the kernel is the sandbox's own, so that `/proc/meminfo` counts nothing else.
     pub own_kernel: bool,
+    /// Whether the IPC and network namespaces are the sandbox's own, so that all in them counts.
+    pub own_namespaces: bool,
     /// One folder on each private file system.
     pub private_folders: Vec<String>,
     /// A folder, and the size in bytes past which to kill what runs, for want of a tmpfs.
@@ -153,6 +161,8 @@ pub struct Spawn {
     pub terminal: Option<(u16, u16)>,
     /// Whether the host wants to hear of the start and of each lane's end. Each costs a wake-up.
     pub announce: bool,
+    /// How long after its start the guest kills it, and all that it started.
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -189,6 +199,8 @@ pub struct Exit {
     /// The exit status, or the signal's number if `signalled`.
     pub code: u8,
     pub signalled: bool,
+    /// Whether it was the guest's kill at [`Spawn::timeout`] that ended it.
+    pub timed_out: bool,
     pub limit: Option<Limit>,
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use super::connect::{frame, last_frame};
 use crate::failure::{Failure, Result};
-use crate::output::{self, Ending, Event};
+use crate::output::{self, Event};
 
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
 /// Past this many frames, a client that does not read holds its command up, until it is dropped.
@@ -135,11 +135,11 @@ impl Command {
             Event::Stdout(piece) => data("stdout", piece),
             Event::Stderr(piece) => data("stderr", piece),
             Event::End(Err(failure)) => last_frame(Some(failure)),
-            Event::End(Ok(Ending { timed_out: true, .. })) => {
+            Event::End(Ok(exit)) if exit.timed_out => {
                 let message = "the command was killed at its timeout; give it a longer one";
                 last_frame(Some(&Failure::new(StatusCode::REQUEST_TIMEOUT, "TimedOut", message)))
             }
-            Event::End(Ok(Ending { exit, .. })) => {
+            Event::End(Ok(exit)) => {
                 let status = match (exit.limit, exit.signal) {
                     (Some(limit), _) => format!("met the `{limit}` limit"),
                     (None, Some(signal)) => format!("signal {signal}"),

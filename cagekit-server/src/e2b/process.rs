@@ -107,7 +107,7 @@ pub(super) async fn start(
         spawn = spawn.pty(size.cols, size.rows);
     }
     let cwd = config.cwd.map(|cwd| absolute(sandbox, &cwd));
-    let mut process = output::placed(spawn, config.envs, cwd).await?;
+    let mut process = output::placed(spawn.kill_after(launch.timeout), config.envs, cwd).await?;
     if start.stdin == Some(false) && !launch.is_terminal {
         process.close_stdin();
     }

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use cagekit::policy::Span;
-use cagekit::{Denial, Program};
+use cagekit::{Denial, Exit, Program};
 use cagekit_core::text::Utf8Stream;
 use cagekit_core::tools::bounded_timeout;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -20,7 +20,7 @@ use super::openapi::{Api, Describe};
 use crate::extract::{Json, Sandbox};
 use crate::failure::Result;
 use crate::gate::Caller;
-use crate::output::{self, Ending, Event};
+use crate::output::{self, Event};
 
 /// A command. It is killed if the client leaves.
 #[derive(Deserialize, JsonSchema)]
@@ -62,7 +62,8 @@ pub(super) async fn exec(
         Command::Argv(argv) => Program::Argv(argv),
     };
     let (busy, denials) = (sandbox.keep_busy(), sandbox.watch_denials());
-    let mut process = output::placed(sandbox.spawn(program), exec.env, exec.cwd).await?;
+    let spawn = sandbox.spawn(program).kill_after(Some(timeout));
+    let mut process = output::placed(spawn, exec.env, exec.cwd).await?;
     let events = output::events(&mut process, Some(timeout));
     let feeding = AbortOnDropHandle::new(tokio::spawn(async move {
         if let Some(mut stdin) = process.stdin.take() {
@@ -99,11 +100,12 @@ fn text(
 }
 
 /// Its name and its data.
-pub(super) fn last_event(ending: Result<Ending>, denials: Vec<Denial>) -> (&'static str, Value) {
+pub(super) fn last_event(ending: Result<Exit>, denials: Vec<Denial>) -> (&'static str, Value) {
     match ending {
-        Ok(Ending { exit, timed_out }) => {
+        Ok(exit) => {
             let mut data = json!(exit);
-            (data["timed_out"], data["denials"]) = (json!(timed_out), json!(denials));
+            data["timed_out"] = json!(exit.timed_out);
+            data["denials"] = json!(denials);
             ("exit", data)
         }
         Err(failure) => ("error", json!(failure)),

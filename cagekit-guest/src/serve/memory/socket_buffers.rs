@@ -1,0 +1,168 @@
+//! Asks the kernel how much memory each socket holds, as `ss -m` does. See sock_diag(7).
+
+use std::os::fd::OwnedFd;
+
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const MESSAGE_HEADER_BYTES: usize = 16;
+const ATTRIBUTE_HEADER_BYTES: usize = 4;
+/// The kernel sends a listing in datagrams of at most this size.
+const DATAGRAM_BYTES: usize = 32 << 10;
+
+const UNIX_DIAG_PEER: u16 = 2;
+const UNIX_DIAG_RQLEN: u16 = 4;
+
+/// The kinds of socket that the seccomp filter allows.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Unix,
+    Internet { family: i32, protocol: i32 },
+    Netlink,
+}
+
+const KINDS: [Kind; 6] = [
+    Kind::Unix,
+    Kind::Internet { family: libc::AF_INET, protocol: libc::IPPROTO_TCP },
+    Kind::Internet { family: libc::AF_INET, protocol: libc::IPPROTO_UDP },
+    Kind::Internet { family: libc::AF_INET6, protocol: libc::IPPROTO_TCP },
+    Kind::Internet { family: libc::AF_INET6, protocol: libc::IPPROTO_UDP },
+    Kind::Netlink,
+];
+
+/// Where things are in the kernel's description of one socket.
+struct Layout {
+    inode_at: usize,
+    attributes_at: usize,
+    memory_attribute: u16,
+}
+
+pub(in crate::serve) struct SocketBuffers(OwnedFd);
+
+impl SocketBuffers {
+    /// Call this before the seccomp filter, which refuses the socket. gVisor has none to give.
+    pub(in crate::serve) fn open() -> Option<Self> {
+        let protocol = Some(netlink::SOCK_DIAG);
+        let family = AddressFamily::NETLINK;
+        rustix::net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)
+            .ok()
+            .map(Self)
+    }
+
+    /// Calls `visit` with the inode and the bytes of each socket in the network namespace.
+    pub(super) fn visit_all(&self, visit: &mut dyn FnMut(u64, u64)) {
+        let mut datagram = vec![0; DATAGRAM_BYTES];
+        for kind in KINDS {
+            if rustix::net::send(&self.0, &kind.request(), SendFlags::empty()).is_err() {
+                continue;
+            }
+            // The kernel writes each datagram as the last one is read, so none is waited for.
+            while let Ok((length, _)) =
+                rustix::net::recv(&self.0, &mut datagram[..], RecvFlags::DONTWAIT)
+            {
+                visit_messages(kind, &datagram[..length], visit);
+            }
+        }
+    }
+}
+
+impl Kind {
+    fn request(self) -> Vec<u8> {
+        const UNIX_PEER_QUEUE_AND_MEMORY: u32 = 0x04 | 0x10 | 0x20;
+        const INTERNET_MEMORY: u8 = 0x40;
+        const NETLINK_MEMORY: u32 = 1;
+        const TIME_WAIT: u32 = 1 << 6;
+        let body = match self {
+            // unix_diag_req: family and padding, states, inode, what to show, and a cookie
+            Self::Unix => [
+                &[libc::AF_UNIX as u8, 0, 0, 0][..],
+                &u32::MAX.to_ne_bytes(),
+                &[0; 4],
+                &UNIX_PEER_QUEUE_AND_MEMORY.to_ne_bytes(),
+                &[0; 8],
+            ]
+            .concat(),
+            // inet_diag_req_v2: family, protocol, what to show and padding, states, and any address
+            Self::Internet { family, protocol } => [
+                &[family as u8, protocol as u8, INTERNET_MEMORY, 0][..],
+                &(!TIME_WAIT).to_ne_bytes(),
+                &[0; 48],
+            ]
+            .concat(),
+            // netlink_diag_req: family, protocol and padding, inode, what to show, and a cookie
+            Self::Netlink => [
+                &[libc::AF_NETLINK as u8, libc::NETLINK_ROUTE as u8, 0, 0][..],
+                &[0; 4],
+                &NETLINK_MEMORY.to_ne_bytes(),
+                &[0; 8],
+            ]
+            .concat(),
+        };
+        let length = (MESSAGE_HEADER_BYTES + body.len()) as u32;
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
+        // nlmsghdr: length, type, flags, sequence and port
+        let kind = SOCK_DIAG_BY_FAMILY.to_ne_bytes();
+        [&length.to_ne_bytes()[..], &kind, &flags.to_ne_bytes(), &[0; 8], &body].concat()
+    }
+
+    fn layout(self) -> Layout {
+        match self {
+            Self::Unix => Layout { inode_at: 4, attributes_at: 16, memory_attribute: 5 },
+            Self::Internet { .. } => {
+                Layout { inode_at: 68, attributes_at: 72, memory_attribute: 7 }
+            }
+            Self::Netlink => Layout { inode_at: 16, attributes_at: 28, memory_attribute: 0 },
+        }
+    }
+}
+
+fn visit_messages(kind: Kind, mut datagram: &[u8], visit: &mut dyn FnMut(u64, u64)) {
+    while let Some(length) = u32_at(datagram, 0).map(|length| length as usize)
+        && let Some(body) = datagram.get(MESSAGE_HEADER_BYTES..length)
+    {
+        if u16_at(datagram, 4) == Some(SOCK_DIAG_BY_FAMILY)
+            && let Some((inode, bytes)) = inode_and_bytes(kind, body)
+        {
+            visit(inode, bytes);
+        }
+        datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
+    }
+}
+
+fn inode_and_bytes(kind: Kind, body: &[u8]) -> Option<(u64, u64)> {
+    let layout = kind.layout();
+    let attributes = body.get(layout.attributes_at..)?;
+    let memory = attribute(attributes, layout.memory_attribute)?;
+    let figure = |index: i32| u32_at(memory, index as usize * 4).unwrap_or(0);
+    let to_send = figure(libc::SK_MEMINFO_WMEM_ALLOC).max(figure(libc::SK_MEMINFO_WMEM_QUEUED));
+    let mut bytes = figure(libc::SK_MEMINFO_RMEM_ALLOC) + to_send + figure(libc::SK_MEMINFO_OPTMEM);
+    if kind == Kind::Unix {
+        // Unread bytes count for the socket that sent them. Once that is closed, they count here.
+        let first_figure = |name| attribute(attributes, name).and_then(|value| u32_at(value, 0));
+        if first_figure(UNIX_DIAG_PEER).unwrap_or(0) == 0 {
+            bytes += first_figure(UNIX_DIAG_RQLEN).unwrap_or(0);
+        }
+    }
+    Some((u32_at(body, layout.inode_at)?, bytes))
+}
+
+/// Each attribute is its length, its name and its value.
+fn attribute(mut attributes: &[u8], name: u16) -> Option<&[u8]> {
+    loop {
+        let length = usize::from(u16_at(attributes, 0)?);
+        let value = attributes.get(ATTRIBUTE_HEADER_BYTES..length)?;
+        if u16_at(attributes, 2)? == name {
+            return Some(value);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
+}
+
+fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// The number comes widened, so that several can be added.
+fn u32_at(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?).into())
+}
