@@ -177,6 +177,7 @@ impl Ticket {
         result: Result<T>,
         summary: fn(&T) -> Value,
     ) -> Result<T> {
+        let result = result.map_err(cagekit_core::host::blame_shortage);
         let described = match &result {
             Ok(value) => summary(value),
             Err(error) => json!({ "error": error.code(), "message": error.to_string() }),

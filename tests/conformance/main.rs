@@ -12,6 +12,7 @@ mod cases;
 mod code;
 mod commands;
 mod containment;
+mod descriptor_limits;
 mod editing;
 mod files;
 mod gvisor_launch;

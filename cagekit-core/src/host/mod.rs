@@ -9,6 +9,7 @@ mod draft;
 mod folder;
 pub mod installation;
 mod path;
+mod shortage;
 pub mod system;
 mod writable;
 
@@ -18,30 +19,17 @@ use std::path::{Path, PathBuf};
 pub use draft::Draft;
 pub use folder::{Entry, EntryKind, Folder};
 pub use path::{HostPath, Link};
+pub use shortage::{blame_shortage, is_shortage, unless_short};
 pub use writable::WritableGrants;
 
 use crate::Error;
 use crate::text::shown;
 
-/// Whether the process or the machine has run out of descriptors or memory. That passes, so it must
-/// never be taken to mean that a file is absent or a protection unavailable.
-pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-}
-
-/// Sets a [shortage](is_shortage) apart, as the outer error.
-pub fn unless_short<T>(result: io::Result<T>) -> io::Result<io::Result<T>> {
-    match result {
-        Err(error) if is_shortage(&error) => Err(error),
-        other => Ok(other),
-    }
-}
-
 /// The error that refuses a start because `path` could not be looked at. `what` names the path.
 pub fn cannot_read(what: &str, path: &Path, error: &io::Error) -> Error {
     let cause = format!("cannot read {what} {}: {}", shown(path), error.to_string().to_lowercase());
     if is_shortage(error) {
-        Error::exhausted(cause, "close some files, or raise `ulimit -n`")
+        blame_shortage(Error::exhausted(cause, "try again when the host has more memory free"))
     } else {
         Error::config(cause, "check the path and its permissions")
     }

@@ -56,7 +56,6 @@ pub(crate) enum Capability {
     /// The sandbox is a Docker container, so its processes are not the caller's descendants.
     Container,
     /// A sandbox starts in milliseconds.
-    #[allow(dead_code, reason = "only the soak, which shares this table, asks for it")]
     FastStart,
     /// A process starts in about a millisecond.
     FastProcesses,
