@@ -71,8 +71,11 @@ impl Gate {
         }
     }
 
-    /// The call's own variables win over the gateway's.
-    fn add_network_env(&self, command: &mut Command) {
+    /// The call's own variables win over cagekit's.
+    fn add_own_variables(&self, command: &mut Command) {
+        if let Some((name, value)) = &self.session.git_variable {
+            command.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
         for (name, value) in self.session.gateway.env() {
             command.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
@@ -117,7 +120,7 @@ impl Sandbox for Gate {
             bytes => json!({ "stdin_bytes": bytes }),
         };
         let ticket = self.admit_command("run", &request.command, more).await?;
-        self.add_network_env(&mut request.command);
+        self.add_own_variables(&mut request.command);
         let denials = self.session.gateway.watch();
         let mut output = self.inner().run(request).await;
         output.iter_mut().for_each(|output| output.denials = denials.take());
@@ -127,7 +130,7 @@ impl Sandbox for Gate {
     async fn spawn(&self, mut command: Command) -> Result<Process> {
         let more = command.terminal.map_or(json!({}), |_| json!({ "pty": true }));
         let mut ticket = self.admit_command("spawn", &command, more).await?;
-        self.add_network_env(&mut command);
+        self.add_own_variables(&mut command);
         let unrecorded = self.session.ending.unrecorded_exits.subscribe();
         let process = match self.inner().spawn(command).await {
             Ok(process) => process,

@@ -11,6 +11,7 @@ mod finish;
 mod forward;
 mod gate;
 mod handle;
+mod hidden_in_git;
 mod jobs;
 mod narrowing;
 mod pool;

@@ -31,6 +31,8 @@ pub(crate) struct Session {
     pub(crate) trail: Arc<Trail>,
     pub(crate) guard: CommandGuard,
     pub(crate) gateway: Arc<Gateway>,
+    /// The variable that leads git to its settings for hidden files, if there are any.
+    pub(crate) git_variable: Option<(String, String)>,
     pub(crate) interpreters: Arc<Interpreters>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) workspace: Workspace,

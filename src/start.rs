@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cagekit_core::audit::{self, AuditSink, Event, MemorySink};
 use cagekit_core::guard::CommandGuard;
+use cagekit_core::host::blame_shortage;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::tools::Tool;
 use cagekit_core::{Approver, Backend, Enforcement, Error, Files, Level, Protection, Result};
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use crate::code::Interpreters;
 use crate::connections::Connections;
+use crate::hidden_in_git::HiddenInGit;
 use crate::jobs::Jobs;
 use crate::session::Session;
 use crate::toolbox::Toolbox;
@@ -40,8 +42,12 @@ pub(crate) enum Seed<'a> {
     CopyOf(&'a Session),
 }
 
-/// Its clocks do not run until it is [handed over](SandboxHandle::hand_over).
+/// Starts a sandbox. Its clocks do not run until it is [handed over](SandboxHandle::hand_over).
 pub(crate) async fn start(builder: &Builder) -> Result<SandboxHandle> {
+    resolve_and_launch(builder).await.map_err(blame_shortage)
+}
+
+async fn resolve_and_launch(builder: &Builder) -> Result<SandboxHandle> {
     builder.error.clone().map_or(Ok(()), Err)?;
     if tokio::runtime::Handle::try_current().is_err() {
         return Err(Error::config("there is no tokio runtime", "call `start` inside one"));
@@ -86,6 +92,7 @@ pub(crate) async fn launch(
     for file in indexes.private_files() {
         policy.cover_private_file(file)?;
     }
+    let hidden_in_git = Box::pin(HiddenInGit::prepare(&mut policy, &*parts.backend)).await?;
     let policy = Arc::new(policy);
     let guard = CommandGuard::new(&policy.deny_commands)?;
     let sink = parts.sink.clone().unwrap_or_else(|| Arc::new(MemorySink::new()));
@@ -102,6 +109,7 @@ pub(crate) async fn launch(
     let furnishing = async {
         check_enforcement(sandbox.enforcement(), parts.backend.name(), &policy)?;
         gateway.serve(&*sandbox).await?;
+        let git_variable = hidden_in_git.install(&*sandbox, &policy).await?;
         let mut described = json!(*policy);
         match seed {
             Seed::Nothing => {}
@@ -116,12 +124,16 @@ pub(crate) async fn launch(
         }
         write_files(Files::new(&*sandbox), &policy).await?;
         let name = parts.backend.name().to_owned();
-        trail.record(Event::created(name, described, json!(sandbox.enforcement()))).await
+        trail.record(Event::created(name, described, json!(sandbox.enforcement()))).await?;
+        Ok(git_variable)
     };
-    if let Err(error) = furnishing.await {
-        let _ = sandbox.close().await;
-        return Err(error);
-    }
+    let git_variable = match furnishing.await {
+        Ok(git_variable) => git_variable,
+        Err(error) => {
+            let _ = sandbox.close().await;
+            return Err(error);
+        }
+    };
     let session = Session {
         unchecked: sandbox,
         activity: crate::expiry::Activity::new(),
@@ -130,6 +142,7 @@ pub(crate) async fn launch(
         trail,
         guard,
         gateway,
+        git_variable,
         interpreters,
         jobs,
         workspace,

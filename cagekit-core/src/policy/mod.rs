@@ -42,6 +42,8 @@ pub use keys::Policy;
 pub use landlock_mode::LandlockMode;
 pub use mount::Mount;
 pub use resolve::DEFAULT_PATH;
+#[doc(hidden)]
+pub use resolve::{Covered, Repository, Tracked, TrackedFiles};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use scoped_secret::{ResolvedSecret, ScopedSecret};
 pub use secret::{Secret, SecretValue};

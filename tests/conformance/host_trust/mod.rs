@@ -5,6 +5,7 @@
 
 mod clients;
 mod credentials;
+mod hidden_in_git;
 mod own_files;
 mod protect;
 mod repositories;

@@ -161,7 +161,7 @@ fn cause(mount: &ResolvedMount) -> String {
         Some(guard) => {
             format!("{path} is read-only in the sandbox, because it {}", guard.reason.cause())
         }
-        None => format!("{path} is hidden: the sandbox has an empty, read-only cover in its place"),
+        None => format!("{path} is hidden: the sandbox has a read-only cover in its place"),
     }
 }
 

@@ -24,8 +24,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
+pub(super) use git::git_folders_of;
 pub(super) use rules::Rules;
 pub use transfer::UploadGuard;
+pub(super) use transfer::would_be_guarded;
 pub use watch::{Change, GuardWatch};
 
 use self::listings::Listings;

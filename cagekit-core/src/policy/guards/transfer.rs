@@ -38,6 +38,28 @@ impl UploadGuard {
     }
 }
 
+/// Whether a hidden file would have to be read-only if it had no cover. `inside` is its path there.
+pub(in crate::policy) fn would_be_guarded(
+    policy: &ResolvedPolicy,
+    real: &Path,
+    inside: &Path,
+) -> bool {
+    let (Some(folder), Some(name), Some(inside)) =
+        (real.parent(), real.file_name(), inside.parent())
+    else {
+        return true;
+    };
+    let protect = globs_at_top(&policy.rules.protect, policy, folder, inside);
+    let is_policy_file = policy
+        .rules
+        .origins
+        .iter()
+        .any(|origin| origin.path.canonicalize().map_or(true, |path| path == real));
+    is_policy_file
+        || policy.guards.over(real).is_some()
+        || protect.step(&name.to_string_lossy(), false).is_match
+}
+
 pub(super) fn is_covered(hidden: &Hidden, real: &Path) -> bool {
     real.ancestors().any(|above| hidden.contains_key(above))
 }

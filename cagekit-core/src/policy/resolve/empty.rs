@@ -36,6 +36,13 @@ pub(super) fn source(writable: &WritableGrants, is_dir: bool) -> Result<PathBuf>
     ))
 }
 
+/// The private folder that holds them, where other covers can be kept too.
+pub(super) fn folder(writable: &WritableGrants) -> Result<PathBuf> {
+    let mut path = source(writable, false)?;
+    path.pop();
+    Ok(path)
+}
+
 fn make(folder: &Path, is_dir: bool, uid: u32) -> io::Result<PathBuf> {
     // The cache is used for other things only while it is private.
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

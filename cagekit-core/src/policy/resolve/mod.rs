@@ -1,6 +1,7 @@
 //! Checks a policy and fills in its defaults. This runs at every start, so it has to be quick.
 
 mod commondir;
+mod covered;
 mod empty;
 mod environment;
 mod for_clients;
@@ -10,6 +11,7 @@ mod hide;
 mod limits;
 mod target;
 mod toolchain;
+mod tracked;
 mod views;
 
 use super::guards::{Guards, Rules};
@@ -18,12 +20,14 @@ use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
 use crate::text::quoted;
 use crate::{Error, Protection, Result};
+pub use covered::{Covered, Repository};
 use grants::Grants;
 pub(super) use grants::writable_among;
 pub(super) use hide::Hidden;
 pub(super) use target::WORKSPACE;
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::is_bare_name;
+pub use tracked::{Tracked, TrackedFiles};
 use views::SystemView;
 
 const MAX_ID_LENGTH: usize = 64;

@@ -16,7 +16,7 @@ pub(super) use harmless::harmless_config;
 
 use super::globs::Globs;
 use super::{Guards, Kind, Reason};
-use crate::host::{EntryKind, HostPath, path_in_variable};
+use crate::host::{EntryKind, HostPath, WritableGrants, path_in_variable};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -93,6 +93,32 @@ pub(super) fn find_at(guards: &mut Guards, folder: &Path) -> Result<()> {
     search.work_tree(folder)
 }
 
+/// A work tree's own git folder, and the one that it shares with linked worktrees. They may lead anywhere.
+pub(in crate::policy) fn git_folders_of(
+    tree: &Path,
+    writable: &WritableGrants,
+) -> Result<Option<(PathBuf, PathBuf)>> {
+    let dot_git = tree.join(".git");
+    let Some(found) = writable.find(WHAT, &dot_git)? else { return Ok(None) };
+    let own = if found.is_dir() { Some(found.real) } else { named_git_dir(tree, writable)? };
+    let Some(own) = own else { return Ok(None) };
+    let common = common_dir(&own, writable)?;
+    Ok(Some((own, common)))
+}
+
+/// The folder that a work tree's `.git` file names.
+fn named_git_dir(tree: &Path, writable: &WritableGrants) -> Result<Option<PathBuf>> {
+    let text = writable.read(WHAT, &tree.join(".git"))?.unwrap_or_default();
+    Ok(text.strip_prefix(b"gitdir:").map(|named| tree.join(path_in(named))))
+}
+
+fn common_dir(git_dir: &Path, writable: &WritableGrants) -> Result<PathBuf> {
+    Ok(match writable.read(WHAT, &git_dir.join("commondir"))? {
+        Some(named) => git_dir.join(path_in(&named)),
+        None => git_dir.to_owned(),
+    })
+}
+
 struct Search<'a> {
     guards: &'a mut Guards,
     reason: Reason,
@@ -161,8 +187,7 @@ impl<'a> Search<'a> {
             return Ok(Some(found.real));
         }
         self.guard(&dot_git, None)?;
-        let text = self.guards.writable.read(WHAT, &dot_git)?.unwrap_or_default();
-        Ok(text.strip_prefix(b"gitdir:").map(|named| tree.join(path_in(named))))
+        named_git_dir(tree, &self.guards.writable)
     }
 
     fn trees_that_belong_to(&self, tree: &Path, git_dir: &Path) -> Result<Vec<PathBuf>> {
@@ -188,10 +213,7 @@ impl<'a> Search<'a> {
     }
 
     fn git_dir(&mut self, own: &Path, tree: &Path) -> Result<()> {
-        let common = match self.guards.writable.read(WHAT, &own.join("commondir"))? {
-            Some(named) => own.join(path_in(&named)),
-            None => own.to_owned(),
-        };
+        let common = common_dir(own, &self.guards.writable)?;
         if !self.has_entry(own, "HEAD")? && !self.has_entry(&common, "config")? {
             return Ok(());
         }
