@@ -1,7 +1,9 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use cagekit::policy::Span;
 use clap::{Args, Parser, Subcommand};
 
 use crate::options::Options;
@@ -100,4 +102,12 @@ pub(crate) struct Session {
 /// The policy file in the current folder.
 pub(crate) fn local_file() -> PathBuf {
     "cagekit.toml".into()
+}
+
+/// Reads the value of a flag that takes a duration.
+pub(crate) fn time(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+    let time = text.parse::<Span>().map_err(|error| error.to_string())?.duration();
+    let is_fit = !time.is_zero() && time <= YEAR;
+    is_fit.then_some(time).ok_or_else(|| "write a duration above zero and at most 365d".into())
 }

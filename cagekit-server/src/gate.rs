@@ -14,11 +14,11 @@ use axum::middleware::Next;
 use axum::response::Response;
 use cagekit_core::sync::lock;
 use cagekit_core::text::quoted;
+use cagekit_http::Peer;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::app::App;
 use crate::failure::{Failure, Result};
-use crate::socket::Peer;
 use crate::tenant::Tenant;
 use crate::{e2b, rest};
 
@@ -94,7 +94,7 @@ fn admit(app: &App, request: &Request, plane: Option<e2b::Plane>, visit: &mut Vi
         Failure::new(StatusCode::UNAUTHORIZED, "Unauthorized", message)
     })?;
     visit.caller = Some(Caller { tenant: Arc::clone(tenant), room: Arc::default() });
-    let (code, most, what) = if !peer.join(tenant) {
+    let (code, most, what) = if !peer.join(&tenant.connections) {
         ("TooManyConnections", tenant.limits.connections, "connections at once; close some")
     } else if !tenant.rate.try_take() {
         ("RateLimited", tenant.limits.rate, "requests a second; slow down")

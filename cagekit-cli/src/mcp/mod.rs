@@ -1,5 +1,6 @@
 //! `mcp`.
 
+mod caps;
 mod connection;
 mod http;
 
@@ -10,6 +11,7 @@ use rmcp::ServiceExt;
 
 use crate::options::Options;
 use crate::{failed, stop_signal};
+use caps::Caps;
 use connection::{Connection, Shared};
 
 #[derive(clap::Args)]
@@ -19,18 +21,20 @@ pub(crate) struct Mcp {
     #[arg(long, value_name = "PORT")]
     http: Option<u16>,
     #[command(flatten)]
+    caps: Caps,
+    #[command(flatten)]
     options: Options,
 }
 
 /// It never looks for a policy file, since the client chooses the folder that it starts in.
-pub(crate) async fn serve(Mcp { http, options }: Mcp) -> Result<i32> {
+pub(crate) async fn serve(Mcp { http, caps, options }: Mcp) -> Result<i32> {
     let builder = Builder::from(options.over(&options.named_file()?)?);
     builder.check()?;
     let shared = Arc::new(Shared::new(builder, http.is_some()));
     let stop = stop_signal()?;
     let serving = async {
         match http {
-            Some(port) => http::serve(port, &shared).await,
+            Some(port) => http::serve(port, caps, &shared).await,
             None => {
                 let connection = Connection::new(&shared).serve(rmcp::transport::stdio()).await;
                 connection

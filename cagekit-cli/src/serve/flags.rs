@@ -4,10 +4,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cagekit::policy::{Size, Span};
+use cagekit::policy::Size;
+use cagekit_http::{
+    DEFAULT_CLIENT_TIMEOUT, DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RATE,
+};
 use cagekit_server::Limits;
 use clap::value_parser;
 
+use crate::arguments::time;
 use crate::options::Options;
 
 #[derive(clap::Args)]
@@ -61,10 +65,10 @@ pub(super) struct Caps {
     #[arg(long, default_value_t = 100, value_name = "COUNT")]
     max_snapshots: u32,
     /// Connections at once
-    #[arg(long, default_value_t = 1024, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = DEFAULT_MAX_CONNECTIONS, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
     max_connections: u32,
     /// Requests in a second
-    #[arg(long, default_value_t = 5000, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = DEFAULT_MAX_RATE, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
     max_rate: u32,
     /// A JSON body
     #[arg(long, default_value = "8MiB", value_name = "SIZE")]
@@ -73,10 +77,10 @@ pub(super) struct Caps {
     #[arg(long, default_value = "1GiB", value_name = "SIZE")]
     max_upload: Size,
     /// Close a sandbox that has had no call for this long, unless its profile says when
-    #[arg(long, default_value = "30min", value_name = "TIME", value_parser = time)]
+    #[arg(long, default_value = DEFAULT_IDLE_TIMEOUT, value_name = "TIME", value_parser = time)]
     idle_timeout: Duration,
     /// Drop a client that neither sends nor reads for this long
-    #[arg(long, default_value = "30s", value_name = "TIME", value_parser = time)]
+    #[arg(long, default_value = DEFAULT_CLIENT_TIMEOUT, value_name = "TIME", value_parser = time)]
     client_timeout: Duration,
     /// How long requests get to finish after SIGTERM
     #[arg(long, default_value = "10s", value_name = "TIME", value_parser = time)]
@@ -97,13 +101,6 @@ impl From<Caps> for Limits {
             drain: caps.drain,
         }
     }
-}
-
-fn time(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-    let time = text.parse::<Span>().map_err(|error| error.to_string())?.duration();
-    let is_fit = !time.is_zero() && time <= YEAR;
-    is_fit.then_some(time).ok_or_else(|| "write a duration above zero and at most 365d".into())
 }
 
 fn host(text: &str) -> Result<String, &'static str> {

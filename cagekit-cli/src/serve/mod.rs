@@ -8,30 +8,25 @@ use std::sync::Arc;
 
 use cagekit::{AuditSink, Error, Result};
 use cagekit_server::{Server, Settings, Shared, TenantSettings};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 pub(crate) use self::flags::Serve;
 use self::flags::Sharable;
 use crate::{failed, output, stop_signal, token};
 
-const BACKLOG: u32 = 4096;
 /// Past these, lines are dropped: a log that nobody reads must not stop the server.
 const UNWRITTEN_LINES: usize = 8192;
 
 /// It never looks for a policy file, since others could have written the folder's.
 pub(crate) fn serve(flags: Serve) -> Result<i32> {
-    // Each sandbox and each connection takes some.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    cagekit_http::raise_descriptor_limit();
     let _log = log_as_json();
     let runtime = tokio::runtime::Runtime::new().map_err(failed("starting"))?;
     let served = runtime.block_on(async {
         let (stop, address) = (stop_signal()?, SocketAddr::new(flags.listen, flags.port));
         let server = Server::new(settings(flags).await?).await?;
         let listening = format!("listening on {address}");
-        let listener = listen(address).map_err(failed(&listening))?;
+        let listener = cagekit_http::listen(address).map_err(failed(&listening))?;
         if !address.ip().is_loopback() {
             output::note(
                 "tokens and files cross the network unencrypted; put a proxy with TLS in front",
@@ -93,13 +88,6 @@ async fn postgres(settings: &str) -> Result<Arc<dyn AuditSink>> {
 #[cfg(not(feature = "postgres"))]
 async fn postgres(_: &str) -> Result<Arc<dyn AuditSink>> {
     Err(Error::config("this build leaves PostgreSQL out", "turn on the cargo feature `postgres`"))
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 /// What is still unwritten is flushed when the result is dropped.

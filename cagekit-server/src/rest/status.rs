@@ -34,6 +34,10 @@ pub(super) async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Resu
         let cause = "the metrics tell of every tenant";
         return Err(Error::policy_denied(cause, "use a token that has `metrics`").into());
     }
+    for tenant in &app.tenants {
+        let unused = tenant.connections.available_permits() as i64;
+        tenant.counts.connections.set(i64::from(tenant.limits.connections) - unused);
+    }
     app.metrics.text().map(Exposition)
 }
 

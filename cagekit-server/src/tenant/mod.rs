@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex};
 use cagekit::audit::MemorySink;
 use cagekit::{AuditSink, Error, SnapshotStore};
 use cagekit_core::text::quoted;
+use cagekit_http::Rate;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) use self::sandboxes::{Entry, Order};
 use crate::failure::Result;
 use crate::metrics::{Counts, Metrics};
 use crate::profiles::Profiles;
-use crate::rate::Rate;
 use crate::{Limits, Settings, TenantSettings};
 
 /// With no other log, a tenant's sandboxes share this much memory for their newest records.

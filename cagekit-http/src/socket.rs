@@ -10,56 +10,44 @@ use std::time::Duration;
 use cagekit_core::sync::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, Sleep, sleep};
-
-use crate::tenant::Tenant;
 
 /// Closing with a body unread would reset the connection, and the client would miss its refusal.
 /// So what it still sends is discarded, until it pauses or for this long in all.
 const LINGER: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// It lasts as long as the socket, which a WebSocket takes over.
-pub(crate) struct Peer {
+/// The client of one connection. It lasts as long as the socket, which a WebSocket takes over.
+#[derive(Debug)]
+pub struct Peer {
     /// The server's own address, as the client reached it.
-    pub(crate) dialled: IpAddr,
-    seat: Mutex<Option<Seat>>,
+    pub dialled: IpAddr,
+    /// One of its token's connections, once it has shown a token.
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// The server waits for these to be dropped before it stops.
     pub(crate) is_stopping: watch::Receiver<bool>,
 }
 
-struct Seat {
-    tenant: Arc<Tenant>,
-    _place: OwnedSemaphorePermit,
-}
-
 impl Peer {
     pub(crate) fn new(dialled: IpAddr, is_stopping: watch::Receiver<bool>) -> Self {
-        Self { dialled: dialled.to_canonical(), seat: Mutex::default(), is_stopping }
+        Self { dialled: dialled.to_canonical(), permit: Mutex::default(), is_stopping }
     }
 
-    /// Counts it among a tenant's connections, if there is room. Behind a proxy that can change.
-    pub(crate) fn join(&self, tenant: &Arc<Tenant>) -> bool {
-        let seat = &mut *lock(&self.seat);
-        if !seat.as_ref().is_some_and(|seat| Arc::ptr_eq(&seat.tenant, tenant)) {
-            let Ok(_place) = Arc::clone(&tenant.connections).try_acquire_owned() else {
+    /// Counts it among a token's connections, if there is room. Behind a proxy the token can change.
+    pub fn join(&self, connections: &Arc<Semaphore>) -> bool {
+        let held = &mut *lock(&self.permit);
+        if !held.as_ref().is_some_and(|permit| Arc::ptr_eq(permit.semaphore(), connections)) {
+            let Ok(permit) = Arc::clone(connections).try_acquire_owned() else {
                 return false;
             };
-            tenant.counts.connections.inc();
-            *seat = Some(Seat { tenant: Arc::clone(tenant), _place });
+            *held = Some(permit);
         }
         true
     }
 
     pub(crate) fn is_stranger(&self) -> bool {
-        lock(&self.seat).is_none()
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.tenant.counts.connections.dec();
+        lock(&self.permit).is_none()
     }
 }
 

@@ -1,0 +1,31 @@
+//! The flags that limit `mcp --http`. Those that `serve` has too have the same defaults.
+
+use std::time::Duration;
+
+use cagekit_http::{
+    DEFAULT_CLIENT_TIMEOUT, DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RATE,
+};
+use clap::value_parser;
+
+use crate::arguments::time;
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(next_help_heading = "Caps with --http")]
+#[group(requires = "http")]
+pub(super) struct Caps {
+    /// Sessions at once
+    #[arg(long, default_value_t = 1024, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub(super) max_sessions: u32,
+    /// Connections at once
+    #[arg(long, default_value_t = DEFAULT_MAX_CONNECTIONS, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub(super) max_connections: u32,
+    /// Requests in a second
+    #[arg(long, default_value_t = DEFAULT_MAX_RATE, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    pub(super) max_rate: u32,
+    /// End a session, with its sandbox, that has had no request or open stream for this long
+    #[arg(long, default_value = DEFAULT_IDLE_TIMEOUT, value_name = "TIME", value_parser = time)]
+    pub(super) idle_timeout: Duration,
+    /// Drop a client that neither sends nor reads for this long
+    #[arg(long, default_value = DEFAULT_CLIENT_TIMEOUT, value_name = "TIME", value_parser = time)]
+    pub(super) client_timeout: Duration,
+}
