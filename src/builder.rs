@@ -1,12 +1,14 @@
 //! Describes a sandbox.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use cagekit_core::audit::AuditSink;
 use cagekit_core::policy::{
-    FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret, Secret, Span,
+    Additions, FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret,
+    Secret, Span,
 };
 use cagekit_core::tools::{Tool, ToolDefinition};
 use cagekit_core::{Approver, Backend, Error, Progress, ProgressListener, Protection, Result};
@@ -71,6 +73,20 @@ impl Builder {
     /// Adds a set of options of your own, for [`profile`](Self::profile) to name.
     pub fn define_profile(mut self, name: impl Into<String>, options: Policy) -> Self {
         self.policy.profiles.insert(name.into(), options);
+        self
+    }
+
+    /// Adds to the profile's lists and tables, which the other methods replace.
+    ///
+    /// ```
+    /// let more = cagekit::Additions::default().network(["api.example.com"]);
+    /// let policy = cagekit::builder().profile("coding-agent").add(more).check()?;
+    /// assert_eq!(policy.network.unwrap_or_default(), ["github", "api.example.com"]);
+    /// # Ok::<(), cagekit::Error>(())
+    /// ```
+    #[allow(clippy::should_implement_trait, reason = "each method has the name of its key")]
+    pub fn add(mut self, additions: Additions) -> Self {
+        self.policy.add.append(additions);
         self
     }
 
@@ -156,7 +172,8 @@ impl Builder {
 
     /// Adds a tag of your own, which the audit log keeps.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.policy.labels.insert(name.into(), value.into());
+        let Policy { labels, add, .. } = &mut self.policy;
+        set_entry(labels, &mut add.labels, name.into(), value.into());
         self
     }
 
@@ -199,13 +216,15 @@ impl Builder {
 
     /// Adds a file to start with.
     pub fn file(mut self, path: impl Into<String>, content: impl Into<FileContent>) -> Self {
-        self.policy.files.insert(path.into(), content.into());
+        let Policy { files, add, .. } = &mut self.policy;
+        set_entry(files, &mut add.files, path.into(), content.into());
         self
     }
 
     /// Sets a variable for every command.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.policy.env.insert(name.into(), value.into());
+        let Policy { env, add, .. } = &mut self.policy;
+        set_entry(env, &mut add.env, name.into(), value.into());
         self
     }
 
@@ -229,7 +248,8 @@ impl Builder {
 
     /// Uses this address for a name instead of DNS. It may be private, and allows nothing by itself.
     pub fn pinned_host(mut self, name: impl Into<String>, address: impl ToString) -> Self {
-        self.policy.pinned_hosts.insert(name.into(), address.to_string());
+        let Policy { pinned_hosts, add, .. } = &mut self.policy;
+        set_entry(pinned_hosts, &mut add.pinned_hosts, name.into(), address.to_string());
         self
     }
 
@@ -240,7 +260,8 @@ impl Builder {
         secret: Secret,
         send_to: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        self.policy.secrets.insert(name.into(), ScopedSecret::new(secret, send_to));
+        let Policy { secrets, add, .. } = &mut self.policy;
+        set_entry(secrets, &mut add.secrets, name.into(), ScopedSecret::new(secret, send_to));
         self
     }
 
@@ -303,6 +324,7 @@ impl Builder {
     /// Lets a model call only these tools, your own included. The handle's methods still work.
     pub fn tools(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.policy.tools = Some(names.into_iter().map(Into::into).collect());
+        self.policy.add.tools.clear();
         self
     }
 
@@ -361,6 +383,17 @@ impl Builder {
         };
         parsed.map_err(|error| self.error.get_or_insert(with_key(error))).ok()
     }
+}
+
+/// Sets an entry of a table. An earlier addition of that name would override it, and so is dropped.
+fn set_entry<T>(
+    table: &mut BTreeMap<String, T>,
+    additions: &mut BTreeMap<String, T>,
+    name: String,
+    value: T,
+) {
+    additions.remove(&name);
+    table.insert(name, value);
 }
 
 impl fmt::Debug for Builder {

@@ -27,13 +27,13 @@ use cagekit_core::sync::lock;
 pub use async_trait::async_trait;
 pub use builder::Builder;
 pub use cagekit_core::audit::{AuditSink, Decision};
-pub use cagekit_core::policy::{Mount, Policy, Secret};
+pub use cagekit_core::policy::{Additions, Mount, Policy, Secret};
 pub use cagekit_core::tools::{Tool, ToolContext, ToolDefinition, ToolResult};
 pub use cagekit_core::{
-    Approver, Backend, Call, Cut, Denial, Enforcement, Error, Exit, FileError, FileInfo, FileKind,
-    Files, InputStream, Level, Limit, Listing, MAX_COMMAND_BYTES, MAX_LISTING, MAX_READ_BYTES,
-    Match, Matches, Output, OutputStream, Phase, Process, ProcessControl, Program, Progress,
-    Protection, Result, Run, Sandbox, Search, Spawn, Status, WriteOptions, audit, policy,
+    Approver, Backend, Call, Cut, Denial, Edit, Enforcement, Error, Exit, FileError, FileInfo,
+    FileKind, Files, InputStream, Level, Limit, Listing, MAX_COMMAND_BYTES, MAX_LISTING,
+    MAX_READ_BYTES, Match, Matches, Output, OutputStream, Phase, Process, ProcessControl, Program,
+    Progress, Protection, Result, Run, Sandbox, Search, Spawn, Status, WriteOptions, audit, policy,
 };
 pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};

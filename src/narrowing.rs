@@ -81,6 +81,8 @@ impl Builder {
     pub fn narrow(mut self, asked: Narrowing) -> Result<Self> {
         asked.check_size()?;
         let granted = self.check()?;
+        // Left in `add`, an entry would come back on top of the narrowed key.
+        self.policy.inline_additions()?;
         // A key replaces its profile's whole value, so each collection starts from that.
         let whole = self.policy.with_profile()?;
         let policy = &mut self.policy;

@@ -50,9 +50,8 @@ impl Toolbox {
             }
             names.push(name);
         }
-        if let Some(unknown) =
-            policy.tools.iter().flatten().find(|name| !names.contains(&name.as_str()))
-        {
+        let mut listed = policy.tools.iter().flatten().chain(&policy.added_tools);
+        if let Some(unknown) = listed.find(|name| !names.contains(&name.as_str())) {
             let cause = format!("`tools` has the unknown tool {}", quoted(unknown));
             return Err(Error::config(cause, suggest(unknown, names)));
         }

@@ -48,11 +48,33 @@ export interface Tool {
 
 export type ToolAnswer = string | (Pick<ToolResult, "text"> & Optional<ToolResult>);
 
+/** Entries that add to the lists and tables of a profile or a policy file. */
+export type Additions = Optional<{
+  args: Names;
+  labels: Readonly<Record<string, string>>;
+  mounts: readonly (Mount | string)[];
+  toolchains: Names;
+  hide: Names;
+  protect: Names;
+  files: Readonly<Record<string, Content>>;
+  env: Readonly<Record<string, string | undefined>>;
+  envPassthrough: Names;
+  network: Names;
+  denyNetwork: Names;
+  pinnedHosts: Readonly<Record<string, string>>;
+  secrets: Readonly<Record<string, Secret>>;
+  tools: Names;
+  denyCommands: Names;
+  denySyscalls: Names;
+  require: Protection | readonly Protection[];
+}>;
+
 /** The keys that a policy file has too. */
 export type Policy = Optional<{
   version: number;
   profile: string;
   profiles: Readonly<Record<string, Policy>>;
+  add: Additions;
   command: string;
   args: Names;
   backend: "auto" | "landlock" | "docker" | "gvisor";

@@ -14,8 +14,12 @@ const decoded = (value) => (value?.hex === undefined ? value : Buffer.from(value
 
 function respelled(options = {}) {
   const entries = Object.entries(options).map(([name, value]) => [camel(name), decoded(value)]);
-  const secrets = Object.entries(options.secrets ?? {}).map(([name, it]) => [name, respelled(it)]);
-  return Object.fromEntries(options.secrets ? [...entries, ["secrets", Object.fromEntries(secrets)]] : entries);
+  if (options.secrets) {
+    const secrets = Object.entries(options.secrets).map(([name, it]) => [name, respelled(it)]);
+    entries.push(["secrets", Object.fromEntries(secrets)]);
+  }
+  if (options.add) entries.push(["add", respelled(options.add)]);
+  return Object.fromEntries(entries);
 }
 
 /** In data, such as an audit record, a name keeps its spelling. */

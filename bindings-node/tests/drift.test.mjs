@@ -44,9 +44,10 @@ test("the types stand by themselves, and have no any", () => {
 
 test("the options are the keys of the schema, and the addon knows each", async (t) => {
   const snake = (name) => name.replace(/Ms$/, "").replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
-  const { properties } = JSON.parse(read("../../docs/policy.schema.json"));
+  const { properties, $defs } = JSON.parse(read("../../docs/policy.schema.json"));
   assert.deepEqual(new Set(members("Policy").map(snake)), new Set(Object.keys(properties)));
-  const sb = await open(t, unset("Options"));
+  assert.deepEqual(new Set(members("Additions").map(snake)), new Set(Object.keys($defs.Additions.properties)));
+  const sb = await open(t, { ...unset("Options"), add: unset("Additions") });
   await sb.run("true", unset("RunOptions"));
   await sb.spawn("true", unset("SpawnOptions"));
   await sb.runCode("1", unset("CodeOptions"));

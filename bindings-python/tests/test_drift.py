@@ -20,6 +20,8 @@ def public(kind):
 def test_the_options_are_the_keys_of_the_schema():
     schema = json.loads((ROOT / "docs/policy.schema.json").read_text())
     assert set(typing.get_type_hints(cagekit.Policy)) == set(schema["properties"])
+    additions = schema["$defs"]["Additions"]["properties"]
+    assert set(typing.get_type_hints(cagekit.Additions)) == set(additions)
     assert (
         cagekit.Sandbox(**dict.fromkeys(typing.get_type_hints(cagekit.Options))).run("true").success
     )

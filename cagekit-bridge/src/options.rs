@@ -1,7 +1,9 @@
 //! From a sandbox's options to a builder.
 
-use cagekit::policy::Span;
-use cagekit::{Builder, Error, Policy, Value};
+use std::collections::BTreeMap;
+
+use cagekit::policy::{FileContent, Span};
+use cagekit::{Additions, Builder, Error, Policy, Value};
 use cagekit_core::text::quoted;
 use serde_json::Map;
 
@@ -76,17 +78,41 @@ impl Options {
 
 fn take_policy(arguments: &mut Arguments) -> Result<Policy> {
     let spelling = arguments.spelling;
-    // These may hold bytes, which JSON cannot.
-    let files =
-        take_table(arguments, "files", |file, name| Ok(Content::from_input(file, name)?.0.into()))?;
+    let files = take_files(arguments)?;
     let profiles = take_table(arguments, "profiles", |profile, name| {
         let mut keys = Arguments::new(profile, name, spelling)?;
         take_policy(&mut keys).and_then(|policy| keys.finish().map(|()| policy))
     })?;
-    let secrets = take_table(arguments, "secrets", |it, name| secret(it, name, spelling))?;
+    let mut additions = Arguments::new(arguments.required("add")?, "add", spelling)?;
+    let added_files = take_files(&mut additions)?;
+    let added = take_document(&mut additions, Additions::KEYS)?;
+    additions.finish().map_err(within_add)?;
 
+    let mut document = take_document(arguments, Policy::KEYS)?;
+    document.insert("add".to_owned(), added.into());
+    let mut policy =
+        Policy::from_value(document.into()).map_err(|error| Failure::Option(error.to_string()))?;
+    policy.files = files;
+    policy.profiles = profiles;
+    policy.add.files = added_files;
+    Ok(policy)
+}
+
+fn within_add(failure: Failure) -> Failure {
+    Failure::Type(format!("`add`: {}", failure.message()))
+}
+
+/// These may hold bytes, which JSON cannot.
+fn take_files(arguments: &mut Arguments) -> Result<BTreeMap<String, FileContent>> {
+    take_table(arguments, "files", |file, name| Ok(Content::from_input(file, name)?.0.into()))
+}
+
+/// Those of `keys` that are still there, as a policy file spells them.
+fn take_document(arguments: &mut Arguments, keys: &[&str]) -> Result<Map<String, Value>> {
+    let spelling = arguments.spelling;
+    let secrets = take_table(arguments, "secrets", |it, name| secret(it, name, spelling))?;
     let mut document = Map::from_iter([("secrets".to_owned(), Value::Object(secrets))]);
-    for &key in Policy::KEYS {
+    for &key in keys {
         let value = if DURATION_KEYS.contains(&key) {
             arguments.duration(key).map_err(as_config)?.map(|it| Span::from(it).to_string().into())
         } else {
@@ -98,10 +124,7 @@ fn take_policy(arguments: &mut Arguments) -> Result<Policy> {
         };
         document.extend(value.map(|value| (key.to_owned(), value)));
     }
-    let mut policy =
-        Policy::from_value(document.into()).map_err(|error| Failure::Option(error.to_string()))?;
-    (policy.files, policy.profiles) = (files, profiles);
-    Ok(policy)
+    Ok(document)
 }
 
 fn take_table<T, Table: FromIterator<(String, T)>>(

@@ -7,7 +7,7 @@ use cagekit::policy::ScopedSecret;
 use cagekit::{Error, Mount, Policy, Result, Secret, json};
 use cagekit_core::text::quoted;
 
-/// A list adds to the file's. Any other flag replaces its key.
+/// A list adds to the file's, as the key `add` does. Any other flag replaces its key.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct Options {
@@ -87,36 +87,27 @@ impl Options {
             "profile": self.profile, "backend": self.backend, "landlock_mode": self.landlock_mode,
             "image": self.image, "rebuild": self.rebuild, "memory": self.memory, "cpus": self.cpus,
             "processes": self.processes, "disk": self.disk, "lifetime": self.lifetime,
-            "require": self.require,
+            "add": { "require": self.require },
         }))?;
         (flags.workspace, flags.audit) = (self.workspace.clone(), self.audit.clone());
         // In a variable it is more likely the remains of `$UNSET/`.
         let is_root = |path: &OsStr| Path::new(path) == Path::new("/");
         flags.allow_root_workspace = self.workspace.as_ref().is_some_and(|it| is_root(it.as_ref()))
             && !std::env::var_os("CAGEKIT_WORKSPACE").is_some_and(|it| is_root(&it));
-        let required = std::mem::take(&mut flags.require);
-        let mut policy = flags.over(file);
 
-        // A key replaces its profile's whole value, so each list starts from that.
-        let whole = policy.with_profile()?;
-        policy.network = added(whole.network, &self.network);
-        policy.toolchains = added(whole.toolchains, &self.toolchain);
-        policy.hide = added(whole.hide, &self.hide);
-        // The server tells a list that its owner wrote from a built-in profile's.
-        if !self.protect.is_empty() {
-            policy.protect = added(whole.protect, &self.protect);
-        }
-        policy.require = [whole.require, required].concat();
-        policy.mounts =
-            whole.mounts.into_iter().chain(self.mount.iter().map(|it| mount(it))).collect();
-        (policy.env, policy.env_passthrough) = (whole.env, whole.env_passthrough);
+        let add = &mut flags.add;
+        add.network.clone_from(&self.network);
+        add.toolchains.clone_from(&self.toolchain);
+        add.hide.clone_from(&self.hide);
+        add.protect.clone_from(&self.protect);
+        add.mounts = self.mount.iter().map(|text| mount(text)).collect();
         for variable in &self.env {
-            match variable.split_once('=') {
-                Some((name, value)) => drop(policy.env.insert(name.to_owned(), value.to_owned())),
-                None => policy.env_passthrough.push(variable.clone()),
+            if let Some((name, value)) = variable.split_once('=') {
+                add.env.insert(name.to_owned(), value.to_owned());
+            } else {
+                add.env_passthrough.push(variable.clone());
             }
         }
-        policy.secrets = whole.secrets;
         for secret in &self.secret {
             // A slip here is often the value itself, so it is not repeated.
             let no_host = || Error::config("a `--secret` has no host", "write NAME@HOST");
@@ -128,17 +119,13 @@ impl Options {
                     "export it, and write NAME@HOST",
                 ));
             }
-            policy.secrets.insert(
+            add.secrets.insert(
                 name.to_owned(),
                 ScopedSecret::new(Secret::from_env(name), hosts.split(',')),
             );
         }
-        Ok(policy)
+        Ok(flags.over(file))
     }
-}
-
-fn added<T: Clone>(list: Option<Vec<T>>, more: &[T]) -> Option<Vec<T>> {
-    if more.is_empty() { list } else { Some([&list.unwrap_or_default(), more].concat()) }
 }
 
 fn mount(text: &str) -> Mount {

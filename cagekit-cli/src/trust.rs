@@ -97,7 +97,8 @@ fn say_what_is_left_aside(exists: bool) -> Result<()> {
 fn refuse_links_out(policy: Policy) -> Result<Policy> {
     let writable = WritableGrants::new([current_folder()?]);
     for profile in [&policy].into_iter().chain(policy.profiles.values()) {
-        for path in profile.workspace.iter().chain(profile.mounts.iter().map(|it| &it.source)) {
+        let mounts = profile.mounts.iter().chain(&profile.add.mounts);
+        for path in profile.workspace.iter().chain(mounts.map(|mount| &mount.source)) {
             let Some(found) = writable.trace("the path", path)? else { continue };
             if writable.refuse_planted_links(&found).is_err() {
                 let cause = format!("{} leaves this folder through a symbolic link", shown(path));

@@ -27,7 +27,7 @@ from ._errors import (
 )
 from ._files import AsyncFiles, Files
 from ._native import VERSION as __version__
-from ._options import Key, Mount, Options, Policy, Secret, Tool
+from ._options import Additions, Key, Mount, Options, Policy, Secret, Tool
 from ._process import AsyncProcess, Process
 from ._processes import AsyncProcesses, Processes
 from ._results import (
@@ -59,6 +59,7 @@ from ._tool_context import AsyncToolContext, ToolContext
 _native.declare_installation(_installation.parts())
 
 __all__ = [
+    "Additions",
     "Address",
     "AsyncFiles",
     "AsyncPool",

@@ -60,12 +60,35 @@ class Secret(Key, total=False):
     send_to: Names
 
 
+class Additions(TypedDict, total=False):
+    """Entries that add to the lists and tables of a profile or a policy file."""
+
+    args: Names | None
+    labels: Mapping[str, str] | None
+    mounts: Sequence[Mount | StrPath] | None
+    toolchains: str | Sequence[StrPath] | None
+    hide: Names | None
+    protect: Names | None
+    files: Mapping[str, Content] | None
+    env: Mapping[str, str] | None
+    env_passthrough: Names | None
+    network: Names | None
+    deny_network: Names | None
+    pinned_hosts: Mapping[str, str] | None
+    secrets: Mapping[str, Secret] | None
+    tools: Names | None
+    deny_commands: Names | None
+    deny_syscalls: Names | None
+    require: Protection | Sequence[Protection] | None
+
+
 class Policy(TypedDict, total=False):
     """The keys that a policy file has too. `None` leaves one unset."""
 
     version: int | None
     profile: str | None
     profiles: Mapping[str, Policy] | None
+    add: Additions | None
     command: str | None
     args: Names | None
     backend: Literal["auto", "landlock", "docker", "gvisor"] | None

@@ -85,9 +85,10 @@ fn is_out_of_view(name: &str) -> bool {
 
 /// Makes the program a toolchain, unless the policy has none on purpose or it cannot be one.
 fn bring_along(policy: &mut Policy, program: PathBuf) -> Result<()> {
-    if policy.toolchains.as_ref().is_none_or(|all| !all.is_empty() && !all.contains(&program)) {
+    let toolchains = policy.with_profile()?.toolchains;
+    if toolchains.is_none_or(|all| !all.is_empty() && !all.contains(&program)) {
         let mut with_it = policy.clone();
-        with_it.toolchains.get_or_insert_default().push(program);
+        with_it.add.toolchains.push(program);
         match with_it.resolve() {
             Ok(_) => *policy = with_it,
             Err(error @ Error::Exhausted { .. }) => return Err(error),

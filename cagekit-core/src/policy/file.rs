@@ -90,18 +90,16 @@ impl PolicyFile {
         let Value::Table(entries) = document.value else {
             return self.parse().and_then(|policy| check(&policy)).map_err(|error| vec![error]);
         };
-        let policy = |keys: &[(String, Node)]| {
-            self.policy(Node { line: None, value: Value::Table(keys.to_vec()) })
-        };
+        let policy = |keys: &[WrittenKey]| self.policy(document_of(keys));
         let (mut keys, mut problems) = (Vec::new(), Vec::new());
-        for key in entries {
+        for key in written_keys(entries) {
             match policy(std::slice::from_ref(&key)) {
                 Ok(_) => keys.push(key),
                 Err(problem) if problems.len() < MOST_ERRORS => problems.push(problem),
                 Err(_) => break,
             }
         }
-        let attempt = |keys: &[(String, Node)]| check(&policy(keys)?);
+        let attempt = |keys: &[WrittenKey]| check(&policy(keys)?);
         loop {
             let error = match attempt(&keys) {
                 Ok(checked) if problems.is_empty() => return Ok(checked),
@@ -113,9 +111,10 @@ impl PolicyFile {
             let without = |index| attempt(&[&keys[..index], &keys[index + 1..]].concat());
             let suspects = (0..keys.len())
                 .filter(|&it| without(it).err().is_none_or(|it| it.to_string() != text));
-            let culprit = suspects.min_by_key(|&it| text.find(&keys[it].0).unwrap_or(usize::MAX));
+            let culprit =
+                suspects.min_by_key(|&it| text.find(&keys[it].name).unwrap_or(usize::MAX));
             problems
-                .push(Problem::from_error(culprit.and_then(|it| keys.remove(it).1.line), error));
+                .push(Problem::from_error(culprit.and_then(|it| keys.remove(it).node.line), error));
             if culprit.is_none() {
                 break;
             }
@@ -152,12 +151,48 @@ impl std::fmt::Debug for PolicyFile {
     }
 }
 
+/// A key at the top of a file, or in its `add`. Each can have an error of its own.
+#[derive(Clone)]
+struct WrittenKey {
+    name: String,
+    node: Node,
+    is_in_add: bool,
+}
+
+fn written_keys(entries: Vec<(String, Node)>) -> Vec<WrittenKey> {
+    let mut keys = Vec::new();
+    for (name, node) in entries {
+        match node.value {
+            Value::Table(added) if name == "add" => {
+                for (name, node) in added {
+                    keys.push(WrittenKey { name, node, is_in_add: true });
+                }
+            }
+            _ => keys.push(WrittenKey { name, node, is_in_add: false }),
+        }
+    }
+    keys
+}
+
+fn document_of(keys: &[WrittenKey]) -> Node {
+    let mut top = Vec::new();
+    let mut added = Vec::new();
+    for key in keys {
+        let table = if key.is_in_add { &mut added } else { &mut top };
+        table.push((key.name.clone(), key.node.clone()));
+    }
+    top.push(("add".to_owned(), Node { line: None, value: Value::Table(added) }));
+    Node { line: None, value: Value::Table(top) }
+}
+
 impl Policy {
     fn host_paths(&mut self) -> Vec<&mut PathBuf> {
         let Self { workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store, .. } = self;
         let single = [workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store];
-        let sources = self.mounts.iter_mut().map(|mount| &mut mount.source);
-        let programs = self.toolchains.iter_mut().flatten().filter(|entry| !is_bare_name(entry));
+        let mounts = self.mounts.iter_mut().chain(&mut self.add.mounts);
+        let sources = mounts.map(|mount| &mut mount.source);
+        let toolchains = self.toolchains.iter_mut().flatten().chain(&mut self.add.toolchains);
+        let programs = toolchains.filter(|entry| !is_bare_name(entry));
         let of_profiles = self.profiles.values_mut().flat_map(Self::host_paths);
         single.into_iter().flatten().chain(sources).chain(programs).chain(of_profiles).collect()
     }

@@ -10,7 +10,8 @@ use super::document::{Node, Problem, Value};
 use super::origin::Origins;
 use super::read::{self, FromNode};
 use super::{
-    BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span, schema,
+    Additions, BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span,
+    schema,
 };
 use crate::{Error, Protection, Result};
 
@@ -85,6 +86,8 @@ keys! {
     profile: Option<String>,
     /// Your own sets of options, by name.
     profiles: BTreeMap<String, Policy>,
+    /// Lists and tables that add to the profile's, where a plain key would replace them.
+    add: Additions,
     /// The program that `cagekit run` starts when it is given none. The library does not use it.
     command: Option<String>,
     /// That program's arguments.
@@ -175,7 +178,7 @@ keys! {
     audit_key: Option<Secret>,
 }
 
-fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

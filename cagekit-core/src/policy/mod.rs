@@ -12,6 +12,7 @@
 //! # Ok::<(), cagekit_core::Error>(())
 //! ```
 
+mod additions;
 mod backend;
 mod content;
 mod document;
@@ -33,6 +34,7 @@ mod secret;
 mod size;
 mod span;
 
+pub use additions::Additions;
 pub use backend::BackendKind;
 pub use content::FileContent;
 pub use file::PolicyFile;

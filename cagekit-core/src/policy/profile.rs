@@ -29,25 +29,46 @@ impl Policy {
         Ok((policy, None))
     }
 
-    /// The policy with its profile's keys filled in.
+    /// The policy with its profile's keys filled in, and `add` applied to them.
     pub fn with_profile(&self) -> Result<Self> {
         let (own, built_in) = self.with_own_profiles()?;
-        Ok(built_in.iter().fold(own.into_owned(), Self::over))
+        let mut whole = own.into_owned();
+        if let Some(profile) = built_in {
+            whole = whole.over(&profile);
+        }
+        whole.apply_additions();
+        Ok(whole)
     }
 
-    /// Takes from `base` each key that is unset here. `deny_commands` has the entries of both, and
-    /// so has a `protect` that is only exceptions.
+    /// Whether the user wrote `protect` or added to it, and not only a built-in profile.
+    #[doc(hidden)]
+    pub fn has_own_protect(&self) -> Result<bool> {
+        let (own, _) = self.with_own_profiles()?;
+        Ok(own.protect.is_some() || !own.add.protect.is_empty())
+    }
+
+    /// Takes from `base` each key that is unset here, with what `base` adds to it. `deny_commands`
+    /// has the entries of both, and so has a `protect` that is only exceptions.
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
-        self.deny_commands.splice(..0, base.deny_commands.iter().cloned());
-        if let (Some(own), Some(inherited)) = (&mut self.protect, &base.protect)
+        let denied = base.deny_commands.iter().chain(&base.add.deny_commands);
+        self.deny_commands.splice(..0, denied.cloned());
+        if let Some(own) = &mut self.protect
             && !own.is_empty()
             && own.iter().all(|glob| glob.starts_with('!'))
         {
-            own.splice(..0, inherited.iter().cloned());
+            if base.add.protect.is_empty() {
+                own.splice(..0, base.protect.iter().flatten().cloned());
+            } else {
+                // An exception lifts only the globs before it, so it has to follow those additions.
+                self.add.protect.splice(..0, std::mem::take(own));
+                self.protect = None;
+            }
         }
         self.origins.extend(&base.origins);
+        let additions = self.additions_over(base);
         self.fill_from(base);
+        self.add = additions;
         self
     }
 

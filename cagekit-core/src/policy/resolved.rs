@@ -113,6 +113,10 @@ pub struct ResolvedPolicy {
     pub audit_key: Option<SecretValue>,
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,
+    /// The names in `add.tools`, which must be known ones even where every tool is allowed.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub added_tools: Vec<String>,
     /// Symbolic links in the writable grants that must be neither removed nor replaced. They are
     /// kept apart from `mounts`, since an ordinary bind mount would follow them.
     #[doc(hidden)]

@@ -65,12 +65,9 @@ impl Tenant {
     pub(crate) async fn start(self: &Arc<Self>, order: Order) -> Result<Arc<Entry>> {
         let mut policy = self.profiles.get(&order.profile)?.clone();
         let (place, whole) = (self.place()?, policy.with_profile()?);
-        policy.labels = whole.labels;
-        policy.labels.insert(LABEL.to_owned(), self.name.clone());
+        policy.add.labels.insert(LABEL.to_owned(), self.name.clone());
         policy.snapshot_store = Some(self.snapshots.folder().into());
-        let mut own_profiles = policy.profiles.values();
-        let has_own_protect = policy.protect.is_some()
-            || own_profiles.any(|it| it.protect.is_some() && it.protect == whole.protect);
+        let has_own_protect = policy.has_own_protect()?;
         let mut builder = Builder::from(policy).narrow(order.narrowing)?;
         if whole.audit.is_none() {
             builder = builder.audit_sink(Arc::clone(&self.log));

@@ -14,8 +14,10 @@ mod toolchain;
 mod tracked;
 mod views;
 
+use std::borrow::Cow;
+
 use super::guards::{Guards, Rules};
-use super::keys::check_version;
+use super::keys::{check_version, is_unset};
 use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
 use crate::text::quoted;
@@ -45,16 +47,25 @@ impl Policy {
     /// are checked when the sandbox starts.
     pub fn resolve(&self) -> Result<ResolvedPolicy> {
         check_version(self.version)?;
-        let (own, built_in) = self.with_own_profiles()?;
+        let (mut whole, built_in) = self.with_own_profiles()?;
         // A built-in profile's limits are defaults: a host that cannot apply one still starts.
-        let written_limits = limits::written(&own);
-        match built_in {
-            None => own.resolve_keys(written_limits),
-            Some(profile) => own.into_owned().over(&profile).resolve_keys(written_limits),
+        let written_limits = limits::written(&whole);
+        if let Some(profile) = built_in {
+            whole = Cow::Owned(whole.into_owned().over(&profile));
         }
+        let added_tools = whole.add.tools.clone();
+        check_entries("tools", added_tools.iter(), MAX_NAMES)?;
+        if !is_unset(&whole.add) {
+            whole.to_mut().apply_additions();
+        }
+        whole.resolve_keys(written_limits, added_tools)
     }
 
-    fn resolve_keys(&self, written_limits: Vec<Protection>) -> Result<ResolvedPolicy> {
+    fn resolve_keys(
+        &self,
+        written_limits: Vec<Protection>,
+        added_tools: Vec<String>,
+    ) -> Result<ResolvedPolicy> {
         self.check_collections()?;
         CommandGuard::new(&self.deny_commands)?;
         let memory = limits::memory(self.memory)?;
@@ -119,6 +130,7 @@ impl Policy {
                 .transpose()?,
             snapshot_store,
             tools: self.tools.clone(),
+            added_tools,
             deny_commands: self.deny_commands.clone(),
             deny_syscalls: self.deny_syscalls.clone(),
             require: self.require.clone(),

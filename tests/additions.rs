@@ -1,0 +1,209 @@
+//! The policy key `add`: what it adds to, what replaces it, and the checks that it meets.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+
+use cagekit::policy::{PolicyFile, ScopedSecret};
+use cagekit::{Additions, Builder, Policy, Result, Secret, Value, json};
+
+fn toml(text: &str) -> Policy {
+    Policy::from_toml(text).unwrap()
+}
+
+fn whole(policy: &Policy) -> Value {
+    json!(policy.with_profile().unwrap())
+}
+
+/// Each key, with three values for it.
+fn samples() -> Vec<(&'static str, [Value; 3])> {
+    let sample = |key: &str, name: &str| match key {
+        "require" => json!([name]),
+        "mounts" => json!([{ "source": name, "readonly": true }]),
+        "secrets" => json!({ name: { "from_env": name, "send_to": ["a.test"] } }),
+        "labels" | "files" | "env" | "pinned_hosts" => json!({ name: name }),
+        _ => json!([name]),
+    };
+    let values = |key| ["memory", "cpus", "disk"].map(|name| sample(key, name));
+    Additions::KEYS.iter().map(|&key| (key, values(key))).collect()
+}
+
+fn joined(values: &[&Value]) -> Value {
+    if values[0].is_array() {
+        values.iter().flat_map(|value| value.as_array().unwrap().clone()).collect()
+    } else {
+        values.iter().flat_map(|value| value.as_object().unwrap().clone()).collect()
+    }
+}
+
+#[test]
+fn every_list_and_table_can_be_added_to() {
+    let schema = Policy::json_schema();
+    let is_collection = |key: &&&str| {
+        let property = &schema["properties"][**key];
+        property["type"] == "object" || property["anyOf"][0].get("items").is_some()
+    };
+    let mut expected = Vec::from_iter(Policy::KEYS.iter().filter(is_collection).copied());
+    expected.retain(|key| *key != "profiles");
+    expected.sort_unstable();
+    let mut keys = Additions::KEYS.to_vec();
+    keys.sort_unstable();
+    assert_eq!(keys, expected);
+}
+
+#[test]
+fn additions_follow_the_inherited_value_and_a_plain_key_replaces_both() {
+    for (key, [first, second, third]) in samples() {
+        let value_with = |mut top: Value| {
+            top["profile"] = json!("middle");
+            top["profiles"] = json!({
+                "base": { key: first },
+                "middle": { "profile": "base", "add": { key: second } },
+            });
+            let policy = Policy::from_value(top).unwrap();
+            assert_eq!(Policy::from_value(json!(policy)).unwrap(), policy);
+            whole(&policy)[key].clone()
+        };
+        let all = joined(&[&first, &second, &third]);
+        assert_eq!(value_with(json!({})), joined(&[&first, &second]), "{key}");
+        assert_eq!(value_with(json!({ "add": { key: third } })), all, "{key}");
+        if key == "deny_commands" {
+            assert_eq!(value_with(json!({ key: third })), all);
+        } else {
+            assert_eq!(value_with(json!({ key: third })), third, "{key}");
+            let both = json!({ key: third, "add": { key: first } });
+            assert_eq!(value_with(both), joined(&[&third, &first]), "{key}");
+        }
+    }
+}
+
+#[test]
+fn each_format_and_the_builder_give_the_same() {
+    let secret = ScopedSecret::new(Secret::from_env("PATH"), ["a.test"]);
+    let additions = Additions::default().network(["a.test"]).secrets([("KEY", secret)]);
+    let built = cagekit::builder().id("a").profile("coding-agent").add(additions).check().unwrap();
+    assert_eq!(json!(built)["network"], json!(["github", "a.test"]));
+    for policy in [
+        Policy::from_toml(
+            "add.network = 'a.test'\n[add.secrets.KEY]\nfrom_env = 'PATH'\nsend_to = 'a.test'",
+        ),
+        Policy::from_yaml(
+            "add:\n  network: [a.test]\n  hide:\n  secrets:\n    KEY: {from_env: PATH, send_to: a.test}",
+        ),
+        Policy::from_json(
+            r#"{"add": {"network": ["a.test"], "secrets": {"KEY": {"from_env": "PATH", "send_to": ["a.test"]}}}}"#,
+        ),
+    ] {
+        let read = Builder::from(policy.unwrap()).id("a").profile("coding-agent").check().unwrap();
+        assert_eq!(json!(read), json!(built));
+    }
+}
+
+#[test]
+fn what_is_set_later_wins_over_an_addition() {
+    let file = toml(
+        "profile = 'python-eval'\nadd = { network = 'a.test', tools = 'shell_exec', env.A = 'file' }",
+    );
+    assert_eq!(whole(&toml("network = []").over(&file))["network"], json!([]));
+    assert_eq!(whole(&toml("add.env.A = 'later'").over(&file))["env"]["A"], "later");
+    let built = Builder::from(file).tools(["file_read"]).env("A", "later").check().unwrap();
+    assert_eq!((json!(built.tools), built.env["A"].as_str()), (json!(["file_read"]), "later"));
+
+    let lifted =
+        toml("protect = '!Makefile'").over(&toml("protect = 'a'\nadd.protect = 'Makefile'"));
+    assert_eq!(whole(&lifted)["protect"], json!(["a", "Makefile", "!Makefile"]));
+}
+
+#[test]
+fn adding_nothing_or_adding_to_all_tools_changes_nothing() {
+    let policy =
+        Builder::from(toml("add = { network = [], tools = 'file_read' }")).check().unwrap();
+    assert_eq!((policy.network, policy.tools), (None, None));
+}
+
+#[test]
+fn an_addition_meets_the_checks_of_the_plain_key() {
+    for (key, value) in [
+        ("network", json!(["githb"])),
+        ("network", json!(vec!["a.test"; 1025])),
+        ("deny_network", json!([""])),
+        ("tools", json!(["shel_exec"])),
+        ("deny_syscalls", json!(["mnt"])),
+        ("hide", json!(["../a"])),
+        ("protect", json!(["[a]"])),
+        ("mounts", json!(["/no/such/folder"])),
+        ("mounts", json!([{ "source": "/usr", "target": "/proc/a" }])),
+        ("toolchains", json!(["no-such-program"])),
+        ("env", json!({ "A=B": "c" })),
+        ("secrets", json!({ "KEY": { "value": "abc", "send_to": "a.test" } })),
+    ] {
+        let error =
+            |policy| Builder::from(Policy::from_value(policy).unwrap()).check().unwrap_err();
+        let plain = error(json!({ key: value }));
+        assert_eq!(error(json!({ "add": { key: value } })).to_string(), plain.to_string());
+    }
+    for (text, words) in [
+        ("add.memory = '1GiB'", "write `memory` outside `add`"),
+        ("add.netwrok = 'a'", "did you mean `network`"),
+        ("add.network = true", "`add.network` is a boolean"),
+        ("add = ['a']", "write a table"),
+    ] {
+        let error = Policy::from_toml(text).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+    let private = toml("add.env.A = 'canary'\nadd.secrets.B = { value = 'canary', send_to = 'a' }");
+    assert!(!format!("{private:?}").contains("canary"));
+}
+
+#[test]
+fn in_a_file_its_paths_are_relative_and_each_error_has_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("policy.toml");
+    let text = "add.mounts = 'data'\nprofiles.a.add.toolchains = ['bin/tool', 'python3']";
+    fs::write(&path, text).unwrap();
+    let policy = Policy::from_file(&path).unwrap();
+    assert_eq!(policy.add.mounts[0].source, folder.path().join("data"));
+    let toolchains = [folder.path().join("bin/tool"), "python3".into()];
+    assert_eq!(policy.profiles["a"].add.toolchains, toolchains);
+
+    fs::write(&path, "[add]\nhide = 'a'\nnetwork = 'githb'\ncpus = 1\nmounts = 'missing'").unwrap();
+    let check = |policy: &Policy| Builder::from(policy.clone()).check();
+    let errors = PolicyFile::read(&path).unwrap().check(check).unwrap_err();
+    assert_eq!(errors.len(), 3, "{errors:?}");
+    for (error, line) in errors.iter().zip(3..) {
+        assert!(error.to_string().contains(&format!("line {line}: ")), "{error}");
+    }
+}
+
+#[test]
+fn narrowing_takes_additions_away_and_a_request_can_make_none() {
+    let policy = toml(
+        r#"
+        id = "same"
+        profile = "own"
+        add = { network = "a.test", tools = "shell_exec", deny_commands = "a", labels.a = "a", env.A = "a" }
+        [profiles.own]
+        profile = "python-eval"
+        add = { network = "b.test", tools = "file_edit", deny_commands = "b", deny_network = "c.test" }
+        "#,
+    );
+    let narrowed = |request: Value| -> Result<Value> {
+        let builder = Builder::from(policy.clone());
+        Ok(json!(builder.narrow(serde_json::from_value(request).unwrap())?.check()?))
+    };
+    assert_eq!(narrowed(json!({})).unwrap(), json!(policy.resolve().unwrap()));
+    for (key, value) in [
+        ("network", json!([])),
+        ("network", json!(["a.test"])),
+        ("network", json!(["b.test"])),
+        ("tools", json!([])),
+        ("tools", json!(["shell_exec"])),
+    ] {
+        assert_eq!(narrowed(json!({ key: value })).unwrap()[key], value);
+    }
+    for request in [json!({ "network": ["d.test"] }), json!({ "labels": { "a": "b" } })] {
+        assert_eq!(narrowed(request).unwrap_err().code(), "PolicyDenied");
+    }
+    let request = json!({ "add": { "network": ["d.test"] } });
+    assert!(serde_json::from_value::<cagekit::Narrowing>(request).is_err());
+}
