@@ -20,8 +20,11 @@ export class Files {
     return this.#remote.call("files.read", { path }, options);
   }
 
-  /** Reads a UTF-8 file of up to 256 MiB. */
-  readText(path: string, options?: Abortable): Promise<string> {
+  /**
+   * Reads a text file of up to 256 MiB. It is UTF-8, unless it has a byte-order mark or `encoding`
+   * gives a WHATWG label, such as `shift_jis`.
+   */
+  readText(path: string, options?: With<{ encoding: string }>): Promise<string> {
     return this.#remote.call("files.read_text", { path }, options);
   }
 
@@ -49,12 +52,15 @@ export class Files {
     await this.#remote.call("files.remove", { path }, options);
   }
 
-  /** Replaces text that is in a file exactly once, or everywhere. Gives how often. */
+  /**
+   * Replaces text that is in a file once, or everywhere. Gives how many places changed. Every other
+   * byte stays. For a file that is not UTF-8, give `encoding` as for `readText`.
+   */
   edit(
     path: string,
     old: string,
     replacement: string,
-    options?: With<{ replaceAll: boolean }>,
+    options?: With<{ replaceAll: boolean; encoding: string }>,
   ): Promise<number> {
     return this.#remote.call("files.edit", { path, old, new: replacement }, options);
   }

@@ -101,6 +101,9 @@ pub struct ReadOptions {
     /// Fails with `EFBIG`, and reads nothing, if the part is larger than this.
     #[serde(skip)]
     pub refuse_over: Option<u64>,
+    /// The encoding in which the caller will read the bytes. It is only for the audit record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<&'static str>,
 }
 
 /// How to write a file.

@@ -11,6 +11,7 @@ mod command;
 #[doc(hidden)]
 pub mod deadline;
 mod edit;
+mod encoding;
 mod enforcement;
 mod error;
 mod file;

@@ -4,7 +4,7 @@
 //! or `fails` with a code and `says` some words. `{"hex": ..}` is bytes, and `{"has": ..}` is text
 //! with that in it. `diff` and `restore` take the last snapshot, and steps after `fork` use the fork.
 
-use cagekit::{Builder, Manager, Policy, Result, SandboxHandle, Snapshot, Value, json};
+use cagekit::{Builder, Edit, Manager, Policy, Result, SandboxHandle, Snapshot, Value, json};
 
 use crate::support::*;
 
@@ -83,7 +83,10 @@ async fn call(it: &mut SandboxHandle, kept: &mut Option<Snapshot>, step: &Value)
         "install" => it.install(words(&args[0]), Manager::Pip).await?.summary(),
         "files.write" => json!(files.write(first, bytes(&args[1])).await?),
         "files.read" => hex(&files.read(first).await?),
-        "files.read_text" => json!(files.read_text(first).await?),
+        "files.read_text" => match with["encoding"].as_str() {
+            Some(encoding) => json!(files.read_text_as(first, encoding).await?),
+            None => json!(files.read_text(first).await?),
+        },
         "files.stat" => json!({ "size": files.stat(first).await?.size }),
         "files.list" => {
             let listing = if is_recursive {
@@ -94,10 +97,12 @@ async fn call(it: &mut SandboxHandle, kept: &mut Option<Snapshot>, step: &Value)
             let entries = listing?.into_iter();
             entries.map(|it| json!({ "path": it.path, "kind": it.kind, "size": it.size })).collect()
         }
-        "files.edit" if with["replace_all"] == true => {
-            json!(files.edit_all(first, text(&args[1]), text(&args[2])).await?)
+        "files.edit" => {
+            let mut edit = Edit::new(text(&args[1]), text(&args[2]));
+            edit.all = with["replace_all"] == true;
+            edit.encoding = with["encoding"].as_str();
+            json!(files.edit_with(first, edit).await?)
         }
-        "files.edit" => json!(files.edit(first, text(&args[1]), text(&args[2])).await?),
         "files.search" => {
             json!(files.search(first).ignore_case(with["ignore_case"] == true).await?.matches)
         }

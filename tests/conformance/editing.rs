@@ -1,5 +1,8 @@
 //! Editing and searching files.
 
+mod encodings;
+mod properties;
+
 use cagekit::json;
 
 use crate::support::*;
@@ -13,7 +16,7 @@ async fn an_edit_is_exact_and_keeps_line_ends_encoding_and_mode() {
         (b"a\nb\nc", "é\nB\nc".as_bytes()),
         (b"a\r\nb\r\nc\r\n", "é\r\nB\r\nc\r\n".as_bytes()),
         (b"\xef\xbb\xbfa\nb\n", "\u{feff}é\nB\n".as_bytes()),
-        (b"a\nb\n\xff", b"\xe9\nB\n\xff"),
+        (b"\xef\xbb\xbfa\nb\n\xff", b"\xef\xbb\xbf\xc3\xa9\nB\n\xff"),
         (&utf16("\u{feff}a\r\nb"), &utf16("\u{feff}é\r\nB")),
     ];
     for (before, after) in cases {

@@ -27,9 +27,13 @@ class Files:
         """Reads a file, or a part of one, of up to 256 MiB."""
         return self._remote.call(bytes, "files.read", path=path, offset=offset, length=length)
 
-    def read_text(self, path: StrPath) -> str:
-        """Reads a UTF-8 file of up to 256 MiB."""
-        return self._remote.call(str, "files.read_text", path=path)
+    def read_text(self, path: StrPath, *, encoding: str | None = None) -> str:
+        """Reads a text file of up to 256 MiB.
+
+        It is UTF-8, unless it has a byte-order mark or `encoding` gives a WHATWG label, such as
+        `shift_jis`.
+        """
+        return self._remote.call(str, "files.read_text", path=path, encoding=encoding)
 
     def write(
         self, path: StrPath, content: Content, *, append: bool = False, mode: int | None = None
@@ -51,10 +55,27 @@ class Files:
         """Removes a file, a link or a folder, which must be empty unless `recursive` is set."""
         self._remote.call(object, "files.remove", path=path, recursive=recursive)
 
-    def edit(self, path: StrPath, old: str, new: str, *, replace_all: bool = False) -> int:
-        """Replaces text that is in a file exactly once, or everywhere. Returns how often."""
+    def edit(
+        self,
+        path: StrPath,
+        old: str,
+        new: str,
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+    ) -> int:
+        """Replaces text that is in a file once, or everywhere. Returns how many places changed.
+
+        Every other byte stays. For a file that is not UTF-8, give `encoding` as for `read_text`.
+        """
         return self._remote.call(
-            int, "files.edit", path=path, old=old, new=new, replace_all=replace_all
+            int,
+            "files.edit",
+            path=path,
+            old=old,
+            new=new,
+            replace_all=replace_all,
+            encoding=encoding,
         )
 
     def search(
@@ -105,9 +126,13 @@ class AsyncFiles:
             bytes, "files.read", path=path, offset=offset, length=length
         )
 
-    async def read_text(self, path: StrPath) -> str:
-        """Reads a UTF-8 file of up to 256 MiB."""
-        return await self._remote.acall(str, "files.read_text", path=path)
+    async def read_text(self, path: StrPath, *, encoding: str | None = None) -> str:
+        """Reads a text file of up to 256 MiB.
+
+        It is UTF-8, unless it has a byte-order mark or `encoding` gives a WHATWG label, such as
+        `shift_jis`.
+        """
+        return await self._remote.acall(str, "files.read_text", path=path, encoding=encoding)
 
     async def write(
         self, path: StrPath, content: Content, *, append: bool = False, mode: int | None = None
@@ -133,10 +158,27 @@ class AsyncFiles:
         """Removes a file, a link or a folder, which must be empty unless `recursive` is set."""
         await self._remote.acall(object, "files.remove", path=path, recursive=recursive)
 
-    async def edit(self, path: StrPath, old: str, new: str, *, replace_all: bool = False) -> int:
-        """Replaces text that is in a file exactly once, or everywhere. Returns how often."""
+    async def edit(
+        self,
+        path: StrPath,
+        old: str,
+        new: str,
+        *,
+        replace_all: bool = False,
+        encoding: str | None = None,
+    ) -> int:
+        """Replaces text that is in a file once, or everywhere. Returns how many places changed.
+
+        Every other byte stays. For a file that is not UTF-8, give `encoding` as for `read_text`.
+        """
         return await self._remote.acall(
-            int, "files.edit", path=path, old=old, new=new, replace_all=replace_all
+            int,
+            "files.edit",
+            path=path,
+            old=old,
+            new=new,
+            replace_all=replace_all,
+            encoding=encoding,
         )
 
     async def search(

@@ -13,6 +13,7 @@ from ._sandbox import Sandbox
 with needs("deepagents"):
     from deepagents.backends import CompositeBackend
     from deepagents.backends.protocol import (
+        EditResult,
         ExecuteResponse,
         FileDownloadResponse,
         FileUploadResponse,
@@ -34,13 +35,20 @@ _FILE_ERRORS = {
     "InvalidArgument": "invalid_path",
 }
 
+# deepagents' words for cagekit's. Its prompts and its users' programs expect them.
+_EDIT_ERRORS = {
+    "no such file": "File not found",
+    "does not have that text": "String not found",
+    " places; ": "String appears multiple times",
+}
+
 # A model's text that is not valid Unicode is a TypeError.
 _REFUSALS = (PolicyDenied, InvalidArgument, Exhausted, FileError, TypeError)
 
 
 class _Backend(BaseSandbox):
     def __init__(self, sandbox: Sandbox | AsyncSandbox) -> None:
-        self._blocking, _ = both_ways(sandbox)
+        self._blocking, self._awaiting = both_ways(sandbox)
         require_shell(sandbox, "a deep agent")
         self._remote = sandbox._remote
 
@@ -64,6 +72,27 @@ class _Backend(BaseSandbox):
         """The model chooses the timeout, so it may not pass the policy's."""
         most = self._remote.query(float, "call_timeout")
         return {"cmd": command, "timeout": min(timeout or most, most), "prefer_bash": True}
+
+    def edit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        """deepagents' own edit misses places in a file that has both kinds of line end."""
+        files = self._blocking.files
+        try:
+            count = files.edit(file_path, old_string, new_string, replace_all=replace_all)
+        except _REFUSALS as refusal:
+            return EditResult(error=_edit_error(refusal))
+        return EditResult(path=file_path, occurrences=count)
+
+    async def aedit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        files = self._awaiting.files
+        try:
+            count = await files.edit(file_path, old_string, new_string, replace_all=replace_all)
+        except _REFUSALS as refusal:
+            return EditResult(error=_edit_error(refusal))
+        return EditResult(path=file_path, occurrences=count)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]
@@ -109,6 +138,13 @@ def _absolute(path: str) -> str:
 
 def _file_error(refusal: Exception) -> str:
     return _FILE_ERRORS.get(getattr(refusal, "code", ""), str(refusal))
+
+
+def _edit_error(refusal: Exception) -> str:
+    for ours, theirs in _EDIT_ERRORS.items():
+        if ours in str(refusal):
+            return f"Error: {theirs}: {refusal}"
+    return f"Error: {refusal}"
 
 
 def _response(output: Output) -> ExecuteResponse:

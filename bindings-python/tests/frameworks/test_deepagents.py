@@ -59,6 +59,17 @@ def test_an_odd_argument_is_the_models_error(sb):
     assert backend.upload_files([("/workspace/\ud800", b"")])[0].error
 
 
+async def test_an_edit_reaches_every_place_whatever_its_line_end(sb):
+    backend = CagekitBackend(sb)
+    path = f"{sb.workdir}/mixed"
+    sb.files.write(path, b"a\nb\na\r\nb\r\na\nb\n")
+    assert "multiple" in backend.edit(path, "a\nb", "x").error
+    assert backend.edit(path, "a\nb", "x\ny", replace_all=True).occurrences == 3
+    assert (await backend.aedit(path, "x\ny", "1\n2", replace_all=True)).occurrences == 3
+    assert "not found" in (await backend.aedit(path, "x", "y")).error
+    assert sb.files.read(path) == b"1\n2\n1\r\n2\r\n1\n2\n"
+
+
 def test_a_policy_without_a_shell_is_refused():
     with pytest.raises(cagekit.ConfigError, match="shell_exec"):
         CagekitBackend(cagekit.Sandbox(tools=["file_read"]))

@@ -1,6 +1,6 @@
 //! The calls under `files`.
 
-use cagekit::{MAX_READ_BYTES, Search, WriteOptions};
+use cagekit::{Edit, MAX_READ_BYTES, Search, WriteOptions};
 
 use super::{Place, Work, unknown, work};
 use crate::Result;
@@ -21,7 +21,10 @@ pub(super) fn prepare(name: &str, at: Place, given: &mut Arguments) -> Result<Wo
                 work(async move { at.files().read_range(&path, offset, length).await })
             }
         },
-        "read_text" => work(async move { at.files().read_text(&path).await }),
+        "read_text" => match given.optional::<String>("encoding")? {
+            Some(encoding) => work(async move { at.files().read_text_as(&path, &encoding).await }),
+            None => work(async move { at.files().read_text(&path).await }),
+        },
         "write" => {
             let (Content(bytes), mut options) =
                 (given.required("content")?, WriteOptions::default());
@@ -42,10 +45,14 @@ pub(super) fn prepare(name: &str, at: Place, given: &mut Arguments) -> Result<Wo
         "remove" => work(async move { at.files().remove(&path).await }),
         "edit" => {
             let (old, new): (String, String) = (given.required("old")?, given.required("new")?);
-            match given.flag("replace_all")? {
-                true => work(async move { at.files().edit_all(&path, &old, &new).await }),
-                false => work(async move { at.files().edit(&path, &old, &new).await.map(|()| 1) }),
-            }
+            let all = given.flag("replace_all")?;
+            let encoding: Option<String> = given.optional("encoding")?;
+            work(async move {
+                let mut edit = Edit::new(&old, &new);
+                edit.all = all;
+                edit.encoding = encoding.as_deref();
+                at.files().edit_with(&path, edit).await
+            })
         }
         "search" => search(at, path, given),
         "upload" => {

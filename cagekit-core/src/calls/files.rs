@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::encoding::{self, NAME_THE_ENCODING};
 use crate::text::shown;
 use crate::{
-    Edit, FileError, FileInfo, Listing, ReadOptions, Result, Sandbox, Search, WriteOptions,
+    Edit, Error, FileError, FileInfo, Listing, ReadOptions, Result, Sandbox, Search, WriteOptions,
 };
 
 /// The most that is read into memory at once. [`Files::read_to`] has no limit.
@@ -25,18 +27,31 @@ impl<'a> Files<'a> {
 
     /// Reads a file of up to [`MAX_READ_BYTES`].
     pub async fn read(self, path: &str) -> Result<Vec<u8>> {
-        self.read_into_memory(path, 0, None).await
+        self.read_into_memory(path, ReadOptions::default()).await
     }
 
-    /// Reads a UTF-8 file of up to [`MAX_READ_BYTES`].
+    /// Reads a file of up to [`MAX_READ_BYTES`] that is UTF-8, or UTF-16 with a byte-order mark.
     pub async fn read_text(self, path: &str) -> Result<String> {
-        String::from_utf8(self.read(path).await?)
-            .map_err(|_| FileError::from_errno(FileError::NOT_TEXT, path).into())
+        let bytes = self.read(path).await?;
+        match encoding::declared(&bytes, None) {
+            Some(marked) if marked != UTF_8 => decode_whole(&bytes, marked, path),
+            _ => String::from_utf8(bytes).map_err(|_| not_text(path, UTF_8)),
+        }
+    }
+
+    /// Like [`read_text`](Self::read_text), in the encoding that a WHATWG label names, such as
+    /// `shift_jis`. A byte-order mark overrides the label, and is left out of the text.
+    pub async fn read_text_as(self, path: &str, encoding: &str) -> Result<String> {
+        let named = encoding::for_label(encoding)?;
+        let options = ReadOptions { encoding: Some(named.name()), ..ReadOptions::default() };
+        let bytes = self.read_into_memory(path, options).await?;
+        decode_whole(&bytes, encoding::declared(&bytes, None).unwrap_or(named), path)
     }
 
     /// Reads `length` bytes from `offset`, or fewer at the file's end.
     pub async fn read_range(self, path: &str, offset: u64, length: u64) -> Result<Vec<u8>> {
-        self.read_into_memory(path, offset, Some(length)).await
+        let options = ReadOptions { offset, length: Some(length), ..ReadOptions::default() };
+        self.read_into_memory(path, options).await
     }
 
     /// Streams a file of any size to `writer`, and returns its size.
@@ -102,14 +117,22 @@ impl<'a> Files<'a> {
         self.0.remove(path, true).await
     }
 
-    /// Replaces text that is in a file exactly once. The file keeps its line ends, encoding and mode.
+    /// Replaces text that is in a file exactly once. Every other byte stays, and so does the mode.
+    ///
+    /// A `\n` in `old` matches either kind of line end, and `new` gets those of the place. An edit
+    /// whose result depends on an unknown encoding is refused: see [`edit_with`](Self::edit_with).
     pub async fn edit(self, path: &str, old: &str, new: &str) -> Result<()> {
-        self.0.edit(path, Edit { old, new, all: false }).await.map(drop)
+        self.edit_with(path, Edit::new(old, new)).await.map(drop)
     }
 
-    /// Like [`edit`](Self::edit), in every place. Returns how many that was.
+    /// Like [`edit`](Self::edit), in every place. Returns how many places were changed.
     pub async fn edit_all(self, path: &str, old: &str, new: &str) -> Result<usize> {
-        self.0.edit(path, Edit { old, new, all: true }).await
+        self.edit_with(path, Edit::new(old, new).all()).await
+    }
+
+    /// Like [`edit`](Self::edit), and can name the encoding. Returns how many places were changed.
+    pub async fn edit_with(self, path: &str, edit: Edit<'_>) -> Result<usize> {
+        self.0.edit(path, edit).await
     }
 
     /// Finds the lines that match a regular expression. With an empty one, it finds files by name.
@@ -153,17 +176,26 @@ impl<'a> Files<'a> {
         }))
     }
 
-    async fn read_into_memory(
-        self,
-        path: &str,
-        offset: u64,
-        length: Option<u64>,
-    ) -> Result<Vec<u8>> {
+    async fn read_into_memory(self, path: &str, options: ReadOptions) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let options = ReadOptions { offset, length, refuse_over: Some(MAX_READ_BYTES) };
+        let options = ReadOptions { refuse_over: Some(MAX_READ_BYTES), ..options };
         self.0.read_file(path, options, &mut bytes).await?;
         Ok(bytes)
     }
+}
+
+fn decode_whole(bytes: &[u8], encoding: &'static Encoding, path: &str) -> Result<String> {
+    let (text, is_malformed) = encoding.decode_with_bom_removal(bytes);
+    if is_malformed || encoding::has_utf32_mark(bytes) {
+        return Err(not_text(path, encoding));
+    }
+    Ok(text.into_owned())
+}
+
+fn not_text(path: &str, encoding: &'static Encoding) -> Error {
+    let cause = format!("the file is not {} text", encoding.name());
+    let cure = format!("read it as bytes, or {NAME_THE_ENCODING}");
+    FileError::from_errno(FileError::NOT_TEXT, path).because(&cause, &cure).into()
 }
 
 impl fmt::Debug for Files<'_> {

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::Result;
 use crate::text::quoted;
+use crate::{Edit, Result};
 
 pub(super) struct FileEdit;
 
@@ -22,6 +22,8 @@ struct Arguments {
     new: String,
     /// Whether to replace it everywhere. Otherwise it must be there exactly once.
     replace_all: Option<bool>,
+    /// The file's encoding, such as `windows-1252` or `shift_jis`, if it is not UTF-8.
+    encoding: Option<String>,
 }
 
 #[async_trait]
@@ -39,12 +41,14 @@ impl Tool for FileEdit {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { path, old, new, replace_all } = parse_arguments(arguments)?;
-        let count = match replace_all {
-            Some(true) => sandbox.files().edit_all(&path, &old, &new).await?,
-            _ => sandbox.files().edit(&path, &old, &new).await.map(|()| 1)?,
-        };
-        let text = format!("Made {count} replacement(s) in {}.", quoted(&path));
+        let Arguments { path, old, new, replace_all, encoding } = parse_arguments(arguments)?;
+        let all = replace_all.unwrap_or(false);
+        let edit = Edit { old: &old, new: &new, all, encoding: encoding.as_deref() };
+        let count = sandbox.files().edit_with(&path, edit).await?;
+        let mut text = format!("Made {count} replacement(s) in {}.", quoted(&path));
+        if count == 0 {
+            text += " The new text is the same as the old.";
+        }
         Ok(ToolResult::text(text).with_details(json!({ "replacements": count })))
     }
 }

@@ -1,11 +1,13 @@
 //! The `file_read` tool.
 
 use async_trait::async_trait;
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+use crate::encoding::{self, MALFORMED, MARK_BYTES, NAME_THE_ENCODING, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 
@@ -26,6 +28,8 @@ struct Arguments {
     max_lines: Option<usize>,
     /// The byte to start at, to continue a result that was cut. Lines count from there.
     byte_offset: Option<u64>,
+    /// The file's encoding, such as `windows-1252` or `shift_jis`, if it is not UTF-8.
+    encoding: Option<String>,
 }
 
 #[async_trait]
@@ -44,35 +48,80 @@ impl Tool for FileRead {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { path, start_line, max_lines, byte_offset } = parse_arguments(arguments)?;
-        let (files, lines_before) = (sandbox.files(), start_line.unwrap_or(1).saturating_sub(1));
-        let start = skip_lines(files, &path, byte_offset.unwrap_or(0), lines_before).await?;
+        let Arguments { path, start_line, max_lines, byte_offset, encoding } =
+            parse_arguments(arguments)?;
+        let files = sandbox.files();
+        let named = encoding.as_deref().map(encoding::for_label).transpose()?;
+        let head = files.read_range(&path, 0, MARK_BYTES as u64).await?;
+        let encoding = encoding::declared(&head, named).unwrap_or(UTF_8);
+        let first = first_byte(&head, encoding, byte_offset.unwrap_or(0))?;
+        let lines_before = start_line.unwrap_or(1).saturating_sub(1);
+        let start = skip_lines(files, &path, encoding, first, lines_before).await?;
         let bytes = files.read_range(&path, start, PAGE_BYTES as u64 + 1).await?;
-        if bytes.contains(&0) {
+        if encoding::decode(&bytes, encoding).contains(&0) {
             return Ok(ToolResult::error(format!(
-                "{} is a binary file. Inspect it with a command, such as `od -c FILE | head`.",
+                "{} is a binary file. Inspect it with a command, such as `od -c FILE | head`. If \
+                 it is UTF-16, pass `encoding`.",
                 quoted(&path)
             )));
         }
 
-        let (mut text, used) = page(&bytes, max_lines.unwrap_or(usize::MAX).max(1));
+        let (page, used) = page(&bytes, encoding, max_lines.unwrap_or(usize::MAX).max(1));
+        let mut text = String::from_utf8_lossy(&page).into_owned();
+        if page.contains(&MALFORMED) {
+            let name = encoding.name();
+            let note = format!("\u{fffd} marks bytes that are not {name}; {NAME_THE_ENCODING}.");
+            add_note(&mut text, &note);
+        }
         if used < bytes.len() {
             let (end, size) = (start + used as u64, files.stat(&path).await?.size);
-            let next = match byte_offset.is_none() && text.ends_with('\n') {
-                true => format!("start_line={}", lines_before + 1 + text.lines().count() as u64),
-                false => format!("byte_offset={end}"),
+            let next = if byte_offset.is_none() && page.ends_with(b"\n") {
+                let lines = memchr::memchr_iter(b'\n', &page).count() as u64;
+                format!("start_line={}", lines_before + 1 + lines)
+            } else {
+                format!("byte_offset={end}")
             };
-            let separator = if text.ends_with('\n') { "" } else { "\n" };
-            text += &format!("{separator}[Cut at byte {end} of {size}. Continue with {next}.]");
+            add_note(&mut text, &format!("Cut at byte {end} of {size}. Continue with {next}."));
         } else if bytes.is_empty() {
-            text = if start == 0 { "[empty file]" } else { "[past the end of the file]" }.into();
+            let is_empty = start == first && byte_offset.unwrap_or(0) == 0;
+            add_note(&mut text, if is_empty { "empty file" } else { "past the end of the file" });
         }
         Ok(ToolResult::text(text).with_details(json!({ "offset": start, "bytes": used })))
     }
 }
 
+/// Adds a line in brackets.
+fn add_note(text: &mut String, note: &str) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    *text += &format!("[{note}]");
+}
+
+/// Where decoding can start, for the `byte_offset` that was asked for.
+fn first_byte(head: &[u8], encoding: &'static Encoding, asked: u64) -> Result<u64> {
+    if encoding == ISO_2022_JP && asked > 0 {
+        return Err(Error::invalid_argument(
+            "ISO-2022-JP cannot be read from a `byte_offset`",
+            "use `start_line`, or convert the file to UTF-8 with iconv",
+        ));
+    }
+    if !encoding::is_utf16(encoding) {
+        return Ok(asked);
+    }
+    let mark_length = Encoding::for_bom(head).map_or(0, |(_, length)| length as u64);
+    Ok((asked - asked % 2).max(mark_length))
+}
+
 /// The offset that lies `lines` lines after `start`, or the file's end.
-async fn skip_lines(files: Files<'_>, path: &str, start: u64, mut lines: u64) -> Result<u64> {
+async fn skip_lines(
+    files: Files<'_>,
+    path: &str,
+    encoding: &'static Encoding,
+    start: u64,
+    mut lines: u64,
+) -> Result<u64> {
+    let line_feed = encoding::encode("\n", encoding).unwrap_or_else(|| vec![b'\n']);
     let mut offset = start;
     while lines > 0 {
         if offset - start >= MAX_SCAN_BYTES {
@@ -83,37 +132,43 @@ async fn skip_lines(files: Files<'_>, path: &str, start: u64, mut lines: u64) ->
         if bytes.is_empty() {
             break;
         }
-        for line in bytes.split_inclusive(|&byte| byte == b'\n').take(lines as usize) {
-            offset = offset.saturating_add(line.len() as u64);
-            lines -= u64::from(line.ends_with(b"\n"));
+        for found in memchr::memmem::find_iter(&bytes, &line_feed) {
+            // In UTF-16, the halves of two other characters can look like a line feed.
+            if found.is_multiple_of(line_feed.len()) {
+                lines -= 1;
+                if lines == 0 {
+                    return Ok(offset.saturating_add((found + line_feed.len()) as u64));
+                }
+            }
         }
+        offset = offset.saturating_add(bytes.len() as u64);
     }
     Ok(offset)
 }
 
-/// The text that fits a page, and how many of `bytes` it stands for. It ends at a line's end if
-/// it can, and else between characters.
-fn page(bytes: &[u8], max_lines: usize) -> (String, usize) {
-    let characters = bytes.utf8_chunks().flat_map(|chunk| {
-        let invalid = Some(chunk.invalid().len()).filter(|&length| length > 0);
-        let valid = chunk.valid().chars().map(|c| (c, c.len_utf8()));
-        valid.chain(invalid.map(|length| (char::REPLACEMENT_CHARACTER, length)))
-    });
-    let (mut text, mut used, mut lines) = (String::new(), 0, 0);
+/// The decoded text that fits a page, and how many of `bytes` it stands for. It ends at a line's
+/// end if it can, and else between characters.
+fn page(bytes: &[u8], encoding: &'static Encoding, max_lines: usize) -> (Vec<u8>, usize) {
+    let mut cursor = TextCursor::new(bytes, encoding);
+    let mut text = Vec::new();
+    let mut shown_length = 0;
+    let mut lines = 0;
     let mut last_line_end = None;
-    for (character, length) in characters {
-        // The margin leaves out a character of which the read caught only the start.
-        if lines == max_lines || text.len() + character.len_utf8() > PAGE_BYTES - 3 {
-            let (text_end, used) = last_line_end.unwrap_or((text.len(), used));
+    while !cursor.is_at_end() {
+        let before = (text.len(), cursor.byte_offset());
+        let character = cursor.next_character();
+        shown_length += String::from_utf8_lossy(character).len();
+        text.extend_from_slice(character);
+        // The last byte of a full read may be only the start of a character.
+        if lines == max_lines || shown_length.max(cursor.byte_offset()) > PAGE_BYTES {
+            let (text_end, used) = last_line_end.unwrap_or(before);
             text.truncate(text_end);
             return (text, used);
         }
-        text.push(character);
-        used += length;
-        if character == '\n' {
+        if text[before.0..].ends_with(b"\n") {
             lines += 1;
-            last_line_end = Some((text.len(), used));
+            last_line_end = Some((text.len(), cursor.byte_offset()));
         }
     }
-    (text, used)
+    (text, bytes.len())
 }
