@@ -52,6 +52,14 @@ async fn code(sandbox: &SandboxHandle) -> Outcome {
     Ok(())
 }
 
+async fn encodings(sandbox: &SandboxHandle) -> Outcome {
+    let files = sandbox.files();
+    files.write("menu", b"caf\xe9 2").await?;
+    files.edit_with("menu", cagekit::Edit::new("2", "3 €").encoding("windows-1252")).await?;
+    assert_eq!(files.read_text_as("menu", "windows-1252").await?, "café 3 €");
+    Ok(())
+}
+
 async fn pools() -> Outcome {
     let pool = cagekit::builder().lifetime("10min").pool(4).await?.max_concurrent(16);
     let sandbox = pool.acquire().await?;
@@ -124,6 +132,7 @@ async fn run_fragments() -> Outcome {
     let sandbox = cagekit::builder().env("PIP_NO_INDEX", "1").start().await?;
     commands(&sandbox).await?;
     code(&sandbox).await?;
+    encodings(&sandbox).await?;
     snapshots(&sandbox).await?;
     pools().await?;
     narrowing().await?;
