@@ -1,86 +1,56 @@
-//! Files' contents, each kept once under its hash.
+//! Reads files' contents, each of which is kept once under its hash.
 
-use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use cagekit_core::{Error, Result};
 
+use crate::layout::BLOBS;
 use crate::manifest::Hash;
 use crate::{SnapshotStore, at};
 
-/// Up to this size, content is hashed before it is written, which is not needed if the store has it.
-const SMALL: u64 = 1 << 20;
+const PIECE_BYTES: u64 = 128 * 1024;
 
 /// Takes the pieces of one file.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl SnapshotStore {
     pub(crate) fn blob_path(&self, hash: &Hash) -> PathBuf {
-        self.folder().join("blobs").join(blake3::Hash::from(*hash).to_hex().as_str())
-    }
-
-    /// Listing a name is quicker than asking for it, unless most names are of other workspaces.
-    pub(crate) fn has_blobs(&self, mut wanted: HashSet<Hash>) -> bool {
-        let listed = fs::read_dir(self.folder().join("blobs")).into_iter().flatten();
-        for entry in listed.take(2 * wanted.len()).flatten() {
-            if let Ok(hash) = blake3::Hash::from_hex(entry.file_name().as_encoded_bytes()) {
-                wanted.remove(hash.as_bytes());
-            }
-        }
-        wanted.iter().all(|hash| self.blob_path(hash).exists())
-    }
-
-    /// Keeps the `size` bytes that `fill` gives. A blob gets its name only when it is whole.
-    pub(crate) fn put_blob(
-        &self,
-        size: u64,
-        fill: impl FnOnce(Sink<'_>) -> Result<()>,
-    ) -> Result<Hash> {
-        let (mut hasher, mut small) = (blake3::Hasher::new(), Vec::new());
-        let mut draft = (size > SMALL).then(|| self.draft()).transpose()?;
-        fill(&mut |piece| {
-            hasher.update(piece);
-            let written = match &mut draft {
-                Some(draft) => draft.write_all(piece),
-                None => small.write_all(piece),
-            };
-            written.map_err(at(self.folder()))
-        })?;
-        let hash = hasher.finalize().into();
-        let path = self.blob_path(&hash);
-        // After a power cut, a name may have outlived its content.
-        if !fs::metadata(&path).is_ok_and(|there| there.len() == size) {
-            let mut draft = draft.map_or_else(|| self.draft(), Ok)?;
-            draft.write_all(&small).map_err(at(&path))?;
-            draft.persist(&path).map_err(|error| at(&path)(error.error))?;
-        }
-        Ok(hash)
+        self.folder().join(BLOBS).join(blake3::Hash::from(*hash).to_hex().as_str())
     }
 
     /// Passes on at most `size` bytes, and fails at the end unless they were the right ones.
     pub(crate) fn get_blob(&self, size: u64, hash: &Hash, take: Sink<'_>) -> Result<()> {
         let path = self.blob_path(hash);
-        let damaged = |how: &str| {
-            // Or later snapshots would take it for good.
-            let _ = fs::remove_file(&path);
-            let cause = format!("the snapshot is damaged: the content {} {how}", path.display());
+        let damaged = |fault: &str| {
+            let cause = format!("the snapshot is damaged: the content {} {fault}", path.display());
             Error::snapshot_failed(cause, "use another snapshot, or import this one again")
         };
-        let mut file = match File::open(&path) {
+        let file = match File::open(&path) {
+            Ok(file) => file,
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(damaged("is missing")),
-            opened => opened.map_err(at(&path))?.take(size),
+            Err(error) => return Err(at(&path)(error)),
         };
-        let (mut hasher, mut piece) =
-            (blake3::Hasher::new(), vec![0; size.min(128 * 1024) as usize]);
-        while let count @ 1.. = file.read(&mut piece).map_err(at(&path))? {
-            hasher.update(&piece[..count]);
-            take(&piece[..count])?;
-        }
-        if hasher.finalize() == *hash {
-            return Ok(());
-        }
-        Err(damaged("does not match its hash"))
+        let mut content = (&file).take(size);
+        let mut hasher = blake3::Hasher::new();
+        let mut piece = vec![0; size.min(PIECE_BYTES) as usize];
+        let fault = loop {
+            match content.read(&mut piece) {
+                Ok(0) if hasher.finalize() == *hash => return Ok(()),
+                Ok(0) => break "does not match its hash".to_owned(),
+                Ok(count) => {
+                    hasher.update(&piece[..count]);
+                    take(&piece[..count])?;
+                }
+                Err(error) => break format!("cannot be read ({error})"),
+            }
+        };
+        // A fault of the disk leaves the file's times alone. A new time makes the sandboxes that
+        // remember this blob as sound read it again. Removing it would be wrong: by now its name
+        // may belong to a sound copy, which another snapshot has put there.
+        let _ = file.set_modified(SystemTime::now());
+        Err(damaged(&fault))
     }
 }

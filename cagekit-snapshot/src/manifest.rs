@@ -55,11 +55,16 @@ impl Manifest {
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = (u64, &Hash)> {
-        self.tree.values().filter_map(|entry| match &entry.content {
-            Content::File { size, hash } => Some((*size, hash)),
-            _ => None,
-        })
+        files(&self.tree)
     }
+}
+
+/// The size and the hash of each file.
+pub(crate) fn files(tree: &Tree) -> impl Iterator<Item = (u64, &Hash)> {
+    tree.values().filter_map(|entry| match &entry.content {
+        Content::File { size, hash } => Some((*size, hash)),
+        _ => None,
+    })
 }
 
 /// Whether unpacking it in order would stay inside its folder, with any tool.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cagekit_core::{Error, Result};
 use cagekit_link::archive::{Kind, Reader, Time, Version};
 
-use crate::SnapshotStore;
+use crate::blob_writer::BlobWriter;
 use crate::manifest::{self, Content, Entry, Hash, Tree};
 
 /// A file's time of change lags behind the clock, by a tick or two.
@@ -19,19 +19,12 @@ pub(crate) struct Known {
     pub(crate) since: Option<Time>,
 }
 
-impl Known {
-    /// Content goes with the last snapshot that needs it, and when it is found to be damaged.
-    pub(crate) fn is_in(&self, store: &SnapshotStore) -> bool {
-        store.has_blobs(self.hashes.values().copied().collect())
-    }
-}
-
 /// Gives none if the content of a file that is not known was left out. With a store, it keeps all
 /// content that it reads.
 pub(crate) fn scan(
     reader: &mut Reader,
     known: &Known,
-    store: Option<&SnapshotStore>,
+    store: Option<&BlobWriter>,
 ) -> Result<Option<(Tree, Known)>> {
     let (mut entries, mut hashes) = (Vec::new(), HashMap::with_capacity(known.hashes.len()));
     while let Some(item) = reader.next_item()? {

@@ -1,23 +1,19 @@
-//! The folder that keeps snapshots.
+//! The store and its snapshots, as programs see them.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use cagekit_link::archive::system_time;
-use tempfile::NamedTempFile;
 
+use crate::blob_writer::BlobWriter;
+use crate::layout::Stored;
+use crate::locks::Access;
 use crate::manifest::{Manifest, Tree};
-use crate::{at, blocking, tarball};
-
-const FORMAT: &str = "cagekit-snapshots 1\n";
-const ID_LENGTH: usize = 32;
+use crate::{blocking, garbage, tarball};
 
 /// A folder of snapshots. Any number of processes may share it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,15 +35,10 @@ pub struct Snapshot {
     pub bytes: u64,
     /// Where it is kept.
     pub store: SnapshotStore,
-}
-
-/// Closing the file would not release it while a forked child has a copy.
-pub(crate) struct Lock(File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
+    /// Whether its list of files is damaged, so that it can only be deleted. Then `sandbox` is
+    /// empty, `entries` and `bytes` are 0, and `created` is the time of the damaged file. Damage to
+    /// a file's content is for [`verify`](Self::verify) to find.
+    pub damaged: bool,
 }
 
 impl SnapshotStore {
@@ -69,21 +60,25 @@ impl SnapshotStore {
         &self.0
     }
 
-    /// The snapshot with this id.
+    /// The snapshot with this id. It is an error if that is missing or damaged.
     pub async fn get(&self, id: &str) -> Result<Snapshot> {
-        let (store, id) = (self.clone(), id.to_owned());
-        blocking(move || store.share().and_then(|_lock| Ok(store.describe(&id, &store.load(&id)?))))
-            .await
+        let id = id.to_owned();
+        self.without_lock(move |store| Ok(store.describe(&id, &store.load(&id)?))).await
     }
 
-    /// Every snapshot, oldest first. One whose list of files is damaged is left out.
+    /// The snapshot with this id as [`list`](Self::list) would give it, if there is one.
+    #[doc(hidden)]
+    pub async fn find(&self, id: &str) -> Result<Option<Snapshot>> {
+        let id = id.to_owned();
+        self.without_lock(move |store| store.look_up(&id)).await
+    }
+
+    /// Every snapshot, oldest first. That includes those that are [damaged](Snapshot::damaged).
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
-        let store = self.clone();
-        blocking(move || {
-            let _lock = store.share()?;
+        self.without_lock(|store| {
             let mut all = Vec::new();
             for id in store.ids()? {
-                all.extend(store.load_if_sound(&id)?.map(|found| store.describe(&id, &found)));
+                all.extend(store.look_up(&id)?);
             }
             all.sort_by_key(|snapshot| snapshot.created);
             Ok(all)
@@ -91,91 +86,67 @@ impl SnapshotStore {
         .await
     }
 
-    /// Deletes a snapshot, and [reclaims](Self::reclaim) its space. Returns how many bytes that was.
+    /// How many snapshots there are. It reads none of them.
+    #[doc(hidden)]
+    pub async fn count(&self) -> Result<usize> {
+        self.without_lock(|store| Ok(store.ids()?.len())).await
+    }
+
+    /// Deletes a snapshot, and the content that no other needs. Returns how many bytes that freed.
+    /// It waits for snapshots and restores that are under way.
+    ///
+    /// A [damaged](Snapshot::damaged) snapshot may need any content, so none is freed until the last
+    /// such one is deleted.
     pub async fn delete(&self, id: &str) -> Result<u64> {
-        let (store, id) = (self.clone(), id.to_owned());
-        blocking(move || {
-            let _lock = store.lock(File::lock)?;
-            fs::remove_file(store.manifest_path(&id)?)
-                .map_err(|error| store.unreadable(&id, error))?;
-            store.collect_garbage()
-        })
-        .await
+        let id = id.to_owned();
+        self.with_lock(Access::Exclusive, move |store| garbage::delete(store, &id)).await
     }
 
     /// Removes what no snapshot needs, such as what a killed process left. Returns how many bytes
-    /// that was. It waits for snapshots and restores that are under way.
+    /// that was. It waits, and spares content, as [`delete`](Self::delete) does.
     pub async fn reclaim(&self) -> Result<u64> {
-        let store = self.clone();
-        blocking(move || store.lock(File::lock).and_then(|_lock| store.collect_garbage())).await
+        self.with_lock(Access::Exclusive, garbage::reclaim).await
     }
 
     /// Makes a snapshot of a tar file, such as one from [`Snapshot::export`].
     pub async fn import(&self, tar: impl AsRef<Path>) -> Result<Snapshot> {
-        let (store, tar) = (self.clone(), tar.as_ref().to_owned());
+        let tar = tar.as_ref().to_owned();
+        let importing = self.with_lock(Access::Shared, move |store| {
+            let blobs = BlobWriter::new(store.clone());
+            let tree = tarball::import(&blobs, &tar)?;
+            blobs.finish()?;
+            store.save("imported", tree, Vec::new())
+        });
+        self.tidy_after(importing.await).await
+    }
+
+    /// A manifest comes and goes whole, so work that reads no blob need not wait for a delete.
+    async fn without_lock<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
         blocking(move || {
-            store.tidy_after(store.share().and_then(|_lock| {
-                store.save("imported", tarball::import(&store, &tar)?, Vec::new())
-            }))
+            store.open()?;
+            work(&store)
         })
         .await
     }
 
     /// What a failed snapshot has written may be what fills the disk. It stays if the store is in use.
-    pub(crate) fn tidy_after(&self, taken: Result<Snapshot>) -> Result<Snapshot> {
-        taken.inspect_err(|_| {
-            let _ = self.lock(|file| Ok(file.try_lock()?)).and_then(|_lock| self.collect_garbage());
-        })
-    }
-
-    /// Keeps garbage from being collected while the lock is held.
-    pub(crate) fn share(&self) -> Result<Lock> {
-        self.lock(File::lock_shared)
-    }
-
-    fn lock(&self, take: fn(&File) -> io::Result<()>) -> Result<Lock> {
-        let path = self.0.join("format");
-        if !path.exists() {
-            self.create(&path).map_err(at(&self.0))?;
+    pub(crate) async fn tidy_after(&self, taken: Result<Snapshot>) -> Result<Snapshot> {
+        if taken.is_err() {
+            let store = self.clone();
+            let tidying = blocking(move || {
+                if let Some(_lock) = store.lock_if_idle()? {
+                    garbage::reclaim(&store)?;
+                }
+                Ok(())
+            });
+            // The first error is the one to report.
+            let _ = tidying.await;
         }
-        let file = File::open(&path).map_err(at(&path))?;
-        take(&file).map_err(at(&path))?;
-        if io::read_to_string(&file).map_err(at(&path))? != FORMAT {
-            let cause = format!("the store {} is not of format 1", self.0.display());
-            return Err(Error::snapshot_failed(cause, "upgrade cagekit, or use another folder"));
-        }
-        Ok(Lock(file))
-    }
-
-    fn create(&self, format: &Path) -> io::Result<()> {
-        for part in ["blobs", "drafts", "snapshots"] {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.0.join(part))?;
-        }
-        let mut draft = NamedTempFile::new_in(&self.0)?;
-        draft.write_all(FORMAT.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
-        match draft.persist_noclobber(format) {
-            Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => Err(lost.error),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn draft(&self) -> Result<NamedTempFile> {
-        NamedTempFile::new_in(self.0.join("drafts")).map_err(at(&self.0))
-    }
-
-    pub(crate) fn manifest_path(&self, id: &str) -> Result<PathBuf> {
-        match id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            true => Ok(self.0.join("snapshots").join(id)),
-            false => Err(self.unreadable(id, ErrorKind::NotFound.into())),
-        }
-    }
-
-    fn unreadable(&self, id: &str, error: io::Error) -> Error {
-        if error.kind() != ErrorKind::NotFound {
-            return at(&self.0)(error);
-        }
-        let cause = format!("there is no snapshot {} in {}", quoted(id), self.0.display());
-        Error::snapshot_failed(cause, "list the store, or check `snapshot_store`")
+        taken
     }
 
     /// The manifest goes last, so a snapshot is either whole or not there.
@@ -183,25 +154,16 @@ impl SnapshotStore {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let created = (now.as_secs() as i64, now.subsec_nanos());
         let manifest = Manifest { sandbox: sandbox.to_owned(), created, tree, unseen };
-        let bytes = manifest.encode();
-        let id = &blake3::hash(&bytes).to_hex()[..ID_LENGTH];
-        let (mut draft, path) = (self.draft()?, self.manifest_path(id)?);
-        draft.write_all(&bytes).map_err(at(&path))?;
-        draft.persist(&path).map_err(|error| at(&path)(error.error))?;
-        Ok(self.describe(id, &manifest))
+        let id = self.write_manifest(&manifest)?;
+        Ok(self.describe(&id, &manifest))
     }
 
-    /// One that cannot be read just now is an error, and not damaged.
-    fn load_if_sound(&self, id: &str) -> Result<Option<Manifest>> {
-        let bytes =
-            fs::read(self.manifest_path(id)?).map_err(|error| self.unreadable(id, error))?;
-        Ok(Manifest::decode(&bytes).filter(|_| blake3::hash(&bytes).to_hex().starts_with(id)))
-    }
-
-    pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
-        let cause =
-            format!("the snapshot {id} is damaged: its list of files does not match its id");
-        self.load_if_sound(id)?.ok_or_else(|| Error::snapshot_failed(cause, "delete it"))
+    fn look_up(&self, id: &str) -> Result<Option<Snapshot>> {
+        match self.read_manifest(id)? {
+            Stored::Sound(manifest) => Ok(Some(self.describe(id, &manifest))),
+            Stored::Damaged(_) => Ok(Some(self.describe_damaged(id))),
+            Stored::Missing => Ok(None),
+        }
     }
 
     fn describe(&self, id: &str, manifest: &Manifest) -> Snapshot {
@@ -212,38 +174,23 @@ impl SnapshotStore {
             entries: manifest.tree.len(),
             bytes: manifest.files().fold(0, |sum, (size, _)| sum.saturating_add(size)),
             store: self.clone(),
+            damaged: false,
         }
     }
 
-    fn ids(&self) -> Result<impl Iterator<Item = String>> {
-        Ok(self.names("snapshots")?.into_iter().filter(|name| self.manifest_path(name).is_ok()))
-    }
-
-    fn names(&self, part: &str) -> Result<Vec<String>> {
-        let folder = self.0.join(part);
-        let name =
-            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-        fs::read_dir(&folder).and_then(|entries| entries.map(name).collect()).map_err(at(&folder))
-    }
-
-    /// It stops at a damaged snapshot, since there is no telling which contents that one needs.
-    fn collect_garbage(&self) -> Result<u64> {
-        let mut needed = HashSet::new();
-        for id in self.ids()? {
-            needed.extend(self.load(&id)?.files().map(|(_, hash)| *hash));
+    fn describe_damaged(&self, id: &str) -> Snapshot {
+        // The time of the damage would make an old snapshot the newest.
+        let file = fs::symlink_metadata(self.manifest_path(id));
+        let created = file.and_then(|file| file.created().or_else(|_| file.modified()));
+        Snapshot {
+            id: id.to_owned(),
+            sandbox: String::new(),
+            created: created.unwrap_or(UNIX_EPOCH),
+            entries: 0,
+            bytes: 0,
+            store: self.clone(),
+            damaged: true,
         }
-        let mut freed = 0;
-        for part in ["blobs", "drafts"] {
-            for name in self.names(part)? {
-                if !blake3::Hash::from_hex(&name).is_ok_and(|hash| needed.contains(hash.as_bytes()))
-                {
-                    let path = self.0.join(part).join(name);
-                    freed += fs::symlink_metadata(&path).map_err(at(&path))?.len();
-                    fs::remove_file(&path).map_err(at(&path))?;
-                }
-            }
-        }
-        Ok(freed)
     }
 }
 
@@ -252,16 +199,20 @@ impl Snapshot {
         &self,
         work: impl FnOnce(&SnapshotStore, Manifest) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let Self { store, id, .. } = self.clone();
-        blocking(move || store.share().and_then(|_lock| work(&store, store.load(&id)?))).await
+        let id = self.id.clone();
+        self.store.with_lock(Access::Shared, move |store| work(store, store.load(&id)?)).await
     }
 
     /// Reads all of it, and fails if any of it is damaged.
     pub async fn verify(&self) -> Result<()> {
         self.with_manifest(|store, manifest| {
-            manifest
-                .files()
-                .try_for_each(|(size, hash)| store.get_blob(size, hash, &mut |_| Ok(())))
+            let mut verified = HashSet::new();
+            for (size, hash) in manifest.files() {
+                if verified.insert((size, hash)) {
+                    store.get_blob(size, hash, &mut |_| Ok(()))?;
+                }
+            }
+            Ok(())
         })
         .await
     }

@@ -12,8 +12,9 @@ use cagekit_core::{Error, Result};
 use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
 use tar::{EntryType, Header};
 
+use crate::blob_writer::BlobWriter;
 use crate::manifest::{self, Content, Entry, Tree};
-use crate::{SnapshotStore, at};
+use crate::{SnapshotStore, at, flush};
 
 const BLOCK: u64 = 512;
 
@@ -21,7 +22,10 @@ pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<
     let folder = std::path::absolute(path).map_err(at(path))?.with_file_name("");
     let writable = WritableGrants::of_earlier_sandboxes();
     let folder = writable.follow_for_call("the tar file's folder", &folder, at(path))?;
-    let draft = Folder::open(&folder.real).and_then(Draft::new).map_err(at(path))?;
+    let folder = Folder::open(&folder.real).map_err(at(path))?;
+    // A folder that may be written to but not read cannot be flushed.
+    let readable_folder = folder.as_file().ok();
+    let draft = Draft::new(folder).map_err(at(path))?;
     let mut tar = tar::Builder::new(BufWriter::new(draft.file()));
     for (name, entry) in manifest::in_order(tree) {
         put_header(&mut tar, name, entry).map_err(at(path))?;
@@ -33,7 +37,13 @@ pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<
         }
     }
     tar.into_inner().and_then(|mut out| out.flush()).map_err(at(path))?;
-    draft.publish(path.file_name().unwrap_or_default()).map_err(at(path))
+    // The caller may delete the snapshot next, and then this is the only copy.
+    draft.file().sync_all().map_err(at(path))?;
+    draft.publish(path.file_name().unwrap_or_default()).map_err(at(path))?;
+    if let Some(folder) = readable_folder {
+        flush::open_folder(&folder).map_err(at(path))?;
+    }
+    Ok(())
 }
 
 /// The content is left to the caller, which has it in pieces.
@@ -67,7 +77,7 @@ fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) ->
     }
 }
 
-pub(crate) fn import(store: &SnapshotStore, path: &Path) -> Result<Tree> {
+pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
     let refusal = |why: &dyn std::fmt::Display| {
         let cause = format!("cannot import {}: {}", path.display(), quoted(&why.to_string()));
         Error::snapshot_failed(cause, "give an uncompressed tar of a folder's contents")
@@ -99,7 +109,7 @@ pub(crate) fn import(store: &SnapshotStore, path: &Path) -> Result<Tree> {
             EntryType::Fifo => Content::Fifo,
             EntryType::Regular => {
                 let (size, mut piece) = (member.size(), [0; 64 * 1024]);
-                let hash = store.put_blob(size, |take| {
+                let hash = blobs.put_blob(size, |take| {
                     (0..size).step_by(piece.len()).try_for_each(|offset| {
                         let length = (size - offset).min(piece.len() as u64) as usize;
                         member.read_exact(&mut piece[..length]).map_err(unreadable)?;

@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::lock;
-use cagekit_core::{Error, Files, PackOptions, Result, Sandbox};
+use cagekit_core::{Error, PackOptions, Result, Sandbox};
 use cagekit_link::{archive, layout};
 
+use crate::blob_writer::{BlobWriter, SoundBlobs};
+use crate::locks::{Access, Lock};
 use crate::manifest::{Manifest, Tree};
 use crate::scan::{self, Known};
-use crate::store::Lock;
 use crate::{Diff, Snapshot, SnapshotStore, blocking, diff, restore};
 
 /// Takes, restores and compares the snapshots of one sandbox.
@@ -21,11 +22,13 @@ pub struct Workspace {
     policy: Arc<ResolvedPolicy>,
     /// From the last snapshot.
     known: Mutex<Arc<Known>>,
+    /// The blobs of the last snapshot, which the next one need not read while they are untouched.
+    sound_blobs: Mutex<Arc<SoundBlobs>>,
 }
 
 impl Workspace {
     pub fn new(sandbox: Arc<dyn Sandbox>, policy: Arc<ResolvedPolicy>) -> Self {
-        Self { sandbox, policy, known: Mutex::default() }
+        Self { sandbox, policy, known: Mutex::default(), sound_blobs: Mutex::default() }
     }
 
     fn known(&self) -> Arc<Known> {
@@ -53,7 +56,7 @@ impl Workspace {
     async fn scan(
         &self,
         mut known: Arc<Known>,
-        store: Option<SnapshotStore>,
+        store: Option<BlobWriter>,
     ) -> Result<(Tree, Known)> {
         loop {
             let (mut options, store, is_whole) =
@@ -84,26 +87,51 @@ impl Workspace {
 
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let store = self.store()?;
-        let taken = self.keep_in(store.clone()).await;
-        blocking(move || store.tidy_after(taken)).await
+        let taken = self.keep_in(&store).await;
+        store.tidy_after(taken).await
     }
 
-    async fn keep_in(&self, store: SnapshotStore) -> Result<Snapshot> {
-        let (for_lock, known) = (store.clone(), self.known());
-        let sharing = move || Ok((for_lock.share()?, known.is_in(&for_lock).then_some(known)));
-        let (shared, known) = blocking(sharing).await?;
-        let (tree, known) = self.scan(known.unwrap_or_default(), Some(store.clone())).await?;
-        let (id, unseen) = (self.policy.id.clone(), self.mounted(false));
-        let snapshot = blocking(move || (store.save(&id, tree, unseen), shared).0).await?;
+    async fn keep_in(&self, store: &SnapshotStore) -> Result<Snapshot> {
+        let store_lock = store.lock(Access::Shared).await?;
+        let blobs = BlobWriter::new(store.clone());
+        let (tree, known) = self.store_files(&blobs).await?;
+        let (store, id, unseen) = (store.clone(), self.policy.id.clone(), self.mounted(false));
+        let (snapshot, sound_blobs) = blocking(move || {
+            let _store_lock = store_lock;
+            let sound_blobs = blobs.finish()?;
+            Ok((store.save(&id, tree, unseen)?, sound_blobs))
+        })
+        .await?;
         *lock(&self.known) = Arc::new(known);
+        *lock(&self.sound_blobs) = Arc::new(sound_blobs);
         Ok(snapshot)
+    }
+
+    /// Scans the workspace, and makes sure that the store has a sound blob for each file.
+    async fn store_files(&self, blobs: &BlobWriter) -> Result<(Tree, Known)> {
+        let earlier = Arc::clone(&lock(&self.sound_blobs));
+        let writer = blobs.clone();
+        let checking = blocking(move || writer.accept_untouched(&earlier));
+        let (checked, scanned) =
+            tokio::join!(checking, self.scan(self.known(), Some(blobs.clone())));
+        checked?;
+        let (tree, known) = scanned?;
+
+        let writer = blobs.clone();
+        let (is_stored, tree) = blocking(move || Ok((writer.has_all(&tree), tree))).await?;
+        if is_stored {
+            return Ok((tree, known));
+        }
+        // The scan passed over an unchanged file whose blob has been deleted or damaged since.
+        self.scan(Arc::default(), Some(blobs.clone())).await
     }
 
     /// Gives the lock that keeps its content in the store too.
     async fn load(&self, snapshot: &Snapshot) -> Result<(Manifest, Lock)> {
         self.policy.refuse_if_writable("the snapshot store", snapshot.store.folder())?;
         let Snapshot { store, id, .. } = snapshot.clone();
-        blocking(move || store.share().and_then(|lock| Ok((store.load(&id)?, lock)))).await
+        let store_lock = store.lock(Access::Shared).await?;
+        blocking(move || Ok((store.load(&id)?, store_lock))).await
     }
 
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
@@ -117,7 +145,7 @@ impl Workspace {
 
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
         let ((before, _lock), now) = (self.load(snapshot).await?, self.current_tree().await?);
-        diff::diff(Files::new(&*self.sandbox), &snapshot.store, &before.tree, &now).await
+        diff::diff(&*self.sandbox, &snapshot.store, before.tree, now, self.mounted(false)).await
     }
 
     /// Copies it straight into another sandbox. The host reads none of it.

@@ -1,5 +1,9 @@
 //! Snapshots, diffs and forks.
 
+mod damage;
+mod patches;
+mod sharing;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,169 @@
+//! What has changed since a snapshot.
+//!
+//! `changes` compares two trees, `contents` fetches the files that differ, and `section` writes each
+//! in git's format. Git cannot express every change, and one that it refuses would make it refuse
+//! the whole patch. So `git_apply` models what git does with the patch: it says which changes may go
+//! in, and at the end which paths would still differ from the workspace.
+
+mod changes;
+mod contents;
+mod git_apply;
+mod section;
+
+use std::collections::BTreeMap;
+
+use cagekit_core::{Result, Sandbox};
+
+use self::changes::{Change, Trees};
+use self::contents::NewContents;
+use self::git_apply::Applied;
+use self::section::{Section, Side};
+use crate::manifest::Tree;
+use crate::{SnapshotStore, blocking};
+
+/// The content of a larger file is left out of the patch.
+const MAX_FILE_BYTES: u64 = 8 << 20;
+
+/// The text of a patch may take this much, and its binary files as much again.
+const MAX_PART_BYTES: usize = 8 << 20;
+
+/// The files that are compared for one patch may total this much. Without it, a million names for
+/// one large file would keep the host busy for hours.
+const MAX_COMPARED_BYTES: u64 = 256 << 20;
+
+/// How the workspace differs from a snapshot. A change of time alone is none.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The paths that are new, folders too.
+    pub added: Vec<String>,
+    /// The paths whose content, kind or mode is another.
+    pub changed: Vec<String>,
+    /// The paths that are gone.
+    pub removed: Vec<String>,
+    /// A patch in git's format, for `git apply`. Binary files come last.
+    pub patch: String,
+    /// Whether the patch lacks some files because of their size, or its own.
+    pub truncated: bool,
+    /// Whether the patch turns the snapshot's files into the workspace's. Then `omitted` is empty.
+    pub complete: bool,
+    /// The paths that would still differ after the patch is applied, such as an empty folder, a
+    /// large file, or a file whose content is in the patch but whose mode git cannot express.
+    pub omitted: Vec<String>,
+}
+
+/// The diff of a workspace that has not changed.
+impl Default for Diff {
+    fn default() -> Self {
+        Self {
+            added: Vec::new(),
+            changed: Vec::new(),
+            removed: Vec::new(),
+            patch: String::new(),
+            truncated: false,
+            complete: true,
+            omitted: Vec::new(),
+        }
+    }
+}
+
+/// A path as a result shows it.
+fn name_of(path: &[u8]) -> String {
+    String::from_utf8_lossy(path).into_owned()
+}
+
+/// Sections of a patch by their paths, up to [`MAX_PART_BYTES`].
+#[derive(Default)]
+struct Part {
+    sections: BTreeMap<Vec<u8>, String>,
+    bytes: usize,
+    is_full: bool,
+}
+
+impl Part {
+    /// Returns whether it had room.
+    fn add(&mut self, path: &[u8], section: String) -> bool {
+        if self.bytes + section.len() > MAX_PART_BYTES {
+            self.is_full = true;
+            return false;
+        }
+        self.bytes += section.len();
+        self.sections.insert(path.to_vec(), section);
+        true
+    }
+}
+
+/// The sandbox cannot see what is at the `mounted` paths, so those are not compared.
+pub(crate) async fn diff(
+    sandbox: &dyn Sandbox,
+    store: &SnapshotStore,
+    before: Tree,
+    now: Tree,
+    mounted: Vec<String>,
+) -> Result<Diff> {
+    let (trees, mut diff, changes) = blocking(move || {
+        let trees = Trees::new(before, now, &mounted);
+        let (diff, changes) = trees.compare();
+        Ok((trees, diff, changes))
+    })
+    .await?;
+
+    let mut contents = NewContents::new(sandbox, &changes).await?;
+    let mut applied = Applied::default();
+    let (mut text, mut binary) = (Part::default(), Part::default());
+    let mut bytes_left = MAX_COMPARED_BYTES;
+    for change in changes {
+        if !applied.allows(&trees.before, &change) {
+            continue;
+        }
+        if change.bytes_to_read() > MAX_FILE_BYTES.min(bytes_left) || text.is_full {
+            diff.truncated = true;
+            continue;
+        }
+        bytes_left -= change.bytes_to_read();
+        let section = if let Some((old_mode, new_mode)) = change.modes_if_content_is_same() {
+            Section::Text(section::mode_change(&change.path, old_mode, new_mode))
+        } else {
+            let new = match &change.new {
+                Some(new) => match contents.read(&change.path, new).await? {
+                    Some(bytes) => Some(Side { mode: new.git_mode(), bytes }),
+                    None => continue,
+                },
+                None => None,
+            };
+            let (store, change, has_room) = (store.clone(), change.clone(), !binary.is_full);
+            blocking(move || content_change(&store, &change, new, has_room)).await?
+        };
+        let was_added = match section {
+            Section::Text(section) => text.add(&change.path, section),
+            Section::Binary(section) => binary.add(&change.path, section),
+            Section::Skipped => false,
+        };
+        if was_added {
+            applied.record(&change);
+        } else {
+            diff.truncated = true;
+        }
+    }
+
+    blocking(move || {
+        diff.patch = text.sections.into_values().chain(binary.sections.into_values()).collect();
+        diff.omitted = applied.differences(&trees).into_iter().map(name_of).collect();
+        diff.complete = diff.omitted.is_empty();
+        Ok(diff)
+    })
+    .await
+}
+
+fn content_change(
+    store: &SnapshotStore,
+    change: &Change,
+    new: Option<Side>,
+    may_be_binary: bool,
+) -> Result<Section> {
+    let old = match &change.old {
+        Some(old) => Some(Side { mode: old.git_mode(), bytes: contents::read_old(store, old)? }),
+        None => None,
+    };
+    Ok(section::content_change(&change.path, old.as_ref(), new.as_ref(), may_be_binary))
+}

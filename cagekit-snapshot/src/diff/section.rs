@@ -1,0 +1,200 @@
+//! Writes the change to one path in git's format.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use sha1::{Digest, Sha1};
+use similar::{Algorithm, DiffOp};
+
+const CONTEXT_LINES: usize = 3;
+
+/// After this, the search for the shortest diff of a file gives way to a longer one, which is as right.
+const SEARCH_TIME: Duration = Duration::from_secs(1);
+
+/// Comparing takes memory for each line, so a file with more is written as binary.
+const MAX_LINES: usize = 1 << 20;
+
+const COMPRESSION_LEVEL: u8 = 1;
+const BYTES_PER_BINARY_LINE: usize = 52;
+const BASE85_DIGITS: &[u8; 85] =
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GitMode {
+    File,
+    Executable,
+    Link,
+}
+
+impl fmt::Display for GitMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::File => "100644",
+            Self::Executable => "100755",
+            Self::Link => "120000",
+        })
+    }
+}
+
+/// The old or the new state of a path. A link's bytes are its target.
+pub(super) struct Side {
+    pub(super) mode: GitMode,
+    pub(super) bytes: Vec<u8>,
+}
+
+pub(super) enum Section {
+    Text(String),
+    Binary(String),
+    /// It would be binary, and the caller has no room for that.
+    Skipped,
+}
+
+pub(super) fn mode_change(path: &[u8], old: GitMode, new: GitMode) -> String {
+    format!("{}old mode {old}\nnew mode {new}\n", first_line(path))
+}
+
+pub(super) fn content_change(
+    path: &[u8],
+    old: Option<&Side>,
+    new: Option<&Side>,
+    may_be_binary: bool,
+) -> Section {
+    // A link cannot become a file in one step, nor a file a link.
+    let steps = match (old, new) {
+        (Some(from), Some(to)) if (from.mode == GitMode::Link) != (to.mode == GitMode::Link) => {
+            vec![(old, None), (None, new)]
+        }
+        _ => vec![(old, new)],
+    };
+    let mut section = String::new();
+    let mut is_binary = false;
+    for (old, new) in steps {
+        if let (Some(old_text), Some(new_text)) = (text_of(old), text_of(new)) {
+            section += &header(path, old, new);
+            if old_text != new_text {
+                let from = if old.is_some() { label("a", path) } else { "/dev/null".to_owned() };
+                let to = if new.is_some() { label("b", path) } else { "/dev/null".to_owned() };
+                section += &format!("--- {from}\n+++ {to}\n{}", hunks(old_text, new_text));
+            }
+        } else if may_be_binary {
+            section += &header(path, old, new);
+            section += &binary_literal(bytes_of(new));
+            is_binary = true;
+        } else {
+            return Section::Skipped;
+        }
+    }
+    if is_binary { Section::Binary(section) } else { Section::Text(section) }
+}
+
+fn bytes_of(side: Option<&Side>) -> &[u8] {
+    side.map_or(&[], |side| &side.bytes)
+}
+
+fn text_of(side: Option<&Side>) -> Option<&str> {
+    let text = str::from_utf8(bytes_of(side)).ok()?;
+    (!text.contains('\0') && text.matches('\n').count() <= MAX_LINES).then_some(text)
+}
+
+fn first_line(path: &[u8]) -> String {
+    format!("diff --git {} {}\n", label("a", path), label("b", path))
+}
+
+fn header(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> String {
+    let index = format!("index {}..{}", object_id(old), object_id(new));
+    let rest = match (old.map(|side| side.mode), new.map(|side| side.mode)) {
+        (Some(old), Some(new)) if old == new => format!("{index} {new}\n"),
+        (Some(old), Some(new)) => format!("old mode {old}\nnew mode {new}\n{index}\n"),
+        (Some(old), None) => format!("deleted file mode {old}\n{index}\n"),
+        (None, Some(new)) => format!("new file mode {new}\n{index}\n"),
+        (None, None) => String::new(),
+    };
+    first_line(path) + &rest
+}
+
+/// Git's name for the content. It checks a binary file against that, before and after.
+fn object_id(side: Option<&Side>) -> String {
+    let Some(Side { bytes, .. }) = side else { return "0".repeat(40) };
+    let prefix = format!("blob {}\0", bytes.len());
+    format!("{:x}", Sha1::new().chain_update(prefix).chain_update(bytes).finalize())
+}
+
+/// A path with its side's prefix. An odd one is quoted, so that it cannot pass for more of the patch.
+fn label(side: &str, path: &[u8]) -> String {
+    let is_odd = |c: char| c.is_control() || c.is_whitespace() || c == '"' || c == '\\';
+    if let Ok(path) = str::from_utf8(path)
+        && !path.contains(is_odd)
+    {
+        return format!("{side}/{path}");
+    }
+    let mut quoted = format!("\"{side}/");
+    for &byte in path {
+        match byte {
+            b'"' | b'\\' | ..b' ' | 0x7f.. => quoted += &format!("\\{byte:03o}"),
+            plain => quoted.push(char::from(plain)),
+        }
+    }
+    quoted + "\""
+}
+
+/// Only a line feed ends a line in a patch. The writer in `similar` takes a last carriage return for
+/// an end too, so only its comparison is used.
+fn hunks(old: &str, new: &str) -> String {
+    let old = Vec::from_iter(old.split_inclusive('\n'));
+    let new = Vec::from_iter(new.split_inclusive('\n'));
+    let deadline = Some(Instant::now() + SEARCH_TIME);
+    let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
+
+    let mut text = String::new();
+    for hunk in similar::group_diff_ops(operations, CONTEXT_LINES) {
+        // Only a hunk at the top of the file starts without context.
+        let (old_start, new_start) = match hunk.first() {
+            Some(&DiffOp::Equal { old_index, new_index, .. }) => (old_index, new_index),
+            _ => (0, 0),
+        };
+        let old_range = range(old_start, hunk.iter().map(|it| it.old_range().len()).sum());
+        let new_range = range(new_start, hunk.iter().map(|it| it.new_range().len()).sum());
+        text += &format!("@@ -{old_range} +{new_range} @@\n");
+        for operation in hunk {
+            for (tag, lines) in operation.iter_slices(&old[..], &new[..]) {
+                for line in lines {
+                    text += &tag.to_string();
+                    text += line;
+                    if !line.ends_with('\n') {
+                        text += "\n\\ No newline at end of file\n";
+                    }
+                }
+            }
+        }
+    }
+    text
+}
+
+fn range(start: usize, count: usize) -> String {
+    match count {
+        0 => format!("{start},0"),
+        1 => format!("{}", start + 1),
+        _ => format!("{},{count}", start + 1),
+    }
+}
+
+/// The whole new content, compressed, in lines of base 85. A letter gives each line's length.
+fn binary_literal(bytes: &[u8]) -> String {
+    let mut text = format!("GIT binary patch\nliteral {}\n", bytes.len());
+    let compressed = miniz_oxide::deflate::compress_to_vec_zlib(bytes, COMPRESSION_LEVEL);
+    for line in compressed.chunks(BYTES_PER_BINARY_LINE) {
+        let length = line.len() as u8;
+        text.push(char::from(if length <= 26 { b'A' + length - 1 } else { b'a' + length - 27 }));
+        for group in line.chunks(4) {
+            let mut padded = [0; 4];
+            padded[..group.len()].copy_from_slice(group);
+            let number = u32::from_be_bytes(padded);
+            for place in (0..5).rev() {
+                let digit = number / 85_u32.pow(place) % 85;
+                text.push(char::from(BASE85_DIGITS[digit as usize]));
+            }
+        }
+        text.push('\n');
+    }
+    text + "\n"
+}

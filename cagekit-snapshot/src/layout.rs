@@ -1,0 +1,169 @@
+//! The files and folders of a store, and how a manifest is written and read.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use cagekit_core::text::quoted;
+use cagekit_core::{Error, Result};
+use rustix::io::Errno;
+use tempfile::NamedTempFile;
+
+use crate::manifest::Manifest;
+use crate::{SnapshotStore, at, flush};
+
+const FORMAT: &str = "cagekit-snapshots 1\n";
+const ID_LENGTH: usize = 32;
+
+/// The folders in a store.
+pub(crate) const BLOBS: &str = "blobs";
+pub(crate) const DRAFTS: &str = "drafts";
+pub(crate) const MANIFESTS: &str = "snapshots";
+
+/// What a store has under an id.
+pub(crate) enum Stored {
+    Sound(Manifest),
+    /// The text says what is wrong with the manifest.
+    Damaged(String),
+    Missing,
+}
+
+fn is_id(name: &str) -> bool {
+    name.len() == ID_LENGTH && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Whether the error is about this process just now, and so says nothing about the file.
+fn is_shortage(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::OutOfMemory
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+impl SnapshotStore {
+    /// Opens the file `format` and checks it. Makes the store, or a folder that it has lost.
+    pub(crate) fn open(&self) -> Result<File> {
+        let path = self.folder().join("format");
+        if !path.exists() {
+            self.create().map_err(at(self.folder()))?;
+        }
+        let file = File::open(&path).map_err(at(&path))?;
+        if io::read_to_string(&file).map_err(at(&path))? != FORMAT {
+            let cause = format!("the store {} is not of format 1", self.folder().display());
+            return Err(Error::snapshot_failed(cause, "upgrade cagekit, or use another folder"));
+        }
+        // Some ways to copy a store drop its empty folders. One that is read-only can do without.
+        if let Ok(true) = self.create_folders() {
+            flush::folder(self.folder()).map_err(at(self.folder()))?;
+        }
+        Ok(file)
+    }
+
+    fn create(&self) -> io::Result<()> {
+        self.create_folders()?;
+        let mut draft = NamedTempFile::new_in(self.folder())?;
+        draft.write_all(FORMAT.as_bytes())?;
+        draft.as_file().sync_all()?;
+        if let Err(failure) = draft.persist_noclobber(self.folder().join("format"))
+            && failure.error.kind() != ErrorKind::AlreadyExists
+        {
+            return Err(failure.error);
+        }
+        flush::folder(self.folder())?;
+        // The folders above may be new too. One that cannot be flushed was not made here.
+        for folder in self.folder().ancestors().skip(1) {
+            let _ = flush::folder(folder);
+        }
+        Ok(())
+    }
+
+    /// Returns whether any was missing.
+    fn create_folders(&self) -> io::Result<bool> {
+        let mut was_missing = false;
+        for name in [BLOBS, DRAFTS, MANIFESTS] {
+            let path = self.folder().join(name);
+            if !path.exists() {
+                DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+                was_missing = true;
+            }
+        }
+        Ok(was_missing)
+    }
+
+    pub(crate) fn draft(&self) -> Result<NamedTempFile> {
+        NamedTempFile::new_in(self.folder().join(DRAFTS)).map_err(at(self.folder()))
+    }
+
+    /// The names in one of the store's folders.
+    pub(crate) fn names(&self, folder: &str) -> Result<Vec<OsString>> {
+        let folder = self.folder().join(folder);
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&folder).map_err(at(&folder))? {
+            names.push(entry.map_err(at(&folder))?.file_name());
+        }
+        Ok(names)
+    }
+
+    /// The id of every snapshot, sound or not.
+    pub(crate) fn ids(&self) -> Result<Vec<String>> {
+        let names = self.names(MANIFESTS)?.into_iter();
+        Ok(names.filter_map(|name| name.into_string().ok()).filter(|name| is_id(name)).collect())
+    }
+
+    /// The id must be one that the store has, since a caller's text could name any path.
+    pub(crate) fn manifest_path(&self, id: &str) -> PathBuf {
+        self.folder().join(MANIFESTS).join(id)
+    }
+
+    /// Writes and flushes a manifest, and returns its id. Its blobs must be on the disk already.
+    pub(crate) fn write_manifest(&self, manifest: &Manifest) -> Result<String> {
+        let bytes = manifest.encode();
+        let id = blake3::hash(&bytes).to_hex()[..ID_LENGTH].to_owned();
+        let path = self.manifest_path(&id);
+        let mut draft = self.draft()?;
+        draft.write_all(&bytes).map_err(at(&path))?;
+        draft.as_file().sync_all().map_err(at(&path))?;
+        draft.persist(&path).map_err(|failure| at(&path)(failure.error))?;
+        if let Err(error) = flush::folder(&self.folder().join(MANIFESTS)) {
+            let _ = fs::remove_file(&path);
+            return Err(at(&path)(error));
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn read_manifest(&self, id: &str) -> Result<Stored> {
+        if !is_id(id) {
+            return Ok(Stored::Missing);
+        }
+        let path = self.manifest_path(id);
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::Missing),
+            Err(error) if is_shortage(&error) => return Err(at(&path)(error)),
+            Err(error) => return Ok(Stored::Damaged(format!("cannot be read ({error})"))),
+        };
+        if blake3::hash(&bytes).to_hex().starts_with(id)
+            && let Some(manifest) = Manifest::decode(&bytes)
+        {
+            return Ok(Stored::Sound(manifest));
+        }
+        Ok(Stored::Damaged("does not match its id".to_owned()))
+    }
+
+    /// Reads a manifest that must be there and sound.
+    pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
+        match self.read_manifest(id)? {
+            Stored::Sound(manifest) => Ok(manifest),
+            Stored::Damaged(fault) => {
+                let cause = format!("the snapshot {id} is damaged: its list of files {fault}");
+                Err(Error::snapshot_failed(cause, "delete it"))
+            }
+            Stored::Missing => Err(self.no_such_snapshot(id)),
+        }
+    }
+
+    pub(crate) fn no_such_snapshot(&self, id: &str) -> Error {
+        let cause = format!("there is no snapshot {} in {}", quoted(id), self.folder().display());
+        Error::snapshot_failed(cause, "list the store, or check `snapshot_store`")
+    }
+}

@@ -1,0 +1,177 @@
+//! A diff's patch, applied by git to the snapshot's files and compared with the workspace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cagekit::{Diff, SandboxHandle};
+
+use super::with_store;
+use crate::support::*;
+
+/// A sandbox whose interpreter has the functions of `trees.py`.
+struct Workbench {
+    sandbox: SandboxHandle,
+    _store: tempfile::TempDir,
+}
+
+/// A diff, and what git has made of it.
+struct Trial {
+    diff: Diff,
+    /// The paths at which git's result is not the workspace.
+    wrong: BTreeSet<String>,
+    /// What `describe` saw in the workspace.
+    wanted: BTreeMap<String, String>,
+}
+
+impl Workbench {
+    async fn new() -> Self {
+        let store = tempfile::tempdir().unwrap();
+        let bench = Self { sandbox: start(with_store(&store)).await, _store: store };
+        bench.call(include_str!("trees.py")).await;
+        bench
+    }
+
+    async fn call(&self, code: &str) -> String {
+        let output = self.sandbox.run_code(code).await.unwrap();
+        assert!(output.success(), "{code}: {output:?}");
+        output.stdout
+    }
+
+    async fn describe(&self) -> BTreeMap<String, String> {
+        serde_json::from_str(&self.call("describe()").await).unwrap()
+    }
+
+    /// Takes a snapshot and makes a change. Then it goes back, and has git apply the patch.
+    async fn try_out(&self, change: impl AsyncFnOnce()) -> Trial {
+        let snapshot = self.sandbox.snapshot().await.unwrap();
+        change().await;
+        let wanted = self.describe().await;
+        let diff = self.sandbox.diff(&snapshot).await.unwrap();
+        self.sandbox.restore(&snapshot).await.unwrap();
+        if !diff.patch.is_empty() {
+            // Git must not take a file named `.git` for its repository.
+            let applied = self
+                .sandbox
+                .run("GIT_DIR=/no/such git apply")
+                .stdin(diff.patch.clone())
+                .await
+                .unwrap();
+            assert!(applied.success(), "{applied:?}\n{}", diff.patch);
+        }
+        let got = self.describe().await;
+        let paths = got.keys().chain(wanted.keys());
+        let wrong = paths.filter(|path| got.get(*path) != wanted.get(*path)).cloned().collect();
+        assert_eq!(diff.complete, diff.omitted.is_empty());
+        Trial { diff, wrong, wanted }
+    }
+
+    /// Asserts that exactly these paths are wrong after `git apply`, and that the diff says so.
+    async fn assert_omits(&self, before: &str, change: &str, omitted: &[&str]) -> Diff {
+        sh(&self.sandbox, "chmod -R u+rwx .").await;
+        self.call("clear()").await;
+        sh(&self.sandbox, &format!("set -e; {before}")).await;
+        let changing = async || drop(sh(&self.sandbox, &format!("set -e; {change}")).await);
+        let Trial { diff, wrong, .. } = self.try_out(changing).await;
+        assert_eq!(Vec::from_iter(wrong), omitted, "{change}");
+        assert_eq!(diff.omitted, omitted, "{change}");
+        diff
+    }
+}
+
+#[tokio::test]
+async fn git_makes_the_same_tree_of_every_change_that_it_can_express() {
+    let bench = Workbench::new().await;
+    let cases = [
+        (": > gone; echo x > tool", ": > new; rm gone; chmod +x tool; ln -s tool link"),
+        ("echo a > f; chmod +x f; echo a > g; : > h", "echo b > f; chmod -x f; : > g; echo a > h"),
+        ("ln -s a l; ln -s a m; ln -s a n", "ln -sf b l; rm m; ln -sf \"$(printf '\\377')\" n"),
+        ("echo a > f; ln -s a l", "rm f l; ln -s a f; printf '\\0' > l"),
+        ("echo a > f; ln -s . l", "rm f l; mkdir f l; echo b > f/in; echo c > l/in"),
+        (
+            "mkdir -p d/e e f; echo a > d/e/in; echo a > f/in",
+            "rm -r d e f; : > d; : > e; ln -s d f",
+        ),
+        ("head -c 3000 /dev/urandom > a; cp a b", "echo >> a; rm b; head -c 2M /dev/urandom > c"),
+        ("printf 'caf\\351\\n' > latin; echo a > f", "echo more >> latin; printf '\\0' >> f"),
+        ("printf a > f; echo a > g; printf a > h", "echo >> f; printf a > g; printf 'a\\r' > h"),
+        ("printf 'a\\r\\nb\\r\\nc\\rd\\n' > f", "sed -i s/b/B/ f; printf 'e\\r\\n' > g"),
+        ("echo a > 'a b'; : > 'c\"d'", "echo b > 'a b'; rm c*; echo > 'e\n+++ f'; : > 'g\th\\'"),
+        ("echo a > \"$(printf 'x\\377')\"", "for f in x*; do echo b > $f; echo c > y$f; done"),
+        ("mkdir '~'; echo a > './~/f'", "echo b > './~/f'; echo c > é"),
+        ("seq 400000 > long", "sed -i s/^200000$/middle/ long"),
+        ("head -c 9M /dev/zero > large", "chmod +x large"),
+        ("echo a > f; ln f twin", "echo b > other"),
+    ];
+    for (before, change) in cases {
+        let diff = bench.assert_omits(before, change, &[]).await;
+        assert!(diff.complete && !diff.truncated && !diff.patch.is_empty(), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn what_git_cannot_express_is_named_and_the_rest_applies() {
+    let bench = Workbench::new().await;
+    let cases: [(&str, &str, &[&str]); _] = [
+        ("mkdir gone", "rmdir gone; mkdir -p new/empty", &["gone", "new", "new/empty"]),
+        ("mkdir d; echo a > d/last", "rm d/last", &["d"]),
+        ("mkfifo p q", "rm p q; echo > p; mkdir q; echo > q/f; mkfifo r", &["p", "q", "q/f", "r"]),
+        ("ln -s loop loop", "rm loop; mkdir loop; : > loop/f", &["loop", "loop/f"]),
+        ("mkdir -p d/empty", "rm -r d; echo > d", &["d", "d/empty"]),
+        ("mkdir -p s/.git; echo a > s/.git/f", "echo b > s/.git/f", &["s/.git/f"]),
+        (":", "echo > .GIT; echo > git~1; ln -s a .gitmodules", &[".GIT", ".gitmodules", "git~1"]),
+        ("echo a > f; mkdir d; : > d/f", "chmod 600 f; chmod 700 d", &["d", "f"]),
+        ("echo a > key; chmod 600 key", "echo b > key", &["key"]),
+        ("mkdir d; echo a > d/f; chmod 555 d", "echo b > d/f", &["d/f"]),
+        ("echo a > f", "ln f twin", &["f", "twin"]),
+        ("echo a > f; ln f twin", "echo b > f", &["f", "twin"]),
+        ("echo a > f; ln f g; cp f h", "rm g; cp f g; ln -f f h", &["f", "g", "h"]),
+    ];
+    for (before, change, omitted) in cases {
+        let diff = bench.assert_omits(before, &format!("{change}; echo a > plain"), omitted).await;
+        assert!(!diff.complete && !diff.truncated, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn a_patch_that_is_too_large_keeps_the_small_changes() {
+    let bench = Workbench::new().await;
+    let lines = "yes $(printf %0999d 0) | head -c";
+    let change = format!("{lines} 5000000 > a; {lines} 4000000 > b; truncate -s 9M c; echo > z");
+    assert!(bench.assert_omits(":", &change, &["a", "c"]).await.truncated);
+    // The folder stays, so the file cannot take its place.
+    let diff = bench.assert_omits("mkdir d; truncate -s 9M d/f", "rm -r d; : > d", &["d", "d/f"]);
+    assert!(diff.await.truncated);
+}
+
+#[tokio::test]
+async fn a_file_that_is_hidden_now_is_not_taken_for_removed() {
+    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let open = || with_store(&store).workspace(workspace.path());
+    let Some(hiding) = start_with_mounts(open().hide(["canary"])).await else { return };
+    let snapshot = start(open()).await.snapshot().await.unwrap();
+    assert_eq!(snapshot.entries, 1);
+    assert_eq!(hiding.diff(&snapshot).await.unwrap(), Diff::default());
+}
+
+#[tokio::test]
+async fn for_random_changes_git_gets_every_path_right_that_is_not_named() {
+    const ROUNDS: u32 = 60;
+    let bench = Workbench::new().await;
+    let mut incomplete = 0;
+    for seed in 0..ROUNDS {
+        let is_wild = if seed % 2 == 0 { "True" } else { "False" };
+        bench.call(&format!("clear(); change({seed}, 25, {is_wild})")).await;
+        let change = format!("change({}, 12, {is_wild})", ROUNDS + seed);
+        let changing = async || drop(bench.call(&change).await);
+        let Trial { diff, wrong, wanted } = bench.try_out(changing).await;
+
+        let omitted = BTreeSet::from_iter(diff.omitted.iter().cloned());
+        assert!(wrong.is_subset(&omitted), "seed {seed}: {wrong:?} are wrong after {diff:?}");
+        // The diff assumes the worst of a folder that git may or may not make anew.
+        for path in omitted.difference(&wrong) {
+            assert!(wanted[path].starts_with('d'), "seed {seed}: {path:?} is right after {diff:?}");
+        }
+        assert!(diff.complete || is_wild == "True", "seed {seed}: {diff:?}");
+        incomplete += usize::from(!diff.complete);
+    }
+    assert_ne!(incomplete, 0);
+}

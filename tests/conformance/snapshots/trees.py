@@ -1,0 +1,126 @@
+"""Makes, changes and describes the workspace's files. It runs in the sandbox's interpreter."""
+
+import hashlib
+import json
+import os
+import random
+import shutil
+import stat
+
+NAMES = [b"a", b"b", b"c", b"a.b", b"s p ", b'q"\\', b"n\nl", b"\xff", b"\xc3\xa9", b"~", b"-"]
+NAMES_THAT_GIT_REFUSES = [b".git", b".GIT.", b"git~1", b"x\\.git", b".gitmodules"]
+LINES = [b"\n", b"one\n", b"two\n", b"three\r\n", b"\r", b"-- a/x\n", b"\\ no\n", b"\xc3\xa9 "]
+BINARY_LINES = [b"\0", b"\xff\n"]
+
+
+def walk(folder: bytes = b".") -> list[bytes]:
+    paths = []
+    for name in sorted(os.listdir(folder)):
+        path = os.path.normpath(os.path.join(folder, name))
+        paths.append(path)
+        if is_folder(path):
+            paths += walk(path)
+    return paths
+
+
+def is_folder(path: bytes) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def is_file(path: bytes) -> bool:
+    return stat.S_ISREG(os.lstat(path).st_mode)
+
+
+def describe() -> None:
+    """Prints the mode, the content and the other names of each path."""
+    paths = walk()
+    names: dict[int, list[bytes]] = {}
+    for path in paths:
+        names.setdefault(os.lstat(path).st_ino, []).append(path)
+    facts = {}
+    for path in paths:
+        status = os.lstat(path)
+        content = b""
+        if stat.S_ISLNK(status.st_mode):
+            content = os.readlink(path)
+        elif is_file(path):
+            with open(path, "rb") as file:
+                content = hashlib.sha256(file.read()).hexdigest().encode()
+        facts[path.decode(errors="replace")] = (
+            f"{stat.filemode(status.st_mode)} {content!r} {names[status.st_ino]}"
+        )
+    print(json.dumps(facts))
+
+
+def remove(path: bytes) -> None:
+    if is_folder(path):
+        shutil.rmtree(path)
+    else:
+        os.unlink(path)
+
+
+def clear() -> None:
+    for name in os.listdir(b"."):
+        remove(name)
+
+
+def edit(dice: random.Random, path: bytes) -> None:
+    with open(path, "rb") as file:
+        lines = file.read().splitlines(keepends=True)
+    choices = LINES + BINARY_LINES if dice.random() < 0.2 else LINES
+    for _ in range(dice.randrange(4)):
+        start = dice.randint(0, len(lines))
+        new = dice.choices(choices, k=dice.choice([0, 1, 2, 30]))
+        lines[start : start + dice.choice([0, 1, 3, 99])] = new
+    with open(path, "wb") as file:
+        file.write(b"".join(lines))
+
+
+def create(dice: random.Random, path: bytes, is_wild: bool) -> None:
+    files = [path for path in walk() if is_file(path)]
+    kinds = ["file", "file", "file", "folder", "folder", "link"]
+    kind = dice.choice([*kinds, "fifo", "hard link", "empty"] if is_wild else kinds)
+    if kind == "folder":
+        os.mkdir(path)
+        create(dice, os.path.join(path, dice.choice(NAMES)), is_wild)
+    elif kind == "empty":
+        os.mkdir(path)
+    elif kind == "link":
+        # Only a wild link can lead to another, and so round in a circle.
+        targets = [b"..", b"/no/such", b"no\nsuch", b"\xfe"]
+        os.symlink(dice.choice(targets + NAMES if is_wild else targets[1:]), path)
+    elif kind == "fifo":
+        os.mkfifo(path)
+    elif kind == "hard link" and files:
+        os.link(dice.choice(files), path)
+    else:
+        open(path, "wb").close()
+        edit(dice, path)
+
+
+def change(seed: int, count: int, is_wild: bool) -> None:
+    """Makes random changes. Unless it is wild, git can express the result."""
+    dice = random.Random(seed)
+    for _ in range(count):
+        paths = walk()
+        path = dice.choice(paths) if paths else None
+        action = dice.choice(["create", "create", "edit", "edit", "chmod", "replace", "remove"])
+        if path is None or action == "create":
+            folder = dice.choice([b".", *filter(is_folder, paths)])
+            name = dice.choice(NAMES * 2 + NAMES_THAT_GIT_REFUSES if is_wild else NAMES)
+            if not os.path.lexists(os.path.join(folder, name)):
+                create(dice, os.path.join(folder, name), is_wild)
+        elif action == "edit" and is_file(path):
+            edit(dice, path)
+        elif action == "chmod" and is_file(path):
+            os.chmod(path, dice.choice([0o644, 0o755, 0o600, 0o744] if is_wild else [0o644, 0o755]))
+        elif action == "chmod" and is_folder(path) and is_wild:
+            os.chmod(path, dice.choice([0o700, 0o755]))
+        elif action in ("replace", "remove"):
+            remove(path)
+            if action == "replace":
+                create(dice, path, is_wild)
+    if not is_wild:
+        for path in reversed(walk()):
+            if is_folder(path) and not os.listdir(path):
+                os.rmdir(path)
