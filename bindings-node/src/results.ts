@@ -124,6 +124,8 @@ export interface Snapshot {
   bytes: number;
   /** The folder that keeps it. */
   store: string;
+  /** Whether its list of files is damaged, so that it can only be deleted. A result always has this. */
+  damaged?: boolean;
 }
 
 /** What has changed in a workspace since a snapshot. */
@@ -131,9 +133,14 @@ export interface Diff {
   added: string[];
   changed: string[];
   removed: string[];
-  /** A unified patch of the text files, for `patch -p1`. */
+  /** A patch in git's format, for `git apply`. */
   patch: string;
+  /** Whether the patch lacks some files because of their size, or its own. */
   truncated: boolean;
+  /** Whether the patch turns the snapshot's files into the workspace's. */
+  complete: boolean;
+  /** The paths that would still differ after the patch is applied. */
+  omitted: string[];
 }
 
 /** An address on the host's loopback. `net.connect` takes it as it is. */

@@ -11,7 +11,7 @@ export class SnapshotStore {
     return new Remote(null).call(`snapshots.${name}`, { folder: this.folder, ...given });
   }
 
-  /** Every snapshot, oldest first. */
+  /** Every snapshot, oldest first. That includes those that are `damaged`. */
   list(): Promise<Snapshot[]> {
     return this.#call("list");
   }

@@ -142,6 +142,7 @@ convert! {
         entries: it.entries,
         bytes: it.bytes,
         store: it.store.folder().to_string_lossy().into_owned(),
+        damaged: it.damaged,
     });
     |it: Diff| record!(Diff {
         added: it.added,
@@ -149,6 +150,8 @@ convert! {
         removed: it.removed,
         patch: it.patch,
         truncated: it.truncated,
+        complete: it.complete,
+        omitted: it.omitted,
     });
     |it: ToolDefinition| record!(ToolDefinition {
         name: it.name,

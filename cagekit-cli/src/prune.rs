@@ -32,10 +32,15 @@ pub(crate) async fn prune(Prune { config, snapshots, older_than }: Prune) -> Res
     if store.folder().exists() {
         freed += store.reclaim().await?;
         let is_old = |age: Duration| older_than.is_none_or(|least| age >= least);
-        for snapshot in if snapshots { store.list().await? } else { Vec::new() } {
-            if is_old(snapshot.created.elapsed().unwrap_or_default()) {
+        for snapshot in store.list().await? {
+            if snapshots && is_old(snapshot.created.elapsed().unwrap_or_default()) {
                 freed += snapshot.delete().await?;
                 output::print(format!("Removed the snapshot {}", snapshot.id))?;
+            } else if snapshot.damaged {
+                let id = &snapshot.id;
+                output::print(format!(
+                    "No content is freed until the damaged snapshot {id} is deleted"
+                ))?;
             }
         }
     }

@@ -194,6 +194,8 @@ class Snapshot:
     bytes: int
     store: str
     """The folder that keeps it."""
+    damaged: bool = False
+    """Whether its list of files is damaged, so that it can only be deleted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,8 +206,13 @@ class Diff:
     changed: list[str]
     removed: list[str]
     patch: str = field(repr=False)
-    """A unified patch of the text files, for `patch -p1`."""
+    """A patch in git's format, for `git apply`."""
     truncated: bool
+    """Whether the patch lacks some files because of their size, or its own."""
+    complete: bool = True
+    """Whether the patch turns the snapshot's files into the workspace's."""
+    omitted: list[str] = field(default_factory=list)
+    """The paths that would still differ after the patch is applied."""
 
 
 class Address(NamedTuple):

@@ -18,7 +18,7 @@ class SnapshotStore:
         return f"{type(self).__name__}({self._folder!r})"
 
     def list(self) -> list[Snapshot]:
-        """Every snapshot, oldest first."""
+        """Every snapshot, oldest first. That includes those that are `damaged`."""
         return self._remote.call(list[Snapshot], "snapshots.list", folder=self._folder)
 
     def get(self, id: str) -> Snapshot:
@@ -59,7 +59,7 @@ class AsyncSnapshotStore:
         return f"{type(self).__name__}({self._folder!r})"
 
     async def list(self) -> list[Snapshot]:
-        """Every snapshot, oldest first."""
+        """Every snapshot, oldest first. That includes those that are `damaged`."""
         return await self._remote.acall(list[Snapshot], "snapshots.list", folder=self._folder)
 
     async def get(self, id: str) -> Snapshot:

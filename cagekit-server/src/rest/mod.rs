@@ -42,6 +42,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .get(&one("/terminal"), terminal::terminal, "Open a terminal, as a WebSocket")
         .post(&one("/snapshot"), snapshots::take_snapshot, "Keep the workspace's files")
         .post(&one("/restore"), snapshots::restore, "Go back to a snapshot's files")
+        .post(&one("/diff"), snapshots::diff, "Compare the workspace with a snapshot")
         .post(&one("/fork"), sandboxes::fork, "Start a sandbox with a copy of the workspace")
         .get(&v1("snapshots"), snapshots::list_snapshots, "List your snapshots, oldest first")
         .delete(&v1("snapshots/{snapshot}"), snapshots::delete_snapshot, "Delete a snapshot")

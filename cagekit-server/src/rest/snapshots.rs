@@ -1,14 +1,15 @@
-//! Taking, restoring, listing and deleting snapshots.
+//! Taking, restoring, comparing, listing and deleting snapshots.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::response::NoContent;
-use cagekit::Snapshot;
+use cagekit::{Diff, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::openapi::{Api, Describe};
 use super::{Reply, timestamp};
+use crate::bulky::{Bulky, bulky};
 use crate::extract::{self, Json, Sandbox};
 use crate::failure::{Failure, Result};
 use crate::gate::Caller;
@@ -25,11 +26,13 @@ pub(super) struct SnapshotInfo {
     entries: usize,
     /// The size of its files together.
     bytes: u64,
+    /// Whether its list of files is damaged, so that it can only be deleted.
+    damaged: bool,
 }
 
 impl From<Snapshot> for SnapshotInfo {
-    fn from(Snapshot { id, sandbox, created, entries, bytes, .. }: Snapshot) -> Self {
-        Self { id, sandbox, created: timestamp(created), entries, bytes }
+    fn from(Snapshot { id, sandbox, created, entries, bytes, damaged, .. }: Snapshot) -> Self {
+        Self { id, sandbox, created: timestamp(created), entries, bytes, damaged }
     }
 }
 
@@ -45,19 +48,49 @@ pub(super) struct Restore {
     snapshot: String,
 }
 
-/// The caller's snapshot that the path names.
-pub(super) struct Named(Snapshot);
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Compare {
+    /// The id of any of your snapshots.
+    snapshot: String,
+}
 
-impl<S: Sync> FromRequestParts<S> for Named {
-    type Rejection = Failure;
+/// How the workspace differs from a snapshot.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct DiffInfo {
+    added: Vec<String>,
+    changed: Vec<String>,
+    removed: Vec<String>,
+    /// A patch in git's format, for `git apply`.
+    patch: String,
+    /// Whether the patch lacks some files because of their size, or its own.
+    truncated: bool,
+    /// Whether the patch turns the snapshot's files into the workspace's.
+    complete: bool,
+    /// The paths that would still differ after the patch is applied.
+    omitted: Vec<String>,
+}
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let id = extract::segment(parts, "snapshot").await?;
-        extract::caller(&parts.extensions)?.tenant.find_snapshot(&id).await.map(Self)
+impl From<Diff> for DiffInfo {
+    fn from(
+        Diff { added, changed, removed, patch, truncated, complete, omitted, .. }: Diff,
+    ) -> Self {
+        Self { added, changed, removed, patch, truncated, complete, omitted }
     }
 }
 
-impl Describe for Named {
+/// The snapshot's id in the path.
+pub(super) struct SnapshotId(String);
+
+impl<S: Sync> FromRequestParts<S> for SnapshotId {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        extract::segment(parts, "snapshot").await.map(Self)
+    }
+}
+
+impl Describe for SnapshotId {
     fn describe(api: &mut Api) {
         api.segment("snapshot", "The snapshot's id.");
     }
@@ -79,12 +112,24 @@ pub(super) async fn restore(
     Ok(NoContent)
 }
 
+pub(super) async fn diff(
+    caller: Caller,
+    Sandbox(entry): Sandbox,
+    Json(Compare { snapshot }): Json<Compare>,
+) -> Result<Bulky<DiffInfo>> {
+    let snapshot = caller.tenant.find_snapshot(&snapshot).await?;
+    bulky(&caller.tenant, async { Ok(entry.handle.diff(&snapshot).await?.into()) }).await
+}
+
 pub(super) async fn list_snapshots(caller: Caller) -> Result<Reply<Snapshots>> {
     let snapshots = caller.tenant.snapshots.list().await?.into_iter().map(Into::into).collect();
     Ok(Reply(Snapshots { snapshots }))
 }
 
-pub(super) async fn delete_snapshot(Named(snapshot): Named) -> Result<NoContent> {
-    snapshot.delete().await?;
+pub(super) async fn delete_snapshot(
+    caller: Caller,
+    SnapshotId(id): SnapshotId,
+) -> Result<NoContent> {
+    caller.tenant.delete_snapshot(&id).await?;
     Ok(NoContent)
 }

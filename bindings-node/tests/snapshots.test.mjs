@@ -1,0 +1,30 @@
+// What a diff and a list of snapshots say of themselves.
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { SnapshotStore } from "cagekit";
+
+import { open, scratch } from "./support.mjs";
+
+test("a diff names what its patch omits", async (t) => {
+  const sb = await open(t);
+  const snapshot = await sb.snapshot();
+  await sb.run("touch new; mkdir empty", { check: true });
+  const { added, complete, omitted } = await sb.diff(snapshot);
+  assert.deepEqual([added, complete, omitted], [["empty", "new"], false, ["empty"]]);
+});
+
+test("a damaged snapshot is listed and deleted", async (t) => {
+  const store = new SnapshotStore(join(scratch, "damaged"));
+  const sb = await open(t, { snapshotStore: store.folder });
+  const broken = await sb.snapshot();
+  const kept = await sb.snapshot();
+  writeFileSync(join(store.folder, "snapshots", broken.id), "");
+  const damaged = (await store.list()).filter((snapshot) => snapshot.damaged);
+  assert.deepEqual(damaged.map((snapshot) => snapshot.id), [broken.id]);
+  await assert.rejects(sb.restore(damaged[0]), /damaged/);
+  await store.delete(damaged[0]);
+  assert.deepEqual(await store.list(), [kept]);
+});

@@ -1,0 +1,25 @@
+"""What a diff and a list of snapshots say of themselves."""
+
+from pathlib import Path
+
+import cagekit
+import pytest
+
+
+def test_a_diff_names_what_its_patch_omits(sb):
+    snapshot = sb.snapshot()
+    sb.run("touch new; mkdir empty", check=True)
+    diff = sb.diff(snapshot)
+    assert (diff.added, diff.complete, diff.omitted) == (["empty", "new"], False, ["empty"])
+
+
+def test_a_damaged_snapshot_is_listed_and_deleted(sb):
+    broken, kept = sb.snapshot(), sb.snapshot()
+    Path(broken.store, "snapshots", broken.id).write_bytes(b"")
+    store = cagekit.SnapshotStore()
+    [damaged] = [snapshot for snapshot in store.list() if snapshot.damaged]
+    assert damaged.id == broken.id
+    with pytest.raises(cagekit.SnapshotFailed, match="damaged"):
+        sb.restore(damaged)
+    store.delete(damaged)
+    assert store.list() == [kept]

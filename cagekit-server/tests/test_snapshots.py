@@ -1,0 +1,64 @@
+"""Diffs, and a tenant's store when a part of it is damaged."""
+
+import os
+
+import pytest
+from serving import answer, refused
+
+SNAPSHOTS = "/api/v1/snapshots"
+
+
+@pytest.fixture
+def api(serve, tmp_path):
+    return serve("--data", tmp_path / "data", "--max-snapshots", 3).client()
+
+
+@pytest.fixture
+def manifests(tmp_path):
+    return tmp_path / "data/tenants/default/snapshots/snapshots"
+
+
+def take(sandbox):
+    return answer(sandbox("POST", "/snapshot"), 201)["id"]
+
+
+def test_a_diff_says_whether_its_patch_is_complete(sandbox):
+    request = {"snapshot": take(sandbox)}
+    sandbox.sh("touch new")
+    diff = answer(sandbox("POST", "/diff", json=request))
+    assert "new file mode 100644" in diff["patch"]
+    assert (diff["added"], diff["complete"], diff["omitted"]) == (["new"], True, [])
+
+    sandbox.sh("mkdir empty")
+    diff = answer(sandbox("POST", "/diff", json=request))
+    assert (diff["complete"], diff["omitted"], diff["truncated"]) == (False, ["empty"], False)
+    for wrong in "0" * 32, "../format":
+        refused(sandbox("POST", "/diff", json={"snapshot": wrong}), 404, "SnapshotNotFound")
+
+
+def test_a_damaged_snapshot_is_listed_and_deleted_and_the_others_work(api, manifests):
+    sandbox = api.start(files={"file": "old"})
+    broken, doomed, kept = take(sandbox), take(sandbox), take(sandbox)
+    (manifests / broken).write_bytes(b"")
+    listed = {it["id"]: it["damaged"] for it in answer(api.get(SNAPSHOTS))["snapshots"]}
+    assert listed == {broken: True, doomed: False, kept: False}
+    for path in f"{sandbox.path}/restore", f"{sandbox.path}/diff", "/api/v1/sandboxes":
+        refused(api.post(path, json={"snapshot": broken}), 409, "SnapshotDamaged", "delete it")
+
+    for deleted in doomed, broken:
+        answer(api.delete(f"{SNAPSHOTS}/{deleted}"), 204)
+        assert api.start(snapshot=kept).sh("cat file") == "old"
+    assert [it["id"] for it in answer(api.get(SNAPSHOTS))["snapshots"]] == [kept]
+
+
+def test_using_or_counting_snapshots_reads_no_other_manifest(api, manifests):
+    sandbox = api.start(files={"file": "old"})
+    request = {"snapshot": take(sandbox)}
+    # A request that opened this would wait for good.
+    os.mkfifo(manifests / ("0" * 32))
+    answer(sandbox("POST", "/restore", json=request), 204)
+    answer(sandbox("POST", "/diff", json=request))
+    assert api.start(**request).sh("cat file") == "old"
+    refused(api.delete(f"{SNAPSHOTS}/{'1' * 32}"), 404, "SnapshotNotFound")
+    take(sandbox)
+    refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "3 snapshots")
