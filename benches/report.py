@@ -40,6 +40,12 @@ TARGETS = {
     "Docker: a call": 0.04,
     "Docker: a call from Python": 0.04,
 }
+# The same for the rows of benches/scale, by what comes before the colon.
+GROUP_TARGETS = {
+    "Ten times the files": 15,
+    "Ten times the snapshots": 15,
+    "Beside ten times the snapshots": 1.5,
+}
 BEGIN, END = "<!-- scripts/bench writes from here -->", "<!-- to here -->"
 
 
@@ -56,7 +62,7 @@ class Row:
 
     @property
     def target(self) -> float | None:
-        return TARGETS.get(self.name)
+        return TARGETS.get(self.name, GROUP_TARGETS.get(self.name.partition(":")[0]))
 
     @property
     def is_missed(self) -> bool:
