@@ -113,3 +113,14 @@ def test_prune_deletes_snapshots_only_when_asked(cagekit, prune):
         assert list((store / "snapshots").iterdir())
         prune(*flags)
     assert not list((store / "snapshots").iterdir())
+
+
+def test_prune_names_a_damaged_snapshot_and_can_delete_it(cagekit, prune):
+    (store := cagekit.home / ".local/share/cagekit/snapshots").mkdir(parents=True)
+    subprocess.run(["tar", "xf", SNAPSHOTS, "-C", store], check=True)
+    [manifest] = (store / "snapshots").iterdir()
+    manifest.write_bytes(b"")
+    assert f"the damaged snapshot {manifest.name}" in prune()
+    assert list((store / "blobs").iterdir())
+    assert f"Removed the snapshot {manifest.name}" in prune("--snapshots")
+    assert not list((store / "blobs").iterdir())

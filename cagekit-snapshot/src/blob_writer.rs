@@ -5,7 +5,7 @@
 //! damaged blob is replaced, which mends the older snapshots that share it too.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, Mutex};
 
@@ -45,14 +45,13 @@ impl BlobWriter {
     }
 
     /// Accepts those blobs of an earlier snapshot that are untouched, without reading them.
-    pub(crate) fn accept_untouched(&self, earlier: &SoundBlobs) -> Result<()> {
+    pub(crate) fn accept_untouched(&self, earlier: &SoundBlobs) {
         for (hash, stamp) in earlier {
             let found = fs::metadata(self.store.blob_path(hash));
             if found.is_ok_and(|found| Stamp::from(&found) == *stamp) {
                 lock(&self.progress).sound.insert(*hash, *stamp);
             }
         }
-        Ok(())
     }
 
     /// Whether the store has a sound blob for each file of the tree.
@@ -113,7 +112,7 @@ impl BlobWriter {
         let path = self.store.blob_path(hash);
         // Where the file system refuses this, the stamp is only less exact.
         let _ = stamp::backdate(draft.as_file());
-        let file: File = match draft.persist_noclobber(&path) {
+        let file = match draft.persist_noclobber(&path) {
             Ok(file) => file,
             Err(failure) => {
                 // The name holds a damaged blob, or one that another snapshot has just written and
@@ -133,8 +132,9 @@ impl BlobWriter {
     pub(crate) fn finish(self) -> Result<SoundBlobs> {
         let progress = std::mem::take(&mut *lock(&self.progress));
         let folder = self.store.folder().join(BLOBS);
-        let paths = progress.unflushed.iter().map(|hash| self.store.blob_path(hash));
-        flush::files(&folder, paths).map_err(at(&folder))?;
+        let paths =
+            Vec::from_iter(progress.unflushed.iter().map(|hash| self.store.blob_path(hash)));
+        flush::files(&folder, &paths).map_err(at(&folder))?;
         Ok(progress.sound)
     }
 }

@@ -19,10 +19,10 @@ pub(crate) fn open_folder(folder: &File) -> io::Result<()> {
 }
 
 /// Flushes the content and the names of some files in one folder.
-pub(crate) fn files(
-    parent: &Path,
-    paths: impl ExactSizeIterator<Item = PathBuf>,
-) -> io::Result<()> {
+pub(crate) fn files(parent: &Path, paths: &[PathBuf]) -> io::Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
     // Each flush waits for the disk, so many files are flushed with their whole file system. That
     // waits for other programs' writes too, which is not worth it for a few.
     #[cfg(target_os = "linux")]
@@ -32,9 +32,6 @@ pub(crate) fn files(
             rustix::fs::syncfs(File::open(parent)?)?;
             return folder(parent);
         }
-    }
-    if paths.len() == 0 {
-        return Ok(());
     }
     for path in paths {
         File::open(path)?.sync_all()?;

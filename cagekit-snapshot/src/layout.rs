@@ -41,7 +41,7 @@ fn is_shortage(error: &io::Error) -> bool {
 }
 
 impl SnapshotStore {
-    /// Opens the file `format` and checks it. Makes the store, or a folder that it has lost.
+    /// Opens the file `format` and checks it. Makes the store if it is new, and any folder it has lost.
     pub(crate) fn open(&self) -> Result<File> {
         let path = self.folder().join("format");
         if !path.exists() {

@@ -43,7 +43,7 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    /// Reads every manifest. The result goes in the cache only after `remove_manifest`.
+    /// Reads every manifest.
     pub(crate) fn read(store: &SnapshotStore) -> Result<Self> {
         let mut usage = Self {
             store: store.clone(),
@@ -117,16 +117,22 @@ impl Usage {
     }
 
     fn list_again(&mut self) -> Result<()> {
-        let ids = HashSet::<String>::from_iter(self.store.ids()?);
-        let known = self.snapshots.keys().chain(&self.damaged);
-        for id in Vec::from_iter(known.filter(|id| !ids.contains(*id)).cloned()) {
-            // Whoever deleted it has removed its blobs.
-            self.forget(&id);
-        }
-        for id in &ids {
-            if !self.snapshots.contains_key(id) && !self.damaged.contains(id) {
-                self.add(id)?;
+        let ids = self.store.ids()?;
+        let new = Vec::from_iter(
+            ids.iter()
+                .filter(|id| !self.snapshots.contains_key(*id) && !self.damaged.contains(*id)),
+        );
+        let any_has_gone = ids.len() - new.len() != self.snapshots.len() + self.damaged.len();
+        if any_has_gone {
+            let present = HashSet::<&String>::from_iter(&ids);
+            let known = self.snapshots.keys().chain(&self.damaged);
+            for id in Vec::from_iter(known.filter(|id| !present.contains(id)).cloned()) {
+                // Whoever deleted it has removed its blobs.
+                self.forget(&id);
             }
+        }
+        for id in new {
+            self.add(id)?;
         }
         Ok(())
     }

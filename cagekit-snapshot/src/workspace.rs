@@ -111,7 +111,10 @@ impl Workspace {
     async fn store_files(&self, blobs: &BlobWriter) -> Result<(Tree, Known)> {
         let earlier = Arc::clone(&lock(&self.sound_blobs));
         let writer = blobs.clone();
-        let checking = blocking(move || writer.accept_untouched(&earlier));
+        let checking = blocking(move || {
+            writer.accept_untouched(&earlier);
+            Ok(())
+        });
         let (checked, scanned) =
             tokio::join!(checking, self.scan(self.known(), Some(blobs.clone())));
         checked?;

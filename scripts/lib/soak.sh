@@ -6,7 +6,7 @@ soak_on() {
   [[ $1 != bare ]] || CAGEKIT_TEST_BACKEND=landlock CAGEKIT_TEST_LANDLOCK_MODE=bare
   local others=()
   # These do not depend on the backend.
-  [[ $1 == landlock ]] || others=(--skip fake_guest:: --skip full_disk::)
+  [[ $1 == landlock ]] || others=(--skip fake_guest:: --skip full_disk:: --skip power_cut::)
   echo "--- soak on $1"
   test_as 0 "$2" --test-threads 1 --nocapture "${others[@]}"
 }

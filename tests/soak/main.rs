@@ -13,6 +13,7 @@ mod kills;
 mod load;
 mod neighbours;
 mod plan;
+mod power_cut;
 #[allow(dead_code, unused_imports, reason = "the conformance suite uses the rest")]
 #[path = "../conformance/support/mod.rs"]
 mod support;

@@ -63,7 +63,8 @@ impl<'a> NewContents<'a> {
             // The prefix keeps a folder named `~` from standing for the home folder.
             Ok(path) => match self.files.read_range(&format!("./{path}"), 0, size).await {
                 Ok(bytes) => Some(bytes),
-                Err(Error::File(_)) => None,
+                // It may have gone, or its path may be too long for a file call.
+                Err(Error::File(_) | Error::InvalidArgument { .. }) => None,
                 Err(error) => return Err(error),
             },
             Err(_) => self.read_ahead.remove(path),

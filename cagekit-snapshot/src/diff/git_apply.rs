@@ -144,7 +144,7 @@ fn is_mode_reproduced(old: Option<&Entry>, new: &Entry) -> bool {
 }
 
 /// For each name of a file that has several, a hash of all those names.
-fn hard_links(tree: &Tree, counts: impl Fn(&[u8]) -> bool) -> HashMap<&[u8], blake3::Hash> {
+fn hard_links(tree: &Tree, is_included: impl Fn(&[u8]) -> bool) -> HashMap<&[u8], blake3::Hash> {
     let mut names_by_file = HashMap::<&[u8], Vec<&[u8]>>::new();
     for (path, entry) in tree {
         if let Content::HardLink(first) = &entry.content {
@@ -153,7 +153,7 @@ fn hard_links(tree: &Tree, counts: impl Fn(&[u8]) -> bool) -> HashMap<&[u8], bla
     }
     let mut links = HashMap::new();
     for mut names in names_by_file.into_values() {
-        names.retain(|name| counts(name));
+        names.retain(|name| is_included(name));
         names.sort();
         if names.len() > 1 {
             let all_names = blake3::hash(&names.join(&0));

@@ -158,7 +158,7 @@ async fn for_random_changes_git_gets_every_path_right_that_is_not_named() {
     let bench = Workbench::new().await;
     let mut incomplete = 0;
     for seed in 0..ROUNDS {
-        let is_wild = if seed % 2 == 0 { "True" } else { "False" };
+        let is_wild = if seed.is_multiple_of(2) { "True" } else { "False" };
         bench.call(&format!("clear(); change({seed}, 25, {is_wild})")).await;
         let change = format!("change({}, 12, {is_wild})", ROUNDS + seed);
         let changing = async || drop(bench.call(&change).await);
