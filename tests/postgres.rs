@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpStream};
 
-fn psql(settings: &str, sql: &str) {
-    let status = Command::new("psql").args(["-Xq", settings, "-c", sql]).status();
-    assert!(status.unwrap().success(), "{sql}");
+fn psql(settings: &str, sql: &str) -> String {
+    let output = Command::new("psql").args(["-XAtq", settings, "-c", sql]).output().unwrap();
+    assert!(output.status.success(), "{sql}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
 /// The settings for a new one.
@@ -21,6 +23,43 @@ fn database(options: &str) -> String {
     let (server, name) = (std::env::var("CAGEKIT_TEST_POSTGRES").unwrap(), fastrand::u64(..));
     psql(&server, &format!("CREATE DATABASE test_{name} {options}"));
     format!("{server} dbname=test_{name}")
+}
+
+/// The last value of `key` in `key=value` settings.
+fn setting<'a>(settings: &'a str, key: &str) -> &'a str {
+    settings.rsplit(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')).unwrap()
+}
+
+/// The URL of the database in `settings`, under the name `host`. It is never looked up.
+fn url(settings: &str, host: &str, query: &str) -> String {
+    let [password, port, name] = ["password", "port", "dbname"].map(|key| setting(settings, key));
+    format!("postgres://cagekit:{password}@{host}:{port}/{name}?hostaddr=127.0.0.1&{query}")
+}
+
+/// One of the files that `scripts/lib/postgres.sh` makes for TLS.
+fn tls_file(name: &str) -> String {
+    let authority = std::env::var("CAGEKIT_TEST_POSTGRES_CERTIFICATE").unwrap();
+    Path::new(&authority).with_file_name(name).display().to_string()
+}
+
+/// Connects, writes a record, and asks the server whether that came over TLS.
+async fn assert_works_over_tls(settings: &str, tried: &str) {
+    let connected = PostgresSink::connect(tried).await;
+    assert!(connected.is_ok(), "{tried}: {connected:?}");
+    let sink = connected.unwrap();
+    sink.append(draft("one")).await.unwrap();
+    let newest = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) \
+        WHERE datname = current_database() AND application_name = 'cagekit' \
+        ORDER BY backend_start DESC LIMIT 1";
+    assert_eq!(psql(settings, newest), "t", "{tried}");
+}
+
+async fn assert_refused(settings: &str, tried: &str, words: &str) {
+    let result = PostgresSink::connect(tried).await;
+    assert!(result.is_err(), "{tried}");
+    let said = format!("{0} {0:?}", result.unwrap_err());
+    assert!(said.contains(words), "{tried}: {said}");
+    assert!(!said.contains(setting(settings, "password")) && !said.contains("canary"), "{said}");
 }
 
 fn draft(sandbox: &str) -> Draft {
@@ -73,10 +112,8 @@ async fn writers_that_race_or_are_cancelled_keep_one_chain() {
 async fn a_table_of_format_1_verifies_and_grows() {
     let settings = database("");
     psql(&settings, include_str!("fixtures/audit-v1.sql"));
-    let value = |key| settings.rsplit(' ').find_map(|pair| pair.strip_prefix(key)).unwrap();
-    let [password, port, name] = ["password=", "port=", "dbname="].map(value);
-    let url = format!("postgres://cagekit:{password}@127.0.0.1:{port}/{name}?sslmode=disable");
-    let sink = PostgresSink::connect(&url).await.unwrap();
+    let sink =
+        PostgresSink::connect(&url(&settings, "127.0.0.1", "sslmode=disable")).await.unwrap();
     sink.append(draft("new")).await.unwrap();
     assert_eq!(Verifier::new().records(&all(&sink).await).unwrap().records, 5);
 }
@@ -136,4 +173,253 @@ async fn a_database_that_falls_silent_refuses_calls_and_does_not_hang_them() {
     is_silent.send_replace(false);
     assert_eq!(sandbox.run("ls").await.unwrap().stdout_text(), "");
     Verifier::new().records(&sandbox.audit_log().await.unwrap()).unwrap();
+}
+
+#[tokio::test]
+async fn a_table_that_was_emptied_and_has_grown_again_is_refused() {
+    // With 2 the new chain has the old one's last `seq`.
+    for records in [2, 4] {
+        let settings = database("");
+        let first = PostgresSink::connect(&settings).await.unwrap();
+        for _ in 0..2 {
+            first.append(draft("old")).await.unwrap();
+        }
+        psql(&settings, "DROP TABLE cagekit_audit");
+        first.append(draft("old")).await.unwrap_err();
+        let second = PostgresSink::connect(&settings).await.unwrap();
+        for _ in 0..records {
+            second.append(draft("new")).await.unwrap();
+        }
+        assert!(first.append(draft("old")).await.unwrap_err().to_string().contains("replaced"));
+        let read = first.records(&Filter::default()).await;
+        assert!(read.unwrap_err().to_string().contains("replaced"));
+    }
+}
+
+#[tokio::test]
+async fn the_oldest_rows_may_be_deleted() {
+    let settings = database("");
+    let idle = PostgresSink::connect(&settings).await.unwrap();
+    idle.append(draft("idle")).await.unwrap();
+    PostgresSink::connect(&settings).await.unwrap().append(draft("busy")).await.unwrap();
+    psql(&settings, "DELETE FROM cagekit_audit WHERE seq = 1");
+    assert_eq!(idle.append(draft("idle")).await.unwrap().seq(), 3);
+}
+
+#[tokio::test]
+async fn the_urls_of_hosted_databases_work() {
+    let settings = database("");
+    let root = format!("sslrootcert={}", tls_file("authority.crt").replace('/', "%2F"));
+    for query in [
+        "sslmode=verify-full",
+        "sslmode=verify-ca",
+        "sslmode=require&channel_binding=require",
+        "sslmode=require&options=-c%20statement_timeout%3D9s&connect_timeout=15",
+        "sslmode=require&supa=base-pooler.x&pgbouncer=true&connection_limit=1&schema=public",
+        "sslmode=verify-full&gssencmode=disable&ssl_min_protocol_version=TLSv1.3&sslsni=0",
+        "ssl=true&target_session_attrs=primary&keepalives_count=3&client_encoding=utf8",
+        "sslmode=allow",
+        "",
+    ] {
+        let tried = url(&settings, "database.test", &format!("{query}&{root}"));
+        assert_works_over_tls(&settings, &tried).await;
+    }
+
+    // The login is in the query, and has an `@`.
+    let role = format!("role_{}@server", fastrand::u64(..));
+    psql(&settings, &format!("CREATE ROLE \"{role}\" SUPERUSER LOGIN PASSWORD 'a?b=c'"));
+    let place =
+        format!("127.0.0.1:{}/{}", setting(&settings, "port"), setting(&settings, "dbname"));
+    let tried =
+        format!("postgresql://{place}?user={role}&password=a?b=c&sslmode=verify-full&{root}");
+    assert_works_over_tls(&settings, &tried).await;
+    // The password has a `?` that was not escaped.
+    let tried = format!("postgres://{}:a?b=c@{place}?{root}", role.replace('@', "%40"));
+    assert_works_over_tls(&settings, &tried).await;
+}
+
+#[tokio::test]
+async fn a_wrong_name_or_authority_is_refused() {
+    let settings = database("");
+    let trusting = |file, host, mode| {
+        url(&settings, host, &format!("sslmode={mode}&sslrootcert={}", tls_file(file)))
+    };
+    for mode in ["allow", "prefer", "require", "verify-ca", "verify-full"] {
+        let stranger = trusting("stranger.crt", "database.test", mode);
+        assert_refused(&settings, &stranger, "name its authority in `sslrootcert`").await;
+        let system = url(&settings, "database.test", &format!("sslmode={mode}"));
+        assert_refused(&settings, &system, "name its authority in `sslrootcert`").await;
+
+        let other_name = trusting("authority.crt", "other.test", mode);
+        if mode == "verify-ca" {
+            assert_works_over_tls(&settings, &other_name).await;
+        } else {
+            assert_refused(&settings, &other_name, "not valid for name").await;
+        }
+    }
+    let unbound = url(&settings, "database.test", "sslmode=disable&channel_binding=require");
+    assert_refused(&settings, &unbound, "channel binding").await;
+}
+
+#[tokio::test]
+async fn a_server_without_tls_gets_no_login() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = server.local_addr().unwrap();
+    for query in ["sslmode=verify-ca", "sslmode=verify-full", "sslrootcert=system", "ssl=true"] {
+        let declining = async {
+            let mut client = server.accept().await.unwrap().0;
+            client.read_exact(&mut [0; 8]).await.unwrap();
+            client.write_all(b"N").await.unwrap();
+            client.read(&mut [0; 1]).await.unwrap()
+        };
+        let tried = format!("postgres://user:canary@{address}/database?{query}");
+        let (connected, sent) = tokio::join!(PostgresSink::connect(&tried), declining);
+        assert!(connected.unwrap_err().to_string().contains("does not support TLS"));
+        assert_eq!(sent, 0);
+    }
+}
+
+/// It runs itself again, with the test's authority as the system's, and then as the home folder's.
+#[tokio::test]
+async fn the_system_and_the_home_folder_have_authorities_too() {
+    const NAME: &str = "the_system_and_the_home_folder_have_authorities_too";
+    let Ok(place) = std::env::var("AUTHORITY_IS_IN") else {
+        for (place, systems) in [("system", "authority.crt"), ("home", "stranger.crt")] {
+            let home = tempfile::tempdir().unwrap();
+            if place == "home" {
+                std::fs::create_dir(home.path().join(".postgresql")).unwrap();
+                let root = home.path().join(".postgresql/root.crt");
+                std::fs::copy(tls_file("authority.crt"), root).unwrap();
+            }
+            let mut again = Command::new(std::env::current_exe().unwrap());
+            again.args(["--exact", NAME]).env("AUTHORITY_IS_IN", place).env("HOME", home.path());
+            let output = again.env("SSL_CERT_FILE", tls_file(systems)).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stdout);
+            assert!(said.contains("ok. 1 passed"), "{said}");
+        }
+        return;
+    };
+    let settings = database("");
+    let right = |query| url(&settings, "database.test", query);
+    let wrong = |query| url(&settings, "other.test", query);
+    assert_works_over_tls(&settings, &right("sslmode=verify-full")).await;
+    assert_refused(&settings, &wrong("sslmode=verify-full"), "not valid for name").await;
+    if place == "home" {
+        assert_works_over_tls(&settings, &wrong("sslmode=verify-ca")).await;
+        return assert_refused(&settings, &right("sslrootcert=system"), "peer certificate").await;
+    }
+    for query in ["sslrootcert=system", "sslmode=require", "sslmode=verify-ca"] {
+        assert_works_over_tls(&settings, &right(query)).await;
+        assert_refused(&settings, &wrong(query), "not valid for name").await;
+    }
+    // A file takes the place of the system's authorities, and does not add to them.
+    let stranger = format!("sslmode=verify-full&sslrootcert={}", tls_file("stranger.crt"));
+    assert_refused(&settings, &url(&settings, "database.test", &stranger), "peer certificate")
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_can_log_in_with_a_certificate() {
+    let (settings, folder) = (database(""), tempfile::tempdir().unwrap());
+    let create = "DO $$ BEGIN CREATE ROLE certified SUPERUSER LOGIN; \
+        EXCEPTION WHEN duplicate_object THEN END $$";
+    psql(&settings, create);
+    std::fs::copy(tls_file("authority.crt"), folder.path().join("it's a root")).unwrap();
+    let without = format!(
+        "sslmode = verify-ca sslrootcert='{}/it\\'s a root' hostaddr=127.0.0.1 port={} \
+         user=certified dbname={}",
+        folder.path().display(),
+        setting(&settings, "port"),
+        setting(&settings, "dbname"),
+    );
+    assert_refused(&settings, &without, "client certificate").await;
+    let with =
+        |key| format!("{without} sslcert={} sslkey={}", tls_file("client.crt"), tls_file(key));
+    assert_works_over_tls(&settings, &with("client.key")).await;
+    assert_refused(&settings, &with("stranger.key"), "the certificate's own key").await;
+}
+
+#[tokio::test]
+async fn settings_that_cannot_be_applied_are_refused_and_not_quoted() {
+    let settings = database("");
+    let not_a_certificate = format!("sslrootcert={}", tls_file("client.key"));
+    for (query, words) in [
+        ("sslmode=no-verify", "`sslmode` for PostgreSQL is unknown"),
+        ("sslmode=canary", "`sslmode` for PostgreSQL is unknown"),
+        ("sslmode=require&sslrootcert=system", "needs `sslmode=verify-full`"),
+        ("sslrootcert=/nonexistent/root.crt", "not a file that can be read"),
+        ("sslrootcert=/dev/zero", "not a file that can be read"),
+        (&not_a_certificate, "holds no certificate"),
+        ("sslcert=/nonexistent/client.crt", "go together"),
+        ("sslcrl=/nonexistent/revoked", "`sslcrl`"),
+        ("sslpassword=canary", "`sslpassword`"),
+        ("gssencmode=require", "`gssencmode`"),
+        ("sslaccept=accept_invalid_certs", "`sslaccept`"),
+        ("password=a&canary=b", "number 3"),
+        ("password=a&canary", "cannot be read"),
+        ("port=canary", "cannot be read"),
+        ("sslmode=disable&password=canary", "password authentication failed"),
+    ] {
+        assert_refused(&settings, &url(&settings, "database.test", query), words).await;
+    }
+    assert_refused(&settings, &format!("{settings} password=a canary=b"), "is unknown").await;
+    assert_refused(&settings, &format!("{settings} password='canary"), "cannot be read").await;
+}
+
+#[tokio::test]
+async fn an_authority_that_a_sandbox_could_have_written_is_refused() {
+    let (settings, workspace) = (database(""), tempfile::tempdir().unwrap());
+    let root = workspace.path().join("root.crt");
+    std::fs::copy(tls_file("authority.crt"), &root).unwrap();
+    let tried = url(&settings, "database.test", &format!("sslrootcert={}", root.display()));
+    assert_works_over_tls(&settings, &tried).await;
+    cagekit::builder().workspace(workspace.path()).start().await.unwrap().close().await.unwrap();
+    assert_refused(&settings, &tried, "the sandbox could rewrite it").await;
+}
+
+/// It counts the rows that the server read, which a bad query plan makes grow with the table.
+#[tokio::test]
+async fn no_statement_reads_more_rows_than_it_gives() {
+    let settings = database("");
+    let sink = PostgresSink::connect(&settings).await.unwrap();
+    let first = sink.append(draft("first")).await.unwrap();
+    drop(sink);
+    // Two long-lived sandboxes, one after the other, and then many short ones. Reads check no hash.
+    let fill = format!(
+        "INSERT INTO cagekit_audit (line) SELECT overlay(replace($line${}$line$, 'first', \
+         CASE WHEN n <= 4000 THEN 'early' WHEN n <= 8000 THEN 'late' ELSE 'sb-' || n / 20 END) \
+         PLACING n::text FROM 20 FOR 1) FROM generate_series(2, 12000) n; ANALYZE cagekit_audit",
+        first.as_json()
+    );
+    psql(&settings, &fill);
+    // A session reports its counts before it ends.
+    let rows_read = async || {
+        let others = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'cagekit' \
+            AND datname = current_database()";
+        while psql(&settings, others) != "0" {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        let counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables";
+        psql(&settings, counts).parse::<usize>().unwrap()
+    };
+
+    let page = Filter::default().page(50);
+    for (filter, expected) in [
+        (page.clone(), 50),
+        (page.clone().from_seq(6000), 50),
+        (page.clone().sandbox("late"), 50),
+        (page.clone().sandbox("early").from_seq(3991), 10),
+        (page.clone().sandbox("none"), 0),
+        (Filter::default().sandbox("sb-500"), 20),
+    ] {
+        let before = rows_read().await;
+        let sink = PostgresSink::connect(&settings).await.unwrap();
+        sink.append(draft("new")).await.unwrap();
+        assert_eq!(sink.records(&filter).await.unwrap().unwrap().len(), expected);
+        drop(sink);
+        let read = rows_read().await - before;
+        assert!((1..=expected + 20).contains(&read), "{filter:?} read {read} rows");
+    }
 }

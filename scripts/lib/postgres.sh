@@ -12,10 +12,31 @@ as_postgres() {
   fi
 }
 
+# make_certificate NAME COMMON_NAME OPENSSL_OPTION...: writes NAME.crt and NAME.key.
+make_certificate() {
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj "/CN=$2" \
+    -keyout "$1.key" -out "$1.crt" "${@:3}" 2>/dev/null
+}
+
+# make_certificates FOLDER: an authority, the server's and a client's certificates from it, and a
+# stranger, which is another authority of the same name.
+make_certificates() (
+  local signed=(-CA authority.crt -CAkey authority.key -addext basicConstraints=CA:false)
+  rm -rf "$1"
+  mkdir -m 755 "$1"
+  cd "$1" || exit
+  make_certificate authority 'test authority'
+  make_certificate stranger 'test authority'
+  make_certificate server server "${signed[@]}" -addext subjectAltName=IP:127.0.0.1,DNS:database.test
+  make_certificate client certified "${signed[@]}"
+  chmod 644 ./*.crt
+)
+
 # Sets CAGEKIT_TEST_POSTGRES to its settings, CAGEKIT_TEST_POSTGRES_CONTROL to a program that takes
-# `stop` and `start`, and CAGEKIT_TEST_POSTGRES_CERTIFICATE to its certificate.
+# `stop` and `start`, and CAGEKIT_TEST_POSTGRES_CERTIFICATE to its authority's certificate, beside
+# which the others lie.
 start_postgres() {
-  local d=${scratch:?}/postgres programs port password
+  local d=${scratch:?}/postgres tls=$scratch/postgres-tls programs port password
   programs=$(compgen -G '/usr/lib/postgresql/*/bin' | sort -V | tail -1)
   port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
   password=$(openssl rand -hex 16)
@@ -27,14 +48,18 @@ start_postgres() {
   as_postgres tee "$d/password" <<<"$password" >/dev/null
   as_postgres env -C "$d" LC_ALL=C "$programs/initdb" --no-sync --encoding UTF8 --username cagekit \
     --auth scram-sha-256 --pwfile password data >/dev/null
-  as_postgres openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-    -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false \
-    -keyout "$d/data/server.key" -out "$d/data/server.crt" 2>/dev/null
+  make_certificates "$tls"
+  as_postgres install -m 600 /dev/null "$d/data/server.key"
+  as_postgres tee "$d/data/server.key" <"$tls/server.key" >/dev/null
+  # The role `certified` logs in with its certificate alone.
+  as_postgres sed -i '1i hostssl all certified 127.0.0.1/32 cert' "$d/data/pg_hba.conf"
   as_postgres tee -a "$d/data/postgresql.conf" >/dev/null <<EOF
 listen_addresses = '127.0.0.1'
 port = $port
 unix_socket_directories = ''
 ssl = on
+ssl_cert_file = '$tls/server.crt'
+ssl_ca_file = '$tls/authority.crt'
 EOF
   # It stops as a crash would.
   install -m 755 /dev/stdin "$scratch/postgres-control" <<EOF
@@ -43,7 +68,7 @@ $(declare -f as_postgres)
 as_postgres env -C $d $programs/pg_ctl --silent --pgdata data --log log --mode immediate "\$1"
 EOF
   export CAGEKIT_TEST_POSTGRES_CONTROL=$scratch/postgres-control
-  export CAGEKIT_TEST_POSTGRES_CERTIFICATE=$d/data/server.crt
+  export CAGEKIT_TEST_POSTGRES_CERTIFICATE=$tls/authority.crt
   export CAGEKIT_TEST_POSTGRES="host=127.0.0.1 port=$port user=cagekit password=$password"
   CAGEKIT_TEST_POSTGRES+=' dbname=postgres sslmode=disable'
   postgres_folder=$d

@@ -103,6 +103,10 @@ impl Tail {
     pub(super) fn of(record: &Record) -> Self {
         Self { link: record.link(), key_id: record.key_id().map(str::to_owned) }
     }
+
+    pub(super) fn link(&self) -> &Link {
+        &self.link
+    }
 }
 
 fn now() -> String {

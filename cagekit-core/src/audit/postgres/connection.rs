@@ -1,14 +1,13 @@
 //! A connection that is made again when it has broken.
 
 use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::{ClientConfig, RootCertStore};
 use tokio::task::JoinSet;
 use tokio_postgres::{Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::settings::Settings;
 use crate::text::quoted;
 use crate::{Error, Result};
 
@@ -25,23 +24,8 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) fn new(settings: &str) -> Result<Self> {
-        // The parser's own words can quote a part of the password.
-        let mut config: Config = settings.parse().map_err(|_| {
-            let cure = "write `postgres://user:password@host/database`, or `key=value` pairs";
-            Error::config("the settings for PostgreSQL cannot be read", cure)
-        })?;
-        if config.get_application_name().is_none() {
-            config.application_name("cagekit");
-        }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        #[allow(deprecated, reason = "the gateway uses it too, and it builds anywhere")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Error::config(format!("TLS cannot start: {error}"), "report this"))?;
-        let tls = tls.with_root_certificates(roots).with_no_client_auth();
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        let Settings { config, tls } = Settings::parse(settings)?;
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls.client_config()?) })
     }
 
     async fn connect(&self) -> Result<Client> {
@@ -66,6 +50,19 @@ impl Deref for Client {
     }
 }
 
+/// The answers to several statements.
+pub(super) struct Selected(Vec<SimpleQueryMessage>);
+
+impl Selected {
+    /// The value in the first row that has this column.
+    pub(super) fn get(&self, column: &str) -> Option<&str> {
+        self.0.iter().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => row.try_get(column).ok()?,
+            _ => None,
+        })
+    }
+}
+
 pub(super) struct Connection {
     server: Server,
     /// Only one whose last transaction ended well is kept.
@@ -77,16 +74,11 @@ impl Connection {
         Self { server, idle: None }
     }
 
-    /// Runs statements that begin a transaction and change nothing, and gives the value in the
-    /// column `line`, if they select one.
-    pub(super) async fn begin(&mut self, sql: &str) -> Result<(Client, Option<String>)> {
+    /// Runs statements that begin a transaction and change nothing, and gives what they select.
+    pub(super) async fn begin(&mut self, sql: &str) -> Result<(Client, Selected)> {
         let run = async |client: Client| {
             let answers = client.simple_query(sql).await.map_err(failed)?;
-            let line = answers.iter().find_map(|answer| match answer {
-                SimpleQueryMessage::Row(row) => row.try_get("line").ok()?.map(str::to_owned),
-                _ => None,
-            });
-            Ok((client, line))
+            Ok((client, Selected(answers)))
         };
         let (idle, server) = (self.idle.take(), &self.server);
         in_time(async {
@@ -124,9 +116,13 @@ pub(super) fn failed(error: tokio_postgres::Error) -> Error {
         (None, Some(source)) => format!("{error}: {source}"),
         (None, None) => error.to_string(),
     };
-    let cure = match why.contains("certificate") {
-        true => "name its authority in SSL_CERT_FILE, or on loopback set `sslmode=disable`",
-        false => CURE,
+    let cure = if why.contains("not valid for name") {
+        "use the name that the certificate has, or name its authority in `sslrootcert` and set \
+         `sslmode=verify-ca`"
+    } else if why.contains("peer certificate") {
+        "name its authority in `sslrootcert` or SSL_CERT_FILE, or on loopback set `sslmode=disable`"
+    } else {
+        CURE
     };
     Error::audit_failed(format!("PostgreSQL failed with {}", quoted(&why)), cure)
 }

@@ -5,10 +5,10 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::connection::{Client, failed, step};
+use super::connection::{Client, Connection, failed, step};
 use crate::audit::draft::Tail;
 use crate::audit::sink::Page;
-use crate::audit::{Draft, Filter, Record};
+use crate::audit::{Draft, Filter, Link, Record};
 use crate::{Error, Result};
 
 /// The table's comment.
@@ -36,24 +36,28 @@ pub(super) const BEGIN_APPEND: &str = "
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL lock_timeout = '10s';
-SELECT pg_advisory_xact_lock(1667327845, 'cagekit_audit'::regclass::oid::int4);
-SELECT line FROM cagekit_audit ORDER BY seq DESC LIMIT 1";
+SELECT pg_advisory_xact_lock(1667327845, 'cagekit_audit'::regclass::oid::int4)";
 
 pub(super) const BEGIN_READ: &str = "BEGIN READ ONLY";
 
+const LAST: &str = "SELECT line FROM cagekit_audit ORDER BY seq DESC LIMIT 1";
 const DESCRIBE: &str = "
 SELECT current_setting('server_encoding'), to_regclass('cagekit_audit') IS NOT NULL,
        obj_description(to_regclass('cagekit_audit'), 'pg_class')";
 const INSERT: &str = "INSERT INTO cagekit_audit (line) SELECT unnest($1)";
-const SELECT: &str = "
+const SELECT: &str = "SELECT line FROM cagekit_audit WHERE seq >= $1 ORDER BY seq LIMIT $2";
+/// With `sandbox = $3`, the planner walks the primary key through every other sandbox's rows when
+/// this one has many. Only the index on both columns can give this order.
+const SELECT_OF_SANDBOX: &str = "
 SELECT line FROM cagekit_audit
-WHERE seq >= $1 AND ($2 IS NULL OR sandbox = $2) ORDER BY seq LIMIT $3";
+WHERE (sandbox, seq) >= ($3, $1) AND sandbox <= $3 ORDER BY sandbox, seq LIMIT $2";
 
 /// One statement's lines stop growing here, so that it is answered in time.
 const INSERT_BYTES: usize = 8 << 20;
 
 pub(super) async fn set_up(client: &Client) -> Result<()> {
-    let row = step(client.query_one(DESCRIBE, &[])).await?;
+    // Only unnamed statements are used, since a pooler may give each transaction another session.
+    let row = step(client.query_typed_one(DESCRIBE, &[])).await?;
     let encoding: &str = row.try_get(0).map_err(failed)?;
     if encoding != "UTF8" {
         let cause =
@@ -71,22 +75,42 @@ pub(super) async fn set_up(client: &Client) -> Result<()> {
     step(client.batch_execute(&sql)).await
 }
 
-/// Chains `drafts` after the line that is `last`. The log can never fall behind `written`.
-pub(super) fn seal(
-    drafts: &[Draft],
-    last: Option<&str>,
-    written: u64,
-) -> Result<Vec<Result<Record>>> {
-    let last = last.map(parse).transpose()?;
-    if last.as_ref().map_or(0, Record::seq) < written {
-        let cause = "the table `cagekit_audit` was cut short while it was in use";
-        return Err(Error::audit_failed(cause, "find out who did that, then connect again"));
+/// Begins a transaction with the statements `begin`, and gives the table's last record.
+///
+/// It fails if the table has lost the record `written`. Only the oldest rows may be deleted.
+pub(super) async fn begin(
+    connection: &mut Connection,
+    begin: &str,
+    written: Option<Link>,
+) -> Result<(Client, Option<Record>)> {
+    let seq = written.as_ref().map_or(0, Link::seq);
+    let sql = format!(
+        "{begin}; {LAST}; SELECT right(line, 80) AS ending FROM cagekit_audit \
+         WHERE seq <= {seq} ORDER BY seq DESC LIMIT 1"
+    );
+    let (client, selected) = connection.begin(&sql).await?;
+    let last = selected.get("line").map(parse).transpose()?;
+    if let Some(written) = written {
+        // The last `seq` alone misses a table that was emptied and has been filled again.
+        let is_kept = match selected.get("ending") {
+            Some(ending) => ending.contains(written.hash()),
+            None => last.is_some(),
+        };
+        if !is_kept {
+            let cause = "the table `cagekit_audit` was cut short or replaced while it was in use";
+            return Err(Error::audit_failed(cause, "find out who did that, then connect again"));
+        }
     }
-    let mut tail = last.as_ref().map(Tail::of);
+    Ok((client, last))
+}
+
+/// Chains `drafts` after `last`.
+pub(super) fn seal(drafts: &[Draft], last: Option<&Record>) -> Vec<Result<Record>> {
+    let mut tail = last.map(Tail::of);
     let seal = |draft: &Draft| {
         draft.seal_after(tail.as_ref()).inspect(|record| tail = Some(Tail::of(record)))
     };
-    Ok(drafts.iter().map(seal).collect())
+    drafts.iter().map(seal).collect()
 }
 
 pub(super) async fn commit(
@@ -109,9 +133,14 @@ pub(super) async fn commit(
 pub(super) async fn read(client: Client, filter: &Filter) -> Result<(Vec<Record>, Option<Client>)> {
     let from = i64::try_from(filter.from_seq).unwrap_or(i64::MAX);
     let limit = filter.page.and_then(|most| i64::try_from(most).ok());
-    let values: [(&(dyn ToSql + Sync), Type); 3] =
-        [(&from, Type::INT8), (&filter.sandbox, Type::TEXT), (&limit, Type::INT8)];
-    let mut rows = pin!(step(client.query_typed_raw(SELECT, values)).await?);
+    let mut values: Vec<(&(dyn ToSql + Sync), Type)> =
+        vec![(&from, Type::INT8), (&limit, Type::INT8)];
+    let mut sql = SELECT;
+    if let Some(sandbox) = &filter.sandbox {
+        values.push((sandbox, Type::TEXT));
+        sql = SELECT_OF_SANDBOX;
+    }
+    let mut rows = pin!(step(client.query_typed_raw(sql, values)).await?);
     let mut page = Page::of(filter);
     while let Some(row) = step(rows.try_next()).await? {
         if page.is_full() {
