@@ -116,24 +116,34 @@ pub(crate) fn audit(command: Audit) -> Result<i32> {
             output::print(if before == '[' { "[]" } else { "]" })
         }
         Audit::Show { log, seq } => {
-            let mut found = None;
-            audit::for_each(&log, &Filter::default().from_seq(seq), |record| {
-                found = found.take().or(Some(record).filter(|record| record.seq() == seq));
-                Ok(())
-            })?;
             let missing = || {
                 Error::invalid_argument(
                     format!("{} has no record {seq}", shown(&log)),
                     "see `cagekit audit list`",
                 )
             };
-            output::print(format!("{:#}", json!(found.ok_or_else(missing)?)))
+            output::print(format!("{:#}", json!(find(&log, seq)?.ok_or_else(missing)?)))
         }
         Audit::Verify { log, key_env, head } => return verify(&log, key_env, head),
         Audit::Export { choice, output: None } => choice.each(|it| output::print(it.as_json())),
         Audit::Export { choice, output: Some(path) } => export(&choice, &path),
     }
     .map(|()| 0)
+}
+
+fn find(log: &std::path::Path, seq: u64) -> Result<Option<Record>> {
+    let mut found = audit::read(log, &Filter::default().from_seq(seq).page(1))?.pop();
+    if found.as_ref().is_some_and(|record| record.seq() > seq) {
+        // It was removed or moved, and only a look at every record tells which.
+        found = None;
+        audit::for_each(log, &Filter::default(), |record| {
+            if found.is_none() && record.seq() == seq {
+                found = Some(record);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(found)
 }
 
 fn table(choice: &Choice) -> Result<()> {

@@ -101,6 +101,29 @@ async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
 }
 
 #[tokio::test]
+async fn calls_are_refused_once_the_log_is_truncated() {
+    for (name, truncated) in [("a.jsonl", "a.jsonl"), ("a.db", "a.db"), ("a.db", "a.db-wal")] {
+        let (folder, workspace) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let builder = builder().workspace(workspace.path()).audit(folder.path().join(name));
+        let sandbox = builder.start().await.unwrap();
+        sh(&sandbox, ": > before").await;
+        let mut truncate = std::process::Command::new("truncate");
+        assert!(truncate.arg("-s0").arg(folder.path().join(truncated)).status().unwrap().success());
+
+        for _ in 0..2 {
+            assert_error(sandbox.run(": > after").await.unwrap_err(), "AuditFailed", "cut short");
+        }
+        assert_error(sandbox.audit_log().await.unwrap_err(), "AuditFailed", "cut short");
+        assert!(workspace.path().join("before").exists());
+        assert!(!workspace.path().join("after").exists());
+
+        // A new sandbox logs to what is there now.
+        sh(&builder.start().await.unwrap(), ": > after").await;
+        assert_eq!(audit::verify(folder.path().join(name)).unwrap().records, 4, "{truncated}");
+    }
+}
+
+#[tokio::test]
 async fn cancelling_while_the_sink_is_slow_loses_no_record() {
     let (heard, mut hear) = tokio::sync::mpsc::unbounded_channel();
     let sink = audit::from_fn(move |record| {

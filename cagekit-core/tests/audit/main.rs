@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod damage;
 mod files;
 mod format;
+mod paging;
 mod processes;
 mod sinks;
 #[cfg(feature = "sqlite")]

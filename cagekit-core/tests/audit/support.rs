@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use cagekit_core::Result;
@@ -31,6 +32,15 @@ impl Log {
         let sink = audit::open(&self.path).unwrap();
         let draft = |n| Draft::new("box", Event::closed(format!("step {n}")), key);
         (1..=count).map(|n| at_once(sink.append(draft(n))).unwrap()).collect()
+    }
+
+    /// A sink that shares nothing with the others, as another process's would.
+    pub(crate) fn sink_of_its_own(&self) -> Arc<dyn AuditSink> {
+        #[cfg(feature = "sqlite")]
+        if self.path.extension().unwrap() == "db" {
+            return Arc::new(audit::SqliteSink::open(&self.path).unwrap());
+        }
+        Arc::new(audit::JsonlSink::open(&self.path).unwrap())
     }
 
     pub(crate) fn lines(&self) -> Vec<String> {

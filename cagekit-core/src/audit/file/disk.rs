@@ -71,10 +71,10 @@ impl Identity {
         self.inode == other.inode
     }
 
-    /// The file's length, provided that the path still leads to it.
-    pub(super) fn confirm(&self) -> Attempt<u64> {
+    /// The file's metadata, provided that the path still leads to it.
+    pub(super) fn confirm(&self) -> Attempt<Metadata> {
         match fs::metadata(&self.path) {
-            Ok(now) if (now.dev(), now.ino()) == self.inode => Ok(now.len()),
+            Ok(now) if (now.dev(), now.ino()) == self.inode => Ok(now),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Err(self.changed("deleted, moved or replaced")),
         }

@@ -1,7 +1,7 @@
 //! A log as a JSON Lines file.
 
 use std::fs::{File, OpenOptions};
-use std::io::{BufReader, Read, Write};
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use super::Visit;
 use super::attempt::{Attempt, Failure, retry_blocking};
 use super::disk::{Identity, absolute, create_if_missing, open_regular};
-use super::lines::{Ending, is_torn, next_line};
+use super::lines::{Ending, is_torn, line_has_hash, next_line, probe};
+use super::seek::position_of;
 use super::writer::{Store, Writer};
 use crate::Result;
 use crate::audit::draft::Tail;
@@ -88,11 +89,19 @@ impl JsonlStore {
         Record::from_bytes(line).map(|record| Tail::of(&record)).map_err(|e| e.at(&place()))
     }
 
+    /// The file's length, provided that this store's last record is still where it was put.
     fn confirm_in_place(&self) -> Attempt<u64> {
-        match self.identity.confirm()? {
-            length if length < self.length => Err(self.identity.changed("cut short")),
-            length => Ok(length),
+        let length = self.identity.confirm()?.len();
+        if length < self.length {
+            return Err(self.identity.changed("cut short"));
         }
+        // The length alone misses a file that was emptied and has been filled again.
+        if let Some(tail) = &self.tail
+            && !line_has_hash(&self.file, self.length, tail.link().hash())?
+        {
+            return Err(self.identity.changed("cut short or overwritten"));
+        }
+        Ok(length)
     }
 }
 
@@ -123,24 +132,30 @@ impl Store for JsonlStore {
         Ok(record)
     }
 
-    fn is_in_place(&mut self) -> bool {
-        self.confirm_in_place().is_ok()
+    fn confirm(&mut self) -> Attempt<()> {
+        self.confirm_in_place().map(drop)
     }
 }
 
 pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()> {
-    // Whole lines never change, so the lock is needed only to learn where they end.
-    let (file, length) = retry_blocking(path, || {
-        let (file, _) = open_regular(path, OpenOptions::new().read(true))?;
-        let length = {
+    let lines = retry_blocking(path, || {
+        let (mut file, _) = open_regular(path, OpenOptions::new().read(true))?;
+        // Whole lines never change, so the lock is needed only to learn where they end.
+        let ending = {
             let _lock = Lock::shared(&file)?;
-            Ending::find(&file, file.metadata()?.len())?.length
+            Ending::find(&file, file.metadata()?.len())?
         };
-        Ok((file, length))
+        let mut start = 0;
+        if filter.from_seq > 1 {
+            let offsets = 0..ending.last_line_start();
+            start = position_of(filter.from_seq, offsets, |offset| Ok(probe(&file, offset)?))?;
+        }
+        file.seek(SeekFrom::Start(start))?;
+        Ok(file.take(ending.length - start))
     })?;
 
     let wanted = filter.sandbox.as_deref().map(|id| serde_json::Value::from(id).to_string());
-    let mut reader = BufReader::new(file.take(length));
+    let mut reader = BufReader::new(lines);
     while let Some(line) = next_line(&mut reader).map_err(|e| Failure::from(e).about(path))? {
         if !wanted.as_deref().is_some_and(|id| is_record_without(&line, id)) {
             visit(&line)?;

@@ -1,16 +1,19 @@
 //! Finding the lines of a JSON Lines file, in bounded memory.
 
 use std::fs::File;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use serde::de::IgnoredAny;
 
+use super::seek::{Probe, SEQ_PREFIX_BYTES};
 use crate::audit::record::{LINE_START, MAX_LINE_BYTES};
 
 /// One byte more than a record may have, so that a line cut off here is seen to be too long.
 const READ_LIMIT: u64 = MAX_LINE_BYTES as u64 + 1;
 const CHUNK_BYTES: u64 = 8 << 10;
+/// Enough for the rest of most lines and the start of the next.
+const PROBE_BYTES: usize = 2 << 10;
 
 /// How a file ends, leaving out a torn line.
 pub(super) struct Ending {
@@ -21,6 +24,12 @@ pub(super) struct Ending {
 }
 
 impl Ending {
+    /// The offset at which the last line starts.
+    pub(super) fn last_line_start(&self) -> u64 {
+        let newline = u64::from(!self.lacks_newline);
+        self.last_line.as_ref().map_or(0, |line| self.length - line.len() as u64 - newline)
+    }
+
     /// The caller holds the file's lock.
     pub(super) fn find(file: &File, length: u64) -> io::Result<Self> {
         let rest = line_before(file, length)?;
@@ -47,6 +56,24 @@ pub(super) fn next_line(reader: &mut impl BufRead) -> io::Result<Option<Vec<u8>>
     let length = reader.take(READ_LIMIT).read_until(b'\n', &mut line)?;
     line.pop_if(|last| *last == b'\n');
     Ok((length > 0).then_some(line))
+}
+
+/// The first line that starts at `offset` or after it. It moves the file's position.
+pub(super) fn probe(mut file: &File, offset: u64) -> io::Result<Probe> {
+    let mut position = file.seek(SeekFrom::Start(offset.saturating_sub(1)))?;
+    let mut reader = BufReader::with_capacity(PROBE_BYTES, file);
+    if offset > 0 {
+        position += reader.by_ref().take(READ_LIMIT + 1).skip_until(b'\n')? as u64;
+    }
+    let mut start = Vec::new();
+    reader.take(SEQ_PREFIX_BYTES as u64).read_to_end(&mut start)?;
+    Ok(Probe::of_line(position, &start))
+}
+
+/// Whether the line whose newline is just before offset `end` has this hash.
+pub(super) fn line_has_hash(file: &File, end: u64, hash: &str) -> io::Result<bool> {
+    let ending = [hash, "\"}\n"].concat();
+    Ok(read_range(file, end.saturating_sub(ending.len() as u64), end)? == ending.as_bytes())
 }
 
 /// The bytes between offset `end` and the newline before it.

@@ -1,11 +1,14 @@
 //! Logs in files, and the choice between their formats.
 
 mod attempt;
+#[cfg(feature = "sqlite")]
+mod damage;
 mod disk;
 mod jsonl;
 mod lines;
 #[cfg(feature = "sqlite")]
 mod schema;
+mod seek;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(feature = "sqlite")]

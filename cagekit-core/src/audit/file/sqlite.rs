@@ -3,29 +3,30 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use rusqlite::types::{Value, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 
 use super::Visit;
 use super::attempt::{Attempt, Failure, retry_blocking};
+use super::damage::{DamageCheck, row_has_hash};
 use super::disk::{Identity, absolute, create_if_missing};
 use super::schema::connect_to_read;
-use super::wal::WalConnection;
+use super::seek::{Probe, SEQ_PREFIX_BYTES, position_of};
+use super::wal::{WalConnection, check_before_reading};
 use super::writer::{Store, Writer};
-use crate::Result;
 use crate::audit::draft::Tail;
-use crate::audit::{AuditSink, Draft, Filter, Record};
+use crate::audit::{AuditSink, Draft, Filter, Link, Record};
 use crate::text::shown;
+use crate::{Error, Result};
 
 const INSERT: &str = "INSERT INTO records (line) VALUES (?1)";
 const LAST: &str = "SELECT line FROM records ORDER BY rowid DESC LIMIT 1";
-const ALL: &str = "SELECT line FROM records ORDER BY rowid";
-const OF_SANDBOX: &str = "SELECT line FROM records WHERE sandbox = ?1 ORDER BY rowid";
-/// Looks for the start from the end, so that following a long log costs only what is new.
-const FROM_SEQ: &str = "
-    SELECT line FROM records
-    WHERE rowid > ifnull((SELECT rowid FROM records WHERE seq < ?1 ORDER BY rowid DESC LIMIT 1), 0)
-    ORDER BY rowid";
+const FROM_ROW: &str = "SELECT line FROM records WHERE rowid >= ?1 ORDER BY rowid";
+const OF_SANDBOX: &str =
+    "SELECT line FROM records WHERE rowid >= ?1 AND sandbox = ?2 ORDER BY rowid";
+const ROW_IDS: &str = "SELECT (SELECT min(rowid) FROM records), (SELECT max(rowid) FROM records)";
+const PROBE: &str =
+    "SELECT substr(line, 1, ?2), rowid FROM records WHERE rowid >= ?1 ORDER BY rowid LIMIT 1";
 
 /// A sink that adds a row for each record to a SQLite database, which several processes can share.
 ///
@@ -64,29 +65,61 @@ pub(super) fn writer(path: PathBuf) -> Result<Writer> {
 
 struct SqliteStore {
     identity: Identity,
-    /// Absent after a failure to reconnect.
+    /// Absent after a failure to reconnect, and once the log is damaged.
     connection: Option<WalConnection>,
-    /// The `seq` of this store's last append, which the log can never fall behind.
-    written: u64,
+    /// The row id and the link of this store's last append, which the log must go on holding.
+    written: Option<(i64, Link)>,
+    damage_check: DamageCheck,
+    is_damaged: bool,
 }
 
 impl SqliteStore {
     fn open(path: &Path) -> Attempt<Self> {
         create_if_missing(path)?;
-        let identity = Identity::at(path)?;
-        Ok(Self { identity, connection: Some(WalConnection::open(path)?), written: 0 })
+        let mut store = Self {
+            identity: Identity::at(path)?,
+            connection: Some(WalConnection::open(path)?),
+            written: None,
+            damage_check: DamageCheck::default(),
+            is_damaged: false,
+        };
+        let checked = store.connected(|_, _| Ok(()));
+        if store.is_damaged {
+            let cause = format!("{} is damaged: a part of it is missing", shown(path));
+            return Err(Error::audit_failed(cause, "keep it as evidence, and start another").into());
+        }
+        checked?;
+        Ok(store)
     }
 
     /// Runs `work` on a connection to what is at the path now. SQLite by itself would go on writing
-    /// to files that have been deleted.
+    /// to files that have been deleted or cut short.
     fn connected<T>(&mut self, work: impl FnOnce(&Self, &Connection) -> Attempt<T>) -> Attempt<T> {
-        self.identity.confirm()?;
+        let file = self.identity.confirm()?;
+        if self.is_damaged {
+            return Err(self.lost_records());
+        }
         let connection = match self.connection.take().filter(|old| old.confirm().is_ok()) {
             Some(connection) => connection,
             None => WalConnection::open(self.identity.path())?,
         };
-        let result = work(self, &connection.db);
-        self.connection.insert(connection).confirm().and(result)
+        let result = match self.damage_check.is_whole(&file, &connection) {
+            Ok(true) => work(self, &connection.db),
+            Ok(false) => {
+                // Letting go of the files lets a new sink open what is left of them.
+                connection.leave_files_alone();
+                self.is_damaged = true;
+                return Err(self.lost_records());
+            }
+            Err(failure) => Err(failure),
+        };
+        self.connection.insert(connection).confirm()?;
+        self.damage_check.note_length(self.identity.confirm()?.len());
+        result
+    }
+
+    fn lost_records(&self) -> Failure {
+        self.identity.changed("cut short or overwritten")
     }
 
     fn tail(&self, db: &Connection) -> Attempt<Option<Tail>> {
@@ -95,8 +128,18 @@ impl SqliteStore {
             Some(row) => Some(Record::from_bytes(line_of(row)?).map_err(|e| e.at(&place()))?),
             None => None,
         };
-        if last.as_ref().map_or(0, Record::seq) < self.written {
-            return Err(self.identity.changed("cut short"));
+        if let Some((rowid, written)) = &self.written {
+            let is_kept = match &last {
+                // Others have written since, perhaps to a log that they started anew.
+                Some(last) if last.seq() > written.seq() => {
+                    row_has_hash(db, *rowid, written.hash())?
+                }
+                Some(last) => last.hash() == written.hash(),
+                None => false,
+            };
+            if !is_kept {
+                return Err(self.lost_records());
+            }
         }
         Ok(last.as_ref().map(Tail::of))
     }
@@ -104,19 +147,19 @@ impl SqliteStore {
 
 impl Store for SqliteStore {
     fn try_append(&mut self, draft: &Draft) -> Attempt<Record> {
-        let record = self.connected(|store, db| {
+        let (rowid, record) = self.connected(|store, db| {
             transaction(db, || {
                 let record = draft.seal_after(store.tail(db)?.as_ref())?;
-                db.prepare_cached(INSERT)?.insert([record.as_json()])?;
-                Ok(record)
+                let rowid = db.prepare_cached(INSERT)?.insert([record.as_json()])?;
+                Ok((rowid, record))
             })
         })?;
-        self.written = record.seq();
+        self.written = Some((rowid, record.link()));
         Ok(record)
     }
 
-    fn is_in_place(&mut self) -> bool {
-        matches!(self.connected(Self::tail), Ok(_) | Err(Failure::Busy))
+    fn confirm(&mut self) -> Attempt<()> {
+        self.connected(Self::tail).map(drop)
     }
 }
 
@@ -131,24 +174,45 @@ fn transaction<T>(db: &Connection, work: impl FnOnce() -> Attempt<T>) -> Attempt
 }
 
 pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()> {
-    match retry_blocking(path, || connect_to_read(path))? {
+    let connect = || {
+        check_before_reading(path)?;
+        connect_to_read(path)
+    };
+    match retry_blocking(path, connect)? {
         Some(db) => select(&db, filter, visit).map_err(|failure| failure.about(path)),
         None => Ok(()),
     }
 }
 
 fn select(db: &Connection, filter: &Filter, visit: Visit<'_>) -> Attempt<()> {
-    let (sql, parameter) = match (&filter.sandbox, filter.from_seq) {
-        (Some(id), _) => (OF_SANDBOX, Some(Value::Text(id.clone()))),
-        (None, 0 | 1) => (ALL, None),
-        (None, seq) => (FROM_SEQ, Some(Value::Integer(seq.try_into().unwrap_or(i64::MAX)))),
+    let start = first_row_to_read(db, filter.from_seq)?;
+    let mut statement = db.prepare(if filter.sandbox.is_some() { OF_SANDBOX } else { FROM_ROW })?;
+    let mut rows = match &filter.sandbox {
+        Some(id) => statement.query((start, id))?,
+        None => statement.query([start])?,
     };
-    let mut statement = db.prepare(sql)?;
-    let mut rows = statement.query(rusqlite::params_from_iter(parameter))?;
     while let Some(row) = rows.next()? {
         visit(line_of(row)?)?;
     }
     Ok(())
+}
+
+/// `seq` has no index, but it rises with the row id.
+fn first_row_to_read(db: &Connection, from_seq: u64) -> Attempt<i64> {
+    if from_seq <= 1 {
+        return Ok(i64::MIN);
+    }
+    let ids = db.query_row(ROW_IDS, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    // Row ids are negative only if somebody else chose them.
+    let (Some(first @ 0_i64..), Some(last @ 0_i64..)) = ids else { return Ok(i64::MIN) };
+    let mut statement = db.prepare(PROBE)?;
+    let position = position_of(from_seq, first as u64..last as u64, |rowid| {
+        Ok(match statement.query((rowid as i64, SEQ_PREFIX_BYTES as i64))?.next()? {
+            Some(row) => Probe::of_line(row.get::<_, i64>(1)? as u64, line_of(row)?),
+            None => Probe::NotARecord,
+        })
+    })?;
+    Ok(position as i64)
 }
 
 /// A value that is not text reads as an empty line, and so is reported as the bad record it is.

@@ -6,7 +6,7 @@ use std::{fmt, process};
 
 use async_trait::async_trait;
 
-use super::attempt::{Attempt, retry};
+use super::attempt::{Attempt, Failure, retry};
 use super::{Scan, collect};
 use crate::audit::sink::off_executor;
 use crate::audit::{AuditSink, Draft, Filter, Record};
@@ -21,8 +21,8 @@ pub(super) trait Store: Send {
     /// This is not async, so a dropped future cannot stop it halfway.
     fn try_append(&mut self, draft: &Draft) -> Attempt<Record>;
 
-    /// Whether the path still leads to this file, with nothing cut from its end.
-    fn is_in_place(&mut self) -> bool;
+    /// Fails unless the path still leads to this file, and the file holds what this store wrote.
+    fn confirm(&mut self) -> Attempt<()>;
 }
 
 pub(super) struct Writer {
@@ -39,7 +39,14 @@ impl Writer {
 
     /// Whether this is as good as opening `path` afresh.
     pub(super) fn serves(&self, path: &Path) -> bool {
-        self.path == path && self.store().is_ok_and(|mut store| store.is_in_place())
+        self.path == path && self.confirm().is_ok()
+    }
+
+    fn confirm(&self) -> Result<()> {
+        match self.store()?.confirm() {
+            Ok(()) | Err(Failure::Busy) => Ok(()),
+            Err(failure) => Err(failure.about(&self.path)),
+        }
     }
 
     fn store(&self) -> Result<MutexGuard<'_, Box<dyn Store>>> {
@@ -61,6 +68,11 @@ impl AuditSink for Writer {
     }
 
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
+        // What is left of a log that was cut or replaced must not pass for the whole. A forked child
+        // can only read what is there.
+        if self.opened_by == process::id() {
+            self.confirm()?;
+        }
         // The reader opens the file for itself, so that appends need not wait for it.
         let (scan, path, filter) = (self.scan, self.path.clone(), filter.clone());
         off_executor(move || collect(scan, &path, &filter)).await.map(Some)
