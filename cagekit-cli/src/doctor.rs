@@ -7,11 +7,13 @@ use crate::options::Options;
 use crate::{FOUND_A_FAULT, output, progress};
 
 /// Words in a cause or a detail, and the command that removes it on Debian and Ubuntu.
-const FIXES: [(&str, &str); 4] = [
+const FIXES: [(&str, &str); 6] = [
     ("may not use the Docker socket", "sudo usermod -aG docker $USER && newgrp docker"),
     ("no Docker daemon answers", "sudo apt install docker.io && sudo systemctl start docker"),
     ("install gVisor", "sudo apt install runsc"),
-    ("may not make a cgroup", "systemd-run --user --scope cagekit ..."),
+    ("lacks `Delegate=yes`", "systemctl edit UNIT  # and add Delegate=yes under [Service]"),
+    ("-p Delegate=yes", "systemd-run --user --scope -p Delegate=yes cagekit ..."),
+    ("has no systemd manager", "sudo apt install dbus-user-session  # and log in again"),
 ];
 
 /// Each setting that can refuse user namespaces, the value that does, and one that does not.

@@ -166,6 +166,7 @@ struct Stage {
 fn launch(request: Request) -> Result<Launched> {
     let get = || Executable::get().map_err(|error| host_error("preparing the guest", error));
     let executable = get()?;
+    cgroup::prepare().map_err(|error| host_error("making a cgroup", error))?;
     match launch_from(&executable, &request) {
         Err(_) if executable.was_touched() => launch_from(&*get()?, &request),
         launched => launched,

@@ -2,8 +2,14 @@
 //!
 //! On Landlock, commands join the group and the guest stays out, so that a full tmpfs or a fork
 //! bomb can never cost the sandbox its guest. On gVisor, everything joins.
+//!
+//! `parents` finds where the groups go, once in each process. Under systemd, `unit` keeps them
+//! inside the caller's own unit, and `scope` gets a desktop user a unit that is delegated.
 
+mod manager;
 mod parents;
+mod scope;
+mod unit;
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
@@ -12,6 +18,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use cagekit_core::host::{is_shortage, unless_short};
+pub(crate) use parents::swept;
 use parents::{Parent, Parents};
 
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
@@ -89,9 +96,10 @@ struct Builder {
     shortage: Option<io::Error>,
 }
 
-/// Removes the groups of hosts that died, and gives them.
-pub(crate) fn swept() -> Vec<PathBuf> {
-    Parents::find().map(|parents| parents.swept).unwrap_or_default()
+/// Finds where groups go. Call it before spawning a sandbox's first process: it may move this
+/// process, and a command can join its group only from where this process ends up.
+pub(crate) fn prepare() -> io::Result<()> {
+    Parents::get().map(drop)
 }
 
 /// Applies each limit that it can. One that fails is left to its fallback, unless the cause will pass.

@@ -5,18 +5,45 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use cagekit_core::host::unless_short;
+use cagekit_core::host::{is_shortage, unless_short};
 use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
 use rustix::fs::{Access, AtFlags, CWD};
 
+use super::unit::Unit;
 use super::{Version, write};
 
 const PREFIX: &str = "cagekit-";
+const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
 
 pub(super) struct Parent {
     pub(super) folder: PathBuf,
     pub(super) version: Version,
+}
+
+/// Why the caller gets no cgroup.
+pub(super) enum NoCgroup {
+    /// The reason, which follows "since" in the enforcement report.
+    Because(String),
+    /// The host is out of descriptors or memory. That passes, so the start fails and the next one
+    /// looks again.
+    Shortage(io::Error),
+}
+
+impl NoCgroup {
+    pub(super) fn because(reason: impl Into<String>) -> Self {
+        Self::Because(reason.into())
+    }
+}
+
+impl From<io::Error> for NoCgroup {
+    fn from(error: io::Error) -> Self {
+        if is_shortage(&error) {
+            Self::Shortage(error)
+        } else {
+            Self::Because(format!("setting up a cgroup failed: {error}"))
+        }
+    }
 }
 
 /// Each controller's parent, or the reason that it has none.
@@ -24,37 +51,49 @@ pub(super) struct Parents {
     pub(super) memory: Result<Parent, String>,
     pub(super) pids: Result<Parent, String>,
     pub(super) cpu: Result<Parent, String>,
-    /// The groups of dead hosts that were removed on the way.
-    pub(super) swept: Vec<PathBuf>,
     owner: String,
 }
 
 impl Parents {
-    /// Looks and sweeps once in each process.
+    /// Looks and sweeps once in each process. Under systemd, that may move the process.
     pub(super) fn get() -> io::Result<Arc<Self>> {
         static FOUND: PerProcess<Mutex<Option<Arc<Parents>>>> = PerProcess::new();
-        let found = || lock(FOUND.get());
-        let known = found().clone();
-        let parents = known.map_or_else(|| Self::find().map(Arc::new), Ok)?;
-        Ok(Arc::clone(found().get_or_insert(parents)))
+        // Other threads wait here, so that none starts a sandbox while the process is being moved.
+        let mut found = lock(FOUND.get());
+        if let Some(parents) = &*found {
+            return Ok(Arc::clone(parents));
+        }
+        let parents = Arc::new(Self::find()?);
+        *found = Some(Arc::clone(&parents));
+        Ok(parents)
     }
 
-    pub(super) fn find() -> io::Result<Self> {
-        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let facts = unless_short(Owner::current().and_then(|owner| {
-            Ok((owner, read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?))
-        }))?;
-        let mut swept = Vec::new();
-        let [memory, pids, cpu] = ["memory", "pids", "cpu"].map(|controller| {
-            let (owner, groups, mounts) = match &facts {
-                Ok(facts) => facts,
-                Err(error) => return io::Result::Ok(Err(format!("/proc is unreadable: {error}"))),
-            };
-            let parent = find_parent(controller, groups, mounts)?;
-            Ok(parent.inspect(|parent| sweep(&parent.folder, owner, &mut swept)))
-        });
-        let owner = facts.as_ref().map(|(owner, ..)| owner.to_string()).unwrap_or_default();
-        Ok(Self { memory: memory?, pids: pids?, cpu: cpu?, swept, owner })
+    fn find() -> io::Result<Self> {
+        let caller = match unless_short(Caller::read())? {
+            Ok(caller) => caller,
+            Err(error) => {
+                let none = || Err(format!("/proc is unreadable: {error}"));
+                return Ok(Self {
+                    memory: none(),
+                    pids: none(),
+                    cpu: none(),
+                    owner: String::new(),
+                });
+            }
+        };
+        let v2_parent = match caller.v2_parent() {
+            Ok(folder) => Ok(folder),
+            Err(NoCgroup::Because(reason)) => Err(reason),
+            Err(NoCgroup::Shortage(error)) => return Err(error),
+        };
+        // Memory comes first: only it makes the kernel check that the parent holds no process.
+        let [memory, pids, cpu] = CONTROLLERS.map(|name| caller.parent(name, &v2_parent));
+        let parents =
+            Self { memory: memory?, pids: pids?, cpu: cpu?, owner: caller.owner.to_string() };
+        for parent in [&parents.memory, &parents.pids, &parents.cpu].into_iter().flatten() {
+            sweep(&parent.folder, &caller.owner, &mut Vec::new());
+        }
+        Ok(parents)
     }
 
     /// A name that says whose group it is.
@@ -64,33 +103,107 @@ impl Parents {
     }
 }
 
-fn find_parent(controller: &str, groups: &str, mounts: &str) -> io::Result<Result<Parent, String>> {
-    let not_ours = || format!("this user may not make a cgroup with the {controller} controller");
-    if let Some((_, own)) = own_group(Some(controller), groups, mounts) {
-        let parent = is_writable(&own).then_some(Parent { folder: own, version: Version::V1 });
-        return Ok(parent.ok_or_else(not_ours));
-    }
-    let Some((top, own)) = own_group(None, groups, mounts) else {
-        return Ok(Err("no cgroup file system is mounted".to_owned()));
-    };
-    // On v2, a group with processes in it cannot pass controllers down, unless it is the root.
-    // Its parent can, and systemd delegates that to a user's applications.
-    let is_root = !own.join("cgroup.type").exists();
-    let folder = if is_root { Some(&*own) } else { own.parent().filter(|_| own != top) };
-    // Moving a process takes the right to write here, in the common ancestor.
-    Ok(match folder.filter(|it| is_writable(it) && is_writable(&it.join("cgroup.procs"))) {
-        Some(folder) if passes_down(folder, controller)? => {
-            Ok(Parent { folder: folder.to_owned(), version: Version::V2 })
+/// Removes the groups of dead hosts around the caller's own, and gives them. It moves no process.
+pub(crate) fn swept() -> Vec<PathBuf> {
+    let mut swept = Vec::new();
+    let Ok(caller) = Caller::read() else { return swept };
+    for controller in CONTROLLERS {
+        if let Some((_, own)) = caller.own_group(Some(controller)) {
+            sweep(&own, &caller.owner, &mut swept);
         }
-        _ => Err(not_ours()),
-    })
+    }
+    if let Some((top, own)) = caller.own_group(None) {
+        for folder in own.ancestors().take(2).filter(|folder| folder.starts_with(&top)) {
+            sweep(folder, &caller.owner, &mut swept);
+        }
+    }
+    swept
+}
+
+/// What `/proc` says about this process.
+struct Caller {
+    owner: Owner,
+    groups: String,
+    mounts: String,
+}
+
+impl Caller {
+    fn read() -> io::Result<Self> {
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Self {
+            owner: Owner::current()?,
+            groups: read("/proc/self/cgroup")?,
+            mounts: read("/proc/self/mountinfo")?,
+        })
+    }
+
+    fn own_group(&self, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {
+        own_group(controller, &self.groups, &self.mounts)
+    }
+
+    /// The group of the v2 hierarchy in which sandboxes' groups go.
+    ///
+    /// A group with processes in it cannot pass controllers down, unless it is the root. So a
+    /// sandbox's group lies beside the caller's, and not in it.
+    fn v2_parent(&self) -> Result<PathBuf, NoCgroup> {
+        let Some((top, own)) = self.own_group(None) else {
+            return Err(NoCgroup::because("no cgroup file system is mounted"));
+        };
+        let not_ours = || NoCgroup::because("this user may not make a cgroup");
+        let is_on_v1 = |controller| self.own_group(Some(controller)).is_some();
+        if CONTROLLERS.into_iter().all(is_on_v1) {
+            return Err(not_ours());
+        }
+        let is_root = !own.join("cgroup.type").exists();
+        let folder = if is_root {
+            own
+        } else if let Some(unit) = Unit::around(&top, &own) {
+            unit.parent_for_sandboxes(&own, &self.owner)?
+        } else {
+            // The top is a container's own group, whose parent is out of sight.
+            own.parent().filter(|_| own != top).ok_or_else(not_ours)?.to_owned()
+        };
+        if may_manage(&folder) { Ok(folder) } else { Err(not_ours()) }
+    }
+
+    fn parent(
+        &self,
+        controller: &str,
+        v2_parent: &Result<PathBuf, String>,
+    ) -> io::Result<Result<Parent, String>> {
+        let not_ours = format!("this user may not make a cgroup with the {controller} controller");
+        if let Some((_, own)) = self.own_group(Some(controller)) {
+            let parent = is_writable(&own).then_some(Parent { folder: own, version: Version::V1 });
+            return Ok(parent.ok_or(not_ours));
+        }
+        Ok(match v2_parent {
+            Err(reason) => Err(reason.clone()),
+            Ok(folder) if !lists(folder, "cgroup.controllers", controller)? => Err(format!(
+                "the {controller} controller is not delegated; under systemd, add it to \
+                 `Delegate=` in the service, or in user@.service for a login"
+            )),
+            Ok(folder) if passes_down(folder, controller)? => {
+                Ok(Parent { folder: folder.clone(), version: Version::V2 })
+            }
+            Ok(_) => Err(not_ours),
+        })
+    }
 }
 
 fn passes_down(folder: &Path, controller: &str) -> io::Result<bool> {
     const FILE: &str = "cgroup.subtree_control";
-    let enabled = fs::read_to_string(folder.join(FILE)).unwrap_or_default();
-    Ok(enabled.split_whitespace().any(|name| name == controller)
+    Ok(lists(folder, FILE, controller)?
         || unless_short(write(folder, FILE, format!("+{controller}")))?.is_ok())
+}
+
+fn lists(folder: &Path, file: &str, controller: &str) -> io::Result<bool> {
+    let names = unless_short(fs::read_to_string(folder.join(file)))?.unwrap_or_default();
+    Ok(names.split_whitespace().any(|name| name == controller))
+}
+
+/// Whether the caller may make groups in this v2 group, and move processes among them.
+pub(super) fn may_manage(folder: &Path) -> bool {
+    is_writable(folder) && is_writable(&folder.join("cgroup.procs"))
 }
 
 fn is_writable(path: &Path) -> bool {
