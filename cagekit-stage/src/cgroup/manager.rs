@@ -156,7 +156,7 @@ pub(super) fn system_program(name: &str) -> Result<PathBuf, NoCgroup> {
     for folder in PROGRAM_FOLDERS {
         match writable.program_at(&Path::new(folder).join(name)) {
             Ok(Some(program)) if writable.trusts(&program) => return Ok(program.written),
-            Err(Error::Exhausted { .. }) => return Err(NoCgroup::Shortage(Errno::NOMEM.into())),
+            Err(Error::Exhausted { .. }) => return Err(NoCgroup::Shortage(Errno::MFILE.into())),
             _ => {}
         }
     }

@@ -25,7 +25,7 @@ pub(super) struct Parent {
 pub(super) enum NoCgroup {
     /// The reason, which follows "since" in the enforcement report.
     Because(String),
-    /// The host is out of descriptors or memory. That passes, so the start fails and the next one
+    /// The host is out of descriptors, memory or processes. That passes, so the start fails and the next one
     /// looks again.
     Shortage(io::Error),
 }
@@ -38,7 +38,8 @@ impl NoCgroup {
 
 impl From<io::Error> for NoCgroup {
     fn from(error: io::Error) -> Self {
-        if is_shortage(&error) {
+        // A spawn gives `WouldBlock` at the limit on processes.
+        if is_shortage(&error) || error.kind() == io::ErrorKind::WouldBlock {
             Self::Shortage(error)
         } else {
             Self::Because(format!("setting up a cgroup failed: {error}"))

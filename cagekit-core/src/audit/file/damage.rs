@@ -32,34 +32,58 @@ impl RowMark {
     }
 }
 
-/// What a writer remembers of the database file from its last look.
+/// A file's length, and when it was last modified.
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    length: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    fn of(file: &Metadata) -> Self {
+        Self { length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+/// What a writer remembers of the log's files, so that it need look only at those that changed.
 #[derive(Default)]
 pub(super) struct DamageCheck {
-    /// The file's length and time of modification when it was last found whole.
-    checked: Option<(u64, i64, i64)>,
+    /// The database file, when it was last found whole.
+    database: Option<Stamp>,
     /// Its greatest length since then.
     longest: u64,
     first_row: Option<RowMark>,
+    /// The write-ahead log, as this writer left it.
+    wal: Option<Stamp>,
 }
 
 impl DamageCheck {
-    pub(super) fn note_length(&mut self, length: u64) {
-        self.longest = self.longest.max(length);
+    /// Notes the files after this writer's own work, which never shortens the write-ahead log.
+    pub(super) fn note(&mut self, database: &Metadata, wal_before: &Metadata, wal: &Metadata) {
+        self.longest = self.longest.max(database.len());
+        self.wal = (wal.len() >= wal_before.len()).then(|| Stamp::of(wal));
     }
 
-    /// Whether the log's files still hold all that they did. `file` describes the database now.
-    pub(super) fn is_whole(&mut self, file: &Metadata, wal: &WalConnection) -> Attempt<bool> {
-        if !wal.holds_its_frames()? {
+    /// Whether the log's files, which `file` and `wal_file` describe, still hold all that they did.
+    pub(super) fn is_whole(
+        &mut self,
+        file: &Metadata,
+        wal_file: &Metadata,
+        wal: &WalConnection,
+    ) -> Attempt<bool> {
+        // A cut during this writer's last append shows only as a hole where the header was.
+        let is_as_left = self.wal == Some(Stamp::of(wal_file)) && wal.has_header()?;
+        if !is_as_left && !wal.holds_its_frames()? {
             return Ok(false);
         }
         // Only a checkpoint writes to this file, once in hundreds of records.
-        let stamp = (file.len(), file.mtime(), file.mtime_nsec());
-        if self.checked == Some(stamp) {
+        let stamp = Stamp::of(file);
+        if self.database == Some(stamp) {
             return Ok(true);
         }
         match self.read_afresh(file.len(), wal) {
             Ok(true) => {
-                self.checked = Some(stamp);
+                self.database = Some(stamp);
                 self.longest = file.len();
                 Ok(true)
             }

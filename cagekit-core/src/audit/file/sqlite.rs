@@ -1,5 +1,6 @@
 //! A log as a SQLite database.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -15,7 +16,7 @@ use super::seek::{Probe, SEQ_PREFIX_BYTES, position_of};
 use super::wal::{WalConnection, check_before_reading};
 use super::writer::{Store, Writer};
 use crate::audit::draft::Tail;
-use crate::audit::{AuditSink, Draft, Filter, Link, Record};
+use crate::audit::{AuditSink, Draft, Filter, Record};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -67,8 +68,8 @@ struct SqliteStore {
     identity: Identity,
     /// Absent after a failure to reconnect, and once the log is damaged.
     connection: Option<WalConnection>,
-    /// The row id and the link of this store's last append, which the log must go on holding.
-    written: Option<(i64, Link)>,
+    /// This store's last append and its row id. The log must go on holding it.
+    written: Option<(i64, Record)>,
     damage_check: DamageCheck,
     is_damaged: bool,
 }
@@ -99,11 +100,8 @@ impl SqliteStore {
         if self.is_damaged {
             return Err(self.lost_records());
         }
-        let connection = match self.connection.take().filter(|old| old.confirm().is_ok()) {
-            Some(connection) => connection,
-            None => WalConnection::open(self.identity.path())?,
-        };
-        let result = match self.damage_check.is_whole(&file, &connection) {
+        let (connection, wal) = self.take_connection()?;
+        let result = match self.damage_check.is_whole(&file, &wal, &connection) {
             Ok(true) => work(self, &connection.db),
             Ok(false) => {
                 // Letting go of the files lets a new sink open what is left of them.
@@ -111,11 +109,26 @@ impl SqliteStore {
                 self.is_damaged = true;
                 return Err(self.lost_records());
             }
-            Err(failure) => Err(failure),
+            Err(failure) => {
+                self.connection = Some(connection);
+                return Err(failure);
+            }
         };
-        self.connection.insert(connection).confirm()?;
-        self.damage_check.note_length(self.identity.confirm()?.len());
+        let wal_after = self.connection.insert(connection).confirm_wal()?;
+        self.damage_check.note(&self.identity.confirm()?, &wal, &wal_after);
         result
+    }
+
+    /// The connection, made anew if it has lost its write-ahead log, and that file's metadata.
+    fn take_connection(&mut self) -> Attempt<(WalConnection, Metadata)> {
+        if let Some(connection) = self.connection.take()
+            && let Ok(wal) = connection.confirm()
+        {
+            return Ok((connection, wal));
+        }
+        let connection = WalConnection::open(self.identity.path())?;
+        let wal = connection.confirm()?;
+        Ok((connection, wal))
     }
 
     fn lost_records(&self) -> Failure {
@@ -125,7 +138,11 @@ impl SqliteStore {
     fn tail(&self, db: &Connection) -> Attempt<Option<Tail>> {
         let place = || format!("the last row of {}", shown(self.identity.path()));
         let last = match db.prepare_cached(LAST)?.query([])?.next()? {
-            Some(row) => Some(Record::from_bytes(line_of(row)?).map_err(|e| e.at(&place()))?),
+            Some(row) => Some(match (line_of(row)?, &self.written) {
+                // It is usually this store's own, which need not be parsed again.
+                (line, Some((_, own))) if line == own.as_json().as_bytes() => own.clone(),
+                (line, _) => Record::from_bytes(line).map_err(|e| e.at(&place()))?,
+            }),
             None => None,
         };
         if let Some((rowid, written)) = &self.written {
@@ -154,7 +171,7 @@ impl Store for SqliteStore {
                 Ok((rowid, record))
             })
         })?;
-        self.written = Some((rowid, record.link()));
+        self.written = Some((rowid, record.clone()));
         Ok(record)
     }
 

@@ -4,7 +4,7 @@
 //! POSIX locks. Those are lost across a fork, and when other code in this process closes the file,
 //! as Python's own SQLite does. A connection then goes on writing to a WAL that nobody can read.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
@@ -43,12 +43,11 @@ struct Files {
 }
 
 impl Files {
-    fn confirm(&self) -> Attempt<()> {
-        self.wal.confirm()?;
+    fn confirm(&self) -> Attempt<Metadata> {
         if self.index.confirm()?.len() < self.index_length {
             return Err(self.index.changed("cut short"));
         }
-        Ok(())
+        self.wal.confirm()
     }
 
     /// Touching a mapped page that has been cut from its file would kill the process.
@@ -73,9 +72,15 @@ impl WalConnection {
         Ok(Self { db, page_size: page_size.into(), files, wal_file })
     }
 
-    /// Fails if the WAL that this connection writes to, or its index, is no longer the log's.
-    pub(super) fn confirm(&self) -> Attempt<()> {
+    /// The WAL's metadata, provided that the WAL and the index that this connection uses are still
+    /// the log's.
+    pub(super) fn confirm(&self) -> Attempt<Metadata> {
         self.files.confirm()
+    }
+
+    /// The same, without a look at the index.
+    pub(super) fn confirm_wal(&self) -> Attempt<Metadata> {
+        self.files.wal.confirm()
     }
 
     /// Whether the WAL's file has all that its index says was committed. SQLite does not look, and
@@ -102,7 +107,7 @@ impl WalConnection {
         u64::try_from(frames).map_err(|_| Failure::Busy)
     }
 
-    fn has_header(&self) -> Attempt<bool> {
+    pub(super) fn has_header(&self) -> Attempt<bool> {
         let mut start = [0; MAGIC_START.len()];
         let length = self.wal_file.read_at(&mut start, 0)?;
         Ok(start[..length] == MAGIC_START)
