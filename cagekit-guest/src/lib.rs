@@ -18,6 +18,10 @@ mod stage;
 #[allow(unsafe_code)]
 mod sys;
 
+/// How long a guest may outlive its host, to take back the file calls that were under way.
+#[cfg(target_os = "linux")]
+const UNDO_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// Runs the guest. It must be the first process of a PID namespace, unless its argument is
 /// [`wire::plan::STAGE_ARGUMENT`], which has it build that boundary first.
 #[cfg(target_os = "linux")]

@@ -128,7 +128,8 @@ impl State {
 impl Stream {
     pub(crate) fn new(id: u32, request: &Request) -> Self {
         let is_command = matches!(request, Request::Spawn(_));
-        let must_be_undone = matches!(request, Request::Pack(_) | Request::Unpack { .. });
+        let must_be_undone =
+            matches!(request, Request::Pack(_) | Request::Unpack { .. } | Request::Write { .. });
         Self { id, is_command, must_be_undone, state: Mutex::default(), news: Notify::new() }
     }
 

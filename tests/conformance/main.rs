@@ -18,6 +18,7 @@ mod files;
 mod gvisor_launch;
 mod honest_work;
 mod host_trust;
+mod killed_host;
 mod landlock_launch;
 mod lifecycle;
 mod limits;

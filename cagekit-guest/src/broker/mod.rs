@@ -19,10 +19,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
+use crate::UNDO_TIME;
 use crate::marks::{Marks, all_processes};
 use crate::sys::broker::{Answer, Listener, Notice};
 use crate::wire::packet;
@@ -35,8 +36,11 @@ use sockets::Sockets;
 pub(crate) struct Post {
     /// The guest sends its filter's listener here.
     pub(crate) from_guest: OwnedFd,
-    /// Pidfds of the guest and the host. It serves until either ends.
-    pub(crate) watched: [OwnedFd; 2],
+    /// Pidfds of the guest and the host. The sandbox ends with either.
+    pub(crate) guest: OwnedFd,
+    pub(crate) host: OwnedFd,
+    /// Closing it tells the guest to end. The stream may not, since a fork of the host can hold it.
+    pub(crate) lifeline: OwnedFd,
     pub(crate) marks: Marks,
     pub(crate) writable: Writable,
     pub(crate) loopback: Loopback,
@@ -58,31 +62,62 @@ pub(crate) fn run(post: Post, private_folder: &Path) -> ! {
     std::process::exit(0)
 }
 
-fn serve(Post { from_guest, watched, marks, writable, loopback }: Post) -> io::Result<()> {
-    if !is_readable_first(&from_guest, &watched)? {
+fn serve(post: Post) -> io::Result<()> {
+    let Post { from_guest, guest, host, lifeline, marks, writable, loopback } = post;
+    if !is_readable_first(&from_guest, &[&guest, &host], None)? {
         return Ok(());
     }
     let (true, mut fds) = packet::receive(&from_guest, 1)? else { return Ok(()) };
     let listener = Arc::new(Listener::new(fds.pop().ok_or(Errno::BADF)?));
     let mut broker = Broker { listener, marks, writable, sockets: Sockets::new(marks, loopback) };
-    while is_readable_first(&broker.listener.0, &watched)? {
-        if let Some(notice) = broker.listener.receive()
-            && let Some(answer) = broker.consider(&notice).transpose()
-        {
-            broker.listener.answer(notice.id, answer);
-        }
+    while is_readable_first(&broker.listener.0, &[&guest, &host], None)? {
+        broker.answer_next();
+    }
+
+    if has_ended(&guest) {
+        return Ok(());
+    }
+    // A guest that has outlived the host takes back its unfinished file calls before it exits. It
+    // needs the broker for that, to put back modes and times. Commands get no such time.
+    marks.kill_all();
+    drop(lifeline);
+    let deadline = Instant::now() + UNDO_TIME;
+    while let Some(left) = deadline.checked_duration_since(Instant::now())
+        && is_readable_first(&broker.listener.0, &[&guest], Some(left))?
+    {
+        broker.answer_next();
     }
     Ok(())
 }
 
-fn is_readable_first(source: &OwnedFd, [guest, host]: &[OwnedFd; 2]) -> Result<bool> {
-    let mut fds = [source, guest, host].map(|fd| PollFd::new(fd, PollFlags::IN));
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+fn has_ended(process: &OwnedFd) -> bool {
+    let mut exited = [PollFd::new(process, PollFlags::IN)];
+    rustix::event::poll(&mut exited, Some(&Timespec::default())) == Ok(1)
+}
+
+/// Whether `source` is readable before one of the `processes` has ended or the time is up.
+fn is_readable_first(
+    source: &OwnedFd,
+    processes: &[&OwnedFd],
+    time: Option<Duration>,
+) -> Result<bool> {
+    let mut fds = vec![PollFd::new(source, PollFlags::IN)];
+    fds.extend(processes.iter().map(|process| PollFd::new(*process, PollFlags::IN)));
+    let time = time.and_then(|time| Timespec::try_from(time).ok());
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, time.as_ref()))?;
     Ok(fds[0].revents().contains(PollFlags::IN)
         && fds[1..].iter().all(|fd| fd.revents().is_empty()))
 }
 
 impl Broker {
+    fn answer_next(&mut self) {
+        if let Some(notice) = self.listener.receive()
+            && let Some(answer) = self.consider(&notice).transpose()
+        {
+            self.listener.answer(notice.id, answer);
+        }
+    }
+
     /// Gives `None` for a call that is answered later.
     fn consider(&mut self, notice: &Notice) -> Result<Option<Answer>> {
         let caller = Caller::open(notice.thread)?;

@@ -39,6 +39,8 @@ pub(super) fn build(
     Ruleset::for_broker(plan.newest_abi, &paths, private_folder)?.enforce()?;
 
     let (from_guest, to_broker) = packet::pair().during(Step::Exchange, "making a socket")?;
+    // The guest ends when the broker closes its end, or dies.
+    let (lifeline, guests_lifeline) = packet::pair().during(Step::Exchange, "making a socket")?;
     let broker_process =
         pidfd_open(getpid(), PidfdFlags::empty()).during(Step::Exchange, "a pidfd")?;
     let marks = Marks::new(std::process::id(), plan.salt);
@@ -50,13 +52,14 @@ pub(super) fn build(
         packet::send(host, &forked, &[broker_process.as_fd(), guest.as_fd()])
             .and_then(|()| become_broker())
             .during(Step::Exchange, "handing over the guest")?;
-        drop((to_broker, broker_process));
+        drop((to_broker, guests_lifeline, broker_process));
         let writable = paths.into_iter().filter(|(_, access)| *access == Access::Write);
         let writable = Writable(writable.map(|(file, _)| file).collect());
-        let post = Post { from_guest, watched: [guest, host_process], marks, writable, loopback };
+        let post =
+            Post { from_guest, guest, host: host_process, lifeline, marks, writable, loopback };
         broker::run(post, private_folder);
     }
-    drop((from_guest, host_process, loopback));
+    drop((from_guest, lifeline, host_process, broker_process, loopback));
 
     // The host sends these once it has heard from the broker.
     let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
@@ -65,7 +68,7 @@ pub(super) fn build(
     let landlock_abi = Ruleset::for_bare_guest(plan.newest_abi, &paths)?.enforce()?;
     let built = Report::Built { landlock_abi, guest: std::process::id() };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-    let mut inherited = Inherited::from_socket(cgroup, broker_process)
+    let mut inherited = Inherited::from_socket(cgroup, guests_lifeline)
         .during(Step::Exchange, "taking the stream")?;
     inherited.bare = Some(Bare { marks, to_broker, fence });
     Ok(inherited)

@@ -6,7 +6,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::Shutdown;
 use rustix::process::{Pid, PidfdFlags};
 
 use super::{identity, network, restrict};
@@ -31,6 +32,12 @@ pub(super) fn supervise(
     rustix::io::write(oom_score, b"1000")?;
     let mut either = [&runtime, host_process].map(|process| PollFd::new(process, PollFlags::IN));
     rustix::io::retry_on_intr(|| rustix::event::poll(&mut either, None))?;
+    if either[0].revents().is_empty() {
+        // The host has died. At the stream's end the guest takes back unfinished file calls, and exits.
+        rustix::net::shutdown(rustix::stdio::stdin(), Shutdown::Both)?;
+        let time = Timespec::try_from(crate::UNDO_TIME).unwrap_or_default();
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut either[..1], Some(&time)))?;
+    }
     let _ = File::open(CRASH_LOG).and_then(|log| io::copy(&mut log.take(2000), &mut io::stderr()));
     std::process::exit(0)
 }

@@ -1,0 +1,93 @@
+//! The host gets SIGKILL in the middle of a file call, and its workspace is left as it was.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+
+use crate::support::*;
+
+const NAME: &str = "killed_host::an_unfinished_upload_restore_or_write_is_taken_back";
+
+/// Far more than is under way at once, so the call cannot end while the host stands still.
+const LARGE: u64 = 8 << 20;
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    let mut names =
+        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    names
+}
+
+/// Begins the call, and blocks the runtime's only thread once the guest is in the middle of it.
+async fn stop_in_the_middle(call: &str, folder: &Path) {
+    let (workspace, source) = (folder.join("workspace"), folder.join("source"));
+    let sandbox = start(builder().workspace(&workspace).snapshot_store(folder.join("store"))).await;
+    let files = sandbox.files();
+    files.upload(&source, ".").await.unwrap();
+    let snapshot = sandbox.snapshot().await.unwrap();
+    // Closing the folder again is what takes bare mode's broker.
+    let mode = if call == "write" { "755" } else { "555" };
+    sh(&sandbox, &format!("echo old | tee d/one > d/two; chmod {mode} d")).await;
+
+    let (mut content, reader) = tokio::io::duplex(1024);
+    let calling = async {
+        match call {
+            "upload" => files.upload(&source, ".").await,
+            "restore" => sandbox.restore(&snapshot).await,
+            _ => files.write_from("d/one", reader).await.map(drop),
+        }
+    };
+    let stopping = async {
+        if call == "write" {
+            content.write_all(&vec![1; 2 << 20]).await.unwrap();
+        }
+        while call != "write" && names_in(&workspace.join("d")).len() < 3 {
+            tokio::task::yield_now().await;
+        }
+        println!("\nready {}", sandbox.id());
+        std::thread::sleep(LONG);
+    };
+    tokio::select! {
+        ended = calling => panic!("{ended:?}"),
+        () = stopping => {}
+    }
+}
+
+#[tokio::test]
+async fn an_unfinished_upload_restore_or_write_is_taken_back() {
+    if let Some(role) = role() {
+        let (call, folder) = role.split_once(' ').unwrap();
+        return stop_in_the_middle(call, folder.as_ref()).await;
+    }
+    for (call, mode) in [("upload", 0o555), ("restore", 0o555), ("write", 0o755)] {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, changed) = (folder.path().join("source/d"), folder.path().join("workspace/d"));
+        fs::create_dir_all(&source).and_then(|()| fs::create_dir_all(&changed)).unwrap();
+        for name in ["one", "two"] {
+            fs::File::create(source.join(name)).unwrap().set_len(LARGE).unwrap();
+        }
+        let role = format!("{call} {}", folder.path().display());
+        let mut host = rerun(NAME, &role, &[]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(host.stdout.take().unwrap()).lines();
+        let id = lines.find_map(|line| Some(line.unwrap().strip_prefix("ready ")?.to_owned()));
+        let processes = descendants(host.id());
+        host.kill().unwrap();
+        host.wait().unwrap();
+
+        let id = id.unwrap();
+        eventually("the sandbox ends", async || {
+            processes.iter().all(|&pid| is_dead(pid))
+                && (!has(Container) || container_of(&id).is_empty())
+        })
+        .await;
+        assert_eq!(names_in(&changed), ["one", "two"], "{call}");
+        assert!(["one", "two"].iter().all(|name| read(changed.join(name)) == "old\n"), "{call}");
+        assert_eq!(changed.metadata().unwrap().permissions().mode() & 0o777, mode, "{call}");
+        fs::set_permissions(&changed, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+}
