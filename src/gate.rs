@@ -97,7 +97,8 @@ fn summary_of_download(left_out: &[PathBuf]) -> Value {
     if left_out.is_empty() {
         return json!({});
     }
-    let named = Vec::from_iter(left_out.iter().take(MAX_NAMED).map(|path| path.to_string_lossy()));
+    let spell = |path: &PathBuf| cagekit_core::spell_path(path.as_os_str().as_encoded_bytes());
+    let named = Vec::from_iter(left_out.iter().take(MAX_NAMED).map(spell));
     tracing::warn!(?named, "a download left out guarded files");
     json!({ "left_out": named, "left_out_count": left_out.len() })
 }

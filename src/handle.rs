@@ -142,7 +142,8 @@ impl SandboxHandle {
         session.call("snapshot", json!({}), session.workspace.snapshot(), summary).await
     }
 
-    /// Makes the workspace's files those of a snapshot. If that fails, they stay as they were.
+    /// Makes the workspace's files those of a snapshot. If that fails, they stay as they were,
+    /// unless the error says that the workspace was changed.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         let session = &self.gate.session;
         let restoring = session.workspace.restore(snapshot);

@@ -97,7 +97,7 @@ export interface Match {
   text: string;
 }
 
-/** An array that may have been cut at a limit. */
+/** An array that may lack some items: past a limit, or because they could not be read. */
 export type Bounded<T> = T[] & { readonly truncated: boolean };
 
 /** A background process. */

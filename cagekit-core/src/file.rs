@@ -4,25 +4,8 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::text::quoted;
-use crate::{Error, Result};
-
-/// The longest path that Linux takes.
-const MAX_PATH_BYTES: usize = 4095;
-
 /// The most entries in one [`Listing`].
 pub const MAX_LISTING: usize = 100_000;
-
-/// Refuses a path that could not name a file in a sandbox.
-pub fn check_path(path: &str) -> Result<()> {
-    let (cause, cure) = match path {
-        "" => ("is empty", "use \".\" for the workspace"),
-        _ if path.contains('\0') => ("has a NUL character", "remove it"),
-        _ if path.len() > MAX_PATH_BYTES => ("is longer than 4095 bytes", "use a shorter one"),
-        _ => return Ok(()),
-    };
-    Err(Error::invalid_argument(format!("the path {} {cause}", quoted(path)), cure))
-}
 
 /// What a path names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -44,7 +27,8 @@ pub enum FileKind {
 #[non_exhaustive]
 pub struct FileInfo {
     /// In a listing, the path from the folder listed. Otherwise the path that was asked about.
-    /// The sandbox chose the name, so do not join it to a host path unchecked.
+    /// The sandbox chose the name, so do not join it to a host path unchecked. A byte that is not
+    /// UTF-8 is spelled as NUL and two hex digits, which every file call takes.
     pub path: String,
     /// What it is.
     pub kind: FileKind,
@@ -69,8 +53,12 @@ impl FileInfo {
 pub struct Listing {
     /// The entries.
     pub entries: Vec<FileInfo>,
-    /// Whether there are more than [`MAX_LISTING`]. The deepest ones are then missing.
+    /// Whether some are missing: the deepest ones past [`MAX_LISTING`], those in a folder that
+    /// cannot be read, or those whose path is too long for a file call.
     pub truncated: bool,
+    /// The first few folders of the last two kinds, shallowest first. The listed one is empty.
+    #[doc(hidden)]
+    pub unlisted: Vec<String>,
 }
 
 impl std::ops::Deref for Listing {
@@ -146,6 +134,9 @@ pub struct PackOptions {
     pub lenient: bool,
     /// The most content that the reader will take.
     pub most_bytes: u64,
+    /// An archive without content. Only its items are looked at, and only sent if they could match.
+    #[doc(hidden)]
+    pub only: Option<Vec<u8>>,
 }
 
 impl Default for PackOptions {
@@ -158,6 +149,7 @@ impl Default for PackOptions {
             contents_up_to: u64::MAX,
             lenient,
             most_bytes: 64 << 30,
+            only: None,
         }
     }
 }

@@ -26,9 +26,10 @@ const KNOWN: &[(i32, &str, &str, &str)] = &[
     (28, "ENOSPC", "no space left", "remove some files, or raise `disk`"),
     (30, "EROFS", "it is read-only", WRITE_ELSEWHERE),
     (32, "EPIPE", "it is closed", "the process has ended or stopped reading"),
-    (36, "ENAMETOOLONG", "the name is too long", "use a shorter one"),
+    (36, "ENAMETOOLONG", "a name is over 255 bytes, or the path over 4095", "shorten or remove it"),
     (39, "ENOTEMPTY", "the folder is not empty", "remove it recursively"),
     (40, "ELOOP", "too many symbolic links", "look for a link that leads to itself"),
+    (75, "EIO", "it belongs to a user that the sandbox does not have", "change it on the host"),
     (84, "EILSEQ", "the file is not UTF-8 text", "read it as bytes"),
     (110, "ETIMEDOUT", "the sandbox stopped making progress", "try again, or raise `call_timeout`"),
     (122, "EDQUOT", "the host's disk quota is used up", "remove some files"),
@@ -45,6 +46,8 @@ pub struct FileError {
 }
 
 impl FileError {
+    /// `ENOENT`.
+    pub const NOT_FOUND: i32 = 2;
     /// `EIO`.
     pub const IO: i32 = 5;
     /// `EINVAL`.
@@ -69,6 +72,20 @@ impl FileError {
     #[must_use]
     pub fn because(self, cause: &str, cure: &str) -> Self {
         Self { message: format!("{cause}; {cure}"), ..self }
+    }
+
+    /// The same error, about another path.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at(self, path: &str) -> Self {
+        Self { path: path.to_owned(), ..self }
+    }
+
+    /// Puts what the failure has left behind in front of the cause.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn after(self, consequence: &str) -> Self {
+        Self { message: format!("{consequence}: {}", self.message), ..self }
     }
 
     /// Linux's `errno` value.

@@ -22,6 +22,7 @@ mod head_and_tail;
 pub mod host;
 mod network;
 mod output;
+mod path;
 pub mod policy;
 mod process;
 mod progress;
@@ -39,13 +40,14 @@ pub use command::{Command, MAX_COMMAND_BYTES, Program};
 pub use edit::Edit;
 pub use enforcement::{Enforcement, Level, Protection, Status};
 pub use error::{Error, Result};
-pub use file::{
-    FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions, check_path,
-};
+pub use file::{FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions};
 pub use file_error::FileError;
 pub use head_and_tail::HeadAndTail;
 pub use network::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
 pub use output::{Cut, Exit, Limit, Output};
+pub use path::check_path;
+#[doc(hidden)]
+pub use path::{USUAL_HOME, expand_home, path_bytes, spell_path, spell_workspace_path};
 pub use process::{InputStream, OutputStream, Process, ProcessControl};
 pub use progress::{Phase, Progress, ProgressListener};
 pub use run::{Listener, RunRequest, wait_or_kill};

@@ -50,14 +50,24 @@ impl Match {
 pub struct Matches {
     /// The matches, by path and line.
     pub matches: Vec<Match>,
-    /// Whether there are more.
+    /// Whether there may be more: past `max_matches`, in a file over 8 MiB, in a file or a folder
+    /// that cannot be read, or at a path that is too long for a file call.
     pub truncated: bool,
+    /// Whether it stopped at `max_matches`.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_full: bool,
+    /// The first few paths that could not be searched.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub unsearched: Vec<String>,
 }
 
 /// A search that runs when awaited.
 ///
-/// It follows no link, and passes over binary files, files over 8 MiB, and the folders `.git`,
-/// `.venv`, `__pycache__` and `node_modules` below its path.
+/// It follows no link, and passes over binary files and the folders `.git`, `.venv`,
+/// `__pycache__` and `node_modules` below its path. Whatever else it leaves out sets
+/// [`truncated`](Matches::truncated).
 #[must_use = "nothing is searched until this is awaited"]
 pub struct Search<'a> {
     sandbox: &'a dyn Sandbox,

@@ -107,11 +107,12 @@ fn to_host() -> impl Strategy<Value = ToHost> {
 prop_compose! {
     /// One of each message to the guest.
     fn to_guest()(
-        path in TEXT,
+        workdir in TEXT,
+        path in vec(any::<u8>(), 0..8),
         env in vec((TEXT, TEXT), 0..3),
         program in prop_oneof![TEXT.prop_map(Program::Shell), TEXT.prop_map(Program::Bash), vec(TEXT, 0..3).prop_map(Program::Argv)],
         filter in vec(any::<(u16, u8, u8, u32)>(), 0..3),
-        cwd in option::of(TEXT),
+        cwd in option::of(vec(any::<u8>(), 0..8)),
         lane in lane(),
         (yes, no, mode, credit, signal) in any::<(bool, bool, Option<u32>, u32, i32)>(),
         (offset, length, limit) in any::<(u64, u64, u64)>(),
@@ -125,7 +126,7 @@ prop_compose! {
             Request::Remove { path: path.clone(), recursive: yes },
         ];
         let others = [
-            ToGuest::Setup(Setup { workdir: path, env, filter, ..Setup::default() }),
+            ToGuest::Setup(Setup { workdir, env, filter, ..Setup::default() }),
             ToGuest::InputEnd,
             ToGuest::Credit(lane, credit),
             ToGuest::Discard(lane),
@@ -138,7 +139,8 @@ prop_compose! {
 }
 
 fn entries() -> impl Strategy<Value = Vec<Entry>> {
-    vec((TEXT, metadata()).prop_map(|(path, metadata)| Entry { path, metadata }), 1..8)
+    let path = vec(any::<u8>(), 0..8);
+    vec((path, metadata()).prop_map(|(path, metadata)| Entry { path, metadata }), 1..8)
 }
 
 proptest! {

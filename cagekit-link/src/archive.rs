@@ -19,6 +19,9 @@ pub const MAX_ITEMS: usize = 1_000_000;
 /// The most bytes that their names may take together.
 pub const MAX_NAME_BYTES: usize = 256 << 20;
 
+/// The most paths that are kept of those that an archive leaves out.
+pub(crate) const MAX_LEFT_OUT: usize = 8;
+
 /// Whether a path stays below the folder that it starts at, by its names alone.
 pub fn is_plain(path: &[u8]) -> bool {
     !path.contains(&0)
@@ -49,8 +52,12 @@ pub struct Reader {
     bytes_left: u64,
     /// Whether a file counts even without its content, since the reader may have that already.
     is_exact: bool,
+    /// A snapshot or a download must not be partial.
+    may_leave_out: bool,
     /// When the walk began, by the sandbox's clock. It is known at the end.
     pub began: Time,
+    /// The first few paths that the sandbox says it has passed over.
+    pub(crate) left_out: Vec<Vec<u8>>,
 }
 
 fn garbled() -> Error {
@@ -61,29 +68,26 @@ impl Reader {
     /// The next item. Its path is plain, and its parent has come before it as a folder.
     pub fn next_item(&mut self) -> Result<Option<Item>> {
         self.read_content(|_| Ok(()))?;
-        let (stream, mut length) = (self.stream.get_mut(), [0; 4]);
-        stream.read_exact(&mut length).map_err(|_| garbled())?;
-        let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_RECORD)];
-        stream.read_exact(&mut bytes).map_err(|_| garbled())?;
-        let item = match wire::decode(&bytes) {
-            Ok(Record::Item(item)) => item,
-            Ok(Record::End(began)) => {
-                self.began = began;
-                return Ok(None);
+        let item = loop {
+            match self.next_record()? {
+                Record::Item(item) => break item,
+                Record::LeftOut(path) if self.may_leave_out => {
+                    if self.left_out.len() < MAX_LEFT_OUT {
+                        self.left_out.push(path);
+                    }
+                }
+                Record::End(began) => {
+                    self.began = began;
+                    return Ok(None);
+                }
+                _ => return Err(garbled()),
             }
-            _ => return Err(garbled()),
         };
         let is_sound = is_plain(&item.path)
             && self.folders.contains(parent(&item.path))
             && !matches!(&item.kind, Kind::HardLink(first) if !is_plain(first));
-        (self.items, self.name_bytes) = (self.items + 1, self.name_bytes + bytes.len());
         match item.kind {
             _ if !is_sound => return Err(garbled()),
-            _ if self.items > MAX_ITEMS || self.name_bytes > MAX_NAME_BYTES => {
-                let cause =
-                    format!("the folder has more than {MAX_ITEMS} entries, or 256 MiB of names");
-                return Err(Error::exhausted(cause, "remove some, or take a subfolder"));
-            }
             Kind::Folder => drop(self.folders.insert(item.path.clone())),
             Kind::File { size, has_content, .. } if has_content || self.is_exact => {
                 let cause = "the folder's files are larger than the sandbox's disk, or than 64 GiB";
@@ -95,6 +99,24 @@ impl Reader {
             _ => {}
         }
         Ok(Some(item))
+    }
+
+    fn next_record(&mut self) -> Result<Record> {
+        let (stream, mut length) = (self.stream.get_mut(), [0; 4]);
+        stream.read_exact(&mut length).map_err(|_| garbled())?;
+        let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_RECORD)];
+        stream.read_exact(&mut bytes).map_err(|_| garbled())?;
+        let record = wire::decode(&bytes).map_err(|_| garbled())?;
+        if !matches!(record, Record::End(_)) {
+            self.items += 1;
+            self.name_bytes += bytes.len();
+        }
+        if self.items > MAX_ITEMS || self.name_bytes > MAX_NAME_BYTES {
+            let cause =
+                format!("the folder has more than {MAX_ITEMS} entries, or 256 MiB of names");
+            return Err(Error::exhausted(cause, "remove some, or take a subfolder"));
+        }
+        Ok(record)
     }
 
     /// Passes the last item's content to `take`, a piece at a time.
@@ -114,6 +136,17 @@ impl Reader {
     }
 }
 
+/// The value of [`PackOptions::only`] that asks about these items. A folder must come before what
+/// is in it, and a file before its hard links.
+pub fn asking_about(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for item in items {
+        Record::Item(item).put(&mut bytes);
+    }
+    Record::End((0, 0)).put(&mut bytes);
+    bytes
+}
+
 /// Has `consume` read a folder of the sandbox's. It may stop early.
 pub async fn read<T: Send + 'static>(
     sandbox: &dyn Sandbox,
@@ -131,7 +164,9 @@ pub async fn read<T: Send + 'static>(
         name_bytes: 0,
         bytes_left,
         is_exact: !options.lenient,
+        may_leave_out: options.lenient || options.only.is_some(),
         began: (0, 0),
+        left_out: Vec::new(),
     };
     // The reader outlives its thread, or the sandbox's side would fail first, and with less to say.
     let mut consuming = spawn_blocking(move || (consume(&mut reader), reader));
@@ -162,6 +197,19 @@ impl Writer {
         self.record(&Record::Remove(path))
     }
 
+    /// Begins a restore, which opens a workspace that a command has closed.
+    pub fn reset(&mut self) -> Result<()> {
+        self.record(&Record::Reset)
+    }
+
+    /// Has everything removed from a folder but these names. An empty path is the top.
+    pub fn prune(&mut self, folder: &[u8], kept: &[&[u8]]) -> Result<()> {
+        for name in kept {
+            self.record(&Record::Keep(name.to_vec()))?;
+        }
+        self.record(&Record::Prune(folder.to_vec()))
+    }
+
     fn record(&mut self, record: &Record) -> Result<()> {
         let mut bytes = Vec::new();
         record.put(&mut bytes);
@@ -175,7 +223,8 @@ impl Writer {
     }
 }
 
-/// Applies what `produce` writes to a folder of the sandbox's. If either side fails, none of it.
+/// Applies what `produce` writes to a folder of the sandbox's. If either side fails, none of it,
+/// unless the error says that the folder was changed.
 pub async fn write(
     sandbox: &dyn Sandbox,
     path: &str,

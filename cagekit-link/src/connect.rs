@@ -15,6 +15,7 @@ use cagekit_guest::wire::{
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::link::Link;
+use crate::paths::Paths;
 use crate::sandbox::LinkedSandbox;
 use crate::seccomp::{Bare, Variant};
 use crate::{GuardSupport, Relocation, driver, guard_report, layout, seccomp};
@@ -248,8 +249,8 @@ pub async fn connect(
         return Err(Error::backend_unavailable(options.backend, cause, cure));
     }
 
-    let (writer, relocation) = (Box::new(to_guest), options.relocation.clone());
-    let link = Arc::new(Link::new(writer, Arc::new(boundary), options.patience, relocation));
+    let (writer, paths) = (Box::new(to_guest), Paths::new(&options, &options.policy));
+    let link = Arc::new(Link::new(writer, Arc::new(boundary), options.patience, paths));
     driver::spawn(Arc::clone(&link), from_guest, decoder);
     Ok(Arc::new(LinkedSandbox {
         link,

@@ -10,7 +10,7 @@ use cagekit_core::{Error, FileKind, PackOptions, ReadOptions, Result, Sandbox};
 
 use crate::archive::{self, host_error};
 use crate::sandbox::LinkedSandbox;
-use crate::transfer::{follow, usual_path};
+use crate::transfer::follow;
 use crate::unpack::{Unpacker, allowed_mode, set_facts};
 
 /// Returns the files that the guards left out and that the host does not have just so, by their
@@ -20,7 +20,7 @@ pub(crate) async fn download(
     path: &str,
     destination: &Path,
 ) -> Result<Vec<PathBuf>> {
-    let inside = usual_path(sandbox, path);
+    let inside = sandbox.link.paths.usual(path)?;
     let covers = covers(&sandbox.policy);
     if covers.iter().any(|cover| inside.starts_with(cover)) {
         let cause = format!("{} is hidden, and the sandbox has only its empty cover", quoted(path));

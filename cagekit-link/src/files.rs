@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cagekit_core::{
     Error, FileError, FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, Result,
-    Sandbox, WriteOptions, check_path,
+    Sandbox, WriteOptions, spell_path, spell_workspace_path,
 };
-use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, Outcome, Request};
+use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, MAX_UNLISTED, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::archive::{is_plain, system_time};
@@ -17,6 +18,15 @@ use crate::patience::Patience;
 
 /// The most bytes of names and facts in one listing.
 const MAX_LISTING_BYTES: u64 = 64 << 20;
+
+/// More than the longest path that the guest names on the error lane.
+const MAX_NAMED_BYTES: u64 = 8192;
+
+/// How much more waiting a report of progress buys. The guest sends one for 256 entries.
+const TIME_PER_REPORT: Duration = Duration::from_secs(2);
+
+/// Later reports buy nothing, so that a guest cannot keep a call alive with them for ever.
+const MAX_REPORTS: usize = 1 << 18;
 
 /// One file call. Dropping it cancels it.
 struct FileCall<'a> {
@@ -32,10 +42,11 @@ impl<'a> FileCall<'a> {
     async fn open(
         link: &Arc<Link>,
         path: &'a str,
-        request: impl FnOnce(String) -> Request,
+        request: impl FnOnce(Vec<u8>) -> Request,
     ) -> Result<Self> {
-        check_path(path)?;
-        let call = Call::open(link, request(link.relocation.path(path))).await?;
+        let real = link.paths.real(path)?;
+        link.paths.check_host_folder(path)?;
+        let call = Call::open(link, request(real)).await?;
         let (_cancel, patience) = (CancelOnDrop(Some(call.clone())), Patience::new(link.patience));
         Ok(Self { _cancel, input: None, call, path, patience })
     }
@@ -103,6 +114,9 @@ impl<'a> FileCall<'a> {
         let error = match answer.ok_or_else(|| self.error(FileError::TIMED_OUT))?? {
             Ok(outcome) => return Ok(outcome),
             Err(Failure::File(errno)) => self.error(errno),
+            Err(Failure::LeftBehind(errno)) => self
+                .error(errno)
+                .after("the workspace or folder was changed, but this could not be removed"),
             Err(Failure::NotRegular) => self.error(FileError::INVALID).because(
                 "it is a FIFO, a socket, a device or a kernel file, not a regular file",
                 "use a command for it",
@@ -129,11 +143,38 @@ impl<'a> FileCall<'a> {
             Err(Error::File(error)) if error.errno() != FileError::TIMED_OUT => error,
             other => return other,
         };
-        let (mut lane, mut entry) = (self.call.reader(Lane::Errors).take(4096), Vec::new());
-        self.patience.wait(lane.read_to_end(&mut entry)).await;
-        let path = std::path::Path::new(self.path).join(&*String::from_utf8_lossy(&entry));
-        let named = FileError::from_errno(error.errno(), &path.to_string_lossy());
-        Err(if entry.is_empty() { error } else { named }.into())
+        let entry = self.error_lane(MAX_NAMED_BYTES).await;
+        if entry.is_empty() {
+            return Err(error.into());
+        }
+        let path = format!("{}/{}", self.path.trim_end_matches('/'), spell_path(&entry));
+        Err(error.at(&path).into())
+    }
+
+    /// Waits for the end of a call that may remove a great many entries, while it makes progress.
+    async fn done_with_removing(&mut self) -> Result<()> {
+        let mut lane = self.call.reader(Lane::Output);
+        let (mut reports, mut total) = ([0; 256], 0);
+        while total < MAX_REPORTS {
+            let Some(read) = self.patience.wait(lane.read(&mut reports)).await else {
+                let error = self.error(FileError::TIMED_OUT);
+                return Err(error.after("the workspace or folder may have been changed").into());
+            };
+            let count = read.map_err(from_link)?;
+            if count == 0 {
+                break;
+            }
+            total += count;
+            self.patience.extend(TIME_PER_REPORT * count as u32);
+        }
+        self.done_with_folder().await
+    }
+
+    /// Up to `most` bytes of what the guest has put on the error lane.
+    async fn error_lane(&mut self, most: u64) -> Vec<u8> {
+        let (mut lane, mut bytes) = (self.call.reader(Lane::Errors).take(most), Vec::new());
+        self.patience.wait(lane.read_to_end(&mut bytes)).await;
+        bytes
     }
 }
 
@@ -178,7 +219,9 @@ pub(crate) async fn pack(
     options: PackOptions,
     into: &mut (dyn AsyncWrite + Send + Unpin),
 ) -> Result<()> {
-    let PackOptions { skip, skip_names, contents_since, contents_up_to, lenient, .. } = options;
+    let PackOptions { skip, skip_names, contents_since, contents_up_to, lenient, only, .. } =
+        options;
+    let only_asked = only.is_some();
     let request = |path| {
         Request::Pack(wire::archive::Pack {
             path,
@@ -187,10 +230,23 @@ pub(crate) async fn pack(
             contents_since,
             contents_up_to,
             lenient,
+            only_asked,
         })
     };
     let mut folder = FileCall::open(link, path, request).await?;
-    folder.receive(into, u64::MAX).await?;
+    // The guest answers while it is still being asked. If asking fails, so does the call.
+    let input = only_asked.then(|| folder.call.writer());
+    let asking = async {
+        if let (Some(mut input), Some(asked)) = (input, only) {
+            let _ = input.write_all(&asked).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        never = asking => never,
+        received = folder.receive(into, u64::MAX) => received?,
+    };
     folder.done_with_folder().await
 }
 
@@ -201,7 +257,7 @@ pub(crate) async fn unpack(
 ) -> Result<()> {
     let mut folder = FileCall::open(link, path, |path| Request::Unpack { path }).await?;
     folder.transmit(from).await?;
-    folder.done_with_folder().await
+    folder.done_with_removing().await
 }
 
 /// The source writes straight to this link. Nothing has run here yet, so this side cannot stall it.
@@ -217,7 +273,7 @@ pub(crate) async fn fill_from(
         packed.clone()?;
     }
     folder.input = None;
-    folder.done_with_folder().await.and(packed)
+    folder.done_with_removing().await.and(packed)
 }
 
 pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Result<Listing> {
@@ -234,13 +290,18 @@ pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Resul
     let entries = wire::decode_entries(&bytes, limit).map_err(|error| folder.call.refuse(error))?;
 
     let mut listing = Listing::default();
-    listing.truncated = entries.len() > MAX_LISTING;
+    let unlisted = folder.error_lane(MAX_UNLISTED as u64 * MAX_NAMED_BYTES).await;
+    for name in unlisted.split_inclusive(|&byte| byte == 0).take(MAX_UNLISTED) {
+        listing.unlisted.push(spell_path(name.strip_suffix(b"\0").unwrap_or(name)));
+    }
+    listing.truncated = entries.len() > MAX_LISTING || !listing.unlisted.is_empty();
+    let spell = if path.trim_end_matches('/') == "." { spell_workspace_path } else { spell_path };
     for entry in entries.into_iter().take(MAX_LISTING) {
         // Callers may join these names to paths of their own.
-        if !is_plain(entry.path.as_bytes()) {
+        if !is_plain(&entry.path) {
             return Err(folder.call.refuse("a listing with a name that leaves its folder"));
         }
-        listing.entries.push(describe(entry.path, entry.metadata));
+        listing.entries.push(describe(spell(&entry.path), entry.metadata));
     }
     listing.entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
     Ok(listing)
@@ -256,7 +317,7 @@ pub(crate) async fn stat(link: &Arc<Link>, path: &str, follow_links: bool) -> Re
 
 pub(crate) async fn remove(link: &Arc<Link>, path: &str, recursive: bool) -> Result<()> {
     let mut file = FileCall::open(link, path, |path| Request::Remove { path, recursive }).await?;
-    file.done().await
+    file.done_with_removing().await
 }
 
 fn describe(path: String, metadata: wire::Metadata) -> FileInfo {

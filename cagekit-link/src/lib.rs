@@ -23,6 +23,7 @@ mod link;
 mod loopback;
 mod outbox;
 mod owner;
+mod paths;
 mod patience;
 mod process;
 mod relocation;

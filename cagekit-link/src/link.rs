@@ -12,9 +12,9 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::Relocation;
 use crate::connect::ask_ending;
 use crate::outbox::Outbox;
+use crate::paths::Paths;
 use crate::stream::Stream;
 use crate::{Boundary, Ending, lock};
 
@@ -42,7 +42,7 @@ pub(crate) struct Link {
     host: u32,
     /// How long a call waits on a silent guest.
     pub(crate) patience: Duration,
-    pub(crate) relocation: Relocation,
+    pub(crate) paths: Paths,
 }
 
 struct Live {
@@ -65,7 +65,7 @@ impl Link {
         writer: Box<dyn AsyncWrite + Send + Unpin>,
         boundary: Arc<dyn Boundary>,
         patience: Duration,
-        relocation: Relocation,
+        paths: Paths,
     ) -> Self {
         let live = Live {
             outbox: Outbox::new(writer),
@@ -76,7 +76,7 @@ impl Link {
         let places = Arc::new(Semaphore::new(MAX_CALLS));
         let boundary = Mutex::new(Some(boundary));
         let (removed, host) = (OnceCell::new(), std::process::id());
-        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience, relocation }
+        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience, paths }
     }
 
     fn boundary(&self) -> Option<Arc<dyn Boundary>> {

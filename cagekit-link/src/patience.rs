@@ -28,7 +28,10 @@ impl Patience {
     }
 
     pub(crate) fn reward(&mut self, bytes: usize) {
-        let earned = PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX));
+        self.extend(PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX)));
+    }
+
+    pub(crate) fn extend(&mut self, earned: Duration) {
         self.left = self.left.saturating_add(earned).min(self.most);
     }
 }

@@ -42,8 +42,8 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
     };
     let request = Request::Spawn(wire::Spawn {
         program,
-        env: link.relocation.env(command.env),
-        cwd: command.cwd.as_deref().map(|path| link.relocation.path(path)),
+        env: link.paths.relocation.env(command.env),
+        cwd: command.cwd.as_deref().map(|path| link.paths.real(path)).transpose()?,
         stdin: command.pipe_stdin,
         terminal: command.terminal,
         announce: confirm,

@@ -90,7 +90,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
-        download::download(self, &self.link.relocation.path(path), destination).await
+        download::download(self, path, destination).await
     }
 
     async fn pack(

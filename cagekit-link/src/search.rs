@@ -1,11 +1,17 @@
 //! Searches a folder's stream on the host, which keeps a regex engine out of the guest.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use cagekit_core::text::quoted;
-use cagekit_core::{Error, FileKind, Match, Matches, PackOptions, Query, Result, Sandbox};
+use cagekit_core::{
+    Error, FileKind, Match, Matches, PackOptions, Query, Result, Sandbox, spell_path,
+    spell_workspace_path,
+};
 use globset::{GlobBuilder, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::archive::{self, Kind, Reader};
+use crate::archive::{self, Kind, MAX_LEFT_OUT, Reader};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_LINE_BYTES: usize = 300;
@@ -72,30 +78,66 @@ impl Searcher {
 
     fn walk(mut self, reader: &mut Reader) -> Result<Matches> {
         let mut bytes = Vec::new();
-        while !self.found.truncated
+        while !self.found.is_full
             && let Some(item) = reader.next_item()?
         {
-            let path = String::from_utf8_lossy(&item.path);
-            let Kind::File { size, .. } = item.kind else { continue };
-            if self.glob.as_ref().is_none_or(|glob| glob.is_match(&*path)) {
-                bytes.clear();
-                if size <= MAX_FILE_BYTES {
-                    reader.read_content(|piece| {
-                        bytes.extend_from_slice(piece);
-                        Ok(())
-                    })?;
-                }
-                self.look_in(&format!("{}{path}", self.prefix), &bytes);
+            let Kind::File { size, has_content, .. } = item.kind else { continue };
+            if !self.is_wanted(&item.path) {
+                continue;
             }
+            bytes.clear();
+            if self.regex.is_some() {
+                if !has_content || size > MAX_FILE_BYTES {
+                    self.note_unsearched(&item.path);
+                    continue;
+                }
+                reader.read_content(|piece| {
+                    bytes.extend_from_slice(piece);
+                    Ok(())
+                })?;
+            }
+            self.look_in(&self.spell(&item.path), &bytes);
+        }
+        for path in &reader.left_out {
+            self.note_unsearched(path);
         }
         self.found.matches.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(self.found)
     }
 
+    fn is_wanted(&self, path: &[u8]) -> bool {
+        match &self.glob {
+            None => true,
+            // It has a name in it as a listing spells that.
+            Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(spell_path(path)),
+            Some(glob) => glob.is_match(OsStr::from_bytes(path)),
+        }
+    }
+
+    /// The path that other file calls take for one below the searched folder.
+    fn spell(&self, path: &[u8]) -> String {
+        if self.prefix.is_empty() {
+            spell_workspace_path(path)
+        } else {
+            format!("{}{}", self.prefix, spell_path(path))
+        }
+    }
+
+    fn note_unsearched(&mut self, path: &[u8]) {
+        self.found.truncated = true;
+        if self.found.unsearched.len() < MAX_LEFT_OUT {
+            self.found.unsearched.push(self.spell(path));
+        }
+    }
+
     fn look_in(&mut self, path: &str, bytes: &[u8]) {
-        let mut add = |found| match self.found.matches.len() < self.most {
-            true => self.found.matches.push(found),
-            false => self.found.truncated = true,
+        let mut add = |found| {
+            if self.found.matches.len() < self.most {
+                self.found.matches.push(found);
+            } else {
+                self.found.is_full = true;
+                self.found.truncated = true;
+            }
         };
         let Some(regex) = &self.regex else { return add(Match::new(path, 0, String::new())) };
         if bytes.contains(&0) {

@@ -2,7 +2,7 @@
 //!
 //! A sandbox may be writing to the source. All is read through handles that follow no link.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
@@ -11,32 +11,34 @@ use std::sync::Arc;
 
 use cagekit_core::host::{Entry, EntryKind, Folder};
 use cagekit_core::policy::UploadGuard;
-use cagekit_core::{Error, Result};
+use cagekit_core::{Error, Result, path_bytes};
 use rustix::io::Errno;
 
 use crate::archive::{self, Item, Kind, Version, Writer, host_error};
 use crate::sandbox::LinkedSandbox;
-use crate::transfer::{follow, usual_path};
+use crate::transfer::follow;
 
 pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
     let source = follow(&sandbox.policy, "the source", written)?;
     if source.file_type.is_none() {
         return Err(host_error(written, &Errno::NOENT.into()));
     }
-    let (policy, inside) = (Arc::clone(&sandbox.policy), usual_path(sandbox, path));
+    let (policy, inside) = (Arc::clone(&sandbox.policy), sandbox.link.paths.usual(path)?);
     if source.is_dir() {
         let add_all = move |writer: &mut Writer| {
             add_folder(&source.real, &UploadGuard::new(&policy, &source, &inside)?, writer)
         };
         return archive::write(sandbox, path, add_all).await;
     }
-    let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
-    if !archive::is_plain(name.as_bytes()) || !source.is_file() {
+    let path = sandbox.link.paths.expanded(path);
+    let (folder, name) = path.rsplit_once('/').unwrap_or((".", &path));
+    let name = path_bytes(name)?;
+    if !archive::is_plain(&name) || !source.is_file() {
         let cause = "the source is not a folder, or a regular file with a name to take inside";
         return Err(Error::invalid_argument(cause, "give the file's whole new path"));
     }
     UploadGuard::new(&policy, &source, &inside)?;
-    let name = PathBuf::from(name);
+    let name = PathBuf::from(OsString::from_vec(name));
     let add_one = move |writer: &mut Writer| {
         let failed = |error: Failure| error.at(&source.real);
         let (folder, own_name) = Folder::holding(&source.real).map_err(|it| failed(it.into()))?;

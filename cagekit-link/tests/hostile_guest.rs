@@ -32,7 +32,7 @@ fn output_then(outcome: Outcome, content: &[u8]) -> Vec<u8> {
 }
 
 fn entry(path: &str) -> Vec<u8> {
-    encode(&Entry { path: path.to_owned(), metadata: FILE })
+    encode(&Entry { path: path.into(), metadata: FILE })
 }
 
 async fn run(sandbox: &dyn Sandbox) -> Result<Output> {

@@ -211,6 +211,11 @@ def test_files_are_listed_moved_and_removed(sandbox):
     assert entries == [("b", FileType.DIR), ("link", FileType.SYMLINK)]
     paths = [it.path for it in files.list("a", depth=2)]
     assert sorted(paths) == ["/workspace/a/b", "/workspace/a/b/c", "/workspace/a/link"]
+    sandbox.commands.run("chmod 0 a/b/c")
+    assert len(files.list("a", depth=2)) == len(paths)
+    with pytest.raises(e2b.InvalidArgumentException, match="cannot be read"):
+        files.list("a", depth=3)
+    sandbox.commands.run("chmod 755 a/b/c")
 
     moved = files.rename("a/b/c/d", "-new/$(x) y")
     assert (moved.path, moved.size, moved.permissions) == (

@@ -73,6 +73,8 @@ def test_files_keep_their_bytes_and_stay_inside(sandbox, tmp_path):
         assert sandbox("GET", f"/files/{path}").content == content
     sandbox("PUT", "/files/empty")
     assert (sandbox("GET", "/files/empty").status_code, sandbox.sh("wc -c <empty")) == (200, "0")
+    sandbox("PUT", "/files/~/a%00ff", content=b"odd")
+    assert sandbox.sh("cat ~/\"$(printf 'a\\377')\"") == "odd"
     refused(sandbox("GET", "/files/missing"), 404, "ENOENT")
     refused(sandbox("GET", "/files/a b"), 400, "EISDIR")
     refused(sandbox("PUT", "/files//usr/new", content=b"x"), 403, "EROFS")

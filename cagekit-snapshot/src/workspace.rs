@@ -53,14 +53,19 @@ impl Workspace {
         options
     }
 
-    async fn scan(
+    async fn scan(&self, known: Arc<Known>, store: Option<BlobWriter>) -> Result<(Tree, Known)> {
+        self.scan_with(self.options(), known, store).await
+    }
+
+    async fn scan_with(
         &self,
+        options: PackOptions,
         mut known: Arc<Known>,
         store: Option<BlobWriter>,
     ) -> Result<(Tree, Known)> {
         loop {
             let (mut options, store, is_whole) =
-                (self.options(), store.clone(), known.since.is_none());
+                (options.clone(), store.clone(), known.since.is_none());
             options.contents_since = known.since;
             let scanning = move |reader: &mut _| scan::scan(reader, &known, store.as_ref());
             match archive::read(&*self.sandbox, ".", options, scanning).await? {
@@ -138,12 +143,21 @@ impl Workspace {
     }
 
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        let ((wanted, _lock), now) = (self.load(snapshot).await?, self.current_tree().await?);
-        let (store, mounted) =
-            (snapshot.store.clone(), [self.mounted(true), wanted.unseen].concat());
-        let writing =
-            move |writer: &mut _| restore::write(writer, &store, &now, &wanted.tree, &mounted);
-        archive::write(&*self.sandbox, ".", writing).await
+        let (wanted, _lock) = self.load(snapshot).await?;
+        let spared = [self.mounted(true), wanted.unseen].concat();
+        let (target, options) = blocking(move || {
+            let target = restore::Target::new(wanted.tree, spared);
+            let mut options = PackOptions::default();
+            options.only = Some(target.question());
+            options.most_bytes = target.bytes();
+            Ok((target, options))
+        })
+        .await?;
+        let (found, _) = self.scan_with(options, self.known(), None).await?;
+        let is_private = self.policy.workspace.is_none();
+        let capacity = is_private.then(|| layout::private_bytes(&self.policy));
+        let store = snapshot.store.clone();
+        restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await
     }
 
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {

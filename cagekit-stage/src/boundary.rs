@@ -82,7 +82,7 @@ impl Remains {
                     broker.marks.kill_all();
                 }
                 // The broker's user may have been unable to remove its top.
-                broker.folder.erase();
+                broker.folder.erase().inspect_err(|_| *group = None)?;
             }
             *group = None;
         }

@@ -13,7 +13,7 @@ ABOVE_THE_BACKEND=(
 # These tests are about size. Together they take minutes on gVisor.
 LARGE_TESTS=(
   a_flood_keeps_its_head_and_tail a_huge_folder_is_listed large_files_stream_in_flat_memory
-  many_calls_run_at_once
+  many_calls_run_at_once a_tree_of_any_depth
 )
 BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
 
@@ -22,7 +22,7 @@ choose_tests() {
   local name
   tests=()
   case $1 in
-    everything) ;;
+    everything) if is_full; then tests=(--include-ignored); fi ;;
     by-backend)
       for name in "${ABOVE_THE_BACKEND[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;

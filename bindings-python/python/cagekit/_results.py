@@ -154,7 +154,7 @@ class Match:
 
 
 class Bounded(list[T]):
-    """A list that may have been cut at a limit."""
+    """A list that may lack some items: past a limit, or because they could not be read."""
 
     truncated: bool
 

@@ -16,6 +16,7 @@ use crate::{
 pub const MAX_READ_BYTES: u64 = 256 << 20;
 
 /// A sandbox's files. Paths are the sandbox's own, and relative ones start at the workspace.
+/// A first name of `~` is the home folder.
 #[derive(Clone, Copy)]
 pub struct Files<'a>(&'a dyn Sandbox);
 

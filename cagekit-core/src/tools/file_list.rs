@@ -6,7 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::{FileInfo, FileKind, Result};
+use crate::path::for_model;
+use crate::text::quoted;
+use crate::{FileInfo, FileKind, MAX_LISTING, Result};
+
+/// The most folders that the note on missing entries names.
+const MAX_NAMED: usize = 3;
 
 pub(super) struct FileList;
 
@@ -28,7 +33,8 @@ impl Tool for FileList {
     }
 
     fn description(&self) -> &str {
-        "List a folder in the sandbox, one entry a line, sorted by path. Folders end with /."
+        "List a folder in the sandbox, one entry a line, sorted by path. Folders end with /. A \
+         path in quotes is a JSON string."
     }
 
     fn input_schema(&self) -> Value {
@@ -58,14 +64,22 @@ impl Tool for FileList {
                  skip={end}.]",
                 skip + 1
             );
-        } else if text.is_empty() {
+        } else if text.is_empty() && !(total == 0 && listing.truncated) {
             text = if total == 0 {
                 "[empty folder]".into()
             } else {
                 format!("[only {total} entries]")
             };
         }
-        if listing.truncated {
+        if !listing.unlisted.is_empty() {
+            let name = |folder: &String| quoted(if folder.is_empty() { path } else { folder });
+            text += &format!(
+                "\n[Entries are missing, because a folder cannot be read or a path is too long. \
+                 The first such folders: {}]",
+                Vec::from_iter(listing.unlisted.iter().take(MAX_NAMED).map(name)).join(", ")
+            );
+        }
+        if listing.truncated && (total == MAX_LISTING || listing.unlisted.is_empty()) {
             text +=
                 &format!("\n[There are more than these {total}. List a subfolder for the rest.]");
         }
@@ -74,11 +88,7 @@ impl Tool for FileList {
 }
 
 fn line(entry: &FileInfo) -> String {
-    // A name with a line break in it must not pass for two entries.
-    let name = match entry.path.contains(char::is_control) {
-        true => format!("{:?}", entry.path),
-        false => entry.path.clone(),
-    };
+    let name = for_model(&entry.path);
     match entry.kind {
         FileKind::Directory => format!("{name}/\n"),
         FileKind::File => format!("{name} ({} bytes)\n", entry.size),

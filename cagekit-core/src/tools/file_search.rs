@@ -7,9 +7,13 @@ use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
 use crate::Result;
-use crate::text::inert;
+use crate::path::for_model;
+use crate::text::{inert, quoted};
 
 const MOST_MATCHES: usize = 300;
+
+/// The most paths that the note on what was not searched names.
+const MAX_NAMED: usize = 3;
 
 pub(super) struct FileSearch;
 
@@ -34,7 +38,8 @@ impl Tool for FileSearch {
 
     fn description(&self) -> &str {
         "Find lines by regular expression, or files by glob. It passes over binary files and the \
-         folders .git, .venv, __pycache__ and node_modules, unless `path` is inside one."
+         folders .git, .venv, __pycache__ and node_modules, unless `path` is inside one. A path in \
+         quotes is a JSON string."
     }
 
     fn input_schema(&self) -> Value {
@@ -48,9 +53,10 @@ impl Tool for FileSearch {
         search = search.path(path.as_deref().unwrap_or(".")).ignore_case(ignore_case == Some(true));
         let found = glob.into_iter().fold(search, |search, glob| search.glob(glob)).await?;
 
-        let (mut text, mut is_cut) = (String::new(), found.truncated);
+        let mut text = String::new();
+        let mut is_cut = found.is_full || (found.truncated && found.unsearched.is_empty());
         for one in &found.matches {
-            let path = one.path.escape_debug();
+            let path = for_model(&one.path);
             let line = match one.line {
                 0 => format!("{path}\n"),
                 number => inert(&format!("{path}:{number}: {}\n", one.text)),
@@ -61,10 +67,21 @@ impl Tool for FileSearch {
             }
             text += &line;
         }
-        text +=
-            if is_cut { "[There are more. Narrow the pattern, the glob or the path.]" } else { "" };
-        let details = json!({ "matches": found.matches.len(), "truncated": is_cut });
-        Ok(ToolResult::text(if text.is_empty() { "[no match]" } else { &text })
-            .with_details(details))
+        if is_cut {
+            text += "[There are more. Narrow the pattern, the glob or the path.]";
+        } else if text.is_empty() {
+            text += "[no match]";
+        }
+        if !found.unsearched.is_empty() {
+            let named = found.unsearched.iter().take(MAX_NAMED).map(|path| quoted(path));
+            text += &format!(
+                "\n[Some paths were not searched, because they are over 8 MiB, cannot be read or \
+                 are too long. Use a command for those. The first: {}]",
+                Vec::from_iter(named).join(", ")
+            );
+        }
+        let truncated = is_cut || found.truncated;
+        let details = json!({ "matches": found.matches.len(), "truncated": truncated });
+        Ok(ToolResult::text(text).with_details(details))
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct FileWrite;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
-    /// The file's path. A relative one starts at the workspace.
+    /// The file's path. A relative one starts at the workspace, and `~` is the home folder.
     path: String,
     /// The whole new content.
     content: String,

@@ -1,11 +1,11 @@
 //! Turns a request into an `execve`: the program's path, its arguments and its environment.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -159,11 +159,11 @@ fn shell_invocation(shell: &str, script: &str) -> io::Result<(CString, Vec<CStri
     Ok((c_string(shell)?, argv))
 }
 
-fn find_program(name: &str, search_path: &str, cwd: Option<&str>) -> io::Result<PathBuf> {
+fn find_program(name: &str, search_path: &str, cwd: Option<&[u8]>) -> io::Result<PathBuf> {
     if name.contains('/') {
         return Ok(name.into());
     }
-    let cwd = Path::new(cwd.unwrap_or("."));
+    let cwd = Path::new(OsStr::from_bytes(cwd.unwrap_or(b".")));
     search_path
         .split(':')
         .map(|folder| Path::new(folder).join(name))

@@ -47,6 +47,7 @@ fn confine_self(setup: &Setup, bare: Option<&Bare>) -> io::Result<()> {
         return Err(io::Error::other("the guest is not the first process of a PID namespace"));
     }
     std::env::set_current_dir(&setup.workdir).map_err(failed("entering the working directory"))?;
+    files::remember_workspace_mode();
     set_process_defaults(bare.is_some())
         .map_err(|errno| failed("protecting the guest")(errno.into()))?;
     let filter = Seccomp::new(&setup.filter);

@@ -18,6 +18,14 @@ pub enum Record {
     Remove(Vec<u8>),
     /// Without this, an archive counts for nothing. The time is when its walk began.
     End(Time),
+    /// The guest has passed over this path, and all below it.
+    LeftOut(Vec<u8>),
+    /// The first record of a restore. It opens a workspace that a command has closed.
+    Reset,
+    /// A name that the next `Prune` spares.
+    Keep(Vec<u8>),
+    /// Removes every other name in this folder. An empty path is the top.
+    Prune(Vec<u8>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +62,7 @@ pub struct Version {
 /// Which folder to send, and how much of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pack {
-    pub path: String,
+    pub path: Vec<u8>,
     /// Relative paths to leave out.
     pub skip: Vec<String>,
     /// Names to leave out at any depth.
@@ -63,8 +71,10 @@ pub struct Pack {
     pub contents_since: Option<Time>,
     /// Leaves out the content of larger files.
     pub contents_up_to: u64,
-    /// Passes over what cannot be read, and treats each name of a file as a file.
+    /// Leaves out what cannot be read, and treats each name of a file as a file.
     pub lenient: bool,
+    /// Looks only at the items on the input lane, and leaves out each that cannot be the same.
+    pub only_asked: bool,
 }
 
 impl Record {

@@ -102,35 +102,38 @@ pub enum Request {
     Socket(Socket),
     /// Sends up to `length` bytes from `offset`. Fails at once if that is more than `refuse_over`.
     Read {
-        path: String,
+        path: Vec<u8>,
         offset: u64,
         length: u64,
         refuse_over: u64,
     },
     /// Writes the input lane to a file, making its parent folders.
     Write {
-        path: String,
+        path: Vec<u8>,
         append: bool,
         mode: Option<u32>,
     },
-    /// Sends up to `limit` entries, shallowest first, for [`decode_entries`].
+    /// Sends up to `limit` entries, shallowest first, for [`decode_entries`]. The error lane has
+    /// the first folders of which some entries are missing, each ended by NUL.
     List {
-        path: String,
+        path: Vec<u8>,
         recursive: bool,
         limit: u64,
     },
     Stat {
-        path: String,
+        path: Vec<u8>,
         follow_links: bool,
     },
     /// Sends a folder as an [archive](super::archive). After a failure, the error lane has the path.
     Pack(super::archive::Pack),
-    /// Applies the archive on the input lane to a folder, and likewise.
+    /// Applies the archive on the input lane to a folder, and likewise. While it works it sends a
+    /// byte on the output lane now and then.
     Unpack {
-        path: String,
+        path: Vec<u8>,
     },
+    /// Removes a path. Its lanes are those of `Unpack`.
     Remove {
-        path: String,
+        path: Vec<u8>,
         recursive: bool,
     },
 }
@@ -154,7 +157,7 @@ pub struct Spawn {
     pub program: Program,
     /// Added to the sandbox's environment.
     pub env: Vec<(String, String)>,
-    pub cwd: Option<String>,
+    pub cwd: Option<Vec<u8>>,
     /// Whether standard input is the input lane, and not empty.
     pub stdin: bool,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
@@ -187,6 +190,8 @@ pub enum Failure {
     File(i32),
     /// The path is a FIFO, a socket, a device or a kernel control file.
     NotRegular,
+    /// An archive has been applied, but something that had to go could not be removed.
+    LeftBehind(i32),
     /// The command's working directory cannot be entered.
     Cwd(i32),
     /// No process could be made or confined.
@@ -232,7 +237,7 @@ pub enum FileKind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// Relative to the folder that was listed.
-    pub path: String,
+    pub path: Vec<u8>,
     pub metadata: Metadata,
 }
 

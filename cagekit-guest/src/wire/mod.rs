@@ -40,5 +40,8 @@ pub const CREDIT_STEP: usize = WINDOW / 4;
 /// The largest data frame, and the largest frame of any kind that the guest may send.
 pub const MAX_CHUNK: usize = 128 * 1024;
 
+/// The most folders that a listing names as incomplete.
+pub const MAX_UNLISTED: usize = 8;
+
 /// The largest frame that the host may send. A command line travels in one.
 pub const MAX_REQUEST: usize = 8 * 1024 * 1024;

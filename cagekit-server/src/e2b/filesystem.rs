@@ -75,8 +75,16 @@ async fn entries(sandbox: &SandboxHandle, place: Place) -> Result<Value> {
         1 => files.list(&folder).await?,
         _ => files.list_recursive(&folder).await?,
     };
+    if let Some(unlisted) = listing.unlisted.first()
+        && unlisted.split_terminator('/').count() < depth
+    {
+        let path = quoted(&format!("{}/{unlisted}", folder.trim_end_matches('/')));
+        let cause = format!("the folder {path} cannot be read, or has too long a path in it");
+        return Err(Failure::invalid(cause, "change that, or list less deeply"));
+    }
     // The deepest entries are the missing ones.
-    if listing.truncated && listing.iter().all(|file| depth_of(file) <= depth) {
+    let is_full = listing.truncated && listing.len() == cagekit::MAX_LISTING;
+    if is_full && listing.iter().all(|file| depth_of(file) <= depth) {
         let cause = format!("the folder has more than {} entries", cagekit::MAX_LISTING);
         return Err(Failure::invalid(cause, "list a smaller one, or less deeply"));
     }

@@ -50,11 +50,8 @@ pub(super) fn check_user(name: Option<&str>) -> Result<()> {
 
 /// The absolute form of a path inside, which the SDKs expect to get back.
 pub(super) fn absolute(sandbox: &SandboxHandle, path: &str) -> String {
-    let whole = match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", layout::HOME),
-        _ if path.starts_with('/') => path.to_owned(),
-        _ => format!("{}/{path}", sandbox.workdir()),
-    };
+    let path = cagekit_core::expand_home(path, sandbox.policy().home_inside());
+    let whole = if path.starts_with('/') { path } else { format!("{}/{path}", sandbox.workdir()) };
     let parts = Vec::from_iter(whole.split('/').filter(|part| !["", "."].contains(part)));
     format!("/{}", parts.join("/"))
 }

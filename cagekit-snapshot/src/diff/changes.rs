@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use cagekit_core::spell_workspace_path;
 use cagekit_link::archive::parent;
 
+use super::Diff;
 use super::section::GitMode;
-use super::{Diff, name_of};
 use crate::manifest::{Content, Entry, Hash, Tree};
 
 /// A file or a link, which is all that git knows of.
@@ -154,9 +155,9 @@ impl Trees {
                 (Some(old), Some(new)) if old.content == new.content && old.mode == new.mode => {
                     continue;
                 }
-                (Some(_), Some(_)) => diff.changed.push(name_of(path)),
-                (Some(_), None) => diff.removed.push(name_of(path)),
-                (None, _) => diff.added.push(name_of(path)),
+                (Some(_), Some(_)) => diff.changed.push(spell_workspace_path(path)),
+                (Some(_), None) => diff.removed.push(spell_workspace_path(path)),
+                (None, _) => diff.added.push(spell_workspace_path(path)),
             }
             let (old, new) = (old.and_then(Leaf::of), new.and_then(Leaf::of));
             if old != new {

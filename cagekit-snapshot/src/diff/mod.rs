@@ -12,10 +12,9 @@ mod section;
 
 use std::collections::BTreeMap;
 
-use cagekit_core::{Result, Sandbox};
+use cagekit_core::{Files, Result, Sandbox, spell_workspace_path};
 
 use self::changes::{Change, Trees};
-use self::contents::NewContents;
 use self::git_apply::Applied;
 use self::section::{Section, Side};
 use crate::manifest::Tree;
@@ -67,11 +66,6 @@ impl Default for Diff {
     }
 }
 
-/// A path as a result shows it.
-fn name_of(path: &[u8]) -> String {
-    String::from_utf8_lossy(path).into_owned()
-}
-
 /// Sections of a patch by their paths, up to [`MAX_PART_BYTES`].
 #[derive(Default)]
 struct Part {
@@ -108,7 +102,7 @@ pub(crate) async fn diff(
     })
     .await?;
 
-    let mut contents = NewContents::new(sandbox, &changes).await?;
+    let files = Files::new(sandbox);
     let mut applied = Applied::default();
     let (mut text, mut binary) = (Part::default(), Part::default());
     let mut bytes_left = MAX_COMPARED_BYTES;
@@ -125,7 +119,7 @@ pub(crate) async fn diff(
             Section::Text(section::mode_change(&change.path, old_mode, new_mode))
         } else {
             let new = match &change.new {
-                Some(new) => match contents.read(&change.path, new).await? {
+                Some(new) => match contents::read_new(files, &change.path, new).await? {
                     Some(bytes) => Some(Side { mode: new.git_mode(), bytes }),
                     None => continue,
                 },
@@ -148,7 +142,7 @@ pub(crate) async fn diff(
 
     blocking(move || {
         diff.patch = text.sections.into_values().chain(binary.sections.into_values()).collect();
-        diff.omitted = applied.differences(&trees).into_iter().map(name_of).collect();
+        diff.omitted = applied.differences(&trees).into_iter().map(spell_workspace_path).collect();
         diff.complete = diff.omitted.is_empty();
         Ok(diff)
     })

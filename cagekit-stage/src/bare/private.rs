@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cagekit_core::host::is_shortage;
 use cagekit_core::sync::PerProcess;
-use cagekit_core::{Error, Result};
+use cagekit_core::{Error, FileError, Result};
 use cagekit_guest::erase::erase;
 use cagekit_link::Owner;
 use rustix::fs::{Access, StatVfsMountFlags};
@@ -87,19 +87,24 @@ impl PrivateFolder {
         fs::remove_dir(&self.path).map_or_else(|it| it.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
-    pub(crate) fn erase(&self) {
+    pub(crate) fn erase(&self) -> Result<()> {
         if self.maker == std::process::id()
-            && let Err(error) = erase(self.path.as_ref()).map_err(io::Error::from)
-            && !(is_shortage(&error) && self.remove_if_unused())
+            && let Err(errno) = erase(self.path.as_ref())
+            && !(is_shortage(&errno.into()) && self.remove_if_unused())
         {
-            tracing::warn!(self.path, %error, "a private folder is left for a later sweep");
+            let cause = format!("the sandbox has ended, but its private folder remains: {errno}");
+            let error = FileError::from_errno(errno.raw_os_error(), &self.path);
+            return Err(error.because(&cause, "remove it, or run `cagekit prune` later").into());
         }
+        Ok(())
     }
 }
 
 impl Drop for PrivateFolder {
     fn drop(&mut self) {
-        self.erase();
+        if let Err(error) = self.erase() {
+            tracing::warn!(%error, "a private folder is left for a later sweep");
+        }
     }
 }
 

@@ -31,6 +31,12 @@ def is_file(path: bytes) -> bool:
     return stat.S_ISREG(os.lstat(path).st_mode)
 
 
+def spell(path: bytes) -> str:
+    """The path as a diff gives it. The only byte outside UTF-8 in these names is 0xff."""
+    text = path.replace(b"\xff", b"\0ff").decode()
+    return f"./{text}" if text.split("/")[0] == "~" else text
+
+
 def describe() -> None:
     """Prints the mode, the content and the other names of each path."""
     paths = walk()
@@ -46,9 +52,7 @@ def describe() -> None:
         elif is_file(path):
             with open(path, "rb") as file:
                 content = hashlib.sha256(file.read()).hexdigest().encode()
-        facts[path.decode(errors="replace")] = (
-            f"{stat.filemode(status.st_mode)} {content!r} {names[status.st_ino]}"
-        )
+        facts[spell(path)] = f"{stat.filemode(status.st_mode)} {content!r} {names[status.st_ino]}"
     print(json.dumps(facts))
 
 

@@ -52,7 +52,7 @@ impl ResolvedPolicy {
             "EACCES" | "EPERM" => Failure::Denied,
             _ => return error,
         };
-        match self.mount_at(error.path(), failure) {
+        match self.mount_at(&crate::expand_home(error.path(), self.home_inside()), failure) {
             Some(mount) => error.because(&cause(mount), &cure(mount)),
             None => error,
         }

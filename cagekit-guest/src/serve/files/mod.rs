@@ -1,26 +1,33 @@
 //! File calls. They run inside the boundary as the sandbox's user, so no path or link can lead
 //! them anywhere that a command could not go.
 
+mod cleanup;
 mod draft;
 mod list;
 mod pack;
 mod read;
 mod remove;
+mod top;
 mod unpack;
 mod write;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+pub(super) use top::remember_workspace_mode;
+
 use super::errno;
 use super::event_loop::{Turn, finish};
 use super::port::{Outbox, Port};
-use crate::wire::{Failure, FileKind, Metadata, Outcome, Request};
+use crate::wire::archive::{MAX_RECORD, Record};
+use crate::wire::{self, Failure, FileKind, Lane, Metadata, Outcome, Request};
 
 /// How many folder entries a call handles in one turn.
 const ENTRIES_PER_TURN: usize = 256;
@@ -31,7 +38,7 @@ pub(super) enum FileCall {
     List(list::List),
     Remove(remove::Remove),
     Pack(Box<pack::Pack>),
-    Unpack(unpack::Unpack),
+    Unpack(Box<unpack::Unpack>),
 }
 
 impl FileCall {
@@ -39,22 +46,24 @@ impl FileCall {
     pub(super) fn open(request: Request) -> Result<Self, Result<Outcome, Failure>> {
         let opened = match request {
             Request::Read { path, offset, length, refuse_over } => {
-                read::Read::open(path.as_ref(), offset, length, refuse_over).map(Self::Read)
+                read::Read::open(as_path(&path), offset, length, refuse_over).map(Self::Read)
             }
             Request::Write { path, append, mode } => {
-                write::Write::open(path.as_ref(), append, mode).map(Self::Write)
+                write::Write::open(as_path(&path), append, mode).map(Self::Write)
             }
             Request::List { path, recursive, limit } => {
-                list::List::open(path.into(), recursive, limit).map(Self::List)
+                list::List::open(path, recursive, limit).map(Self::List)
             }
             Request::Remove { path, recursive } => {
-                remove::Remove::open(path.into(), recursive).map(Self::Remove)
+                remove::Remove::open(&path, recursive).map(Self::Remove)
             }
             Request::Pack(request) => {
                 pack::Pack::open(request).map(|pack| Self::Pack(Box::new(pack))).map_err(Into::into)
             }
-            Request::Unpack { path } => unpack::Unpack::open(&path).map(Self::Unpack),
-            Request::Stat { path, follow_links } => return Err(stat(&path, follow_links)),
+            Request::Unpack { path } => {
+                unpack::Unpack::open(&path).map(|unpack| Self::Unpack(Box::new(unpack)))
+            }
+            Request::Stat { path, follow_links } => return Err(stat(as_path(&path), follow_links)),
             Request::Spawn(_) | Request::Socket(_) => Err(Errno::INVAL.into()),
         };
         opened.map_err(Err)
@@ -65,7 +74,7 @@ impl FileCall {
             Self::Read(read) => read.take_turn(port, out),
             Self::Write(write) => write.take_turn(port, out),
             Self::List(list) => Ok(list.take_turn(port, out)),
-            Self::Remove(remove) => remove.take_turn(),
+            Self::Remove(remove) => remove.take_turn(port, out),
             Self::Pack(pack) => pack.take_turn(port, out),
             Self::Unpack(unpack) => unpack.take_turn(port, out),
         };
@@ -95,7 +104,40 @@ fn below(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
-fn stat(path: &str, follow_links: bool) -> Result<Outcome, Failure> {
+/// A relative path's folder, which is empty at the top, and its name.
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    match path.iter().rposition(|&byte| byte == b'/') {
+        Some(slash) => (&path[..slash], &path[slash + 1..]),
+        None => (&[], path),
+    }
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// Takes an archive's next record from the input lane, if all of it has come.
+fn next_record(port: &mut Port, out: &mut Outbox) -> Result<Option<Record>, Errno> {
+    let incomplete = if port.has_input_ended() { Err(Errno::IO) } else { Ok(None) };
+    let Some(&[a, b, c, d]) = port.first_input(4) else { return incomplete };
+    let length = u32::from_le_bytes([a, b, c, d]) as usize;
+    if length > MAX_RECORD {
+        return Err(Errno::INVAL);
+    }
+    let Some(bytes) = port.first_input(4 + length) else { return incomplete };
+    let record = wire::decode(&bytes[4..]).map_err(|_| Errno::INVAL)?;
+    port.consume_input(out, 4 + length);
+    Ok(Some(record))
+}
+
+/// Tells the host that a call with nothing else to send has done a whole turn's work.
+fn report_progress(port: &mut Port, out: &mut Outbox) {
+    if port.credit(Lane::Output) > 0 {
+        port.send(out, Lane::Output, &[0]);
+    }
+}
+
+fn stat(path: &Path, follow_links: bool) -> Result<Outcome, Failure> {
     let found =
         if follow_links { std::fs::metadata(path) } else { std::fs::symlink_metadata(path) };
     Ok(Outcome::Metadata(describe(&found?)))

@@ -1,53 +1,46 @@
 //! Removes a file, a link or a folder, following no link at or below it.
 
-use std::path::PathBuf;
-
+use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use super::{ENTRIES_PER_TURN, Turn};
-use crate::wire::Failure;
-
-/// How many of a folder's entries to take on at a time.
-const BATCH: usize = 4096;
+use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, report_progress};
+use crate::erase::{Removal, remove_unless_full};
+use crate::wire::{Failure, Lane};
 
 pub(in crate::serve) struct Remove {
-    /// Each folder lies under its entries, and is tried again when they are gone.
-    stack: Vec<PathBuf>,
-    recursive: bool,
+    /// There is none if the path went at once.
+    removal: Option<Box<Removal>>,
 }
 
 impl Remove {
-    pub(super) fn open(path: PathBuf, recursive: bool) -> Result<Self, Failure> {
+    pub(super) fn open(path: &[u8], recursive: bool) -> Result<Self, Failure> {
         // `rmdir` calls `..` not empty, which would have it emptied and then not removed.
-        if path.file_name().is_none() {
+        if as_path(path).file_name().is_none() {
             return Err(Errno::INVAL.into());
         }
-        path.symlink_metadata()?;
-        Ok(Self { stack: vec![path], recursive })
+        as_path(path).symlink_metadata()?;
+        if recursive {
+            Ok(Self { removal: Removal::start(CWD, path)?.map(Box::new) })
+        } else if remove_unless_full(CWD, path)? {
+            Ok(Self { removal: None })
+        } else {
+            Err(Errno::NOTEMPTY.into())
+        }
     }
 
-    /// A folder is entered only when being full is all that keeps it from going, so one that can
-    /// never go, such as the workspace itself, loses nothing.
-    pub(super) fn take_turn(&mut self) -> Result<Turn, Failure> {
+    pub(super) fn take_turn(&mut self, port: &mut Port, out: &mut Outbox) -> Result<Turn, Failure> {
+        let Some(removal) = &mut self.removal else { return Ok(Turn::Finished) };
         for _ in 0..ENTRIES_PER_TURN {
-            let Some(path) = self.stack.pop() else { return Ok(Turn::Finished) };
-            let removed = match rustix::fs::unlink(&path) {
-                Err(Errno::ISDIR) => rustix::fs::rmdir(&path),
-                removed => removed,
-            };
-            match removed {
-                Ok(()) | Err(Errno::NOENT) => {}
-                Err(Errno::NOTEMPTY) if self.recursive => {
-                    let entries = path.read_dir()?.take(BATCH);
-                    self.stack.push(path);
-                    for entry in entries {
-                        self.stack.push(entry?.path());
-                    }
-                    break;
+            match removal.step(CWD) {
+                None => {}
+                Some(Ok(())) => return Ok(Turn::Finished),
+                Some(Err(stuck)) => {
+                    port.send(out, Lane::Errors, &stuck.path);
+                    return Err(stuck.errno.into());
                 }
-                Err(errno) => return Err(errno.into()),
             }
         }
+        report_progress(port, out);
         Ok(Turn::Again)
     }
 }

@@ -1,32 +1,51 @@
 //! Applies an archive to a folder: all of it, or in the end none.
 //!
-//! What an item replaces is only moved aside, until the archive's end shows that it is whole.
+//! Nothing is removed until the archive's end shows that it is whole. Until then what an item
+//! replaces is only moved aside, and every change can be undone. From then on the call is committed,
+//! and runs to its end even if it is cancelled.
 
-use std::os::fd::OwnedFd;
+use std::collections::HashSet;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, below};
-use crate::wire::archive::{Item, Kind, MAX_RECORD, Record, Time};
-use crate::wire::{self, Failure, Lane};
+use super::cleanup::{Cleanup, Names, next_extra};
+use super::{
+    ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, next_record, report_progress, split, top,
+};
+use crate::erase::{Removal, mode_of_handle, set_mode_of_handle};
+use crate::wire::archive::{Item, Kind, Record, Time};
+use crate::wire::{Failure, Lane};
 
 const NOFOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
 
+/// The most extra entries that one restore moves aside. Each takes memory and time.
+const MAX_EXTRAS_MOVED: usize = 2048;
+
 pub(in crate::serve) struct Unpack {
     root: OwnedFd,
+    is_reset: bool,
+    /// The mode of a root that a reset has had to open.
+    closed_root: Option<Mode>,
     /// The file being written, how much of it is still to come, and its time.
     content: Option<(OwnedFd, u64, Time)>,
     done: Vec<Change>,
     /// A folder gets its mode and its time once it is full.
     folders: Vec<Item>,
+    /// The names that the next [`Record::Prune`] spares.
+    kept: HashSet<Vec<u8>>,
+    extras_moved: usize,
+    cleanup: Cleanup,
+    is_committed: bool,
     last_path: Vec<u8>,
     unique: u128,
 }
 
 enum Change {
     Made(Vec<u8>),
+    /// The path, and the name that it now has in the same folder.
     MovedAside {
         path: Vec<u8>,
         aside: Vec<u8>,
@@ -46,12 +65,28 @@ fn mode_of(item: &Item) -> Mode {
 }
 
 impl Unpack {
-    pub(super) fn open(path: &str) -> std::result::Result<Self, Failure> {
-        std::fs::create_dir_all(path)?;
-        let root = fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let (content, done, folders, last_path) = Default::default();
-        let unique = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        Ok(Self { root, content, done, folders, last_path, unique })
+    pub(super) fn open(path: &[u8]) -> std::result::Result<Self, Failure> {
+        let root = match top::open(path) {
+            Ok(root) => root,
+            Err(_) => {
+                std::fs::create_dir_all(as_path(path))?;
+                top::open(path)?
+            }
+        };
+        Ok(Self {
+            root,
+            is_reset: false,
+            closed_root: None,
+            content: None,
+            done: Vec::new(),
+            folders: Vec::new(),
+            kept: HashSet::new(),
+            extras_moved: 0,
+            cleanup: Cleanup::default(),
+            is_committed: false,
+            last_path: Vec::new(),
+            unique: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
+        })
     }
 
     pub(super) fn take_turn(
@@ -60,18 +95,26 @@ impl Unpack {
         out: &mut Outbox,
     ) -> std::result::Result<Turn, Failure> {
         for _ in 0..ENTRIES_PER_TURN {
+            if self.is_committed {
+                if !self.commit_step() {
+                    let Some(stuck) = &self.cleanup.stuck else { return Ok(Turn::Finished) };
+                    port.send(out, Lane::Errors, &stuck.path);
+                    return Err(Failure::LeftBehind(stuck.errno.raw_os_error()));
+                }
+                continue;
+            }
             match self.step(port, out) {
-                Ok(Turn::Again) => {}
-                Ok(Turn::Wait) if !port.has_input_ended() => return Ok(Turn::Wait),
-                Ok(Turn::Finished) => return Ok(Turn::Finished),
-                failed => {
+                Ok(Turn::Wait) => return Ok(Turn::Wait),
+                Ok(_) => {}
+                Err(errno) => {
                     // Before the host hears of it.
                     self.undo();
                     port.send(out, Lane::Errors, &self.last_path);
-                    return Err(failed.err().unwrap_or(Errno::IO).into());
+                    return Err(errno.into());
                 }
             }
         }
+        report_progress(port, out);
         Ok(Turn::Again)
     }
 
@@ -85,30 +128,34 @@ impl Unpack {
             let input = port.some_input();
             let piece = &input[..input.len().min(*left as usize)];
             if piece.is_empty() {
-                return Ok(Turn::Wait);
+                return if port.has_input_ended() { Err(Errno::IO) } else { Ok(Turn::Wait) };
             }
             let count = rustix::io::write(&*file, piece)?;
             *left -= count as u64;
             port.consume_input(out, count);
             return Ok(Turn::Again);
         }
-        let Some(&[a, b, c, d]) = port.first_input(4) else { return Ok(Turn::Wait) };
-        let length = u32::from_le_bytes([a, b, c, d]) as usize;
-        if length > MAX_RECORD {
-            return Err(Errno::INVAL);
-        }
-        let Some(bytes) = port.first_input(4 + length) else { return Ok(Turn::Wait) };
-        let record = wire::decode(&bytes[4..]).map_err(|_| Errno::INVAL)?;
-        port.consume_input(out, 4 + length);
+        let Some(record) = next_record(port, out)? else { return Ok(Turn::Wait) };
         match record {
             Record::Item(item) => self.put(item)?,
             Record::Remove(path) => self.move_aside(&path)?,
-            Record::End(_) => {
-                self.commit();
-                return Ok(Turn::Finished);
-            }
+            Record::Reset => self.reset()?,
+            Record::Keep(name) => drop(self.kept.insert(name)),
+            Record::Prune(folder) => self.prune(folder)?,
+            Record::LeftOut(_) => return Err(Errno::INVAL),
+            Record::End(_) => self.commit(),
         }
         Ok(Turn::Again)
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        self.is_reset = true;
+        let mode = mode_of_handle(&self.root)?;
+        // It may be another user's, and open to this one all the same.
+        if !mode.contains(Mode::RWXU) && set_mode_of_handle(&self.root, mode | Mode::RWXU).is_ok() {
+            self.closed_root = Some(mode);
+        }
+        Ok(())
     }
 
     fn put(&mut self, item: Item) -> Result<()> {
@@ -124,7 +171,9 @@ impl Unpack {
             if is_folder {
                 let modified = (stat.st_mtime, stat.st_mtime_nsec as u32);
                 let before = Item { mode: stat.st_mode, modified, ..item.clone() };
-                self.set_mode(&item.path, mode_of(&before) | Mode::RWXU);
+                if !mode_of(&before).contains(Mode::RWXU) {
+                    self.set_mode(&item.path, mode_of(&before) | Mode::RWXU);
+                }
                 self.done.push(Change::Entered(before));
                 self.folders.push(item);
                 return Ok(());
@@ -134,10 +183,21 @@ impl Unpack {
         }
         made?;
         self.done.push(Change::Made(item.path.clone()));
+        // The umask takes bits from a new entry, and so may a default ACL that a command has set.
         match (&item.kind, &self.content) {
-            (Kind::Folder, _) => self.folders.push(item),
-            // The umask has taken these bits.
-            (_, Some((file, ..))) if item.mode & 0o022 != 0 => fs::fchmod(file, mode_of(&item))?,
+            (Kind::Folder, _) => {
+                if self.is_reset {
+                    self.set_mode(&item.path, Mode::RWXU);
+                }
+                self.folders.push(item);
+            }
+            (_, Some((file, ..))) => {
+                let has_lost_bits = item.mode & 0o022 != 0
+                    || (self.is_reset && mode_of_handle(file)? != mode_of(&item));
+                if has_lost_bits {
+                    fs::fchmod(file, mode_of(&item))?;
+                }
+            }
             (Kind::Link(_) | Kind::Fifo, _) => self.finish(&item),
             _ => {}
         }
@@ -164,10 +224,9 @@ impl Unpack {
     /// It stays in its own folder, since the next may be another mount.
     fn move_aside(&mut self, path: &[u8]) -> Result<()> {
         self.last_path = path.to_vec();
-        let folder = &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];
-        let aside =
-            below(folder, format!(".cagekit-{:x}-{}", self.unique, self.done.len()).as_bytes());
-        match fs::renameat(&self.root, path, &self.root, &*aside) {
+        let aside = format!("{}{}", self.aside_prefix(), self.done.len()).into_bytes();
+        let (folder, name) = split(path);
+        match self.rename_within(folder, name, &aside) {
             Ok(()) => self.done.push(Change::MovedAside { path: path.to_vec(), aside }),
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(errno),
@@ -175,25 +234,91 @@ impl Unpack {
         Ok(())
     }
 
-    fn commit(&mut self) {
-        for change in std::mem::take(&mut self.done) {
-            if let Change::MovedAside { aside, .. } = change {
-                self.remove(aside);
+    /// It goes through the folder, because the longer name may make too long a path.
+    fn rename_within(&self, folder: &[u8], from: &[u8], to: &[u8]) -> Result<()> {
+        if folder.is_empty() {
+            return fs::renameat(&self.root, from, &self.root, to);
+        }
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = fs::openat(&self.root, folder, flags, Mode::empty())?;
+        fs::renameat(&folder, from, &folder, to)
+    }
+
+    /// Moves the extra entries aside, which shows that they can go while the call can still be
+    /// undone. There may be millions, so past a few thousand it only plans their removal.
+    fn prune(&mut self, folder: Vec<u8>) -> Result<()> {
+        self.last_path.clone_from(&folder);
+        let kept = std::mem::take(&mut self.kept);
+        let mut entries = top::read_folder(&self.root, &folder)?;
+        let own_prefix = self.aside_prefix();
+        let mut has_extras = false;
+        while let Some(name) = next_extra(&mut entries, &kept)? {
+            if name.starts_with(own_prefix.as_bytes()) {
+                continue;
+            }
+            has_extras = true;
+            if self.extras_moved == MAX_EXTRAS_MOVED {
+                break;
+            }
+            self.extras_moved += 1;
+            match self.move_aside(&below(&folder, &name)) {
+                // A new name may take room, and an overlay cannot rename a lower layer's folder.
+                Err(Errno::NOSPC | Errno::DQUOT | Errno::XDEV) => break,
+                moved => moved?,
             }
         }
-        self.folders.iter().rev().for_each(|folder| self.finish(folder));
+        if has_extras {
+            self.cleanup.add(folder, Names::AllBut(kept));
+        }
+        Ok(())
+    }
+
+    fn aside_prefix(&self) -> String {
+        format!(".cagekit-{:x}-", self.unique)
+    }
+
+    fn commit(&mut self) {
+        self.is_committed = true;
+        for change in std::mem::take(&mut self.done) {
+            if let Change::MovedAside { path, aside } = change {
+                self.cleanup.add(split(&path).0.to_vec(), Names::Only(Some(aside)));
+            }
+        }
+    }
+
+    /// Returns whether there is more.
+    fn commit_step(&mut self) -> bool {
+        if self.cleanup.step(&self.root) {
+            return true;
+        }
+        if let Some(folder) = self.folders.pop() {
+            self.finish(&folder);
+            return true;
+        }
+        if self.closed_root.take().is_some() {
+            let _ = set_mode_of_handle(&self.root, top::first_workspace_mode());
+        }
+        false
     }
 
     fn undo(&mut self) {
         self.content = None;
         while let Some(change) = self.done.pop() {
             match change {
-                Change::Made(path) => self.remove(path),
+                Change::Made(path) => {
+                    if let Ok(Some(removal)) = Removal::start(self.root.as_fd(), &path) {
+                        let _ = removal.finish(self.root.as_fd());
+                    }
+                }
                 Change::MovedAside { path, aside } => {
-                    let _ = fs::renameat(&self.root, aside, &self.root, path);
+                    let (folder, name) = split(&path);
+                    let _ = self.rename_within(folder, &aside, name);
                 }
                 Change::Entered(folder) => self.finish(&folder),
             }
+        }
+        if let Some(mode) = self.closed_root.take() {
+            let _ = set_mode_of_handle(&self.root, mode);
         }
     }
 
@@ -213,34 +338,14 @@ impl Unpack {
             let _ = fs::chmodat(&self.root, path, mode, AtFlags::empty());
         }
     }
-
-    fn remove(&self, path: Vec<u8>) {
-        let (mut waiting, mut emptied) = (vec![path], Vec::new());
-        while let Some(path) = waiting.pop() {
-            // A mount point is busy, and so is never entered.
-            let unlink = |flags| fs::unlinkat(&self.root, &*path, flags);
-            if unlink(AtFlags::empty()) == Err(Errno::ISDIR)
-                && unlink(AtFlags::REMOVEDIR) == Err(Errno::NOTEMPTY)
-            {
-                self.set_mode(&path, Mode::RWXU);
-                let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-                let folder =
-                    fs::openat(&self.root, &*path, flags, Mode::empty()).and_then(Dir::new);
-                for entry in folder.into_iter().flatten().map_while(Result::ok) {
-                    let name = entry.file_name().to_bytes();
-                    waiting.extend((name != b"." && name != b"..").then(|| below(&path, name)));
-                }
-                emptied.push(path);
-            }
-        }
-        for path in emptied.into_iter().rev() {
-            let _ = fs::unlinkat(&self.root, path, AtFlags::REMOVEDIR);
-        }
-    }
 }
 
 impl Drop for Unpack {
     fn drop(&mut self) {
-        self.undo();
+        if self.is_committed {
+            while self.commit_step() {}
+        } else {
+            self.undo();
+        }
     }
 }
