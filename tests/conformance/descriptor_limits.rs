@@ -47,9 +47,9 @@ async fn each_step_names_the_limit() {
     }
     let project = Project::new();
     project.host("git init -q workspace; echo text > workspace/file");
-    let builder = project.builder().network(["a.test"]).snapshot_store(project.path("store"));
-    for log in ["log.jsonl", "log.db"] {
-        let builder = builder.clone().audit(project.path(log));
+    let with_grants = project.builder().network(["a.test"]).audit(project.path("log.jsonl"));
+    for builder in [with_grants, builder().audit(project.path("log.db"))] {
+        let builder = builder.snapshot_store(project.path("store"));
         for spare in 0.. {
             let _taken = take_all_but(spare);
             match use_every_part(&builder).await {

@@ -122,8 +122,13 @@ fn immutable(path: &Path) -> PathBuf {
 
 impl From<rusqlite::Error> for Failure {
     fn from(error: rusqlite::Error) -> Self {
+        // SQLite does not say why it could not open a file, but its attempt has left `errno` set.
+        let last_error = std::io::Error::last_os_error();
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy) => Self::Busy,
+            Some(ErrorCode::CannotOpen) if crate::host::is_shortage(&last_error) => {
+                last_error.into()
+            }
             // The message can repeat names from the file.
             _ => Self::Storage(quoted(&error.to_string())),
         }

@@ -7,6 +7,7 @@
 use std::fs::{File, Metadata, OpenOptions};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use rusqlite::Connection;
@@ -40,6 +41,8 @@ struct Files {
     /// The WAL's index, in the `-shm` file, which SQLite maps into memory.
     index: Identity,
     index_length: u64,
+    /// Whether the connection is closing in good order, and so may remove the WAL itself.
+    is_closing: AtomicBool,
 }
 
 impl Files {
@@ -65,7 +68,13 @@ impl WalConnection {
         let (wal_file, wal) = open_regular(&beside(path, "-wal")?, OpenOptions::new().read(true))?;
         let index = Identity::at(&beside(path, "-shm")?)?;
         let index_length = index.confirm()?.len();
-        let files = Arc::new(Files { database, wal, index, index_length });
+        let files = Arc::new(Files {
+            database,
+            wal,
+            index,
+            index_length,
+            is_closing: AtomicBool::new(false),
+        });
         let mut open = lock(&OPEN);
         open.retain(|files| files.strong_count() > 0);
         open.push(Arc::downgrade(&files));
@@ -124,6 +133,8 @@ impl Drop for WalConnection {
         // Closing would copy the stale WAL over newer pages, and delete the one that took its name.
         if self.confirm().is_err() {
             self.leave_files_alone();
+        } else {
+            self.files.is_closing.store(true, Ordering::SeqCst);
         }
     }
 }
@@ -137,7 +148,12 @@ pub(super) fn check_before_reading(path: &Path) -> Attempt<()> {
 fn refuse_if_another(path: &Path, is_stale: impl Fn(&Files) -> bool) -> Attempt<()> {
     let database = Identity::at(path)?;
     let open = Vec::from_iter(lock(&OPEN).iter().filter_map(Weak::upgrade));
-    if open.iter().any(|other| other.database.is_same_file(&database) && is_stale(other)) {
+    let misleads = |other: &Arc<Files>| {
+        other.database.is_same_file(&database)
+            && is_stale(other)
+            && !other.is_closing.load(Ordering::SeqCst)
+    };
+    if open.iter().any(misleads) {
         return Err(Error::audit_failed(
             format!("an earlier connection to {} has lost its write-ahead log", shown(path)),
             "close the other sinks on this log, and do not fork while it is open",
