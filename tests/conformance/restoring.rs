@@ -217,6 +217,15 @@ async fn a_tree_of_any_depth_is_removed_and_never_copied_in_part() {
 }
 
 #[tokio::test]
+async fn a_workspace_that_was_opened_to_others_is_closed_again() {
+    let scene = Scene::new(builder()).await;
+    let before = sh(&scene.sandbox, "stat -c %a .").await;
+    assert_ne!(sh(&scene.sandbox, "chmod 1777 .; stat -c %a .").await, before);
+    scene.sandbox.restore(&scene.snapshot).await.unwrap();
+    assert_eq!(sh(&scene.sandbox, "stat -c %a .").await, before);
+}
+
+#[tokio::test]
 async fn a_closed_workspace_is_copied_whole_and_stays_closed() {
     let scene = Scene::new(builder()).await;
     let (sandbox, destination) = (&scene.sandbox, tempfile::tempdir().unwrap());

@@ -19,7 +19,7 @@ pub(in crate::serve) fn remember_workspace_mode() {
     }
 }
 
-/// The mode that a restore gives to a workspace that a command has closed.
+/// The mode that a restore gives to a workspace that a command has closed, or opened to others.
 pub(super) fn first_workspace_mode() -> Mode {
     FIRST_WORKSPACE_MODE.get().copied().unwrap_or(Mode::RWXU)
 }

@@ -297,6 +297,12 @@ impl Unpack {
         }
         if self.closed_root.take().is_some() {
             let _ = set_mode_of_handle(&self.root, top::first_workspace_mode());
+        } else if self.is_reset
+            && let Ok(mode) = mode_of_handle(&self.root)
+            && !top::first_workspace_mode().contains(mode)
+        {
+            // Rights that were taken away stay away, since the host may have taken them.
+            let _ = set_mode_of_handle(&self.root, mode & top::first_workspace_mode());
         }
         false
     }
