@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
+use cagekit_core::host::is_shortage;
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
-use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use crate::manifest::Manifest;
@@ -32,12 +32,6 @@ pub(crate) enum Stored {
 
 fn is_id(name: &str) -> bool {
     name.len() == ID_LENGTH && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// Whether the error is about this process just now, and so says nothing about the file.
-fn is_shortage(error: &io::Error) -> bool {
-    error.kind() == ErrorKind::OutOfMemory
-        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 impl SnapshotStore {

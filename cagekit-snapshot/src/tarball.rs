@@ -85,7 +85,8 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
     let unreadable = |error: io::Error| refusal(&error);
     let writable = WritableGrants::of_earlier_sandboxes();
     let file = writable.open(&writable.follow_for_call("the tar file", path, unreadable)?);
-    let mut tar = tar::Archive::new(BufReader::new(file.map_err(unreadable)?));
+    let file = BufReader::new(file.map_err(unreadable)?);
+    let mut tar = tar::Archive::new(EndWatch { file, has_ended: false });
     let (mut tree, mut name_bytes) = (Tree::new(), 0);
     for member in tar.entries().map_err(unreadable)? {
         let mut member = member.map_err(unreadable)?;
@@ -128,9 +129,27 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
         }
         tree.insert(name, Entry { content, mode, modified });
     }
-    match manifest::is_sound(&tree) {
-        true => Ok(tree),
-        false => Err(refusal(&"a path passes through a link, or a hard link has no file")),
+    if tar.into_inner().has_ended {
+        return Err(refusal(&"it is cut short, before the blocks that end a tar file"));
+    }
+    if !manifest::is_sound(&tree) {
+        return Err(refusal(&"a path passes through a link, or a hard link has no file"));
+    }
+    Ok(tree)
+}
+
+/// Notes whether a read has met the file's end. The `tar` crate takes that for the archive's end
+/// too, so a file that is cut between two members would pass for a whole one.
+struct EndWatch<R> {
+    file: R,
+    has_ended: bool,
+}
+
+impl<R: Read> Read for EndWatch<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.has_ended |= count == 0 && !buffer.is_empty();
+        Ok(count)
     }
 }
 

@@ -141,3 +141,18 @@ async fn a_delete_passes_over_missing_content_and_what_is_not_the_stores() {
     assert_eq!(second.delete().await.unwrap(), 0);
     assert_eq!(second.store.list().await.unwrap(), []);
 }
+
+#[tokio::test]
+async fn a_tar_file_that_is_cut_anywhere_is_not_imported() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, tar) = (folder.path().join("store"), folder.path().join("files.tar"));
+    let sandbox = start(builder().snapshot_store(&store).file("a", "1").file("b", "2")).await;
+    sandbox.snapshot().await.unwrap().export(&tar).await.unwrap();
+    let (store, whole) = (cagekit::SnapshotStore::new(store), std::fs::read(&tar).unwrap());
+    assert_eq!(store.import(&tar).await.unwrap().entries, 2);
+    // The last two blocks are the end's mark, of which one is enough.
+    for length in (0..whole.len() - 512).step_by(256) {
+        std::fs::write(&tar, &whole[..length]).unwrap();
+        assert_error(store.import(&tar).await.unwrap_err(), "SnapshotFailed", "cannot import");
+    }
+}
