@@ -23,8 +23,7 @@ use crate::{SnapshotStore, blocking};
 /// The content of a larger file is left out of the patch.
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
-/// The text of a patch may take this much, and its binary files as much again.
-const MAX_PART_BYTES: usize = 8 << 20;
+const MAX_PATCH_BYTES: usize = 8 << 20;
 
 /// The files that are compared for one patch may total this much. Without it, a million names for
 /// one large file would keep the host busy for hours.
@@ -40,14 +39,14 @@ pub struct Diff {
     pub changed: Vec<String>,
     /// The paths that are gone.
     pub removed: Vec<String>,
-    /// A patch in git's format, for `git apply`. Binary files come last.
+    /// A patch in git's format, for `git apply` or `patch -p1`. It has no binary content.
     pub patch: String,
     /// Whether the patch lacks some files because of their size, or its own.
     pub truncated: bool,
     /// Whether the patch turns the snapshot's files into the workspace's. Then `omitted` is empty.
     pub complete: bool,
     /// The paths that would still differ after the patch is applied, such as an empty folder, a
-    /// large file, or a file whose content is in the patch but whose mode git cannot express.
+    /// large or binary file, or a file whose content is in the patch but whose mode git cannot express.
     pub omitted: Vec<String>,
 }
 
@@ -63,27 +62,6 @@ impl Default for Diff {
             complete: true,
             omitted: Vec::new(),
         }
-    }
-}
-
-/// Sections of a patch by their paths, up to [`MAX_PART_BYTES`].
-#[derive(Default)]
-struct Part {
-    sections: BTreeMap<Vec<u8>, String>,
-    bytes: usize,
-    is_full: bool,
-}
-
-impl Part {
-    /// Returns whether it had room.
-    fn add(&mut self, path: &[u8], section: String) -> bool {
-        if self.bytes + section.len() > MAX_PART_BYTES {
-            self.is_full = true;
-            return false;
-        }
-        self.bytes += section.len();
-        self.sections.insert(path.to_vec(), section);
-        true
     }
 }
 
@@ -104,13 +82,15 @@ pub(crate) async fn diff(
 
     let files = Files::new(sandbox);
     let mut applied = Applied::default();
-    let (mut text, mut binary) = (Part::default(), Part::default());
+    let mut sections = BTreeMap::new();
+    let mut patch_bytes = 0;
     let mut bytes_left = MAX_COMPARED_BYTES;
     for change in changes {
         if !applied.allows(&trees.before, &change) {
             continue;
         }
-        if change.bytes_to_read() > MAX_FILE_BYTES.min(bytes_left) || text.is_full {
+        if change.bytes_to_read() > MAX_FILE_BYTES.min(bytes_left) || patch_bytes > MAX_PATCH_BYTES
+        {
             diff.truncated = true;
             continue;
         }
@@ -125,23 +105,26 @@ pub(crate) async fn diff(
                 },
                 None => None,
             };
-            let (store, change, has_room) = (store.clone(), change.clone(), !binary.is_full);
-            blocking(move || content_change(&store, &change, new, has_room)).await?
+            let (store, change) = (store.clone(), change.clone());
+            blocking(move || content_change(&store, &change, new)).await?
         };
-        let was_added = match section {
-            Section::Text(section) => text.add(&change.path, section),
-            Section::Binary(section) => binary.add(&change.path, section),
-            Section::Skipped => false,
-        };
-        if was_added {
-            applied.record(&change);
-        } else {
-            diff.truncated = true;
+        match section {
+            Section::Text(text) => {
+                patch_bytes += text.len();
+                if patch_bytes > MAX_PATCH_BYTES {
+                    diff.truncated = true;
+                } else {
+                    sections.insert(change.path.clone(), text);
+                    applied.record(&change);
+                }
+            }
+            Section::TooManyLines => diff.truncated = true,
+            Section::NotText => {}
         }
     }
 
     blocking(move || {
-        diff.patch = text.sections.into_values().chain(binary.sections.into_values()).collect();
+        diff.patch = sections.into_values().collect();
         diff.omitted = applied.differences(&trees).into_iter().map(spell_workspace_path).collect();
         diff.complete = diff.omitted.is_empty();
         Ok(diff)
@@ -149,15 +132,10 @@ pub(crate) async fn diff(
     .await
 }
 
-fn content_change(
-    store: &SnapshotStore,
-    change: &Change,
-    new: Option<Side>,
-    may_be_binary: bool,
-) -> Result<Section> {
+fn content_change(store: &SnapshotStore, change: &Change, new: Option<Side>) -> Result<Section> {
     let old = match &change.old {
         Some(old) => Some(Side { mode: old.git_mode(), bytes: contents::read_old(store, old)? }),
         None => None,
     };
-    Ok(section::content_change(&change.path, old.as_ref(), new.as_ref(), may_be_binary))
+    Ok(section::content_change(&change.path, old.as_ref(), new.as_ref()))
 }

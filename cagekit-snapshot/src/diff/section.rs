@@ -11,13 +11,8 @@ const CONTEXT_LINES: usize = 3;
 /// After this, the search for the shortest diff of a file gives way to a longer one, which is as right.
 const SEARCH_TIME: Duration = Duration::from_secs(1);
 
-/// Comparing takes memory for each line, so a file with more is written as binary.
+/// Comparing takes memory for each line, so a file with more is left out.
 const MAX_LINES: usize = 1 << 20;
-
-const COMPRESSION_LEVEL: u8 = 1;
-const BYTES_PER_BINARY_LINE: usize = 52;
-const BASE85_DIGITS: &[u8; 85] =
-    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum GitMode {
@@ -44,21 +39,16 @@ pub(super) struct Side {
 
 pub(super) enum Section {
     Text(String),
-    Binary(String),
-    /// It would be binary, and the caller has no room for that.
-    Skipped,
+    /// Git has a form for other content, but `patch -p1` fails on a patch that uses it.
+    NotText,
+    TooManyLines,
 }
 
 pub(super) fn mode_change(path: &[u8], old: GitMode, new: GitMode) -> String {
     format!("{}old mode {old}\nnew mode {new}\n", first_line(path))
 }
 
-pub(super) fn content_change(
-    path: &[u8],
-    old: Option<&Side>,
-    new: Option<&Side>,
-    may_be_binary: bool,
-) -> Section {
+pub(super) fn content_change(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> Section {
     // A link cannot become a file in one step, nor a file a link.
     let steps = match (old, new) {
         (Some(from), Some(to)) if (from.mode == GitMode::Link) != (to.mode == GitMode::Link) => {
@@ -67,33 +57,27 @@ pub(super) fn content_change(
         _ => vec![(old, new)],
     };
     let mut section = String::new();
-    let mut is_binary = false;
     for (old, new) in steps {
-        if let (Some(old_text), Some(new_text)) = (text_of(old), text_of(new)) {
-            section += &header(path, old, new);
-            if old_text != new_text {
-                let from = if old.is_some() { label("a", path) } else { "/dev/null".to_owned() };
-                let to = if new.is_some() { label("b", path) } else { "/dev/null".to_owned() };
-                section += &format!("--- {from}\n+++ {to}\n{}", hunks(old_text, new_text));
-            }
-        } else if may_be_binary {
-            section += &header(path, old, new);
-            section += &binary_literal(bytes_of(new));
-            is_binary = true;
-        } else {
-            return Section::Skipped;
+        let (Some(old_text), Some(new_text)) = (text_of(old), text_of(new)) else {
+            return Section::NotText;
+        };
+        if [old_text, new_text].iter().any(|text| text.matches('\n').count() > MAX_LINES) {
+            return Section::TooManyLines;
+        }
+        section += &header(path, old, new);
+        if old_text != new_text {
+            let from = if old.is_some() { label("a", path) } else { "/dev/null".to_owned() };
+            let to = if new.is_some() { label("b", path) } else { "/dev/null".to_owned() };
+            section += &format!("--- {from}\n+++ {to}\n{}", hunks(old_text, new_text));
         }
     }
-    if is_binary { Section::Binary(section) } else { Section::Text(section) }
+    Section::Text(section)
 }
 
-fn bytes_of(side: Option<&Side>) -> &[u8] {
-    side.map_or(&[], |side| &side.bytes)
-}
-
+/// A side that is not there is empty.
 fn text_of(side: Option<&Side>) -> Option<&str> {
-    let text = str::from_utf8(bytes_of(side)).ok()?;
-    (!text.contains('\0') && text.matches('\n').count() <= MAX_LINES).then_some(text)
+    let Some(side) = side else { return Some("") };
+    str::from_utf8(&side.bytes).ok().filter(|text| !text.contains('\0'))
 }
 
 fn first_line(path: &[u8]) -> String {
@@ -112,7 +96,7 @@ fn header(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> String {
     first_line(path) + &rest
 }
 
-/// Git's name for the content. It checks a binary file against that, before and after.
+/// Git's name for the content. `patch` tells an empty file by it, and `git apply --3way` needs it.
 fn object_id(side: Option<&Side>) -> String {
     let Some(Side { bytes, .. }) = side else { return "0".repeat(40) };
     let prefix = format!("blob {}\0", bytes.len());
@@ -176,25 +160,4 @@ fn range(start: usize, count: usize) -> String {
         1 => format!("{}", start + 1),
         _ => format!("{},{count}", start + 1),
     }
-}
-
-/// The whole new content, compressed, in lines of base 85. A letter gives each line's length.
-fn binary_literal(bytes: &[u8]) -> String {
-    let mut text = format!("GIT binary patch\nliteral {}\n", bytes.len());
-    let compressed = miniz_oxide::deflate::compress_to_vec_zlib(bytes, COMPRESSION_LEVEL);
-    for line in compressed.chunks(BYTES_PER_BINARY_LINE) {
-        let length = line.len() as u8;
-        text.push(char::from(if length <= 26 { b'A' + length - 1 } else { b'a' + length - 27 }));
-        for group in line.chunks(4) {
-            let mut padded = [0; 4];
-            padded[..group.len()].copy_from_slice(group);
-            let number = u32::from_be_bytes(padded);
-            for place in (0..5).rev() {
-                let digit = number / 85_u32.pow(place) % 85;
-                text.push(char::from(BASE85_DIGITS[digit as usize]));
-            }
-        }
-        text.push('\n');
-    }
-    text + "\n"
 }

@@ -83,15 +83,13 @@ async fn git_makes_the_same_tree_of_every_change_that_it_can_express() {
     let cases = [
         (": > gone; echo x > tool", ": > new; rm gone; chmod +x tool; ln -s tool link"),
         ("echo a > f; chmod +x f; echo a > g; : > h", "echo b > f; chmod -x f; : > g; echo a > h"),
-        ("ln -s a l; ln -s a m; ln -s a n", "ln -sf b l; rm m; ln -sf \"$(printf '\\377')\" n"),
-        ("echo a > f; ln -s a l", "rm f l; ln -s a f; printf '\\0' > l"),
+        ("ln -s a l; ln -s a m; ln -s a n", "ln -sf b l; rm m; ln -sf é n"),
+        ("echo a > f; ln -s a l", "rm f l; ln -s a f; echo b > l"),
         ("echo a > f; ln -s . l", "rm f l; mkdir f l; echo b > f/in; echo c > l/in"),
         (
             "mkdir -p d/e e f; echo a > d/e/in; echo a > f/in",
             "rm -r d e f; : > d; : > e; ln -s d f",
         ),
-        ("head -c 3000 /dev/urandom > a; cp a b", "echo >> a; rm b; head -c 2M /dev/urandom > c"),
-        ("printf 'caf\\351\\n' > latin; echo a > f", "echo more >> latin; printf '\\0' >> f"),
         ("printf a > f; echo a > g; printf a > h", "echo >> f; printf a > g; printf 'a\\r' > h"),
         ("printf 'a\\r\\nb\\r\\nc\\rd\\n' > f", "sed -i s/b/B/ f; printf 'e\\r\\n' > g"),
         ("echo a > 'a b'; : > 'c\"d'", "echo b > 'a b'; rm c*; echo > 'e\n+++ f'; : > 'g\th\\'"),
@@ -112,6 +110,12 @@ async fn what_git_cannot_express_is_named_and_the_rest_applies() {
     let bench = Workbench::new().await;
     let cases: [(&str, &str, &[&str]); _] = [
         ("mkdir gone", "rmdir gone; mkdir -p new/empty", &["gone", "new", "new/empty"]),
+        ("printf '\\0' > a; cp a b", "echo >> a; rm b; mkdir d; cp a d/c", &["a", "b", "d", "d/c"]),
+        (
+            "printf 'caf\\351' > latin; echo a > f",
+            "echo >> latin; printf '\\0' >> f",
+            &["f", "latin"],
+        ),
         ("mkdir d; echo a > d/last", "rm d/last", &["d"]),
         ("mkfifo p q", "rm p q; echo > p; mkdir q; echo > q/f; mkfifo r", &["p", "q", "q/f", "r"]),
         ("ln -s loop loop", "rm loop; mkdir loop; : > loop/f", &["loop", "loop/f"]),
@@ -129,6 +133,27 @@ async fn what_git_cannot_express_is_named_and_the_rest_applies() {
         let diff = bench.assert_omits(before, &format!("{change}; echo a > plain"), omitted).await;
         assert!(!diff.complete && !diff.truncated, "{change}");
     }
+}
+
+#[tokio::test]
+async fn gnu_patch_applies_it_too() {
+    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let sandbox = start(with_store(&store).workspace(workspace.path())).await;
+    sh(&sandbox, ": > gone; echo a > tool").await;
+    let snapshot = sandbox.snapshot().await.unwrap();
+    let change =
+        "echo b > canary; : > new; rm gone; chmod +x tool; ln -s tool link; printf '\\0' > binary";
+    sh(&sandbox, change).await;
+    let diff = sandbox.diff(&snapshot).await.unwrap();
+    sandbox.restore(&snapshot).await.unwrap();
+
+    std::fs::write(store.path().join("patch"), diff.patch).unwrap();
+    let mut patch = std::process::Command::new("patch");
+    patch.args(["-p1", "--batch", "-i"]).arg(store.path().join("patch")).current_dir(&workspace);
+    let output = patch.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(sh(&sandbox, "ls -F; cat canary").await, "canary\nlink@\nnew\ntool*\nb");
+    assert_eq!(diff.omitted, ["binary"]);
 }
 
 #[tokio::test]

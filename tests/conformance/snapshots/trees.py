@@ -68,10 +68,10 @@ def clear() -> None:
         remove(name)
 
 
-def edit(dice: random.Random, path: bytes) -> None:
+def edit(dice: random.Random, path: bytes, is_wild: bool) -> None:
     with open(path, "rb") as file:
         lines = file.read().splitlines(keepends=True)
-    choices = LINES + BINARY_LINES if dice.random() < 0.2 else LINES
+    choices = LINES + BINARY_LINES if is_wild and dice.random() < 0.2 else LINES
     for _ in range(dice.randrange(4)):
         start = dice.randint(0, len(lines))
         new = dice.choices(choices, k=dice.choice([0, 1, 2, 30]))
@@ -91,15 +91,15 @@ def create(dice: random.Random, path: bytes, is_wild: bool) -> None:
         os.mkdir(path)
     elif kind == "link":
         # Only a wild link can lead to another, and so round in a circle.
-        targets = [b"..", b"/no/such", b"no\nsuch", b"\xfe"]
-        os.symlink(dice.choice(targets + NAMES if is_wild else targets[1:]), path)
+        targets = [b"..", b"/no/such", b"no\nsuch"]
+        os.symlink(dice.choice([*targets, *NAMES] if is_wild else targets[1:]), path)
     elif kind == "fifo":
         os.mkfifo(path)
     elif kind == "hard link" and files:
         os.link(dice.choice(files), path)
     else:
         open(path, "wb").close()
-        edit(dice, path)
+        edit(dice, path, is_wild)
 
 
 def change(seed: int, count: int, is_wild: bool) -> None:
@@ -115,7 +115,7 @@ def change(seed: int, count: int, is_wild: bool) -> None:
             if not os.path.lexists(os.path.join(folder, name)):
                 create(dice, os.path.join(folder, name), is_wild)
         elif action == "edit" and is_file(path):
-            edit(dice, path)
+            edit(dice, path, is_wild)
         elif action == "chmod" and is_file(path):
             os.chmod(path, dice.choice([0o644, 0o755, 0o600, 0o744] if is_wild else [0o644, 0o755]))
         elif action == "chmod" and is_folder(path) and is_wild:
