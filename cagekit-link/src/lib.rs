@@ -32,6 +32,8 @@ mod search;
 mod seccomp;
 mod stream;
 pub mod system_view;
+#[doc(hidden)]
+pub mod tracked;
 mod transfer;
 mod unpack;
 mod upload;

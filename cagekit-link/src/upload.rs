@@ -16,6 +16,7 @@ use rustix::io::Errno;
 
 use crate::archive::{self, Item, Kind, Version, Writer, host_error};
 use crate::sandbox::LinkedSandbox;
+use crate::tracked::check_out_missing;
 use crate::transfer::follow;
 
 pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
@@ -25,10 +26,18 @@ pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) 
     }
     let (policy, inside) = (Arc::clone(&sandbox.policy), sandbox.link.paths.usual(path)?);
     if source.is_dir() {
+        let (sender, left_out) = std::sync::mpsc::channel();
         let add_all = move |writer: &mut Writer| {
-            add_folder(&source.real, &UploadGuard::new(&policy, &source, &inside)?, writer)
+            let guard = UploadGuard::new(&policy, &source, &inside)?;
+            add_folder(&source.real, &guard, writer)?;
+            let _ = sender.send(guard.left_out_of_repositories(&source.real));
+            Ok(())
         };
-        return archive::write(sandbox, path, add_all).await;
+        archive::write(sandbox, path, add_all).await?;
+        let top = Path::new(".").join(OsString::from_vec(sandbox.link.paths.real(path)?));
+        let missing = left_out.try_iter().flatten().map(|below| top.join(below));
+        let missing = Vec::from_iter(missing.filter_map(|path| path.to_str().map(str::to_owned)));
+        return check_out_missing(sandbox, &missing).await;
     }
     let path = sandbox.link.paths.expanded(path);
     let (folder, name) = path.rsplit_once('/').unwrap_or((".", &path));

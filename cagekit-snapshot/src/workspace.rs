@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, PackOptions, Result, Sandbox};
+use cagekit_link::tracked::check_out_missing;
 use cagekit_link::{archive, layout};
 
 use crate::blob_writer::{BlobWriter, SoundBlobs};
@@ -144,6 +145,7 @@ impl Workspace {
 
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         let (wanted, _lock) = self.load(snapshot).await?;
+        let missing = self.left_out_of_repositories(&wanted);
         let spared = [self.mounted(true), wanted.unseen].concat();
         let (target, options) = blocking(move || {
             let target = restore::Target::new(wanted.tree, spared);
@@ -157,7 +159,26 @@ impl Workspace {
         let is_private = self.policy.workspace.is_none();
         let capacity = is_private.then(|| layout::private_bytes(&self.policy));
         let store = snapshot.store.clone();
-        restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await
+        restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await?;
+        check_out_missing(&*self.sandbox, &missing).await
+    }
+
+    /// The paths in a snapshot's repositories that it could not see, and that a private workspace lacks.
+    fn left_out_of_repositories(&self, manifest: &Manifest) -> Vec<String> {
+        if self.policy.workspace.is_some() {
+            return Vec::new();
+        }
+        let has_git = |folder: &Path| {
+            manifest.tree.contains_key(folder.join(".git").as_os_str().as_encoded_bytes())
+        };
+        let mounted = self.mounted(true);
+        let mut paths = Vec::new();
+        for path in manifest.unseen.iter().filter(|path| !mounted.contains(path)) {
+            if Path::new(path).ancestors().skip(1).any(has_git) {
+                paths.push(format!("./{path}"));
+            }
+        }
+        paths
     }
 
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
@@ -167,7 +188,14 @@ impl Workspace {
 
     /// Copies it straight into another sandbox. The host reads none of it.
     pub async fn copy_to(&self, other: &dyn Sandbox) -> Result<()> {
-        other.fill_from(&*self.sandbox, self.options()).await
+        other.fill_from(&*self.sandbox, self.options()).await?;
+        let mut hidden = Vec::new();
+        for covered in self.policy.covered_paths()? {
+            if covered.repository.is_some() && covered.grant == Path::new(layout::WORKSPACE) {
+                hidden.push(covered.target.to_string_lossy().into_owned());
+            }
+        }
+        check_out_missing(other, &hidden).await
     }
 }
 

@@ -147,3 +147,22 @@ async fn a_hidden_folder_that_git_cannot_check_out_refuses_the_start() {
     let words = if has(NestedMounts) { "for removed" } else { "bare mode cannot hide" };
     assert_start_refused(hiding(&project), words).await;
 }
+
+#[tokio::test]
+async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
+    let project = repository();
+    for file in [".env.test", ".env", "keys/deep/a"] {
+        project.host(&format!("echo canary >> workspace/{file}"));
+    }
+    let facts = "git status --porcelain; cat .env* keys/link";
+    let uploaded = start(builder().hide([".env", ".env.*", "keys/"])).await;
+    uploaded.files().upload(project.path("workspace"), "~/copy").await.unwrap();
+    assert_eq!(sh(&uploaded, &format!("cd ~/copy; {facts}")).await, "A=1\npublic");
+
+    let hiding = hiding(&project).snapshot_store(project.path("store"));
+    let Some(sandbox) = start_with_mounts(hiding).await else { return };
+    let from_snapshot = start(builder().snapshot(&sandbox.snapshot().await.unwrap())).await;
+    for copy in [sandbox.fork().await.unwrap(), from_snapshot] {
+        assert_eq!(sh(&copy, facts).await, "A=1\npublic");
+    }
+}

@@ -1,6 +1,6 @@
 //! Makes `hide` hold for uploads, and says where a transfer's globs start.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Guards;
 use super::globs::Globs;
@@ -35,6 +35,16 @@ impl UploadGuard {
     /// Whether to leave out a real path, with all that is below it.
     pub fn leaves_out(&self, real: &Path) -> bool {
         self.0.contains_key(real)
+    }
+
+    /// The paths below `source` that are left out of a repository whose `.git` is not.
+    pub fn left_out_of_repositories(&self, source: &Path) -> Vec<PathBuf> {
+        let has_git = |folder: &Path| {
+            let git = source.join(folder).join(".git");
+            !self.leaves_out(&git) && git.symlink_metadata().is_ok()
+        };
+        let left_out = self.0.keys().filter_map(|real| real.strip_prefix(source).ok());
+        left_out.filter(|path| path.ancestors().skip(1).any(has_git)).map(Path::to_owned).collect()
     }
 }
 
