@@ -12,7 +12,7 @@ use cagekit_link::{Options, layout};
 use crate::container::Container;
 use crate::daemon::Daemon;
 use crate::errors::{failed, read_if_there, status, words};
-use crate::mountinfo::Expected;
+use crate::mount_check::Expected;
 use crate::report::{self, Applied};
 use crate::spec::{self, Plan};
 use crate::{Docker, boundary, grants, identity, image, layer, private};
@@ -45,7 +45,7 @@ pub(crate) async fn launch(
         && matches!(policy.docker_runtime.as_deref(), None | Some("runc" | "crun"));
     let host_table =
         is_comparable.then(|| read_if_there("/proc/self/mountinfo".as_ref())).transpose()?;
-    let expected = Expected::of(&binds, &String::from_utf8_lossy(&host_table.unwrap_or_default()));
+    let expected = Expected::of(&binds, &host_table.unwrap_or_default());
     let plan = Plan { image, user, binds, private, seccomp };
 
     let refused = |error| refused(policy, error);

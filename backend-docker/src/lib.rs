@@ -16,7 +16,7 @@ mod identity;
 mod image;
 mod launch;
 mod layer;
-mod mountinfo;
+mod mount_check;
 mod private;
 mod prune;
 mod report;

@@ -5,6 +5,7 @@ use std::fs;
 
 use bollard::query_parameters::{ListImagesOptionsBuilder, RemoveImageOptions};
 use cagekit_core::host::WritableGrants;
+use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::{Error, Result};
 
 use crate::daemon::Daemon;
@@ -40,6 +41,12 @@ pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
     Ok(removed)
 }
 
+/// Whether a mount shows a part of the folder with this name, as a bind or as an overlay's layer.
+fn uses(mount: &MountEntry, name: &str) -> bool {
+    mount.root.iter().any(|part| part == name)
+        || mount.super_options.iter().any(|option| option.contains(name))
+}
+
 /// One that is in use is mounted in some process's namespace.
 fn unpacked_images() -> Vec<String> {
     let Ok(cache) = unpack::cache() else { return Vec::new() };
@@ -49,10 +56,12 @@ fn unpacked_images() -> Vec<String> {
     let mut unused = Vec::from_iter(names.filter(|name| !name.starts_with(unpack::DRAFT)));
     let Ok(processes) = fs::read_dir("/proc") else { return Vec::new() };
     for process in processes.flatten() {
-        let Ok(mounts) = read_if_there(&process.path().join("mountinfo")) else {
+        let Ok(table) = read_if_there(&process.path().join("mountinfo")) else {
             return Vec::new();
         };
-        unused.retain(|name| !String::from_utf8_lossy(&mounts).contains(name));
+        for mount in mountinfo::parse(&table) {
+            unused.retain(|name| !uses(&mount, name));
+        }
     }
     // Moved into a draft first, so that no half of one is ever taken for the whole.
     let Ok(draft) = unpack::draft(&cache) else { return Vec::new() };

@@ -8,6 +8,7 @@
 mod draft;
 mod folder;
 pub mod installation;
+pub mod mountinfo;
 mod path;
 mod shortage;
 pub mod system;

@@ -6,11 +6,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Files, Result, Sandbox};
 
 use crate::grants::{Grant, around};
 
+/// What the container's table must show for a bind.
 struct Mounted {
     device: String,
     /// The source's path in its file system.
@@ -34,19 +36,19 @@ struct Origin {
 }
 
 impl Expected {
-    pub(crate) fn of(binds: &[Grant], host_table: &str) -> Self {
+    pub(crate) fn of(binds: &[Grant], host_table: &[u8]) -> Self {
         let expect = |bind: &Grant| {
             let origin = origin(binds, bind);
             let is_nested = around(binds, &bind.target).is_some_and(|outer| outer.writable);
             (is_nested || origin.is_some()).then(|| (bind.target.clone(), origin))
         };
-        let host_table = Vec::from_iter(host_table.lines().filter_map(parse));
+        let host_table = mountinfo::parse(host_table);
         // This is worked out from names alone, so no link bears on it.
         let exactly = |bind: &Grant| {
             let holders =
-                host_table.iter().filter(|mounted| bind.source.starts_with(&mounted.target));
-            let holder = holders.max_by_key(|mounted| mounted.target.as_os_str().len())?;
-            let root = holder.root.join(bind.source.strip_prefix(&holder.target).ok()?);
+                host_table.iter().filter(|mounted| bind.source.starts_with(&mounted.mount_point));
+            let holder = holders.max_by_key(|mounted| mounted.mount_point.as_os_str().len())?;
+            let root = holder.root.join(bind.source.strip_prefix(&holder.mount_point).ok()?);
             Some(Mounted { device: holder.device.clone(), root, target: bind.target.clone() })
         };
         let exactly = binds.iter().filter_map(exactly).collect();
@@ -58,7 +60,7 @@ impl Expected {
             return Ok(());
         }
         let table = Files::new(sandbox).read("/proc/1/mountinfo").await?;
-        match self.first_astray(&String::from_utf8_lossy(&table)) {
+        match self.first_astray(&table) {
             None => Ok(()),
             Some(target) => Err(Error::config(
                 format!("what the daemon mounted for {} is not what was checked", shown(target)),
@@ -67,9 +69,9 @@ impl Expected {
         }
     }
 
-    fn first_astray(&self, table: &str) -> Option<&Path> {
-        let table = Vec::from_iter(table.lines().filter_map(parse));
-        let at = |target: &Path| table.iter().rfind(|mounted| mounted.target == target);
+    fn first_astray(&self, table: &[u8]) -> Option<&Path> {
+        let table = mountinfo::parse(table);
+        let at = |target: &Path| table.iter().rfind(|mounted| mounted.mount_point == target);
         let holds = |target, origin: &Option<Origin>| {
             let mounted = at(target)?;
             let Some(origin) = origin else { return Some(true) };
@@ -81,10 +83,12 @@ impl Expected {
         let astray =
             self.nested.iter().find(|(target, origin)| holds(target, origin) != Some(true));
         // A target outside the grants may lie behind one of the image's own links.
-        let is_there = |meant: &Mounted| match at(&meant.target) {
-            Some(found) => (&found.device, &found.root) == (&meant.device, &meant.root),
-            None => {
-                table.iter().any(|one| (&one.device, &one.root) == (&meant.device, &meant.root))
+        let is_there = |meant: &Mounted| {
+            let is_same =
+                |found: &MountEntry| found.device == meant.device && found.root == meant.root;
+            match at(&meant.target) {
+                Some(found) => is_same(found),
+                None => table.iter().any(is_same),
             }
         };
         let swapped =
@@ -112,22 +116,15 @@ fn origin(binds: &[Grant], bind: &Grant) -> Option<Origin> {
     })
 }
 
-fn parse(line: &str) -> Option<Mounted> {
-    let path = |field: &str| {
-        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
-        escapes
-            .iter()
-            .fold(field.to_owned(), |path, (code, plain)| path.replace(code, plain))
-            .into()
-    };
-    let mut fields = line.split(' ').skip(2);
-    let device = fields.next()?.to_owned();
-    Some(Mounted { device, root: path(fields.next()?), target: path(fields.next()?) })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each mount is a device, a root and a mount point.
+    fn table(mounts: &[&str]) -> Vec<u8> {
+        let lines = mounts.iter().map(|mount| format!("1 0 {mount} rw - ext4 disk rw\n"));
+        lines.flat_map(String::into_bytes).collect()
+    }
 
     #[test]
     fn a_bind_that_a_link_led_elsewhere_is_found() {
@@ -138,9 +135,9 @@ mod tests {
             is_dir: true,
         };
         let binds = [bind("/no/work", "/workspace"), bind("/no/work/a b", "/workspace/a b")];
-        let expected = Expected::of(&binds, "");
+        let expected = Expected::of(&binds, b"");
         let is_astray = |inner: &str| {
-            let table = format!("1 0 8:1 /work /workspace rw\n2 1 {inner} rw\n");
+            let table = table(&["8:1 /work /workspace", inner]);
             expected.first_astray(&table).is_some()
         };
         assert!(!is_astray(r"8:1 /work/a\040b /workspace/a\040b"));
@@ -148,8 +145,8 @@ mod tests {
         assert!(is_astray(r"8:2 /work/a\040b /workspace/a\040b"));
         assert!(is_astray(r"8:1 /work/a\040b /usr"));
 
-        let expected = Expected::of(&binds[..1], "1 0 8:0 / / rw\n2 1 8:1 /sub /no rw\n");
-        assert_eq!(expected.first_astray("1 0 8:1 /sub/work /workspace rw"), None);
-        assert!(expected.first_astray("1 0 8:1 /sub/other /workspace rw").is_some());
+        let expected = Expected::of(&binds[..1], &table(&["8:0 / /", "8:1 /sub /no"]));
+        assert_eq!(expected.first_astray(&table(&["8:1 /sub/work /workspace"])), None);
+        assert!(expected.first_astray(&table(&["8:1 /sub/other /workspace"])).is_some());
     }
 }
