@@ -1,4 +1,4 @@
-//! Decides what `runsc` sees: itself, its bundle, and the sandbox's root in a folder.
+//! Decides what `runsc` sees: its own programs, its bundle, and the sandbox's root in a folder.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,7 +10,7 @@ use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
 
-use crate::runsc::Runsc;
+use crate::runsc::{Runsc, SIDECAR_FOLDER};
 use crate::spec;
 
 pub(crate) const RUNSC: &str = "/runsc";
@@ -23,6 +23,9 @@ const SHIM: &str = "/.cagekit/statx.so";
 pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>) -> Result<Root> {
     let mut root = Root::default();
     root.grant(&runsc.path, RUNSC.to_owned(), false);
+    for (name, program) in runsc.sidecars(policy)? {
+        root.grant(&program, format!("/{SIDECAR_FOLDER}/{name}"), false);
+    }
     root.add("/config.json", NodeKind::File(spec::spec(policy).to_string().into_bytes()));
     root.add("/tmp", NodeKind::Private(0o700));
     root.add("/proc", NodeKind::Proc);

@@ -18,6 +18,9 @@ use crate::{NAME, plan};
 
 const INSTALL: &str = "install gVisor (`apt install runsc`), or set `runsc` to its path";
 
+/// From 2026, `runsc` runs gVisor's kernel and other programs from this folder beside itself.
+pub(crate) const SIDECAR_FOLDER: &str = "gvisor-bin";
+
 /// Each is given if this `runsc` has it. One that lacks a flag behaves as these values ask.
 const FLAGS: [(&str, &str); 7] = [
     // The default puts a writable layer over the root.
@@ -79,6 +82,21 @@ impl Runsc {
             platform: if help.contains("systrap") { "systrap" } else { "ptrace" },
             flags,
         })
+    }
+
+    /// The name and the real path of each program in [`SIDECAR_FOLDER`]. They are as much the
+    /// boundary as `runsc` is, so none may come from where a sandbox could have written.
+    pub(crate) fn sidecars(&self, policy: &ResolvedPolicy) -> Result<Vec<(String, PathBuf)>> {
+        let writable = policy.writable_grants().and_earlier();
+        let folder = self.path.with_file_name(SIDECAR_FOLDER);
+        let mut sidecars = Vec::new();
+        for entry in writable.list("the folder of gVisor's programs", &folder)? {
+            let Ok(name) = entry.name.into_string() else { continue };
+            let Some(program) = writable.program_at(&folder.join(&name))? else { continue };
+            writable.refuse_untrusted(&program)?;
+            sidecars.push((name, program.real));
+        }
+        Ok(sidecars)
     }
 
     /// Debian's builds give no usable version. Systrap came in early 2023.

@@ -34,7 +34,9 @@ pub(crate) fn spec(policy: &ResolvedPolicy) -> Value {
         json!({ "type": "bind", "source": source, "destination": path, "options": options })
     };
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }));
-    let held = ["CAP_CHOWN", "CAP_NET_ADMIN"];
+    // The guest needs these to give `/dev` away, to set up loopback, and to map root into a user
+    // namespace. It drops all of them before it takes a call.
+    let held = ["CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETFCAP"];
     json!({
         "ociVersion": "1.0.2",
         "hostname": layout::HOSTNAME,
@@ -44,7 +46,6 @@ pub(crate) fn spec(policy: &ResolvedPolicy) -> Value {
             "args": [GUEST, LEAVE_ROOT_ARGUMENT],
             "cwd": "/",
             "user": { "uid": 0, "gid": 0 },
-            // For `/dev` and for loopback. The guest drops them before it takes a call.
             "capabilities": { "bounding": held, "permitted": held, "effective": held },
             "noNewPrivileges": true,
             "rlimits": [{ "type": "RLIMIT_NOFILE", "soft": 16_384, "hard": 16_384 }],

@@ -340,7 +340,9 @@ async fn a_link_leads_no_file_call_into_the_guests_own_descriptors() {
         let refusals: &[&str] = match target.as_str() {
             // These are the guest's streams, which shows that the link leads where it should.
             "fd/0" | "fd/1" | "fd/2" => &["EINVAL"],
-            "mem" => &["EACCES"],
+            "mem" if has(HostKernel) => &["EACCES"],
+            // A recent gVisor lets the guest open it, and the guest then refuses a kernel file.
+            "mem" => &["EACCES", "EINVAL"],
             // What each other number holds, if it is open at all, varies from one start to the next.
             _ => &["EINVAL", "EACCES", "EPERM", "EISDIR", "EIO", "ENOENT"],
         };
@@ -361,7 +363,8 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
         return assert_passes(host);
     }
     let sandbox = start(builder().env_passthrough(["LET_*"])).await;
-    let no_terminal = if has(HostKernel) { "ENXIO" } else { "EIO" };
+    // Only gVisor's older kernels say EIO.
+    let no_terminal = if sh(&sandbox, "uname -r").await == "4.4.0" { "EIO" } else { "ENXIO" };
     let cases = [("os.open('/dev/tty', os.O_RDWR)", no_terminal), ("os.fstat(77)", "EBADF")];
     assert_contained(&sandbox, &cases).await;
     assert_eq!(std::env::var("CANARY").unwrap(), "alive");

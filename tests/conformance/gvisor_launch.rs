@@ -88,7 +88,8 @@ async fn runsc_itself_is_not_root_and_sees_none_of_the_host() {
         return assert_passes(rerun(name, "alone", &[]));
     }
     let sandbox = start(gvisor()).await;
-    assert!(sh(&sandbox, "cat /proc/version").await.contains("4.4.0"));
+    let release = sh(&sandbox, "uname -r").await;
+    assert!(release == "4.4.0" || release.ends_with("-gvisor"), "{release}");
     let own_mounts = fs::read_link("/proc/self/ns/mnt").unwrap();
     let processes = descendants(process::id());
     assert!(processes.len() >= 3, "{processes:?}");
@@ -101,6 +102,79 @@ async fn runsc_itself_is_not_root_and_sees_none_of_the_host() {
             fs::metadata(format!("/proc/{pid}/root/etc")).ok().map(|m| m.ino()),
             Some(callers)
         );
+    }
+}
+
+#[tokio::test]
+async fn the_capabilities_of_the_set_up_are_gone_before_the_first_command() {
+    let sandbox = start(gvisor()).await;
+    let guest = sandbox.files().read_text("/proc/1/status").await.unwrap();
+    let command = sh(&sandbox, "cat /proc/self/status").await;
+    for status in [guest, command] {
+        for set in ["CapInh", "CapPrm", "CapEff", "CapBnd"] {
+            assert!(status.contains(&format!("{set}:\t0000000000000000\n")), "{set}: {status}");
+        }
+    }
+}
+
+/// The `runsc` of this run, as a copy in a new folder.
+fn copy_of_runsc() -> tempfile::TempDir {
+    let installed = std::env::var("CAGEKIT_TEST_RUNSC").unwrap_or("/usr/bin/runsc".to_owned());
+    let folder = tempfile::tempdir().unwrap();
+    let sidecars = std::path::Path::new(&installed).with_file_name("gvisor-bin");
+    // Another process makes the copy. A thread's fork could hold it open, and then it cannot be run.
+    let mut copy = process::Command::new("cp");
+    copy.arg("-R").arg(&installed).args(sidecars.exists().then_some(&sidecars));
+    assert!(copy.arg(folder.path()).status().unwrap().success());
+    fs::create_dir_all(folder.path().join("gvisor-bin")).unwrap();
+    folder
+}
+
+#[tokio::test]
+async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
+    if role().is_none() {
+        let name =
+            "gvisor_launch::the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs";
+        return assert_passes(rerun(name, "alone", &[]));
+    }
+    let (folder, elsewhere) = (copy_of_runsc(), tempfile::tempdir().unwrap());
+    let sidecars = folder.path().join("gvisor-bin");
+    fs::copy("/usr/bin/true", sidecars.join("plain")).unwrap();
+    fs::copy("/usr/bin/true", elsewhere.path().join("target")).unwrap();
+    symlink(elsewhere.path().join("target"), sidecars.join("linked")).unwrap();
+    // runsc looks beside its real path.
+    symlink(folder.path().join("runsc"), elsewhere.path().join("runsc")).unwrap();
+
+    let sandbox = start(gvisor().runsc(elsewhere.path().join("runsc"))).await;
+    sh(&sandbox, "[ ! -e /gvisor-bin ]").await;
+    let mut tables = String::new();
+    let mut programs = Vec::new();
+    for pid in descendants(process::id()) {
+        tables += &fs::read_to_string(format!("/proc/{pid}/mountinfo")).unwrap_or_default();
+        programs.extend(fs::read_link(format!("/proc/{pid}/exe")));
+    }
+    for name in ["plain", "linked"] {
+        assert!(tables.contains(&format!(" /gvisor-bin/{name} ro,")), "{name}: {tables}");
+    }
+    // Where gVisor's kernel is such a program, that is the one that runs.
+    let runs_sidecar = programs.iter().any(|program| program.ends_with("gvisor_sentry"));
+    assert_eq!(runs_sidecar, sidecars.join("gvisor_sentry").exists(), "{programs:?}");
+}
+
+#[tokio::test]
+async fn a_program_beside_runsc_that_a_sandbox_could_write_is_refused() {
+    let (folder, workspace) = (copy_of_runsc(), tempfile::tempdir().unwrap());
+    let sidecars = folder.path().join("gvisor-bin");
+    fs::copy("/usr/bin/true", workspace.path().join("program")).unwrap();
+    symlink(workspace.path().join("program"), sidecars.join("linked")).unwrap();
+    let copied = || gvisor().runsc(folder.path().join("runsc"));
+    // The control goes first, since the process remembers each workspace.
+    assert_eq!(sh(&start(copied()).await, "echo ran").await, "ran");
+    for granted in [workspace.path(), &sidecars] {
+        let error = copied().workspace(granted).start().await.unwrap_err();
+        let text = error.to_string();
+        assert!(error.code() == "ConfigError" && text.contains("could rewrite"), "{error}");
+        assert!(text.contains(granted.to_str().unwrap()), "{error}");
     }
 }
 

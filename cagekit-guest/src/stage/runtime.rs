@@ -45,10 +45,11 @@ pub(super) fn supervise(
 /// A rootless `runsc` has one user, root, who owns the sandbox's files. This takes that user's
 /// place under the sandbox's own id, and gives up its powers.
 pub(crate) fn leave_root() -> io::Result<()> {
+    let failed = |step: &'static str| move |error| io::Error::other(format!("{step}: {error}"));
     // It is a tmpfs with no cap, and would be the sandbox's too.
-    std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY))?;
-    network::add_second_address()?;
-    sys::boundary::enter_user_namespace()?;
-    identity::map("self", SANDBOX_USER, Ids::ROOT)?;
-    restrict::drop_capabilities()
+    std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY)).map_err(failed("closing /dev"))?;
+    network::add_second_address().map_err(failed("setting up loopback"))?;
+    sys::boundary::enter_user_namespace().map_err(failed("making a user namespace"))?;
+    identity::map("self", SANDBOX_USER, Ids::ROOT).map_err(failed("mapping the sandbox's user"))?;
+    restrict::drop_capabilities().map_err(failed("dropping capabilities"))
 }
