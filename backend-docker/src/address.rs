@@ -1,4 +1,4 @@
-//! Finds the daemon as the `docker` command does.
+//! Finds the daemon as the `docker` command does, and otherwise looks for Podman's.
 
 use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
@@ -10,6 +10,7 @@ use serde_json::Value;
 
 const SETTINGS: &str = "a file of Docker's settings";
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
+const PODMAN_SYSTEM_SOCKET: &str = "/run/podman/podman.sock";
 
 /// Where a daemon listens.
 #[derive(Debug, Clone)]
@@ -126,13 +127,19 @@ fn chosen_in(file: &Path, writable: &WritableGrants) -> Result<Option<String>> {
     Ok(settings["currentContext"].as_str().map(str::to_owned))
 }
 
-/// The system's daemon, a rootless one, or Docker Desktop's: the first that this user may use.
+/// The first that this user may use: the system's Docker, a rootless one, Docker Desktop's, the
+/// user's own Podman, or the system's.
 fn usual_socket(home: Option<&Path>) -> String {
     let mut sockets = vec![PathBuf::from(SYSTEM_SOCKET)];
     sockets.extend(variable("XDG_RUNTIME_DIR").map(|run| Path::new(&run).join("docker.sock")));
     for name in ["run/docker.sock", "desktop/docker.sock"] {
         sockets.extend(home.map(|home| home.join(name)));
     }
+    // Without the variable, as under cron or `su`, Podman uses the folder that it would name.
+    let usual_folder = || format!("/run/user/{}", rustix::process::geteuid().as_raw());
+    let runtime_folder = variable("XDG_RUNTIME_DIR").unwrap_or_else(usual_folder);
+    sockets.push(Path::new(&runtime_folder).join("podman/podman.sock"));
+    sockets.push(PathBuf::from(PODMAN_SYSTEM_SOCKET));
     let usable = sockets.iter().find(|socket| access(socket).is_ok());
     let socket = usable.or_else(|| sockets.iter().find(|socket| socket.exists()));
     format!("unix://{}", socket.map_or(Path::new(SYSTEM_SOCKET), PathBuf::as_path).display())

@@ -104,8 +104,8 @@ impl Running {
                     let status = event.actor.and_then(|actor| actor.attributes?.remove("exitCode"));
                     history.exit = Some((status.unwrap_or_default(), time));
                 }
-                // News of a memory kill can come after that of the death.
-                Some("destroy") => return Ok(()),
+                // News of a memory kill can come after that of the death. Podman says `remove`.
+                Some("destroy" | "remove") => return Ok(()),
                 _ => {}
             }
         }
@@ -132,6 +132,10 @@ impl Boundary for Running {
         let cause = match (&history.exit, read) {
             _ if history.is_out_of_memory() => return Ending::OutOfMemory,
             _ if history.was_stopped => "its container was stopped through the daemon".to_owned(),
+            // Podman's events do not tell of memory kills.
+            (Some((status, _)), _) if status == "137" => {
+                "its container was killed, by the memory limit or from the host".to_owned()
+            }
             (Some((status, _)), _) => format!("its container exited with status {status}"),
             (None, Ok(Err(error))) => format!("the Docker daemon went away: {}", words(&error)),
             (None, _) => "the Docker daemon closed the stream".to_owned(),

@@ -11,11 +11,12 @@ use bollard::query_parameters::{
     AttachContainerOptionsBuilder, CommitContainerOptionsBuilder, CreateContainerOptionsBuilder,
     RemoveContainerOptionsBuilder,
 };
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::daemon::Daemon;
 use crate::errors::{status, words};
-use crate::{image, sweep};
+use crate::{image, podman, route, sweep};
 
 /// A process that waits on a dead network file system may never die.
 const DYING_TIME: Duration = Duration::from_secs(60);
@@ -55,22 +56,52 @@ pub(crate) fn running(image: &str, program: &[&str]) -> ContainerCreateBody {
     }
 }
 
+fn new_name() -> String {
+    let seed = (std::process::id(), SystemTime::now());
+    format!("cagekit-{:016x}", RandomState::new().hash_one(seed))
+}
+
 impl Container {
     pub(crate) async fn create(
         daemon: &Daemon,
         mut body: ContainerCreateBody,
     ) -> Result<Self, ApiError> {
-        let host = std::process::id();
-        let name =
-            format!("cagekit-{:016x}", RandomState::new().hash_one((host, SystemTime::now())));
+        let name = new_name();
         body.labels.get_or_insert_default().extend(sweep::labels(&name));
+        Self::send_creation(daemon, daemon.api.clone(), name, body).await
+    }
+
+    /// Creates it through Podman's own route, which answers as Docker's does.
+    pub(crate) async fn create_on_podman(
+        daemon: &Daemon,
+        mut spec: Value,
+    ) -> Result<Self, ApiError> {
+        let name = new_name();
+        spec["name"] = name.as_str().into();
+        for (label, value) in sweep::labels(&name) {
+            spec["labels"][label] = value.into();
+        }
+        let path = format!("{}/create", podman::CONTAINERS);
+        let creator = route::redirected(&daemon.api, &path, spec.to_string().into());
+        Self::send_creation(daemon, creator, name, ContainerCreateBody::default()).await
+    }
+
+    async fn send_creation(
+        daemon: &Daemon,
+        creator: bollard::Docker,
+        name: String,
+        body: ContainerCreateBody,
+    ) -> Result<Self, ApiError> {
+        let host = std::process::id();
         let api = daemon.api.clone();
         let (done, created) = tokio::sync::oneshot::channel();
         // The daemon finishes a request that was hung up on, so this one is always heard out. If
         // nobody waits for the handle by then, it is dropped.
         detach(move || {
             let options = CreateContainerOptionsBuilder::new().name(&name).build();
-            let Some(created) = block_on(api.create_container(Some(options), body)) else { return };
+            let Some(created) = block_on(creator.create_container(Some(options), body)) else {
+                return;
+            };
             let _ = done.send(created.map(|created| {
                 let (id, warnings) = (created.id, created.warnings);
                 Self { api, name, id, warnings, removal: OnceLock::new(), host }
@@ -82,7 +113,9 @@ impl Container {
     /// Attaches first, so that no output is missed and a dead host closes the input.
     pub(crate) async fn start(&self) -> Result<AttachContainerResults, ApiError> {
         let all = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true);
-        let streams = self.api.attach_container(&self.name, Some(all.stream(true).build())).await?;
+        // Podman would hang up on the bytes of Ctrl-P and Ctrl-Q, even with no terminal.
+        let options = all.stream(true).detach_keys("").build();
+        let streams = self.api.attach_container(&self.name, Some(options)).await?;
         self.api.start_container(&self.name, None).await?;
         Ok(streams)
     }

@@ -39,7 +39,7 @@ pub(crate) fn choose(daemon: &Daemon, grants: &[Grant]) -> Result<User> {
     if grants.is_empty() {
         return Ok(User::stranger());
     }
-    if daemon.has("rootless") {
+    if daemon.is_rootless {
         return Ok(User::new(
             0,
             0,

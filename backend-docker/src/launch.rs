@@ -12,10 +12,11 @@ use cagekit_link::{Options, layout};
 use crate::container::Container;
 use crate::daemon::Daemon;
 use crate::errors::{failed, read_if_there, status, words};
+use crate::limits::Limits;
 use crate::mount_check::Expected;
 use crate::report::{self, Applied};
 use crate::spec::{self, Plan};
-use crate::{Docker, boundary, grants, identity, image, layer, private};
+use crate::{Docker, boundary, grants, identity, image, layer, podman, private, selinux};
 
 pub(crate) async fn launch(
     backend: &Docker,
@@ -46,37 +47,82 @@ pub(crate) async fn launch(
     let host_table =
         is_comparable.then(|| read_if_there("/proc/self/mountinfo".as_ref())).transpose()?;
     let expected = Expected::of(&binds, &host_table.unwrap_or_default());
-    let plan = Plan { image, user, binds, private, seccomp };
+    let without_selinux = selinux::blocks_a_grant(daemon, &grants);
+    let plan = Plan { image, user, binds, private, seccomp, without_selinux };
+    options.base_env = layout::base_env_in_image(&base.env);
+    options.private_folders = plan.private.iter().map(|folder| spec::text(&folder.path)).collect();
 
+    // Podman can report a limit that no cgroup has, and only a running container shows that. The
+    // guest and the report must know from the start, so such a container is replaced. Each round
+    // rules out a limit, so the loop ends.
+    let mut possible = Limits::ALL;
+    loop {
+        let (sandbox, claimed) = start(daemon, policy, &plan, options.clone(), possible).await?;
+        let checked = async {
+            expected.check(&*sandbox).await?;
+            if !daemon.is_podman {
+                return Ok(claimed);
+            }
+            podman::additions::refuse_mounts(&plan, &*sandbox).await?;
+            Limits::observed(&*sandbox, policy).await
+        };
+        let observed = checked.await;
+        if observed.as_ref().is_ok_and(|&observed| claimed.and(observed) == claimed) {
+            return Ok(sandbox);
+        }
+        let _ = sandbox.close().await;
+        possible = claimed.and(observed?);
+    }
+}
+
+/// Starts one container. Gives its sandbox, and those of the `possible` limits that it claims.
+async fn start(
+    daemon: &Daemon,
+    policy: &ResolvedPolicy,
+    plan: &Plan,
+    mut options: Options,
+    possible: Limits,
+) -> Result<(Arc<dyn Sandbox>, Limits)> {
     let refused = |error| refused(policy, error);
-    let container =
-        Container::create(daemon, spec::container(policy, &plan)).await.map_err(refused)?;
-    let started =
-        async { Ok((kept(&container).await?, container.start().await.map_err(refused)?)) };
+    let created = if daemon.is_podman {
+        Container::create_on_podman(daemon, podman::container(policy, plan)).await
+    } else {
+        Container::create(daemon, spec::container(daemon, policy, plan)).await
+    };
+    let container = created.map_err(refused)?;
+    let started = async {
+        let kept = kept(daemon, policy, &container).await?;
+        Ok((kept, container.start().await.map_err(refused)?))
+    };
     let (kept, streams) = match started.await {
         Ok(started) => started,
         Err(error) => return container.finish(Err(error)).await,
     };
 
-    let applied = Applied { daemon, kept, warnings: &container.warnings };
-    options.enforcement = report::enforcement(policy, &plan, &applied);
-    options.watch_memory = !applied.limits_memory();
+    let limits = Limits::reported(daemon, &kept).and(possible);
+    let applied = Applied { daemon, kept, limits, warnings: &container.warnings };
+    options.enforcement = report::enforcement(policy, plan, &applied);
+    options.watch_memory = !limits.memory;
     options.own_namespaces = true;
-    options.base_env = layout::base_env_in_image(&base.env);
-    options.private_folders = plan.private.iter().map(|folder| spec::text(&folder.path)).collect();
     let (from_guest, boundary) = boundary::new(container, streams.output);
     let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
-    if let Err(error) = expected.check(&*sandbox).await {
-        let _ = sandbox.close().await;
-        return Err(error);
-    }
-    Ok(sandbox)
+    Ok((sandbox, limits))
 }
 
 /// The settings that the daemon kept.
-async fn kept(container: &Container) -> Result<HostConfig> {
+async fn kept(
+    daemon: &Daemon,
+    policy: &ResolvedPolicy,
+    container: &Container,
+) -> Result<HostConfig> {
     let found = container.api.inspect_container(&container.name, None).await;
     let found = found.map_err(failed("inspecting the container"))?;
+    if daemon.is_podman {
+        let mut kept = found.host_config.unwrap_or_default();
+        podman::additions::refuse_devices(&kept)?;
+        kept.runtime = Some(podman::runtime(container, policy).await?);
+        return Ok(kept);
+    }
     // Of the mounts, only volumes have names.
     let mut volumes = found.mounts.iter().flatten().filter(|mount| mount.name.is_some());
     match volumes.next() {

@@ -27,15 +27,14 @@ pub(crate) const GUEST: &str = "/.cagekit-guest";
 const MOUNT_POINTS: [(&str, u32); 4] =
     [("/tmp", 0o1777), ("/var/tmp", 0o1777), (layout::HOME, 0o700), (layout::WORKSPACE, 0o755)];
 
-/// Docker writes the host's name and addresses itself, and the image's `nsswitch.conf` suits its libc.
+/// These are merged with the image's.
 const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
 const MAX_ACCOUNT_BYTES: usize = 4 << 20;
 
 /// The id of `base` with the layer on it.
 pub(crate) async fn over(daemon: &Daemon, base: &str, user: &User) -> Result<String> {
-    let mut accounts = layout::identity_files(user.uid, user.gid);
-    accounts.retain(|(path, _)| ACCOUNT_FILES.contains(path));
-    let recipe = format!("{} {accounts:?} {MOUNT_POINTS:?}", env!("CARGO_PKG_VERSION"));
+    let files = etc_files(daemon, user);
+    let recipe = format!("{} {files:?} {MOUNT_POINTS:?}", env!("CARGO_PKG_VERSION"));
     let tag = format!("guest-{}", cache_key(&[base, guest::hash(), GUEST, &recipe]));
     if let Some(id) = image::cached(daemon, &tag).await? {
         return Ok(id);
@@ -49,19 +48,34 @@ pub(crate) async fn over(daemon: &Daemon, base: &str, user: &User) -> Result<Str
     // The image's own user need not exist.
     body.user = Some("0:0".to_owned());
     let container = Container::create(daemon, body).await.map_err(&failed)?;
-    container.finish(make(&container, accounts, &tag).await).await.map_err(failed)
+    container.finish(make(&container, files, &tag).await).await.map_err(failed)
+}
+
+/// The daemon writes the host's name itself, and the image's `nsswitch.conf` suits its libc.
+fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
+    let mut files = layout::identity_files(user.uid, user.gid);
+    // Docker writes the files for name lookup too. Podman would copy the host's.
+    if daemon.is_podman {
+        files.retain(|(path, _)| ACCOUNT_FILES.contains(path) || *path == "/etc/hosts");
+        files.push(("/etc/resolv.conf", "nameserver 127.0.0.1\n".to_owned()));
+    } else {
+        files.retain(|(path, _)| ACCOUNT_FILES.contains(path));
+    }
+    files
 }
 
 async fn make(
     container: &Container,
-    mut accounts: Vec<(&str, String)>,
+    mut files: Vec<(&str, String)>,
     tag: &str,
 ) -> Result<String, ApiError> {
-    for (path, ours) in &mut accounts {
-        *ours = merged(ours, &download(container, path).await?);
+    for (path, ours) in &mut files {
+        if ACCOUNT_FILES.contains(path) {
+            *ours = merged(ours, &download(container, path).await?);
+        }
     }
     let to_root = UploadToContainerOptionsBuilder::new().path("/").build();
-    let body = bollard::body_full(archive(&accounts)?.into());
+    let body = bollard::body_full(archive(&files)?.into());
     container.api.upload_to_container(&container.name, Some(to_root), body).await?;
     container.commit(tag).await
 }
@@ -95,7 +109,7 @@ async fn download(container: &Container, path: &str) -> Result<String, ApiError>
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn archive(accounts: &[(&str, String)]) -> io::Result<Vec<u8>> {
+fn archive(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add = |path: &str, kind, mode, content: &[u8]| {
         let mut header = Header::new_gnu();
@@ -107,7 +121,7 @@ fn archive(accounts: &[(&str, String)]) -> io::Result<Vec<u8>> {
         archive.append_data(&mut header, path.trim_start_matches('/'), content)
     };
     add(GUEST, EntryType::Regular, 0o555, guest::BYTES)?;
-    for (path, text) in accounts {
+    for (path, text) in files {
         add(path, EntryType::Regular, 0o644, text.as_bytes())?;
     }
     for (path, mode) in MOUNT_POINTS {

@@ -2,6 +2,9 @@
 //!
 //! The guest goes into one thin layer over the image, and runs as a container's first process with
 //! the stream on its standard input and output. No call goes through `docker exec`.
+//!
+//! The daemon may be Docker's or Podman's. `spec` describes the container to the first, and `podman`
+//! to the second.
 
 #![forbid(unsafe_code)]
 
@@ -16,10 +19,14 @@ mod identity;
 mod image;
 mod launch;
 mod layer;
+mod limits;
 mod mount_check;
+mod podman;
 mod private;
 mod prune;
 mod report;
+mod route;
+mod selinux;
 mod spec;
 #[cfg(target_os = "linux")]
 mod stranded;

@@ -16,7 +16,7 @@ const PAGE: u64 = 4096;
 pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
-    mode: u32,
+    pub(crate) mode: u32,
 }
 
 impl Folder {

@@ -27,7 +27,7 @@ pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
     let options = ListImagesOptionsBuilder::new().filters(&filters).build();
     let images = daemon.api.list_images(Some(options)).await.map_err(failed("listing images"))?;
     let tags = images.into_iter().flat_map(|image| image.repo_tags);
-    let mut tags = Vec::from_iter(tags.filter(|tag| tag.starts_with(&format!("{CACHE}:"))));
+    let mut tags = Vec::from_iter(tags.filter(|tag| is_cached_image(tag)));
     // A guest's layer lies over a build, so it goes first.
     tags.sort_by_key(|tag| !tag.contains(":guest-"));
     for tag in tags {
@@ -39,6 +39,12 @@ pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
         }
     }
     Ok(removed)
+}
+
+/// Podman gives names in full.
+fn is_cached_image(tag: &str) -> bool {
+    let short = tag.strip_prefix("docker.io/library/").or_else(|| tag.strip_prefix("localhost/"));
+    short.unwrap_or(tag).starts_with(&format!("{CACHE}:"))
 }
 
 /// Whether a mount shows a part of the folder with this name, as a bind or as an overlay's layer.

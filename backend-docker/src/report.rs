@@ -1,32 +1,24 @@
 //! Says what the daemon applied, and what it could not.
 
-use bollard::models::{HostConfig, SystemInfoCgroupDriverEnum};
+use bollard::models::{HostConfig, SystemInfoCgroupVersionEnum};
 use cagekit_core::policy::{ResolvedPolicy, Size};
 use cagekit_core::text::shown;
 use cagekit_core::{Enforcement, Protection, Status};
 
 use crate::daemon::Daemon;
 use crate::errors::tame;
+use crate::limits::Limits;
 use crate::spec::{Plan, text};
 
-/// A container's settings as the daemon kept them. It drops a limit that it cannot apply.
+/// A container's settings as the daemon kept them.
 pub(crate) struct Applied<'a> {
     pub(crate) daemon: &'a Daemon,
     pub(crate) kept: HostConfig,
+    pub(crate) limits: Limits,
     pub(crate) warnings: &'a [String],
 }
 
 impl Applied<'_> {
-    pub(crate) fn limits_memory(&self) -> bool {
-        self.holds(self.daemon.info.memory_limit, self.kept.memory)
-    }
-
-    fn holds(&self, is_supported: Option<bool>, kept: Option<i64>) -> bool {
-        self.daemon.info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
-            && is_supported == Some(true)
-            && kept.is_some_and(|limit| limit > 0)
-    }
-
     fn cgroup(&self) -> String {
         let version = self.daemon.info.cgroup_version.map(|version| format!(" v{version}"));
         format!("by cgroup{}", version.unwrap_or_default())
@@ -65,7 +57,7 @@ pub(crate) fn enforcement(policy: &ResolvedPolicy, plan: &Plan, applied: &Applie
         .with(Protection::Memory, memory(policy, applied))
         .with(Protection::Cpus, cpus(policy, applied))
         .with(Protection::Processes, processes(policy, applied))
-        .with(Protection::Disk, disk(plan))
+        .with(Protection::Disk, disk(plan, applied))
 }
 
 fn filesystem(plan: &Plan, applied: &Applied) -> Status {
@@ -91,8 +83,11 @@ fn isolation(policy: &ResolvedPolicy, plan: &Plan, applied: &Applied) -> Status 
     if let Some(profile) = &policy.docker_seccomp {
         detail += &format!("; the seccomp profile {}", shown(profile));
     }
+    if plan.without_selinux {
+        detail += "; no SELinux label, since a host path is not labelled for containers";
+    }
     // With no capability it is still root to the kernel's own files, should one be left in reach.
-    match plan.user.uid == 0 && !applied.daemon.has("rootless") {
+    match plan.user.uid == 0 && !applied.daemon.is_rootless {
         true => Status::approximate(detail),
         false => Status::enforced(detail),
     }
@@ -100,13 +95,13 @@ fn isolation(policy: &ResolvedPolicy, plan: &Plan, applied: &Applied) -> Status 
 
 fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     let (size, cgroup) = (policy.memory, applied.cgroup());
-    if !applied.limits_memory() {
+    if !applied.limits.memory {
         Status::approximate(format!(
             "{size} by {}, since {}",
             cagekit_link::WATCHED_MEMORY,
             applied.lack("memory")
         ))
-    } else if applied.holds(applied.daemon.info.swap_limit, applied.kept.memory_swap) {
+    } else if applied.limits.swap {
         Status::enforced(format!("{size} {cgroup}, with no swap; the guest is inside the limit"))
     } else {
         Status::approximate(format!("{size} {cgroup}, which keeps no account of the host's swap"))
@@ -116,7 +111,7 @@ fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
 fn cpus(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     match policy.cpus {
         None => Status::absent("`cpus` is not set"),
-        Some(cpus) if applied.holds(applied.daemon.info.cpu_cfs_quota, applied.kept.cpu_quota) => {
+        Some(cpus) if applied.limits.cpus => {
             Status::enforced(format!("{cpus} {}", applied.cgroup()))
         }
         Some(_) => Status::absent(applied.lack("cpu")),
@@ -125,7 +120,7 @@ fn cpus(policy: &ResolvedPolicy, applied: &Applied) -> Status {
 
 fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     let limit = format!("{} and the guest {}", policy.processes, applied.cgroup());
-    if !applied.holds(applied.daemon.info.pids_limit, applied.kept.pids_limit) {
+    if !applied.limits.processes {
         Status::absent(applied.lack("pids"))
     } else if applied.shares_the_kernel() {
         Status::enforced(limit)
@@ -135,7 +130,7 @@ fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     }
 }
 
-fn disk(plan: &Plan) -> Status {
+fn disk(plan: &Plan, applied: &Applied) -> Status {
     let total = Size::from_bytes(plan.private.iter().map(|folder| folder.bytes).sum());
     let shares =
         Vec::from_iter(plan.private.iter().map(|folder| {
@@ -148,6 +143,15 @@ fn disk(plan: &Plan) -> Status {
     }
     if plan.user.uid == 0 {
         beyond += "; root can also fill the 64MiB of /dev";
+    }
+    if applied.daemon.is_podman && applied.limits.memory {
+        beyond += "; Podman leaves the number of files to the memory limit";
+    } else if applied.daemon.is_podman {
+        beyond += "; Podman does not cap the number of files";
+    }
+    let is_cgroup_v1 = applied.daemon.info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_1);
+    if is_cgroup_v1 && applied.runtime() == "crun" {
+        beyond += "; crun may leave 1MiB writable in /sys/fs/cgroup";
     }
     match beyond.is_empty() {
         true => Status::enforced(capped),

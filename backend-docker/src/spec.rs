@@ -15,10 +15,9 @@ use crate::daemon::Daemon;
 use crate::errors::tame;
 use crate::grants::Grant;
 use crate::identity::User;
+use crate::limits::Requested;
 use crate::private::Folder;
 use crate::{container, layer};
-
-const CPU_PERIOD: i64 = 100_000;
 
 /// What a container is made of.
 pub(crate) struct Plan {
@@ -27,14 +26,18 @@ pub(crate) struct Plan {
     pub(crate) binds: Vec<Grant>,
     pub(crate) private: Vec<Folder>,
     pub(crate) seccomp: Option<String>,
+    /// Whether the container has to go without an SELinux label.
+    pub(crate) without_selinux: bool,
 }
 
-pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> ContainerCreateBody {
+pub(crate) fn container(
+    daemon: &Daemon,
+    policy: &ResolvedPolicy,
+    plan: &Plan,
+) -> ContainerCreateBody {
     let user = &plan.user;
     let one = |text: &str| Some(vec![text.to_owned()]);
-    let memory = i64::try_from(policy.memory.bytes()).unwrap_or(i64::MAX);
-    let mut security = vec!["no-new-privileges".to_owned()];
-    security.extend(plan.seccomp.iter().map(|profile| format!("seccomp={profile}")));
+    let limits = Requested::of(policy);
     let tmpfs = |folder: &Folder| (text(&folder.path), folder.mount_options(user));
 
     let mut body = container::running(&plan.image, &[layer::GUEST]);
@@ -58,22 +61,40 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> ContainerCreate
         userns_mode: user.leaves_remapping.then(|| "host".to_owned()),
         group_add: Some(user.groups.iter().map(u32::to_string).collect()),
         cap_drop: one("ALL"),
-        security_opt: Some(security),
+        security_opt: Some(security_options(daemon, plan)),
 
         readonly_rootfs: Some(true),
         tmpfs: Some(plan.private.iter().map(tmpfs).collect()),
         mounts: Some(plan.binds.iter().map(bind).collect()),
 
-        memory: Some(memory),
-        memory_swap: Some(memory),
-        // The guest counts as one.
-        pids_limit: Some(i64::from(policy.processes) + 1),
+        memory: Some(limits.memory),
+        memory_swap: Some(limits.memory),
+        pids_limit: Some(limits.processes),
         // The daemon refuses `NanoCpus` beyond the cores that it has.
-        cpu_period: policy.cpus.map(|_| CPU_PERIOD),
-        cpu_quota: policy.cpus.map(|cpus| (cpus * CPU_PERIOD as f64).round() as i64),
+        cpu_period: policy.cpus.map(|_| Requested::CPU_PERIOD),
+        cpu_quota: limits.cpu_quota,
         ..body.host_config.unwrap_or_default()
     });
     body
+}
+
+fn security_options(daemon: &Daemon, plan: &Plan) -> Vec<String> {
+    let mut options = Vec::new();
+    // The snap's AppArmor profile refuses to start a program under this option. The guest sets the
+    // same flag on itself before it takes a call. The only program started without it is the guest,
+    // which is static, has no set-id bit and no file capability, and comes from cagekit's layer.
+    // Elsewhere the option stays: without it the runtime applies `docker_seccomp` earlier, to more
+    // of its own calls.
+    if !daemon.is_snap() {
+        options.push("no-new-privileges".to_owned());
+    }
+    if let Some(profile) = &plan.seccomp {
+        options.push(format!("seccomp={profile}"));
+    }
+    if plan.without_selinux {
+        options.push("label=disable".to_owned());
+    }
+    options
 }
 
 fn bind(grant: &Grant) -> Mount {
@@ -96,7 +117,7 @@ pub(crate) fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-/// The text of `docker_seccomp`. The daemon takes the profile itself, and not its path.
+/// The text of `docker_seccomp`. Docker takes the profile itself, and Podman its path.
 pub(crate) fn seccomp_profile(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Option<String>> {
     let Some(path) = &policy.docker_seccomp else { return Ok(None) };
     let refusal = |why: String, cure| {
@@ -108,6 +129,9 @@ pub(crate) fn seccomp_profile(daemon: &Daemon, policy: &ResolvedPolicy) -> Resul
             why,
             "leave it out, since cagekit's own filter needs nothing of Docker",
         ));
+    }
+    if daemon.is_podman && !daemon.is_local() {
+        return Err(refusal("cannot be read by a remote Podman".to_owned(), "use a local one"));
     }
     let bytes = std::fs::read(path)
         .map_err(|error| refusal(format!("cannot be read: {error}"), "check its permissions"))?;
@@ -126,11 +150,12 @@ pub(crate) fn check_runtime(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<
     let Some(name) = &policy.docker_runtime else { return Ok(()) };
     let mut known = Vec::from_iter(daemon.info.runtimes.iter().flatten().map(|(name, _)| &**name));
     // From Docker 23, a containerd shim needs no entry, and has a name with dots.
-    if known.contains(&&**name) || name.contains('.') {
+    if known.contains(&&**name) || (name.contains('.') && !daemon.is_podman) {
         return Ok(());
     }
     known.sort_unstable();
     let nearest = tame(&suggest(name, known));
     let cause = format!("the daemon has no runtime {}", quoted(name));
-    Err(Error::config(cause, format!("add it to `runtimes` in daemon.json, or {nearest}")))
+    let settings = if daemon.is_podman { "containers.conf" } else { "daemon.json" };
+    Err(Error::config(cause, format!("add it to `runtimes` in {settings}, or {nearest}")))
 }

@@ -30,8 +30,13 @@ declare -A PACKAGES=(
   [util-linux]=/usr/bin/setpriv
 )
 
+# Only `scripts/test --full` needs these.
+add_podman_packages() {
+  PACKAGES+=([crun]=/usr/bin/crun [podman]=/usr/bin/podman [uidmap]=/usr/bin/newuidmap)
+}
+
 # Left alone, docker.io would start a daemon that changes the firewall, and docker-registry,
-# openssh-server and postgresql servers of their own, now and at each boot.
+# openssh-server, podman and postgresql servers of their own, now and at each boot.
 install_packages() {
   local service status=0 rule=/usr/sbin/policy-rc.d has_rule=''
   [[ ! -e $rule ]] || has_rule=yes
@@ -44,6 +49,9 @@ install_packages() {
   for service; do
     if [[ $service == docker* && $service != docker-cli && -d /run/systemd/system ]]; then
       as_root systemctl disable "${service%.io}.service" || true
+    elif [[ $service == podman ]]; then
+      as_root systemctl disable podman.{service,socket} podman-restart.service \
+        podman-auto-update.{service,timer} || true
     elif [[ $service == postgresql ]]; then
       as_root systemctl disable postgresql.service || as_root update-rc.d postgresql disable || true
     elif [[ $service == openssh-server ]]; then

@@ -6,7 +6,7 @@ docker_suite() {
   local suite
   can_be_root || { skip "the Docker suite: it needs sudo" && return; }
   suite=$(executable test docker)
-  test_as 0 "$suite"
+  test_as 0 "$suite" --skip podman::
 }
 
 step_docker() { with_backend docker "the Docker suite" docker_suite; }

@@ -14,11 +14,13 @@ fn socket() -> String {
     host().strip_prefix("unix://").unwrap().to_owned()
 }
 
-/// What comes of a start that is told nothing but `settings`. It cannot see the system's socket.
-fn outcome(home: &Path, settings: &[(&str, &str)]) -> String {
+/// What comes of a start that is told nothing but `settings`. It sees `socket` as `daemon` in
+/// its home, and at the path that `LINK_AT` names. It cannot see the system's socket.
+pub(crate) fn outcome(socket: &str, home: &Path, settings: &[(&str, &str)]) -> String {
     let hide = "touch $HOME/daemon; mount --bind $0 $HOME/daemon; mount -t tmpfs tmpfs /run; \
-                [ -z \"$AS_SYSTEM\" ] || ln -s $HOME/daemon /run/docker.sock; exec \"$@\"";
-    let mut host = rerun("finder", &["unshare", "--mount", "sh", "-ec", hide, &socket()]);
+                [ -z \"$LINK_AT\" ] || { mkdir -p ${LINK_AT%/*}; ln -s $HOME/daemon $LINK_AT; }; \
+                exec \"$@\"";
+    let mut host = rerun("finder", &["unshare", "--mount", "sh", "-ec", hide, socket]);
     for name in ["HOST", "CONTEXT", "CONFIG", "TLS", "TLS_VERIFY"] {
         host.env_remove(format!("DOCKER_{name}"));
     }
@@ -27,7 +29,7 @@ fn outcome(home: &Path, settings: &[(&str, &str)]) -> String {
     outcome
 }
 
-async fn report(builder: cagekit::Builder) {
+pub(crate) async fn report(builder: cagekit::Builder) {
     match builder.start().await {
         Ok(sandbox) => answer(sandbox.close().await.map(|()| "started").unwrap()),
         Err(error) => answer(format!("{}: {error}", error.code())),
@@ -42,17 +44,17 @@ async fn the_daemon_is_found_as_the_docker_command_finds_it() {
     let home = tempfile::tempdir().unwrap();
     let path = |name: &str| home.path().join(name);
     let expect = |settings: &[(&str, &str)], phrase: &str| {
-        let found = outcome(home.path(), settings);
+        let found = outcome(&socket(), home.path(), settings);
         assert!(found.contains(phrase), "{settings:?}: {found}");
     };
     let [live, dead] = ["daemon", "none"].map(|name| format!("unix://{}", path(name).display()));
 
     expect(&[], "/var/run/docker.sock\" (from the default)");
-    expect(&[("AS_SYSTEM", "yes")], "started");
+    expect(&[("LINK_AT", "/run/docker.sock")], "started");
     symlink(path("daemon"), path("docker.sock")).unwrap();
     expect(&[("XDG_RUNTIME_DIR", text(home.path()))], "started");
     expect(&[("DOCKER_HOST", &live)], "started");
-    expect(&[("DOCKER_HOST", &dead), ("AS_SYSTEM", "yes")], "(from DOCKER_HOST)");
+    expect(&[("DOCKER_HOST", &dead), ("LINK_AT", "/run/docker.sock")], "(from DOCKER_HOST)");
 
     let context = |arguments: &[&str]| {
         let mut docker = Command::new("docker");

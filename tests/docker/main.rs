@@ -1,7 +1,8 @@
 //! What is particular to the Docker backend, tried against real daemons.
 //!
 //! `scripts/test docker` runs it as root, with a daemon that has the `cagekit-test-*` images. A
-//! test that needs a daemon set up otherwise, or a dead one, starts its own.
+//! test that needs a daemon set up otherwise, or a dead one, starts its own. `scripts/test podman`
+//! runs the module `podman`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -13,6 +14,9 @@ mod images;
 mod leaks;
 mod mounts;
 mod options;
+mod podman;
+mod selinux;
 mod servers;
+mod snap;
 mod support;
 mod unpack;

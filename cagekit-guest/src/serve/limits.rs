@@ -81,6 +81,8 @@ impl Watch {
         sockets: Option<SocketBuffers>,
     ) -> io::Result<Self> {
         let open = |path| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        // Where the guest does the killing, a cgroup that it can see is not the sandbox's own.
+        let oom_kills = oom_kills.filter(|_| limits.watch_memory.is_none());
         Ok(Self {
             process_limit: limits.processes.into(),
             threads: ThreadBound::new(limits.own_kernel),

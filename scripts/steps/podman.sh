@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# The step that runs the Docker backend on Podman, rootful and rootless.
+
+# with_podman UID COMMAND...: runs it with CAGEKIT_TEST_DOCKER_HOST set to a Podman of that user's.
+with_podman() {
+  local folder=${scratch:?}/podman-$1 deadline=$((SECONDS + 120)) input service
+  local -x CAGEKIT_TEST_DOCKER_HOST=unix://$folder/podman.sock
+  chmod 755 "$scratch"
+  mkdir "$folder"
+  # The service ends when this pipe closes, however the script ends.
+  exec {input}> >(as_root scripts/podman-service "$folder" "$1" 2>"$folder.log")
+  service=$!
+  until [[ -S $folder/podman.sock ]]; do
+    ((SECONDS < deadline)) || die "Podman did not start: $(tail "$folder.log")"
+    sleep 0.2
+  done
+  as_root chown "${ordinary_uid:?}" "$folder/podman.sock"
+  load_image "${DEBIAN_IMAGE:?}" "$(debian_tarball)"
+  "${@:2}"
+  exec {input}>&-
+  wait "$service"
+}
+
+conformance_on_podman() {
+  local -x CAGEKIT_TEST_BACKEND=docker
+  # Podman cannot cap the number of files. The Docker suite checks that the report says so.
+  local unable=(--skip bare_mode:: --skip _launch:: --skip empty_files_are_bounded_too)
+  echo "--- rootful Podman, as an ordinary user: by-backend"
+  with_podman 0 conformance_as "${ordinary_uid:?}" by-backend "${unable[@]}"
+  echo "--- rootless Podman, which has no cgroup here: boundary and honest work"
+  with_podman "$ordinary_uid" conformance_as "$ordinary_uid" boundary-and-honest-work "${unable[@]}"
+}
+
+podman_suites() {
+  local suite
+  suite=$(executable test docker)
+  test_as 0 "$suite" podman::
+  conformance_on_podman
+}
+
+# The images come from the tests' Docker daemon.
+step_podman() {
+  if has podman && has crun && has newuidmap && can_be_root; then
+    with_backend docker "the Podman suites" podman_suites
+  else
+    skip "the Podman suites: they need sudo, and what \`scripts/test --full packages\` installs"
+  fi
+}
