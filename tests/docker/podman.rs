@@ -234,7 +234,7 @@ async fn a_seccomp_profile_applies_and_a_runtime_is_used_or_refused() {
     let sandbox = start(podman.builder().docker_runtime("crun")).await;
     assert!(sandbox.enforcement().get(Protection::ProcessIsolation).detail.contains("by crun"));
     let other = podman.builder().docker_runtime("runc").start().await;
-    if podman.ask(&["info", "--format", "{{.ServerVersion}}"]).starts_with("4.") {
+    if podman.ask(&["info", "--format", "{{.ServerVersion}}"]).starts_with(['4', '5']) {
         assert_error(other, "ConfigError", &["ignores `docker_runtime`", "containers.conf"]);
     } else {
         let isolation = other.unwrap().enforcement().get(Protection::ProcessIsolation).clone();

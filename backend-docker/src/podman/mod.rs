@@ -147,11 +147,11 @@ pub(crate) async fn runtime(container: &Container, policy: &ResolvedPolicy) -> R
     let found = route::get(&container.api, &path).await;
     let found = found.map_err(failed("inspecting the container"))?;
     let runtime = found["OCIRuntime"].as_str().unwrap_or_default();
-    // Podman 4 takes no notice of the runtime in a request.
+    // Podman 4 and 5 take no notice of the runtime in a request.
     if policy.docker_runtime.as_ref().is_some_and(|wanted| wanted != runtime) {
         return Err(Error::config(
             format!("this Podman ignores `docker_runtime`, and would use {}", quoted(runtime)),
-            "make it the default with `runtime` in containers.conf, or use a later Podman",
+            "make it the default with `runtime` in containers.conf",
         ));
     }
     Ok(runtime.to_owned())
