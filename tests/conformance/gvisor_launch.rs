@@ -117,6 +117,32 @@ async fn the_capabilities_of_the_set_up_are_gone_before_the_first_command() {
     }
 }
 
+/// gVisor, unlike Linux, lets these signals reach a namespace's first process. A stopped guest would
+/// no longer watch memory or end a command.
+#[tokio::test]
+async fn no_descriptor_lets_a_command_stop_the_guest() {
+    let sandbox = start(gvisor()).await;
+    let on_input = |signal: &str| {
+        format!(
+            "r, w = os.pipe(); fcntl.fcntl(r, fcntl.F_SETOWN, 1); \
+             fcntl.fcntl(r, fcntl.F_SETSIG, signal.{signal}); \
+             fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC); os.write(w, b'x')"
+        )
+    };
+    let cases = [
+        ("signal.pidfd_send_signal(os.pidfd_open(1), signal.SIGSTOP)".to_owned(), "ENOSYS"),
+        (on_input("SIGSTOP"), "EINVAL"),
+        (on_input("SIGKILL"), "EINVAL"),
+        // The guest blocks every other signal.
+        (on_input("SIGTERM"), "ok"),
+    ];
+    assert_refused(&sandbox, &cases).await;
+    // The control: such a signal does arrive, at a process that has not blocked it.
+    let at_itself = on_input("SIGTERM").replace("F_SETOWN, 1", "F_SETOWN, os.getpid()");
+    assert_eq!(attempts(&sandbox, &[format!("{at_itself}; signal.pause()")]).await, ["SIGTERM"]);
+    assert_eq!(sh(&sandbox, "echo serving").await, "serving");
+}
+
 /// The `runsc` of this run, as a copy in a new folder.
 fn copy_of_runsc() -> tempfile::TempDir {
     let installed = std::env::var("CAGEKIT_TEST_RUNSC").unwrap_or("/usr/bin/runsc".to_owned());
@@ -151,14 +177,15 @@ async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
     let mut programs = Vec::new();
     for pid in descendants(process::id()) {
         tables += &fs::read_to_string(format!("/proc/{pid}/mountinfo")).unwrap_or_default();
-        programs.extend(fs::read_link(format!("/proc/{pid}/exe")));
+        programs.extend(fs::metadata(format!("/proc/{pid}/exe")).map(|program| program.ino()));
     }
     for name in ["plain", "linked"] {
         assert!(tables.contains(&format!(" /gvisor-bin/{name} ro,")), "{name}: {tables}");
     }
     // Where gVisor's kernel is such a program, that is the one that runs.
-    let runs_sidecar = programs.iter().any(|program| program.ends_with("gvisor_sentry"));
-    assert_eq!(runs_sidecar, sidecars.join("gvisor_sentry").exists(), "{programs:?}");
+    if let Ok(kernel) = fs::metadata(sidecars.join("gvisor_sentry")) {
+        assert!(programs.contains(&kernel.ino()), "{programs:?}");
+    }
 }
 
 #[tokio::test]

@@ -106,6 +106,7 @@ pub(super) fn rules(mark_key: u64, variant: Variant) -> Vec<(&'static str, Verdi
     if variant == Variant::Gvisor {
         // Its gofer answers for a symbolic link with an error that `ls -l` complains of.
         rules.push(("lgetxattr llistxattr", Verdict::always(Errno(EOPNOTSUPP))));
+        rules.extend(no_signals_through_descriptors());
     }
     rules
 }
@@ -211,17 +212,33 @@ fn hands_off_the_guest(pin_cores: bool) -> [(&'static str, Verdict); 5] {
     ]
 }
 
+/// On gVisor these could stop or kill the guest, and a filter cannot see whom they address. The
+/// guest blocks every signal but those two.
+fn no_signals_through_descriptors() -> [(&'static str, Verdict); 2] {
+    const F_SETSIG: u32 = 10;
+    const SIGKILL: u32 = 9;
+    const SIGSTOP: u32 = 19;
+    let fcntl = no_leases()
+        .but(Errno(EINVAL), [Is(1, F_SETSIG), Is(2, SIGKILL)])
+        .but(Errno(EINVAL), [Is(1, F_SETSIG), Is(2, SIGSTOP)]);
+    [("pidfd_send_signal", Verdict::always(Errno(ENOSYS))), ("fcntl", fcntl)]
+}
+
 /// The guest has one thread, and these could make it wait in the kernel. Callers take `EINVAL` to
 /// mean that a file does not support the call, and do without.
 fn no_stalling_the_guest() -> [(&'static str, Verdict); 3] {
-    const F_SETLEASE: u32 = 1024;
     [
         // These hold a pipe's lock while they wait on a socket. An offset shows that it is a file.
         ("sendfile", allowed().but(Errno(EINVAL), [Whole(2, 0)])),
         ("splice", allowed().but(Errno(EINVAL), [Whole(1, 0), Whole(3, 0)])),
-        // A lease holds up whoever opens the file, on the host too.
-        ("fcntl", allowed().but(Errno(EINVAL), [Is(1, F_SETLEASE)])),
+        ("fcntl", no_leases()),
     ]
+}
+
+/// A lease holds up whoever opens the file, on the host too.
+fn no_leases() -> Verdict {
+    const F_SETLEASE: u32 = 1024;
+    allowed().but(Errno(EINVAL), [Is(1, F_SETLEASE)])
 }
 
 /// `RLIMIT_RSS` marks a command's processes, so that a kill finds them all. `RLIMIT_CORE` keeps a
