@@ -99,9 +99,8 @@ impl Container {
         // nobody waits for the handle by then, it is dropped.
         detach(move || {
             let options = CreateContainerOptionsBuilder::new().name(&name).build();
-            let Some(created) = block_on(creator.create_container(Some(options), body)) else {
-                return;
-            };
+            let created = block_on(creator.create_container(Some(options), body));
+            let created = created.unwrap_or_else(|error| Err(error.into()));
             let _ = done.send(created.map(|created| {
                 let (id, warnings) = (created.id, created.warnings);
                 Self { api, name, id, warnings, removal: OnceLock::new(), host }
@@ -180,7 +179,7 @@ pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), Stri
     tokio::time::timeout(DYING_TIME, attempts).await.unwrap_or_else(too_slow)
 }
 
-const NO_THREAD: &str = "this process is out of threads or open files";
+const NO_THREAD: &str = "this process is out of threads";
 
 /// Reports the first attempt. A daemon that is away may come back, and descriptors may come free.
 fn remove_in_the_end(
@@ -188,7 +187,7 @@ fn remove_in_the_end(
     id: &str,
     done: &watch::Sender<Option<Result<(), String>>>,
 ) {
-    let attempt = || block_on(remove(api, id)).unwrap_or_else(|| Err(NO_THREAD.to_owned()));
+    let attempt = || block_on(remove(api, id)).unwrap_or_else(|error| Err(error.to_string()));
     let (mut removed, began) = (attempt(), Instant::now());
     #[cfg(target_os = "linux")]
     if removed.is_err() {
@@ -207,6 +206,6 @@ fn detach(work: impl FnOnce() + Send + 'static) {
 }
 
 /// The runtime's descriptors are free again when this returns.
-fn block_on<T>(work: impl Future<Output = T>) -> Option<T> {
-    Some(tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?.block_on(work))
+fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
 }

@@ -1,6 +1,5 @@
 //! A process with no free descriptor, then with one, two and so on until everything works.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -63,14 +62,17 @@ fn exhausted() {
     block_on(async {
         let (census, folder) = (Census::begin().await, own_folder());
         let (usual, limit) = (levels(sandbox().await.enforcement()), getrlimit(Resource::Nofile));
-        let (mut kept, mut errors) = (Vec::new(), BTreeMap::<_, u32>::new());
+        let (mut kept, mut refusals) = (Vec::new(), 0);
         setrlimit(Resource::Nofile, Rlimit { current: Some(LIMIT), ..limit }).unwrap();
         for spare in 0.. {
             census.assert_it_returns().await;
             let _taken = take_all_but(spare);
             match without_a_hang(use_one(folder.path(), &usual, &mut kept)).await {
                 Ok(()) => break,
-                Err(error) => *errors.entry(error.code()).or_default() += 1,
+                Err(error) => {
+                    assert_eq!(error.code(), "Exhausted", "{error}");
+                    refusals += 1;
+                }
             }
         }
 
@@ -104,7 +106,7 @@ fn exhausted() {
         for snapshot in &kept {
             snapshot.verify().await.unwrap();
         }
-        assert!(!errors.is_empty());
-        println!("errors until there were enough: {errors:?}");
+        assert!(refusals > 0);
+        println!("refusals until there were enough: {refusals}");
     });
 }
