@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::host::{is_shortage, unless_short};
 use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
@@ -125,16 +126,15 @@ pub(crate) fn swept() -> Vec<PathBuf> {
 struct Caller {
     owner: Owner,
     groups: String,
-    mounts: String,
+    mounts: Vec<MountEntry>,
 }
 
 impl Caller {
     fn read() -> io::Result<Self> {
-        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self {
             owner: Owner::current()?,
-            groups: read("/proc/self/cgroup")?,
-            mounts: read("/proc/self/mountinfo")?,
+            groups: String::from_utf8_lossy(&fs::read("/proc/self/cgroup")?).into_owned(),
+            mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?),
         })
     }
 
@@ -212,22 +212,28 @@ fn is_writable(path: &Path) -> bool {
 }
 
 /// The mount point of a v1 controller's hierarchy, or of the v2 one, and the caller's group in it.
-fn own_group(controller: Option<&str>, groups: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
+fn own_group(
+    controller: Option<&str>,
+    groups: &str,
+    mounts: &[MountEntry],
+) -> Option<(PathBuf, PathBuf)> {
     let lists = |list: &str| list.split(',').any(|name| name == controller.unwrap_or(""));
     let group = groups.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         lists(controllers).then_some(Path::new(path))
     })?;
-    mounts.lines().rev().find_map(|line| {
-        let (place, kind) = line.split_once(" - ")?;
-        let (mut place, mut kind) = (place.split(' '), kind.split(' '));
-        let is_hierarchy = match (kind.next()?, controller) {
-            ("cgroup", Some(_)) => lists(kind.nth(1)?),
-            (name, controller) => name == "cgroup2" && controller.is_none(),
+    mounts.iter().rev().find_map(|mount| {
+        let is_hierarchy = match controller {
+            Some(controller) => {
+                mount.file_system_type == "cgroup"
+                    && mount.super_options.iter().any(|name| name == controller)
+            }
+            None => mount.file_system_type == "cgroup2",
         };
         // In a container the mount may show only a part of the hierarchy.
-        let (shown, top) = (place.nth(3)?, PathBuf::from(place.next()?));
-        let below = group.strip_prefix(shown).ok().filter(|below| !below.starts_with(".."))?;
+        let below =
+            group.strip_prefix(&mount.root).ok().filter(|below| !below.starts_with(".."))?;
+        let top = &mount.mount_point;
         is_hierarchy.then(|| (top.clone(), top.iter().chain(below).collect()))
     })
 }
@@ -247,17 +253,18 @@ mod tests {
 
     const MOUNTS: &str = "\
         30 25 0:26 / /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n\
-        31 25 0:27 /box/1 /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n\
+        31 25 0:27 /box\\0401 /sys/fs/my\\040memory rw - cgroup cgroup rw,memory\n\
         32 25 0:28 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw,nsdelegate\n";
 
     #[test]
     fn the_callers_group_is_found_in_each_kind_of_hierarchy() {
-        let groups = "4:memory:/box/1/job\n3:cpuset:/\n2:cpu,cpuacct:/\n0::/user.slice/a:b.scope\n";
-        let own = |controller| own_group(controller, groups, MOUNTS).map(|(_, own)| own);
-        assert_eq!(own(Some("memory")), Some("/sys/fs/cgroup/memory/job".into()));
+        let groups = "4:memory:/box 1/job\n3:cpuset:/\n2:cpu,cpuacct:/\n0::/user.slice/a:b.scope\n";
+        let mounts = mountinfo::parse(MOUNTS.as_bytes());
+        let own = |controller| own_group(controller, groups, &mounts).map(|(_, own)| own);
+        assert_eq!(own(Some("memory")), Some("/sys/fs/my memory/job".into()));
         assert_eq!(own(Some("cpu")), Some("/sys/fs/cgroup/cpu,cpuacct".into()));
         assert_eq!(own(Some("pids")), None);
         assert_eq!(own(None), Some("/sys/fs/cgroup/unified/user.slice/a:b.scope".into()));
-        assert_eq!(own_group(None, "0::/../outside\n", MOUNTS), None);
+        assert_eq!(own_group(None, "0::/../outside\n", &mounts), None);
     }
 }
