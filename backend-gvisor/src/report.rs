@@ -39,8 +39,8 @@ fn memory(policy: &ResolvedPolicy, runsc: &Runsc, applied: &Applied) -> Status {
         Ok(version) => Status::enforced(format!(
             "{watched}; at {cap}, gVisor included, all of it is ended by cgroup {version}"
         )),
-        Err(why) => {
-            Status::approximate(format!("{watched}, which misses gVisor itself, since {why}"))
-        }
+        Err(why) => Status::approximate(format!(
+            "{watched}, which misses gVisor itself, with the sockets and page tables in it, since {why}"
+        )),
     }
 }

@@ -19,6 +19,7 @@ declare -A PACKAGES=(
   [openssh-client]=/usr/bin/ssh
   [openssh-server]=/usr/sbin/sshd
   [openssl]=/usr/bin/openssl
+  [patch]=/usr/bin/patch
   [postgresql]='/usr/lib/postgresql/*/bin/initdb'
   [procps]=/usr/bin/pgrep
   [python3]=/usr/bin/python3
