@@ -30,7 +30,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 #[doc(hidden)]
 pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files, System V objects, \
     pipes and sockets, which misses the kernel's other records, shared memory that is neither mapped \
-    nor open, the descriptors of a non-dumpable process or in transit, and sockets that sock_diag \
+    nor open, the descriptors of a non-dumpable process, in transit or past what it can search, and sockets that sock_diag \
     does not list";
 
 /// The isolation that a guest runs in. Dropping it must do what both methods do.

@@ -13,7 +13,7 @@ ABOVE_THE_BACKEND=(
 # These tests are about size. Together they take minutes on gVisor.
 LARGE_TESTS=(
   a_flood_keeps_its_head_and_tail a_huge_folder_is_listed large_files_stream_in_flat_memory
-  many_calls_run_at_once a_tree_of_any_depth
+  many_calls_run_at_once memory_that_was_freed a_tree_of_any_depth
 )
 BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
 

@@ -1,6 +1,7 @@
 //! Memory that lies outside any process's own pages. Every hog here stops at 256 MiB.
 
 use cagekit::{Level, Limit, Output, Protection, SandboxHandle};
+use tokio::io::AsyncReadExt;
 
 use crate::support::*;
 
@@ -156,5 +157,37 @@ for offset in range(0, len(held), 4096): held[offset] = 1"
 async fn idle_pipes_and_sockets_cost_little() {
     let hog = "\nheld = [(os.pipe(), socket.socketpair()) for _ in range(1000)]";
     let output = hold(&start(builder().memory("64MiB")).await, hog, 0, 1).await;
+    assert!(output.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn memory_that_was_freed_costs_no_later_command_its_life() {
+    let sandbox = start(builder().memory("256MiB")).await;
+    // More descriptors than one search gets through keep the last result from being replaced soon.
+    let crowd = "
+import os, time
+held = [os.dup(0) for _ in range(15000)]
+for _ in range(9):
+    if os.fork() == 0: break
+os.write(1, b'.')
+time.sleep(600)";
+    let mut crowd = sandbox.spawn(["python3", "-c", crowd]).await.unwrap();
+    crowd.stdout.as_mut().unwrap().read_exact(&mut [0; 10]).await.unwrap();
+    assert!(hold(&sandbox, MEMORY_FILE, 140, 8).await.success());
+    let later = hold(&sandbox, "\nheld = b'x' * (MIB << 20)", 130, 1).await;
+    assert!(later.success(), "{later:?}");
+}
+
+#[tokio::test]
+async fn a_large_program_can_start_children() {
+    // Python starts them with vfork, so each shows all of its parent's memory for a moment.
+    let children = if has(FastProcesses) { 1000 } else { 20 };
+    let parent = format!(
+        "
+import subprocess
+held = b'x' * (MIB << 20)
+for _ in range({children}): subprocess.run(['true'], check=True)"
+    );
+    let output = hold(&start(builder().memory("128MiB")).await, &parent, 80, 0).await;
     assert!(output.success(), "{output:?}");
 }

@@ -21,6 +21,7 @@ pub(super) struct Table {
 /// What one process takes.
 pub(super) struct Usage {
     pub(super) pid: Pid,
+    pub(super) parent: Option<Pid>,
     /// The folder in `/proc` of a thread that is alive.
     pub(super) folder: PathBuf,
     pub(super) threads: u64,
@@ -91,6 +92,7 @@ fn usage(pid: Pid, folder: &Path) -> Option<Usage> {
     };
     Some(Usage {
         pid,
+        parent: field(status, "PPid:").and_then(|parent| Pid::from_raw(parent.try_into().ok()?)),
         folder: folder.to_owned(),
         threads: field(status, "Threads:")?.max(1),
         resident_bytes,

@@ -68,31 +68,48 @@ impl DescriptorSearch {
         }
     }
 
-    /// Abandons the present search, whose figures may be out of date, and begins another.
+    /// Replaces the figures, which may be out of date, by what a new search finds before the deadline.
+    /// The processes that held the most come first.
     pub(super) fn start_over(&mut self, census: &[Usage], deadline: Instant) {
-        self.waiting.clear();
+        let mut waiting = folders_of(census);
+        waiting.sort_by_key(|(pid, _)| self.held().by(*pid));
+        self.waiting = waiting;
         self.current = None;
         self.found_so_far = Held::default();
-        self.go_on(census, deadline);
+        self.search_until(deadline);
+        self.finish();
     }
 
     /// Searches until the deadline. If no search is under way, one begins with these processes.
     pub(super) fn go_on(&mut self, census: &[Usage], deadline: Instant) {
-        if self.current.is_none() && self.waiting.is_empty() {
-            self.waiting.extend(census.iter().map(|usage| (usage.pid, usage.folder.join("fd"))));
+        if self.has_ended() {
+            self.waiting = folders_of(census);
         }
-        while self.take_step() {
-            let has_more = self.current.is_some() || !self.waiting.is_empty();
-            if has_more && Instant::now() >= deadline {
-                return;
-            }
+        self.search_until(deadline);
+        if self.has_ended() {
+            self.finish();
         }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.current.is_none() && self.waiting.is_empty()
+    }
+
+    fn search_until(&mut self, deadline: Instant) {
+        while !self.has_ended() && Instant::now() < deadline {
+            self.take_step();
+        }
+    }
+
+    fn finish(&mut self) {
+        self.waiting.clear();
+        self.current = None;
         self.add_socket_buffers();
         self.last_complete = std::mem::take(&mut self.found_so_far);
     }
 
-    /// Looks at one descriptor, or opens the next process's folder. Returns false at the end.
-    fn take_step(&mut self) -> bool {
+    /// Looks at one descriptor, or opens the next process's folder.
+    fn take_step(&mut self) {
         if let Some((pid, folder)) = &mut self.current {
             match (folder.read(), folder.fd()) {
                 (Some(Ok(entry)), Ok(folder)) => {
@@ -100,12 +117,11 @@ impl DescriptorSearch {
                 }
                 _ => self.current = None,
             }
-            return true;
+            return;
         }
-        let Some((pid, path)) = self.waiting.pop() else { return false };
+        let Some((pid, path)) = self.waiting.pop() else { return };
         let folder = rustix::fs::open(&path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
         self.current = folder.and_then(Dir::new).ok().map(|folder| (pid, folder));
-        true
     }
 
     fn add_socket_buffers(&mut self) {
@@ -170,6 +186,10 @@ impl Held {
             _ => {}
         }
     }
+}
+
+fn folders_of(census: &[Usage]) -> Vec<(Pid, PathBuf)> {
+    census.iter().map(|usage| (usage.pid, usage.folder.join("fd"))).collect()
 }
 
 /// Whether the kernel's name for an open file starts with `prefix`.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::time::Instant;
 
 use super::super::table::{Usage, field};
 
@@ -15,24 +16,26 @@ pub(super) struct Counted<'a> {
     pub(super) system_v: bool,
 }
 
-/// Lowers the resident size to the process's share of the pages that are counted nowhere else.
-pub(super) fn reduce_to_own_share(usage: &mut Usage, counted: &Counted<'_>) {
-    if let Some(share) = own_share(usage, counted) {
-        usage.resident_bytes = share;
-    } else if is_gone(usage) {
+/// Lowers the resident size to the process's share of its pages. Returns how much of that is shared
+/// memory.
+pub(super) fn reduce_to_own_share(usage: &mut Usage) -> u64 {
+    if usage.resident_bytes == 0 {
+        return 0;
+    }
+    if let Some((anonymous, shared)) = own_share(usage) {
+        usage.resident_bytes = anonymous + shared;
+        return shared;
+    }
+    if is_gone(usage) {
         usage.resident_bytes = 0;
         usage.page_table_bytes = 0;
     }
+    0
 }
 
-fn own_share(usage: &Usage, counted: &Counted<'_>) -> Option<u64> {
+fn own_share(usage: &Usage) -> Option<(u64, u64)> {
     let rollup = std::fs::read_to_string(usage.folder.join("smaps_rollup")).ok()?;
-    let anonymous = field(&rollup, "Pss_Anon:")?;
-    let mut shared = field(&rollup, "Pss_Shmem:")?;
-    if shared > 0 {
-        shared = shared.saturating_sub(kibibytes_counted_elsewhere(usage, counted).unwrap_or(0));
-    }
-    Some((anonymous + shared) * 1024)
+    Some((field(&rollup, "Pss_Anon:")? * 1024, field(&rollup, "Pss_Shmem:")? * 1024))
 }
 
 /// Whether the process has let go of its memory since the census.
@@ -41,7 +44,13 @@ fn is_gone(usage: &Usage) -> bool {
     sizes.ok().is_none_or(|sizes| sizes.starts_with("0 "))
 }
 
-fn kibibytes_counted_elsewhere(usage: &Usage, counted: &Counted<'_>) -> Option<u64> {
+/// How much of a process's share is counted elsewhere. It may have very many mappings, so this gives
+/// what it has found by the deadline.
+pub(super) fn bytes_counted_elsewhere(
+    usage: &Usage,
+    counted: &Counted<'_>,
+    deadline: Instant,
+) -> Option<u64> {
     let smaps = BufReader::new(File::open(usage.folder.join("smaps")).ok()?);
     let mut total = 0;
     let mut is_counted = false;
@@ -50,12 +59,15 @@ fn kibibytes_counted_elsewhere(usage: &Usage, counted: &Counted<'_>) -> Option<u
         let line = String::from_utf8_lossy(&line);
         // A mapping's first line starts with its address, and its figures with a capital.
         if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
+            if Instant::now() >= deadline {
+                break;
+            }
             is_counted = is_counted_mapping(&line, counted).unwrap_or(false);
         } else if is_counted {
             total += field(&line, "Pss:").unwrap_or(0);
         }
     }
-    Some(total)
+    Some(total * 1024)
 }
 
 /// The line has the addresses, the permissions, an offset, the device, the inode and a name.

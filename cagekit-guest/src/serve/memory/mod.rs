@@ -7,6 +7,7 @@
 
 mod descriptors;
 mod mappings;
+mod newborns;
 mod socket_buffers;
 
 use std::time::{Duration, Instant};
@@ -16,13 +17,14 @@ use rustix::process::Pid;
 pub(super) use socket_buffers::SocketBuffers;
 
 use self::descriptors::DescriptorSearch;
+use self::newborns::Newborns;
 use super::table::{Table, Usage, field};
 use crate::sys::ipc;
 use crate::wire::Limits;
 
 /// How long the search of descriptors may hold up the guest in an ordinary sample.
 const SEARCH_TIME: Duration = Duration::from_millis(10);
-/// How long it may take when its figures are about to cost a process its life.
+/// How long a search may take when its figures are about to cost a process its life.
 const THOROUGH_SEARCH_TIME: Duration = Duration::from_millis(200);
 /// After each piece of the search, it rests for this many times as long as the piece took.
 const REST_FACTOR: u32 = 19;
@@ -53,6 +55,7 @@ pub(super) struct MemoryWatch {
     own_namespaces: bool,
     descriptors: DescriptorSearch,
     next_search: Instant,
+    newborns: Newborns,
 }
 
 impl MemoryWatch {
@@ -63,6 +66,7 @@ impl MemoryWatch {
             own_namespaces: limits.own_namespaces,
             descriptors: DescriptorSearch::new(sockets, limits.own_namespaces),
             next_search: Instant::now(),
+            newborns: Newborns::default(),
         }
     }
 
@@ -97,7 +101,11 @@ impl MemoryWatch {
         }
     }
 
-    fn look(&self, mut census: Vec<Usage>, files: &PrivateFiles) -> Result<u64, Culprit> {
+    fn look(&mut self, mut census: Vec<Usage>, files: &PrivateFiles) -> Result<u64, Culprit> {
+        // gVisor's own count takes such a child's pages once.
+        if !self.own_kernel {
+            self.newborns.discount(&mut census);
+        }
         let held = self.descriptors.held();
         let system_v = if self.own_namespaces { ipc::bytes_in_use() } else { 0 };
         let kernel_count = if self.own_kernel { gvisor_count() } else { None };
@@ -118,13 +126,21 @@ impl MemoryWatch {
         }
         // Resident size counts a shared page once for each process, so look closer before killing.
         if room(&census).is_none() && !self.own_kernel {
-            let counted = mappings::Counted {
-                devices: &files.devices,
-                memory_files: &held.memory_files,
-                system_v: self.own_namespaces,
-            };
-            for usage in &mut census {
-                mappings::reduce_to_own_share(usage, &counted);
+            let shared = Vec::from_iter(census.iter_mut().map(mappings::reduce_to_own_share));
+            // A file or a segment that is mapped has now been counted twice.
+            if room(&census).is_none() {
+                let counted = mappings::Counted {
+                    devices: &files.devices,
+                    memory_files: &held.memory_files,
+                    system_v: self.own_namespaces,
+                };
+                let deadline = Instant::now() + THOROUGH_SEARCH_TIME;
+                for (usage, shared) in census.iter_mut().zip(shared) {
+                    if shared > 0 && Instant::now() < deadline {
+                        let twice = mappings::bytes_counted_elsewhere(usage, &counted, deadline);
+                        usage.resident_bytes -= twice.unwrap_or(0).min(shared);
+                    }
+                }
             }
         }
         if let Some(room) = room(&census) {
