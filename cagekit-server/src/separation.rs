@@ -27,6 +27,9 @@ pub(crate) fn check_files<'a>(
         profile.refuse_if_writable(OWN_PATH, path)?;
         check_unreadable(profile, path, settings)?;
     }
+    for path in &settings.trusted_files {
+        profile.refuse_if_writable(OWN_PATH, path)?;
+    }
     for other in all {
         for path in [&other.rootfs, &other.runsc, &other.docker_seccomp].into_iter().flatten() {
             profile.refuse_if_writable("another profile's path", path)?;

@@ -19,6 +19,8 @@ pub struct Settings {
     pub audit: Option<Arc<dyn AuditSink>>,
     /// Files that no sandbox may be shown, besides the data folder and the audit logs.
     pub private_files: Vec<PathBuf>,
+    /// Files that a sandbox may read, but must not be able to change.
+    pub trusted_files: Vec<PathBuf>,
     /// Values that no sandbox's environment may hold, besides the tokens.
     pub private_values: Vec<String>,
     /// What the owner accepts that tenants see of one another.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -134,3 +135,11 @@ def test_the_database_is_checked_at_the_start(serve, database, tmp_path):
     assert "SSL_CERT_FILE" in refusal(over_tls)
     trusting = {"SSL_CERT_FILE": os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"]}
     serve(env={"CAGEKIT_AUDIT_POSTGRES": over_tls, **trusting}).client().start()
+
+
+def test_no_sandbox_may_write_the_databases_authority(database, tmp_path):
+    (tmp_path / "shared").mkdir()
+    authority = shutil.copy(os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"], tmp_path / "shared")
+    env = {"CAGEKIT_AUDIT_POSTGRES": f"{database} sslmode=verify-ca sslrootcert={authority}"}
+    refusal = refusal_to_start(tmp_path, "-m", f"{tmp_path}/shared:/shared:rw", env=env)
+    assert authority in refusal and "writ" in refusal

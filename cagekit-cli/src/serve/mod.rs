@@ -4,9 +4,8 @@ mod flags;
 mod tenants;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use cagekit::{AuditSink, Error, Result};
+use cagekit::{Error, Result};
 use cagekit_server::{Server, Settings, Shared, TenantSettings};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
@@ -49,10 +48,6 @@ async fn settings(flags: Serve) -> Result<Settings> {
     let homeless = || Error::config("there is no home folder to keep data in", "pass `--data`");
     let data = flags.data.or_else(usual).ok_or_else(homeless)?;
     let data = std::path::absolute(data).map_err(failed("finding the data folder"))?;
-    let audit = match &flags.audit_postgres {
-        Some(settings) => Some(postgres(settings).await?),
-        None => None,
-    };
     let tenants = match &flags.tenants {
         Some(path) => tenants::read(path)?,
         None => vec![TenantSettings {
@@ -64,29 +59,41 @@ async fn settings(flags: Serve) -> Result<Settings> {
         }],
     };
     let private_files = flags.tenants.iter().map(std::path::absolute).collect::<Result<_, _>>();
-    Ok(Settings {
+    let mut settings = Settings {
         private_files: private_files.map_err(failed("finding the file of tenants"))?,
-        private_values: flags.audit_postgres.into_iter().collect(),
+        trusted_files: Vec::new(),
+        private_values: Vec::new(),
         policy,
         tenants,
         data,
-        audit,
+        audit: None,
         shared: Shared {
             mounts: flags.tenants_share.contains(&Sharable::Mounts),
             processes: flags.tenants_share.contains(&Sharable::Processes),
         },
         hosts: flags.allow_host,
         limits: flags.caps.into(),
-    })
+    };
+    if let Some(address) = flags.audit_postgres {
+        use_postgres(&mut settings, address).await?;
+    }
+    Ok(settings)
 }
 
 #[cfg(feature = "postgres")]
-async fn postgres(settings: &str) -> Result<Arc<dyn AuditSink>> {
-    Ok(Arc::new(cagekit::audit::PostgresSink::connect(settings).await?))
+async fn use_postgres(settings: &mut Settings, address: String) -> Result<()> {
+    use cagekit::audit::PostgresSink;
+
+    settings.audit = Some(std::sync::Arc::new(PostgresSink::connect(&address).await?));
+    let files = PostgresSink::files_in(&address)?;
+    settings.trusted_files.extend(files.certificates);
+    settings.private_files.extend(files.key);
+    settings.private_values.push(address);
+    Ok(())
 }
 
 #[cfg(not(feature = "postgres"))]
-async fn postgres(_: &str) -> Result<Arc<dyn AuditSink>> {
+async fn use_postgres(_: &mut Settings, _: String) -> Result<()> {
     Err(Error::config("this build leaves PostgreSQL out", "turn on the cargo feature `postgres`"))
 }
 

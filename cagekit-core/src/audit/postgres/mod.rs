@@ -56,6 +56,12 @@ impl PostgresSink {
         tokio::spawn(write(writer, waiting, Arc::clone(&written)));
         Ok(Self { queue, reader: Mutex::new(Connection::to(server)), written })
     }
+
+    /// The files that these settings name, for a server to keep its sandboxes from.
+    #[doc(hidden)]
+    pub fn files_in(settings: &str) -> Result<tls::TlsFiles> {
+        Ok(settings::Settings::parse(settings)?.tls.files())
+    }
 }
 
 /// One task writes, so that no caller's cancellation can leave a transaction half done.

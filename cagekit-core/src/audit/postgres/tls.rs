@@ -1,6 +1,6 @@
 //! Which PostgreSQL server to trust, and the client's own certificate.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -17,6 +17,15 @@ use crate::{Error, Result};
 
 /// libpq's default for `sslrootcert`, in the home folder.
 const DEFAULT_ROOT: &str = ".postgresql/root.crt";
+
+/// The files that a connection's settings name.
+#[derive(Debug, Default)]
+pub struct TlsFiles {
+    /// No sandbox may write these.
+    pub certificates: Vec<PathBuf>,
+    /// No sandbox may read or write this.
+    pub key: Option<PathBuf>,
+}
 
 #[derive(Default)]
 pub(super) struct Tls {
@@ -80,16 +89,25 @@ impl Tls {
         Ok(config)
     }
 
-    /// The authorities that the user chose in place of the system's.
-    fn own_roots(&self) -> Result<Option<RootCertStore>> {
-        const KEY: &str = "`sslrootcert`";
+    pub(super) fn files(&self) -> TlsFiles {
+        let mut certificates = Vec::from_iter(self.root_file());
+        certificates.extend(self.certificate.as_ref().map(PathBuf::from));
+        TlsFiles { certificates, key: self.key.as_ref().map(PathBuf::from) }
+    }
+
+    fn root_file(&self) -> Option<PathBuf> {
         let default = std::env::home_dir().map(|home| home.join(DEFAULT_ROOT));
-        let path = match &self.root_certificate {
+        match &self.root_certificate {
             Some(_) if self.names_system_roots() => None,
             Some(path) => Some(path.into()),
             None => default.filter(|path| self.reads_default_root && path.exists()),
-        };
-        let Some(path) = path else { return Ok(None) };
+        }
+    }
+
+    /// The authorities that the user chose in place of the system's.
+    fn own_roots(&self) -> Result<Option<RootCertStore>> {
+        const KEY: &str = "`sslrootcert`";
+        let Some(path) = self.root_file() else { return Ok(None) };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(KEY, &path)?);
         if roots.is_empty() {
