@@ -100,6 +100,7 @@ fn current_folder() -> Result<std::path::PathBuf> {
 /// For an error of the host's own.
 fn failed<E: std::fmt::Display>(doing: &str) -> impl Fn(E) -> Error {
     move |error| {
-        Error::config(format!("{doing} failed: {error}"), "remove that cause, and try again")
+        let cause = format!("{doing} failed: {error}");
+        cagekit_core::host::blame_shortage(Error::config(cause, "remove that cause, and try again"))
     }
 }

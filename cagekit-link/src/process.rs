@@ -16,6 +16,7 @@ use crate::stream::Answer;
 
 const E2BIG: i32 = 7;
 const EAGAIN: i32 = 11;
+const EMFILE: i32 = 24;
 const SIGKILL: u8 = 9;
 
 /// How far past a command's timeout the host waits for the guest's own kill, before it asks for one.
@@ -111,6 +112,10 @@ impl ProcessControl for Control {
                 "the command is too long for Linux, which takes 128 KiB an argument and about 2 MiB \
                  in all",
                 "write it to a file, or pass the data on stdin",
+            )),
+            Err(Failure::Start(EMFILE)) => Err(Error::exhausted(
+                "the sandbox has no descriptors left for another command",
+                "run fewer at once, or raise the hard `ulimit -n`, which the sandbox inherits",
             )),
             Err(Failure::Start(errno)) => Err(Error::exhausted(
                 match errno {

@@ -51,6 +51,10 @@ async fn entry(sandbox: &SandboxHandle, path: &str) -> Answer {
 
 /// The library has no such file call, and a command is confined and recorded just the same.
 async fn run(sandbox: &SandboxHandle, argv: &[&str]) -> Result<()> {
+    if argv.iter().any(|path| path.contains('\0')) {
+        let cause = "a name that is not UTF-8 cannot be renamed, or made as a folder";
+        return Err(Failure::invalid(cause, "use a command for it"));
+    }
     let output = sandbox.run(argv).await?;
     let cause = format!("`{}` failed with {}", argv[0], quoted(output.stderr_text().trim()));
     output.success().then_some(()).ok_or_else(|| Failure::invalid(cause, "check the paths"))
