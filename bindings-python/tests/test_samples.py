@@ -29,7 +29,8 @@ def samples(wanted, only=None):
 
 def test_no_sample_is_in_a_language_that_nothing_runs():
     # The shell blocks install and run the project, as scripts/test does in its own way.
-    known = {"python", "toml", "json", "sql", "rust", "ts", "sh", "text"}
+    # The `ini` block is the unit file, which scripts/test-kernel runs under systemd.
+    known = {"ini", "python", "toml", "json", "sql", "rust", "ts", "sh", "text"}
     assert {language for _, language, _ in BLOCKS} <= known
     assert {page for page, language, _ in BLOCKS if language == "json"} == {
         "audit.md",
