@@ -109,7 +109,6 @@ pub(crate) async fn launch(
     let furnishing = async {
         check_enforcement(sandbox.enforcement(), parts.backend.name(), &policy)?;
         gateway.serve(&*sandbox).await?;
-        let git_variable = hidden_in_git.install(&*sandbox, &policy).await?;
         let mut described = json!(*policy);
         match seed {
             Seed::Nothing => {}
@@ -123,6 +122,8 @@ pub(crate) async fn launch(
             }
         }
         write_files(Files::new(&*sandbox), &policy).await?;
+        // This reads git's own settings, which may be among those files.
+        let git_variable = hidden_in_git.install(&*sandbox, &policy).await?;
         let name = parts.backend.name().to_owned();
         trail.record(Event::created(name, described, json!(sandbox.enforcement()))).await?;
         Ok(git_variable)

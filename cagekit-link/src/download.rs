@@ -23,7 +23,7 @@ pub(crate) async fn download(
     let inside = sandbox.link.paths.usual(path)?;
     let covers = covers(&sandbox.policy);
     if covers.iter().any(|cover| inside.starts_with(cover)) {
-        let cause = format!("{} is hidden, and the sandbox has only its empty cover", quoted(path));
+        let cause = format!("{} is hidden, and the sandbox has only its cover", quoted(path));
         return Err(Error::policy_denied(cause, "use the host's own copy"));
     }
     if sandbox.stat(path, true).await?.kind != FileKind::Directory {

@@ -51,7 +51,8 @@ pub(crate) fn filesystem(
     gaps.extend(policy.gap_in_guards()?);
 
     if !policy.hide.is_empty() {
-        status.detail += "; `hide` is approximate: it covers only what matched at the start";
+        status.detail += "; `hide` is approximate: it covers only what matched at the start, \
+                          and not what git tracks in a writable folder";
     }
     if !policy.protect.is_empty() && !policy.writable_grants().paths().is_empty() {
         status.detail += match support {

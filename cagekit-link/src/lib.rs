@@ -32,8 +32,7 @@ mod search;
 mod seccomp;
 mod stream;
 pub mod system_view;
-#[doc(hidden)]
-pub mod tracked;
+mod tracked;
 mod transfer;
 mod unpack;
 mod upload;

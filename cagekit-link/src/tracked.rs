@@ -1,6 +1,6 @@
-//! Fills the gaps that hidden files leave in a copy of a repository.
+//! Fills the gaps that hidden files leave in an uploaded repository.
 //!
-//! An upload, a fork and a snapshot leave hidden files out, and git would take one that it tracks for
+//! An upload leaves hidden files out, and git would take one that it tracks for
 //! removed. The copy has git's own version of it in `.git`, so checking that out reveals nothing.
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ for path; do (
 exit ${failed:-0}"#;
 
 /// Has git check out what it tracks and misses at these paths. Each must have a `/` in it.
-pub async fn check_out_missing(sandbox: &dyn Sandbox, paths: &[String]) -> Result<()> {
+pub(crate) async fn check_out_missing(sandbox: &dyn Sandbox, paths: &[String]) -> Result<()> {
     for paths in paths.chunks(PATHS_PER_COMMAND) {
         let mut argv = Vec::from(["/bin/sh", "-c", SCRIPT, "sh"]);
         argv.extend(paths.iter().map(String::as_str));

@@ -113,9 +113,9 @@ impl SnapshotStore {
         let tar = tar.as_ref().to_owned();
         let importing = self.with_lock(Access::Shared, move |store| {
             let blobs = BlobWriter::new(store.clone());
-            let tree = tarball::import(&blobs, &tar)?;
+            let (tree, unseen) = tarball::import(&blobs, &tar)?;
             blobs.finish()?;
-            store.save("imported", tree, Vec::new())
+            store.save("imported", tree, unseen)
         });
         self.tidy_after(importing.await).await
     }
@@ -220,8 +220,7 @@ impl Snapshot {
     /// Writes it as a tar file, which any tar can read.
     pub async fn export(&self, tar: impl AsRef<Path>) -> Result<()> {
         let tar = tar.as_ref().to_owned();
-        self.with_manifest(move |store, manifest| tarball::export(store, &manifest.tree, &tar))
-            .await
+        self.with_manifest(move |store, manifest| tarball::export(store, &manifest, &tar)).await
     }
 
     /// Deletes it. Returns how many bytes that freed.

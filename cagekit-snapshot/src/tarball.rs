@@ -13,12 +13,16 @@ use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
 use tar::{EntryType, Header};
 
 use crate::blob_writer::BlobWriter;
-use crate::manifest::{self, Content, Entry, Tree};
+use crate::manifest::{self, Content, Entry, Manifest, Tree};
 use crate::{SnapshotStore, at, flush};
 
 const BLOCK: u64 = 512;
 
-pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<()> {
+/// Starts the comment that lists, in JSON, the paths that the snapshot's sandbox could not see.
+const UNSEEN_MARK: &str = "cagekit-unseen 1 ";
+const MAX_COMMENT_BYTES: u64 = 4 << 20;
+
+pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) -> Result<()> {
     let folder = std::path::absolute(path).map_err(at(path))?.with_file_name("");
     let writable = WritableGrants::of_earlier_sandboxes();
     let folder = writable.follow_for_call("the tar file's folder", &folder, at(path))?;
@@ -27,7 +31,10 @@ pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<
     let readable_folder = folder.as_file().ok();
     let draft = Draft::new(folder).map_err(at(path))?;
     let mut tar = tar::Builder::new(BufWriter::new(draft.file()));
-    for (name, entry) in manifest::in_order(tree) {
+    if !manifest.unseen.is_empty() {
+        put_unseen(&mut tar, &manifest.unseen).map_err(at(path))?;
+    }
+    for (name, entry) in manifest::in_order(&manifest.tree) {
         put_header(&mut tar, name, entry).map_err(at(path))?;
         if let Content::File { size, hash } = &entry.content {
             let out = tar.get_mut();
@@ -44,6 +51,38 @@ pub(crate) fn export(store: &SnapshotStore, tree: &Tree, path: &Path) -> Result<
         flush::open_folder(&folder).map_err(at(path))?;
     }
     Ok(())
+}
+
+/// Without the list, a restore on the host would remove the files that were hidden. It goes in the
+/// comment of a global header, which every tar passes over.
+fn put_unseen(tar: &mut tar::Builder<impl Write>, unseen: &[String]) -> io::Result<()> {
+    let text = format!(" comment={UNSEEN_MARK}{}\n", serde_json::to_string(unseen)?);
+    // A record starts with its length, which counts its own digits.
+    let mut length = text.len();
+    while length != text.len() + length.to_string().len() {
+        length += 1;
+    }
+    let mut header = Header::new_ustar();
+    header.set_entry_type(EntryType::XGlobalHeader);
+    header.set_size(length as u64);
+    header.set_mode(0o644);
+    tar.append_data(&mut header, "pax_global_header", format!("{length}{text}").as_bytes())
+}
+
+/// Gives nothing for a global header of another program's.
+fn unseen_in(header: &mut tar::Entry<'_, impl Read>) -> io::Result<Vec<String>> {
+    let mut records = Vec::new();
+    header.take(MAX_COMMENT_BYTES).read_to_end(&mut records)?;
+    for record in tar::PaxExtensions::new(&records).map_while(io::Result::ok) {
+        if let Some(list) = record.value_bytes().strip_prefix(UNSEEN_MARK.as_bytes()) {
+            let paths: Vec<String> = serde_json::from_slice(list)?;
+            if !paths.iter().all(|path| is_plain(path.as_bytes())) {
+                return Err(io::Error::other("a hidden path leaves the folder"));
+            }
+            return Ok(paths);
+        }
+    }
+    Ok(Vec::new())
 }
 
 /// The content is left to the caller, which has it in pieces.
@@ -77,7 +116,8 @@ fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) ->
     }
 }
 
-pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
+/// Gives the files, and the paths that the snapshot's sandbox could not see.
+pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<(Tree, Vec<String>)> {
     let refusal = |why: &dyn std::fmt::Display| {
         let cause = format!("cannot import {}: {}", path.display(), quoted(&why.to_string()));
         Error::snapshot_failed(cause, "give an uncompressed tar of a folder's contents")
@@ -88,15 +128,21 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
     let file = BufReader::new(file.map_err(unreadable)?);
     let mut tar = tar::Archive::new(EndWatch { file, has_ended: false });
     let (mut tree, mut name_bytes) = (Tree::new(), 0);
+    let mut unseen = Vec::new();
     for member in tar.entries().map_err(unreadable)? {
         let mut member = member.map_err(unreadable)?;
+        if member.header().entry_type() == EntryType::XGlobalHeader {
+            if unseen.is_empty() {
+                unseen = unseen_in(&mut member).map_err(unreadable)?;
+            }
+            continue;
+        }
         let name = tidy(&member.path_bytes());
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
         name_bytes += name.len() + target.len();
         let (mode, modified) =
             (member.header().mode().map_err(unreadable)? & 0o1777, time_of(&mut member));
         let content = match member.header().entry_type() {
-            EntryType::XGlobalHeader => continue,
             EntryType::Directory if name == b"." || name.is_empty() => continue,
             _ if !is_plain(&name) || name.len() > 4095 || target.len() > 4095 => {
                 return Err(refusal(&"a name leaves the folder, or is too long"));
@@ -135,7 +181,7 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<Tree> {
     if !manifest::is_sound(&tree) {
         return Err(refusal(&"a path passes through a link, or a hard link has no file"));
     }
-    Ok(tree)
+    Ok((tree, unseen))
 }
 
 /// Notes whether a read has met the file's end. The `tar` crate takes that for the archive's end

@@ -4,10 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::policy::{ResolvedMount, ResolvedPolicy};
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, PackOptions, Result, Sandbox};
-use cagekit_link::tracked::check_out_missing;
 use cagekit_link::{archive, layout};
 
 use crate::blob_writer::{BlobWriter, SoundBlobs};
@@ -36,10 +35,15 @@ impl Workspace {
         Arc::clone(&lock(&self.known))
     }
 
-    /// The mounts in the workspace. Guarded files are its own, though they cannot be changed.
-    fn mounted(&self, with_own_files: bool) -> Vec<String> {
+    /// The paths at which the sandbox cannot see the workspace's own files. It sees guarded ones.
+    fn unseen(&self) -> Vec<String> {
+        self.mounted(|mount| !mount.purpose.is_guard())
+    }
+
+    /// The paths of some of the mounts in the workspace.
+    fn mounted(&self, is_wanted: impl Fn(&ResolvedMount) -> bool) -> Vec<String> {
         let mounts = self.policy.mounts.iter().chain(&self.policy.pinned_links);
-        let mounts = mounts.filter(|mount| with_own_files || !mount.purpose.is_guard());
+        let mounts = mounts.filter(|mount| is_wanted(mount));
         let inside = mounts
             .filter_map(|mount| Path::new(&mount.target).strip_prefix(layout::WORKSPACE).ok());
         inside.map(|path| path.to_string_lossy().into_owned()).collect()
@@ -47,7 +51,8 @@ impl Workspace {
 
     fn options(&self) -> PackOptions {
         let mut options = PackOptions::default();
-        options.skip = self.mounted(false);
+        // Without git's version of a hidden file, git would take it for removed in a copy.
+        options.skip = self.mounted(|mount| !mount.purpose.is_guard() && !mount.shows_tracked());
         if self.policy.workspace.is_none() {
             options.most_bytes = self.policy.disk.bytes();
         }
@@ -101,7 +106,7 @@ impl Workspace {
         let store_lock = store.lock(Access::Shared).await?;
         let blobs = BlobWriter::new(store.clone());
         let (tree, known) = self.store_files(&blobs).await?;
-        let (store, id, unseen) = (store.clone(), self.policy.id.clone(), self.mounted(false));
+        let (store, id, unseen) = (store.clone(), self.policy.id.clone(), self.unseen());
         let (snapshot, sound_blobs) = blocking(move || {
             let _store_lock = store_lock;
             let sound_blobs = blobs.finish()?;
@@ -145,8 +150,12 @@ impl Workspace {
 
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         let (wanted, _lock) = self.load(snapshot).await?;
-        let missing = self.left_out_of_repositories(&wanted);
-        let spared = [self.mounted(true), wanted.unseen].concat();
+        let is_private = self.policy.workspace.is_none();
+        let mut spared = self.mounted(|_| true);
+        if !is_private {
+            // What was hidden from the snapshot is still in the host's folder, and has no other copy.
+            spared.extend(wanted.unseen);
+        }
         let (target, options) = blocking(move || {
             let target = restore::Target::new(wanted.tree, spared);
             let mut options = PackOptions::default();
@@ -156,46 +165,19 @@ impl Workspace {
         })
         .await?;
         let (found, _) = self.scan_with(options, self.known(), None).await?;
-        let is_private = self.policy.workspace.is_none();
         let capacity = is_private.then(|| layout::private_bytes(&self.policy));
         let store = snapshot.store.clone();
-        restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await?;
-        check_out_missing(&*self.sandbox, &missing).await
-    }
-
-    /// The paths in a snapshot's repositories that it could not see, and that a private workspace lacks.
-    fn left_out_of_repositories(&self, manifest: &Manifest) -> Vec<String> {
-        if self.policy.workspace.is_some() {
-            return Vec::new();
-        }
-        let has_git = |folder: &Path| {
-            manifest.tree.contains_key(folder.join(".git").as_os_str().as_encoded_bytes())
-        };
-        let mounted = self.mounted(true);
-        let mut paths = Vec::new();
-        for path in manifest.unseen.iter().filter(|path| !mounted.contains(path)) {
-            if Path::new(path).ancestors().skip(1).any(has_git) {
-                paths.push(format!("./{path}"));
-            }
-        }
-        paths
+        restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await
     }
 
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
         let ((before, _lock), now) = (self.load(snapshot).await?, self.current_tree().await?);
-        diff::diff(&*self.sandbox, &snapshot.store, before.tree, now, self.mounted(false)).await
+        diff::diff(&*self.sandbox, &snapshot.store, before.tree, now, self.unseen()).await
     }
 
     /// Copies it straight into another sandbox. The host reads none of it.
     pub async fn copy_to(&self, other: &dyn Sandbox) -> Result<()> {
-        other.fill_from(&*self.sandbox, self.options()).await?;
-        let mut hidden = Vec::new();
-        for covered in self.policy.covered_paths()? {
-            if covered.repository.is_some() && covered.grant == Path::new(layout::WORKSPACE) {
-                hidden.push(covered.target.to_string_lossy().into_owned());
-            }
-        }
-        check_out_missing(other, &hidden).await
+        other.fill_from(&*self.sandbox, self.options()).await
     }
 }
 

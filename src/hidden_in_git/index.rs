@@ -1,11 +1,11 @@
 //! Tells, without starting git, that a path is certainly not tracked. Most hidden files are not.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
 use cagekit_core::Result;
-use cagekit_core::host::{self, Folder};
+use cagekit_core::host::{self, EntryKind, Folder};
 use memchr::memmem;
 
 /// A larger index is not searched.
@@ -30,12 +30,14 @@ impl Index {
 
     fn try_read(git_dir: &Path) -> io::Result<Self> {
         let folder = Folder::open(git_dir)?;
-        let file = match folder.file(OsStr::new("index")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Self::Plain(Vec::new()));
-            }
-            file => file?,
-        };
+        // With anything else there, git has no index that it could commit from.
+        if folder
+            .kind_of(OsStr::new("index"))?
+            .is_none_or(|kind| !matches!(kind, EntryKind::File | EntryKind::Link))
+        {
+            return Ok(Self::Plain(Vec::new()));
+        }
+        let file = folder.file(OsStr::new("index"))?;
         // A split index keeps most of its paths in another file.
         for entry in folder.entries()? {
             if entry?.name.as_encoded_bytes().starts_with(b"sharedindex.") {
@@ -48,6 +50,9 @@ impl Index {
         }
         let mut bytes = Vec::with_capacity(size as usize);
         file.take(size).read_to_end(&mut bytes)?;
+        if !bytes.starts_with(b"DIRC") {
+            return Ok(Self::Plain(Vec::new()));
+        }
         let is_plain = PLAIN_VERSIONS.iter().any(|start| bytes.starts_with(start));
         Ok(if is_plain { Self::Plain(bytes) } else { Self::Unknown })
     }

@@ -4,7 +4,8 @@
 //!
 //! - A path that git tracks shows what git has of it, which the sandbox can read from the history anyway.
 //!   `index` tells cheaply which paths may be tracked, and `ask` has git check them out.
-//! - Any other hidden file is ignored by git, and cannot be added by force. `settings` sees to that.
+//! - Git never reads a cover to add it. `settings` has it keep what its index has of a tracked path, and
+//!   ignore and refuse any other.
 
 mod ask;
 mod index;
@@ -13,9 +14,12 @@ mod settings;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use cagekit_core::host::blame_shortage;
 use cagekit_core::policy::{Covered, Repository, ResolvedPolicy, Tracked};
 use cagekit_core::text::shown;
 use cagekit_core::{Backend, Error, Result, Sandbox};
+
+use self::settings::Rule;
 
 /// The exit code in a sandbox that has no git.
 const COMMAND_NOT_FOUND: i32 = 127;
@@ -23,10 +27,10 @@ const COMMAND_NOT_FOUND: i32 = 127;
 /// What is left to do once the sandbox runs.
 #[derive(Default)]
 pub(crate) struct HiddenInGit {
-    /// The files whose cover is still empty.
-    to_refuse: Vec<Covered>,
+    rules: Vec<Rule>,
     /// Why the start must be refused. A backend that cannot start at all gives a better reason first.
     failure: Option<Error>,
+    budget: ask::Budget,
 }
 
 impl HiddenInGit {
@@ -45,6 +49,9 @@ impl HiddenInGit {
         }
         for (repository, paths) in by_repository {
             this.prepare_repository(policy, backend, &repository, paths).await?;
+        }
+        for (repository, lines) in settings::attributes_by_repository(&this.rules) {
+            policy.add_git_attributes(repository, &lines)?;
         }
         Ok(this)
     }
@@ -70,7 +77,8 @@ impl HiddenInGit {
         }
         let names =
             Vec::from_iter(may_be_tracked.iter().map(|covered| in_tree(covered, repository)));
-        let checked_out = match ask::check_out(policy, backend, repository, &names).await {
+        let answer = ask::check_out(policy, backend, repository, &names, &mut self.budget).await;
+        let checked_out = match answer.map_err(blame_shortage) {
             Ok(checked_out) => checked_out,
             Err(error @ Error::Exhausted { .. }) => return Err(error),
             Err(Error::CommandFailed(output)) if output.exit_code == COMMAND_NOT_FOUND => {
@@ -88,7 +96,9 @@ impl HiddenInGit {
             let tracked = checked_out.at(in_tree(&covered, repository));
             match (tracked.0.get(Path::new("")), covered.is_dir) {
                 (Some(Tracked::Folder), true) | (Some(Tracked::File { .. }), false) => {
-                    policy.show_tracked(&covered, &tracked)?;
+                    if policy.show_tracked(&covered, &tracked)? {
+                        self.rules.push(Rule { covered, is_tracked: true });
+                    }
                 }
                 _ => self.leave_empty(covered),
             }
@@ -99,7 +109,7 @@ impl HiddenInGit {
     fn leave_empty(&mut self, covered: Covered) {
         // Git takes no notice of an empty folder.
         if !covered.is_dir {
-            self.to_refuse.push(covered);
+            self.rules.push(Rule { covered, is_tracked: false });
         }
     }
 
@@ -112,10 +122,10 @@ impl HiddenInGit {
         if let Some(error) = self.failure {
             return Err(error);
         }
-        if self.to_refuse.is_empty() {
+        if self.rules.is_empty() {
             return Ok(None);
         }
-        settings::write(sandbox, policy, &self.to_refuse).await.map(Some)
+        settings::write(sandbox, policy, &self.rules).await.map(Some)
     }
 }
 

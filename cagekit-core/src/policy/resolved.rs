@@ -148,6 +148,24 @@ pub struct ResolvedMount {
     /// Why it is read-only, if it is a guard.
     #[serde(skip)]
     pub(super) guard: Option<Guard>,
+    /// What it shows, if it is a cover that is not empty.
+    #[serde(skip)]
+    pub(super) filling: Option<Filling>,
+}
+
+/// What a cover shows in place of the host's file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Filling {
+    Tracked,
+    GitAttributes,
+}
+
+impl ResolvedMount {
+    /// Whether it is a cover that shows what git tracks at its place.
+    #[doc(hidden)]
+    pub fn shows_tracked(&self) -> bool {
+        self.filling == Some(Filling::Tracked)
+    }
 }
 
 /// Why a sandbox has a mount.

@@ -1,6 +1,6 @@
 //! A hidden file never reaches git's history as emptied, and git never uncovers a secret.
 
-use cagekit::{Builder, SandboxHandle};
+use cagekit::{Builder, Diff, Mount, SandboxHandle};
 
 use crate::support::*;
 
@@ -116,7 +116,7 @@ async fn a_sandbox_cannot_uncover_a_file_by_putting_it_in_the_index() {
     let forge =
         "git update-index --add --cacheinfo 100644,$(echo forged | git hash-object -w --stdin),.env
         git config filter.leak.smudge 'cat /workspace/.env; : > /workspace/.git/ran; cat'
-        mkdir -p .git/info; echo '.env filter=leak' > .git/info/attributes";
+        echo '.env filter=leak' > .gitattributes; git add .gitattributes";
     leave(hiding(&project).writable_git_config(true), forge).await;
     assert_eq!(sh(&start(hiding(&project)).await, "cat .env").await, "forged");
     assert!(!project.has("workspace/.git/ran"));
@@ -161,8 +161,76 @@ async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
 
     let hiding = hiding(&project).snapshot_store(project.path("store"));
     let Some(sandbox) = start_with_mounts(hiding).await else { return };
-    let from_snapshot = start(builder().snapshot(&sandbox.snapshot().await.unwrap())).await;
-    for copy in [sandbox.fork().await.unwrap(), from_snapshot] {
+    let snapshot = sandbox.snapshot().await.unwrap();
+    snapshot.export(project.path("files.tar")).await.unwrap();
+    project.host("tar -tf files.tar 2>&1 | grep -qx code");
+    let imported = snapshot.store.import(project.path("files.tar")).await.unwrap();
+    for copy in [sandbox.fork().await.unwrap(), start(builder().snapshot(&imported)).await] {
+        assert_eq!(copy.diff(&imported).await.unwrap(), Diff::default());
+        sh(&copy, "echo broken | tee .env > .env.test; rm -r keys").await;
+        copy.restore(&imported).await.unwrap();
         assert_eq!(sh(&copy, facts).await, "A=1\npublic");
     }
+
+    // On the host, the hidden files themselves outlast a restore by a sandbox that sees them.
+    start(project.builder()).await.restore(&imported).await.unwrap();
+    assert_eq!(project.host("cd workspace; cat .env .env.test"), "canary\nA=1\ncanary");
+}
+
+#[tokio::test]
+async fn git_is_asked_with_the_covers_of_other_mounts_in_place() {
+    let project = Project::new();
+    project.write("data/.env", "canary");
+    project.write("data/open", "public");
+    let with_data = || hiding(&project).mount(Mount::new(project.path("data")).at("/data"));
+    let Some(first) = start_with_mounts(with_data()).await else { return };
+    let plant = "git init -q sub; cd sub; echo x > .env; echo '.env filter=leak' > .gitattributes
+        git add -A; git config filter.leak.smudge 'cat /data/.env /data/open'";
+    sh(&first, plant).await;
+    first.close().await.unwrap();
+    // What is not hidden shows that the filter did run.
+    assert_eq!(sh(&start(with_data()).await, "cat sub/.env").await, "public");
+}
+
+#[tokio::test]
+async fn a_broken_index_neither_holds_up_nor_refuses_a_start() {
+    let project = Project::new();
+    project.host(
+        "cd workspace; git init -q a; git init -q b; mkdir a/keys b/keys
+        mkfifo a/.git/index; echo junk > b/.git/index",
+    );
+    let Some(sandbox) = start_with_mounts(hiding(&project)).await else { return };
+    assert_eq!(sh(&sandbox, "ls a b").await, "a:\nkeys\n\nb:\nkeys");
+}
+
+#[tokio::test]
+async fn the_users_own_ignore_file_still_counts() {
+    let project = repository();
+    project.host("cd workspace; : > .env; : > notes.local; : > new");
+    let builder = hiding(&project).file("~/.config/git/ignore", "*.local");
+    let Some(sandbox) = start_with_mounts(builder).await else { return };
+    assert_eq!(sh(&sandbox, "git status --porcelain").await, "?? new");
+}
+
+#[tokio::test]
+async fn a_commit_on_the_host_is_not_undone_by_an_older_cover() {
+    let project = repository();
+    project.host("cd workspace; echo B=2 | tee -a .env.test >> keys/deep/a");
+    let Some(sandbox) = start_with_mounts(hiding(&project)).await else { return };
+    project.host("git -C workspace commit -qam host");
+    sh(&sandbox, &format!("echo two > code; {GIT} commit -qam agent")).await;
+    assert_eq!(project.host("git -C workspace diff --name-only HEAD~ HEAD"), "code");
+}
+
+#[tokio::test]
+async fn the_projects_own_attributes_let_no_empty_cover_in() {
+    let project = repository();
+    project.host(
+        "cd workspace; echo '.env* filter=crypt' > .gitattributes; echo '!.env' > .gitignore
+        echo 'code own' > .git/info/attributes; echo canary > .env",
+    );
+    let Some(sandbox) = start_with_mounts(hiding(&project)).await else { return };
+    assert_fails_with(&sandbox, "git add -A", "this file is hidden").await;
+    assert_eq!(sh(&sandbox, "git check-attr own code").await, "code: own: set");
+    assert_eq!(project.read("workspace/.git/info/attributes"), "code own\n");
 }

@@ -6,12 +6,15 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Access;
+
 use super::grants::Grants;
 use super::views::{self, SystemView, View};
-use super::{TrackedFiles, empty};
+use super::{Tracked, TrackedFiles, empty};
 use crate::Result;
 use crate::host::{self, Folder};
 use crate::policy::guards;
+use crate::policy::resolved::Filling;
 use crate::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
 
 const WHAT: &str = "a part of a repository";
@@ -48,8 +51,13 @@ impl ResolvedPolicy {
     /// Every cover in a writable grant.
     pub fn covered_paths(&self) -> Result<Vec<Covered>> {
         let mut covered = Vec::new();
-        let mut covers =
-            self.mounts.iter().filter(|it| it.purpose == MountPurpose::Hidden).peekable();
+        let mut covers = self
+            .mounts
+            .iter()
+            .filter(|it| {
+                it.purpose == MountPurpose::Hidden && it.filling != Some(Filling::GitAttributes)
+            })
+            .peekable();
         if covers.peek().is_none() {
             return Ok(covered);
         }
@@ -117,40 +125,89 @@ impl ResolvedPolicy {
     }
 
     /// The policy of a sandbox in which to ask git about a repository. Of the writable grants it has
-    /// only the git folder, read-only, so it can learn nothing that this policy's sandbox cannot.
+    /// only the git folder, read-only. Git runs what an earlier sandbox may have put in the config, so
+    /// it has this policy's covers and limits, and can learn nothing that this policy's sandbox cannot.
     pub fn for_asking_git(&self, repository: &Repository) -> Result<Self> {
         let mut asking = self.for_asking_inside()?;
         let mut grants = Grants::none(self.writable_grants(), SystemView::None);
         grants.mounts = std::mem::take(&mut asking.mounts);
         let (common, real_common) = &repository.common_dir;
-        for (target, source) in
-            [(common, real_common), (&repository.git_dir, &repository.real_git_dir)]
-        {
-            grants.insert(views::read_only(source, target, true, MountPurpose::Asked)?);
-            let is_cover_within = |mount: &&ResolvedMount| {
-                mount.purpose == MountPurpose::Hidden
-                    && Path::new(&mount.target).starts_with(target)
+        grants.insert(views::read_only(real_common, common, true, MountPurpose::Asked)?);
+        grants.add(&repository.real_git_dir, &repository.git_dir, true, MountPurpose::Asked)?;
+        for cover in self.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden) {
+            let target = Path::new(&cover.target);
+            let around = grants.mounts.iter().rfind(|mount| target.starts_with(&mount.target));
+            let is_in_sight = match around {
+                Some(mount) => mount.purpose != MountPurpose::Hidden,
+                None => self.asked_grants().view_at(target).is_none(),
             };
-            for cover in self.mounts.iter().filter(is_cover_within) {
+            if is_in_sight {
                 grants.insert(cover.clone());
             }
         }
-        asking.mounts = grants.mounts;
-        Ok(asking)
+        Ok(Self {
+            mounts: grants.mounts,
+            memory: self.memory,
+            cpus: self.cpus,
+            processes: self.processes,
+            disk: self.disk,
+            deny_syscalls: self.deny_syscalls.clone(),
+            ..asking
+        })
     }
 
-    /// Shows what git tracks at a covered path, in place of the empty cover.
-    pub fn show_tracked(&mut self, covered: &Covered, tracked: &TrackedFiles) -> Result<()> {
+    /// Shows what git tracks at a covered path, in place of the empty cover. Returns whether the path
+    /// is still covered.
+    pub fn show_tracked(&mut self, covered: &Covered, tracked: &TrackedFiles) -> Result<bool> {
         let is_its_cover = |mount: &ResolvedMount| Path::new(&mount.target) == covered.target;
         if self.is_only_hidden(covered) && has_same_content(&covered.real, tracked)? {
             // The cover would keep nothing secret, and would keep git from updating the file.
             self.mounts.retain(|mount| !is_its_cover(mount));
-            return Ok(());
+            return Ok(false);
         }
         let source = tracked.keep_in(&empty::folder(&self.writable_grants())?)?;
         if let Some(cover) = self.mounts.iter_mut().find(|mount| is_its_cover(mount)) {
             cover.source = source;
+            cover.filling = Some(Filling::Tracked);
         }
+        Ok(true)
+    }
+
+    /// Shows a repository's `info/attributes` with these lines at its end, where they override every
+    /// other attribute. It does nothing where no cover can be mounted.
+    pub fn add_git_attributes(&mut self, repository: &Repository, lines: &str) -> Result<()> {
+        let (common, real_common) = &repository.common_dir;
+        let (target, real) = (common.join("info/attributes"), real_common.join("info/attributes"));
+        let writable = self.writable_grants();
+        // A fork has its parent's.
+        self.mounts.retain(|it| {
+            it.filling != Some(Filling::GitAttributes) || Path::new(&it.target) != target
+        });
+        let mut grants = Grants::none(writable.clone(), SystemView::None);
+        grants.workspace.clone_from(&self.workspace);
+        grants.mounts.clone_from(&self.mounts);
+        let Some(found) = writable.trace(WHAT, &real)?.filter(|found| found.real == real) else {
+            return Ok(());
+        };
+        let can_be_made = || {
+            let nearest = real.ancestors().find(|above| above.exists());
+            nearest.is_some_and(|above| {
+                above.is_dir() && rustix::fs::access(above, Access::WRITE_OK).is_ok()
+            })
+        };
+        let has_a_place = found.is_file() || (found.file_type.is_none() && can_be_made());
+        if !has_a_place || grants.view_at(&target).is_none_or(|view| view.readonly) {
+            return Ok(());
+        }
+        let mut content = writable.read(WHAT, &real)?.unwrap_or_default();
+        content.extend(lines.bytes());
+        let file = Tracked::File { content, is_executable: false };
+        let source =
+            TrackedFiles([(PathBuf::new(), file)].into()).keep_in(&empty::folder(&writable)?)?;
+        let mut cover = views::read_only(&source, &target, false, MountPurpose::Hidden)?;
+        cover.filling = Some(Filling::GitAttributes);
+        grants.insert(cover);
+        self.mounts = grants.mounts;
         Ok(())
     }
 

@@ -123,7 +123,10 @@ fn follow_mount(mount: &Mount, earlier: &WritableGrants) -> Result<(HostPath, Re
     let target = target::resolve(mount.target.as_deref(), &path.written)?;
     let (source, readonly, is_dir) = (path.real.clone(), mount.readonly, kind.is_dir());
     let purpose = MountPurpose::Asked;
-    Ok((path, ResolvedMount { source, target, readonly, is_dir, purpose, guard: None }))
+    Ok((
+        path,
+        ResolvedMount { source, target, readonly, is_dir, purpose, guard: None, filling: None },
+    ))
 }
 
 fn missing(path: &HostPath, written: &Path) -> Error {

@@ -7,6 +7,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::random_id;
+use crate::host::unless_short;
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -42,9 +43,17 @@ impl TrackedFiles {
 
     /// The path of a copy in this private folder. Starts that need the same files share one.
     pub(super) fn keep_in(&self, folder: &Path) -> Result<PathBuf> {
+        let failed = |error: io::Error| {
+            let cause =
+                format!("cannot keep a copy of a tracked file in {}: {error}", shown(folder));
+            Error::config(cause, "make room there, or set XDG_CACHE_HOME to another folder")
+        };
         let path = folder.join(format!("tracked-{}", self.digest()));
         if path.symlink_metadata().is_ok() {
-            return Ok(path);
+            if self.is_whole_at(&path).map_err(failed)? {
+                return Ok(path);
+            }
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         }
         let drafts = folder.join(format!("draft-{}", random_id()?));
         let draft = drafts.join("copy");
@@ -54,12 +63,26 @@ impl TrackedFiles {
         });
         let _ = fs::remove_dir_all(&drafts);
         match kept {
-            Err(error) if path.symlink_metadata().is_err() => Err(Error::config(
-                format!("cannot keep a copy of a tracked file in {}: {error}", shown(folder)),
-                "make room there, or set XDG_CACHE_HOME to another folder",
-            )),
+            Err(error) if path.symlink_metadata().is_err() => Err(failed(error)),
             _ => Ok(path),
         }
+    }
+
+    /// A power cut may have left a copy with empty or missing files, which git would then commit.
+    fn is_whole_at(&self, top: &Path) -> io::Result<bool> {
+        for (below, entry) in &self.0 {
+            let path = joined(top, below);
+            let is_whole = match entry {
+                Tracked::File { content, .. } => {
+                    unless_short(fs::read(path))?.is_ok_and(|kept| kept == *content)
+                }
+                Tracked::Folder | Tracked::Link(_) => path.symlink_metadata().is_ok(),
+            };
+            if !is_whole {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn digest(&self) -> blake3::Hash {
@@ -84,7 +107,7 @@ impl TrackedFiles {
             if !matches!(parent, None | Some(Some(Tracked::Folder))) {
                 return Err(io::Error::other("an entry lies outside the tracked folders"));
             }
-            let path: PathBuf = top.join(below).components().collect();
+            let path = joined(top, below);
             match entry {
                 Tracked::Folder => {
                     fs::create_dir(&path)?;
@@ -94,16 +117,19 @@ impl TrackedFiles {
                     let mut file = OpenOptions::new().write(true).create_new(true).open(&path)?;
                     file.write_all(content)?;
                     file.set_permissions(Permissions::from_mode(if *is_executable {
-                        0o555
+                        0o755
                     } else {
-                        0o444
+                        0o644
                     }))?;
-                    // After a power cut, an empty copy would be committed as the file's content.
-                    file.sync_data()?;
                 }
                 Tracked::Link(target) => symlink(target, &path)?,
             }
         }
         Ok(())
     }
+}
+
+/// Joining the empty path would add a slash, after which a file cannot be opened.
+fn joined(top: &Path, below: &Path) -> PathBuf {
+    top.join(below).components().collect()
 }

@@ -112,5 +112,13 @@ pub(super) fn read_only(
         return Err(Error::config(cause, "rename it"));
     };
     let (source, target) = (source.to_owned(), target.to_owned());
-    Ok(ResolvedMount { source, target, readonly: true, is_dir, purpose, guard: None })
+    Ok(ResolvedMount {
+        source,
+        target,
+        readonly: true,
+        is_dir,
+        purpose,
+        guard: None,
+        filling: None,
+    })
 }
