@@ -128,13 +128,16 @@ impl BlobWriter {
         Ok(())
     }
 
-    /// Flushes the blobs to the disk, and gives their stamps for the next snapshot.
-    pub(crate) fn finish(self) -> Result<SoundBlobs> {
+    /// Flushes the blobs to the disk, and gives the stamps of the tree's for the next snapshot. With
+    /// those of earlier snapshots too, each snapshot would take longer than the last.
+    pub(crate) fn finish(self, tree: &Tree) -> Result<SoundBlobs> {
         let progress = std::mem::take(&mut *lock(&self.progress));
         let folder = self.store.folder().join(BLOBS);
         let paths =
             Vec::from_iter(progress.unflushed.iter().map(|hash| self.store.blob_path(hash)));
         flush::files(&folder, &paths).map_err(at(&folder))?;
-        Ok(progress.sound)
+        let stamps =
+            manifest::files(tree).filter_map(|(_, hash)| Some((*hash, *progress.sound.get(hash)?)));
+        Ok(stamps.collect())
     }
 }

@@ -114,7 +114,7 @@ impl SnapshotStore {
         let importing = self.with_lock(Access::Shared, move |store| {
             let blobs = BlobWriter::new(store.clone());
             let (tree, unseen) = tarball::import(&blobs, &tar)?;
-            blobs.finish()?;
+            blobs.finish(&tree)?;
             store.save("imported", tree, unseen)
         });
         self.tidy_after(importing.await).await

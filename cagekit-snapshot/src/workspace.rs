@@ -109,7 +109,7 @@ impl Workspace {
         let (store, id, unseen) = (store.clone(), self.policy.id.clone(), self.unseen());
         let (snapshot, sound_blobs) = blocking(move || {
             let _store_lock = store_lock;
-            let sound_blobs = blobs.finish()?;
+            let sound_blobs = blobs.finish(&tree)?;
             Ok((store.save(&id, tree, unseen)?, sound_blobs))
         })
         .await?;
