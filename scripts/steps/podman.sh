@@ -24,7 +24,8 @@ with_podman() {
 conformance_on_podman() {
   local -x CAGEKIT_TEST_BACKEND=docker
   # Podman cannot cap the number of files. The Docker suite checks that the report says so.
-  local unable=(--skip bare_mode:: --skip _launch:: --skip empty_files_are_bounded_too)
+  local unable=(--skip bare_mode:: --skip _launch::)
+  unable+=(--skip empty_files_are_bounded_too --skip when_no_inode_is_left)
   echo "--- rootful Podman, as an ordinary user: by-backend"
   with_podman 0 conformance_as "${ordinary_uid:?}" by-backend "${unable[@]}"
   echo "--- rootless Podman, which has no cgroup here: boundary and honest work"

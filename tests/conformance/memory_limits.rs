@@ -14,7 +14,8 @@ libc.shmat.restype = ctypes.c_void_p
 def fill(make):
     left = MIB << 20
     while left > 0 and len(held) < 15000:
-        reader, writer = make()
+        try: reader, writer = make()
+        except OSError: return
         os.set_blocking(writer, False)
         try:
             while left > 0: left -= os.write(writer, bytes(65536))

@@ -116,12 +116,18 @@ async fn a_restore_makes_room_on_a_full_disk() {
         "rm data twin; cat /dev/zero > junk",
         "cat /dev/zero >> data",
         "echo >> data; echo >> twin; cat /dev/zero > src/junk; chmod 0 src .; false",
-        "rm data link; mkdir many; cd many; seq 9000 | xargs touch",
     ] {
         scene.fill_disk(script).await;
         scene.assert_resets(script).await;
         scene.sandbox.files().write("~/room", "again").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_restore_makes_room_when_no_inode_is_left() {
+    let scene = Scene::new(builder().disk("4MiB")).await;
+    scene.fill_disk("rm data link; mkdir many; cd many; seq 9000 | xargs touch").await;
+    scene.assert_resets("too many files").await;
 }
 
 #[tokio::test]
