@@ -70,7 +70,9 @@ fn exhausted() {
             match without_a_hang(use_one(folder.path(), &usual, &mut kept)).await {
                 Ok(()) => break,
                 Err(error) => {
-                    assert_eq!(error.code(), "Exhausted", "{error}");
+                    // Closing ends the sandbox even if the daemon cannot be reached to remove it.
+                    let is_left = has(Container) && error.to_string().contains("may be left");
+                    assert!(is_left || error.code() == "Exhausted", "{error:?}");
                     refusals += 1;
                 }
             }
