@@ -142,4 +142,5 @@ def test_no_sandbox_may_write_the_databases_authority(database, tmp_path):
     authority = shutil.copy(os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"], tmp_path / "shared")
     env = {"CAGEKIT_AUDIT_POSTGRES": f"{database} sslmode=verify-ca sslrootcert={authority}"}
     refusal = refusal_to_start(tmp_path, "-m", f"{tmp_path}/shared:/shared:rw", env=env)
-    assert authority in refusal and "writ" in refusal
+    assert authority in refusal
+    assert "writ" in refusal
