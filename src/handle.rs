@@ -12,11 +12,11 @@ use cagekit_core::{Enforcement, Error, Files, Output, Program, Result, Run, Sand
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::expiry::{Busy, Clocks};
-use crate::gate::{Caller, Gate};
 use crate::session::Session;
+use crate::session::admission::{Caller, Gate};
+use crate::session::timers::{Busy, Clocks};
 use crate::start::{self, Seed};
-use crate::toolbox::Toolbox;
+use crate::tools::Toolbox;
 use crate::{DenialWatch, Diff, Manager, Processes, RunCode, Snapshot, as_argument, lock};
 
 /// A running sandbox. Clones share it, and dropping the last one closes it.

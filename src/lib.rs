@@ -1,26 +1,14 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-mod backends;
 mod builder;
-mod builtin;
 mod code;
-mod connections;
-mod expiry;
-mod finish;
-mod forward;
-mod gate;
 mod handle;
-mod hidden_in_git;
-mod jobs;
-mod narrowing;
 mod pool;
 mod processes;
-mod prune;
 mod session;
 mod start;
-mod toolbox;
-mod trail;
+pub mod tools;
 
 use cagekit_core::sync::lock;
 
@@ -38,20 +26,14 @@ pub use cagekit_core::{
 pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};
 pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
-pub use expiry::Busy;
 pub use handle::SandboxHandle;
-pub use jobs::{Job, JobOutput};
-pub use narrowing::Narrowing;
 pub use pool::Pool;
 pub use processes::Processes;
-pub use prune::prune;
+pub use processes::jobs::{Job, JobOutput};
 pub use serde_json::{Value, json};
-
-/// For writing a [`Tool`].
-pub mod tools {
-    pub use cagekit_core::tools::{MAX_RESULT_BYTES, parse_arguments, schema_for};
-    pub use schemars;
-}
+pub use session::timers::Busy;
+pub use start::narrowing::Narrowing;
+pub use start::prune::prune;
 
 /// For writing a [`Backend`]: start [the guest](backend::guest) inside your boundary, and pass its
 /// stream to [`connect`](backend::connect).

@@ -1,5 +1,10 @@
 //! A sandbox with its policy: every call passes the rules, the approver and the audit log here.
 
+pub(crate) mod admission;
+pub(crate) mod audit;
+mod cancel_safe;
+pub(crate) mod timers;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,14 +19,14 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, watch};
 
 use crate::code::Interpreters;
-use crate::expiry::{Activity, Clocks};
-use crate::finish::finish;
-use crate::forward::Forwards;
-use crate::gate::{Caller, Gate};
-use crate::jobs::Jobs;
 use crate::lock;
+use crate::processes::forward::Forwards;
+use crate::processes::jobs::Jobs;
+use crate::session::admission::{Caller, Gate};
+use crate::session::audit::{Request, Ticket, Trail};
+use crate::session::cancel_safe::finish;
+use crate::session::timers::{Activity, Clocks};
 use crate::start::Parts;
-use crate::trail::{Request, Ticket, Trail};
 
 pub(crate) struct Session {
     /// Calls on this pass no check. Make them only while holding a [`Ticket`].

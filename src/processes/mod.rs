@@ -1,5 +1,8 @@
 //! The methods behind `sandbox.processes()`.
 
+pub(crate) mod forward;
+pub(crate) mod jobs;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,8 +10,8 @@ use cagekit_core::policy::IntoDuration;
 use cagekit_core::{Program, Result, Spawn};
 use serde_json::json;
 
-use crate::gate::Gate;
-use crate::jobs::{Job, JobOutput};
+use crate::processes::jobs::{Job, JobOutput};
+use crate::session::admission::Gate;
 
 /// A sandbox's background processes: those started here, and those that a model started with
 /// `process_start`. Up to 64 are kept.

@@ -8,7 +8,7 @@ use cagekit_core::audit::{Decision, Event};
 use cagekit_egress::Observer;
 use serde_json::Value;
 
-use crate::trail::{Request, Trail};
+use crate::session::audit::{Request, Trail};
 
 const NAME: &str = "network.connect";
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::session::Session;
-use crate::trail::Ticket;
+use crate::session::audit::Ticket;
 
 pub(crate) struct Gate {
     pub(crate) session: Arc<Session>,

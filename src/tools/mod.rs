@@ -1,17 +1,23 @@
 //! The tools of one sandbox, and the way from a model's call to its answer.
 
+pub(crate) mod built_in;
+mod code_run;
+mod package_install;
+mod process;
+
 use std::sync::Arc;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::{quoted, shorten, suggest};
-use cagekit_core::tools::{
-    BUILT_IN, MAX_RESULT_BYTES, Tool, ToolContext, ToolDefinition, ToolResult,
-};
+pub use cagekit_core::tools::{MAX_RESULT_BYTES, parse_arguments, schema_for};
+pub use schemars;
+
+use cagekit_core::tools::{BUILT_IN, Tool, ToolContext, ToolDefinition, ToolResult};
 use cagekit_core::{Command, Error, Result};
 use serde_json::{Value, json};
 
-use crate::gate::{Caller, Gate};
 use crate::session::Session;
+use crate::session::admission::{Caller, Gate};
 
 const ROOM_FOR_NOTES: usize = 128;
 const MAX_NAME_LENGTH: usize = 64;

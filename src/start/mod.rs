@@ -1,5 +1,10 @@
 //! From a builder to a running sandbox.
 
+mod backends;
+pub(crate) mod hidden_in_git;
+pub(crate) mod narrowing;
+pub(crate) mod prune;
+
 use std::sync::Arc;
 
 use cagekit_core::audit::{self, AuditSink, Event, MemorySink};
@@ -13,13 +18,14 @@ use cagekit_snapshot::{Snapshot, Workspace};
 use serde_json::json;
 
 use crate::code::Interpreters;
-use crate::connections::Connections;
-use crate::hidden_in_git::HiddenInGit;
-use crate::jobs::Jobs;
+use crate::processes::jobs::Jobs;
 use crate::session::Session;
-use crate::toolbox::Toolbox;
-use crate::trail::Trail;
-use crate::{Builder, SandboxHandle, backends, builtin};
+use crate::session::audit::Trail;
+use crate::session::audit::connections::Connections;
+use crate::start::hidden_in_git::HiddenInGit;
+use crate::tools::Toolbox;
+use crate::tools::built_in as builtin;
+use crate::{Builder, SandboxHandle};
 
 /// No sandbox runs without these, whatever the backend and the policy.
 const ESSENTIAL: [Protection; 3] =
@@ -137,7 +143,7 @@ pub(crate) async fn launch(
     };
     let session = Session {
         unchecked: sandbox,
-        activity: crate::expiry::Activity::new(),
+        activity: crate::session::timers::Activity::new(),
         policy,
         parts,
         trail,

@@ -1,5 +1,7 @@
 //! One sandbox's records in an audit log.
 
+pub(crate) mod connections;
+
 use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Waker};
@@ -11,8 +13,8 @@ use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::expiry::Busy;
-use crate::finish::{Finish, finish};
+use crate::session::cancel_safe::{Finish, finish};
+use crate::session::timers::Busy;
 
 /// Longer text, such as a file's content, is recorded by its start, its size and its hash.
 const MAX_RECORDED_TEXT: usize = 4096;

@@ -1,16 +1,13 @@
 //! The built-in tools that hold something of one sandbox's.
 
-mod code_run;
-mod package_install;
-mod process;
-
 use std::sync::Arc;
 
 use cagekit_core::tools::Tool;
 use cagekit_egress::Gateway;
 
+use super::{code_run, package_install, process};
 use crate::code::Interpreters;
-use crate::jobs::Jobs;
+use crate::processes::jobs::Jobs;
 
 pub(crate) fn tools(
     gateway: &Gateway,

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::jobs::{Job, Jobs};
+use crate::processes::jobs::{Job, Jobs};
 
 pub(super) struct Start(pub(super) Arc<Jobs>);
 pub(super) struct List(pub(super) Arc<Jobs>);
