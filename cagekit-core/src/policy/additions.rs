@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::document::{Node, Problem, Value};
 use super::keys::is_unset;
-use super::read::{self, FromNode};
+use super::parse::document::{Node, Problem, Value};
+use super::parse::from_node::{self, FromNode};
 use super::{FileContent, Mount, Policy, ScopedSecret, schema};
 use crate::{Protection, Result};
 
@@ -76,7 +76,7 @@ macro_rules! additions {
             fn set(&mut self, name: &str, node: Node, key: &str) -> Result<(), Problem> {
                 let inner_key = format!("{key}.{name}");
                 match name {
-                    $(stringify!($key) => read::assign(&mut self.$key, node, &inner_key),)*
+                    $(stringify!($key) => from_node::assign(&mut self.$key, node, &inner_key),)*
                     _ => Err(not_addable(name, &node, key)),
                 }
             }
@@ -202,7 +202,7 @@ impl<T> Collection<Self> for BTreeMap<String, T> {
 impl FromNode for Additions {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
         let Value::Table(entries) = node.value else {
-            return Err(read::wrong_type(&node, key, "a table of the keys to add to"));
+            return Err(from_node::wrong_type(&node, key, "a table of the keys to add to"));
         };
         let mut additions = Self::default();
         for (name, node) in entries {
@@ -217,5 +217,5 @@ fn not_addable(name: &str, node: &Node, key: &str) -> Problem {
         let cause = format!("`{key}` cannot add to `{name}`");
         return Problem::new(node.line, cause, format!("write `{name}` outside `{key}`"));
     }
-    read::unknown_key(name, node, &format!("`{key}`"), Additions::KEYS)
+    from_node::unknown_key(name, node, &format!("`{key}`"), Additions::KEYS)
 }

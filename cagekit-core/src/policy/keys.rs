@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 
-use super::document::{Node, Problem, Value};
 use super::origin::Origins;
-use super::read::{self, FromNode};
+use super::parse::document::{Node, Problem, Value};
+use super::parse::from_node::{self, FromNode};
 use super::{
     Additions, BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span,
     schema,
@@ -48,8 +48,8 @@ macro_rules! keys {
 
             fn set(&mut self, key: &str, node: Node) -> Result<(), Problem> {
                 match key {
-                    $(stringify!($key) => read::assign(&mut self.$key, node, key),)*
-                    _ => Err(read::unknown_key(key, &node, "the policy", Self::KEYS)),
+                    $(stringify!($key) => from_node::assign(&mut self.$key, node, key),)*
+                    _ => Err(from_node::unknown_key(key, &node, "the policy", Self::KEYS)),
                 }
             }
 

@@ -13,41 +13,26 @@
 //! ```
 
 mod additions;
-mod backend;
-mod content;
-mod document;
-mod file;
 mod guards;
 mod keys;
-mod landlock_mode;
-mod load;
-mod mount;
 mod origin;
+mod parse;
 mod profile;
-mod quantity;
-mod read;
 mod resolve;
 mod resolved;
 mod schema;
-mod scoped_secret;
-mod secret;
-mod size;
-mod span;
+mod values;
 
 pub use additions::Additions;
-pub use backend::BackendKind;
-pub use content::FileContent;
-pub use file::PolicyFile;
 #[doc(hidden)]
 pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict, is_sample_hook};
 pub use keys::Policy;
-pub use landlock_mode::LandlockMode;
-pub use mount::Mount;
+pub use parse::PolicyFile;
 pub use resolve::DEFAULT_PATH;
 #[doc(hidden)]
 pub use resolve::{Covered, Repository, Tracked, TrackedFiles};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
-pub use scoped_secret::{ResolvedSecret, ScopedSecret};
-pub use secret::{Secret, SecretValue};
-pub use size::{IntoSize, Size};
-pub use span::{IntoDuration, Span};
+pub use values::{
+    BackendKind, FileContent, IntoDuration, IntoSize, LandlockMode, Mount, ResolvedSecret,
+    ScopedSecret, Secret, SecretValue, Size, Span,
+};

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
-use super::document::{Node, Problem, Value};
-use super::read::{self, FromNode};
+use super::parse::document::{Node, Problem, Value};
+use super::parse::from_node::{self, FromNode};
 use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
@@ -91,11 +91,11 @@ impl Policy {
 
 impl FromNode for BTreeMap<String, Policy> {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::table(node, key, |node, key| match node.value {
+        from_node::table(node, key, |node, key| match node.value {
             Value::Table(_) => {
                 Policy::from_document(node).map_err(|problem| problem.within(&format!("`{key}`")))
             }
-            _ => Err(read::wrong_type(&node, key, "a table of keys and values")),
+            _ => Err(from_node::wrong_type(&node, key, "a table of keys and values")),
         })
     }
 }

@@ -11,7 +11,7 @@ mod download;
 mod explain;
 mod git;
 mod globs;
-mod listings;
+mod listing_cache;
 mod own_files;
 mod rules;
 mod search;
@@ -30,7 +30,7 @@ pub use transfer::UploadGuard;
 pub(super) use transfer::would_be_guarded;
 pub use watch::{Change, GuardWatch};
 
-use self::listings::Listings;
+use self::listing_cache::Listings;
 use super::MountPurpose;
 use crate::host::{HostPath, WritableGrants};
 use crate::text::shown;

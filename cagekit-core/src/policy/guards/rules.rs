@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::globs::Globs;
-use super::listings::Listings;
+use super::listing_cache::Listings;
 use super::search::{Memory, Purpose, Search, Wanted};
 use super::{Guards, git, own_files};
 use crate::Result;

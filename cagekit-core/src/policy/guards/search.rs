@@ -9,7 +9,7 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::globs::Globs;
-use super::listings::{Listings, Stamp};
+use super::listing_cache::{Listings, Stamp};
 use super::{Guards, Kind, MAX_GUARDS, Reason, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
 use crate::policy::resolve::Hidden;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::document::{Node, Problem};
 use super::quantity::Quantity;
-use super::read::{self, FromNode};
-use super::schema::NumberOrText;
+use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::from_node::{self, FromNode};
+use crate::policy::schema::NumberOrText;
 use crate::{Error, Result};
 
 const SECOND: u128 = 1_000_000_000;
@@ -76,7 +76,7 @@ impl Serialize for Span {
 
 impl FromNode for Span {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::parsed(&node, key, "a duration, such as \"30s\"", str::parse)
+        from_node::parsed(&node, key, "a duration, such as \"30s\"", str::parse)
     }
 }
 

@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
 
-use super::document::{Node, Problem, Value};
-use super::read::{self, FromNode};
+use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::from_node::{self, FromNode};
 use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
@@ -53,7 +53,7 @@ impl Secret {
         Self(Source::Variable(name.into()))
     }
 
-    pub(super) fn variable(&self) -> Option<&str> {
+    pub(in crate::policy) fn variable(&self) -> Option<&str> {
         match &self.0 {
             Source::Value(_) => None,
             Source::Variable(name) => Some(name),
@@ -97,14 +97,14 @@ impl FromNode for Secret {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
         const WANTED: &str = "a table with either `value` or `from_env`";
         let Value::Table(entries) = node.value else {
-            return Err(read::wrong_type(&node, key, WANTED));
+            return Err(from_node::wrong_type(&node, key, WANTED));
         };
         let refusal = |cause, cure| Problem::new(node.line, format!("`{key}` {cause}"), cure);
         let (mut value, mut variable) = (None::<String>, None::<String>);
         for (name, node) in entries {
             match name.as_str() {
-                "value" => read::assign(&mut value, node, &format!("{key}.value"))?,
-                "from_env" => read::assign(&mut variable, node, &format!("{key}.from_env"))?,
+                "value" => from_node::assign(&mut value, node, &format!("{key}.value"))?,
+                "from_env" => from_node::assign(&mut variable, node, &format!("{key}.from_env"))?,
                 "redacted" => {
                     return Err(refusal("was redacted when saved", format!("write {WANTED}")));
                 }

@@ -5,10 +5,10 @@ use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
-use super::document::{Node, Problem};
 use super::quantity::Quantity;
-use super::read::{self, FromNode};
-use super::schema::NumberOrText;
+use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::from_node::{self, FromNode};
+use crate::policy::schema::NumberOrText;
 use crate::{Error, Result};
 
 const SIZE: Quantity = Quantity {
@@ -73,7 +73,7 @@ impl Serialize for Size {
 
 impl FromNode for Size {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::parsed(&node, key, "a size, such as \"512MiB\"", str::parse)
+        from_node::parsed(&node, key, "a size, such as \"512MiB\"", str::parse)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::document::{Node, Problem};
-use super::read::{self, FromNode};
+use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
 /// How the Landlock backend builds its boundary.
@@ -31,12 +31,12 @@ impl FromStr for LandlockMode {
             Self::Namespaced => "namespaced",
             Self::Bare => "bare",
         };
-        read::by_name(text, "Landlock mode", &[Self::Auto, Self::Namespaced, Self::Bare], name)
+        from_node::by_name(text, "Landlock mode", &[Self::Auto, Self::Namespaced, Self::Bare], name)
     }
 }
 
 impl FromNode for LandlockMode {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::parsed(&node, key, "`auto`, `namespaced` or `bare`", str::parse)
+        from_node::parsed(&node, key, "`auto`, `namespaced` or `bare`", str::parse)
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use schemars::Schema;
 use serde_json::json;
 
-use super::document::{Node, Problem, Value};
-use super::read::{self, FromNode};
+use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::from_node::{self, FromNode};
 
 /// A host folder or file to show in the sandbox. A path alone is a read-only mount.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
@@ -73,18 +73,18 @@ impl FromNode for Mount {
         let entries = match node.value {
             Value::Text(source) => return Ok(Self::new(source)),
             Value::Table(entries) => entries,
-            _ => return Err(read::wrong_type(&node, key, "a path, or a table with `source`")),
+            _ => return Err(from_node::wrong_type(&node, key, "a path, or a table with `source`")),
         };
         let (mut source, mut target, mut readonly) = (None, None, readonly_by_default());
         for (name, node) in entries {
             let inner = format!("{key}.{name}");
             match name.as_str() {
-                "source" => read::assign(&mut source, node, &inner)?,
-                "target" => read::assign(&mut target, node, &inner)?,
-                "readonly" => read::assign(&mut readonly, node, &inner)?,
+                "source" => from_node::assign(&mut source, node, &inner)?,
+                "target" => from_node::assign(&mut target, node, &inner)?,
+                "readonly" => from_node::assign(&mut readonly, node, &inner)?,
                 _ => {
                     let known = ["source", "target", "readonly"];
-                    return Err(read::unknown_key(&name, &node, &format!("`{key}`"), &known));
+                    return Err(from_node::unknown_key(&name, &node, &format!("`{key}`"), &known));
                 }
             }
         }

@@ -9,30 +9,39 @@ use super::document::{Node, Problem, Value};
 use crate::text::{quoted, suggest};
 use crate::{Error, Protection, Result};
 
-pub(super) trait FromNode: Sized {
+pub(in crate::policy) trait FromNode: Sized {
     /// `key` says where the node is, such as `mounts[0].source`.
     fn from_node(node: Node, key: &str) -> Result<Self, Problem>;
 }
 
 /// Reads `node` into `field`. Null means unset, and leaves the field as it is.
-pub(super) fn assign<T: FromNode>(field: &mut T, node: Node, key: &str) -> Result<(), Problem> {
+pub(in crate::policy) fn assign<T: FromNode>(
+    field: &mut T,
+    node: Node,
+    key: &str,
+) -> Result<(), Problem> {
     if !node.is_null() {
         *field = T::from_node(node, key)?;
     }
     Ok(())
 }
 
-pub(super) fn wrong_type(node: &Node, key: &str, wanted: &str) -> Problem {
+pub(in crate::policy) fn wrong_type(node: &Node, key: &str, wanted: &str) -> Problem {
     Problem::new(node.line, format!("`{key}` is {}", node.value.kind()), format!("write {wanted}"))
 }
 
-pub(super) fn unknown_key(name: &str, node: &Node, place: &str, known: &[&str]) -> Problem {
+pub(in crate::policy) fn unknown_key(
+    name: &str,
+    node: &Node,
+    place: &str,
+    known: &[&str],
+) -> Problem {
     let cause = format!("unknown key {} in {place}", quoted(name));
     Problem::new(node.line, cause, suggest(name, known.iter().copied()))
 }
 
 /// Finds the one of `all` that `text` names, in any letter case.
-pub(super) fn by_name<T: Copy>(
+pub(in crate::policy) fn by_name<T: Copy>(
     text: &str,
     what: &str,
     all: &[T],
@@ -46,7 +55,7 @@ pub(super) fn by_name<T: Copy>(
 }
 
 /// Reads text or a number with `parse`, and adds the key and the line to its error.
-pub(super) fn parsed<T>(
+pub(in crate::policy) fn parsed<T>(
     node: &Node,
     key: &str,
     wanted: &str,
@@ -70,7 +79,7 @@ fn number<T: std::str::FromStr>(node: &Node, key: &str, wanted: &str) -> Result<
 }
 
 /// Reads a table whose keys are the user's own, leaving out those that are null.
-pub(super) fn table<T>(
+pub(in crate::policy) fn table<T>(
     node: Node,
     key: &str,
     read: fn(Node, &str) -> Result<T, Problem>,

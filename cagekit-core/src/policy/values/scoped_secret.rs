@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
-use super::document::{Node, Problem, Value};
-use super::read::{self, FromNode};
 use super::{Secret, SecretValue};
+use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
 /// A shorter one would match by chance, and its mask would garble replies.
@@ -42,7 +42,7 @@ impl ScopedSecret {
         Self { secret, send_to: send_to.into_iter().map(Into::into).collect() }
     }
 
-    pub(super) fn resolve(&self, name: &str) -> Result<ResolvedSecret> {
+    pub(in crate::policy) fn resolve(&self, name: &str) -> Result<ResolvedSecret> {
         let key = format!("secrets.{}", name.escape_debug());
         let value = self.secret.resolve(&key)?;
         let (why, cure) = match value.expose() {
@@ -65,7 +65,7 @@ impl FromNode for ScopedSecret {
         let mut send_to = Vec::new();
         if let Value::Table(entries) = &mut node.value {
             for (_, hosts) in entries.extract_if(.., |(name, _)| name == "send_to") {
-                read::assign(&mut send_to, hosts, &format!("{key}.send_to"))?;
+                from_node::assign(&mut send_to, hosts, &format!("{key}.send_to"))?;
             }
         }
         Ok(Self { secret: Secret::from_node(node, key)?, send_to })
@@ -74,7 +74,7 @@ impl FromNode for ScopedSecret {
 
 impl FromNode for BTreeMap<String, ScopedSecret> {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::table(node, key, ScopedSecret::from_node)
+        from_node::table(node, key, ScopedSecret::from_node)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::document::{Node, Problem, Value, json, toml, yaml};
-use super::{Policy, PolicyFile};
 use crate::Result;
+use crate::policy::{Policy, PolicyFile};
 
 pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
 

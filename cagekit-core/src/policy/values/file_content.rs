@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use super::document::{Node, Problem, Value};
-use super::read::{self, FromNode};
+use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::from_node::{self, FromNode};
 
 /// The content of a file that a sandbox starts with.
 #[derive(Clone, PartialEq, Eq, schemars::JsonSchema)]
@@ -71,7 +71,7 @@ impl FromNode for FileContent {
             // This is how formats that have no bytes, such as JSON, write them.
             Value::List(ref items) => match items.iter().map(byte).collect::<Option<Vec<u8>>>() {
                 Some(bytes) => Ok(bytes.into()),
-                None => Err(read::wrong_type(&node, key, "the file's text")),
+                None => Err(from_node::wrong_type(&node, key, "the file's text")),
             },
             _ => String::from_node(node, key).map(Self::from),
         }
@@ -80,6 +80,6 @@ impl FromNode for FileContent {
 
 impl FromNode for BTreeMap<String, FileContent> {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::table(node, key, FileContent::from_node)
+        from_node::table(node, key, FileContent::from_node)
     }
 }

@@ -1,28 +1,28 @@
 //! One tree for every format, so that all of them get the same rules and messages.
 
-pub(super) mod json;
+pub(in crate::policy) mod json;
 mod problem;
-pub(super) mod toml;
+pub(in crate::policy) mod toml;
 mod visitor;
-pub(super) mod yaml;
+pub(in crate::policy) mod yaml;
 
 use std::collections::HashSet;
 
 use crate::text::quoted;
-pub(super) use problem::Problem;
+pub(in crate::policy) use problem::Problem;
 
 /// How deep lists and tables may nest.
 const MAX_DEPTH: usize = 16;
 
 /// A value, and the line it is on if it came from text. It has no `Debug`: it may hold a secret.
 #[derive(Clone)]
-pub(super) struct Node {
-    pub(super) line: Option<usize>,
-    pub(super) value: Value,
+pub(in crate::policy) struct Node {
+    pub(in crate::policy) line: Option<usize>,
+    pub(in crate::policy) value: Value,
 }
 
 #[derive(Clone)]
-pub(super) enum Value {
+pub(in crate::policy) enum Value {
     Null,
     Boolean(bool),
     Integer(i128),
@@ -35,13 +35,13 @@ pub(super) enum Value {
 }
 
 impl Node {
-    pub(super) fn is_null(&self) -> bool {
+    pub(in crate::policy) fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }
 }
 
 impl Value {
-    pub(super) fn kind(&self) -> &'static str {
+    pub(in crate::policy) fn kind(&self) -> &'static str {
         match self {
             Self::Null => "null",
             Self::Boolean(_) => "a boolean",

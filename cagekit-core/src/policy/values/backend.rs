@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::document::{Node, Problem};
-use super::read::{self, FromNode};
+use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
 /// What isolates a sandbox.
@@ -49,12 +49,12 @@ impl FromStr for BackendKind {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        read::by_name(text, "backend", Self::ALL, Self::name)
+        from_node::by_name(text, "backend", Self::ALL, Self::name)
     }
 }
 
 impl FromNode for BackendKind {
     fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        read::parsed(&node, key, "the name of a backend", str::parse)
+        from_node::parsed(&node, key, "the name of a backend", str::parse)
     }
 }

@@ -3,12 +3,12 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::Policy;
 use super::document::{Node, Problem, Value, json, toml, yaml};
-use super::load::{MAX_TEXT_BYTES, Parser, check_length, document};
-use super::origin::{Origin, Origins};
-use super::resolve::is_bare_name;
+use super::text::{MAX_TEXT_BYTES, Parser, check_length, document};
 use crate::host::{WritableGrants, cannot_read, is_shortage};
+use crate::policy::Policy;
+use crate::policy::origin::{Origin, Origins};
+use crate::policy::resolve::is_bare_name;
 use crate::text::shown;
 use crate::{Error, Result};
 

@@ -1,0 +1,25 @@
+//! The types of the keys' values.
+//!
+//! Each type reads itself from a document by implementing `FromNode`, and describes itself in the
+//! JSON Schema. Its doc comment becomes that description, so write it for a user of any language.
+//!
+//! `quantity` is the parser and printer of numbers with units, which `size` and `span` share.
+
+mod backend;
+mod file_content;
+mod landlock_mode;
+mod mount;
+mod quantity;
+mod scoped_secret;
+mod secret;
+mod size;
+mod span;
+
+pub use backend::BackendKind;
+pub use file_content::FileContent;
+pub use landlock_mode::LandlockMode;
+pub use mount::Mount;
+pub use scoped_secret::{ResolvedSecret, ScopedSecret};
+pub use secret::{Secret, SecretValue};
+pub use size::{IntoSize, Size};
+pub use span::{IntoDuration, Span};
