@@ -1,27 +1,43 @@
-//! The `add` key.
+//! The `add` key, which extends a profile's lists and tables instead of replacing them.
 //!
-//! A key's value is its plain value, written or inherited, followed by the additions. Additions are
-//! inherited with the value that they add to, so a plain key replaces both. They are applied once,
-//! after the last profile, and every check of a policy sees only the result.
+//! A "plain key" is one written outside `add`. A key's final value is its plain value, written or
+//! inherited, followed by the additions. Additions are inherited together with the value that they
+//! add to, so writing a plain key replaces both. They are applied once, after the last profile has
+//! been merged, so every check of a policy sees only the result.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use super::keys::is_unset;
-use super::parse::document::{Node, Problem, Value};
+use super::parse::document::{Node, ParseError, Value};
 use super::parse::from_node::{self, FromNode};
 use super::{FileContent, Mount, Policy, ScopedSecret, schema};
 use crate::{Protection, Result};
 
+/// Generates [`Additions`], with a field and a builder method for each key, and the methods of
+/// [`Policy`] that apply them.
 macro_rules! additions {
     (
         lists { $($(#[doc = $list_doc:literal])* $list:ident: $item:ty,)* }
         tables { $($(#[doc = $table_doc:literal])* $table:ident: $value:ty $(=> $schema:path)?,)* }
     ) => {
-        /// Entries that add to a profile's lists and tables, instead of replacing them.
+        /// Entries to add to a profile's lists and tables, instead of replacing them.
+        ///
+        /// ```
+        /// use cagekit_core::policy::{Additions, Policy};
+        ///
+        /// let mut policy = Policy::from_toml("profile = 'coding-agent'")?;
+        /// policy.add = Additions::default().network(["api.example.com"]).env([("CI", "true")]);
+        ///
+        /// // The profile's own `github` is still there.
+        /// let network = policy.with_profile()?.network.unwrap_or_default();
+        /// assert_eq!(network, ["github", "api.example.com"]);
+        /// # Ok::<(), cagekit_core::Error>(())
+        /// ```
         #[derive(Clone, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
         #[schemars(default, deny_unknown_fields, transform = schema::allow_one_for_a_list)]
+        #[schemars(transform = schema::keep_first_paragraph)]
         #[non_exhaustive]
         pub struct Additions {
             $(
@@ -73,7 +89,9 @@ macro_rules! additions {
                 $(self.$key.extend(more.$key);)*
             }
 
-            fn set(&mut self, name: &str, node: Node, key: &str) -> Result<(), Problem> {
+            /// Reads `node` into the field called `name`. `key` is the path of the `add` table, for
+            /// error messages.
+            fn set(&mut self, name: &str, node: Node, key: &str) -> Result<(), ParseError> {
                 let inner_key = format!("{key}.{name}");
                 match name {
                     $(stringify!($key) => from_node::assign(&mut self.$key, node, &inner_key),)*
@@ -83,7 +101,8 @@ macro_rules! additions {
         }
 
         impl Policy {
-            /// The additions of `base` to the keys that are unset here, followed by this policy's.
+            /// Returns the additions that apply after merging over `base`: those of `base` for the
+            /// keys that are unset here, followed by this policy's own.
             pub(super) fn additions_over(&self, base: &Self) -> Additions {
                 let mut additions = Additions::default();
                 $(if is_unset(&self.$key) {
@@ -93,11 +112,12 @@ macro_rules! additions {
                 additions
             }
 
-            /// Moves the additions into the plain keys, which must have been filled in already.
+            /// Moves the additions into the plain keys. The profiles must have been merged already.
             pub(super) fn apply_additions(&mut self) {
                 let mut additions = std::mem::take(&mut self.add);
                 if self.tools.is_none() {
-                    // Every tool is allowed, and a list of the added ones would allow fewer.
+                    // An unset `tools` allows every tool. A list of only the added ones would allow
+                    // fewer.
                     additions.tools.clear();
                 }
                 $(if !additions.$key.is_empty() {
@@ -105,16 +125,17 @@ macro_rules! additions {
                 })*
             }
 
-            /// Replaces `add` by plain keys with the same effect, so that a key that is set next
-            /// has no additions left to widen it.
+            /// Replaces `add` with plain keys that have the same effect. A caller can then set a
+            /// key without a leftover addition widening it again.
             #[doc(hidden)]
             pub fn inline_additions(&mut self) -> Result<()> {
-                let whole = self.with_profile()?;
+                let merged = self.with_profile()?;
                 let mut additions = std::mem::take(&mut self.add);
-                // This plain key adds to the profile's, whose entries would then be there twice.
+                // A plain `deny_commands` adds to the profile's. Copying the merged value, as for
+                // the other keys, would list the profile's entries twice.
                 self.deny_commands.append(&mut additions.deny_commands);
                 $(if !additions.$key.is_empty() {
-                    self.$key = whole.$key;
+                    self.$key = merged.$key;
                 })*
                 Ok(())
             }
@@ -123,12 +144,13 @@ macro_rules! additions {
         impl fmt::Debug for Additions {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 let mut fields = f.debug_struct("Additions");
-                $(match stringify!($key) {
-                    _ if self.$key.is_empty() => &mut fields,
-                    // Values in the environment are often credentials.
-                    "env" => fields.field("env", &self.env.keys()),
-                    name => fields.field(name, &self.$key),
-                };)*
+                $(if !self.$key.is_empty() {
+                    match stringify!($key) {
+                        // Values in the environment are often credentials, so only names are shown.
+                        "env" => fields.field("env", &self.env.keys()),
+                        name => fields.field(name, &self.$key),
+                    };
+                })*
                 fields.finish()
             }
         }
@@ -139,23 +161,23 @@ additions! {
     lists {
         /// More arguments for `command`.
         args: String,
-        /// More host folders and files to show.
+        /// More host folders and files to show in the sandbox.
         mounts: Mount,
-        /// More programs to make usable.
+        /// More host programs to make usable in the sandbox.
         toolchains: PathBuf,
-        /// More globs of files to cover, or exceptions.
+        /// More globs of files that the sandbox must not read, or exceptions to them.
         hide: String,
-        /// More globs of files that are read-only, or exceptions.
+        /// More globs of files that the sandbox must not change, or exceptions to them.
         protect: String,
-        /// More host variables to copy.
+        /// More host environment variables to copy into the sandbox.
         env_passthrough: String,
-        /// More presets and rules that may be reached.
+        /// More presets and rules for hosts that the sandbox may connect to.
         network: String,
-        /// More hosts to refuse.
+        /// More hosts that the sandbox may not connect to.
         deny_network: String,
         /// More tools that may be called.
         tools: String,
-        /// More commands to refuse.
+        /// More patterns of commands to refuse.
         deny_commands: String,
         /// More system calls to refuse.
         deny_syscalls: String,
@@ -163,20 +185,21 @@ additions! {
         require: Protection,
     }
     tables {
-        /// More tags. One replaces a tag of the same name.
+        /// More tags. Each replaces an existing tag of the same name.
         labels: String => schema::allow_scalar_values,
-        /// More files to start with. One replaces a file of the same path.
+        /// More files to create at the start. Each replaces an existing entry for the same path.
         files: FileContent,
-        /// More environment variables. One replaces a variable of the same name.
+        /// More environment variables. Each replaces an existing variable of the same name.
         env: String => schema::allow_scalar_values,
-        /// More addresses to use instead of DNS. One replaces an address for the same name.
+        /// More IP addresses to use instead of DNS. Each replaces an existing address for the same
+        /// host name.
         pinned_hosts: String,
-        /// More secrets. One replaces a secret of the same name.
+        /// More secrets. Each replaces an existing secret of the same name.
         secrets: ScopedSecret,
     }
 }
 
-/// The value of a plain key that is a list or a table.
+/// A plain key's list or table, to which additions can be appended.
 trait Collection<Entries> {
     fn add_entries(&mut self, entries: Entries);
 }
@@ -200,7 +223,7 @@ impl<T> Collection<Self> for BTreeMap<String, T> {
 }
 
 impl FromNode for Additions {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         let Value::Table(entries) = node.value else {
             return Err(from_node::wrong_type(&node, key, "a table of the keys to add to"));
         };
@@ -212,10 +235,11 @@ impl FromNode for Additions {
     }
 }
 
-fn not_addable(name: &str, node: &Node, key: &str) -> Problem {
+/// The error for a name in `add` that is not one of its keys.
+fn not_addable(name: &str, node: &Node, key: &str) -> ParseError {
     if Policy::KEYS.contains(&name) {
         let cause = format!("`{key}` cannot add to `{name}`");
-        return Problem::new(node.line, cause, format!("write `{name}` outside `{key}`"));
+        return ParseError::new(node.line, cause, format!("write `{name}` outside `{key}`"));
     }
     from_node::unknown_key(name, node, &format!("`{key}`"), Additions::KEYS)
 }

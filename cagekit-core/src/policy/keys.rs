@@ -1,4 +1,10 @@
-//! The keys of a policy. A field here is read, written, suggested and put in the schema.
+//! [`Policy`] and its keys.
+//!
+//! The `keys!` macro generates everything that must know each key: the struct, the list of names,
+//! parsing, inheritance from a profile, `Debug` and the JSON Schema.
+//!
+//! A key's doc comment becomes its description in the schema, and from there its documentation in
+//! Python and TypeScript. Write it for a user of any of those languages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,7 +13,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Deserializer};
 
 use super::origin::Origins;
-use super::parse::document::{Node, Problem, Value};
+use super::parse::document::{Node, ParseError, Value};
 use super::parse::from_node::{self, FromNode};
 use super::{
     Additions, BackendKind, FileContent, LandlockMode, Mount, ScopedSecret, Secret, Size, Span,
@@ -20,24 +26,41 @@ const FORMAT_VERSION: u32 = 1;
 macro_rules! keys {
     ($($(#[$attribute:meta])* $key:ident: $type:ty,)*) => {
         /// What a sandbox may use and do. Every key is optional.
+        ///
+        /// Read a policy from text or from a file, or start from the default one and set its
+        /// fields. Call [`resolve`](Self::resolve) to check it.
+        ///
+        /// ```
+        /// use cagekit_core::policy::Policy;
+        ///
+        /// let mut policy = Policy::from_toml("memory = '512MiB'")?;
+        /// policy.network = Some(vec!["github".to_owned()]);
+        ///
+        /// let resolved = policy.resolve()?;
+        /// assert_eq!(resolved.memory.bytes(), 512 << 20);
+        /// # Ok::<(), cagekit_core::Error>(())
+        /// ```
         #[derive(Clone, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
         #[schemars(default, deny_unknown_fields, transform = schema::allow_one_for_a_list)]
+        #[schemars(transform = schema::keep_first_paragraph)]
         #[non_exhaustive]
         pub struct Policy {
             $($(#[$attribute])* #[serde(skip_serializing_if = "is_unset")] pub $key: $type,)*
-            /// Lets `workspace` be the host's `/`, which is otherwise taken for a slip. No file can set it.
+            /// Lets `workspace` be the host's `/`, which is otherwise refused as a likely mistake.
+            /// A policy file cannot set this.
             #[serde(skip)]
             pub allow_root_workspace: bool,
-            /// The names in `env` whose values a stranger chose. To refuse one for holding a secret
-            /// would confirm a guess.
+            /// The names in `env` whose values an untrusted requester chose. They are not compared
+            /// with the secrets, because a refusal would confirm a guess at a secret's value.
             #[doc(hidden)]
             #[serde(skip)]
             pub guessed_env: BTreeSet<String>,
-            /// Says that a `GuardWatch` will search the grants again, so the start keeps what it lists.
+            /// Whether a `GuardWatch` will search the grants again later. If so, the first search
+            /// caches its folder listings.
             #[doc(hidden)]
             #[serde(skip)]
             pub has_guard_watch: bool,
-            /// The files that it was read from.
+            /// The files that the policy was read from.
             #[serde(skip)]
             pub(super) origins: Origins,
         }
@@ -46,7 +69,8 @@ macro_rules! keys {
             /// The name of every key.
             pub const KEYS: &[&str] = &[$(stringify!($key)),*];
 
-            fn set(&mut self, key: &str, node: Node) -> Result<(), Problem> {
+            /// Reads `node` into the field called `key`.
+            fn set(&mut self, key: &str, node: Node) -> Result<(), ParseError> {
                 match key {
                     $(stringify!($key) => from_node::assign(&mut self.$key, node, key),)*
                     _ => Err(from_node::unknown_key(key, &node, "the policy", Self::KEYS)),
@@ -64,13 +88,14 @@ macro_rules! keys {
         impl fmt::Debug for Policy {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 let mut fields = f.debug_struct("Policy");
-                $(match stringify!($key) {
-                    _ if is_unset(&self.$key) => &mut fields,
-                    // Values in the environment are often credentials.
-                    "env" => fields.field("env", &self.env.keys()),
-                    "build_script" => fields.field("build_script", &format_args!("..")),
-                    name => fields.field(name, &self.$key),
-                };)*
+                $(if !is_unset(&self.$key) {
+                    match stringify!($key) {
+                        // These two often hold credentials, so their values are not shown.
+                        "env" => fields.field("env", &self.env.keys()),
+                        "build_script" => fields.field("build_script", &format_args!("..")),
+                        name => fields.field(name, &self.$key),
+                    };
+                })*
                 fields.finish()
             }
         }
@@ -78,106 +103,128 @@ macro_rules! keys {
 }
 
 keys! {
-    /// The version of the policy format: 1.
+    /// The version of the policy format. The only version is 1.
     #[schemars(range(min = 1, max = FORMAT_VERSION))]
     version: Option<u32>,
-    /// A named set of options, which other keys override: one of `profiles`, `python-eval`,
-    /// `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
+    /// The named set of options to start from, which other keys override: a name in `profiles`, or
+    /// `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
     profile: Option<String>,
-    /// Your own sets of options, by name.
+    /// Your own named sets of options, which `profile` can choose from.
     profiles: BTreeMap<String, Policy>,
-    /// Lists and tables that add to the profile's, where a plain key would replace them.
+    /// Entries to add to the profile's lists and tables. Setting such a key outside `add` replaces
+    /// the profile's value instead.
     add: Additions,
     /// The program that `cagekit run` starts when it is given none. The library does not use it.
     command: Option<String>,
-    /// That program's arguments.
+    /// The arguments for `command`.
     args: Vec<String>,
-    /// What isolates the sandbox. The default is `auto`.
+    /// The technology that isolates the sandbox. The default is `auto`.
     backend: Option<BackendKind>,
-    /// The image to use as the root file system. Docker's default is `python:3.12-slim`.
+    /// The container image to use as the root file system. On Docker the default is
+    /// `python:3.12-slim`.
     image: Option<String>,
-    /// A trusted shell script that is run once in `image`, as root and with the daemon's network.
+    /// A shell script that prepares `image`. It runs once, as root and with the Docker daemon's
+    /// network, so it must be trusted.
     build_script: Option<String>,
-    /// Runs `build_script` again, even if its result is cached.
+    /// Whether to run `build_script` again even if its result is cached.
     rebuild: bool,
-    /// Landlock: whether to use namespaces. The default is `auto`: where the host allows them.
+    /// Whether the Landlock backend uses namespaces. The default is `auto`, which uses them where
+    /// the host allows it.
     landlock_mode: Option<LandlockMode>,
-    /// Docker: the daemon's address. The default is the one that the `docker` command would use.
+    /// The address of the Docker daemon. The default is the one that the `docker` command would
+    /// use.
     docker_host: Option<String>,
-    /// Docker: the name of an OCI runtime that the daemon knows.
+    /// The OCI runtime for the Docker backend, by a name that the daemon knows.
     docker_runtime: Option<String>,
-    /// Docker: a seccomp profile to use instead of the daemon's, besides cagekit's own filter.
+    /// The path of a seccomp profile for the Docker backend to use instead of the daemon's.
+    /// cagekit's own filter applies as well.
     docker_seccomp: Option<PathBuf>,
-    /// gVisor: a host folder to use as the root file system, instead of the host's system.
+    /// A host folder for the gVisor backend to use as the root file system, instead of the host's
+    /// system folders.
     rootfs: Option<PathBuf>,
-    /// gVisor: the `runsc` program. The default is the one on `PATH`.
+    /// The path of gVisor's `runsc` program. The default is the one on `PATH`.
     runsc: Option<PathBuf>,
-    /// Your own name for the sandbox. The default is a random one.
+    /// Your own name for the sandbox. The default is a random name.
     #[schemars(pattern("^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"))]
     id: Option<String>,
-    /// Your own tags for the sandbox.
+    /// Your own tags for the sandbox, as names and values.
     #[schemars(transform = schema::allow_scalar_values)]
     labels: BTreeMap<String, String>,
-    /// A host folder to use as `/workspace`. The default is a private, empty one.
+    /// A host folder that the sandbox can read and write as `/workspace`. The default is a private,
+    /// empty folder.
     workspace: Option<PathBuf>,
-    /// Host folders and files to show in the sandbox.
+    /// Host folders and files to show in the sandbox. They are read-only unless you say otherwise.
     mounts: Vec<Mount>,
-    /// Programs to make usable, read-only: names on your `PATH`, or paths.
+    /// Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files
+    /// that they need are mounted read-only.
     toolchains: Option<Vec<PathBuf>>,
-    /// Globs, as in `.gitignore`, of files to cover in the workspace and the mounted folders.
+    /// Files in the workspace and the mounted folders that the sandbox must not read, as globs in
+    /// the style of `.gitignore`.
     hide: Option<Vec<String>>,
-    /// Globs, as in `.gitignore`, of files in writable host folders that are read-only inside.
+    /// Files in writable host folders that the sandbox must not change, as globs in the style of
+    /// `.gitignore`.
     protect: Option<Vec<String>>,
-    /// Lets the sandbox change a host repository's hooks and config, which the host's git runs.
+    /// Whether the sandbox may change the hooks and config of a git repository on the host. The
+    /// default is false, because the host's git runs what they say.
     writable_git_config: Option<bool>,
-    /// Files to start with, by their path in the sandbox.
+    /// Files to create when the sandbox starts, as paths in the sandbox and their contents.
     files: BTreeMap<String, FileContent>,
-    /// Environment variables.
+    /// Environment variables to set in the sandbox.
     #[schemars(transform = schema::allow_scalar_values)]
     env: BTreeMap<String, String>,
-    /// Host variables to copy, by name, with `*` and `?` wildcards.
+    /// The names of host environment variables to copy into the sandbox. A name may have `*` and
+    /// `?` wildcards.
     env_passthrough: Vec<String>,
-    /// What may be reached: presets such as `github`, rules such as `*.example.com:8443`, or
-    /// `public`. The default is nothing.
+    /// The hosts that the sandbox may connect to: presets such as `github`, rules such as
+    /// `*.example.com:8443`, or `public`. The default is no network.
     network: Option<Vec<String>>,
-    /// What may not be reached, whatever `network` says. No port means every port.
+    /// The hosts that the sandbox may not connect to, even if `network` allows them. A rule without
+    /// a port applies to every port.
     deny_network: Vec<String>,
-    /// Addresses to use instead of DNS, by host name. They may be private.
+    /// IP addresses to use instead of DNS, by host name. An address may be a private one.
     pinned_hosts: BTreeMap<String, String>,
-    /// Variables whose real values only some hosts get. The sandbox sees a placeholder.
+    /// Secret environment variables, by name. The sandbox sees a placeholder, and only the hosts in
+    /// `send_to` receive the real value.
     secrets: BTreeMap<String, ScopedSecret>,
-    /// Memory for the whole sandbox. The default is 2GiB.
+    /// The memory limit for the whole sandbox. The default is 2GiB.
     memory: Option<Size>,
-    /// How many processors' worth of time the sandbox gets. The default is all.
+    /// The limit on processor time, as a number of processors, such as 1.5. The default is no
+    /// limit.
     cpus: Option<f64>,
-    /// How many processes may exist at once. The default is 512.
+    /// The maximum number of processes that may exist at once. The default is 512.
     processes: Option<u32>,
-    /// Room for private files, which live in memory. The default is half of `memory`.
+    /// The size limit for the sandbox's private files, which are kept in memory. The default is
+    /// half of `memory`.
     disk: Option<Size>,
-    /// How long a call may take. The default is 120s.
+    /// The time limit for each call. The default is 120s.
     call_timeout: Option<Span>,
-    /// How much of each output stream a call keeps. The default is 10MiB.
+    /// The maximum amount that a call keeps of each output stream. The default is 10MiB.
     max_output: Option<Size>,
-    /// How long after its start the sandbox closes itself. The default is never.
+    /// The sandbox closes itself this long after it starts. The default is never.
     lifetime: Option<Span>,
-    /// How long after its last call the sandbox closes itself. The default is never.
+    /// The sandbox closes itself this long after its last call. The default is never.
     idle_timeout: Option<Span>,
-    /// The folder that keeps snapshots. The default is `cagekit/snapshots` in your data folder.
+    /// The host folder that stores snapshots. The default is `cagekit/snapshots` in your data
+    /// folder.
     snapshot_store: Option<PathBuf>,
-    /// The tools that may be called. The default is all; an empty list allows none.
+    /// The names of the tools that may be called. The default is all of them, and an empty list
+    /// allows none.
     tools: Option<Vec<String>>,
-    /// Commands to refuse besides the built-in ones, such as `git push`.
+    /// Patterns of commands to refuse, such as `git push`, in addition to those that are always
+    /// refused.
     deny_commands: Vec<String>,
-    /// System calls to take off the seccomp allowlist.
+    /// The names of system calls to remove from the seccomp allowlist.
     deny_syscalls: Vec<String>,
-    /// Protections that must be `enforced`, or the sandbox does not start.
+    /// The protections that must be `enforced`. If one is not, the sandbox does not start.
     require: Vec<Protection>,
-    /// The audit log: a `.db`, `.sqlite`, `.sqlite3` or `.jsonl` file.
+    /// The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By
+    /// default the log is kept in memory.
     audit: Option<PathBuf>,
-    /// The key that authenticates the audit log.
+    /// The secret key that authenticates the records in the audit log.
     audit_key: Option<Secret>,
 }
 
+/// Whether a key has its type's default value, which stands for "not written".
 pub(super) fn is_unset<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -194,22 +241,28 @@ pub(super) fn check_version(version: Option<u32>) -> Result<()> {
 }
 
 impl Policy {
-    pub(super) fn from_document(document: Node) -> Result<Self, Problem> {
+    /// Converts a parsed document into a policy.
+    pub(super) fn from_document(document: Node) -> Result<Self, ParseError> {
         let mut entries = match document.value {
             Value::Null => Vec::new(),
             Value::Table(entries) => entries,
             _ => {
                 let cause = format!("the policy is {}", document.value.kind());
-                return Err(Problem::new(document.line, cause, "write a table of keys and values"));
+                return Err(ParseError::new(
+                    document.line,
+                    cause,
+                    "write a table of keys and values",
+                ));
             }
         };
-        // The version goes first, because it explains the unknown keys of a later format.
+        // Read `version` first: for a policy in a later format, "upgrade cagekit" is a better error
+        // than "unknown key".
         entries.sort_by_key(|(key, _)| key != "version");
         let mut policy = Self::default();
         for (key, node) in entries {
             let line = node.line;
             policy.set(&key, node)?;
-            check_version(policy.version).map_err(|error| Problem::from_error(line, error))?;
+            check_version(policy.version).map_err(|error| ParseError::from_error(line, error))?;
         }
         Ok(policy)
     }
@@ -221,8 +274,9 @@ impl<'de> Deserialize<'de> for Policy {
     }
 }
 
-/// Lets the types of the keys be deserialized by themselves, by the same rules.
-macro_rules! deserialize_alone {
+/// Implements `Deserialize` for value types, by the same rules that apply inside a policy. The text
+/// after `=>` names the value in error messages.
+macro_rules! impl_deserialize {
     ($($type:ty => $key:literal),*) => {$(
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -233,7 +287,7 @@ macro_rules! deserialize_alone {
     )*};
 }
 
-deserialize_alone!(
+impl_deserialize!(
     BackendKind => "backend", LandlockMode => "landlock_mode", FileContent => "file", Mount => "mount",
     Secret => "secret", Size => "size", Span => "duration"
 );

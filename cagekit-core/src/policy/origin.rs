@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 
-/// The files that a policy was read from. They are no part of its value, so any two are equal.
+/// The files that a policy was read from.
+///
+/// Any two `Origins` compare equal, so that two policies with the same keys are equal wherever they
+/// came from.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Origins(Vec<Origin>);
 
+/// One policy file.
 #[derive(Debug, Clone)]
 pub(super) struct Origin {
-    /// An absolute path.
+    /// The file's absolute path.
     pub(super) path: PathBuf,
-    /// Whether the file holds a secret's value, and so has to be hidden.
+    /// Whether the file holds a secret's value. If so, it must be hidden from the sandbox.
     pub(super) holds_secret: bool,
-    /// Whether the next start would take the file as it finds it, and so it has to be read-only.
+    /// Whether the next start would trust the file without verifying it. If so, it must be
+    /// read-only in the sandbox.
     pub(super) must_stay_unchanged: bool,
 }
 

@@ -1,27 +1,36 @@
-//! The `profile` and `profiles` keys.
+//! Merges a policy with its profiles: the `profile` and `profiles` keys.
+//!
+//! A profile is itself a policy, and may extend another profile. The chain runs through the user's
+//! own profiles, and may end at a built-in one from `profiles.toml`.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
-use super::parse::document::{Node, Problem, Value};
+use super::parse::document::{Node, ParseError, Value};
 use super::parse::from_node::{self, FromNode};
 use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
 impl Policy {
-    /// The policy with the user's own profiles filled in, and the built-in one that they end at.
+    /// Merges the user's own profiles into the policy. If the chain ends at a built-in profile,
+    /// that one is returned second, not yet merged.
     pub(super) fn with_own_profiles(&self) -> Result<(Cow<'_, Self>, Option<Self>)> {
-        if let Some((name, _)) = self.profiles.iter().find(|(_, one)| !one.profiles.is_empty()) {
-            let cause = format!("the profile {} has `profiles` of its own", quoted(name));
-            return Err(Error::config(cause, "move them to the top of the policy"));
+        for (name, profile) in &self.profiles {
+            if !profile.profiles.is_empty() {
+                let cause = format!("the profile {} has `profiles` of its own", quoted(name));
+                return Err(Error::config(cause, "move them to the top of the policy"));
+            }
         }
-        let (mut policy, mut used) = (Cow::Borrowed(self), BTreeSet::new());
+
+        let mut policy = Cow::Borrowed(self);
+        let mut seen = BTreeSet::new();
         let mut next = self.profile.as_deref();
         while let Some(name) = next {
-            // Met again, a name means the built-in profile, so that one's own can extend it.
-            let Some(profile) = self.profiles.get(name).filter(|_| used.insert(name)) else {
-                return Ok((policy, Some(self.built_in(name)?)));
+            // A name that comes up a second time means the built-in profile. That lets a user's
+            // profile extend the built-in one of the same name.
+            let Some(profile) = self.profiles.get(name).filter(|_| seen.insert(name)) else {
+                return Ok((policy, Some(self.built_in_profile(name)?)));
             };
             policy = Cow::Owned(policy.into_owned().over(profile));
             next = profile.profile.as_deref();
@@ -29,42 +38,49 @@ impl Policy {
         Ok((policy, None))
     }
 
-    /// The policy with its profile's keys filled in, and `add` applied to them.
+    /// Returns the policy with its profile merged in and `add` applied.
     pub fn with_profile(&self) -> Result<Self> {
-        let (own, built_in) = self.with_own_profiles()?;
-        let mut whole = own.into_owned();
+        let (policy, built_in) = self.with_own_profiles()?;
+        let mut merged = policy.into_owned();
         if let Some(profile) = built_in {
-            whole = whole.over(&profile);
+            merged = merged.over(&profile);
         }
-        whole.apply_additions();
-        Ok(whole)
+        merged.apply_additions();
+        Ok(merged)
     }
 
-    /// Whether the user wrote `protect` or added to it, and not only a built-in profile.
+    /// Whether the user set `protect` or added to it, as opposed to only inheriting it from a
+    /// built-in profile.
     #[doc(hidden)]
     pub fn has_own_protect(&self) -> Result<bool> {
-        let (own, _) = self.with_own_profiles()?;
-        Ok(own.protect.is_some() || !own.add.protect.is_empty())
+        let (policy, _) = self.with_own_profiles()?;
+        Ok(policy.protect.is_some() || !policy.add.protect.is_empty())
     }
 
-    /// Takes from `base` each key that is unset here, with what `base` adds to it. `deny_commands`
-    /// has the entries of both, and so has a `protect` that is only exceptions.
+    /// Merges this policy over `base`: each key that is unset here takes its value from `base`,
+    /// together with what `base` adds to it.
+    ///
+    /// Two keys combine instead. `deny_commands` gets the entries of both policies, and so does a
+    /// `protect` that has only exceptions.
     #[must_use]
     pub fn over(mut self, base: &Self) -> Self {
         let denied = base.deny_commands.iter().chain(&base.add.deny_commands);
         self.deny_commands.splice(..0, denied.cloned());
-        if let Some(own) = &mut self.protect
-            && !own.is_empty()
-            && own.iter().all(|glob| glob.starts_with('!'))
+
+        if let Some(globs) = &mut self.protect
+            && !globs.is_empty()
+            && globs.iter().all(|glob| glob.starts_with('!'))
         {
             if base.add.protect.is_empty() {
-                own.splice(..0, base.protect.iter().flatten().cloned());
+                globs.splice(..0, base.protect.iter().flatten().cloned());
             } else {
-                // An exception lifts only the globs before it, so it has to follow those additions.
-                self.add.protect.splice(..0, std::mem::take(own));
+                // An exception only overrides the globs before it. Turn these into additions, so
+                // that they come after the additions of `base`.
+                self.add.protect.splice(..0, std::mem::take(globs));
                 self.protect = None;
             }
         }
+
         self.origins.extend(&base.origins);
         let additions = self.additions_over(base);
         self.fill_from(base);
@@ -72,26 +88,29 @@ impl Policy {
         self
     }
 
-    fn built_in(&self, name: &str) -> Result<Self> {
+    /// Looks up a built-in profile, and merges in the built-in profile that it extends.
+    fn built_in_profile(&self, name: &str) -> Result<Self> {
         let built_in = Self::from_toml(include_str!("profiles.toml"))?.profiles;
-        let extended = |profile: Self| {
+        if let Some(profile) = built_in.get(name).cloned() {
             let base = profile.profile.as_ref().and_then(|name| built_in.get(name));
-            base.into_iter().fold(profile, Self::over)
-        };
-        built_in.get(name).cloned().map(extended).ok_or_else(|| {
-            if self.profiles.contains_key(name) {
-                let cause = format!("the profile {} extends itself", quoted(name));
-                return Error::config(cause, "take `profile` out of one profile of the loop");
-            }
-            let known = built_in.keys().chain(self.profiles.keys()).map(String::as_str);
-            Error::config(format!("unknown profile {}", quoted(name)), suggest(name, known))
-        })
+            return Ok(match base {
+                Some(base) => profile.over(base),
+                None => profile,
+            });
+        }
+
+        if self.profiles.contains_key(name) {
+            let cause = format!("the profile {} extends itself", quoted(name));
+            return Err(Error::config(cause, "take `profile` out of one profile of the loop"));
+        }
+        let known = built_in.keys().chain(self.profiles.keys()).map(String::as_str);
+        Err(Error::config(format!("unknown profile {}", quoted(name)), suggest(name, known)))
     }
 }
 
 impl FromNode for BTreeMap<String, Policy> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::table(node, key, |node, key| match node.value {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::read_table(node, key, |node, key| match node.value {
             Value::Table(_) => {
                 Policy::from_document(node).map_err(|problem| problem.within(&format!("`{key}`")))
             }

@@ -7,25 +7,39 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::guards::{Guard, Guards, Rules};
-use super::resolve::{Hidden, writable_among};
+use super::resolve::{Hidden, WORKSPACE, writable_among};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
 
-/// What a backend applies, made by [`Policy::resolve`](super::Policy::resolve).
+/// A checked policy with every default filled in. [`Policy::resolve`](super::Policy::resolve) makes
+/// it, and a backend applies it.
 ///
-/// Its serialised and `Debug` forms are safe to log: they have the names in `env`, the sizes of
-/// `files`, a hash of `build_script`, and no secret.
+/// Its serialised and `Debug` forms are safe to log. They show only the names in `env`, the sizes
+/// of `files` and a hash of `build_script`, and no secret.
+///
+/// ```
+/// use cagekit_core::Protection;
+/// use cagekit_core::policy::Policy;
+///
+/// let policy = Policy::from_toml("memory = '1GiB'")?.resolve()?;
+/// assert!(policy.is_set(Protection::Memory));
+///
+/// // The other limits have their defaults.
+/// assert_eq!(policy.processes, 512);
+/// assert!(!policy.is_set(Protection::Processes));
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Clone, Serialize)]
 #[non_exhaustive]
 pub struct ResolvedPolicy {
     /// The sandbox's name.
     pub id: String,
-    /// The profile that was named, whose values are filled in.
+    /// The name of the profile, whose values are already merged in.
     pub profile: Option<String>,
     /// The program that `cagekit run` starts when it is given none.
     pub command: Option<String>,
-    /// That program's arguments.
+    /// The arguments for `command`.
     pub args: Vec<String>,
     /// The backend that was asked for.
     pub backend: BackendKind,
@@ -58,11 +72,12 @@ pub struct ResolvedPolicy {
     pub workspace: Option<PathBuf>,
     /// The mounts, with parents before their children.
     pub mounts: Vec<ResolvedMount>,
-    /// The globs that chose the hidden mounts.
+    /// The globs of files to hide. Their matches are in `mounts`, as [`MountPurpose::Hidden`].
     pub hide: Vec<String>,
-    /// The globs that chose the protected mounts.
+    /// The globs of files to make read-only. Their matches are in `mounts`, as
+    /// [`MountPurpose::Protected`].
     pub protect: Vec<String>,
-    /// Files to start with.
+    /// The files to create at the start, by their path in the sandbox.
     #[serde(serialize_with = "sizes")]
     pub files: BTreeMap<String, FileContent>,
     /// The host variables that match `env_passthrough`, overridden by the policy's `env`.
@@ -74,17 +89,17 @@ pub struct ResolvedPolicy {
     pub network: Option<Vec<String>>,
     /// The presets and rules to refuse.
     pub deny_network: Vec<String>,
-    /// Addresses to use instead of DNS.
+    /// IP addresses to use instead of DNS, by host name.
     pub pinned_hosts: BTreeMap<String, String>,
     /// The secrets, by the name of their variable.
     pub secrets: BTreeMap<String, ResolvedSecret>,
-    /// Memory for the whole sandbox.
+    /// The memory limit for the whole sandbox.
     pub memory: Size,
-    /// Processors' worth of time, if limited.
+    /// The limit on processor time, as a number of processors.
     pub cpus: Option<f64>,
     /// How many processes may exist at once.
     pub processes: u32,
-    /// Room for private files. It is no more than `memory`.
+    /// The size limit for private files. It is at most `memory`.
     pub disk: Size,
     /// How long a call may take, unless the host program says otherwise.
     pub call_timeout: Span,
@@ -105,27 +120,32 @@ pub struct ResolvedPolicy {
     pub deny_syscalls: Vec<String>,
     /// Protections that must be enforced.
     pub require: Vec<Protection>,
-    /// The audit log's absolute path, with links resolved as far as it exists.
+    /// The audit log's absolute path, with symlinks resolved as far as the path exists.
     #[serde(serialize_with = "optional_path")]
     pub audit: Option<PathBuf>,
     /// The key that authenticates the audit log.
     #[serde(skip)]
     pub audit_key: Option<SecretValue>,
+    /// The limits that the user wrote, as opposed to defaults.
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,
-    /// The names in `add.tools`, which must be known ones even where every tool is allowed.
+    /// The names in `add.tools`. They are kept so that an unknown name is refused even when `tools`
+    /// is unset and every tool is allowed.
     #[doc(hidden)]
     #[serde(skip)]
     pub added_tools: Vec<String>,
-    /// Symbolic links in the writable grants that must be neither removed nor replaced. They are
-    /// kept apart from `mounts`, since an ordinary bind mount would follow them.
+    /// Symlinks in the writable grants that must be neither removed nor replaced. They are kept
+    /// apart from `mounts`, because an ordinary bind mount would follow them.
     #[doc(hidden)]
     #[serde(skip)]
     pub pinned_links: Vec<ResolvedMount>,
+    /// The keys that decide what is hidden and guarded. Transfers and the watch apply them again.
     #[serde(skip)]
     pub(super) rules: Rules,
+    /// The paths that must be read-only in the sandbox.
     #[serde(skip)]
     pub(super) guards: Guards,
+    /// The paths that must be hidden from the sandbox.
     #[serde(skip)]
     pub(super) hidden: Hidden,
 }
@@ -139,29 +159,31 @@ pub struct ResolvedMount {
     pub source: PathBuf,
     /// The absolute, normalised path in the sandbox.
     pub target: String,
-    /// Whether the sandbox is kept from changing it.
+    /// Whether the mount is read-only in the sandbox.
     pub readonly: bool,
-    /// Whether it is a folder. Otherwise it is a regular file.
+    /// Whether the source is a folder. Otherwise it is a regular file.
     pub is_dir: bool,
-    /// Which key it comes from.
+    /// Why the sandbox has this mount.
     pub purpose: MountPurpose,
-    /// Why it is read-only, if it is a guard.
+    /// The guard that this mount applies, if it applies one.
     #[serde(skip)]
     pub(super) guard: Option<Guard>,
-    /// What it shows, if it is a cover that is not empty.
+    /// The content of a cover that is not empty.
     #[serde(skip)]
     pub(super) filling: Option<Filling>,
 }
 
-/// What a cover shows in place of the host's file.
+/// What a cover shows instead of being empty. A cover is a read-only mount over a hidden path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Filling {
+    /// The version of the hidden path that git tracks.
     Tracked,
+    /// A repository's `info/attributes`, with lines that cagekit appended.
     GitAttributes,
 }
 
 impl ResolvedMount {
-    /// Whether it is a cover that shows what git tracks at its place.
+    /// Whether this mount is a cover that shows the version that git tracks.
     #[doc(hidden)]
     pub fn shows_tracked(&self) -> bool {
         self.filling == Some(Filling::Tracked)
@@ -173,31 +195,32 @@ impl ResolvedMount {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MountPurpose {
-    /// It is in `mounts`.
+    /// The user listed it in `mounts`.
     Asked,
-    /// A program of `toolchains` needs it.
+    /// A program in `toolchains` needs it.
     Toolchain,
-    /// It covers something that the sandbox is not to read.
+    /// The mount covers something that the sandbox must not read.
     Hidden,
-    /// It is a part of a git repository, mounted on itself to make it read-only.
+    /// The source is a part of a git repository. It is mounted on itself to make it read-only.
     GitGuard,
-    /// `protect` matches it, or it is the policy's file or cagekit's records. It is mounted on
+    /// The source matches `protect`, or is the policy's file or cagekit's records. It is mounted on
     /// itself to make it read-only.
     Protected,
-    /// It is a part of cagekit's own installation or interpreter, mounted on itself to make it
-    /// read-only. A backend that cannot do that must not start.
+    /// The source is a part of cagekit's own installation or interpreter. It is mounted on itself
+    /// to make it read-only. A backend that cannot do that must not start.
     Installation,
 }
 
 impl MountPurpose {
-    /// Whether the mount only makes read-only what a writable grant has at that place.
+    /// Whether the mount's only job is to make a part of a writable grant read-only.
     pub fn is_guard(self) -> bool {
         matches!(self, Self::GitGuard | Self::Protected | Self::Installation)
     }
 }
 
 impl ResolvedPolicy {
-    /// The policy of a fork: a new name, and a private workspace that starts with no `files`.
+    /// Returns the policy for a fork of this sandbox. The fork has a new `id`, a private workspace
+    /// and no `files`.
     pub fn forked(&self) -> crate::Result<Self> {
         let mut fork = Self {
             id: super::resolve::random_id()?,
@@ -206,13 +229,15 @@ impl ResolvedPolicy {
             ..self.clone()
         };
         fork.files.clear();
+
+        // The fork's workspace is a copy, so the guards and covers of the host's workspace do not
+        // apply. Inside the workspace, keep only what belongs to one of the user's own mounts.
         let is_in =
             |mount: &ResolvedMount, folder: &str| Path::new(&mount.target).starts_with(folder);
-        let asked =
-            Vec::from_iter(self.mounts.iter().filter(|one| one.purpose == MountPurpose::Asked));
-        // What guarded the host's workspace has nothing to guard in a copy.
+        let user_mounts: Vec<_> =
+            self.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Asked).collect();
         let is_kept = |mount: &ResolvedMount| {
-            !is_in(mount, "/workspace") || asked.iter().any(|asked| is_in(mount, &asked.target))
+            !is_in(mount, WORKSPACE) || user_mounts.iter().any(|outer| is_in(mount, &outer.target))
         };
         fork.mounts.retain(is_kept);
         fork.pinned_links.retain(is_kept);
@@ -225,13 +250,15 @@ impl ResolvedPolicy {
         writable_among(self.workspace.as_deref(), &self.mounts)
     }
 
-    /// Says why a guard would not hold though its mount is applied, if there is such a guard.
+    /// Describes the first guard that could be bypassed even with its mount applied, if there is
+    /// one.
     #[doc(hidden)]
     pub fn gap_in_guards(&self) -> crate::Result<Option<String>> {
         self.guards.first_gap()
     }
 
-    /// Fails if the sandbox could rewrite or redirect a host path. `what` names it in the error.
+    /// Fails if the sandbox could rewrite or redirect a host path. `what` names the path in the
+    /// error, as in "the audit log".
     pub fn refuse_if_writable(&self, what: &'static str, path: &Path) -> crate::Result<()> {
         let writable = self.writable_grants();
         match writable.trace(what, path)? {
@@ -240,9 +267,10 @@ impl ResolvedPolicy {
         }
     }
 
-    /// Did the user write this limit? It is false for a protection that is not a limit.
+    /// Whether the user wrote this limit. It is false for a protection that is not a limit.
     ///
-    /// A backend that cannot apply a written limit must fail; a default it may report as absent.
+    /// A backend that cannot apply a written limit must fail. If it cannot apply a default limit,
+    /// it may start and report the limit as absent.
     pub fn is_set(&self, limit: Protection) -> bool {
         self.written_limits.contains(&limit)
     }
@@ -250,12 +278,13 @@ impl ResolvedPolicy {
 
 impl fmt::Debug for ResolvedPolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // One form decides what is safe to show.
-        let shown = serde_json::to_value(self).unwrap_or_default();
-        f.debug_tuple("ResolvedPolicy").field(&format_args!("{shown}")).finish()
+        // Reuse the serialised form, so that one place decides what is safe to show.
+        let json = serde_json::to_value(self).unwrap_or_default();
+        f.debug_tuple("ResolvedPolicy").field(&format_args!("{json}")).finish()
     }
 }
 
+/// Serialises a path even if it is not UTF-8.
 fn path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     path.to_string_lossy().serialize(serializer)
 }
@@ -264,12 +293,13 @@ fn optional_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result
     path.as_deref().map(Path::to_string_lossy).serialize(serializer)
 }
 
-/// A script often has a credential in it.
+/// Serialises only a hash of a script, because scripts often hold credentials.
 fn digest<S: Serializer>(text: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
     let digest = |text: &String| format!("blake3:{}", blake3::hash(text.as_bytes()));
     text.as_ref().map(digest).serialize(serializer)
 }
 
+/// Serialises each file's size instead of its content.
 fn sizes<S: Serializer>(
     files: &BTreeMap<String, FileContent>,
     serializer: S,
@@ -277,6 +307,7 @@ fn sizes<S: Serializer>(
     serializer.collect_map(files.iter().map(|(path, content)| (path, content.as_bytes().len())))
 }
 
+/// Serialises the variables' names without their values.
 fn names<S: Serializer>(env: &BTreeMap<String, String>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(env.keys())
 }

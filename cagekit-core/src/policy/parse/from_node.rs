@@ -1,101 +1,118 @@
-//! Turns the nodes of a document into typed values.
+//! Converts the nodes of a document into typed values.
 //!
-//! A message about a wrong type names the key and never shows the value, which may be a secret.
+//! A message about a wrong type names the key but never shows the value, which may be a secret.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::document::{Node, Problem, Value};
+use super::document::{Node, ParseError, Value};
 use crate::text::{quoted, suggest};
 use crate::{Error, Protection, Result};
 
+/// A type that can be read from a node of a document.
 pub(in crate::policy) trait FromNode: Sized {
-    /// `key` says where the node is, such as `mounts[0].source`.
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem>;
+    /// Converts the node. `key` is its path in the policy, such as `mounts[0].source`, for error
+    /// messages.
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError>;
 }
 
-/// Reads `node` into `field`. Null means unset, and leaves the field as it is.
+/// Reads `node` into `field`. Null means unset, so it leaves the field as it is.
 pub(in crate::policy) fn assign<T: FromNode>(
     field: &mut T,
     node: Node,
     key: &str,
-) -> Result<(), Problem> {
+) -> Result<(), ParseError> {
     if !node.is_null() {
         *field = T::from_node(node, key)?;
     }
     Ok(())
 }
 
-pub(in crate::policy) fn wrong_type(node: &Node, key: &str, wanted: &str) -> Problem {
-    Problem::new(node.line, format!("`{key}` is {}", node.value.kind()), format!("write {wanted}"))
+/// The error for a node of the wrong type. `expected` describes what to write instead.
+pub(in crate::policy) fn wrong_type(node: &Node, key: &str, expected: &str) -> ParseError {
+    ParseError::new(
+        node.line,
+        format!("`{key}` is {}", node.value.kind()),
+        format!("write {expected}"),
+    )
 }
 
+/// The error for an unknown key in the table that `place` names. It suggests the nearest known key.
 pub(in crate::policy) fn unknown_key(
     name: &str,
     node: &Node,
     place: &str,
     known: &[&str],
-) -> Problem {
+) -> ParseError {
     let cause = format!("unknown key {} in {place}", quoted(name));
-    Problem::new(node.line, cause, suggest(name, known.iter().copied()))
+    ParseError::new(node.line, cause, suggest(name, known.iter().copied()))
 }
 
-/// Finds the one of `all` that `text` names, in any letter case.
-pub(in crate::policy) fn by_name<T: Copy>(
+/// Finds the item of `all` whose name is `text`, ignoring letter case. `what` names the kind of
+/// item in the error.
+pub(in crate::policy) fn find_by_name<T: Copy>(
     text: &str,
     what: &str,
     all: &[T],
-    name: fn(T) -> &'static str,
+    name_of: fn(T) -> &'static str,
 ) -> Result<T> {
-    let wanted = text.trim();
-    all.iter().copied().find(|&item| name(item).eq_ignore_ascii_case(wanted)).ok_or_else(|| {
-        let cure = suggest(wanted, all.iter().copied().map(name));
-        Error::config(format!("unknown {what} {}", quoted(text)), cure)
-    })
+    let name = text.trim();
+    if let Some(&item) = all.iter().find(|&&item| name_of(item).eq_ignore_ascii_case(name)) {
+        return Ok(item);
+    }
+    let cure = suggest(name, all.iter().copied().map(name_of));
+    Err(Error::config(format!("unknown {what} {}", quoted(text)), cure))
 }
 
-/// Reads text or a number with `parse`, and adds the key and the line to its error.
-pub(in crate::policy) fn parsed<T>(
+/// Parses a string or a number with `parse`, and adds the key and the line to any error.
+pub(in crate::policy) fn parse_scalar<T>(
     node: &Node,
     key: &str,
-    wanted: &str,
+    expected: &str,
     parse: impl FnOnce(&str) -> Result<T>,
-) -> Result<T, Problem> {
+) -> Result<T, ParseError> {
     let result = match &node.value {
         Value::Text(text) => parse(text),
-        Value::Integer(number) => parse(&number.to_string()),
-        Value::Number(number) => parse(&number.to_string()),
-        _ => return Err(wrong_type(node, key, wanted)),
+        Value::Integer(parse_number) => parse(&parse_number.to_string()),
+        Value::Number(parse_number) => parse(&parse_number.to_string()),
+        _ => return Err(wrong_type(node, key, expected)),
     };
-    result.map_err(|error| Problem::from_error(node.line, error).within(&format!("`{key}`")))
+    result.map_err(|error| ParseError::from_error(node.line, error).within(&format!("`{key}`")))
 }
 
-fn number<T: std::str::FromStr>(node: &Node, key: &str, wanted: &str) -> Result<T, Problem> {
-    parsed(node, key, wanted, |text| {
-        let refusal =
-            || Error::config(format!("cannot use {}", quoted(text)), format!("write {wanted}"));
-        text.trim().parse().map_err(|_| refusal())
+fn parse_number<T: std::str::FromStr>(
+    node: &Node,
+    key: &str,
+    expected: &str,
+) -> Result<T, ParseError> {
+    parse_scalar(node, key, expected, |text| {
+        let invalid =
+            || Error::config(format!("cannot use {}", quoted(text)), format!("write {expected}"));
+        text.trim().parse().map_err(|_| invalid())
     })
 }
 
-/// Reads a table whose keys are the user's own, leaving out those that are null.
-pub(in crate::policy) fn table<T>(
+/// Reads a table whose keys the user chooses, such as `env`. Entries that are null are left out.
+pub(in crate::policy) fn read_table<T>(
     node: Node,
     key: &str,
-    read: fn(Node, &str) -> Result<T, Problem>,
-) -> Result<BTreeMap<String, T>, Problem> {
+    read_value: fn(Node, &str) -> Result<T, ParseError>,
+) -> Result<BTreeMap<String, T>, ParseError> {
     let Value::Table(entries) = node.value else {
         return Err(wrong_type(&node, key, "a table of names and values"));
     };
-    let entry = |(name, node): (String, Node)| {
-        let value = read(node, &format!("{key}[{}]", quoted(&name)))?;
-        Ok((name, value))
-    };
-    entries.into_iter().filter(|(_, node)| !node.is_null()).map(entry).collect()
+    let mut table = BTreeMap::new();
+    for (name, node) in entries {
+        if !node.is_null() {
+            let value = read_value(node, &format!("{key}[{}]", quoted(&name)))?;
+            table.insert(name, value);
+        }
+    }
+    Ok(table)
 }
 
 impl FromNode for String {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         match node.value {
             Value::Text(text) => Ok(text),
             _ => Err(wrong_type(&node, key, "text, in quotes")),
@@ -104,13 +121,13 @@ impl FromNode for String {
 }
 
 impl FromNode for PathBuf {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         String::from_node(node, key).map(Self::from)
     }
 }
 
 impl FromNode for bool {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         let value = match &node.value {
             Value::Boolean(value) => Some(*value),
             Value::Text(text) => match text.trim().to_ascii_lowercase().as_str() {
@@ -125,41 +142,45 @@ impl FromNode for bool {
 }
 
 impl FromNode for u32 {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        number(&node, key, "a positive whole number")
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        parse_number(&node, key, "a positive whole number")
     }
 }
 
 impl FromNode for f64 {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        let value: Self = number(&node, key, "a number, such as 1.5")?;
-        // JSON would turn these into null, and so into no limit at all.
-        let not_finite =
-            || Problem::new(node.line, format!("`{key}` is {value}"), "write a finite number");
-        value.is_finite().then_some(value).ok_or_else(not_finite)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        let value: Self = parse_number(&node, key, "a number, such as 1.5")?;
+        // Serialising to JSON would turn NaN or infinity into null, which means no limit at all.
+        if !value.is_finite() {
+            let cause = format!("`{key}` is {value}");
+            return Err(ParseError::new(node.line, cause, "write a finite number"));
+        }
+        Ok(value)
     }
 }
 
 impl FromNode for Protection {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        let parse = |text: &str| by_name(text, "protection", Self::ALL, Self::name);
-        parsed(&node, key, "the name of a protection", parse)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        let parse = |text: &str| find_by_name(text, "protection", Self::ALL, Self::name);
+        parse_scalar(&node, key, "the name of a protection", parse)
     }
 }
 
 impl<T: FromNode> FromNode for Option<T> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         T::from_node(node, key).map(Some)
     }
 }
 
 impl<T: FromNode> FromNode for Vec<T> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
         match node.value {
-            Value::List(items) => (0_usize..)
-                .zip(items)
+            Value::List(items) => items
+                .into_iter()
+                .enumerate()
                 .map(|(index, item)| T::from_node(item, &format!("{key}[{index}]")))
                 .collect(),
+            // A single item stands for a list of one.
             Value::Text(_) | Value::Table(_) => Ok(vec![T::from_node(node, key)?]),
             _ => Err(wrong_type(&node, key, "a list")),
         }
@@ -167,16 +188,17 @@ impl<T: FromNode> FromNode for Vec<T> {
 }
 
 impl FromNode for BTreeMap<String, String> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        table(node, key, scalar_text)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        read_table(node, key, scalar_text)
     }
 }
 
-fn scalar_text(node: Node, key: &str) -> Result<String, Problem> {
+/// Reads a string, or an integer or a boolean as its text.
+fn scalar_text(node: Node, key: &str) -> Result<String, ParseError> {
     match node.value {
         Value::Boolean(value) => Ok(value.to_string()),
         Value::Integer(value) => Ok(value.to_string()),
-        Value::Number(_) => Err(Problem::new(
+        Value::Number(_) => Err(ParseError::new(
             node.line,
             format!("`{key}` is a number that may lose its spelling, as 3.10 becomes 3.1"),
             "put it in quotes",

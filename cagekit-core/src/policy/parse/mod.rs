@@ -4,9 +4,10 @@
 //! the line of each value. `from_node` then converts the tree's nodes into typed values, so every
 //! format gets the same rules and the same error messages.
 //!
-//! `text` and `file` are the entry points. Nothing here checks a value against this machine: that
-//! is the job of `resolve`.
+//! `text` and `file` are the entry points, and `check` lists every error in a file. Checking a
+//! value against this machine is the job of `resolve`.
 
+mod check;
 pub(super) mod document;
 mod file;
 pub(super) mod from_node;

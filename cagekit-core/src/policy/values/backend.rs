@@ -3,30 +3,33 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::document::{Node, ParseError};
 use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
-/// What isolates a sandbox.
+/// The technology that isolates a sandbox.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BackendKind {
-    /// Landlock on Linux, and Docker elsewhere. It never falls back to another.
+    /// Chooses Landlock on Linux, and Docker elsewhere or when `image` is set. It never falls back
+    /// to another backend.
     #[default]
     Auto,
-    /// The host's own kernel, with Landlock and seccomp.
+    /// Runs on the host's own kernel, confined by Landlock and seccomp.
     Landlock,
-    /// A Docker container.
+    /// Runs in a Docker container.
     Docker,
-    /// gVisor's kernel in user space.
+    /// Runs on gVisor, a kernel in user space.
     Gvisor,
 }
 
 impl BackendKind {
-    const ALL: &[Self] = &[Self::Auto, Self::Landlock, Self::Docker, Self::Gvisor];
+    /// Every kind, starting with [`Auto`](Self::Auto). A kind is listed even if this build or this
+    /// machine cannot run it.
+    pub const ALL: &[Self] = &[Self::Auto, Self::Landlock, Self::Docker, Self::Gvisor];
 
     /// The name used in policies.
     pub fn name(self) -> &'static str {
@@ -49,12 +52,12 @@ impl FromStr for BackendKind {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        from_node::by_name(text, "backend", Self::ALL, Self::name)
+        from_node::find_by_name(text, "backend", Self::ALL, Self::name)
     }
 }
 
 impl FromNode for BackendKind {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::parsed(&node, key, "the name of a backend", str::parse)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::parse_scalar(&node, key, "the name of a backend", str::parse)
     }
 }

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::document::{Node, ParseError, Value};
 use crate::policy::parse::from_node::{self, FromNode};
 
 /// The content of a file that a sandbox starts with.
 #[derive(Clone, PartialEq, Eq, schemars::JsonSchema)]
 #[schemars(with = "String", inline)]
-pub struct FileContent(Arc<[u8]>); // Shared, because each start clones the policy.
+pub struct FileContent(
+    // The bytes are shared, because each start clones the policy.
+    Arc<[u8]>,
+);
 
 impl FileContent {
     /// The content.
@@ -61,25 +64,27 @@ impl Serialize for FileContent {
 }
 
 impl FromNode for FileContent {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        let byte = |item: &Node| match item.value {
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        let as_byte = |item: &Node| match item.value {
             Value::Integer(number) => u8::try_from(number).ok(),
             _ => None,
         };
         match node.value {
             Value::Bytes(bytes) => Ok(bytes.into()),
-            // This is how formats that have no bytes, such as JSON, write them.
-            Value::List(ref items) => match items.iter().map(byte).collect::<Option<Vec<u8>>>() {
-                Some(bytes) => Ok(bytes.into()),
-                None => Err(from_node::wrong_type(&node, key, "the file's text")),
-            },
+            // Formats that have no type for bytes, such as JSON, write them as a list of numbers.
+            Value::List(ref items) => {
+                match items.iter().map(as_byte).collect::<Option<Vec<u8>>>() {
+                    Some(bytes) => Ok(bytes.into()),
+                    None => Err(from_node::wrong_type(&node, key, "the file's text")),
+                }
+            }
             _ => String::from_node(node, key).map(Self::from),
         }
     }
 }
 
 impl FromNode for BTreeMap<String, FileContent> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::table(node, key, FileContent::from_node)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::read_table(node, key, FileContent::from_node)
     }
 }

@@ -2,23 +2,23 @@
 
 use std::str::FromStr;
 
-use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::document::{Node, ParseError};
 use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
-/// How the Landlock backend builds its boundary.
+/// Whether the Landlock backend uses namespaces.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LandlockMode {
-    /// With namespaces, and bare if the host refuses them.
+    /// Uses namespaces if the host allows them, and bare mode otherwise.
     #[default]
     Auto,
-    /// With namespaces, or not at all.
+    /// Uses namespaces, and fails to start if the host refuses them.
     Namespaced,
-    /// With no namespaces, and a broker for what Landlock does not cover.
+    /// Uses no namespaces. A broker process checks the system calls that Landlock does not cover.
     Bare,
 }
 
@@ -31,12 +31,17 @@ impl FromStr for LandlockMode {
             Self::Namespaced => "namespaced",
             Self::Bare => "bare",
         };
-        from_node::by_name(text, "Landlock mode", &[Self::Auto, Self::Namespaced, Self::Bare], name)
+        from_node::find_by_name(
+            text,
+            "Landlock mode",
+            &[Self::Auto, Self::Namespaced, Self::Bare],
+            name,
+        )
     }
 }
 
 impl FromNode for LandlockMode {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::parsed(&node, key, "`auto`, `namespaced` or `bare`", str::parse)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::parse_scalar(&node, key, "`auto`, `namespaced` or `bare`", str::parse)
     }
 }

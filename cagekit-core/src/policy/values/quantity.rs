@@ -1,67 +1,95 @@
-//! Numbers with units. The arithmetic is in integers, so what is printed reads back exactly.
+//! Parses and prints numbers with units. The arithmetic uses only integers, so a printed value
+//! reads back exactly.
 
 use std::fmt;
 
 use crate::text::quoted;
 use crate::{Error, Result};
 
-/// A unit's spellings, with the one to print first, and its worth in the smallest unit.
+/// A unit's spellings, and its multiplier: how many of the smallest unit it equals. The first
+/// spelling is the one that is printed.
 pub(super) type Unit = (&'static [&'static str], u128);
 
+/// A kind of quantity, such as a size or a duration.
 pub(super) struct Quantity {
+    /// What error messages call the quantity.
     pub(super) name: &'static str,
+    /// The advice that error messages give.
     pub(super) cure: &'static str,
-    /// In order of preference for printing. The spelling `""` marks the unit of a bare number.
+    /// The units, in order of preference for printing. The spelling `""` marks the unit of a bare
+    /// number.
     pub(super) units: &'static [Unit],
-    pub(super) most: u128,
+    /// The largest value, in the smallest unit.
+    pub(super) max: u128,
 }
 
 impl Quantity {
-    /// Reads `text` as a count of the smallest unit, rounded down.
+    /// Parses `text` into a count of the smallest unit, rounded down.
     pub(super) fn parse(&self, text: &str) -> Result<u128> {
-        let refusal =
+        let invalid =
             |why| Error::config(format!("the {} {} {why}", self.name, quoted(text)), self.cure);
         let trimmed = text.trim();
         if trimmed.starts_with('-') {
-            return Err(refusal("is negative"));
+            return Err(invalid("is negative"));
         }
+
         let unit = trimmed.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let number = trimmed.strip_suffix(unit).unwrap_or_default();
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let (integer, fraction) = number.split_once('.').unwrap_or((number, ""));
         if matches!(number, "" | ".") || fraction.contains('.') {
-            return Err(refusal("does not start with a number"));
+            return Err(invalid("does not start with a number"));
         }
         if unit.starts_with([',', '_']) {
-            return Err(refusal("has a separator other than a decimal point"));
+            return Err(invalid("has a separator other than a decimal point"));
         }
-        let is_unit = |name: &&str| name.eq_ignore_ascii_case(unit.trim_start());
-        let Some(&(_, worth)) = self.units.iter().find(|(names, _)| names.iter().any(is_unit))
-        else {
-            return Err(refusal("has an unknown unit"));
+
+        let Some(multiplier) = self.multiplier_of(unit.trim_start()) else {
+            return Err(invalid("has an unknown unit"));
         };
-        scale(whole, fraction, worth)
-            .filter(|&n| n <= self.most)
-            .ok_or_else(|| refusal("is too large"))
+        match scale(integer, fraction, multiplier) {
+            Some(count) if count <= self.max => Ok(count),
+            _ => Err(invalid("is too large")),
+        }
     }
 
-    /// Prints `count` in the first unit that divides it.
+    fn multiplier_of(&self, unit: &str) -> Option<u128> {
+        for (spellings, multiplier) in self.units {
+            if spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(unit)) {
+                return Some(*multiplier);
+            }
+        }
+        None
+    }
+
+    /// Prints `count` in the first unit that divides it exactly. Zero gets the unit of a bare
+    /// number.
     pub(super) fn print(&self, count: u128, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fits = |(names, worth): &&Unit| match count {
-            0 => names.contains(&""),
-            _ => count.is_multiple_of(*worth),
+        let fits = |(spellings, multiplier): &&Unit| match count {
+            0 => spellings.contains(&""),
+            _ => count.is_multiple_of(*multiplier),
         };
         match self.units.iter().find(fits) {
-            Some(([name, ..], worth)) => f.pad(&format!("{}{name}", count / worth)),
+            Some(([name, ..], multiplier)) => f.pad(&format!("{}{name}", count / multiplier)),
             _ => f.pad(&count.to_string()),
         }
     }
 }
 
-/// `whole.fraction` times `worth`, unless it overflows.
-fn scale(whole: &str, fraction: &str, worth: u128) -> Option<u128> {
+/// Multiplies the decimal number `integer.fraction` by `multiplier`, rounding down. Returns `None`
+/// on overflow. Both strings must hold only ASCII digits.
+fn scale(integer: &str, fraction: &str, multiplier: u128) -> Option<u128> {
     let digit = |byte: u8| u128::from(byte - b'0');
-    let whole =
-        whole.bytes().try_fold(0_u128, |n, byte| n.checked_mul(10)?.checked_add(digit(byte)))?;
-    let fraction = fraction.bytes().rfold(0, |carry, byte| (digit(byte) * worth + carry) / 10);
-    whole.checked_mul(worth)?.checked_add(fraction)
+
+    let mut integer_part = 0_u128;
+    for byte in integer.bytes() {
+        integer_part = integer_part.checked_mul(10)?.checked_add(digit(byte))?;
+    }
+
+    // Work from the last digit to the first, so that any number of digits fits without overflow.
+    let mut scaled_fraction = 0;
+    for byte in fraction.bytes().rev() {
+        scaled_fraction = (digit(byte) * multiplier + scaled_fraction) / 10;
+    }
+
+    integer_part.checked_mul(multiplier)?.checked_add(scaled_fraction)
 }

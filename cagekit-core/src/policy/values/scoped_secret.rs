@@ -6,22 +6,24 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 
-use super::{Secret, SecretValue};
-use crate::policy::parse::document::{Node, Problem, Value};
+use super::secret::{FROM_ENV_DESCRIPTION, Secret, SecretValue, VALUE_DESCRIPTION};
+use crate::policy::parse::document::{Node, ParseError, Value};
 use crate::policy::parse::from_node::{self, FromNode};
 use crate::{Error, Result};
 
-/// A shorter one would match by chance, and its mask would garble replies.
-const LENGTHS: std::ops::RangeInclusive<usize> = 4..=16 * 1024;
+/// The allowed lengths of a value, in bytes. A shorter value would appear in replies by chance, and
+/// masking it would garble them.
+const VALID_LENGTHS: std::ops::RangeInclusive<usize> = 4..=16 * 1024;
 
-/// A secret that the sandbox can use at some hosts, and cannot read.
+/// A secret that the sandbox can use in requests to some hosts, but cannot read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ScopedSecret {
-    /// Its value, or where that comes from.
+    /// The secret's value, or the variable that holds it.
     #[serde(flatten)]
     pub secret: Secret,
-    /// The hosts that get it, written as in `network`. No port means every port.
+    /// The hosts that receive the real value, written as in `network`. A rule without a port
+    /// applies to every port.
     pub send_to: Vec<String>,
 }
 
@@ -32,36 +34,41 @@ pub struct ResolvedSecret {
     /// The value.
     #[serde(skip)]
     pub value: SecretValue,
-    /// The hosts that get it.
+    /// The hosts that receive the real value.
     pub send_to: Vec<String>,
 }
 
 impl ScopedSecret {
-    /// A secret for these hosts.
+    /// A secret that only the hosts in `send_to` receive.
     pub fn new(secret: Secret, send_to: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { secret, send_to: send_to.into_iter().map(Into::into).collect() }
     }
 
+    /// Reads the value and checks that it can be sent. `name` is the secret's key in `secrets`.
     pub(in crate::policy) fn resolve(&self, name: &str) -> Result<ResolvedSecret> {
         let key = format!("secrets.{}", name.escape_debug());
         let value = self.secret.resolve(&key)?;
-        let (why, cure) = match value.expose() {
-            _ if self.send_to.is_empty() => ("has no `send_to`", "list the hosts that may get it"),
-            bytes if bytes.iter().any(u8::is_ascii_control) => (
+
+        let invalid = |why, cure| Error::config(format!("`{key}` {why}"), cure);
+        if self.send_to.is_empty() {
+            return Err(invalid("has no `send_to`", "list the hosts that may get it"));
+        }
+        if value.expose().iter().any(u8::is_ascii_control) {
+            return Err(invalid(
                 "has a line break or another control character, which no header can hold",
                 "remove it; a file's last line often ends with one",
-            ),
-            bytes if !LENGTHS.contains(&bytes.len()) => {
-                ("is too short or too long", "use 4 bytes to 16KiB")
-            }
-            _ => return Ok(ResolvedSecret { value, send_to: self.send_to.clone() }),
-        };
-        Err(Error::config(format!("`{key}` {why}"), cure))
+            ));
+        }
+        if !VALID_LENGTHS.contains(&value.expose().len()) {
+            return Err(invalid("is too short or too long", "use 4 bytes to 16KiB"));
+        }
+        Ok(ResolvedSecret { value, send_to: self.send_to.clone() })
     }
 }
 
 impl FromNode for ScopedSecret {
-    fn from_node(mut node: Node, key: &str) -> Result<Self, Problem> {
+    fn from_node(mut node: Node, key: &str) -> Result<Self, ParseError> {
+        // Take `send_to` out of the table. What remains is an ordinary `Secret`.
         let mut send_to = Vec::new();
         if let Value::Table(entries) = &mut node.value {
             for (_, hosts) in entries.extract_if(.., |(name, _)| name == "send_to") {
@@ -73,8 +80,8 @@ impl FromNode for ScopedSecret {
 }
 
 impl FromNode for BTreeMap<String, ScopedSecret> {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::table(node, key, ScopedSecret::from_node)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::read_table(node, key, ScopedSecret::from_node)
     }
 }
 
@@ -87,10 +94,10 @@ impl JsonSchema for ScopedSecret {
         json_schema!({
             "type": "object",
             "properties": {
-                "from_env": { "description": "The host variable that holds it.", "type": "string" },
-                "value": { "description": "The secret itself.", "type": "string" },
+                "from_env": { "description": FROM_ENV_DESCRIPTION, "type": "string" },
+                "value": { "description": VALUE_DESCRIPTION, "type": "string" },
                 "send_to": {
-                    "description": "The hosts that get it.",
+                    "description": "The hosts that receive the real value, written as in `network`.",
                     "type": ["array", "string"],
                     "items": { "type": "string" },
                 },

@@ -1,4 +1,4 @@
-//! Values that are never shown.
+//! Secret values, which never appear in logs, error messages or serialised policies.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,15 +7,32 @@ use std::os::unix::ffi::OsStringExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
 
-use crate::policy::parse::document::{Node, Problem, Value};
+use crate::policy::parse::document::{Node, ParseError, Value};
 use crate::policy::parse::from_node::{self, FromNode};
 use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
-/// A secret, or the name of the host variable that holds one.
+// The schemas of `Secret` and `ScopedSecret` share these descriptions.
+pub(super) const FROM_ENV_DESCRIPTION: &str =
+    "The name of the host environment variable that holds the secret.";
+pub(super) const VALUE_DESCRIPTION: &str = "The secret's value.";
+
+/// A secret value, or the name of the host environment variable that holds one.
 ///
-/// A value is serialised as `{"redacted": true}`, which is refused when read back, so that a
-/// placeholder can never be taken for the secret.
+/// A value is serialised as `{"redacted": true}`. Reading that back is an error, so the marker can
+/// never be mistaken for the secret.
+///
+/// ```
+/// use cagekit_core::policy::{Policy, Secret};
+///
+/// let mut policy = Policy::default();
+/// policy.audit_key = Some(Secret::from_env("AUDIT_KEY"));
+///
+/// let secret = Secret::value("correct horse");
+/// assert!(!format!("{secret:?}").contains("horse"));
+/// assert_eq!(secret.resolve("my_key")?.expose(), b"correct horse");
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Secret(Source);
 
@@ -30,7 +47,7 @@ enum Source {
 pub struct SecretValue(Vec<u8>);
 
 impl SecretValue {
-    /// The secret itself.
+    /// Returns the secret's bytes. Take care not to log them.
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
@@ -43,7 +60,7 @@ impl fmt::Debug for SecretValue {
 }
 
 impl Secret {
-    /// A secret given here.
+    /// A secret with this value.
     pub fn value(value: impl Into<Vec<u8>>) -> Self {
         Self(Source::Value(SecretValue(value.into())))
     }
@@ -53,6 +70,7 @@ impl Secret {
         Self(Source::Variable(name.into()))
     }
 
+    /// The name of the host variable, if the secret comes from one.
     pub(in crate::policy) fn variable(&self) -> Option<&str> {
         match &self.0 {
             Source::Value(_) => None,
@@ -60,7 +78,8 @@ impl Secret {
         }
     }
 
-    /// Reads it now. `key` names it in an error.
+    /// Returns the secret's value, reading the host's environment if need be. An empty value is an
+    /// error. `key` names the secret in error messages.
     pub fn resolve(&self, key: &str) -> Result<SecretValue> {
         match &self.0 {
             Source::Value(value) if value.0.is_empty() => {
@@ -94,23 +113,25 @@ impl Serialize for Secret {
 }
 
 impl FromNode for Secret {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        const WANTED: &str = "a table with either `value` or `from_env`";
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        const EXPECTED: &str = "a table with either `value` or `from_env`";
         let Value::Table(entries) = node.value else {
-            return Err(from_node::wrong_type(&node, key, WANTED));
+            return Err(from_node::wrong_type(&node, key, EXPECTED));
         };
-        let refusal = |cause, cure| Problem::new(node.line, format!("`{key}` {cause}"), cure);
-        let (mut value, mut variable) = (None::<String>, None::<String>);
+        let invalid = |cause, cure| ParseError::new(node.line, format!("`{key}` {cause}"), cure);
+        let mut value: Option<String> = None;
+        let mut variable: Option<String> = None;
         for (name, node) in entries {
             match name.as_str() {
                 "value" => from_node::assign(&mut value, node, &format!("{key}.value"))?,
                 "from_env" => from_node::assign(&mut variable, node, &format!("{key}.from_env"))?,
                 "redacted" => {
-                    return Err(refusal("was redacted when saved", format!("write {WANTED}")));
+                    return Err(invalid("was redacted when saved", format!("write {EXPECTED}")));
                 }
-                // The name is not shown: in YAML, `{value:abc}` makes the secret part of it.
+                // Do not show the unknown name: in YAML, `{value:abc}` without a space makes the
+                // secret a part of the name.
                 _ => {
-                    return Err(refusal(
+                    return Err(invalid(
                         "has an unknown key",
                         suggest(&name, ["value", "from_env"]),
                     ));
@@ -120,7 +141,7 @@ impl FromNode for Secret {
         match (value, variable) {
             (Some(value), None) => Ok(Self::value(value)),
             (None, Some(name)) => Ok(Self::from_env(name)),
-            _ => Err(refusal("needs exactly one source", format!("write {WANTED}"))),
+            _ => Err(invalid("needs exactly one source", format!("write {EXPECTED}"))),
         }
     }
 }
@@ -134,8 +155,8 @@ impl JsonSchema for Secret {
         json_schema!({
             "type": "object",
             "properties": {
-                "from_env": { "description": "The host variable that holds it.", "type": "string" },
-                "value": { "description": "The secret itself.", "type": "string" },
+                "from_env": { "description": FROM_ENV_DESCRIPTION, "type": "string" },
+                "value": { "description": VALUE_DESCRIPTION, "type": "string" },
             },
             "additionalProperties": false,
             "minProperties": 1,

@@ -6,9 +6,9 @@ use std::str::FromStr;
 use serde::{Serialize, Serializer};
 
 use super::quantity::Quantity;
-use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::document::{Node, ParseError};
 use crate::policy::parse::from_node::{self, FromNode};
-use crate::policy::schema::NumberOrText;
+use crate::policy::schema::{self, NumberOrText};
 use crate::{Error, Result};
 
 const SIZE: Quantity = Quantity {
@@ -25,12 +25,22 @@ const SIZE: Quantity = Quantity {
         (&["kB"], 1_000),
         (&["B", "", "byte", "bytes"], 1),
     ],
-    most: u64::MAX as u128,
+    max: u64::MAX as u128,
 };
 
-/// A number of bytes, or text such as `512MiB`. `512m` is binary, as in Docker; `MB` is decimal.
+/// A size, written as a number of bytes or as text such as `512MiB`. `MiB` and `m` are binary
+/// units, as in Docker, and `MB` is decimal.
+///
+/// ```
+/// use cagekit_core::policy::Size;
+///
+/// let size: Size = "1.5GiB".parse()?;
+/// assert_eq!(size.bytes(), 1536 << 20);
+/// assert_eq!(size.to_string(), "1536MiB");
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
-#[schemars(with = "NumberOrText")]
+#[schemars(with = "NumberOrText", transform = schema::keep_first_paragraph)]
 pub struct Size(u64);
 
 impl Size {
@@ -49,7 +59,8 @@ impl FromStr for Size {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        SIZE.parse(text).map(|bytes| Self(bytes as u64)) // `most` makes it fit.
+        // The cast cannot truncate, because `SIZE.max` is `u64::MAX`.
+        SIZE.parse(text).map(|bytes| Self(bytes as u64))
     }
 }
 
@@ -72,12 +83,13 @@ impl Serialize for Size {
 }
 
 impl FromNode for Size {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::parsed(&node, key, "a size, such as \"512MiB\"", str::parse)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::parse_scalar(&node, key, "a size, such as \"512MiB\"", str::parse)
     }
 }
 
-/// What a method takes as a size: a [`Size`], a number of bytes, or text such as `"512MiB"`.
+/// A value that a method accepts as a size: a [`Size`], a number of bytes, or text such as
+/// `"512MiB"`.
 pub trait IntoSize {
     /// The size, or an [`Error::Config`] if it is negative, too large or unreadable.
     fn into_size(self) -> Result<Size>;
@@ -89,7 +101,9 @@ impl IntoSize for Size {
     }
 }
 
-macro_rules! into_size_by_its_text {
+/// Implements [`IntoSize`] by parsing the value's text, so that numbers get the same checks and
+/// messages as strings.
+macro_rules! impl_into_size_via_text {
     ($($type:ty),*) => {$(
         impl IntoSize for $type {
             fn into_size(self) -> Result<Size> {
@@ -99,4 +113,4 @@ macro_rules! into_size_by_its_text {
     )*};
 }
 
-into_size_by_its_text!(&str, String, u64, usize, u32, i32, i64);
+impl_into_size_via_text!(&str, String, u64, usize, u32, i32, i64);

@@ -7,31 +7,42 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::quantity::Quantity;
-use crate::policy::parse::document::{Node, Problem};
+use crate::policy::parse::document::{Node, ParseError};
 use crate::policy::parse::from_node::{self, FromNode};
-use crate::policy::schema::NumberOrText;
+use crate::policy::schema::{self, NumberOrText};
 use crate::{Error, Result};
 
-const SECOND: u128 = 1_000_000_000;
+const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
 const DURATION: Quantity = Quantity {
     name: "duration",
     cure: "write a number of seconds, or text with one unit, such as \"250ms\", \"30s\" or \"5min\"",
     units: &[
-        (&["d", "day", "days"], 86_400 * SECOND),
-        (&["h", "hr", "hrs", "hour", "hours"], 3_600 * SECOND),
-        (&["min", "m", "mins", "minute", "minutes"], 60 * SECOND),
-        (&["s", "", "sec", "secs", "second", "seconds"], SECOND),
+        (&["d", "day", "days"], 86_400 * NANOS_PER_SECOND),
+        (&["h", "hr", "hrs", "hour", "hours"], 3_600 * NANOS_PER_SECOND),
+        (&["min", "m", "mins", "minute", "minutes"], 60 * NANOS_PER_SECOND),
+        (&["s", "", "sec", "secs", "second", "seconds"], NANOS_PER_SECOND),
         (&["ms", "millisecond", "milliseconds"], 1_000_000),
         (&["us", "µs"], 1_000),
         (&["ns"], 1),
     ],
-    most: Duration::MAX.as_nanos(),
+    max: Duration::MAX.as_nanos(),
 };
 
-/// A number of seconds, or text such as `250ms`, `30s` or `5min`.
+/// A length of time, written as a number of seconds or as text such as `250ms`, `30s` or `5min`.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use cagekit_core::policy::Span;
+///
+/// let span: Span = "1.5h".parse()?;
+/// assert_eq!(span.duration(), Duration::from_secs(5400));
+/// assert_eq!(span.to_string(), "90min");
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
-#[schemars(with = "NumberOrText")]
+#[schemars(with = "NumberOrText", transform = schema::keep_first_paragraph)]
 pub struct Span(Duration);
 
 impl Span {
@@ -52,7 +63,10 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self> {
         let nanos = DURATION.parse(text)?;
-        Ok(Self(Duration::new((nanos / SECOND) as u64, (nanos % SECOND) as u32))) // `most` makes it fit.
+        // The casts cannot truncate, because `DURATION.max` is the longest `Duration`.
+        let seconds = (nanos / NANOS_PER_SECOND) as u64;
+        let subsecond_nanos = (nanos % NANOS_PER_SECOND) as u32;
+        Ok(Self(Duration::new(seconds, subsecond_nanos)))
     }
 }
 
@@ -75,12 +89,13 @@ impl Serialize for Span {
 }
 
 impl FromNode for Span {
-    fn from_node(node: Node, key: &str) -> Result<Self, Problem> {
-        from_node::parsed(&node, key, "a duration, such as \"30s\"", str::parse)
+    fn from_node(node: Node, key: &str) -> Result<Self, ParseError> {
+        from_node::parse_scalar(&node, key, "a duration, such as \"30s\"", str::parse)
     }
 }
 
-/// What a method takes as a length of time: a [`Duration`], a [`Span`], or text such as `"30s"`.
+/// A value that a method accepts as a length of time: a [`Duration`], a [`Span`], or text such as
+/// `"30s"`.
 pub trait IntoDuration {
     /// The duration, or an [`Error::Config`] if it is negative, too large or unreadable.
     fn into_duration(self) -> Result<Duration>;

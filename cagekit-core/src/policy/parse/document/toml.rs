@@ -1,38 +1,40 @@
-//! TOML text.
+//! Builds a document from TOML text.
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Lines, Node, Problem, Value, deeper, duplicate_key};
+use super::{LineIndex, Node, ParseError, Value, duplicate_key, nested_depth};
 
-pub(in crate::policy) fn parse(text: &str) -> Result<Node, Problem> {
-    let lines = Lines::of(text);
+pub(in crate::policy) fn parse(text: &str) -> Result<Node, ParseError> {
+    let lines = LineIndex::new(text);
     let (table, errors) = DeTable::parse_recoverable(text);
     let root = DeValue::Table(table.into_inner());
     let document = match errors.first() {
-        Some(error) => Err(problem(error, text, &lines)),
+        Some(error) => Err(to_parse_error(error, text, &lines)),
         None => convert(&root, 0, 0, &lines),
     };
-    dismantle(root);
+    drop_iteratively(root);
     document
 }
 
-/// Takes only the parser's message: its `Display` shows the whole line, which may hold a secret.
-fn problem(error: &toml::de::Error, text: &str, lines: &Lines) -> Problem {
-    let line = error.span().map(|span| lines.at(span.start));
+/// Converts the parser's error. Only its message is used: its `Display` shows the whole line, which
+/// may hold a secret.
+fn to_parse_error(error: &toml::de::Error, text: &str, lines: &LineIndex) -> ParseError {
+    let line = error.span().map(|span| lines.line_at(span.start));
     match error.span().and_then(|span| text.get(span)) {
         Some(key) if error.message() == "duplicate key" => duplicate_key(key, line),
-        _ => Problem::syntax("TOML", line, error.message()),
+        _ => ParseError::syntax("TOML", line, error.message()),
     }
 }
 
+/// Converts one value. `offset` is the position in the text that gives the node its line.
 fn convert(
     value: &DeValue<'_>,
     offset: usize,
     depth: usize,
-    lines: &Lines,
-) -> Result<Node, Problem> {
-    let line = Some(lines.at(offset));
-    let bad_number = || Problem::new(line, "a number is out of range", "put it in quotes");
+    lines: &LineIndex,
+) -> Result<Node, ParseError> {
+    let line = Some(lines.line_at(offset));
+    let bad_number = || ParseError::new(line, "a number is out of range", "put it in quotes");
     let value = match value {
         DeValue::String(text) => Value::Text(text.to_string()),
         DeValue::Boolean(value) => Value::Boolean(*value),
@@ -45,18 +47,18 @@ fn convert(
             if keeps_its_spelling { Value::Integer(value) } else { Value::Number(value as f64) }
         }
         DeValue::Array(items) => {
-            let depth = deeper(depth, line)?;
+            let depth = nested_depth(depth, line)?;
             let items =
                 items.iter().map(|item| convert(item.get_ref(), item.span().start, depth, lines));
             Value::List(items.collect::<Result<_, _>>()?)
         }
         DeValue::Table(table) => {
-            let depth = deeper(depth, line)?;
+            let depth = nested_depth(depth, line)?;
             let entries = table.iter().map(|(key, value)| {
                 let node = convert(value.get_ref(), key.span().start, depth, lines)?;
                 Ok((key.get_ref().to_string(), node))
             });
-            Value::Table(entries.collect::<Result<_, Problem>>()?)
+            Value::Table(entries.collect::<Result<_, ParseError>>()?)
         }
     };
     Ok(Node { line, value })
@@ -64,7 +66,7 @@ fn convert(
 
 /// Drops a tree without recursion. The parser limits dotted keys and inline tables separately, so
 /// together they can nest deep enough to overflow a thread's stack.
-fn dismantle(root: DeValue<'_>) {
+fn drop_iteratively(root: DeValue<'_>) {
     let mut pending = vec![root];
     while let Some(value) = pending.pop() {
         match value {

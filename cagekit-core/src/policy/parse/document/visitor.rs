@@ -1,17 +1,19 @@
-//! Builds the tree from any serde format.
+//! Builds a document from any serde format.
 
 use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Node, Problem, Value, deeper, refuse_duplicates};
+use super::{Node, ParseError, Value, nested_depth, refuse_duplicates};
 
-/// What serde has no way to carry: the current line in, and a whole [`Problem`] out.
+/// State that serde has no way to carry: the current line goes in, and a full [`ParseError`] comes
+/// out.
 #[derive(Default)]
 pub(super) struct Context {
     pub(super) line: Cell<Option<usize>>,
-    pub(super) problem: Cell<Option<Problem>>,
+    pub(super) error: Cell<Option<ParseError>>,
 }
 
 impl Context {
@@ -19,13 +21,14 @@ impl Context {
         &self,
         deserializer: D,
     ) -> Result<Node, D::Error> {
-        Builder { context: self, depth: 0 }.deserialize(deserializer)
+        NodeVisitor { context: self, depth: 0 }.deserialize(deserializer)
     }
 
-    fn fail<E: de::Error>(&self, problem: Problem) -> E {
-        let error = E::custom(&problem);
-        self.problem.set(Some(problem));
-        error
+    /// Stores `error`, and returns the serde error that aborts the deserialiser.
+    fn fail<E: de::Error>(&self, error: ParseError) -> E {
+        let serde_error = E::custom(&error);
+        self.error.set(Some(error));
+        serde_error
     }
 }
 
@@ -36,20 +39,21 @@ impl<'de> Deserialize<'de> for Node {
 }
 
 #[derive(Clone, Copy)]
-struct Builder<'a> {
+struct NodeVisitor<'a> {
     context: &'a Context,
     depth: usize,
 }
 
-impl Builder<'_> {
-    fn inner<E: de::Error>(self) -> Result<Self, E> {
-        let depth =
-            deeper(self.depth, self.context.line.get()).map_err(|p| self.context.fail(p))?;
+impl NodeVisitor<'_> {
+    /// Returns the visitor for the next level down, or fails if that is too deep.
+    fn nested<E: de::Error>(self) -> Result<Self, E> {
+        let depth = nested_depth(self.depth, self.context.line.get())
+            .map_err(|error| self.context.fail(error))?;
         Ok(Self { depth, ..self })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for NodeVisitor<'_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
@@ -57,7 +61,7 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for NodeVisitor<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,7 +77,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self.inner()?)
+        deserializer.deserialize_any(self.nested()?)
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
@@ -101,18 +105,21 @@ impl<'de> Visitor<'de> for Builder<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let inner = self.inner()?;
-        let items = std::iter::from_fn(|| list.next_element_seed(inner).transpose());
-        items.collect::<Result<_, _>>().map(Value::List)
+        let nested = self.nested()?;
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(nested)? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Value, A::Error> {
-        let inner = self.inner()?;
-        let entries = std::iter::from_fn(|| {
-            table.next_entry_seed(std::marker::PhantomData, inner).transpose()
-        });
-        let entries: Vec<(String, Node)> = entries.collect::<Result<_, _>>()?;
-        refuse_duplicates(&entries).map_err(|problem| self.context.fail(problem))?;
+        let nested = self.nested()?;
+        let mut entries = Vec::new();
+        while let Some(entry) = table.next_entry_seed(PhantomData::<String>, nested)? {
+            entries.push(entry);
+        }
+        refuse_duplicates(&entries).map_err(|error| self.context.fail(error))?;
         Ok(Value::Table(entries))
     }
 }

@@ -1,4 +1,4 @@
-//! YAML text.
+//! Builds a document from YAML text.
 //!
 //! The tree is built from the parser's events, so that a scalar keeps its spelling: `3.10`, `0755`
 //! and `no` stay text until a key asks for a number or a boolean.
@@ -7,25 +7,28 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Node, Problem, Value, deeper, refuse_duplicates};
+use super::{Node, ParseError, Value, nested_depth, refuse_duplicates};
 
-/// How much memory the copies that anchors and aliases make may take in all.
+/// The maximum memory that the copies made for anchors and aliases may take in total.
 const MAX_COPIED_BYTES: usize = 8 << 20;
+/// The parser's anchor id for a node that has no anchor.
+const NO_ANCHOR: usize = 0;
 
-pub(in crate::policy) fn parse(text: &str) -> Result<Node, Problem> {
+pub(in crate::policy) fn parse(text: &str) -> Result<Node, ParseError> {
     let events = Parser::new_from_str(text);
     let mut builder = Builder { events, line: None, anchors: HashMap::new(), copied_bytes: 0 };
     let mut document = Node { line: None, value: Value::Null };
-    while let Some(node) = builder.node(0)? {
+    while let Some(node) = builder.next_node(0)? {
         if document.is_null() {
             document = node;
         } else if !node.is_null() {
-            return Err(Problem::new(node.line, "there is a second YAML document", "keep one"));
+            return Err(ParseError::new(node.line, "there is a second YAML document", "keep one"));
         }
     }
     Ok(document)
 }
 
+/// Builds nodes from the parser's events.
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
     line: Option<usize>,
@@ -34,43 +37,39 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// The next node, or none at the end of a list, a table or the text.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
+    /// Returns the next node, or `None` at the end of a list, a table or the text.
+    fn next_node(&mut self, depth: usize) -> Result<Option<Node>, ParseError> {
         loop {
-            let Some(event) = self.event()? else { return Ok(None) };
+            let Some(event) = self.next_event()? else { return Ok(None) };
             let line = self.line;
             let (value, anchor_id, tag) = match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let is_text =
+                    let has_str_tag =
                         tag.as_ref().is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
-                    (
-                        scalar(
-                            value.into_owned(),
-                            is_text || !matches!(style, ScalarStyle::Plain { .. }),
-                        ),
-                        anchor_id,
-                        tag,
-                    )
+                    let is_plain = !has_str_tag && matches!(style, ScalarStyle::Plain { .. });
+                    let text = value.into_owned();
+                    let value = if is_plain { plain_scalar(text) } else { Value::Text(text) };
+                    (value, anchor_id, tag)
                 }
                 Event::SequenceStart { anchor_id, tag, .. } => {
-                    (self.list(deeper(depth, line)?)?, anchor_id, tag)
+                    (self.list(nested_depth(depth, line)?)?, anchor_id, tag)
                 }
                 Event::MappingStart { anchor_id, tag, .. } => {
-                    (self.table(deeper(depth, line)?)?, anchor_id, tag)
+                    (self.table(nested_depth(depth, line)?)?, anchor_id, tag)
                 }
                 Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth).map(Some),
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
             };
-            if tag.is_some_and(|tag| !is_understood(&tag)) {
-                return Err(Problem::new(
+            if tag.is_some_and(|tag| !is_supported_tag(&tag)) {
+                return Err(ParseError::new(
                     line,
                     "a YAML tag is not supported",
                     "remove it, or put the value in quotes",
                 ));
             }
             let node = Node { line, value };
-            if anchor_id != 0 {
+            if anchor_id != NO_ANCHOR {
                 self.count_copy(&node, depth)?;
                 self.anchors.insert(anchor_id, node.clone());
             }
@@ -78,47 +77,54 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn event(&mut self) -> Result<Option<Event<'a>>, Problem> {
-        let next = self.events.next().transpose();
-        let next = next
-            .map_err(|error| Problem::syntax("YAML", Some(error.marker().line()), &error.info()))?;
-        Ok(next.map(|(event, span)| {
-            self.line = Some(span.start.line());
-            event
-        }))
+    /// Returns the parser's next event, and records its line.
+    fn next_event(&mut self) -> Result<Option<Event<'a>>, ParseError> {
+        match self.events.next() {
+            None => Ok(None),
+            Some(Ok((event, span))) => {
+                self.line = Some(span.start.line());
+                Ok(Some(event))
+            }
+            Some(Err(error)) => {
+                Err(ParseError::syntax("YAML", Some(error.marker().line()), &error.info()))
+            }
+        }
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value, Problem> {
-        std::iter::from_fn(|| self.node(depth).transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::List)
+    fn list(&mut self, depth: usize) -> Result<Value, ParseError> {
+        let mut items = Vec::new();
+        while let Some(item) = self.next_node(depth)? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
     }
 
-    fn table(&mut self, depth: usize) -> Result<Value, Problem> {
+    fn table(&mut self, depth: usize) -> Result<Value, ParseError> {
         let mut entries = Vec::new();
-        while let Some(Node { line, value: key }) = self.node(depth)? {
+        while let Some(Node { line, value: key }) = self.next_node(depth)? {
             let key = match key {
                 Value::Text(text) => text,
                 Value::Integer(number) => number.to_string(),
                 Value::Boolean(value) => value.to_string(),
                 _ => {
-                    return Err(Problem::new(
+                    return Err(ParseError::new(
                         line,
                         format!("a key is {}", key.kind()),
                         "put it in quotes",
                     ));
                 }
             };
-            let value = self.node(depth)?.map_or(Value::Null, |node| node.value);
+            let value = self.next_node(depth)?.map_or(Value::Null, |node| node.value);
             entries.push((key, Node { line, value }));
         }
         refuse_duplicates(&entries)?;
-        merge(entries).map(Value::Table)
+        apply_merge_key(entries).map(Value::Table)
     }
 
-    fn alias(&mut self, anchor_id: usize, depth: usize) -> Result<Node, Problem> {
+    /// Returns a copy of the node that an alias refers to.
+    fn alias(&mut self, anchor_id: usize, depth: usize) -> Result<Node, ParseError> {
         let Some(node) = self.anchors.get(&anchor_id).cloned() else {
-            return Err(Problem::new(
+            return Err(ParseError::new(
                 self.line,
                 "an alias is inside its own anchor",
                 "write the value out",
@@ -128,38 +134,44 @@ impl<'a> Builder<'a> {
         Ok(Node { line: self.line, ..node })
     }
 
-    /// Holds a copy to the limits on size and depth, which stops an alias bomb.
-    fn count_copy(&mut self, node: &Node, depth: usize) -> Result<(), Problem> {
+    /// Counts a copy against the limits on size and depth. This stops an alias bomb, a small file
+    /// whose aliases expand exponentially.
+    fn count_copy(&mut self, node: &Node, depth: usize) -> Result<(), ParseError> {
         self.copied_bytes += size_of::<Node>();
         match &node.value {
             Value::Text(text) => self.copied_bytes += text.len(),
             Value::List(items) => {
-                let depth = deeper(depth, self.line)?;
-                items.iter().try_for_each(|item| self.count_copy(item, depth))?;
+                let depth = nested_depth(depth, self.line)?;
+                for item in items {
+                    self.count_copy(item, depth)?;
+                }
             }
             Value::Table(entries) => {
-                let depth = deeper(depth, self.line)?;
+                let depth = nested_depth(depth, self.line)?;
                 self.copied_bytes += entries.iter().map(|(key, _)| key.len()).sum::<usize>();
-                entries.iter().try_for_each(|(_, item)| self.count_copy(item, depth))?;
+                for (_, item) in entries {
+                    self.count_copy(item, depth)?;
+                }
             }
             _ => {}
         }
         if self.copied_bytes > MAX_COPIED_BYTES {
             let cause = format!("YAML aliases expand to more than {}MiB", MAX_COPIED_BYTES >> 20);
-            return Err(Problem::new(self.line, cause, "use fewer aliases"));
+            return Err(ParseError::new(self.line, cause, "use fewer aliases"));
         }
         Ok(())
     }
 }
 
-/// Ignoring any other tag, such as `!!binary` or `!include`, would misread its value.
-fn is_understood(tag: &Tag) -> bool {
+/// Whether a tag is one of YAML's basic types. Any other, such as `!!binary` or `!include`, is
+/// refused, because ignoring it would misread the value.
+fn is_supported_tag(tag: &Tag) -> bool {
     matches!(tag.core_suffix(), Some("str" | "int" | "float" | "bool" | "null" | "seq" | "map"))
 }
 
-fn scalar(text: String, is_quoted: bool) -> Value {
+/// Interprets an unquoted scalar. It becomes an integer only if that prints the same way.
+fn plain_scalar(text: String) -> Value {
     match text.as_str() {
-        _ if is_quoted => Value::Text(text),
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" => Value::Boolean(true),
         "false" => Value::Boolean(false),
@@ -170,8 +182,8 @@ fn scalar(text: String, is_quoted: bool) -> Value {
     }
 }
 
-/// Applies `<<`, which adds the keys of other tables that this one lacks.
-fn merge(mut entries: Vec<(String, Node)>) -> Result<Vec<(String, Node)>, Problem> {
+/// Applies YAML's merge key `<<`, which adds the entries of other tables that this table lacks.
+fn apply_merge_key(mut entries: Vec<(String, Node)>) -> Result<Vec<(String, Node)>, ParseError> {
     let Some((_, source)) = entries.extract_if(.., |(key, _)| key == "<<").next() else {
         return Ok(entries);
     };
@@ -182,7 +194,7 @@ fn merge(mut entries: Vec<(String, Node)>) -> Result<Vec<(String, Node)>, Proble
     };
     for table in tables {
         let Value::Table(inherited) = table.value else {
-            return Err(Problem::new(
+            return Err(ParseError::new(
                 table.line,
                 "`<<` merges what is not a table",
                 "give it a table",
