@@ -255,6 +255,7 @@ impl Policy {
                 ));
             }
         };
+
         // Read `version` first: for a policy in a later format, "upgrade cagekit" is a better error
         // than "unknown key".
         entries.sort_by_key(|(key, _)| key != "version");

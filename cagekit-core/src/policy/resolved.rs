@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::guards::{Guard, Guards, Rules};
-use super::resolve::{Hidden, WORKSPACE, writable_among};
+use super::guards::{Guard, GuardRules, Guards};
+use super::resolve::{HiddenPaths, WORKSPACE, writable_grants_of};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
@@ -141,13 +141,13 @@ pub struct ResolvedPolicy {
     pub pinned_links: Vec<ResolvedMount>,
     /// The keys that decide what is hidden and guarded. Transfers and the watch apply them again.
     #[serde(skip)]
-    pub(super) rules: Rules,
+    pub(super) rules: GuardRules,
     /// The paths that must be read-only in the sandbox.
     #[serde(skip)]
     pub(super) guards: Guards,
     /// The paths that must be hidden from the sandbox.
     #[serde(skip)]
-    pub(super) hidden: Hidden,
+    pub(super) hidden: HiddenPaths,
 }
 
 /// A mount that has been checked.
@@ -170,12 +170,12 @@ pub struct ResolvedMount {
     pub(super) guard: Option<Guard>,
     /// The content of a cover that is not empty.
     #[serde(skip)]
-    pub(super) filling: Option<Filling>,
+    pub(super) cover_content: Option<CoverContent>,
 }
 
 /// What a cover shows instead of being empty. A cover is a read-only mount over a hidden path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Filling {
+pub(super) enum CoverContent {
     /// The version of the hidden path that git tracks.
     Tracked,
     /// A repository's `info/attributes`, with lines that cagekit appended.
@@ -186,7 +186,7 @@ impl ResolvedMount {
     /// Whether this mount is a cover that shows the version that git tracks.
     #[doc(hidden)]
     pub fn shows_tracked(&self) -> bool {
-        self.filling == Some(Filling::Tracked)
+        self.cover_content == Some(CoverContent::Tracked)
     }
 }
 
@@ -247,7 +247,7 @@ impl ResolvedPolicy {
     /// The host folders and files that the sandbox can write.
     #[doc(hidden)]
     pub fn writable_grants(&self) -> WritableGrants {
-        writable_among(self.workspace.as_deref(), &self.mounts)
+        writable_grants_of(self.workspace.as_deref(), &self.mounts)
     }
 
     /// Describes the first guard that could be bypassed even with its mount applied, if there is

@@ -1,26 +1,27 @@
-//! Makes the guards hold for downloads.
+//! Applies the guards to downloads.
 //!
-//! A download treats its destination as if that were a host workspace, and leaves out what would be
-//! hidden or read-only there. It knows each name before the file exists, so it also leaves out a
-//! guarded file that would be new.
+//! A download treats its destination as if it were a host workspace, and leaves out whatever would
+//! be hidden or read-only there. Unlike a mount, a download knows each name before the file exists,
+//! so it also leaves out a guarded file that would be new.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::globs::Globs;
-use super::search::{Purpose, Search, Wanted};
-use super::transfer::{globs_at_top, is_covered};
-use super::{Guards, Reason, git, own_files};
+use super::search::{ActiveGlobs, Search, SearchPurpose};
+use super::transfer::{globs_at_top, is_in_hidden_path};
+use super::{GuardReason, Guards, git, own_files};
 use crate::host::{EntryKind, WritableGrants};
 use crate::policy::ResolvedPolicy;
-use crate::policy::resolve::Hidden;
+use crate::policy::resolve::HiddenPaths;
 use crate::text::shown;
 use crate::{Error, Result};
 
-const WHAT: &str = "the destination";
+/// What error messages call the paths that are looked at here.
+const PATH_LABEL: &str = "the destination";
 
-/// The names in a git folder that tell git what to run, or send it to another such folder.
+/// The names in a git folder that tell git what to run, or point it to another git folder.
 const GUARDED_IN_GIT_DIR: [&str; 8] = [
     "branches",
     "commondir",
@@ -31,10 +32,11 @@ const GUARDED_IN_GIT_DIR: [&str; 8] = [
     "remotes",
     "worktrees",
 ];
-/// With one of these beside a `HEAD`, git takes any folder for a repository.
-const BESIDE_HEAD: [&str; 2] = ["commondir", "objects"];
+/// Git treats any folder as a repository if it has `HEAD` and one of these.
+const REPOSITORY_MARKERS: [&str; 2] = ["commondir", "objects"];
 
-/// The globs of one key in each folder of a download, by its path from the top.
+/// The globs of `hide` or `protect` that apply in each folder of a download, by the folder's path
+/// from the top.
 #[derive(Debug)]
 struct GlobsByFolder(HashMap<PathBuf, Globs>);
 
@@ -43,13 +45,14 @@ impl GlobsByFolder {
         Self(HashMap::from([(PathBuf::new(), globs_at_top(globs, policy, host, inside))]))
     }
 
-    /// The globs for a path's last name, and that name.
+    /// Returns the globs of the folder that holds `path`, and the path's file name.
     fn at(&self, path: &Path) -> Option<(Globs, String)> {
         let globs = self.0.get(path.parent()?)?;
         Some((globs.clone(), path.file_name()?.to_string_lossy().into_owned()))
     }
 
-    /// Whether a path matches. Each folder must be given before what is in it.
+    /// Whether a path matches. This also records the globs below it, so each folder must be passed
+    /// before its contents.
     fn matches(&mut self, path: &Path, is_dir: bool) -> bool {
         let Some((globs, name)) = self.at(path) else { return false };
         let step = globs.step(&name, is_dir);
@@ -60,23 +63,23 @@ impl GlobsByFolder {
     }
 
     fn add(&mut self, folder: &Path, globs: Globs) {
-        let all = self.0.get(folder).map(|known| known.and(&globs));
-        self.0.insert(folder.to_owned(), all.unwrap_or(globs));
+        let combined = self.0.get(folder).map(|existing| existing.union(&globs));
+        self.0.insert(folder.to_owned(), combined.unwrap_or(globs));
     }
 }
 
-/// What a download does with one file, folder or link.
+/// What a download does with one file, folder or symlink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    /// It is written.
+    /// Write the entry.
     Write,
-    /// It is left out, with all that is below it.
+    /// Leave out the entry, and everything below it.
     LeaveOut,
-    /// It is a new repository's config, of which only the [harmless](DownloadGuard::harmless_config)
-    /// settings are written.
+    /// The entry is a new repository's config. Write only its
+    /// [harmless](DownloadGuard::harmless_config) settings.
     WriteHarmlessConfig,
-    /// It is a `HEAD`, which could make a repository of a folder that is not named as one. It is
-    /// written at the end, if [`allows_head`](DownloadGuard::allows_head) says so then.
+    /// The entry is a `HEAD`, which could turn an ordinary folder into a repository. Write it at
+    /// the end, and only if [`allows_head`](DownloadGuard::allows_head) then agrees.
     WriteLast,
 }
 
@@ -88,28 +91,30 @@ pub struct DownloadGuard {
     guards_git: bool,
     hide: GlobsByFolder,
     protect: GlobsByFolder,
-    /// The real paths that links such as `.claude` lead to. Only a folder may be written there.
+    /// The real paths that symlinks such as `.claude` lead to. Only a folder may be written there.
     behind_links: Vec<PathBuf>,
-    hidden: Hidden,
+    hidden: HiddenPaths,
 }
 
 impl DownloadGuard {
-    /// `top` is the real path of the folder that is written to, and `inside` the absolute path of
-    /// the sandbox's folder that is read. It fails if all of `top` is guarded.
+    /// Prepares to download the sandbox's folder `inside`, an absolute path, into the host folder
+    /// at the real path `top`. Fails if `top` is hidden or guarded as a whole.
     pub fn for_folder(policy: &ResolvedPolicy, top: &Path, inside: &Path) -> Result<Self> {
         let (mut guard, repositories) = Self::new(policy, top, inside)?;
-        // What the links there lead to is guarded too, under whatever name.
-        let at_top = |globs| globs_at_top(globs, policy, top, inside).unless_empty();
-        let wanted = Wanted::new(at_top(&policy.rules.hide), at_top(&policy.rules.protect));
-        let found = guard.guards.within_limit(|guards| {
-            let mut search = Search::new(Purpose::Download, guards, policy.hidden.clone());
-            search.walk(top, wanted)?;
+        // Walk what the destination already holds, because the destinations of its symlinks are
+        // guarded too, whatever their names.
+        let at_top = |globs| globs_at_top(globs, policy, top, inside).non_empty();
+        let active = ActiveGlobs::new(at_top(&policy.rules.hide), at_top(&policy.rules.protect));
+        let found = guard.guards.with_lookup_limit(|guards| {
+            let mut search = Search::new(SearchPurpose::Download, guards, policy.hidden.clone());
+            search.walk(top, active)?;
             let found = search.finish();
             if let Some(repositories) = repositories {
                 repositories.find_nested(guards, &found.repositories)?;
             }
             Ok(found)
         })?;
+
         guard.hidden = found.hidden;
         for (real, globs) in found.behind_links {
             if let Ok(folder) = real.strip_prefix(top) {
@@ -138,22 +143,29 @@ impl DownloadGuard {
         }
     }
 
+    /// Finds the guards around `top`, without walking its contents. Also returns the search for
+    /// nested repositories, if git is guarded.
     fn new(
         policy: &ResolvedPolicy,
         top: &Path,
         inside: &Path,
-    ) -> Result<(Self, Option<git::Searched>)> {
+    ) -> Result<(Self, Option<git::NestedSearch>)> {
         let rules = &policy.rules;
         let mut guards = Guards::new(WritableGrants::new([top.to_owned()]));
         own_files::find(&mut guards, &rules.origins)?;
-        let repositories =
-            rules.guards_git.then(|| guards.within_limit(git::find_around_grants)).transpose()?;
-        if is_covered(&policy.hidden, top) {
+        let repositories = if rules.guards_git {
+            Some(guards.with_lookup_limit(git::find_around_grants)?)
+        } else {
+            None
+        };
+
+        if is_in_hidden_path(&policy.hidden, top) {
             return Err(hidden_refusal(top));
         }
         if let Some(reason) = reason_to_refuse(policy, &guards, top) {
             return Err(refusal(top, reason));
         }
+
         guards.found.extend(policy.guards.found.clone());
         let guard = Self {
             top: top.to_owned(),
@@ -167,21 +179,24 @@ impl DownloadGuard {
         Ok((guard, repositories))
     }
 
-    /// Whether a link with this target may be written. One that leads into a git folder could put
-    /// a repository from there, which nothing looks at, among the project's own folders.
+    /// Whether a symlink with this target may be written. One that leads into a git folder is
+    /// refused: nothing searches for repositories there, and the symlink could make one appear
+    /// among the project's own folders.
     pub fn allows_link(&self, target: &Path) -> bool {
         !self.guards_git || !target.iter().any(|name| name.eq_ignore_ascii_case(".git"))
     }
 
-    /// What to do with a path below the top. Each folder comes before what is in it.
+    /// Decides what to do with a path, which is relative to the top. Each folder must be passed
+    /// before its contents.
     pub fn judge(&mut self, path: &Path, kind: EntryKind) -> Result<Verdict> {
         let real = self.top.join(path);
         if self.is_hidden(path, kind)? {
             return Ok(Verdict::LeaveOut);
         }
+
         let is_file = kind == EntryKind::File;
         match self.reason_to_guard(path, kind)? {
-            Some(Reason::Git) if is_file && self.is_new_config(&real)? => {
+            Some(GuardReason::Git) if is_file && self.is_new_config(&real)? => {
                 return Ok(Verdict::WriteHarmlessConfig);
             }
             Some(_) => return Ok(Verdict::LeaveOut),
@@ -190,20 +205,25 @@ impl DownloadGuard {
         if !self.guards_git {
             return Ok(Verdict::Write);
         }
+
+        // If the host already has a repository here, guard it before the folder's contents arrive.
         if kind == EntryKind::Folder && self.exists(&real.join(".git"))? {
-            self.guards.within_limit(|guards| git::find_at(guards, &real))?;
+            self.guards.with_lookup_limit(|guards| git::find_at(guards, &real))?;
         }
-        if is_among_branches(&real) && self.completes_a_repository(&real)? {
+        if is_in_refs_or_logs(&real) && self.completes_a_repository(&real)? {
             return Ok(Verdict::LeaveOut);
         }
-        let is_known = real.parent().is_some_and(is_named_as_git_dir) || is_among_branches(&real);
-        if has_name(&real, "HEAD") && kind != EntryKind::Folder && !is_known {
+
+        let is_in_known_git_dir =
+            real.parent().is_some_and(is_named_as_git_dir) || is_in_refs_or_logs(&real);
+        if has_name(&real, "HEAD") && kind != EntryKind::Folder && !is_in_known_git_dir {
             return Ok(if is_file { Verdict::WriteLast } else { Verdict::LeaveOut });
         }
         Ok(Verdict::Write)
     }
 
-    /// Whether a `HEAD` at this path would leave its folder harmless, with all else written.
+    /// Whether a `HEAD` may be written at this path, once everything else has been written. A new
+    /// one is refused beside an entry such as `config` or `hooks`, which git would then act on.
     pub fn allows_head(&self, path: &Path) -> Result<bool> {
         let head = self.top.join(path);
         if self.exists(&head)? {
@@ -217,69 +237,78 @@ impl DownloadGuard {
         Ok(true)
     }
 
-    /// The text of a config file with only its harmless settings, and whether those were all.
+    /// Returns a git config file with only its harmless settings, and whether nothing was dropped.
     pub fn harmless_config(text: &[u8]) -> (Vec<u8>, bool) {
         git::harmless_config(text)
     }
 
-    /// A hidden file that the host has is kept. A new file of such a name is the sandbox's own.
+    /// Whether writing this path would replace a hidden file on the host. A new file that merely
+    /// matches `hide` is the sandbox's own, and may be written.
     fn is_hidden(&mut self, path: &Path, kind: EntryKind) -> Result<bool> {
         let real = self.top.join(path);
         let is_match = self.hide.matches(path, kind == EntryKind::Folder);
         Ok(self.hidden.contains_key(&real) || (is_match && self.exists(&real)?))
     }
 
-    fn reason_to_guard(&mut self, path: &Path, kind: EntryKind) -> Result<Option<Reason>> {
+    /// Returns why an entry of this kind may not be written at `path`, if it may not.
+    fn reason_to_guard(&mut self, path: &Path, kind: EntryKind) -> Result<Option<GuardReason>> {
         let real = self.top.join(path);
         if let Some(guard) = self.guards.found.get(&real) {
             return Ok(Some(guard.reason));
         }
-        // A link or a file in a folder's place would change what a guarded path leads to.
+
+        // Above a guarded path, only a folder may be written. A symlink or a file there would
+        // change what the guarded path leads to.
         let mut below = self.guards.found.range(real.clone()..);
         if let Some((_, guard)) = below.next().filter(|(guarded, _)| guarded.starts_with(&real))
             && kind != EntryKind::Folder
         {
             return Ok(Some(guard.reason));
         }
-        if kind != EntryKind::Folder && self.behind_links.iter().any(|it| it.starts_with(&real)) {
-            return Ok(Some(Reason::Protect));
+        if kind != EntryKind::Folder
+            && self.behind_links.iter().any(|destination| destination.starts_with(&real))
+        {
+            return Ok(Some(GuardReason::Protect));
         }
+
         let folder = real.parent().unwrap_or(&real);
         let has_git_name = GUARDED_IN_GIT_DIR.iter().any(|name| has_name(&real, name));
         if has_git_name && self.is_git_dir(folder)? {
             if self.guards_git {
-                return Ok(Some(Reason::Git));
+                return Ok(Some(GuardReason::Git));
             }
-            // `protect` names a repository by its config, and `writable_git_config` lifts that.
+            // A `protect` glob selects a repository by matching its config. `writable_git_config`
+            // lifts that guard too.
             if has_name(&real, "config") {
                 return Ok(None);
             }
         }
         if self.guards_git && has_name(&real, ".git") && kind != EntryKind::Folder {
-            return Ok(Some(Reason::Git));
+            return Ok(Some(GuardReason::Git));
         }
-        let is_named_link = kind == EntryKind::Link
+
+        let is_link_named_by_glob = kind == EntryKind::Link
             && self
                 .protect
                 .at(path)
-                .is_some_and(|(globs, name)| globs.through_link(&name).is_some());
+                .is_some_and(|(globs, name)| globs.behind_link(&name).is_some());
         let is_match =
             self.protect.matches(path, matches!(kind, EntryKind::Folder | EntryKind::Link));
-        Ok((is_match || is_named_link).then_some(Reason::Protect))
+        if is_match || is_link_named_by_glob { Ok(Some(GuardReason::Protect)) } else { Ok(None) }
     }
 
-    /// A folder such as `site.git` may be an ordinary one, but is not told apart from a new
-    /// repository until all of it has come.
+    /// Whether to treat a folder as a git folder. One such as `site.git` may be an ordinary folder,
+    /// but that cannot be known until all of it has arrived, so its name decides.
     fn is_git_dir(&self, folder: &Path) -> Result<bool> {
         if is_named_as_git_dir(folder) {
             return Ok(true);
         }
-        Ok(!is_among_branches(folder) && self.exists(&folder.join("HEAD"))?)
+        Ok(!is_in_refs_or_logs(folder) && self.exists(&folder.join("HEAD"))?)
     }
 
-    /// Whether git would take the folder above this path for a repository, once the path exists.
+    /// Whether creating this path would make git treat its parent folder as a repository.
     fn completes_a_repository(&self, real: &Path) -> Result<bool> {
-        for name in BESIDE_HEAD {
+        for name in REPOSITORY_MARKERS {
             if (has_name(real, "HEAD") && self.exists(&real.with_file_name(name))?)
                 || (has_name(real, name) && self.exists(&real.with_file_name("HEAD"))?)
             {
@@ -289,33 +318,39 @@ impl DownloadGuard {
         Ok(false)
     }
 
+    /// Whether the path is the `config` of a git folder, and does not exist yet.
     fn is_new_config(&self, real: &Path) -> Result<bool> {
         let is_in_git_dir = real.parent().is_some_and(is_named_as_git_dir);
         Ok(is_in_git_dir && real.ends_with("config") && !self.exists(real)?)
     }
 
     fn exists(&self, real: &Path) -> Result<bool> {
-        self.guards.writable.has_entry(WHAT, real)
+        self.guards.writable.has_entry(PATH_LABEL, real)
     }
 }
 
-/// Why all of the folder `top` is guarded, if it is.
-fn reason_to_refuse(policy: &ResolvedPolicy, around_top: &Guards, top: &Path) -> Option<Reason> {
-    if let Some(guard) = policy.guards.over(top).or(around_top.found.get(top)) {
+/// Returns why the whole folder `top` is guarded, if it is.
+fn reason_to_refuse(
+    policy: &ResolvedPolicy,
+    around_top: &Guards,
+    top: &Path,
+) -> Option<GuardReason> {
+    if let Some(guard) = policy.guards.guard_over(top).or(around_top.found.get(top)) {
         return Some(guard.reason);
     }
     if policy.rules.guards_git && top.ancestors().any(is_named_as_part_of_git_dir) {
-        return Some(Reason::Git);
+        return Some(GuardReason::Git);
     }
-    let beside = globs_at_top(&policy.rules.protect, policy, top.parent()?, Path::new("/"));
+
+    let parent_globs = globs_at_top(&policy.rules.protect, policy, top.parent()?, Path::new("/"));
     let is_grant = policy.guards.writable.paths().iter().any(|grant| grant == top);
-    let is_match = beside.step(&top.file_name()?.to_string_lossy(), true).is_match;
-    (is_match && !is_grant).then_some(Reason::Protect)
+    let is_match = parent_globs.step(&top.file_name()?.to_string_lossy(), true).is_match;
+    if is_match && !is_grant { Some(GuardReason::Protect) } else { None }
 }
 
-/// Some file systems ignore letter case.
+/// Whether a path's file name is `name`. Letter case is ignored, as some file systems ignore it.
 fn has_name(path: &Path, name: &str) -> bool {
-    path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    path.file_name().is_some_and(|file_name| file_name.eq_ignore_ascii_case(name))
 }
 
 fn is_named_as_git_dir(folder: &Path) -> bool {
@@ -323,20 +358,22 @@ fn is_named_as_git_dir(folder: &Path) -> bool {
     name.as_encoded_bytes().ends_with(b".git")
 }
 
-/// Git keeps other files called `HEAD` there, beside branches of any name.
-fn is_among_branches(path: &Path) -> bool {
+/// Whether a path lies in `.git/refs` or `.git/logs`. Git keeps other files called `HEAD` there,
+/// beside branches that may have any name, such as `config`.
+fn is_in_refs_or_logs(path: &Path) -> bool {
     path.ancestors().any(|folder| {
         (has_name(folder, "refs") || has_name(folder, "logs"))
-            && folder.parent().is_some_and(|above| has_name(above, ".git"))
+            && folder.parent().is_some_and(|parent| has_name(parent, ".git"))
     })
 }
 
+/// Whether a path is a guarded name directly inside `.git`, such as `.git/hooks`.
 fn is_named_as_part_of_git_dir(path: &Path) -> bool {
     GUARDED_IN_GIT_DIR.iter().any(|name| has_name(path, name))
         && path.parent().is_some_and(|folder| has_name(folder, ".git"))
 }
 
-fn refusal(path: &Path, reason: Reason) -> Error {
+fn refusal(path: &Path, reason: GuardReason) -> Error {
     let cause = format!("a download may not write to {}, which {}", shown(path), reason.cause());
     Error::policy_denied(cause, "choose another destination")
 }

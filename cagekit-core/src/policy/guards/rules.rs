@@ -1,28 +1,31 @@
-//! What a policy asks to have hidden and guarded, and the search for all of it.
+//! The keys of a policy that decide what is hidden and guarded, and the search that applies them
+//! all.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use super::globs::Globs;
-use super::listing_cache::Listings;
-use super::search::{Memory, Purpose, Search, Wanted};
+use super::listing_cache::ListingCache;
+use super::search::{ActiveGlobs, CacheMode, Search, SearchPurpose};
 use super::{Guards, git, own_files};
 use crate::Result;
 use crate::policy::origin::Origins;
-use crate::policy::resolve::{Hidden, WORKSPACE};
+use crate::policy::resolve::{HiddenPaths, WORKSPACE};
 use crate::policy::{MountPurpose, Policy, ResolvedMount};
 
-/// The keys of a policy that choose what is hidden and guarded.
+/// The keys of a policy that decide what is hidden and guarded, with their globs parsed.
 #[derive(Debug, Clone)]
-pub(in crate::policy) struct Rules {
+pub(in crate::policy) struct GuardRules {
     pub(super) hide: Globs,
     pub(super) protect: Globs,
+    /// Whether git's hooks and config are guarded. `writable_git_config` turns that off.
     pub(super) guards_git: bool,
     pub(super) origins: Origins,
+    /// Whether a `GuardWatch` will search again, so that the listings are worth caching.
     pub(super) is_watched: bool,
 }
 
-impl Rules {
+impl GuardRules {
     pub(in crate::policy) fn new(policy: &Policy) -> Result<Self> {
         Ok(Self {
             hide: Globs::new("hide", policy.hide.as_deref().unwrap_or_default())?,
@@ -33,53 +36,60 @@ impl Rules {
         })
     }
 
-    /// Adds to `guards` all that is to be guarded, and returns what `hide` matches.
+    /// Adds every path that must be guarded to `guards`, and returns the paths that `hide` matches.
     pub(in crate::policy) fn search(
         &self,
         workspace: Option<&Path>,
         mounts: &[ResolvedMount],
         guards: &mut Guards,
-    ) -> Result<Hidden> {
-        let mut listings = Listings::default();
-        let memory = if self.is_watched { Memory::Keep(&mut listings) } else { Memory::None };
-        let hidden = guards.within_limit(|guards| {
-            self.search_beside(Hidden::new(), memory, workspace, mounts, guards)
+    ) -> Result<HiddenPaths> {
+        let mut listing_cache = ListingCache::default();
+        let cache_mode =
+            if self.is_watched { CacheMode::Fill(&mut listing_cache) } else { CacheMode::Off };
+        let hidden = guards.with_lookup_limit(|guards| {
+            self.search_skipping(HiddenPaths::new(), cache_mode, workspace, mounts, guards)
         })?;
-        guards.listings = Arc::new(listings);
+        guards.listing_cache = Arc::new(listing_cache);
         Ok(hidden)
     }
 
-    /// The same, without entering the folders in `hidden`. After an error, `guards` has what had
-    /// been found until then.
-    pub(super) fn search_beside(
+    /// Like [`search`](Self::search), but does not enter the folders in `hidden`. After an error,
+    /// `guards` keeps what was found until then.
+    pub(super) fn search_skipping(
         &self,
-        hidden: Hidden,
-        memory: Memory<'_>,
+        hidden: HiddenPaths,
+        cache_mode: CacheMode<'_>,
         workspace: Option<&Path>,
         mounts: &[ResolvedMount],
         guards: &mut Guards,
-    ) -> Result<Hidden> {
+    ) -> Result<HiddenPaths> {
         let has_writable_grant = !guards.writable.paths().is_empty();
         let mut repositories = None;
         if has_writable_grant {
-            let searched = own_files::find(guards, &self.origins);
-            guards.check(searched)?;
-            // This goes before the walk, so that `protect` takes none of these parts for its own.
+            let result = own_files::find(guards, &self.origins);
+            guards.propagate_or_record(result)?;
+            // Guard these repositories before the walk. A path keeps its first reason, and theirs
+            // must be `Git`, not `Protect`.
             if self.guards_git {
                 repositories = Some(git::find_around_grants(guards)?);
             }
         }
-        let purpose =
-            if matches!(memory, Memory::Reuse(_)) { Purpose::Watch } else { Purpose::Start };
-        let mut search = Search::new(purpose, guards, hidden).with_memory(memory);
+
+        let purpose = if matches!(cache_mode, CacheMode::Reuse(_)) {
+            SearchPurpose::Watch
+        } else {
+            SearchPurpose::Start
+        };
+        let mut search = Search::new(purpose, guards, hidden).with_cache(cache_mode);
         for folder in granted_folders(workspace, mounts) {
             let paths = [folder.source, folder.target];
-            let hide = self.hide.at_paths(&paths).unless_empty();
+            let hide = self.hide.with_absolute_paths(&paths).non_empty();
             let protect =
-                self.protect.at_paths(&paths).unless_empty().filter(|_| folder.is_writable);
-            search.walk(folder.source, Wanted::new(hide, protect))?;
+                self.protect.with_absolute_paths(&paths).non_empty().filter(|_| folder.is_writable);
+            search.walk(folder.source, ActiveGlobs::new(hide, protect))?;
         }
         let found = search.finish();
+
         if let Some(repositories) = repositories {
             repositories.find_nested(guards, &found.repositories)?;
         }
@@ -102,7 +112,8 @@ pub(super) fn granted_folders<'a>(
     if let Some(source) = workspace {
         folders.push(GrantedFolder { source, target: Path::new(WORKSPACE), is_writable: true });
     }
-    for mount in mounts.iter().filter(|it| it.is_dir && it.purpose == MountPurpose::Asked) {
+    for mount in mounts.iter().filter(|mount| mount.is_dir && mount.purpose == MountPurpose::Asked)
+    {
         let (source, target) = (mount.source.as_path(), Path::new(&mount.target));
         folders.push(GrantedFolder { source, target, is_writable: !mount.readonly });
     }

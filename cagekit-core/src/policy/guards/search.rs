@@ -1,4 +1,7 @@
-//! One walk through the granted folders, for the globs of both `hide` and `protect`.
+//! Walks the granted folders once, matching the globs of both `hide` and `protect`.
+//!
+//! The walk enters a folder only while some glob can still match below it. It does not follow
+//! symlinks as it goes: where one matters, its destination is queued as a separate folder.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -9,105 +12,114 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::globs::Globs;
-use super::listing_cache::{Listings, Stamp};
-use super::{Guards, Kind, MAX_GUARDS, Reason, git};
+use super::listing_cache::{FolderStamp, ListingCache};
+use super::{GuardKind, GuardReason, Guards, MAX_GUARDS, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
-use crate::policy::resolve::Hidden;
+use crate::policy::resolve::HiddenPaths;
 use crate::text::shown;
 use crate::{Error, Result};
 
+/// The maximum number of folder entries that one search reads.
 const MAX_ENTRIES: usize = 1_000_000;
-/// Each is a mount, and an open file while the sandbox starts.
+/// The maximum number of hidden paths. Each costs a mount, and a file descriptor while the sandbox
+/// starts.
 const MAX_HIDDEN: usize = 256;
-/// Nothing could be mounted at a longer path.
+/// The maximum length of a searched path. Nothing could be mounted at a longer one.
 const MAX_PATH_BYTES: usize = 4096;
-const WHAT: &str = "the searched path";
+/// What error messages call the paths that are looked at here.
+const PATH_LABEL: &str = "the searched path";
 
 /// The globs that can still match in a folder.
 #[derive(Clone)]
-pub(super) struct Wanted {
+pub(super) struct ActiveGlobs {
     hide: Option<Globs>,
     protect: Option<Globs>,
+    /// Whether the walk reached this folder through a symlink that a `protect` glob names.
     is_behind_link: bool,
-    /// The match of `protect` that this folder is a part of. What its links lead to is a part too.
-    part_of: Option<Rc<Path>>,
+    /// The path that `protect` matched, if this folder belongs to such a match. The destinations of
+    /// the symlinks in it are protected too.
+    protected_match: Option<Rc<Path>>,
 }
 
-impl Wanted {
+impl ActiveGlobs {
     pub(super) fn new(hide: Option<Globs>, protect: Option<Globs>) -> Self {
-        Self { hide, protect, is_behind_link: false, part_of: None }
+        Self { hide, protect, is_behind_link: false, protected_match: None }
     }
 
-    /// Whether anything could come of a visit to this name.
+    /// Whether visiting this entry could have any effect. The test is quick, and rules out most
+    /// entries.
     fn cares_about(&self, name: &OsStr, kind: EntryKind) -> bool {
         let name = name.to_string_lossy();
         let mut all_globs = self.hide.iter().chain(&self.protect);
         kind == EntryKind::Folder
-            || (kind == EntryKind::Link && self.part_of.is_some())
+            || (kind == EntryKind::Link && self.protected_match.is_some())
             || name == "HEAD"
-            || all_globs.any(|it| it.matches_a_part(&name))
+            || all_globs.any(|globs| globs.matches_next_part(&name))
     }
 
     fn is_empty(&self) -> bool {
-        self.hide.is_none() && self.protect.is_none() && self.part_of.is_none()
+        self.hide.is_none() && self.protect.is_none() && self.protected_match.is_none()
     }
 }
 
 /// What a search is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// Each match becomes a mount, so their number is limited.
+pub(super) enum SearchPurpose {
+    /// Starting a sandbox. Each match becomes a mount, so their number is limited.
     Start,
-    /// A closed folder cannot be passed over, since the copy would lack it.
+    /// An upload. An unreadable folder is an error, because the copy would lack it.
     Upload,
-    /// What a link leads to is guarded even if it is missing.
+    /// A download. A symlink's destination is guarded even if it does not exist yet.
     Download,
-    /// It also looks inside git folders, where a start must mount nothing among git's own files.
+    /// Looking for changes. The search also looks for repositories inside git folders. A start does
+    /// not, because it must mount nothing among git's own files.
     Watch,
 }
 
 /// What a search has found, besides the guards.
 #[derive(Default)]
-pub(super) struct Found {
-    /// The walk does not enter these.
-    pub(super) hidden: Hidden,
+pub(super) struct SearchResults {
+    /// The hidden paths. The walk does not enter them.
+    pub(super) hidden: HiddenPaths,
     /// The git folders, and the `.git` files, whose `config` is under `protect`.
     pub(super) repositories: BTreeSet<PathBuf>,
-    /// The real paths that links such as `.claude` lead to, with the globs that apply there.
+    /// The real paths that symlinks such as `.claude` lead to, with the globs that apply there.
+    /// Only a download collects them.
     pub(super) behind_links: Vec<(PathBuf, Globs)>,
 }
 
-/// What a search does about the listings of another.
-pub(super) enum Memory<'a> {
-    None,
-    /// It keeps its own here.
-    Keep(&'a mut Listings),
-    /// It takes these for the folders that have not changed.
-    Reuse(&'a Listings),
+/// How a search uses the cache of folder listings.
+pub(super) enum CacheMode<'a> {
+    /// The search uses no cache.
+    Off,
+    /// The search stores its listings here.
+    Fill(&'a mut ListingCache),
+    /// The search takes these listings for the folders that have not changed.
+    Reuse(&'a ListingCache),
 }
 
 /// A folder that is being listed.
-struct Listed {
+struct OpenFolder {
     handle: Folder,
     path: PathBuf,
-    wanted: Wanted,
+    active: ActiveGlobs,
     /// Whether it is a git folder, whose `config` is left to the guard on repositories.
     is_git_dir: bool,
 }
 
-/// A folder that is still to be listed. It is opened through its parent, so that a link which has
-/// taken its place cannot lead the walk elsewhere.
-struct Pending {
-    parent: Option<Rc<Listed>>,
-    /// Its name in that parent, or else its whole real path.
+/// A folder that is still to be listed. It is opened through its parent's file descriptor, so that
+/// a symlink swapped in for it cannot lead the walk elsewhere.
+struct PendingFolder {
+    parent: Option<Rc<OpenFolder>>,
+    /// The folder's name in `parent`, or its whole real path if there is no parent.
     name: OsString,
-    wanted: Wanted,
+    active: ActiveGlobs,
     is_git_dir: bool,
 }
 
-impl Pending {
-    fn at(real: PathBuf, wanted: Wanted) -> Self {
-        Self { parent: None, name: real.into(), wanted, is_git_dir: false }
+impl PendingFolder {
+    fn at(real: PathBuf, active: ActiveGlobs) -> Self {
+        Self { parent: None, name: real.into(), active, is_git_dir: false }
     }
 
     fn path(&self) -> PathBuf {
@@ -117,7 +129,7 @@ impl Pending {
         }
     }
 
-    fn open(&self) -> io::Result<Rc<Listed>> {
+    fn open(&self) -> io::Result<Rc<OpenFolder>> {
         let path = self.path();
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(Errno::NAMETOOLONG.into());
@@ -126,34 +138,39 @@ impl Pending {
             Some(parent) => parent.handle.folder(Path::new(&self.name))?,
             None => Folder::open(&path)?,
         };
-        Ok(Rc::new(Listed {
+        Ok(Rc::new(OpenFolder {
             handle,
             path,
-            wanted: self.wanted.clone(),
+            active: self.active.clone(),
             is_git_dir: self.is_git_dir,
         }))
     }
 }
 
+/// One search, which may walk several folders.
 pub(super) struct Search<'a, 'm> {
-    purpose: Purpose,
-    memory: Memory<'m>,
+    purpose: SearchPurpose,
+    cache_mode: CacheMode<'m>,
     guards: &'a mut Guards,
-    found: Found,
-    pending: Vec<Pending>,
+    found: SearchResults,
+    pending: Vec<PendingFolder>,
+    /// The symlinks whose destinations have been queued. This keeps the walk out of loops.
     followed_links: BTreeSet<PathBuf>,
+    /// The protected folders that have been queued, to be searched for symlinks.
     protected_folders: BTreeSet<PathBuf>,
+    /// The number of folder entries read so far.
     entries: usize,
 }
 
 impl<'a, 'm> Search<'a, 'm> {
-    /// What `protect` matches is added to `guards`.
-    pub(super) fn new(purpose: Purpose, guards: &'a mut Guards, hidden: Hidden) -> Self {
+    /// Creates a search that adds the matches of `protect` to `guards`, and those of `hide` to
+    /// `hidden`.
+    pub(super) fn new(purpose: SearchPurpose, guards: &'a mut Guards, hidden: HiddenPaths) -> Self {
         Self {
             purpose,
-            memory: Memory::None,
+            cache_mode: CacheMode::Off,
             guards,
-            found: Found { hidden, ..Found::default() },
+            found: SearchResults { hidden, ..SearchResults::default() },
             pending: Vec::new(),
             followed_links: BTreeSet::new(),
             protected_folders: BTreeSet::new(),
@@ -161,100 +178,116 @@ impl<'a, 'm> Search<'a, 'm> {
         }
     }
 
-    pub(super) fn with_memory(self, memory: Memory<'m>) -> Self {
-        Self { memory, ..self }
+    pub(super) fn with_cache(self, cache_mode: CacheMode<'m>) -> Self {
+        Self { cache_mode, ..self }
     }
 
-    pub(super) fn finish(self) -> Found {
+    pub(super) fn finish(self) -> SearchResults {
         self.found
     }
 
     /// Searches the folder at the real path `top`.
-    pub(super) fn walk(&mut self, top: &Path, wanted: Wanted) -> Result<()> {
-        if wanted.is_empty() {
+    pub(super) fn walk(&mut self, top: &Path, active: ActiveGlobs) -> Result<()> {
+        if active.is_empty() {
             return Ok(());
         }
-        self.pending.push(Pending::at(top.to_owned(), wanted));
+        self.pending.push(PendingFolder::at(top.to_owned(), active));
+
         while let Some(next) = self.pending.pop() {
-            let visited = match next.open().and_then(|folder| self.visit_all(&folder, top)) {
+            let visited = match next.open().and_then(|folder| self.visit_folder(&folder, top)) {
                 Ok(visited) => visited,
-                Err(error) => self.cannot_list(&next, top, &error),
+                Err(error) => self.handle_unlistable(&next, top, &error),
             };
-            self.guards.check(visited)?;
+            self.guards.propagate_or_record(visited)?;
         }
         Ok(())
     }
 
-    /// The outer error is that of listing the folder.
-    fn visit_all(&mut self, folder: &Rc<Listed>, top: &Path) -> io::Result<Result<()>> {
-        // Behind a link other globs apply, and so other names matter.
-        let uses_listings = folder.wanted.protect.is_some()
-            && !folder.wanted.is_behind_link
-            && !matches!(self.memory, Memory::None);
-        let stamp = if uses_listings { Stamp::of(&folder.handle.metadata()?) } else { None };
-        if let Memory::Reuse(listings) = self.memory
-            && let Some(entries) = stamp.and_then(|stamp| listings.get(&folder.path, stamp))
+    /// Visits each entry of a folder. The outer error is a failure to list the folder, and the
+    /// inner one comes from an entry.
+    fn visit_folder(&mut self, folder: &Rc<OpenFolder>, top: &Path) -> io::Result<Result<()>> {
+        // Do not use the cache behind a symlink. Other globs apply there, so other entries matter.
+        let uses_cache = folder.active.protect.is_some()
+            && !folder.active.is_behind_link
+            && !matches!(self.cache_mode, CacheMode::Off);
+        let stamp = if uses_cache { FolderStamp::of(&folder.handle.metadata()?) } else { None };
+        if let CacheMode::Reuse(listing_cache) = self.cache_mode
+            && let Some(entries) = stamp.and_then(|stamp| listing_cache.get(&folder.path, stamp))
         {
-            return Ok(entries.iter().try_for_each(|it| self.visit(folder, &it.name, it.kind)));
+            let visited =
+                entries.iter().try_for_each(|entry| self.visit(folder, &entry.name, entry.kind));
+            return Ok(visited);
         }
-        let mut kept = Vec::new();
+
+        let mut relevant = Vec::new();
         let visited = folder.handle.visit_entries(|name, kind| {
             self.count_entry(top)?;
-            if !folder.wanted.cares_about(name, kind) {
+            if !folder.active.cares_about(name, kind) {
                 return Ok(());
             }
             if stamp.is_some() {
-                kept.push(Entry { name: name.to_owned(), kind });
+                relevant.push(Entry { name: name.to_owned(), kind });
             }
             self.visit(folder, name, kind)
         })?;
-        if let (Memory::Keep(listings), Some(stamp)) = (&mut self.memory, stamp) {
-            listings.insert(folder.path.clone(), stamp, kept);
+        if let (CacheMode::Fill(listing_cache), Some(stamp)) = (&mut self.cache_mode, stamp) {
+            listing_cache.insert(folder.path.clone(), stamp, relevant);
         }
         Ok(visited)
     }
 
-    /// A sandbox could have closed a folder, to open it again after the search, so it is taken whole.
-    fn cannot_list(&mut self, folder: &Pending, top: &Path, error: &io::Error) -> Result<()> {
+    /// Handles a folder that cannot be listed. If permission is denied, the whole folder is hidden
+    /// or protected: a sandbox could have removed the permission, to restore it after the search.
+    fn handle_unlistable(
+        &mut self,
+        folder: &PendingFolder,
+        top: &Path,
+        error: &io::Error,
+    ) -> Result<()> {
         let path = folder.path();
         if error.kind() == ErrorKind::NotFound {
             return Ok(());
         }
         if error.kind() != ErrorKind::PermissionDenied
             || path == top
-            || self.purpose == Purpose::Upload
+            || self.purpose == SearchPurpose::Upload
         {
-            return Err(cannot_read(WHAT, &path, error));
+            return Err(cannot_read(PATH_LABEL, &path, error));
         }
-        if folder.wanted.protect.is_some() {
-            self.guards.add(&path, Reason::Protect, None)?;
-            self.guards.note_match(&path.join("**"));
+
+        if folder.active.protect.is_some() {
+            self.guards.add(&path, GuardReason::Protect, None)?;
+            self.guards.record_match(&path.join("**"));
         }
-        if folder.wanted.hide.is_some() {
+        if folder.active.hide.is_some() {
             self.hide(path, true)?;
         }
         Ok(())
     }
 
-    fn visit(&mut self, folder: &Rc<Listed>, name: &OsStr, kind: EntryKind) -> Result<()> {
+    fn visit(&mut self, folder: &Rc<OpenFolder>, name: &OsStr, kind: EntryKind) -> Result<()> {
         let visited = self.apply_globs(folder, name, kind);
-        self.guards.check(visited)
+        self.guards.propagate_or_record(visited)
     }
 
+    /// Applies `hide` and `protect` to one entry, and queues it if a glob can match below it.
     fn apply_globs(
         &mut self,
-        folder: &Rc<Listed>,
-        own_name: &OsStr,
+        folder: &Rc<OpenFolder>,
+        file_name: &OsStr,
         kind: EntryKind,
     ) -> Result<()> {
-        let name = own_name.to_string_lossy();
-        let path = || folder.path.join(own_name);
+        let name = file_name.to_string_lossy();
+        let path = || folder.path.join(file_name);
         let is_dir = kind == EntryKind::Folder;
-        let part_of = folder.wanted.part_of.clone().filter(|_| is_dir);
-        let mut below = Wanted { hide: None, protect: None, part_of, ..folder.wanted };
-        let mut is_git_dir = false;
+        let mut below = ActiveGlobs {
+            hide: None,
+            protect: None,
+            is_behind_link: folder.active.is_behind_link,
+            protected_match: if is_dir { folder.active.protected_match.clone() } else { None },
+        };
 
-        if let Some(globs) = &folder.wanted.hide {
+        if let Some(globs) = &folder.active.hide {
             if kind == EntryKind::Link {
                 self.hide_behind_link(globs, &name, &path())?;
             } else {
@@ -265,73 +298,90 @@ impl<'a, 'm> Search<'a, 'm> {
                 below.hide = step.below;
             }
         }
-        if let Some(matched) = folder.wanted.part_of.as_ref().filter(|_| kind == EntryKind::Link) {
+
+        if kind == EntryKind::Link
+            && let Some(matched) = &folder.active.protected_match
+        {
             self.protect(&path(), matched)?;
         }
-        if let Some(globs) = &folder.wanted.protect
+
+        let mut is_git_dir = false;
+        if let Some(globs) = &folder.active.protect
             && !(folder.is_git_dir && name == "config")
         {
             is_git_dir = git::is_protected_repository(globs, &name);
             if is_git_dir {
                 self.add_repository(path())?;
             }
-            // Git takes a folder of any name for a repository, if it has this and a little more.
+            // Git treats a folder of any name as a repository if it has `HEAD` and a few other
+            // entries.
             if name == "HEAD" && !folder.is_git_dir && git::is_protected_repository(globs, ".git") {
                 self.add_repository(folder.path.clone())?;
             }
-            // Whatever a link leads to now, a sandbox may make a folder of that later.
+
+            // Match a symlink as a folder: whatever it leads to, a sandbox may make a folder there
+            // later.
             let step = globs.step(&name, is_dir || kind == EntryKind::Link);
             if step.is_match && !self.found.hidden.contains_key(&path()) {
                 self.protect(&path(), &path().into())?;
-            } else if is_dir && is_git_dir && self.purpose == Purpose::Watch {
-                below.protect = step.below.map(|inside| inside.and(&globs.for_repositories()));
+            } else if is_dir && is_git_dir && self.purpose == SearchPurpose::Watch {
+                below.protect = step.below.map(|inside| inside.union(&globs.for_repositories()));
             } else if is_dir {
                 below.protect = step.below;
             } else if kind == EntryKind::Link && !is_git_dir {
                 self.protect_behind_link(globs, &name, path())?;
             }
         }
+
         if !below.is_empty() && !self.found.hidden.contains_key(&path()) {
-            let parent = Some(Rc::clone(folder));
-            self.pending.push(Pending {
-                parent,
-                name: own_name.to_owned(),
-                wanted: below,
+            self.pending.push(PendingFolder {
+                parent: Some(Rc::clone(folder)),
+                name: file_name.to_owned(),
+                active: below,
                 is_git_dir,
             });
         }
         Ok(())
     }
 
-    /// Guards what `path` leads to, as a part of `matched`. A folder is then searched for links.
+    /// Guards the destination of `path`, on behalf of the `protect` match `matched`. If that is a
+    /// folder, it is queued to be searched for symlinks.
     fn protect(&mut self, path: &Path, matched: &Rc<Path>) -> Result<()> {
-        let Some(found) = self.guards.writable.trace(WHAT, path)? else { return Ok(()) };
-        let if_missing = (self.purpose == Purpose::Download).then_some(Kind::EmptyFile);
-        self.guards.add_found(&found, Reason::Protect, if_missing)?;
-        self.guards.note_match(matched);
-        let is_new = !found.real.ancestors().any(|above| self.protected_folders.contains(above));
-        if found.is_dir() && is_new && self.guards.over(&found.real).is_some() {
+        let Some(found) = self.guards.writable.trace(PATH_LABEL, path)? else { return Ok(()) };
+        let if_missing =
+            if self.purpose == SearchPurpose::Download { Some(GuardKind::EmptyFile) } else { None };
+        self.guards.add_found(&found, GuardReason::Protect, if_missing)?;
+        self.guards.record_match(matched);
+
+        let is_new =
+            !found.real.ancestors().any(|ancestor| self.protected_folders.contains(ancestor));
+        if found.is_dir() && is_new && self.guards.guard_over(&found.real).is_some() {
             self.protected_folders.insert(found.real.clone());
-            let wanted = Wanted { part_of: Some(Rc::clone(matched)), ..Wanted::new(None, None) };
-            self.pending.push(Pending::at(found.real, wanted));
+            let active = ActiveGlobs {
+                protected_match: Some(Rc::clone(matched)),
+                ..ActiveGlobs::new(None, None)
+            };
+            self.pending.push(PendingFolder::at(found.real, active));
         }
         Ok(())
     }
 
+    /// Notes a repository, to be guarded after the walk.
     fn add_repository(&mut self, path: PathBuf) -> Result<()> {
         if self.found.repositories.len() >= MAX_GUARDS {
-            return Err(super::too_many_guards(&path, Reason::Protect));
+            return Err(super::too_many_guards(&path, GuardReason::Protect));
         }
         self.found.repositories.insert(path);
         Ok(())
     }
 
-    /// Nothing can be mounted on a link, so what it leads to is covered.
+    /// If `hide` matches a symlink, hides its destination, because nothing can be mounted on a
+    /// symlink.
     fn hide_behind_link(&mut self, globs: &Globs, name: &str, link: &Path) -> Result<()> {
         if !globs.step(name, true).is_match && !globs.step(name, false).is_match {
             return Ok(());
         }
-        match self.guards.writable.find(WHAT, link)? {
+        match self.guards.writable.find(PATH_LABEL, link)? {
             Some(found) if globs.step(name, found.is_dir()).is_match => {
                 let is_dir = found.is_dir();
                 self.hide(found.real, is_dir)
@@ -340,23 +390,27 @@ impl<'a, 'm> Search<'a, 'm> {
         }
     }
 
-    /// A link called `.claude` makes `.claude/settings.json` of a file in any other folder.
+    /// Follows a symlink that a `protect` glob names as a folder. For example, a symlink called
+    /// `.claude` turns the `settings.json` of any folder into `.claude/settings.json`.
     fn protect_behind_link(&mut self, globs: &Globs, name: &str, link: PathBuf) -> Result<()> {
-        let Some(behind) = globs.through_link(name) else { return Ok(()) };
-        let Some(found) = self.guards.writable.trace(WHAT, &link)? else { return Ok(()) };
-        self.guards.add_links(&found, Reason::Protect)?;
-        self.guards.note_match(&link.join("**"));
+        let Some(globs_behind) = globs.behind_link(name) else { return Ok(()) };
+        let Some(found) = self.guards.writable.trace(PATH_LABEL, &link)? else { return Ok(()) };
+        self.guards.add_links(&found, GuardReason::Protect)?;
+        self.guards.record_match(&link.join("**"));
+
         let is_writable_folder = found.is_dir() && self.guards.writable.could_write(&found.real);
-        if self.purpose == Purpose::Download {
-            self.found.behind_links.push((found.real.clone(), behind.clone()));
+        if self.purpose == SearchPurpose::Download {
+            self.found.behind_links.push((found.real.clone(), globs_behind.clone()));
         }
         if is_writable_folder && self.followed_links.insert(link) {
-            let wanted = Wanted { is_behind_link: true, ..Wanted::new(None, Some(behind)) };
-            self.pending.push(Pending::at(found.real, wanted));
+            let active =
+                ActiveGlobs { is_behind_link: true, ..ActiveGlobs::new(None, Some(globs_behind)) };
+            self.pending.push(PendingFolder::at(found.real, active));
         }
         Ok(())
     }
 
+    /// Counts one entry. Past the limit, abandons the walk with an error.
     fn count_entry(&mut self, top: &Path) -> Result<()> {
         self.entries += 1;
         if self.entries <= MAX_ENTRIES {
@@ -371,7 +425,7 @@ impl<'a, 'm> Search<'a, 'm> {
     }
 
     fn hide(&mut self, path: PathBuf, is_dir: bool) -> Result<()> {
-        let is_full = self.purpose == Purpose::Start && self.found.hidden.len() >= MAX_HIDDEN;
+        let is_full = self.purpose == SearchPurpose::Start && self.found.hidden.len() >= MAX_HIDDEN;
         if is_full && !self.found.hidden.contains_key(&path) {
             return Err(Error::config(
                 format!("`hide` matches more than {MAX_HIDDEN} paths, such as {}", shown(&path)),

@@ -1,43 +1,47 @@
-//! Makes `hide` hold for uploads, and says where a transfer's globs start.
+//! Applies `hide` to uploads, and works out which globs apply at the top of an upload or a
+//! download.
 
 use std::path::{Path, PathBuf};
 
 use super::Guards;
 use super::globs::Globs;
 use super::rules::granted_folders;
-use super::search::{Purpose, Search, Wanted};
+use super::search::{ActiveGlobs, Search, SearchPurpose};
 use crate::host::{HostPath, WritableGrants};
 use crate::policy::ResolvedPolicy;
-use crate::policy::resolve::{Hidden, WORKSPACE};
+use crate::policy::resolve::{HiddenPaths, WORKSPACE};
 use crate::text::shown;
 use crate::{Error, Result};
 
 /// Decides what an upload leaves out.
 #[derive(Debug)]
-pub struct UploadGuard(Hidden);
+pub struct UploadGuard(HiddenPaths);
 
 impl UploadGuard {
-    /// Fails if the source itself is hidden. `inside` is the absolute path that it goes to.
+    /// Searches `source` for what `hide` matches. Fails if `source` itself is hidden. `inside` is
+    /// the upload's absolute destination in the sandbox.
     pub fn new(policy: &ResolvedPolicy, source: &HostPath, inside: &Path) -> Result<Self> {
-        if is_covered(&policy.hidden, &source.real) {
+        if is_in_hidden_path(&policy.hidden, &source.real) {
             let cause = format!("{} is hidden from this sandbox", shown(&source.real));
             return Err(Error::policy_denied(cause, "upload something else, or narrow `hide`"));
         }
-        let hide = globs_at_top(&policy.rules.hide, policy, &source.real, inside).unless_empty();
+
+        let hide = globs_at_top(&policy.rules.hide, policy, &source.real, inside).non_empty();
         let mut guards = Guards::new(WritableGrants::new([source.real.clone()]));
-        let mut search = Search::new(Purpose::Upload, &mut guards, policy.hidden.clone());
+        let mut search = Search::new(SearchPurpose::Upload, &mut guards, policy.hidden.clone());
         if source.is_dir() {
-            search.walk(&source.real, Wanted::new(hide, None))?;
+            search.walk(&source.real, ActiveGlobs::new(hide, None))?;
         }
         Ok(Self(search.finish().hidden))
     }
 
-    /// Whether to leave out a real path, with all that is below it.
+    /// Whether to leave out a real path, together with everything below it.
     pub fn leaves_out(&self, real: &Path) -> bool {
         self.0.contains_key(real)
     }
 
-    /// The paths below `source` that are left out of a repository whose `.git` is not.
+    /// Returns the paths that are left out although they lie in a repository whose `.git` is
+    /// uploaded. They are relative to `source`.
     pub fn left_out_of_repositories(&self, source: &Path) -> Vec<PathBuf> {
         let has_git = |folder: &Path| {
             let git = source.join(folder).join(".git");
@@ -48,17 +52,17 @@ impl UploadGuard {
     }
 }
 
-/// Whether a hidden file would have to be read-only if it had no cover. `inside` is its path there.
+/// Whether a hidden file would have to be read-only if it had no cover. `inside` is its path in the
+/// sandbox. When in doubt, the answer is yes.
 pub(in crate::policy) fn would_be_guarded(
     policy: &ResolvedPolicy,
     real: &Path,
     inside: &Path,
 ) -> bool {
-    let (Some(folder), Some(name), Some(inside)) =
-        (real.parent(), real.file_name(), inside.parent())
-    else {
-        return true;
-    };
+    let Some(folder) = real.parent() else { return true };
+    let Some(name) = real.file_name() else { return true };
+    let Some(inside) = inside.parent() else { return true };
+
     let protect = globs_at_top(&policy.rules.protect, policy, folder, inside);
     let is_policy_file = policy
         .rules
@@ -66,16 +70,20 @@ pub(in crate::policy) fn would_be_guarded(
         .iter()
         .any(|origin| origin.path.canonicalize().map_or(true, |path| path == real));
     is_policy_file
-        || policy.guards.over(real).is_some()
+        || policy.guards.guard_over(real).is_some()
         || protect.step(&name.to_string_lossy(), false).is_match
 }
 
-pub(super) fn is_covered(hidden: &Hidden, real: &Path) -> bool {
-    real.ancestors().any(|above| hidden.contains_key(above))
+/// Whether a real path is hidden, or lies in a hidden folder.
+pub(super) fn is_in_hidden_path(hidden: &HiddenPaths, real: &Path) -> bool {
+    real.ancestors().any(|ancestor| hidden.contains_key(ancestor))
 }
 
-/// The globs start at the top of a transfer, and also wherever they would have started had `host`
-/// been mounted, or been at `inside` from the beginning.
+/// Returns the globs that apply at the top of a transfer between the host folder `host` and the
+/// sandbox's folder `inside`.
+///
+/// The globs start at the top of the transfer. They also apply as they would if `host` were
+/// mounted, and as they would if its files had been at `inside` from the start.
 pub(super) fn globs_at_top(
     globs: &Globs,
     policy: &ResolvedPolicy,
@@ -85,13 +93,14 @@ pub(super) fn globs_at_top(
     if globs.is_empty() {
         return globs.clone();
     }
-    let mut at_top = globs.at_paths(&[host, inside]).and(&globs.unanchored().within(host));
+    let mut at_top =
+        globs.with_absolute_paths(&[host, inside]).union(&globs.unanchored().descend(host));
     if let Ok(in_workspace) = inside.strip_prefix(WORKSPACE) {
-        at_top = at_top.and(&globs.without_exceptions().within(in_workspace));
+        at_top = at_top.union(&globs.without_exceptions().descend(in_workspace));
     }
     for folder in granted_folders(policy.workspace.as_deref(), &policy.mounts) {
-        if let Ok(below) = host.strip_prefix(folder.source) {
-            at_top = at_top.and(&globs.at_paths(&[folder.target]).within(below));
+        if let Ok(relative) = host.strip_prefix(folder.source) {
+            at_top = at_top.union(&globs.with_absolute_paths(&[folder.target]).descend(relative));
         }
     }
     at_top

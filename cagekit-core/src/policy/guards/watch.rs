@@ -1,6 +1,8 @@
-//! Tells which guarded files have appeared or changed while a sandbox ran.
+//! Reports which guarded files appeared or changed while a sandbox ran.
 //!
-//! Only what exists at the start can be made read-only, and bare mode cannot do even that.
+//! Guards alone cannot prevent that: only a path that exists at the start can be made read-only,
+//! and bare mode cannot do even that. So the watch fingerprints the guarded files at the start, and
+//! compares them later.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -10,43 +12,46 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::globs::Globs;
-use super::search::Memory;
-use super::{Guards, Reason, Rules};
+use super::search::CacheMode;
+use super::{GuardReason, GuardRules, Guards};
 use crate::host::{EntryKind, Folder};
 use crate::policy::ResolvedPolicy;
 use crate::{Error, Result};
 
-/// A guarded folder with more entries, or more levels of folders, is not compared.
+/// A guarded folder with more entries than this is not compared.
 const MAX_ENTRIES: usize = 10_000;
+/// A guarded folder with more levels than this is not compared.
 const MAX_DEPTH: usize = 32;
-/// A larger file is compared by its time of change, which no program can set.
+/// A larger file is compared by its inode and its ctime, which no program can set.
 const MAX_HASHED_BYTES: u64 = 64 << 10;
-/// With more changes in one guarded folder, the folder is named in their place.
+/// If one guarded folder has more changes than this, the folder is reported instead of its files.
 const MAX_CHANGES_IN_A_FOLDER: usize = 20;
 
 /// The guarded files of a sandbox, as they were before it ran anything.
 #[derive(Debug)]
 pub struct GuardWatch {
     policy: ResolvedPolicy,
+    /// The fingerprints for each guarded path, or `None` if it could not be read.
     before: BTreeMap<PathBuf, Option<Fingerprints>>,
 }
 
-/// What became of one file, or of a folder with many changes.
+/// What happened to one file, or to a folder with many changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// It was not there before.
+    /// The path did not exist before.
     Appeared,
-    /// Its content, its mode or its kind differs.
+    /// The content, the mode or the file type differs.
     Changed,
-    /// It is no longer there.
+    /// The path no longer exists.
     Removed,
-    /// It cannot be read, or it is a folder with too much in it.
+    /// The path cannot be read, or is a folder with too much in it.
     Unchecked,
 }
 
-/// The files at or below one guarded path.
+/// The fingerprint of each file at or below one guarded path.
 type Fingerprints = BTreeMap<PathBuf, Fingerprint>;
 
+/// Enough of a file's state to tell whether it has changed.
 #[derive(Debug, PartialEq, Eq)]
 enum Fingerprint {
     Content {
@@ -55,74 +60,92 @@ enum Fingerprint {
     },
     LargeFile {
         inode: u64,
-        changed: (i64, i64),
+        ctime: (i64, i64),
     },
     Link(PathBuf),
+    /// A socket, a pipe or a device.
     Special,
-    /// It is closed to the caller. A sandbox that opened it meanwhile would change this time.
-    Closed {
-        changed: (i64, i64),
+    /// The caller has no permission to read the path. A sandbox that changed the mode to get in
+    /// would have changed the ctime.
+    Unreadable {
+        ctime: (i64, i64),
     },
 }
 
 impl GuardWatch {
-    /// Call this when the sandbox has started, and before it runs a command.
+    /// Records the guarded files. Call this after the sandbox has started, and before it runs a
+    /// command.
     pub fn begin(policy: &ResolvedPolicy) -> Self {
-        let before = watched(&policy.guards).map(|path| (path.clone(), fingerprints_of(path).ok()));
+        let before =
+            watched_paths(&policy.guards).map(|path| (path.clone(), fingerprints_of(path).ok()));
         Self { policy: policy.clone(), before: before.collect() }
     }
 
-    /// The real paths that differ now. The error is what kept the search from being complete.
+    /// Returns the real paths that differ from the start. If the search was incomplete, also
+    /// returns the first error that it met.
     pub fn changes(&self) -> (BTreeMap<PathBuf, Change>, Option<Error>) {
         let mut guards = Guards::new(self.policy.writable_grants());
-        // One path that a sandbox has spoilt must not keep the others off the list.
-        guards.first_failure = Some(Arc::default());
-        let searched = self.search_again(&mut guards);
-        let first_failure = guards.first_failure.take().and_then(Arc::into_inner);
+        // Continue after errors, so that a sandbox cannot hide other changes by breaking one path.
+        guards.first_error = Some(Arc::default());
+        let search_result = self.search_again(&mut guards);
+        let first_error = guards.first_error.take().and_then(Arc::into_inner);
+
         let mut changes = BTreeMap::new();
         for (path, before) in &self.before {
             changes.extend(changes_at(path, before.as_ref()));
         }
         let is_new =
-            |path: &&PathBuf| !path.ancestors().any(|above| self.before.contains_key(above));
-        for path in watched(&guards).filter(is_new) {
+            |path: &&PathBuf| !path.ancestors().any(|ancestor| self.before.contains_key(ancestor));
+        for path in watched_paths(&guards).filter(is_new) {
             changes.extend(changes_at(path, Some(&Fingerprints::new())));
         }
-        (changes, first_failure.and_then(OnceLock::into_inner).or(searched.err()))
+        (changes, first_error.and_then(OnceLock::into_inner).or(search_result.err()))
     }
 
-    /// A new folder whose name `hide` matches was not covered, so it is searched like any other.
+    /// Repeats the start's search, to find guarded files that are new. `hide` is left out: a new
+    /// folder that it matches was never covered, so it must be searched like any other.
     fn search_again(&self, guards: &mut Guards) -> Result<()> {
         let ResolvedPolicy { rules, hidden, workspace, mounts, .. } = &self.policy;
-        let rules = Rules { hide: Globs::new("hide", &[])?, ..rules.clone() };
-        let memory = Memory::Reuse(&self.policy.guards.listings);
-        guards.within_limit(|guards| {
-            rules.search_beside(hidden.clone(), memory, workspace.as_deref(), mounts, guards)?;
+        let rules = GuardRules { hide: Globs::new("hide", &[])?, ..rules.clone() };
+        let cache_mode = CacheMode::Reuse(&self.policy.guards.listing_cache);
+        guards.with_lookup_limit(|guards| {
+            rules.search_skipping(
+                hidden.clone(),
+                cache_mode,
+                workspace.as_deref(),
+                mounts,
+                guards,
+            )?;
             Ok(())
         })
     }
 }
 
-/// The installation and the records are large. Where a sandbox could write the first, it does not
-/// start, and where it could write the second, `enforcement` says so.
-fn watched(guards: &Guards) -> impl Iterator<Item = &PathBuf> {
-    let small = guards.found.iter().filter(|(path, guard)| {
-        // A link may lead to the top of a grant. That link is listed, and not the whole project.
-        !matches!(guard.reason, Reason::Installation | Reason::Records)
+/// The guarded paths to compare.
+///
+/// The installation and the records are left out, because they are large. A sandbox that could
+/// write the installation does not start, and one that could write the records says so in its
+/// enforcement report.
+fn watched_paths(guards: &Guards) -> impl Iterator<Item = &PathBuf> {
+    let worth_watching = guards.found.iter().filter(|(path, guard)| {
+        // A guarded symlink may lead to the top of a grant. Watch the symlink, but not the whole
+        // project.
+        !matches!(guard.reason, GuardReason::Installation | GuardReason::Records)
             && !guards.writable.paths().contains(path)
     });
-    small.map(|(path, _)| path)
+    worth_watching.map(|(path, _)| path)
 }
 
+/// Compares the files at or below `top` with their earlier fingerprints.
 fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change)> {
     let (Some(before), Ok(after)) = (before, fingerprints_of(top)) else {
         return vec![(top.to_owned(), Change::Unchecked)];
     };
     let mut changes = Vec::new();
-    for (path, now) in &after {
-        let change = match (before.get(path), now) {
-            (Some(earlier), _) if earlier == now => continue,
-            (_, Fingerprint::Closed { .. }) => Change::Unchecked,
+    for (path, current) in &after {
+        let change = match (before.get(path), current) {
+            (Some(previous), _) if previous == current => continue,
+            (_, Fingerprint::Unreadable { .. }) => Change::Unchecked,
             (Some(_), _) => Change::Changed,
             (None, _) => Change::Appeared,
         };
@@ -130,6 +153,7 @@ fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change
     }
     let removed = before.keys().filter(|path| !after.contains_key(*path));
     changes.extend(removed.map(|path| (path.clone(), Change::Removed)));
+
     if changes.len() > MAX_CHANGES_IN_A_FOLDER {
         let change = if before.is_empty() { Change::Appeared } else { Change::Changed };
         return vec![(top.to_owned(), change)];
@@ -138,22 +162,24 @@ fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change
 }
 
 fn fingerprints_of(top: &Path) -> io::Result<Fingerprints> {
-    let mut reader = Reader { fingerprints: Fingerprints::new(), entries: 0 };
+    let mut fingerprinter = Fingerprinter { fingerprints: Fingerprints::new(), entries: 0 };
     match Folder::holding(top) {
-        Ok((folder, _)) => reader.add(&folder, top, 0)?,
+        Ok((folder, _)) => fingerprinter.add(&folder, top, 0)?,
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) => return Err(error),
     }
-    Ok(reader.fingerprints)
+    Ok(fingerprinter.fingerprints)
 }
 
-struct Reader {
+/// Walks one guarded path, and fingerprints its files.
+struct Fingerprinter {
     fingerprints: Fingerprints,
     entries: usize,
 }
 
-impl Reader {
-    /// Adds the file at `path`, or the files below it. `folder` is the one that holds it.
+impl Fingerprinter {
+    /// Adds the file at `path`, or the files below it. `folder` is the open folder that holds
+    /// `path`.
     fn add(&mut self, folder: &Folder, path: &Path, depth: usize) -> io::Result<()> {
         self.entries += 1;
         if self.entries > MAX_ENTRIES || depth > MAX_DEPTH {
@@ -161,21 +187,24 @@ impl Reader {
         }
         let name = path.file_name().unwrap_or_default();
         let Some(status) = folder.status_of(name)? else { return Ok(()) };
-        let looked_at = match EntryKind::of(&status) {
+
+        let result = match EntryKind::of(&status) {
             EntryKind::File => fingerprint_of_file(folder, name).map(Some),
             EntryKind::Link => folder.read_link(name).map(|target| Some(Fingerprint::Link(target))),
             EntryKind::Other => Ok(Some(Fingerprint::Special)),
             EntryKind::Folder => self.add_folder(folder, path, depth).map(|()| None),
         };
-        let fingerprint = match looked_at {
+        let fingerprint = match result {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                Some(Fingerprint::Closed {
-                    changed: (status.st_ctime as _, status.st_ctime_nsec as _),
+                Some(Fingerprint::Unreadable {
+                    ctime: (status.st_ctime as _, status.st_ctime_nsec as _),
                 })
             }
             other => other?,
         };
-        self.fingerprints.extend(fingerprint.map(|found| (path.to_owned(), found)));
+        if let Some(fingerprint) = fingerprint {
+            self.fingerprints.insert(path.to_owned(), fingerprint);
+        }
         Ok(())
     }
 
@@ -184,9 +213,9 @@ impl Reader {
         let folder = parent.folder(Path::new(name))?;
         for entry in folder.entries()? {
             let entry = entry?;
-            let inner = path.join(entry.name);
-            if entry.kind != EntryKind::File || !super::is_sample_hook(&inner) {
-                self.add(&folder, &inner, depth + 1)?;
+            let child = path.join(entry.name);
+            if entry.kind != EntryKind::File || !super::is_sample_hook(&child) {
+                self.add(&folder, &child, depth + 1)?;
             }
         }
         Ok(())
@@ -197,8 +226,8 @@ fn fingerprint_of_file(folder: &Folder, name: &OsStr) -> io::Result<Fingerprint>
     let file = folder.file(name)?;
     let metadata = file.metadata()?;
     if metadata.len() > MAX_HASHED_BYTES {
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        return Ok(Fingerprint::LargeFile { inode: metadata.ino(), changed });
+        let ctime = (metadata.ctime(), metadata.ctime_nsec());
+        return Ok(Fingerprint::LargeFile { inode: metadata.ino(), ctime });
     }
     let hash = blake3::Hasher::new().update_reader(file.take(MAX_HASHED_BYTES))?.finalize();
     Ok(Fingerprint::Content { mode: metadata.mode(), hash })

@@ -51,6 +51,7 @@ impl PolicyFile {
             let cause = format!("cannot read the policy: {}", error.to_string().to_lowercase());
             in_file(ParseError::new(None, cause, "check the path and its permissions"))
         };
+
         let parser = parser_for(path).map_err(in_file)?;
 
         // A sandbox that this process started earlier may have planted a symlink on the way.
@@ -63,6 +64,7 @@ impl PolicyFile {
                 "save it in one",
             )));
         }
+
         // Read one byte past the limit, to detect a file that is too large.
         let mut bytes = Vec::new();
         let file = writable.open(&path).map_err(unreadable)?;

@@ -1,7 +1,8 @@
-//! The covers that git could meet inside a sandbox, and how one is replaced by what git tracks.
+//! Finds the covers that git could meet in a sandbox, and replaces one with the version that git
+//! tracks.
 //!
-//! A cover is empty, so git would take the file below it for emptied. The `cagekit` crate prevents
-//! that at each start, with what this module tells it of the policy.
+//! A cover is empty, so git in the sandbox would think that the hidden file had been emptied, and
+//! could commit that. The `cagekit` crate prevents this at each start, using the methods here.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -12,139 +13,166 @@ use super::grants::Grants;
 use super::views::{self, SystemView, View};
 use super::{Tracked, TrackedFiles, empty};
 use crate::Result;
-use crate::host::{self, Folder};
+use crate::host::{self, Folder, HostPath};
 use crate::policy::guards;
-use crate::policy::resolved::Filling;
+use crate::policy::resolved::CoverContent;
 use crate::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
 
-const WHAT: &str = "a part of a repository";
+/// What error messages call the paths that are looked at here.
+const PATH_LABEL: &str = "a part of a repository";
 
 /// A hidden file or folder in a writable grant.
 #[derive(Debug, Clone)]
 pub struct Covered {
-    /// Its path inside.
+    /// The path in the sandbox.
     pub target: PathBuf,
-    /// The top of its grant, inside.
+    /// The top of the grant that holds it, in the sandbox.
     pub grant: PathBuf,
     /// Whether it is a folder.
     pub is_dir: bool,
-    /// The repository that it lies in, if the sandbox can reach that.
+    /// The repository that it lies in, if the sandbox can reach that repository's git folder.
     pub repository: Option<Repository>,
+    /// The real path on the host.
     real: PathBuf,
 }
 
 /// A repository as the sandbox sees it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Repository {
-    /// The top of its work tree, inside.
+    /// The top of the work tree, in the sandbox.
     pub tree: PathBuf,
-    /// Its git folder, inside.
+    /// The git folder, in the sandbox.
     pub git_dir: PathBuf,
-    /// Its git folder on the host. The sandbox could have written all that is in it.
+    /// The git folder on the host. A sandbox could have written everything in it.
     pub real_git_dir: PathBuf,
-    /// The folder that holds its objects, inside and on the host. A linked worktree shares another's.
-    common_dir: (PathBuf, PathBuf),
+    /// The folder that holds the objects. A linked worktree shares that of the main one.
+    common_dir: VisibleFolder,
+}
+
+/// A host folder that the sandbox can see.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct VisibleFolder {
+    /// The path in the sandbox.
+    target: PathBuf,
+    /// The real path on the host.
+    real: PathBuf,
 }
 
 #[doc(hidden)]
 impl ResolvedPolicy {
-    /// Every cover in a writable grant.
+    /// Returns every hidden path that has a cover in a writable grant.
     pub fn covered_paths(&self) -> Result<Vec<Covered>> {
-        let mut covered = Vec::new();
-        let mut covers = self
-            .mounts
-            .iter()
-            .filter(|it| {
-                it.purpose == MountPurpose::Hidden && it.filling != Some(Filling::GitAttributes)
-            })
-            .peekable();
-        if covers.peek().is_none() {
-            return Ok(covered);
+        let is_cover = |mount: &&ResolvedMount| {
+            mount.purpose == MountPurpose::Hidden
+                && mount.cover_content != Some(CoverContent::GitAttributes)
+        };
+        let covers: Vec<_> = self.mounts.iter().filter(is_cover).collect();
+        if covers.is_empty() {
+            return Ok(Vec::new());
         }
-        let grants = self.asked_grants();
+
+        let grants = self.user_grants();
+        let mut covered = Vec::new();
         for cover in covers {
             let target = Path::new(&cover.target);
             let Some(view) = grants.view_at(target).filter(|view| !view.readonly) else { continue };
-            let Ok(below) = target.strip_prefix(view.target) else { continue };
+            let Ok(relative) = target.strip_prefix(view.target) else { continue };
             covered.push(Covered {
                 target: target.to_owned(),
                 grant: view.target.to_owned(),
                 is_dir: cover.is_dir,
-                repository: self.repository_around(below, view, &grants)?,
-                real: view.source.join(below),
+                repository: self.repository_around(relative, view, &grants)?,
+                real: view.source.join(relative),
             });
         }
         Ok(covered)
     }
 
-    /// The workspace and the mounts that the user asked for, without any guard or cover.
-    fn asked_grants(&self) -> Grants {
-        let mut grants = Grants::none(self.writable_grants(), SystemView::None);
-        grants.workspace.clone_from(&self.workspace);
-        grants
-            .mounts
-            .extend(self.mounts.iter().filter(|it| it.purpose == MountPurpose::Asked).cloned());
+    /// The workspace and the mounts that the user asked for, without toolchains, guards or covers.
+    fn user_grants(&self) -> Grants {
+        let mut grants = Grants::of_resolved(self);
+        grants.mounts.retain(|mount| mount.purpose == MountPurpose::Asked);
         grants
     }
 
+    /// Finds the innermost repository around the path `relative` in `view`. Returns `None` if there
+    /// is none, or if the sandbox cannot see its git folder.
     fn repository_around(
         &self,
-        below: &Path,
+        relative: &Path,
         view: View<'_>,
         grants: &Grants,
     ) -> Result<Option<Repository>> {
-        // A git folder that is hidden, or in no grant, is out of the sandbox's reach.
-        let reach = |path: &Path| -> Result<Option<(PathBuf, PathBuf)>> {
-            let Some(found) = grants.writable.find(WHAT, path)?.filter(|it| it.is_dir()) else {
-                return Ok(None);
-            };
-            if found.real.ancestors().any(|above| self.hidden.contains_key(above)) {
-                return Ok(None);
-            }
-            let top = grants
-                .views()
-                .find(|view| view.source == found.real)
-                .map(|view| view.target.to_owned());
-            let place = top.or_else(|| grants.places(&found.real).pop().map(|(target, _)| target));
-            Ok(place.map(|target| (target, found.real)))
-        };
-        for folder in below.ancestors().skip(1) {
-            let Some((own, common)) =
+        for folder in relative.ancestors().skip(1) {
+            let Some(folders) =
                 guards::git_folders_of(&view.source.join(folder), &grants.writable)?
             else {
                 continue;
             };
-            let (Some((git_dir, real_git_dir)), Some(common_dir)) = (reach(&own)?, reach(&common)?)
-            else {
+            let git_dir = self.visible_folder(&folders.git_dir, grants)?;
+            let common_dir = self.visible_folder(&folders.common_dir, grants)?;
+            let (Some(git_dir), Some(common_dir)) = (git_dir, common_dir) else {
                 return Ok(None);
             };
-            let tree = view.target.join(folder).components().collect();
-            return Ok(Some(Repository { tree, git_dir, real_git_dir, common_dir }));
+            return Ok(Some(Repository {
+                tree: view.target.join(folder).components().collect(),
+                git_dir: git_dir.target,
+                real_git_dir: git_dir.real,
+                common_dir,
+            }));
         }
         Ok(None)
     }
 
-    /// The policy of a sandbox in which to ask git about a repository. Of the writable grants it has
-    /// only the git folder, read-only. Git runs what an earlier sandbox may have put in the config, so
-    /// it has this policy's covers and limits, and can learn nothing that this policy's sandbox cannot.
+    /// Finds where the sandbox sees a host folder. Returns `None` if the folder is missing, hidden,
+    /// or in no grant.
+    fn visible_folder(&self, path: &Path, grants: &Grants) -> Result<Option<VisibleFolder>> {
+        let Some(found) = grants.writable.find(PATH_LABEL, path)?.filter(HostPath::is_dir) else {
+            return Ok(None);
+        };
+        if found.real.ancestors().any(|ancestor| self.hidden.contains_key(ancestor)) {
+            return Ok(None);
+        }
+        let target = match grants.views().find(|view| view.source == found.real) {
+            Some(view) => Some(view.target.to_owned()),
+            None => grants.placements(&found.real).pop().map(|placement| placement.target),
+        };
+        Ok(target.map(|target| VisibleFolder { target, real: found.real }))
+    }
+
+    /// Returns the policy of a helper sandbox in which to run git on a repository. Of the writable
+    /// grants, the helper sees only the git folder, read-only.
+    ///
+    /// Git runs whatever an earlier sandbox put in the repository's config. The helper therefore
+    /// gets this policy's covers and limits, so that it can learn nothing that this policy's own
+    /// sandbox cannot.
     pub fn for_asking_git(&self, repository: &Repository) -> Result<Self> {
-        let mut asking = self.for_asking_inside()?;
-        let mut grants = Grants::none(self.writable_grants(), SystemView::None);
-        grants.mounts = std::mem::take(&mut asking.mounts);
-        let (common, real_common) = &repository.common_dir;
-        grants.insert(views::read_only(real_common, common, true, MountPurpose::Asked)?);
-        grants.add(&repository.real_git_dir, &repository.git_dir, true, MountPurpose::Asked)?;
+        let mut helper = self.for_asking_inside()?;
+        let mut grants = Grants::empty(self.writable_grants(), SystemView::None);
+        grants.mounts = std::mem::take(&mut helper.mounts);
+        let common_dir = &repository.common_dir;
+        grants.add_read_only(&common_dir.real, &common_dir.target, true, MountPurpose::Asked)?;
+        grants.add_read_only(
+            &repository.real_git_dir,
+            &repository.git_dir,
+            true,
+            MountPurpose::Asked,
+        )?;
+
+        let user_grants = self.user_grants();
         for cover in self.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden) {
             let target = Path::new(&cover.target);
-            let around = grants.mounts.iter().rfind(|mount| target.starts_with(&mount.target));
-            let is_in_sight = match around {
+            let enclosing = grants.mounts.iter().rfind(|mount| target.starts_with(&mount.target));
+            let is_visible = match enclosing {
                 Some(mount) => mount.purpose != MountPurpose::Hidden,
-                None => self.asked_grants().view_at(target).is_none(),
+                // A path outside every grant lies in the system folders, which the helper sees.
+                None => user_grants.view_at(target).is_none(),
             };
-            if is_in_sight {
+            if is_visible {
                 grants.insert(cover.clone());
             }
         }
+
         Ok(Self {
             mounts: grants.mounts,
             memory: self.memory,
@@ -152,78 +180,84 @@ impl ResolvedPolicy {
             processes: self.processes,
             disk: self.disk,
             deny_syscalls: self.deny_syscalls.clone(),
-            ..asking
+            ..helper
         })
     }
 
-    /// Shows what git tracks at a covered path, in place of the empty cover. Returns whether the path
-    /// is still covered.
+    /// Replaces a path's empty cover with the version that git tracks. Returns whether the path is
+    /// still covered.
     pub fn show_tracked(&mut self, covered: &Covered, tracked: &TrackedFiles) -> Result<bool> {
         let is_its_cover = |mount: &ResolvedMount| Path::new(&mount.target) == covered.target;
         if self.is_only_hidden(covered) && has_same_content(&covered.real, tracked)? {
-            // The cover would keep nothing secret, and would keep git from updating the file.
+            // Drop the cover. It would keep nothing secret, and would stop git from updating the
+            // file.
             self.mounts.retain(|mount| !is_its_cover(mount));
             return Ok(false);
         }
-        let source = tracked.keep_in(&empty::folder(&self.writable_grants())?)?;
+        let source = tracked.store_in(&empty::covers_folder(&self.writable_grants())?)?;
         if let Some(cover) = self.mounts.iter_mut().find(|mount| is_its_cover(mount)) {
             cover.source = source;
-            cover.filling = Some(Filling::Tracked);
+            cover.cover_content = Some(CoverContent::Tracked);
         }
         Ok(true)
     }
 
-    /// Shows a repository's `info/attributes` with these lines at its end, where they override every
-    /// other attribute. It does nothing where no cover can be mounted.
+    /// Covers a repository's `info/attributes` with a copy that ends in `lines`, where they
+    /// override every other attribute. Does nothing if no cover can be mounted there.
     pub fn add_git_attributes(&mut self, repository: &Repository, lines: &str) -> Result<()> {
-        let (common, real_common) = &repository.common_dir;
-        let (target, real) = (common.join("info/attributes"), real_common.join("info/attributes"));
-        let writable = self.writable_grants();
-        // A fork has its parent's.
-        self.mounts.retain(|it| {
-            it.filling != Some(Filling::GitAttributes) || Path::new(&it.target) != target
+        let target = repository.common_dir.target.join("info/attributes");
+        let real = repository.common_dir.real.join("info/attributes");
+        // A fork's policy already has its parent's cover. Remove that first.
+        self.mounts.retain(|mount| {
+            mount.cover_content != Some(CoverContent::GitAttributes)
+                || Path::new(&mount.target) != target
         });
-        let mut grants = Grants::none(writable.clone(), SystemView::None);
-        grants.workspace.clone_from(&self.workspace);
-        grants.mounts.clone_from(&self.mounts);
-        let Some(found) = writable.trace(WHAT, &real)?.filter(|found| found.real == real) else {
-            return Ok(());
-        };
-        let can_be_made = || {
-            let nearest = real.ancestors().find(|above| above.exists());
-            nearest.is_some_and(|above| {
-                above.is_dir() && rustix::fs::access(above, Access::WRITE_OK).is_ok()
-            })
-        };
-        let has_a_place = found.is_file() || (found.file_type.is_none() && can_be_made());
-        if !has_a_place || grants.view_at(&target).is_none_or(|view| view.readonly) {
+
+        let mut grants = Grants::of_resolved(self);
+        let Some(found) = grants.writable.trace(PATH_LABEL, &real)? else { return Ok(()) };
+        if found.real != real {
+            // There is a symlink on the way.
             return Ok(());
         }
-        let mut content = writable.read(WHAT, &real)?.unwrap_or_default();
+        let has_mount_point = found.is_file() || (found.file_type.is_none() && can_create(&real));
+        if !has_mount_point || grants.view_at(&target).is_none_or(|view| view.readonly) {
+            return Ok(());
+        }
+
+        let mut content = grants.writable.read(PATH_LABEL, &real)?.unwrap_or_default();
         content.extend(lines.bytes());
         let file = Tracked::File { content, is_executable: false };
-        let source =
-            TrackedFiles([(PathBuf::new(), file)].into()).keep_in(&empty::folder(&writable)?)?;
-        let mut cover = views::read_only(&source, &target, false, MountPurpose::Hidden)?;
-        cover.filling = Some(Filling::GitAttributes);
+        let files = TrackedFiles([(PathBuf::new(), file)].into());
+        let source = files.store_in(&empty::covers_folder(&grants.writable)?)?;
+
+        let mut cover = views::read_only_mount(&source, &target, false, MountPurpose::Hidden)?;
+        cover.cover_content = Some(CoverContent::GitAttributes);
         grants.insert(cover);
         self.mounts = grants.mounts;
         Ok(())
     }
 
-    /// Whether the path would be an ordinary, writable one but for `hide`.
+    /// Whether only `hide` keeps the path from being an ordinary, writable one.
     fn is_only_hidden(&self, covered: &Covered) -> bool {
         self.hidden.contains_key(&covered.real)
             && !guards::would_be_guarded(self, &covered.real, &covered.target)
     }
 }
 
+/// Whether this process could create a missing path: its nearest existing ancestor is a writable
+/// folder.
+fn can_create(path: &Path) -> bool {
+    let Some(ancestor) = path.ancestors().find(|ancestor| ancestor.exists()) else { return false };
+    ancestor.is_dir() && rustix::fs::access(ancestor, Access::WRITE_OK).is_ok()
+}
+
+/// Whether the host's file has exactly the content that git tracks.
 fn has_same_content(real: &Path, tracked: &TrackedFiles) -> Result<bool> {
     let Some(content) = tracked.as_one_file() else { return Ok(false) };
-    let mut present = Vec::new();
+    let mut on_disk = Vec::new();
     let file = Folder::holding(real).and_then(|(folder, name)| folder.file(name));
-    let read = file.and_then(|file| file.take(content.len() as u64 + 1).read_to_end(&mut present));
+    let read = file.and_then(|file| file.take(content.len() as u64 + 1).read_to_end(&mut on_disk));
     let read = host::unless_short(read)
         .map_err(|error| host::cannot_read("the hidden file", real, &error))?;
-    Ok(read.is_ok() && present == content)
+    Ok(read.is_ok() && on_disk == content)
 }

@@ -1,4 +1,5 @@
-//! An empty file and an empty folder on the host, to mount over other things.
+//! An empty file and an empty folder on the host, which are mounted over paths to hide or reserve
+//! them.
 
 use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -8,62 +9,93 @@ use std::{env, io};
 use crate::host::{self, WritableGrants};
 use crate::{Error, Result};
 
-/// The real path of one, made on first use. All of a user's sandboxes share it.
+/// Returns the real path of the empty folder or the empty file, and creates it on first use. All of
+/// a user's sandboxes share it.
 pub(super) fn source(writable: &WritableGrants, is_dir: bool) -> Result<PathBuf> {
     let uid = rustix::process::geteuid().as_raw();
-    // A home folder that does not exist is not for cagekit to make.
-    let has_a_place = host::path_in_variable("XDG_CACHE_HOME").is_some_and(|it| it.is_absolute())
-        || env::home_dir().is_some_and(|home| home.is_dir());
-    let cache = host::cache_folder().filter(|_| has_a_place).map(|cache| cache.join("empty"));
-    let mut why = "a sandbox could write to it".to_owned();
-    for folder in cache.into_iter().chain([env::temp_dir().join(format!("cagekit-empty-{uid}"))]) {
+    let mut last_failure = "a sandbox could write to it".to_owned();
+    for folder in candidate_folders(uid) {
         let Ok(path) = writable.follow_trusted("the cache", &folder) else { continue };
-        let is_linked = path.links.iter().any(|link| link.at.file_name() == folder.file_name());
-        if is_linked {
+        let is_symlink = path.links.iter().any(|link| link.at.file_name() == folder.file_name());
+        if is_symlink {
             continue;
         }
-        match make(&path.real, is_dir, uid) {
+        match create_in(&path.real, is_dir, uid) {
             Ok(path) => return Ok(path),
             Err(error) if host::is_shortage(&error) => {
                 return Err(host::cannot_read("the cache", &path.real, &error));
             }
-            Err(error) => why = error.to_string().to_lowercase(),
+            Err(error) => last_failure = error.to_string().to_lowercase(),
         }
     }
     Err(Error::config(
-        format!("cannot keep an empty file, to mount over others, in the cache folder: {why}"),
+        format!(
+            "cannot keep an empty file, to mount over others, in the cache folder: {last_failure}"
+        ),
         "set XDG_CACHE_HOME to a folder of yours outside the workspace and writable mounts",
     ))
 }
 
-/// The private folder that holds them, where other covers can be kept too.
-pub(super) fn folder(writable: &WritableGrants) -> Result<PathBuf> {
-    let mut path = source(writable, false)?;
+/// Returns the real path of the empty file.
+pub(super) fn file(writable: &WritableGrants) -> Result<PathBuf> {
+    source(writable, false)
+}
+
+/// Returns the private folder that holds the empty file. Other covers are stored there too.
+pub(super) fn covers_folder(writable: &WritableGrants) -> Result<PathBuf> {
+    let mut path = file(writable)?;
     path.pop();
     Ok(path)
 }
 
-fn make(folder: &Path, is_dir: bool, uid: u32) -> io::Result<PathBuf> {
-    // The cache is used for other things only while it is private.
+/// The folders to try, in order: one in the user's cache, and one in the temporary folder.
+fn candidate_folders(uid: u32) -> Vec<PathBuf> {
+    // Skip the cache if using it would mean creating the user's home folder.
+    let can_use_cache = host::path_in_variable("XDG_CACHE_HOME")
+        .is_some_and(|path| path.is_absolute())
+        || env::home_dir().is_some_and(|home| home.is_dir());
+
+    let mut folders = Vec::new();
+    if can_use_cache && let Some(cache) = host::cache_folder() {
+        folders.push(cache.join("empty"));
+    }
+    folders.push(env::temp_dir().join(format!("cagekit-empty-{uid}")));
+    folders
+}
+
+/// Creates the empty folder or file in `folder` unless it exists, and verifies that it is empty.
+fn create_in(folder: &Path, is_dir: bool, uid: u32) -> io::Result<PathBuf> {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+    // Missing parents get mode 0700 too, because the other code that uses the cache requires it to
+    // be private.
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let found = fs::symlink_metadata(folder)?;
-    if !found.is_dir() || found.uid() != uid || found.mode() & 0o022 != 0 {
+    let metadata = fs::symlink_metadata(folder)?;
+    if !metadata.is_dir() || metadata.uid() != uid || metadata.mode() & WRITABLE_BY_OTHERS != 0 {
         return Err(io::Error::other("another user could write to it"));
     }
+
     let path = folder.join(if is_dir { "folder" } else { "file" });
-    let (made, mode) = match is_dir {
-        true => (fs::create_dir(&path), 0o555),
-        false => (OpenOptions::new().write(true).create_new(true).open(&path).map(drop), 0o444),
+    let read_only_mode = if is_dir { 0o555 } else { 0o444 };
+    let created = if is_dir {
+        fs::create_dir(&path)
+    } else {
+        OpenOptions::new().write(true).create_new(true).open(&path).map(drop)
     };
-    match made {
-        Ok(()) => fs::set_permissions(&path, Permissions::from_mode(mode))?,
+    match created {
+        Ok(()) => fs::set_permissions(&path, Permissions::from_mode(read_only_mode))?,
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         Err(error) => return Err(error),
     }
-    let found = fs::symlink_metadata(&path)?;
-    let is_empty = match is_dir {
-        true => found.is_dir() && fs::read_dir(&path)?.next().is_none(),
-        false => found.is_file() && found.len() == 0,
+
+    let metadata = fs::symlink_metadata(&path)?;
+    let is_empty = if is_dir {
+        metadata.is_dir() && fs::read_dir(&path)?.next().is_none()
+    } else {
+        metadata.is_file() && metadata.len() == 0
     };
-    is_empty.then_some(path).ok_or_else(|| io::Error::other("something has been written to it"))
+    if !is_empty {
+        return Err(io::Error::other("something has been written to it"));
+    }
+    Ok(path)
 }

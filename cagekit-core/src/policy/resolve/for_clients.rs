@@ -1,4 +1,8 @@
-//! What the package presets need of a policy: the caller's clients, and a sandbox to ask them in.
+//! Supports the network presets for package clients, such as `pypi`.
+//!
+//! To learn which index a client such as pip uses, cagekit runs the client in a helper sandbox.
+//! This module finds the clients, derives the helper's policy, and hides a client's private files
+//! from the main sandbox.
 
 use std::path::{Path, PathBuf};
 
@@ -11,13 +15,13 @@ use crate::{Error, Result};
 
 #[doc(hidden)]
 impl ResolvedPolicy {
-    /// The programs of this name on the caller's `PATH` that no sandbox could have written or
-    /// chosen, in order. A pyenv shim is replaced by the program that it would run.
+    /// Returns the programs of this name on the caller's `PATH` that no sandbox could have written
+    /// or chosen, in order. A pyenv shim is replaced by the program that it would run.
     pub fn trusted_programs(&self, name: &str) -> Result<Vec<PathBuf>> {
         let writable = self.writable_grants().and_earlier();
         let mut programs = Vec::new();
         for found in writable.trusted_programs_on_path(name)? {
-            let Some(program) = toolchain::behind_shim(&found.written, None, &writable)? else {
+            let Some(program) = toolchain::resolve_shim(&found.written, None, &writable)? else {
                 continue;
             };
             if writable.program_at(&program)?.is_some_and(|found| writable.trusts(&found)) {
@@ -27,49 +31,66 @@ impl ResolvedPolicy {
         Ok(programs)
     }
 
-    /// The policy of a sandbox in which to ask one of the host's programs a question. It has the
-    /// system and that program, no network, and nothing that a sandbox could have written.
+    /// Returns the policy of a helper sandbox in which to query one of the host's programs. The
+    /// helper sees the host's system folders and that program. It has no network, and sees nothing
+    /// that a sandbox could have written.
     pub fn for_asking(&self, program: &Path) -> Result<Self> {
-        let mut asking = self.with_only_its_root()?;
-        asking.image = None;
-        asking.build_script = None;
-        asking.rootfs = None;
+        let mut helper = self.default_on_same_backend()?;
+        helper.image = None;
+        helper.build_script = None;
+        helper.rootfs = None;
 
         let writable = self.writable_grants().and_earlier();
-        let mut grants = Grants::none(writable.clone(), SystemView::Host);
+        let mut grants = Grants::empty(writable.clone(), SystemView::Host);
         let with_program = Policy { toolchains: Some(vec![program.into()]), ..Policy::default() };
-        toolchain::add(&with_program, &mut grants, &mut asking.env)?;
-        let parts = grants.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Toolchain);
-        if let Some(part) = parts.map(|mount| &mount.source).find(|it| writable.could_write(it)) {
-            let (program, part) = (shown(program), shown(part));
-            let cause = format!("{program} needs {part}, which the sandbox could rewrite");
-            return Err(Error::config(cause, "keep it outside the workspace and writable mounts"));
+        toolchain::add(&with_program, &mut grants, &mut helper.env)?;
+        for mount in &grants.mounts {
+            if mount.purpose == MountPurpose::Toolchain && writable.could_write(&mount.source) {
+                let cause = format!(
+                    "{} needs {}, which the sandbox could rewrite",
+                    shown(program),
+                    shown(&mount.source)
+                );
+                let cure = "keep it outside the workspace and writable mounts";
+                return Err(Error::config(cause, cure));
+            }
         }
-        asking.mounts = with_writable_covered(grants)?;
-        Ok(asking)
+
+        helper.mounts = cover_writable_grants(grants)?;
+        Ok(helper)
     }
 
-    /// The same for the program that this policy's own sandbox would run. Of the host's files it
-    /// has the read-only mounts that have nothing to do with a writable grant.
+    /// Like [`for_asking`](Self::for_asking), for a program that this policy's own sandbox would
+    /// run. The helper gets this policy's root file system, and those of its mounts that lie
+    /// outside every writable grant.
     pub fn for_asking_inside(&self) -> Result<Self> {
-        let mut asking = self.with_only_its_root()?;
-        // Others may come from a stranger's request, and could steer the answer.
+        let mut helper = self.default_on_same_backend()?;
+        // Copy only these variables. Others may come from an untrusted request, and could steer the
+        // program's answer.
         for name in ["PATH", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"] {
-            asking.env.extend(self.env.get(name).map(|value| (name.to_owned(), value.clone())));
+            if let Some(value) = self.env.get(name) {
+                helper.env.insert(name.to_owned(), value.clone());
+            }
         }
-        let mut grants = Grants::none(self.writable_grants().and_earlier(), self.system_view());
+
+        let mut grants = Grants::empty(self.writable_grants().and_earlier(), self.system_view());
         for mount in &self.mounts {
-            let is_shown = matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain);
-            if is_shown && !grants.writable.could_write(&mount.source) {
+            let is_grant = matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain);
+            if is_grant && !grants.writable.could_write(&mount.source) {
                 grants.insert(mount.clone());
             }
         }
-        asking.mounts = with_writable_covered(grants)?;
-        Ok(asking)
+
+        helper.mounts = cover_writable_grants(grants)?;
+        Ok(helper)
     }
 
-    /// The default policy, on this one's backend and root file system.
-    fn with_only_its_root(&self) -> Result<Self> {
+    /// Returns the default policy, with this policy's backend and root file system.
+    ///
+    /// This is an allowlist. A key that is not named here has its default value, so a new key
+    /// grants a helper sandbox nothing and needs no change here. Add a key only if the backend
+    /// needs it to start.
+    fn default_on_same_backend(&self) -> Result<Self> {
         Ok(Self {
             backend: self.backend,
             image: self.image.clone(),
@@ -89,34 +110,38 @@ impl ResolvedPolicy {
         self.system_view() == SystemView::Host
     }
 
-    /// Whether the sandbox can read this real path as a part of its system folders.
+    /// Whether the sandbox can read this real path through its system folders.
     pub fn shows_in_system(&self, real: &Path) -> bool {
-        self.system_view().place_of(real).is_some()
+        self.system_view().target_of(real).is_some()
     }
 
-    /// Covers a file wherever the sandbox would see it, unless the policy mounts that very file.
+    /// Covers a file wherever the sandbox would see it, unless the user mounted that very file.
     pub fn cover_private_file(&mut self, real: &Path) -> Result<()> {
-        if self.mounts.iter().any(|it| it.purpose == MountPurpose::Asked && it.source == real) {
+        let is_mounted = self
+            .mounts
+            .iter()
+            .any(|mount| mount.purpose == MountPurpose::Asked && mount.source == real);
+        if is_mounted {
             return Ok(());
         }
-        let mut grants = Grants::none(self.writable_grants(), self.system_view());
-        grants.workspace.clone_from(&self.workspace);
-        grants.mounts.clone_from(&self.mounts);
-        hide::cover(real, false, &mut grants)?;
+        let mut grants = Grants::of_resolved(self);
+        hide::cover_file(real, &mut grants)?;
         self.mounts = grants.mounts;
         Ok(())
     }
 
-    fn system_view(&self) -> SystemView {
+    pub(super) fn system_view(&self) -> SystemView {
         SystemView::new(self.backend, self.image.is_some(), self.rootfs.as_deref())
     }
 }
 
-/// A writable grant may lie in a read-only mount, or in a system folder, as `/usr/src/app` does.
-fn with_writable_covered(mut grants: Grants) -> Result<Vec<ResolvedMount>> {
+/// Covers every writable grant that a helper sandbox would see, and returns its mounts. A writable
+/// grant may lie inside a read-only mount, or in a system folder, as `/usr/src/app` does.
+fn cover_writable_grants(mut grants: Grants) -> Result<Vec<ResolvedMount>> {
     for grant in grants.writable.paths_with_earlier() {
-        let is_seen = grants.place_in_system(&grant).is_some() || !grants.places(&grant).is_empty();
-        if is_seen && let Some(found) = grants.writable.find("the writable grant", &grant)? {
+        let is_visible =
+            grants.target_in_system(&grant).is_some() || !grants.placements(&grant).is_empty();
+        if is_visible && let Some(found) = grants.writable.find("the writable grant", &grant)? {
             hide::cover(&found.real, found.is_dir(), &mut grants)?;
         }
     }

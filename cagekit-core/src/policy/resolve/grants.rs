@@ -1,60 +1,97 @@
-//! The host paths that a policy grants, and those that the host relies on.
+//! Checks the host paths that a policy grants to the sandbox, and those that the host itself relies
+//! on.
 
 use std::path::{Path, PathBuf};
 
 use super::target;
 use super::views::SystemView;
 use crate::host::{HostPath, WritableGrants};
-use crate::policy::{Mount, MountPurpose, Policy, ResolvedMount};
+use crate::policy::{Mount, MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
 use crate::text::quoted;
 use crate::{Error, Result};
 
+/// Everything of the host that a sandbox sees. Resolving a policy adds mounts to it step by step.
 pub(super) struct Grants {
+    /// The real path of the host workspace, if there is one.
     pub(super) workspace: Option<PathBuf>,
+    /// The mounts, sorted by target, so that parents come before their children.
     pub(super) mounts: Vec<ResolvedMount>,
+    /// The host paths that a sandbox can write, and whose content therefore cannot be trusted.
     pub(super) writable: WritableGrants,
     pub(super) system: SystemView,
 }
 
+/// What a host path must lead to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PathKind {
+    File,
+    Folder,
+}
+
 impl Grants {
+    /// Checks the policy's `workspace` and `mounts`.
     pub(super) fn resolve(policy: &Policy) -> Result<Self> {
-        let earlier = WritableGrants::of_earlier_sandboxes();
-        let follow = |path| follow_workspace(path, policy.allow_root_workspace, &earlier);
-        let workspace = policy.workspace.as_deref().map(follow).transpose()?;
-        let followed = policy.mounts.iter().map(|mount| follow_mount(mount, &earlier));
-        let (sources, mut mounts): (Vec<_>, Vec<_>) = followed.collect::<Result<_>>()?;
+        let earlier_grants = WritableGrants::of_earlier_sandboxes();
+        let workspace = match &policy.workspace {
+            Some(path) => {
+                Some(follow_workspace(path, policy.allow_root_workspace, &earlier_grants)?)
+            }
+            None => None,
+        };
+
+        let mut sources = Vec::new();
+        let mut mounts = Vec::new();
+        for mount in &policy.mounts {
+            let (source, mount) = follow_mount(mount, &earlier_grants)?;
+            sources.push(source);
+            mounts.push(mount);
+        }
         // A path sorts before any longer one that starts with it, so parents come first.
         mounts.sort_by(|a, b| a.target.cmp(&b.target));
         refuse_duplicates(&mounts)?;
 
+        // This policy's own writable grants are known only now. Check the paths against them too.
         let real_workspace = workspace.as_ref().map(|path| path.real.clone());
-        let writable = writable_among(real_workspace.as_deref(), &mounts);
+        let writable = writable_grants_of(real_workspace.as_deref(), &mounts);
         for path in workspace.iter().chain(&sources) {
             writable.refuse_planted_links(path)?;
         }
         Ok(Self { workspace: real_workspace, mounts, writable, system: SystemView::None })
     }
 
-    /// No grants, for a sandbox that must not meet what is in `writable`.
-    pub(super) fn none(writable: WritableGrants, system: SystemView) -> Self {
+    /// A copy of the grants of a policy that is already resolved.
+    pub(super) fn of_resolved(policy: &ResolvedPolicy) -> Self {
+        Self {
+            workspace: policy.workspace.clone(),
+            mounts: policy.mounts.clone(),
+            writable: policy.writable_grants(),
+            system: policy.system_view(),
+        }
+    }
+
+    /// No workspace and no mounts, for a helper sandbox. `writable` lists the paths that other
+    /// sandboxes can write, which the helper must not see.
+    pub(super) fn empty(writable: WritableGrants, system: SystemView) -> Self {
         Self { workspace: None, mounts: Vec::new(), writable, system }
     }
 
-    /// The real path of a file, or else a folder, that a backend is built from.
+    /// Returns the real path of a file or folder that a backend relies on, such as `runsc`. The
+    /// path must exist, and no sandbox may have been able to write or redirect it. `what` names it
+    /// in errors.
     pub(super) fn backend_path(
         &self,
         what: &'static str,
         written: Option<&Path>,
-        is_dir: bool,
+        expected: PathKind,
     ) -> Result<Option<PathBuf>> {
         let Some(written) = written else { return Ok(None) };
         let path = self.writable.and_earlier().follow_trusted(what, written)?;
         match path.file_type {
-            None => Err(missing(&path, written)),
-            Some(kind) if is_dir && !kind.is_dir() => {
+            None => Err(not_found(&path, written)),
+            Some(kind) if expected == PathKind::Folder && !kind.is_dir() => {
                 Err(path.refusal("is not a folder", "name a folder"))
             }
-            Some(kind) if !is_dir && !kind.is_file() => {
+            Some(kind) if expected == PathKind::File && !kind.is_file() => {
                 Err(path.refusal("is not a regular file", "name a file"))
             }
             Some(_) if path.real == Path::new("/") => {
@@ -64,12 +101,14 @@ impl Grants {
         }
     }
 
-    /// The real path of the snapshot store, which need not exist yet.
+    /// Returns the real path of the snapshot store, which need not exist yet. The sandbox must not
+    /// be able to write or redirect it.
     pub(super) fn store_path(&self, written: &Path) -> Result<PathBuf> {
         Ok(self.writable.follow_trusted("the snapshot store", written)?.real)
     }
 
-    /// The real path of the audit log.
+    /// Returns the real path of the audit log, which need not exist yet. The sandbox must not be
+    /// able to write or redirect it.
     pub(super) fn audit_path(&self, written: &Path) -> Result<PathBuf> {
         let path = self.writable.follow_trusted("the audit log", written)?;
         if !crate::audit::has_format(&path.real) {
@@ -85,8 +124,8 @@ impl Grants {
     }
 }
 
-/// The workspace and the sources of the writable mounts.
-pub(in crate::policy) fn writable_among(
+/// The host paths that a sandbox can write: the workspace, and the sources of the writable mounts.
+pub(in crate::policy) fn writable_grants_of(
     workspace: Option<&Path>,
     mounts: &[ResolvedMount],
 ) -> WritableGrants {
@@ -94,18 +133,19 @@ pub(in crate::policy) fn writable_among(
     WritableGrants::new(workspace.map(Path::to_owned).into_iter().chain(sources))
 }
 
+/// Follows the workspace's path on the host, and checks that it leads to a folder.
 fn follow_workspace(
     written: &Path,
-    may_be_root: bool,
-    earlier: &WritableGrants,
+    allow_root: bool,
+    earlier_grants: &WritableGrants,
 ) -> Result<HostPath> {
-    let path = earlier.follow("the workspace", written)?;
+    let path = earlier_grants.follow("the workspace", written)?;
     match path.file_type {
-        None => Err(missing(&path, written)),
+        None => Err(not_found(&path, written)),
         Some(kind) if !kind.is_dir() => {
             Err(path.refusal("is not a folder", "name a folder, or put a file in `mounts`"))
         }
-        Some(_) if path.real == Path::new("/") && !may_be_root => {
+        Some(_) if path.real == Path::new("/") && !allow_root => {
             Err(path
                 .refusal("is the host's root folder", "name only the folder that the work needs"))
         }
@@ -113,23 +153,31 @@ fn follow_workspace(
     }
 }
 
-fn follow_mount(mount: &Mount, earlier: &WritableGrants) -> Result<(HostPath, ResolvedMount)> {
-    let path = earlier.follow("the mount source", &mount.source)?;
-    let kind = path.file_type.ok_or_else(|| missing(&path, &mount.source))?;
+/// Follows a mount's source on the host, and checks the source and the target.
+fn follow_mount(
+    mount: &Mount,
+    earlier_grants: &WritableGrants,
+) -> Result<(HostPath, ResolvedMount)> {
+    let path = earlier_grants.follow("the mount source", &mount.source)?;
+    let kind = path.file_type.ok_or_else(|| not_found(&path, &mount.source))?;
     if !kind.is_dir() && !kind.is_file() {
         return Err(path
             .refusal("is not a folder or a regular file", "leave out sockets, pipes and devices"));
     }
     let target = target::resolve(mount.target.as_deref(), &path.written)?;
-    let (source, readonly, is_dir) = (path.real.clone(), mount.readonly, kind.is_dir());
-    let purpose = MountPurpose::Asked;
-    Ok((
-        path,
-        ResolvedMount { source, target, readonly, is_dir, purpose, guard: None, filling: None },
-    ))
+    let resolved = ResolvedMount {
+        source: path.real.clone(),
+        target,
+        readonly: mount.readonly,
+        is_dir: kind.is_dir(),
+        purpose: MountPurpose::Asked,
+        guard: None,
+        cover_content: None,
+    };
+    Ok((path, resolved))
 }
 
-fn missing(path: &HostPath, written: &Path) -> Error {
+fn not_found(path: &HostPath, written: &Path) -> Error {
     let cure = if written.starts_with("~") {
         "write the path in full, since `~` expands only in a policy file"
     } else {

@@ -1,37 +1,45 @@
-//! Turns the guards that were found into read-only mounts and pinned links.
+//! Turns the guards that the search found into read-only mounts and pinned symlinks.
 
 use std::path::Path;
 
 use super::grants::Grants;
+use super::views::Placement;
 use super::{commondir, empty, views};
 use crate::policy::ResolvedMount;
-use crate::policy::guards::{Guard, Guards, Kind, Reason};
+use crate::policy::guards::{Guard, GuardKind, GuardReason, Guards};
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// Adds the mounts, and returns the links, which not every backend can hold in place.
+/// Adds a read-only mount for each guard. Returns the guarded symlinks separately, because not
+/// every backend can hold those in place.
 pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMount>> {
-    let mut ordered = Vec::from_iter(&guards.found);
-    // What lies in a guarded folder is read-only already. The installation goes first all the same,
-    // since a backend that cannot guard it must see it, to refuse the start.
-    ordered
-        .sort_by_key(|(_, guard)| (guard.kind == Kind::Link, guard.reason != Reason::Installation));
+    let mut ordered: Vec<_> = guards.found.iter().collect();
+    // Symlinks go last, because one inside a guarded folder is read-only already. So is any other
+    // path there, but the installation goes first so that it always gets its own mount: a backend
+    // that cannot guard the installation must see that mount, to refuse the start.
+    ordered.sort_by_key(|(_, guard)| {
+        (guard.kind == GuardKind::Link, guard.reason != GuardReason::Installation)
+    });
+
     let mut links = Vec::new();
     for (path, guard) in ordered {
         refuse_if_granted(path, guard, guards)?;
-        for (target, is_readonly) in grants.places(path) {
-            if is_readonly {
+        for Placement { target, readonly } in grants.placements(path) {
+            if readonly {
                 continue;
             }
-            let is_dir = matches!(guard.kind, Kind::Folder | Kind::EmptyFolder);
+            let is_dir = matches!(guard.kind, GuardKind::Folder | GuardKind::EmptyFolder);
             let source = match guard.kind {
-                Kind::EmptyFile | Kind::EmptyFolder => empty::source(&grants.writable, is_dir)?,
-                Kind::NewCommondir if !commondir::reserve(path)? => continue,
+                GuardKind::EmptyFile | GuardKind::EmptyFolder => {
+                    empty::source(&grants.writable, is_dir)?
+                }
+                GuardKind::NewCommondir if !commondir::reserve(path)? => continue,
                 _ => path.clone(),
             };
-            let mut mount = views::read_only(&source, &target, is_dir, guard.reason.purpose())?;
+            let mut mount =
+                views::read_only_mount(&source, &target, is_dir, guard.reason.purpose())?;
             mount.guard = Some(guard.clone());
-            if guard.kind == Kind::Link {
+            if guard.kind == GuardKind::Link {
                 links.push(mount);
             } else {
                 grants.insert(mount);
@@ -41,13 +49,14 @@ pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMo
     Ok(links)
 }
 
-/// A grant cannot be made read-only and still be what was asked for.
+/// Fails if a path that must be read-only is itself a writable grant. Making it read-only would not
+/// give the user what they asked for.
 fn refuse_if_granted(path: &Path, guard: &Guard, guards: &Guards) -> Result<()> {
     let cure = match guard.reason {
-        Reason::Installation => "mount it read-only, or install cagekit somewhere else",
-        Reason::Git => "mount it read-only, or set `writable_git_config`",
-        // `enforcement` says that this one does not hold.
-        Reason::Records | Reason::PolicyFile | Reason::Protect => return Ok(()),
+        GuardReason::Installation => "mount it read-only, or install cagekit somewhere else",
+        GuardReason::Git => "mount it read-only, or set `writable_git_config`",
+        // The start goes ahead, and the enforcement report says that this guard does not hold.
+        GuardReason::Records | GuardReason::PolicyFile | GuardReason::Protect => return Ok(()),
     };
     if !guards.writable.paths().iter().any(|grant| grant == path) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Covers host files and folders with empty ones.
+//! Hides host files and folders by mounting empty ones over them. Such a mount is called a cover.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,21 +10,30 @@ use crate::policy::origin::Origins;
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// Real paths, and whether each is a folder.
-pub(in crate::policy) type Hidden = BTreeMap<PathBuf, bool>;
+/// The real paths that are hidden, each with whether it is a folder.
+pub(in crate::policy) type HiddenPaths = BTreeMap<PathBuf, bool>;
 
-/// Covers what `hide` has matched, and the policy files that hold a secret. Returns all of those.
-pub(super) fn add(mut hidden: Hidden, origins: &Origins, grants: &mut Grants) -> Result<Hidden> {
-    // A link may have led anywhere, and `hide` is only about the granted folders.
-    hidden.retain(|path, _| !grants.places(path).is_empty());
-    // Parents come first, and what lies in a covered folder has no place left.
+/// Covers the paths that `hide` matched, and the policy files that hold a secret. Returns all of
+/// those paths.
+pub(super) fn add(
+    mut hidden: HiddenPaths,
+    origins: &Origins,
+    grants: &mut Grants,
+) -> Result<HiddenPaths> {
+    // Drop the paths outside the granted folders, where a matching symlink may have led. `hide`
+    // does not apply there.
+    hidden.retain(|path, _| !grants.placements(path).is_empty());
+
+    // Parents come first. A path inside a covered folder is no longer visible, so it gets no cover
+    // of its own.
     for (path, &is_dir) in &hidden {
         refuse_mounts_within(grants, path)?;
         cover(path, is_dir, grants)?;
     }
+
     for origin in origins.iter().filter(|origin| origin.holds_secret) {
         if let Some(file) = grants.writable.find("the policy file", &origin.path)? {
-            cover(&file.real, false, grants)?;
+            cover_file(&file.real, grants)?;
             hidden.insert(file.real, false);
         }
     }
@@ -33,26 +42,34 @@ pub(super) fn add(mut hidden: Hidden, origins: &Origins, grants: &mut Grants) ->
 
 /// Covers a real path wherever the sandbox would see it.
 pub(super) fn cover(path: &Path, is_dir: bool, grants: &mut Grants) -> Result<()> {
-    let in_grants = grants.places(path).into_iter().map(|(target, _)| target);
-    for target in Vec::from_iter(in_grants.chain(grants.place_in_system(path))) {
-        grants.add(
-            &empty::source(&grants.writable, is_dir)?,
-            &target,
-            is_dir,
-            MountPurpose::Hidden,
-        )?;
+    let mut targets: Vec<_> =
+        grants.placements(path).into_iter().map(|placement| placement.target).collect();
+    targets.extend(grants.target_in_system(path));
+
+    for target in targets {
+        let source = empty::source(&grants.writable, is_dir)?;
+        grants.add_read_only(&source, &target, is_dir, MountPurpose::Hidden)?;
     }
     Ok(())
 }
 
-/// A toolchain taken from a hidden path would show it again, and a sandbox's link can ask for one.
+/// Like [`cover`], for a path that is known to be a file.
+pub(super) fn cover_file(path: &Path, grants: &mut Grants) -> Result<()> {
+    cover(path, false, grants)
+}
+
+/// Fails if a mount lies inside a hidden path, or a toolchain is mounted from there. Such a
+/// toolchain would expose the hidden path again, and a symlink that a sandbox planted can ask for
+/// one.
 fn refuse_mounts_within(grants: &Grants, hidden: &Path) -> Result<()> {
-    let places = grants.places(hidden);
-    let clash = grants.mounts.iter().find(|mount| {
+    let placements = grants.placements(hidden);
+    let conflict = grants.mounts.iter().find(|mount| {
         (mount.purpose == MountPurpose::Toolchain && mount.source.starts_with(hidden))
-            || places.iter().any(|(place, _)| Path::new(&mount.target).starts_with(place))
+            || placements
+                .iter()
+                .any(|placement| Path::new(&mount.target).starts_with(&placement.target))
     });
-    let Some(mount) = clash else { return Ok(()) };
+    let Some(mount) = conflict else { return Ok(()) };
     let target = shown(Path::new(&mount.target));
     let cause = format!("`hide` covers {}, which the mount at {target} needs", shown(hidden));
     Err(Error::config(cause, "narrow `hide`, or leave out that mount or toolchain"))

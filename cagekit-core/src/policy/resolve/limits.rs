@@ -1,4 +1,4 @@
-//! The default and the range of each limit.
+//! The default value and the valid range of each resource limit.
 
 use std::time::Duration;
 
@@ -7,18 +7,30 @@ use crate::{Error, Protection, Result};
 
 const MIB: u64 = 1 << 20;
 
+const DEFAULT_MEMORY: Size = Size::from_bytes(2048 * MIB);
+const MIN_MEMORY_MIB: u64 = 16;
+const MIN_DISK_MIB: u64 = 1;
+const MIN_CPUS: f64 = 0.01;
+const MAX_CPUS: f64 = 4096.0;
+const DEFAULT_PROCESSES: u32 = 512;
+const MAX_PROCESSES: u32 = 4_000_000;
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const DEFAULT_MAX_OUTPUT: Size = Size::from_bytes(10 * MIB);
+
+/// Returns the limits that the policy sets.
 pub(super) fn written(policy: &Policy) -> Vec<Protection> {
     let limits = [
-        policy.memory.and(Some(Protection::Memory)),
-        policy.cpus.and(Some(Protection::Cpus)),
-        policy.processes.and(Some(Protection::Processes)),
-        policy.disk.and(Some(Protection::Disk)),
+        (Protection::Memory, policy.memory.is_some()),
+        (Protection::Cpus, policy.cpus.is_some()),
+        (Protection::Processes, policy.processes.is_some()),
+        (Protection::Disk, policy.disk.is_some()),
     ];
-    limits.into_iter().flatten().collect()
+    limits.into_iter().filter(|(_, is_set)| *is_set).map(|(limit, _)| limit).collect()
 }
 
 pub(super) fn memory(written: Option<Size>) -> Result<Size> {
-    at_least("memory", written.unwrap_or(Size::from_bytes(2048 * MIB)), 16)
+    at_least("memory", written.unwrap_or(DEFAULT_MEMORY), MIN_MEMORY_MIB)
 }
 
 pub(super) fn disk(written: Option<Size>, memory: Size) -> Result<Size> {
@@ -31,45 +43,47 @@ pub(super) fn disk(written: Option<Size>, memory: Size) -> Result<Size> {
             "raise `memory`, lower `disk`, or use a host folder as `workspace`",
         ));
     }
-    at_least("disk", disk, 1)
+    at_least("disk", disk, MIN_DISK_MIB)
 }
 
-fn at_least(key: &str, size: Size, least_mib: u64) -> Result<Size> {
+/// Returns `size` if it is at least `min_mib` MiB. For a tiny size, the error suggests the unit
+/// that the user probably left out.
+fn at_least(key: &str, size: Size, min_mib: u64) -> Result<Size> {
     let cure = match size.bytes() {
-        bytes if bytes >= least_mib * MIB => return Ok(size),
+        bytes if bytes >= min_mib * MIB => return Ok(size),
         bytes @ 1..=65_536 => {
             let unit = if bytes < 16 { "GiB" } else { "MiB" };
             format!("a bare number counts bytes, so did you mean \"{bytes}{unit}\"?")
         }
         _ => "raise it".to_owned(),
     };
-    Err(Error::config(format!("`{key}` is {size}, and the least is {least_mib}MiB"), cure))
+    Err(Error::config(format!("`{key}` is {size}, and the least is {min_mib}MiB"), cure))
 }
 
 pub(super) fn cpus(cpus: f64) -> Result<f64> {
-    if (0.01..=4096.0).contains(&cpus) {
+    if (MIN_CPUS..=MAX_CPUS).contains(&cpus) {
         return Ok(cpus);
     }
     Err(Error::config(
         format!("`cpus` is {cpus:?}"),
-        "write 0.01 to 4096, or leave it out to use all",
+        format!("write {MIN_CPUS} to {MAX_CPUS}, or leave it out to use all"),
     ))
 }
 
 pub(super) fn processes(written: Option<u32>) -> Result<u32> {
-    match written.unwrap_or(512) {
-        count @ 1..=4_000_000 => Ok(count),
-        count => Err(Error::config(format!("`processes` is {count}"), "write 1 to 4000000")),
+    let count = written.unwrap_or(DEFAULT_PROCESSES);
+    if (1..=MAX_PROCESSES).contains(&count) {
+        return Ok(count);
     }
+    Err(Error::config(format!("`processes` is {count}"), format!("write 1 to {MAX_PROCESSES}")))
 }
 
 pub(super) fn call_timeout(written: Option<Span>) -> Result<Span> {
-    timeout("call_timeout", written.unwrap_or(Duration::from_secs(120).into()))
+    timeout("call_timeout", written.unwrap_or(DEFAULT_CALL_TIMEOUT.into()))
 }
 
 pub(super) fn timeout(key: &str, timeout: Span) -> Result<Span> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-    if timeout.duration().is_zero() || timeout.duration() > YEAR {
+    if timeout.duration().is_zero() || timeout.duration() > MAX_TIMEOUT {
         let cause = format!("`{key}` is {timeout}");
         return Err(Error::config(cause, "write a duration above zero and at most \"365d\""));
     }
@@ -77,8 +91,9 @@ pub(super) fn timeout(key: &str, timeout: Span) -> Result<Span> {
 }
 
 pub(super) fn max_output(written: Option<Size>) -> Result<Size> {
-    match written.map_or(10 * MIB, Size::bytes) {
-        0 => Err(Error::config("`max_output` is zero", "write a size such as \"1MiB\"")),
-        bytes => Ok(Size::from_bytes(bytes)),
+    let size = written.unwrap_or(DEFAULT_MAX_OUTPUT);
+    if size.bytes() == 0 {
+        return Err(Error::config("`max_output` is zero", "write a size such as \"1MiB\""));
     }
+    Ok(size)
 }

@@ -1,34 +1,36 @@
-//! Where a mount appears in the sandbox.
+//! Checks a mount's target, which is its path in the sandbox.
 
 use std::path::{Component, Path, PathBuf};
 
-use super::check_text;
+use super::checks::check_text;
 use crate::text::{quoted, shown};
 use crate::{Error, Result};
 
 pub(in crate::policy) const WORKSPACE: &str = "/workspace";
 const KERNEL_FOLDERS: &[&str] = &["/proc", "/sys", "/dev"];
 
-/// The absolute, normalised target. `source` is absolute, and otherwise as the user wrote it.
+/// Returns the absolute, normalised target. If none was written, the target is `source`, which must
+/// be absolute, with its symlinks not resolved.
 pub(super) fn resolve(written: Option<&str>, source: &Path) -> Result<String> {
     let path = match written {
         Some(written) => normalised(&absolute(written)?),
         None => normalised(source),
     };
-    let refusal = |why: &str, cure: &str| {
+    let invalid = |why: &str, cure: &str| {
         Error::config(format!("the mount target {} {why}", shown(&path)), cure)
     };
     match path.to_str() {
-        None => Err(refusal("is not UTF-8", "give the mount a `target`")),
-        Some("/") => Err(refusal("would hide the sandbox's system", "choose another `target`")),
-        Some(WORKSPACE) => Err(refusal("is the workspace", "use the `workspace` key instead")),
+        None => Err(invalid("is not UTF-8", "give the mount a `target`")),
+        Some("/") => Err(invalid("would hide the sandbox's system", "choose another `target`")),
+        Some(WORKSPACE) => Err(invalid("is the workspace", "use the `workspace` key instead")),
         Some(_) if KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder)) => {
-            Err(refusal("is in /proc, /sys or /dev", "choose another `target`"))
+            Err(invalid("is in /proc, /sys or /dev", "choose another `target`"))
         }
         Some(target) => Ok(target.to_owned()),
     }
 }
 
+/// Checks a written target, and makes it absolute by starting at the workspace.
 fn absolute(written: &str) -> Result<PathBuf> {
     check_text("a mount's `target`", written)?;
     let path = Path::new(written);
@@ -43,14 +45,14 @@ fn absolute(written: &str) -> Result<PathBuf> {
     Err(Error::config(cause, "write the path in the sandbox in full"))
 }
 
-/// Drops `.` and spare slashes, and applies the `..` that a source such as `../data` has.
-fn normalised(path: &Path) -> PathBuf {
+/// Drops `.` and repeated slashes, and applies each `..`, without looking at the file system.
+pub(in crate::policy) fn normalised(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
+    for component in path.components() {
+        if component == Component::ParentDir {
             normal.pop();
         } else {
-            normal.push(part);
+            normal.push(component);
         }
     }
     normal

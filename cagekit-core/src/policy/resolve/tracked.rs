@@ -1,4 +1,5 @@
-//! What git tracks at one hidden path, and its copy in the cache, which serves as that path's cover.
+//! The version that git tracks of a hidden path. A copy of it in the cache serves as that path's
+//! cover.
 
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions, Permissions};
@@ -11,29 +12,32 @@ use crate::host::unless_short;
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// One file, link or folder that git has checked out.
+/// One file, symlink or folder that git has checked out.
 #[derive(Debug, Clone)]
 pub enum Tracked {
-    /// A folder, whose entries follow.
+    /// A folder. Its contents are separate entries.
     Folder,
     /// A regular file.
     File {
-        /// Its bytes.
+        /// The file's bytes.
         content: Vec<u8>,
-        /// The only part of a mode that git keeps.
+        /// Whether the file is executable, which is the only part of a mode that git stores.
         is_executable: bool,
     },
     /// A symbolic link, with its target.
     Link(PathBuf),
 }
 
-/// The entries by their path below the hidden one, which is itself the empty path.
+/// Everything that git tracks at a hidden path. The keys are relative to that path, so the empty
+/// path is the hidden path itself.
 ///
-/// They come from a sandbox. Each path must be plain, and its parent must be a folder among them.
+/// The entries come from a sandbox. Each path must consist of plain names, and its parent must be a
+/// folder among the entries.
 #[derive(Debug, Default)]
 pub struct TrackedFiles(pub BTreeMap<PathBuf, Tracked>);
 
 impl TrackedFiles {
+    /// Returns the content, if the hidden path is a single file.
     pub(super) fn as_one_file(&self) -> Option<&[u8]> {
         match self.0.get(Path::new("")) {
             Some(Tracked::File { content, .. }) => Some(content),
@@ -41,50 +45,61 @@ impl TrackedFiles {
         }
     }
 
-    /// The path of a copy in this private folder. Starts that need the same files share one.
-    pub(super) fn keep_in(&self, folder: &Path) -> Result<PathBuf> {
+    /// Stores a copy in the private folder `folder`, and returns its path. Starts that need the
+    /// same files share one copy.
+    pub(super) fn store_in(&self, folder: &Path) -> Result<PathBuf> {
         let failed = |error: io::Error| {
             let cause =
                 format!("cannot keep a copy of a tracked file in {}: {error}", shown(folder));
             Error::config(cause, "make room there, or set XDG_CACHE_HOME to another folder")
         };
+
         let path = folder.join(format!("tracked-{}", self.digest()));
         if path.symlink_metadata().is_ok() {
-            if self.is_whole_at(&path).map_err(failed)? {
+            if self.is_intact_at(&path).map_err(failed)? {
                 return Ok(path);
             }
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         }
-        let drafts = folder.join(format!("draft-{}", random_id()?));
-        let draft = drafts.join("copy");
-        let kept = fs::create_dir(&drafts).and_then(|()| self.write_to(&draft)).and_then(|()| {
-            // Neither call replaces a copy that another start has made, and may have mounted.
-            if draft.is_dir() { fs::rename(&draft, &path) } else { fs::hard_link(&draft, &path) }
-        });
-        let _ = fs::remove_dir_all(&drafts);
-        match kept {
+
+        let temp_folder = folder.join(format!("draft-{}", random_id()?));
+        let published = self.publish(&temp_folder, &path);
+        let _ = fs::remove_dir_all(&temp_folder);
+        match published {
             Err(error) if path.symlink_metadata().is_err() => Err(failed(error)),
+            // If the copy exists despite an error, another start published it first.
             _ => Ok(path),
         }
     }
 
-    /// A power cut may have left a copy with empty or missing files, which git would then commit.
-    fn is_whole_at(&self, top: &Path) -> io::Result<bool> {
-        for (below, entry) in &self.0 {
-            let path = joined(top, below);
-            let is_whole = match entry {
+    /// Writes a copy in the new folder `temp_folder`, and then makes it appear at `path` at once.
+    fn publish(&self, temp_folder: &Path, path: &Path) -> io::Result<()> {
+        fs::create_dir(temp_folder)?;
+        let copy = temp_folder.join("copy");
+        self.write_to(&copy)?;
+        // Neither call replaces a copy that another start has made, and may have mounted.
+        if copy.is_dir() { fs::rename(&copy, path) } else { fs::hard_link(&copy, path) }
+    }
+
+    /// Whether an existing copy is complete. A power cut may have left empty or missing files in
+    /// it, which git would then commit.
+    fn is_intact_at(&self, root: &Path) -> io::Result<bool> {
+        for (relative, entry) in &self.0 {
+            let path = join_relative(root, relative);
+            let is_intact = match entry {
                 Tracked::File { content, .. } => {
-                    unless_short(fs::read(path))?.is_ok_and(|kept| kept == *content)
+                    unless_short(fs::read(path))?.is_ok_and(|stored| stored == *content)
                 }
                 Tracked::Folder | Tracked::Link(_) => path.symlink_metadata().is_ok(),
             };
-            if !is_whole {
+            if !is_intact {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
+    /// A hash of every entry, which names the copy.
     fn digest(&self) -> blake3::Hash {
         let mut hasher = blake3::Hasher::new();
         for (path, entry) in &self.0 {
@@ -101,13 +116,15 @@ impl TrackedFiles {
         hasher.finalize()
     }
 
-    fn write_to(&self, top: &Path) -> io::Result<()> {
-        for (below, entry) in &self.0 {
-            let parent = below.parent().map(|parent| self.0.get(parent));
+    /// Writes the entries at `root`. An entry whose parent is not a tracked folder is refused, so
+    /// nothing is written through a symlink.
+    fn write_to(&self, root: &Path) -> io::Result<()> {
+        for (relative, entry) in &self.0 {
+            let parent = relative.parent().map(|parent| self.0.get(parent));
             if !matches!(parent, None | Some(Some(Tracked::Folder))) {
                 return Err(io::Error::other("an entry lies outside the tracked folders"));
             }
-            let path = joined(top, below);
+            let path = join_relative(root, relative);
             match entry {
                 Tracked::Folder => {
                     fs::create_dir(&path)?;
@@ -116,11 +133,8 @@ impl TrackedFiles {
                 Tracked::File { content, is_executable } => {
                     let mut file = OpenOptions::new().write(true).create_new(true).open(&path)?;
                     file.write_all(content)?;
-                    file.set_permissions(Permissions::from_mode(if *is_executable {
-                        0o755
-                    } else {
-                        0o644
-                    }))?;
+                    let mode = if *is_executable { 0o755 } else { 0o644 };
+                    file.set_permissions(Permissions::from_mode(mode))?;
                 }
                 Tracked::Link(target) => symlink(target, &path)?,
             }
@@ -129,7 +143,8 @@ impl TrackedFiles {
     }
 }
 
-/// Joining the empty path would add a slash, after which a file cannot be opened.
-fn joined(top: &Path, below: &Path) -> PathBuf {
-    top.join(below).components().collect()
+/// Joins two paths. Plain `join` with an empty path would add a trailing slash, with which a file
+/// cannot be opened.
+fn join_relative(root: &Path, relative: &Path) -> PathBuf {
+    root.join(relative).components().collect()
 }

@@ -1,4 +1,4 @@
-//! Where a host path shows in the sandbox.
+//! Works out where a host path appears in the sandbox, and adds mounts to [`Grants`].
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Which host files the sandbox's own system folders show.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum SystemView {
-    /// None of them, since it has an image.
+    /// No host files, because the sandbox runs in an image.
     None,
     /// The host's system folders.
     Host,
@@ -30,8 +30,8 @@ impl SystemView {
         }
     }
 
-    /// Where a real path shows in it.
-    pub(super) fn place_of(&self, host: &Path) -> Option<PathBuf> {
+    /// Returns the path at which the system folders show a real host path, if they show it.
+    pub(super) fn target_of(&self, host: &Path) -> Option<PathBuf> {
         match self {
             Self::None => None,
             Self::Host => system::holds(host).then(|| host.to_owned()),
@@ -40,7 +40,7 @@ impl SystemView {
     }
 }
 
-/// The workspace or a mount.
+/// A host path that is shown in the sandbox: the workspace or a mount.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct View<'a> {
     pub(super) source: &'a Path,
@@ -48,7 +48,14 @@ pub(super) struct View<'a> {
     pub(super) readonly: bool,
 }
 
+/// One path in the sandbox at which a host path is visible.
+pub(super) struct Placement {
+    pub(super) target: PathBuf,
+    pub(super) readonly: bool,
+}
+
 impl Grants {
+    /// The workspace, and then each mount.
     pub(super) fn views(&self) -> impl Iterator<Item = View<'_>> {
         let workspace = self.workspace.iter();
         let workspace =
@@ -60,48 +67,60 @@ impl Grants {
         }))
     }
 
-    /// The view that the sandbox meets at `target`.
+    /// Returns the innermost view that contains `target`, which is the one that the sandbox sees
+    /// there.
     pub(super) fn view_at(&self, target: &Path) -> Option<View<'_>> {
-        let around = self.views().filter(|view| target.starts_with(view.target));
-        around.max_by_key(|view| view.target.as_os_str().len())
+        let enclosing = self.views().filter(|view| target.starts_with(view.target));
+        enclosing.max_by_key(|view| view.target.as_os_str().len())
     }
 
-    /// Each place below the top of a view where the real path `host` shows, and if it is read-only.
-    pub(super) fn places(&self, host: &Path) -> Vec<(PathBuf, bool)> {
-        let place = |view: View<'_>| {
-            let inner = host.strip_prefix(view.source).ok().filter(|_| host != view.source)?;
-            let target = view.target.join(inner);
-            (self.view_at(&target) == Some(view)).then_some((target, view.readonly))
-        };
-        self.views().filter_map(place).collect()
+    /// Returns each path in the sandbox at which the real path `host` is visible inside a view. A
+    /// view whose source is `host` itself does not count.
+    pub(super) fn placements(&self, host: &Path) -> Vec<Placement> {
+        let mut placements = Vec::new();
+        for view in self.views() {
+            let Ok(relative) = host.strip_prefix(view.source) else { continue };
+            if host == view.source {
+                continue;
+            }
+            let target = view.target.join(relative);
+            // Another view may be mounted over that path.
+            if self.view_at(&target) == Some(view) {
+                placements.push(Placement { target, readonly: view.readonly });
+            }
+        }
+        placements
     }
 
-    /// Where the real path `host` shows in the system folders, unless a view lies over that.
-    pub(super) fn place_in_system(&self, host: &Path) -> Option<PathBuf> {
-        self.system.place_of(host).filter(|target| self.view_at(target).is_none())
+    /// Returns where the system folders show the real path `host`, unless a view is mounted over
+    /// that.
+    pub(super) fn target_in_system(&self, host: &Path) -> Option<PathBuf> {
+        self.system.target_of(host).filter(|target| self.view_at(target).is_none())
     }
 
-    /// Adds a read-only mount, unless its target is taken.
-    pub(super) fn add(
+    /// Adds a read-only mount, unless another mount has its target.
+    pub(super) fn add_read_only(
         &mut self,
         source: &Path,
         target: &Path,
         is_dir: bool,
         purpose: MountPurpose,
     ) -> Result<()> {
-        self.insert(read_only(source, target, is_dir, purpose)?);
+        self.insert(read_only_mount(source, target, is_dir, purpose)?);
         Ok(())
     }
 
-    /// Adds a mount, unless its target is taken. Parents stay before their children.
+    /// Adds a mount, unless another mount has its target. The mounts stay sorted, with parents
+    /// before their children.
     pub(super) fn insert(&mut self, mount: ResolvedMount) {
-        if let Err(at) = self.mounts.binary_search_by(|other| other.target.cmp(&mount.target)) {
-            self.mounts.insert(at, mount);
+        if let Err(index) = self.mounts.binary_search_by(|other| other.target.cmp(&mount.target)) {
+            self.mounts.insert(index, mount);
         }
     }
 }
 
-pub(super) fn read_only(
+/// Makes a read-only mount. Fails if the target is not UTF-8.
+pub(super) fn read_only_mount(
     source: &Path,
     target: &Path,
     is_dir: bool,
@@ -111,14 +130,13 @@ pub(super) fn read_only(
         let cause = format!("cannot mount on {}, which is not UTF-8", shown(target));
         return Err(Error::config(cause, "rename it"));
     };
-    let (source, target) = (source.to_owned(), target.to_owned());
     Ok(ResolvedMount {
-        source,
-        target,
+        source: source.to_owned(),
+        target: target.to_owned(),
         readonly: true,
         is_dir,
         purpose,
         guard: None,
-        filling: None,
+        cover_content: None,
     })
 }

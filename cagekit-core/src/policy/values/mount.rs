@@ -91,6 +91,7 @@ impl FromNode for Mount {
             Value::Table(entries) => entries,
             _ => return Err(from_node::wrong_type(&node, key, "a path, or a table with `source`")),
         };
+
         let mut source = None;
         let mut target = None;
         let mut readonly = readonly_by_default();
@@ -106,6 +107,7 @@ impl FromNode for Mount {
                 }
             }
         }
+
         let Some(source) = source else {
             let cause = format!("`{key}` has no `source`");
             return Err(ParseError::new(node.line, cause, "add the host path"));

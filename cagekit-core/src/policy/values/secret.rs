@@ -119,6 +119,7 @@ impl FromNode for Secret {
             return Err(from_node::wrong_type(&node, key, EXPECTED));
         };
         let invalid = |cause, cure| ParseError::new(node.line, format!("`{key}` {cause}"), cure);
+
         let mut value: Option<String> = None;
         let mut variable: Option<String> = None;
         for (name, node) in entries {
@@ -138,6 +139,7 @@ impl FromNode for Secret {
                 }
             }
         }
+
         match (value, variable) {
             (Some(value), None) => Ok(Self::value(value)),
             (None, Some(name)) => Ok(Self::from_env(name)),

@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
-/// Every setting has a copy of its section's name, and no name that matters is longer.
+/// Section and key names are cut to this length. Every setting holds a copy of its section's name,
+/// so this bounds memory use. No name that matters here is longer.
 const MAX_NAME_BYTES: usize = 32;
 
-/// One line of a config file.
+/// One setting of a config file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Setting {
     /// `section.key`, in lower case.
@@ -19,7 +20,8 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// A setting as a command line or a variable spells it: `section.subsection.key`.
+    /// Parses a name as a command line or a variable spells it: `section.subsection.key`. The
+    /// subsection is dropped.
     pub(super) fn from_dotted(dotted: &str, value: Vec<u8>) -> Option<Self> {
         let (section, _) = dotted.split_once('.')?;
         let (_, key) = dotted.rsplit_once('.')?;
@@ -36,15 +38,18 @@ impl Setting {
     }
 }
 
-/// The settings in a file. Git gives up at a malformed line; this goes on, and so finds no fewer.
+/// Returns the settings in a file. Git stops at a malformed line, but this parser carries on, so it
+/// finds at least the settings that git does.
 pub(super) fn parse(text: &[u8]) -> Vec<Setting> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let ends_a_line = |at: usize| text.get(at..at + 2) == Some(b"\r\n");
-    let kept = text.iter().enumerate().filter(|(at, _)| !ends_a_line(*at));
+    // Read CRLF as LF, by dropping the CR.
+    let starts_crlf = |index: usize| text.get(index..index + 2) == Some(b"\r\n");
+    let kept = text.iter().enumerate().filter(|(index, _)| !starts_crlf(*index));
     let mut bytes = kept.map(|(_, byte)| *byte).peekable();
 
     let mut settings = Vec::new();
-    let (mut section, mut subsection) = (String::new(), None);
+    let mut section = String::new();
+    let mut subsection = None;
     while let Some(&byte) = bytes.peek() {
         if byte == b'[' {
             bytes.next();
@@ -65,6 +70,7 @@ pub(super) fn parse(text: &[u8]) -> Vec<Setting> {
     settings
 }
 
+/// Reads the name of a section or a key, in lower case.
 fn read_name(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> String {
     let mut name = String::new();
     while let Some(byte) = bytes.next_if(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
@@ -92,7 +98,7 @@ fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Optio
     (section, subsection.map(Rc::from))
 }
 
-/// Reads what follows a key. A key with no `=` is true.
+/// Reads the value that follows a key. A key with no `=` has the value `true`.
 fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
     while bytes.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
     if bytes.next_if_eq(&b'=').is_none() {
@@ -100,7 +106,7 @@ fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
         return b"true".to_vec();
     }
     let mut value = Vec::new();
-    // Blanks count only if more of the value follows them.
+    // Unquoted whitespace is held back, and is kept only if more of the value follows it.
     let mut blanks = Vec::new();
     let mut is_quoted = false;
     while let Some(byte) = bytes.next_if(|byte| *byte != b'\n') {
@@ -109,7 +115,9 @@ fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
             break;
         }
         if !is_quoted && byte.is_ascii_whitespace() {
-            blanks.extend((!value.is_empty()).then_some(byte));
+            if !value.is_empty() {
+                blanks.push(byte);
+            }
             continue;
         }
         value.append(&mut blanks);
@@ -122,7 +130,8 @@ fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
     value
 }
 
-/// The byte that follows a backslash. A line end there only continues the line.
+/// Decodes the byte that follows a backslash. A newline there only continues the line, so it gives
+/// nothing.
 fn unescaped(byte: u8) -> Option<u8> {
     match byte {
         b'\n' => None,
@@ -137,7 +146,8 @@ fn skip_line(bytes: &mut impl Iterator<Item = u8>) {
     bytes.find(|byte| *byte == b'\n');
 }
 
-/// A file with these settings. No value or subsection may hold a quote, a backslash or a line end.
+/// Formats settings as a config file. Nothing is escaped, so no value or subsection may hold a
+/// quote, a backslash or a newline.
 pub(super) fn write(settings: &[Setting]) -> Vec<u8> {
     let mut text = Vec::new();
     let mut last_header = Vec::new();

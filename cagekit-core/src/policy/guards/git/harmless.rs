@@ -1,11 +1,12 @@
-//! The settings of a repository that make the host's git run nothing.
+//! Filters a repository's config down to the settings that cannot make the host's git run anything.
 
 use std::collections::HashSet;
 
 use super::config::{self, Setting};
 
-/// Git needs these to read a repository, or they only say whom and where it belongs to.
-const HARMLESS: &[&str] = &[
+/// The settings to keep. Git needs them to read a repository, or they only name its user, remotes
+/// and upstream branches.
+const HARMLESS_SETTINGS: &[&str] = &[
     "branch.merge",
     "branch.remote",
     "core.bare",
@@ -23,16 +24,19 @@ const HARMLESS: &[&str] = &[
     "user.name",
 ];
 
+/// The maximum length of a value or a subsection.
 const MAX_TEXT_BYTES: usize = 1024;
 
 const NETWORK_SCHEMES: [&str; 4] = ["https://", "http://", "ssh://", "git://"];
 
-/// The text of a config file with only its harmless settings, and whether those were all it had.
+/// Returns a config file with only its harmless settings, and whether nothing was dropped.
 pub(in crate::policy::guards) fn harmless_config(text: &[u8]) -> (Vec<u8>, bool) {
     let mut settings = config::parse(text);
-    let count = settings.len();
+    let original_count = settings.len();
     settings.retain(is_harmless);
-    // Git takes the name of a remote that has no URL for a path.
+
+    // Drop references to a remote that has no URL, because git would treat its name as a local
+    // path.
     let with_url = settings.iter().filter(|setting| setting.name == "remote.url");
     let remotes: HashSet<_> = with_url.filter_map(|setting| setting.subsection.clone()).collect();
     settings.retain(|setting| match setting.name.as_str() {
@@ -40,7 +44,7 @@ pub(in crate::policy::guards) fn harmless_config(text: &[u8]) -> (Vec<u8>, bool)
         "branch.remote" => setting.value == b"." || remotes.contains(setting.value.as_slice()),
         _ => true,
     });
-    (config::write(&settings), settings.len() == count)
+    (config::write(&settings), settings.len() == original_count)
 }
 
 fn is_harmless(setting: &Setting) -> bool {
@@ -50,16 +54,17 @@ fn is_harmless(setting: &Setting) -> bool {
             && !text.iter().any(|byte| byte.is_ascii_control() || matches!(byte, b'"' | b'\\'))
     };
     let value = setting.value.as_slice();
-    // A path would lead a push to a repository with hooks of the sandbox's making.
-    let is_allowed_value = setting.name != "remote.url" || is_on_a_network(value);
-    HARMLESS.contains(&setting.name.as_str())
+    // Allow only remotes on a network. A push to a local path would run that repository's hooks,
+    // which the sandbox may have written.
+    let is_allowed_value = setting.name != "remote.url" || is_network_url(value);
+    HARMLESS_SETTINGS.contains(&setting.name.as_str())
         && is_allowed_value
         && is_plain(value)
         && setting.subsection.as_deref().is_none_or(is_plain)
 }
 
-fn is_on_a_network(url: &[u8]) -> bool {
-    // Git takes `git@host:path` for a local path if a slash comes before the colon.
+fn is_network_url(url: &[u8]) -> bool {
+    // Git treats `git@host:path` as a local path if a slash comes before the colon.
     let separator = url.iter().find(|byte| matches!(byte, b':' | b'/'));
     NETWORK_SCHEMES.iter().any(|scheme| url.starts_with(scheme.as_bytes()))
         || (url.starts_with(b"git@") && separator == Some(&b':'))

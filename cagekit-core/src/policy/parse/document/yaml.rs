@@ -61,6 +61,7 @@ impl<'a> Builder<'a> {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
             };
+
             if tag.is_some_and(|tag| !is_supported_tag(&tag)) {
                 return Err(ParseError::new(
                     line,
@@ -68,6 +69,7 @@ impl<'a> Builder<'a> {
                     "remove it, or put the value in quotes",
                 ));
             }
+
             let node = Node { line, value };
             if anchor_id != NO_ANCHOR {
                 self.count_copy(&node, depth)?;

@@ -1,15 +1,17 @@
-//! Recognises an installation by its layout, and lists the parts of it that its programs need.
+//! Recognises a language's installation by its layout, and lists the parts of it that its programs
+//! need.
 //!
-//! Parts are listed, not whole folders, since settings and credentials are kept at the top.
+//! Only those parts are mounted, never the whole prefix, because settings and credentials are kept
+//! at its top.
 
 use std::path::{Path, PathBuf};
 
-use super::WHAT;
+use super::PATH_LABEL;
 use crate::Result;
 use crate::host::WritableGrants;
 
-/// Files that may hold credentials, and that lie inside the parts.
-pub(super) const CREDENTIALS: &[&str] = &[
+/// Files inside the mounted parts that may hold credentials, and so are covered.
+pub(super) const CREDENTIAL_FILES: &[&str] = &[
     "bin/postactivate",
     "lib/node_modules/npm/npmrc",
     "lib/node_modules/npm/.npmrc",
@@ -17,7 +19,7 @@ pub(super) const CREDENTIALS: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum PrefixKind {
     Venv,
     Python,
     Node,
@@ -25,64 +27,69 @@ pub(super) enum Kind {
     Rust,
 }
 
-/// The folder above a `bin`.
+/// An installation prefix: the folder that holds `bin` and `lib`.
 pub(super) struct Prefix {
     pub(super) path: PathBuf,
-    pub(super) kind: Kind,
-    /// The names in its `lib`.
+    pub(super) kind: PrefixKind,
+    /// The names in the prefix's `lib` folder.
     libraries: Vec<String>,
 }
 
 impl Prefix {
-    /// `program` is real but for its last name.
+    /// Returns the installation that holds `program`, if its layout is a known one. The folder of
+    /// `program` must be a real path.
     pub(super) fn of(program: &Path, writable: &WritableGrants) -> Result<Option<Self>> {
         let folder = program.parent().filter(|folder| folder.ends_with("bin"));
         let Some(path) = folder.and_then(Path::parent) else { return Ok(None) };
-        let has = |part: &str| writable.find(WHAT, &path.join(part)).map(|found| found.is_some());
-        let entries = writable.list(WHAT, &path.join("lib"))?.into_iter();
-        let libraries = Vec::from_iter(entries.filter_map(|entry| entry.name.into_string().ok()));
+        let has =
+            |part: &str| writable.find(PATH_LABEL, &path.join(part)).map(|found| found.is_some());
+        let entries = writable.list(PATH_LABEL, &path.join("lib"))?.into_iter();
+        let libraries: Vec<_> = entries.filter_map(|entry| entry.name.into_string().ok()).collect();
+
         let mut has_python = false;
         for name in libraries.iter().filter(|name| is_python_library(name)) {
             has_python |= has(&format!("lib/{name}/os.py"))?;
         }
         let kind = if has("pyvenv.cfg")? {
-            Kind::Venv
+            PrefixKind::Venv
         } else if has_python {
-            Kind::Python
+            PrefixKind::Python
         } else if has("lib/node_modules")? || has("include/node")? {
-            Kind::Node
+            PrefixKind::Node
         } else if has("lib/rustlib")? {
-            Kind::Rust
+            PrefixKind::Rust
         } else if has("lib/ruby")? {
-            Kind::Ruby
+            PrefixKind::Ruby
         } else {
             return Ok(None);
         };
         Ok(Some(Self { path: path.to_owned(), kind, libraries }))
     }
 
-    /// The parts, which need not all exist.
+    /// Returns the paths to mount. They need not all exist.
     pub(super) fn parts(&self, writable: &WritableGrants) -> Result<Vec<PathBuf>> {
         let home = match std::env::home_dir().filter(|home| home.is_absolute()) {
             Some(home) => writable.find("the home folder", &home)?,
             None => None,
         };
-        // Such a prefix holds much else of the user's.
-        let is_shared =
-            self.path.ends_with(".local") || home.is_some_and(|it| it.real.starts_with(&self.path));
+        // `~/.local`, the home folder and the folders above it hold much else of the user's, so
+        // only the language's own libraries are mounted from them.
+        let is_shared = self.path.ends_with(".local")
+            || home.is_some_and(|home| home.real.starts_with(&self.path));
         let names: &[&str] = match (self.kind, is_shared) {
-            (Kind::Venv, false) => &["pyvenv.cfg", "bin", "lib", "lib64", "include", "share"],
-            (Kind::Python, false) => &["bin", "lib", "lib64", "include"],
-            (Kind::Node, false) => &["bin", "lib/node_modules", "include/node"],
-            (Kind::Ruby, false) => &["bin", "lib"],
-            (Kind::Rust, false) => &["bin", "lib", "libexec"],
+            (PrefixKind::Venv, false) => &["pyvenv.cfg", "bin", "lib", "lib64", "include", "share"],
+            (PrefixKind::Python, false) => &["bin", "lib", "lib64", "include"],
+            (PrefixKind::Node, false) => &["bin", "lib/node_modules", "include/node"],
+            (PrefixKind::Ruby, false) => &["bin", "lib"],
+            (PrefixKind::Rust, false) => &["bin", "lib", "libexec"],
             (_, true) => &["pyvenv.cfg", "lib/node_modules", "lib/rustlib"],
         };
-        let mut parts = Vec::from_iter(names.iter().map(|name| self.path.join(name)));
+
+        let mut parts: Vec<_> = names.iter().map(|name| self.path.join(name)).collect();
         if is_shared {
             let runtimes = ["python", "libpython", "librustc_driver", "libLLVM", "libstd-"];
             for name in &self.libraries {
-                if runtimes.iter().any(|start| name.starts_with(start)) {
+                if runtimes.iter().any(|prefix| name.starts_with(prefix)) {
                     parts.push(self.path.join("lib").join(name));
                 }
             }
@@ -90,22 +97,24 @@ impl Prefix {
         Ok(parts)
     }
 
-    /// The interpreter that a venv was made from.
+    /// Returns the path to follow to the interpreter that a venv was made from. That is the venv's
+    /// `bin/python` if it is a symlink, and otherwise a program in the `home` that `pyvenv.cfg`
+    /// names.
     pub(super) fn base_interpreter(&self, writable: &WritableGrants) -> Result<Option<PathBuf>> {
-        let own = self.path.join("bin/python");
-        let traced = writable.trace(WHAT, &own)?;
-        if traced.is_some_and(|traced| traced.links.iter().any(|link| link.at == own)) {
-            return Ok(Some(own));
+        let venv_python = self.path.join("bin/python");
+        let traced = writable.trace(PATH_LABEL, &venv_python)?;
+        if traced.is_some_and(|traced| traced.links.iter().any(|link| link.at == venv_python)) {
+            return Ok(Some(venv_python));
         }
-        let settings = writable.read(WHAT, &self.path.join("pyvenv.cfg"))?.unwrap_or_default();
+        let settings =
+            writable.read(PATH_LABEL, &self.path.join("pyvenv.cfg"))?.unwrap_or_default();
         let settings = String::from_utf8_lossy(&settings);
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
         let home =
             pairs.find(|(key, _)| key.trim() == "home").map(|(_, home)| Path::new(home.trim()));
-        let (Some(home), Some(name)) = (home.filter(|it| it.is_absolute()), self.python_name())
-        else {
-            return Ok(None);
-        };
+        let Some(home) = home.filter(|home| home.is_absolute()) else { return Ok(None) };
+        let Some(name) = self.python_name() else { return Ok(None) };
+
         for name in [name, "python3", "python"] {
             if writable.program_at(&home.join(name))?.is_some() {
                 return Ok(Some(home.join(name)));
@@ -114,7 +123,7 @@ impl Prefix {
         Ok(None)
     }
 
-    /// Such as `python3.12`.
+    /// The name of the Python library folder, such as `python3.12`.
     pub(super) fn python_name(&self) -> Option<&str> {
         let names =
             self.libraries.iter().map(String::as_str).filter(|name| is_python_library(name));
