@@ -19,7 +19,8 @@ fn assert_refused(value: Value, part: &str) {
     assert!(error.code() == "ConfigError" && error.to_string().contains(part), "{error}");
 }
 
-/// Each entry is `path`, `path=text` or `path>link`. Files are executable.
+/// Makes a temporary folder. Each entry is an empty file `path`, a file `path=text`, or a symlink
+/// `path>target`. Files are executable.
 fn tree(entries: &[&str]) -> tempfile::TempDir {
     let folder = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
     for entry in entries {
@@ -36,11 +37,15 @@ fn tree(entries: &[&str]) -> tempfile::TempDir {
     folder
 }
 
+/// Resolves a policy, and lists the targets of its mounts that have this purpose, relative to
+/// `below`.
 fn targets(value: Value, purpose: MountPurpose, below: impl AsRef<Path>) -> String {
-    let mounts = resolve(value).unwrap().mounts.into_iter().filter(|one| one.purpose == purpose);
-    let inner =
+    let mounts =
+        resolve(value).unwrap().mounts.into_iter().filter(|mount| mount.purpose == purpose);
+    let relative =
         |target: &str| Path::new(target).strip_prefix(&below).unwrap().display().to_string();
-    Vec::from_iter(mounts.map(|mount| inner(&mount.target))).join(" ")
+    let targets: Vec<_> = mounts.map(|mount| relative(&mount.target)).collect();
+    targets.join(" ")
 }
 
 #[test]
@@ -54,10 +59,10 @@ fn built_in_profiles_resolve_and_their_limits_are_defaults() {
 
 #[test]
 fn a_key_overrides_its_profile_but_denied_commands_add_up() {
-    let own =
+    let own_profile =
         json!({ "profile": "coding-agent", "cpus": 1, "deny_commands": "a", "memory": "1GiB" });
     let policy = resolve(json!({
-        "profile": "coding-agent", "profiles": { "coding-agent": own },
+        "profile": "coding-agent", "profiles": { "coding-agent": own_profile },
         "cpus": 2, "deny_commands": "b", "network": [], "hide": [],
     }))
     .unwrap();
@@ -95,7 +100,9 @@ fn globs_match_as_in_gitignore() {
     for glob in ["*.{a,b}", "../x", "/", "!"] {
         assert_refused(policy(json!(glob)), "cannot use the glob");
     }
-    (0..300).for_each(|n| fs::write(root.path().join(format!("{n}.key")), "").unwrap());
+    for n in 0..300 {
+        fs::write(root.path().join(format!("{n}.key")), "").unwrap();
+    }
     assert_refused(policy(json!("*.key")), "more than 256");
 }
 
@@ -119,7 +126,8 @@ fn what_a_repository_names_is_guarded() {
     );
     let linked = tree(&[".git/HEAD", ".git/hooks>../hooks"]);
     let pinned = resolve(json!({ "workspace": linked.path() })).unwrap().pinned_links;
-    assert_eq!(Vec::from_iter(pinned.into_iter().map(|it| it.target)), ["/workspace/.git/hooks"]);
+    let pinned_targets: Vec<_> = pinned.into_iter().map(|link| link.target).collect();
+    assert_eq!(pinned_targets, ["/workspace/.git/hooks"]);
 }
 
 #[test]
@@ -136,14 +144,17 @@ fn protect_matches_as_hide_does_and_guards_nested_repositories() {
         "node_modules/b/.git/HEAD",
     ]);
     let protected = |policy: Value| targets(policy, MountPurpose::Protected, "/workspace");
-    let with = |globs: Value| json!({ "workspace": root.path(), "protect": globs });
-    assert_eq!(protected(with(json!(".envrc"))), ".envrc a/.envrc node_modules/b/.envrc");
-    assert_eq!(protected(with(json!(["**/.envrc", "!a/**", "!/.envrc"]))), "node_modules/b/.envrc");
+    let with_globs = |globs: Value| json!({ "workspace": root.path(), "protect": globs });
+    assert_eq!(protected(with_globs(json!(".envrc"))), ".envrc a/.envrc node_modules/b/.envrc");
     assert_eq!(
-        protected(with(json!(["*rc", "!node_modules/**", "b/"]))),
+        protected(with_globs(json!(["**/.envrc", "!a/**", "!/.envrc"]))),
+        "node_modules/b/.envrc"
+    );
+    assert_eq!(
+        protected(with_globs(json!(["*rc", "!node_modules/**", "b/"]))),
         ".envrc a/.envrc node_modules/b"
     );
-    assert_refused(with(json!("{a,b}")), "`protect` cannot use the glob");
+    assert_refused(with_globs(json!("{a,b}")), "`protect` cannot use the glob");
 
     let mut coding = json!({ "workspace": root.path(), "profile": "coding-agent" });
     assert_eq!(
@@ -158,8 +169,10 @@ fn protect_matches_as_hide_does_and_guards_nested_repositories() {
     assert_eq!(protected(coding), ".envrc");
     assert_eq!(protected(json!({ "mounts": [root.path()], "protect": ".envrc" })), "");
 
-    (0..1100).for_each(|n| fs::write(root.path().join(format!("{n}.rc")), "").unwrap());
-    assert_refused(with(json!("*.rc")), "more than 1024");
+    for n in 0..1100 {
+        fs::write(root.path().join(format!("{n}.rc")), "").unwrap();
+    }
+    assert_refused(with_globs(json!("*.rc")), "more than 1024");
 }
 
 #[test]
@@ -194,9 +207,9 @@ fn a_venv_in_the_workspace_cannot_choose_what_is_mounted() {
         let path = |name| root.path().join(name);
         fs::write(path("w/v/pyvenv.cfg"), format!("home = {}", path("py/bin").display())).unwrap();
         assert_refused(json!({ "workspace": path("w"), "toolchains": [path("w/v")] }), "planted");
-        let vouched = [path("w/v"), path("py/bin/python3")];
+        let with_base_interpreter = [path("w/v"), path("py/bin/python3")];
         for policy in [
-            json!({ "workspace": path("w"), "toolchains": vouched }),
+            json!({ "workspace": path("w"), "toolchains": with_base_interpreter }),
             json!({ "toolchains": [path("w/v")] }),
         ] {
             let expected = "py/bin py/lib w/v/bin w/v/lib w/v/pyvenv.cfg";

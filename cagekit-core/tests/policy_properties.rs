@@ -15,7 +15,7 @@ use serde_json::Value;
 const TEXT: &str = "[ -~é\n]{0,8}";
 const KEY: &str = "mounts|source|target|env|files|memory|cpus|call_timeout|audit|audit_key|value|require|version|id";
 
-fn json() -> impl Strategy<Value = Value> {
+fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
@@ -48,11 +48,16 @@ prop_compose! {
         let mut policy = Policy::default();
         for (source, target, readonly) in mounts {
             let mut mount = Mount::new(source);
-            (mount.target, mount.readonly) = (target, readonly);
+            mount.target = target;
+            mount.readonly = readonly;
             policy.mounts.push(mount);
         }
-        (policy.id, policy.backend, policy.files, policy.env) = (id, backend, files, env);
-        (policy.tools, policy.require) = (tools, require);
+        policy.id = id;
+        policy.backend = backend;
+        policy.files = files;
+        policy.env = env;
+        policy.tools = tools;
+        policy.require = require;
         policy.memory = memory.map(Size::from_bytes);
         policy.cpus = quarter_cpus.map(|quarters| f64::from(quarters) / 4.0);
         policy.call_timeout = nanos.map(|nanos| Duration::from_nanos(nanos).into());
@@ -62,9 +67,10 @@ prop_compose! {
 }
 
 /// Block-style YAML, with every scalar written as JSON.
-fn yaml(value: &Value, indent: &str) -> String {
-    let entry =
-        |label: String, item| format!("\n{indent}{label} {}", yaml(item, &format!("{indent}  ")));
+fn to_yaml(value: &Value, indent: &str) -> String {
+    let entry = |label: String, item| {
+        format!("\n{indent}{label} {}", to_yaml(item, &format!("{indent}  ")))
+    };
     match value {
         Value::Array(items) if !items.is_empty() => {
             items.iter().map(|item| entry("-".into(), item)).collect()
@@ -82,12 +88,15 @@ proptest! {
 
     #[test]
     fn no_text_panics(text in r#"([\[\]{}:=,"'&*!|>#\n\r\t .0-9-]|env|memory|<<|\PC|\x00){0,40}"#) {
-        let _ = (Policy::from_toml(&text), Policy::from_yaml(&text), Policy::from_json(&text));
-        let _ = (text.parse::<Size>(), text.parse::<Span>());
+        let _ = Policy::from_toml(&text);
+        let _ = Policy::from_yaml(&text);
+        let _ = Policy::from_json(&text);
+        let _ = text.parse::<Size>();
+        let _ = text.parse::<Span>();
     }
 
     #[test]
-    fn no_json_panics(key in KEY, value in json()) {
+    fn no_json_panics(key in KEY, value in any_json()) {
         let _ = Policy::from_value(Value::from_iter([(key, value)])).and_then(|policy| policy.resolve());
     }
 
@@ -96,7 +105,7 @@ proptest! {
         let value = serde_json::to_value(&policy).unwrap();
         prop_assert_eq!(&Policy::from_json(&value.to_string()).unwrap(), &policy);
         prop_assert_eq!(&Policy::from_toml(&toml::to_string(&policy).unwrap()).unwrap(), &policy);
-        prop_assert_eq!(&Policy::from_yaml(&yaml(&value, "")).unwrap(), &policy);
+        prop_assert_eq!(&Policy::from_yaml(&to_yaml(&value, "")).unwrap(), &policy);
     }
 
     #[test]

@@ -139,7 +139,7 @@ fn secrets_never_show() {
     assert_eq!(resolved.audit_key.as_ref().unwrap().expose(), b"hunter2");
     let logged = serde_json::to_value(&resolved).unwrap();
     assert_eq!((&logged["env"], &logged["files"]), (&json!(["A"]), &json!({"a": 7})));
-    let shown = [
+    let outputs = [
         format!("{policy:?} {resolved:?} {logged}"),
         serde_json::to_string(&policy.audit_key).unwrap(),
         Policy::from_toml("audit_key = 'hunter2'").unwrap_err().to_string(),
@@ -149,14 +149,15 @@ fn secrets_never_show() {
         Policy::from_yaml("audit_key: {value: *hunter2 }").unwrap_err().to_string(),
         Policy::from_yaml("env: {A=hunter2: b}").unwrap().resolve().unwrap_err().to_string(),
     ];
-    assert!(!shown.concat().contains("hunter2"), "{shown:?}");
+    assert!(!outputs.concat().contains("hunter2"), "{outputs:?}");
     assert_refused(Policy::from_value(serde_json::to_value(&policy).unwrap()), &["redacted"]);
 }
 
 #[test]
 fn host_paths_start_at_the_file() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, home) = (folder.path().join("p.toml"), std::env::home_dir().unwrap());
+    let file = folder.path().join("p.toml");
+    let home = std::env::home_dir().unwrap();
     fs::write(&file, "workspace = '.'\naudit = '~/a.db'\nmounts = ['$HOME/b', '/c', '~d', '']")
         .unwrap();
     let policy = Policy::from_file(&file).unwrap();
@@ -171,9 +172,9 @@ fn host_paths_start_at_the_file() {
 #[test]
 fn files_may_be_empty_or_saved_on_windows() {
     let text = "\u{feff}files.a = '''\r\né\r\n'''\r\n";
-    let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    for bytes in [text.as_bytes(), &little, &big, &little[2..]] {
+    let little_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big_endian: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [text.as_bytes(), &little_endian, &big_endian, &little_endian[2..]] {
         assert_eq!(from_file("P.TOML", bytes).unwrap().files["a"], "é\n".into());
     }
     for (name, text) in [("p.toml", ""), ("p.json", "\n"), ("p.yaml", "# nothing\n---\n")] {
@@ -205,7 +206,8 @@ fn oversized_input_is_refused() {
 #[test]
 fn only_regular_files_are_read() {
     let folder = tempfile::tempdir().unwrap();
-    let (fifo, device) = (folder.path().join("fifo.toml"), folder.path().join("zero.toml"));
+    let fifo = folder.path().join("fifo.toml");
+    let device = folder.path().join("zero.toml");
     assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
     std::os::unix::fs::symlink("/dev/zero", &device).unwrap();
     assert_refused(Policy::from_file(fifo), &["not a regular file"]);
@@ -214,6 +216,13 @@ fn only_regular_files_are_read() {
         Policy::from_file(folder.path().join("none.toml")),
         &["none.toml", "no such file"],
     );
+}
+
+#[test]
+fn the_schemas_descriptions_leave_out_the_rust_examples() {
+    let schema = Policy::json_schema();
+    assert_eq!(schema["description"], "What a sandbox may use and do. Every key is optional.");
+    assert!(!schema.to_string().contains("```"));
 }
 
 #[test]

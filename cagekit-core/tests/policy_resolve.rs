@@ -19,7 +19,8 @@ fn assert_refused(value: Value, part: &str) {
     assert!(error.code() == "ConfigError" && error.to_string().contains(part), "{error}");
 }
 
-/// A folder that holds `work/sub/`, `outside/` and `file`.
+/// Makes a temporary folder that holds `work/sub/`, `outside/` and `file`. Also returns a function
+/// that gives the real path of a name in it.
 fn tree() -> (tempfile::TempDir, impl Fn(&str) -> PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().canonicalize().unwrap();
@@ -102,31 +103,31 @@ fn host_variables_pass_through_except_the_audit_key() {
 
 #[test]
 fn mounts_are_canonical_normalised_and_sorted() {
-    let (_folder, at) = tree();
-    symlink("outside", at("link")).unwrap();
+    let (_folder, path_of) = tree();
+    symlink("outside", path_of("link")).unwrap();
     let policy = resolve(json!({"mounts": [
-        {"source": at("file"), "target": "./a//b/"},
-        {"source": at("work"), "target": "a", "readonly": false},
-        at("work/../link"),
+        {"source": path_of("file"), "target": "./a//b/"},
+        {"source": path_of("work"), "target": "a", "readonly": false},
+        path_of("work/../link"),
     ]}));
     let mounts = policy.unwrap().mounts;
     let mounts: Vec<_> = mounts
         .iter()
-        .map(|m| (m.source.clone(), m.target.as_str(), m.readonly, m.is_dir))
+        .map(|mount| (mount.source.clone(), mount.target.as_str(), mount.readonly, mount.is_dir))
         .collect();
     assert_eq!(
         mounts,
         [
-            (at("outside"), at("link").to_str().unwrap(), true, true),
-            (at("work"), "/workspace/a", false, true),
-            (at("file"), "/workspace/a/b", true, false),
+            (path_of("outside"), path_of("link").to_str().unwrap(), true, true),
+            (path_of("work"), "/workspace/a", false, true),
+            (path_of("file"), "/workspace/a/b", true, false),
         ]
     );
 }
 
 #[test]
 fn bad_sources_and_targets_are_refused() {
-    let (_folder, at) = tree();
+    let (_folder, path_of) = tree();
     for (target, part) in [
         ("//", "system"),
         (".", "`workspace`"),
@@ -136,20 +137,20 @@ fn bad_sources_and_targets_are_refused() {
         ("~/a", "home"),
         ("", "empty"),
     ] {
-        assert_refused(json!({"mounts": {"source": at("work"), "target": target}}), part);
+        assert_refused(json!({"mounts": {"source": path_of("work"), "target": target}}), part);
     }
-    resolve(json!({"mounts": {"source": at("work"), "target": "/devices"}})).unwrap();
-    symlink("loop", at("loop")).unwrap();
-    assert_refused(json!({"mounts": [at("work"), at("work/")]}), "two mounts");
-    assert_refused(json!({"mounts": at("none/../work")}), "does not exist");
-    assert_refused(json!({"mounts": at("loop")}), "symbolic links");
-    assert_refused(json!({"workspace": at("none")}), "does not exist");
-    assert_refused(json!({"workspace": at("file")}), "not a folder");
+    resolve(json!({"mounts": {"source": path_of("work"), "target": "/devices"}})).unwrap();
+    symlink("loop", path_of("loop")).unwrap();
+    assert_refused(json!({"mounts": [path_of("work"), path_of("work/")]}), "two mounts");
+    assert_refused(json!({"mounts": path_of("none/../work")}), "does not exist");
+    assert_refused(json!({"mounts": path_of("loop")}), "symbolic links");
+    assert_refused(json!({"workspace": path_of("none")}), "does not exist");
+    assert_refused(json!({"workspace": path_of("file")}), "not a folder");
 }
 
 #[test]
 fn a_link_that_leaves_a_writable_grant_is_refused() {
-    let (_folder, at) = tree();
+    let (_folder, path_of) = tree();
     for (link, to) in [
         ("work/out", "../outside"),
         ("work/hop", "out"),
@@ -157,28 +158,29 @@ fn a_link_that_leaves_a_writable_grant_is_refused() {
         ("work/in", "sub"),
         ("work/here", "."),
     ] {
-        symlink(to, at(link)).unwrap();
+        symlink(to, path_of(link)).unwrap();
     }
     for source in ["work/out", "work/hop", "entry", "work/here/../outside"] {
-        assert_refused(json!({"workspace": at("work"), "mounts": at(source)}), "planted");
-        let with_mount = |readonly| json!({"workspace": at(source), "mounts": {"source": at("work"), "readonly": readonly}});
+        assert_refused(json!({"workspace": path_of("work"), "mounts": path_of(source)}), "planted");
+        let with_mount = |readonly| json!({"workspace": path_of(source), "mounts": {"source": path_of("work"), "readonly": readonly}});
         assert_refused(with_mount(false), "planted");
-        assert_eq!(resolve(with_mount(true)).unwrap().workspace, Some(at("outside")));
+        assert_eq!(resolve(with_mount(true)).unwrap().workspace, Some(path_of("outside")));
     }
-    let policy = resolve(json!({"workspace": at("work"), "mounts": at("work/in")})).unwrap();
-    assert_eq!(policy.mounts[0].source, at("work/sub"));
+    let policy =
+        resolve(json!({"workspace": path_of("work"), "mounts": path_of("work/in")})).unwrap();
+    assert_eq!(policy.mounts[0].source, path_of("work/sub"));
 }
 
 #[test]
 fn the_audit_log_is_out_of_the_sandboxs_reach() {
-    let (_folder, at) = tree();
+    let (_folder, path_of) = tree();
     for (link, to) in [
         ("work/out", "../outside"),
         ("in", "work"),
         ("dangling.db", "work/new.db"),
         ("safe", "outside"),
     ] {
-        symlink(to, at(link)).unwrap();
+        symlink(to, path_of(link)).unwrap();
     }
     for log in [
         "work/a.db",
@@ -188,14 +190,17 @@ fn the_audit_log_is_out_of_the_sandboxs_reach() {
         "dangling.db",
         "work/sub/../../a.db",
     ] {
-        assert_refused(json!({"workspace": at("work"), "audit": at(log)}), "could rewrite");
-        resolve(json!({"mounts": at("work"), "audit": at(log)})).unwrap();
+        assert_refused(
+            json!({"workspace": path_of("work"), "audit": path_of(log)}),
+            "could rewrite",
+        );
+        resolve(json!({"mounts": path_of("work"), "audit": path_of(log)})).unwrap();
     }
     for (log, real) in [("safe/new/a.jsonl", "outside/new/a.jsonl"), ("work/../work.db", "work.db")]
     {
         assert_eq!(
-            resolve(json!({"workspace": at("work"), "audit": at(log)})).unwrap().audit,
-            Some(at(real))
+            resolve(json!({"workspace": path_of("work"), "audit": path_of(log)})).unwrap().audit,
+            Some(path_of(real))
         );
     }
 }
@@ -204,12 +209,12 @@ fn the_audit_log_is_out_of_the_sandboxs_reach() {
 #[cfg(target_os = "linux")] // macOS has no such names.
 fn paths_that_are_not_utf8_can_be_logged() {
     use std::os::unix::ffi::OsStrExt;
-    let (_folder, at) = tree();
-    let odd = at("work").join(std::ffi::OsStr::from_bytes(b"\xff"));
-    fs::create_dir(&odd).unwrap();
+    let (_folder, path_of) = tree();
+    let non_utf8 = path_of("work").join(std::ffi::OsStr::from_bytes(b"\xff"));
+    fs::create_dir(&non_utf8).unwrap();
     let mut policy = Policy::default();
-    policy.mounts = vec![cagekit_core::policy::Mount::new(&odd).at("/odd")];
-    policy.workspace = Some(odd);
+    policy.mounts = vec![cagekit_core::policy::Mount::new(&non_utf8).at("/odd")];
+    policy.workspace = Some(non_utf8);
     let logged = serde_json::to_value(policy.resolve().unwrap()).unwrap();
-    assert_eq!(logged["workspace"], json!(at("work/\u{fffd}")));
+    assert_eq!(logged["workspace"], json!(path_of("work/\u{fffd}")));
 }
