@@ -6,50 +6,37 @@
 
 mod approval;
 pub mod audit;
-mod calls;
+mod backend;
 mod command;
 #[doc(hidden)]
 pub mod deadline;
-mod edit;
-mod encoding;
-mod enforcement;
 mod error;
-mod file;
-mod file_error;
+mod files;
 pub mod guard;
-mod head_and_tail;
 #[doc(hidden)]
 pub mod host;
-mod network;
-mod output;
-mod path;
 pub mod policy;
-mod process;
-mod progress;
-mod run;
-mod sandbox;
-mod search;
 #[doc(hidden)]
 pub mod sync;
 pub mod text;
 pub mod tools;
 
 pub use approval::{Approver, Call};
-pub use calls::{Files, MAX_READ_BYTES, Run, Spawn};
-pub use command::{Command, MAX_COMMAND_BYTES, Program};
-pub use edit::Edit;
-pub use enforcement::{Enforcement, Level, Protection, Status};
+pub use backend::{
+    Backend, Connection, Datagrams, Denial, Duplex, Enforcement, Level, Loopback, OWN_FOLDER,
+    Phase, Progress, ProgressListener, Protection, Sandbox, Status,
+};
+pub use command::{
+    Command, Cut, Exit, HeadAndTail, InputStream, Limit, Listener, MAX_COMMAND_BYTES, Output,
+    OutputStream, Process, ProcessControl, Program, Run, RunRequest, Spawn, wait_or_kill,
+};
 pub use error::{Error, Result};
-pub use file::{FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions};
-pub use file_error::FileError;
-pub use head_and_tail::HeadAndTail;
-pub use network::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
-pub use output::{Cut, Exit, Limit, Output};
-pub use path::check_path;
+pub use files::path::check_path;
 #[doc(hidden)]
-pub use path::{USUAL_HOME, expand_home, path_bytes, spell_path, spell_workspace_path};
-pub use process::{InputStream, OutputStream, Process, ProcessControl};
-pub use progress::{Phase, Progress, ProgressListener};
-pub use run::{Listener, RunRequest, wait_or_kill};
-pub use sandbox::{Backend, Sandbox};
-pub use search::{Match, Matches, Query, Search};
+pub use files::path::{USUAL_HOME, expand_home, path_bytes, spell_path, spell_workspace_path};
+pub use files::{
+    Edit, FileError, FileInfo, FileKind, Files, Listing, MAX_LISTING, MAX_READ_BYTES, Match,
+    Matches, PackOptions, Query, ReadOptions, Search, WriteOptions,
+};
+
+type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

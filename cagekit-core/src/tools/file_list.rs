@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::path::for_model;
+use crate::files::path::for_model;
 use crate::text::quoted;
 use crate::{FileInfo, FileKind, MAX_LISTING, Result};
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::encoding::{self, MALFORMED, MARK_BYTES, NAME_THE_ENCODING, TextCursor};
+use crate::files::encoding::{self, MALFORMED, MARK_BYTES, NAME_THE_ENCODING, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 

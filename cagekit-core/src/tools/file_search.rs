@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
 use crate::Result;
-use crate::path::for_model;
+use crate::files::path::for_model;
 use crate::text::{inert, quoted};
 
 const MOST_MATCHES: usize = 300;

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 
-use super::attempt::Attempt;
+use super::retry::Attempt;
 use super::wal::WalConnection;
 
 /// The newest rows that are in the database file lie among these, because SQLite empties the

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::attempt::{Attempt, Failure};
+use super::retry::{Attempt, Failure};
 use crate::sync::{PerProcess, lock};
 use crate::text::shown;
 use crate::{Error, Result};

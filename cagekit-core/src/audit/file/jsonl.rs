@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::Visit;
-use super::attempt::{Attempt, Failure, retry_blocking};
 use super::disk::{Identity, absolute, create_if_missing, open_regular};
 use super::lines::{Ending, is_torn, line_has_hash, next_line, probe};
+use super::retry::{Attempt, Failure, retry_blocking};
 use super::seek::position_of;
 use super::writer::{Store, Writer};
 use crate::Result;

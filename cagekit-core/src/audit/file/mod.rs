@@ -1,11 +1,11 @@
 //! Logs in files, and the choice between their formats.
 
-mod attempt;
 #[cfg(feature = "sqlite")]
 mod damage;
 mod disk;
 mod jsonl;
 mod lines;
+mod retry;
 #[cfg(feature = "sqlite")]
 mod schema;
 mod seek;

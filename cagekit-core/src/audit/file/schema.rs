@@ -8,8 +8,8 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::attempt::{Attempt, Failure};
 use super::disk::Identity;
+use super::retry::{Attempt, Failure};
 use crate::Error;
 use crate::audit::record::{Unreadable, VERSION};
 use crate::text::{quoted, shown};

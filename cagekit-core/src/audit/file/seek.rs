@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::attempt::Attempt;
+use super::retry::Attempt;
 use crate::audit::record::LINE_START;
 
 /// How many of a line's first bytes hold its `seq`, however large that is.

@@ -8,9 +8,9 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 
 use super::Visit;
-use super::attempt::{Attempt, Failure, retry_blocking};
 use super::damage::{DamageCheck, row_has_hash};
 use super::disk::{Identity, absolute, create_if_missing};
+use super::retry::{Attempt, Failure, retry_blocking};
 use super::schema::connect_to_read;
 use super::seek::{Probe, SEQ_PREFIX_BYTES, position_of};
 use super::wal::{WalConnection, check_before_reading};

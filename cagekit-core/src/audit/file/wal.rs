@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex, Weak};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 
-use super::attempt::{Attempt, Failure};
 use super::disk::{Identity, open_regular};
+use super::retry::{Attempt, Failure};
 use super::schema::{beside, connect_to_write};
 use crate::Error;
 use crate::sync::lock;

@@ -6,7 +6,7 @@ use std::{fmt, process};
 
 use async_trait::async_trait;
 
-use super::attempt::{Attempt, Failure, retry};
+use super::retry::{Attempt, Failure, retry};
 use super::{Scan, collect};
 use crate::audit::sink::off_executor;
 use crate::audit::{AuditSink, Draft, Filter, Record};

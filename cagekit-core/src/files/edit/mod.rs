@@ -4,15 +4,15 @@
 //! bytes each place stands for, and replaces only those. `places` finds the text and chooses the
 //! line ends. `undeclared` decides what can be done when the encoding is not known.
 
-mod places;
+mod matching;
 mod undeclared;
 
 use std::ops::Range;
 
 use encoding_rs::{Encoding, ISO_2022_JP};
 
-use self::places::{LineEnds, Pattern};
-use crate::encoding::{self, NAME_THE_ENCODING, TextCursor};
+use self::matching::{LineEnds, Pattern};
+use crate::files::encoding::{self, NAME_THE_ENCODING, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 

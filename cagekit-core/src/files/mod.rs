@@ -1,16 +1,26 @@
 //! The methods behind `sandbox.files()`.
 
+mod edit;
+pub(crate) mod encoding;
+mod error;
+pub(crate) mod path;
+mod search;
+mod types;
+
 use std::fmt;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::encoding::{self, NAME_THE_ENCODING};
+pub use edit::Edit;
+pub use error::FileError;
+pub use search::{Match, Matches, Query, Search};
+pub use types::{FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions};
+
+use self::encoding::NAME_THE_ENCODING;
 use crate::text::shown;
-use crate::{
-    Edit, Error, FileError, FileInfo, Listing, ReadOptions, Result, Sandbox, Search, WriteOptions,
-};
+use crate::{Error, Result, Sandbox};
 
 /// The most that is read into memory at once. [`Files::read_to`] has no limit.
 pub const MAX_READ_BYTES: u64 = 256 << 20;

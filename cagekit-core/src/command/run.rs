@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::BoxFuture;
+use crate::BoxFuture;
 use crate::policy::{IntoDuration, IntoSize};
 use crate::text::Utf8Stream;
 use crate::{Command, Error, Listener, Output, Program, Result, RunRequest, Sandbox};

@@ -10,9 +10,9 @@ use encoding_rs::{
 };
 use memchr::memmem;
 
-use super::places::Pattern;
+use super::matching::Pattern;
 use super::{Edit, Refusal};
-use crate::encoding::{self, MALFORMED, TextCursor};
+use crate::files::encoding::{self, MALFORMED, TextCursor};
 
 const NOT_FOUND: Refusal = Refusal::NeedsEncoding("is not UTF-8, and does not have that text");
 const UNKNOWN_BYTES: Refusal =

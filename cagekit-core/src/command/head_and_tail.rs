@@ -42,6 +42,6 @@ impl HeadAndTail {
     /// The same as text with the cut marked, and whether there is one.
     pub fn into_text(self) -> (String, bool) {
         let (bytes, cut) = self.finish();
-        (crate::output::as_text(&bytes, cut).into_owned(), cut.is_some())
+        (super::output::as_text(&bytes, cut).into_owned(), cut.is_some())
     }
 }

@@ -1,15 +1,23 @@
 //! What a backend implements.
 
+mod enforcement;
+mod loopback;
+mod progress;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use enforcement::{Enforcement, Level, Protection, Status};
+pub use loopback::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
+pub use progress::{Phase, Progress, ProgressListener};
+
 use crate::policy::ResolvedPolicy;
 use crate::{
-    Command, Edit, Enforcement, Error, FileInfo, Listing, Loopback, Matches, Output, PackOptions,
-    Process, Query, ReadOptions, Result, RunRequest, WriteOptions,
+    Command, Edit, Error, FileInfo, Listing, Matches, Output, PackOptions, Process, Query,
+    ReadOptions, Result, RunRequest, WriteOptions,
 };
 
 /// A way to start sandboxes.

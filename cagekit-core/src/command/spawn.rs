@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::BoxFuture;
+use crate::BoxFuture;
 use crate::{Command, Process, Program, Result, Sandbox};
 
 /// A command that starts when awaited, and then runs on its own with no timeout.

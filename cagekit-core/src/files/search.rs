@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::calls::BoxFuture;
+use crate::BoxFuture;
 use crate::{Result, Sandbox};
 
 const MOST_MATCHES: usize = 100_000;

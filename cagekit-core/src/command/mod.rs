@@ -1,7 +1,21 @@
 //! What to run.
 
+mod collect;
+mod head_and_tail;
+mod output;
+mod process;
+mod run;
+mod spawn;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+pub use collect::{Listener, RunRequest, wait_or_kill};
+pub use head_and_tail::HeadAndTail;
+pub use output::{Cut, Exit, Limit, Output};
+pub use process::{InputStream, OutputStream, Process, ProcessControl};
+pub use run::Run;
+pub use spawn::Spawn;
 
 use crate::text::quoted;
 use crate::{Error, Result, check_path};
