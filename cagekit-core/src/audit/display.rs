@@ -5,40 +5,47 @@ use std::fmt::{self, Display, Formatter, Write};
 use super::event::{Decision, Event};
 use super::record::Record;
 
+/// The most characters that are shown of each untrusted value.
 const MAX_SHOWN_CHARS: usize = 160;
 
 impl Display for Record {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let time = humantime::format_rfc3339_micros(self.time());
-        write!(f, "{} {time} {} {}", self.seq(), Tame(self.sandbox()), Tame(self.event_name()))?;
+        write!(
+            f,
+            "{} {time} {} {}",
+            self.seq(),
+            Escaped(self.sandbox()),
+            Escaped(self.event_name())
+        )?;
         match self.event() {
-            Event::Created { backend, .. } => write!(f, " {}", Tame(backend)),
+            Event::Created { backend, .. } => write!(f, " {}", Escaped(backend)),
             Event::Call { tool, arguments, decision, parent } => {
-                write!(f, " {}", Tame(tool))?;
+                write!(f, " {}", Escaped(tool))?;
                 if let Some(parent) = parent {
                     write!(f, " from #{parent}")?;
                 }
                 match decision {
                     Decision::Allowed => f.write_str(" allowed")?,
-                    Decision::Denied { reason } => write!(f, " denied ({})", Tame(reason))?,
+                    Decision::Denied { reason } => write!(f, " denied ({})", Escaped(reason))?,
                     Decision::Unknown => f.write_str(" (unknown decision)")?,
                 }
-                write!(f, " {}", Tame(arguments))
+                write!(f, " {}", Escaped(arguments))
             }
             Event::Outcome { call, tool, duration, result } => {
-                write!(f, " {} of #{call} after {duration:?} {}", Tame(tool), Tame(result))
+                write!(f, " {} of #{call} after {duration:?} {}", Escaped(tool), Escaped(result))
             }
-            Event::Closed { reason } => write!(f, " {}", Tame(reason)),
+            Event::Closed { reason } => write!(f, " {}", Escaped(reason)),
             Event::Unknown => Ok(()),
         }
     }
 }
 
-/// Shows untrusted text shortened, with all that is not printable escaped. Unlike
-/// [`quoted`](crate::text::quoted) it leaves quotes alone, so JSON stays readable.
-struct Tame<T>(T);
+/// Displays untrusted text truncated, with each unprintable character escaped. Unlike
+/// [`quoted`](crate::text::quoted), it leaves quotes alone, so that JSON stays readable.
+struct Escaped<T>(T);
 
-impl<T: Display> Display for Tame<T> {
+impl<T: Display> Display for Escaped<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let text = self.0.to_string();
         let mut chars = text.chars();
@@ -48,6 +55,9 @@ impl<T: Display> Display for Tame<T> {
                 _ => write!(f, "{}", c.escape_debug())?,
             }
         }
-        chars.next().map_or(Ok(()), |_| f.write_str("..."))
+        if chars.next().is_some() {
+            f.write_str("...")?;
+        }
+        Ok(())
     }
 }

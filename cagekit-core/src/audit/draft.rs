@@ -1,4 +1,4 @@
-//! Making a record.
+//! Makes a record from an event, and chains it to the previous record.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,15 +6,16 @@ use serde::Serialize;
 
 use super::event::Event;
 use super::key::{self, Key};
-use super::record::{Link, Record, Unreadable, VERSION};
+use super::record::{Link, ParseError, Record, VERSION};
 use crate::{Error, Result};
 
-/// Below serde_json's limit of 128, with room for whatever carries a record.
+/// The deepest that a value in a record may be nested. It is below serde_json's limit of 128, so
+/// that a record can still be parsed inside another JSON message.
 const MAX_NESTING: usize = 100;
 /// The last second of the year 9999, where RFC 3339 ends.
 const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
-/// A record that has no place in a chain yet.
+/// A record that is not part of a chain yet. [`seal`](Self::seal) makes it one.
 #[derive(Debug, Clone)]
 pub struct Draft {
     sandbox: String,
@@ -22,7 +23,7 @@ pub struct Draft {
     key: Option<Key>,
 }
 
-/// A record's members in their stored order, all but the hash.
+/// All of a record's members but the hash, in their stored order.
 #[derive(Serialize)]
 struct Unhashed<'a> {
     version: u32,
@@ -44,44 +45,49 @@ impl Draft {
 
     /// Makes the record that follows `previous`, or the first record of a log.
     ///
-    /// A sink finds `previous`, seals and stores under one lock. A record over 32 MiB is refused,
-    /// and so is one that holds a value nested more than 100 levels deep.
+    /// A sink must find `previous`, seal the draft and store the record under one lock. A record
+    /// over 32 MiB is refused, and so is one that holds a value nested more than 100 levels deep.
     pub fn seal(&self, previous: Option<&Link>) -> Result<Record> {
         if self.event.nests_deeper_than(MAX_NESTING) {
-            return Err(unstorable(&format!("it nests more than {MAX_NESTING} levels deep")));
+            return Err(cannot_store(&format!("it nests more than {MAX_NESTING} levels deep")));
         }
         let seq = previous.map_or(0, Link::seq).checked_add(1).ok_or_else(|| {
             Error::audit_failed("the last record has the highest possible seq", "start a new log")
         })?;
+
         let mut line = serde_json::to_string(&Unhashed {
             version: VERSION,
             seq,
-            time: now(),
+            time: timestamp_now(),
             sandbox: &self.sandbox,
             event: &self.event,
             previous: previous.map(Link::hash),
             key_id: self.key_id(),
         })
-        .map_err(|error| unstorable(&error.to_string()))?;
+        .map_err(|error| cannot_store(&error.to_string()))?;
 
-        line.pop(); // The closing brace, which moves behind the hash.
+        // Remove the closing brace, and put it back after the hash.
+        line.pop();
         let hash = key::hash(&line, self.key.as_ref());
         line.extend([r#","hash":""#, &hash.to_hex(), r#""}"#]);
 
-        // Going through the reader means that nothing unreadable is ever stored.
-        Record::from_bytes(line.as_bytes()).map_err(|unreadable| match unreadable {
-            Unreadable::Malformed(why) => unstorable(&why),
-            later => later.at("the record"),
+        // Parse the line as a reader would, so that an unreadable record is never stored.
+        Record::from_bytes(line.as_bytes()).map_err(|error| match error {
+            ParseError::Malformed(reason) => cannot_store(&reason),
+            later_version => later_version.into_error("the record"),
         })
     }
 
-    /// Seals after `tail`, unless that would mix keys: no key could verify such a log.
+    /// Seals the draft after `tail`. Fails if the draft's key differs from the log's, because no
+    /// key could verify such a log.
     pub(super) fn seal_after(&self, tail: Option<&Tail>) -> Result<Record> {
         let Some(tail) = tail else { return self.seal(None) };
         let (cause, cure) = match (&tail.key_id, &self.key_id()) {
             (Some(_), None) => ("the log is keyed and this writer has no key", "set the log's key"),
             (None, Some(_)) => ("the log is not keyed and this writer has a key", "drop the key"),
-            (theirs, ours) if theirs != ours => ("the log has another key", "set the log's key"),
+            (log_key, draft_key) if log_key != draft_key => {
+                ("the log has another key", "set the log's key")
+            }
             _ => return self.seal(Some(&tail.link)),
         };
         Err(Error::audit_failed(cause, format!("{cure}, or write to a new log")))
@@ -92,7 +98,7 @@ impl Draft {
     }
 }
 
-/// What a sink must remember of its last record.
+/// What a sink must remember of the log's last record, to seal the next one.
 #[derive(Debug, Clone)]
 pub(super) struct Tail {
     link: Link,
@@ -109,15 +115,16 @@ impl Tail {
     }
 }
 
-fn now() -> String {
-    // Formatting panics outside this range, and a wrong clock must not stop the log.
+fn timestamp_now() -> String {
+    // Clamp the time: formatting panics outside this range, and a wrong clock must not stop the
+    // log.
     let time = SystemTime::now().clamp(UNIX_EPOCH, UNIX_EPOCH + LATEST_TIME);
     humantime::format_rfc3339_micros(time).to_string()
 }
 
-fn unstorable(why: &str) -> Error {
+fn cannot_store(reason: &str) -> Error {
     Error::audit_failed(
-        format!("the record cannot be stored ({why})"),
+        format!("the record cannot be stored ({reason})"),
         "pass smaller or simpler arguments",
     )
 }

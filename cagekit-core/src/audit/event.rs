@@ -1,4 +1,5 @@
-//! What a record can say. The names here are the stored format.
+//! The events that a record can describe. The names of the variants and fields here are part of the
+//! stored format.
 
 use std::time::Duration;
 
@@ -26,12 +27,12 @@ pub enum Event {
     Call {
         /// The tool's name.
         tool: String,
-        /// What the tool was given.
+        /// The call's arguments.
         arguments: Value,
         /// Whether the call may run.
         #[serde(flatten)]
         decision: Decision,
-        /// The `seq` of the tool call that made this one.
+        /// The `seq` of the tool call that made this call, if a tool made it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         parent: Option<u64>,
     },
@@ -39,25 +40,26 @@ pub enum Event {
     /// A call ended.
     #[non_exhaustive]
     Outcome {
-        /// The `seq` of the call.
+        /// The `seq` of the call's own record.
         call: u64,
         /// The tool's name.
         tool: String,
         /// How long the call took, stored in whole microseconds.
         #[serde(rename = "duration_us", with = "microseconds")]
         duration: Duration,
-        /// What came of it.
+        /// A summary of the call's result.
         result: Value,
     },
 
     /// The sandbox was closed.
     #[non_exhaustive]
     Closed {
-        /// Why.
+        /// Why the sandbox was closed.
         reason: String,
     },
 
-    /// An event from a later release. [`Record::as_json`](super::Record::as_json) has all of it.
+    /// An event that a later release added. [`Record::as_json`](super::Record::as_json) still has
+    /// all its fields.
     #[serde(other)]
     #[non_exhaustive]
     Unknown,
@@ -68,16 +70,16 @@ pub enum Event {
 #[serde(tag = "decision", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decision {
-    /// It may.
+    /// The call may run.
     Allowed,
 
-    /// It may not, and nothing ran.
+    /// The call may not run, and nothing ran.
     Denied {
         /// The rule, or the approver's reason.
         reason: String,
     },
 
-    /// A decision from a later release.
+    /// A decision that a later release added.
     #[serde(other)]
     #[non_exhaustive]
     Unknown,
@@ -104,6 +106,7 @@ impl Event {
         Self::Closed { reason }
     }
 
+    /// Whether any JSON value in the event is nested more than `levels` deep.
     pub(super) fn nests_deeper_than(&self, levels: usize) -> bool {
         match self {
             Self::Created { policy, enforcement, .. } => {
@@ -116,25 +119,34 @@ impl Event {
     }
 }
 
-/// Recurses no further than `levels`, however deep `value` goes.
+/// Whether `value` is nested more than `levels` deep. The recursion stops at that depth, so a deep
+/// value cannot overflow the stack.
 fn deeper_than(value: &Value, levels: usize) -> bool {
     match value {
-        Value::Array(items) => levels == 0 || items.iter().any(|v| deeper_than(v, levels - 1)),
-        Value::Object(map) => levels == 0 || map.values().any(|v| deeper_than(v, levels - 1)),
+        Value::Array(items) => {
+            levels == 0 || items.iter().any(|item| deeper_than(item, levels - 1))
+        }
+        Value::Object(map) => levels == 0 || map.values().any(|item| deeper_than(item, levels - 1)),
         _ => false,
     }
 }
 
+/// Stores a `Duration` as a whole number of microseconds.
 mod microseconds {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serializer};
 
-    pub(super) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_u64(duration.as_micros().try_into().unwrap_or(u64::MAX))
+    pub(super) fn serialize<S: Serializer>(
+        duration: &Duration,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(duration.as_micros().try_into().unwrap_or(u64::MAX))
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-        u64::deserialize(from).map(Duration::from_micros)
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Duration, D::Error> {
+        u64::deserialize(deserializer).map(Duration::from_micros)
     }
 }

@@ -1,8 +1,8 @@
-//! The hash of a record, and the key that makes it unforgeable.
+//! The hash of a record, and the key that keeps others from forging it.
 
 use std::fmt;
 
-// Both are part of the stored format.
+// BLAKE3's contexts for key derivation. Both are part of the stored format.
 const KEY_CONTEXT: &str = "cagekit audit v1 record key";
 const ID_CONTEXT: &str = "cagekit audit v1 key id";
 
@@ -18,12 +18,14 @@ impl Key {
     ///
     /// Use 32 random bytes or more: whoever can read the log can test guesses against it.
     pub fn new(secret: &[u8]) -> Self {
+        // The id is the first eight bytes of a separate derivation.
         let [a, b, c, d, e, f, g, h, ..] = blake3::derive_key(ID_CONTEXT, secret);
         let id = u64::from_be_bytes([a, b, c, d, e, f, g, h]);
         Self { derived: blake3::derive_key(KEY_CONTEXT, secret), id }
     }
 
-    /// A public name for the key, which tells a wrong key from an edited record.
+    /// A public id for the key. Records carry it, so that a verifier can tell a wrong key from an
+    /// edited record.
     pub(super) fn id(&self) -> String {
         format!("{:016x}", self.id)
     }
@@ -35,7 +37,8 @@ impl fmt::Debug for Key {
     }
 }
 
-/// Hashes the JSON object that is `members` and a closing brace.
+/// Hashes a record's JSON object without its `hash` member. `members` is that object without its
+/// closing brace.
 pub(super) fn hash(members: &str, key: Option<&Key>) -> blake3::Hash {
     let mut hasher = match key {
         Some(key) => blake3::Hasher::new_keyed(&key.derived),

@@ -8,14 +8,15 @@ use async_trait::async_trait;
 
 use super::draft::{Draft, Tail};
 use super::record::Record;
-use super::sink::{AuditSink, Filter, off_executor};
+use super::sink::{AuditSink, Filter, read_on_blocking_pool};
 use crate::Result;
 use crate::sync::lock;
 
 const DEFAULT_MAX_RECORDS: usize = 10_000;
 const DEFAULT_MAX_BYTES: usize = 8 << 20;
 
-/// The newest records that fit its bounds: by default 10,000 records and 8 MiB of stored lines.
+/// A ring buffer of the newest records. By default it holds up to 10,000 records and 8 MiB of
+/// stored lines.
 #[derive(Clone)]
 pub struct Recent {
     entries: VecDeque<Entry>,
@@ -24,7 +25,8 @@ pub struct Recent {
     max_bytes: usize,
 }
 
-/// Holds the line and not the record, since parsed JSON can take many times the room of its text.
+/// One record in the buffer. It holds the line and not a [`Record`], because parsed JSON can take
+/// many times the memory of its text.
 #[derive(Clone)]
 struct Entry {
     seq: u64,
@@ -33,16 +35,18 @@ struct Entry {
 }
 
 impl Recent {
-    /// An empty ring with other bounds.
+    /// Creates an empty buffer with the given bounds.
     pub fn with_bounds(max_records: usize, max_bytes: usize) -> Self {
         Self { entries: VecDeque::new(), bytes: 0, max_records, max_bytes }
     }
 
     /// Adds `record`, then drops the oldest records until the bounds hold.
     pub fn push(&mut self, record: Record) {
-        let (sandbox, line) = (record.sandbox().into(), record.shared_line());
+        let sandbox = record.sandbox().into();
+        let line = record.shared_line();
         self.bytes += line.len();
         self.entries.push_back(Entry { seq: record.seq(), sandbox, line });
+
         while (self.entries.len() > self.max_records || self.bytes > self.max_bytes)
             && let Some(oldest) = self.entries.pop_front()
         {
@@ -52,9 +56,10 @@ impl Recent {
 
     /// The records that match `filter`, oldest first.
     pub fn records(&self, filter: &Filter) -> Vec<Record> {
-        let chosen = self.entries.iter().filter(|entry| filter.admits(entry.seq, &entry.sandbox));
+        let matching =
+            self.entries.iter().filter(|entry| filter.matches_fields(entry.seq, &entry.sandbox));
         // Each line came from a record, so each parses.
-        filter.select(chosen.filter_map(|entry| Record::parse(&entry.line).ok()))
+        filter.select(matching.filter_map(|entry| Record::parse(&entry.line).ok()))
     }
 }
 
@@ -77,17 +82,18 @@ pub struct MemorySink(Arc<Mutex<Log>>);
 #[derive(Debug, Default)]
 struct Log {
     recent: Recent,
-    /// Kept apart, so that the chain goes on when the ring has dropped everything.
+    /// The last record's link. It is kept apart from `recent`, so that the chain continues even
+    /// when the buffer has dropped every record.
     tail: Option<Tail>,
 }
 
 impl MemorySink {
-    /// An empty log that keeps up to 10,000 records and 8 MiB.
+    /// Creates an empty log that keeps up to 10,000 records and 8 MiB.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// An empty log with other bounds.
+    /// Creates an empty log with the given bounds.
     pub fn with_bounds(max_records: usize, max_bytes: usize) -> Self {
         let recent = Recent::with_bounds(max_records, max_bytes);
         Self(Arc::new(Mutex::new(Log { recent, tail: None })))
@@ -105,8 +111,9 @@ impl AuditSink for MemorySink {
     }
 
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
-        let (recent, filter) = (lock(&self.0).recent.clone(), filter.clone());
-        off_executor(move || Ok(recent.records(&filter))).await.map(Some)
+        let recent = lock(&self.0).recent.clone();
+        let filter = filter.clone();
+        read_on_blocking_pool(move || Ok(recent.records(&filter))).await.map(Some)
     }
 
     fn is_readable(&self) -> bool {

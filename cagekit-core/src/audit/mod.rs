@@ -1,11 +1,21 @@
 //! A hash-chained log of what each sandbox was asked to do, and what came of it.
 //!
-//! An [`Event`] goes into a [`Draft`]. An [`AuditSink`] seals the draft onto the end of its chain
-//! and stores the resulting [`Record`]. A [`Verifier`] checks the chain later.
+//! Each [`Record`] holds the hash of the record before it, so an edit, a removal or a change of
+//! order breaks the chain. With a [`Key`], only those who have the key can compute the hashes.
+//!
+//! To write a record, put an [`Event`] in a [`Draft`] and append it to an [`AuditSink`]. The sink
+//! *seals* the draft: it adds the next sequence number (`seq`), the time, the previous record's
+//! hash and the new record's own hash. It then stores the record. A [`Verifier`] checks the chain
+//! later.
+//!
+//! [`open`] returns a sink for a JSON Lines or a SQLite file, and [`read`] and [`for_each`] read
+//! such a file. [`MemorySink`] keeps recent records in memory, and [`from_fn`] passes each record
+//! to a callback. With the `postgres` feature, `PostgresSink` writes to a database.
+//!
+//! # Example
 //!
 //! ```
-//! use cagekit_core::audit::{self, Draft, Event, Verifier};
-//!
+//! # use cagekit_core::audit::{self, Draft, Event, Verifier};
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let folder = tempfile::tempdir()?;

@@ -1,4 +1,4 @@
-//! A stored record, and how to read one.
+//! A stored record, and the parser for its line of JSON.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,17 +12,40 @@ use super::key::{self, Key};
 use crate::text::quoted;
 use crate::{Error, Result};
 
+/// The version of the stored format that this release reads and writes.
 pub(super) const VERSION: u32 = 1;
 /// How every line of this version starts.
 pub(super) const LINE_START: &str = r#"{"version":1,"seq":"#;
+/// The longest line that a record may have.
 pub(super) const MAX_LINE_BYTES: usize = 32 << 20;
+/// The length of a BLAKE3 hash in hex.
+const HASH_HEX_DIGITS: usize = 64;
 
 /// One entry of a log. Cloning it is cheap.
 ///
-/// It serializes as the stored object, and displays as one line that is safe in a terminal.
+/// A record serialises as the stored JSON object. It displays as one line that is safe to print in
+/// a terminal.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::audit::{Draft, Event, Record};
+/// let first = Draft::new("build-7", Event::closed("idle".into()), None).seal(None)?;
+/// let draft = Draft::new("build-8", Event::closed("done".into()), None);
+/// let second = draft.seal(Some(&first.link()))?;
+///
+/// // Store the exact line, and parse it to get the record back.
+/// let record = Record::parse(second.as_json())?;
+/// assert_eq!(record.seq(), 2);
+/// assert_eq!(record.sandbox(), "build-8");
+/// assert_eq!(record.previous(), Some(first.hash()));
+/// assert!(matches!(record.event(), Event::Closed { reason, .. } if reason == "done"));
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Record(Arc<Parsed>);
 
+/// A record's exact line, and the values that were parsed from it.
 struct Parsed {
     line: Arc<str>,
     envelope: Envelope,
@@ -34,7 +57,7 @@ struct Parsed {
 struct Envelope {
     version: u32,
     seq: u64,
-    #[serde(deserialize_with = "rfc3339")]
+    #[serde(deserialize_with = "deserialize_rfc3339")]
     time: SystemTime,
     sandbox: String,
     event: String,
@@ -44,27 +67,31 @@ struct Envelope {
 }
 
 impl Record {
-    /// Reads a stored line. Only a [`Verifier`](super::Verifier) checks its hash.
+    /// Parses a stored line. This does not check the hash: use a [`Verifier`](super::Verifier) for
+    /// that.
     pub fn parse(line: &str) -> Result<Self> {
-        Self::from_bytes(line.trim_end_matches('\n').as_bytes()).map_err(|e| e.at("the line"))
+        let line = line.trim_end_matches('\n');
+        Self::from_bytes(line.as_bytes()).map_err(|error| error.into_error("the line"))
     }
 
-    pub(super) fn from_bytes(line: &[u8]) -> Result<Self, Unreadable> {
+    pub(super) fn from_bytes(line: &[u8]) -> Result<Self, ParseError> {
         if line.len() > MAX_LINE_BYTES {
-            return Err(Unreadable::malformed("it is over 32 MiB"));
+            return Err(ParseError::malformed("it is over 32 MiB"));
         }
-        let line = str::from_utf8(line).map_err(Unreadable::malformed)?;
-        // The version comes first, since nothing else is known about a later one.
+        let line = str::from_utf8(line).map_err(ParseError::malformed)?;
+
+        // Check the version first, because a later version may have any other layout.
         match leading_version(line) {
             Some(VERSION) => {}
-            Some(later) if later > VERSION => return Err(Unreadable::LaterVersion(later)),
-            _ => return Err(Unreadable::malformed("it does not start with a format version")),
+            Some(later) if later > VERSION => return Err(ParseError::LaterVersion(later)),
+            _ => return Err(ParseError::malformed("it does not start with a format version")),
         }
-        let envelope: Envelope = serde_json::from_str(line).map_err(Unreadable::malformed)?;
-        if before_hash(line, &envelope.hash).is_none() {
-            return Err(Unreadable::malformed("it does not end with a hash"));
+
+        let envelope: Envelope = serde_json::from_str(line).map_err(ParseError::malformed)?;
+        if hashed_part(line, &envelope.hash).is_none() {
+            return Err(ParseError::malformed("it does not end with a hash"));
         }
-        let event = serde_json::from_str(line).map_err(Unreadable::malformed)?;
+        let event = serde_json::from_str(line).map_err(ParseError::malformed)?;
         Ok(Self(Arc::new(Parsed { line: line.into(), envelope, event })))
     }
 
@@ -73,7 +100,7 @@ impl Record {
         self.0.envelope.version
     }
 
-    /// The record's place in its log, from 1.
+    /// The record's sequence number: its position in the log, counting from 1.
     pub fn seq(&self) -> u64 {
         self.0.envelope.seq
     }
@@ -103,12 +130,13 @@ impl Record {
         &self.0.envelope.hash
     }
 
-    /// The end of a chain whose last record is this one.
+    /// The [`Link`] that the next record in the chain must follow.
     pub fn link(&self) -> Link {
         Link::new(self.seq(), self.hash())
     }
 
-    /// The exact stored line, without a newline. The hash is over these bytes, so store these.
+    /// The exact stored line, without a newline. The hash covers these bytes, so a sink must store
+    /// them unchanged.
     pub fn as_json(&self) -> &str {
         &self.0.line
     }
@@ -126,9 +154,9 @@ impl Record {
     }
 
     pub(super) fn matches_its_hash(&self, key: Option<&Key>) -> bool {
-        let computed = before_hash(self.as_json(), self.hash()).map(|text| key::hash(text, key));
+        let computed = hashed_part(self.as_json(), self.hash()).map(|text| key::hash(text, key));
         // `blake3::Hash` compares in constant time.
-        blake3::Hash::from_hex(self.hash()).is_ok_and(|stated| computed == Some(stated))
+        blake3::Hash::from_hex(self.hash()).is_ok_and(|stored| computed == Some(stored))
     }
 }
 
@@ -137,17 +165,21 @@ fn leading_version(line: &str) -> Option<u32> {
     version.parse().ok()
 }
 
-/// What comes before the final `,"hash":"..."}`.
-fn before_hash<'a>(line: &'a str, hash: &str) -> Option<&'a str> {
-    // One spelling only, because no hash covers these characters.
-    if hash.len() != 64 || !hash.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')) {
+/// Returns the part of `line` that the hash covers: all that comes before the final
+/// `,"hash":"..."}`.
+fn hashed_part<'a>(line: &'a str, hash: &str) -> Option<&'a str> {
+    // Accept only lower-case hex. No hash covers these characters, so a second form would let the
+    // line be edited unnoticed.
+    if hash.len() != HASH_HEX_DIGITS
+        || !hash.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
+    {
         return None;
     }
     line.strip_suffix(r#""}"#)?.strip_suffix(hash)?.strip_suffix(r#","hash":""#)
 }
 
-fn rfc3339<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {
-    humantime::parse_rfc3339(&String::deserialize(from)?).map_err(de::Error::custom)
+fn deserialize_rfc3339<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
+    humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
 impl fmt::Debug for Record {
@@ -157,13 +189,15 @@ impl fmt::Debug for Record {
 }
 
 impl Serialize for Record {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut line = serde_json::Deserializer::from_str(self.as_json());
-        to.collect_map(line.deserialize_map(MembersInOrder).map_err(ser::Error::custom)?)
+        let members = line.deserialize_map(MembersInOrder).map_err(ser::Error::custom)?;
+        serializer.collect_map(members)
     }
 }
 
-/// A `Value` would sort the members, and a record is only valid with `hash` last.
+/// Reads an object's members in their stored order. A `Value` would sort them, and a record is only
+/// valid with `hash` last.
 struct MembersInOrder;
 
 impl<'de> de::Visitor<'de> for MembersInOrder {
@@ -174,7 +208,11 @@ impl<'de> de::Visitor<'de> for MembersInOrder {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        let mut members = Vec::new();
+        while let Some(member) = map.next_entry()? {
+            members.push(member);
+        }
+        Ok(members)
     }
 }
 
@@ -186,7 +224,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// Makes a link from a `seq` and a hash that were kept.
+    /// Makes a link from a `seq` and a hash that were saved earlier.
     pub fn new(seq: u64, hash: impl Into<String>) -> Self {
         Self { seq, hash: hash.into().to_ascii_lowercase() }
     }
@@ -203,26 +241,29 @@ impl Link {
 }
 
 /// Why a line is not a record.
-pub(super) enum Unreadable {
+pub(super) enum ParseError {
+    /// The line has this format version, which is newer than [`VERSION`].
     LaterVersion(u32),
-    /// Holds a reason that is safe to print.
+    /// The line is invalid. Holds a reason that is safe to print.
     Malformed(String),
 }
 
-impl Unreadable {
-    fn malformed(why: impl fmt::Display) -> Self {
-        Self::Malformed(quoted(&why.to_string()))
+impl ParseError {
+    fn malformed(reason: impl fmt::Display) -> Self {
+        Self::Malformed(quoted(&reason.to_string()))
     }
 
-    /// The error, with `place` as its subject.
-    pub(super) fn at(self, place: &str) -> Error {
+    /// Converts to an [`Error`]. `location` names where the line is, such as "record 3".
+    pub(super) fn into_error(self, location: &str) -> Error {
         match self {
             Self::LaterVersion(version) => Error::audit_failed(
-                format!("{place} has format version {version}, and this release reads {VERSION}"),
+                format!(
+                    "{location} has format version {version}, and this release reads {VERSION}"
+                ),
                 "upgrade cagekit",
             ),
-            Self::Malformed(why) => Error::audit_failed(
-                format!("{place} is not a cagekit audit record ({why})"),
+            Self::Malformed(reason) => Error::audit_failed(
+                format!("{location} is not a cagekit audit record ({reason})"),
                 "name a cagekit log, or if this is one, keep it as evidence and start another",
             ),
         }

@@ -1,32 +1,52 @@
-//! Checking a chain.
+//! Verifies a log's hash chain.
 
 use std::path::Path;
 
 use super::file;
 use super::key::Key;
-use super::record::{Link, Record, Unreadable};
+use super::record::{Link, ParseError, Record};
 use super::sink::Filter;
 use crate::text::quoted;
 use crate::{Error, Result};
 
-const DISTRUST: &str = "distrust the log from there on, and compare it with a copy";
+/// The cure for a broken chain.
+const BROKEN_CHAIN_ADVICE: &str = "distrust the log from there on, and compare it with a copy";
 
 /// Checks the log at `path`, which has no key. Short for `Verifier::new().file(path)`.
 pub fn verify(path: impl AsRef<Path>) -> Result<Verified> {
     Verifier::new().file(path)
 }
 
-/// What a log that verifies was found to hold.
+/// The result of verifying a log that is intact.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verified {
     /// How many records were checked.
     pub records: u64,
-    /// The hash of the last one. Keep it elsewhere, and give it to [`Verifier::head`] next time.
+    /// The hash of the last record. Store it apart from the log, and pass it to [`Verifier::head`]
+    /// next time.
     pub head: Option<String>,
 }
 
-/// Finds the first record of a log that was edited, removed or reordered.
+/// Verifies a log, and finds the first record that was edited, removed or reordered.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::audit::{Draft, Event, Key, Verifier};
+/// let key = Key::new(b"use 32 random bytes instead of these");
+/// let draft = Draft::new("build-7", Event::closed("idle".into()), Some(&key));
+/// let first = draft.seal(None)?;
+/// let second = draft.seal(Some(&first.link()))?;
+///
+/// let verifier = Verifier::new().key(key).head(second.hash());
+/// assert_eq!(verifier.records([&first, &second])?.records, 2);
+///
+/// // A log that has lost its first or its last record does not verify.
+/// assert!(verifier.records([&second]).is_err());
+/// assert!(verifier.records([&first]).is_err());
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Verifier {
@@ -36,17 +56,18 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// A verifier for a whole log that has no key.
+    /// Creates a verifier for a whole log that has no key.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Demands that every record was sealed with `key`.
+    /// Requires that every record was sealed with `key`.
     pub fn key(self, key: Key) -> Self {
         Self { key: Some(key), ..self }
     }
 
-    /// Demands a record with this hash, which finds a cut tail. Later records may follow it.
+    /// Requires a record with this hash, which detects a log whose end was cut off. Later records
+    /// may follow it.
     pub fn head(self, hash: impl Into<String>) -> Self {
         Self { head: Some(hash.into().to_ascii_lowercase()), ..self }
     }
@@ -58,78 +79,87 @@ impl Verifier {
 
     /// Checks `records`, which must be those of every sandbox in the log.
     pub fn records<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> Result<Verified> {
-        let mut walk = Walk::new(self);
-        records.into_iter().try_for_each(|record| walk.step(Ok(record.clone())))?;
-        walk.finish()
+        let mut check = ChainCheck::new(self);
+        for record in records {
+            check.check_next(Ok(record.clone()))?;
+        }
+        check.finish()
     }
 
-    /// Checks the log at `path`, a record at a time. Others may write to it meanwhile.
+    /// Checks the log at `path`, one record at a time. Other processes may write to it meanwhile.
     pub fn file(&self, path: impl AsRef<Path>) -> Result<Verified> {
-        let mut walk = Walk::new(self);
-        let mut step = |line: &[u8]| walk.step(Record::from_bytes(line));
-        file::scan(path.as_ref(), &Filter::default(), &mut step)?;
-        walk.finish()
+        let mut check = ChainCheck::new(self);
+        let mut check_next = |line: &[u8]| check.check_next(Record::from_bytes(line));
+        file::scan(path.as_ref(), &Filter::default(), &mut check_next)?;
+        check.finish()
     }
 }
 
-/// One pass over a log.
-struct Walk<'a> {
+/// The state of one pass over a log.
+struct ChainCheck<'a> {
     verifier: &'a Verifier,
-    /// The end of the part that is sound.
+    /// The end of the part of the chain that has been verified.
     end: Option<Link>,
     records: u64,
-    met_head: bool,
-    /// The `seq` that came in place of the expected one. From then on the walk only looks for the
-    /// expected one, to tell a move from a removal.
+    /// Whether the pass has seen the hash that [`Verifier::head`] requires.
+    found_head: bool,
+    /// The `seq` that came in place of the expected one, if there was a gap. After a gap, the pass
+    /// only looks for the expected record, to tell whether it was moved or removed.
     skipped_to: Option<u64>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ChainCheck<'a> {
     fn new(verifier: &'a Verifier) -> Self {
         let end = verifier.after.clone();
-        let met_head = verifier.head.as_deref() == end.as_ref().map(Link::hash);
-        Self { verifier, end, records: 0, met_head, skipped_to: None }
+        let found_head = verifier.head.as_deref() == end.as_ref().map(Link::hash);
+        Self { verifier, end, records: 0, found_head, skipped_to: None }
     }
 
-    fn expected(&self) -> u64 {
+    fn expected_seq(&self) -> u64 {
         self.end.as_ref().map_or(0, Link::seq).saturating_add(1)
     }
 
-    fn step(&mut self, record: Result<Record, Unreadable>) -> Result<()> {
-        let expected = self.expected();
-        if let Some(early) = self.skipped_to {
+    /// Checks the next line of the log.
+    fn check_next(&mut self, record: Result<Record, ParseError>) -> Result<()> {
+        let expected = self.expected_seq();
+        if let Some(seq_after_gap) = self.skipped_to {
             if record.is_ok_and(|record| record.seq() == expected) {
-                return broken(format!("record {expected} was reordered: it follows {early}"));
+                return broken_chain(format!(
+                    "record {expected} was reordered: it follows {seq_after_gap}"
+                ));
             }
             return Ok(());
         }
 
         let record = match record {
             Ok(record) => record,
-            Err(Unreadable::Malformed(why)) => {
-                return broken(format!(
-                    "record {expected} was edited, or is not a cagekit audit record ({why})"
+            Err(ParseError::Malformed(reason)) => {
+                return broken_chain(format!(
+                    "record {expected} was edited, or is not a cagekit audit record ({reason})"
                 ));
             }
-            Err(later) => return Err(later.at(&format!("record {expected}"))),
+            Err(later_version) => {
+                return Err(later_version.into_error(&format!("record {expected}")));
+            }
         };
         self.check_seal(&record)?;
         if record.seq() > expected {
             self.skipped_to = Some(record.seq());
             return Ok(());
         }
-        self.check_place(&record)?;
+        self.check_link(&record)?;
 
-        self.met_head |= self.verifier.head.as_deref() == Some(record.hash());
+        self.found_head |= self.verifier.head.as_deref() == Some(record.hash());
         self.end = Some(record.link());
         self.records += 1;
         Ok(())
     }
 
-    /// Names the record by its place, since its own `seq` cannot be believed until this passes.
+    /// Checks a record's key and its hash. Errors name the record by its position, because its own
+    /// `seq` cannot be trusted until this check passes.
     fn check_seal(&self, record: &Record) -> Result<()> {
         let key = self.verifier.key.as_ref();
-        let (fault, cure) = match (record.key_id(), key) {
+        let (problem, cure) = match (record.key_id(), key) {
             (Some(_), None) => ("is keyed, so the key is needed", "give the log's key"),
             (None, Some(_)) => (
                 "is not keyed, though a key was given",
@@ -139,13 +169,15 @@ impl<'a> Walk<'a> {
                 ("names another key", "give the log's key, or distrust the log if this is it")
             }
             _ if record.matches_its_hash(key) => return Ok(()),
-            _ => ("was edited: it does not match its hash", DISTRUST),
+            _ => ("was edited: it does not match its hash", BROKEN_CHAIN_ADVICE),
         };
-        Err(Error::audit_failed(format!("record {} {fault}", self.expected()), cure))
+        Err(Error::audit_failed(format!("record {} {problem}", self.expected_seq()), cure))
     }
 
-    fn check_place(&self, record: &Record) -> Result<()> {
-        let (seq, last) = (record.seq(), self.expected() - 1);
+    /// Checks that `record` directly follows the verified part of the chain.
+    fn check_link(&self, record: &Record) -> Result<()> {
+        let seq = record.seq();
+        let last = self.expected_seq() - 1;
         if seq > last && record.previous() == self.end.as_ref().map(Link::hash) {
             Ok(())
         } else if self.records == 0 && self.end.is_some() {
@@ -154,24 +186,27 @@ impl<'a> Walk<'a> {
                 "give the link of the last dropped record, or distrust the log if this is it",
             ))
         } else if self.records == 0 {
-            broken("record 1 was edited: it does not start a chain".to_owned())
+            broken_chain("record 1 was edited: it does not start a chain".to_owned())
         } else if seq <= last {
-            broken(format!("record {seq} was reordered or repeated: it follows {last}"))
+            broken_chain(format!("record {seq} was reordered or repeated: it follows {last}"))
         } else {
-            broken(format!("record {last} or {seq} was edited and hashed again: they do not link"))
+            broken_chain(format!(
+                "record {last} or {seq} was edited and hashed again: they do not link"
+            ))
         }
     }
 
+    /// Reports a gap or a missing head, which can only be judged once the whole log has been read.
     fn finish(self) -> Result<Verified> {
-        let expected = self.expected();
+        let expected = self.expected_seq();
         if let Some(next) = self.skipped_to {
             return match next - 1 {
-                last if last == expected => broken(format!("record {expected} was removed")),
-                last => broken(format!("records {expected} to {last} were removed")),
+                last if last == expected => broken_chain(format!("record {expected} was removed")),
+                last => broken_chain(format!("records {expected} to {last} were removed")),
             };
         }
         if let Some(head) = &self.verifier.head
-            && !self.met_head
+            && !self.found_head
         {
             return Err(Error::audit_failed(
                 format!(
@@ -183,11 +218,12 @@ impl<'a> Walk<'a> {
                 "check that the hash is this log's, then compare the log with a copy",
             ));
         }
+
         let head = self.end.filter(|_| self.records > 0).map(|end| end.hash().to_owned());
         Ok(Verified { records: self.records, head })
     }
 }
 
-fn broken<T>(cause: String) -> Result<T> {
-    Err(Error::audit_failed(cause, DISTRUST))
+fn broken_chain<T>(cause: String) -> Result<T> {
+    Err(Error::audit_failed(cause, BROKEN_CHAIN_ADVICE))
 }

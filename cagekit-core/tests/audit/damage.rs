@@ -1,14 +1,15 @@
-//! A log that loses records while it is in use refuses more, and honest upkeep does not stop it.
+//! A log that loses records while it is in use refuses further appends. Routine maintenance does
+//! not count as a loss.
 
 use std::path::Path;
 use std::process::Command;
 
 use cagekit_core::audit::{self, AuditSink, Filter};
 
-use crate::support::{Log, append, assert_fails, at_once};
+use crate::support::{Log, append, assert_fails, expect_ready};
 
-/// Runs `script` with the log's path as `$0`. In this process, closing the file would drop SQLite's
-/// locks.
+/// Runs `script` with the log's path as `$0`. It takes another process to touch the file, because
+/// closing it in this one would release SQLite's locks.
 fn shell(script: &str, path: &Path) {
     let status = Command::new("sh").args(["-ec", script]).arg(path).status().unwrap();
     assert!(status.success(), "{script}");
@@ -19,7 +20,7 @@ fn assert_refuses(sink: &impl AuditSink) {
     for _ in 0..2 {
         assert_fails(append(sink, "late"), "while in use");
     }
-    assert_fails(at_once(sink.records(&Filter::default())), "while in use");
+    assert_fails(expect_ready(sink.records(&Filter::default())), "while in use");
 }
 
 /// For each script, a sink writes `records` records to a new log, and the script damages it.
@@ -45,7 +46,8 @@ fn a_file_that_is_cut_zeroed_replaced_or_deleted_is_noticed() {
         r#"rm "$0""#,
     ];
     for log in Log::of_each_format() {
-        // SQLite has the few in its write-ahead log alone, and most of the many in the file.
+        // With 3 records, SQLite has them all in its write-ahead log. With 700, most are in the
+        // database file.
         for records in [3, 700] {
             assert_each_is_noticed(
                 log.path.file_name().unwrap().to_str().unwrap(),
@@ -58,15 +60,15 @@ fn a_file_that_is_cut_zeroed_replaced_or_deleted_is_noticed() {
 
 #[test]
 fn a_log_that_was_emptied_and_has_grown_again_is_noticed() {
-    // With 3 the new log has the old one's length and last `seq`.
+    // With 3 records, the new log has the same length and the same last `seq` as the old one.
     for records in [3, 5] {
         for log in Log::of_each_format() {
-            let first = log.sink_of_its_own();
+            let first = log.independent_sink();
             for _ in 0..3 {
                 append(&first, "old").unwrap();
             }
             log.rewrite(&[]);
-            let second = log.sink_of_its_own();
+            let second = log.independent_sink();
             for _ in 0..records {
                 append(&second, "new").unwrap();
             }
@@ -111,7 +113,7 @@ mod sqlite {
     #[test]
     fn a_writer_that_was_idle_while_the_log_grew_notices_a_cut() {
         let log = Log::named("log.db");
-        let idle = log.sink_of_its_own();
+        let idle = log.independent_sink();
         append(&idle, "idle").unwrap();
         log.fill(1500, None);
         // The file stays longer than this writer has ever seen it.
@@ -138,15 +140,17 @@ mod sqlite {
     }
 
     #[test]
-    fn upkeep_is_not_taken_for_damage() {
+    fn maintenance_is_not_taken_for_damage() {
         let log = Log::named("log.db");
         let sink = audit::open(&log.path).unwrap();
         log.fill(700, None);
         let other = Connection::open(&log.path).unwrap();
         let length = || log.path.metadata().unwrap().len();
         let mut lengths = Vec::new();
-        for upkeep in ["", "DELETE FROM records WHERE seq <= 690", "VACUUM", "ANALYZE"] {
-            other.execute_batch(&format!("{upkeep}; PRAGMA wal_checkpoint(TRUNCATE)")).unwrap();
+        for maintenance in ["", "DELETE FROM records WHERE seq <= 690", "VACUUM", "ANALYZE"] {
+            other
+                .execute_batch(&format!("{maintenance}; PRAGMA wal_checkpoint(TRUNCATE)"))
+                .unwrap();
             lengths.push(length());
             append(&sink, "box").unwrap();
         }

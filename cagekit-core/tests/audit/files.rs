@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cagekit_core::audit::{self, AuditSink, Filter, JsonlSink};
 
-use crate::support::{Log, append, assert_fails, at_once, draft, poll_once, seqs};
+use crate::support::{Log, append, assert_fails, draft, expect_ready, poll_once, seqs};
 
 #[test]
 fn a_new_log_and_its_folders_are_private() {
@@ -129,11 +129,11 @@ fn a_line_torn_at_any_byte_is_no_tampering_and_is_repaired() {
     let sink = JsonlSink::open(&log.path).unwrap();
     let first_line = append(&sink, "é").unwrap().as_json().len();
     append(&sink, "é").unwrap();
-    let whole = fs::read(&log.path).unwrap();
-    for length in 0..whole.len() {
-        fs::write(&log.path, &whole[..length]).unwrap();
+    let content = fs::read(&log.path).unwrap();
+    for length in 0..content.len() {
+        fs::write(&log.path, &content[..length]).unwrap();
         // A record that lacks only its newline counts.
-        let complete = u64::from(length >= first_line) + u64::from(length == whole.len() - 1);
+        let complete = u64::from(length >= first_line) + u64::from(length == content.len() - 1);
         assert_eq!(audit::verify(&log.path).unwrap().records, complete);
         append(&JsonlSink::open(&log.path).unwrap(), "next").unwrap();
         assert_eq!(audit::verify(&log.path).unwrap().records, complete + 1);
@@ -161,5 +161,5 @@ async fn a_locked_log_is_awaited_and_then_given_up() {
 
     let (record, ()) = tokio::join!(sink.append(draft("a")), async { holder.unlock().unwrap() });
     assert_eq!(record.unwrap().seq(), 1);
-    assert_eq!(at_once(sink.append(draft("a"))).unwrap().seq(), 2);
+    assert_eq!(expect_ready(sink.append(draft("a"))).unwrap().seq(), 2);
 }

@@ -34,8 +34,9 @@ fn seal_call(arguments: Value) -> cagekit_core::Result<Record> {
 
 #[test]
 fn version_1_logs_verify_read_and_grow() {
-    let sqlite = cfg!(feature = "sqlite").then_some("v1.db");
-    for name in ["v1.jsonl"].into_iter().chain(sqlite) {
+    let names: &[&str] =
+        if cfg!(feature = "sqlite") { &["v1.jsonl", "v1.db"] } else { &["v1.jsonl"] };
+    for name in names {
         let log = Log::named(name);
         fs::copy(fixture(name), &log.path).unwrap();
         assert_eq!(Verifier::new().head(V1_HEAD).file(&log.path).unwrap().records, 5);
@@ -69,17 +70,20 @@ fn records_are_written_as_in_version_1() {
 #[test]
 fn what_a_later_release_adds_is_read_and_verified() {
     let line = seal_call(json!({})).unwrap().as_json().to_owned();
-    let with = |from, to| {
+    let parse_with_replacement = |from, to| {
         let record = Record::parse(&rehash(&line.replace(from, to))).unwrap();
         Verifier::new().records([&record]).unwrap();
         record
     };
-    let unknown = with(r#""call""#, r#""paused","until":[1]"#);
+    let unknown = parse_with_replacement(r#""call""#, r#""paused","until":[1]"#);
     assert!(matches!(unknown.event(), Event::Unknown { .. }));
     assert!(unknown.to_string().ends_with("box paused"));
-    assert!(matches!(with(r#""tool""#, r#""user":"x","tool""#).event(), Event::Call { .. }));
     assert!(matches!(
-        with("allowed", "deferred").event(),
+        parse_with_replacement(r#""tool""#, r#""user":"x","tool""#).event(),
+        Event::Call { .. }
+    ));
+    assert!(matches!(
+        parse_with_replacement("allowed", "deferred").event(),
         Event::Call { decision: Decision::Unknown { .. }, .. }
     ));
     assert_fails(Record::parse(r#"{"version":2,"all":"new"}"#), "upgrade cagekit");
@@ -102,10 +106,14 @@ fn display_is_one_safe_line() {
         r#"3 2026-01-01T00:00:00.000003Z demo call file_read from #2 denied (not in `tools`) {"path":"a"}"#
     );
 
-    let nasty = "\n\r\x1b[2J\x7f\u{9b}\u{61c}\u{200f}\u{2028}\u{202e}\u{2066}";
-    let event =
-        Event::call(nasty.into(), json!(nasty), Decision::Denied { reason: nasty.into() }, None);
-    let shown = Draft::new(nasty, event, None).seal(None).unwrap().to_string();
+    let hostile = "\n\r\x1b[2J\x7f\u{9b}\u{61c}\u{200f}\u{2028}\u{202e}\u{2066}";
+    let event = Event::call(
+        hostile.into(),
+        json!(hostile),
+        Decision::Denied { reason: hostile.into() },
+        None,
+    );
+    let shown = Draft::new(hostile, event, None).seal(None).unwrap().to_string();
     assert!(shown.chars().all(|c| c == ' ' || c.is_ascii_graphic()), "{shown:?}");
     assert!(seal_call("x".repeat(9999).into()).unwrap().to_string().len() < 300);
 }

@@ -2,15 +2,16 @@
 
 use cagekit_core::audit::{self, AuditSink, Draft, Event, Filter};
 
-use crate::support::{Log, assert_fails, at_once, seqs};
+use crate::support::{Log, assert_fails, expect_ready, seqs};
 
-/// Sixty records of three sandboxes. Their lengths vary, and some are longer than any buffer.
+/// Appends sixty records of three sandboxes. Their lengths vary, and some are longer than any
+/// buffer.
 fn fill_unevenly(log: &Log) {
     let sink = audit::open(&log.path).unwrap();
     for number in 0..60_usize {
         let length = if number % 13 == 7 { 20_000 } else { number * 37 % 200 };
         let event = Event::closed("x".repeat(length));
-        at_once(sink.append(Draft::new(["a", "b", "c"][number % 3], event, None))).unwrap();
+        expect_ready(sink.append(Draft::new(["a", "b", "c"][number % 3], event, None))).unwrap();
     }
 }
 
@@ -19,8 +20,9 @@ fn every_start_gives_what_a_read_of_the_whole_log_does() {
     for log in Log::of_each_format() {
         fill_unevenly(&log);
         let lines = log.lines();
-        // The whole log, one whose start was dropped, one sandbox's export, and the shortest ones.
-        let export = Vec::from_iter(lines.iter().step_by(3).cloned());
+        // The cases: the whole log, one whose start was dropped, one sandbox's export, and logs of
+        // two, one and no records.
+        let export: Vec<String> = lines.iter().step_by(3).cloned().collect();
         for stored in [&lines[..], &lines[25..], &export[..], &lines[9..11], &lines[9..10], &[]] {
             log.rewrite(stored);
             let all = audit::read(&log.path, &Filter::default()).unwrap();

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use cagekit_core::audit::{self, AuditSink, Filter, MemorySink, Record, Verifier};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::support::{append, assert_fails, at_once, draft, poll_once, seqs};
+use crate::support::{append, assert_fails, draft, expect_ready, poll_once, seqs};
 
-fn kept(sink: &MemorySink) -> Vec<Record> {
-    at_once(sink.records(&Filter::default())).unwrap().unwrap()
+fn stored_records(sink: &MemorySink) -> Vec<Record> {
+    expect_ready(sink.records(&Filter::default())).unwrap().unwrap()
 }
 
 #[test]
@@ -17,9 +17,12 @@ fn memory_drops_the_oldest_records() {
     let first = append(&sink, "a").unwrap();
     append(&sink.clone(), "b").unwrap();
     append(&sink, "a").unwrap();
-    assert_eq!(seqs(&kept(&sink)), [2, 3]);
-    assert_eq!(Verifier::new().after(first.link()).records(&kept(&sink)).unwrap().records, 2);
-    let of_a = at_once(sink.records(&Filter::default().sandbox("a"))).unwrap().unwrap();
+    assert_eq!(seqs(&stored_records(&sink)), [2, 3]);
+    assert_eq!(
+        Verifier::new().after(first.link()).records(&stored_records(&sink)).unwrap().records,
+        2
+    );
+    let of_a = expect_ready(sink.records(&Filter::default().sandbox("a"))).unwrap().unwrap();
     assert_eq!(seqs(&of_a), [3]);
 }
 
@@ -27,9 +30,9 @@ fn memory_drops_the_oldest_records() {
 fn memory_keeps_its_chain_past_a_record_that_does_not_fit() {
     let sink = MemorySink::with_bounds(10, 1000);
     let large = append(&sink, &"x".repeat(1000)).unwrap();
-    assert!(kept(&sink).is_empty());
+    assert!(stored_records(&sink).is_empty());
     assert_eq!(append(&sink, "a").unwrap().previous(), Some(large.hash()));
-    assert_eq!(seqs(&kept(&sink)), [2]);
+    assert_eq!(seqs(&stored_records(&sink)), [2]);
 }
 
 #[tokio::test]
@@ -50,13 +53,15 @@ async fn a_refusal_or_a_panic_does_not_advance_the_chain() {
     assert!(sink.records(&Filter::default()).await.unwrap().is_none());
 }
 
-/// A sink that needs a permit for each record, and then sends it on.
-fn gated() -> (impl AuditSink, Arc<Semaphore>, mpsc::UnboundedReceiver<Record>) {
+/// Returns a sink that waits for a permit before it delivers each record, the semaphore for those
+/// permits, and the receiver of the delivered records.
+fn gated_sink() -> (impl AuditSink, Arc<Semaphore>, mpsc::UnboundedReceiver<Record>) {
     let gate = Arc::new(Semaphore::new(0));
     let (sender, delivered) = mpsc::unbounded_channel();
     let permits = Arc::clone(&gate);
     let sink = audit::from_fn(move |record| {
-        let (permits, sender) = (Arc::clone(&permits), sender.clone());
+        let permits = Arc::clone(&permits);
+        let sender = sender.clone();
         async move {
             permits.acquire().await?.forget();
             Ok(sender.send(record)?)
@@ -67,7 +72,7 @@ fn gated() -> (impl AuditSink, Arc<Semaphore>, mpsc::UnboundedReceiver<Record>) 
 
 #[tokio::test]
 async fn the_runtime_finishes_a_dropped_delivery() {
-    let (sink, gate, mut delivered) = gated();
+    let (sink, gate, mut delivered) = gated_sink();
     assert!(poll_once(sink.append(draft("dropped"))).is_pending());
     gate.add_permits(2);
     let first = delivered.recv().await.unwrap();
@@ -76,7 +81,7 @@ async fn the_runtime_finishes_a_dropped_delivery() {
 
 #[test]
 fn without_a_runtime_the_next_append_finishes_a_dropped_delivery() {
-    let (sink, gate, mut delivered) = gated();
+    let (sink, gate, mut delivered) = gated_sink();
     assert!(poll_once(sink.append(draft("dropped"))).is_pending());
     gate.add_permits(2);
     append(&sink, "a").unwrap();

@@ -1,4 +1,4 @@
-//! What is particular to SQLite logs.
+//! Behaviour that is particular to SQLite logs.
 
 use std::fs;
 
@@ -46,11 +46,12 @@ fn records_lost_with_a_deleted_wal_are_noticed() {
 }
 
 #[test]
-fn a_sink_reconnects_when_its_wal_was_folded_in_and_removed() {
+fn a_sink_reconnects_when_its_wal_was_checkpointed_and_removed() {
     let log = Log::named("log.db");
     let sink = SqliteSink::open(&log.path).unwrap();
     append(&sink, "a").unwrap();
-    // What a second copy of SQLite in this process, such as Python's, does when it closes the log.
+    // Do what a second copy of SQLite in this process, such as Python's, does when it closes the
+    // log.
     Connection::open(&log.path).unwrap().execute_batch("PRAGMA wal_checkpoint").unwrap();
     fs::remove_file(log.path.with_extension("db-wal")).unwrap();
     fs::remove_file(log.path.with_extension("db-shm")).unwrap();
@@ -69,5 +70,6 @@ async fn a_locked_log_is_awaited_and_then_given_up() {
     assert_fails(sink.append(draft("refused")).await, "stayed locked for 10 s");
 
     let release = async { holder.execute_batch("COMMIT").unwrap() };
-    assert_eq!(tokio::join!(sink.append(draft("a")), release).0.unwrap().seq(), 1);
+    let (record, ()) = tokio::join!(sink.append(draft("a")), release);
+    assert_eq!(record.unwrap().seq(), 1);
 }

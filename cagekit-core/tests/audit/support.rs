@@ -1,4 +1,4 @@
-//! What the tests share.
+//! Helpers that the audit tests share.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,20 +22,24 @@ impl Log {
         Self { path: folder.path().join(name), _folder: folder }
     }
 
+    /// A new log for each format that this build has.
     pub(crate) fn of_each_format() -> Vec<Self> {
-        let sqlite = cfg!(feature = "sqlite").then_some("log.db");
-        ["log.jsonl"].into_iter().chain(sqlite).map(Self::named).collect()
+        let mut logs = vec![Self::named("log.jsonl")];
+        if cfg!(feature = "sqlite") {
+            logs.push(Self::named("log.db"));
+        }
+        logs
     }
 
     /// Appends records whose reasons are "step 1" and so on.
     pub(crate) fn fill(&self, count: u64, key: Option<&Key>) -> Vec<Record> {
         let sink = audit::open(&self.path).unwrap();
         let draft = |n| Draft::new("box", Event::closed(format!("step {n}")), key);
-        (1..=count).map(|n| at_once(sink.append(draft(n))).unwrap()).collect()
+        (1..=count).map(|n| expect_ready(sink.append(draft(n))).unwrap()).collect()
     }
 
-    /// A sink that shares nothing with the others, as another process's would.
-    pub(crate) fn sink_of_its_own(&self) -> Arc<dyn AuditSink> {
+    /// Opens a sink that shares no state with other sinks, like one in another process.
+    pub(crate) fn independent_sink(&self) -> Arc<dyn AuditSink> {
         #[cfg(feature = "sqlite")]
         if self.path.extension().unwrap() == "db" {
             return Arc::new(audit::SqliteSink::open(&self.path).unwrap());
@@ -72,15 +76,15 @@ pub(crate) fn draft(sandbox: &str) -> Draft {
 }
 
 pub(crate) fn append(sink: &impl AuditSink, sandbox: &str) -> Result<Record> {
-    at_once(sink.append(draft(sandbox)))
+    expect_ready(sink.append(draft(sandbox)))
 }
 
 pub(crate) fn poll_once<T>(future: impl Future<Output = T>) -> Poll<T> {
     pin!(future).poll(&mut Context::from_waker(Waker::noop()))
 }
 
-/// The output of a future that must be ready on its first poll.
-pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
+/// Returns the output of a future that must be ready on its first poll.
+pub(crate) fn expect_ready<T>(future: impl Future<Output = T>) -> T {
     match poll_once(future) {
         Poll::Ready(output) => output,
         Poll::Pending => panic!("not ready on the first poll"),
@@ -95,16 +99,17 @@ pub(crate) fn seqs(records: &[Record]) -> Vec<u64> {
     records.iter().map(Record::seq).collect()
 }
 
-/// Gives `line` the hash that the manual describes, for a log with no key.
+/// Recomputes the hash of `line` as the manual describes, for a log with no key.
 pub(crate) fn rehash(line: &str) -> String {
     let (members, _) = line.rsplit_once(r#","hash":"#).unwrap();
     let hash = blake3::hash(format!("{members}}}").as_bytes());
     format!(r#"{members},"hash":"{hash}"}}"#)
 }
 
+/// Asserts that `result` is an audit error whose message contains `expected`.
 #[track_caller]
-pub(crate) fn assert_fails<T>(result: Result<T>, words: &str) {
-    let Err(error) = result else { panic!("succeeded, but expected {words:?}") };
+pub(crate) fn assert_fails<T>(result: Result<T>, expected: &str) {
+    let Err(error) = result else { panic!("succeeded, but expected {expected:?}") };
     assert_eq!(error.code(), "AuditFailed");
-    assert!(error.to_string().contains(words), "expected {words:?} in: {error}");
+    assert!(error.to_string().contains(expected), "expected {expected:?} in: {error}");
 }

@@ -1,7 +1,8 @@
-//! Notices that a SQLite log has lost records while it was in use.
+//! Detects that a SQLite log has lost records while it was in use.
 //!
-//! SQLite answers from its cache and its write-ahead log, and goes on writing whatever has become of
-//! the files. These checks cost the same for a log of any size, unless its file has shrunk.
+//! SQLite answers from its cache and its write-ahead log (WAL), and keeps writing whatever has
+//! happened to the files. The checks here take the same time for a log of any size, unless its file
+//! has shrunk.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -11,22 +12,24 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use super::retry::Attempt;
 use super::wal::WalConnection;
 
-/// The newest rows that are in the database file lie among these, because SQLite empties the
-/// write-ahead log after at most about 500. A page that was cut off reads as corrupt.
-const WALK_NEWEST_ROWS: &str =
+/// Reads the newest 1,000 rows, to find out whether the end of the database file was cut off: a
+/// missing page reads as corrupt. The file's newest rows are among these, because SQLite empties
+/// the WAL after at most about 500 rows.
+const READ_NEWEST_ROWS: &str =
     "SELECT count(*) FROM (SELECT 1 FROM records NOT INDEXED ORDER BY rowid DESC LIMIT 1000)";
-const ROW_UP_TO: &str =
+const SELECT_ROW_AT_OR_BEFORE: &str =
     "SELECT rowid, substr(line, -80) FROM records WHERE rowid <= ?1 ORDER BY rowid DESC LIMIT 1";
-const FIRST_ROW: &str = "SELECT rowid, substr(line, -80) FROM records ORDER BY rowid LIMIT 1";
+const SELECT_FIRST_ROW: &str =
+    "SELECT rowid, substr(line, -80) FROM records ORDER BY rowid LIMIT 1";
 
 /// A row's id, and the end of its line, which holds its hash.
 #[derive(PartialEq)]
-struct RowMark {
+struct RowFingerprint {
     rowid: i64,
     ending: rusqlite::types::Value,
 }
 
-impl RowMark {
+impl RowFingerprint {
     fn read(row: &rusqlite::Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self { rowid: row.get(0)?, ending: row.get(1)? })
     }
@@ -34,57 +37,68 @@ impl RowMark {
 
 /// A file's length, and when it was last modified.
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+struct FileStamp {
     length: u64,
     modified: (i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(file: &Metadata) -> Self {
         Self { length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
     }
 }
 
-/// What a writer remembers of the log's files, so that it need look only at those that changed.
+/// What a writer remembers of the log's files, so that it only has to check a file that has
+/// changed.
 #[derive(Default)]
 pub(super) struct DamageCheck {
-    /// The database file, when it was last found whole.
-    database: Option<Stamp>,
-    /// Its greatest length since then.
-    longest: u64,
-    first_row: Option<RowMark>,
-    /// The write-ahead log, as this writer left it.
-    wal: Option<Stamp>,
+    /// The stamp of the database file when it was last found intact.
+    database: Option<FileStamp>,
+    /// The database file's greatest length since then.
+    max_length: u64,
+    /// The log's first row at that time.
+    first_row: Option<RowFingerprint>,
+    /// The stamp of the WAL as this writer left it.
+    wal: Option<FileStamp>,
 }
 
 impl DamageCheck {
-    /// Notes the files after this writer's own work, which never shortens the write-ahead log.
-    pub(super) fn note(&mut self, database: &Metadata, wal_before: &Metadata, wal: &Metadata) {
-        self.longest = self.longest.max(database.len());
-        self.wal = (wal.len() >= wal_before.len()).then(|| Stamp::of(wal));
+    /// Records the state of the files after this writer has used them. Its own work never shortens
+    /// the WAL, so a WAL that has shrunk gets no stamp, and is checked next time.
+    pub(super) fn record_own_write(
+        &mut self,
+        database: &Metadata,
+        wal_before: &Metadata,
+        wal: &Metadata,
+    ) {
+        self.max_length = self.max_length.max(database.len());
+        self.wal = (wal.len() >= wal_before.len()).then(|| FileStamp::of(wal));
     }
 
     /// Whether the log's files, which `file` and `wal_file` describe, still hold all that they did.
-    pub(super) fn is_whole(
+    pub(super) fn is_intact(
         &mut self,
         file: &Metadata,
         wal_file: &Metadata,
         wal: &WalConnection,
     ) -> Attempt<bool> {
-        // A cut during this writer's last append shows only as a hole where the header was.
-        let is_as_left = self.wal == Some(Stamp::of(wal_file)) && wal.has_header()?;
-        if !is_as_left && !wal.holds_its_frames()? {
+        // If the WAL was truncated during this writer's last append, the only sign is a hole where
+        // its header was.
+        let is_wal_unchanged = self.wal == Some(FileStamp::of(wal_file)) && wal.has_header()?;
+        if !is_wal_unchanged && !wal.has_committed_frames()? {
             return Ok(false);
         }
-        // Only a checkpoint writes to this file, once in hundreds of records.
-        let stamp = Stamp::of(file);
+
+        // The database file is usually unchanged: only a checkpoint writes to it, once in hundreds
+        // of records.
+        let stamp = FileStamp::of(file);
         if self.database == Some(stamp) {
             return Ok(true);
         }
-        match self.read_afresh(file.len(), wal) {
+        match self.check_database_file(file.len(), wal) {
             Ok(true) => {
                 self.database = Some(stamp);
-                self.longest = file.len();
+                self.max_length = file.len();
                 Ok(true)
             }
             Ok(false) => Ok(false),
@@ -93,21 +107,25 @@ impl DamageCheck {
         }
     }
 
-    fn read_afresh(&mut self, length: u64, wal: &WalConnection) -> rusqlite::Result<bool> {
+    /// Whether the database file, which has `length` bytes, is intact when it is read without
+    /// SQLite's cache.
+    fn check_database_file(&mut self, length: u64, wal: &WalConnection) -> rusqlite::Result<bool> {
         let db = &wal.db;
-        // This empties the cache.
+        // Empty SQLite's page cache.
         db.execute_batch("PRAGMA shrink_memory")?;
-        // `VACUUM` shrinks the file too, and only a look at every page tells that from a cut.
-        if length < self.longest {
+
+        // `VACUUM` shrinks the file too, and only a check of every page tells that from truncation.
+        if length < self.max_length {
             let has_whole_pages = length > 0 && length.is_multiple_of(wal.page_size);
             if !has_whole_pages || !passes_quick_check(db)? {
                 return Ok(false);
             }
         }
-        db.query_row(WALK_NEWEST_ROWS, [], |_| Ok(()))?;
+        db.query_row(READ_NEWEST_ROWS, [], |_| Ok(()))?;
 
-        let first = db.query_row(FIRST_ROW, [], RowMark::read).optional()?;
-        // The oldest rows may be deleted on purpose, but none may turn into another.
+        let first = db.query_row(SELECT_FIRST_ROW, [], RowFingerprint::read).optional()?;
+        // The oldest rows may be deleted on purpose, which raises the first row id. Any other
+        // change to the first row means that the log was replaced.
         if let (Some(before), Some(now)) = (&self.first_row, &first)
             && before.rowid >= now.rowid
             && before != now
@@ -119,9 +137,12 @@ impl DamageCheck {
     }
 }
 
-/// Whether the row `rowid` still has this hash, or else was deleted along with all before it.
+/// Whether the row `rowid` still has this hash, or was deleted along with all the rows before it.
 pub(super) fn row_has_hash(db: &Connection, rowid: i64, hash: &str) -> Attempt<bool> {
-    let found = db.prepare_cached(ROW_UP_TO)?.query_row([rowid], RowMark::read).optional()?;
+    let found = db
+        .prepare_cached(SELECT_ROW_AT_OR_BEFORE)?
+        .query_row([rowid], RowFingerprint::read)
+        .optional()?;
     Ok(found.is_none_or(|row| match row.ending {
         rusqlite::types::Value::Text(ending) => ending.contains(hash),
         _ => false,

@@ -1,4 +1,4 @@
-//! Creating a log's file, and knowing that it is still there.
+//! Creates a log's file, and checks that its path still leads to the same file.
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::ErrorKind;
@@ -11,17 +11,18 @@ use crate::sync::{PerProcess, lock};
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// Makes `path` proof against a change of directory, and against SQLite's special names.
+/// Makes `path` absolute, so that a change of working directory does not affect it, and SQLite does
+/// not take it for a special name such as `:memory:`.
 pub(super) fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|error| Failure::from(error).about(path))
+    std::path::absolute(path).map_err(|error| Failure::from(error).into_error(path))
 }
 
-/// Creates a private, empty file and its folders, unless `path` exists.
+/// Creates an empty file and its folders, for this user alone, unless `path` exists.
 ///
-/// It never opens a file that exists, because closing any descriptor of a database drops all the
-/// locks that SQLite holds on it in this process.
+/// An existing file is never opened, because closing any file descriptor of a database releases all
+/// the POSIX locks that SQLite holds on it in this process.
 pub(super) fn create_if_missing(path: &Path) -> Attempt<()> {
-    // For the same reason, no other thread may get past here until the new file is closed.
+    // For the same reason, no other thread may go on to open the new file until it is closed here.
     static CREATING: PerProcess<Mutex<()>> = PerProcess::new();
 
     if let Some(folder) = path.parent() {
@@ -34,27 +35,33 @@ pub(super) fn create_if_missing(path: &Path) -> Attempt<()> {
     }
 }
 
-/// Opens a regular file, and nothing else.
-pub(super) fn open_regular(path: &Path, options: &mut OpenOptions) -> Attempt<(File, Identity)> {
-    // Looking first leaves a device unopened. The flag and the second look cover a swap in between.
-    Identity::at(path)?;
+/// Opens `path`, and fails unless it is a regular file.
+pub(super) fn open_regular(
+    path: &Path,
+    options: &mut OpenOptions,
+) -> Attempt<(File, FileIdentity)> {
+    // Check the type first, so that a device is never opened. If the file is swapped after that,
+    // `O_NONBLOCK` keeps a FIFO from blocking, and the second check refuses it.
+    FileIdentity::at(path)?;
     let file = options.custom_flags(libc::O_NONBLOCK).open(path)?;
-    let identity = Identity::of(path, &file.metadata()?)?;
+    let identity = FileIdentity::from_metadata(path, &file.metadata()?)?;
     Ok((file, identity))
 }
 
-/// A path, and which regular file it led to.
-pub(super) struct Identity {
+/// A path, and the regular file that it led to when it was first checked.
+pub(super) struct FileIdentity {
     path: PathBuf,
+    /// The file's device and inode numbers.
     inode: (u64, u64),
 }
 
-impl Identity {
+impl FileIdentity {
+    /// Identifies the file that is at `path` now. Fails unless it is a regular file.
     pub(super) fn at(path: &Path) -> Attempt<Self> {
-        Self::of(path, &fs::metadata(path)?)
+        Self::from_metadata(path, &fs::metadata(path)?)
     }
 
-    fn of(path: &Path, metadata: &Metadata) -> Attempt<Self> {
+    fn from_metadata(path: &Path, metadata: &Metadata) -> Attempt<Self> {
         if !metadata.is_file() {
             let cause = format!("{} is not a regular file", shown(path));
             return Err(Error::audit_failed(cause, "name a file, or use a sink of your own").into());
@@ -71,17 +78,18 @@ impl Identity {
         self.inode == other.inode
     }
 
-    /// The file's metadata, provided that the path still leads to it.
+    /// Returns the file's metadata, or fails if the path no longer leads to this file.
     pub(super) fn confirm(&self) -> Attempt<Metadata> {
         match fs::metadata(&self.path) {
-            Ok(now) if (now.dev(), now.ino()) == self.inode => Ok(now),
+            Ok(metadata) if (metadata.dev(), metadata.ino()) == self.inode => Ok(metadata),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-            _ => Err(self.changed("deleted, moved or replaced")),
+            _ => Err(self.changed_error("deleted, moved or replaced")),
         }
     }
 
-    /// Quietly starting a new chain would hide the loss of the old one, so this is a refusal.
-    pub(super) fn changed(&self, how: &str) -> Failure {
+    /// Makes the error for a log that changed while in use. The writer must refuse, because
+    /// silently starting a new chain would hide the loss of the old one.
+    pub(super) fn changed_error(&self, how: &str) -> Failure {
         Failure::Refused(Error::audit_failed(
             format!("{} was {how} while in use", shown(&self.path)),
             "start a new sandbox, or open the path again, to log to what is there now",

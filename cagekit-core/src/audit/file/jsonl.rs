@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::Visit;
-use super::disk::{Identity, absolute, create_if_missing, open_regular};
-use super::lines::{Ending, is_torn, line_has_hash, next_line, probe};
+use super::LineVisitor;
+use super::disk::{FileIdentity, absolute, create_if_missing, open_regular};
+use super::lines::{FileEnd, is_torn, line_has_hash, next_line, probe};
 use super::retry::{Attempt, Failure, retry_blocking};
 use super::seek::position_of;
 use super::writer::{Store, Writer};
@@ -20,9 +20,10 @@ use crate::text::shown;
 
 /// A sink that appends a line for each record to a file, which several processes can share.
 ///
-/// An acknowledged record has been handed to the kernel: it survives a kill, but not a power cut.
-/// An append that meets no other process's lock finishes on its first poll and needs no runtime.
-/// Otherwise it waits for up to 10 s, on tokio's timer if a runtime is current.
+/// An acknowledged record has been written to the kernel but not synced: it survives if the process
+/// is killed, but not a power cut. If no other process holds the lock, an append finishes on its
+/// first poll and needs no runtime. Otherwise it waits for up to 10 s, on tokio's timer if there is
+/// a runtime.
 #[derive(Debug)]
 pub struct JsonlSink(Writer);
 
@@ -49,14 +50,15 @@ impl AuditSink for JsonlSink {
 }
 
 pub(super) fn writer(path: PathBuf) -> Result<Writer> {
-    let store = JsonlStore::open(&path).map_err(|failure| failure.about(&path))?;
+    let store = JsonlStore::open(&path).map_err(|failure| failure.into_error(&path))?;
     Ok(Writer::new(path, store, scan))
 }
 
 struct JsonlStore {
     file: File,
-    identity: Identity,
-    /// The file's length after this store's last append. While it holds, so does `tail`.
+    identity: FileIdentity,
+    /// The file's length after this store's last append. While the length is unchanged, `tail` is
+    /// still the last record.
     length: u64,
     tail: Option<Tail>,
 }
@@ -67,39 +69,49 @@ impl JsonlStore {
         let (file, identity) = open_regular(path, OpenOptions::new().read(true).append(true))?;
         let store = Self { file, identity, length: 0, tail: None };
         match store.check_contents() {
-            // Opening does not wait for a busy log. Each append checks the last line anyway.
+            // Opening does not wait for a locked log, because each append checks the last line
+            // anyway.
             Ok(()) | Err(Failure::Busy) => Ok(store),
             Err(failure) => Err(failure),
         }
     }
 
+    /// Checks that the first and the last line are records, so that no other file is appended to.
     fn check_contents(&self) -> Attempt<()> {
-        let _lock = Lock::shared(&self.file)?;
-        if let Some(first) = next_line(&mut BufReader::new(&self.file))?.filter(|l| !is_torn(l)) {
+        let _lock = FileLock::shared(&self.file)?;
+        if let Some(first) = next_line(&mut BufReader::new(&self.file))?
+            && !is_torn(&first)
+        {
             self.parse("first", &first)?;
         }
-        if let Some(last) = Ending::find(&self.file, self.file.metadata()?.len())?.last_line {
+        let file_end = FileEnd::find(&self.file, self.file.metadata()?.len())?;
+        if let Some(last) = file_end.last_line {
             self.parse("last", &last)?;
         }
         Ok(())
     }
 
+    /// Parses a line of the file. `which` names the line in an error: "first" or "last".
     fn parse(&self, which: &str, line: &[u8]) -> Result<Tail> {
-        let place = || format!("the {which} line of {}", shown(self.identity.path()));
-        Record::from_bytes(line).map(|record| Tail::of(&record)).map_err(|e| e.at(&place()))
+        let record = Record::from_bytes(line).map_err(|error| {
+            error.into_error(&format!("the {which} line of {}", shown(self.identity.path())))
+        })?;
+        Ok(Tail::of(&record))
     }
 
-    /// The file's length, provided that this store's last record is still where it was put.
+    /// Returns the file's length, or fails if this store's last record is no longer where it was
+    /// written.
     fn confirm_in_place(&self) -> Attempt<u64> {
         let length = self.identity.confirm()?.len();
         if length < self.length {
-            return Err(self.identity.changed("cut short"));
+            return Err(self.identity.changed_error("cut short"));
         }
-        // The length alone misses a file that was emptied and has been filled again.
+        // Check the hash too, because the length alone misses a file that was emptied and filled
+        // again.
         if let Some(tail) = &self.tail
             && !line_has_hash(&self.file, self.length, tail.link().hash())?
         {
-            return Err(self.identity.changed("cut short or overwritten"));
+            return Err(self.identity.changed_error("cut short or overwritten"));
         }
         Ok(length)
     }
@@ -107,26 +119,35 @@ impl JsonlStore {
 
 impl Store for JsonlStore {
     fn try_append(&mut self, draft: &Draft) -> Attempt<Record> {
-        let _lock = Lock::exclusive(&self.file)?;
+        let _lock = FileLock::exclusive(&self.file)?;
         let length = self.confirm_in_place()?;
-        let (record, start, separator) = if length == self.length {
-            (draft.seal_after(self.tail.as_ref())?, length, "")
+
+        let mut start = length;
+        let mut separator = "";
+        let record = if length == self.length {
+            draft.seal_after(self.tail.as_ref())?
         } else {
-            let ending = Ending::find(&self.file, length)?;
-            let tail = ending.last_line.map(|line| self.parse("last", &line)).transpose()?;
-            let separator = if ending.lacks_newline { "\n" } else { "" };
-            (draft.seal_after(tail.as_ref())?, ending.length, separator)
+            // Another writer has used the file, so read its last record.
+            let file_end = FileEnd::find(&self.file, length)?;
+            let tail = file_end.last_line.map(|line| self.parse("last", &line)).transpose()?;
+            start = file_end.length;
+            if file_end.lacks_newline {
+                separator = "\n";
+            }
+            draft.seal_after(tail.as_ref())?
         };
 
         if start < length {
-            self.file.set_len(start)?; // Drops a torn line, which was never acknowledged.
+            // Remove the torn line of a killed writer. It was never acknowledged.
+            self.file.set_len(start)?;
         }
         let text = [separator, record.as_json(), "\n"].concat();
         if let Err(error) = (&self.file).write_all(text.as_bytes()) {
-            // If this fails too, what is left is a torn line for the next writer to drop.
+            // Undo the partial write. If that fails too, the next writer removes the torn line.
             let _ = self.file.set_len(start);
             return Err(error.into());
         }
+
         self.length = start + text.len() as u64;
         self.tail = Some(Tail::of(&record));
         Ok(record)
@@ -137,42 +158,48 @@ impl Store for JsonlStore {
     }
 }
 
-pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()> {
+/// The [`Scan`](super::Scan) for a JSON Lines file.
+pub(super) fn scan(path: &Path, filter: &Filter, visit: LineVisitor<'_>) -> Result<()> {
     let lines = retry_blocking(path, || {
         let (mut file, _) = open_regular(path, OpenOptions::new().read(true))?;
-        // Whole lines never change, so the lock is needed only to learn where they end.
-        let ending = {
-            let _lock = Lock::shared(&file)?;
-            Ending::find(&file, file.metadata()?.len())?
+        // Complete lines never change, so the lock is needed only to find where they end.
+        let file_end = {
+            let _lock = FileLock::shared(&file)?;
+            FileEnd::find(&file, file.metadata()?.len())?
         };
         let mut start = 0;
         if filter.from_seq > 1 {
-            let offsets = 0..ending.last_line_start();
+            let offsets = 0..file_end.last_line_start();
             start = position_of(filter.from_seq, offsets, |offset| Ok(probe(&file, offset)?))?;
         }
         file.seek(SeekFrom::Start(start))?;
-        Ok(file.take(ending.length - start))
+        Ok(file.take(file_end.length - start))
     })?;
 
-    let wanted = filter.sandbox.as_deref().map(|id| serde_json::Value::from(id).to_string());
+    let quoted_id = filter.sandbox.as_deref().map(|id| serde_json::Value::from(id).to_string());
+    let read_error = |error| Failure::from(error).into_error(path);
     let mut reader = BufReader::new(lines);
-    while let Some(line) = next_line(&mut reader).map_err(|e| Failure::from(e).about(path))? {
-        if !wanted.as_deref().is_some_and(|id| is_record_without(&line, id)) {
-            visit(&line)?;
+    while let Some(line) = next_line(&mut reader).map_err(read_error)? {
+        if let Some(id) = &quoted_id
+            && is_record_without(&line, id)
+        {
+            continue;
         }
+        visit(&line)?;
     }
     Ok(())
 }
 
-/// Spares parsing the records of every other sandbox in a long log.
+/// Whether `line` looks like a record and does not contain `text`. This cheap test saves parsing
+/// the records of every other sandbox in a long log.
 fn is_record_without(line: &[u8], text: &str) -> bool {
     str::from_utf8(line).is_ok_and(|line| line.starts_with(LINE_START) && !line.contains(text))
 }
 
-/// A hold on the file's `flock`, which the kernel also releases if the process dies.
-struct Lock<'a>(&'a File);
+/// A guard for the file's `flock`. The kernel also releases the lock if the process dies.
+struct FileLock<'a>(&'a File);
 
-impl<'a> Lock<'a> {
+impl<'a> FileLock<'a> {
     fn exclusive(file: &'a File) -> Attempt<Self> {
         file.try_lock()?;
         Ok(Self(file))
@@ -184,7 +211,7 @@ impl<'a> Lock<'a> {
     }
 }
 
-impl Drop for Lock<'_> {
+impl Drop for FileLock<'_> {
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

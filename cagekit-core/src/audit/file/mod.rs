@@ -1,4 +1,14 @@
-//! Logs in files, and the choice between their formats.
+//! Audit logs in files, as JSON Lines or as a SQLite database. The file's extension chooses the
+//! format.
+//!
+//! Several processes can share a log. A writer locks the file for each append, and refuses to go on
+//! if records that it wrote have disappeared.
+//!
+//! - Both formats: `writer` is the sink, `retry` waits for the lock, `disk` creates files and
+//!   detects their replacement, and `seek` finds a record by binary search.
+//! - JSON Lines: `jsonl` appends and reads, and `lines` finds the lines in a file.
+//! - SQLite: `sqlite` appends and reads, and `schema` connects and creates the table. `wal` keeps
+//!   track of the write-ahead log, and `damage` detects lost records.
 
 #[cfg(feature = "sqlite")]
 mod damage;
@@ -30,8 +40,8 @@ use crate::sync::{PerProcess, lock};
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// Is given each stored line in turn.
-type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+/// A callback that receives each stored line in turn.
+type LineVisitor<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 enum Format {
     Jsonl,
@@ -54,18 +64,19 @@ pub(crate) fn has_format(path: &Path) -> bool {
 }
 
 /// Opens or creates the log at `path`: JSON Lines for `.jsonl`, and SQLite for `.db`, `.sqlite` and
-/// `.sqlite3`. Within a process, all who open one path share one sink.
+/// `.sqlite3`. Within a process, all callers that open the same path share one sink.
 pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
-    static OPEN: PerProcess<Mutex<Vec<Weak<Writer>>>> = PerProcess::new();
+    static OPEN_WRITERS: PerProcess<Mutex<Vec<Weak<Writer>>>> = PerProcess::new();
 
     let path = absolute(path.as_ref())?;
-    let open: Vec<Arc<Writer>> = lock(OPEN.get()).iter().filter_map(Weak::upgrade).collect();
-    if let Some(writer) = open.into_iter().find(|writer| writer.serves(&path)) {
+    let writers: Vec<Arc<Writer>> =
+        lock(OPEN_WRITERS.get()).iter().filter_map(Weak::upgrade).collect();
+    if let Some(writer) = writers.into_iter().find(|writer| writer.is_valid_for(&path)) {
         return Ok(writer);
     }
 
-    // Opening can wait, so it is done unlocked. Two threads that race get a sink each, which is as
-    // safe as two processes.
+    // Opening can block, so it is done without the lock. Two threads that race each get a sink of
+    // their own, which is as safe as two processes that share the log.
     let writer = Arc::new(match Format::by_extension(&path) {
         Some(Format::Jsonl) => jsonl::writer(path)?,
         #[cfg(feature = "sqlite")]
@@ -79,19 +90,20 @@ pub fn open(path: impl AsRef<Path>) -> Result<Arc<dyn AuditSink>> {
             ));
         }
     });
-    let mut open = lock(OPEN.get());
-    open.retain(|writer| writer.strong_count() > 0);
-    open.push(Arc::downgrade(&writer));
+
+    let mut writers = lock(OPEN_WRITERS.get());
+    writers.retain(|writer| writer.strong_count() > 0);
+    writers.push(Arc::downgrade(&writer));
     Ok(writer)
 }
 
 /// Reads the records that match `filter` from the log at `path`, without verifying them.
 pub fn read(path: impl AsRef<Path>, filter: &Filter) -> Result<Vec<Record>> {
-    collect(scan, path.as_ref(), filter)
+    read_page(scan, path.as_ref(), filter)
 }
 
-/// Like [`read`], one record at a time, so that a log of any size takes little memory.
-/// It goes on past the filter's page.
+/// Like [`read`], but passes on one record at a time, so that a log of any size takes little
+/// memory. The filter's page size is ignored.
 pub fn for_each(
     path: impl AsRef<Path>,
     filter: &Filter,
@@ -100,11 +112,13 @@ pub fn for_each(
     visit_records(scan, path.as_ref(), filter, visit)
 }
 
-/// Visits the lines of a log in their stored order. It may skip those that `filter` rules out.
-type Scan = fn(&Path, &Filter, Visit<'_>) -> Result<()>;
+/// A function that visits the lines of a log in their stored order. It may skip lines that the
+/// filter rules out.
+type Scan = fn(&Path, &Filter, LineVisitor<'_>) -> Result<()>;
 
-/// The [`Scan`] for a log of either format, under any name.
-pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()> {
+/// The [`Scan`] for a log of either format. If the name has no known extension, the content
+/// decides.
+pub(super) fn scan(path: &Path, filter: &Filter, visit: LineVisitor<'_>) -> Result<()> {
     let path = &absolute(path)?;
     match Format::by_extension(path) {
         #[cfg(feature = "sqlite")]
@@ -117,17 +131,21 @@ pub(super) fn scan(path: &Path, filter: &Filter, visit: Visit<'_>) -> Result<()>
     }
 }
 
-fn collect(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
-    let mut page = Page::of(filter);
-    visit_records(scan, path, filter, |record| {
-        page.offer(record);
-        // Only an error ends a scan early.
+/// Reads one page of the records that match `filter`.
+fn read_page(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
+    let mut page = Page::new(filter);
+    let result = visit_records(scan, path, filter, |record| {
+        page.push_if_matching(record);
+        // Only an error can end a scan early. This one is never returned to the caller.
         if page.is_full() { Err(Error::SandboxClosed) } else { Ok(()) }
-    })
-    .or_else(|error| if page.is_full() { Ok(()) } else { Err(error) })?;
+    });
+    if !page.is_full() {
+        result?;
+    }
     Ok(page.records)
 }
 
+/// Parses each line that `scan` finds, and passes the records that match `filter` to `visit`.
 fn visit_records(
     scan: Scan,
     path: &Path,
@@ -135,8 +153,8 @@ fn visit_records(
     mut visit: impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
     scan(path, filter, &mut |line| {
-        let record =
-            Record::from_bytes(line).map_err(|e| e.at(&format!("a line of {}", shown(path))))?;
+        let record = Record::from_bytes(line)
+            .map_err(|error| error.into_error(&format!("a line of {}", shown(path))))?;
         if filter.matches(&record) { visit(record) } else { Ok(()) }
     })
 }

@@ -1,4 +1,4 @@
-//! Trying again while another process holds a log's lock.
+//! Retries an operation while another process holds a log's lock.
 
 use std::fs::TryLockError;
 use std::path::Path;
@@ -8,31 +8,36 @@ use std::{io, thread};
 use crate::text::shown;
 use crate::{Error, Result};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
-/// Short, because the lock has no queue: a waiter that rarely looks would starve.
-const LONGEST_PAUSE: Duration = Duration::from_millis(4);
+/// How long to wait for the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_RETRY_DELAY: Duration = Duration::from_micros(100);
+/// The longest delay between attempts. It is short because the lock has no queue, so a waiter that
+/// rarely tried would starve.
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(4);
 
-/// The result of one try, which never waits for a lock.
+/// The result of one attempt, which never waits for a lock.
 pub(super) type Attempt<T> = Result<T, Failure>;
 
+/// Why an attempt failed.
 pub(super) enum Failure {
     /// Another process holds the lock, and nothing was changed.
     Busy,
-    /// The system or SQLite failed.
+    /// The operating system or SQLite failed, with this message.
     Storage(String),
+    /// The operation was refused, with an error that is ready for the caller.
     Refused(Error),
 }
 
 impl Failure {
-    pub(super) fn about(self, path: &Path) -> Error {
+    /// Converts to an [`Error`] about the log at `path`.
+    pub(super) fn into_error(self, path: &Path) -> Error {
         match self {
             Self::Busy => Error::audit_failed(
-                format!("{} stayed locked for {} s", shown(path), PATIENCE.as_secs()),
+                format!("{} stayed locked for {} s", shown(path), LOCK_TIMEOUT.as_secs()),
                 "end or resume the process that holds its lock",
             ),
-            Self::Storage(why) => Error::audit_failed(
-                format!("cannot use {} ({why})", shown(path)),
+            Self::Storage(reason) => Error::audit_failed(
+                format!("cannot use {} ({reason})", shown(path)),
                 "check the path, its permissions and the free space on its disk",
             ),
             Self::Refused(error) => error,
@@ -61,7 +66,8 @@ impl From<TryLockError> for Failure {
     }
 }
 
-/// Repeats `attempt` while the log is busy. The first try is made on the first poll.
+/// Repeats `attempt` while the log is busy. The first attempt is made on the first poll. Without a
+/// tokio runtime, the waits block the thread.
 pub(super) async fn retry<T>(path: &Path, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
     if tokio::runtime::Handle::try_current().is_err() {
         return retry_blocking(path, attempt);
@@ -69,10 +75,10 @@ pub(super) async fn retry<T>(path: &Path, mut attempt: impl FnMut() -> Attempt<T
     let start = tokio::time::Instant::now();
     loop {
         match attempt() {
-            Err(Failure::Busy) if start.elapsed() < PATIENCE => {}
-            done => return done.map_err(|failure| failure.about(path)),
+            Err(Failure::Busy) if start.elapsed() < LOCK_TIMEOUT => {}
+            result => return result.map_err(|failure| failure.into_error(path)),
         }
-        tokio::time::sleep(pause(start.elapsed())).await;
+        tokio::time::sleep(retry_delay(start.elapsed())).await;
     }
 }
 
@@ -81,13 +87,14 @@ pub(super) fn retry_blocking<T>(path: &Path, mut attempt: impl FnMut() -> Attemp
     let start = Instant::now();
     loop {
         match attempt() {
-            Err(Failure::Busy) if start.elapsed() < PATIENCE => {}
-            done => return done.map_err(|failure| failure.about(path)),
+            Err(Failure::Busy) if start.elapsed() < LOCK_TIMEOUT => {}
+            result => return result.map_err(|failure| failure.into_error(path)),
         }
-        thread::sleep(pause(start.elapsed()));
+        thread::sleep(retry_delay(start.elapsed()));
     }
 }
 
-fn pause(waited: Duration) -> Duration {
-    (waited / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+/// The delay before the next attempt, which grows with the time already waited.
+fn retry_delay(waited: Duration) -> Duration {
+    (waited / 2).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)
 }

@@ -1,21 +1,21 @@
-//! Finding a record by its `seq`, without reading those before it.
+//! Finds a record by its `seq`, without reading the records before it.
 
 use std::ops::Range;
 
 use super::retry::Attempt;
 use crate::audit::record::LINE_START;
 
-/// How many of a line's first bytes hold its `seq`, however large that is.
+/// How many bytes at the start of a line are enough to hold its `seq`, however large that is.
 pub(super) const SEQ_PREFIX_BYTES: usize = 64;
 
-/// What lies at a position in a log, or first after it. A position is a byte offset or a row id.
+/// The first line at or after a position in a log. A position is a byte offset or a row id.
 pub(super) enum Probe {
     Record { position: u64, seq: u64 },
     NotARecord,
 }
 
 impl Probe {
-    /// `start` is the beginning of the line at `position`.
+    /// Reads the `seq` from `start`, which is the beginning of the line at `position`.
     pub(super) fn of_line(position: u64, start: &[u8]) -> Self {
         let seq = start.strip_prefix(LINE_START.as_bytes()).and_then(|rest| {
             let digits = rest.split(|byte| *byte == b',').next()?;
@@ -28,37 +28,40 @@ impl Probe {
     }
 }
 
-/// The position from which to read the records from `wanted` on, found by binary search.
+/// Finds, by binary search, a position from which reading yields every record whose `seq` is at
+/// least `target_seq`.
 ///
-/// `positions` runs from the first line's to the last line's. If the lines that are looked at are
-/// damaged or out of order, the answer is the first, so that the whole log is read.
+/// `positions` runs from the first line's position to the last line's. If a probed line is damaged
+/// or out of order, the result is the first position, so that the whole log is read.
 pub(super) fn position_of(
-    wanted: u64,
+    target_seq: u64,
     positions: Range<u64>,
     mut probe: impl FnMut(u64) -> Attempt<Probe>,
 ) -> Attempt<u64> {
     let first = positions.start;
-    let (Probe::Record { seq: mut low_seq, .. }, Probe::Record { seq: mut high_seq, .. }) =
-        (probe(first)?, probe(positions.end)?)
-    else {
-        return Ok(first);
-    };
-    if wanted <= low_seq {
+    let first_line = probe(first)?;
+    let last_line = probe(positions.end)?;
+    let Probe::Record { seq: mut low_seq, .. } = first_line else { return Ok(first) };
+    let Probe::Record { seq: mut high_seq, .. } = last_line else { return Ok(first) };
+    if target_seq <= low_seq {
         return Ok(first);
     }
 
-    // The record at `low` is before the wanted one. No line between `high` and the one that has
-    // `high_seq` is left to look at.
-    let (mut low, mut high) = (first, positions.end);
+    // Invariants: the record at `low` comes before the wanted one, and the first line that starts
+    // at or after `high` has `high_seq`.
+    let mut low = first;
+    let mut high = positions.end;
     while high.saturating_sub(low) > 1 {
         let middle = low + (high - low) / 2;
         match probe(middle)? {
             Probe::Record { position, .. } if position >= high => high = middle,
             Probe::Record { position, seq } if low_seq < seq && seq < high_seq => {
-                if seq < wanted {
-                    (low, low_seq) = (position, seq);
+                if seq < target_seq {
+                    low = position;
+                    low_seq = seq;
                 } else {
-                    (high, high_seq) = (middle, seq);
+                    high = middle;
+                    high_seq = seq;
                 }
             }
             _ => return Ok(first),

@@ -1,4 +1,4 @@
-//! What the two file sinks have in common.
+//! The sink that both file formats share. Each format supplies a [`Store`].
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
@@ -7,8 +7,8 @@ use std::{fmt, process};
 use async_trait::async_trait;
 
 use super::retry::{Attempt, Failure, retry};
-use super::{Scan, collect};
-use crate::audit::sink::off_executor;
+use super::{Scan, read_page};
+use crate::audit::sink::read_on_blocking_pool;
 use crate::audit::{AuditSink, Draft, Filter, Record};
 use crate::sync::lock;
 use crate::text::shown;
@@ -18,40 +18,47 @@ use crate::{Error, Result};
 pub(super) trait Store: Send {
     /// Locks the file, finds its last record, stores `draft` after it, and unlocks.
     ///
-    /// This is not async, so a dropped future cannot stop it halfway.
+    /// This method is not async, so that dropping a future cannot stop it halfway.
     fn try_append(&mut self, draft: &Draft) -> Attempt<Record>;
 
-    /// Fails unless the path still leads to this file, and the file holds what this store wrote.
+    /// Fails unless the path still leads to this file, and the file still holds what this store
+    /// wrote.
     fn confirm(&mut self) -> Attempt<()>;
 }
 
+/// A sink for one log file. It retries while the file is locked, and refuses to append after a
+/// fork.
 pub(super) struct Writer {
     path: PathBuf,
-    opened_by: u32,
+    /// The id of the process that opened the file.
+    opener_pid: u32,
     store: Mutex<Box<dyn Store>>,
     scan: Scan,
 }
 
 impl Writer {
     pub(super) fn new(path: PathBuf, store: impl Store + 'static, scan: Scan) -> Self {
-        Self { path, opened_by: process::id(), store: Mutex::new(Box::new(store)), scan }
+        Self { path, opener_pid: process::id(), store: Mutex::new(Box::new(store)), scan }
     }
 
-    /// Whether this is as good as opening `path` afresh.
-    pub(super) fn serves(&self, path: &Path) -> bool {
+    /// Whether this writer can be reused for `path`, instead of opening the file again.
+    pub(super) fn is_valid_for(&self, path: &Path) -> bool {
         self.path == path && self.confirm().is_ok()
     }
 
+    /// Like [`Store::confirm`]. A log that another process has locked counts as intact.
     fn confirm(&self) -> Result<()> {
-        match self.store()?.confirm() {
+        match self.lock_store()?.confirm() {
             Ok(()) | Err(Failure::Busy) => Ok(()),
-            Err(failure) => Err(failure.about(&self.path)),
+            Err(failure) => Err(failure.into_error(&self.path)),
         }
     }
 
-    fn store(&self) -> Result<MutexGuard<'_, Box<dyn Store>>> {
-        // A forked child shares its parent's file lock, so neither would keep the other out.
-        if self.opened_by != process::id() {
+    /// Locks the store, or fails in a forked child.
+    fn lock_store(&self) -> Result<MutexGuard<'_, Box<dyn Store>>> {
+        // A forked child shares its parent's file lock, so the lock would not keep their appends
+        // apart.
+        if self.opener_pid != process::id() {
             return Err(Error::audit_failed(
                 format!("{} was opened before this process forked", shown(&self.path)),
                 "open it again in the child",
@@ -64,18 +71,21 @@ impl Writer {
 #[async_trait]
 impl AuditSink for Writer {
     async fn append(&self, draft: Draft) -> Result<Record> {
-        retry(&self.path, || self.store()?.try_append(&draft)).await
+        retry(&self.path, || self.lock_store()?.try_append(&draft)).await
     }
 
     async fn records(&self, filter: &Filter) -> Result<Option<Vec<Record>>> {
-        // What is left of a log that was cut or replaced must not pass for the whole. A forked child
-        // can only read what is there.
-        if self.opened_by == process::id() {
+        // Check the file first, so that the rest of a truncated or replaced log is not taken for
+        // the whole log. A forked child cannot use the store, so it reads what is there unchecked.
+        if self.opener_pid == process::id() {
             self.confirm()?;
         }
+
         // The reader opens the file for itself, so that appends need not wait for it.
-        let (scan, path, filter) = (self.scan, self.path.clone(), filter.clone());
-        off_executor(move || collect(scan, &path, &filter)).await.map(Some)
+        let scan = self.scan;
+        let path = self.path.clone();
+        let filter = filter.clone();
+        read_on_blocking_pool(move || read_page(scan, &path, &filter)).await.map(Some)
     }
 
     fn is_readable(&self) -> bool {

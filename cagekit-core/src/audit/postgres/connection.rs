@@ -1,4 +1,4 @@
-//! A connection that is made again when it has broken.
+//! A connection to PostgreSQL that reconnects when it has broken.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -11,11 +11,13 @@ use super::settings::Settings;
 use crate::text::quoted;
 use crate::{Error, Result};
 
-/// For each step, so that a server that has gone silent refuses calls and does not hang them.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The timeout for each step, so that calls fail instead of hanging when the server stops
+/// responding.
+const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 
-const CURE: &str = "check the database and its settings; calls resume when it answers";
+const DEFAULT_ADVICE: &str = "check the database and its settings; calls resume when it answers";
 
+/// All that is needed to connect to the database.
 #[derive(Clone)]
 pub(super) struct Server {
     config: Config,
@@ -29,16 +31,18 @@ impl Server {
     }
 
     async fn connect(&self) -> Result<Client> {
-        let (client, socket) = self.config.connect(self.tls.clone()).await.map_err(failed)?;
+        let (client, socket) =
+            self.config.connect(self.tls.clone()).await.map_err(convert_error)?;
         let mut driver = JoinSet::new();
         driver.spawn(async { drop(socket.await) });
         Ok(Client { client, _driver: driver })
     }
 }
 
-/// Dropping it closes the socket, which rolls back whatever was begun.
+/// An open session. Dropping it closes the socket, which rolls back any open transaction.
 pub(super) struct Client {
     client: tokio_postgres::Client,
+    /// The task that drives the socket. A `JoinSet` aborts it on drop.
     _driver: JoinSet<()>,
 }
 
@@ -50,39 +54,43 @@ impl Deref for Client {
     }
 }
 
-/// The answers to several statements.
-pub(super) struct Selected(Vec<SimpleQueryMessage>);
+/// The results of several statements that were sent together.
+pub(super) struct QueryResults(Vec<SimpleQueryMessage>);
 
-impl Selected {
+impl QueryResults {
     /// The value in the first row that has this column.
     pub(super) fn get(&self, column: &str) -> Option<&str> {
-        self.0.iter().find_map(|answer| match answer {
+        self.0.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(column).ok()?,
             _ => None,
         })
     }
 }
 
+/// Lends out a [`Client`] for one transaction at a time, and connects when it has none to reuse.
 pub(super) struct Connection {
     server: Server,
-    /// Only one whose last transaction ended well is kept.
+    /// The client to reuse. A client is only put back if its last transaction succeeded.
     idle: Option<Client>,
 }
 
 impl Connection {
-    pub(super) fn to(server: Server) -> Self {
+    pub(super) fn new(server: Server) -> Self {
         Self { server, idle: None }
     }
 
-    /// Runs statements that begin a transaction and change nothing, and gives what they select.
-    pub(super) async fn begin(&mut self, sql: &str) -> Result<(Client, Selected)> {
+    /// Runs `sql`, which must begin a transaction and change nothing, because it may be run twice.
+    /// Returns the client and the selected rows.
+    pub(super) async fn begin(&mut self, sql: &str) -> Result<(Client, QueryResults)> {
         let run = async |client: Client| {
-            let answers = client.simple_query(sql).await.map_err(failed)?;
-            Ok((client, Selected(answers)))
+            let messages = client.simple_query(sql).await.map_err(convert_error)?;
+            Ok((client, QueryResults(messages)))
         };
-        let (idle, server) = (self.idle.take(), &self.server);
-        in_time(async {
-            // The server may have restarted since, which is no reason to refuse a call.
+        let idle = self.idle.take();
+        let server = &self.server;
+        with_timeout(async {
+            // If the idle client fails, reconnect. The server may have restarted, which is no
+            // reason to refuse a call.
             if let Some(client) = idle
                 && let Ok(begun) = run(client).await
             {
@@ -93,36 +101,44 @@ impl Connection {
         .await
     }
 
-    pub(super) fn keep(&mut self, client: Client) {
+    /// Keeps `client` for the next transaction.
+    pub(super) fn put_back(&mut self, client: Client) {
         self.idle = Some(client);
     }
 }
 
-pub(super) async fn step<T>(
+/// Runs one statement with the timeout, and converts its error.
+pub(super) async fn run_statement<T>(
     statement: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T> {
-    in_time(async { statement.await.map_err(failed) }).await
+    with_timeout(async { statement.await.map_err(convert_error) }).await
 }
 
-pub(super) async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Error::audit_failed(format!("PostgreSQL did not answer in {PATIENCE:?}"), CURE);
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(late()))
+pub(super) async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let timed_out = || {
+        Error::audit_failed(
+            format!("PostgreSQL did not answer in {STEP_TIMEOUT:?}"),
+            DEFAULT_ADVICE,
+        )
+    };
+    tokio::time::timeout(STEP_TIMEOUT, work).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
-pub(super) fn failed(error: tokio_postgres::Error) -> Error {
-    // The detail of a database's error can hold a whole row.
-    let why = match (error.as_db_error(), std::error::Error::source(&error)) {
-        (Some(refusal), _) => refusal.message().to_owned(),
+/// Converts an error of tokio-postgres, and chooses the cure that fits it.
+pub(super) fn convert_error(error: tokio_postgres::Error) -> Error {
+    // Use only the message of a database error, because its detail can hold a whole row.
+    let message = match (error.as_db_error(), std::error::Error::source(&error)) {
+        (Some(db_error), _) => db_error.message().to_owned(),
         (None, Some(source)) => format!("{error}: {source}"),
         (None, None) => error.to_string(),
     };
-    let cure = if why.contains("not valid for name") {
+    let cure = if message.contains("not valid for name") {
         "use the name that the certificate has, or name its authority in `sslrootcert` and set \
          `sslmode=verify-ca`"
-    } else if why.contains("peer certificate") {
+    } else if message.contains("peer certificate") {
         "name its authority in `sslrootcert` or SSL_CERT_FILE, or on loopback set `sslmode=disable`"
     } else {
-        CURE
+        DEFAULT_ADVICE
     };
-    Error::audit_failed(format!("PostgreSQL failed with {}", quoted(&why)), cure)
+    Error::audit_failed(format!("PostgreSQL failed with {}", quoted(&message)), cure)
 }

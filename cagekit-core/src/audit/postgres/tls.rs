@@ -1,4 +1,4 @@
-//! Which PostgreSQL server to trust, and the client's own certificate.
+//! TLS for PostgreSQL: which certificate authorities to trust, and the client's own certificate.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,59 +21,62 @@ const DEFAULT_ROOT: &str = ".postgresql/root.crt";
 /// The files that a connection's settings name.
 #[derive(Debug, Default)]
 pub struct TlsFiles {
-    /// No sandbox may write these.
+    /// The files of `sslrootcert` and `sslcert`. No sandbox may write them.
     pub certificates: Vec<PathBuf>,
-    /// No sandbox may read or write this.
+    /// The file of `sslkey`. No sandbox may read or write it.
     pub key: Option<PathBuf>,
 }
 
+/// The TLS settings of a connection string.
 #[derive(Default)]
-pub(super) struct Tls {
-    /// `sslrootcert`
+pub(super) struct TlsSettings {
+    /// The value of `sslrootcert`: a file of certificate authorities, or `system`.
     pub(super) root_certificate: Option<String>,
-    /// `sslcert`
+    /// The value of `sslcert`: the file of the client's certificate.
     pub(super) certificate: Option<String>,
-    /// `sslkey`
+    /// The value of `sslkey`: the file of the client's private key.
     pub(super) key: Option<String>,
     /// Whether [`DEFAULT_ROOT`] takes the place of the system's authorities, if it exists.
     pub(super) reads_default_root: bool,
-    /// `sslmode=verify-ca`
-    pub(super) accepts_any_name: bool,
-    /// `sslsni=0`
-    pub(super) hides_name: bool,
-    /// `ssl_min_protocol_version=TLSv1.3`
-    pub(super) needs_version_1_3: bool,
-    /// `sslnegotiation=direct`
-    pub(super) is_direct: bool,
+    /// Whether the host name in the server's certificate goes unchecked (`sslmode=verify-ca`).
+    pub(super) skips_name_check: bool,
+    /// Whether the host name is left out of the handshake (`sslsni=0`).
+    pub(super) disables_sni: bool,
+    /// Whether older versions of TLS are refused (`ssl_min_protocol_version=TLSv1.3`).
+    pub(super) requires_tls_1_3: bool,
+    /// Whether the handshake starts without asking the server first (`sslnegotiation=direct`).
+    pub(super) uses_direct_handshake: bool,
 }
 
-impl Tls {
-    pub(super) fn names_system_roots(&self) -> bool {
+impl TlsSettings {
+    pub(super) fn uses_system_roots(&self) -> bool {
         self.root_certificate.as_deref() == Some("system")
     }
 
     pub(super) fn client_config(&self) -> Result<ClientConfig> {
-        #[allow(deprecated, reason = "the gateway uses it too, and it builds anywhere")]
+        #[allow(deprecated, reason = "the gateway uses `ring` too, and it builds anywhere")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let only_1_3 = [&rustls::version::TLS13];
-        let versions = if self.needs_version_1_3 { &only_1_3 } else { rustls::DEFAULT_VERSIONS };
+        let versions = if self.requires_tls_1_3 { &only_1_3 } else { rustls::DEFAULT_VERSIONS };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
             .map_err(|error| Error::config(format!("TLS cannot start: {error}"), "report this"))?;
 
-        let builder = match self.own_roots()? {
-            Some(roots) if self.accepts_any_name => builder
+        let builder = match self.custom_roots()? {
+            Some(roots) if self.skips_name_check => builder
                 .dangerous()
                 .with_custom_certificate_verifier(Arc::new(AnyNameVerifier { roots, algorithms })),
             Some(roots) => builder.with_root_certificates(roots),
-            // Anyone can get a certificate from a public authority, so the name is always checked.
+            // With the system's authorities the name is always checked, because anyone can get a
+            // certificate from a public authority.
             None => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
                 builder.with_root_certificates(roots)
             }
         };
+
         let mut config = match self.client_certificate()? {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(|error| {
                 let cause = format!("`sslkey` cannot be used with `sslcert` ({error})");
@@ -81,8 +84,8 @@ impl Tls {
             })?,
             None => builder.with_no_client_auth(),
         };
-        config.enable_sni = !self.hides_name;
-        if self.is_direct {
+        config.enable_sni = !self.disables_sni;
+        if self.uses_direct_handshake {
             // A server refuses a direct handshake that does not name the protocol.
             config.alpn_protocols = vec![b"postgresql".to_vec()];
         }
@@ -90,28 +93,34 @@ impl Tls {
     }
 
     pub(super) fn files(&self) -> TlsFiles {
-        let mut certificates = Vec::from_iter(self.root_file());
-        certificates.extend(self.certificate.as_ref().map(PathBuf::from));
+        let mut certificates = Vec::new();
+        if let Some(root) = self.root_file() {
+            certificates.push(root);
+        }
+        if let Some(certificate) = &self.certificate {
+            certificates.push(PathBuf::from(certificate));
+        }
         TlsFiles { certificates, key: self.key.as_ref().map(PathBuf::from) }
     }
 
+    /// The file of certificate authorities, or `None` to use the system's.
     fn root_file(&self) -> Option<PathBuf> {
         let default = std::env::home_dir().map(|home| home.join(DEFAULT_ROOT));
         match &self.root_certificate {
-            Some(_) if self.names_system_roots() => None,
+            Some(_) if self.uses_system_roots() => None,
             Some(path) => Some(path.into()),
             None => default.filter(|path| self.reads_default_root && path.exists()),
         }
     }
 
-    /// The authorities that the user chose in place of the system's.
-    fn own_roots(&self) -> Result<Option<RootCertStore>> {
-        const KEY: &str = "`sslrootcert`";
+    /// Loads the certificate authorities that the user chose in place of the system's.
+    fn custom_roots(&self) -> Result<Option<RootCertStore>> {
+        const SETTING: &str = "`sslrootcert`";
         let Some(path) = self.root_file() else { return Ok(None) };
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(KEY, &path)?);
+        roots.add_parsable_certificates(read_certificates(SETTING, &path)?);
         if roots.is_empty() {
-            return Err(not_pem(KEY, &path, "certificate"));
+            return Err(not_pem_error(SETTING, &path, "certificate"));
         }
         Ok(Some(roots))
     }
@@ -124,32 +133,38 @@ impl Tls {
             (None, None) => return Ok(None),
             _ => return Err(Error::config("`sslcert` and `sslkey` go together", "give both")),
         };
-        let private_key = PrivateKeyDer::from_pem_slice(&read("`sslkey`", key)?)
-            .map_err(|_| not_pem("`sslkey`", key, "unencrypted key"))?;
-        Ok(Some((certificates("`sslcert`", certificate)?, private_key)))
+        let private_key = PrivateKeyDer::from_pem_slice(&read_trusted_file("`sslkey`", key)?)
+            .map_err(|_| not_pem_error("`sslkey`", key, "unencrypted key"))?;
+        Ok(Some((read_certificates("`sslcert`", certificate)?, private_key)))
     }
 }
 
-fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_slice_iter(&read(key, path)?).collect::<Result<Vec<_>, _>>() {
+/// Reads the certificates in a PEM file. `setting` names the file in errors.
+fn read_certificates(setting: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let pem = read_trusted_file(setting, path)?;
+    match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(not_pem(key, path, "certificate")),
+        _ => Err(not_pem_error(setting, path, "certificate")),
     }
 }
 
-/// A sandbox that could write the file could choose the server that gets the password.
-fn read(key: &'static str, path: &Path) -> Result<Vec<u8>> {
-    WritableGrants::of_earlier_sandboxes().read_trusted(key, path)?.ok_or_else(|| {
-        let cause = format!("{key} {} is not a file that can be read", shown(path));
+/// Reads a file, unless a sandbox could have written it. Such a sandbox could choose the server
+/// that gets the password.
+fn read_trusted_file(setting: &'static str, path: &Path) -> Result<Vec<u8>> {
+    WritableGrants::of_earlier_sandboxes().read_trusted(setting, path)?.ok_or_else(|| {
+        let cause = format!("{setting} {} is not a file that can be read", shown(path));
         Error::config(cause, "check the path and its permissions")
     })
 }
 
-fn not_pem(key: &str, path: &Path, what: &str) -> Error {
-    Error::config(format!("{key} {} holds no {what}", shown(path)), "name a file in PEM format")
+fn not_pem_error(setting: &str, path: &Path, expected: &str) -> Error {
+    Error::config(
+        format!("{setting} {} holds no {expected}", shown(path)),
+        "name a file in PEM format",
+    )
 }
 
-/// Checks all that the usual verifier does, but for the name in the certificate.
+/// A verifier for `sslmode=verify-ca`. It makes all the usual checks except that of the host name.
 #[derive(Debug)]
 struct AnyNameVerifier {
     roots: RootCertStore,
