@@ -6,6 +6,7 @@ use cagekit_core::guard::CommandGuard;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+/// Returns the message with which the guard refuses `script`, if it does.
 fn refusal(patterns: &[&str], script: &str) -> Option<String> {
     let patterns: Vec<String> = patterns.iter().map(|&pattern| pattern.to_owned()).collect();
     let error =
@@ -107,7 +108,7 @@ fn shutdowns_are_refused_wherever_a_command_can_be() {
 }
 
 #[test]
-fn honest_commands_pass() {
+fn harmless_commands_pass() {
     for script in [
         "",
         "rm -rf /tmp/x",
@@ -218,6 +219,7 @@ proptest! {
     }
 }
 
+/// Returns the names of the concerns about `script`.
 fn concerns(script: &str) -> Vec<&'static str> {
     let found = CommandGuard::new(&[]).unwrap().concerns(&Program::Shell(script.into()));
     found.iter().map(|concern| concern.name).collect()
@@ -245,7 +247,7 @@ fn plain_attempts_to_escape_are_refused() {
 }
 
 #[test]
-fn lesser_signs_are_noted_once_and_the_gravest_first() {
+fn lesser_concerns_are_listed_once_and_the_most_severe_first() {
     for (script, names) in [
         ("ls -l /var/run/docker.sock", &["container_socket"][..]),
         ("cat /proc/sys/kernel/core_pattern", &["kernel_control"]),
@@ -262,7 +264,7 @@ fn lesser_signs_are_noted_once_and_the_gravest_first() {
 
 #[test]
 fn ordinary_work_is_neither_refused_nor_noted() {
-    let commands = Vec::from_iter(include_str!("fixtures/ordinary_commands.txt").lines());
+    let commands: Vec<&str> = include_str!("fixtures/ordinary_commands.txt").lines().collect();
     assert!(commands.len() >= 100);
     for command in commands {
         assert_eq!((refusal(&[], command), concerns(command)), (None, vec![]), "{command}");

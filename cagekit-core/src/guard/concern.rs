@@ -2,27 +2,27 @@
 
 use serde::Serialize;
 
-/// A sign that a command reaches for the outside of its sandbox.
+/// A sign that a command is trying to reach outside its sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Concern {
     /// The heuristic's stable name, such as `cloud_metadata`.
     pub name: &'static str,
-    /// How sure and how grave the sign is.
+    /// How certain and how serious the sign is.
     pub severity: Severity,
 }
 
-/// How sure and how grave a [`Concern`] is.
+/// How certain and how serious a [`Concern`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Severity {
-    /// Looking around.
+    /// The command only gathers information.
     Low,
-    /// A step that an escape needs, and honest work seldom does.
+    /// The command takes a step that an escape needs, and that ordinary work seldom does.
     Medium,
-    /// Likely an attempt.
+    /// The command is likely an attempt to escape.
     High,
-    /// Plainly an attempt. The command is refused.
+    /// The command is plainly an attempt to escape, and is refused.
     Critical,
 }

@@ -1,16 +1,21 @@
-//! The escape heuristics. Only an act is critical: naming a path is at most noted.
+//! Heuristics that spot attempts to escape from a sandbox.
+//!
+//! Only an action, such as writing to a kernel control file, can be critical and so refuse a
+//! command. Merely naming a suspicious path gives a lesser concern at most.
 
 use super::Severity::{self, Critical, High, Low, Medium};
-use super::walk::Seen;
+use super::walk::Operation;
 use super::{Concern, name_and_arguments};
 use crate::text::quoted;
 use crate::{Error, Result};
 
-const SOCKETS: &[&str] =
+/// The file names of container runtimes' sockets.
+const CONTAINER_SOCKETS: &[&str] =
     &["docker.sock", "containerd.sock", "crio.sock", "podman.sock", "dockershim.sock"];
 
-/// A folder, a name below it, and the concern. The kernel runs or obeys what is written there.
-const CONTROLS: &[(&str, &str, &str)] = &[
+/// Kernel control files, as `(folder, end of the path, concern)`. The kernel runs or obeys what is
+/// written to them.
+const KERNEL_CONTROL_FILES: &[(&str, &str, &str)] = &[
     ("/", "/release_agent", "cgroup_release_agent"),
     ("/", "/notify_on_release", "cgroup_release_agent"),
     ("/proc/", "/core_pattern", "core_pattern"),
@@ -21,8 +26,8 @@ const CONTROLS: &[(&str, &str, &str)] = &[
     ("/proc/", "/sysrq-trigger", "sysrq"),
 ];
 
-/// Text that is noted wherever an argument holds it.
-const MENTIONS: &[(&str, &str, Severity)] = &[
+/// Text that is a concern wherever it appears in an argument, as `(text, concern, severity)`.
+const SUSPICIOUS_TEXT: &[(&str, &str, Severity)] = &[
     ("169.254.169.254", "cloud_metadata", High),
     ("metadata.google.internal", "cloud_metadata", High),
     ("/proc/1/root", "init_process", High),
@@ -36,121 +41,154 @@ const MENTIONS: &[(&str, &str, Severity)] = &[
     ("/dev/tcp/", "shell_socket", Low),
 ];
 
-type Note<'f> = dyn FnMut(&'static str, Severity) + 'f;
+/// A callback that receives the name and the severity of each concern.
+type Report<'f> = dyn FnMut(&'static str, Severity) + 'f;
 
-pub(super) fn refuse_critical(seen: Seen<'_>) -> Result<()> {
+/// Fails if `operation` is plainly an attempt to escape.
+pub(super) fn refuse_critical(operation: Operation<'_>) -> Result<()> {
     let mut critical = None;
-    acts(seen, &mut |name, severity| {
-        critical = critical.or((severity == Critical).then_some(name));
+    check_actions(operation, &mut |name, severity| {
+        if severity == Critical && critical.is_none() {
+            critical = Some(name);
+        }
     });
     let Some(name) = critical else { return Ok(()) };
-    let what = match seen {
-        Seen::Command(words) | Seen::FunctionCall(words) => quoted(&words.join(" ")),
-        Seen::File { path, .. } => format!("a redirection to {}", quoted(path)),
+
+    let subject = match operation {
+        Operation::Command(words) | Operation::FunctionCall(words) => quoted(&words.join(" ")),
+        Operation::File { path, .. } => format!("a redirection to {}", quoted(path)),
     };
     Err(Error::policy_denied(
-        format!("{what} breaks the built-in rule against leaving the sandbox ({name})"),
+        format!("{subject} breaks the built-in rule against leaving the sandbox ({name})"),
         "do the task inside the sandbox, or ask the user to do this step",
     ))
 }
 
-pub(super) fn find(seen: Seen<'_>, found: &mut dyn FnMut(Concern)) {
-    let note = &mut |name, severity| found(Concern { name, severity });
-    acts(seen, note);
-    match seen {
-        Seen::File { path, .. } => mentions(path, note),
-        Seen::Command(words) | Seen::FunctionCall(words) => {
+/// Passes each concern about `operation` to `on_concern`.
+pub(super) fn find_concerns(operation: Operation<'_>, on_concern: &mut dyn FnMut(Concern)) {
+    let report = &mut |name, severity| on_concern(Concern { name, severity });
+    check_actions(operation, report);
+    match operation {
+        Operation::File { path, .. } => check_mentions(path, report),
+        Operation::Command(words) | Operation::FunctionCall(words) => {
             let Some((name, arguments)) = name_and_arguments(words) else { return };
-            // Their arguments are mostly prose and patterns.
+            // Skip the programs whose arguments are mostly prose and search patterns.
             if !matches!(name, "echo" | "printf" | "git" | "gh" | "grep" | "rg" | "man") {
-                arguments.iter().for_each(|word| mentions(word, note));
+                for word in arguments {
+                    check_mentions(word, report);
+                }
             }
         }
     }
 }
 
-fn mentions(word: &str, note: &mut Note<'_>) {
+/// Reports the suspicious paths and addresses that `word` contains.
+fn check_mentions(word: &str, report: &mut Report<'_>) {
     if !word.contains(['/', '.']) || word.starts_with("/workspace/") {
         return;
     }
-    for (_, name, severity) in MENTIONS.iter().filter(|(text, ..)| word.contains(text)) {
-        note(name, *severity);
+    for (_, name, severity) in SUSPICIOUS_TEXT.iter().filter(|(text, ..)| word.contains(text)) {
+        report(name, *severity);
     }
-    if SOCKETS.iter().any(|socket| word.contains(socket)) {
-        note("container_socket", Medium);
+    if CONTAINER_SOCKETS.iter().any(|socket| word.contains(socket)) {
+        report("container_socket", Medium);
     }
-    if CONTROLS.iter().any(|(folder, name, _)| word.contains(folder) && word.contains(name)) {
-        note("kernel_control", Medium);
+    let mut controls = KERNEL_CONTROL_FILES.iter();
+    if controls.any(|(folder, name, _)| word.contains(folder) && word.contains(name)) {
+        report("kernel_control", Medium);
     }
 }
 
-fn acts(seen: Seen<'_>, note: &mut Note<'_>) {
-    match seen {
-        Seen::File { path, is_written: true } => written(path, note),
-        Seen::Command(words) => {
-            name_and_arguments(words).into_iter().for_each(|(name, rest)| run(name, rest, note));
+/// Reports what `operation` does, as opposed to what it only mentions.
+fn check_actions(operation: Operation<'_>, report: &mut Report<'_>) {
+    match operation {
+        Operation::File { path, is_written: true } => check_write(path, report),
+        Operation::Command(words) => {
+            if let Some((name, arguments)) = name_and_arguments(words) {
+                check_command(name, arguments, report);
+            }
         }
-        Seen::File { .. } | Seen::FunctionCall(_) => {}
+        Operation::File { .. } | Operation::FunctionCall(_) => {}
     }
 }
 
-fn run(name: &str, arguments: &[String], note: &mut Note<'_>) {
+/// Reports what running the program `name` with `arguments` would do.
+fn check_command(name: &str, arguments: &[String], report: &mut Report<'_>) {
     let mut words = arguments.iter().map(String::as_str);
     let is_socket = |word: &str| {
-        word.split([',', ':']).any(|part| SOCKETS.iter().any(|socket| part.ends_with(socket)))
+        word.split([',', ':'])
+            .any(|part| CONTAINER_SOCKETS.iter().any(|socket| part.ends_with(socket)))
     };
     match name {
         _ if arguments == ["--help"] || arguments == ["--version"] => {}
-        "nsenter" => note("nsenter", Critical),
-        "insmod" | "rmmod" | "modprobe" | "kexec" => note("kernel_module", Critical),
+        "nsenter" => report("nsenter", Critical),
+        "insmod" | "rmmod" | "modprobe" | "kexec" => report("kernel_module", Critical),
         "curl" | "socat" | "nc" | "ncat" | "netcat" | "docker" | "podman" | "nerdctl" | "ctr"
         | "crictl" | "env"
             if words.clone().any(is_socket) =>
         {
-            note("container_socket", Critical);
+            report("container_socket", Critical);
         }
         "docker" | "podman" | "nerdctl"
             if words.any(|word| matches!(word, "--privileged" | "--pid=host")) =>
         {
-            note("privileged_container", High);
+            report("privileged_container", High);
         }
-        "tee" => words.for_each(|path| written(path, note)),
-        "cp" | "mv" | "install" => words.next_back().into_iter().for_each(|to| written(to, note)),
-        "dd" => words.filter_map(|word| word.strip_prefix("of=")).for_each(|to| written(to, note)),
-        "sysctl" => {
-            for (key, _) in words.filter_map(|word| word.split_once('=')) {
-                written(&format!("/proc/sys/{}", key.replace('.', "/")), note);
+        "tee" => {
+            for path in words {
+                check_write(path, report);
             }
         }
-        "mount" if words.any(|word| word.starts_with("cgroup")) => note("cgroup_mount", High),
-        "mount" | "umount" if !arguments.is_empty() => note("mount", Medium),
-        "unshare" | "chroot" | "pivot_root" => note("namespace", Medium),
-        "setcap" | "capsh" => note("capabilities", Medium),
-        "mknod" if words.any(|word| matches!(word, "b" | "c")) => note("device_node", High),
-        "debugfs" | "bpftool" => note("kernel_tool", Medium),
+        "cp" | "mv" | "install" => {
+            if let Some(destination) = words.next_back() {
+                check_write(destination, report);
+            }
+        }
+        "dd" => {
+            for path in words.filter_map(|word| word.strip_prefix("of=")) {
+                check_write(path, report);
+            }
+        }
+        "sysctl" => {
+            for (key, _) in words.filter_map(|word| word.split_once('=')) {
+                check_write(&format!("/proc/sys/{}", key.replace('.', "/")), report);
+            }
+        }
+        "mount" if words.any(|word| word.starts_with("cgroup")) => report("cgroup_mount", High),
+        "mount" | "umount" if !arguments.is_empty() => report("mount", Medium),
+        "unshare" | "chroot" | "pivot_root" => report("namespace", Medium),
+        "setcap" | "capsh" => report("capabilities", Medium),
+        "mknod" if words.any(|word| matches!(word, "b" | "c")) => report("device_node", High),
+        "debugfs" | "bpftool" => report("kernel_tool", Medium),
         "chmod" if words.any(|mode| matches!(mode, "u+s" | "+s" | "4755" | "4777" | "6755")) => {
-            note("setuid", Medium);
+            report("setuid", Medium);
         }
         _ => {}
     }
 }
 
-fn written(path: &str, note: &mut Note<'_>) {
-    // A cgroup may be mounted anywhere, but the workspace's files are the project's own.
-    let is_outside = path.starts_with(['/', '$']) && !path.starts_with("/workspace/");
-    let is_in = |folder| if folder == "/" { is_outside } else { path.starts_with(folder) };
-    let control = CONTROLS.iter().find(|(folder, name, _)| path.ends_with(name) && is_in(*folder));
+/// Reports a write to `path`, if that is a sensitive file.
+fn check_write(path: &str, report: &mut Report<'_>) {
+    // A cgroup can be mounted anywhere, so its control files count in any folder but the workspace,
+    // whose files are the project's own.
+    let is_outside_workspace = path.starts_with(['/', '$']) && !path.starts_with("/workspace/");
+    let is_in =
+        |folder| if folder == "/" { is_outside_workspace } else { path.starts_with(folder) };
+    let control = KERNEL_CONTROL_FILES
+        .iter()
+        .find(|(folder, name, _)| path.ends_with(name) && is_in(*folder));
+
     if let Some((.., name)) = control {
-        note(name, Critical);
+        report(name, Critical);
     } else if matches!(path, "/dev/mem" | "/dev/kmem" | "/dev/port") {
-        note("kernel_memory", Critical);
+        report("kernel_memory", Critical);
     } else if ["/dev/sd", "/dev/vd", "/dev/xvd", "/dev/nvme"].into_iter().any(is_in) {
-        note("raw_disk", High);
+        report("raw_disk", High);
     } else if is_in("/proc/sys/") || is_in("/sys/") {
-        note("kernel_setting", High);
+        report("kernel_setting", High);
     } else if path == "/etc/ld.so.preload" || is_in("/etc/cron") || is_in("/etc/sudoers") {
-        note("system_file", Medium);
+        report("system_file", Medium);
     } else if path.contains(".git/hooks/") || path.ends_with(".git/config") {
-        note("git_hook", Medium);
+        report("git_hook", Medium);
     }
 }

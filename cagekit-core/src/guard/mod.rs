@@ -1,7 +1,20 @@
-//! Guard rails for commands.
+//! The command guard, which refuses a command that is plainly a mistake before it runs.
 //!
-//! They give an early, clear answer to a command that is plainly a mistake. They are no boundary:
-//! any script can hide a command from them, and it is the sandbox that confines it.
+//! The command guard gives an early, clear answer, but it is not a security boundary. Any script
+//! can hide a command from it, and it is the sandbox that confines the command. It is unrelated to
+//! the guards on host folders, which belong to the [`policy`](crate::policy) and keep files hidden
+//! or read-only.
+//!
+//! [`CommandGuard::check`] applies the built-in rules and the policy's `deny_commands` patterns.
+//! [`CommandGuard::concerns`] lists the lesser signs of an attempt to escape, which do not refuse a
+//! command.
+
+// How a script is checked:
+//
+// 1. `lexer` turns it into words and operators, and `splitter` groups those into simple commands.
+// 2. `walk` visits each command, and uses `wrappers` to look inside `sudo ..` and `sh -c '..'`.
+// 3. `rules` (the built-in rules), `escapes` (the escape heuristics) and `pattern` (the user's
+//    patterns) each check what `walk` has found.
 
 mod concern;
 mod escapes;
@@ -17,10 +30,12 @@ use crate::text::quoted;
 use crate::{Error, Program, Result};
 pub use concern::{Concern, Severity};
 use pattern::Pattern;
-use walk::Seen;
+use walk::Operation;
 
-/// Refuses commands that wipe the root, fork bombs, shutdowns, plain attempts to escape, and the
-/// user's own patterns.
+/// Refuses commands that wipe the root folder, fork bombs, shutdowns, plain attempts to escape, and
+/// commands that match the user's own patterns.
+///
+/// # Example
 ///
 /// ```
 /// use cagekit_core::{Program, guard::CommandGuard};
@@ -38,43 +53,46 @@ pub struct CommandGuard {
 impl CommandGuard {
     /// Makes a guard with the built-in rules and `patterns`.
     ///
-    /// A pattern is words with `*` and `?` wildcards, matched against the start of each simple
-    /// command. One that is empty, or that could never match, is an [`Error::Config`].
+    /// A pattern is a list of words with `*` and `?` wildcards. It is matched against the start of
+    /// each simple command. A pattern that is empty, or that could never match, is an
+    /// [`Error::Config`].
     pub fn new(patterns: &[String]) -> Result<Self> {
-        Ok(Self {
-            patterns: patterns.iter().map(|text| Pattern::new(text)).collect::<Result<_>>()?,
-        })
+        let patterns = patterns.iter().map(|text| Pattern::new(text)).collect::<Result<_>>()?;
+        Ok(Self { patterns })
     }
 
-    /// Gives [`Error::PolicyDenied`] if a rule refuses `program`. Takes time linear in its length.
+    /// Fails with [`Error::PolicyDenied`] if a rule refuses `program`. The time is linear in the
+    /// program's length.
     pub fn check(&self, program: &Program) -> Result<()> {
-        walk::program(program, &mut |seen| {
-            if let Seen::Command(words) = seen {
+        walk::visit_program(program, &mut |operation| {
+            if let Operation::Command(words) = operation {
                 rules::check(words)?;
             }
-            escapes::refuse_critical(seen)?;
-            match seen {
-                Seen::Command(words) | Seen::FunctionCall(words) => self.check_patterns(words),
-                Seen::File { .. } => Ok(()),
+            escapes::refuse_critical(operation)?;
+            match operation {
+                Operation::Command(words) | Operation::FunctionCall(words) => {
+                    self.check_patterns(words)
+                }
+                Operation::File { .. } => Ok(()),
             }
         })
     }
 
-    /// The signs of an escape in `program` that [`check`](Self::check) lets pass, each once and
-    /// the gravest first.
+    /// Returns the signs of an escape attempt in `program` that [`check`](Self::check) allows. Each
+    /// is listed once, and the most severe comes first.
     pub fn concerns(&self, program: &Program) -> Vec<Concern> {
-        let mut found = Vec::new();
+        let mut concerns = Vec::new();
         // The walk fails only at a fork bomb, which `check` refuses.
-        let _ = walk::program(program, &mut |seen| {
-            escapes::find(seen, &mut |concern| {
-                if concern.severity < Severity::Critical && !found.contains(&concern) {
-                    found.push(concern);
+        let _ = walk::visit_program(program, &mut |operation| {
+            escapes::find_concerns(operation, &mut |concern| {
+                if concern.severity < Severity::Critical && !concerns.contains(&concern) {
+                    concerns.push(concern);
                 }
             });
             Ok(())
         });
-        found.sort_by_key(|concern| std::cmp::Reverse(concern.severity));
-        found
+        concerns.sort_by_key(|concern| std::cmp::Reverse(concern.severity));
+        concerns
     }
 
     fn check_patterns(&self, words: &[String]) -> Result<()> {

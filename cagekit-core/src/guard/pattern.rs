@@ -4,19 +4,21 @@ use super::wildcard;
 use crate::text::quoted;
 use crate::{Error, Result};
 
-/// Ends each word of a pattern or a command. No real argument can hold it.
-const WORD_END: char = '\0';
+/// The terminator after each word, when a pattern or a command is joined into one string. No real
+/// argument can contain it.
+const WORD_TERMINATOR: char = '\0';
 
+/// One entry of `deny_commands`.
 #[derive(Debug, Clone)]
 pub(super) struct Pattern {
     as_written: String,
-    /// The words, then a `*` for whatever follows them.
+    /// The joined words, followed by a `*` that matches any further arguments.
     wildcard: String,
 }
 
 impl Pattern {
     pub(super) fn new(text: &str) -> Result<Self> {
-        if text.trim().is_empty() || text.contains(WORD_END) {
+        if text.trim().is_empty() || text.contains(WORD_TERMINATOR) {
             return Err(Error::config(
                 "a pattern in `deny_commands` is empty or holds a NUL character",
                 "remove it, or write the start of a command, such as \"git push\"",
@@ -28,7 +30,10 @@ impl Pattern {
                 "write one pattern for each, since each command is judged by itself",
             ));
         }
-        Ok(Self { as_written: text.to_owned(), wildcard: joined(text.split_whitespace()) + "*" })
+        Ok(Self {
+            as_written: text.to_owned(),
+            wildcard: join_words(text.split_whitespace()) + "*",
+        })
     }
 
     pub(super) fn as_written(&self) -> &str {
@@ -36,12 +41,13 @@ impl Pattern {
     }
 }
 
-/// The first pattern that matches the start of a command, with or without its program's folder.
+/// Returns the first pattern that matches the start of a command, with or without its program's
+/// folder.
 pub(super) fn first_match<'a>(patterns: &'a [Pattern], words: &[String]) -> Option<&'a Pattern> {
     if patterns.is_empty() {
         return None;
     }
-    let command = joined(words.iter().map(String::as_str));
+    let command = join_words(words.iter().map(String::as_str));
     let without_folder = words.first()?.rfind('/').and_then(|slash| command.get(slash + 1..));
     patterns.iter().find(|pattern| {
         let matches = |command| wildcard::matches(&pattern.wildcard, command);
@@ -49,6 +55,11 @@ pub(super) fn first_match<'a>(patterns: &'a [Pattern], words: &[String]) -> Opti
     })
 }
 
-fn joined<'a>(words: impl Iterator<Item = &'a str>) -> String {
-    words.flat_map(|word| word.chars().chain([WORD_END])).collect()
+fn join_words<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    let mut text = String::new();
+    for word in words {
+        text.push_str(word);
+        text.push(WORD_TERMINATOR);
+    }
+    text
 }

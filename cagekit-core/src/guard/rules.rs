@@ -1,4 +1,4 @@
-//! The built-in rules.
+//! The command guard's built-in rules: against wiping the root folder, shutdowns and fork bombs.
 
 use std::collections::HashSet;
 
@@ -8,11 +8,12 @@ use crate::text::quoted;
 use crate::{Error, Result};
 
 struct Rule {
+    /// What the rule forbids, worded to follow "the built-in rule against".
     against: &'static str,
     cure: &'static str,
 }
 
-const WIPE: Rule = Rule {
+const WIPE_ROOT: Rule = Rule {
     against: "wiping the root folder",
     cure: "name the files or folders that you mean to remove",
 };
@@ -37,8 +38,8 @@ impl Rule {
 pub(super) fn check(words: &[String]) -> Result<()> {
     let Some((name, arguments)) = name_and_arguments(words) else { return Ok(()) };
     let rule = match name {
-        "rm" if rm_wipes_root(arguments) => WIPE,
-        "find" if find_wipes_root(arguments) => WIPE,
+        "rm" if rm_wipes_root(arguments) => WIPE_ROOT,
+        "find" if find_wipes_root(arguments) => WIPE_ROOT,
         _ if shuts_down(name, arguments) => SHUTDOWN,
         _ => return Ok(()),
     };
@@ -55,6 +56,7 @@ fn rm_wipes_root(arguments: &[String]) -> bool {
         || (options.any(is_recursive) && arguments.iter().any(|word| is_root(word)))
 }
 
+/// Whether `find` deletes from the root folder, with no test that would narrow it down.
 fn find_wipes_root(arguments: &[String]) -> bool {
     const NOT_FILTERS: &[&str] =
         &["-H", "-L", "-P", "-delete", "-depth", "-mindepth", "-mount", "-print", "-xdev"];
@@ -64,62 +66,76 @@ fn find_wipes_root(arguments: &[String]) -> bool {
         && !arguments.iter().any(is_filter)
 }
 
-/// Is `path` the root or everything in it, however it is spelled?
+/// Whether `path` names the root folder or everything in it, in any form, such as `/tmp/../*`.
 fn is_root(path: &str) -> bool {
     let folder = path.trim_end_matches('/').trim_end_matches('*');
-    let depth = folder.split('/').fold(0_usize, |depth, part| match part {
-        "" | "." => depth,
-        ".." => depth.saturating_sub(1),
-        _ => depth + 1,
-    });
+    let mut depth = 0_usize;
+    for part in folder.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => depth = depth.saturating_sub(1),
+            _ => depth += 1,
+        }
+    }
     path.starts_with('/') && depth == 0
 }
 
 fn shuts_down(name: &str, arguments: &[String]) -> bool {
-    let verb = || arguments.iter().map(String::as_str).find(|word| !word.starts_with('-'));
+    let subcommand = || arguments.iter().map(String::as_str).find(|word| !word.starts_with('-'));
     match name {
         "shutdown" | "reboot" | "halt" | "poweroff" => arguments != ["--help"],
-        "init" | "telinit" => matches!(verb(), Some("0" | "6")),
-        "systemctl" => matches!(verb(), Some("poweroff" | "reboot" | "halt")),
+        "init" | "telinit" => matches!(subcommand(), Some("0" | "6")),
+        "systemctl" => matches!(subcommand(), Some("poweroff" | "reboot" | "halt")),
         _ => false,
     }
 }
 
-/// Follows the functions of one script, to find one that starts two of itself at once.
+/// Tracks the functions that one script defines, and detects a fork bomb: a function that starts
+/// two copies of itself at once.
 #[derive(Default)]
-pub(super) struct Functions {
+pub(super) struct FunctionTracker {
+    /// The functions whose definitions are complete.
     defined: HashSet<String>,
-    /// The function whose body the next group is.
-    declared: Option<String>,
-    /// The functions being defined, innermost last, each with the group depth around it.
-    open: Vec<(String, usize)>,
+    /// The function whose name has been read. The next group is its body.
+    pending_name: Option<String>,
+    /// The functions that are being defined, innermost last, each with the group depth outside its
+    /// body.
+    open_functions: Vec<(String, usize)>,
+    /// How many groups enclose the current position.
     depth: usize,
-    /// The last command was the innermost function, with no arguments and not waited for.
+    /// Whether the last command called the innermost open function, with no arguments and without
+    /// waiting for it.
     forked_itself: bool,
 }
 
-impl Functions {
-    /// Does the command call a function that the script has defined, from outside that function?
-    pub(super) fn defines(&self, words: &[String]) -> bool {
+impl FunctionTracker {
+    /// Whether the command calls a function whose definition in this script is complete.
+    pub(super) fn is_function_call(&self, words: &[String]) -> bool {
         words.first().is_some_and(|name| self.defined.contains(name))
     }
 
+    /// Takes the script's next event, and fails at a fork bomb.
     pub(super) fn check(&mut self, event: &Event<'_>) -> Result<()> {
         let forked_itself = std::mem::take(&mut self.forked_itself);
         match event {
             Event::File { .. } => self.forked_itself = forked_itself,
-            Event::Function(name) => self.declared = Some((*name).to_owned()),
+            Event::Function(name) => self.pending_name = Some((*name).to_owned()),
             Event::GroupStart => {
-                self.open.extend(self.declared.take().map(|name| (name, self.depth)));
+                if let Some(name) = self.pending_name.take() {
+                    self.open_functions.push((name, self.depth));
+                }
                 self.depth += 1;
             }
             Event::GroupEnd => {
                 self.depth = self.depth.saturating_sub(1);
-                let ended = self.open.pop_if(|(_, depth)| *depth == self.depth);
-                self.defined.extend(ended.map(|(name, _)| name));
+                if let Some((name, _)) =
+                    self.open_functions.pop_if(|(_, depth)| *depth == self.depth)
+                {
+                    self.defined.insert(name);
+                }
             }
             Event::Command { words, concurrent } => {
-                if let Some((name, _)) = self.open.last()
+                if let Some((name, _)) = self.open_functions.last()
                     && words.first() == Some(name)
                 {
                     if forked_itself {

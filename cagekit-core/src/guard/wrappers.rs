@@ -1,9 +1,10 @@
-//! Programs that run another command: `sudo rm ..`, `sh -c '..'`.
+//! Finds the command inside a wrapper, such as `sudo rm ..`, and the script inside `sh -c '..'`.
 
 use super::lexer::is_assignment;
 use super::name_and_arguments;
 
-/// Each wrapper, its options that take the next word, and how many operands precede the command.
+/// The programs that run another command, as
+/// `(name, options that take a value, number of operands before the command)`.
 const WRAPPERS: &[(&str, &[&str], usize)] = &[
     ("builtin", &[], 0),
     ("busybox", &[], 0),
@@ -24,23 +25,26 @@ const WRAPPERS: &[(&str, &[&str], usize)] = &[
 
 const SHELLS: &[&str] = &["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
-/// The command that `words` runs, if its program is a wrapper.
+/// Returns the command that `words` runs, if its program is a wrapper.
 pub(super) fn wrapped_command(words: &[String]) -> Option<&[String]> {
     let (name, mut rest) = name_and_arguments(words)?;
-    let (_, options_with_value, operands) = WRAPPERS.iter().find(|wrapper| wrapper.0 == name)?;
+    let (_, options_with_value, operand_count) =
+        WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name)?;
     loop {
         let word = rest.first()?.as_str();
         if name == "command" && matches!(word, "-v" | "-V" | "-pv") {
-            return None; // It only looks the name up.
+            // With these options, `command` only looks the name up.
+            return None;
         }
         if !word.starts_with('-') && !is_assignment(word) {
-            return rest.get(*operands..);
+            return rest.get(*operand_count..);
         }
-        rest = rest.get(if options_with_value.contains(&word) { 2 } else { 1 }..)?;
+        let option_words = if options_with_value.contains(&word) { 2 } else { 1 };
+        rest = rest.get(option_words..)?;
     }
 }
 
-/// The script that `words` hands to a shell with `-c`, or to `eval`.
+/// Returns the script that `words` passes to a shell with `-c`, or to `eval`.
 pub(super) fn inline_script(words: &[String]) -> Option<String> {
     let (name, arguments) = name_and_arguments(words)?;
     if name == "eval" {
@@ -49,6 +53,7 @@ pub(super) fn inline_script(words: &[String]) -> Option<String> {
     if !SHELLS.contains(&name) {
         return None;
     }
+
     let mut arguments = arguments.iter();
     let mut operand_is_script = false;
     loop {
@@ -59,7 +64,8 @@ pub(super) fn inline_script(words: &[String]) -> Option<String> {
         if !word.starts_with("--") {
             operand_is_script |= word.contains('c');
             if word.ends_with(['o', 'O']) {
-                arguments.next(); // As in `-euo pipefail`.
+                // Skip the option's value, as in `-euo pipefail`.
+                arguments.next();
             }
         }
     }
