@@ -38,11 +38,11 @@ fn escapes_are_undone_once_and_other_bytes_are_kept() {
         (b"/\xff\r", b"/\xff\r"),
         (br"/\400\08\", br"/\400\08\"),
     ];
-    for (written, meant) in cases {
-        let line = [b"1 0 8:1 ", written, b" ", written, b" rw - ext4 /dev/a rw\n"].concat();
+    for (escaped, unescaped) in cases {
+        let line = [b"1 0 8:1 ", escaped, b" ", escaped, b" rw - ext4 /dev/a rw\n"].concat();
         let entry = parse(&line).remove(0);
-        assert_eq!(entry.root.as_os_str(), OsStr::from_bytes(meant));
-        assert_eq!(entry.mount_point.as_os_str(), OsStr::from_bytes(meant));
+        assert_eq!(entry.root.as_os_str(), OsStr::from_bytes(unescaped));
+        assert_eq!(entry.mount_point.as_os_str(), OsStr::from_bytes(unescaped));
     }
     let entry = parse(br"1 0 0:9 / / rw - overlay overlay rw,lowerdir=/a\054b").remove(0);
     assert_eq!(entry.super_options, ["rw", "lowerdir=/a,b"]);

@@ -1,4 +1,4 @@
-//! A new host file that appears whole, or not at all.
+//! Writes a new host file atomically: it appears complete, or not at all.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -8,7 +8,8 @@ use rustix::fs::AtFlags;
 
 use super::Folder;
 
-/// A file under a name of its own in a [`Folder`]. Dropping it unpublished removes it.
+/// A file with a temporary name in a [`Folder`]. It is removed if it is dropped before it is
+/// [published](Self::publish).
 #[derive(Debug)]
 pub struct Draft {
     folder: Folder,
@@ -17,20 +18,21 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Makes an empty one, which only its owner can read.
+    /// Creates an empty file with a random name, which only its owner can read.
     pub fn new(folder: Folder) -> io::Result<Self> {
-        let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let name = OsString::from(format!(".cagekit-{number:016x}"));
+        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let name = OsString::from(format!(".cagekit-{random:016x}"));
         let file = folder.create_file(&name)?;
         Ok(Self { folder, name, file })
     }
 
-    /// The file to fill.
+    /// The file to write to.
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// Gives it its name. A file or a link of that name is replaced, and not written through.
+    /// Renames the file to `name`. An existing file or symlink of that name is replaced, and is
+    /// never written through.
     pub fn publish(self, name: &OsStr) -> io::Result<()> {
         Ok(rustix::fs::renameat(&self.folder, &self.name, &self.folder, name)?)
     }
@@ -38,7 +40,7 @@ impl Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // After `publish` there is nothing left to remove.
+        // After `publish` the temporary name is gone, so this fails harmlessly.
         let _ = rustix::fs::unlinkat(&self.folder, &self.name, AtFlags::empty());
     }
 }

@@ -1,4 +1,4 @@
-//! A handle to a host folder, beneath which no link is followed.
+//! A handle to a host folder, beneath which no symlink is followed.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
@@ -10,27 +10,31 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-/// On Linux a handle needs only the right to search the folders above it.
+/// The flags that open a folder as a handle. With Linux's `O_PATH`, that needs only search
+/// permission on the folders above it.
 #[cfg(target_os = "linux")]
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+const HANDLE_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 #[cfg(not(target_os = "linux"))]
-const HANDLE: OFlags = OFlags::DIRECTORY;
+const HANDLE_FLAGS: OFlags = OFlags::DIRECTORY;
 
-/// An open folder. A running sandbox may swap any name in it for a link at any moment, so every
-/// method opens one name at a time and fails at a link.
+/// An open folder.
+///
+/// A running sandbox may replace any name in it with a symlink at any moment. To avoid that race,
+/// every method opens one path component at a time, relative to a file descriptor, and fails at a
+/// symlink.
 #[derive(Debug)]
 pub struct Folder(File);
 
-/// A name in a [`Folder`].
+/// An entry of a [`Folder`].
 #[derive(Debug)]
 pub struct Entry {
-    /// The name alone.
+    /// The entry's name, without its folder.
     pub name: OsString,
-    /// What the name is, without following a link.
+    /// The entry's type. A symlink is not followed.
     pub kind: EntryKind,
 }
 
-/// What a name in a [`Folder`] is.
+/// The type of an entry in a [`Folder`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EntryKind {
     /// A regular file.
@@ -44,7 +48,7 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    /// The kind that [`Folder::status_of`] has found.
+    /// The type in a result of [`Folder::status_of`].
     pub fn of(status: &rustix::fs::Stat) -> Self {
         FileType::from_raw_mode(status.st_mode).into()
     }
@@ -67,14 +71,14 @@ impl Folder {
         Self::root()?.folder(real.strip_prefix("/").unwrap_or(real))
     }
 
-    /// Like [`open`](Self::open), and makes each folder that is missing.
+    /// Like [`open`](Self::open), and creates each folder that is missing.
     pub fn create(real: &Path) -> io::Result<Self> {
         let mut folder = Self::root()?;
         for name in real.iter().skip(1) {
-            folder = match folder.child(name) {
+            folder = match folder.open_child(name) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     folder.make_folder(name)?;
-                    folder.child(name)?
+                    folder.open_child(name)?
                 }
                 opened => opened?,
             };
@@ -82,7 +86,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Opens the folder that holds a real path, and gives the path's last name too.
+    /// Opens the parent folder of a real path, and returns it with the path's last component.
     pub fn holding(real: &Path) -> io::Result<(Self, &OsStr)> {
         match (real.parent(), real.file_name()) {
             (Some(parent), Some(name)) => Ok((Self::open(parent)?, name)),
@@ -91,27 +95,28 @@ impl Folder {
     }
 
     fn root() -> io::Result<Self> {
-        Ok(Self(rustix::fs::open("/", HANDLE | OFlags::CLOEXEC, Mode::empty())?.into()))
+        Ok(Self(rustix::fs::open("/", HANDLE_FLAGS | OFlags::CLOEXEC, Mode::empty())?.into()))
     }
 
-    /// Opens a folder below this one. An empty path is this folder again.
+    /// Opens a folder below this one. An empty path gives a new handle to this folder.
     pub fn folder(&self, relative: &Path) -> io::Result<Self> {
-        let mut reached: Option<Self> = None;
+        let mut current: Option<Self> = None;
         for part in relative.components() {
             let Component::Normal(name) = part else { return Err(Errno::INVAL.into()) };
-            reached = Some(reached.as_ref().unwrap_or(self).child(name)?);
+            let parent = current.as_ref().unwrap_or(self);
+            current = Some(parent.open_child(name)?);
         }
-        match reached {
+        match current {
             Some(folder) => Ok(folder),
             None => Ok(Self(self.0.try_clone()?)),
         }
     }
 
-    fn child(&self, name: &OsStr) -> io::Result<Self> {
-        self.open_name(name, HANDLE, Mode::empty()).map(|handle| Self(handle.into()))
+    fn open_child(&self, name: &OsStr) -> io::Result<Self> {
+        self.open_entry(name, HANDLE_FLAGS, Mode::empty()).map(|handle| Self(handle.into()))
     }
 
-    /// Makes a folder in this one. Returns false if the name was taken already.
+    /// Creates a folder in this one. Returns false if the name already exists.
     pub fn make_folder(&self, name: &OsStr) -> io::Result<bool> {
         match rustix::fs::mkdirat(&self.0, name, Mode::from_raw_mode(0o777)) {
             Ok(()) => Ok(true),
@@ -120,24 +125,24 @@ impl Folder {
         }
     }
 
-    /// Opens a regular file for reading. A pipe in its place fails, and does not block.
+    /// Opens a regular file for reading. A FIFO in its place is an error, and does not block.
     pub fn file(&self, name: &OsStr) -> io::Result<File> {
-        let file = File::from(self.open_name(name, OFlags::NONBLOCK, Mode::empty())?);
+        let file = File::from(self.open_entry(name, OFlags::NONBLOCK, Mode::empty())?);
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         Ok(file)
     }
 
-    /// Makes a file that only its owner can read, under a name that is not taken.
+    /// Creates a file that only its owner can read. Fails if the name already exists.
     pub fn create_file(&self, name: &OsStr) -> io::Result<File> {
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY;
-        self.open_name(name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+        self.open_entry(name, flags, Mode::RUSR | Mode::WUSR).map(File::from)
     }
 
-    /// This folder as a file, through which its mode and times can be changed.
+    /// Opens this folder for reading, as a file through which its mode and times can be changed.
     pub fn as_file(&self) -> io::Result<File> {
-        self.open_name(OsStr::new("."), OFlags::DIRECTORY, Mode::empty()).map(File::from)
+        self.open_entry(OsStr::new("."), OFlags::DIRECTORY, Mode::empty()).map(File::from)
     }
 
     /// This folder's own owner, mode and times.
@@ -145,12 +150,12 @@ impl Folder {
         self.0.metadata()
     }
 
-    /// What a name is, or none if it is not there.
+    /// The type of the entry `name`, or `None` if there is no such entry.
     pub fn kind_of(&self, name: &OsStr) -> io::Result<Option<EntryKind>> {
         Ok(self.status_of(name)?.as_ref().map(EntryKind::of))
     }
 
-    /// The facts of a name itself, or none if it is not there.
+    /// The `lstat` of the entry `name`, or `None` if there is no such entry.
     pub fn status_of(&self, name: &OsStr) -> io::Result<Option<rustix::fs::Stat>> {
         match rustix::fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW) {
             Ok(status) => Ok(Some(status)),
@@ -159,13 +164,13 @@ impl Folder {
         }
     }
 
-    /// The text of a link.
+    /// Reads the target of a symlink.
     pub fn read_link(&self, name: &OsStr) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(&self.0, name, Vec::new())?;
         Ok(OsString::from_vec(target.into_bytes()).into())
     }
 
-    /// The names in this folder, in no order.
+    /// The entries of this folder, in no particular order.
     pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<Entry>> + '_> {
         let entry = |listed: rustix::io::Result<rustix::fs::DirEntry>| {
             let listed = listed?;
@@ -176,15 +181,16 @@ impl Folder {
         Ok(Dir::new(self.as_file()?)?.filter_map(move |listed| entry(listed).transpose()))
     }
 
-    /// Gives each name to `visit`, until that fails. On Linux it allocates nothing, for the sake of
-    /// a walk through a large project.
+    /// Passes each entry to `visit`, and stops at its first error, which becomes the inner result.
+    /// On Linux this allocates nothing, which matters in a walk through a large project.
     pub fn visit_entries<E>(
         &self,
         mut visit: impl FnMut(&OsStr, EntryKind) -> Result<(), E>,
     ) -> io::Result<Result<(), E>> {
         #[cfg(target_os = "linux")]
         {
-            let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
+            const BUFFER_BYTES: usize = 32 << 10;
+            let mut buffer = [std::mem::MaybeUninit::uninit(); BUFFER_BYTES];
             let mut listing = rustix::fs::RawDir::new(self.as_file()?, &mut buffer);
             while let Some(listed) = listing.next().transpose()? {
                 let name = OsStr::from_bytes(listed.file_name().to_bytes());
@@ -204,6 +210,8 @@ impl Folder {
         Ok(Ok(()))
     }
 
+    /// The type of a listed entry. Returns `None` for `.` and `..`, and for an entry that has
+    /// vanished.
     fn kind_in_listing(&self, name: &OsStr, listed: FileType) -> io::Result<Option<EntryKind>> {
         match listed {
             _ if name == "." || name == ".." => Ok(None),
@@ -213,7 +221,8 @@ impl Folder {
         }
     }
 
-    fn open_name(&self, name: &OsStr, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
+    /// Opens one entry of this folder, and fails if it is a symlink.
+    fn open_entry(&self, name: &OsStr, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         match rustix::fs::openat(&self.0, name, flags, mode) {
             Err(Errno::LOOP | Errno::NOTDIR) if self.kind_of(name)? == Some(EntryKind::Link) => {

@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 
 static DECLARED: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
-/// The Python or the Node package names its own files and its interpreter's when it is loaded.
-/// They need not exist. Only the first call counts.
-pub fn declare(parts: Vec<PathBuf>) {
-    let _ = DECLARED.set(parts);
+/// Records the files of the installation. The Python or the Node package calls this when it is
+/// loaded, with its own files and its interpreter's. The paths need not exist. Only the first call
+/// has any effect.
+pub fn declare(paths: Vec<PathBuf>) {
+    let _ = DECLARED.set(paths);
 }
 
-/// What a package has declared. A Rust program has declared nothing.
+/// The paths that were passed to [`declare`]. A Rust program has none.
 pub fn declared() -> &'static [PathBuf] {
     DECLARED.get().map_or(&[], Vec::as_slice)
 }

@@ -1,9 +1,16 @@
-//! The host's files, as cagekit's own code meets them.
+//! Safe access to the host's files, for cagekit's own code.
 //!
-//! Whatever a sandbox could have written is hostile when the host meets it later. One type,
-//! [`WritableGrants`], says which paths those are, and all host-side code that may touch one goes
-//! through it. It follows a path to a [`HostPath`], which remembers every link on the way. A
-//! [`Folder`] then opens that path without following any link that has been planted since.
+//! Anything that a sandbox could have written must be treated as hostile when the host reads it
+//! later. One type, [`WritableGrants`], says which paths those are, and all host-side code that may
+//! touch one goes through it. It resolves a path to a [`HostPath`], which records every symlink on
+//! the way. A [`Folder`] then opens that path without following any symlink that was planted since.
+//! A [`Draft`] writes a new file in such a folder atomically.
+//!
+//! A *real path*, here, is an absolute path with no symlink in it.
+//!
+//! The other modules describe the host: [`system`] lists the system folders that sandboxes can
+//! read, [`mountinfo`] parses the mount table, [`installation`] names cagekit's own files, and
+//! `shortage` recognises a lack of file descriptors or memory.
 
 mod draft;
 mod folder;
@@ -26,7 +33,8 @@ pub use writable::WritableGrants;
 use crate::Error;
 use crate::text::shown;
 
-/// The error that refuses a start because `path` could not be looked at. `what` names the path.
+/// Makes the error for a host path that could not be read. `what` names the path, as in "the
+/// workspace".
 pub fn cannot_read(what: &str, path: &Path, error: &io::Error) -> Error {
     let cause = format!("cannot read {what} {}: {}", shown(path), error.to_string().to_lowercase());
     if is_shortage(error) {
@@ -41,18 +49,20 @@ pub fn path_in_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// The folder that an XDG variable names, or else its usual place in the home folder.
+/// The folder in an XDG variable, or else the default `in_home` below the home folder. A relative
+/// path is ignored.
 pub fn xdg_folder(variable: &str, in_home: &str) -> Option<PathBuf> {
-    let usual = std::env::home_dir().map(|home| home.join(in_home));
-    [path_in_variable(variable), usual].into_iter().flatten().find(|folder| folder.is_absolute())
+    let default = std::env::home_dir().map(|home| home.join(in_home));
+    let mut candidates = [path_in_variable(variable), default].into_iter().flatten();
+    candidates.find(|folder| folder.is_absolute())
 }
 
-/// Where cagekit keeps what it cannot make again.
+/// The folder for data that cagekit cannot recreate.
 pub fn data_folder() -> Option<PathBuf> {
     Some(xdg_folder("XDG_DATA_HOME", ".local/share")?.join("cagekit"))
 }
 
-/// Where cagekit prefers to keep what it can make again.
+/// The preferred folder for data that cagekit can recreate.
 pub fn cache_folder() -> Option<PathBuf> {
     Some(xdg_folder("XDG_CACHE_HOME", ".cache")?.join("cagekit"))
 }

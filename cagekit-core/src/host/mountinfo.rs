@@ -1,7 +1,7 @@
 //! Parses Linux's table of mounts, `/proc/PID/mountinfo`.
 //!
-//! The table is bytes, since a path need not be UTF-8. The kernel writes a space, a tab, a line
-//! feed or a backslash within a field as a backslash and three octal digits.
+//! The table is parsed as bytes, because a path need not be UTF-8. Within a field, the kernel
+//! escapes a space, a tab, a line feed or a backslash as a backslash and three octal digits.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -14,16 +14,16 @@ pub struct MountEntry {
     pub device: String,
     /// The path within the file system that the mount shows.
     pub root: PathBuf,
-    /// Where the mount is, as the table's process sees it.
+    /// The mount point, as the process that owns the table sees it.
     pub mount_point: PathBuf,
-    /// Such as `ext4` or `cgroup2`.
+    /// The file system's type, such as `ext4` or `cgroup2`.
     pub file_system_type: String,
     /// The file system's own options, such as `rw` and `memory`.
     pub super_options: Vec<String>,
 }
 
-/// The mounts in the table's order, in which a later one covers an earlier one at the same place.
-/// A line that is not a whole entry is left out.
+/// Parses the mounts in the table's order, in which a later mount covers an earlier one at the same
+/// path. An incomplete line is skipped.
 pub fn parse(table: &[u8]) -> Vec<MountEntry> {
     table.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
 }
@@ -40,19 +40,19 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         return None;
     };
     Some(MountEntry {
-        device: text(device),
-        root: path(root),
-        mount_point: path(mount_point),
-        file_system_type: text(file_system_type),
-        super_options: super_options.split(|&byte| byte == b',').map(text).collect(),
+        device: to_text(device),
+        root: to_path(root),
+        mount_point: to_path(mount_point),
+        file_system_type: to_text(file_system_type),
+        super_options: super_options.split(|&byte| byte == b',').map(to_text).collect(),
     })
 }
 
-fn path(field: &[u8]) -> PathBuf {
+fn to_path(field: &[u8]) -> PathBuf {
     PathBuf::from(OsString::from_vec(unescape(field)))
 }
 
-fn text(field: &[u8]) -> String {
+fn to_text(field: &[u8]) -> String {
     String::from_utf8_lossy(&unescape(field)).into_owned()
 }
 

@@ -1,4 +1,4 @@
-//! Follows a host path as the kernel would, and remembers the way that it took.
+//! Resolves a host path as the kernel would, and records each step that it took.
 
 use std::fs::{self, FileType};
 use std::io::{self, ErrorKind};
@@ -7,25 +7,30 @@ use std::path::{Component, Path, PathBuf};
 use crate::Error;
 use crate::text::shown;
 
-/// The same as Linux's own limit.
+/// The most symlinks that are followed in one path, which is Linux's own limit.
 const MAX_LINKS: usize = 40;
-/// The most names on the way, with those in links. Linux has no such limit, but each is kept here.
+/// The most components that are looked up, including those in symlinks' targets. Linux has no such
+/// limit, but each step is kept in memory here.
 const MAX_STEPS: usize = 4096;
 
-/// A path that [`WritableGrants`](super::WritableGrants) has followed.
+/// A path that [`WritableGrants`](super::WritableGrants) has resolved.
 #[derive(Debug, Clone)]
 pub struct HostPath {
+    /// What errors call this path, such as "the workspace".
     pub(super) what: &'static str,
     /// The path made absolute, and otherwise as the user wrote it.
     pub written: PathBuf,
-    /// The path with every link resolved, as far as it exists.
+    /// The path with every symlink resolved, as far as the path exists.
     pub real: PathBuf,
-    /// The links on the way. Each is listed when its chain ends.
+    /// The symlinks on the way. Each is added once its target is resolved, so a link comes after
+    /// the links that its target passes through.
     pub links: Vec<Link>,
-    /// What is at the end of the path, if all of it exists. It is never a link.
+    /// The type of the file at the end of the path, if the whole path exists. It is never a
+    /// symlink.
     pub file_type: Option<FileType>,
     /// The real path of each folder, link and file on the way.
     pub(super) steps: Vec<PathBuf>,
+    /// Whether some component of the path does not exist.
     is_missing: bool,
 }
 
@@ -34,12 +39,12 @@ pub struct HostPath {
 pub struct Link {
     /// The real path of the link itself.
     pub at: PathBuf,
-    /// The real path at which its chain ends.
+    /// The real path that the link finally leads to.
     pub leads_to: PathBuf,
 }
 
 impl HostPath {
-    /// A path that has not been walked yet. `written` must be absolute.
+    /// Creates a path that has not been resolved yet. `written` must be absolute.
     pub(super) fn new(what: &'static str, written: PathBuf) -> Self {
         Self {
             what,
@@ -62,18 +67,18 @@ impl HostPath {
         self.file_type.is_some_and(|kind| kind.is_file())
     }
 
-    /// An error that starts with this path.
-    pub fn refusal(&self, why: &str, cure: &str) -> Error {
-        Error::config(format!("{} {} {why}", self.what, shown(&self.written)), cure)
+    /// Makes an [`Error::Config`] whose cause names this path and goes on with `reason`.
+    pub fn refusal(&self, reason: &str, cure: &str) -> Error {
+        Error::config(format!("{} {} {reason}", self.what, shown(&self.written)), cure)
     }
 
-    /// How many names the kernel had to look up for the walk.
+    /// How many path components the kernel had to look up while this path was resolved.
     pub(super) fn lookups(&self) -> usize {
         self.steps.iter().map(|step| step.components().count()).sum()
     }
 
-    /// Walks the written path. If this fails, `real` is the step at which it stopped.
-    pub(super) fn walk_to_end(&mut self) -> io::Result<()> {
+    /// Resolves the written path. If that fails, `real` is the step at which it stopped.
+    pub(super) fn resolve(&mut self) -> io::Result<()> {
         let written = self.written.clone();
         self.walk(&written, &mut 0)?;
         if !self.is_missing {
@@ -96,17 +101,19 @@ impl HostPath {
                 Component::Normal(name) => {
                     self.real.push(name);
                     self.steps.push(self.real.clone());
-                    self.enter(links_followed)?;
+                    self.examine_step(links_followed)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn enter(&mut self, links_followed: &mut usize) -> io::Result<()> {
+    /// Examines the component that was just added to `real`, and follows it if it is a symlink.
+    fn examine_step(&mut self, links_followed: &mut usize) -> io::Result<()> {
         match self.type_of_current_step()? {
             Some(kind) if kind.is_symlink() => return self.follow_link(links_followed),
-            // Names there ignore letter case, and paths are compared by their spelling.
+            // macOS ignores letter case in names, but paths are compared byte for byte here, so use
+            // the case that is on disk.
             Some(_) if cfg!(target_os = "macos") => self.real = fs::canonicalize(&self.real)?,
             Some(_) => {}
             None => self.is_missing = true,
@@ -128,6 +135,7 @@ impl HostPath {
         if *links_followed > MAX_LINKS {
             return Err(io::Error::from_raw_os_error(libc::ELOOP));
         }
+
         let at = self.real.clone();
         let target = fs::read_link(&at)?;
         self.real.pop();

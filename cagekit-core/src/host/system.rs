@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-/// The system's own folders.
+/// The system folders that a sandbox can read in full.
 pub const FOLDERS: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 
-/// What programs need of `/etc`. The rest may hold credentials or describe the host, so package
-/// managers' and git's settings, ssh, private keys and accounts are not here.
+/// The parts of `/etc` that programs need. The rest may hold credentials or describe the host, so
+/// the list leaves out the settings of package managers, git and ssh, private keys, and accounts.
 pub const ETC: &[&str] = &[
     // The loader, and the links through which commands such as `cc` and `awk` are found.
     "ld.so.cache",
@@ -36,10 +36,10 @@ pub const ETC: &[&str] = &[
     "maven/logging",
 ];
 
-/// Folders of `/etc` whose names carry a version.
+/// The prefixes of folders in `/etc` whose names include a version.
 pub const ETC_PREFIXES: &[&str] = &["java-", "python3."];
 
-/// Whether a real path is, or lies in, one of these.
+/// Whether a real path is, or lies in, one of the paths that this module lists.
 pub fn holds(real: &Path) -> bool {
     let Ok(in_etc) = real.strip_prefix("/etc") else {
         return FOLDERS.iter().any(|folder| real.starts_with(folder));

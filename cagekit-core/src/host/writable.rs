@@ -1,4 +1,4 @@
-//! Which host paths a sandbox could have written, and how to open them all the same.
+//! Decides which host paths a sandbox could have written, and opens such paths safely.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -14,39 +14,43 @@ use crate::sync::{PerProcess, lock};
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// The most that is read of a settings file.
+/// The largest settings file that is read.
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// The most names that are listed in one folder.
+/// The most entries that are listed in one folder.
 const MAX_ENTRIES: usize = 100_000;
-/// The most names that one search has the kernel look up. That takes a few seconds.
+/// The most path components that one search may make the kernel look up. That many take a few
+/// seconds.
 const MAX_LOOKUPS: usize = 10_000_000;
 
 /// The host folders and files that a sandbox can write.
 ///
-/// In every method, `what` names the path in an error, as "the workspace" does. An error while
-/// looking at a path is a refusal. There are two exceptions: the path does not exist, or the
-/// caller cannot follow it, at a place where no sandbox could have brought that about.
+/// In every method, `what` names the path in errors, as in "the workspace".
+///
+/// An error while examining a path refuses the start or the call. There are two exceptions, in
+/// which the path counts as absent: it does not exist, or the caller cannot follow it (for lack of
+/// permission, or because of a symlink loop) at a place where no sandbox could have caused that.
 #[derive(Debug, Clone, Default)]
 pub struct WritableGrants {
-    /// Real paths.
+    /// The real path of each grant.
     grants: Vec<PathBuf>,
+    /// Whether the grants of the sandboxes that this process started earlier count too.
     includes_earlier: bool,
-    /// The names that were looked up so far, if their number is limited.
+    /// How many path components have been looked up so far, if [`MAX_LOOKUPS`] applies.
     lookups: Option<Arc<AtomicUsize>>,
 }
 
 /// The writable grants of every sandbox that this process has started.
 #[derive(Default)]
-struct Earlier {
+struct EarlierGrants {
     grants: BTreeSet<PathBuf>,
-    /// How many were left when those that have been deleted were last dropped.
-    kept: usize,
+    /// How many grants were left when the deleted ones were last pruned.
+    len_after_pruning: usize,
 }
 
-static EARLIER: PerProcess<Mutex<Earlier>> = PerProcess::new();
+static EARLIER_GRANTS: PerProcess<Mutex<EarlierGrants>> = PerProcess::new();
 
 impl WritableGrants {
-    /// Takes the real paths of the grants.
+    /// Creates a set from the real paths of the grants.
     pub fn new(grants: impl IntoIterator<Item = PathBuf>) -> Self {
         Self { grants: grants.into_iter().collect(), ..Self::default() }
     }
@@ -62,21 +66,25 @@ impl WritableGrants {
         Self { includes_earlier: true, ..self.clone() }
     }
 
-    /// The same grants for one search, which planted links and settings cannot drag out.
+    /// Returns the same grants with a fresh budget of [`MAX_LOOKUPS`], so that planted symlinks and
+    /// settings cannot make one search take very long.
     #[must_use]
     pub(crate) fn for_one_search(&self) -> Self {
         Self { lookups: Some(Arc::default()), ..self.clone() }
     }
 
-    /// Notes that a sandbox with these grants is starting.
+    /// Records that a sandbox with these grants is starting, for
+    /// [`and_earlier`](Self::and_earlier).
     pub fn remember(&self) {
-        const FEW: usize = 512;
-        let mut earlier = lock(EARLIER.get());
+        const MIN_PRUNE_LEN: usize = 512;
+        let mut earlier = lock(EARLIER_GRANTS.get());
         earlier.grants.extend(self.grants.iter().cloned());
-        // A program that makes a workspace for each sandbox must not grow without bound.
-        if earlier.grants.len() > 2 * earlier.kept.max(FEW) {
+
+        // Prune the deleted grants whenever the set has doubled. Otherwise it would grow without
+        // bound in a program that makes a workspace for each sandbox.
+        if earlier.grants.len() > 2 * earlier.len_after_pruning.max(MIN_PRUNE_LEN) {
             earlier.grants.retain(|grant| !matches!(grant.try_exists(), Ok(false)));
-            earlier.kept = earlier.grants.len();
+            earlier.len_after_pruning = earlier.grants.len();
         }
     }
 
@@ -85,18 +93,18 @@ impl WritableGrants {
         &self.grants
     }
 
-    /// The real path of each grant, with those of earlier sandboxes if it has them.
+    /// The real path of each grant, including those of earlier sandboxes if they were added.
     pub fn paths_with_earlier(&self) -> BTreeSet<PathBuf> {
-        let mut paths = BTreeSet::from_iter(self.grants.iter().cloned());
+        let mut paths: BTreeSet<PathBuf> = self.grants.iter().cloned().collect();
         if self.includes_earlier {
-            paths.extend(lock(EARLIER.get()).grants.iter().cloned());
+            paths.extend(lock(EARLIER_GRANTS.get()).grants.iter().cloned());
         }
         paths
     }
 
     /// Whether a sandbox could have written at this real path.
     pub fn could_write(&self, real: &Path) -> bool {
-        !self.grants_holding(real).is_empty()
+        !self.grants_containing(real).is_empty()
     }
 
     /// Whether a sandbox can neither rewrite nor redirect this path.
@@ -104,25 +112,29 @@ impl WritableGrants {
         self.grant_on_the_way(path).is_none()
     }
 
-    /// Follows a path wherever it leads. Use the result only to take rights away.
+    /// Resolves a path wherever it leads, even through a planted symlink. So use the result only to
+    /// take rights away, and never to grant any.
     pub fn trace(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
-        if self.lookups.as_ref().is_some_and(|done| done.load(Ordering::Relaxed) > MAX_LOOKUPS) {
+        if self.lookups.as_ref().is_some_and(|count| count.load(Ordering::Relaxed) > MAX_LOOKUPS) {
             let cause =
                 format!("too many long paths and links had to be followed before {}", shown(path));
             return Err(Error::config(cause, "remove those near it, or use a smaller folder"));
         }
-        let (path, walked) = walk(what, path)?;
-        if let Some(done) = &self.lookups {
-            done.fetch_add(path.lookups(), Ordering::Relaxed);
+
+        let (path, outcome) = resolve(what, path)?;
+        if let Some(count) = &self.lookups {
+            count.fetch_add(path.lookups(), Ordering::Relaxed);
         }
-        let is_loop = walked.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ELOOP));
+
+        let is_loop =
+            outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ELOOP));
         if is_loop && self.trusts(&path) {
             return Ok(None);
         }
-        Ok(self.if_there(what, &path.real, walked)?.map(|()| path))
+        Ok(self.if_there(what, &path.real, outcome)?.map(|()| path))
     }
 
-    /// Whether a path's last name is taken, if only by a link that leads nowhere.
+    /// Whether there is an entry at `path`, even a dangling symlink.
     pub fn has_entry(&self, what: &'static str, path: &Path) -> Result<bool> {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(true) };
         let Some(folder) = self.find(what, folder)?.filter(HostPath::is_dir) else {
@@ -132,42 +144,44 @@ impl WritableGrants {
         Ok(self.if_there(what, &real, real.symlink_metadata())?.is_some())
     }
 
-    /// Like [`trace`](Self::trace), and gives none unless the path exists.
+    /// Like [`trace`](Self::trace), and returns `None` unless the path exists.
     pub fn find(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
         Ok(self.trace(what, path)?.filter(|path| path.file_type.is_some()))
     }
 
-    /// Follows a path that the user named, which need not exist. It may not leave a grant through
-    /// a link.
+    /// Resolves a path that the user named, which need not exist. Fails if it leaves a grant
+    /// through a symlink.
     pub fn follow(&self, what: &'static str, path: &Path) -> Result<HostPath> {
-        let (path, walked) = walk(what, path)?;
-        walked.map_err(|error| cannot_read(what, &path.written, &error))?;
+        let (path, outcome) = resolve(what, path)?;
+        outcome.map_err(|error| cannot_read(what, &path.written, &error))?;
         self.refuse_planted_links(&path)?;
         Ok(path)
     }
 
-    /// Like [`follow`](Self::follow), for a call on a running sandbox or a store. `failed` makes
-    /// that call's own error, and a planted link is an [`Error::PolicyDenied`].
+    /// Like [`follow`](Self::follow), for a call on a running sandbox or on a snapshot store.
+    /// `convert_error` converts an I/O error to that call's own error, and a planted symlink is an
+    /// [`Error::PolicyDenied`].
     pub fn follow_for_call(
         &self,
         what: &'static str,
         path: &Path,
-        failed: impl FnOnce(io::Error) -> Error,
+        convert_error: impl FnOnce(io::Error) -> Error,
     ) -> Result<HostPath> {
-        let Ok((path, walked)) = walk(what, path) else {
-            return Err(failed(io::Error::from_raw_os_error(libc::ENOENT)));
+        let Ok((path, outcome)) = resolve(what, path) else {
+            return Err(convert_error(io::Error::from_raw_os_error(libc::ENOENT)));
         };
-        walked.map_err(failed)?;
+        outcome.map_err(convert_error)?;
         match self.refuse_planted_links(&path) {
             Err(Error::Config { cause, cure }) => Err(Error::policy_denied(cause, cure)),
-            checked => checked.map(|()| path),
+            Err(other) => Err(other),
+            Ok(()) => Ok(path),
         }
     }
 
-    /// Follows a path that the host relies on. It may neither lie in a grant nor lead through one.
+    /// Resolves a path that the host relies on. Fails if it lies in a grant or leads through one.
     pub fn follow_trusted(&self, what: &'static str, path: &Path) -> Result<HostPath> {
-        let (path, walked) = walk(what, path)?;
-        walked.map_err(|error| cannot_read(what, &path.written, &error))?;
+        let (path, outcome) = resolve(what, path)?;
+        outcome.map_err(|error| cannot_read(what, &path.written, &error))?;
         self.refuse_untrusted(&path)?;
         Ok(path)
     }
@@ -176,28 +190,28 @@ impl WritableGrants {
     pub fn refuse_untrusted(&self, path: &HostPath) -> Result<()> {
         let Some(grant) = self.grant_on_the_way(path) else { return Ok(()) };
         let grant = shown(&grant);
-        let why =
+        let reason =
             format!("lies in or is reached through {grant}, where the sandbox could rewrite it");
-        Err(path.refusal(&why, "keep it outside the workspace and writable mounts"))
+        Err(path.refusal(&reason, "keep it outside the workspace and writable mounts"))
     }
 
-    /// Fails if the path leaves a grant through a link that lies in that grant.
+    /// Fails if the path leaves a grant through a symlink that lies in that grant.
     pub fn refuse_planted_links(&self, path: &HostPath) -> Result<()> {
         for link in &path.links {
-            for grant in self.grants_holding(&link.at) {
-                // The end of the whole path counts too: a link that stays inside can still change
-                // where a later `..` goes.
+            for grant in self.grants_containing(&link.at) {
+                // Check the end of the whole path too, because a symlink that stays inside can
+                // still change where a later `..` leads.
                 let stays_inside =
                     link.leads_to.starts_with(&grant) && path.real.starts_with(&grant);
                 if grant != link.at && !stays_inside {
-                    let why = format!(
+                    let reason = format!(
                         "leaves the writable folder {} through the symbolic link {}, which a \
                          sandbox may have planted",
                         shown(&grant),
                         shown(&link.at),
                     );
                     let cure = "remove the link or, if you trust it, write the real path";
-                    return Err(path.refusal(&why, cure));
+                    return Err(path.refusal(&reason, cure));
                 }
             }
         }
@@ -209,25 +223,28 @@ impl WritableGrants {
         if self.trusts(path) { File::open(&path.written) } else { open_regular_file(&path.real) }
     }
 
-    /// The content of a small regular file, which may be hostile. Anything else there gives none.
+    /// Reads a small regular file, whose content may be hostile. Returns `None` if the path is
+    /// missing or is not a regular file.
     pub fn read(&self, what: &'static str, path: &Path) -> Result<Option<Vec<u8>>> {
         match self.find(what, path)? {
-            Some(path) => self.read_found(&path),
+            Some(path) => self.read_resolved(&path),
             None => Ok(None),
         }
     }
 
-    /// Like [`read`](Self::read), for a file that the host acts on. One that exists must be trusted.
+    /// Like [`read`](Self::read), for a file that the host acts on. Fails if the file exists and is
+    /// not [trusted](Self::trusts).
     pub fn read_trusted(&self, what: &'static str, path: &Path) -> Result<Option<Vec<u8>>> {
         let Some(path) = self.find(what, path)? else { return Ok(None) };
         self.refuse_untrusted(&path)?;
-        self.read_found(&path)
+        self.read_resolved(&path)
     }
 
-    fn read_found(&self, path: &HostPath) -> Result<Option<Vec<u8>>> {
+    fn read_resolved(&self, path: &HostPath) -> Result<Option<Vec<u8>>> {
         if !path.is_file() {
             return Ok(None);
         }
+
         let mut bytes = Vec::new();
         let read = open_regular_file(&path.real)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
@@ -237,7 +254,7 @@ impl WritableGrants {
         Ok(self.if_there(path.what, &path.real, read)?.map(|_| bytes))
     }
 
-    /// The names in a folder. There are none if the path is missing or is something else.
+    /// Lists a folder. The list is empty if the path is missing or is not a folder.
     pub fn list(&self, what: &'static str, folder: &Path) -> Result<Vec<Entry>> {
         let Some(path) = self.find(what, folder)?.filter(HostPath::is_dir) else {
             return Ok(Vec::new());
@@ -246,46 +263,52 @@ impl WritableGrants {
             .and_then(|folder| folder.entries()?.take(MAX_ENTRIES + 1).collect());
         let entries = self.if_there(what, &path.real, listed)?.unwrap_or_default();
         if entries.len() > MAX_ENTRIES {
-            let why = format!("has more than {MAX_ENTRIES} entries");
-            return Err(path.refusal(&why, "remove some"));
+            let reason = format!("has more than {MAX_ENTRIES} entries");
+            return Err(path.refusal(&reason, "remove some"));
         }
         Ok(entries)
     }
 
-    /// The program at a path, if that is an executable file.
+    /// Resolves `path`, if it is an executable file.
     pub fn program_at(&self, path: &Path) -> Result<Option<HostPath>> {
         const WHAT: &str = "the program";
         let Some(program) = self.find(WHAT, path)?.filter(HostPath::is_file) else {
             return Ok(None);
         };
         let metadata = self.if_there(WHAT, &program.real, program.real.symlink_metadata())?;
-        let is_executable = metadata.is_some_and(|found| found.permissions().mode() & 0o111 != 0);
+        let is_executable =
+            metadata.is_some_and(|metadata| metadata.permissions().mode() & 0o111 != 0);
         Ok(is_executable.then_some(program))
     }
 
-    /// The programs of this name on the caller's `PATH`, in order. Relative folders are left out.
+    /// Finds the programs of this name on the caller's `PATH`, in order. Relative entries of `PATH`
+    /// are skipped.
     pub fn programs_on_path(&self, name: &Path) -> Result<Vec<HostPath>> {
         let search_path = env::var_os("PATH").unwrap_or_default();
         let mut programs = Vec::new();
         for folder in env::split_paths(&search_path).filter(|folder| folder.is_absolute()) {
-            programs.extend(self.program_at(&folder.join(name))?);
+            if let Some(program) = self.program_at(&folder.join(name))? {
+                programs.push(program);
+            }
         }
         Ok(programs)
     }
 
-    /// The same, without those that a sandbox could have written or chosen.
+    /// Like [`programs_on_path`](Self::programs_on_path), without the programs that a sandbox could
+    /// have written or redirected.
     pub fn trusted_programs_on_path(&self, name: &str) -> Result<Vec<HostPath>> {
         let mut programs = self.programs_on_path(Path::new(name))?;
         programs.retain(|program| self.trusts(program));
         Ok(programs)
     }
 
-    /// Applies this type's rule about errors to the result of looking at a real path.
+    /// Applies this type's rule about errors to the result of an operation on a real path. Returns
+    /// `None` if the path counts as absent.
     pub fn if_there<T>(&self, what: &str, real: &Path, result: io::Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            // The caller's own programs cannot read it either, and pass over it too.
+            // The caller's own programs cannot read this path either, and skip it too.
             Err(error)
                 if error.kind() == ErrorKind::PermissionDenied && !self.could_write(real) =>
             {
@@ -296,25 +319,32 @@ impl WritableGrants {
     }
 
     /// The grants that are this real path, or lie above it.
-    fn grants_holding(&self, real: &Path) -> Vec<PathBuf> {
-        let own = self.grants.iter().filter(|grant| real.starts_with(grant));
-        let mut holding = Vec::from_iter(own.cloned());
+    fn grants_containing(&self, real: &Path) -> Vec<PathBuf> {
+        let mut containing: Vec<PathBuf> =
+            self.grants.iter().filter(|grant| real.starts_with(grant)).cloned().collect();
         if self.includes_earlier {
-            let earlier = lock(EARLIER.get());
-            holding.extend(real.ancestors().filter_map(|above| earlier.grants.get(above).cloned()));
+            let earlier = lock(EARLIER_GRANTS.get());
+            containing.extend(
+                real.ancestors().filter_map(|ancestor| earlier.grants.get(ancestor).cloned()),
+            );
         }
-        holding
+        containing
     }
 
+    /// Returns a grant that holds the end of `path`, or a folder in which one of its steps was
+    /// looked up.
     fn grant_on_the_way(&self, path: &HostPath) -> Option<PathBuf> {
-        // The way may pass through the top of a grant, which the sandbox cannot replace.
+        // Check each step's parent and not the step itself, because a sandbox cannot replace the
+        // top folder of a grant.
         let folders_of_steps = path.steps.iter().filter_map(|step| step.parent());
-        let mut places = folders_of_steps.chain([path.real.as_path()]);
-        places.find_map(|place| self.grants_holding(place).pop())
+        let mut locations = folders_of_steps.chain([path.real.as_path()]);
+        locations.find_map(|location| self.grants_containing(location).pop())
     }
 }
 
-fn walk(what: &'static str, path: &Path) -> Result<(HostPath, io::Result<()>)> {
+/// Resolves `path`. An invalid path is the outer error. An I/O error is returned beside the partly
+/// resolved path, so that the caller can tell where it happened.
+fn resolve(what: &'static str, path: &Path) -> Result<(HostPath, io::Result<()>)> {
     let bytes = path.as_os_str().as_encoded_bytes();
     if bytes.is_empty() {
         let cause = format!("the path of {what} is empty");
@@ -324,10 +354,11 @@ fn walk(what: &'static str, path: &Path) -> Result<(HostPath, io::Result<()>)> {
         let cause = format!("the path of {what} holds a NUL character");
         return Err(Error::config(cause, "remove the character"));
     }
+
     let written = std::path::absolute(path).map_err(|error| cannot_read(what, path, &error))?;
     let mut path = HostPath::new(what, written);
-    let walked = path.walk_to_end();
-    Ok((path, walked))
+    let outcome = path.resolve();
+    Ok((path, outcome))
 }
 
 fn open_regular_file(real: &Path) -> io::Result<File> {
