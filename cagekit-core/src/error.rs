@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type of every cagekit call.
 
 use crate::{FileError, Output};
 
@@ -7,7 +7,23 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call did not happen, or did not finish.
 ///
-/// A command that fails, times out or meets a limit is a result and not an error.
+/// A command that fails, times out or reaches a limit is not an error: its [`Output`] says what
+/// happened. Most variants hold a `cause`, which says what went wrong, and a `cure`, which says
+/// what to do about it.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::Error;
+/// fn is_worth_retrying(error: &Error) -> bool {
+///     matches!(error, Error::Exhausted { .. })
+/// }
+///
+/// let error = Error::policy_denied("the user said no", "ask for something else");
+/// assert_eq!(error.code(), "PolicyDenied");
+/// assert_eq!(error.to_string(), "refused: the user said no; ask for something else");
+/// assert!(!is_worth_retrying(&error));
+/// ```
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -53,15 +69,15 @@ pub enum Error {
         cure: String,
     },
 
-    /// A command failed, timed out or met a limit, and the call had `check` set.
-    #[error("the command {}", .0.failure())]
+    /// A command failed, timed out or reached a limit, and the call had `check` set.
+    #[error("the command {}", .0.describe_failure())]
     CommandFailed(Box<Output>),
 
     /// A file call failed.
     #[error(transparent)]
     File(#[from] FileError),
 
-    /// The sandbox has no room for the call now. It may work later.
+    /// A resource that the call needs has run out for now. The call may work later.
     #[error("{cause}; {cure}")]
     #[non_exhaustive]
     Exhausted {
@@ -71,11 +87,11 @@ pub enum Error {
         cure: String,
     },
 
-    /// A tool of the user's own failed.
+    /// A custom tool failed.
     #[error("{cause}")]
     #[non_exhaustive]
     ToolFailed {
-        /// The tool's own words.
+        /// The tool's error message.
         cause: String,
     },
 
@@ -176,7 +192,7 @@ impl Error {
         Self::SnapshotFailed { cause: cause.into(), cure: cure.into() }
     }
 
-    /// The error for a call that a backend of the user's own does not have.
+    /// Makes the error for a call that a custom backend does not implement.
     pub fn unsupported(call: &str) -> Self {
         Self::invalid_argument(format!("this backend has no {call}"), "use another backend")
     }

@@ -1,6 +1,43 @@
 //! The traits, policy, tools, audit log and errors of cagekit. This crate knows no backend.
 //!
-//! Programs depend on the `cagekit` crate, which re-exports what they need from here.
+//! Programs depend on the `cagekit` crate, which re-exports what they need from here. Depend on
+//! this crate directly only for a part that it does not re-export.
+//!
+//! # Overview
+//!
+//! A [`Backend`] takes a resolved [`policy`] and starts a [`Sandbox`]. The sandbox runs commands
+//! and file calls, and its [`Enforcement`] report says which protections were really applied.
+//!
+//! Callers do not use a `Sandbox` directly. They use the builders on top of it: [`Run`] runs a
+//! command to its end and returns its [`Output`], [`Spawn`] starts a [`Process`] that runs on its
+//! own, and [`Files`] reads, writes, edits and searches files. A model reaches the same calls
+//! through [`tools`], by name and with JSON arguments.
+//!
+//! The `cagekit` crate checks each call before the sandbox sees it. The policy comes first,
+//! including the command [`guard`], and then the program's own [`Approver`]. The call and its
+//! outcome are recorded in the [`audit`] log. Every failure is an [`Error`].
+//!
+//! # Example
+//!
+//! This function works with any backend. It starts a sandbox, runs one command and closes the
+//! sandbox. It sits below the checks and the audit log, which only the `cagekit` crate adds.
+//!
+//! ```
+//! use cagekit_core::policy::ResolvedPolicy;
+//! use cagekit_core::{Backend, Command, Result, RunRequest};
+//!
+//! async fn kernel_name(backend: &dyn Backend, policy: &ResolvedPolicy) -> Result<String> {
+//!     let sandbox = backend.start(policy).await?;
+//!     let output = sandbox.run(RunRequest::new(Command::new(["uname", "-s"]))).await?;
+//!     sandbox.close().await?;
+//!     Ok(output.stdout_text().into_owned())
+//! }
+//! ```
+//!
+//! # Cargo features
+//!
+//! - `sqlite` (default): audit logs in SQLite.
+//! - `postgres`: audit logs in PostgreSQL.
 
 #![forbid(unsafe_code)]
 
@@ -39,4 +76,5 @@ pub use files::{
     Matches, PackOptions, Query, ReadOptions, Search, WriteOptions,
 };
 
+/// The future that an awaited builder, such as [`Run`], turns into.
 type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

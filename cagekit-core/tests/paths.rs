@@ -1,4 +1,4 @@
-//! Properties of the spelling of names that are not UTF-8.
+//! Properties of the escaping of file names that are not UTF-8.
 
 use cagekit_core::{path_bytes, spell_path};
 use proptest::collection::vec;
@@ -10,18 +10,18 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_name_comes_back_from_its_spelling(name in vec(1..=u8::MAX, 0..12)) {
+    fn escaping_a_name_round_trips(name in vec(1..=u8::MAX, 0..12)) {
         prop_assert_eq!(path_bytes(&spell_path(&name)).ok(), Some(name));
     }
 
     #[test]
-    fn text_is_its_own_spelling(text in "[^\0]{0,12}") {
+    fn utf8_is_not_escaped(text in "[^\0]{0,12}") {
         prop_assert_eq!(&spell_path(text.as_bytes()), &text);
         prop_assert_eq!(path_bytes(&text).ok(), Some(text.into_bytes()));
     }
 
     #[test]
-    fn no_name_has_two_spellings(
+    fn no_name_has_two_escaped_forms(
         pieces in vec(select(vec!["\0", "\0c3", "\0a9", "\0ff", "\0FF", "\x002f", "\x0000", "f", "é"]), 0..5),
     ) {
         let path = pieces.concat();

@@ -5,7 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// Uniform bytes seldom form a long character, so whole and cut-off ones are mixed in.
+/// Generates bytes that are mostly UTF-8. Random bytes seldom form a multi-byte character, so
+/// complete and truncated characters are mixed in.
 fn nearly_utf8() -> impl Strategy<Value = Vec<u8>> {
     let character = (any::<char>(), 1..=4_usize)
         .prop_map(|(character, keep)| character.to_string().bytes().take(keep).collect());
@@ -17,12 +18,14 @@ proptest! {
 
     #[test]
     fn any_split_decodes_like_the_whole(bytes in nearly_utf8(), sizes in vec(1..7_usize, 1..8)) {
-        let (mut stream, mut text, mut rest) = (Utf8Stream::default(), String::new(), &bytes[..]);
+        let mut stream = Utf8Stream::default();
+        let mut text = String::new();
+        let mut rest = &bytes[..];
         for &size in sizes.iter().cycle() {
-            let piece;
-            (piece, rest) = rest.split_at(size.min(rest.len()));
-            text += &stream.decode(piece);
-            if piece.is_empty() {
+            let (chunk, after) = rest.split_at(size.min(rest.len()));
+            rest = after;
+            text += &stream.decode(chunk);
+            if chunk.is_empty() {
                 break;
             }
         }
@@ -31,9 +34,10 @@ proptest! {
 
     #[test]
     fn a_whole_character_is_not_held_back(character in any::<char>()) {
-        let (mut stream, whole) = (Utf8Stream::default(), character.to_string());
-        let text: String = whole.bytes().map(|byte| stream.decode(&[byte])).collect();
-        prop_assert_eq!(text, whole);
+        let mut stream = Utf8Stream::default();
+        let encoded = character.to_string();
+        let text: String = encoded.bytes().map(|byte| stream.decode(&[byte])).collect();
+        prop_assert_eq!(text, encoded);
     }
 
     #[test]
@@ -41,8 +45,8 @@ proptest! {
         let inert = inert(&text);
         prop_assert_eq!(inert.chars().count(), text.chars().count());
         for (before, after) in text.chars().zip(inert.chars()) {
-            let is_live = matches!(before, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\x7f'..='\u{9f}');
-            prop_assert_eq!(after, if is_live { '\u{fffd}' } else { before });
+            let is_unsafe = matches!(before, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\x7f'..='\u{9f}');
+            prop_assert_eq!(after, if is_unsafe { '\u{fffd}' } else { before });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The report of what was really applied to a sandbox.
+//! The report of which protections were really applied to a sandbox.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -70,11 +70,11 @@ impl fmt::Display for Protection {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Level {
-    /// It holds against hostile code.
+    /// The protection holds against hostile code.
     Enforced,
-    /// It holds against accidents. Hostile code may get past it.
+    /// The protection holds against accidents. Hostile code may get past it.
     Approximate,
-    /// It was not applied.
+    /// The protection was not applied.
     Absent,
 }
 
@@ -92,9 +92,9 @@ impl fmt::Display for Level {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// How well it holds.
+    /// How well the protection holds.
     pub level: Level,
-    /// The mechanism, or the reason that there is none.
+    /// The mechanism that provides the protection, or the reason that there is none.
     pub detail: String,
 }
 
@@ -118,10 +118,22 @@ impl Status {
 /// The state of every protection of one sandbox. It prints as a table.
 ///
 /// A new report claims nothing: each protection is absent until the backend says otherwise.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::{Enforcement, Level, Protection, Status};
+/// let report = Enforcement::default().with(Protection::Memory, Status::enforced("cgroup v2"));
+///
+/// assert_eq!(report.get(Protection::Memory).level, Level::Enforced);
+/// assert_eq!(report.get(Protection::Network).level, Level::Absent);
+/// println!("{report}");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Enforcement(BTreeMap<Protection, Status>);
 
+/// The status of a protection that is missing from a deserialised report.
 static UNREPORTED: Status = Status { level: Level::Absent, detail: String::new() };
 
 impl Default for Enforcement {
@@ -152,8 +164,9 @@ impl Enforcement {
 
 impl fmt::Display for Enforcement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.iter().try_for_each(|(protection, status)| {
-            writeln!(f, "{protection:<17}  {:<11}  {}", status.level, status.detail)
-        })
+        for (protection, status) in self.iter() {
+            writeln!(f, "{protection:<17}  {:<11}  {}", status.level, status.detail)?;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,14 @@
-//! What a backend implements.
+//! The traits that a backend implements, and the values that it reports.
+//!
+//! A [`Backend`] starts sandboxes, and a [`Sandbox`] is one that is running.
+//!
+//! - `enforcement` is the report of which protections a sandbox really has.
+//! - `loopback` gives the host sockets inside a sandbox, through which the gateway serves the
+//!   network.
+//! - `denial` describes a connection or a lookup that the network policy refused.
+//! - `progress` reports the steps of a slow start, such as pulling an image.
 
+mod denial;
 mod enforcement;
 mod loopback;
 mod progress;
@@ -10,8 +19,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use denial::Denial;
 pub use enforcement::{Enforcement, Level, Protection, Status};
-pub use loopback::{Connection, Datagrams, Denial, Duplex, Loopback, OWN_FOLDER};
+pub use loopback::{Connection, Datagrams, Duplex, Loopback, OWN_FOLDER};
 pub use progress::{Phase, Progress, ProgressListener};
 
 use crate::policy::ResolvedPolicy;
@@ -21,30 +31,71 @@ use crate::{
 };
 
 /// A way to start sandboxes.
+///
+/// # Example
+///
+/// This backend wraps another one, and prints how long each start took. Pass it to the builder's
+/// `custom_backend` method.
+///
+/// ```
+/// # use async_trait::async_trait;
+/// # use cagekit_core::{Backend, Result, Sandbox, policy::ResolvedPolicy};
+/// use std::sync::Arc;
+/// use std::time::Instant;
+///
+/// struct Timed<B>(B);
+///
+/// #[async_trait]
+/// impl<B: Backend> Backend for Timed<B> {
+///     fn name(&self) -> &str {
+///         self.0.name()
+///     }
+///
+///     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
+///         let started = Instant::now();
+///         let sandbox = self.0.start(policy).await?;
+///         eprintln!("started in {:?}", started.elapsed());
+///         Ok(sandbox)
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// The name that handles, errors and the audit log show.
+    /// The backend's name, as it appears in sandbox handles, errors and the audit log.
     fn name(&self) -> &str;
 
     /// Starts a sandbox, or fails and leaves nothing behind.
     ///
     /// The backend applies the workspace, the mounts, the environment, the limits and
-    /// `deny_syscalls`. Its caller checks `require`, writes `files`, and does all that concerns
-    /// the network, tools, commands, approval and audit.
+    /// `deny_syscalls`. The caller of this method checks `require` and writes `files`. The caller
+    /// also applies the policy's rules for the network, tools, commands, approval and audit.
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>>;
 }
 
-/// One running sandbox, below the policy: it does what it is asked.
+/// One running sandbox, as a backend provides it. It does not check calls against the policy.
 ///
-/// Programs use the handle around it. Any call may be made while others are under way, dropping a
-/// call's future cancels it, and dropping the sandbox closes it. Methods that later releases add
-/// will have default bodies.
+/// Programs use the `SandboxHandle` that wraps it, which does check them. Calls may run
+/// concurrently. Dropping a call's future cancels the call, and dropping the sandbox closes it.
+/// Methods that later releases add will have default bodies.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::{Command, Result, RunRequest, Sandbox, WriteOptions};
+/// async fn count_words(sandbox: &dyn Sandbox, text: &str) -> Result<String> {
+///     sandbox.write_file("input.txt", WriteOptions::default(), &mut text.as_bytes()).await?;
+///
+///     let command = Command::new("wc -w < input.txt");
+///     let output = sandbox.run(RunRequest::new(command)).await?;
+///     Ok(output.stdout_text().into_owned())
+/// }
+/// ```
 #[async_trait]
 pub trait Sandbox: Send + Sync + 'static {
-    /// The workspace's path inside, where relative paths start.
+    /// The workspace's path inside the sandbox. Relative paths start there.
     fn workdir(&self) -> &str;
 
-    /// What was really applied.
+    /// Reports which protections were really applied.
     fn enforcement(&self) -> &Enforcement;
 
     /// Starts a command.
@@ -55,7 +106,7 @@ pub trait Sandbox: Send + Sync + 'static {
         request.attend(|command| self.spawn(command)).await
     }
 
-    /// Copies a file to `into`, and returns how many bytes that was.
+    /// Copies a file to `into`, and returns the number of bytes copied.
     async fn read_file(
         &self,
         path: &str,
@@ -63,7 +114,8 @@ pub trait Sandbox: Send + Sync + 'static {
         into: &mut (dyn AsyncWrite + Send + Unpin),
     ) -> Result<u64>;
 
-    /// Copies `from` to a file, making its parent folders, and returns how many bytes that was.
+    /// Copies `from` to a file, and returns the number of bytes copied. Missing parent folders are
+    /// created.
     async fn write_file(
         &self,
         path: &str,
@@ -71,28 +123,28 @@ pub trait Sandbox: Send + Sync + 'static {
         from: &mut (dyn AsyncRead + Send + Unpin),
     ) -> Result<u64>;
 
-    /// Lists a folder, following no link below it.
+    /// Lists a folder. Symlinks below it are not followed.
     async fn list(&self, path: &str, recursive: bool) -> Result<Listing>;
 
-    /// Describes a file.
+    /// Returns a file's metadata.
     async fn stat(&self, path: &str, follow_links: bool) -> Result<FileInfo>;
 
-    /// Removes a file, a link or a folder, which must be empty unless `recursive` is set.
+    /// Removes a file, a symlink or a folder. A folder must be empty unless `recursive` is set.
     async fn remove(&self, path: &str, recursive: bool) -> Result<()>;
 
-    /// Replaces exact text in a file, and returns in how many places.
+    /// Replaces exact text in a file, and returns the number of replacements.
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         let _ = (path, edit);
         Err(Error::unsupported("edit"))
     }
 
-    /// Finds lines or files.
+    /// Searches for lines by regular expression, or for files by name.
     async fn search(&self, query: &Query) -> Result<Matches> {
         let _ = query;
         Err(Error::unsupported("search"))
     }
 
-    /// Copies a file or a folder of the host's to `path`.
+    /// Copies a file or a folder from the host to `path`.
     async fn upload(&self, source: &Path, path: &str) -> Result<()> {
         let _ = (source, path);
         Err(Error::unsupported("upload"))
@@ -104,13 +156,15 @@ pub trait Sandbox: Send + Sync + 'static {
         Err(Error::unsupported("download"))
     }
 
-    /// The same, and gives the paths that a guard left out, from the top of the folder.
+    /// Like [`download`](Self::download), and returns the paths that the guards on host folders
+    /// left out. They are relative to the downloaded folder.
     #[doc(hidden)]
     async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
-        self.download(path, destination).await.map(|()| Vec::new())
+        self.download(path, destination).await?;
+        Ok(Vec::new())
     }
 
-    /// Sends a folder in the guest's own archive format, which may change in any release.
+    /// Writes a folder as an archive in the guest's own format, which may change in any release.
     #[doc(hidden)]
     async fn pack(
         &self,
@@ -121,29 +175,29 @@ pub trait Sandbox: Send + Sync + 'static {
         Err(Error::unsupported("snapshots"))
     }
 
-    /// Applies such an archive to a folder: all of it, or none.
+    /// Applies an archive from [`pack`](Self::pack) to a folder, either completely or not at all.
     #[doc(hidden)]
     async fn unpack(&self, _: &str, _: &mut (dyn AsyncRead + Send + Unpin)) -> Result<()> {
         Err(Error::unsupported("snapshots"))
     }
 
-    /// Copies another's workspace into its own, before anything has run here.
+    /// Copies another sandbox's workspace into this one's. Nothing may have run in this one yet.
     #[doc(hidden)]
     async fn fill_from(&self, _: &dyn Sandbox, _: PackOptions) -> Result<()> {
         Err(Error::unsupported("forks"))
     }
 
-    /// Whether it is known to have ended.
+    /// Whether the sandbox is known to have ended.
     fn has_ended(&self) -> bool {
         false
     }
 
-    /// Its loopback, through which the network is served. Without one, a policy that has `network`
-    /// is refused.
+    /// The sandbox's loopback interface, through which the gateway serves the network. If there is
+    /// none, a policy that sets `network` is refused.
     fn loopback(&self) -> Option<Arc<dyn Loopback>> {
         None
     }
 
-    /// Ends every process and frees everything. Closing twice is fine.
+    /// Ends every process and frees every resource. Closing twice is harmless.
     async fn close(&self) -> Result<()>;
 }

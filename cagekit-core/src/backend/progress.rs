@@ -1,25 +1,25 @@
-//! News of a slow start.
+//! Progress reports for a slow start, such as one that pulls an image.
 
 use std::sync::Arc;
 
-/// Receives [`Progress`]. It must not block.
+/// A callback that receives [`Progress`] reports. It must not block.
 pub type ProgressListener = Arc<dyn Fn(&Progress) + Send + Sync>;
 
 /// One step in getting an image ready. The text comes from a daemon or a script.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
-    /// What is being done.
+    /// The phase that this step belongs to.
     pub phase: Phase,
     /// A layer's state, or a line of the script's output.
     pub message: String,
-    /// The layer that this is about, in a pull.
+    /// The image layer that this step is about, during a pull.
     pub layer: Option<String>,
-    /// How many of the layer's bytes are done, and how many there are.
+    /// The layer's completed bytes and its total bytes.
     pub bytes: Option<(u64, u64)>,
 }
 
-/// What a slow start is busy with.
+/// The phase of a slow start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -33,7 +33,7 @@ pub enum Phase {
 }
 
 impl Progress {
-    /// A step with no layer and no size.
+    /// Creates a step that has no layer and no byte counts.
     pub fn new(phase: Phase, message: impl Into<String>) -> Self {
         Self { phase, message: message.into(), layer: None, bytes: None }
     }

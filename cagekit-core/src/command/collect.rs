@@ -1,4 +1,5 @@
-//! Runs a command to its end: feeds it, collects its output within a bound, and keeps its deadline.
+//! Runs a command to its end: writes its input, captures a bounded amount of its output, and
+//! enforces its timeout.
 
 use std::fmt;
 use std::pin::pin;
@@ -12,37 +13,47 @@ use crate::{
     Result, deadline,
 };
 
-/// Receives each piece of a stream as it arrives, and an empty one at the end.
+/// A callback that receives each chunk of a stream as it arrives, and an empty chunk at the end.
 pub type Listener<'a> = Box<dyn FnMut(&[u8]) + Send + 'a>;
 
-/// How long the rest of the output may keep the caller waiting once the command is dead.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
+/// How long to wait for the rest of the output after the command has exited.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The most output that is read at once.
+const READ_BUFFER_BYTES: usize = 64 * 1024;
 
 /// A command to run to its end, as a [`Sandbox`](crate::Sandbox) receives it.
 #[non_exhaustive]
 pub struct RunRequest<'a> {
     /// What to run.
     pub command: Command,
-    /// Its standard input.
+    /// The command's standard input.
     pub stdin: Vec<u8>,
-    /// When to kill it.
+    /// How long the command may run before it is killed.
     pub timeout: Option<Duration>,
-    /// How many bytes to keep of each stream.
+    /// How many bytes to keep of each output stream.
     pub max_output: Option<u64>,
-    /// Sees all of standard output, whatever is kept.
+    /// Receives all of standard output, including what `max_output` cuts.
     pub on_stdout: Option<Listener<'a>>,
-    /// Sees all of standard error, whatever is kept.
+    /// Receives all of standard error, including what `max_output` cuts.
     pub on_stderr: Option<Listener<'a>>,
 }
 
 impl RunRequest<'_> {
-    /// A request with no input, no deadline and no bound.
+    /// Creates a request with no input, no timeout and no limit on output.
     pub fn new(command: Command) -> Self {
-        let (on_stdout, on_stderr) = (None, None);
-        Self { command, stdin: Vec::new(), timeout: None, max_output: None, on_stdout, on_stderr }
+        Self {
+            command,
+            stdin: Vec::new(),
+            timeout: None,
+            max_output: None,
+            on_stdout: None,
+            on_stderr: None,
+        }
     }
 
-    /// Starts the command with `spawn` and sees it through. Dropping the future kills it.
+    /// Starts the command with `spawn`, and runs it to its end. Dropping the future kills the
+    /// command.
     pub async fn attend<F>(self, spawn: impl FnOnce(Command) -> F) -> Result<Output>
     where
         F: Future<Output = Result<Process>>,
@@ -51,40 +62,54 @@ impl RunRequest<'_> {
         let command =
             Command { pipe_stdin: !self.stdin.is_empty(), timeout: self.timeout, ..self.command };
         let mut process = spawn(command).await?;
-        let mut running = KillOnDrop(Some(process.control()));
+        let mut kill_on_drop = KillOnDrop(Some(process.control()));
+
         let has_listener = self.on_stdout.is_some() || self.on_stderr.is_some();
         let mut stdout = Capture::new(self.max_output, self.on_stdout);
         let mut stderr = Capture::new(self.max_output, self.on_stderr);
 
         let exit = {
-            let feeding = feed(process.stdin.take(), &self.stdin);
-            let (out, err) = (process.stdout.take(), process.stderr.take());
-            let mut moving = pin!(async {
-                tokio::try_join!(feeding, stdout.read(out), stderr.read(err)).map(drop)
+            let write_stdin = write_input(process.stdin.take(), &self.stdin);
+            let stdout_stream = process.stdout.take();
+            let stderr_stream = process.stderr.take();
+            let mut transfer = pin!(async {
+                tokio::try_join!(
+                    write_stdin,
+                    stdout.read(stdout_stream),
+                    stderr.read(stderr_stream)
+                )?;
+                Ok(())
             });
-            let waiting = wait_or_kill(process.control(), self.timeout);
-            // A listener can hold this task up, and that must not put the deadline off.
-            let mut exiting = pin!(async {
-                match has_listener {
-                    true => tokio::spawn(waiting).await.unwrap_or(Err(Error::SandboxClosed)),
-                    false => waiting.await,
+
+            let wait = wait_or_kill(process.control(), self.timeout);
+            let mut wait_for_exit = pin!(async {
+                if has_listener {
+                    // A listener can block this task, so a separate task enforces the timeout.
+                    tokio::spawn(wait).await.unwrap_or(Err(Error::SandboxClosed))
+                } else {
+                    wait.await
                 }
             });
-            // The deadline goes first, or a flood of output would use up the task's every turn.
+
+            // Poll the exit and its timeout first. Otherwise a flood of output would use up the
+            // task's budget on every poll, and the timeout would never fire.
             tokio::select! {
                 biased;
-                exited = &mut exiting => {
-                    let exited = exited?;
-                    drain(moving).await?;
-                    exited
+                exit = &mut wait_for_exit => {
+                    let exit = exit?;
+                    drain(transfer).await?;
+                    exit
                 }
-                moved = &mut moving => moved.map(|()| exiting)?.await?,
+                transferred = &mut transfer => {
+                    transferred?;
+                    wait_for_exit.await?
+                }
             }
         };
-        running.0 = None;
+        kill_on_drop.disarm();
 
-        let ((stdout, stdout_cut), (stderr, stderr_cut)) =
-            (stdout.kept.finish(), stderr.kept.finish());
+        let (stdout, stdout_cut) = stdout.kept.finish();
+        let (stderr, stderr_cut) = stderr.kept.finish();
         Ok(Output {
             exit_code: exit.exit_code,
             signal: exit.signal,
@@ -107,15 +132,25 @@ impl fmt::Debug for RunRequest<'_> {
     }
 }
 
+/// Kills a process when dropped, so that a cancelled or failed run leaves nothing running.
 struct KillOnDrop(Option<Arc<dyn ProcessControl>>);
 
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|process| process.kill());
+impl KillOnDrop {
+    fn disarm(&mut self) {
+        self.0 = None;
     }
 }
 
-/// Waits for a process that was started with this timeout, and keeps the time if its backend does not.
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        if let Some(process) = &self.0 {
+            process.kill();
+        }
+    }
+}
+
+/// Waits for a process that was started with `timeout`. If its backend does not enforce the
+/// timeout, this function kills the process when the time is up.
 #[doc(hidden)]
 pub async fn wait_or_kill(
     process: Arc<dyn ProcessControl>,
@@ -127,19 +162,22 @@ pub async fn wait_or_kill(
     if let Some(exit) = deadline::within(timeout, process.wait()).await {
         return exit;
     }
+
     process.kill();
     let exit = process.wait().await?;
     // A command that succeeded just before the kill has not timed out.
     Ok(Exit { timed_out: exit.exit_code != 0, ..exit })
 }
 
-/// Waits for the rest of the output. Time spent in the caller's listeners does not count.
-async fn drain(moving: impl Future<Output = Result<()>>) -> Result<()> {
-    const TICKS: u32 = 100;
-    let mut moving = pin!(moving);
-    for _ in 0..TICKS {
-        if let Ok(moved) = tokio::time::timeout(DRAIN_TIME / TICKS, &mut moving).await {
-            return moved;
+/// Waits for the rest of the output, for up to [`DRAIN_TIMEOUT`].
+///
+/// The wait is split into short steps, so that a listener that blocks for long uses up only one.
+async fn drain(transfer: impl Future<Output = Result<()>>) -> Result<()> {
+    const STEPS: u32 = 100;
+    let mut transfer = pin!(transfer);
+    for _ in 0..STEPS {
+        if let Ok(result) = tokio::time::timeout(DRAIN_TIMEOUT / STEPS, &mut transfer).await {
+            return result;
         }
     }
     Err(Error::exhausted(
@@ -148,15 +186,17 @@ async fn drain(moving: impl Future<Output = Result<()>>) -> Result<()> {
     ))
 }
 
-async fn feed(stdin: Option<InputStream>, bytes: &[u8]) -> Result<()> {
+/// Writes `bytes` to a command's standard input, and closes it.
+async fn write_input(stdin: Option<InputStream>, bytes: &[u8]) -> Result<()> {
     if let Some(mut stdin) = stdin {
-        // A command is free not to read its input. A lost sandbox shows in the wait.
+        // Ignore errors: a command need not read its input, and waiting for the exit reports a lost
+        // sandbox.
         let _ = stdin.write_all(bytes).await;
     }
     Ok(())
 }
 
-/// One stream, with what is kept of it.
+/// Captures one output stream: keeps its start and its end, and passes all of it to the listener.
 struct Capture<'a> {
     kept: HeadAndTail,
     listener: Option<Listener<'a>>,
@@ -169,16 +209,20 @@ impl<'a> Capture<'a> {
 
     async fn read(&mut self, stream: Option<OutputStream>) -> Result<()> {
         let Some(mut stream) = stream else { return Ok(()) };
-        let mut piece = Vec::with_capacity(64 * 1024);
+        let mut chunk = Vec::with_capacity(READ_BUFFER_BYTES);
         loop {
-            piece.clear();
-            let read = stream.read_buf(&mut piece).await;
-            read.map_err(|e| e.downcast().unwrap_or_else(|e| Error::sandbox_lost(e.to_string())))?;
-            self.listener.iter_mut().for_each(|listener| listener(&piece));
-            if piece.is_empty() {
+            chunk.clear();
+            if let Err(error) = stream.read_buf(&mut chunk).await {
+                let lost = |error: std::io::Error| Error::sandbox_lost(error.to_string());
+                return Err(error.downcast().unwrap_or_else(lost));
+            }
+            if let Some(listener) = &mut self.listener {
+                listener(&chunk);
+            }
+            if chunk.is_empty() {
                 return Ok(());
             }
-            self.kept.keep(&piece);
+            self.kept.keep(&chunk);
         }
     }
 }

@@ -1,47 +1,52 @@
-//! Keeps the two ends of a stream of any length.
+//! Keeps the start and the end of a stream of any length, in bounded memory.
 
 use std::collections::VecDeque;
 
 use crate::Cut;
 
-/// The head and the tail of one stream.
+/// A buffer that keeps the start (head) and the end (tail) of a stream, and drops the middle.
 #[derive(Debug)]
 pub struct HeadAndTail {
     limit: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
-    missing: u64,
+    dropped_bytes: u64,
 }
 
 impl HeadAndTail {
-    /// Keeps this many bytes in all.
+    /// Creates a buffer that keeps `limit` bytes in all: half for the head, and half for the tail.
     pub fn new(limit: u64) -> Self {
         let limit = limit.try_into().unwrap_or(usize::MAX);
-        Self { limit, head: Vec::new(), tail: VecDeque::new(), missing: 0 }
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), dropped_bytes: 0 }
     }
 
-    /// Takes the next piece.
-    pub fn keep(&mut self, piece: &[u8]) {
+    /// Adds the next chunk of the stream.
+    pub fn keep(&mut self, chunk: &[u8]) {
         let tail_limit = self.limit / 2;
-        let head_room = self.limit - tail_limit - self.head.len();
-        let (head, rest) = piece.split_at(piece.len().min(head_room));
+        let head_remaining = self.limit - tail_limit - self.head.len();
+        let (head, rest) = chunk.split_at(chunk.len().min(head_remaining));
         self.head.extend_from_slice(head);
+
         self.tail.extend(rest);
         let excess = self.tail.len().saturating_sub(tail_limit);
         self.tail.drain(..excess);
-        self.missing += excess as u64;
+        self.dropped_bytes += excess as u64;
     }
 
-    /// What was kept, and what is missing from it.
+    /// Returns the head followed by the tail, and the cut between them if any bytes were dropped.
     pub fn finish(mut self) -> (Vec<u8>, Option<Cut>) {
-        let cut = (self.missing > 0).then_some(Cut { at: self.head.len(), bytes: self.missing });
+        let cut = if self.dropped_bytes > 0 {
+            Some(Cut { at: self.head.len(), bytes: self.dropped_bytes })
+        } else {
+            None
+        };
         self.head.extend(self.tail);
         (self.head, cut)
     }
 
-    /// The same as text with the cut marked, and whether there is one.
+    /// Returns the kept bytes as text with the cut marked, and whether any bytes were dropped.
     pub fn into_text(self) -> (String, bool) {
         let (bytes, cut) = self.finish();
-        (super::output::as_text(&bytes, cut).into_owned(), cut.is_some())
+        (super::output::text_with_cut_marked(&bytes, cut).into_owned(), cut.is_some())
     }
 }

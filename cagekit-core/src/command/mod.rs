@@ -1,4 +1,12 @@
-//! What to run.
+//! Commands: what to run, how to start it, and what comes back.
+//!
+//! A [`Program`] is a shell script or an argument vector. A [`Command`] adds the environment and
+//! the working directory.
+//!
+//! - `run` is the builder for a command that runs to its end, and `output` is its result.
+//! - `collect` does that work: it writes the input, captures the output and enforces the timeout.
+//!   It bounds the output with `head_and_tail`.
+//! - `spawn` is the builder for a command that runs on its own, and `process` is the handle to it.
 
 mod collect;
 mod head_and_tail;
@@ -23,7 +31,8 @@ use crate::{Error, Result, check_path};
 /// The most bytes that a command's text and environment may take together.
 pub const MAX_COMMAND_BYTES: usize = 4 << 20;
 
-/// A shell script or an argument vector. A string converts to the first, and a list to the second.
+/// A shell script or an argument vector. A string converts to a script, and a list converts to an
+/// argument vector.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Program {
@@ -41,6 +50,7 @@ impl Program {
         Self::Bash(script.into())
     }
 
+    /// The argument vector, or the script as a single word.
     fn words(&self) -> &[String] {
         match self {
             Self::Shell(script) | Self::Bash(script) => std::slice::from_ref(script),
@@ -91,27 +101,29 @@ impl<S: Into<String>> From<Vec<S>> for Program {
     }
 }
 
-/// A program with its surroundings, as a [`Sandbox`](crate::Sandbox) receives it.
+/// A program with its environment, working directory and input, as a [`Sandbox`](crate::Sandbox)
+/// receives it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Command {
     /// What to run.
     pub program: Program,
-    /// Variables to add to the sandbox's own.
+    /// Environment variables to add to the sandbox's own.
     pub env: BTreeMap<String, String>,
-    /// The working directory. A relative one starts at the workspace.
+    /// The working directory. A relative path starts at the workspace.
     pub cwd: Option<String>,
-    /// Whether the caller will write to standard input. Otherwise it is empty.
+    /// Whether the caller will write to standard input. If not, standard input is empty.
     pub pipe_stdin: bool,
-    /// The columns and rows of a terminal to run it on, instead of pipes.
+    /// The columns and rows of a terminal to run the command on, instead of pipes.
     pub terminal: Option<(u16, u16)>,
-    /// How long after its start to kill it. A backend that does so says it with
-    /// [`keeps_time`](crate::ProcessControl::keeps_time). For any other, the caller keeps the time.
+    /// How long the command may run before it is killed. A backend that enforces this returns true
+    /// from [`keeps_time`](crate::ProcessControl::keeps_time). With any other backend, the caller
+    /// enforces it.
     pub timeout: Option<Duration>,
 }
 
 impl Command {
-    /// A command with the sandbox's environment and working directory, and no input.
+    /// Creates a command with the sandbox's environment and working directory, and no input.
     pub fn new(program: impl Into<Program>) -> Self {
         Self {
             program: program.into(),
@@ -123,21 +135,24 @@ impl Command {
         }
     }
 
-    /// Refuses a command that no system could run.
+    /// Fails if no system could run the command: if it is empty or too large, or has a NUL
+    /// character, an invalid variable name or an invalid working directory.
     pub fn validate(&self) -> Result<()> {
         let words = self.program.words();
         if words.is_empty() {
             return Err(Error::invalid_argument("the argument list is empty", "name a program"));
         }
-        let texts = || words.iter().chain(self.env.keys()).chain(self.env.values());
-        let size: usize = texts().map(|text| text.len() + 1).sum();
+
+        let strings = || words.iter().chain(self.env.keys()).chain(self.env.values());
+        // Each string takes one more byte, for its terminating NUL.
+        let size: usize = strings().map(|text| text.len() + 1).sum();
         if size > MAX_COMMAND_BYTES {
             return Err(Error::invalid_argument(
                 format!("the command takes {size} bytes, and the limit is {MAX_COMMAND_BYTES}"),
                 "write it to a file, or pass the data on stdin",
             ));
         }
-        if texts().any(|text| text.contains('\0')) {
+        if strings().any(|text| text.contains('\0')) {
             return Err(Error::invalid_argument(
                 "the command or its environment has a NUL character",
                 "remove it, or pass binary data on stdin",
@@ -149,6 +164,9 @@ impl Command {
                 "give the name and the value separately",
             ));
         }
-        self.cwd.as_deref().map_or(Ok(()), check_path)
+        if let Some(cwd) = &self.cwd {
+            check_path(cwd)?;
+        }
+        Ok(())
     }
 }

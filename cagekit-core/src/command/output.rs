@@ -9,16 +9,16 @@ use serde::Serialize;
 use crate::Denial;
 use crate::text::quoted;
 
-/// A limit that a command met.
+/// A resource limit that a command reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Limit {
-    /// A process was killed for want of memory.
+    /// A process was killed because memory ran out.
     Memory,
     /// A new process or thread was refused.
     Processes,
-    /// The private folders are full.
+    /// The sandbox's private folders are full.
     Disk,
 }
 
@@ -45,11 +45,11 @@ impl fmt::Display for Limit {
 pub struct Exit {
     /// The exit status, or 128 + n after signal n.
     pub exit_code: i32,
-    /// The signal that ended it.
+    /// The signal that ended the process, if any did.
     pub signal: Option<i32>,
-    /// The limit that it met.
+    /// The resource limit that the process reached, if any.
     pub limit: Option<Limit>,
-    /// Whether it was killed for running past its [timeout](crate::Command::timeout).
+    /// Whether the process was killed for running past its [timeout](crate::Command::timeout).
     #[serde(skip)]
     pub timed_out: bool,
 }
@@ -71,19 +71,36 @@ impl Exit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cut {
-    /// Where the kept head ends and the kept tail begins.
+    /// The offset in the kept bytes at which the head ends and the tail begins.
     pub at: usize,
     /// How many bytes are missing there.
     pub bytes: u64,
 }
 
 /// The result of a command that was run to its end.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::Output;
+/// fn describe(output: &Output) -> String {
+///     if output.success() {
+///         output.stdout_text().into_owned()
+///     } else if output.timed_out {
+///         format!("timed out after {:?}", output.duration)
+///     } else if let Some(limit) = output.limit {
+///         format!("reached the {limit} limit")
+///     } else {
+///         format!("exit code {}: {}", output.exit_code, output.stderr_text())
+///     }
+/// }
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Output {
     /// The exit status, or 128 + n after signal n.
     pub exit_code: i32,
-    /// The signal that ended it.
+    /// The signal that ended the command, if any did.
     pub signal: Option<i32>,
     /// Standard output, or its head and tail if it was cut.
     pub stdout: Vec<u8>,
@@ -95,33 +112,35 @@ pub struct Output {
     pub stdout_cut: Option<Cut>,
     /// What is missing from `stderr`.
     pub stderr_cut: Option<Cut>,
-    /// Whether it was killed for running past its timeout.
+    /// Whether the command was killed for running past its timeout.
     pub timed_out: bool,
-    /// The limit that it met.
+    /// The resource limit that the command reached, if any.
     pub limit: Option<Limit>,
-    /// What the network policy refused while it ran, to it or to another process. At most 32.
+    /// The requests that the network policy refused while the command ran, up to 32. They may have
+    /// come from another process in the sandbox.
     pub denials: Vec<Denial>,
-    /// How long it took.
+    /// How long the command took.
     pub duration: Duration,
 }
 
 impl Output {
-    /// Whether it exited with 0, in time and within the limits.
+    /// Whether the command exited with 0, in time and within the limits.
     pub fn success(&self) -> bool {
         self.exit_code == 0 && !self.timed_out && self.limit.is_none()
     }
 
     /// Standard output as text. Bytes that are not UTF-8 are replaced, and a cut is marked.
     pub fn stdout_text(&self) -> Cow<'_, str> {
-        as_text(&self.stdout, self.stdout_cut)
+        text_with_cut_marked(&self.stdout, self.stdout_cut)
     }
 
     /// Standard error as text. Bytes that are not UTF-8 are replaced, and a cut is marked.
     pub fn stderr_text(&self) -> Cow<'_, str> {
-        as_text(&self.stderr, self.stderr_cut)
+        text_with_cut_marked(&self.stderr, self.stderr_cut)
     }
 
-    /// The figures of the result without the output itself, for a log.
+    /// Summarises the result for a log: how the command ended, and the size of each stream without
+    /// its content.
     pub fn summary(&self) -> serde_json::Value {
         let size = |kept: &[u8], cut: Option<Cut>| kept.len() as u64 + cut.map_or(0, |c| c.bytes);
         serde_json::json!({
@@ -134,40 +153,46 @@ impl Output {
         })
     }
 
-    /// What went wrong, to follow "the command".
-    pub(crate) fn failure(&self) -> String {
-        let what = match (self.timed_out, self.limit) {
-            (_, Some(limit)) => format!("met the `{limit}` limit"),
-            (true, None) => "timed out".to_owned(),
-            (false, None) => format!("exited with {}", self.exit_code),
+    /// Says what went wrong, as the rest of a sentence that starts with "the command".
+    pub(crate) fn describe_failure(&self) -> String {
+        let mut message = if let Some(limit) = self.limit {
+            format!("met the `{limit}` limit")
+        } else if self.timed_out {
+            "timed out".to_owned()
+        } else {
+            format!("exited with {}", self.exit_code)
         };
-        let what =
-            self.denials.iter().take(1).fold(what, |what, denial| format!("{what} ({denial})"));
-        match self.stderr_text().lines().rfind(|line| !line.trim().is_empty()) {
-            Some(last_words) => format!("{what}: {}", quoted(last_words)),
-            None => what,
+        if let Some(denial) = self.denials.first() {
+            message += &format!(" ({denial})");
         }
+        if let Some(last_line) = self.stderr_text().lines().rfind(|line| !line.trim().is_empty()) {
+            message += &format!(": {}", quoted(last_line));
+        }
+        message
     }
 }
 
-pub(crate) fn as_text(bytes: &[u8], cut: Option<Cut>) -> Cow<'_, str> {
-    match cut.and_then(|cut| Some((bytes.split_at_checked(cut.at)?, cut.bytes))) {
-        None => String::from_utf8_lossy(bytes),
-        Some(((head, tail), missing)) => {
-            let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
-            format!("{head}\n[... {missing} bytes cut ...]\n{tail}").into()
-        }
+/// Decodes `bytes` lossily, and puts a line at the cut that says how many bytes are missing.
+pub(super) fn text_with_cut_marked(bytes: &[u8], cut: Option<Cut>) -> Cow<'_, str> {
+    if let Some(cut) = cut
+        && let Some((head, tail)) = bytes.split_at_checked(cut.at)
+    {
+        let head = String::from_utf8_lossy(head);
+        let tail = String::from_utf8_lossy(tail);
+        return format!("{head}\n[... {} bytes cut ...]\n{tail}", cut.bytes).into();
     }
+    String::from_utf8_lossy(bytes)
 }
 
 impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 2000;
-        let shown = |bytes: &[u8]| crate::text::shorten(&String::from_utf8_lossy(bytes), SHOWN);
+        const MAX_SHOWN_BYTES: usize = 2000;
+        let shortened =
+            |bytes: &[u8]| crate::text::shorten(&String::from_utf8_lossy(bytes), MAX_SHOWN_BYTES);
         f.debug_struct("Output")
             .field("exit_code", &self.exit_code)
-            .field("stdout", &shown(&self.stdout))
-            .field("stderr", &shown(&self.stderr))
+            .field("stdout", &shortened(&self.stdout))
+            .field("stderr", &shortened(&self.stderr))
             .field("truncated", &self.truncated)
             .field("timed_out", &self.timed_out)
             .field("limit", &self.limit)

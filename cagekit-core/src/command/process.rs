@@ -1,4 +1,4 @@
-//! A process that runs on its own.
+//! The handle to a process that runs on its own, and the trait that a backend implements for it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +8,9 @@ use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::{Error, Exit, FileError, Result};
+
+/// The highest signal number on Linux.
+const MAX_SIGNAL: i32 = 64;
 
 /// A process's standard input. Dropping it closes it.
 pub type InputStream = Box<dyn AsyncWrite + Send + Sync + Unpin>;
@@ -27,27 +30,29 @@ pub trait ProcessControl: Send + Sync + 'static {
     /// Kills the process and everything that it started.
     fn kill(&self);
 
-    /// Changes the size of its terminal, if it has one.
+    /// Changes the size of the process's terminal, if it has one.
     fn resize(&self, _columns: u16, _rows: u16) {}
 
-    /// Whether it is known to have ended.
+    /// Whether the process is known to have ended.
     fn has_exited(&self) -> bool {
         false
     }
 
-    /// Whether the backend kills it at its [timeout](crate::Command::timeout), and says so in the exit.
+    /// Whether the backend itself kills the process at its [timeout](crate::Command::timeout), and
+    /// reports that in [`Exit::timed_out`].
     fn keeps_time(&self) -> bool {
         false
     }
 
-    /// Has the sandbox send it SIGINT after this long, unless it has printed a mark on standard error
-    /// by then. Returns whether the backend can.
+    /// Sets an alarm: the sandbox sends the process SIGINT after the given time, unless the process
+    /// has printed the given marker on standard error by then. Returns false if the backend has no
+    /// alarms.
     #[doc(hidden)]
     fn set_alarm(&self, _after: Duration, _unless_printed: &[u8]) -> bool {
         false
     }
 
-    /// Whether the last alarm has interrupted it.
+    /// Whether the latest alarm has fired and interrupted the process.
     #[doc(hidden)]
     fn has_alarm_rung(&self) -> bool {
         false
@@ -57,41 +62,64 @@ pub trait ProcessControl: Send + Sync + 'static {
 /// A running process.
 ///
 /// As with a pipe, a process whose output is not read pauses once a buffer is full. Dropping this
-/// leaves the process running until the sandbox closes.
+/// handle leaves the process running until the sandbox closes.
+///
+/// # Example
+///
+/// ```
+/// # use cagekit_core::Process;
+/// use tokio::io::AsyncReadExt;
+///
+/// /// Sends a short text through a filter, such as `sort`.
+/// async fn filter(mut process: Process, input: &str) -> std::io::Result<String> {
+///     process.write(input).await?;
+///     process.close_stdin();
+///
+///     let mut text = String::new();
+///     if let Some(mut stdout) = process.stdout.take() {
+///         stdout.read_to_string(&mut text).await?;
+///     }
+///     let exit = process.wait().await?;
+///     println!("exit code {}", exit.exit_code);
+///     Ok(text)
+/// }
+/// ```
 #[non_exhaustive]
 pub struct Process {
-    /// Its id inside the sandbox, or 0 if its program could not be run.
+    /// The process id inside the sandbox, or 0 if the program could not be run.
     pub pid: u32,
-    /// Its standard input. Take it to write from another task.
+    /// Standard input. Take it to write from another task.
     pub stdin: Option<InputStream>,
-    /// Its standard output. Take it to read.
+    /// Standard output. Take it to read.
     pub stdout: Option<OutputStream>,
-    /// Its standard error. Take it to read.
+    /// Standard error. Take it to read.
     pub stderr: Option<OutputStream>,
     control: Arc<dyn ProcessControl>,
 }
 
 impl Process {
-    /// A process with no streams yet, for a backend to fill in.
+    /// Creates a handle that has no streams yet. The backend fills them in.
     pub fn new(pid: u32, control: Arc<dyn ProcessControl>) -> Self {
         Self { pid, stdin: None, stdout: None, stderr: None, control }
     }
 
-    /// Writes to its standard input.
+    /// Writes to the process's standard input.
     pub async fn write(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         let closed = || Error::from(FileError::from_errno(FileError::BROKEN_PIPE, "stdin"));
-        let written = self.stdin.as_mut().ok_or_else(closed)?.write_all(bytes.as_ref()).await;
-        written.map_err(|error| error.downcast().unwrap_or_else(|_| closed()))
+        let stdin = self.stdin.as_mut().ok_or_else(closed)?;
+        let result = stdin.write_all(bytes.as_ref()).await;
+        result.map_err(|error| error.downcast().unwrap_or_else(|_| closed()))
     }
 
-    /// Closes its standard input, after what was written. On a terminal, this types Ctrl-D.
+    /// Closes standard input. What was written is still delivered. On a terminal, this types
+    /// Ctrl-D.
     pub fn close_stdin(&mut self) {
         self.stdin = None;
     }
 
-    /// Sends a signal, by its Linux number, to its process group.
+    /// Sends a signal, by its Linux number, to the process's group.
     pub fn signal(&self, signal: i32) -> Result<()> {
-        if !(1..=64).contains(&signal) {
+        if !(1..=MAX_SIGNAL).contains(&signal) {
             let cure = "give a number from 1 to 64, such as 15 for SIGTERM";
             return Err(Error::invalid_argument(format!("{signal} is not a signal"), cure));
         }
@@ -99,27 +127,27 @@ impl Process {
         Ok(())
     }
 
-    /// Kills it and everything that it started.
+    /// Kills the process and everything that it started.
     pub fn kill(&self) {
         self.control.kill();
     }
 
-    /// Changes the size of its terminal, if it has one.
+    /// Changes the size of the process's terminal, if it has one.
     pub fn resize(&self, columns: u16, rows: u16) {
         self.control.resize(columns, rows);
     }
 
-    /// Whether it is known to have ended.
+    /// Whether the process is known to have ended.
     pub fn has_exited(&self) -> bool {
         self.control.has_exited()
     }
 
-    /// Waits for it to end. Its output can still be read afterwards.
+    /// Waits for the process to end. Its output can still be read afterwards.
     pub async fn wait(&self) -> Result<Exit> {
         self.control.wait().await
     }
 
-    /// A handle with which another task can wait for it or kill it.
+    /// Returns a handle with which another task can wait for the process or kill it.
     pub fn control(&self) -> Arc<dyn ProcessControl> {
         Arc::clone(&self.control)
     }

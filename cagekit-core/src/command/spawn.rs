@@ -8,6 +8,22 @@ use crate::BoxFuture;
 use crate::{Command, Process, Program, Result, Sandbox};
 
 /// A command that starts when awaited, and then runs on its own with no timeout.
+///
+/// # Example
+///
+/// The `spawn` method of a sandbox handle or of a [`ToolContext`](crate::tools::ToolContext)
+/// returns this builder.
+///
+/// ```
+/// # use cagekit_core::{Process, Result, tools::ToolContext};
+/// async fn start_web_server(sandbox: &ToolContext) -> Result<Process> {
+///     sandbox
+///         .spawn(["python3", "-m", "http.server", "8000"])
+///         .cwd("site")
+///         .env("PYTHONUNBUFFERED", "1")
+///         .await
+/// }
+/// ```
 #[must_use = "nothing starts until this is awaited"]
 pub struct Spawn {
     sandbox: Arc<dyn Sandbox>,
@@ -20,26 +36,27 @@ impl Spawn {
         Self { sandbox, command: Command { pipe_stdin: true, ..Command::new(program) } }
     }
 
-    /// Sets a variable for this process.
+    /// Sets an environment variable for this process.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.command.env.insert(name.into(), value.into());
         self
     }
 
-    /// Runs it on a terminal of this size. All that it prints then comes on standard output.
+    /// Runs the process on a terminal of this size. All its output then arrives on standard output.
     pub fn pty(mut self, columns: u16, rows: u16) -> Self {
         self.command.terminal = Some((columns, rows));
         self.command.env.entry("TERM".to_owned()).or_insert_with(|| "xterm-256color".to_owned());
         self
     }
 
-    /// Sets its working directory. A relative one starts at the workspace.
+    /// Sets the working directory. A relative path starts at the workspace.
     pub fn cwd(mut self, path: impl Into<String>) -> Self {
         self.command.cwd = Some(path.into());
         self
     }
 
-    /// Sets [`Command::timeout`], for a front that then waits with `wait_or_kill`.
+    /// Sets [`Command::timeout`]. The caller, such as the server, must then wait with
+    /// `wait_or_kill`, because a backend need not enforce the timeout.
     #[doc(hidden)]
     pub fn kill_after(mut self, timeout: Option<Duration>) -> Self {
         self.command.timeout = timeout;

@@ -4,12 +4,14 @@ use std::io::ErrorKind;
 
 use crate::text::quoted;
 
-const WRITE_ELSEWHERE: &str = "only the workspace, the home folder, /tmp and writable mounts can \
-                               be changed";
+/// The cure for a write to a path that the sandbox may not change.
+const WRITABLE_PATHS_ADVICE: &str =
+    "only the workspace, the home folder, /tmp and writable mounts can be changed";
 
-/// Linux's numbers, whatever the host is: `(errno, code, cause, cure)`.
-const KNOWN: &[(i32, &str, &str, &str)] = &[
-    (1, "EPERM", "operation not permitted", WRITE_ELSEWHERE),
+/// The errors that have a message of their own, as `(errno, code, cause, cure)`. The numbers are
+/// Linux's even on another host, because they come from the sandbox.
+const KNOWN_ERRORS: &[(i32, &str, &str, &str)] = &[
+    (1, "EPERM", "operation not permitted", WRITABLE_PATHS_ADVICE),
     (2, "ENOENT", "no such file or folder in the sandbox", "relative paths start at the workspace"),
     (5, "EIO", "input or output failed", "try again"),
     (11, "EAGAIN", "another process holds the file", "try again"),
@@ -24,7 +26,7 @@ const KNOWN: &[(i32, &str, &str, &str)] = &[
     (26, "ETXTBSY", "it is a program that is running", "end the program, or remove the file first"),
     (27, "EFBIG", "the file is too large to read at once", "stream it, or read a part"),
     (28, "ENOSPC", "no space left", "remove some files, or raise `disk`"),
-    (30, "EROFS", "it is read-only", WRITE_ELSEWHERE),
+    (30, "EROFS", "it is read-only", WRITABLE_PATHS_ADVICE),
     (32, "EPIPE", "it is closed", "the process has ended or stopped reading"),
     (36, "ENAMETOOLONG", "a name is over 255 bytes, or the path over 4095", "shorten or remove it"),
     (39, "ENOTEMPTY", "the folder is not empty", "remove it recursively"),
@@ -59,9 +61,9 @@ impl FileError {
     /// `ETIMEDOUT`.
     pub const TIMED_OUT: i32 = 110;
 
-    /// The error for one of Linux's `errno` values.
+    /// Creates the error for one of Linux's `errno` values.
     pub fn from_errno(errno: i32, path: &str) -> Self {
-        let (code, message) = match KNOWN.iter().find(|known| known.0 == errno) {
+        let (code, message) = match KNOWN_ERRORS.iter().find(|(number, ..)| *number == errno) {
             Some((_, code, cause, cure)) => (*code, format!("{cause}; {cure}")),
             None => ("EIO", format!("the sandbox reports error {errno}; try it with a command")),
         };
@@ -74,14 +76,15 @@ impl FileError {
         Self { message: format!("{cause}; {cure}"), ..self }
     }
 
-    /// The same error, about another path.
+    /// Replaces the path that the error is about.
     #[doc(hidden)]
     #[must_use]
     pub fn at(self, path: &str) -> Self {
         Self { path: path.to_owned(), ..self }
     }
 
-    /// Puts what the failure has left behind in front of the cause.
+    /// Starts the message with `consequence`, which says in what state the failure has left the
+    /// files.
     #[doc(hidden)]
     #[must_use]
     pub fn after(self, consequence: &str) -> Self {
@@ -103,7 +106,7 @@ impl FileError {
         &self.path
     }
 
-    /// The standard library's name for this kind of error.
+    /// The matching [`ErrorKind`] of the standard library.
     pub fn kind(&self) -> ErrorKind {
         match self.code {
             "ENOENT" => ErrorKind::NotFound,

@@ -1,8 +1,9 @@
 //! How a path inside a sandbox is written: `~` for the home folder, and names that are not UTF-8.
 //!
-//! A name may hold any byte but NUL, and a path here is a string. So each byte that is no part of
-//! valid UTF-8 is spelled as NUL and two lower-case hex digits. No other spelling of such a name is
-//! taken, and no escape can stand for text, so comparing two spellings is comparing the two names.
+//! A file name may hold any byte but NUL, while a path in this API is a string. So each byte that
+//! is not part of valid UTF-8 is escaped as NUL and two lower-case hex digits. No other form of
+//! such a name is accepted, and valid UTF-8 may not be escaped. Two paths are therefore equal as
+//! strings exactly when they are equal as bytes.
 
 use std::fmt::Write;
 
@@ -13,23 +14,24 @@ use crate::{Error, Result};
 /// The home folder, unless the policy sets `HOME`.
 pub const USUAL_HOME: &str = "/home/agent";
 
-/// The longest path that Linux takes.
+/// The longest path that Linux accepts.
 const MAX_PATH_BYTES: usize = 4095;
 
-/// Refuses a path that could not name a file in a sandbox.
+/// Fails if `path` could not name a file in a sandbox: if it is empty, too long or wrongly escaped.
 pub fn check_path(path: &str) -> Result<()> {
     match path_bytes(path)?.len() {
-        0 => Err(refusal(path, "is empty", "use \".\" for the workspace")),
+        0 => Err(invalid_path(path, "is empty", "use \".\" for the workspace")),
         1..=MAX_PATH_BYTES => Ok(()),
-        _ => Err(refusal(path, "is longer than 4095 bytes", "use a shorter one")),
+        _ => Err(invalid_path(path, "is longer than 4095 bytes", "use a shorter one")),
     }
 }
 
-fn refusal(path: &str, cause: &str, cure: &str) -> Error {
+fn invalid_path(path: &str, cause: &str, cure: &str) -> Error {
     Error::invalid_argument(format!("the path {} {cause}", quoted(path)), cure)
 }
 
-/// Spells a name or a path as file calls take it. UTF-8 stays as it is.
+/// Converts a name or a path to the string that file calls accept. Bytes that are not UTF-8 are
+/// escaped, and valid UTF-8 is unchanged.
 ///
 /// ```
 /// assert_eq!(cagekit_core::spell_path(b"caf\xe9.txt"), "caf\0e9.txt");
@@ -45,21 +47,21 @@ pub fn spell_path(bytes: &[u8]) -> String {
     path
 }
 
-/// Like [`spell_path`], for a path from the workspace that is to be used with nothing before it.
-/// A first name of `~` gets `./`, or it would mean the home folder.
+/// Like [`spell_path`], for a path relative to the workspace that will be used with no prefix. If
+/// its first component is `~`, it gets a leading `./`, so that it does not mean the home folder.
 pub fn spell_workspace_path(bytes: &[u8]) -> String {
     let path = spell_path(bytes);
-    if below_home(&path).is_some() { format!("./{path}") } else { path }
+    if strip_home_prefix(&path).is_some() { format!("./{path}") } else { path }
 }
 
-/// The bytes that a path stands for. It is the reverse of [`spell_path`].
+/// Returns the bytes that a path stands for. This is the reverse of [`spell_path`].
 pub fn path_bytes(path: &str) -> Result<Vec<u8>> {
     if !path.contains('\0') {
         return Ok(path.into());
     }
     match unescape(path) {
         Some(bytes) if !bytes.contains(&0) && spell_path(&bytes) == path => Ok(bytes),
-        _ => Err(refusal(
+        _ => Err(invalid_path(
             path,
             "has a NUL character that does not spell a byte outside UTF-8",
             "remove it, or give the name just as a listing does",
@@ -67,6 +69,7 @@ pub fn path_bytes(path: &str) -> Result<Vec<u8>> {
     }
 }
 
+/// Replaces each NUL and the two hex digits after it with the byte that they stand for.
 fn unescape(path: &str) -> Option<Vec<u8>> {
     let mut pieces = path.split('\0');
     let mut bytes = Vec::from(pieces.next()?);
@@ -78,40 +81,45 @@ fn unescape(path: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// Puts `home` in the place of a first name of `~`.
+/// Replaces a first component of `~` with `home`.
 pub fn expand_home(path: &str, home: &str) -> String {
-    match below_home(path) {
+    match strip_home_prefix(path) {
         Some(rest) => format!("{home}{rest}"),
         None => path.to_owned(),
     }
 }
 
-fn below_home(path: &str) -> Option<&str> {
+/// Returns the rest of `path`, if its first component is `~`.
+fn strip_home_prefix(path: &str) -> Option<&str> {
     path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl ResolvedPolicy {
-    /// What `~` means inside, to file calls as to a shell.
+    /// The home folder inside the sandbox, which `~` means both in file calls and in a shell.
     #[doc(hidden)]
     pub fn home_inside(&self) -> &str {
         self.env.get("HOME").map_or(USUAL_HOME, String::as_str)
     }
 }
 
-/// A path as a tool shows it. One with a line break or an escape in it becomes a JSON string, so it
-/// cannot pass for two, and the model can copy it into its next call.
-pub(crate) fn for_model(path: &str) -> String {
+/// Formats a path for a tool's result.
+///
+/// A path that has a control character, such as a line break or the NUL of an escape, or that
+/// starts with a quote, becomes a JSON string. It then cannot look like two paths, and the model
+/// can copy it into its next call.
+pub(crate) fn display_for_model(path: &str) -> String {
     if !path.contains(char::is_control) && !path.starts_with('"') {
         return path.to_owned();
     }
-    let mut shown = String::new();
+
+    let mut escaped = String::new();
     for character in serde_json::Value::from(path).to_string().chars() {
         // JSON itself escapes only the control characters below the space.
         if character.is_control() {
-            let _ = write!(shown, "\\u{:04x}", u32::from(character));
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
         } else {
-            shown.push(character);
+            escaped.push(character);
         }
     }
-    shown
+    escaped
 }

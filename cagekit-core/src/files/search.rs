@@ -1,4 +1,4 @@
-//! The values that a search takes and gives, and the builder behind `files().search(..)`.
+//! The builder behind `files().search(..)`, with its query and its results.
 
 use std::fmt;
 
@@ -7,7 +7,9 @@ use serde::Serialize;
 use crate::BoxFuture;
 use crate::{Result, Sandbox};
 
-const MOST_MATCHES: usize = 100_000;
+const DEFAULT_MAX_MATCHES: usize = 1000;
+/// The highest value of `max_matches` that a caller can set.
+const MAX_MATCHES_LIMIT: usize = 100_000;
 
 /// What to look for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -17,11 +19,12 @@ pub struct Query {
     pub pattern: String,
     /// The folder or the file to look in.
     pub path: String,
-    /// What a file's path from there must match. With no `/` in it, that is its name.
+    /// A glob that a file's path, relative to `path`, must match. A glob with no `/` is matched
+    /// against the file's name.
     pub glob: Option<String>,
     /// Whether letter case is ignored in `pattern`.
     pub ignore_case: bool,
-    /// When to stop.
+    /// The number of matches after which the search stops.
     pub max_matches: usize,
 }
 
@@ -29,16 +32,16 @@ pub struct Query {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Match {
-    /// The file's path, as other file calls take it.
+    /// The file's path, in a form that other file calls accept.
     pub path: String,
-    /// The line's number from 1, or 0 in a search by name.
+    /// The line number, counting from 1. It is 0 in a search by name.
     pub line: u64,
     /// The line, or 300 bytes of it around the match.
     pub text: String,
 }
 
 impl Match {
-    /// A match, for a backend to report.
+    /// Creates a match, for a backend to report.
     pub fn new(path: &str, line: u64, text: String) -> Self {
         Self { path: path.to_owned(), line, text }
     }
@@ -48,12 +51,12 @@ impl Match {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Matches {
-    /// The matches, by path and line.
+    /// The matches, sorted by path and line.
     pub matches: Vec<Match>,
-    /// Whether there may be more: past `max_matches`, in a file over 8 MiB, in a file or a folder
-    /// that cannot be read, or at a path that is too long for a file call.
+    /// Whether there may be more matches: past `max_matches`, in a file over 8 MiB, in a file or a
+    /// folder that cannot be read, or at a path that is too long for a file call.
     pub truncated: bool,
-    /// Whether it stopped at `max_matches`.
+    /// Whether the search stopped at `max_matches`.
     #[doc(hidden)]
     #[serde(skip)]
     pub is_full: bool,
@@ -65,9 +68,24 @@ pub struct Matches {
 
 /// A search that runs when awaited.
 ///
-/// It follows no link, and passes over binary files and the folders `.git`, `.venv`,
-/// `__pycache__` and `node_modules` below its path. Whatever else it leaves out sets
+/// The search follows no symlink. It skips binary files, and the folders `.git`, `.venv`,
+/// `__pycache__` and `node_modules` below its path. If it leaves out anything else, it sets
 /// [`truncated`](Matches::truncated).
+///
+/// # Example
+///
+/// [`Files::search`](crate::Files::search) returns this builder.
+///
+/// ```
+/// # use cagekit_core::{Files, Result};
+/// async fn print_todos(files: Files<'_>) -> Result<()> {
+///     let results = files.search("TODO|FIXME").path("src").glob("*.py").max_matches(50).await?;
+///     for found in &results.matches {
+///         println!("{}:{}: {}", found.path, found.line, found.text);
+///     }
+///     Ok(())
+/// }
+/// ```
 #[must_use = "nothing is searched until this is awaited"]
 pub struct Search<'a> {
     sandbox: &'a dyn Sandbox,
@@ -76,8 +94,13 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub(crate) fn new(sandbox: &'a dyn Sandbox, pattern: String) -> Self {
-        let query =
-            Query { pattern, path: ".".into(), glob: None, ignore_case: false, max_matches: 1000 };
+        let query = Query {
+            pattern,
+            path: ".".into(),
+            glob: None,
+            ignore_case: false,
+            max_matches: DEFAULT_MAX_MATCHES,
+        };
         Self { sandbox, query }
     }
 
@@ -87,7 +110,7 @@ impl<'a> Search<'a> {
         self
     }
 
-    /// Looks only at files that match, such as `*.py` or `src/**/*.{c,h}`.
+    /// Looks only at files that match `glob`, such as `*.py` or `src/**/*.{c,h}`.
     pub fn glob(mut self, glob: impl Into<String>) -> Self {
         self.query.glob = Some(glob.into());
         self
@@ -99,9 +122,9 @@ impl<'a> Search<'a> {
         self
     }
 
-    /// Stops after this many, up to 100,000. The default is 1,000.
+    /// Stops after `count` matches. The default is 1,000, and the maximum is 100,000.
     pub fn max_matches(mut self, count: usize) -> Self {
-        self.query.max_matches = count.min(MOST_MATCHES);
+        self.query.max_matches = count.min(MAX_MATCHES_LIMIT);
         self
     }
 }

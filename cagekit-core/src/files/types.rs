@@ -1,4 +1,4 @@
-//! The values that file calls take and give.
+//! The options that file calls take, and the values that they return.
 
 use std::time::SystemTime;
 
@@ -7,7 +7,10 @@ use serde::Serialize;
 /// The most entries in one [`Listing`].
 pub const MAX_LISTING: usize = 100_000;
 
-/// What a path names.
+/// The default of [`PackOptions::most_bytes`].
+const DEFAULT_MAX_PACK_BYTES: u64 = 64 << 30;
+
+/// The type of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -22,26 +25,28 @@ pub enum FileKind {
     Other,
 }
 
-/// The facts of one file.
+/// The metadata of one file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileInfo {
-    /// In a listing, the path from the folder listed. Otherwise the path that was asked about.
-    /// The sandbox chose the name, so do not join it to a host path unchecked. A byte that is not
-    /// UTF-8 is spelled as NUL and two hex digits, which every file call takes.
+    /// In a listing, the path relative to the listed folder. Otherwise, the path that the caller
+    /// gave.
+    ///
+    /// Code in the sandbox chose the name, so do not join it to a host path unchecked. A byte that
+    /// is not UTF-8 is escaped as NUL and two hex digits, a form that every file call accepts.
     pub path: String,
-    /// What it is.
+    /// The file's type.
     pub kind: FileKind,
-    /// Its size in bytes.
+    /// The size in bytes.
     pub size: u64,
-    /// Its permission bits.
+    /// The permission bits.
     pub mode: u32,
-    /// When its content last changed.
+    /// When the content last changed.
     pub modified: SystemTime,
 }
 
 impl FileInfo {
-    /// The facts of one file, for a backend to report.
+    /// Creates the metadata of one file, for a backend to report.
     pub fn new(path: String, kind: FileKind, size: u64, mode: u32, modified: SystemTime) -> Self {
         Self { path, kind, size, mode, modified }
     }
@@ -53,10 +58,11 @@ impl FileInfo {
 pub struct Listing {
     /// The entries.
     pub entries: Vec<FileInfo>,
-    /// Whether some are missing: the deepest ones past [`MAX_LISTING`], those in a folder that
-    /// cannot be read, or those whose path is too long for a file call.
+    /// Whether some entries are missing: the deepest ones past [`MAX_LISTING`], those in a folder
+    /// that cannot be read, or those whose path is too long for a file call.
     pub truncated: bool,
-    /// The first few folders of the last two kinds, shallowest first. The listed one is empty.
+    /// The first few folders that cannot be read or that hold a path that is too long, shallowest
+    /// first. An empty string stands for the listed folder itself.
     #[doc(hidden)]
     pub unlisted: Vec<String>,
 }
@@ -82,14 +88,14 @@ impl IntoIterator for Listing {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReadOptions {
-    /// Where to start.
+    /// The byte offset at which to start.
     pub offset: u64,
-    /// How much to read, if not all.
+    /// How many bytes to read. `None` reads to the end of the file.
     pub length: Option<u64>,
-    /// Fails with `EFBIG`, and reads nothing, if the part is larger than this.
+    /// A size limit. If the part to read is larger, the call reads nothing and fails with `EFBIG`.
     #[serde(skip)]
     pub refuse_over: Option<u64>,
-    /// The encoding in which the caller will read the bytes. It is only for the audit record.
+    /// The encoding with which the caller will decode the bytes. Only the audit record uses it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<&'static str>,
 }
@@ -98,14 +104,15 @@ pub struct ReadOptions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct WriteOptions {
-    /// Adds to the file's end, instead of replacing its content.
+    /// Whether to append to the file, instead of replacing its content.
     pub append: bool,
-    /// Sets its permission bits. Otherwise a new file gets `0o644` and an old one keeps its own.
+    /// The permission bits to set. Without them, a new file gets `0o644` and an existing file keeps
+    /// its own.
     pub mode: Option<u32>,
 }
 
 impl WriteOptions {
-    /// Adds to the file's end.
+    /// Appends to the file, instead of replacing its content.
     #[must_use]
     pub fn append(self) -> Self {
         Self { append: true, ..self }
@@ -118,7 +125,7 @@ impl WriteOptions {
     }
 }
 
-/// How much of a folder to send.
+/// Which parts of a folder go into an archive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PackOptions {
@@ -126,29 +133,30 @@ pub struct PackOptions {
     pub skip: Vec<String>,
     /// Names to leave out at any depth.
     pub skip_names: Vec<String>,
-    /// Leaves out the content of files that last changed before these seconds and nanoseconds.
+    /// Leaves out the content of files that last changed before this time, in seconds and
+    /// nanoseconds.
     pub contents_since: Option<(i64, u32)>,
-    /// Leaves out the content of larger files.
+    /// Leaves out the content of files that are larger than this many bytes.
     pub contents_up_to: u64,
-    /// Passes over what cannot be read.
+    /// Whether to skip what cannot be read, instead of failing.
     pub lenient: bool,
-    /// The most content that the reader will take.
+    /// The most bytes of content that the archive's reader will accept.
     pub most_bytes: u64,
-    /// An archive without content. Only its items are looked at, and only sent if they could match.
+    /// An archive without content, which limits the work to the items that it lists. Such an item
+    /// is sent only if it could match its entry there.
     #[doc(hidden)]
     pub only: Option<Vec<u8>>,
 }
 
 impl Default for PackOptions {
     fn default() -> Self {
-        let (skip, skip_names, contents_since, lenient) = Default::default();
         Self {
-            skip,
-            skip_names,
-            contents_since,
+            skip: Vec::new(),
+            skip_names: Vec::new(),
+            contents_since: None,
             contents_up_to: u64::MAX,
-            lenient,
-            most_bytes: 64 << 30,
+            lenient: false,
+            most_bytes: DEFAULT_MAX_PACK_BYTES,
             only: None,
         }
     }

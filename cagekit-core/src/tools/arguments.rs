@@ -1,4 +1,4 @@
-//! A tool's arguments as a Rust type.
+//! Declares and parses a tool's arguments as a Rust type.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 use crate::text::{quoted, shorten, suggest};
 use crate::{Error, Result};
 
-/// The JSON Schema of `T`, self-contained, as the APIs of models want it.
+/// The most of serde's own message that an error repeats, because that can quote a long argument.
+const MAX_SERDE_MESSAGE_BYTES: usize = 300;
+
+/// Returns the JSON Schema of `T`. It has no references, which is the form that models' APIs
+/// expect.
 pub fn schema_for<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.meta_schema = None;
@@ -16,35 +20,47 @@ pub fn schema_for<T: JsonSchema>() -> Value {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
-    // Frameworks and APIs expect this member even of a tool that takes nothing.
+    // Frameworks and APIs expect `properties` even for a tool that takes no arguments.
     schema.ensure_object().entry("properties").or_insert_with(|| json!({}));
     schema.to_value()
 }
 
-/// Reads a tool's arguments, or says which one is wrong and what the tool takes.
+/// Parses a tool's arguments. An error says which argument is wrong, and which ones the tool takes.
 pub fn parse_arguments<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Result<T> {
-    let given: Vec<String> =
-        arguments.as_object().iter().flat_map(|map| map.keys().cloned()).collect();
-    serde_path_to_error::deserialize(arguments).map_err(|error| {
-        let schema = schema_for::<T>();
-        let known = || schema["properties"].as_object().into_iter().flat_map(|map| map.keys());
-        if let Some(unknown) = given.iter().find(|name| known().all(|known| known != *name)) {
-            let mut required = schema["required"].as_array().into_iter().flatten();
-            let cure = match required.find(|name| given.iter().all(|given| *name != given)) {
-                Some(missing) => format!("did you mean {missing}, which is missing?"),
-                None => suggest(unknown, known().map(String::as_str)),
-            };
-            return Error::invalid_argument(format!("unknown argument {}", quoted(unknown)), cure);
-        }
-        let problem = shorten(&error.inner().to_string(), 300);
-        let cause = match error.path().iter().len() {
-            0 => problem,
-            _ => format!("the argument {} is wrong: {problem}", quoted(&error.path().to_string())),
+    let given = member_names(&arguments);
+    serde_path_to_error::deserialize(arguments)
+        .map_err(|error| explain_error(&error, &given, &schema_for::<T>()))
+}
+
+/// Turns serde's error into one that a model can act on. `given` names the arguments that it sent.
+fn explain_error(
+    error: &serde_path_to_error::Error<serde_json::Error>,
+    given: &[String],
+    schema: &Value,
+) -> Error {
+    let known = member_names(&schema["properties"]);
+    if let Some(unknown) = given.iter().find(|name| !known.contains(name)) {
+        let mut required = schema["required"].as_array().into_iter().flatten();
+        let cure = match required.find(|name| given.iter().all(|given| *name != given)) {
+            Some(missing) => format!("did you mean {missing}, which is missing?"),
+            None => suggest(unknown, known.iter().map(String::as_str)),
         };
-        let names = Vec::from_iter(known().map(String::as_str)).join(", ");
-        Error::invalid_argument(
-            cause,
-            format!("call again as the schema says (arguments: {names})"),
-        )
-    })
+        return Error::invalid_argument(format!("unknown argument {}", quoted(unknown)), cure);
+    }
+
+    let problem = shorten(&error.inner().to_string(), MAX_SERDE_MESSAGE_BYTES);
+    let cause = match error.path().iter().len() {
+        0 => problem,
+        _ => format!("the argument {} is wrong: {problem}", quoted(&error.path().to_string())),
+    };
+    let cure = format!("call again as the schema says (arguments: {})", known.join(", "));
+    Error::invalid_argument(cause, cure)
+}
+
+/// The names of a JSON object's members. Any other value has none.
+fn member_names(value: &Value) -> Vec<String> {
+    match value.as_object() {
+        Some(members) => members.keys().cloned().collect(),
+        None => Vec::new(),
+    }
 }

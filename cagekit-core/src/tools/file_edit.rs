@@ -45,6 +45,7 @@ impl Tool for FileEdit {
         let all = replace_all.unwrap_or(false);
         let edit = Edit { old: &old, new: &new, all, encoding: encoding.as_deref() };
         let count = sandbox.files().edit_with(&path, edit).await?;
+
         let mut text = format!("Made {count} replacement(s) in {}.", quoted(&path));
         if count == 0 {
             text += " The new text is the same as the old.";

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::files::path::for_model;
+use crate::files::path::display_for_model;
 use crate::text::quoted;
-use crate::{FileInfo, FileKind, MAX_LISTING, Result};
+use crate::{FileInfo, FileKind, Listing, MAX_LISTING, Result};
 
 /// The most folders that the note on missing entries names.
-const MAX_NAMED: usize = 3;
+const MAX_FOLDERS_IN_NOTE: usize = 3;
 
 pub(super) struct FileList;
 
@@ -43,52 +43,65 @@ impl Tool for FileList {
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let Arguments { path, recursive, skip } = parse_arguments(arguments)?;
-        let (path, skip) = (path.as_deref().unwrap_or("."), skip.unwrap_or(0));
-        let listing = match recursive {
-            Some(true) => sandbox.files().list_recursive(path).await?,
-            _ => sandbox.files().list(path).await?,
+        let path = path.as_deref().unwrap_or(".");
+        let listing = if recursive.unwrap_or(false) {
+            sandbox.files().list_recursive(path).await?
+        } else {
+            sandbox.files().list(path).await?
         };
 
-        let (mut text, mut end) = (String::new(), skip);
-        for line in listing.iter().skip(skip).map(line) {
-            if text.len() + line.len() > PAGE_BYTES {
-                break;
-            }
-            text += &line;
-            end += 1;
-        }
-        let total = listing.len();
-        if end < total {
-            text += &format!(
-                "[Entries {}-{end} of {total}. For more, list a subfolder or call again with \
-                 skip={end}.]",
-                skip + 1
-            );
-        } else if text.is_empty() && !(total == 0 && listing.truncated) {
-            text = if total == 0 {
-                "[empty folder]".into()
-            } else {
-                format!("[only {total} entries]")
-            };
-        }
-        if !listing.unlisted.is_empty() {
-            let name = |folder: &String| quoted(if folder.is_empty() { path } else { folder });
-            text += &format!(
-                "\n[Entries are missing, because a folder cannot be read or a path is too long. \
-                 The first such folders: {}]",
-                Vec::from_iter(listing.unlisted.iter().take(MAX_NAMED).map(name)).join(", ")
-            );
-        }
-        if listing.truncated && (total == MAX_LISTING || listing.unlisted.is_empty()) {
-            text +=
-                &format!("\n[There are more than these {total}. List a subfolder for the rest.]");
-        }
-        Ok(ToolResult::text(text).with_details(json!({ "entries": total })))
+        let mut text = format_page(&listing, skip.unwrap_or(0));
+        add_notes_on_missing_entries(&mut text, &listing, path);
+        Ok(ToolResult::text(text).with_details(json!({ "entries": listing.len() })))
     }
 }
 
-fn line(entry: &FileInfo) -> String {
-    let name = for_model(&entry.path);
+/// Formats as many of the entries after the first `skip` as fit in a page, with a note on the rest.
+fn format_page(listing: &Listing, skip: usize) -> String {
+    let mut text = String::new();
+    let mut end = skip;
+
+    for line in listing.iter().skip(skip).map(format_entry) {
+        if text.len() + line.len() > PAGE_BYTES {
+            break;
+        }
+        text += &line;
+        end += 1;
+    }
+
+    let total = listing.len();
+    if end < total {
+        text += &format!(
+            "[Entries {}-{end} of {total}. For more, list a subfolder or call again with \
+                 skip={end}.]",
+            skip + 1
+        );
+    } else if text.is_empty() && !(total == 0 && listing.truncated) {
+        text = if total == 0 { "[empty folder]".into() } else { format!("[only {total} entries]") };
+    }
+    text
+}
+
+/// Explains why the listing of the folder `path` is incomplete, if it is.
+fn add_notes_on_missing_entries(text: &mut String, listing: &Listing, path: &str) {
+    if !listing.unlisted.is_empty() {
+        let name = |folder: &String| quoted(if folder.is_empty() { path } else { folder });
+        let names: Vec<String> =
+            listing.unlisted.iter().take(MAX_FOLDERS_IN_NOTE).map(name).collect();
+        *text += &format!(
+            "\n[Entries are missing, because a folder cannot be read or a path is too long. \
+             The first such folders: {}]",
+            names.join(", ")
+        );
+    }
+    let total = listing.len();
+    if listing.truncated && (total == MAX_LISTING || listing.unlisted.is_empty()) {
+        *text += &format!("\n[There are more than these {total}. List a subfolder for the rest.]");
+    }
+}
+
+fn format_entry(entry: &FileInfo) -> String {
+    let name = display_for_model(&entry.path);
     match entry.kind {
         FileKind::Directory => format!("{name}/\n"),
         FileKind::File => format!("{name} ({} bytes)\n", entry.size),

@@ -7,13 +7,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::files::encoding::{self, MALFORMED, MARK_BYTES, NAME_THE_ENCODING, TextCursor};
+use crate::files::encoding::{self, ENCODING_ADVICE, MALFORMED, MAX_BOM_BYTES, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 
-/// How far into a file to look for a line.
+/// How far into a file to search for `start_line`.
 const MAX_SCAN_BYTES: u64 = 256 << 20;
-const SCAN_STEP: u64 = 1 << 20;
+/// How much of the file that search reads at once.
+const SCAN_CHUNK_BYTES: u64 = 1 << 20;
 
 pub(super) struct FileRead;
 
@@ -51,12 +52,15 @@ impl Tool for FileRead {
         let Arguments { path, start_line, max_lines, byte_offset, encoding } =
             parse_arguments(arguments)?;
         let files = sandbox.files();
-        let named = encoding.as_deref().map(encoding::for_label).transpose()?;
-        let head = files.read_range(&path, 0, MARK_BYTES as u64).await?;
-        let encoding = encoding::declared(&head, named).unwrap_or(UTF_8);
-        let first = first_byte(&head, encoding, byte_offset.unwrap_or(0))?;
+        let named_encoding = encoding.as_deref().map(encoding::for_label).transpose()?;
+        let head = files.read_range(&path, 0, MAX_BOM_BYTES as u64).await?;
+        let encoding = encoding::declared(&head, named_encoding).unwrap_or(UTF_8);
+
+        let first_offset = aligned_offset(&head, encoding, byte_offset.unwrap_or(0))?;
         let lines_before = start_line.unwrap_or(1).saturating_sub(1);
-        let start = skip_lines(files, &path, encoding, first, lines_before).await?;
+        let start = skip_lines(files, &path, encoding, first_offset, lines_before).await?;
+
+        // Read one byte more than a page, to learn whether the file goes on.
         let bytes = files.read_range(&path, start, PAGE_BYTES as u64 + 1).await?;
         if encoding::decode(&bytes, encoding).contains(&0) {
             return Ok(ToolResult::error(format!(
@@ -66,31 +70,36 @@ impl Tool for FileRead {
             )));
         }
 
-        let (page, used) = page(&bytes, encoding, max_lines.unwrap_or(usize::MAX).max(1));
+        let (page, used_bytes) =
+            decode_page(&bytes, encoding, max_lines.unwrap_or(usize::MAX).max(1));
         let mut text = String::from_utf8_lossy(&page).into_owned();
         if page.contains(&MALFORMED) {
             let name = encoding.name();
-            let note = format!("\u{fffd} marks bytes that are not {name}; {NAME_THE_ENCODING}.");
+            let note = format!("\u{fffd} marks bytes that are not {name}; {ENCODING_ADVICE}.");
             add_note(&mut text, &note);
         }
-        if used < bytes.len() {
-            let (end, size) = (start + used as u64, files.stat(&path).await?.size);
-            let next = if byte_offset.is_none() && page.ends_with(b"\n") {
+        if used_bytes < bytes.len() {
+            let end = start + used_bytes as u64;
+            let size = files.stat(&path).await?.size;
+            let next_argument = if byte_offset.is_none() && page.ends_with(b"\n") {
                 let lines = memchr::memchr_iter(b'\n', &page).count() as u64;
                 format!("start_line={}", lines_before + 1 + lines)
             } else {
                 format!("byte_offset={end}")
             };
-            add_note(&mut text, &format!("Cut at byte {end} of {size}. Continue with {next}."));
+            add_note(
+                &mut text,
+                &format!("Cut at byte {end} of {size}. Continue with {next_argument}."),
+            );
         } else if bytes.is_empty() {
-            let is_empty = start == first && byte_offset.unwrap_or(0) == 0;
+            let is_empty = start == first_offset && byte_offset.unwrap_or(0) == 0;
             add_note(&mut text, if is_empty { "empty file" } else { "past the end of the file" });
         }
-        Ok(ToolResult::text(text).with_details(json!({ "offset": start, "bytes": used })))
+        Ok(ToolResult::text(text).with_details(json!({ "offset": start, "bytes": used_bytes })))
     }
 }
 
-/// Adds a line in brackets.
+/// Appends `note` on a line of its own, in square brackets.
 fn add_note(text: &mut String, note: &str) {
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
@@ -98,22 +107,24 @@ fn add_note(text: &mut String, note: &str) {
     *text += &format!("[{note}]");
 }
 
-/// Where decoding can start, for the `byte_offset` that was asked for.
-fn first_byte(head: &[u8], encoding: &'static Encoding, asked: u64) -> Result<u64> {
-    if encoding == ISO_2022_JP && asked > 0 {
+/// Returns the offset at which decoding can start, for the requested `byte_offset`.
+fn aligned_offset(head: &[u8], encoding: &'static Encoding, requested: u64) -> Result<u64> {
+    if encoding == ISO_2022_JP && requested > 0 {
         return Err(Error::invalid_argument(
             "ISO-2022-JP cannot be read from a `byte_offset`",
             "use `start_line`, or convert the file to UTF-8 with iconv",
         ));
     }
     if !encoding::is_utf16(encoding) {
-        return Ok(asked);
+        return Ok(requested);
     }
-    let mark_length = Encoding::for_bom(head).map_or(0, |(_, length)| length as u64);
-    Ok((asked - asked % 2).max(mark_length))
+
+    // UTF-16 must start at an even offset, and after the byte-order mark.
+    let bom_length = Encoding::for_bom(head).map_or(0, |(_, length)| length as u64);
+    Ok((requested - requested % 2).max(bom_length))
 }
 
-/// The offset that lies `lines` lines after `start`, or the file's end.
+/// Returns the offset that is `lines` lines after `start`, or the file's end.
 async fn skip_lines(
     files: Files<'_>,
     path: &str,
@@ -128,16 +139,16 @@ async fn skip_lines(
             let cause = "that line lies more than 256 MiB into the file";
             return Err(Error::invalid_argument(cause, "use `byte_offset`"));
         }
-        let bytes = files.read_range(path, offset, SCAN_STEP).await?;
+        let bytes = files.read_range(path, offset, SCAN_CHUNK_BYTES).await?;
         if bytes.is_empty() {
             break;
         }
-        for found in memchr::memmem::find_iter(&bytes, &line_feed) {
+        for position in memchr::memmem::find_iter(&bytes, &line_feed) {
             // In UTF-16, the halves of two other characters can look like a line feed.
-            if found.is_multiple_of(line_feed.len()) {
+            if position.is_multiple_of(line_feed.len()) {
                 lines -= 1;
                 if lines == 0 {
-                    return Ok(offset.saturating_add((found + line_feed.len()) as u64));
+                    return Ok(offset.saturating_add((position + line_feed.len()) as u64));
                 }
             }
         }
@@ -146,28 +157,38 @@ async fn skip_lines(
     Ok(offset)
 }
 
-/// The decoded text that fits a page, and how many of `bytes` it stands for. It ends at a line's
-/// end if it can, and else between characters.
-fn page(bytes: &[u8], encoding: &'static Encoding, max_lines: usize) -> (Vec<u8>, usize) {
+/// A position in a page, as an offset in the decoded text and as an offset in the file's bytes.
+#[derive(Clone, Copy)]
+struct Position {
+    in_text: usize,
+    in_bytes: usize,
+}
+
+/// Decodes as much of `bytes` as fits in a page. Returns the text, and how many bytes it used.
+///
+/// The page ends at the end of a line if it can, and otherwise between two characters.
+fn decode_page(bytes: &[u8], encoding: &'static Encoding, max_lines: usize) -> (Vec<u8>, usize) {
     let mut cursor = TextCursor::new(bytes, encoding);
     let mut text = Vec::new();
     let mut shown_length = 0;
     let mut lines = 0;
     let mut last_line_end = None;
     while !cursor.is_at_end() {
-        let before = (text.len(), cursor.byte_offset());
+        let before = Position { in_text: text.len(), in_bytes: cursor.byte_offset() };
         let character = cursor.next_character();
         shown_length += String::from_utf8_lossy(character).len();
         text.extend_from_slice(character);
-        // The last byte of a full read may be only the start of a character.
+
+        // Limit the bytes read too, because the last byte of a full read may be only the start of
+        // a character.
         if lines == max_lines || shown_length.max(cursor.byte_offset()) > PAGE_BYTES {
-            let (text_end, used) = last_line_end.unwrap_or(before);
-            text.truncate(text_end);
-            return (text, used);
+            let end = last_line_end.unwrap_or(before);
+            text.truncate(end.in_text);
+            return (text, end.in_bytes);
         }
-        if text[before.0..].ends_with(b"\n") {
+        if text[before.in_text..].ends_with(b"\n") {
             lines += 1;
-            last_line_end = Some((text.len(), cursor.byte_offset()));
+            last_line_end = Some(Position { in_text: text.len(), in_bytes: cursor.byte_offset() });
         }
     }
     (text, bytes.len())

@@ -6,14 +6,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::Result;
-use crate::files::path::for_model;
+use crate::files::path::display_for_model;
 use crate::text::{inert, quoted};
+use crate::{Match, Result};
 
-const MOST_MATCHES: usize = 300;
+/// The most matches that one call returns.
+const MAX_MATCHES: usize = 300;
 
-/// The most paths that the note on what was not searched names.
-const MAX_NAMED: usize = 3;
+/// The most unsearched paths that the result names.
+const MAX_PATHS_IN_NOTE: usize = 3;
 
 pub(super) struct FileSearch;
 
@@ -48,40 +49,57 @@ impl Tool for FileSearch {
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let Arguments { pattern, path, glob, ignore_case } = parse_arguments(arguments)?;
-        let mut search =
-            sandbox.files().search(pattern.unwrap_or_default()).max_matches(MOST_MATCHES);
-        search = search.path(path.as_deref().unwrap_or(".")).ignore_case(ignore_case == Some(true));
-        let found = glob.into_iter().fold(search, |search, glob| search.glob(glob)).await?;
+        let mut search = sandbox
+            .files()
+            .search(pattern.unwrap_or_default())
+            .max_matches(MAX_MATCHES)
+            .path(path.as_deref().unwrap_or("."))
+            .ignore_case(ignore_case.unwrap_or(false));
+        if let Some(glob) = glob {
+            search = search.glob(glob);
+        }
+        let results = search.await?;
 
         let mut text = String::new();
-        let mut is_cut = found.is_full || (found.truncated && found.unsearched.is_empty());
-        for one in &found.matches {
-            let path = for_model(&one.path);
-            let line = match one.line {
-                0 => format!("{path}\n"),
-                number => inert(&format!("{path}:{number}: {}\n", one.text)),
-            };
+        let mut has_more = results.is_full || (results.truncated && results.unsearched.is_empty());
+        for line in results.matches.iter().map(format_match) {
             if text.len() + line.len() > PAGE_BYTES {
-                is_cut = true;
+                has_more = true;
                 break;
             }
             text += &line;
         }
-        if is_cut {
+
+        if has_more {
             text += "[There are more. Narrow the pattern, the glob or the path.]";
         } else if text.is_empty() {
             text += "[no match]";
         }
-        if !found.unsearched.is_empty() {
-            let named = found.unsearched.iter().take(MAX_NAMED).map(|path| quoted(path));
+        if !results.unsearched.is_empty() {
+            let names: Vec<String> = results
+                .unsearched
+                .iter()
+                .take(MAX_PATHS_IN_NOTE)
+                .map(|path| quoted(path))
+                .collect();
             text += &format!(
                 "\n[Some paths were not searched, because they are over 8 MiB, cannot be read or \
                  are too long. Use a command for those. The first: {}]",
-                Vec::from_iter(named).join(", ")
+                names.join(", ")
             );
         }
-        let truncated = is_cut || found.truncated;
-        let details = json!({ "matches": found.matches.len(), "truncated": truncated });
+
+        let truncated = has_more || results.truncated;
+        let details = json!({ "matches": results.matches.len(), "truncated": truncated });
         Ok(ToolResult::text(text).with_details(details))
+    }
+}
+
+/// Formats a match as `path:line: text`, or as the path alone in a search by name.
+fn format_match(matched: &Match) -> String {
+    let path = display_for_model(&matched.path);
+    match matched.line {
+        0 => format!("{path}\n"),
+        number => inert(&format!("{path}:{number}: {}\n", matched.text)),
     }
 }

@@ -1,4 +1,12 @@
-//! Tools: calls that a model makes by name, with JSON arguments, and reads the answer to as text.
+//! Tools: the calls that a model makes by name, with JSON arguments, and whose results it reads as
+//! text.
+//!
+//! A [`Tool`] describes itself to the model and does its work through a [`ToolContext`], which
+//! gives it the sandbox's commands and files. It returns a [`ToolResult`]. [`schema_for`] and
+//! [`parse_arguments`] let a tool declare its arguments as a Rust type.
+//!
+//! [`BUILT_IN`] lists the tools that this crate implements, one in each module. Those that keep
+//! state, such as `code_run`, are in the `cagekit` crate.
 
 mod arguments;
 mod file_edit;
@@ -23,13 +31,15 @@ pub use shell_exec::{bounded_timeout, describe_output, limit_advice};
 use crate::policy::ResolvedPolicy;
 use crate::{Files, Program, Result, Run, Sandbox, Spawn};
 
-/// The most text that a tool's result holds, give or take the line that says what was cut.
+/// The most text in a tool's result, not counting the line that says what was cut.
 pub const MAX_RESULT_BYTES: usize = 32 * 1024;
 
-/// The most content that a built-in tool shows, which leaves room for its own remarks.
+/// The most content that a built-in tool returns. The rest of [`MAX_RESULT_BYTES`] is for its
+/// notes.
 const PAGE_BYTES: usize = 30 * 1024;
 
-/// The built-in tools that keep no state. Every sandbox has them, unless the policy's `tools` leaves them out.
+/// The built-in tools that keep no state. Every sandbox has them, unless the policy's `tools`
+/// leaves them out.
 pub const BUILT_IN: &[&dyn Tool] = &[
     &shell_exec::ShellExec,
     &file_read::FileRead,
@@ -42,48 +52,93 @@ pub const BUILT_IN: &[&dyn Tool] = &[
 /// Something that a model can call.
 ///
 /// A tool runs in the host program, and its arguments come from a model that hostile text may have
-/// steered. Act through the [`ToolContext`], and pass arguments as an argument list, not a script.
+/// steered. So act only through the [`ToolContext`], and pass the model's values in an argument
+/// vector, not in a shell script.
+///
+/// # Example
+///
+/// Pass a tool to the builder's `custom_tool` method.
+///
+/// ```
+/// # use async_trait::async_trait;
+/// # use cagekit_core::Result;
+/// # use cagekit_core::tools::{Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+/// # use serde_json::Value;
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Arguments {
+///     /// The file whose lines to count.
+///     path: String,
+/// }
+///
+/// struct CountLines;
+///
+/// #[async_trait]
+/// impl Tool for CountLines {
+///     fn name(&self) -> &str {
+///         "count_lines"
+///     }
+///
+///     fn description(&self) -> &str {
+///         "Count the lines of a file."
+///     }
+///
+///     fn input_schema(&self) -> Value {
+///         schema_for::<Arguments>()
+///     }
+///
+///     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
+///         let Arguments { path } = parse_arguments(arguments)?;
+///         let output = sandbox.run(["wc", "-l", "--", &path]).check(true).await?;
+///         Ok(ToolResult::text(output.stdout_text()))
+///     }
+/// }
+///
+/// assert_eq!(CountLines.input_schema()["required"][0], "path");
+/// ```
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// Up to 64 letters, digits, `_` and `-`.
+    /// The tool's name: up to 64 letters, digits, `_` and `-`.
     fn name(&self) -> &str;
 
-    /// What it does and when to use it, for the model.
+    /// Tells the model what the tool does and when to use it.
     fn description(&self) -> &str;
 
-    /// The JSON Schema of its arguments. [`schema_for`] derives one from a type.
+    /// The JSON Schema of the tool's arguments. [`schema_for`] derives one from a type.
     fn input_schema(&self) -> Value;
 
-    /// The command that these arguments would run, if that is known ahead. `deny_commands` can then
-    /// refuse the call before the approver is troubled with it.
+    /// The command that these arguments would run, if that is known in advance. `deny_commands` can
+    /// then refuse the call before the approver is asked.
     fn program(&self, _arguments: &Value) -> Option<Program> {
         None
     }
 
-    /// Does the work. An error is shown to the model, unless it means that the sandbox is gone.
+    /// Runs the tool. An error is shown to the model, unless it means that the sandbox is gone.
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult>;
 }
 
-/// A tool as a model's API wants it described.
+/// A tool's description, in the form that a model's API expects.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ToolDefinition {
-    /// Its name.
+    /// The tool's name.
     pub name: String,
-    /// What it does.
+    /// What the tool does.
     pub description: String,
-    /// The JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     pub input_schema: Value,
 }
 
 impl From<&dyn Tool> for ToolDefinition {
     fn from(tool: &dyn Tool) -> Self {
-        let (name, description) = (tool.name().to_owned(), tool.description().to_owned());
-        Self { name, description, input_schema: tool.input_schema() }
+        Self {
+            name: tool.name().to_owned(),
+            description: tool.description().to_owned(),
+            input_schema: tool.input_schema(),
+        }
     }
 }
 
-/// A tool's answer, written for a model.
+/// A tool's result, written for a model.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ToolResult {
@@ -91,32 +146,34 @@ pub struct ToolResult {
     pub text: String,
     /// Whether the call failed or was refused.
     pub is_error: bool,
-    /// Facts for the program and the audit log, such as an exit code. Null if there are none.
+    /// Structured data for the program and the audit log, such as an exit code. Null if there is
+    /// none.
     pub details: Value,
-    /// PNG images to show the model, where its API takes them.
+    /// PNG images to show the model, if its API accepts them.
     #[serde(skip)]
     pub images: Vec<Vec<u8>>,
 }
 
 impl ToolResult {
-    /// The answer to a call that worked.
+    /// Creates the result of a call that succeeded.
     pub fn text(text: impl Into<String>) -> Self {
         Self { text: text.into(), is_error: false, details: Value::Null, images: Vec::new() }
     }
 
-    /// The answer to a call that did not work. Say what the model can do about it.
+    /// Creates the result of a call that failed. `text` should say what the model can do about it.
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(text) }
     }
 
-    /// Adds facts for the program and the audit log.
+    /// Adds structured data for the program and the audit log.
     #[must_use]
     pub fn with_details(self, details: Value) -> Self {
         Self { details, ..self }
     }
 }
 
-/// The sandbox, as a tool sees it. What a tool does here is checked and recorded too.
+/// The sandbox, as a tool sees it. Each call that a tool makes here is checked against the policy
+/// and recorded, like any other.
 #[derive(Clone)]
 pub struct ToolContext {
     sandbox: Arc<dyn Sandbox>,
@@ -134,7 +191,7 @@ impl ToolContext {
         Run::new(Arc::clone(&self.sandbox), program.into())
     }
 
-    /// Starts a command.
+    /// Starts a command that runs on its own.
     pub fn spawn(&self, program: impl Into<Program>) -> Spawn {
         Spawn::new(Arc::clone(&self.sandbox), program.into())
     }

@@ -12,6 +12,9 @@ use crate::policy::ResolvedPolicy;
 use crate::text::inert;
 use crate::{Denial, Error, Limit, Output, Program, Result};
 
+/// The most network denials that one result describes.
+const MAX_DENIALS_SHOWN: usize = 5;
+
 pub(super) struct ShellExec;
 
 #[derive(Deserialize, JsonSchema)]
@@ -50,10 +53,10 @@ impl Tool for ShellExec {
         let Arguments { command, cwd, timeout } = parse_arguments(arguments)?;
         let policy = sandbox.policy();
         let timeout = bounded_timeout(timeout, policy.call_timeout.duration())?;
-        let mut run = sandbox
-            .run(Program::Bash(command))
-            .timeout(timeout)
-            .max_output(policy.max_output.bytes().min(PAGE_BYTES as u64 / 2));
+        // Standard output and standard error each get half of the page.
+        let max_output = policy.max_output.bytes().min(PAGE_BYTES as u64 / 2);
+
+        let mut run = sandbox.run(Program::Bash(command)).timeout(timeout).max_output(max_output);
         if let Some(cwd) = cwd {
             run = run.cwd(cwd);
         }
@@ -61,18 +64,22 @@ impl Tool for ShellExec {
     }
 }
 
-/// A command's result, for a model.
+/// Formats a command's output for a model, with advice on any timeout, limit or refusal.
 pub fn describe_output(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> ToolResult {
-    let result = ToolResult::text(describe(output, timeout, policy)).with_details(output.summary());
+    let result =
+        ToolResult::text(output_text(output, timeout, policy)).with_details(output.summary());
     ToolResult { is_error: !output.success(), ..result }
 }
 
-/// The timeout that a model asked for, in seconds, kept to the policy's.
-pub fn bounded_timeout(seconds: Option<f64>, most: Duration) -> Result<Duration> {
+/// Converts the timeout that a model asked for, in seconds, and caps it at `max_timeout`, which is
+/// also the default.
+pub fn bounded_timeout(seconds: Option<f64>, max_timeout: Duration) -> Result<Duration> {
     match seconds {
-        None => Ok(most),
+        None => Ok(max_timeout),
         Some(seconds) if seconds > 0.0 => {
-            Ok(Duration::try_from_secs_f64(seconds).map_or(most, |asked| asked.min(most)))
+            // A number that is too large for a `Duration` is over the cap too.
+            let requested = Duration::try_from_secs_f64(seconds).unwrap_or(max_timeout);
+            Ok(requested.min(max_timeout))
         }
         Some(_) => Err(Error::invalid_argument(
             "`timeout` is not above zero",
@@ -81,7 +88,7 @@ pub fn bounded_timeout(seconds: Option<f64>, most: Duration) -> Result<Duration>
     }
 }
 
-fn describe(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> String {
+fn output_text(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> String {
     let mut parts = vec![inert(&output.stdout_text())];
     if !output.stderr.is_empty() {
         parts.push(format!("[stderr]\n{}", inert(&output.stderr_text())));
@@ -93,8 +100,10 @@ fn describe(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> Stri
                 .into(),
         );
     }
-    parts.extend(output.limit.map(|limit| limit_advice(limit, policy)));
-    parts.extend(output.denials.iter().take(5).map(Denial::advice));
+    if let Some(limit) = output.limit {
+        parts.push(limit_advice(limit, policy));
+    }
+    parts.extend(output.denials.iter().take(MAX_DENIALS_SHOWN).map(Denial::advice));
     if !output.success() || !output.stderr.is_empty() {
         parts.extend(guard_advice(&parts.join("\n"), policy));
     }
@@ -106,15 +115,19 @@ fn describe(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> Stri
     } else if output.exit_code != 0 {
         parts.push(format!("[exit code {}]", output.exit_code));
     }
+
     parts.retain(|part| !part.is_empty());
     match parts.as_slice() {
         [] => "[no output; exit code 0]".into(),
         [only] => only.clone(),
-        _ => Vec::from_iter(parts.iter().map(|part| part.trim_end_matches('\n'))).join("\n"),
+        _ => {
+            let trimmed: Vec<&str> = parts.iter().map(|part| part.trim_end_matches('\n')).collect();
+            trimmed.join("\n")
+        }
     }
 }
 
-/// What a model should know of the guards that the failures in some output point to.
+/// Explains to a model each failure in `output` that a guard on a host folder may have caused.
 pub fn guard_advice(output: &str, policy: &ResolvedPolicy) -> Vec<String> {
     let explanations = policy.explain_output(output).into_iter();
     explanations
@@ -122,7 +135,7 @@ pub fn guard_advice(output: &str, policy: &ResolvedPolicy) -> Vec<String> {
         .collect()
 }
 
-/// What a model can do about a limit.
+/// Tells a model which limit was reached, and what it can do about that.
 pub fn limit_advice(limit: Limit, policy: &ResolvedPolicy) -> String {
     let (value, remedy) = match limit {
         Limit::Memory => (policy.memory.to_string(), "Work on less data at a time."),

@@ -1,8 +1,10 @@
 //! Exact replacement in a text file.
 //!
-//! An edit never encodes a file again. It finds the old text in the decoded file, works out which
-//! bytes each place stands for, and replaces only those. `places` finds the text and chooses the
-//! line ends. `undeclared` decides what can be done when the encoding is not known.
+//! An edit never re-encodes a whole file. It finds the old text in the decoded file, works out
+//! which bytes each match stands for, and replaces only those bytes.
+//!
+//! - `matching` finds the old text, and chooses the line endings of the new text.
+//! - `undeclared` decides which edits are safe when the file's encoding is not known.
 
 mod matching;
 mod undeclared;
@@ -11,18 +13,24 @@ use std::ops::Range;
 
 use encoding_rs::{Encoding, ISO_2022_JP};
 
-use self::matching::{LineEnds, Pattern};
-use crate::files::encoding::{self, NAME_THE_ENCODING, TextCursor};
+use self::matching::{LineEndings, Pattern};
+use crate::files::encoding::{self, ENCODING_ADVICE, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 
+/// The largest file that can be edited, and the most bytes that one edit can insert.
 const MAX_EDITED_BYTES: usize = 32 << 20;
 
-/// A replacement, for [`Files::edit_with`].
+/// A replacement of exact text in a file, for [`Files::edit_with`].
+///
+/// # Example
 ///
 /// ```
-/// let edit = cagekit_core::Edit::new("\\", "/").all().encoding("shift_jis");
-/// assert_eq!(edit.encoding, Some("shift_jis"));
+/// # use cagekit_core::{Edit, Files, Result};
+/// async fn use_forward_slashes(files: Files<'_>) -> Result<usize> {
+///     let edit = Edit::new("\\", "/").all().encoding("shift_jis");
+///     files.edit_with("paths.txt", edit).await
+/// }
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -31,7 +39,7 @@ pub struct Edit<'a> {
     pub old: &'a str,
     /// The text to put in its place.
     pub new: &'a str,
-    /// Whether it may be there more than once.
+    /// Whether to replace every occurrence. If not, `old` must occur exactly once.
     pub all: bool,
     /// The file's encoding, as a WHATWG label. A byte-order mark overrides it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,12 +47,12 @@ pub struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
-    /// Replaces `old`, which must be in the file exactly once, by `new`.
+    /// Replaces `old`, which must occur in the file exactly once, with `new`.
     pub fn new(old: &'a str, new: &'a str) -> Self {
         Self { old, new, all: false, encoding: None }
     }
 
-    /// Replaces it in every place.
+    /// Replaces every occurrence.
     #[must_use]
     pub fn all(self) -> Self {
         Self { all: true, ..self }
@@ -56,7 +64,7 @@ impl<'a> Edit<'a> {
         Self { encoding: Some(label), ..self }
     }
 
-    /// Returns how many places were changed.
+    /// Reads the file, edits it on the host and writes it back. Returns the number of replacements.
     #[doc(hidden)]
     pub async fn apply(self, files: Files<'_>, path: &str) -> Result<usize> {
         if self.old.is_empty() {
@@ -65,78 +73,92 @@ impl<'a> Edit<'a> {
                 "give some, or write the file",
             ));
         }
-        let named = self.encoding.map(encoding::for_label).transpose()?;
+        let named_encoding = self.encoding.map(encoding::for_label).transpose()?;
         let bytes = files.read_range(path, 0, MAX_EDITED_BYTES as u64 + 1).await?;
         if bytes.len() > MAX_EDITED_BYTES {
-            return Err(Refusal::TooLarge.into_error(path));
+            return Err(EditError::TooLarge.into_error(path));
         }
-        // Millions of places take seconds, and the runtime's other calls must not wait for that.
-        let (old, new, all) = (self.old.to_owned(), self.new.to_owned(), self.all);
-        let editing = tokio::task::spawn_blocking(move || {
-            Edit { all, ..Edit::new(&old, &new) }.on_bytes(&bytes, named)
+
+        // Millions of matches take seconds, so work on another thread and do not block other calls.
+        let old = self.old.to_owned();
+        let new = self.new.to_owned();
+        let all = self.all;
+        let task = tokio::task::spawn_blocking(move || {
+            Edit { all, ..Edit::new(&old, &new) }.apply_to_bytes(&bytes, named_encoding)
         });
         let stopped = |error| Error::exhausted(format!("the edit stopped: {error}"), "try again");
-        let edited = editing.await.map_err(stopped)?.map_err(|refusal| refusal.into_error(path))?;
+        let result = task.await.map_err(stopped)?;
+        let edited = result.map_err(|error| error.into_error(path))?;
+
         if edited.count > 0 {
             files.write(path, edited.bytes).await?;
         }
         Ok(edited.count)
     }
 
-    fn on_bytes(self, bytes: &[u8], named: Option<&'static Encoding>) -> Result<Edited, Refusal> {
-        if encoding::has_utf32_mark(bytes) {
-            return Err(Refusal::Utf32);
+    fn apply_to_bytes(
+        self,
+        bytes: &[u8],
+        named_encoding: Option<&'static Encoding>,
+    ) -> Result<Edited, EditError> {
+        if encoding::has_utf32_bom(bytes) {
+            return Err(EditError::Utf32);
         }
-        let encoding = match encoding::declared(bytes, named) {
+        let encoding = match encoding::declared(bytes, named_encoding) {
             Some(encoding) => encoding,
             None => undeclared::encoding_for(bytes, self)?,
         };
         if encoding == ISO_2022_JP {
-            return Err(Refusal::Stateful);
+            return Err(EditError::StatefulEncoding);
         }
+
         let text = encoding::decode(bytes, encoding);
         let pattern = Pattern::new(&text, self.old);
-        match pattern.places().count() {
-            0 => return Err(Refusal::NotFound),
-            count if !self.all && pattern.is_ambiguous() => {
-                return Err(Refusal::Ambiguous(count.max(2)));
-            }
-            _ => {}
+        let match_count = pattern.matches().count();
+        if match_count == 0 {
+            return Err(EditError::NotFound);
+        }
+        if !self.all && pattern.is_ambiguous() {
+            // Two matches that overlap are counted as one.
+            return Err(EditError::Ambiguous(match_count.max(2)));
         }
 
         let mut cursor = TextCursor::new(bytes, encoding);
-        let mut line_ends = LineEnds::new(&pattern, self.new);
+        let mut line_endings = LineEndings::new(&pattern, self.new);
         let mut new_bytes = Splice::new(bytes);
         let mut new_text = Splice::new(&text);
         let mut count = 0;
-        for place in pattern.places() {
-            let replacement = line_ends.replacement_at(&place);
-            if replacement.as_bytes() == &text[place.clone()] {
+        for range in pattern.matches() {
+            let replacement = line_endings.replacement_at(&range);
+            if replacement.as_bytes() == &text[range.clone()] {
                 continue;
             }
-            let start = cursor.seek(place.start).ok_or(Refusal::ChangesNeighbours)?;
-            let end = cursor.seek(place.end).ok_or(Refusal::ChangesNeighbours)?;
+            let start = cursor.seek(range.start).ok_or(EditError::ChangesNeighbours)?;
+            let end = cursor.seek(range.end).ok_or(EditError::ChangesNeighbours)?;
             let encoded = encoding::encode(&replacement, encoding)
-                .ok_or_else(|| Refusal::unencodable(&replacement, encoding))?;
+                .ok_or_else(|| EditError::unencodable(&replacement, encoding))?;
             new_bytes.replace(start..end, &encoded);
-            new_text.replace(place, replacement.as_bytes());
-            if new_bytes.inserted > MAX_EDITED_BYTES {
-                return Err(Refusal::TooLarge);
+            new_text.replace(range, replacement.as_bytes());
+            if new_bytes.inserted_bytes > MAX_EDITED_BYTES {
+                return Err(EditError::TooLarge);
             }
             count += 1;
         }
-        // A stray lead byte could take the start of the new text as its trail byte.
+
+        // Check that the result decodes to the intended text. In a multi-byte encoding, a stray
+        // lead byte before a match could join the first byte of the new text into one character.
         let bytes = new_bytes.finish();
         if encoding::decode(&bytes, encoding) != new_text.finish() {
-            return Err(Refusal::ChangesNeighbours);
+            return Err(EditError::ChangesNeighbours);
         }
         Ok(Edited { bytes, count })
     }
 }
 
+/// A file's content after an edit.
 struct Edited {
     bytes: Vec<u8>,
-    /// How many places were changed.
+    /// The number of replacements.
     count: usize,
 }
 
@@ -144,52 +166,57 @@ struct Edited {
 struct Splice<'a> {
     original: &'a [u8],
     /// How much of the original has been copied or replaced.
-    done: usize,
-    inserted: usize,
+    consumed: usize,
+    /// The total length of the replacements so far.
+    inserted_bytes: usize,
     copy: Vec<u8>,
 }
 
 impl<'a> Splice<'a> {
     fn new(original: &'a [u8]) -> Self {
-        Self { original, done: 0, inserted: 0, copy: Vec::with_capacity(original.len()) }
+        Self { original, consumed: 0, inserted_bytes: 0, copy: Vec::with_capacity(original.len()) }
     }
 
     fn replace(&mut self, range: Range<usize>, replacement: &[u8]) {
-        self.copy.extend_from_slice(&self.original[self.done..range.start]);
+        self.copy.extend_from_slice(&self.original[self.consumed..range.start]);
         self.copy.extend_from_slice(replacement);
-        self.done = range.end;
-        self.inserted += replacement.len();
+        self.consumed = range.end;
+        self.inserted_bytes += replacement.len();
     }
 
     fn finish(mut self) -> Vec<u8> {
-        self.copy.extend_from_slice(&self.original[self.done..]);
+        self.copy.extend_from_slice(&self.original[self.consumed..]);
         self.copy
     }
 }
 
-/// Why a file is left as it is.
-enum Refusal {
+/// Why an edit was refused. The file is then unchanged.
+enum EditError {
     TooLarge,
     NotFound,
-    /// The old text is in this many places.
+    /// The old text occurs this many times.
     Ambiguous(usize),
+    /// The new text has this character, which this encoding cannot represent.
     Unencodable(char, &'static Encoding),
+    /// The edit would change how the bytes next to a match are decoded.
     ChangesNeighbours,
-    Stateful,
+    /// The encoding is ISO-2022-JP, in which a byte's meaning depends on earlier escape sequences.
+    StatefulEncoding,
     Utf32,
-    /// The result depends on the encoding, for this reason.
+    /// The result depends on the encoding, which the caller must name. Holds the reason.
     NeedsEncoding(&'static str),
 }
 
-impl Refusal {
+impl EditError {
+    /// Makes the error for the first character of `text` that `encoding` cannot represent.
     fn unencodable(text: &str, encoding: &'static Encoding) -> Self {
         let is_missing = |c: &char| encoding::encode(&c.to_string(), encoding).is_none();
         Self::Unencodable(text.chars().find(is_missing).unwrap_or_default(), encoding)
     }
 
     fn into_error(self, path: &str) -> Error {
-        const CONVERT: &str = "convert the file to UTF-8 with iconv";
-        let (why, cure) = match self {
+        const CONVERT_ADVICE: &str = "convert the file to UTF-8 with iconv";
+        let (reason, cure) = match self {
             Self::TooLarge => {
                 ("is or would be larger than 32 MiB".to_owned(), "edit it with a command")
             }
@@ -209,12 +236,15 @@ impl Refusal {
                 "has bytes beside that text whose meaning the edit would change".to_owned(),
                 "check `encoding`, or edit it with a command",
             ),
-            Self::Stateful => {
-                ("has the `encoding` ISO-2022-JP, which cannot be edited".to_owned(), CONVERT)
+            Self::StatefulEncoding => (
+                "has the `encoding` ISO-2022-JP, which cannot be edited".to_owned(),
+                CONVERT_ADVICE,
+            ),
+            Self::Utf32 => {
+                ("is UTF-32, an `encoding` that is not supported".to_owned(), CONVERT_ADVICE)
             }
-            Self::Utf32 => ("is UTF-32, an `encoding` that is not supported".to_owned(), CONVERT),
-            Self::NeedsEncoding(why) => (why.to_owned(), NAME_THE_ENCODING),
+            Self::NeedsEncoding(reason) => (reason.to_owned(), ENCODING_ADVICE),
         };
-        Error::invalid_argument(format!("{} {why}", quoted(path)), cure)
+        Error::invalid_argument(format!("{} {reason}", quoted(path)), cure)
     }
 }
