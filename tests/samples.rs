@@ -1,10 +1,12 @@
-//! Runs the manual's Rust samples. Each stands here word for word, and one that does not fails.
+//! Runs the manual's Rust samples. Each is copied here word for word, and `every_sample_is_here`
+//! fails if one is missing or differs.
+//!
 //! The Python and Node packages' tests run the samples in other languages.
 
 #![allow(unused_variables, unused_mut, reason = "a sample shows what a call gives")]
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -20,18 +22,25 @@ mod readme {
     #[tokio::main]
     async fn main() -> cagekit::Result<()> {
         let sandbox = cagekit::builder().memory("512MiB").start().await?;
-
-        sandbox.files().write("main.py", "print(6 * 7)").await?;
-        assert_eq!(sandbox.run("python3 main.py").await?.stdout_text(), "42\n");
-
-        // A model calls tools by name, and reads the answer as text.
-        let result = sandbox.call_tool("shell_exec", r#"{"command": "rm -rf /"}"#).await?;
-        assert!(result.is_error);
-
+        println!("{}", sandbox.run("echo $((6 * 7))").await?.stdout_text());
         sandbox.close().await
     }
 
     pub(crate) const MAIN: fn() -> cagekit::Result<()> = main;
+}
+
+async fn first_calls() -> Outcome {
+    let sandbox = cagekit::builder().memory("512MiB").start().await?;
+
+    sandbox.files().write("main.py", "print(6 * 7)").await?;
+    assert_eq!(sandbox.run("python3 main.py").await?.stdout_text(), "42\n");
+
+    // A model calls tools by name, and reads the answer as text.
+    let result = sandbox.call_tool("shell_exec", r#"{"command": "rm -rf /"}"#).await?;
+    assert!(result.is_error);
+
+    sandbox.close().await?;
+    Ok(())
 }
 
 async fn commands(sandbox: &SandboxHandle) -> Outcome {
@@ -130,6 +139,7 @@ async fn audit_callback() -> Outcome {
 async fn run_fragments() -> Outcome {
     // The system has numpy, so pip needs no index.
     let sandbox = cagekit::builder().env("PIP_NO_INDEX", "1").start().await?;
+    first_calls().await?;
     commands(&sandbox).await?;
     code(&sandbox).await?;
     encodings(&sandbox).await?;
@@ -146,28 +156,53 @@ fn the_samples_run() -> Outcome {
         readme::MAIN()?;
         return run_fragments();
     }
-    // They write to the current folder and the snapshot store, so they get a process of their own.
+
+    // The samples write to the current folder and the snapshot store, so this test runs itself again
+    // in a child process that has a temporary folder for both.
     let folder = tempfile::tempdir()?;
-    let mut again = Command::new(env::current_exe()?);
-    again.arg("the_samples_run").current_dir(&folder).env("XDG_DATA_HOME", folder.path());
-    assert!(again.env("AUDIT_KEY", SECRET).status()?.success());
+    let status = Command::new(env::current_exe()?)
+        .arg("the_samples_run")
+        .current_dir(&folder)
+        .env("XDG_DATA_HOME", folder.path())
+        .env("AUDIT_KEY", SECRET)
+        .status()?;
+
+    assert!(status.success());
     assert!(folder.path().join("collected").exists());
     Ok(())
 }
 
-#[test]
-fn every_sample_is_here() -> Outcome {
-    let squeezed = |code: &str| String::from_iter(code.split_whitespace());
-    let (here, top) = (squeezed(include_str!("samples.rs")), Path::new(env!("CARGO_MANIFEST_DIR")));
-    let docs = fs::read_dir(top.join("docs"))?.map(|entry| entry.map(|it| it.path()));
-    let mut count = 0;
-    for page in docs.chain([Ok(top.join("README.md"))]) {
-        let text = fs::read_to_string(page?)?;
-        for sample in text.split("```").filter_map(|block| block.strip_prefix("rust\n")) {
-            assert!(here.contains(&squeezed(sample)), "add this to {}:\n{sample}", file!());
-            count += 1;
+/// The README, the reference pages and the guides.
+fn manual_pages() -> std::io::Result<Vec<PathBuf>> {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut pages = vec![top.join("README.md")];
+    for folder in ["docs", "docs/guides"] {
+        for entry in fs::read_dir(top.join(folder))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "md") {
+                pages.push(path);
+            }
         }
     }
-    assert_ne!(count, 0);
+    Ok(pages)
+}
+
+fn without_whitespace(code: &str) -> String {
+    code.split_whitespace().collect()
+}
+
+#[test]
+fn every_sample_is_here() -> Outcome {
+    let this_file = without_whitespace(include_str!("samples.rs"));
+    let mut sample_count = 0;
+    for page in manual_pages()? {
+        let text = fs::read_to_string(page)?;
+        for sample in text.split("```").filter_map(|block| block.strip_prefix("rust\n")) {
+            let is_here = this_file.contains(&without_whitespace(sample));
+            assert!(is_here, "add this to {}:\n{sample}", file!());
+            sample_count += 1;
+        }
+    }
+    assert_ne!(sample_count, 0);
     Ok(())
 }

@@ -1,4 +1,7 @@
-"""The manual's samples, but for those in Rust and TypeScript, which have tests of their own."""
+"""Runs the manual's samples, except those in Rust and TypeScript, which have tests of their own.
+
+A sample on a reference page runs by itself. The samples of a guide run in order, as one program.
+"""
 
 import json
 import re
@@ -6,41 +9,93 @@ import sqlite3
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import cagekit
 import pytest
 from frameworks.scripted import scripted
 
 TOP = Path(__file__).parents[2]
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md")), *TOP.glob("bindings-*/README.md")]
-BLOCKS = [
-    (page.name, language, code)
-    for page in PAGES
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+REFERENCE_PAGES = [
+    TOP / "README.md",
+    *sorted(TOP.glob("docs/*.md")),
+    *sorted(TOP.glob("bindings-*/README.md")),
 ]
+GUIDES = sorted(TOP.glob("docs/guides/*.md"))
 
 
-def samples(wanted, only=None):
-    chosen = [block for block in BLOCKS if block[1] == wanted and only in (None, block[0])]
-    found = [pytest.param(code, id=page) for page, _, code in chosen]
-    assert found
-    return pytest.mark.parametrize("sample", found)
+class Block(NamedTuple):
+    """A fenced code block of a page."""
+
+    page: str
+    language: str
+    code: str
+
+
+def blocks_of(*pages):
+    return [
+        Block(page.name, language, code)
+        for page in pages
+        for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+    ]
+
+
+BLOCKS = blocks_of(*REFERENCE_PAGES)
+
+
+def samples(language, page=None):
+    """Runs a test once for each block in this language, on one reference page or on all."""
+    parameters = [
+        pytest.param(block.code, id=block.page)
+        for block in BLOCKS
+        if block.language == language and page in (None, block.page)
+    ]
+    assert parameters
+    return pytest.mark.parametrize("sample", parameters)
 
 
 def test_no_sample_is_in_a_language_that_nothing_runs():
     # The shell blocks install and run the project, as scripts/test does in its own way.
     # The `ini` block is the unit file, which scripts/test-kernel runs under systemd.
     known = {"ini", "python", "toml", "json", "sql", "rust", "ts", "sh", "text"}
-    assert {language for _, language, _ in BLOCKS} <= known
-    assert {page for page, language, _ in BLOCKS if language == "json"} == {
+    assert {block.language for block in BLOCKS} <= known
+    assert {block.page for block in BLOCKS if block.language == "json"} == {
         "audit.md",
         "command.md",
     }
+
+    known_in_guides = {"python", "toml", "rust", "ts", "sh", "text"}
+    assert GUIDES
+    assert {block.language for block in blocks_of(*GUIDES)} <= known_in_guides
 
 
 @samples("python")
 def test_python(sample):
     exec(sample, {"model": scripted()})
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
+def test_a_guide_runs_and_prints_what_it_shows(guide, tmp_path, monkeypatch, capsys):
+    """Follows a guide in an empty folder.
+
+    A `toml` block is saved under the name in its first line, which is a comment. A `text` block
+    must be exactly what the Python blocks have printed since the previous `text` block.
+    """
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    variables = {}
+
+    for block in blocks_of(guide):
+        if block.language == "toml":
+            file_name = re.match(r"# (\S+\.toml)\n", block.code)
+            assert file_name, "start the block with a comment that names its file"
+            Path(file_name[1]).write_text(block.code)
+        elif block.language == "python":
+            exec(block.code, variables)
+        elif block.language == "text":
+            assert capsys.readouterr().out == block.code
+
+    assert capsys.readouterr().out == "", "the guide does not show its last output"
 
 
 @samples("toml")
@@ -49,7 +104,8 @@ def test_a_policy_starts_a_sandbox(sample, tmp_path, monkeypatch):
         (tmp_path / folder).mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GITHUB_TOKEN", "a-canary-for-the-sample")
-    (policy := tmp_path / "project/cagekit.toml").write_text(sample)
+    policy = tmp_path / "project/cagekit.toml"
+    policy.write_text(sample)
     with cagekit.Sandbox(policy_file=policy) as sb:
         assert sb.run("true").success
 
@@ -71,15 +127,15 @@ def test_a_client_can_start_the_server(sample):
         "clientInfo": {"name": "", "version": ""},
     }
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
-    words = [Path(sys.executable).with_name(server["command"]), *server["args"]]
-    done = subprocess.run(words, input=f"{request}\n", text=True, capture_output=True, timeout=60)
+    command = [Path(sys.executable).with_name(server["command"]), *server["args"]]
+    done = subprocess.run(command, input=f"{request}\n", text=True, capture_output=True, timeout=60)
     assert json.loads(done.stdout)["result"]["serverInfo"]["name"] == "cagekit"
 
 
 @samples("json", "audit.md")
 def test_the_recipe_gives_each_records_hash(sample, tmp_path):
     recipe = {}
-    exec(next(code for _, _, code in BLOCKS if "def record_hash" in code), recipe)
+    exec(next(block.code for block in BLOCKS if "def record_hash" in block.code), recipe)
     assert recipe["record_hash"](sample.strip().encode()) == json.loads(sample)["hash"]
 
     secret = "a canary that is the key to a log"
