@@ -1,4 +1,4 @@
-//! Describes a sandbox.
+//! The [`Builder`], which describes a sandbox and starts it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,31 +6,50 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cagekit_core::audit::AuditSink;
+use cagekit_core::host::blame_shortage;
 use cagekit_core::policy::{
     Additions, FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret,
     Secret, Span,
 };
 use cagekit_core::tools::{Tool, ToolDefinition};
-use cagekit_core::{Approver, Backend, Error, Progress, ProgressListener, Protection, Result};
+use cagekit_core::{Approver, Backend, Error, Progress, Protection, Result};
+use cagekit_snapshot::Snapshot;
 
-use crate::SandboxHandle;
+use crate::handle::SandboxHandle;
+use crate::start::{self, CheckedPolicy, CustomParts, Narrowing};
 
-/// Describes a sandbox: a [`Policy`], and the parts of your own that no file can hold.
+/// Describes a sandbox: a [`Policy`], and any backend, tools, approver or audit sink of your own.
 ///
-/// There is a method for each key of the policy that the library uses. A bad value is reported by [`start`](Self::start).
-/// To begin from a file, convert it: `Builder::from(Policy::from_file("cagekit.toml")?)`.
+/// There is a method for each policy key that the library uses. These methods never fail:
+/// [`start`](Self::start) and [`check`](Self::check) report the first bad value.
+///
+/// ```no_run
+/// # async fn example() -> cagekit::Result<()> {
+/// let builder = cagekit::builder()
+///     .memory("512MiB")
+///     .call_timeout("30s")
+///     .network(["api.example.com"])
+///     .file("main.py", "print(6 * 7)");
+/// let sandbox = builder.start().await?;
+/// # Ok(()) }
+/// ```
+///
+/// To begin from a policy file, convert it. Later methods override the file.
+///
+/// ```no_run
+/// use cagekit::{Builder, Policy};
+///
+/// let builder = Builder::from(Policy::from_file("cagekit.toml")?).label("task", "build");
+/// # Ok::<(), cagekit::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use = "no sandbox exists until `start` is awaited"]
 pub struct Builder {
     pub(crate) policy: Policy,
-    pub(crate) backend: Option<Arc<dyn Backend>>,
-    pub(crate) tools: Vec<Arc<dyn Tool>>,
-    pub(crate) sink: Option<Arc<dyn AuditSink>>,
-    pub(crate) approver: Option<Arc<dyn Approver>>,
-    pub(crate) on_progress: Option<ProgressListener>,
-    pub(crate) snapshot: Option<crate::Snapshot>,
-    /// The first bad value.
-    pub(crate) error: Option<Error>,
+    parts: CustomParts,
+    snapshot: Option<Snapshot>,
+    /// The error of the first value that a method could not parse.
+    error: Option<Error>,
 }
 
 impl From<Policy> for Builder {
@@ -40,26 +59,63 @@ impl From<Policy> for Builder {
 }
 
 impl Builder {
-    /// Starts a sandbox. One builder can start any number.
+    /// Starts a sandbox. One builder can start any number of them.
     ///
-    /// It needs a tokio runtime with I/O and time enabled, and the sandbox ends with that runtime.
+    /// This needs a tokio runtime with I/O and time enabled. The sandbox ends with that runtime.
     pub async fn start(&self) -> Result<SandboxHandle> {
-        Ok(crate::start::start(self).await?.hand_over(None))
+        let sandbox = self.start_without_timers().await?;
+        Ok(sandbox.hand_over(None))
     }
 
-    /// Finds what is wrong with the policy, or gives it with every default filled in. It starts
-    /// nothing, so it cannot tell whether the backend works here.
+    /// Starts a sandbox whose lifetime and idle timers wait for `hand_over`, as in a pool.
+    pub(crate) async fn start_without_timers(&self) -> Result<SandboxHandle> {
+        self.check_values()?;
+        let started = start::start(&self.policy, &self.parts, self.snapshot.as_ref()).await;
+        started.map(SandboxHandle::new).map_err(blame_shortage)
+    }
+
+    /// Returns the policy with every default filled in, or says what is wrong with it.
+    ///
+    /// Nothing is started, so this cannot tell whether the backend works on this machine.
+    ///
+    /// ```
+    /// let policy = cagekit::builder().memory("1GiB").check()?;
+    /// assert_eq!(policy.disk.to_string(), "512MiB");
+    ///
+    /// assert!(cagekit::builder().memory("a lot").check().is_err());
+    /// # Ok::<(), cagekit::Error>(())
+    /// ```
     pub fn check(&self) -> Result<ResolvedPolicy> {
-        crate::start::check(self).map(|(policy, _)| policy)
+        Ok(self.checked_policy()?.policy)
     }
 
-    /// The tools that its sandboxes will offer.
+    /// Returns the tools that this builder's sandboxes will offer, without starting one.
     pub fn tool_definitions(&self) -> Result<Vec<ToolDefinition>> {
-        crate::start::check(self).map(|(_, toolbox)| toolbox.definitions())
+        Ok(self.checked_policy()?.toolbox.definitions())
     }
 
-    /// Has the workspace start with a snapshot's files.
-    pub fn snapshot(mut self, snapshot: &crate::Snapshot) -> Self {
+    /// Applies a request from somebody who is not trusted. The request can only lower what this
+    /// builder allows, and asking for more is an [`Error::PolicyDenied`].
+    ///
+    /// ```
+    /// let builder = cagekit::builder().memory("1GiB");
+    ///
+    /// let less = serde_json::from_str(r#"{"memory": "256MiB"}"#)?;
+    /// assert_eq!(builder.clone().narrow(less)?.check()?.memory.to_string(), "256MiB");
+    ///
+    /// let more = serde_json::from_str(r#"{"memory": "8GiB"}"#)?;
+    /// assert!(builder.narrow(more).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn narrow(mut self, request: Narrowing) -> Result<Self> {
+        request.check_size()?;
+        let granted = self.check()?;
+        request.apply(&mut self.policy, &granted)?;
+        Ok(self)
+    }
+
+    /// Starts the workspace with a snapshot's files.
+    pub fn snapshot(mut self, snapshot: &Snapshot) -> Self {
         self.snapshot = Some(snapshot.clone());
         self
     }
@@ -76,7 +132,7 @@ impl Builder {
         self
     }
 
-    /// Adds to the profile's lists and tables, which the other methods replace.
+    /// Adds to the profile's lists and tables. The other methods replace the profile's value.
     ///
     /// ```
     /// let more = cagekit::Additions::default().network(["api.example.com"]);
@@ -92,14 +148,14 @@ impl Builder {
 
     /// Chooses a built-in backend, by its name or its [`BackendKind`](crate::policy::BackendKind).
     pub fn backend(mut self, name: impl ToString) -> Self {
-        self.policy.backend = self.accept("backend", name.to_string().parse());
-        self.backend = None;
+        self.policy.backend = self.defer_error("backend", name.to_string().parse());
+        self.parts.backend = None;
         self
     }
 
     /// Uses a backend of your own.
     pub fn custom_backend(mut self, backend: impl Backend) -> Self {
-        self.backend = Some(Arc::new(backend));
+        self.parts.backend = Some(Arc::new(backend));
         self
     }
 
@@ -121,16 +177,17 @@ impl Builder {
         self
     }
 
-    /// Hears of pulls and builds, which can take minutes. The listener must not block.
+    /// Calls `listener` with the progress of image pulls and builds, which can take minutes. The
+    /// listener must not block.
     pub fn on_progress(mut self, listener: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
-        self.on_progress = Some(Arc::new(listener));
+        self.parts.on_progress = Some(Arc::new(listener));
         self
     }
 
-    /// Has the Landlock backend use namespaces (`namespaced`), do without (`bare`), or use them
-    /// where the host allows (`auto`).
+    /// Sets whether the Landlock backend uses namespaces: always (`namespaced`), never (`bare`), or
+    /// where the host allows them (`auto`, the default).
     pub fn landlock_mode(mut self, mode: impl AsRef<str>) -> Self {
-        self.policy.landlock_mode = self.accept("landlock_mode", mode.as_ref().parse());
+        self.policy.landlock_mode = self.defer_error("landlock_mode", mode.as_ref().parse());
         self
     }
 
@@ -140,25 +197,25 @@ impl Builder {
         self
     }
 
-    /// Has Docker use this OCI runtime.
+    /// Makes Docker use this OCI runtime.
     pub fn docker_runtime(mut self, name: impl Into<String>) -> Self {
         self.policy.docker_runtime = Some(name.into());
         self
     }
 
-    /// Has Docker use this seccomp profile instead of its own. cagekit's filter applies too.
+    /// Makes Docker use this seccomp profile instead of its default. cagekit's filter applies too.
     pub fn docker_seccomp(mut self, profile: impl Into<PathBuf>) -> Self {
         self.policy.docker_seccomp = Some(profile.into());
         self
     }
 
-    /// Has gVisor use a host folder as the root file system.
+    /// Makes gVisor use a host folder as the root file system.
     pub fn rootfs(mut self, folder: impl Into<PathBuf>) -> Self {
         self.policy.rootfs = Some(folder.into());
         self
     }
 
-    /// Has gVisor use this `runsc`, instead of the one on `PATH`.
+    /// Makes gVisor use this `runsc`, instead of the one on `PATH`.
     pub fn runsc(mut self, program: impl Into<PathBuf>) -> Self {
         self.policy.runsc = Some(program.into());
         self
@@ -170,10 +227,10 @@ impl Builder {
         self
     }
 
-    /// Adds a tag of your own, which the audit log keeps.
+    /// Adds a label of your own, which the audit log keeps.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        let Policy { labels, add, .. } = &mut self.policy;
-        set_entry(labels, &mut add.labels, name.into(), value.into());
+        let policy = &mut self.policy;
+        set_entry(&mut policy.labels, &mut policy.add.labels, name.into(), value.into());
         self
     }
 
@@ -183,7 +240,7 @@ impl Builder {
         self
     }
 
-    /// Adds a host file or folder. A path alone is read-only, at the same path inside.
+    /// Adds a host file or folder. A plain path is mounted read-only, at the same path inside.
     pub fn mount(mut self, mount: impl Into<Mount>) -> Self {
         self.policy.mounts.push(mount.into());
         self
@@ -195,14 +252,15 @@ impl Builder {
         self
     }
 
-    /// Covers what matches these globs, such as `.env`, in the workspace and the mounted folders.
+    /// Hides the files that match these globs, such as `.env`, in the workspace and the mounted
+    /// folders.
     pub fn hide(mut self, globs: impl IntoIterator<Item: Into<String>>) -> Self {
         self.policy.hide.get_or_insert_default().extend(globs.into_iter().map(Into::into));
         self
     }
 
-    /// Makes what matches these globs, such as `.envrc`, read-only in the writable host folders.
-    /// They replace a profile's, and an empty list protects nothing.
+    /// Makes the files that match these globs, such as `.envrc`, read-only in writable host
+    /// folders. The globs replace a profile's, and an empty list protects nothing.
     pub fn protect(mut self, globs: impl IntoIterator<Item: Into<String>>) -> Self {
         self.policy.protect.get_or_insert_default().extend(globs.into_iter().map(Into::into));
         self
@@ -214,17 +272,17 @@ impl Builder {
         self
     }
 
-    /// Adds a file to start with.
+    /// Writes a file into the sandbox when it starts.
     pub fn file(mut self, path: impl Into<String>, content: impl Into<FileContent>) -> Self {
-        let Policy { files, add, .. } = &mut self.policy;
-        set_entry(files, &mut add.files, path.into(), content.into());
+        let policy = &mut self.policy;
+        set_entry(&mut policy.files, &mut policy.add.files, path.into(), content.into());
         self
     }
 
-    /// Sets a variable for every command.
+    /// Sets an environment variable for every command.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        let Policy { env, add, .. } = &mut self.policy;
-        set_entry(env, &mut add.env, name.into(), value.into());
+        let policy = &mut self.policy;
+        set_entry(&mut policy.env, &mut policy.add.env, name.into(), value.into());
         self
     }
 
@@ -246,72 +304,85 @@ impl Builder {
         self
     }
 
-    /// Uses this address for a name instead of DNS. It may be private, and allows nothing by itself.
+    /// Resolves a host name to this address instead of asking DNS. The address may be private.
+    /// [`network`](Self::network) must still allow the name.
     pub fn pinned_host(mut self, name: impl Into<String>, address: impl ToString) -> Self {
-        let Policy { pinned_hosts, add, .. } = &mut self.policy;
-        set_entry(pinned_hosts, &mut add.pinned_hosts, name.into(), address.to_string());
+        let policy = &mut self.policy;
+        set_entry(
+            &mut policy.pinned_hosts,
+            &mut policy.add.pinned_hosts,
+            name.into(),
+            address.to_string(),
+        );
         self
     }
 
-    /// Sets a variable to a placeholder, which becomes the secret in requests to these hosts.
+    /// Sets an environment variable to a placeholder. The gateway replaces the placeholder with the
+    /// secret in requests to the hosts in `send_to`, so the sandbox never sees the real value.
     pub fn secret(
         mut self,
         name: impl Into<String>,
         secret: Secret,
         send_to: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        let Policy { secrets, add, .. } = &mut self.policy;
-        set_entry(secrets, &mut add.secrets, name.into(), ScopedSecret::new(secret, send_to));
+        let policy = &mut self.policy;
+        set_entry(
+            &mut policy.secrets,
+            &mut policy.add.secrets,
+            name.into(),
+            ScopedSecret::new(secret, send_to),
+        );
         self
     }
 
-    /// Limits memory, such as to `"512MiB"`. The default is 2 GiB.
+    /// Limits memory, for example to `"512MiB"`. The default is 2 GiB.
     pub fn memory(mut self, size: impl IntoSize) -> Self {
-        self.policy.memory = self.accept("memory", size.into_size());
+        self.policy.memory = self.defer_error("memory", size.into_size());
         self
     }
 
-    /// Limits processor time, such as to `2` or `0.5` cores. The default is no limit.
+    /// Limits processor time, for example to `2` or `0.5` cores. The default is no limit.
     pub fn cpus(mut self, cpus: impl Into<f64>) -> Self {
         self.policy.cpus = Some(cpus.into());
         self
     }
 
-    /// Limits processes and threads. The default is 512.
+    /// Limits the number of processes and threads. The default is 512.
     pub fn processes(mut self, count: u32) -> Self {
         self.policy.processes = Some(count);
         self
     }
 
-    /// Limits private files, which live in memory. The default is half of `memory`.
+    /// Limits the size of private files, which live in memory. The default is half of `memory`.
     pub fn disk(mut self, size: impl IntoSize) -> Self {
-        self.policy.disk = self.accept("disk", size.into_size());
+        self.policy.disk = self.defer_error("disk", size.into_size());
         self
     }
 
     /// Sets how long a command may run, unless its call says otherwise. The default is 120 s.
     pub fn call_timeout(mut self, timeout: impl IntoDuration) -> Self {
         self.policy.call_timeout =
-            self.accept("call_timeout", timeout.into_duration().map(Span::from));
+            self.defer_error("call_timeout", timeout.into_duration().map(Span::from));
         self
     }
 
-    /// Sets how much of each stream a call keeps, unless it says otherwise. The default is 10 MiB.
+    /// Sets how much of each output stream a call keeps, unless the call says otherwise. The default
+    /// is 10 MiB.
     pub fn max_output(mut self, size: impl IntoSize) -> Self {
-        self.policy.max_output = self.accept("max_output", size.into_size());
+        self.policy.max_output = self.defer_error("max_output", size.into_size());
         self
     }
 
-    /// Has the sandbox close itself this long after it starts, or is taken from a pool.
+    /// Closes the sandbox this long after it starts, or after it is taken from a pool.
     pub fn lifetime(mut self, time: impl IntoDuration) -> Self {
-        self.policy.lifetime = self.accept("lifetime", time.into_duration().map(Span::from));
+        self.policy.lifetime = self.defer_error("lifetime", time.into_duration().map(Span::from));
         self
     }
 
-    /// Has the sandbox close itself when no call has been under way for this long.
+    /// Closes the sandbox when no call has been under way for this long.
     pub fn idle_timeout(mut self, time: impl IntoDuration) -> Self {
         self.policy.idle_timeout =
-            self.accept("idle_timeout", time.into_duration().map(Span::from));
+            self.defer_error("idle_timeout", time.into_duration().map(Span::from));
         self
     }
 
@@ -330,7 +401,7 @@ impl Builder {
 
     /// Adds a tool of your own.
     pub fn custom_tool(mut self, tool: impl Tool) -> Self {
-        self.tools.push(Arc::new(tool));
+        self.parts.tools.push(Arc::new(tool));
         self
     }
 
@@ -366,26 +437,43 @@ impl Builder {
 
     /// Sends the audit log to a sink of your own.
     pub fn audit_sink(mut self, sink: impl AuditSink) -> Self {
-        self.sink = Some(Arc::new(sink));
+        self.parts.sink = Some(Arc::new(sink));
         self
     }
 
-    /// Has each call that the policy allows approved before it runs.
+    /// Asks `approver` about each call that the policy allows, before the call runs.
     pub fn approver(mut self, approver: impl Approver) -> Self {
-        self.approver = Some(Arc::new(approver));
+        self.parts.approver = Some(Arc::new(approver));
         self
     }
 
-    fn accept<T>(&mut self, key: &str, parsed: Result<T>) -> Option<T> {
-        let with_key = |error| match error {
-            Error::Config { cause, cure, .. } => Error::config(format!("`{key}`: {cause}"), cure),
-            other => other,
+    fn checked_policy(&self) -> Result<CheckedPolicy> {
+        self.check_values()?;
+        start::check(&self.policy, &self.parts)
+    }
+
+    fn check_values(&self) -> Result<()> {
+        if let Some(error) = &self.error {
+            return Err(error.clone());
+        }
+        Ok(())
+    }
+
+    /// Returns a parsed value. If parsing failed, keeps the error for `start` and returns `None`.
+    fn defer_error<T>(&mut self, key: &str, parsed: Result<T>) -> Option<T> {
+        let error = match parsed {
+            Ok(value) => return Some(value),
+            Err(Error::Config { cause, cure, .. }) => {
+                Error::config(format!("`{key}`: {cause}"), cure)
+            }
+            Err(other) => other,
         };
-        parsed.map_err(|error| self.error.get_or_insert(with_key(error))).ok()
+        self.error.get_or_insert(error);
+        None
     }
 }
 
-/// Sets an entry of a table. An earlier addition of that name would override it, and so is dropped.
+/// Sets an entry of a table, and removes any entry of that name from `add`, which would override it.
 fn set_entry<T>(
     table: &mut BTreeMap<String, T>,
     additions: &mut BTreeMap<String, T>,

@@ -1,4 +1,4 @@
-//! What a program holds.
+//! The [`SandboxHandle`], through which a program uses a running sandbox.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,37 +9,59 @@ use cagekit_core::audit::{Filter, Record};
 use cagekit_core::policy::{IntoDuration, ResolvedPolicy};
 use cagekit_core::tools::{ToolDefinition, ToolResult};
 use cagekit_core::{Enforcement, Error, Files, Output, Program, Result, Run, Sandbox, Spawn};
+use cagekit_egress::DenialWatch;
+use cagekit_snapshot::{Diff, Snapshot};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::session::Session;
-use crate::session::admission::{Caller, Gate};
-use crate::session::timers::{Busy, Clocks};
-use crate::start::{self, Seed};
-use crate::tools::Toolbox;
-use crate::{DenialWatch, Diff, Manager, Processes, RunCode, Snapshot, as_argument, lock};
+use crate::code::{Manager, RunCode};
+use crate::errors::as_argument_error;
+use crate::processes::Processes;
+use crate::session::{Admission, Busy, Caller, CheckedSandbox, Session};
+use crate::start::RunningSandbox;
 
-/// A running sandbox. Clones share it, and dropping the last one closes it.
+const MAX_CLOSE_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// A running sandbox. Clones share the sandbox, and dropping the last clone closes it.
 ///
 /// Any number of calls may be under way at once. Each passes the policy, the approver and the audit
-/// log before it runs. In a forked copy of the process, a handle acts as a closed one.
+/// log before it runs. If the host process calls `fork`, the child sees its handles as closed.
+///
+/// ```no_run
+/// # async fn example() -> cagekit::Result<()> {
+/// let sandbox = cagekit::builder().start().await?;
+///
+/// sandbox.files().write("names.txt", "b\na\n").await?;
+/// let output = sandbox.run("sort names.txt").await?;
+/// assert_eq!(output.stdout_text(), "a\nb\n");
+///
+/// // Unlike a drop, `close` waits until everything is removed, and reports a failure.
+/// sandbox.close().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct SandboxHandle {
-    gate: Arc<Gate>,
-    toolbox: Arc<Toolbox>,
+    running: Arc<RunningSandbox>,
 }
 
 impl SandboxHandle {
-    pub(crate) fn new(session: Session, toolbox: Toolbox) -> Self {
-        let gate = Arc::new(Gate { session: Arc::new(session), caller: Caller::Program });
-        Self { gate, toolbox: Arc::new(toolbox) }
+    pub(crate) fn new(running: RunningSandbox) -> Self {
+        Self { running: Arc::new(running) }
     }
 
-    /// Starts its clocks, and has it keep a place in a pool until it closes.
-    pub(crate) fn hand_over(self, place: Option<OwnedSemaphorePermit>) -> Self {
-        let session = &self.gate.session;
-        *lock(&session.ending.held) = Some((Clocks::start(session), place));
+    /// Starts the lifetime and idle timers, as the sandbox goes to its user. `pool_permit` is kept
+    /// until the sandbox closes.
+    pub(crate) fn hand_over(self, pool_permit: Option<OwnedSemaphorePermit>) -> Self {
+        self.session().hand_over(pool_permit);
         self
+    }
+
+    fn session(&self) -> &Arc<Session> {
+        &self.running.session
+    }
+
+    fn admission(&self) -> &Admission {
+        &self.session().admission
     }
 
     /// The sandbox's name.
@@ -47,24 +69,24 @@ impl SandboxHandle {
         &self.policy().id
     }
 
-    /// The name of the backend that runs it.
+    /// The name of the backend that runs the sandbox.
     pub fn backend(&self) -> &str {
-        self.gate.session.parts.backend.name()
+        self.running.backend.name()
     }
 
-    /// The workspace's path inside, where commands and relative paths start.
+    /// The workspace's path inside the sandbox, where commands and relative paths start.
     pub fn workdir(&self) -> &str {
-        self.gate.workdir()
+        self.running.checked.workdir()
     }
 
-    /// Its policy, with every default filled in.
+    /// The sandbox's policy, with every default filled in.
     pub fn policy(&self) -> &ResolvedPolicy {
-        &self.gate.session.policy
+        &self.session().policy
     }
 
-    /// How far each protection really holds.
+    /// Which protections were really applied, and how far each one holds.
     pub fn enforcement(&self) -> &Enforcement {
-        self.gate.enforcement()
+        self.running.checked.enforcement()
     }
 
     /// Runs a command to its end. A string goes to `/bin/sh`, and a list is an argument vector.
@@ -76,15 +98,15 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn run<'a>(&self, program: impl Into<Program>) -> Run<'a> {
-        Run::new(self.gate.clone(), program.into())
+        Run::new(self.running.checked.clone(), program.into())
     }
 
-    /// Starts a command that runs on its own, until it ends or the sandbox closes.
+    /// Starts a command without waiting for it. It runs until it ends or the sandbox closes.
     pub fn spawn(&self, program: impl Into<Program>) -> Spawn {
-        Spawn::new(self.gate.clone(), program.into())
+        Spawn::new(self.running.checked.clone(), program.into())
     }
 
-    /// Runs a cell of code in an interpreter that keeps its state between calls.
+    /// Runs a cell of code in an interpreter that keeps its state between calls, as a notebook does.
     ///
     /// ```no_run
     /// # async fn example(sandbox: cagekit::SandboxHandle) -> cagekit::Result<()> {
@@ -93,7 +115,7 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn run_code(&self, code: impl Into<String>) -> RunCode {
-        RunCode::new(Arc::clone(&self.gate.session), code.into())
+        RunCode::new(self.session(), &self.running.interpreters, code.into())
     }
 
     /// Installs packages, which the next call can import. `network` must allow their index.
@@ -102,155 +124,174 @@ impl SandboxHandle {
         packages: impl IntoIterator<Item: Into<String>>,
         manager: Manager,
     ) -> Result<Output> {
-        let (session, packages) =
-            (&self.gate.session, Vec::from_iter(packages.into_iter().map(Into::into)));
-        let installing = async { session.own_context().run(manager.program(&packages)?).await };
-        session
-            .call(
-                "install",
-                json!({ "packages": packages, "manager": manager }),
-                installing,
-                Output::summary,
-            )
-            .await
+        let packages: Vec<String> = packages.into_iter().map(Into::into).collect();
+        let arguments = json!({ "packages": packages, "manager": manager });
+        let install = async {
+            let sandbox = CheckedSandbox::tool_context(self.session(), Caller::BuiltIn);
+            sandbox.run(manager.install_command(&packages)?).await
+        };
+        self.admission().admit_and_run("install", arguments, install, Output::summary).await
     }
 
-    /// Begins to collect what the network policy refuses, for a process that has no result to hold it.
+    /// Starts collecting the connections that the network policy refuses.
+    ///
+    /// The result of [`run`](Self::run) lists them by itself. A spawned process has no such result,
+    /// so use this to learn what it was refused.
+    ///
+    /// ```no_run
+    /// # async fn example(sandbox: cagekit::SandboxHandle) -> cagekit::Result<()> {
+    /// let denials = sandbox.watch_denials();
+    /// sandbox.spawn("curl https://example.com").await?.wait().await?;
+    /// for denial in denials.take() {
+    ///     println!("{}", denial.advice());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn watch_denials(&self) -> DenialWatch {
-        self.gate.session.gateway.watch()
+        self.session().gateway.watch()
     }
 
-    /// Its background processes.
+    /// The sandbox's background processes, whose output is kept until it is read.
     pub fn processes(&self) -> Processes<'_> {
-        Processes(&self.gate)
+        Processes::new(self.session(), &self.running.jobs)
     }
 
-    /// An address on the host's loopback that reaches this port inside, until the sandbox closes.
-    /// Any program on the host can connect to it.
+    /// Returns an address on the host's loopback that leads to this port inside the sandbox.
+    ///
+    /// The address works until the sandbox closes. Any program on the host can connect to it.
     pub async fn forward(&self, port: u16) -> Result<SocketAddr> {
-        let session = &self.gate.session;
-        let opening = session.forwards.open(&*session.unchecked, port);
-        session
-            .call("forward", json!({ "port": port }), opening, |at| json!({ "address": at }))
-            .await
+        let open = self.running.forwarded_ports.open(self.session(), port);
+        let summarise = |address: &SocketAddr| json!({ "address": address });
+        self.admission().admit_and_run("forward", json!({ "port": port }), open, summarise).await
     }
 
-    /// Keeps the workspace's files as they are now. Processes and mounts are no part of it.
+    /// Saves the workspace's files as they are now. A snapshot has no processes and no mounts.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        let session = &self.gate.session;
-        let summary = |taken: &Snapshot| json!({ "snapshot": taken.id, "bytes": taken.bytes });
-        session.call("snapshot", json!({}), session.workspace.snapshot(), summary).await
+        let take = self.running.workspace.snapshot();
+        let summarise = |taken: &Snapshot| json!({ "snapshot": taken.id, "bytes": taken.bytes });
+        self.admission().admit_and_run("snapshot", json!({}), take, summarise).await
     }
 
-    /// Makes the workspace's files those of a snapshot. If that fails, they stay as they were,
-    /// unless the error says that the workspace was changed.
+    /// Replaces the workspace's files with those of a snapshot.
+    ///
+    /// If this fails, the files stay as they were, unless the error says that the workspace was
+    /// changed.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        let session = &self.gate.session;
-        let restoring = session.workspace.restore(snapshot);
-        session.call("restore", json!({ "snapshot": snapshot.id }), restoring, |()| json!({})).await
+        let arguments = json!({ "snapshot": snapshot.id });
+        let restore = self.running.workspace.restore(snapshot);
+        self.admission().admit_and_run("restore", arguments, restore, |()| json!({})).await
     }
 
-    /// What has changed in the workspace since a snapshot.
+    /// Returns what has changed in the workspace since a snapshot.
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
-        let session = &self.gate.session;
-        let summary = |diff: &Diff| json!({ "added": diff.added.len(), "changed": diff.changed.len(), "removed": diff.removed.len() });
-        session
-            .call(
-                "diff",
-                json!({ "snapshot": snapshot.id }),
-                session.workspace.diff(snapshot),
-                summary,
-            )
-            .await
+        let arguments = json!({ "snapshot": snapshot.id });
+        let compare = self.running.workspace.diff(snapshot);
+        let summarise = |diff: &Diff| {
+            json!({
+                "added": diff.added.len(),
+                "changed": diff.changed.len(),
+                "removed": diff.removed.len(),
+            })
+        };
+        self.admission().admit_and_run("diff", arguments, compare, summarise).await
     }
 
     /// Starts a sandbox with the same policy and a private copy of this one's workspace.
     pub async fn fork(&self) -> Result<Self> {
-        let session = &self.gate.session;
-        let forking = async {
-            let fork = start::launch(
-                session.parts.clone(),
-                session.policy.forked()?,
-                Seed::CopyOf(session),
-            );
-            Ok(fork.await?.hand_over(None))
+        let start_fork = async {
+            let fork = Self::new(self.running.fork().await?);
+            Ok(fork.hand_over(None))
         };
-        session
-            .call("fork", json!({}), forking, |fork: &Self| json!({ "sandbox": fork.id() }))
-            .await
+        let summarise = |fork: &Self| json!({ "sandbox": fork.id() });
+        self.admission().admit_and_run("fork", json!({}), start_fork, summarise).await
     }
 
-    /// Whether it has been closed, has expired, or is known to be lost.
+    /// Whether the sandbox has been closed, has expired, or is known to be lost.
     pub fn is_closed(&self) -> bool {
-        self.gate.session.is_closed() || self.gate.session.unchecked.has_ended()
+        self.session().is_closed()
     }
 
-    /// Its files.
+    /// The calls that read, write, list, search and transfer the sandbox's files.
     pub fn files(&self) -> Files<'_> {
-        Files::new(&*self.gate)
+        Files::new(&*self.running.checked)
     }
 
     /// The tools that the policy allows, to offer to a model.
     pub fn tool_definitions(&self) -> Vec<ToolDefinition> {
-        self.toolbox.definitions()
+        self.running.toolbox.definitions()
     }
 
-    /// Makes a model's call. The arguments are a JSON object, or the text of one.
+    /// Makes a tool call for a model. The arguments are a JSON object, or the text of one.
     ///
     /// A refusal, a wrong argument or a failure is a result with `is_error` set, for the model to
-    /// read. An error means that the sandbox is closed or lost, or that the audit log is down.
+    /// read. An `Err` means that the sandbox is closed or lost, or that the audit log is down.
+    ///
+    /// ```no_run
+    /// # async fn example(sandbox: cagekit::SandboxHandle) -> cagekit::Result<()> {
+    /// let result = sandbox.call_tool("shell_exec", r#"{"command": "rm -rf /"}"#).await?;
+    /// assert!(result.is_error);
+    /// println!("{}", result.text);
+    /// # Ok(()) }
+    /// ```
     pub async fn call_tool(&self, name: &str, arguments: impl Into<Value>) -> Result<ToolResult> {
-        self.toolbox.call(&self.gate.session, name, arguments.into()).await
+        self.running.toolbox.call(self.session(), name, arguments.into()).await
     }
 
-    /// This sandbox's audit records, oldest first. It works after closing too.
+    /// Returns this sandbox's audit records, oldest first. This also works after closing.
     pub async fn audit_log(&self) -> Result<Vec<Record>> {
-        self.gate.session.trail.records(Filter::default()).await
+        self.admission().recorder.records(Filter::default()).await
     }
 
-    /// A page of [`audit_log`](Self::audit_log): at most `most` records from `seq` on, and no more
-    /// once they fill 8 MiB of memory.
-    pub async fn audit_page(&self, seq: u64, most: usize) -> Result<Vec<Record>> {
-        self.gate.session.trail.records(Filter::default().from_seq(seq).page(most)).await
+    /// Returns one page of [`audit_log`](Self::audit_log), starting at the record numbered `seq`.
+    ///
+    /// A page has at most `limit` records, and ends early once they fill 8 MiB of memory.
+    pub async fn audit_page(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
+        self.admission().recorder.records(Filter::default().from_seq(seq).page(limit)).await
     }
 
-    /// Has it close itself this long from now, instead of when an earlier call said. The policy's
-    /// `lifetime` and `idle_timeout` still hold.
+    /// Closes the sandbox this long from now, which may be at most a year.
+    ///
+    /// Calling it again replaces the deadline. The policy's `lifetime` and `idle_timeout` still hold.
     pub async fn close_after(&self, time: impl IntoDuration) -> Result<()> {
-        const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-        let (session, time) = (&self.gate.session, time.into_duration().map_err(as_argument)?);
-        if time > YEAR {
+        let delay = time.into_duration().map_err(as_argument_error)?;
+        if delay > MAX_CLOSE_DELAY {
             return Err(Error::invalid_argument("the time is over a year", "give a shorter one"));
         }
-        if self.is_closed() {
-            return Err(Error::SandboxClosed);
-        }
-        let mut held = lock(&session.ending.held);
-        held.as_mut().ok_or(Error::SandboxClosed)?.0.set_deadline(session, time);
-        Ok(())
+        self.session().close_after(delay)
     }
 
-    /// When its `lifetime` or [`close_after`](Self::close_after) will close it, if either will.
+    /// When the `lifetime` or [`close_after`](Self::close_after) will close the sandbox, if either
+    /// is set.
     pub fn closes_at(&self) -> Option<SystemTime> {
-        let open = Some(&self.gate.session).filter(|session| !session.is_closed())?;
-        lock(&open.ending.held).as_ref()?.0.closes_at()
+        self.session().closes_at()
     }
 
-    /// Holds off its `idle_timeout`, as a call does, for as long as the result is kept. A spawned
-    /// process does not do that by itself.
+    /// Returns a guard that holds off the `idle_timeout` until it is dropped.
+    ///
+    /// A call that is under way does the same by itself, but a spawned process does not.
+    ///
+    /// ```no_run
+    /// # async fn example(sandbox: cagekit::SandboxHandle) -> cagekit::Result<()> {
+    /// let busy = sandbox.keep_busy();
+    /// sandbox.spawn("make").await?.wait().await?;
+    /// drop(busy);
+    /// # Ok(()) }
+    /// ```
     pub fn keep_busy(&self) -> Busy {
-        self.gate.session.activity.begin()
+        self.admission().activity.keep_busy()
     }
 
     /// Ends every process and removes the private files. Closing twice is fine.
     pub async fn close(&self) -> Result<()> {
-        self.gate.close().await
+        self.running.checked.close().await
     }
 }
 
 impl fmt::Debug for SandboxHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut handle = f.debug_struct("SandboxHandle");
-        handle.field("id", &self.id()).field("backend", &self.backend()).finish_non_exhaustive()
+        f.debug_struct("SandboxHandle")
+            .field("id", &self.id())
+            .field("backend", &self.backend())
+            .finish_non_exhaustive()
     }
 }

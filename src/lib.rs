@@ -1,16 +1,74 @@
-#![doc = include_str!("../README.md")]
+//! cagekit runs an AI agent's tool calls in a sandbox, from inside your own process.
+//!
+//! One API and one policy work on three backends: Landlock, Docker (or Podman) and gVisor. The
+//! default backend needs only Linux 5.19, and no daemon, image or root. Inside a sandbox, code has
+//! the host's system folders read-only, a private `/workspace`, and no network. If files, network
+//! or system calls cannot be confined, the sandbox does not start.
+//!
+//! ```
+//! #[tokio::main]
+//! async fn main() -> cagekit::Result<()> {
+//!     let sandbox = cagekit::builder().memory("512MiB").start().await?;
+//!
+//!     sandbox.files().write("main.py", "print(6 * 7)").await?;
+//!     assert_eq!(sandbox.run("python3 main.py").await?.stdout_text(), "42\n");
+//!
+//!     // A model calls tools by name, and reads the answer as text.
+//!     let result = sandbox.call_tool("shell_exec", r#"{"command": "rm -rf /"}"#).await?;
+//!     assert!(result.is_error);
+//!
+//!     sandbox.close().await
+//! }
+//! ```
+//!
+//! # The main types
+//!
+//! A [`Builder`] describes a sandbox. It holds a [`Policy`], which you set with its methods or read
+//! from a file: limits, host folders, a network allowlist and secrets.
+//!
+//! [`Builder::start`] returns a [`SandboxHandle`], and [`Builder::pool`] a [`Pool`] of them. The
+//! handle has every call:
+//!
+//! | To | Call | Which gives |
+//! |---|---|---|
+//! | Run a command | [`run`](SandboxHandle::run), [`spawn`](SandboxHandle::spawn) | [`Output`], [`Process`] |
+//! | Run code that keeps its state | [`run_code`](SandboxHandle::run_code) | [`CodeOutput`] |
+//! | Read and write files | [`files`](SandboxHandle::files) | [`Files`] |
+//! | Give a model its tools | [`tool_definitions`](SandboxHandle::tool_definitions), [`call_tool`](SandboxHandle::call_tool) | [`ToolDefinition`], [`ToolResult`] |
+//! | Save the workspace, and go back | [`snapshot`](SandboxHandle::snapshot), [`restore`](SandboxHandle::restore) | [`Snapshot`] |
+//! | See which protections were applied | [`enforcement`](SandboxHandle::enforcement) | [`Enforcement`] |
+//! | See what happened | [`audit_log`](SandboxHandle::audit_log) | [`audit::Record`] |
+//!
+//! Each call passes the policy, your [`Approver`] if you gave one, and the audit log before it
+//! runs. Every failure is an [`Error`], which names its cause and its cure.
+//!
+//! To extend cagekit, implement [`Tool`] (see [`tools`]), [`Approver`], [`AuditSink`] or
+//! [`Backend`] (see [`backend`]).
+//!
+//! # Cargo features
+//!
+//! | Feature | Default | What it adds |
+//! |---|---|---|
+//! | `landlock`, `docker`, `gvisor` | on | That backend. `landlock` and `gvisor` need Linux. |
+//! | `tls-interception` | on | Secrets in HTTPS requests |
+//! | `sqlite` | on | Audit logs in an SQLite file |
+//! | `postgres` | off | Audit logs in PostgreSQL |
+//!
+//! The manual is in the repository's `docs` folder. It has guides, every policy key, and the
+//! security model.
+
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod builder;
 mod code;
+mod errors;
 mod handle;
 mod pool;
 mod processes;
 mod session;
 mod start;
 pub mod tools;
-
-use cagekit_core::sync::lock;
 
 pub use async_trait::async_trait;
 pub use builder::Builder;
@@ -28,15 +86,16 @@ pub use cagekit_snapshot::{Diff, Snapshot, SnapshotStore};
 pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
 pub use handle::SandboxHandle;
 pub use pool::Pool;
-pub use processes::Processes;
-pub use processes::jobs::{Job, JobOutput};
+pub use processes::{Job, JobOutput, Processes};
 pub use serde_json::{Value, json};
-pub use session::timers::Busy;
-pub use start::narrowing::Narrowing;
-pub use start::prune::prune;
+pub use session::Busy;
+pub use start::{Narrowing, prune};
 
-/// For writing a [`Backend`]: start [the guest](backend::guest) inside your boundary, and pass its
-/// stream to [`connect`](backend::connect).
+/// Helpers for writing a [`Backend`] of your own.
+///
+/// A backend only has to start [the guest](backend::guest), a small static program, inside its
+/// boundary, and pass the stream to that program to [`connect`](backend::connect). Commands, files
+/// and the network then work as on the built-in backends.
 pub mod backend {
     pub use cagekit_core::{
         Command, Connection, Datagrams, Duplex, Edit, Listener, Loopback, Query, ReadOptions,
@@ -45,22 +104,15 @@ pub mod backend {
     pub use cagekit_link::{Boundary, Ending, MAX_CALLS, Options, connect, guest, layout};
 }
 
-/// Begins to describe a sandbox. With no settings it has a private workspace and no network.
+/// Returns a new [`Builder`]. With no settings, a sandbox has a private workspace and no network.
 pub fn builder() -> Builder {
     Builder::default()
 }
 
-/// Lets a short-lived program overlap the cost of its first start with other work. It blocks.
+/// Does the one-time work of a process's first start, so that a short-lived program can do it on
+/// another thread while it is busy with something else. This function blocks.
 #[doc(hidden)]
 pub fn warm_up() {
     #[cfg(all(feature = "landlock", target_os = "linux"))]
     cagekit_landlock::warm_up();
-}
-
-/// A size or a duration that was given to one call is no part of the policy.
-fn as_argument(error: Error) -> Error {
-    match error {
-        Error::Config { cause, cure, .. } => Error::invalid_argument(cause, cure),
-        other => other,
-    }
 }

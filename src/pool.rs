@@ -1,99 +1,122 @@
-//! Sandboxes that are started before they are asked for.
+//! Sandboxes that are started before they are needed.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::{Builder, SandboxHandle, lock, start};
+use crate::builder::Builder;
+use crate::handle::SandboxHandle;
 
-const MOST_WAITING: usize = 1024;
+const MAX_POOL_SIZE: usize = 1024;
 
-/// Keeps some sandboxes started. Each is handed out once, and never reused.
+/// A task that starts a sandbox, and holds it until it is acquired.
+type StartTask = JoinHandle<Result<SandboxHandle>>;
+
+/// Keeps some sandboxes started, so that a caller does not wait for a start. [`Builder::pool`]
+/// makes one.
 ///
-/// Dropping the pool closes those that wait in it. Those that were acquired live on.
+/// Each sandbox is handed out once, and never reused. Dropping the pool closes the sandboxes that
+/// are still waiting in it, but not those that were acquired.
+///
+/// ```no_run
+/// # async fn example() -> cagekit::Result<()> {
+/// // Keep 4 sandboxes ready, and let at most 16 be in use at once.
+/// let pool = cagekit::builder().memory("512MiB").pool(4).await?.max_concurrent(16);
+///
+/// let sandbox = pool.acquire().await?;
+/// sandbox.run("echo hello").await?;
+/// sandbox.close().await?;
+/// # Ok(()) }
+/// ```
 pub struct Pool {
     builder: Arc<Builder>,
-    waiting: Mutex<VecDeque<JoinHandle<Result<SandboxHandle>>>>,
-    places: Arc<Semaphore>,
+    waiting: Mutex<VecDeque<StartTask>>,
+    /// Each acquired sandbox holds one permit until it closes.
+    permits: Arc<Semaphore>,
 }
 
 impl Builder {
-    /// Starts `size` sandboxes and returns when all are ready, so a bad policy fails here.
+    /// Starts a pool of `size` sandboxes. It returns when all are ready, so a bad policy fails here.
     pub async fn pool(&self, size: usize) -> Result<Pool> {
         if self.policy.id.is_some() {
-            return Err(Error::config(
-                "a pool's sandboxes cannot share one `id`",
-                "use `labels` instead",
-            ));
+            let cause = "a pool's sandboxes cannot share one `id`";
+            return Err(Error::config(cause, "use `labels` instead"));
         }
-        if !(1..=MOST_WAITING).contains(&size) {
-            return Err(Error::config(
-                format!("the pool's size is {size}"),
-                format!("use 1 to {MOST_WAITING}"),
-            ));
+        if !(1..=MAX_POOL_SIZE).contains(&size) {
+            let cause = format!("the pool's size is {size}");
+            return Err(Error::config(cause, format!("use 1 to {MAX_POOL_SIZE}")));
         }
-        // The first one alone, since it may pull or build an image.
-        let first = start::start(self).await?;
-        let mut builder = self.clone();
-        builder.policy.rebuild = false;
-        let places = Arc::new(Semaphore::new(Semaphore::MAX_PERMITS));
-        let pool = Pool { builder: Arc::new(builder), waiting: Mutex::default(), places };
+
+        // The first sandbox starts alone, because it may pull or build the image that all will use.
+        let first = self.start_without_timers().await?;
+        let pool = Pool {
+            builder: Arc::new(self.clone().rebuild(false)),
+            waiting: Mutex::default(),
+            permits: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
+        };
+        let start_tasks: Vec<StartTask> = (1..size).map(|_| pool.start_in_background()).collect();
+
         let mut ready = vec![first];
-        for starting in Vec::from_iter((1..size).map(|_| pool.start_one())) {
-            ready.push(starting.await.map_err(|_| Error::SandboxClosed)??);
+        for task in start_tasks {
+            let started = task.await.map_err(|_| Error::SandboxClosed)?;
+            ready.push(started?);
         }
-        lock(&pool.waiting)
-            .extend(ready.into_iter().map(|sandbox| tokio::spawn(async { Ok(sandbox) })));
+        for sandbox in ready {
+            lock(&pool.waiting).push_back(tokio::spawn(async { Ok(sandbox) }));
+        }
         Ok(pool)
     }
 }
 
 impl Pool {
-    /// Has [`acquire`](Self::acquire) wait while this many acquired sandboxes are open.
+    /// Makes [`acquire`](Self::acquire) wait while this many acquired sandboxes are open.
     #[must_use]
     pub fn max_concurrent(mut self, count: usize) -> Self {
-        self.places = Arc::new(Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)));
+        self.permits = Arc::new(Semaphore::new(count.clamp(1, Semaphore::MAX_PERMITS)));
         self
     }
 
-    fn start_one(&self) -> JoinHandle<Result<SandboxHandle>> {
-        let builder = Arc::clone(&self.builder);
-        tokio::spawn(async move { start::start(&builder).await })
-    }
-
-    /// Takes a fresh sandbox, and starts another in its place. Its `lifetime` begins now.
+    /// Takes a fresh sandbox, and starts another in its place. The sandbox's `lifetime` begins now.
     pub async fn acquire(&self) -> Result<SandboxHandle> {
-        let place =
-            Arc::clone(&self.places).acquire_owned().await.map_err(|_| Error::SandboxClosed)?;
-        let next = {
+        let permit =
+            Arc::clone(&self.permits).acquire_owned().await.map_err(|_| Error::SandboxClosed)?;
+        let oldest = {
             let mut waiting = lock(&self.waiting);
-            let next = waiting.pop_front().ok_or(Error::SandboxClosed)?;
-            waiting.push_back(self.start_one());
-            next
+            let oldest = waiting.pop_front().ok_or(Error::SandboxClosed)?;
+            waiting.push_back(self.start_in_background());
+            oldest
         };
-        // It may have failed or died long ago, for a reason that has passed.
-        let sandbox = match next.await {
+        let sandbox = match oldest.await {
             Ok(Ok(sandbox)) if !sandbox.is_closed() => sandbox,
-            _ => start::start(&self.builder).await?,
+            // The sandbox failed to start or has died. That may be long ago, so try once more.
+            _ => self.builder.start_without_timers().await?,
         };
-        Ok(sandbox.hand_over(Some(place)))
+        Ok(sandbox.hand_over(Some(permit)))
     }
 
-    /// Closes the sandboxes that wait, and fails every later `acquire`.
+    /// Closes the sandboxes that are waiting, and makes every later `acquire` fail.
     pub async fn close(&self) -> Result<()> {
-        self.places.close();
-        let mut closed = Ok(());
+        self.permits.close();
         let waiting = std::mem::take(&mut *lock(&self.waiting));
-        for starting in waiting {
-            if let Ok(Ok(sandbox)) = starting.await {
-                closed = closed.and(sandbox.close().await);
+        let mut result = Ok(());
+        for task in waiting {
+            if let Ok(Ok(sandbox)) = task.await {
+                // Every sandbox is closed even if one fails, and the first error is returned.
+                let closed = sandbox.close().await;
+                result = result.and(closed);
             }
         }
-        closed
+        result
+    }
+
+    fn start_in_background(&self) -> StartTask {
+        let builder = Arc::clone(&self.builder);
+        tokio::spawn(async move { builder.start_without_timers().await })
     }
 }
 

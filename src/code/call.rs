@@ -9,70 +9,87 @@ use cagekit_core::policy::{IntoDuration, IntoSize};
 use cagekit_core::{Command, Program, Result};
 use serde_json::json;
 
-use super::{Cell, CodeOutput, Language};
-use crate::session::Session;
+use super::interpreter::{Cell, Interpreters};
+use super::language::Language;
+use super::output::CodeOutput;
+use crate::errors::as_argument_error;
+use crate::session::{Caller, CheckedSandbox, Session};
 
-/// A cell of code that runs when awaited. Dropping the future ends its interpreter.
+/// A cell of code that runs when it is awaited.
+///
+/// Dropping the future while the cell runs kills the interpreter, which loses its state.
+///
+/// ```no_run
+/// # async fn example(sandbox: cagekit::SandboxHandle) -> cagekit::Result<()> {
+/// let output = sandbox.run_code("[1, 2, 3].length").language("node").timeout("5s").await?;
+/// assert_eq!(output.value.as_deref(), Some("3"));
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing runs until this is awaited"]
 pub struct RunCode {
     session: Arc<Session>,
+    interpreters: Arc<Interpreters>,
     code: String,
+    // A bad setting is kept as an error, and reported when the cell is awaited.
     language: Result<Language>,
     timeout: Result<Duration>,
     max_output: Result<u64>,
 }
 
 impl RunCode {
-    pub(crate) fn new(session: Arc<Session>, code: String) -> Self {
-        let (timeout, max_output) =
-            (session.policy.call_timeout.duration(), session.policy.max_output.bytes());
+    pub(crate) fn new(
+        session: &Arc<Session>,
+        interpreters: &Arc<Interpreters>,
+        code: String,
+    ) -> Self {
         Self {
-            session,
+            session: Arc::clone(session),
+            interpreters: Arc::clone(interpreters),
             code,
             language: Ok(Language::Python),
-            timeout: Ok(timeout),
-            max_output: Ok(max_output),
+            timeout: Ok(session.policy.call_timeout.duration()),
+            max_output: Ok(session.policy.max_output.bytes()),
         }
     }
 
     /// Chooses the language, by its name or its [`Language`]. The default is Python.
-    pub fn language(self, language: impl ToString) -> Self {
-        Self { language: language.to_string().parse(), ..self }
+    pub fn language(mut self, language: impl ToString) -> Self {
+        self.language = language.to_string().parse();
+        self
     }
 
-    /// Interrupts it after this long, instead of after the policy's `call_timeout`.
-    pub fn timeout(self, timeout: impl IntoDuration) -> Self {
-        Self { timeout: timeout.into_duration().map_err(crate::as_argument), ..self }
+    /// Interrupts the cell after this long, instead of after the policy's `call_timeout`.
+    pub fn timeout(mut self, timeout: impl IntoDuration) -> Self {
+        self.timeout = timeout.into_duration().map_err(as_argument_error);
+        self
     }
 
-    /// Keeps this much of each stream, instead of the policy's `max_output`.
-    pub fn max_output(self, size: impl IntoSize) -> Self {
-        Self {
-            max_output: size.into_size().map(|size| size.bytes()).map_err(crate::as_argument),
-            ..self
-        }
+    /// Keeps this much of each output stream, instead of the policy's `max_output`.
+    pub fn max_output(mut self, size: impl IntoSize) -> Self {
+        self.max_output = size.into_size().map(|size| size.bytes()).map_err(as_argument_error);
+        self
     }
 
     async fn run(self) -> Result<CodeOutput> {
-        let (session, code) = (&self.session, &self.code);
         let cell = Cell {
             language: self.language?,
-            code,
+            code: &self.code,
             timeout: self.timeout?,
             max_output: self.max_output?,
         };
-        let verdict = match cell.language {
-            Language::Bash => session.screen(&Command::new(Program::bash(code))),
-            _ => Ok(()),
+
+        let admission = &self.session.admission;
+        let verdict = if cell.language == Language::Bash {
+            admission.check_command(Caller::Program, &Command::new(Program::bash(cell.code)))
+        } else {
+            Ok(())
         };
-        let arguments = json!({ "code": code, "language": cell.language });
-        let ticket = session.admit("run_code", &arguments, None, verdict).await?;
-        ticket
-            .close(
-                session.interpreters.run(&session.own_context(), cell).await,
-                CodeOutput::summary,
-            )
-            .await
+        let arguments = json!({ "code": cell.code, "language": cell.language });
+        let call = admission.admit(Caller::Program, "run_code", &arguments, verdict).await?;
+
+        let sandbox = CheckedSandbox::tool_context(&self.session, Caller::BuiltIn);
+        let result = self.interpreters.run(&sandbox, cell).await;
+        call.finish(result, CodeOutput::summary).await
     }
 }
 

@@ -1,45 +1,97 @@
-//! Tells a driver's frames from what the code prints around them.
+//! The protocol between the host and a driver, and the parser for its frames.
+//!
+//! The driver reads a request from file descriptor 7: a line with a random marker and a length, and
+//! then that many bytes of code. It answers on descriptors 8 and 9, which are its own copies of
+//! standard output and standard error, so its frames arrive in order among what the code prints.
+//!
+//! A frame is the byte `0x1e`, the marker, one byte for its [`kind`], four hex digits of length,
+//! and that many bytes of data. A long value is sent as several frames of the same kind.
 
 use cagekit_core::HeadAndTail;
 use memchr::memmem;
 
-/// Its kind, and its length in hex.
-const HEADER_BYTES: usize = 5;
-
-/// One output stream of one cell.
-pub(super) struct Splitter {
-    /// How a frame starts. Code cannot print it by chance, nor by printing the driver's variables.
-    start: Vec<u8>,
-    pub(super) unread: Vec<u8>,
-    pub(super) printed: HeadAndTail,
-    pub(super) has_ended: bool,
+/// The kinds of frame.
+pub(super) mod kind {
+    pub(crate) const VALUE: u8 = b'v';
+    pub(crate) const ERROR_NAME: u8 = b'n';
+    pub(crate) const ERROR_MESSAGE: u8 = b'm';
+    pub(crate) const TRACEBACK: u8 = b't';
+    /// Begins an image, and has no data.
+    pub(crate) const NEW_IMAGE: u8 = b'I';
+    pub(crate) const IMAGE_DATA: u8 = b'i';
+    /// The last frame of a cell. It is sent on both streams.
+    pub(crate) const END_OF_CELL: u8 = b'.';
 }
 
-impl Splitter {
-    pub(super) fn new(mark: &str, unread: Vec<u8>, limit: u64) -> Self {
-        let start = [b"\x1e", mark.as_bytes()].concat();
-        Self { start, unread, printed: HeadAndTail::new(limit), has_ended: false }
+/// The length of a frame's kind and its four hex digits.
+const HEADER_BYTES: usize = 5;
+
+/// The bytes with which each frame of a cell starts.
+///
+/// Code cannot print them by chance, because the marker is random. Nor does it by printing the
+/// driver's variables, because those hold the marker without the `0x1e`.
+pub(super) fn frame_prefix(marker: &str) -> Vec<u8> {
+    [b"\x1e", marker.as_bytes()].concat()
+}
+
+/// Separates the driver's frames from what the code prints, on one output stream of one cell.
+pub(super) struct FrameParser {
+    prefix: Vec<u8>,
+    /// Bytes that have been read from the stream, and not yet parsed.
+    pub(super) buffer: Vec<u8>,
+    /// What the code has printed.
+    pub(super) printed: HeadAndTail,
+    pub(super) has_cell_ended: bool,
+}
+
+impl FrameParser {
+    /// `buffer` has what the stream carried after the end of the previous cell.
+    pub(super) fn new(marker: &str, buffer: Vec<u8>, max_output: u64) -> Self {
+        Self {
+            prefix: frame_prefix(marker),
+            buffer,
+            printed: HeadAndTail::new(max_output),
+            has_cell_ended: false,
+        }
     }
 
-    /// Takes what it can of `unread`. What follows the cell's end is left for the next.
-    pub(super) fn split(&mut self, mut on_frame: impl FnMut(u8, &[u8])) {
-        let mut rest = self.unread.as_slice();
-        while !self.has_ended {
-            let found = memmem::find(rest, &self.start);
-            let (printed, frame) =
-                rest.split_at(found.unwrap_or(rest.len().saturating_sub(self.start.len())));
-            self.printed.keep(printed);
-            rest = frame;
-            let header =
-                found.and_then(|_| frame[self.start.len()..].split_first_chunk::<HEADER_BYTES>());
-            let Some(([kind, digits @ ..], body)) = header else { break };
-            let length =
-                str::from_utf8(digits).ok().and_then(|hex| usize::from_str_radix(hex, 16).ok());
-            let Some((data, after)) = body.split_at_checked(length.unwrap_or(0)) else { break };
-            self.has_ended = *kind == b'.';
-            on_frame(*kind, data);
+    /// Parses as much of the buffer as it can, and calls `on_frame` with each frame's kind and data.
+    /// An incomplete frame stays in the buffer, and so does whatever follows the end of the cell.
+    pub(super) fn parse(&mut self, mut on_frame: impl FnMut(u8, &[u8])) {
+        let mut rest = self.buffer.as_slice();
+        while !self.has_cell_ended {
+            let Some(frame_start) = memmem::find(rest, &self.prefix) else {
+                // The last few bytes are held back, because they may be the start of a prefix.
+                let printed_bytes = rest.len().saturating_sub(self.prefix.len());
+                self.printed.keep(&rest[..printed_bytes]);
+                rest = &rest[printed_bytes..];
+                break;
+            };
+            self.printed.keep(&rest[..frame_start]);
+            rest = &rest[frame_start..];
+
+            let Some((frame, after)) = split_frame(&rest[self.prefix.len()..]) else {
+                break;
+            };
+            self.has_cell_ended = frame.kind == kind::END_OF_CELL;
+            on_frame(frame.kind, frame.data);
             rest = after;
         }
-        self.unread.drain(..self.unread.len() - rest.len());
+        let parsed_bytes = self.buffer.len() - rest.len();
+        self.buffer.drain(..parsed_bytes);
     }
+}
+
+struct Frame<'a> {
+    kind: u8,
+    data: &'a [u8],
+}
+
+/// Takes one frame from the bytes that follow a prefix, or returns `None` if it is incomplete.
+fn split_frame(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
+    let ([kind, digits @ ..], body) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+    // Hostile code can forge a frame. A length that is not hex counts as 0.
+    let length = str::from_utf8(digits).ok().and_then(|hex| usize::from_str_radix(hex, 16).ok());
+    let (data, after) = body.split_at_checked(length.unwrap_or(0))?;
+    Some((Frame { kind: *kind, data }, after))
 }

@@ -7,7 +7,9 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Program, Result};
 use serde::{Deserialize, Serialize};
 
-const MOST_PACKAGES: usize = 256;
+use super::variant::parse_variant;
+
+const MAX_PACKAGES: usize = 256;
 
 /// A package manager that [`install`](crate::SandboxHandle::install) runs.
 #[derive(
@@ -25,24 +27,19 @@ pub enum Manager {
 }
 
 impl Manager {
-    /// No shell sees the names, and none can pass for an option.
-    pub(crate) fn program(self, packages: &[String]) -> Result<Program> {
-        let is_odd = |name: &&String| {
-            name.trim().is_empty()
-                || name.trim_start().starts_with('-')
-                || name.contains(char::is_control)
-        };
-        if let Some(name) = packages.iter().find(is_odd) {
+    /// Returns the command that installs the packages. It is an argument vector, so no shell sees
+    /// the names, and a name that could pass for an option is refused.
+    pub(crate) fn install_command(self, packages: &[String]) -> Result<Program> {
+        if let Some(name) = packages.iter().find(|name| !is_package_name(name)) {
+            let cause = format!("{} is not a package", quoted(name));
             let cure = "give each package by itself, with its version if you like, and no options";
-            return Err(Error::invalid_argument(
-                format!("{} is not a package", quoted(name)),
-                cure,
-            ));
+            return Err(Error::invalid_argument(cause, cure));
         }
-        if !(1..=MOST_PACKAGES).contains(&packages.len()) {
+        if !(1..=MAX_PACKAGES).contains(&packages.len()) {
             let cause = format!("there are {} packages", packages.len());
-            return Err(Error::invalid_argument(cause, format!("name 1 to {MOST_PACKAGES}")));
+            return Err(Error::invalid_argument(cause, format!("name 1 to {MAX_PACKAGES}")));
         }
+
         let command: &[&str] = match self {
             Self::Pip => &["python3", "-c", include_str!("pip.py")],
             Self::Npm => &[
@@ -55,17 +52,22 @@ impl Manager {
                 "--",
             ],
         };
-        Ok(Program::Argv(
-            command.iter().map(|&word| word.to_owned()).chain(packages.iter().cloned()).collect(),
-        ))
+        let mut argv: Vec<String> = command.iter().map(ToString::to_string).collect();
+        argv.extend_from_slice(packages);
+        Ok(Program::Argv(argv))
     }
+}
+
+fn is_package_name(name: &str) -> bool {
+    let trimmed = name.trim();
+    !trimmed.is_empty() && !trimmed.starts_with('-') && !name.contains(char::is_control)
 }
 
 impl FromStr for Manager {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        super::by_name(text, "package manager", ["pip", "npm"])
+        parse_variant(text, "package manager", &["pip", "npm"])
     }
 }
 

@@ -1,12 +1,7 @@
-//! One interpreter for each language, kept running with a small driver in it.
-//!
-//! The driver reads a line with a random mark and a length from descriptor 7, and then that much
-//! code. It answers in frames among the code's own output, on 8 and 9, which are its copies of
-//! standard output and error. A frame is `0x1e`, the mark, a kind, four hex digits of length, and
-//! that many bytes. The kinds are `v` for the value; `n`, `m` and `t` for an error's name, message
-//! and traceback; `I` for a new image and `i` for its bytes; and `.` for the cell's end.
+//! Keeps one interpreter running for each language, and runs cells in it.
 
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,21 +11,22 @@ use cagekit_core::{
     Error, MAX_COMMAND_BYTES, OutputStream, Process, ProcessControl, Result, deadline,
 };
 use cagekit_egress::Gateway;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
-use super::frames::Splitter;
-use super::{CodeError, CodeOutput, Language};
+use super::frames::{FrameParser, frame_prefix, kind};
+use super::language::Language;
+use super::output::{CodeError, CodeOutput};
+use super::reply::Reply;
 
 const SIGINT: i32 = 2;
 
-/// How long interrupted code has to stop, before its interpreter is killed.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long a cell has to stop after it is interrupted, before its interpreter is killed.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// How much of a value, an error and images a cell may have together.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
-const MAX_IMAGES: usize = 64;
+const READ_BUFFER_BYTES: usize = 8192;
 
+/// A piece of code to run, with its limits.
 pub(crate) struct Cell<'a> {
     pub(crate) language: Language,
     pub(crate) code: &'a str,
@@ -38,28 +34,21 @@ pub(crate) struct Cell<'a> {
     pub(crate) max_output: u64,
 }
 
+/// The interpreters of one sandbox.
 pub(crate) struct Interpreters {
+    /// One slot for each [`Language`]. A running cell holds its slot's lock.
     slots: [Mutex<Slot>; 3],
     gateway: Arc<Gateway>,
 }
 
 #[derive(Default)]
 struct Slot {
-    /// It is taken out while it runs, so that a cancelled call ends it.
+    /// The interpreter, between cells. A running cell takes it out, so that cancelling the cell
+    /// drops the interpreter, which kills it.
     idle: Option<Interpreter>,
-    has_state_to_lose: bool,
-}
-
-struct Interpreter {
-    process: Process,
-    /// What came after the last cell's end, on each stream.
-    unread: [Vec<u8>; 2],
-}
-
-impl Drop for Interpreter {
-    fn drop(&mut self) {
-        self.process.kill();
-    }
+    /// Whether the caller believes that earlier cells' variables exist. If the interpreter is gone,
+    /// the next cell has to report `state_lost`.
+    is_state_expected: bool,
 }
 
 impl Interpreters {
@@ -67,26 +56,50 @@ impl Interpreters {
         Self { slots: Default::default(), gateway }
     }
 
-    /// Cells of one language run in turn.
+    /// Runs a cell, and starts its interpreter if need be. Cells of one language run one at a time.
     pub(crate) async fn run(&self, sandbox: &ToolContext, cell: Cell<'_>) -> Result<CodeOutput> {
         if cell.code.len() > MAX_COMMAND_BYTES || cell.code.contains('\0') {
             let cause = "the code is larger than 4 MiB, or has a NUL character";
             return Err(Error::invalid_argument(cause, "put its data in a file"));
         }
         let mut slot = self.slots[cell.language as usize].lock().await;
-        let (began, denials) = (Instant::now(), self.gateway.watch());
+        let started = Instant::now();
+        let denials = self.gateway.watch();
+
         let alive = slot.idle.take().filter(|idle| !idle.process.has_exited());
-        let was_lost = alive.is_none() && slot.has_state_to_lose;
+        let was_state_lost_earlier = alive.is_none() && slot.is_state_expected;
         let mut interpreter = match alive {
             Some(interpreter) => interpreter,
             None => Interpreter::start(sandbox, cell.language).await?,
         };
-        slot.has_state_to_lose = true;
+
+        // This is set before the cell runs, so that the next cell reports a cancellation of this one.
+        slot.is_state_expected = true;
         let mut output = interpreter.run(&cell).await?;
-        slot.has_state_to_lose = !output.state_lost;
-        slot.idle = Some(interpreter).filter(|_| !output.state_lost);
-        output.state_lost |= was_lost;
-        Ok(CodeOutput { denials: denials.take(), duration: began.elapsed(), ..output })
+        if output.state_lost {
+            slot.is_state_expected = false;
+        } else {
+            slot.idle = Some(interpreter);
+        }
+
+        output.state_lost |= was_state_lost_earlier;
+        output.denials = denials.take();
+        output.duration = started.elapsed();
+        Ok(output)
+    }
+}
+
+/// A process that runs a driver. Dropping this value kills the process.
+struct Interpreter {
+    process: Process,
+    /// What was read from standard output after the end of the previous cell.
+    unparsed_stdout: Vec<u8>,
+    unparsed_stderr: Vec<u8>,
+}
+
+impl Drop for Interpreter {
+    fn drop(&mut self) {
+        self.process.kill();
     }
 }
 
@@ -97,142 +110,138 @@ impl Interpreter {
             Language::Node => &["node", "-e", include_str!("driver.js")],
             Language::Bash => &["bash", "-c", include_str!("driver.bash"), "bash"],
         };
+        // The shell moves the protocol to descriptors 7, 8 and 9, and gives the code an empty input.
         let shell = ["/bin/sh", "-c", r#"exec "$@" 7<&0 8>&1 9>&2 </dev/null"#, "sh"];
-        Ok(Self {
-            process: sandbox.spawn([&shell, driver].concat()).await?,
-            unread: Default::default(),
-        })
+        let process = sandbox.spawn([&shell, driver].concat()).await?;
+        Ok(Self { process, unparsed_stdout: Vec::new(), unparsed_stderr: Vec::new() })
     }
 
     async fn run(&mut self, cell: &Cell<'_>) -> Result<CodeOutput> {
-        let mark = format!("{:016x}", RandomState::new().hash_one(cell.code.len()));
-        let request = format!("{mark} {}\n{}", cell.code.len(), cell.code);
-        let unread = std::mem::take(&mut self.unread);
-        let [mut out, mut err] = unread.map(|unread| Splitter::new(&mark, unread, cell.max_output));
-        let mut answer = Answer::default();
-        let control = self.process.control();
-        let Process { stdin, stdout, stderr, .. } = &mut self.process;
-        let timed_out = {
-            let writing = async {
-                if let Some(stdin) = stdin {
-                    // If the interpreter has gone, its streams end.
-                    let _ = tokio::io::AsyncWriteExt::write_all(stdin, request.as_bytes()).await;
-                }
-                Ok(())
-            };
-            let (reading_out, reading_err) = (
-                read(stdout, &mut out, |kind, data| answer.add(kind, data)),
-                read(stderr, &mut err, |_, _| {}),
-            );
-            let exchange =
-                pin!(async { tokio::try_join!(writing, reading_out, reading_err).map(drop) });
-            keep_time(exchange, &*control, cell.timeout, &mark).await?
-        };
+        // Each `RandomState` has its own random keys, so the hash of any value is a fresh marker.
+        let marker = format!("{:016x}", RandomState::new().hash_one(cell.code.len()));
+        let request = format!("{marker} {}\n{}", cell.code.len(), cell.code);
+        let new_parser = |unparsed| FrameParser::new(&marker, unparsed, cell.max_output);
+        let mut stdout = new_parser(mem::take(&mut self.unparsed_stdout));
+        let mut stderr = new_parser(mem::take(&mut self.unparsed_stderr));
+        let mut reply = Reply::default();
 
-        let mut output = CodeOutput { timed_out, ..answer.finish(cell.max_output) };
-        if !(out.has_ended && err.has_ended) {
+        let control = self.process.control();
+        let timed_out = {
+            let exchange = pin!(self.exchange(&request, &mut stdout, &mut stderr, &mut reply));
+            run_with_timeout(exchange, &*control, cell.timeout, &marker).await?
+        };
+        let mut output = reply.into_output(cell.max_output);
+        output.timed_out = timed_out;
+
+        if !stdout.has_cell_ended || !stderr.has_cell_ended {
+            // The interpreter died or had to be killed. What is left in the buffers is output.
             control.kill();
             let exit = control.wait().await?;
-            let message = format!("the interpreter ended with {}", exit.exit_code);
-            output.error =
-                Some(CodeError { name: "InterpreterExit".into(), message, ..Default::default() });
-            (output.state_lost, output.limit) = (true, exit.limit);
-            for stream in [&mut out, &mut err] {
-                stream.printed.keep(&stream.unread);
-            }
+            output.error = Some(CodeError {
+                name: "InterpreterExit".to_owned(),
+                message: format!("the interpreter ended with {}", exit.exit_code),
+                traceback: String::new(),
+            });
+            output.state_lost = true;
+            output.limit = exit.limit;
+            stdout.printed.keep(&stdout.buffer);
+            stderr.printed.keep(&stderr.buffer);
         }
-        self.unread = [out.unread, err.unread];
-        let ((stdout, is_out_cut), (stderr, is_err_cut)) =
-            (out.printed.into_text(), err.printed.into_text());
-        Ok(CodeOutput {
-            stdout,
-            stderr,
-            truncated: output.truncated || is_out_cut || is_err_cut,
-            ..output
-        })
+        self.unparsed_stdout = stdout.buffer;
+        self.unparsed_stderr = stderr.buffer;
+
+        let (stdout_text, is_stdout_truncated) = stdout.printed.into_text();
+        let (stderr_text, is_stderr_truncated) = stderr.printed.into_text();
+        output.stdout = stdout_text;
+        output.stderr = stderr_text;
+        output.truncated |= is_stdout_truncated || is_stderr_truncated;
+        Ok(output)
+    }
+
+    /// Sends a request, and reads both output streams until the cell or the process ends.
+    async fn exchange(
+        &mut self,
+        request: &str,
+        stdout_parser: &mut FrameParser,
+        stderr_parser: &mut FrameParser,
+        reply: &mut Reply,
+    ) -> Result<()> {
+        let Process { stdin, stdout, stderr, .. } = &mut self.process;
+        let write_request = async {
+            if let Some(stdin) = stdin {
+                // If the write fails, the interpreter is gone, and the reads see its streams end.
+                let _ = stdin.write_all(request.as_bytes()).await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(
+            write_request,
+            read_cell(stdout, stdout_parser, |kind, data| reply.add_frame(kind, data)),
+            read_cell(stderr, stderr_parser, |_, _| {}),
+        )?;
+        Ok(())
     }
 }
 
-/// Sees a cell through. It is interrupted at its timeout, and killed if that does not stop it.
-/// Returns whether it timed out.
-async fn keep_time(
+/// Awaits a cell's exchange, and returns whether the cell timed out. At its timeout the cell gets
+/// `SIGINT`, and if it does not stop within the grace period, the interpreter is killed.
+async fn run_with_timeout(
     mut exchange: Pin<&mut impl Future<Output = Result<()>>>,
     control: &dyn ProcessControl,
     timeout: Duration,
-    mark: &str,
+    marker: &str,
 ) -> Result<bool> {
-    // The sandbox keeps the time if it can, so that a pause of the host changes nothing.
-    let end_of_cell = format!("\x1e{mark}.");
-    if control.set_alarm(timeout, end_of_cell.as_bytes()) {
-        if let Some(done) = deadline::within(timeout.saturating_add(GRACE), &mut exchange).await {
-            return done.map(|()| control.has_alarm_rung());
+    let mut end_of_cell = frame_prefix(marker);
+    end_of_cell.push(kind::END_OF_CELL);
+
+    // Where it can, the guest sends the signal, so that a pause of the host does not count as the
+    // cell's time. The guest cancels the alarm when it sees `end_of_cell` in the output.
+    if control.set_alarm(timeout, &end_of_cell) {
+        let time_allowed = timeout.saturating_add(GRACE_PERIOD);
+        if let Some(result) = deadline::within(time_allowed, &mut exchange).await {
+            result?;
+            return Ok(control.has_alarm_rung());
         }
     } else {
-        if let Some(done) = deadline::within(timeout, &mut exchange).await {
-            return done.map(|()| false);
+        if let Some(result) = deadline::within(timeout, &mut exchange).await {
+            result?;
+            return Ok(false);
         }
         control.signal(SIGINT);
-        if let Some(done) = deadline::within(GRACE, &mut exchange).await {
-            return done.map(|()| true);
+        if let Some(result) = deadline::within(GRACE_PERIOD, &mut exchange).await {
+            result?;
+            return Ok(true);
         }
     }
+
     control.kill();
-    deadline::within(GRACE, &mut exchange).await.unwrap_or(Ok(()))?;
+    // The streams end with the process, so this collects the last of the output.
+    if let Some(result) = deadline::within(GRACE_PERIOD, &mut exchange).await {
+        result?;
+    }
     Ok(true)
 }
 
-/// Reads to the cell's end, or the stream's.
-async fn read(
+/// Reads one output stream until the end of the cell, or the end of the stream.
+async fn read_cell(
     stream: &mut Option<OutputStream>,
-    splitter: &mut Splitter,
+    parser: &mut FrameParser,
     mut on_frame: impl FnMut(u8, &[u8]),
 ) -> Result<()> {
-    while let Some(stream) = stream.as_mut().filter(|_| !splitter.has_ended) {
-        splitter.unread.reserve(8192);
-        let read = stream.read_buf(&mut splitter.unread).await;
-        if read.map_err(|error| error.downcast().unwrap_or(Error::SandboxClosed))? == 0 {
+    let Some(stream) = stream else {
+        return Ok(());
+    };
+    while !parser.has_cell_ended {
+        parser.buffer.reserve(READ_BUFFER_BYTES);
+        // A stream's `io::Error` wraps the cagekit error that ended the sandbox.
+        let bytes_read = stream
+            .read_buf(&mut parser.buffer)
+            .await
+            .map_err(|error| error.downcast().unwrap_or(Error::SandboxClosed))?;
+        if bytes_read == 0 {
             break;
         }
-        splitter.split(&mut on_frame);
+        parser.parse(&mut on_frame);
     }
     Ok(())
-}
-
-#[derive(Default)]
-struct Answer {
-    /// The value, and the error's name, message and traceback.
-    texts: [Option<Vec<u8>>; 4],
-    images: Vec<Vec<u8>>,
-    bytes: usize,
-    is_cut: bool,
-}
-
-impl Answer {
-    fn add(&mut self, kind: u8, data: &[u8]) {
-        self.bytes = self.bytes.saturating_add(data.len());
-        let is_full =
-            self.bytes > MAX_ANSWER_BYTES || (kind == b'I' && self.images.len() == MAX_IMAGES);
-        if is_full && !self.is_cut && kind == b'i' {
-            self.images.pop();
-        }
-        self.is_cut |= is_full;
-        match (kind, b"vnmt".iter().position(|&text| text == kind)) {
-            _ if self.is_cut => {}
-            (_, Some(index)) => self.texts[index].get_or_insert_default().extend(data),
-            (b'I', _) => self.images.push(Vec::new()),
-            (b'i', _) => self.images.last_mut().into_iter().for_each(|image| image.extend(data)),
-            _ => {}
-        }
-    }
-
-    fn finish(self, limit: u64) -> CodeOutput {
-        let limit = limit.try_into().unwrap_or(usize::MAX);
-        let truncated = self.is_cut || self.texts.iter().flatten().any(|text| text.len() > limit);
-        let as_text =
-            |bytes: Vec<u8>| cagekit_core::text::shorten(&String::from_utf8_lossy(&bytes), limit);
-        let [value, name, message, traceback] = self.texts.map(|text| text.map(as_text));
-        let (message, traceback) = (message.unwrap_or_default(), traceback.unwrap_or_default());
-        let error = name.map(|name| CodeError { name, message, traceback });
-        CodeOutput { value, error, images: self.images, truncated, ..Default::default() }
-    }
 }

@@ -10,8 +10,10 @@ import sys
 import sysconfig
 import tempfile
 
-# A `pip` in the workspace is not the one that is meant.
+# Take the workspace off the path, so that a `pip.py` there is not run in place of pip.
 sys.path.pop(0)
+
+# If pip is not installed, run it from the wheel that Python or Debian ships.
 if importlib.util.find_spec("pip") is None:
     bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
     folders = [bundled, "/usr/share/python-wheels"]
@@ -20,15 +22,16 @@ if importlib.util.find_spec("pip") is None:
         sys.exit("this Python has no pip; install python3-pip on the host or in the image")
     sys.path.insert(0, wheels[0])
 
-place: list[str] = ["--user"]
+location: list[str] = ["--user"]
 if sys.prefix != sys.base_prefix:
-    # Landlock leaves `os.access` saying yes.
+    # This is a virtual environment. Try a real write, because `os.access` does not see Landlock.
     try:
         tempfile.TemporaryFile(dir=sysconfig.get_path("purelib")).close()
-        place = []
+        location = []
     except OSError:
-        place = ["--prefix", os.path.expanduser("~/.local")]
+        location = ["--prefix", os.path.expanduser("~/.local")]
+
 os.environ["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
-quiet = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--no-cache-dir"]
-sys.argv[1:] = ["install", *place, *quiet, "--", *sys.argv[1:]]
+flags = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--no-cache-dir"]
+sys.argv[1:] = ["install", *location, *flags, "--", *sys.argv[1:]]
 runpy.run_module("pip", run_name="__main__")

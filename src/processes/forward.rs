@@ -1,90 +1,93 @@
-//! Ports of the host's loopback that lead to servers inside.
+//! Ports on the host's loopback that lead to servers inside the sandbox.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cagekit_core::{Error, Loopback, Result, Sandbox};
-use tokio::net::TcpListener;
+use cagekit_core::sync::lock;
+use cagekit_core::{Error, Loopback, Result};
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::lock;
+use crate::session::Session;
 
-const MOST_PORTS: usize = 64;
+const MAX_PORTS: usize = 64;
 
-/// For each port. More wait their turn.
-const MOST_CONNECTIONS: usize = 128;
+/// Further connections to a port wait in the listener's backlog.
+const MAX_CONNECTIONS_PER_PORT: usize = 128;
 const BUFFER_BYTES: usize = 64 * 1024;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Dropping it closes every port and connection.
+/// The forwarded ports of one sandbox. Their listeners and connections end with its session.
 #[derive(Default)]
-pub(crate) struct Forwards(Mutex<(BTreeMap<u16, SocketAddr>, JoinSet<()>)>);
+pub(crate) struct ForwardedPorts {
+    /// The host's address for each port inside.
+    addresses: Mutex<BTreeMap<u16, SocketAddr>>,
+}
 
-impl Forwards {
-    pub(crate) async fn open(&self, sandbox: &dyn Sandbox, port: u16) -> Result<SocketAddr> {
-        let loopback = sandbox.loopback().ok_or_else(|| Error::unsupported("forward"))?;
+impl ForwardedPorts {
+    /// Returns the host's address for a port, and starts listening there if the port is new.
+    pub(crate) async fn open(&self, session: &Session, port: u16) -> Result<SocketAddr> {
+        let loopback = session.unchecked.loopback().ok_or_else(|| Error::unsupported("forward"))?;
         if port == 0 {
-            return Err(Error::invalid_argument(
-                "0 is not a port",
-                "give the one that the server listens on",
-            ));
+            let cure = "give the one that the server listens on";
+            return Err(Error::invalid_argument("0 is not a port", cure));
         }
-        let failed = |error| {
-            Error::exhausted(format!("cannot listen on the host: {error}"), "close some files")
-        };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
-        let (addresses, tasks) = &mut *lock(&self.0);
-        // Under the lock, so that a close either comes first or finds the new port.
-        if sandbox.has_ended() {
+        // The listener is bound first, because the lock cannot be held across an `await`.
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
+
+        let mut addresses = lock(&self.addresses);
+        if session.unchecked.has_ended() {
             return Err(Error::SandboxClosed);
         }
         if let Some(address) = addresses.get(&port) {
             return Ok(*address);
         }
-        if addresses.len() == MOST_PORTS {
-            return Err(Error::exhausted(
-                format!("{MOST_PORTS} ports are forwarded"),
-                "use one of those",
-            ));
+        if addresses.len() == MAX_PORTS {
+            let cause = format!("{MAX_PORTS} ports are forwarded");
+            return Err(Error::exhausted(cause, "use one of those"));
         }
-        let address = listener.local_addr().map_err(failed)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        session.spawn_until_closed(accept_connections(listener, loopback, port))?;
         addresses.insert(port, address);
-        tasks.spawn(serve(listener, loopback, port));
         Ok(address)
-    }
-
-    pub(crate) async fn close(&self) {
-        let mut tasks = std::mem::take(&mut lock(&self.0).1);
-        tasks.shutdown().await;
     }
 }
 
-async fn serve(listener: TcpListener, loopback: Arc<dyn Loopback>, port: u16) {
-    let mut connections = JoinSet::new();
+fn cannot_listen(error: io::Error) -> Error {
+    Error::exhausted(format!("cannot listen on the host: {error}"), "close some files")
+}
+
+async fn accept_connections(listener: TcpListener, loopback: Arc<dyn Loopback>, port: u16) {
+    let mut relays = JoinSet::new();
     loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() == MOST_CONNECTIONS {
-            connections.join_next().await;
+        // Relays that have finished stay in the set until they are joined.
+        while relays.try_join_next().is_some() {}
+        if relays.len() == MAX_CONNECTIONS_PER_PORT {
+            relays.join_next().await;
         }
-        let Ok((mut outside, _)) = listener.accept().await else {
-            // The process may be out of descriptors for now.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let loopback = Arc::clone(&loopback);
-        connections.spawn(async move {
-            if let (Ok(()), Ok(mut inside)) =
-                (outside.set_nodelay(true), loopback.connect(port).await)
-            {
-                let _ = tokio::io::copy_bidirectional_with_sizes(
-                    &mut outside,
-                    &mut inside,
-                    BUFFER_BYTES,
-                    BUFFER_BYTES,
-                )
-                .await;
+        match listener.accept().await {
+            Ok((client, _)) => {
+                relays.spawn(relay(client, Arc::clone(&loopback), port));
             }
-        });
+            // The process may be out of file descriptors for the moment.
+            Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
+        }
     }
+}
+
+/// Copies bytes both ways between a client on the host and the server inside. On any failure the
+/// client sees its connection close.
+async fn relay(mut client: TcpStream, loopback: Arc<dyn Loopback>, port: u16) {
+    if client.set_nodelay(true).is_err() {
+        return;
+    }
+    let Ok(mut server) = loopback.connect(port).await else {
+        return;
+    };
+    let _ =
+        copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_BYTES, BUFFER_BYTES).await;
 }

@@ -1,30 +1,40 @@
-//! Work that must not stop half way when its caller is cancelled.
+//! Runs work to its end, even when the future that awaits it is dropped.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-/// Runs where it is awaited. Dropped early, it leaves the rest to the runtime, if there is one.
-pub(crate) struct Finish<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = T> + Send>>>);
-
-pub(crate) fn finish<T: Send>(work: impl Future<Output = T> + Send + 'static) -> Finish<T> {
-    Finish(Some(Box::pin(work)))
+/// Wraps work that must not stop half way, such as closing a sandbox or writing an audit record.
+pub(crate) fn cancel_safe<T: Send>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> CancelSafe<T> {
+    CancelSafe { work: Some(Box::pin(work)) }
 }
 
-impl<T: Send> Future for Finish<T> {
+/// A future that runs its work in the task that awaits it, which saves spawning one. If it is
+/// dropped early, the rest of the work is spawned on the current runtime, if there is one.
+pub(crate) struct CancelSafe<T: Send + 'static> {
+    work: Option<Pin<Box<dyn Future<Output = T> + Send>>>,
+}
+
+impl<T: Send> Future for CancelSafe<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        // It is taken out while it runs, so that work that panics is not run again.
-        let Some(mut work) = self.0.take() else { return Poll::Pending };
+        // The work is taken out while it is polled, so that `drop` does not resume it after a panic.
+        let Some(mut work) = self.work.take() else {
+            return Poll::Pending;
+        };
         let progress = work.as_mut().poll(cx);
-        self.0 = progress.is_pending().then_some(work);
+        if progress.is_pending() {
+            self.work = Some(work);
+        }
         progress
     }
 }
 
-impl<T: Send> Drop for Finish<T> {
+impl<T: Send> Drop for CancelSafe<T> {
     fn drop(&mut self) {
-        if let Some(work) = self.0.take()
+        if let Some(work) = self.work.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(work);

@@ -1,49 +1,65 @@
-//! Closes a sandbox after its `lifetime`, after its `idle_timeout`, or at a deadline.
+//! The timers that close a sandbox: its `lifetime`, its `idle_timeout`, and `close_after`.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::sync::lock;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::lock;
-use crate::session::Session;
+/// Tracks whether a sandbox is in use, for the idle timer.
+pub(crate) struct Activity {
+    state: Mutex<ActivityState>,
+}
 
-/// How many calls are under way, and when the last one ended.
-pub(crate) struct Activity(Mutex<(usize, Instant)>);
-
-/// While one exists, its sandbox is not idle.
-#[must_use = "the sandbox may be idle as soon as this is dropped"]
-pub struct Busy(Arc<Activity>);
+#[derive(Clone, Copy)]
+struct ActivityState {
+    /// How many [`Busy`] guards exist. Each call that is under way holds one.
+    busy_count: usize,
+    last_busy: Instant,
+}
 
 impl Activity {
     pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new((0, Instant::now()))))
+        let state = ActivityState { busy_count: 0, last_busy: Instant::now() };
+        Arc::new(Self { state: Mutex::new(state) })
     }
 
-    pub(crate) fn begin(self: &Arc<Self>) -> Busy {
-        lock(&self.0).0 += 1;
-        Busy(Arc::clone(self))
+    pub(crate) fn keep_busy(self: &Arc<Self>) -> Busy {
+        lock(&self.state).busy_count += 1;
+        Busy { activity: Arc::clone(self) }
     }
 
-    async fn until_idle_for(self: Arc<Self>, time: Duration) {
-        sleep(time).await;
+    async fn wait_until_idle_for(self: Arc<Self>, timeout: Duration) {
+        sleep(timeout).await;
         loop {
-            let (calls, last_end) = *lock(&self.0);
-            match calls {
-                0 if last_end.elapsed() >= time => return,
-                0 => sleep_until(last_end + time).await,
-                _ => sleep(time).await,
+            let state = *lock(&self.state);
+            if state.busy_count > 0 {
+                sleep(timeout).await;
+            } else if state.last_busy.elapsed() < timeout {
+                sleep_until(state.last_busy + timeout).await;
+            } else {
+                return;
             }
         }
     }
 }
 
+/// A guard that keeps a sandbox from counting as idle until it is dropped.
+///
+/// [`SandboxHandle::keep_busy`](crate::SandboxHandle::keep_busy) makes one, and has an example.
+#[must_use = "the sandbox may be idle as soon as this is dropped"]
+pub struct Busy {
+    activity: Arc<Activity>,
+}
+
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut activity = lock(&self.0.0);
-        *activity = (activity.0 - 1, Instant::now());
+        let mut state = lock(&self.activity.state);
+        state.busy_count -= 1;
+        state.last_busy = Instant::now();
     }
 }
 
@@ -53,52 +69,74 @@ impl fmt::Debug for Busy {
     }
 }
 
-/// They run until this is dropped, and do not keep the sandbox open.
-pub(crate) struct Clocks {
-    running: JoinSet<()>,
-    end_of_life: Option<SystemTime>,
-    deadline: Option<(SystemTime, AbortHandle)>,
+/// Closes the sandbox. The argument is the reason that the audit log gives.
+type OnExpiry = Arc<dyn Fn(&'static str) + Send + Sync>;
+
+/// The running timers of one sandbox. Dropping this value stops them.
+pub(crate) struct Timers {
+    tasks: JoinSet<()>,
+    on_expiry: OnExpiry,
+    end_of_lifetime: Option<SystemTime>,
+    deadline: Option<Deadline>,
 }
 
-impl Clocks {
-    pub(crate) fn start(session: &Arc<Session>) -> Self {
-        let mut clocks = Self { running: JoinSet::new(), end_of_life: None, deadline: None };
-        if let Some(lifetime) = session.policy.lifetime {
-            clocks.end_of_life = Some(SystemTime::now() + lifetime.duration());
-            clocks.close_when(sleep(lifetime.duration()), session, "lifetime");
+/// The timer that the latest `close_after` set.
+struct Deadline {
+    time: SystemTime,
+    task: AbortHandle,
+}
+
+impl Timers {
+    /// Starts the timers that the policy asks for.
+    pub(crate) fn start(
+        policy: &ResolvedPolicy,
+        activity: &Arc<Activity>,
+        on_expiry: impl Fn(&'static str) + Send + Sync + 'static,
+    ) -> Self {
+        let mut timers = Self {
+            tasks: JoinSet::new(),
+            on_expiry: Arc::new(on_expiry),
+            end_of_lifetime: None,
+            deadline: None,
+        };
+        if let Some(lifetime) = policy.lifetime {
+            timers.end_of_lifetime = Some(SystemTime::now() + lifetime.duration());
+            timers.expire_after(sleep(lifetime.duration()), "lifetime");
         }
-        if let Some(timeout) = session.policy.idle_timeout {
-            let idle = Arc::clone(&session.activity).until_idle_for(timeout.duration());
-            clocks.close_when(idle, session, "idle_timeout");
+        if let Some(timeout) = policy.idle_timeout {
+            let idle = Arc::clone(activity).wait_until_idle_for(timeout.duration());
+            timers.expire_after(idle, "idle_timeout");
         }
-        clocks
+        timers
     }
 
-    pub(crate) fn set_deadline(&mut self, session: &Arc<Session>, time: Duration) {
-        while self.running.try_join_next().is_some() {}
-        let clock = self.close_when(sleep(time), session, "deadline");
-        if let Some((_, earlier)) = self.deadline.replace((SystemTime::now() + time, clock)) {
-            earlier.abort();
+    /// Sets the deadline to `delay` from now, and cancels the previous one.
+    pub(crate) fn set_deadline(&mut self, delay: Duration) {
+        // The tasks of cancelled deadlines stay in the set until they are joined.
+        while self.tasks.try_join_next().is_some() {}
+
+        let task = self.expire_after(sleep(delay), "deadline");
+        let deadline = Deadline { time: SystemTime::now() + delay, task };
+        if let Some(previous) = self.deadline.replace(deadline) {
+            previous.task.abort();
         }
     }
 
+    /// The earlier of the deadline and the end of the lifetime.
     pub(crate) fn closes_at(&self) -> Option<SystemTime> {
-        self.deadline.iter().map(|(time, _)| *time).chain(self.end_of_life).min()
+        let deadline = self.deadline.as_ref().map(|deadline| deadline.time);
+        [deadline, self.end_of_lifetime].into_iter().flatten().min()
     }
 
-    fn close_when(
+    fn expire_after(
         &mut self,
-        over: impl Future<Output = ()> + Send + 'static,
-        session: &Arc<Session>,
+        wait: impl Future<Output = ()> + Send + 'static,
         reason: &'static str,
     ) -> AbortHandle {
-        let session = Arc::downgrade(session);
-        self.running.spawn(async move {
-            over.await;
-            // In a task of its own, since closing stops the clocks.
-            if let Some(session) = session.upgrade() {
-                tokio::spawn(async move { session.close(reason).await });
-            }
+        let on_expiry = Arc::clone(&self.on_expiry);
+        self.tasks.spawn(async move {
+            wait.await;
+            on_expiry(reason);
         })
     }
 }

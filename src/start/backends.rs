@@ -1,69 +1,172 @@
-//! Chooses a backend by the policy's name for it.
+//! The table of built-in backends: how to make each, which keys it takes, and how to prune it.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
-use cagekit_core::policy::BackendKind::{self, Docker, Gvisor, Landlock};
-use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::policy::{BackendKind, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result};
 
-use crate::Builder;
+use super::parts::CustomParts;
 
-/// `auto` picks one backend by rule. It never falls back on another, which would be a different
-/// boundary from the one that the user tested with.
-#[cfg_attr(not(feature = "docker"), expect(unused_variables))]
-pub(crate) fn choose(builder: &Builder, policy: &ResolvedPolicy) -> Result<Arc<dyn Backend>> {
+/// A new backend needs a variant of [`BackendKind`], a row here, and an [`Implementation`] below.
+pub(super) const BACKENDS: &[BuiltInBackend] = &[
+    BuiltInBackend { kind: BackendKind::Landlock, keys: &[], implementation: LANDLOCK },
+    BuiltInBackend {
+        kind: BackendKind::Docker,
+        keys: &[IMAGE, BUILD_SCRIPT, DOCKER_RUNTIME, DOCKER_SECCOMP],
+        implementation: DOCKER,
+    },
+    BuiltInBackend {
+        kind: BackendKind::Gvisor,
+        keys: &[IMAGE, BUILD_SCRIPT, ROOTFS],
+        implementation: GVISOR,
+    },
+];
+
+pub(super) struct BuiltInBackend {
+    kind: BackendKind,
+    /// The keys that this backend applies and some other backend cannot. A key that is in no row is
+    /// accepted by every backend.
+    keys: &'static [BackendKey],
+    /// `None` if this build leaves the backend out.
+    pub(super) implementation: Option<Implementation>,
+}
+
+pub(super) struct Implementation {
+    create: fn(&CustomParts) -> Arc<dyn Backend>,
+    /// Removes what killed hosts left of this backend's sandboxes. The argument is `docker_host`.
+    pub(super) prune: Option<fn(Option<&str>) -> Pruning<'_>>,
+}
+
+/// Resolves to a short description of each thing that was removed.
+type Pruning<'a> = Pin<Box<dyn Future<Output = Result<Vec<String>>> + Send + 'a>>;
+
+/// A policy key that only some backends can apply. The others refuse it, because a sandbox that
+/// silently lacked its image or its seccomp profile would not be the one that was asked for.
+///
+/// Keys that only say how to reach a backend, such as `docker_host` and `runsc`, are not among them.
+struct BackendKey {
+    name: &'static str,
+    is_set: fn(&ResolvedPolicy) -> bool,
+}
+
+const IMAGE: BackendKey = BackendKey { name: "image", is_set: |policy| policy.image.is_some() };
+const BUILD_SCRIPT: BackendKey =
+    BackendKey { name: "build_script", is_set: |policy| policy.build_script.is_some() };
+const DOCKER_RUNTIME: BackendKey =
+    BackendKey { name: "docker_runtime", is_set: |policy| policy.docker_runtime.is_some() };
+const DOCKER_SECCOMP: BackendKey =
+    BackendKey { name: "docker_seccomp", is_set: |policy| policy.docker_seccomp.is_some() };
+const ROOTFS: BackendKey = BackendKey { name: "rootfs", is_set: |policy| policy.rootfs.is_some() };
+
+/// Returns the user's own backend if there is one, and otherwise the one that the policy names.
+pub(super) fn choose(policy: &ResolvedPolicy, parts: &CustomParts) -> Result<Arc<dyn Backend>> {
+    if let Some(backend) = &parts.backend {
+        return Ok(Arc::clone(backend));
+    }
+    // `auto` picks one backend by a fixed rule. It never falls back to another, which would be a
+    // different boundary from the one that the user tested with.
     let kind = match policy.backend {
-        BackendKind::Auto if cfg!(target_os = "linux") && policy.image.is_none() => Landlock,
-        BackendKind::Auto => Docker,
+        BackendKind::Auto if cfg!(target_os = "linux") && policy.image.is_none() => {
+            BackendKind::Landlock
+        }
+        BackendKind::Auto => BackendKind::Docker,
         named => named,
     };
-    refuse_foreign_keys(kind, policy)?;
-    #[cfg(feature = "docker")]
-    let docker = || cagekit_docker::Docker::new().on_progress(builder.on_progress.clone());
-    match kind {
-        #[cfg(all(feature = "landlock", target_os = "linux"))]
-        Landlock => Ok(Arc::new(cagekit_landlock::Landlock::new())),
-        #[cfg(feature = "docker")]
-        Docker => Ok(Arc::new(docker())),
-        #[cfg(all(feature = "gvisor", target_os = "linux"))]
-        Gvisor => {
-            let gvisor = cagekit_gvisor::Gvisor::new();
-            #[cfg(feature = "docker")]
-            let gvisor = gvisor.images(docker());
-            Ok(Arc::new(gvisor))
-        }
-        missing => Err(Error::backend_unavailable(
-            missing.name(),
+    refuse_keys_of_other_backends(kind, policy)?;
+    create(kind, parts).ok_or_else(|| {
+        Error::backend_unavailable(
+            kind.name(),
             "this build of cagekit does not have it",
             "turn on the cargo feature of that name; `landlock` and `gvisor` also need Linux",
-        )),
+        )
+    })
+}
+
+/// The backend that runs a program of the host's, such as its pip, whichever one the policy uses.
+pub(super) fn for_host_programs() -> Option<Arc<dyn Backend>> {
+    create(BackendKind::Landlock, &CustomParts::default())
+}
+
+fn create(kind: BackendKind, parts: &CustomParts) -> Option<Arc<dyn Backend>> {
+    let backend = BACKENDS.iter().find(|backend| backend.kind == kind)?;
+    let implementation = backend.implementation.as_ref()?;
+    Some((implementation.create)(parts))
+}
+
+fn refuse_keys_of_other_backends(kind: BackendKind, policy: &ResolvedPolicy) -> Result<()> {
+    let all_keys = BACKENDS.iter().flat_map(|backend| backend.keys);
+    for key in all_keys.filter(|key| (key.is_set)(policy)) {
+        let accepting = backends_that_take(key);
+        if !accepting.contains(&kind) {
+            let names: Vec<String> = accepting.iter().map(|kind| format!("`{kind}`")).collect();
+            let cause = format!("the {kind} backend cannot apply `{}`", key.name);
+            let cure = format!("leave it out, or set `backend` to {}", names.join(" or "));
+            return Err(Error::config(cause, cure));
+        }
     }
+    Ok(())
 }
 
-/// The backend on which one of the host's own programs is run, whichever the policy uses.
-pub(crate) fn for_host_programs() -> Option<Arc<dyn Backend>> {
-    #[cfg(all(feature = "landlock", target_os = "linux"))]
-    return Some(Arc::new(cagekit_landlock::Landlock::new()));
-    #[cfg(not(all(feature = "landlock", target_os = "linux")))]
-    return None;
+fn backends_that_take(key: &BackendKey) -> Vec<BackendKind> {
+    BACKENDS
+        .iter()
+        .filter(|backend| backend.keys.iter().any(|taken| taken.name == key.name))
+        .map(|backend| backend.kind)
+        .collect()
 }
 
-/// A root file system or a profile that was silently left out would not be the sandbox asked for.
-/// Where the daemon and `runsc` are says nothing about the sandbox, so any backend takes those.
-fn refuse_foreign_keys(kind: BackendKind, policy: &ResolvedPolicy) -> Result<()> {
-    let keys: [(&str, bool, &[BackendKind]); 5] = [
-        ("image", policy.image.is_some(), &[Docker, Gvisor]),
-        ("build_script", policy.build_script.is_some(), &[Docker, Gvisor]),
-        ("docker_runtime", policy.docker_runtime.is_some(), &[Docker]),
-        ("docker_seccomp", policy.docker_seccomp.is_some(), &[Docker]),
-        ("rootfs", policy.rootfs.is_some(), &[Gvisor]),
-    ];
-    match keys.iter().find(|(_, is_set, takers)| *is_set && !takers.contains(&kind)) {
-        None => Ok(()),
-        Some((key, _, takers)) => {
-            let takers = Vec::from_iter(takers.iter().map(|taker| format!("`{taker}`")));
-            let cure = format!("leave it out, or set `backend` to {}", takers.join(" or "));
-            Err(Error::config(format!("the {kind} backend cannot apply `{key}`"), cure))
+const LANDLOCK: Option<Implementation> = cfg_select! {
+    all(feature = "landlock", target_os = "linux") => Some(Implementation {
+        create: |_| Arc::new(cagekit_landlock::Landlock::new()),
+        prune: Some(|_| Box::pin(async { Ok(cagekit_landlock::prune()) })),
+    }),
+    _ => None,
+};
+
+const DOCKER: Option<Implementation> = cfg_select! {
+    feature = "docker" => Some(Implementation {
+        create: |parts| Arc::new(new_docker(parts)),
+        prune: Some(|docker_host| Box::pin(cagekit_docker::prune(docker_host))),
+    }),
+    _ => None,
+};
+
+// gVisor has no prune of its own. Landlock's removes its cgroups, and Docker's its images.
+const GVISOR: Option<Implementation> = cfg_select! {
+    all(feature = "gvisor", feature = "docker", target_os = "linux") => Some(Implementation {
+        create: |parts| Arc::new(cagekit_gvisor::Gvisor::new().images(new_docker(parts))),
+        prune: None,
+    }),
+    all(feature = "gvisor", target_os = "linux") => Some(Implementation {
+        create: |_| Arc::new(cagekit_gvisor::Gvisor::new()),
+        prune: None,
+    }),
+    _ => None,
+};
+
+#[cfg(feature = "docker")]
+fn new_docker(parts: &CustomParts) -> cagekit_docker::Docker {
+    cagekit_docker::Docker::new().on_progress(parts.on_progress.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use cagekit_core::policy::Policy;
+
+    use super::*;
+
+    #[test]
+    fn every_kind_of_backend_has_one_row() {
+        let rows = BACKENDS.iter().map(|backend| backend.kind);
+        let kinds: Vec<BackendKind> = [BackendKind::Auto].into_iter().chain(rows).collect();
+        assert_eq!(kinds, BackendKind::ALL);
+    }
+
+    #[test]
+    fn every_key_in_the_table_is_a_key_of_the_policy() {
+        for key in BACKENDS.iter().flat_map(|backend| backend.keys) {
+            assert!(Policy::KEYS.contains(&key.name), "{}", key.name);
         }
     }
 }

@@ -1,44 +1,47 @@
-//! What somebody who is not trusted may ask of a policy.
+//! Lowers a policy at the request of somebody who is not trusted, such as a server's client.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use cagekit_core::policy::{FileContent, Policy, Size, Span};
+use cagekit_core::policy::{FileContent, Policy, ResolvedPolicy, Size, Span};
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Protection, Result};
 use serde::Deserialize;
 
-use crate::Builder;
-
 const MAX_TEXT_BYTES: usize = 64 << 10;
-const MAX_PATTERNS: usize = 32;
+const MAX_COMMAND_PATTERNS: usize = 32;
 
-/// A request to [narrow](Builder::narrow) a policy, and to add files, variables and labels.
+/// A request to lower a policy's limits and permissions, and to add files, variables and labels.
 ///
-/// Unlike a [`Policy`], it may come from a stranger: no field can name anything on the host.
+/// Unlike a policy, it is safe to accept from an untrusted client, because no field can name
+/// anything on the host.
+#[cfg_attr(
+    doc,
+    doc = "\n[`Builder::narrow`](crate::Builder::narrow) applies it, and has an example."
+)]
 #[derive(Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Narrowing {
-    /// Less memory.
+    /// A lower limit on memory.
     pub memory: Option<Size>,
-    /// Less processor time.
+    /// A lower limit on processor time, in cores.
     pub cpus: Option<f64>,
-    /// Fewer processes.
+    /// A lower limit on the number of processes.
     pub processes: Option<u32>,
-    /// Less room for private files.
+    /// A lower limit on the size of private files.
     pub disk: Option<Size>,
-    /// Less time for each call.
+    /// A shorter timeout for each call.
     pub call_timeout: Option<Span>,
-    /// Less kept output.
+    /// A lower limit on the output that a call keeps.
     pub max_output: Option<Size>,
-    /// A shorter life.
+    /// A shorter lifetime.
     pub lifetime: Option<Span>,
-    /// A shorter wait for the next call.
+    /// A shorter idle timeout.
     pub idle_timeout: Option<Span>,
-    /// A part of what the policy's `network` allows. An empty list allows nothing.
+    /// A subset of what the policy's `network` allows. An empty list allows nothing.
     pub network: Option<Vec<String>>,
-    /// Some of the policy's tools.
+    /// A subset of the policy's tools.
     pub tools: Option<Vec<String>>,
     /// More hosts to refuse.
     pub deny_network: Vec<String>,
@@ -52,108 +55,136 @@ pub struct Narrowing {
     pub files: BTreeMap<String, FileContent>,
     /// Environment variables.
     pub env: BTreeMap<String, String>,
-    /// Tags, under names that the policy does not use.
+    /// Labels, under names that the policy does not use.
     pub labels: BTreeMap<String, String>,
 }
 
 impl Narrowing {
-    /// The host keeps these, and matches each command against the patterns.
-    fn check_size(&self) -> Result<()> {
-        let lists = [&self.deny_network, &self.deny_commands, &self.deny_syscalls];
-        let entries = lists.into_iter().chain(&self.network).chain(&self.tools).flatten();
-        let texts = entries.chain(self.labels.keys()).chain(self.labels.values());
-        if texts.map(String::len).sum::<usize>() > MAX_TEXT_BYTES {
+    /// Bounds what the request costs the host, which keeps these strings in memory and matches
+    /// every command against the patterns.
+    pub(crate) fn check_size(&self) -> Result<()> {
+        let lists = [
+            self.network.as_deref().unwrap_or_default(),
+            self.tools.as_deref().unwrap_or_default(),
+            &self.deny_network,
+            &self.deny_commands,
+            &self.deny_syscalls,
+        ];
+        let list_bytes: usize = lists.into_iter().flatten().map(String::len).sum();
+        let label_bytes: usize =
+            self.labels.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if list_bytes + label_bytes > MAX_TEXT_BYTES {
             return Err(Error::config("the labels and lists take over 64KiB", "shorten them"));
         }
-        // With a `*`, a match can take as long as the pattern's length times the command's.
-        let patterns = &self.deny_commands;
-        if patterns.len() > MAX_PATTERNS || patterns.iter().any(|pattern| pattern.contains('*')) {
-            let cure = format!("give at most {MAX_PATTERNS}, each the start of a command");
+
+        // With a `*`, the time of a match grows with the pattern's length times the command's.
+        let has_wildcard = self.deny_commands.iter().any(|pattern| pattern.contains('*'));
+        if self.deny_commands.len() > MAX_COMMAND_PATTERNS || has_wildcard {
+            let cure = format!("give at most {MAX_COMMAND_PATTERNS}, each the start of a command");
             return Err(Error::config("`deny_commands` has too many patterns, or a `*`", cure));
         }
         Ok(())
     }
-}
 
-impl Builder {
-    /// Applies a request that may only take away. One that asks for more than this builder allows
-    /// is an [`Error::PolicyDenied`].
-    pub fn narrow(mut self, asked: Narrowing) -> Result<Self> {
-        asked.check_size()?;
-        let granted = self.check()?;
-        // Left in `add`, an entry would come back on top of the narrowed key.
-        self.policy.inline_additions()?;
-        // A key replaces its profile's whole value, so each collection starts from that.
-        let whole = self.policy.with_profile()?;
-        let policy = &mut self.policy;
+    /// Narrows `policy`. `granted` is the same policy, resolved, and is the upper bound.
+    pub(crate) fn apply(self, policy: &mut Policy, granted: &ResolvedPolicy) -> Result<()> {
+        // An entry that stayed in `add` would be added back on top of the narrowed key.
+        policy.inline_additions()?;
+        let with_profile = policy.with_profile()?;
 
-        lower("memory", &mut policy.memory, asked.memory, Some(granted.memory))?;
-        lower("cpus", &mut policy.cpus, asked.cpus, granted.cpus)?;
-        lower("processes", &mut policy.processes, asked.processes, Some(granted.processes))?;
-        // Private files live in memory, so less of that is less room for them too.
-        let fitting_disk = asked.memory.filter(|&memory| whole.disk > Some(memory));
-        lower("disk", &mut policy.disk, asked.disk.or(fitting_disk), Some(granted.disk))?;
-        let Policy { call_timeout, max_output, lifetime, idle_timeout, .. } = policy;
-        lower("call_timeout", call_timeout, asked.call_timeout, Some(granted.call_timeout))?;
-        lower("max_output", max_output, asked.max_output, Some(granted.max_output))?;
-        lower("lifetime", lifetime, asked.lifetime, granted.lifetime)?;
-        lower("idle_timeout", idle_timeout, asked.idle_timeout, granted.idle_timeout)?;
+        self.lower_limits(policy, granted, with_profile.disk)?;
+        self.lower_permissions(policy, granted)?;
+        self.extend_collections(policy, with_profile)
+    }
 
-        if let Some(network) = asked.network {
-            cagekit_egress::check_within(&network, &granted)?;
-            policy.network = granted.network.and(Some(network));
+    /// `stated_disk` is the `disk` that the policy or its profile sets, if either does.
+    fn lower_limits(
+        &self,
+        policy: &mut Policy,
+        granted: &ResolvedPolicy,
+        stated_disk: Option<Size>,
+    ) -> Result<()> {
+        lower("memory", &mut policy.memory, self.memory, Some(granted.memory))?;
+        lower("cpus", &mut policy.cpus, self.cpus, granted.cpus)?;
+        lower("processes", &mut policy.processes, self.processes, Some(granted.processes))?;
+
+        // Private files live in memory, so a `disk` above the new `memory` is lowered to fit.
+        let fitting_disk = self.memory.filter(|&memory| stated_disk > Some(memory));
+        lower("disk", &mut policy.disk, self.disk.or(fitting_disk), Some(granted.disk))?;
+
+        let max_call_timeout = Some(granted.call_timeout);
+        lower("call_timeout", &mut policy.call_timeout, self.call_timeout, max_call_timeout)?;
+        lower("max_output", &mut policy.max_output, self.max_output, Some(granted.max_output))?;
+        lower("lifetime", &mut policy.lifetime, self.lifetime, granted.lifetime)?;
+        lower("idle_timeout", &mut policy.idle_timeout, self.idle_timeout, granted.idle_timeout)
+    }
+
+    fn lower_permissions(&self, policy: &mut Policy, granted: &ResolvedPolicy) -> Result<()> {
+        if let Some(network) = &self.network {
+            cagekit_egress::check_within(network, granted)?;
+            // Even an empty list starts the proxy, so a policy with no `network` does not gain one.
+            policy.network = if granted.network.is_some() { Some(network.clone()) } else { None };
         }
-        if let Some(tools) = asked.tools {
-            let is_beyond =
-                |tool: &&String| granted.tools.as_ref().is_some_and(|all| !all.contains(tool));
-            if let Some(tool) = tools.iter().find(is_beyond) {
+        if let Some(tools) = &self.tools {
+            if let Some(allowed) = &granted.tools
+                && let Some(tool) = tools.iter().find(|tool| !allowed.contains(tool))
+            {
                 let cause = format!("the policy does not allow the tool {}", quoted(tool));
                 return Err(Error::policy_denied(cause, "leave it out of `tools`"));
             }
-            policy.tools = Some(tools);
+            policy.tools = Some(tools.clone());
         }
-        if let Some(name) = asked.labels.keys().find(|name| whole.labels.contains_key(*name)) {
+        Ok(())
+    }
+
+    /// Setting a key replaces the profile's whole value, so each collection starts from
+    /// `with_profile`. Only `deny_commands` adds to the profile's by itself.
+    fn extend_collections(self, policy: &mut Policy, with_profile: Policy) -> Result<()> {
+        if let Some(name) = self.labels.keys().find(|name| with_profile.labels.contains_key(*name))
+        {
             let cause = format!("the policy sets the label {}", quoted(name));
             return Err(Error::policy_denied(cause, "use another name"));
         }
-
-        policy.deny_commands.extend(asked.deny_commands);
-        policy.deny_network = joined(whole.deny_network, asked.deny_network);
-        policy.deny_syscalls = joined(whole.deny_syscalls, asked.deny_syscalls);
-        policy.require = joined(whole.require, asked.require);
-        policy.files = joined(whole.files, asked.files);
-        policy.guessed_env.extend(asked.env.keys().cloned());
-        policy.env = joined(whole.env, asked.env);
-        policy.labels = joined(whole.labels, asked.labels);
-        Ok(self)
+        policy.deny_commands.extend(self.deny_commands);
+        policy.deny_network = concat(with_profile.deny_network, self.deny_network);
+        policy.deny_syscalls = concat(with_profile.deny_syscalls, self.deny_syscalls);
+        policy.require = concat(with_profile.require, self.require);
+        policy.files = concat(with_profile.files, self.files);
+        policy.guessed_env.extend(self.env.keys().cloned());
+        policy.env = concat(with_profile.env, self.env);
+        policy.labels = concat(with_profile.labels, self.labels);
+        Ok(())
     }
 }
 
-/// With no `most` there is no limit, and any value narrows it.
+/// Sets a limit to the requested value, unless that is above `max`. With no `max`, any value will do.
 fn lower<T: Copy + PartialOrd + fmt::Display>(
     key: &str,
     setting: &mut Option<T>,
-    asked: Option<T>,
-    most: Option<T>,
+    requested: Option<T>,
+    max: Option<T>,
 ) -> Result<()> {
-    if let (Some(asked), Some(most)) = (asked, most)
-        && asked > most
+    let Some(requested) = requested else {
+        return Ok(());
+    };
+    if let Some(max) = max
+        && requested > max
     {
-        let cause = format!("`{key}` is {asked}, and the policy allows {most}");
+        let cause = format!("`{key}` is {requested}, and the policy allows {max}");
         return Err(Error::policy_denied(cause, "ask for no more than that"));
     }
-    *setting = asked.or(*setting);
+    *setting = Some(requested);
     Ok(())
 }
 
-fn joined<C: IntoIterator + Extend<C::Item>>(mut first: C, second: C) -> C {
+fn concat<C: IntoIterator + Extend<C::Item>>(mut first: C, second: C) -> C {
     first.extend(second);
     first
 }
 
 impl fmt::Debug for Narrowing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Values in the environment are often credentials.
+        // The other fields are left out, because values in `env` are often credentials.
         f.debug_struct("Narrowing").field("labels", &self.labels).finish_non_exhaustive()
     }
 }

@@ -1,18 +1,29 @@
-//! Clears away what no sandbox needs.
+//! Removes what no sandbox needs any more.
 
 use cagekit_core::Result;
 
-/// Removes what killed processes left, and cached images that are not in use. Gives a few words on
-/// each thing that it removed. It leaves snapshots alone, and whatever has a live owner.
+use super::backends::BACKENDS;
+
+/// Removes what killed processes left behind, and cached images that are not in use.
 ///
-/// `docker_host` is as in a policy.
-#[cfg_attr(not(feature = "docker"), expect(unused_variables))]
+/// It returns a short description of each thing that it removed. It never removes a snapshot, or
+/// anything whose owner is still running. `docker_host` means the same as the policy key.
+///
+/// ```no_run
+/// # async fn example() -> cagekit::Result<()> {
+/// for removed in cagekit::prune(None).await? {
+///     println!("removed {removed}");
+/// }
+/// # Ok(()) }
+/// ```
 pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
-    #[allow(unused_mut, reason = "it depends on the features")]
     let mut removed = Vec::new();
-    #[cfg(all(feature = "landlock", target_os = "linux"))]
-    removed.extend(cagekit_landlock::prune());
-    #[cfg(feature = "docker")]
-    removed.extend(cagekit_docker::prune(docker_host).await?);
+    for backend in BACKENDS {
+        if let Some(implementation) = &backend.implementation
+            && let Some(prune) = implementation.prune
+        {
+            removed.extend(prune(docker_host).await?);
+        }
+    }
     Ok(removed)
 }

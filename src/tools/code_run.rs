@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::inert;
 use cagekit_core::tools::{
     Tool, ToolContext, ToolResult, bounded_timeout, guard_advice, limit_advice, parse_arguments,
@@ -15,8 +16,10 @@ use serde_json::Value;
 
 use crate::code::{Cell, CodeOutput, Interpreters, Language};
 
-/// For each of the output, the errors, the value and the traceback.
-const PART_BYTES: u64 = 7 * 1024;
+/// The limit on each of the four parts of a result: standard output, standard error, the value and
+/// the traceback. Together they fit in `MAX_RESULT_BYTES`.
+const MAX_PART_BYTES: u64 = 7 * 1024;
+const MAX_SHOWN_DENIALS: usize = 5;
 
 pub(super) struct CodeRun(pub(super) Arc<Interpreters>);
 
@@ -48,52 +51,72 @@ impl Tool for CodeRun {
     }
 
     fn program(&self, arguments: &Value) -> Option<Program> {
-        arguments["code"].as_str().filter(|_| arguments["language"] == "bash").map(Program::bash)
+        if arguments["language"] != "bash" {
+            return None;
+        }
+        arguments["code"].as_str().map(Program::bash)
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let Arguments { code, language, timeout } = parse_arguments(arguments)?;
         let policy = sandbox.policy();
-        let timeout = bounded_timeout(timeout, policy.call_timeout.duration())?;
-        let (language, max_output) =
-            (language.unwrap_or_default(), policy.max_output.bytes().min(PART_BYTES));
-        let output =
-            self.0.run(sandbox, Cell { language, code: &code, timeout, max_output }).await?;
+        let cell = Cell {
+            language: language.unwrap_or_default(),
+            code: &code,
+            timeout: bounded_timeout(timeout, policy.call_timeout.duration())?,
+            max_output: policy.max_output.bytes().min(MAX_PART_BYTES),
+        };
+        let output = self.0.run(sandbox, cell).await?;
 
-        let mut result =
-            ToolResult::text(describe(&output, sandbox)).with_details(output.summary());
-        (result.is_error, result.images) = (!output.success(), output.images);
+        let mut result = ToolResult::text(describe(&output, policy)).with_details(output.summary());
+        result.is_error = !output.success();
+        result.images = output.images;
         Ok(result)
     }
 }
 
-fn describe(output: &CodeOutput, sandbox: &ToolContext) -> String {
+/// Writes a cell's result as text for a model: what it printed, then notes in square brackets.
+fn describe(output: &CodeOutput, policy: &ResolvedPolicy) -> String {
     let mut parts = vec![output.stdout.clone()];
-    parts.extend((!output.stderr.is_empty()).then(|| format!("[stderr]\n{}", output.stderr)));
-    parts.extend(output.value.clone());
-    parts.extend(output.error.iter().map(|error| match error.traceback.is_empty() {
-        true => format!("[{}: {}]", error.name, error.message),
-        false => error.traceback.clone(),
-    }));
-    let images = format!("[{} figure(s) made]", output.images.len());
-    let remarks = [
-        (!output.images.is_empty(), images.as_str()),
-        (output.truncated, "[The output was cut. Print less, or write it to a file.]"),
-        (output.timed_out, "[Interrupted for taking too long. Do less in one call.]"),
-        (
-            output.state_lost,
-            "[The interpreter was restarted. Earlier variables and imports are gone.]",
-        ),
-    ];
-    parts
-        .extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, text)| (*text).to_owned()));
-    parts.extend(output.limit.map(|limit| limit_advice(limit, sandbox.policy())));
-    if output.error.is_some() || !output.stderr.is_empty() {
-        parts.extend(guard_advice(&parts.join("\n"), sandbox.policy()));
+    if !output.stderr.is_empty() {
+        parts.push(format!("[stderr]\n{}", output.stderr));
     }
-    parts.extend(output.denials.iter().take(5).map(Denial::advice));
-    let parts =
-        parts.iter().map(|part| part.trim_end_matches('\n')).filter(|part| !part.is_empty());
-    let text = Vec::from_iter(parts).join("\n");
-    if text.is_empty() { "[no output]".to_owned() } else { inert(&text) }
+    if let Some(value) = &output.value {
+        parts.push(value.clone());
+    }
+    if let Some(error) = &output.error {
+        if error.traceback.is_empty() {
+            parts.push(format!("[{}: {}]", error.name, error.message));
+        } else {
+            parts.push(error.traceback.clone());
+        }
+    }
+
+    if !output.images.is_empty() {
+        parts.push(format!("[{} figure(s) made]", output.images.len()));
+    }
+    if output.truncated {
+        parts.push("[The output was cut. Print less, or write it to a file.]".into());
+    }
+    if output.timed_out {
+        parts.push("[Interrupted for taking too long. Do less in one call.]".into());
+    }
+    if output.state_lost {
+        let note = "[The interpreter was restarted. Earlier variables and imports are gone.]";
+        parts.push(note.into());
+    }
+    if let Some(limit) = output.limit {
+        parts.push(limit_advice(limit, policy));
+    }
+    if output.error.is_some() || !output.stderr.is_empty() {
+        parts.extend(guard_advice(&parts.join("\n"), policy));
+    }
+    parts.extend(output.denials.iter().take(MAX_SHOWN_DENIALS).map(Denial::advice));
+
+    let lines: Vec<&str> = parts
+        .iter()
+        .map(|part| part.trim_end_matches('\n'))
+        .filter(|part| !part.is_empty())
+        .collect();
+    if lines.is_empty() { "[no output]".to_owned() } else { inert(&lines.join("\n")) }
 }

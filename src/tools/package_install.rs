@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Manager;
+use crate::code::Manager;
 
-const SHOWN_BYTES: u64 = 4096;
+const MAX_OUTPUT_BYTES: u64 = 4096;
 
 pub(super) struct PackageInstall;
 
@@ -41,10 +41,9 @@ impl Tool for PackageInstall {
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let Arguments { packages, manager } = parse_arguments(arguments)?;
-        let output = sandbox
-            .run(manager.unwrap_or_default().program(&packages)?)
-            .max_output(SHOWN_BYTES)
-            .await?;
-        Ok(describe_output(&output, sandbox.policy().call_timeout.duration(), sandbox.policy()))
+        let command = manager.unwrap_or_default().install_command(&packages)?;
+        let output = sandbox.run(command).max_output(MAX_OUTPUT_BYTES).await?;
+        let policy = sandbox.policy();
+        Ok(describe_output(&output, policy.call_timeout.duration(), policy))
     }
 }

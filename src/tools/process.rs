@@ -1,4 +1,5 @@
-//! The tools for background processes.
+//! The tools for background processes: `process_start`, `process_list`, `process_read` and
+//! `process_kill`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +14,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::processes::jobs::{Job, Jobs};
+use crate::processes::{Job, Jobs};
 
-pub(super) struct Start(pub(super) Arc<Jobs>);
-pub(super) struct List(pub(super) Arc<Jobs>);
-pub(super) struct Read(pub(super) Arc<Jobs>);
-pub(super) struct Kill(pub(super) Arc<Jobs>);
+pub(super) struct ProcessStart(pub(super) Arc<Jobs>);
+pub(super) struct ProcessList(pub(super) Arc<Jobs>);
+pub(super) struct ProcessRead(pub(super) Arc<Jobs>);
+pub(super) struct ProcessKill(pub(super) Arc<Jobs>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,20 +50,23 @@ struct KillArguments {
     id: u32,
 }
 
-fn status(job: &Job) -> String {
-    let state =
-        job.exit.map_or("is running".to_owned(), |exit| format!("exited with {}", exit.exit_code));
+fn status_line(job: &Job) -> String {
+    let state = match job.exit {
+        Some(exit) => format!("exited with {}", exit.exit_code),
+        None => "is running".to_owned(),
+    };
     format!("[Process {} {state}: {}]", job.id, quoted(&job.command))
 }
 
-fn answer(text: &str, job: &Job) -> ToolResult {
+fn result_with_status(text: &str, job: &Job) -> ToolResult {
     let separator = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
     let details = json!({ "id": job.id, "exit": job.exit });
-    ToolResult::text(format!("{}{separator}{}", inert(text), status(job))).with_details(details)
+    ToolResult::text(format!("{}{separator}{}", inert(text), status_line(job)))
+        .with_details(details)
 }
 
 #[async_trait]
-impl Tool for Start {
+impl Tool for ProcessStart {
     fn name(&self) -> &str {
         "process_start"
     }
@@ -84,12 +88,13 @@ impl Tool for Start {
         let StartArguments { command, cwd } = parse_arguments(arguments)?;
         let program = Program::Bash(command);
         let process = sandbox.spawn(program.clone()).cwd(cwd.as_deref().unwrap_or(".")).await?;
-        Ok(answer("", &self.0.adopt(process, &program)?))
+        let job = self.0.add(process, &program)?;
+        Ok(result_with_status("", &job))
     }
 }
 
 #[async_trait]
-impl Tool for List {
+impl Tool for ProcessList {
     fn name(&self) -> &str {
         "process_list"
     }
@@ -104,13 +109,16 @@ impl Tool for List {
 
     async fn call(&self, _: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let ListArguments {} = parse_arguments(arguments)?;
-        let text = Vec::from_iter(self.0.list().iter().map(status)).join("\n");
-        Ok(ToolResult::text(if text.is_empty() { "[none]" } else { &text }))
+        let lines: Vec<String> = self.0.list().iter().map(status_line).collect();
+        if lines.is_empty() {
+            return Ok(ToolResult::text("[none]"));
+        }
+        Ok(ToolResult::text(lines.join("\n")))
     }
 }
 
 #[async_trait]
-impl Tool for Read {
+impl Tool for ProcessRead {
     fn name(&self) -> &str {
         "process_read"
     }
@@ -125,20 +133,21 @@ impl Tool for Read {
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let ReadArguments { id, wait } = parse_arguments(arguments)?;
-        let most = sandbox.policy().call_timeout.duration();
-        let wait = Duration::try_from_secs_f64(wait.unwrap_or(1.0).max(0.0))
-            .map_or(most, |wait| wait.min(most));
+        let max_wait = sandbox.policy().call_timeout.duration();
+        let seconds = wait.unwrap_or(1.0).max(0.0);
+        let wait = Duration::try_from_secs_f64(seconds).unwrap_or(max_wait).min(max_wait);
+
         let output = self.0.read(id, wait).await?;
         let mut text = output.text;
         for advice in guard_advice(&text, sandbox.policy()) {
             text = format!("{}\n{advice}", text.trim_end());
         }
-        Ok(answer(&text, &output.job))
+        Ok(result_with_status(&text, &output.job))
     }
 }
 
 #[async_trait]
-impl Tool for Kill {
+impl Tool for ProcessKill {
     fn name(&self) -> &str {
         "process_kill"
     }
@@ -153,6 +162,7 @@ impl Tool for Kill {
 
     async fn call(&self, _: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let KillArguments { id } = parse_arguments(arguments)?;
-        Ok(answer("", &self.0.kill(id).await?))
+        let job = self.0.kill(id).await?;
+        Ok(result_with_status("", &job))
     }
 }

@@ -8,21 +8,27 @@ use cagekit_core::audit::{Decision, Event};
 use cagekit_egress::Observer;
 use serde_json::Value;
 
-use crate::session::audit::{Request, Trail};
+use super::call::PendingCall;
+use super::recorder::AuditRecorder;
 
-const NAME: &str = "network.connect";
+const CALL_NAME: &str = "network.connect";
 
-pub(crate) struct Connections(pub(crate) Arc<Trail>);
+/// Records what the gateway decides. The approver is not asked about connections.
+pub(crate) struct ConnectionRecorder {
+    pub(crate) recorder: Arc<AuditRecorder>,
+}
 
 #[async_trait]
-impl Observer for Connections {
+impl Observer for ConnectionRecorder {
     async fn connecting(&self, arguments: Value) -> Result<Box<dyn FnOnce(Value) + Send + Sync>> {
-        let ticket = Request::new(&self.0, NAME, &arguments, None).decide(Ok(())).await?;
-        Ok(Box::new(|outcome| ticket.close_now(outcome)))
+        let pending = PendingCall::new(&self.recorder, CALL_NAME, &arguments, None);
+        let mut call = pending.decide(Ok(())).await?;
+        Ok(Box::new(move |outcome| call.finish_without_waiting(outcome)))
     }
 
     fn denied(&self, arguments: Value, reason: &str) {
         let decision = Decision::Denied { reason: reason.to_owned() };
-        self.0.note_now(Event::call(NAME.to_owned(), arguments, decision, None));
+        let event = Event::call(CALL_NAME.to_owned(), arguments, decision, None);
+        self.recorder.record_without_waiting(event);
     }
 }

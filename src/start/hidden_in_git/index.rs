@@ -9,33 +9,36 @@ use cagekit_core::host::{self, EntryKind, Folder};
 use memchr::memmem;
 
 /// A larger index is not searched.
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_INDEX_BYTES: u64 = 64 << 20;
 
-/// The starts of the versions that spell every path out. Version 4 abbreviates them.
-const PLAIN_VERSIONS: [&[u8]; 2] = [b"DIRC\0\0\0\x02", b"DIRC\0\0\0\x03"];
+/// The headers of the index versions that store every path in full. Version 4 compresses paths.
+const SEARCHABLE_HEADERS: [&[u8]; 2] = [b"DIRC\0\0\0\x02", b"DIRC\0\0\0\x03"];
 
-/// A repository's index. A sandbox could have written it, and can only cause git to be asked.
+/// A repository's index file. A sandbox could have written it, so it is only searched for bytes and
+/// never parsed. A false match merely means that git is asked about the path.
 pub(super) enum Index {
-    Plain(Vec<u8>),
+    Searchable(Vec<u8>),
+    /// The index cannot be searched, so any path may be in it.
     Unknown,
 }
 
 impl Index {
     pub(super) fn read(git_dir: &Path) -> Result<Self> {
-        let read = host::unless_short(Self::try_read(git_dir));
-        Ok(read
-            .map_err(|error| host::cannot_read("the index in", git_dir, &error))?
-            .unwrap_or(Self::Unknown))
+        match Self::try_read(git_dir) {
+            Ok(index) => Ok(index),
+            Err(error) if host::is_shortage(&error) => {
+                Err(host::cannot_read("the index in", git_dir, &error))
+            }
+            Err(_) => Ok(Self::Unknown),
+        }
     }
 
     fn try_read(git_dir: &Path) -> io::Result<Self> {
         let folder = Folder::open(git_dir)?;
-        // With anything else there, git has no index that it could commit from.
-        if folder
-            .kind_of(OsStr::new("index"))?
-            .is_none_or(|kind| !matches!(kind, EntryKind::File | EntryKind::Link))
-        {
-            return Ok(Self::Plain(Vec::new()));
+        // If `index` is missing or is not a file, git has nothing that it could commit from.
+        let kind = folder.kind_of(OsStr::new("index"))?;
+        if !matches!(kind, Some(EntryKind::File | EntryKind::Link)) {
+            return Ok(Self::Searchable(Vec::new()));
         }
         let file = folder.file(OsStr::new("index"))?;
         // A split index keeps most of its paths in another file.
@@ -44,24 +47,26 @@ impl Index {
                 return Ok(Self::Unknown);
             }
         }
+
         let size = file.metadata()?.len();
-        if size > MAX_BYTES {
+        if size > MAX_INDEX_BYTES {
             return Ok(Self::Unknown);
         }
         let mut bytes = Vec::with_capacity(size as usize);
         file.take(size).read_to_end(&mut bytes)?;
         if !bytes.starts_with(b"DIRC") {
-            return Ok(Self::Plain(Vec::new()));
+            return Ok(Self::Searchable(Vec::new()));
         }
-        let is_plain = PLAIN_VERSIONS.iter().any(|start| bytes.starts_with(start));
-        Ok(if is_plain { Self::Plain(bytes) } else { Self::Unknown })
+        let is_searchable = SEARCHABLE_HEADERS.iter().any(|header| bytes.starts_with(header));
+        Ok(if is_searchable { Self::Searchable(bytes) } else { Self::Unknown })
     }
 
     /// Whether a path, or one below it, may be in the index.
     pub(super) fn may_have(&self, path: &Path) -> bool {
-        let Self::Plain(bytes) = self else { return true };
+        let Self::Searchable(bytes) = self else { return true };
         let path = path.as_os_str().as_encoded_bytes();
+        // A path in the index ends with a NUL byte, and a folder's name is followed by a slash.
         memmem::find_iter(bytes, path)
-            .any(|at| matches!(bytes.get(at + path.len()), Some(b'\0' | b'/')))
+            .any(|offset| matches!(bytes.get(offset + path.len()), Some(b'\0' | b'/')))
     }
 }

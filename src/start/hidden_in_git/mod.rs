@@ -1,13 +1,15 @@
-//! Keeps a hidden file from reaching git's history as emptied or removed.
+//! Keeps git inside the sandbox from committing a hidden file as emptied or removed.
 //!
-//! `hide` covers a file with an empty one, and git inside the sandbox would commit that. So at a start:
+//! The `hide` key mounts a *cover*, an empty file or folder, over each hidden path. Git would see
+//! that as a change, and commit it. Two things at the start prevent that:
 //!
-//! - A path that git tracks shows what git has of it, which the sandbox can read from the history anyway.
-//!   `index` tells cheaply which paths may be tracked, and `ask` has git check them out.
-//! - Git never reads a cover to add it. `settings` has it keep what its index has of a tracked path, and
-//!   ignore and refuse any other.
+//! - If git tracks the path, its cover shows the version in git's index, which the sandbox could
+//!   read from the history anyway. `index` tells cheaply which paths may be tracked, and `checkout`
+//!   gets their content from git.
+//! - Git never reads a cover in order to add it. With the filters in `settings`, git keeps the
+//!   index's version of a tracked path, and ignores and refuses to add an untracked one.
 
-mod ask;
+mod checkout;
 mod index;
 mod settings;
 
@@ -24,36 +26,37 @@ use self::settings::Rule;
 /// The exit code in a sandbox that has no git.
 const COMMAND_NOT_FOUND: i32 = 127;
 
-/// What is left to do once the sandbox runs.
+/// The work for hidden files that is left to do once the sandbox runs.
 #[derive(Default)]
 pub(crate) struct HiddenInGit {
     rules: Vec<Rule>,
-    /// Why the start must be refused. A backend that cannot start at all gives a better reason first.
+    /// An error that must refuse the start. It waits until `install`, because if the backend cannot
+    /// start at all, the backend's own error is the better one.
     failure: Option<Error>,
-    budget: ask::Budget,
+    budget: checkout::Budget,
 }
 
 impl HiddenInGit {
-    /// Changes the policy's covers of the paths that git tracks.
+    /// Changes the policy so that the cover of each tracked path shows git's version.
     pub(crate) async fn prepare(
         policy: &mut ResolvedPolicy,
         backend: &dyn Backend,
     ) -> Result<Self> {
-        let mut this = Self::default();
+        let mut hidden = Self::default();
         let mut by_repository = BTreeMap::<Repository, Vec<Covered>>::new();
         for covered in policy.covered_paths()? {
             match covered.repository.clone() {
                 Some(repository) => by_repository.entry(repository).or_default().push(covered),
-                None => this.leave_empty(covered),
+                None => hidden.leave_empty(covered),
             }
         }
         for (repository, paths) in by_repository {
-            this.prepare_repository(policy, backend, &repository, paths).await?;
+            hidden.prepare_repository(policy, backend, &repository, paths).await?;
         }
-        for (repository, lines) in settings::attributes_by_repository(&this.rules) {
+        for (repository, lines) in settings::attributes_by_repository(&hidden.rules) {
             policy.add_git_attributes(repository, &lines)?;
         }
-        Ok(this)
+        Ok(hidden)
     }
 
     async fn prepare_repository(
@@ -66,7 +69,7 @@ impl HiddenInGit {
         let index = index::Index::read(&repository.real_git_dir)?;
         let mut may_be_tracked = Vec::new();
         for covered in paths {
-            if index.may_have(in_tree(&covered, repository)) {
+            if index.may_have(path_in_work_tree(&covered, repository)) {
                 may_be_tracked.push(covered);
             } else {
                 self.leave_empty(covered);
@@ -75,25 +78,30 @@ impl HiddenInGit {
         if may_be_tracked.is_empty() {
             return Ok(());
         }
-        let names =
-            Vec::from_iter(may_be_tracked.iter().map(|covered| in_tree(covered, repository)));
-        let answer = ask::check_out(policy, backend, repository, &names, &mut self.budget).await;
-        let checked_out = match answer.map_err(blame_shortage) {
+
+        let names: Vec<&Path> =
+            may_be_tracked.iter().map(|covered| path_in_work_tree(covered, repository)).collect();
+        let result =
+            checkout::check_out(policy, backend, repository, &names, &mut self.budget).await;
+        let checked_out = match result.map_err(blame_shortage) {
             Ok(checked_out) => checked_out,
             Err(error @ Error::Exhausted { .. }) => return Err(error),
             Err(Error::CommandFailed(output)) if output.exit_code == COMMAND_NOT_FOUND => {
-                ask::CheckedOut::default()
+                checkout::CheckedOut::default()
             }
             Err(error) => {
-                // Git can be kept from adding a file, but not from noting that a folder's files are gone.
+                // A filter can keep git from adding a hidden file. Nothing can keep it from
+                // recording that the files of a hidden folder are gone, so that is an error.
                 if let Some(folder) = may_be_tracked.iter().find(|covered| covered.is_dir) {
                     self.failure = Some(cannot_cover(folder, &error));
                 }
-                ask::CheckedOut::default()
+                checkout::CheckedOut::default()
             }
         };
+
         for covered in may_be_tracked {
-            let tracked = checked_out.at(in_tree(&covered, repository));
+            let tracked = checked_out.files_below(path_in_work_tree(&covered, repository));
+            // The empty path is the covered path itself. It must be of the same kind in git.
             match (tracked.0.get(Path::new("")), covered.is_dir) {
                 (Some(Tracked::Folder), true) | (Some(Tracked::File { .. }), false) => {
                     if policy.show_tracked(&covered, &tracked)? {
@@ -106,14 +114,16 @@ impl HiddenInGit {
         Ok(())
     }
 
+    /// Leaves a path's cover empty, and keeps git from adding it.
     fn leave_empty(&mut self, covered: Covered) {
-        // Git takes no notice of an empty folder.
+        // An empty folder needs no rule, because git does not record folders.
         if !covered.is_dir {
             self.rules.push(Rule { covered, is_tracked: false });
         }
     }
 
-    /// Writes git's settings in the sandbox. Returns the variable that leads git to them, if any.
+    /// Writes git's settings in the sandbox. Returns the name and value of the environment variable
+    /// that points git to them, or `None` if no settings are needed.
     pub(crate) async fn install(
         self,
         sandbox: &dyn Sandbox,
@@ -129,7 +139,7 @@ impl HiddenInGit {
     }
 }
 
-fn in_tree<'a>(covered: &'a Covered, repository: &Repository) -> &'a Path {
+fn path_in_work_tree<'a>(covered: &'a Covered, repository: &Repository) -> &'a Path {
     covered.target.strip_prefix(&repository.tree).unwrap_or(&covered.target)
 }
 

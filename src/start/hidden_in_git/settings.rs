@@ -1,10 +1,12 @@
-//! The settings that keep git inside the sandbox from adding a cover.
+//! The git settings that keep git inside the sandbox from adding a cover.
 //!
-//! Each covered path gets one of two filters, through which git passes a file before it stores it. The
-//! settings lie in the sandbox's own folder and take the place of the system's config, which they
-//! include. They also hold for a repository that is made later, in any folder above the hidden file.
-//! There the project's own attributes win over them. In a repository that exists, they are also added
-//! to the one file that wins over the project's.
+//! Git passes a file through its "clean" filter before it stores it, and each covered path gets one
+//! of the two [`FILTERS`]. The settings are written to cagekit's own folder in the sandbox. They take
+//! the place of git's system config, and include it.
+//!
+//! The settings also apply to a repository that is made later, in any folder above the hidden file,
+//! but there the project's `.gitattributes` can override them. In a repository that exists at the
+//! start, the filters are also named in `info/attributes`, which nothing overrides.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,10 +15,12 @@ use cagekit_core::policy::{Covered, Repository, ResolvedPolicy};
 use cagekit_core::{Error, Files, OWN_FOLDER, Result, Sandbox};
 use cagekit_link::layout;
 
-const VARIABLE: &str = "GIT_CONFIG_SYSTEM";
+const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
 
-/// The first fails, which makes git stop. The second gives what the index has now, which may be newer
-/// than the cover: the user may commit on the host meanwhile.
+/// `hidden-by-cagekit` is for an untracked file. It fails, which makes git stop.
+///
+/// `kept-by-cagekit` is for a tracked file. It prints what the index has now, which may be newer
+/// than the cover, because the user may commit on the host while the sandbox runs.
 const FILTERS: &str = r#"[filter "hidden-by-cagekit"]
 	required = true
 	clean = "echo 'cagekit: this file is hidden, and would be committed as empty; add it on the host' >&2; exit 1"
@@ -34,11 +38,11 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    /// Its line among the attributes of the repository whose work tree is `tree`.
-    fn attributes(&self, tree: &Path) -> String {
-        let below = if self.covered.is_dir { "/**" } else { "" };
+    /// The rule's line for the attributes file of the repository whose work tree is `tree`.
+    fn attributes_line(&self, tree: &Path) -> String {
+        let suffix = if self.covered.is_dir { "/**" } else { "" };
         let filter = if self.is_tracked { "kept-by-cagekit" } else { "hidden-by-cagekit" };
-        format!("\n/{}{below} filter={filter}", self.pattern(tree))
+        format!("\n/{}{suffix} filter={filter}", self.pattern(tree))
     }
 
     fn pattern(&self, tree: &Path) -> String {
@@ -51,7 +55,7 @@ pub(super) fn attributes_by_repository(rules: &[Rule]) -> BTreeMap<&Repository, 
     let mut lines = BTreeMap::<&Repository, String>::new();
     for rule in rules {
         if let Some(repository) = &rule.covered.repository {
-            *lines.entry(repository).or_default() += &rule.attributes(&repository.tree);
+            *lines.entry(repository).or_default() += &rule.attributes_line(&repository.tree);
         }
     }
     lines
@@ -64,37 +68,39 @@ pub(super) async fn write(
     rules: &[Rule],
 ) -> Result<(String, String)> {
     let files = Files::new(sandbox);
-    let system_config = policy.env.get(VARIABLE).map_or("/etc/gitconfig", String::as_str);
+    let system_config = policy.env.get(CONFIG_VARIABLE).map_or("/etc/gitconfig", String::as_str);
     let mut config = format!("[include]\n\tpath = {}\n", quoted(system_config));
-    // The settings below replace these two files, so each begins with their content.
-    let usual_ignore = read_usual_file(sandbox, policy, "ignore").await?;
-    let usual_attributes = read_usual_file(sandbox, policy, "attributes").await?;
+    // Setting `excludesFile` and `attributesFile` turns off the user's default files, so the new
+    // files begin with their content.
+    let user_ignore = read_user_file(sandbox, policy, "ignore").await?;
+    let user_attributes = read_user_file(sandbox, policy, "attributes").await?;
 
     for (number, ((git_dir, tree), rules)) in by_git_dir(rules).into_iter().enumerate() {
-        let mut ignore = usual_ignore.clone();
-        let mut attributes = usual_attributes.clone();
+        let mut ignore = user_ignore.clone();
+        let mut attributes = user_attributes.clone();
         for rule in rules {
             if !rule.covered.is_dir {
                 ignore.extend(format!("\n/{}", rule.pattern(tree)).bytes());
             }
-            attributes.extend(rule.attributes(tree).bytes());
+            attributes.extend(rule.attributes_line(tree).bytes());
         }
         let name = format!("{OWN_FOLDER}/git-{number}");
-        let own_config = format!(
+        let repository_config = format!(
             "[core]\n\texcludesFile = {name}.ignore\n\tattributesFile = {name}.attributes\n{FILTERS}"
         );
         files.write(&format!("{name}.ignore"), ignore).await?;
         files.write(&format!("{name}.attributes"), attributes).await?;
-        files.write(&format!("{name}.config"), own_config).await?;
+        files.write(&format!("{name}.config"), repository_config).await?;
         config +=
             &format!("[includeIf \"gitdir:{}\"]\n\tpath = {name}.config\n", pattern(&git_dir));
     }
     let path = format!("{OWN_FOLDER}/gitconfig");
     files.write(&path, config).await?;
-    Ok((VARIABLE.to_owned(), path))
+    Ok((CONFIG_VARIABLE.to_owned(), path))
 }
 
-/// The rules for each git folder that exists or may be made, and its work tree.
+/// Groups the rules by git folder and work tree. A rule counts for its own repository, and for one
+/// that may be made later in any folder between the file and the top of its grant.
 fn by_git_dir(rules: &[Rule]) -> BTreeMap<(PathBuf, &Path), Vec<&Rule>> {
     let mut by_git_dir = BTreeMap::<_, Vec<&Rule>>::new();
     for rule in rules {
@@ -102,7 +108,7 @@ fn by_git_dir(rules: &[Rule]) -> BTreeMap<(PathBuf, &Path), Vec<&Rule>> {
         for tree in target.ancestors().skip(1).take_while(|tree| tree.starts_with(grant)) {
             let git_dir = match repository {
                 Some(repository) if repository.tree == tree => repository.git_dir.clone(),
-                // To any other repository, git's own version of a file is a file like any other.
+                // This cover has real content, so another repository may add it like any file.
                 _ if rule.is_tracked => continue,
                 _ => tree.join(".git"),
             };
@@ -112,8 +118,8 @@ fn by_git_dir(rules: &[Rule]) -> BTreeMap<(PathBuf, &Path), Vec<&Rule>> {
     by_git_dir
 }
 
-/// One of the files that git reads from the user's own folder of settings, or nothing.
-async fn read_usual_file(
+/// Reads `~/.config/git/NAME` inside the sandbox. A file that cannot be read counts as empty.
+async fn read_user_file(
     sandbox: &dyn Sandbox,
     policy: &ResolvedPolicy,
     name: &str,
@@ -127,13 +133,15 @@ async fn read_usual_file(
     }
 }
 
-/// A glob for a path. Git's three kinds of file escape differently, and all take `?` for any byte.
+/// Returns a glob that matches a path. Config, ignore and attributes files each escape special
+/// characters differently, so these become `?`, which matches any byte in all three.
 fn pattern(path: &Path) -> String {
     let is_special =
         |character: char| character.is_ascii_control() || r#" "*?[\"#.contains(character);
     path.to_string_lossy().replace(is_special, "?")
 }
 
+/// Quotes a value for a git config file.
 fn quoted(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

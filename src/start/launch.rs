@@ -1,0 +1,168 @@
+//! Starts a backend's sandbox from a resolved policy, and makes it ready for its first call.
+
+use std::sync::Arc;
+
+use cagekit_core::audit::Event;
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Backend, Error, Files, Result, Sandbox};
+use cagekit_egress::{AskingBackends, PackageIndexes};
+use cagekit_snapshot::{Snapshot, Workspace};
+use serde_json::json;
+
+use super::backends;
+use super::enforcement::check_enforcement;
+use super::hidden_in_git::HiddenInGit;
+use super::parts::CustomParts;
+use super::services::Services;
+use crate::code::Interpreters;
+use crate::processes::{ForwardedPorts, Jobs};
+use crate::session::{Caller, CheckedSandbox, Session};
+use crate::tools::Toolbox;
+
+/// A started sandbox. A `SandboxHandle` is a shared pointer to one.
+pub(crate) struct RunningSandbox {
+    pub(crate) session: Arc<Session>,
+    /// The session's sandbox, as the user's program calls it.
+    pub(crate) checked: Arc<CheckedSandbox>,
+    pub(crate) workspace: Workspace,
+    pub(crate) toolbox: Toolbox,
+    pub(crate) interpreters: Arc<Interpreters>,
+    pub(crate) jobs: Arc<Jobs>,
+    pub(crate) forwarded_ports: ForwardedPorts,
+    pub(crate) backend: Arc<dyn Backend>,
+    parts: CustomParts,
+}
+
+impl RunningSandbox {
+    /// Starts another sandbox with the same policy and parts, and a copy of this one's workspace.
+    pub(crate) async fn fork(&self) -> Result<Self> {
+        let policy = self.session.policy.forked()?;
+        let backend = Arc::clone(&self.backend);
+        launch(policy, backend, self.parts.clone(), InitialFiles::CopyOf(self)).await
+    }
+}
+
+/// What the workspace starts with, before the policy's `files` are written.
+pub(super) enum InitialFiles<'a> {
+    None,
+    Snapshot(&'a Snapshot),
+    CopyOf(&'a RunningSandbox),
+}
+
+pub(super) async fn launch(
+    mut policy: ResolvedPolicy,
+    backend: Arc<dyn Backend>,
+    parts: CustomParts,
+    initial_files: InitialFiles<'_>,
+) -> Result<RunningSandbox> {
+    // These two steps may start short-lived sandboxes of their own, and they add mounts to the
+    // policy. Their futures are boxed because they are large.
+    let indexes = Box::pin(find_package_indexes(&mut policy, &backend)).await?;
+    let hidden_in_git = Box::pin(HiddenInGit::prepare(&mut policy, &*backend)).await?;
+
+    let policy = Arc::new(policy);
+    let services = Services::new(&policy, &parts, Some(indexes))?;
+
+    policy.writable_grants().remember();
+    let sandbox = backend.start(&policy).await?;
+    let workspace = Workspace::new(Arc::clone(&sandbox), Arc::clone(&policy));
+
+    let new_sandbox = NewSandbox {
+        sandbox: &*sandbox,
+        backend_name: backend.name(),
+        policy: &policy,
+        services: &services,
+        workspace: &workspace,
+    };
+    let git_variable = match new_sandbox.initialise(initial_files, hidden_in_git).await {
+        Ok(git_variable) => git_variable,
+        Err(error) => {
+            let _ = sandbox.close().await;
+            return Err(error);
+        }
+    };
+
+    let session = Session::new(sandbox, policy, services.admission, services.gateway, git_variable);
+    Ok(RunningSandbox {
+        checked: CheckedSandbox::new(&session, Caller::Program),
+        session,
+        workspace,
+        toolbox: services.toolbox,
+        interpreters: services.interpreters,
+        jobs: services.jobs,
+        forwarded_ports: ForwardedPorts::default(),
+        backend,
+        parts,
+    })
+}
+
+/// Finds the indexes that the policy's package presets stand for, and hides the settings files that
+/// hold their logins.
+async fn find_package_indexes(
+    policy: &mut ResolvedPolicy,
+    backend: &Arc<dyn Backend>,
+) -> Result<PackageIndexes> {
+    let backends =
+        AskingBackends { for_host: backends::for_host_programs(), own: Arc::clone(backend) };
+    let indexes = PackageIndexes::find(policy, &backends).await?;
+    for file in indexes.private_files() {
+        policy.cover_private_file(file)?;
+    }
+    Ok(indexes)
+}
+
+/// A sandbox that its backend has started, and that has run nothing yet.
+struct NewSandbox<'a> {
+    sandbox: &'a dyn Sandbox,
+    backend_name: &'a str,
+    policy: &'a ResolvedPolicy,
+    services: &'a Services,
+    workspace: &'a Workspace,
+}
+
+impl NewSandbox<'_> {
+    /// Checks the protections, connects the gateway, writes the first files, and records the start.
+    /// Returns the variable that git needs, if any file is hidden from it.
+    async fn initialise(
+        &self,
+        initial_files: InitialFiles<'_>,
+        hidden_in_git: HiddenInGit,
+    ) -> Result<Option<(String, String)>> {
+        let enforcement = self.sandbox.enforcement();
+        check_enforcement(enforcement, self.backend_name, self.policy)?;
+        self.services.gateway.serve(self.sandbox).await?;
+
+        let mut recorded_policy = json!(self.policy);
+        match initial_files {
+            InitialFiles::None => {}
+            InitialFiles::Snapshot(snapshot) => {
+                self.workspace.restore(snapshot).await?;
+                recorded_policy["snapshot"] = json!(snapshot.id);
+            }
+            InitialFiles::CopyOf(parent) => {
+                parent.workspace.copy_to(self.sandbox).await?;
+                recorded_policy["fork_of"] = json!(parent.session.policy.id);
+            }
+        }
+        self.write_policy_files().await?;
+        // This step reads git's settings in the sandbox, which may be among the policy's `files`.
+        let git_variable = hidden_in_git.install(self.sandbox, self.policy).await?;
+
+        let created =
+            Event::created(self.backend_name.to_owned(), recorded_policy, json!(enforcement));
+        self.services.admission.recorder.record(created).await?;
+        Ok(git_variable)
+    }
+
+    async fn write_policy_files(&self) -> Result<()> {
+        for (path, content) in &self.policy.files {
+            let written = Files::new(self.sandbox).write(path, content.as_bytes()).await;
+            if let Err(Error::File(error)) = written {
+                let cause = "an entry of `files` cannot be written";
+                return Err(Error::config(cause, error.to_string()));
+            }
+            written?;
+        }
+        Ok(())
+    }
+}
