@@ -40,6 +40,7 @@
 //! - `postgres`: audit logs in PostgreSQL.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod approval;
 pub mod audit;

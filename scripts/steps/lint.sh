@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The steps that lint Rust, the scripts and the workflows. The bindings' steps lint their languages.
+# The steps that lint Rust, the scripts and the workflows. steps/bindings.sh lints Python and Node.
 
 ACTIONLINT_VERSION=1.7.12
 
@@ -7,6 +7,11 @@ step_format() {
   cargo fmt --all --check
   cargo fmt --check --manifest-path examples/rig/Cargo.toml
   cargo fmt --check --manifest-path fuzz/Cargo.toml
+}
+
+# Files that import each other in a circle can only be understood all at once.
+step_imports() {
+  scripts/check-imports.py src cagekit-bridge/src bindings-python/python/cagekit bindings-node/src
 }
 
 step_shell() {
@@ -28,8 +33,8 @@ step_workflows() {
   actionlint .github/workflows/*.yml
 }
 
-# at_lowest_priority COMMAND...: Linux may share the processor among sessions first, and `nice`
-# counts only within one, so the command gets a session with a low priority of its own.
+# at_lowest_priority COMMAND...: runs the command only on idle processor time. With autogroups,
+# Linux applies `nice` only within a session, so the command gets a low-priority session of its own.
 at_lowest_priority() {
   setsid --wait nice -n 19 sh -c 'echo 19 2>/dev/null >/proc/self/autogroup; exec "$@"' sh "$@"
 }
@@ -67,5 +72,6 @@ step_clippy() {
   fi
 }
 
-# This shares the workspace's build of the guest, which with_guest would make stale.
-step_docs() { RUSTDOCFLAGS="-D warnings" cargo doc --workspace --locked --no-deps; }
+# Builds the documentation with all features, as docs.rs does. A broken link is an error. This step
+# shares the workspace's build of the guest, so it must not use with_guest, which would make it stale.
+step_docs() { RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --locked --no-deps; }

@@ -5,7 +5,7 @@
 pip_quickstart_from_source() {
   local target
   target=$(package_target)
-  # Cargo would take what it built from one copy of the source for another's.
+  # Clean first, or cargo would mistake what it built from another copy of the source for this one.
   cargo clean --quiet --workspace --target-dir "$target"
   CARGO_TARGET_DIR=$target MATURIN_PEP517_ARGS='--profile dev' pip_quickstart "$1" "$2"
   cargo clean --quiet --workspace --target-dir "$target"
