@@ -1,9 +1,9 @@
 //! What must hold of the parsers for any input. `scripts/fuzz` looks for one where it does not.
 
-use crate::destination::{Destination, Host};
 use crate::http::Origin;
-use crate::rule::Rule;
-use crate::sniff::{Opening, classify};
+use crate::proxy::sniff::{Opening, classify};
+use crate::rules::destination::{Destination, Host};
+use crate::rules::rule::Rule;
 
 /// Reads a rule, and tries it on the host in the second line.
 pub fn rules(bytes: &[u8]) {

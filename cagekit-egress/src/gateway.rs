@@ -7,15 +7,15 @@ use std::sync::{Arc, OnceLock};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Files, OWN_FOLDER, Result, Sandbox};
 
-use crate::clients::{Furnishing, PackageIndexes};
 use crate::denials::DenialWatch;
-use crate::dns;
-use crate::login::Login;
+use crate::package_indexes::{Furnishing, PackageIndexes};
+use crate::proxy::dns;
+use crate::proxy::listener::{self, PROXY};
+use crate::proxy::login::Login;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
-use crate::serve::{self, PROXY};
-use crate::shared::{Observer, Shared};
-use crate::trust::{self, Trust};
+use crate::state::{Observer, Shared};
+use crate::tls::trust::{self, Trust};
 use crate::{HttpRequest, lock};
 
 /// The variables through which clients find the roots to trust.
@@ -89,7 +89,7 @@ impl Gateway {
             for address in self.shared.rules.loopback_services().into_iter().chain([PROXY]) {
                 loopback.listen(address).await?;
             }
-            self.shared.spawn(serve::accept_all(Arc::clone(&self.shared), loopback));
+            self.shared.spawn(listener::accept_all(Arc::clone(&self.shared), loopback));
             env.extend(proxy_variables(self.shared.login.get()));
             env.extend(self.write_bundle(Files::new(sandbox)).await?);
             env.extend(furnishing.env.clone());

@@ -7,40 +7,24 @@
 
 #![forbid(unsafe_code)]
 
-#[cfg_attr(not(feature = "tls-interception"), path = "no_authority.rs")]
-mod authority;
-mod clients;
 mod denials;
-mod destination;
-mod dial;
-mod dns;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;
-mod host_proxy;
 mod http;
-mod login;
-mod login_paths;
-mod meter;
-mod presets;
-mod rule;
+mod package_indexes;
+mod proxy;
 mod rules;
 mod secrets;
-mod serve;
-mod shared;
-mod sniff;
-mod special;
-mod tool;
-mod trust;
-mod tunnel;
-mod within;
+mod state;
+mod tls;
 
 use cagekit_core::sync::lock;
 
-pub use clients::{AskingBackends, PackageIndexes};
 pub use denials::DenialWatch;
 pub use gateway::Gateway;
-pub use serve::MAX_CONNECTIONS;
-pub use shared::Observer;
-pub use tool::HttpRequest;
-pub use within::check_within;
+pub use http::tool::HttpRequest;
+pub use package_indexes::{AskingBackends, PackageIndexes};
+pub use proxy::listener::MAX_CONNECTIONS;
+pub use rules::narrowing::check_within;
+pub use state::Observer;

@@ -14,12 +14,12 @@ use url::Url;
 
 use super::mask::{Mask, MaskedBody};
 use super::{Body, Origin, whole};
-use crate::destination::Host;
-use crate::dial::{CONNECT_TIME, Failure, Upstream, broken, within};
-use crate::login_paths::is_package_file;
+use crate::proxy::dial::{CONNECT_TIME, Failure, Upstream, broken, within};
+use crate::rules::destination::Host;
 use crate::rules::refusal;
-use crate::shared::Shared;
-use crate::trust;
+use crate::secrets::login_paths::is_package_file;
+use crate::state::Shared;
+use crate::tls::trust;
 
 const MOST_REDIRECTS: usize = 10;
 

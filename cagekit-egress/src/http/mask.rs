@@ -15,7 +15,7 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem;
 
-use super::forms;
+use super::encodings;
 
 /// The most that is held back of a line, for every secret of up to 170 bytes.
 const USUAL_MAX_HELD: usize = 1024;
@@ -36,8 +36,8 @@ impl Mask {
         let mut secrets = Vec::new();
         let mut max_held = USUAL_MAX_HELD;
         for value in values.into_iter().filter(|value| !value.is_empty()) {
-            secrets.extend(forms::of(value));
-            max_held = max_held.max((value.len() * forms::MAX_GROWTH).next_power_of_two());
+            secrets.extend(encodings::of(value));
+            max_held = max_held.max((value.len() * encodings::MAX_GROWTH).next_power_of_two());
         }
         secrets.sort();
         secrets.dedup();
@@ -172,7 +172,7 @@ mod tests {
 
         #[test]
         fn no_form_is_longer_than_what_is_held_back(value in prop::collection::vec(32..=255_u8, 1..40)) {
-            prop_assert!(forms::of(&value).iter().all(|it| it.len() <= value.len() * forms::MAX_GROWTH));
+            prop_assert!(encodings::of(&value).iter().all(|it| it.len() <= value.len() * encodings::MAX_GROWTH));
         }
     }
 

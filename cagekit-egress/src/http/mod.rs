@@ -1,9 +1,10 @@
 //! HTTP/1: the proxy, and every connection whose requests have to be read.
 
 mod client;
-mod forms;
+mod encodings;
 mod mask;
 mod relay;
+pub(crate) mod tool;
 mod websocket;
 
 use std::error::Error;
@@ -15,7 +16,7 @@ use http_body_util::{BodyExt, Full};
 pub(crate) use client::{Client, Fetch};
 pub(crate) use relay::{refusal_text, serve};
 
-use crate::destination::{Destination, Host};
+use crate::rules::destination::{Destination, Host};
 
 /// In one request.
 pub(crate) const MOST_HEADERS: usize = 200;

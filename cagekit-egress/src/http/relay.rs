@@ -21,12 +21,13 @@ use tokio::sync::Mutex;
 use super::mask::Mask;
 use super::websocket;
 use super::{Body, Client, MOST_HEADERS, Origin, whole};
-use crate::dial::{Failure, Upstream};
+use crate::lock;
+use crate::proxy::dial::{Failure, Upstream};
+use crate::proxy::listener::PROXY;
+use crate::proxy::sniff::MAX_HEAD_BYTES;
+use crate::proxy::tunnel;
 use crate::rules::refusal;
-use crate::serve::PROXY;
-use crate::shared::Shared;
-use crate::sniff::MAX_HEAD_BYTES;
-use crate::{lock, tunnel};
+use crate::state::Shared;
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use cagekit_core::Result;
 use cagekit_core::host::path_in_variable;
 
-use super::host::{self, Host};
+use super::host_settings::{self, Host};
 
 /// The section that stands for the `PIP_*` variables.
 const VARIABLES: &str = ":env:";
@@ -96,17 +96,18 @@ fn usual_files(host: &Host<'_>, has_named_file: bool) -> Result<Vec<PathBuf>> {
         files.push("/Library/Application Support/pip/pip.conf".into());
     }
     if !has_named_file {
-        files.extend(host::in_home_folder(".pip/pip.conf"));
+        files.extend(host_settings::in_home_folder(".pip/pip.conf"));
         files.extend(
-            host::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("pip/pip.conf")),
+            host_settings::path_from("XDG_CONFIG_HOME", ".config")
+                .map(|it| it.join("pip/pip.conf")),
         );
         if cfg!(target_os = "macos") {
-            files.extend(host::in_home_folder("Library/Application Support/pip/pip.conf"));
+            files.extend(host_settings::in_home_folder("Library/Application Support/pip/pip.conf"));
         }
     }
     for name in ["pip", "pip3", "python3"] {
         if let Some(program) = host.program(name)? {
-            files.extend(host::prefix_of(&program).map(|prefix| prefix.join("pip.conf")));
+            files.extend(host_settings::prefix_of(&program).map(|prefix| prefix.join("pip.conf")));
             break;
         }
     }

@@ -5,10 +5,9 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use ipnet::IpNet;
 
-use crate::destination::Host;
-use crate::rule::{Hosts, Ports, Rule};
-use crate::rules::{Rules, WEB};
-use crate::{presets, special};
+use crate::rules::destination::Host;
+use crate::rules::rule::{Hosts, Ports, Rule};
+use crate::rules::{Rules, WEB, presets, special_addresses};
 
 const MOST_ENTRIES: usize = 1024;
 
@@ -57,7 +56,7 @@ fn hosts_within(inner: &Hosts, outer: &Hosts, public_stands_for_names: bool) -> 
 
 /// Whether it is one address, and one that `public` has.
 fn is_public(range: &IpNet) -> bool {
-    range.prefix_len() == range.max_prefix_len() && special::kind(range.addr()).is_none()
+    range.prefix_len() == range.max_prefix_len() && special_addresses::kind(range.addr()).is_none()
 }
 
 fn ports_within(inner: Ports, outer: Ports) -> bool {
@@ -69,5 +68,5 @@ fn ports_within(inner: Ports, outer: Ports) -> bool {
 }
 
 #[cfg(test)]
-#[path = "within_tests.rs"]
+#[path = "narrowing_tests.rs"]
 mod tests;

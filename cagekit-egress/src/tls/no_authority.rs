@@ -5,7 +5,7 @@ use std::io;
 
 use cagekit_core::Connection;
 
-use crate::destination::Host;
+use crate::rules::destination::Host;
 
 pub(crate) struct Authority {
     pub(crate) certificate: String,

@@ -7,12 +7,11 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::downloads::Downloads;
-use crate::destination::Host;
 use crate::http::Origin;
-use crate::login_paths::LoginPaths;
-use crate::rules::Rules;
+use crate::rules::destination::Host;
+use crate::rules::{Rules, special_addresses};
+use crate::secrets::login_paths::LoginPaths;
 use crate::secrets::{Login, Secrets};
-use crate::special;
 
 /// It has no `Debug`, so that nothing can print the login.
 pub(super) struct Index {
@@ -58,7 +57,7 @@ impl Index {
             match to.host {
                 _ if to.host == self.origin.to.host => rules.allow_mirror(to.clone()),
                 // A rule that names an address lifts the checks on it, and only the caller may.
-                Host::Address(address) if special::kind(address).is_some() => {}
+                Host::Address(address) if special_addresses::kind(address).is_some() => {}
                 _ => rules.allow(to),
             }
         }

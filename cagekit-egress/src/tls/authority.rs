@@ -13,8 +13,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
-use crate::destination::Host;
-use crate::trust;
+use crate::rules::destination::Host;
+use crate::tls::trust;
 
 pub(crate) struct Authority {
     pub(crate) certificate: String,

@@ -8,7 +8,7 @@ mod cache;
 mod cargo;
 mod downloads;
 mod gem;
-mod host;
+mod host_settings;
 mod index;
 mod netrc;
 mod npm;
@@ -28,11 +28,11 @@ use hyper::header::HeaderValue;
 
 pub use self::ask::AskingBackends;
 use self::downloads::Downloads;
-use self::host::Host;
+use self::host_settings::Host;
 use self::index::Index;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
-use crate::trust;
+use crate::tls::trust;
 
 /// The token of a client that will not work without one. The gateway sends the login in its place.
 pub(crate) const STAND_IN: HeaderValue = HeaderValue::from_static(STAND_IN_TEXT);

@@ -3,7 +3,7 @@
 use cagekit_core::Result;
 
 use super::ask::Question;
-use super::host::{self, Host};
+use super::host_settings::{self, Host};
 use super::index::{Index, not_on_the_web};
 use super::pip_conf::PipConfig;
 use super::{Furnishing, Settings, netrc};
@@ -17,7 +17,7 @@ pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
     let not_a_url = || host.cannot_follow(&not_on_the_web("pip's `index-url`"));
     let main = Index::parse(&main).ok_or_else(not_a_url)?;
     let extras = config.get("extra-index-url").unwrap_or_default();
-    let netrc = match host::path_from("NETRC", ".netrc") {
+    let netrc = match host_settings::path_from("NETRC", ".netrc") {
         Some(file) => host.read(&file)?.unwrap_or_default(),
         None => String::new(),
     };

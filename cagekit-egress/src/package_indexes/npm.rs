@@ -9,7 +9,7 @@ use cagekit_core::{OWN_FOLDER, Result};
 use serde_json::Value;
 
 use super::ask::Question;
-use super::host::{self, Host};
+use super::host_settings::{self, Host};
 use super::index::{Index, not_on_the_web};
 use super::npmrc::{self, Config};
 use super::{Furnishing, Settings};
@@ -60,12 +60,13 @@ fn is_scope(key: &str) -> bool {
 fn config(host: &mut Host<'_>) -> Result<Config> {
     // npm's program is `bin/npm-cli.js` in its own package, which has the built-in settings.
     let npm = host.program("npm")?.map(|program| host.real_path(&program)).transpose()?;
-    let built_in = read(host, npm.as_deref().and_then(host::prefix_of).map(|it| it.join("npmrc")))?;
+    let built_in =
+        read(host, npm.as_deref().and_then(host_settings::prefix_of).map(|it| it.join("npmrc")))?;
     let variables = variables();
     refuse_exported_settings(host, &variables)?;
 
     let named = path_setting(&[&variables, &built_in], "userconfig");
-    let user = read(host, named.or_else(|| host::in_home_folder(".npmrc")))?;
+    let user = read(host, named.or_else(|| host_settings::in_home_folder(".npmrc")))?;
     let layers = [&variables, &user, &built_in];
     let global_file = match path_setting(&layers, "globalconfig") {
         Some(file) => Some(file),
@@ -100,7 +101,7 @@ fn variables() -> Config {
 fn path_setting(layers: &[&Config], key: &str) -> Option<PathBuf> {
     let value = layers.iter().find_map(|layer| layer.get(key))?;
     match value.strip_prefix("~/") {
-        Some(in_home) => host::in_home_folder(in_home),
+        Some(in_home) => host_settings::in_home_folder(in_home),
         None => Some(value.into()),
     }
 }
@@ -111,5 +112,5 @@ fn prefix(host: &Host<'_>, layers: &[&Config]) -> Result<Option<PathBuf>> {
         return Ok(Some(named));
     }
     let node = host.program("node")?.map(|program| host.real_path(&program)).transpose()?;
-    Ok(node.as_deref().and_then(host::prefix_of).map(Path::to_owned))
+    Ok(node.as_deref().and_then(host_settings::prefix_of).map(Path::to_owned))
 }

@@ -8,9 +8,9 @@ use cagekit_core::{Datagrams, Loopback};
 use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 
-use crate::destination::Host;
 use crate::lock;
-use crate::shared::Shared;
+use crate::rules::destination::Host;
+use crate::state::Shared;
 
 /// Where resolvers look when nothing tells them otherwise.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);

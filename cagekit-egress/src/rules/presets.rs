@@ -3,8 +3,8 @@
 use cagekit_core::text::{quoted, suggest};
 use cagekit_core::{Error, Result};
 
-use crate::clients::Client;
-use crate::rule::{Hosts, Ports, Rule};
+use crate::package_indexes::Client;
+use crate::rules::rule::{Hosts, Ports, Rule};
 
 fn services() -> impl Iterator<Item = (&'static str, &'static str)> {
     let lines = include_str!("presets.txt").lines().filter(|line| !line.starts_with('#'));

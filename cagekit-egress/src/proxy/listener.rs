@@ -8,12 +8,13 @@ use cagekit_core::{Connection, Loopback};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 
-use crate::destination::Destination;
-use crate::dial::Failure;
 use crate::http::{self, Origin};
+use crate::lock;
+use crate::proxy::dial::Failure;
+use crate::proxy::tunnel;
+use crate::rules::destination::Destination;
 use crate::rules::refusal;
-use crate::shared::Shared;
-use crate::{lock, tunnel};
+use crate::state::Shared;
 
 /// How many connections one sandbox may have open to the gateway.
 pub const MAX_CONNECTIONS: usize = 256;

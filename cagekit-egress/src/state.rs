@@ -8,11 +8,11 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 
 use crate::denials::Denials;
-use crate::dial::Failure;
-use crate::dns::Names;
-use crate::host_proxy::HostProxies;
 use crate::lock;
-use crate::login::Login;
+use crate::proxy::dial::Failure;
+use crate::proxy::dns::Names;
+use crate::proxy::host_proxy::HostProxies;
+use crate::proxy::login::Login;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
 

@@ -16,8 +16,8 @@ use cagekit_core::{
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::cache::{self, Cache};
-use super::host::Host;
-use crate::serve::PROXY;
+use super::host_settings::Host;
+use crate::proxy::listener::PROXY;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;

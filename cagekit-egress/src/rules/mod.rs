@@ -1,5 +1,11 @@
 //! The allowlist's decisions. Nothing here touches the network.
 
+pub(crate) mod destination;
+pub(crate) mod narrowing;
+pub(crate) mod presets;
+pub(crate) mod rule;
+pub(crate) mod special_addresses;
+
 use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddrV4};
 
@@ -7,10 +13,9 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::quoted;
 use cagekit_core::{Denial, Error, Result};
 
-use crate::clients::Client;
-use crate::destination::{Destination, Host};
-use crate::rule::{Hosts, Ports, Rule};
-use crate::{presets, special};
+use crate::package_indexes::Client;
+use crate::rules::destination::{Destination, Host};
+use crate::rules::rule::{Hosts, Ports, Rule};
 
 pub(crate) const WEB: [u16; 2] = [80, 443];
 const SSH: u16 = 22;
@@ -82,7 +87,7 @@ impl Rules {
             || self.mirrors.contains(asked)
             || self.allows(&dialled)
             || (is_listed && self.covering(&dialled).next().is_some());
-        match special::kind(address).filter(|_| !is_named) {
+        match special_addresses::kind(address).filter(|_| !is_named) {
             None => Ok(()),
             Some(kind) => Err(refusal(asked, format!("it resolves to {kind} address, {address}"))
                 .allowed_by(dialled.to_string())),
@@ -95,9 +100,10 @@ impl Rules {
     }
 
     fn covering(&self, destination: &Destination) -> impl Iterator<Item = &Rule> {
-        let is_special = matches!(destination.host, Host::Address(a) if special::kind(a).is_some());
+        let is_special =
+            matches!(destination.host, Host::Address(a) if special_addresses::kind(a).is_some());
         self.allowed.iter().filter(move |rule| match &rule.hosts {
-            Hosts::Range(range) if is_special && !special::is_meant_by(range) => false,
+            Hosts::Range(range) if is_special && !special_addresses::is_meant_by(range) => false,
             _ => rule.covers(destination),
         })
     }
@@ -151,5 +157,4 @@ fn pin(name: &str, address: &str) -> Result<(String, IpAddr)> {
 }
 
 #[cfg(test)]
-#[path = "rules_tests.rs"]
 mod tests;

@@ -6,7 +6,7 @@ use cagekit_core::Result;
 use serde_json::{Value, json};
 
 use super::ask::Question;
-use super::host::{self, Host};
+use super::host_settings::{self, Host};
 use super::index::{Index, not_on_the_web};
 use super::{Furnishing, STAND_IN_TEXT, Settings};
 
@@ -83,7 +83,9 @@ fn asked_for(request: &str) -> Option<Index> {
 
 /// As in cargo, the name with no extension wins.
 fn read(host: &mut Host<'_>, name: &str) -> Result<Value> {
-    let Some(home) = host::path_from("CARGO_HOME", ".cargo") else { return Ok(Value::Null) };
+    let Some(home) = host_settings::path_from("CARGO_HOME", ".cargo") else {
+        return Ok(Value::Null);
+    };
     for path in [home.join(name), home.join(format!("{name}.toml"))] {
         if let Some(text) = host.read(&path)? {
             // The parser's message quotes the line, which may hold a token.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use cagekit_core::Connection;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::destination::{Destination, Host};
-use crate::dial::{CONNECT_TIME, Upstream, within};
 use crate::http::{self, Origin};
+use crate::proxy::dial::{CONNECT_TIME, Upstream, within};
+use crate::proxy::sniff::{self, Opening};
+use crate::rules::destination::{Destination, Host};
 use crate::rules::refusal;
-use crate::shared::Shared;
-use crate::sniff::{self, Opening};
+use crate::state::Shared;
 
 const BUFFER_BYTES: usize = 128 * 1024;
 

@@ -1,5 +1,7 @@
 //! Puts real values into a request's headers, in place of what the sandbox knows.
 
+pub(crate) mod login_paths;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -11,13 +13,12 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
 use hyper::http::request::Parts;
 use memchr::memmem;
 
-use crate::authority::Authority;
-use crate::destination::{Destination, Host};
 use crate::http::Origin;
-use crate::login_paths::LoginPaths;
-use crate::presets;
-use crate::rule::{Hosts, Rule};
-use crate::rules::Rules;
+use crate::rules::destination::{Destination, Host};
+use crate::rules::rule::{Hosts, Rule};
+use crate::rules::{Rules, presets};
+use crate::secrets::login_paths::LoginPaths;
+use crate::tls::authority::Authority;
 
 const BASIC: &[u8] = b"Basic ";
 
@@ -169,8 +170,9 @@ impl Secrets {
             to_mask.add_login(&login.authorization);
         }
         if let Some(login) = self.login_for(request, origin) {
-            let own = request.headers.entry(AUTHORIZATION).or_insert(crate::clients::STAND_IN);
-            if *own == crate::clients::STAND_IN {
+            let own =
+                request.headers.entry(AUTHORIZATION).or_insert(crate::package_indexes::STAND_IN);
+            if *own == crate::package_indexes::STAND_IN {
                 *own = login.authorization.clone();
                 for name in OVERRIDING_HEADERS {
                     request.headers.remove(name);

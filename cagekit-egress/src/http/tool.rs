@@ -15,9 +15,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::dial::Failure;
 use crate::http::{Body, Client, Fetch, MOST_HEADERS, Origin};
-use crate::shared::Shared;
+use crate::proxy::dial::Failure;
+use crate::state::Shared;
 
 const MAX_BODY_BYTES: usize = 26 * 1024;
 const MAX_SHOWN_HEADER_BYTES: usize = 3 * 1024;

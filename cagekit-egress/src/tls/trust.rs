@@ -15,8 +15,8 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::destination::Host;
 use crate::lock;
+use crate::rules::destination::Host;
 
 /// Reading the store takes longer than starting a sandbox.
 const FRESH_FOR: Duration = Duration::from_secs(60);

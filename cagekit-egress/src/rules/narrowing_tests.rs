@@ -8,7 +8,7 @@ use proptest::sample::subsequence;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::destination::Destination;
+use crate::rules::destination::Destination;
 
 const ENTRIES: &[&str] = &[
     "public",

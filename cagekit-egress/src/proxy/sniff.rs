@@ -2,7 +2,7 @@
 
 use tokio_rustls::rustls::server::Acceptor;
 
-use crate::destination::Host;
+use crate::rules::destination::Host;
 
 /// The most bytes in a TLS hello, a request line, or a request's headers.
 pub(crate) const MAX_HEAD_BYTES: usize = 64 * 1024;

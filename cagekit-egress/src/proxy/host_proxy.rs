@@ -8,7 +8,7 @@ use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 
-use crate::destination::{Destination, Host};
+use crate::rules::destination::{Destination, Host};
 
 pub(crate) struct HostProxies(Matcher);
 

@@ -18,13 +18,13 @@ use url::Url;
 use super::cache::{self, Cache};
 use super::index::Index;
 use super::{Client, gem};
-use crate::destination::{Destination, Host};
-use crate::dial::Failure;
 use crate::http::{self, Fetch, Origin};
-use crate::login_paths::DownloadPaths;
+use crate::proxy::dial::Failure;
 use crate::rules::Rules;
+use crate::rules::destination::{Destination, Host};
 use crate::secrets::Secrets;
-use crate::shared::{Observer, Shared};
+use crate::secrets::login_paths::DownloadPaths;
+use crate::state::{Observer, Shared};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_HOSTS: usize = 6;

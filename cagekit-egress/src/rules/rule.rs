@@ -6,8 +6,8 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use ipnet::IpNet;
 
-use crate::destination::{Destination, Host};
-use crate::special;
+use crate::rules::destination::{Destination, Host};
+use crate::rules::special_addresses;
 
 const FORMS: &str = "write a preset, `example.com`, `*.example.com`, `example.com:5432`, \
                      `192.0.2.0/24:443`, `[2001:db8::1]:443` or `public`";
@@ -84,11 +84,11 @@ impl Rule {
     pub(crate) fn has_host(&self, host: &Host) -> bool {
         match (&self.hosts, host) {
             (Hosts::Public, Host::Name(_)) => true,
-            (Hosts::Public, Host::Address(address)) => special::kind(*address).is_none(),
+            (Hosts::Public, Host::Address(address)) => special_addresses::kind(*address).is_none(),
             (Hosts::Name(own), Host::Name(name)) => own == name,
             (Hosts::Below(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Range(range), Host::Address(address)) => {
-                range.contains(address) || range.contains(&special::effective(*address))
+                range.contains(address) || range.contains(&special_addresses::effective(*address))
             }
             _ => false,
         }

@@ -66,7 +66,7 @@ pub(crate) fn is_meant_by(range: &IpNet) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::destination::Host;
+    use crate::rules::destination::Host;
 
     fn kind_of(text: &str) -> Option<&'static str> {
         let Some(Host::Address(address)) = Host::parse(text) else { panic!("{text}") };

@@ -7,10 +7,10 @@ use cagekit_core::{OWN_FOLDER, Result};
 use serde_json::json;
 
 use super::ask::Question;
-use super::host::{self, Host};
+use super::host_settings::{self, Host};
 use super::index::Index;
 use super::{Furnishing, Settings};
-use crate::destination::{self, Destination};
+use crate::rules::destination::{self, Destination};
 
 pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
     // Only Ruby reads these files as gem does, so gem gets copies of them.
@@ -47,9 +47,13 @@ pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
 fn settings_files(host: &Host<'_>) -> Result<Vec<PathBuf>> {
     let mut files = vec![PathBuf::from("/etc/gemrc")];
     let program = host.program("gem")?;
-    files.extend(program.as_deref().and_then(host::prefix_of).map(|it| it.join("etc/gemrc")));
-    files.extend(host::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("gem/gemrc")));
-    files.extend(host::in_home_folder(".gemrc"));
+    files.extend(
+        program.as_deref().and_then(host_settings::prefix_of).map(|it| it.join("etc/gemrc")),
+    );
+    files.extend(
+        host_settings::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("gem/gemrc")),
+    );
+    files.extend(host_settings::in_home_folder(".gemrc"));
     let named = env::var_os("GEMRC").unwrap_or_default();
     files.extend(env::split_paths(&named).filter(|file| !file.as_os_str().is_empty()));
     Ok(files)

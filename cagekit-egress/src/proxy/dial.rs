@@ -11,10 +11,11 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::destination::{Destination, Host};
-use crate::meter::Metered;
-use crate::shared::Shared;
-use crate::{special, trust};
+use crate::proxy::meter::Metered;
+use crate::rules::destination::{Destination, Host};
+use crate::rules::special_addresses;
+use crate::state::Shared;
+use crate::tls::trust;
 
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);
 
@@ -65,7 +66,7 @@ impl Shared {
         };
         // A pin stands in for DNS, which a proxy would use. Nor is a proxy's loopback the host's.
         let is_direct = self.rules.pinned(&to.host).is_some()
-            || known.is_some_and(|address| special::effective(address).is_loopback());
+            || known.is_some_and(|address| special_addresses::effective(address).is_loopback());
         let proxy = match is_direct {
             true => None,
             false => self.proxies.find(to, is_plain_http).map_err(|error| broken(to, error))?,
