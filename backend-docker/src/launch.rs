@@ -9,14 +9,15 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result, Sandbox};
 use cagekit_link::{Options, layout};
 
-use crate::container::Container;
+use crate::container::mount_check::Expected;
+use crate::container::report::{self, Applied};
+use crate::container::{Container, boundary};
 use crate::daemon::Daemon;
 use crate::errors::{failed, read_if_there, status, words};
-use crate::limits::Limits;
-use crate::mount_check::Expected;
-use crate::report::{self, Applied};
-use crate::spec::{self, Plan};
-use crate::{Docker, boundary, grants, identity, image, layer, podman, private, selinux};
+use crate::image::{self, guest_layer};
+use crate::spec::limits::Limits;
+use crate::spec::{self, Plan, grants, identity, private_folders, selinux};
+use crate::{Docker, podman};
 
 pub(crate) async fn launch(
     backend: &Docker,
@@ -31,13 +32,13 @@ pub(crate) async fn launch(
     let user = identity::choose(daemon, &grants)?;
 
     let base = image::prepare(backend, daemon, policy).await?;
-    let image = layer::over(daemon, &base.id, &user).await?;
+    let image = guest_layer::over(daemon, &base.id, &user).await?;
     // Images keep this folder closed, and opening it would show what a build left there.
     let in_roots_home =
         grants.iter().any(|grant| grant.target.parent().is_some_and(|p| p.starts_with("/root")));
     let mut covered = base.volumes.clone();
     covered.extend(in_roots_home.then(|| "/root".into()));
-    let private = private::folders(policy, &grants, &covered)?;
+    let private = private_folders::folders(policy, &grants, &covered)?;
     let paths = Vec::from_iter(private.iter().map(|folder| &*folder.path));
     let binds = grants::prepare(&grants, &paths)?;
     // A virtual machine or another kernel has a table of its own.

@@ -8,32 +8,14 @@
 
 #![forbid(unsafe_code)]
 
-mod address;
-mod boundary;
-mod build;
 mod container;
 mod daemon;
 mod errors;
-mod grants;
-mod identity;
 mod image;
 mod launch;
-mod layer;
-mod limits;
-mod mount_check;
 mod podman;
-mod private;
 mod prune;
-mod report;
-mod route;
-mod selinux;
 mod spec;
-#[cfg(target_os = "linux")]
-mod stranded;
-mod sweep;
-mod turn;
-mod unpack;
-mod untar;
 
 use std::fmt;
 use std::sync::Arc;
@@ -44,7 +26,9 @@ use cagekit_core::{Backend, Progress, ProgressListener, Result, Sandbox};
 use cagekit_link::Options;
 use cagekit_link::image::{ImageStore, UnpackedImage};
 
+use container::sweep;
 use daemon::Daemon;
+use image::unpack;
 pub use prune::prune;
 
 const NAME: &str = "docker";

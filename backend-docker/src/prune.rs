@@ -8,10 +8,10 @@ use cagekit_core::host::WritableGrants;
 use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::{Error, Result};
 
+use crate::container::sweep;
 use crate::daemon::Daemon;
 use crate::errors::{failed, read_if_there, status, unavailable};
-use crate::image::CACHE;
-use crate::{sweep, unpack};
+use crate::image::{CACHE, unpack};
 
 /// Gives a few words on each thing that it removed. With no daemon there is less to remove.
 pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {

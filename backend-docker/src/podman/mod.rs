@@ -16,12 +16,13 @@ use cagekit_link::layout;
 use serde_json::{Value, json};
 
 use crate::container::Container;
+use crate::daemon::raw_request;
 use crate::errors::failed;
-use crate::grants::Grant;
-use crate::limits::Requested;
-use crate::private::Folder;
+use crate::image::guest_layer;
+use crate::spec::grants::Grant;
+use crate::spec::limits::Requested;
+use crate::spec::private_folders::Folder;
 use crate::spec::{Plan, text};
-use crate::{layer, route};
 
 /// Where Podman's own routes for containers start. Every Podman from 4.0 takes this version.
 pub(crate) const CONTAINERS: &str = "/v4.0.0/libpod/containers";
@@ -37,7 +38,7 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
     let private = json!({ "nsmode": "private" });
     let mut spec = json!({
         "image": plan.image,
-        "entrypoint": [layer::GUEST],
+        "entrypoint": [guest_layer::GUEST],
         "hostname": layout::HOSTNAME,
         "work_dir": "/",
         "labels": { "cagekit.id": policy.id },
@@ -144,7 +145,7 @@ fn is_planned(plan: &Plan, path: &str) -> bool {
 /// The name of the container's OCI runtime. Docker's route says only `oci`.
 pub(crate) async fn runtime(container: &Container, policy: &ResolvedPolicy) -> Result<String> {
     let path = format!("{CONTAINERS}/{}/json", container.name);
-    let found = route::get(&container.api, &path).await;
+    let found = raw_request::get(&container.api, &path).await;
     let found = found.map_err(failed("inspecting the container"))?;
     let runtime = found["OCIRuntime"].as_str().unwrap_or_default();
     // Podman 4 and 5 take no notice of the runtime in a request.

@@ -1,5 +1,11 @@
 //! Describes a sandbox's container to the daemon.
 
+pub(crate) mod grants;
+pub(crate) mod identity;
+pub(crate) mod limits;
+pub(crate) mod private_folders;
+pub(crate) mod selinux;
+
 use std::path::Path;
 
 use bollard::models::{
@@ -11,13 +17,14 @@ use cagekit_core::text::{quoted, shown, suggest};
 use cagekit_core::{Error, Result};
 use cagekit_link::layout;
 
+use crate::container;
 use crate::daemon::Daemon;
 use crate::errors::tame;
-use crate::grants::Grant;
-use crate::identity::User;
-use crate::limits::Requested;
-use crate::private::Folder;
-use crate::{container, layer};
+use crate::image::guest_layer;
+use crate::spec::grants::Grant;
+use crate::spec::identity::User;
+use crate::spec::limits::Requested;
+use crate::spec::private_folders::Folder;
 
 /// What a container is made of.
 pub(crate) struct Plan {
@@ -40,7 +47,7 @@ pub(crate) fn container(
     let limits = Requested::of(policy);
     let tmpfs = |folder: &Folder| (text(&folder.path), folder.mount_options(user));
 
-    let mut body = container::running(&plan.image, &[layer::GUEST]);
+    let mut body = container::running(&plan.image, &[guest_layer::GUEST]);
     body.user = Some(format!("{}:{}", user.uid, user.gid));
     body.hostname = Some(layout::HOSTNAME.to_owned());
     body.working_dir = Some("/".to_owned());

@@ -10,7 +10,7 @@ use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Files, Result, Sandbox};
 
-use crate::grants::{Grant, around};
+use crate::spec::grants::{Grant, around};
 
 /// What the container's table must show for a bind.
 struct Mounted {

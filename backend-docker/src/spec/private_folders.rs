@@ -7,8 +7,8 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
 use cagekit_link::layout;
 
-use crate::grants::Grant;
-use crate::identity::User;
+use crate::spec::grants::Grant;
+use crate::spec::identity::User;
 
 const PAGE: u64 = 4096;
 

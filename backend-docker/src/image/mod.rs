@@ -1,5 +1,11 @@
 //! Gets the policy's image ready: found or pulled, and then built on.
 
+mod build;
+mod cache_lock;
+pub(crate) mod guest_layer;
+pub(crate) mod unpack;
+mod untar;
+
 use std::collections::BTreeMap;
 use std::pin::pin;
 
@@ -11,9 +17,9 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Phase, Progress, Result};
 use futures_util::StreamExt;
 
+use crate::Docker;
 use crate::daemon::{Daemon, foreign_platform};
 use crate::errors::{failed, status, tame, unavailable, words};
-use crate::{Docker, build};
 
 const DEFAULT: &str = "python:3.12-slim";
 

@@ -1,5 +1,8 @@
 //! A daemon that has answered, and what it can do.
 
+pub(crate) mod address;
+pub(crate) mod raw_request;
+
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -12,9 +15,8 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use serde_json::Value;
 
-use crate::address::{self, Address};
+use self::address::Address;
 use crate::errors::{unavailable, words};
-use crate::route;
 
 /// Docker 20.10 and Podman 4. An older daemon ignores settings that it does not know, without a word.
 const OLDEST: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
@@ -117,7 +119,8 @@ async fn greet(address: &Address) -> Result<(bollard::Docker, Value), ApiError> 
     };
     let api = connect(&address.url, REQUEST_SECONDS, bollard::API_DEFAULT_VERSION)?;
     // The daemon runs programs to answer each, so they go together.
-    let (agreed, info) = tokio::join!(api.clone().negotiate_version(), route::get(&api, "/info"));
+    let (agreed, info) =
+        tokio::join!(api.clone().negotiate_version(), raw_request::get(&api, "/info"));
     Ok((agreed?, info?))
 }
 

@@ -1,5 +1,12 @@
 //! A container that is removed when its handle goes, however that happens.
 
+pub(crate) mod boundary;
+#[cfg(target_os = "linux")]
+mod kill_orphans;
+pub(crate) mod mount_check;
+pub(crate) mod report;
+pub(crate) mod sweep;
+
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -14,9 +21,9 @@ use bollard::query_parameters::{
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, raw_request};
 use crate::errors::{status, words};
-use crate::{image, podman, route, sweep};
+use crate::{image, podman};
 
 /// A process that waits on a dead network file system may never die.
 const DYING_TIME: Duration = Duration::from_secs(60);
@@ -82,7 +89,7 @@ impl Container {
             spec["labels"][label] = value.into();
         }
         let path = format!("{}/create", podman::CONTAINERS);
-        let creator = route::redirected(&daemon.api, &path, spec.to_string().into());
+        let creator = raw_request::redirected(&daemon.api, &path, spec.to_string().into());
         Self::send_creation(daemon, creator, name, ContainerCreateBody::default()).await
     }
 
@@ -191,7 +198,7 @@ fn remove_in_the_end(
     let (mut removed, began) = (attempt(), Instant::now());
     #[cfg(target_os = "linux")]
     if removed.is_err() {
-        crate::stranded::kill(id);
+        kill_orphans::kill(id);
     }
     let _ = done.send(Some(removed.clone()));
     while removed.is_err() && began.elapsed() < DYING_TIME {

@@ -8,7 +8,7 @@ use cagekit_core::Result;
 use rustix::process::{getegid, geteuid, getgroups};
 
 use crate::daemon::Daemon;
-use crate::grants::{Grant, examine, refusal};
+use crate::spec::grants::{Grant, examine, refusal};
 
 /// No distribution hands it out, and a remapped daemon's 65,536 ids include it.
 const UNUSED: u32 = 65_533;

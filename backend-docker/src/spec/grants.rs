@@ -13,7 +13,7 @@ use rustix::fs::{Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
 use crate::daemon::Daemon;
-use crate::layer;
+use crate::image::guest_layer;
 
 /// A host path in the sandbox.
 #[derive(Debug, Clone)]
@@ -50,7 +50,7 @@ pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>>
             let cause = format!("Docker cannot mount {}, which is not UTF-8", shown(&grant.source));
             return Err(Error::config(cause, "rename it"));
         }
-        if grant.target.starts_with(layer::GUEST) {
+        if grant.target.starts_with(guest_layer::GUEST) {
             let cause = format!("the mount target {} is cagekit's own", shown(&grant.target));
             return Err(Error::config(cause, "choose another `target`"));
         }

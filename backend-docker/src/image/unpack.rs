@@ -14,11 +14,12 @@ use futures_util::StreamExt;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use crate::container::{self, Container};
+use crate::container::{self, Container, sweep};
 use crate::daemon::Daemon;
 use crate::errors::{failed, tame, unavailable};
-use crate::turn::Turn;
-use crate::{Docker, cache_key, image, sweep, untar};
+use crate::image::cache_lock::Turn;
+use crate::image::{self, untar};
+use crate::{Docker, cache_key};
 
 pub(crate) const DRAFT: &str = "draft-";
 const REPORT_BYTES: u64 = 32 << 20;

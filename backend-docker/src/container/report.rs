@@ -7,7 +7,7 @@ use cagekit_core::{Enforcement, Protection, Status};
 
 use crate::daemon::Daemon;
 use crate::errors::tame;
-use crate::limits::Limits;
+use crate::spec::limits::Limits;
 use crate::spec::{Plan, text};
 
 /// A container's settings as the daemon kept them.

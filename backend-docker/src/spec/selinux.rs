@@ -8,7 +8,7 @@
 use std::path::Path;
 
 use crate::daemon::Daemon;
-use crate::grants::Grant;
+use crate::spec::grants::Grant;
 
 /// The end of the label that every container may use.
 const SHARED_LABEL: &[u8] = b":container_file_t:s0";

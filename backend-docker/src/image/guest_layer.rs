@@ -17,8 +17,8 @@ use tar::{EntryType, Header};
 use crate::container::{self, Container};
 use crate::daemon::Daemon;
 use crate::errors::{failed, status};
-use crate::identity::User;
-use crate::turn::Turn;
+use crate::image::cache_lock::Turn;
+use crate::spec::identity::User;
 use crate::{cache_key, image};
 
 pub(crate) const GUEST: &str = "/.cagekit-guest";

@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use crate::container::{self, Container};
 use crate::daemon::Daemon;
 use crate::errors::{failed, status, words};
-use crate::turn::Turn;
+use crate::image::cache_lock::Turn;
 use crate::{Docker, cache_key, image};
 
 /// The script comes on standard input, since an argument would stay in the image's settings with
