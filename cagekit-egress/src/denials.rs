@@ -1,4 +1,4 @@
-//! Tells running commands and the audit log of refusals, within bounds.
+//! Reports denials to running commands and to the audit log, with limits on how many.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -8,41 +8,46 @@ use serde_json::json;
 
 use crate::{Observer, lock};
 
-/// How many different denials a result lists, and a summary names.
-const MOST_LISTED: usize = 32;
+/// The most distinct denials in a command's result, and the most hosts in a summary.
+const MAX_LISTED: usize = 32;
 
-/// Past this many in a period, denials are only counted.
-const RECORDS_PER_PERIOD: u64 = 50;
+/// The most denials that get an audit record each in one [`PERIOD`]. The rest are only counted.
+const MAX_RECORDS_PER_PERIOD: u64 = 50;
 const PERIOD: Duration = Duration::from_secs(60);
 
-type List = Mutex<Vec<Denial>>;
+type DenialList = Mutex<Vec<Denial>>;
 
-/// Collects the denials from now on. The gateway cannot tell which command a connection is from.
+/// Collects the denials that happen while it exists. Get one from
+/// [`Gateway::watch`](crate::Gateway::watch).
+///
+/// The gateway cannot tell which command made a connection, so every watch sees every denial.
 #[derive(Debug)]
-pub struct DenialWatch(Arc<List>);
+pub struct DenialWatch(Arc<DenialList>);
 
 impl DenialWatch {
-    /// The different ones so far, up to 32.
+    /// Removes and returns the distinct denials collected so far, up to 32.
     pub fn take(&self) -> Vec<Denial> {
         std::mem::take(&mut lock(&self.0))
     }
 }
 
+/// Passes each denial to the live watches, and to the observer at a limited rate.
 #[derive(Default)]
-pub(crate) struct Denials {
-    watches: Vec<Weak<List>>,
-    period_began: Option<Instant>,
-    in_period: u64,
+pub(crate) struct DenialRecorder {
+    watches: Vec<Weak<DenialList>>,
+    period_start: Option<Instant>,
+    count_in_period: u64,
+    /// The hosts of the denials that were only counted, for the next summary.
     unrecorded_hosts: Vec<String>,
 }
 
 fn add_if_new<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) {
-    if list.len() < MOST_LISTED && !list.contains(item) {
+    if list.len() < MAX_LISTED && !list.contains(item) {
         list.push(item.clone());
     }
 }
 
-impl Denials {
+impl DenialRecorder {
     pub(crate) fn watch(&mut self) -> DenialWatch {
         let list = Arc::default();
         self.watches.retain(|watch| watch.strong_count() > 0);
@@ -54,20 +59,23 @@ impl Denials {
         for list in self.watches.iter().filter_map(Weak::upgrade) {
             add_if_new(&mut lock(&list), denial);
         }
-        if self.period_began.is_none_or(|began| began.elapsed() > PERIOD) {
+
+        if self.period_start.is_none_or(|start| start.elapsed() > PERIOD) {
             self.summarise(observer);
-            self.period_began = Some(Instant::now());
+            self.period_start = Some(Instant::now());
         }
-        self.in_period += 1;
-        if self.in_period > RECORDS_PER_PERIOD {
-            return add_if_new(&mut self.unrecorded_hosts, &denial.host);
+        self.count_in_period += 1;
+        if self.count_in_period > MAX_RECORDS_PER_PERIOD {
+            add_if_new(&mut self.unrecorded_hosts, &denial.host);
+        } else {
+            observer.denied(json!({ "host": denial.host, "port": denial.port }), &denial.reason);
         }
-        observer.denied(json!({ "host": denial.host, "port": denial.port }), &denial.reason);
     }
 
-    /// Records what was only counted.
+    /// Writes one record for all the denials that were only counted, and resets the count.
     pub(crate) fn summarise(&mut self, observer: &dyn Observer) {
-        let count = std::mem::take(&mut self.in_period).saturating_sub(RECORDS_PER_PERIOD);
+        let count =
+            std::mem::take(&mut self.count_in_period).saturating_sub(MAX_RECORDS_PER_PERIOD);
         if count > 0 {
             let hosts = std::mem::take(&mut self.unrecorded_hosts);
             let reason = format!("{count} more denials, too many to record one by one");

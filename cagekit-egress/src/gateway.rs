@@ -1,24 +1,24 @@
-//! One sandbox's gateway: what it is made of, and how it starts and stops.
+//! One sandbox's gateway: how it is built, started and stopped.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Error, Files, OWN_FOLDER, Result, Sandbox};
+use cagekit_core::{Error, Files, Loopback, OWN_FOLDER, Result, Sandbox};
 
 use crate::denials::DenialWatch;
-use crate::package_indexes::{Furnishing, PackageIndexes};
+use crate::package_indexes::{PackageConfig, PackageIndexes};
 use crate::proxy::dns;
-use crate::proxy::listener::{self, PROXY};
-use crate::proxy::login::Login;
+use crate::proxy::listener::{self, PROXY_ADDRESS};
+use crate::proxy::login::ProxyLogin;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
-use crate::state::{Observer, Shared};
-use crate::tls::trust::{self, Trust};
+use crate::state::{GatewayState, Observer};
+use crate::tls::trust::{self, TrustStore};
 use crate::{HttpRequest, lock};
 
-/// The variables through which clients find the roots to trust.
+/// The environment variables through which clients find the root certificates to trust.
 const BUNDLE_VARIABLES: [&str; 8] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
@@ -30,11 +30,44 @@ const BUNDLE_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
 ];
 
-/// A sandbox's only way out.
+/// The sandbox's own names and addresses, which clients reach without the proxy.
+const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
+
+/// A sandbox's only route to the network.
+///
+/// # Examples
+///
+/// ```no_run
+/// use cagekit_core::policy::ResolvedPolicy;
+/// use cagekit_core::{Backend, Result};
+/// use cagekit_egress::{Gateway, Observer, PackageIndexes};
+///
+/// async fn run_with_network(
+///     backend: &dyn Backend,
+///     policy: &ResolvedPolicy,
+///     indexes: PackageIndexes,
+///     observer: impl Observer,
+/// ) -> Result<()> {
+///     let gateway = Gateway::new(policy, indexes, observer)?;
+///     let sandbox = backend.start(policy).await?;
+///     gateway.serve(&*sandbox).await?;
+///
+///     let denials = gateway.watch();
+///     // Run commands here, with the variables from `gateway.env()`.
+///     for denial in denials.take() {
+///         println!("{denial}");
+///     }
+///
+///     gateway.stop();
+///     gateway.stopped().await;
+///     sandbox.close().await
+/// }
+/// ```
 pub struct Gateway {
-    shared: Arc<Shared>,
-    /// There is none without a `network` key. Lookups are still answered, with what to allow.
-    furnishing: Option<Furnishing>,
+    state: Arc<GatewayState>,
+    /// The settings for the package clients inside. `None` means that the policy has no `network`
+    /// key. DNS lookups are still answered then, so that their denials can say what to allow.
+    package_config: Option<PackageConfig>,
     env: OnceLock<BTreeMap<String, String>>,
 }
 
@@ -45,113 +78,145 @@ impl Gateway {
         indexes: PackageIndexes,
         observer: impl Observer,
     ) -> Result<Self> {
-        let (mut rules, _) = Rules::new(policy)?;
+        let mut rules = Rules::from_policy(policy)?;
         let mut secrets = Secrets::new(policy, &rules)?;
-        let mut furnishing = None;
+        let mut package_config = None;
         if policy.network.is_some() {
             trust::check_settings(policy, !policy.secrets.is_empty())?;
-            furnishing = Some(indexes.admit(policy, &mut rules, &mut secrets)?);
+            package_config = Some(indexes.allow(policy, &mut rules, &mut secrets)?);
         }
-        Ok(Self { shared: Shared::new(rules, secrets, observer), furnishing, env: OnceLock::new() })
-    }
-
-    /// One that has checked the policy's rules and asked no client. It is not for serving.
-    pub fn unfurnished(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
-        let (rules, _) = Rules::new(policy)?;
-        let secrets = Secrets::new(policy, &rules)?;
         Ok(Self {
-            shared: Shared::new(rules, secrets, observer),
-            furnishing: None,
+            state: GatewayState::new(rules, secrets, observer),
+            package_config,
             env: OnceLock::new(),
         })
     }
 
-    /// Begins to serve a sandbox that has run nothing yet.
+    /// Checks the policy's rules without looking up any package index. Use the result to validate a
+    /// policy, not to serve a sandbox.
+    pub fn unfurnished(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
+        let rules = Rules::from_policy(policy)?;
+        let secrets = Secrets::new(policy, &rules)?;
+        Ok(Self {
+            state: GatewayState::new(rules, secrets, observer),
+            package_config: None,
+            env: OnceLock::new(),
+        })
+    }
+
+    /// Starts serving a sandbox. Call this before any command has run in the sandbox.
     pub async fn serve(&self, sandbox: &dyn Sandbox) -> Result<()> {
-        let mut env = self.shared.secrets.placeholders();
+        let mut env = self.state.secrets.placeholders();
         let loopback = sandbox.loopback();
-        if let Some(loopback) = loopback.clone().filter(|loopback| loopback.is_private()) {
-            match (loopback.datagrams(dns::ADDRESS).await, Arc::clone(&self.shared)) {
-                (Ok(socket), shared) => {
-                    self.shared.spawn(async move { dns::serve(&shared, &*loopback, socket).await });
-                }
-                // A backend may forbid low ports. With no network, lookups then only go unexplained.
-                (Err(Error::Exhausted { .. }), _) if self.furnishing.is_none() => {}
-                (Err(error), _) => return Err(error),
-            }
+        if let Some(loopback) = &loopback
+            && loopback.is_private()
+        {
+            self.start_dns(Arc::clone(loopback)).await?;
         }
-        if let Some(furnishing) = &self.furnishing {
-            let unable = || Error::config("this backend has no network", "leave `network` out");
-            let loopback = loopback.ok_or_else(unable)?;
-            if !loopback.is_private() {
-                let _ = self.shared.login.set(Login::new()?);
-            }
-            for address in self.shared.rules.loopback_services().into_iter().chain([PROXY]) {
-                loopback.listen(address).await?;
-            }
-            self.shared.spawn(listener::accept_all(Arc::clone(&self.shared), loopback));
-            env.extend(proxy_variables(self.shared.login.get()));
+
+        if let Some(package_config) = &self.package_config {
+            let no_network = || Error::config("this backend has no network", "leave `network` out");
+            self.start_proxy(loopback.ok_or_else(no_network)?).await?;
+
+            env.extend(proxy_variables(self.state.proxy_login.get()));
             env.extend(self.write_bundle(Files::new(sandbox)).await?);
-            env.extend(furnishing.env.clone());
-            for (path, content) in &furnishing.files {
+            env.extend(package_config.env.clone());
+            for (path, content) in &package_config.files {
                 Files::new(sandbox).write(path, content).await?;
             }
         }
+
         self.env.get_or_init(|| env);
         Ok(())
     }
 
-    /// What the host trusts, the sandbox should: it may be behind the same inspecting proxy.
+    async fn start_dns(&self, loopback: Arc<dyn Loopback>) -> Result<()> {
+        match loopback.datagrams(dns::ADDRESS).await {
+            Ok(socket) => {
+                let state = Arc::clone(&self.state);
+                self.state.spawn(async move { dns::serve(&state, &*loopback, socket).await });
+                Ok(())
+            }
+            // A backend may forbid low ports. Without `network`, the only loss is that failed
+            // lookups are not explained.
+            Err(Error::Exhausted { .. }) if self.package_config.is_none() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn start_proxy(&self, loopback: Arc<dyn Loopback>) -> Result<()> {
+        if !loopback.is_private() {
+            let _ = self.state.proxy_login.set(ProxyLogin::new()?);
+        }
+        for address in self.state.rules.loopback_services() {
+            loopback.listen(address).await?;
+        }
+        loopback.listen(PROXY_ADDRESS).await?;
+        self.state.spawn(listener::accept_all(Arc::clone(&self.state), loopback));
+        Ok(())
+    }
+
+    /// Writes the root certificates into the sandbox, and returns the variables that point to them.
+    ///
+    /// The file has the sandbox's own certificate authority and the host's roots. The sandbox needs
+    /// the host's roots because the host may be behind a proxy that inspects TLS.
     async fn write_bundle(&self, files: Files<'_>) -> Result<Vec<(String, String)>> {
-        let unreadable = |error| Error::config(format!("TLS cannot start: {error}"), "try again");
-        let trust = Trust::get().await.map_err(unreadable)?;
-        let own = self.shared.secrets.authority().map_or("", |authority| &authority.certificate);
-        if trust.bundle.is_empty() && own.is_empty() {
+        let tls_error = |error| Error::config(format!("TLS cannot start: {error}"), "try again");
+        let trust = TrustStore::get().await.map_err(tls_error)?;
+        let authority_pem =
+            self.state.secrets.authority().map_or("", |authority| &authority.certificate_pem);
+        if trust.bundle.is_empty() && authority_pem.is_empty() {
             return Ok(Vec::new());
         }
+
         let path = format!("{OWN_FOLDER}/roots.pem");
-        files.write(&path, [own, &trust.bundle].concat()).await?;
+        files.write(&path, [authority_pem, &trust.bundle].concat()).await?;
         Ok(BUNDLE_VARIABLES.map(|name| (name.to_owned(), path.clone())).into())
     }
 
-    /// The variables that every command needs.
+    /// The environment variables that every command needs. There are none before
+    /// [`serve`](Self::serve) has returned.
     pub fn env(&self) -> impl Iterator<Item = (&String, &String)> {
         self.env.get().into_iter().flatten()
     }
 
-    /// Begins to collect refusals.
+    /// Starts collecting denials.
     pub fn watch(&self) -> DenialWatch {
-        lock(&self.shared.denials).watch()
+        lock(&self.state.denials).watch()
     }
 
     /// The `http_request` tool.
     pub fn tool(&self) -> HttpRequest {
-        HttpRequest(Arc::clone(&self.shared))
+        HttpRequest(Arc::clone(&self.state))
     }
 
-    /// Begins to end every connection.
+    /// Tells every connection to end, without waiting.
     pub fn stop(&self) {
-        self.shared.is_stopping.send_replace(true);
-        lock(&self.shared.denials).summarise(&*self.shared.observer);
+        self.state.is_stopping.send_replace(true);
+        lock(&self.state.denials).summarise(&*self.state.observer);
     }
 
     /// After [`stop`](Self::stop), waits until every connection's outcome has been reported.
     pub async fn stopped(&self) {
-        self.shared.is_stopping.closed().await;
+        self.state.is_stopping.closed().await;
     }
 }
 
-fn proxy_variables(login: Option<&Login>) -> impl Iterator<Item = (String, String)> + use<> {
-    let proxy = format!("http://{}{PROXY}", login.map(Login::in_url).unwrap_or_default());
-    let own = "localhost,127.0.0.1,::1,0.0.0.0,sandbox".to_owned();
-    let variables = [("http_proxy", proxy.clone()), ("https_proxy", proxy), ("no_proxy", own)];
+/// The variables that send clients to the proxy, each in upper and in lower case.
+fn proxy_variables(login: Option<&ProxyLogin>) -> Vec<(String, String)> {
+    let user_info = login.map(ProxyLogin::url_user_info).unwrap_or_default();
+    let url = format!("http://{user_info}{PROXY_ADDRESS}");
+
+    let mut variables = Vec::new();
+    for (name, value) in [("http_proxy", &*url), ("https_proxy", &*url), ("no_proxy", NO_PROXY)] {
+        variables.push((name.to_uppercase(), value.to_owned()));
+        variables.push((name.to_owned(), value.to_owned()));
+    }
     variables
-        .into_iter()
-        .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.to_owned(), value)])
 }
 
 impl fmt::Debug for Gateway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gateway").field("rules", &self.shared.rules).finish_non_exhaustive()
+        f.debug_struct("Gateway").field("rules", &self.state.rules).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,22 @@
 //! The gateway of cagekit: a network allowlist, and secrets that stay outside the sandbox.
 //!
-//! A sandbox has only loopback. The gateway serves DNS, a proxy and one address for each allowed
-//! name there, through the guest, and makes every decision here on the host.
+//! A sandbox has only a loopback interface. On it, through the guest, the [`Gateway`] serves DNS, an
+//! HTTP proxy, and one address for each allowed name. The guest only moves bytes: every decision is
+//! made here on the host. The gateway checks each connection against the policy's rules, and replaces
+//! the placeholders in a request's headers with the real secrets.
+//!
+//! To give a sandbox a network:
+//!
+//! 1. [`PackageIndexes::find`] works out which hosts the presets such as `pypi` stand for.
+//! 2. [`Gateway::new`] checks the rules. Its [`Observer`] is told of every connection and denial.
+//! 3. [`Gateway::serve`] starts listening inside the sandbox. Commands then need the variables from
+//!    [`Gateway::env`].
+//!
+//! A [`DenialWatch`] collects the denials that happen during a command, and [`HttpRequest`] is a tool
+//! that follows the same rules. [`check_within`] tests whether one allowlist is a subset of another.
+//! [`Gateway`] has an example.
+//!
+//! Secrets need the cargo feature `tls-interception`, which is on by default.
 //!
 //! This crate is a detail of cagekit. Its interface may change in any release.
 

@@ -1,9 +1,10 @@
-//! Sends one request to its origin, under the rules and with its secrets.
+//! Sends a request to its origin, after checking the rules and filling in the secrets.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
@@ -13,124 +14,139 @@ use hyper_util::rt::TokioIo;
 use url::Url;
 
 use super::mask::{Mask, MaskedBody};
-use super::{Body, Origin, whole};
-use crate::proxy::dial::{CONNECT_TIME, Failure, Upstream, broken, within};
-use crate::rules::destination::Host;
-use crate::rules::refusal;
+use super::{Body, Origin, full_body};
+use crate::proxy::dial::{
+    CONNECT_TIMEOUT, Failure, Peer, Traffic, Upstream, connection_failed, with_timeout,
+};
+use crate::rules::denial_for;
+use crate::rules::destination::{HTTP_PORT, HTTPS_PORT, Host};
 use crate::secrets::login_paths::is_package_file;
-use crate::state::Shared;
+use crate::state::GatewayState;
 use crate::tls::trust;
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
-/// It keeps one connection open, to the last origin.
+/// An HTTP client that keeps one connection open, to the origin of its last request.
 pub(crate) struct Client {
-    shared: Arc<Shared>,
-    /// A connection that was made before the first request came.
+    state: Arc<GatewayState>,
+    /// A connection that was dialled before the first request arrived, for that request to use.
     pub(super) spare: Option<Upstream>,
-    open: Option<Open>,
+    open: Option<OpenConnection>,
 }
 
-struct Open {
+struct OpenConnection {
     origin: Origin,
     sender: SendRequest<Body>,
-    at_proxy: Option<Option<HeaderValue>>,
+    peer: Peer,
 }
 
 impl Client {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, spare: None, open: None }
+    pub(crate) fn new(state: Arc<GatewayState>) -> Self {
+        Self { state, spare: None, open: None }
     }
 
-    /// The reply is masked. What follows an upgrade is not, so the mask comes with it.
+    /// Sends one request, and returns the response with the secrets masked.
+    ///
+    /// The mask is returned too, because the caller must apply it to whatever follows an upgrade.
     pub(super) async fn send(
         &mut self,
         origin: &Origin,
         request: Request<Body>,
     ) -> Result<(Response<Body>, Mask), Failure> {
-        let (shared, to) = (Arc::clone(&self.shared), &origin.to);
+        let state = Arc::clone(&self.state);
+        let destination = &origin.destination;
+        let deny = |reason: String| state.deny(denial_for(destination, reason));
         let (mut head, body) = request.into_parts();
-        shared.rules.check(to).map_err(|denial| shared.deny(denial))?;
-        check_host(&head, origin).map_err(|reason| shared.deny(refusal(to, reason)))?;
-        let is_pinned = shared.rules.pinned(&to.host).is_some();
-        let filled = shared.secrets.fill_in(&mut head, origin, is_pinned);
-        let mut to_mask = filled.map_err(|reason| shared.deny(refusal(to, reason)))?;
+
+        state.rules.check(destination).map_err(|denial| state.deny(denial))?;
+        check_host(&head, origin).map_err(deny)?;
+        let is_pinned = state.rules.pinned(&destination.host).is_some();
+        let mut sensitive = state.secrets.fill_in(&mut head, origin, is_pinned).map_err(deny)?;
 
         let open = self.connect(origin).await?;
-        // A proxy echoes a request, with its own login, for `TRACE` and on some error pages.
-        for authorization in open.at_proxy.iter().flatten() {
-            to_mask.add_login(authorization);
+        // A proxy echoes the request, including the proxy's own login, for `TRACE` and on some error
+        // pages.
+        if let Peer::HostProxy { authorization: Some(authorization) } = &open.peer {
+            sensitive.add_login(authorization);
         }
         let is_package = is_package_file(head.uri.path());
-        address(&mut head, open).map_err(|error| broken(to, error))?;
-        if !to_mask.values.is_empty() {
-            // A secret cannot be seen in a compressed reply.
+        prepare_for_next_hop(&mut head, open)
+            .map_err(|error| connection_failed(destination, error))?;
+        if !sensitive.values.is_empty() {
+            // Ask for no compression, because the mask cannot find a secret in compressed data.
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(header::TE);
             head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
+
         let sent = open.sender.send_request(Request::from_parts(head, body)).await;
-        let (mut head, body) = sent.map_err(|error| broken(to, error))?.into_parts();
-        // A package may well have a weak password as a word in it, and would then fail its hash.
-        if is_package && head.status.is_success() {
-            to_mask.passwords.clear();
+        let response = sent.map_err(|error| connection_failed(destination, error))?;
+        // Do not mask passwords in a package file. A weak one may occur there as an ordinary word,
+        // and masking it would make the package fail its hash check.
+        if is_package && response.status().is_success() {
+            sensitive.passwords.clear();
         }
-        let mask = Mask::new(to_mask.values.iter().chain(&to_mask.passwords));
-        if mask.is_empty() {
-            return Ok((Response::from_parts(head, body.map_err(Into::into).boxed_unsync()), mask));
-        }
-        mask.headers(&mut head.headers);
-        head.extensions.remove::<hyper::ext::ReasonPhrase>();
-        let body = MaskedBody { body, mask: mask.clone(), trailers: None };
-        Ok((Response::from_parts(head, body.boxed_unsync()), mask))
+        let mask = Mask::new(sensitive.values.iter().chain(&sensitive.passwords));
+        Ok((mask_response(response, &mask), mask))
     }
 
-    async fn connect(&mut self, origin: &Origin) -> Result<&mut Open, Failure> {
+    /// Returns the open connection if it goes to `origin` and still works, or else makes a new one.
+    async fn connect(&mut self, origin: &Origin) -> Result<&mut OpenConnection, Failure> {
         if let Some(mut open) = self.open.take().filter(|open| open.origin == *origin)
             && open.sender.ready().await.is_ok()
         {
             return Ok(self.open.insert(open));
         }
-        let Upstream { mut connection, at_proxy } = match self.spare.take() {
+
+        let traffic = if origin.is_tls { Traffic::Opaque } else { Traffic::PlainHttp };
+        let Upstream { mut connection, peer } = match self.spare.take() {
             Some(spare) => spare,
-            None => self.shared.dial(&origin.to, !origin.is_tls).await?,
+            None => self.state.dial(&origin.destination, traffic).await?,
         };
         if origin.is_tls {
-            let secured = within(CONNECT_TIME, trust::secure(connection, &origin.to.host)).await;
-            connection = secured.map_err(|error| broken(&origin.to, error))?;
+            let secured = with_timeout(
+                CONNECT_TIMEOUT,
+                trust::connect_tls(connection, &origin.destination.host),
+            )
+            .await;
+            connection = secured.map_err(|error| connection_failed(&origin.destination, error))?;
         }
+
         let mut builder = Builder::new();
         let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(connection));
-        let (sender, driver) = handshake.await.map_err(|error| broken(&origin.to, error))?;
-        self.shared.spawn(async move { drop(driver.with_upgrades().await) });
-        Ok(self.open.insert(Open { origin: origin.clone(), sender, at_proxy }))
+        let (sender, driver) =
+            handshake.await.map_err(|error| connection_failed(&origin.destination, error))?;
+        self.state.spawn(async move { drop(driver.with_upgrades().await) });
+        Ok(self.open.insert(OpenConnection { origin: origin.clone(), sender, peer }))
     }
 
-    /// Makes a request of the host's own, and follows its redirects. Gives the last URL too.
+    /// Makes a request on the host's own behalf, following redirects. Returns the final URL and its
+    /// response.
     pub(crate) async fn fetch(
         &mut self,
         mut fetch: Fetch,
     ) -> Result<(Url, Response<Body>), Failure> {
-        for _ in 0..=MOST_REDIRECTS {
-            let unusable = || Failure::Broken("the URL is not an HTTP or HTTPS one".to_owned());
-            let origin = Origin::of_url(&fetch.url).ok_or_else(unusable)?;
-            let mut request = Request::new(whole(fetch.body.clone()));
+        for _ in 0..=MAX_REDIRECTS {
+            let invalid_url = || Failure::Broken("the URL is not an HTTP or HTTPS one".to_owned());
+            let origin = Origin::from_url(&fetch.url).ok_or_else(invalid_url)?;
+            let mut request = Request::new(full_body(fetch.body.clone()));
             let target = &fetch.url[url::Position::BeforePath..url::Position::AfterQuery];
-            *request.uri_mut() = target.parse().map_err(|_| unusable())?;
-            (*request.method_mut(), *request.headers_mut()) =
-                (fetch.method.clone(), fetch.headers.clone());
+            *request.uri_mut() = target.parse().map_err(|_| invalid_url())?;
+            *request.method_mut() = fetch.method.clone();
+            *request.headers_mut() = fetch.headers.clone();
+
             let (response, _) = self.send(&origin, request).await?;
-            if !fetch.follow(&response) {
+            if !fetch.follow_redirect(&response) {
                 return Ok((fetch.url, response));
             }
-            // Its body is unread.
+            // The connection cannot be reused, because the redirect's body has not been read.
             self.open = None;
         }
-        Err(Failure::Broken(format!("there were more than {MOST_REDIRECTS} redirects")))
+        Err(Failure::Broken(format!("there were more than {MAX_REDIRECTS} redirects")))
     }
 }
 
-/// A request whose body is all there.
+/// A request whose body is in memory, so that it can be sent again after a redirect.
 pub(crate) struct Fetch {
     pub(crate) method: Method,
     pub(crate) url: Url,
@@ -139,14 +155,19 @@ pub(crate) struct Fetch {
 }
 
 impl Fetch {
-    /// Becomes the request that a redirect asks for, if the response is one.
-    fn follow(&mut self, response: &Response<Body>) -> bool {
+    /// If the response is a redirect, changes this into the next request and returns true.
+    fn follow_redirect(&mut self, response: &Response<Body>) -> bool {
         let location = response.headers().get(header::LOCATION);
         let next = location.and_then(|location| self.url.join(location.to_str().ok()?).ok());
-        let Some(next) = next.filter(|_| response.status().is_redirection()) else { return false };
+        let Some(next) = next else { return false };
+        if !response.status().is_redirection() {
+            return false;
+        }
+
         let keeps_method = [StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT];
         if !keeps_method.contains(&response.status()) && self.method != Method::HEAD {
-            (self.method, self.body) = (Method::GET, Bytes::new());
+            self.method = Method::GET;
+            self.body = Bytes::new();
         }
         if next.origin() != self.url.origin() {
             for name in [header::AUTHORIZATION, header::COOKIE, header::HOST] {
@@ -158,45 +179,65 @@ impl Fetch {
     }
 }
 
-/// One server often answers for many hosts, so each request must name the one that was allowed.
+fn mask_response(response: Response<Incoming>, mask: &Mask) -> Response<Body> {
+    let (mut head, body) = response.into_parts();
+    if mask.is_empty() {
+        return Response::from_parts(head, body.map_err(Into::into).boxed_unsync());
+    }
+    mask.mask_headers(&mut head.headers);
+    head.extensions.remove::<hyper::ext::ReasonPhrase>();
+    let body = MaskedBody { body, mask: mask.clone(), trailers: None };
+    Response::from_parts(head, body.boxed_unsync())
+}
+
+/// Checks that a request to a name has that name in every `Host` header and in its URL. One server
+/// often answers for many hosts, and only this one was allowed. The error is the reason to refuse.
 fn check_host(head: &Parts, origin: &Origin) -> Result<(), String> {
-    let Host::Name(_) = origin.to.host else { return Ok(()) };
-    let headers = head.headers.get_all(header::HOST).into_iter();
-    let named = headers.map(|value| Authority::try_from(value.as_bytes()).ok());
-    for authority in named.chain(head.uri.authority().cloned().map(Some)) {
-        let plain = authority.filter(|authority| !authority.as_str().contains('@'));
-        match plain.and_then(|authority| Host::parse(authority.host())) {
-            Some(host) if host == origin.to.host => {}
-            Some(other) => return Err(format!("its request is for {other}, another host")),
-            None => return Err("its `Host` header is not a host".to_owned()),
+    let Host::Name(_) = origin.destination.host else { return Ok(()) };
+    let check = |authority: Option<Authority>| {
+        let without_user = authority.filter(|authority| !authority.as_str().contains('@'));
+        match without_user.and_then(|authority| Host::parse(authority.host())) {
+            Some(host) if host == origin.destination.host => Ok(()),
+            Some(other) => Err(format!("its request is for {other}, another host")),
+            None => Err("its `Host` header is not a host".to_owned()),
         }
+    };
+
+    for value in head.headers.get_all(header::HOST) {
+        check(Authority::try_from(value.as_bytes()).ok())?;
+    }
+    if let Some(authority) = head.uri.authority() {
+        check(Some(authority.clone()))?;
     }
     Ok(())
 }
 
-/// Writes the request's target as the next hop wants it.
-fn address(head: &mut Parts, open: &Open) -> Result<(), hyper::http::Error> {
-    let to = &open.origin.to;
-    let is_usual_port = to.port == if open.origin.is_tls { 443 } else { 80 };
-    let authority = if is_usual_port { to.host.to_string() } else { to.to_string() };
+/// Rewrites the request's target and headers for the next hop: the server, or the host's proxy.
+fn prepare_for_next_hop(head: &mut Parts, open: &OpenConnection) -> Result<(), hyper::http::Error> {
+    let destination = &open.origin.destination;
+    let default_port = if open.origin.is_tls { HTTPS_PORT } else { HTTP_PORT };
+    let authority = if destination.port == default_port {
+        destination.host.to_string()
+    } else {
+        destination.to_string()
+    };
     head.headers.entry(header::HOST).or_insert(authority.parse()?);
     head.headers.remove(header::PROXY_AUTHORIZATION);
     head.headers.remove("proxy-connection");
-    // After this upgrade the requests could not be read.
-    if head
-        .headers
-        .get_all(header::UPGRADE)
-        .iter()
-        .any(|value| !value.as_bytes().eq_ignore_ascii_case(b"websocket"))
-    {
+
+    // Allow no upgrade but WebSocket. After another, the gateway could not read further requests.
+    let is_websocket = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if !head.headers.get_all(header::UPGRADE).iter().all(is_websocket) {
         head.headers.remove(header::UPGRADE);
     }
+
     let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
-    head.uri = match &open.at_proxy {
-        None => path.parse()?,
-        Some(authorization) => {
-            let login = authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value));
-            head.headers.extend(login);
+    head.uri = match &open.peer {
+        Peer::Server => path.parse()?,
+        Peer::HostProxy { authorization } => {
+            if let Some(authorization) = authorization {
+                head.headers.append(header::PROXY_AUTHORIZATION, authorization.clone());
+            }
             let slash = if path.starts_with('/') { "" } else { "/" };
             format!("http://{authority}{slash}{path}").parse()?
         }

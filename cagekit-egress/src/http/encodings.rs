@@ -1,27 +1,31 @@
-//! The forms in which a server may echo a secret.
+//! The encodings in which a server may echo a secret.
 
 use std::fmt::Write;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-/// No form is more than this many times as long as the value.
+/// No encoding is more than this many times as long as the value.
 pub(super) const MAX_GROWTH: usize = 6;
 
-/// The Base64 of a shorter value would match by chance.
+/// A shorter value is not searched for in Base64, because it would match by chance.
 const MIN_LENGTH_FOR_BASE64: usize = 8;
 
-const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The characters that are percent-encoded in a URL.
+const URL_ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// The value itself, and how it looks in a URL, JSON, HTML, hexadecimal and Base64.
-pub(super) fn of(value: &[u8]) -> Vec<Vec<u8>> {
+/// The value itself, and its encodings for URLs, JSON, HTML, hexadecimal and Base64.
+pub(super) fn all_of(value: &[u8]) -> Vec<Vec<u8>> {
     let text = String::from_utf8_lossy(value);
-    let in_url = percent_encode(value, IN_URL).to_string();
+    let in_url = percent_encode(value, URL_ESCAPED).to_string();
     let in_json = serde_json::Value::from(&*text).to_string();
-    let in_json = in_json.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or_default();
+    let in_json =
+        in_json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or_default();
     let in_html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let in_hex = String::from_iter(value.iter().map(|byte| format!("{byte:02x}")));
-    let mut texts = vec![
+    let in_hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
+
+    let mut encodings = vec![
         in_url.replace("%20", "+"),
         in_url.replace("%2F", "/"),
         with_lower_case_escapes(&in_url),
@@ -37,9 +41,9 @@ pub(super) fn of(value: &[u8]) -> Vec<Vec<u8>> {
         in_hex,
     ];
     if value.len() >= MIN_LENGTH_FOR_BASE64 {
-        texts.extend(in_base64(value));
+        encodings.extend(in_base64(value));
     }
-    texts.into_iter().map(String::into_bytes).chain([value.to_vec()]).collect()
+    encodings.into_iter().map(String::into_bytes).chain([value.to_vec()]).collect()
 }
 
 fn with_lower_case_escapes(in_url: &str) -> String {
@@ -66,16 +70,19 @@ fn with_unicode_escapes(text: &str, is_escaped: impl Fn(char) -> bool) -> String
     escaped
 }
 
-/// Base64 takes three bytes at a time, so a value in a longer text has three spellings. Each is
-/// given without the characters at its ends that depend on the text around it.
+/// The ways in which the value can appear inside a longer Base64 text.
+///
+/// Base64 encodes three bytes at a time, so there is one spelling for each of three alignments. Each
+/// leaves out the characters at its ends that also depend on the surrounding bytes.
 fn in_base64(value: &[u8]) -> Vec<String> {
     let mut spellings = Vec::new();
     for bytes_before in 0..3_usize {
         let shifted = [&vec![0; bytes_before], value].concat();
-        let own_characters = (bytes_before * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        let stable_range = (bytes_before * 8).div_ceil(6)..shifted.len() * 8 / 6;
         for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
-            spellings
-                .extend(engine.encode(&shifted).get(own_characters.clone()).map(str::to_owned));
+            if let Some(spelling) = engine.encode(&shifted).get(stable_range.clone()) {
+                spellings.push(spelling.to_owned());
+            }
         }
     }
     spellings

@@ -1,9 +1,11 @@
-//! Blanks secrets out of a reply, without changing its length.
+//! Overwrites secrets in a response with `*`, without changing its length.
 //!
-//! A secret may be split between two pieces of a stream, so the end of each piece is held back. How
-//! much must not depend on the secret: a sandbox could have a server echo a guess and pause, and so
-//! learn a secret one byte at a time. All that follows the last line end, or other control
-//! character, is held back, up to a bound. No secret has such a character, and events end with one.
+//! A secret may be split between two chunks of a stream, so the end of each chunk is held back until
+//! the next arrives. The amount held back must not depend on the secret. If it did, a sandbox could
+//! have a server echo a guess and pause, and so learn the secret one byte at a time.
+//!
+//! So the mask holds back everything after the last line end or other control character, up to a
+//! limit. No secret contains such a character. Streamed events end with one, so they are not delayed.
 
 use std::error::Error;
 use std::pin::Pin;
@@ -17,85 +19,103 @@ use memchr::memmem;
 
 use super::encodings;
 
-/// The most that is held back of a line, for every secret of up to 170 bytes.
-const USUAL_MAX_HELD: usize = 1024;
+/// The most bytes that are held back, unless a secret is longer than 170 bytes.
+const DEFAULT_MAX_HELD: usize = 1024;
 
+/// Masks one stream. Give it each chunk with [`push`](Self::push), and end with
+/// [`flush`](Self::flush).
 #[derive(Clone, Default)]
 pub(crate) struct Mask {
-    /// Every form of every secret.
-    secrets: Arc<[Vec<u8>]>,
+    /// Every encoding of every secret.
+    patterns: Arc<[Vec<u8>]>,
     max_held: usize,
-    /// The end of the last piece, which the next may make a secret of.
+    /// The unmasked end of the previous chunk, which may turn out to be the start of a secret.
     held: Vec<u8>,
-    /// How much of `held` is part of a secret that has been seen whole.
-    covered: usize,
+    /// How many bytes at the start of `held` belong to a secret that has already been found.
+    matched_len: usize,
 }
 
 impl Mask {
     pub(crate) fn new<'a>(values: impl IntoIterator<Item = &'a Vec<u8>>) -> Self {
-        let mut secrets = Vec::new();
-        let mut max_held = USUAL_MAX_HELD;
+        let mut patterns = Vec::new();
+        let mut max_held = DEFAULT_MAX_HELD;
         for value in values.into_iter().filter(|value| !value.is_empty()) {
-            secrets.extend(encodings::of(value));
+            patterns.extend(encodings::all_of(value));
             max_held = max_held.max((value.len() * encodings::MAX_GROWTH).next_power_of_two());
         }
-        secrets.sort();
-        secrets.dedup();
-        Self { secrets: secrets.into(), max_held, ..Self::default() }
+        patterns.sort();
+        patterns.dedup();
+        Self { patterns: patterns.into(), max_held, ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.secrets.is_empty()
+        self.patterns.is_empty()
     }
 
-    /// What can be passed on after this piece. An empty piece ends the stream.
-    pub(crate) fn pass(&mut self, piece: &[u8]) -> Vec<u8> {
-        let text = [&self.held, piece].concat();
-        let open_line = text.iter().rev().take_while(|byte| !byte.is_ascii_control());
-        let held = if piece.is_empty() { 0 } else { open_line.take(self.max_held).count() };
-        let passed = text.len() - held;
+    /// Takes the next chunk, and returns the masked bytes that can be forwarded. An empty chunk
+    /// releases everything that was held back.
+    pub(crate) fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let text = [&self.held, chunk].concat();
+        let last_line = text.iter().rev().take_while(|byte| !byte.is_ascii_control());
+        let held_len = if chunk.is_empty() { 0 } else { last_line.take(self.max_held).count() };
+        let released_len = text.len() - held_len;
 
+        // Search the unmasked text, so that overlapping secrets are all found.
         let mut masked = text.clone();
-        masked[..self.covered].fill(b'*');
-        for secret in self.secrets.iter() {
-            let mut from = 0;
-            while let Some(start) = memmem::find(&text[from..], secret).map(|at| from + at) {
-                if start >= passed {
+        masked[..self.matched_len].fill(b'*');
+        for pattern in self.patterns.iter() {
+            let mut search_from = 0;
+            while let Some(offset) = memmem::find(&text[search_from..], pattern) {
+                let start = search_from + offset;
+                if start >= released_len {
                     break;
                 }
-                masked[start..start + secret.len()].fill(b'*');
-                self.covered = self.covered.max(start + secret.len());
-                from = start + 1;
+                let end = start + pattern.len();
+                masked[start..end].fill(b'*');
+                self.matched_len = self.matched_len.max(end);
+                search_from = start + 1;
             }
         }
-        self.held = text[passed..].to_vec();
-        self.covered = self.covered.saturating_sub(passed);
-        masked.truncate(passed);
+
+        self.held = text[released_len..].to_vec();
+        self.matched_len = self.matched_len.saturating_sub(released_len);
+        masked.truncate(released_len);
         masked
     }
 
-    pub(crate) fn headers(&self, headers: &mut HeaderMap) {
-        // A name cannot be blanked in place, and reaches the client in the server's letter case.
+    /// Returns the bytes that were held back, masked.
+    pub(crate) fn flush(&mut self) -> Vec<u8> {
+        self.push(&[])
+    }
+
+    /// Masks secrets in the headers' values, and removes each header that has one in its name.
+    pub(crate) fn mask_headers(&self, headers: &mut HeaderMap) {
+        // A name cannot be overwritten in place. Names are compared in lower case, because that is
+        // how the map stores them, although the client receives the server's own letter case.
         let has_secret = |name: &&HeaderName| {
-            let is_in = |secret: &Vec<u8>| {
-                memmem::find(name.as_ref(), &secret.to_ascii_lowercase()).is_some()
+            let is_in_name = |pattern: &Vec<u8>| {
+                memmem::find(name.as_ref(), &pattern.to_ascii_lowercase()).is_some()
             };
-            self.secrets.iter().any(is_in)
+            self.patterns.iter().any(is_in_name)
         };
-        for name in Vec::from_iter(headers.keys().filter(has_secret).cloned()) {
+        let leaking_names: Vec<HeaderName> = headers.keys().filter(has_secret).cloned().collect();
+        for name in leaking_names {
             headers.remove(name);
         }
+
         for value in headers.values_mut() {
-            let mut mask = Self { secrets: Arc::clone(&self.secrets), ..Self::default() };
-            let masked = [mask.pass(value.as_bytes()), mask.pass(&[])].concat();
+            let mut mask = Self { patterns: Arc::clone(&self.patterns), ..Self::default() };
+            let masked = [mask.push(value.as_bytes()), mask.flush()].concat();
             *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static("*"));
         }
     }
 }
 
+/// A response body with the secrets masked in its data and in its trailers.
 pub(crate) struct MaskedBody {
     pub(crate) body: Incoming,
     pub(crate) mask: Mask,
+    /// Trailers that have arrived. They are sent after the last bytes that the mask held back.
     pub(crate) trailers: Option<HeaderMap>,
 }
 
@@ -109,19 +129,20 @@ impl Body for MaskedBody {
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         while let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) {
             match frame?.into_data() {
-                Ok(piece) if piece.is_empty() => {}
-                Ok(piece) => {
-                    return Poll::Ready(Some(Ok(Frame::data(self.mask.pass(&piece).into()))));
+                Ok(chunk) if chunk.is_empty() => {}
+                Ok(chunk) => {
+                    return Poll::Ready(Some(Ok(Frame::data(self.mask.push(&chunk).into()))));
                 }
                 Err(other) => self.trailers = other.into_trailers().ok(),
             }
         }
-        let rest = self.mask.pass(&[]);
+
+        let rest = self.mask.flush();
         if !rest.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(rest.into()))));
         }
         Poll::Ready(self.trailers.take().map(|mut trailers| {
-            self.mask.headers(&mut trailers);
+            self.mask.mask_headers(&mut trailers);
             Ok(Frame::trailers(trailers))
         }))
     }
@@ -140,9 +161,9 @@ mod tests {
         #[test]
         fn every_byte_of_a_secret_is_masked_however_the_stream_is_split(
             secrets in prop::collection::vec("[ab]{2,5}", 1..3),
-            pieces in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
+            chunks in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
         ) {
-            let text = pieces.concat();
+            let text = chunks.concat();
             let mut expected = text.clone().into_bytes();
             for start in 0..text.len() {
                 for secret in secrets.iter().filter(|secret| text[start..].starts_with(*secret)) {
@@ -150,33 +171,35 @@ mod tests {
                 }
             }
             let mut mask = mask_of(&secrets);
-            let mut passed = Vec::new();
-            for piece in &pieces {
-                passed.extend(mask.pass(piece.as_bytes()));
-                prop_assert!(!piece.ends_with('\n') || mask.held.is_empty());
+            let mut output = Vec::new();
+            for chunk in &chunks {
+                output.extend(mask.push(chunk.as_bytes()));
+                prop_assert!(!chunk.ends_with('\n') || mask.held.is_empty());
             }
-            passed.extend(mask.pass(&[]));
-            prop_assert_eq!(passed, expected);
+            output.extend(mask.flush());
+            prop_assert_eq!(output, expected);
         }
 
         #[test]
         fn what_is_held_back_is_the_same_for_every_secret(
             secrets in ["[ab]{2,5}", "[ -~]{4,170}"],
-            pieces in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
+            chunks in prop::collection::vec("[abc\n]{1,6}|[abc]{700}", 0..8),
         ) {
             let [mut one, mut other] = secrets.map(|secret| mask_of(&[secret]));
-            for piece in pieces.iter().map(String::as_bytes) {
-                prop_assert_eq!(one.pass(piece).len(), other.pass(piece).len());
+            for chunk in chunks.iter().map(String::as_bytes) {
+                prop_assert_eq!(one.push(chunk).len(), other.push(chunk).len());
             }
         }
 
         #[test]
         fn no_form_is_longer_than_what_is_held_back(value in prop::collection::vec(32..=255_u8, 1..40)) {
-            prop_assert!(encodings::of(&value).iter().all(|it| it.len() <= value.len() * encodings::MAX_GROWTH));
+            prop_assert!(encodings::all_of(&value).iter().all(|form| form.len() <= value.len() * encodings::MAX_GROWTH));
         }
     }
 
     fn mask_of(secrets: &[String]) -> Mask {
-        Mask::new(&Vec::from_iter(secrets.iter().map(|secret| secret.clone().into_bytes())))
+        let values: Vec<Vec<u8>> =
+            secrets.iter().map(|secret| secret.clone().into_bytes()).collect();
+        Mask::new(&values)
     }
 }

@@ -9,21 +9,22 @@ use cagekit_core::text::{inert, quoted, shorten};
 use cagekit_core::tools::{Tool, ToolContext, ToolResult, parse_arguments, schema_for};
 use cagekit_core::{Error, Result};
 use http_body_util::BodyExt;
-use hyper::Response;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::http::{Body, Client, Fetch, MOST_HEADERS, Origin};
+use crate::http::{Body, Client, Fetch, MAX_HEADERS, Origin};
 use crate::proxy::dial::Failure;
-use crate::state::Shared;
+use crate::state::GatewayState;
 
 const MAX_BODY_BYTES: usize = 26 * 1024;
 const MAX_SHOWN_HEADER_BYTES: usize = 3 * 1024;
 
-/// A tool that makes an HTTP request under the sandbox's network rules.
-pub struct HttpRequest(pub(crate) Arc<Shared>);
+/// A tool that makes an HTTP request under the sandbox's network rules, with its secrets filled in.
+/// Get one from [`Gateway::tool`](crate::Gateway::tool).
+pub struct HttpRequest(pub(crate) Arc<GatewayState>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,63 +56,88 @@ impl Tool for HttpRequest {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let fetch = parse(parse_arguments(arguments)?)?;
-        let asked = fetch.url.clone();
+        let fetch = build_request(parse_arguments(arguments)?)?;
+        let requested_url = fetch.url.clone();
         let exchange = async {
             let (url, response) = Client::new(Arc::clone(&self.0)).fetch(fetch).await?;
-            let redirected = if url == asked {
+            let redirect_note = if url == requested_url {
                 String::new()
             } else {
                 format!(" from {}", quoted(url.as_str()))
             };
-            describe(response, &redirected).await
+            format_response(response, &redirect_note).await
         };
-        let time = sandbox.policy().call_timeout;
-        Ok(match tokio::time::timeout(time.duration(), exchange).await {
+
+        let timeout = sandbox.policy().call_timeout;
+        Ok(match tokio::time::timeout(timeout.duration(), exchange).await {
             Ok(Ok(result)) => result,
             Ok(Err(Failure::Denied(denial))) => {
                 ToolResult::error(denial.advice()).with_details(json!({ "denials": [denial] }))
             }
-            Ok(Err(Failure::Broken(why))) => ToolResult::error(inert(&why)),
-            Err(_) => ToolResult::error(format!("There was no whole answer in {time}.")),
+            Ok(Err(Failure::Broken(message))) => ToolResult::error(inert(&message)),
+            Err(_) => ToolResult::error(format!("There was no whole answer in {timeout}.")),
         })
     }
 }
 
-fn parse(arguments: Arguments) -> Result<Fetch> {
-    let wrong = |what: &str, text: &str, cure| {
-        Error::invalid_argument(format!("{} is not {what}", quoted(text)), cure)
-    };
-    let url = url::Url::parse(arguments.url.trim()).ok();
-    let url = url.filter(|url| Origin::of_url(url).is_some() && url.password().is_none());
-    let cure = "start it with http:// or https://, and put a login in the Authorization header";
-    let url = url.ok_or_else(|| wrong("a URL to request", &arguments.url, cure))?;
-    let method = arguments.method.as_deref().unwrap_or("GET").trim().to_ascii_uppercase();
-    let parsed = method.parse().ok().filter(|method| method != hyper::Method::CONNECT);
-    let method = parsed.ok_or_else(|| wrong("a method", &method, "use one such as GET or POST"))?;
-
-    let mut headers = HeaderMap::new();
-    headers.insert(header::USER_AGENT, HeaderValue::from_static("cagekit"));
-    let given = arguments.headers.unwrap_or_default();
-    // A full map would panic when `Host` is added.
-    if given.len() > MOST_HEADERS {
-        let cause = format!("there are more than {MOST_HEADERS} headers");
-        return Err(Error::invalid_argument(cause, "send fewer"));
-    }
-    for (name, value) in given {
-        let bad = || wrong("a header that can be sent", &name, "remove line breaks from it");
-        let (name, value) = (HeaderName::try_from(&name), HeaderValue::try_from(value));
-        headers
-            .try_insert(name.map_err(|_| bad())?, value.map_err(|_| bad())?)
-            .map_err(|_| bad())?;
-    }
-    // A wrong length would let the body pass for a second request.
-    headers.remove(header::CONTENT_LENGTH);
-    headers.remove(header::TRANSFER_ENCODING);
+fn build_request(arguments: Arguments) -> Result<Fetch> {
+    let url = parse_url(&arguments.url)?;
+    let method = parse_method(arguments.method.as_deref().unwrap_or("GET"))?;
+    let headers = parse_headers(arguments.headers.unwrap_or_default())?;
     Ok(Fetch { method, url, headers, body: arguments.body.unwrap_or_default().into() })
 }
 
-async fn describe(response: Response<Body>, redirected: &str) -> Result<ToolResult, Failure> {
+fn invalid(text: &str, expected: &str, cure: &str) -> Error {
+    Error::invalid_argument(format!("{} is not {expected}", quoted(text)), cure)
+}
+
+fn parse_url(text: &str) -> Result<url::Url> {
+    match url::Url::parse(text.trim()) {
+        Ok(url) if Origin::from_url(&url).is_some() && url.password().is_none() => Ok(url),
+        _ => Err(invalid(
+            text,
+            "a URL to request",
+            "start it with http:// or https://, and put a login in the Authorization header",
+        )),
+    }
+}
+
+fn parse_method(text: &str) -> Result<Method> {
+    let name = text.trim().to_ascii_uppercase();
+    match name.parse::<Method>() {
+        Ok(method) if method != Method::CONNECT => Ok(method),
+        _ => Err(invalid(&name, "a method", "use one such as GET or POST")),
+    }
+}
+
+fn parse_headers(given: BTreeMap<String, String>) -> Result<HeaderMap> {
+    // Limit the count, because adding `Host` to a full `HeaderMap` would panic.
+    if given.len() > MAX_HEADERS {
+        let cause = format!("there are more than {MAX_HEADERS} headers");
+        return Err(Error::invalid_argument(cause, "send fewer"));
+    }
+
+    let mut headers = HeaderMap::new();
+    headers.insert(header::USER_AGENT, HeaderValue::from_static("cagekit"));
+    for (name, value) in given {
+        let bad_header =
+            || invalid(&name, "a header that can be sent", "remove line breaks from it");
+        let header_name = HeaderName::try_from(&name).map_err(|_| bad_header())?;
+        let header_value = HeaderValue::try_from(value).map_err(|_| bad_header())?;
+        headers.try_insert(header_name, header_value).map_err(|_| bad_header())?;
+    }
+
+    // Leave the framing to hyper. With a wrong length, the body could pass for a second request.
+    headers.remove(header::CONTENT_LENGTH);
+    headers.remove(header::TRANSFER_ENCODING);
+    Ok(headers)
+}
+
+/// Turns a response into the tool's result: the status, the headers and the start of the body.
+async fn format_response(
+    response: Response<Body>,
+    redirect_note: &str,
+) -> Result<ToolResult, Failure> {
     let (head, mut body) = response.into_parts();
     let mut bytes = Vec::new();
     while bytes.len() <= MAX_BODY_BYTES
@@ -119,27 +145,30 @@ async fn describe(response: Response<Body>, redirected: &str) -> Result<ToolResu
     {
         let frame =
             frame.map_err(|error| Failure::Broken(format!("the reply broke off: {error}")))?;
-        bytes.extend_from_slice(frame.data_ref().map_or(&[], |piece| piece));
+        if let Some(chunk) = frame.data_ref() {
+            bytes.extend_from_slice(chunk);
+        }
     }
-    let is_cut = bytes.len() > MAX_BODY_BYTES;
+    let is_truncated = bytes.len() > MAX_BODY_BYTES;
     bytes.truncate(MAX_BODY_BYTES);
 
-    let line = |(name, value): (&HeaderName, &HeaderValue)| {
+    let header_line = |(name, value): (&HeaderName, &HeaderValue)| {
         format!("{name}: {}\n", String::from_utf8_lossy(value.as_bytes()))
     };
-    let headers =
-        shorten(&String::from_iter(head.headers.iter().map(line)), MAX_SHOWN_HEADER_BYTES);
-    let body = match (bytes.contains(&0), is_cut) {
-        (true, _) => "[The body is binary. Download it with a command.]".into(),
-        (false, false) => String::from_utf8_lossy(&bytes),
-        (false, true) => {
-            String::from_utf8_lossy(&bytes) + "\n[Cut. Download all of it with a command.]"
-        }
+    let headers: String = head.headers.iter().map(header_line).collect();
+    let headers = shorten(&headers, MAX_SHOWN_HEADER_BYTES);
+    let body = if bytes.contains(&0) {
+        "[The body is binary. Download it with a command.]".into()
+    } else if is_truncated {
+        String::from_utf8_lossy(&bytes) + "\n[Cut. Download all of it with a command.]"
+    } else {
+        String::from_utf8_lossy(&bytes)
     };
-    let mut result =
-        ToolResult::text(inert(&format!("HTTP {}{redirected}\n{headers}\n{body}", head.status)));
-    result.is_error = head.status.as_u16() >= 400;
-    Ok(result.with_details(json!({ "status": head.status.as_u16(), "truncated": is_cut })))
+
+    let text = format!("HTTP {}{redirect_note}\n{headers}\n{body}", head.status);
+    let mut result = ToolResult::text(inert(&text));
+    result.is_error = head.status >= StatusCode::BAD_REQUEST;
+    Ok(result.with_details(json!({ "status": head.status.as_u16(), "truncated": is_truncated })))
 }
 
 impl fmt::Debug for HttpRequest {

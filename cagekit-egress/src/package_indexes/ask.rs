@@ -1,7 +1,8 @@
-//! Asks a package client a question, inside a sandbox of its own.
+//! Asks a package client a question, by running it in a sandbox of its own.
 //!
-//! A client loads code from many places: a venv's `.pth` file may name the project's `src`. So it
-//! runs with no network, none of the caller's variables, and nothing that a sandbox could write.
+//! A client loads code from many places. For example, a venv's `.pth` file may name the project's
+//! `src`. So the client runs with no network, none of the caller's environment variables, and no file
+//! that a sandbox could have written.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -16,22 +17,23 @@ use cagekit_core::{
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::cache::{self, Cache};
-use super::host_settings::Host;
-use crate::proxy::listener::PROXY;
+use super::host_settings::HostSettings;
+use crate::proxy::listener::PROXY_ADDRESS;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_REQUEST_LINE_BYTES: u64 = 1024;
-/// How many programs of one name are tried. A version manager's shim does not run in a sandbox.
+/// How many programs of the same name on `PATH` are tried. The first may be a version manager's shim,
+/// which does not run in a sandbox.
 const MAX_PROGRAMS: usize = 3;
 
 static ANSWERS: PerProcess<Cache<String>> = PerProcess::new();
 
-/// The backends on which a client can be asked.
+/// The backends that can run a package client, when cagekit has to ask it for its default index.
 pub struct AskingBackends {
-    /// The quickest one that shows the host's system, if this build has one.
+    /// The fastest backend that can run the host's own programs, if this build has one.
     pub for_host: Option<Arc<dyn Backend>>,
-    /// The one that the policy uses.
+    /// The backend that the policy uses.
     pub own: Arc<dyn Backend>,
 }
 
@@ -41,28 +43,32 @@ impl fmt::Debug for AskingBackends {
     }
 }
 
+/// A command to run with a package client, and how to read the answer.
 #[derive(Default, Hash)]
 pub(super) struct Question {
     /// The ways to start the client, best first. Each is a program's name and its first arguments.
     pub(super) programs: &'static [&'static [&'static str]],
     pub(super) arguments: &'static [&'static str],
     pub(super) env: Vec<(&'static str, String)>,
-    /// Files to put in its working folder.
+    /// The names and contents of files to put in the client's working folder.
     pub(super) files: Vec<(String, String)>,
-    /// If set, this variable names a proxy, and the answer is the first line that the client sends
-    /// there. Otherwise the answer is what the client prints.
+    /// If set, this environment variable is pointed at a fake proxy, and the answer is the first line
+    /// that the client sends there. Otherwise the answer is the client's standard output.
     pub(super) proxy_variable: Option<&'static str>,
 }
 
-/// One way to put a question.
+/// One way to run the client.
 #[derive(Hash)]
 struct Attempt {
-    /// The host's program to bring in. Without one, it is the one that the sandbox itself would run.
+    /// The host's program to make visible in the sandbox. `None` means the program that the policy's
+    /// own sandbox would run.
     host_program: Option<PathBuf>,
-    words: &'static [&'static str],
+    /// One entry of [`Question::programs`].
+    invocation: &'static [&'static str],
 }
 
-impl Host<'_> {
+impl HostSettings<'_> {
+    /// Returns the client's answer, from the cache or from the first attempt that succeeds.
     pub(super) async fn ask(&self, question: &Question) -> Result<Arc<String>> {
         let attempts = self.attempts(question)?;
         let image = (&self.policy.image, &self.policy.build_script, &self.policy.rootfs);
@@ -70,69 +76,74 @@ impl Host<'_> {
         let asking = async {
             let mut first_failure = None;
             for attempt in &attempts {
-                match self.try_to_ask(question, attempt).await {
-                    Ok(answer) => return Ok((answer, cache::LIFE)),
+                match self.try_attempt(question, attempt).await {
+                    Ok(answer) => return Ok((answer, cache::TTL)),
                     Err(error @ Error::Exhausted { .. }) => return Err(error),
                     Err(error) => first_failure = first_failure.or(Some(error)),
                 }
             }
-            Err(first_failure.unwrap_or_else(|| {
-                let name = question.programs.first().and_then(|words| words.first()).unwrap_or(&"");
-                self.cannot_follow(&format!(
-                    "there is no `{name}` on `PATH` that the sandbox cannot write to"
-                ))
-            }))
+            if let Some(failure) = first_failure {
+                return Err(failure);
+            }
+            let name = question.programs.first().and_then(|argv| argv.first()).unwrap_or(&"");
+            let reason = format!("there is no `{name}` on `PATH` that the sandbox cannot write to");
+            Err(self.preset_error(&reason))
         };
-        ANSWERS.get().get_or_find(key, asking).await
+        ANSWERS.get().get_or_compute(key, asking).await
     }
 
+    /// The ways to run the client, best first: the host's trusted programs, and then the sandbox's own.
     fn attempts(&self, question: &Question) -> Result<Vec<Attempt>> {
         let mut attempts = Vec::new();
-        for &words in question.programs {
-            let programs = self.policy.trusted_programs(words.first().unwrap_or(&""))?;
+        for &invocation in question.programs {
+            let programs = self.policy.trusted_programs(invocation.first().unwrap_or(&""))?;
             for program in programs.into_iter().take(MAX_PROGRAMS) {
-                attempts.push(Attempt { host_program: Some(program), words });
+                attempts.push(Attempt { host_program: Some(program), invocation });
             }
         }
         if !attempts.is_empty() || !self.policy.shows_host_system() {
-            let inside =
-                question.programs.iter().map(|&words| Attempt { host_program: None, words });
-            attempts.extend(inside);
+            for &invocation in question.programs {
+                attempts.push(Attempt { host_program: None, invocation });
+            }
         }
         Ok(attempts)
     }
 
-    async fn try_to_ask(&self, question: &Question, attempt: &Attempt) -> Result<String> {
-        let mut argv =
-            Vec::from_iter(attempt.words.iter().chain(question.arguments).map(|it| it.to_string()));
-        let shown = argv.join(" ");
+    async fn try_attempt(&self, question: &Question, attempt: &Attempt) -> Result<String> {
+        let arguments = attempt.invocation.iter().chain(question.arguments);
+        let mut argv: Vec<String> = arguments.map(|argument| argument.to_string()).collect();
+        let command_line = argv.join(" ");
         let failed = |error: Error| match error {
             Error::Exhausted { .. } => error,
-            _ => self.cannot_follow(&format!("`{shown}` cannot run in a sandbox ({error})")),
+            _ => self.preset_error(&format!("`{command_line}` cannot run in a sandbox ({error})")),
         };
+
         let started = match &attempt.host_program {
             Some(program) => {
                 argv.splice(..1, [program.to_string_lossy().into_owned()]);
-                self.start_with_host_program(&self.policy.for_asking(program).map_err(failed)?)
-                    .await
+                let policy = self.policy.for_asking(program).map_err(failed)?;
+                self.start_with_host_program(&policy).await
             }
             None => self.backends.own.start(&self.policy.for_asking_inside()?).await,
         };
         let sandbox = started.map_err(failed)?;
-        let answer = put(question, Command::new(argv), &*sandbox).await;
+        let answer = run_question(question, Command::new(argv), &*sandbox).await;
         sandbox.close().await.map_err(failed)?;
+
         match answer.map_err(failed)? {
             Answer::Text(text) => Ok(text),
-            Answer::Ended(output) if output.timed_out => {
-                Err(self.cannot_follow(&format!("`{shown}` did not end within {TIMEOUT:?}")))
+            Answer::NoAnswer(output) if output.timed_out => {
+                Err(self.preset_error(&format!("`{command_line}` did not end within {TIMEOUT:?}")))
             }
-            Answer::Ended(output) => Err(self.cannot_follow(&format!(
-                "`{shown}` gave no answer in a sandbox with only its own files (exit code {})",
+            Answer::NoAnswer(output) => Err(self.preset_error(&format!(
+                "`{command_line}` gave no answer in a sandbox with only its own files (exit code {})",
                 output.exit_code
             ))),
         }
     }
 
+    /// Starts a sandbox that shows the host's system. If the fastest backend for that is unavailable,
+    /// it falls back to the policy's own, provided that one shows the host's system too.
     async fn start_with_host_program(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let started = match &self.backends.for_host {
             Some(backend) => backend.start(policy).await,
@@ -151,23 +162,31 @@ impl Host<'_> {
 
 enum Answer {
     Text(String),
-    /// The client ended without one.
-    Ended(Output),
+    /// The client ended without giving an answer.
+    NoAnswer(Output),
 }
 
-async fn put(question: &Question, mut command: Command, sandbox: &dyn Sandbox) -> Result<Answer> {
+/// Runs the client in `sandbox`, unless the sandbox fails to confine files or the network.
+async fn run_question(
+    question: &Question,
+    mut command: Command,
+    sandbox: &dyn Sandbox,
+) -> Result<Answer> {
     for protection in [Protection::Filesystem, Protection::Network] {
         if sandbox.enforcement().get(protection).level == Level::Absent {
             return Err(Error::config(format!("`{protection}` is absent"), "use another backend"));
         }
     }
+
     for (name, content) in &question.files {
         Files::new(sandbox).write(name, content).await?;
     }
-    command.env.extend(question.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
-    command
-        .env
-        .extend(question.proxy_variable.map(|name| (name.into(), format!("http://{PROXY}"))));
+    for (name, value) in &question.env {
+        command.env.insert(name.to_string(), value.clone());
+    }
+    if let Some(name) = question.proxy_variable {
+        command.env.insert(name.into(), format!("http://{PROXY_ADDRESS}"));
+    }
     let mut request = RunRequest::new(command);
     request.timeout = Some(TIMEOUT);
     request.max_output = Some(MAX_OUTPUT_BYTES);
@@ -179,25 +198,26 @@ async fn put(question: &Question, mut command: Command, sandbox: &dyn Sandbox) -
     if output.success() && !output.truncated {
         Ok(Answer::Text(output.stdout_text().into_owned()))
     } else {
-        Ok(Answer::Ended(output))
+        Ok(Answer::NoAnswer(output))
     }
 }
 
-/// The proxy passes nothing on.
+/// Runs the client while listening at the proxy's address, and returns the first line that arrives.
+/// Nothing is forwarded.
 async fn first_line_to_proxy(request: RunRequest<'_>, sandbox: &dyn Sandbox) -> Result<Answer> {
     let no_loopback = || Error::config("this backend has no network", "use another backend");
     let loopback = sandbox.loopback().ok_or_else(no_loopback)?;
-    loopback.listen(PROXY).await?;
+    loopback.listen(PROXY_ADDRESS).await?;
     let reading = async {
         let (_, connection) = loopback.accept().await?;
         let mut line = String::new();
-        // A request that is cut short is taken for no answer by whoever reads the line.
+        // A read error is ignored, because the caller treats an incomplete line as no answer.
         let _ = BufReader::new(connection.take(MAX_REQUEST_LINE_BYTES)).read_line(&mut line).await;
         Ok(Answer::Text(line))
     };
     tokio::select! {
         biased;
         line = reading => line,
-        output = sandbox.run(request) => output.map(Answer::Ended),
+        output = sandbox.run(request) => output.map(Answer::NoAnswer),
     }
 }

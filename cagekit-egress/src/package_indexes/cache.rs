@@ -1,6 +1,6 @@
-//! Remembers what a client or an index has answered, since asking takes far longer than a start.
+//! Caches the answers of clients and indexes, since asking takes far longer than starting a sandbox.
 //!
-//! Settings files are not remembered. They are read, and checked, at every start.
+//! Settings files are not cached. They are read, and checked, at every start.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use cagekit_core::sync::lock;
 
-pub(super) const LIFE: Duration = Duration::from_secs(300);
+/// How long an answer is normally kept.
+pub(super) const TTL: Duration = Duration::from_secs(300);
 
-/// A value, with the time at which it goes stale. It is locked while the value is being found, so
-/// that sandboxes which start together ask once.
+/// A value and the time at which it expires. The slot stays locked while the value is being computed,
+/// so that sandboxes which start together ask only once.
 type Slot<T> = Arc<tokio::sync::Mutex<Option<(Arc<T>, Instant)>>>;
 
 pub(super) struct Cache<T>(Mutex<HashMap<u64, Slot<T>>>);
@@ -24,34 +25,38 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    /// `find` gives the value and how long to keep it. An error is not kept.
-    pub(super) async fn get_or_find<E>(
+    /// Returns the cached value, or else awaits `compute`, which gives the value and how long to keep
+    /// it. An error is not cached.
+    pub(super) async fn get_or_compute<E>(
         &self,
         key: u64,
-        find: impl Future<Output = Result<(T, Duration), E>>,
+        compute: impl Future<Output = Result<(T, Duration), E>>,
     ) -> Result<Arc<T>, E> {
         let slot = {
             let mut slots = lock(&self.0);
             slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_fresh(slot));
             Arc::clone(slots.entry(key).or_default())
         };
-        let mut kept = slot.lock().await;
-        if let Some((value, _)) = &*kept {
+        let mut entry = slot.lock().await;
+        if let Some((value, _)) = &*entry {
             return Ok(Arc::clone(value));
         }
-        let (value, life) = find.await?;
+
+        let (value, ttl) = compute.await?;
         let value = Arc::new(value);
-        *kept = Some((Arc::clone(&value), Instant::now() + life));
+        *entry = Some((Arc::clone(&value), Instant::now() + ttl));
         Ok(value)
     }
 }
 
 fn is_fresh<T>(slot: &Slot<T>) -> bool {
-    slot.try_lock()
-        .is_ok_and(|kept| kept.as_ref().is_some_and(|(_, until)| Instant::now() < *until))
+    slot.try_lock().is_ok_and(|entry| {
+        entry.as_ref().is_some_and(|(_, expires_at)| Instant::now() < *expires_at)
+    })
 }
 
-/// A key for these parts and the caller's variables, which choose a proxy, roots and toolchains.
+/// A cache key made of `parts` and the caller's whole environment. The environment is included
+/// because it can choose a proxy, root certificates and toolchains.
 pub(super) fn key(parts: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     parts.hash(&mut hasher);

@@ -1,4 +1,4 @@
-//! cargo's registry, after source replacement.
+//! Finds cargo's registry after source replacement, and points the cargo inside the sandbox at it.
 
 use std::env;
 
@@ -6,45 +6,63 @@ use cagekit_core::Result;
 use serde_json::{Value, json};
 
 use super::ask::Question;
-use super::host_settings::{self, Host};
-use super::index::{Index, not_on_the_web};
-use super::{Furnishing, STAND_IN_TEXT, Settings};
+use super::host_settings::{self, HostSettings};
+use super::index::{Index, not_an_http_url};
+use super::{LOGIN_PLACEHOLDER_TEXT, PackageConfig, Settings};
 
 const DEFAULT_SOURCE: &str = "crates-io";
-const MOST_REPLACEMENTS: usize = 16;
+const MAX_REPLACEMENTS: usize = 16;
 
-/// No variable can replace a source.
-const CONFIG_INSIDE: &str = "/home/agent/.cargo/config.toml";
+/// The sandbox gets a settings file, because no environment variable can replace a source.
+const SANDBOX_CONFIG_PATH: &str = "/home/agent/.cargo/config.toml";
 
-pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
-    let config = read(host, "config")?;
-    let circle = || host.cannot_follow("cargo's sources replace each other in a circle");
-    let name = replacement(&config).ok_or_else(circle)?;
-    if name == DEFAULT_SOURCE {
-        // Its token is for publishing, and stays where it is.
+pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
+    let config = read_toml(host, "config")?;
+    let cycle_error = || host.preset_error("cargo's sources replace each other in a circle");
+    let source = final_source(&config).ok_or_else(cycle_error)?;
+    if source == DEFAULT_SOURCE {
+        // The default registry's token is only for publishing, so it is never read.
         let indexes = vec![ask_for_default(host).await?];
-        return Ok(Settings { indexes, inside: Furnishing::default() });
+        return Ok(Settings { indexes, package_config: PackageConfig::default() });
     }
-    let of_registry = |file: &Value, name: &str, key: &str| {
-        let variable = format!("CARGO_REGISTRIES_{name}_{key}").to_uppercase().replace('-', "_");
-        env::var(variable).ok().or_else(|| text(&file["registries"][name][key]))
+
+    let url = as_string(&config["source"][source]["registry"])
+        .or_else(|| registry_setting(&config, source, "index"))
+        .unwrap_or_default();
+    let registry = registry_with_index(&config, source, &url);
+    let (protocol, url) = match url.strip_prefix("sparse+") {
+        Some(url) => ("sparse+", url),
+        None => ("", &*url),
     };
-    let url =
-        text(&config["source"][name]["registry"]).or_else(|| of_registry(&config, name, "index"));
-    let url = url.unwrap_or_default();
-    // A token belongs to the registry that has this index, whatever the source is called.
-    let registries = config["registries"].as_object().into_iter().flat_map(|all| all.keys());
-    let owner = registries.map(String::as_str).chain([name]).find(|name| {
-        let index = of_registry(&config, name, "index");
-        index.is_some_and(|index| index.trim_end_matches('/') == url.trim_end_matches('/'))
-    });
-    let (protocol, url) = url.strip_prefix("sparse+").map_or(("", &*url), |url| ("sparse+", url));
-    let not_a_url = || host.cannot_follow(&not_on_the_web("cargo's replacement source"));
+    let not_a_url = || host.preset_error(&not_an_http_url("cargo's replacement source"));
     let index = Index::parse(url).ok_or_else(not_a_url)?;
-    let credentials = read(host, "credentials")?;
-    let token_in = |file| of_registry(file, owner?, "token");
+
+    let credentials = read_toml(host, "credentials")?;
+    let token_in = |file| registry_setting(file, registry?, "token");
     let index = index.or_login(token_in(&credentials).or_else(|| token_in(&config)));
 
+    let package_config = package_config(&index, protocol);
+    Ok(Settings { indexes: vec![index], package_config })
+}
+
+/// One of a registry's settings, from its environment variable or else from `file`.
+fn registry_setting(file: &Value, registry: &str, key: &str) -> Option<String> {
+    let variable = format!("CARGO_REGISTRIES_{registry}_{key}").to_uppercase().replace('-', "_");
+    env::var(variable).ok().or_else(|| as_string(&file["registries"][registry][key]))
+}
+
+/// The name of the registry whose index is `url`. The token is stored under that name, which may
+/// differ from the name of the source.
+fn registry_with_index<'a>(config: &'a Value, source: &'a str, url: &str) -> Option<&'a str> {
+    let registries = config["registries"].as_object().into_iter().flat_map(|table| table.keys());
+    registries.map(String::as_str).chain([source]).find(|name| {
+        let index = registry_setting(config, name, "index");
+        index.is_some_and(|index| index.trim_end_matches('/') == url.trim_end_matches('/'))
+    })
+}
+
+/// The settings file for the sandbox. `protocol` is `sparse+`, or empty for a git index.
+fn package_config(index: &Index, protocol: &str) -> PackageConfig {
     let url = index.url.as_str();
     let url = if protocol.is_empty() { url.trim_end_matches('/') } else { url };
     let mut file = format!(
@@ -53,18 +71,21 @@ pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
     );
     if index.authorization.is_some() {
         // cargo sends nothing to a registry that says `auth-required` until it has a token.
-        file += &format!("credential-provider = \"cargo:token\"\ntoken = \"{STAND_IN_TEXT}\"\n");
+        file += &format!(
+            "credential-provider = \"cargo:token\"\ntoken = \"{LOGIN_PLACEHOLDER_TEXT}\"\n"
+        );
     }
-    let files = [(CONFIG_INSIDE.to_owned(), file)].into();
-    Ok(Settings { indexes: vec![index], inside: Furnishing { files, ..Furnishing::default() } })
+    let files = [(SANDBOX_CONFIG_PATH.to_owned(), file)].into();
+    PackageConfig { files, ..PackageConfig::default() }
 }
 
-fn text(value: &Value) -> Option<String> {
+fn as_string(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-/// No command prints cargo's default index, so cargo is given a proxy and seen to ask for it.
-async fn ask_for_default(host: &Host<'_>) -> Result<Index> {
+/// Finds cargo's default index. No command prints it, so cargo is run with a fake proxy, which sees
+/// the host that cargo tries to connect to.
+async fn ask_for_default(host: &HostSettings<'_>) -> Result<Index> {
     let question = Question {
         programs: &[&["cargo"]],
         arguments: &["search", "--registry", DEFAULT_SOURCE, "a"],
@@ -73,33 +94,35 @@ async fn ask_for_default(host: &Host<'_>) -> Result<Index> {
         ..Question::default()
     };
     let request = host.ask(&question).await?;
-    asked_for(&request).ok_or_else(|| host.cannot_follow("cargo asked for no HTTPS index"))
+    index_from_connect_line(&request)
+        .ok_or_else(|| host.preset_error("cargo asked for no HTTPS index"))
 }
 
-fn asked_for(request: &str) -> Option<Index> {
+/// The index that a `CONNECT` request line leads to.
+fn index_from_connect_line(request: &str) -> Option<Index> {
     let (authority, _) = request.strip_prefix("CONNECT ")?.split_once(' ')?;
     Index::parse(&format!("https://{authority}/"))
 }
 
-/// As in cargo, the name with no extension wins.
-fn read(host: &mut Host<'_>, name: &str) -> Result<Value> {
+/// Reads `name` or `name.toml` in cargo's home. As in cargo, the file without the extension wins.
+fn read_toml(host: &mut HostSettings<'_>, name: &str) -> Result<Value> {
     let Some(home) = host_settings::path_from("CARGO_HOME", ".cargo") else {
         return Ok(Value::Null);
     };
     for path in [home.join(name), home.join(format!("{name}.toml"))] {
         if let Some(text) = host.read(&path)? {
-            // The parser's message quotes the line, which may hold a token.
-            let invalid = |_| host.cannot_follow(&format!("{} is not valid TOML", path.display()));
+            // Drop the parser's message, because it quotes the line, which may hold a token.
+            let invalid = |_| host.preset_error(&format!("{} is not valid TOML", path.display()));
             return toml::from_str(&text).map_err(invalid);
         }
     }
     Ok(Value::Null)
 }
 
-/// The source at the end of the chain of `replace-with`, if that has an end.
-fn replacement(config: &Value) -> Option<&str> {
+/// The source at the end of the `replace-with` chain, or `None` if the chain does not end.
+fn final_source(config: &Value) -> Option<&str> {
     let mut name = DEFAULT_SOURCE;
-    for _ in 0..MOST_REPLACEMENTS {
+    for _ in 0..MAX_REPLACEMENTS {
         let Some(next) = config["source"][name]["replace-with"].as_str() else { return Some(name) };
         name = next;
     }
@@ -112,8 +135,11 @@ mod tests {
 
     #[test]
     fn the_default_index_is_where_the_tunnel_would_go() {
-        let index = asked_for("CONNECT index.example:443 HTTP/1.1\r\n").unwrap();
+        let index = index_from_connect_line("CONNECT index.example:443 HTTP/1.1\r\n").unwrap();
         assert_eq!(index.url.as_str(), "https://index.example/");
-        assert!(asked_for("GET / HTTP/1.1\r\n").is_none() && asked_for("").is_none());
+        assert!(
+            index_from_connect_line("GET / HTTP/1.1\r\n").is_none()
+                && index_from_connect_line("").is_none()
+        );
     }
 }

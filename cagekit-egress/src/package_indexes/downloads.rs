@@ -1,4 +1,4 @@
-//! Asks an index for a well-known package, to see which hosts its downloads come from.
+//! Fetches a well-known package from an index, to learn which hosts its downloads come from.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,139 +17,198 @@ use url::Url;
 
 use super::cache::{self, Cache};
 use super::index::Index;
-use super::{Client, gem};
+use super::{PackageClient, gem};
 use crate::http::{self, Fetch, Origin};
 use crate::proxy::dial::Failure;
 use crate::rules::Rules;
 use crate::rules::destination::{Destination, Host};
 use crate::secrets::Secrets;
 use crate::secrets::login_paths::DownloadPaths;
-use crate::state::{Observer, Shared};
+use crate::state::{GatewayState, Observer};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_HOSTS: usize = 6;
-const MOST_PAGE_BYTES: usize = 2 << 20;
+/// The time allowed for all the requests to one index.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HOSTS: usize = 6;
+const MAX_PAGE_BYTES: usize = 2 << 20;
 
-/// An index that did not answer may be back soon.
-const LIFE_IF_UNANSWERED: Duration = Duration::from_secs(15);
+/// How long the result is cached if the index did not answer. It is short because the index may soon
+/// be back.
+const TTL_IF_UNANSWERED: Duration = Duration::from_secs(15);
 
-static FOUND: PerProcess<Cache<Downloads>> = PerProcess::new();
+static CACHE: PerProcess<Cache<Downloads>> = PerProcess::new();
 
 /// Where an index's downloads come from.
 pub(super) struct Downloads {
     pub(super) hosts: Vec<Destination>,
-    /// Their paths, if they are on the index's own origin.
+    /// The paths of the downloads, if they are on the index's own origin.
     pub(super) paths: Option<DownloadPaths>,
 }
 
-/// It never fails: an index that is down now may be up when the sandbox needs it.
-pub(super) async fn find(client: Client, index: &Index, policy: &ResolvedPolicy) -> Arc<Downloads> {
-    // The index is asked under the policy's rules.
+/// Finds where an index's downloads come from. This never fails, because an index that is down now
+/// may be up when the sandbox needs it.
+pub(super) async fn find(
+    client: PackageClient,
+    index: &Index,
+    policy: &ResolvedPolicy,
+) -> Arc<Downloads> {
+    // The probe follows the policy's rules, so they are part of the cache key.
     let rules = (&policy.network, &policy.deny_network, &policy.pinned_hosts);
     let key = cache::key((client, &index.url, &index.authorization, rules));
-    let asking = async {
-        let hosts = Vec::from_iter(gem::resolver_host(index).filter(|_| client == Client::Gem));
-        let found = Downloads { hosts, paths: None };
-        let mut asker = Asker { index, policy, found, was_answered: true };
-        let is_in_time = tokio::time::timeout(PATIENCE, asker.ask(client)).await.is_ok();
-        let life = if asker.was_answered && is_in_time { cache::LIFE } else { LIFE_IF_UNANSWERED };
-        Ok::<_, Infallible>((asker.found, life))
+    let probing = async {
+        let mut downloads = Downloads { hosts: Vec::new(), paths: None };
+        if client == PackageClient::Gem
+            && let Some(host) = gem::resolver_host(index)
+        {
+            downloads.hosts.push(host);
+        }
+
+        let mut probe = Probe { index, policy, downloads, was_answered: true };
+        let is_in_time = tokio::time::timeout(PROBE_TIMEOUT, probe.run(client)).await.is_ok();
+        let ttl = if probe.was_answered && is_in_time { cache::TTL } else { TTL_IF_UNANSWERED };
+        Ok::<_, Infallible>((probe.downloads, ttl))
     };
-    let Ok(found) = FOUND.get().get_or_find(key, asking).await;
-    found
+    let Ok(downloads) = CACHE.get().get_or_compute(key, probing).await;
+    downloads
 }
 
-struct Asker<'a> {
+/// One attempt to download a sample package from an index.
+struct Probe<'a> {
     index: &'a Index,
     policy: &'a ResolvedPolicy,
-    found: Downloads,
+    /// What has been learnt so far.
+    downloads: Downloads,
+    /// False once a connection has failed or a server has answered with a 5xx status.
     was_answered: bool,
 }
 
-impl Asker<'_> {
-    async fn ask(&mut self, client: Client) -> Option<()> {
+/// A successful response.
+struct Page {
+    /// The URL after redirects, against which the page's links are resolved.
+    url: Url,
+    text: String,
+}
+
+impl Probe<'_> {
+    /// Finds the URL of a sample package and requests it, noting each host on the way. Returns `None`
+    /// at the first step that fails, and keeps what was learnt until then.
+    async fn run(&mut self, client: PackageClient) -> Option<()> {
         let base = self.index.url.clone();
-        let mut from_template = None;
+        let mut template_paths = None;
         let file = match client {
-            Client::Pip => {
-                let (url, page) = match self.page(base.join("six/").ok()?, "text/html").await {
-                    Some(found) => found,
-                    None if !self.was_answered => return None,
-                    // A private index has only its own projects.
-                    None => {
-                        let (url, projects) = self.page(base, "text/html").await?;
-                        self.page(url.join(&last_link(&projects)?).ok()?, "text/html").await?
-                    }
-                };
-                url.join(&last_link(&page)?)
-            }
-            Client::Npm => {
-                let (url, page) = self.page(base.join("ms").ok()?, "application/json").await?;
-                let package: Value = serde_json::from_str(&page).ok()?;
-                let version = package["versions"].as_object()?.values().next_back()?;
-                url.join(version["dist"]["tarball"].as_str()?)
-            }
-            Client::Cargo => {
-                let (url, page) = self.page(base.join("config.json").ok()?, "*/*").await?;
-                let config: Value = serde_json::from_str(&page).ok()?;
+            PackageClient::Pip => self.pip_sample_url(base).await?,
+            PackageClient::Npm => self.npm_sample_url(base).await?,
+            PackageClient::Cargo => {
+                let page = self.get_page(base.join("config.json").ok()?, "*/*").await?;
+                let config: Value = serde_json::from_str(&page.text).ok()?;
                 let template = config["dl"].as_str()?;
-                let full = url.join(template).ok()?;
-                let path = full.path().replace("%7B", "{").replace("%7D", "}");
-                from_template = DownloadPaths::of_template(&path);
-                url.join(&crate_url(template))
+                let template_url = page.url.join(template).ok()?;
+                let path = template_url.path().replace("%7B", "{").replace("%7D", "}");
+                template_paths = DownloadPaths::from_template(&path);
+                page.url.join(&sample_crate_url(template)).ok()?
             }
-            Client::Gem => base.join("gems/rake-13.0.6.gem"),
+            PackageClient::Gem => base.join("gems/rake-13.0.6.gem").ok()?,
         };
-        let file = file.ok()?;
-        if Origin::of_url(&file).as_ref() == Some(&self.index.origin) {
-            let like_this_one = || DownloadPaths::like(file.path(), self.index.url.path());
-            self.found.paths = Some(from_template.unwrap_or_else(like_this_one));
+
+        if Origin::from_url(&file).as_ref() == Some(&self.index.origin) {
+            let from_sample = || DownloadPaths::from_sample(file.path(), self.index.url.path());
+            self.downloads.paths = Some(template_paths.unwrap_or_else(from_sample));
         }
-        self.get(file, "*/*", 0).await.map(drop)
+        // Only the redirects matter, so none of the body is read.
+        self.get(file, "*/*", 0).await?;
+        Some(())
     }
 
-    async fn page(&mut self, url: Url, accept: &'static str) -> Option<(Url, String)> {
-        self.get(url, accept, MOST_PAGE_BYTES).await
+    async fn pip_sample_url(&mut self, base: Url) -> Option<Url> {
+        let project = match self.get_page(base.join("six/").ok()?, "text/html").await {
+            Some(project) => project,
+            None if !self.was_answered => return None,
+            // A private index has only its own projects, so use the last one that it lists.
+            None => {
+                let listing = self.get_page(base, "text/html").await?;
+                let project_url = listing.url.join(&last_link(&listing.text)?).ok()?;
+                self.get_page(project_url, "text/html").await?
+            }
+        };
+        project.url.join(&last_link(&project.text)?).ok()
     }
 
-    /// Each host on the way is refused once, which is how it is learnt. So no request goes where
+    async fn npm_sample_url(&mut self, base: Url) -> Option<Url> {
+        let page = self.get_page(base.join("ms").ok()?, "application/json").await?;
+        let package: Value = serde_json::from_str(&page.text).ok()?;
+        let version = package["versions"].as_object()?.values().next_back()?;
+        page.url.join(version["dist"]["tarball"].as_str()?).ok()
+    }
+
+    async fn get_page(&mut self, url: Url, accept: &'static str) -> Option<Page> {
+        self.get(url, accept, MAX_PAGE_BYTES).await
+    }
+
+    /// Requests a URL under the same rules that the sandbox will have, so that no request goes where
     /// the sandbox's own could not.
-    async fn get(&mut self, url: Url, accept: &'static str, most: usize) -> Option<(Url, String)> {
-        let headers = [(ACCEPT, accept), (USER_AGENT, "cagekit")];
-        let headers = HeaderMap::from_iter(headers.map(|(k, v)| (k, HeaderValue::from_static(v))));
+    ///
+    /// That is also how hosts are learnt: a new host is refused, is added to the download hosts, and
+    /// the request is made again.
+    async fn get(&mut self, url: Url, accept: &'static str, max_bytes: usize) -> Option<Page> {
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static(accept));
+        headers.insert(USER_AGENT, HeaderValue::from_static("cagekit"));
+
         loop {
-            let (mut rules, mut secrets) = (Rules::new(self.policy).ok()?.0, Secrets::default());
-            self.index.admit(&self.found, &mut rules, &mut secrets).ok()?;
-            let mut client = http::Client::new(Shared::new(rules, secrets, Unrecorded));
-            let (url, headers) = (url.clone(), headers.clone());
-            let fetch = Fetch { method: Method::GET, url, headers, body: Bytes::new() };
+            let mut client = self.new_client()?;
+            let fetch = Fetch {
+                method: Method::GET,
+                url: url.clone(),
+                headers: headers.clone(),
+                body: Bytes::new(),
+            };
             match client.fetch(fetch).await {
                 Ok((url, response)) if response.status() == StatusCode::OK => {
-                    let (mut body, mut page) = (response.into_body(), Vec::new());
-                    while page.len() < most
-                        && let Some(frame) = body.frame().await
-                    {
-                        self.was_answered &= frame.is_ok();
-                        page.extend(frame.ok()?.into_data().unwrap_or_default());
-                    }
-                    return Some((url, String::from_utf8_lossy(&page).into_owned()));
+                    let text = self.read_text(response.into_body(), max_bytes).await?;
+                    return Some(Page { url, text });
                 }
-                Ok((_, response)) => self.was_answered &= !response.status().is_server_error(),
-                Err(Failure::Broken(_)) => self.was_answered = false,
+                Ok((_, response)) => {
+                    self.was_answered &= !response.status().is_server_error();
+                    return None;
+                }
+                Err(Failure::Broken(_)) => {
+                    self.was_answered = false;
+                    return None;
+                }
                 Err(Failure::Denied(denial)) => {
-                    let to = Destination { host: Host::parse(&denial.host)?, port: denial.port? };
-                    if !self.found.hosts.contains(&to) && self.found.hosts.len() < MOST_HOSTS {
-                        self.found.hosts.push(to);
-                        continue;
+                    let refused =
+                        Destination { host: Host::parse(&denial.host)?, port: denial.port? };
+                    let hosts = &mut self.downloads.hosts;
+                    if hosts.contains(&refused) || hosts.len() >= MAX_HOSTS {
+                        return None;
                     }
+                    hosts.push(refused);
                 }
             }
-            return None;
         }
+    }
+
+    /// A client that follows the policy's rules, plus the index and the hosts learnt so far.
+    fn new_client(&self) -> Option<http::Client> {
+        let mut rules = Rules::from_policy(self.policy).ok()?;
+        let mut secrets = Secrets::default();
+        self.index.allow(&self.downloads, &mut rules, &mut secrets).ok()?;
+        Some(http::Client::new(GatewayState::new(rules, secrets, NoopObserver)))
+    }
+
+    /// Reads a body until it ends or at least `max_bytes` have arrived.
+    async fn read_text(&mut self, mut body: http::Body, max_bytes: usize) -> Option<String> {
+        let mut bytes = Vec::new();
+        while bytes.len() < max_bytes
+            && let Some(frame) = body.frame().await
+        {
+            self.was_answered &= frame.is_ok();
+            bytes.extend(frame.ok()?.into_data().unwrap_or_default());
+        }
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
-/// The last link of a project's page is to its newest file.
+/// The target of the last link in an HTML page. On a project's page, that is its newest file.
 fn last_link(page: &str) -> Option<String> {
     page.rsplit("<a ").filter(|part| part.len() < page.len()).find_map(|anchor| {
         let value = anchor.split_once("href=")?.1.strip_prefix(['"', '\''])?;
@@ -157,20 +216,21 @@ fn last_link(page: &str) -> Option<String> {
     })
 }
 
-/// Fills in the `dl` of a registry's `config.json`.
-fn crate_url(template: &str) -> String {
+/// Fills a sample crate into the `dl` template of a registry's `config.json`.
+fn sample_crate_url(template: &str) -> String {
     if !template.contains('{') {
         return format!("{}/itoa/1.0.0/download", template.trim_end_matches('/'));
     }
-    let named = template.replace("{crate}", "itoa").replace("{version}", "1.0.0");
-    named.replace("{prefix}", "it/oa").replace("{lowerprefix}", "it/oa")
+    let url = template.replace("{crate}", "itoa").replace("{version}", "1.0.0");
+    url.replace("{prefix}", "it/oa").replace("{lowerprefix}", "it/oa")
 }
 
-/// These requests are the host's own, and no sandbox exists yet.
-struct Unrecorded;
+/// An observer that records nothing. The probe's requests are the host's own, and no sandbox exists
+/// yet.
+struct NoopObserver;
 
 #[async_trait]
-impl Observer for Unrecorded {
+impl Observer for NoopObserver {
     async fn connecting(&self, _: Value) -> Result<Box<dyn FnOnce(Value) + Send + Sync>> {
         Ok(Box::new(drop))
     }

@@ -1,4 +1,4 @@
-//! gem's sources.
+//! Finds gem's sources, and points gem and Bundler inside the sandbox at them.
 
 use std::env;
 use std::path::PathBuf;
@@ -7,62 +7,74 @@ use cagekit_core::{OWN_FOLDER, Result};
 use serde_json::json;
 
 use super::ask::Question;
-use super::host_settings::{self, Host};
+use super::host_settings::{self, HostSettings};
 use super::index::Index;
-use super::{Furnishing, Settings};
-use crate::rules::destination::{self, Destination};
+use super::{PackageConfig, Settings};
+use crate::rules::destination::{Destination, Host};
 
-pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
-    // Only Ruby reads these files as gem does, so gem gets copies of them.
+pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
+    // Only Ruby parses these files exactly as gem does, so gem is run on copies of them.
     let mut copies = Vec::new();
     for file in settings_files(host)? {
         if let Some(text) = host.read(&file)? {
             copies.push((format!("gemrc-{}", copies.len()), text));
         }
     }
-    let names = Vec::from_iter(copies.iter().map(|(name, _)| name.as_str())).join(":");
+    let names: Vec<&str> = copies.iter().map(|(name, _)| name.as_str()).collect();
     let question = Question {
         programs: &[&["gem"]],
         arguments: &["sources"],
-        env: vec![("GEMRC", names)],
+        env: vec![("GEMRC", names.join(":"))],
         files: copies,
         ..Question::default()
     };
     let listing = host.ask(&question).await?;
-    let indexes = Vec::from_iter(listing.lines().filter_map(Index::parse));
-    let (mut inside, path) = (Furnishing::default(), format!("{OWN_FOLDER}/gemrc"));
-    match &indexes[..] {
-        [] => return Err(host.cannot_follow("`gem sources` lists no HTTP or HTTPS source")),
-        // Bundler takes its source from a Gemfile, and not from gem.
-        [only] => inside.env.extend([("BUNDLE_MIRROR__ALL".to_owned(), only.url.to_string())]),
-        _ => {}
+    let indexes: Vec<Index> = listing.lines().filter_map(Index::parse).collect();
+    if indexes.is_empty() {
+        return Err(host.preset_error("`gem sources` lists no HTTP or HTTPS source"));
     }
-    let sources = indexes.iter().map(|index| format!("- {}\n", json!(index.url.as_str())));
-    inside.files.insert(path.clone(), format!(":sources:\n{}", String::from_iter(sources)));
-    inside.env.insert("GEMRC".to_owned(), path);
-    Ok(Settings { indexes, inside })
+
+    let mut package_config = PackageConfig::default();
+    // Bundler takes its source from a Gemfile and not from gem, so it needs a mirror setting.
+    if let [index] = &indexes[..] {
+        package_config.env.insert("BUNDLE_MIRROR__ALL".to_owned(), index.url.to_string());
+    }
+    let path = format!("{OWN_FOLDER}/gemrc");
+    let sources: String =
+        indexes.iter().map(|index| format!("- {}\n", json!(index.url.as_str()))).collect();
+    package_config.files.insert(path.clone(), format!(":sources:\n{sources}"));
+    package_config.env.insert("GEMRC".to_owned(), path);
+    Ok(Settings { indexes, package_config })
 }
 
-/// A later one overrides an earlier one.
-fn settings_files(host: &Host<'_>) -> Result<Vec<PathBuf>> {
+/// The paths of gem's settings files. A later one overrides an earlier one.
+fn settings_files(host: &HostSettings<'_>) -> Result<Vec<PathBuf>> {
     let mut files = vec![PathBuf::from("/etc/gemrc")];
     let program = host.program("gem")?;
     files.extend(
-        program.as_deref().and_then(host_settings::prefix_of).map(|it| it.join("etc/gemrc")),
+        program
+            .as_deref()
+            .and_then(host_settings::prefix_of)
+            .map(|folder| folder.join("etc/gemrc")),
     );
     files.extend(
-        host_settings::path_from("XDG_CONFIG_HOME", ".config").map(|it| it.join("gem/gemrc")),
+        host_settings::path_from("XDG_CONFIG_HOME", ".config")
+            .map(|folder| folder.join("gem/gemrc")),
     );
     files.extend(host_settings::in_home_folder(".gemrc"));
-    let named = env::var_os("GEMRC").unwrap_or_default();
-    files.extend(env::split_paths(&named).filter(|file| !file.as_os_str().is_empty()));
+    let from_variable = env::var_os("GEMRC").unwrap_or_default();
+    files.extend(env::split_paths(&from_variable).filter(|file| !file.as_os_str().is_empty()));
     Ok(files)
 }
 
-/// For its default source, gem resolves against this name below it, and nothing points there.
+/// The host `index.NAME`, for a source that may be gem's default. gem resolves dependencies against
+/// that host, and no link or redirect leads there, so probing the source would not find it.
 pub(super) fn resolver_host(source: &Index) -> Option<Destination> {
-    let destination::Host::Name(name) = &source.origin.to.host else { return None };
+    let Host::Name(name) = &source.origin.destination.host else { return None };
     let may_be_default = source.url.as_str() == format!("https://{name}/");
-    let host = destination::Host::parse(&format!("index.{name}")).filter(|_| may_be_default)?;
-    Some(Destination { host, port: source.origin.to.port })
+    if !may_be_default {
+        return None;
+    }
+    let host = Host::parse(&format!("index.{name}"))?;
+    Some(Destination { host, port: source.origin.destination.port })
 }

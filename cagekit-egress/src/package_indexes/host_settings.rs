@@ -1,4 +1,4 @@
-//! The caller's files and programs, as far as no sandbox could have written them.
+//! Finds the caller's settings files and programs, refusing any that a sandbox could have written.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,13 +7,14 @@ use cagekit_core::host::{WritableGrants, path_in_variable};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
 
-use super::{AskingBackends, Client};
+use super::{AskingBackends, PackageClient};
 
+/// How error messages refer to a client's settings file.
 const SETTINGS_FILE: &str = "its settings file";
 
-/// The host, as one client's preset may use it.
-pub(super) struct Host<'a> {
-    pub(super) client: Client,
+/// Access to the host's files and programs, on behalf of one client's preset.
+pub(super) struct HostSettings<'a> {
+    pub(super) client: PackageClient,
     pub(super) policy: &'a ResolvedPolicy,
     pub(super) backends: &'a AskingBackends,
     writable: WritableGrants,
@@ -21,9 +22,9 @@ pub(super) struct Host<'a> {
     pub(super) files_read: Vec<PathBuf>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> HostSettings<'a> {
     pub(super) fn new(
-        client: Client,
+        client: PackageClient,
         policy: &'a ResolvedPolicy,
         backends: &'a AskingBackends,
     ) -> Self {
@@ -31,20 +32,31 @@ impl<'a> Host<'a> {
         Self { client, policy, backends, writable, files_read: Vec::new() }
     }
 
-    /// A settings file, unless there is none. One that a sandbox could have written is an error:
-    /// going on without it would send the sandbox to another index than the caller's own.
+    /// Reads a settings file, or returns `None` if it does not exist.
+    ///
+    /// A file that a sandbox could have written is an error. Skipping it would send the sandbox to a
+    /// different index from the caller's own.
     pub(super) fn read(&mut self, path: &Path) -> Result<Option<String>> {
-        let bytes = self.writable.read_trusted(SETTINGS_FILE, path).map_err(|it| self.blame(it))?;
+        let bytes = self
+            .writable
+            .read_trusted(SETTINGS_FILE, path)
+            .map_err(|error| self.with_preset_context(error))?;
         let Some(bytes) = bytes else { return Ok(None) };
         self.files_read.push(self.real_path(path)?);
         Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// Fails if a sandbox could have written a file, and its text `matters`.
-    pub(super) fn refuse_if_planted(&self, path: &Path, matters: fn(&str) -> bool) -> Result<()> {
+    /// Fails if `is_relevant` returns true for the file's text and a sandbox could have written it.
+    pub(super) fn refuse_if_untrusted(
+        &self,
+        path: &Path,
+        is_relevant: fn(&str) -> bool,
+    ) -> Result<()> {
         let bytes = self.writable.read(SETTINGS_FILE, path)?.unwrap_or_default();
-        if matters(&String::from_utf8_lossy(&bytes)) {
-            self.writable.follow_trusted(SETTINGS_FILE, path).map_err(|it| self.blame(it))?;
+        if is_relevant(&String::from_utf8_lossy(&bytes)) {
+            self.writable
+                .follow_trusted(SETTINGS_FILE, path)
+                .map_err(|error| self.with_preset_context(error))?;
         }
         Ok(())
     }
@@ -58,11 +70,12 @@ impl<'a> Host<'a> {
         Ok(self.writable.follow(SETTINGS_FILE, path)?.real)
     }
 
-    pub(super) fn cannot_follow(&self, why: &str) -> Error {
-        self.client.cannot_follow(why)
+    pub(super) fn preset_error(&self, reason: &str) -> Error {
+        self.client.preset_error(reason)
     }
 
-    fn blame(&self, error: Error) -> Error {
+    /// Rewords a configuration error so that it names this client's preset.
+    fn with_preset_context(&self, error: Error) -> Error {
         match error {
             Error::Config { cause, cure, .. } => Error::config(
                 format!(
@@ -76,7 +89,7 @@ impl<'a> Host<'a> {
     }
 }
 
-/// The path that a variable gives, or else this one in the home folder.
+/// The path in an environment variable, or else the path `in_home` below the home folder.
 pub(super) fn path_from(variable: &str, in_home: &str) -> Option<PathBuf> {
     path_in_variable(variable).or_else(|| in_home_folder(in_home))
 }
@@ -85,7 +98,7 @@ pub(super) fn in_home_folder(path: &str) -> Option<PathBuf> {
     env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(path))
 }
 
-/// The folder above the `bin` that holds a program.
+/// A program's installation prefix: the folder above the `bin` that holds it.
 pub(super) fn prefix_of(program: &Path) -> Option<&Path> {
     program.parent()?.parent()
 }

@@ -1,4 +1,4 @@
-//! One index, with its login kept apart from its address.
+//! One package index, with its login kept apart from its URL.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Result;
@@ -11,71 +11,82 @@ use crate::http::Origin;
 use crate::rules::destination::Host;
 use crate::rules::{Rules, special_addresses};
 use crate::secrets::login_paths::LoginPaths;
-use crate::secrets::{Login, Secrets};
+use crate::secrets::{IndexLogin, Secrets};
 
-/// It has no `Debug`, so that nothing can print the login.
+/// A package index. It does not implement `Debug`, so that nothing can print the login.
 pub(super) struct Index {
-    /// It has no user, password or query, and ends with a slash.
+    /// The URL without any user, password or query. Its path ends with a slash.
     pub(super) url: Url,
     pub(super) origin: Origin,
     pub(super) authorization: Option<HeaderValue>,
 }
 
 impl Index {
-    /// Gives nothing for what is not an HTTP or HTTPS URL.
+    /// Parses an HTTP or HTTPS URL, and moves any user and password in it into `authorization`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut url = Url::parse(text.trim()).ok()?;
-        let origin = Origin::of_url(&url)?;
-        let decoded = |text| Vec::from_iter(percent_decode_str(text));
-        let (user, password) = (decoded(url.username()), decoded(url.password().unwrap_or("")));
-        url.set_username("").and(url.set_password(None)).ok()?;
+        let origin = Origin::from_url(&url)?;
+        let user: Vec<u8> = percent_decode_str(url.username()).collect();
+        let password: Vec<u8> = percent_decode_str(url.password().unwrap_or("")).collect();
+
+        url.set_username("").ok()?;
+        url.set_password(None).ok()?;
         url.set_query(None);
         url.set_fragment(None);
         url.path_segments_mut().ok()?.pop_if_empty().push("");
-        let login = (!user.is_empty() || !password.is_empty()).then(|| basic(&user, &password));
+
+        let has_login = !user.is_empty() || !password.is_empty();
+        let login = has_login.then(|| basic_authorization(&user, &password));
         Some(Self { url, origin, authorization: None }.or_login(login))
     }
 
-    /// Takes this `Authorization`, unless it has one.
+    /// Uses this `Authorization` value, unless the index already has one.
     pub(super) fn or_login(mut self, authorization: Option<String>) -> Self {
         if self.authorization.is_none() {
             self.authorization = authorization.and_then(|text| text.trim().parse().ok());
-            self.authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+            if let Some(value) = &mut self.authorization {
+                value.set_sensitive(true);
+            }
         }
         self
     }
 
-    /// Opens the way to the index, and to the hosts that it points to.
-    pub(super) fn admit(
+    /// Allows the index and its download hosts, and gives its login to `secrets`.
+    pub(super) fn allow(
         &self,
         downloads: &Downloads,
         rules: &mut Rules,
         secrets: &mut Secrets,
     ) -> Result<()> {
-        rules.allow_mirror(self.origin.to.clone());
-        for to in &downloads.hosts {
-            match to.host {
-                _ if to.host == self.origin.to.host => rules.allow_mirror(to.clone()),
-                // A rule that names an address lifts the checks on it, and only the caller may.
+        rules.allow_mirror(self.origin.destination.clone());
+        for destination in &downloads.hosts {
+            match destination.host {
+                _ if destination.host == self.origin.destination.host => {
+                    rules.allow_mirror(destination.clone())
+                }
+                // Never allow a special address because an index points to it. A rule that names an
+                // address lifts the checks on that address, which only the caller may do.
                 Host::Address(address) if special_addresses::kind(address).is_some() => {}
-                _ => rules.allow(to),
+                _ => rules.allow(destination),
             }
         }
-        self.authorization.clone().map_or(Ok(()), |authorization| {
-            secrets.add_login(Login {
+
+        if let Some(authorization) = &self.authorization {
+            secrets.add_login(IndexLogin {
                 origin: self.origin.clone(),
                 paths: LoginPaths::new(self.url.path(), downloads.paths.clone()),
-                authorization,
-            })
-        })
+                authorization: authorization.clone(),
+            })?;
+        }
+        Ok(())
     }
 }
 
-pub(super) fn basic(user: &[u8], password: &[u8]) -> String {
+pub(super) fn basic_authorization(user: &[u8], password: &[u8]) -> String {
     format!("Basic {}", BASE64_STANDARD.encode([user, b":", password].concat()))
 }
 
-pub(super) fn not_on_the_web(setting: &str) -> String {
+pub(super) fn not_an_http_url(setting: &str) -> String {
     format!("{setting} is not an HTTP or HTTPS URL")
 }
 
@@ -87,7 +98,7 @@ mod tests {
     fn credentials_leave_the_url() {
         let index = Index::parse("https://me:p%40ss@index.example/a?token=t#f").unwrap();
         assert_eq!(index.url.as_str(), "https://index.example/a/");
-        assert_eq!(index.authorization.unwrap(), basic(b"me", b"p@ss"));
+        assert_eq!(index.authorization.unwrap(), basic_authorization(b"me", b"p@ss"));
         assert_eq!(Index::parse("http://a.example").unwrap().url.as_str(), "http://a.example/");
         assert!(["", "/srv/wheels", "file:///srv"].iter().all(|text| Index::parse(text).is_none()));
     }

@@ -1,7 +1,14 @@
-//! The presets that follow the caller's own package clients.
+//! The presets `pypi`, `npm`, `cargo` and `rubygems`, which follow the caller's own package clients.
 //!
-//! The host runs no client. It reads each client's settings, from files that no sandbox could have
-//! written. What only the client knows, such as its default index, it is asked inside a sandbox.
+//! These presets have no fixed hosts. For each one, [`PackageIndexes::find`] does three things:
+//!
+//! 1. It reads the client's settings ([`pip`], [`npm`], [`cargo`], [`gem`]) to learn each [`index`]
+//!    and its login. [`host_settings`] reads only files that no sandbox could have written.
+//! 2. If only the client knows something, such as its default index, [`ask`] runs the client inside a
+//!    sandbox. No client ever runs on the host.
+//! 3. [`downloads`] fetches a well-known package from each index, to learn which hosts serve its files.
+//!
+//! The last two steps are slow, so their results are kept in a [`cache`].
 
 mod ask;
 mod cache;
@@ -28,26 +35,32 @@ use hyper::header::HeaderValue;
 
 pub use self::ask::AskingBackends;
 use self::downloads::Downloads;
-use self::host_settings::Host;
+use self::host_settings::HostSettings;
 use self::index::Index;
 use crate::rules::Rules;
 use crate::secrets::Secrets;
 use crate::tls::trust;
 
-/// The token of a client that will not work without one. The gateway sends the login in its place.
-pub(crate) const STAND_IN: HeaderValue = HeaderValue::from_static(STAND_IN_TEXT);
-const STAND_IN_TEXT: &str = "cagekit-placeholder-login";
+/// The token for a client that refuses to work without one. The gateway replaces it with the real
+/// login.
+pub(crate) const LOGIN_PLACEHOLDER: HeaderValue = HeaderValue::from_static(LOGIN_PLACEHOLDER_TEXT);
+const LOGIN_PLACEHOLDER_TEXT: &str = "cagekit-placeholder-login";
 
+/// A package manager that has a preset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Client {
+pub(crate) enum PackageClient {
     Pip,
     Npm,
     Cargo,
     Gem,
 }
 
-impl Client {
+impl PackageClient {
     pub(crate) const ALL: [Self; 4] = [Self::Pip, Self::Npm, Self::Cargo, Self::Gem];
+
+    pub(crate) fn from_preset(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|client| client.preset() == name)
+    }
 
     pub(crate) fn preset(self) -> &'static str {
         match self {
@@ -58,74 +71,96 @@ impl Client {
         }
     }
 
-    /// `why` must hold nothing that the client printed, since that may have a credential in it.
-    fn cannot_follow(self, why: &str) -> Error {
+    /// The error for a preset that cannot be set up. `reason` must not quote anything that the client
+    /// printed, since that may contain a credential.
+    fn preset_error(self, reason: &str) -> Error {
         Error::config(
-            format!("the preset `{}` follows the host's own client, but {why}", self.preset()),
+            format!("the preset `{}` follows the host's own client, but {reason}", self.preset()),
             "put that right on the host, or list the hosts by name in `network` instead",
         )
     }
 }
 
-/// What sets the clients inside to match. None of it is a credential.
+/// The variables and files that point the clients inside the sandbox at the same indexes as the
+/// host's. They contain no credential.
 #[derive(Default)]
-pub(crate) struct Furnishing {
+pub(crate) struct PackageConfig {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, String>,
 }
 
-/// What one client is set to.
+/// What was read from one client's settings on the host.
 struct Settings {
     indexes: Vec<Index>,
-    inside: Furnishing,
+    package_config: PackageConfig,
 }
 
-struct Found {
+/// Everything that was learnt for one preset.
+struct ResolvedPreset {
     settings: Settings,
-    /// One for each index.
+    /// Where each index's downloads come from, in the order of `settings.indexes`.
     downloads: Vec<Arc<Downloads>>,
-    /// The real paths of the settings files, if the client has a login.
+    /// The real paths of the client's settings files if it has a login, and otherwise empty.
     private_files: Vec<PathBuf>,
 }
 
-/// The indexes that a policy's package presets stand for.
-pub struct PackageIndexes(Vec<Found>);
+/// The package indexes that a policy's presets stand for, with their logins and download hosts.
+///
+/// # Examples
+///
+/// ```no_run
+/// use cagekit_core::Result;
+/// use cagekit_core::policy::ResolvedPolicy;
+/// use cagekit_egress::{AskingBackends, PackageIndexes};
+///
+/// async fn find(policy: &mut ResolvedPolicy, backends: &AskingBackends) -> Result<PackageIndexes> {
+///     let indexes = PackageIndexes::find(policy, backends).await?;
+///     for file in indexes.private_files() {
+///         policy.cover_private_file(file)?;
+///     }
+///     Ok(indexes)
+/// }
+/// ```
+pub struct PackageIndexes(Vec<ResolvedPreset>);
 
 impl PackageIndexes {
     /// Reads the settings of each client that `network` names, and finds where its downloads are.
     pub async fn find(policy: &ResolvedPolicy, backends: &AskingBackends) -> Result<Self> {
-        let (_, clients) = Rules::new(policy)?;
-        let finding = clients.into_iter().map(|client| find(client, policy, backends));
-        try_join_all(finding).await.map(Self)
+        let (_, clients) = Rules::with_package_clients(policy)?;
+        let lookups = clients.into_iter().map(|client| resolve_preset(client, policy, backends));
+        try_join_all(lookups).await.map(Self)
     }
 
     /// The files that a login may have come from, which the sandbox must not read.
     pub fn private_files(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().flat_map(|found| &found.private_files).map(PathBuf::as_path)
+        self.0.iter().flat_map(|preset| &preset.private_files).map(PathBuf::as_path)
     }
 
-    /// Allows each client's hosts, and keeps its logins for the gateway to send.
-    pub(crate) fn admit(
+    /// Allows each client's hosts, and gives its logins to `secrets`. Returns the configuration to put
+    /// into the sandbox.
+    pub(crate) fn allow(
         self,
         policy: &ResolvedPolicy,
         rules: &mut Rules,
         secrets: &mut Secrets,
-    ) -> Result<Furnishing> {
-        let mut furnishing = Furnishing::default();
-        for Found { settings, downloads, .. } in self.0 {
+    ) -> Result<PackageConfig> {
+        let mut package_config = PackageConfig::default();
+        for ResolvedPreset { settings, downloads, .. } in self.0 {
             for (index, downloads) in settings.indexes.iter().zip(&downloads) {
-                index.admit(downloads, rules, secrets)?;
+                index.allow(downloads, rules, secrets)?;
             }
-            furnishing.env.extend(settings.inside.env);
-            furnishing.files.extend(settings.inside.files);
+            package_config.env.extend(settings.package_config.env);
+            package_config.files.extend(settings.package_config.files);
         }
-        // A file that the caller put there wins, and a write through a mount would change the host.
-        furnishing.files.retain(|path, _| {
-            let mut mounts = policy.mounts.iter();
-            !policy.files.contains_key(path)
-                && !mounts.any(|mount| Path::new(path).starts_with(&mount.target))
+
+        // Leave a file out if the policy's `files` has it, since the caller's own file wins. Leave it
+        // out too if it is inside a mount, since writing it would change the host.
+        package_config.files.retain(|path, _| {
+            let is_in_mount =
+                policy.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target));
+            !policy.files.contains_key(path) && !is_in_mount
         });
-        Ok(furnishing)
+        Ok(package_config)
     }
 }
 
@@ -135,17 +170,25 @@ impl fmt::Debug for PackageIndexes {
     }
 }
 
-async fn find(client: Client, policy: &ResolvedPolicy, backends: &AskingBackends) -> Result<Found> {
-    let mut host = Host::new(client, policy, backends);
+async fn resolve_preset(
+    client: PackageClient,
+    policy: &ResolvedPolicy,
+    backends: &AskingBackends,
+) -> Result<ResolvedPreset> {
+    let mut host = HostSettings::new(client, policy, backends);
     let settings = match client {
-        Client::Pip => pip::settings(&mut host).await?,
-        Client::Npm => npm::settings(&mut host).await?,
-        Client::Cargo => cargo::settings(&mut host).await?,
-        Client::Gem => gem::settings(&mut host).await?,
+        PackageClient::Pip => pip::settings(&mut host).await?,
+        PackageClient::Npm => npm::settings(&mut host).await?,
+        PackageClient::Cargo => cargo::settings(&mut host).await?,
+        PackageClient::Gem => gem::settings(&mut host).await?,
     };
+
     let with_login = || settings.indexes.iter().filter(|index| index.authorization.is_some());
-    trust::check_settings(policy, with_login().any(|index| index.origin.is_tls))?;
+    let sends_login_over_tls = with_login().any(|index| index.origin.is_tls);
+    trust::check_settings(policy, sends_login_over_tls)?;
     let private_files = if with_login().count() > 0 { host.files_read } else { Vec::new() };
-    let asking = settings.indexes.iter().map(|index| downloads::find(client, index, policy));
-    Ok(Found { downloads: join_all(asking).await, settings, private_files })
+
+    let probes = settings.indexes.iter().map(|index| downloads::find(client, index, policy));
+    let downloads = join_all(probes).await;
+    Ok(ResolvedPreset { settings, downloads, private_files })
 }

@@ -1,42 +1,48 @@
-//! npm's settings files, and the logins in them.
+//! Parses npm's settings files, and finds the logins in them.
 
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-use super::index::basic;
+use super::index::basic_authorization;
 
 pub(super) type Config = BTreeMap<String, String>;
 
+/// Parses the settings before the first `[section]`. `variable` looks up an environment variable.
 pub(super) fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Config {
-    let lines = text.lines().map(str::trim).take_while(|line| !line.starts_with('['));
-    let pairs = lines.filter(|line| !line.starts_with([';', '#']));
-    let read = |written| expand(bare(written), &variable);
-    pairs.filter_map(|line| line.split_once('=')).map(|(key, to)| (read(key), read(to))).collect()
+    let clean = |raw| expand_variables(unquote(raw), &variable);
+    text.lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with('['))
+        .filter(|line| !line.starts_with([';', '#']))
+        .filter_map(|line| line.split_once('='))
+        .map(|(key, value)| (clean(key), clean(value)))
+        .collect()
 }
 
-/// Whether a file could name a registry or another settings file, however npm reads an odd key.
+/// Whether a file could name a registry or another settings file. Any key with unusual characters
+/// counts, because npm might read it as one of those.
 pub(super) fn may_choose_a_registry(text: &str) -> bool {
     let lines = text.split(['\r', '\n']).map(str::trim);
-    let pairs = lines.filter(|line| !line.starts_with([';', '#', '/']));
-    pairs.filter_map(|line| line.split_once('=')).any(|(key, _)| {
+    let settings = lines.filter(|line| !line.starts_with([';', '#', '/']));
+    settings.filter_map(|line| line.split_once('=')).any(|(key, _)| {
         let key = key.trim().trim_end_matches("[]");
         let is_plain = key.chars().all(|c| c.is_ascii_lowercase() || c == '-');
         !is_plain || matches!(key, "globalconfig" | "prefix" | "registry" | "userconfig")
     })
 }
 
-/// Without its quotes, or the comment after it.
-fn bare(written: &str) -> &str {
-    let written = written.trim();
-    let within = |quote| written.strip_prefix(quote)?.strip_suffix(quote);
-    let uncommented = || written.split([';', '#']).next().unwrap_or_default().trim();
-    within('"').or_else(|| within('\'')).unwrap_or_else(uncommented)
+/// Removes the quotes around a key or a value, or else the comment after it.
+fn unquote(raw: &str) -> &str {
+    let raw = raw.trim();
+    let strip_quotes = |quote| raw.strip_prefix(quote)?.strip_suffix(quote);
+    let uncommented = || raw.split([';', '#']).next().unwrap_or_default().trim();
+    strip_quotes('"').or_else(|| strip_quotes('\'')).unwrap_or_else(uncommented)
 }
 
-/// Fills in each `${NAME}`.
-fn expand(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
+/// Replaces each `${NAME}` with the value of that environment variable.
+fn expand_variables(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${")
         && let Some((name, after)) = rest.split_once('}')
@@ -47,19 +53,27 @@ fn expand(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
     expanded + text
 }
 
-/// The login under the longest key that the registry's URL starts with.
+/// The `Authorization` value under the longest key that is a prefix of the registry's URL.
 pub(super) fn login(config: &Config, registry: &Url) -> Option<String> {
-    let whole = format!("//{}{}", registry.authority(), registry.path());
-    let ends = whole.rmatch_indices('/').filter(|(at, _)| *at > 1).flat_map(|(at, _)| [at + 1, at]);
-    ends.filter_map(|end| whole.get(..end)).find_map(|key| login_at(config, &format!("{key}:")))
+    let url = format!("//{}{}", registry.authority(), registry.path());
+    // Cut the URL at each slash after the leading `//`, first with that slash and then without.
+    let slashes = url.rmatch_indices('/').map(|(index, _)| index).filter(|&index| index > 1);
+    let prefixes = slashes.flat_map(|index| [index + 1, index]).filter_map(|end| url.get(..end));
+    prefixes.map(|prefix| format!("{prefix}:")).find_map(|prefix| login_at(config, &prefix))
 }
 
+/// The `Authorization` value from the settings whose keys start with `prefix`.
 pub(super) fn login_at(config: &Config, prefix: &str) -> Option<String> {
     let get = |name| config.get(&format!("{prefix}{name}")).filter(|value| !value.is_empty());
-    let token = get("_authToken").map(|token| format!("Bearer {token}"));
-    token.or_else(|| get("_auth").map(|pair| format!("Basic {pair}"))).or_else(|| {
-        Some(basic(get("username")?.as_bytes(), &BASE64_STANDARD.decode(get("_password")?).ok()?))
-    })
+    if let Some(token) = get("_authToken") {
+        return Some(format!("Bearer {token}"));
+    }
+    if let Some(encoded_pair) = get("_auth") {
+        return Some(format!("Basic {encoded_pair}"));
+    }
+    let user = get("username")?;
+    let password = BASE64_STANDARD.decode(get("_password")?).ok()?;
+    Some(basic_authorization(user.as_bytes(), &password))
 }
 
 #[cfg(test)]
@@ -90,7 +104,7 @@ mod tests {
         let login = |url: &str| login(&config, &url.parse().unwrap());
         assert_eq!(login("https://a.example/team/x/").unwrap(), "Bearer TT");
         assert_eq!(login("https://a.example/teams/").unwrap(), "Basic YTpi");
-        assert_eq!(login("http://b.example:81/").unwrap(), basic(b"me", b"pw"));
+        assert_eq!(login("http://b.example:81/").unwrap(), basic_authorization(b"me", b"pw"));
         assert_eq!(login("http://b.example/"), None);
     }
 }

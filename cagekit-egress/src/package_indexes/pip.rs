@@ -1,59 +1,70 @@
-//! pip's indexes.
+//! Finds pip's indexes, and points the pip inside the sandbox at them.
 
 use cagekit_core::Result;
 
 use super::ask::Question;
-use super::host_settings::{self, Host};
-use super::index::{Index, not_on_the_web};
+use super::host_settings::{self, HostSettings};
+use super::index::{Index, not_an_http_url};
 use super::pip_conf::PipConfig;
-use super::{Furnishing, Settings, netrc};
+use super::{PackageConfig, Settings, netrc};
 
-pub(super) async fn settings(host: &mut Host<'_>) -> Result<Settings> {
+pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     let config = PipConfig::read(host)?;
     let main = match config.get("index-url") {
         Some(main) => main.to_owned(),
         None => ask_for_default(host).await?,
     };
-    let not_a_url = || host.cannot_follow(&not_on_the_web("pip's `index-url`"));
+    let not_a_url = || host.preset_error(&not_an_http_url("pip's `index-url`"));
     let main = Index::parse(&main).ok_or_else(not_a_url)?;
     let extras = config.get("extra-index-url").unwrap_or_default();
+
     let netrc = match host_settings::path_from("NETRC", ".netrc") {
         Some(file) => host.read(&file)?.unwrap_or_default(),
         None => String::new(),
     };
-    let indexes = [main].into_iter().chain(extras.split_whitespace().filter_map(Index::parse));
-    let indexes = Vec::from_iter(indexes.map(|index| {
+    let extras = extras.split_whitespace().filter_map(Index::parse);
+    let mut indexes = Vec::new();
+    for index in std::iter::once(main).chain(extras) {
         let login = netrc::login(&netrc, index.url.host_str().unwrap_or_default());
-        index.or_login(login)
-    }));
-    let inside = inside(&indexes, config.get("trusted-host").unwrap_or_default());
-    Ok(Settings { indexes, inside })
+        indexes.push(index.or_login(login));
+    }
+
+    let package_config = package_config(&indexes, config.get("trusted-host").unwrap_or_default());
+    Ok(Settings { indexes, package_config })
 }
 
-async fn ask_for_default(host: &Host<'_>) -> Result<String> {
+/// Reads the default index from pip's help text.
+async fn ask_for_default(host: &HostSettings<'_>) -> Result<String> {
     let question = Question {
         programs: &[&["pip"], &["pip3"], &["python3", "-m", "pip"]],
         arguments: &["install", "--help"],
-        // The width keeps the help from breaking a URL.
+        // A large width keeps the help text from wrapping in the middle of the URL.
         env: vec![("COLUMNS", "4000".into()), ("PIP_CONFIG_FILE", "/dev/null".into())],
         ..Question::default()
     };
     let help = host.ask(&question).await?;
-    default_index(&help).ok_or_else(|| host.cannot_follow("pip's help names no index"))
+    default_index(&help).ok_or_else(|| host.preset_error("pip's help names no index"))
 }
 
-fn inside(indexes: &[Index], trusted_outside: &str) -> Furnishing {
-    let urls = Vec::from_iter(indexes.iter().map(|index| index.url.as_str()));
+/// The `PIP_*` variables for the sandbox. `trusted_on_host` is the host's `trusted-host` setting.
+fn package_config(indexes: &[Index], trusted_on_host: &str) -> PackageConfig {
+    let urls: Vec<&str> = indexes.iter().map(|index| index.url.as_str()).collect();
     let (main, extras) = urls.split_at(urls.len().min(1));
-    // pip passes over a plain HTTP index that it is not told to trust.
-    let plain = indexes.iter().filter(|index| !index.origin.is_tls);
-    let kept = trusted_outside.split_whitespace().filter(|host| !host.contains('@'));
-    let trusted = Vec::from_iter(plain.map(|index| index.url.authority()).chain(kept));
+
+    // pip ignores a plain HTTP index unless it is told to trust that host.
+    let plain_http = indexes.iter().filter(|index| !index.origin.is_tls);
+    let mut trusted: Vec<&str> = plain_http.map(|index| index.url.authority()).collect();
+    trusted.extend(trusted_on_host.split_whitespace().filter(|host| !host.contains('@')));
+
+    let mut config = PackageConfig::default();
     let variables =
         [("PIP_INDEX_URL", main), ("PIP_EXTRA_INDEX_URL", extras), ("PIP_TRUSTED_HOST", &trusted)];
-    let set = variables.into_iter().filter(|(_, values)| !values.is_empty());
-    let env = set.map(|(name, values)| (name.to_owned(), values.join(" "))).collect();
-    Furnishing { env, ..Furnishing::default() }
+    for (name, values) in variables {
+        if !values.is_empty() {
+            config.env.insert(name.to_owned(), values.join(" "));
+        }
+    }
+    config
 }
 
 fn default_index(help: &str) -> Option<String> {

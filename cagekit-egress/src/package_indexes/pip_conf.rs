@@ -1,4 +1,4 @@
-//! pip's settings: its files, in the order in which pip reads them, and its variables.
+//! Reads pip's settings: its files, in the order in which pip reads them, and its variables.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -7,34 +7,35 @@ use std::path::{Path, PathBuf};
 use cagekit_core::Result;
 use cagekit_core::host::path_in_variable;
 
-use super::host_settings::{self, Host};
+use super::host_settings::{self, HostSettings};
 
-/// The section that stands for the `PIP_*` variables.
-const VARIABLES: &str = ":env:";
+/// The name of the section in which the `PIP_*` environment variables are stored.
+const ENV_SECTION: &str = ":env:";
 
-/// Values by their section and their name.
+/// pip's settings, keyed by section and name.
 #[derive(Default)]
 pub(super) struct PipConfig(BTreeMap<(String, String), String>);
 
 impl PipConfig {
-    pub(super) fn read(host: &mut Host<'_>) -> Result<Self> {
+    pub(super) fn read(host: &mut HostSettings<'_>) -> Result<Self> {
         let mut config = Self::default();
         let named_file = path_in_variable("PIP_CONFIG_FILE");
         if named_file.as_deref() != Some(Path::new("/dev/null")) {
-            let named = match &named_file {
+            let named_text = match &named_file {
                 Some(file) => host.read(file)?,
                 None => None,
             };
-            for file in usual_files(host, named.is_some())? {
+            for file in standard_files(host, named_text.is_some())? {
                 config.add_file(&host.read(&file)?.unwrap_or_default());
             }
-            config.add_file(&named.unwrap_or_default());
+            config.add_file(&named_text.unwrap_or_default());
         }
+
         for (name, value) in env::vars_os() {
             if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
                 && let Some(name) = name.strip_prefix("PIP_")
             {
-                config.0.insert((VARIABLES.to_owned(), usual_spelling(name)), value.to_owned());
+                config.0.insert((ENV_SECTION.to_owned(), normalise_name(name)), value.to_owned());
             }
         }
         Ok(config)
@@ -42,40 +43,42 @@ impl PipConfig {
 
     /// The value that `pip install` would use.
     pub(super) fn get(&self, name: &str) -> Option<&str> {
-        [VARIABLES, "install", "global"].into_iter().find_map(|section| {
+        [ENV_SECTION, "install", "global"].into_iter().find_map(|section| {
             let value = self.0.get(&(section.to_owned(), name.to_owned()))?.trim();
             (!value.is_empty()).then_some(value)
         })
     }
 
-    /// Reads Python's flavour of INI, in which a deeper indent continues a value.
+    /// Adds the settings in one file, overriding earlier ones. The format is Python's flavour of INI,
+    /// in which a line with a deeper indent continues the previous value.
     fn add_file(&mut self, text: &str) {
         let mut file: BTreeMap<(String, String), String> = BTreeMap::new();
         let mut sections = Vec::new();
         let mut section = "";
-        let mut last: Option<(usize, (String, String))> = None;
+        let mut previous_key: Option<(usize, (String, String))> = None;
         for line in text.lines() {
             let content = line.trim();
             if content.is_empty() || content.starts_with(['#', ';']) {
                 continue;
             }
             let indent = line.len() - line.trim_start().len();
-            if let Some((key_indent, key)) = &last
+            if let Some((key_indent, key)) = &previous_key
                 && indent > *key_indent
             {
                 file.entry(key.clone()).or_default().push_str(&format!("\n{content}"));
             } else if let Some((name, _)) =
-                content.strip_prefix('[').and_then(|it| it.rsplit_once(']'))
+                content.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'))
             {
                 section = name;
                 sections.push(name);
-                last = None;
+                previous_key = None;
             } else if let Some((name, value)) = content.split_once(['=', ':']) {
-                let key = (section.to_owned(), usual_spelling(name.trim()));
+                let key = (section.to_owned(), normalise_name(name.trim()));
                 file.insert(key.clone(), value.trim().to_owned());
-                last = Some((indent, key));
+                previous_key = Some((indent, key));
             }
         }
+
         // Each section of a file starts with the values in that file's `[DEFAULT]`.
         for ((_, name), value) in file.iter().filter(|((section, _), _)| section == "DEFAULT") {
             for section in &sections {
@@ -86,25 +89,28 @@ impl PipConfig {
     }
 }
 
-/// The system's files, the user's, and the interpreter's. A later one overrides an earlier one.
-fn usual_files(host: &Host<'_>, has_named_file: bool) -> Result<Vec<PathBuf>> {
+/// The system's files, the user's, and the interpreter's. A later one overrides an earlier one. The
+/// user's files are skipped if `PIP_CONFIG_FILE` names a file that exists.
+fn standard_files(host: &HostSettings<'_>, has_named_file: bool) -> Result<Vec<PathBuf>> {
     let system_folders = path_in_variable("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
-    let mut files =
-        Vec::from_iter(env::split_paths(&system_folders).map(|it| it.join("pip/pip.conf")));
+    let mut files: Vec<PathBuf> =
+        env::split_paths(&system_folders).map(|folder| folder.join("pip/pip.conf")).collect();
     files.push("/etc/pip.conf".into());
     if cfg!(target_os = "macos") {
         files.push("/Library/Application Support/pip/pip.conf".into());
     }
+
     if !has_named_file {
         files.extend(host_settings::in_home_folder(".pip/pip.conf"));
         files.extend(
             host_settings::path_from("XDG_CONFIG_HOME", ".config")
-                .map(|it| it.join("pip/pip.conf")),
+                .map(|folder| folder.join("pip/pip.conf")),
         );
         if cfg!(target_os = "macos") {
             files.extend(host_settings::in_home_folder("Library/Application Support/pip/pip.conf"));
         }
     }
+
     for name in ["pip", "pip3", "python3"] {
         if let Some(program) = host.program(name)? {
             files.extend(host_settings::prefix_of(&program).map(|prefix| prefix.join("pip.conf")));
@@ -114,7 +120,7 @@ fn usual_files(host: &Host<'_>, has_named_file: bool) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn usual_spelling(name: &str) -> String {
+fn normalise_name(name: &str) -> String {
     name.to_lowercase().replace('_', "-").trim_start_matches("--").to_owned()
 }
 

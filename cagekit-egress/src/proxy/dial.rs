@@ -1,6 +1,9 @@
-//! The one place where a connection leaves the host: it checks, resolves, checks again and dials.
+//! The only place where a connection leaves the host.
+//!
+//! Dialling checks the destination, resolves its name, checks the addresses, and then connects.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -11,26 +14,39 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::proxy::meter::Metered;
+use crate::proxy::host_proxy::HostProxy;
+use crate::proxy::meter::MeteredStream;
 use crate::rules::destination::{Destination, Host};
 use crate::rules::special_addresses;
-use crate::state::Shared;
+use crate::state::GatewayState;
 use crate::tls::trust;
 
-pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// The time allowed for each step: resolving, connecting, and a handshake.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Behind a proxy, a host often cannot resolve outside names at all.
-const RESOLVE_TIME_BEHIND_A_PROXY: Duration = Duration::from_secs(2);
+/// The time allowed for resolving when the host is behind a proxy. It is short because such a host
+/// often cannot resolve outside names at all.
+const RESOLVE_TIMEOUT_BEHIND_PROXY: Duration = Duration::from_secs(2);
 
-/// How long an address has before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(250);
-const MOST_ADDRESSES: usize = 8;
+/// How long to wait for one address before also trying the next.
+const NEXT_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 8;
 
-/// Why there is no connection.
+/// What a connection will carry, which decides how it passes through the host's proxy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Traffic {
+    /// HTTP without TLS. The requests are sent to the proxy that `HTTP_PROXY` names.
+    PlainHttp,
+    /// Anything else. It goes in a `CONNECT` tunnel through the proxy that `HTTPS_PROXY` names.
+    Opaque,
+}
+
+/// Why a connection or a request did not succeed.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// It is on record already.
+    /// The gateway refused it. The denial has already been recorded.
     Denied(Denial),
+    /// It failed for another reason, which the message gives.
     Broken(String),
 }
 
@@ -38,141 +54,223 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Denied(denial) => denial.fmt(f),
-            Self::Broken(why) => f.write_str(why),
+            Self::Broken(message) => f.write_str(message),
         }
     }
 }
 
-pub(crate) fn broken(to: &Destination, why: impl fmt::Display) -> Failure {
-    Failure::Broken(format!("{to} is allowed, but the connection failed: {why}"))
+pub(crate) fn connection_failed(destination: &Destination, cause: impl fmt::Display) -> Failure {
+    Failure::Broken(format!("{destination} is allowed, but the connection failed: {cause}"))
 }
 
+/// An open connection from the host towards a destination.
 pub(crate) struct Upstream {
     pub(crate) connection: Connection,
-    /// Set if it ends at the host's proxy, which takes whole URLs and perhaps this authorization.
-    pub(crate) at_proxy: Option<Option<HeaderValue>>,
+    pub(crate) peer: Peer,
 }
 
-impl Shared {
+/// Who reads what is written to an [`Upstream`].
+pub(crate) enum Peer {
+    /// The destination itself, directly or through a tunnel.
+    Server,
+    /// The host's proxy. Each request needs an absolute URL, and this `Proxy-Authorization` if any.
+    HostProxy { authorization: Option<HeaderValue> },
+}
+
+impl GatewayState {
+    /// Connects to a destination if the rules allow it, and tells the observer either way.
     pub(crate) async fn dial(
         &self,
-        to: &Destination,
-        is_plain_http: bool,
+        destination: &Destination,
+        traffic: Traffic,
     ) -> Result<Upstream, Failure> {
-        self.rules.check(to).map_err(|denial| self.deny(denial))?;
-        let known = match to.host {
+        self.rules.check(destination).map_err(|denial| self.deny(denial))?;
+
+        let pinned_address = self.rules.pinned(&destination.host);
+        let known_address = match destination.host {
             Host::Address(address) => Some(address),
-            Host::Name(_) => self.rules.pinned(&to.host),
+            Host::Name(_) => pinned_address,
         };
-        // A pin stands in for DNS, which a proxy would use. Nor is a proxy's loopback the host's.
-        let is_direct = self.rules.pinned(&to.host).is_some()
-            || known.is_some_and(|address| special_addresses::effective(address).is_loopback());
-        let proxy = match is_direct {
-            true => None,
-            false => self.proxies.find(to, is_plain_http).map_err(|error| broken(to, error))?,
+        // Two kinds of destination bypass the host's proxy. It would resolve a pinned name through
+        // DNS and so ignore the pin, and its loopback is not the host's.
+        let is_direct = pinned_address.is_some()
+            || known_address
+                .is_some_and(|address| special_addresses::effective(address).is_loopback());
+        let proxy = if is_direct {
+            None
+        } else {
+            let found = self.host_proxies.find(destination, traffic);
+            found.map_err(|error| connection_failed(destination, error))?
         };
-        let patience = if proxy.is_some() { RESOLVE_TIME_BEHIND_A_PROXY } else { CONNECT_TIME };
-        let resolved = match known {
+
+        let resolve_timeout =
+            if proxy.is_some() { RESOLVE_TIMEOUT_BEHIND_PROXY } else { CONNECT_TIMEOUT };
+        let resolved = match known_address {
             Some(address) => Ok(vec![address]),
-            None => self.resolve(&to.host, patience).await,
+            None => self.resolve(&destination.host, resolve_timeout).await,
         };
-        let resolved = resolved.map(|found| self.sift(to, found, proxy.is_some()));
+        // A failed lookup is not yet an error, because the host's proxy may resolve the name.
         let addresses = match resolved {
-            Ok(sifted) => Ok(sifted.map_err(|denial| self.deny(denial))?),
+            Ok(resolved) => {
+                let allowed = self.allowed_addresses(destination, resolved, proxy.as_ref());
+                Ok(allowed.map_err(|denial| self.deny(denial))?)
+            }
             Err(error) => Err(error),
         };
 
-        let arguments = json!({
-            "host": to.host.bare(),
-            "port": to.port,
-            "addresses": addresses.as_ref().ok(),
-            "proxy": proxy.as_ref().map(|proxy| proxy.at.to_string()),
-        });
-        let report =
-            self.observer.connecting(arguments).await.map_err(|error| broken(to, error))?;
-        let connecting = async {
-            let Some(proxy) = &proxy else { return connect(addresses?, to.port).await };
-            connect(self.resolve(&proxy.at.host, CONNECT_TIME).await?, proxy.at.port).await
-        };
-        let mut connection: Connection = match within(CONNECT_TIME, connecting).await {
-            Ok(socket) => Box::new(Metered::new(socket, report)),
-            Err(error) => {
-                report(json!({ "error": error.to_string(), "bytes_sent": 0, "bytes_received": 0 }));
-                return Err(broken(to, error));
-            }
-        };
-        let Some(proxy) = proxy else { return Ok(Upstream { connection, at_proxy: None }) };
-        let passing = async {
-            if proxy.is_tls {
-                connection = trust::secure(connection, &proxy.at.host).await?;
-            }
-            Ok(match is_plain_http {
-                true => Upstream { connection, at_proxy: Some(proxy.authorization) },
-                false => {
-                    Upstream { connection: proxy.tunnel(connection, to).await?, at_proxy: None }
-                }
-            })
-        };
-        within(CONNECT_TIME, passing).await.map_err(|error| broken(to, error))
+        let connection = self.connect_and_record(destination, addresses, proxy.as_ref()).await?;
+        let Some(proxy) = proxy else { return Ok(Upstream { connection, peer: Peer::Server }) };
+        let handshake = handshake_with_proxy(connection, proxy, destination, traffic);
+        let upstream = with_timeout(CONNECT_TIMEOUT, handshake).await;
+        upstream.map_err(|error| connection_failed(destination, error))
     }
 
-    /// The addresses that may be dialled. A proxy may pick any, so then all must be allowed.
-    fn sift(
+    /// Keeps the resolved addresses that may be dialled, and fails if all are refused. Behind a proxy
+    /// it fails if any is refused, because the proxy may pick any of them.
+    fn allowed_addresses(
         &self,
-        to: &Destination,
-        found: Vec<IpAddr>,
-        needs_all: bool,
+        destination: &Destination,
+        resolved: Vec<IpAddr>,
+        proxy: Option<&HostProxy>,
     ) -> Result<Vec<IpAddr>, Denial> {
-        let check = |address: &IpAddr| self.rules.check_resolved(to, *address);
-        let allowed = Vec::from_iter(found.iter().copied().filter(|one| check(one).is_ok()));
-        if needs_all || allowed.is_empty() {
-            found.iter().try_for_each(check)?;
+        let check = |address: IpAddr| self.rules.check_resolved(destination, address);
+        let allowed: Vec<IpAddr> =
+            resolved.iter().copied().filter(|&address| check(address).is_ok()).collect();
+        if proxy.is_some() || allowed.is_empty() {
+            for address in resolved {
+                check(address)?;
+            }
         }
         Ok(allowed)
     }
 
-    async fn resolve(&self, host: &Host, patience: Duration) -> io::Result<Vec<IpAddr>> {
+    /// Tells the observer, and then opens a TCP connection to the proxy if there is one, or else to
+    /// one of the addresses.
+    async fn connect_and_record(
+        &self,
+        destination: &Destination,
+        addresses: io::Result<Vec<IpAddr>>,
+        proxy: Option<&HostProxy>,
+    ) -> Result<Connection, Failure> {
+        let arguments = json!({
+            "host": destination.host.without_brackets(),
+            "port": destination.port,
+            "addresses": addresses.as_ref().ok(),
+            "proxy": proxy.map(|proxy| proxy.address.to_string()),
+        });
+        let recorded = self.observer.connecting(arguments).await;
+        let report = recorded.map_err(|error| connection_failed(destination, error))?;
+
+        let connecting = async {
+            match proxy {
+                Some(HostProxy { address, .. }) => {
+                    let proxy_addresses = self.resolve(&address.host, CONNECT_TIMEOUT).await?;
+                    connect_to_any(proxy_addresses, address.port).await
+                }
+                None => connect_to_any(addresses?, destination.port).await,
+            }
+        };
+        match with_timeout(CONNECT_TIMEOUT, connecting).await {
+            Ok(socket) => Ok(Box::new(MeteredStream::new(socket, report))),
+            Err(error) => {
+                report(json!({ "error": error.to_string(), "bytes_sent": 0, "bytes_received": 0 }));
+                Err(connection_failed(destination, error))
+            }
+        }
+    }
+
+    /// Looks a name up with the host's resolver.
+    async fn resolve(&self, host: &Host, time_limit: Duration) -> io::Result<Vec<IpAddr>> {
         use std::net::ToSocketAddrs;
-        let name = host.bare();
-        within(patience, async {
-            // A lookup holds a thread that the whole program shares, and cannot be cancelled.
-            let turn = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;
-            let lookup = move || ((name, 0).to_socket_addrs(), turn).0;
-            let found = tokio::task::spawn_blocking(lookup).await??;
-            Ok(found.map(|address| address.ip().to_canonical()).collect())
+
+        let name = host.without_brackets();
+        with_timeout(time_limit, async {
+            // A lookup blocks a thread of a pool that the whole program shares, and cannot be
+            // cancelled. So the thread keeps the permit until the lookup ends, even after a timeout.
+            let permits = Arc::clone(&self.lookup_permits);
+            let permit = permits.acquire_owned().await.map_err(io::Error::other)?;
+            let lookup = move || {
+                let addresses = (name, 0).to_socket_addrs();
+                drop(permit);
+                addresses
+            };
+            let addresses = tokio::task::spawn_blocking(lookup).await??;
+            Ok(addresses.map(|address| address.ip().to_canonical()).collect())
         })
         .await
     }
 }
 
-pub(crate) async fn within<T>(
-    time: Duration,
-    work: impl Future<Output = io::Result<T>>,
-) -> io::Result<T> {
-    timeout(time, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+/// Starts TLS with the host's proxy if it needs that, and opens a tunnel unless the traffic is plain
+/// HTTP.
+async fn handshake_with_proxy(
+    mut connection: Connection,
+    proxy: HostProxy,
+    destination: &Destination,
+    traffic: Traffic,
+) -> io::Result<Upstream> {
+    if proxy.is_tls {
+        connection = trust::connect_tls(connection, &proxy.address.host).await?;
+    }
+    match traffic {
+        Traffic::PlainHttp => Ok(Upstream {
+            connection,
+            peer: Peer::HostProxy { authorization: proxy.authorization },
+        }),
+        Traffic::Opaque => {
+            let connection = proxy.tunnel(connection, destination).await?;
+            Ok(Upstream { connection, peer: Peer::Server })
+        }
+    }
 }
 
-/// A dead IPv6 route must not hold up a live IPv4 one, so the attempts overlap.
-async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
-    let (first_family, mut other): (Vec<IpAddr>, Vec<IpAddr>) = addresses
-        .iter()
-        .partition(|address| Some(address.is_ipv4()) == addresses.first().map(IpAddr::is_ipv4));
-    other.reverse();
-    let in_turn =
-        first_family.into_iter().flat_map(|address| [Some(address), other.pop()]).flatten();
-    let mut waiting = Vec::from_iter(in_turn.take(MOST_ADDRESSES)).into_iter();
+/// Runs `work`, and turns a timeout into an I/O error.
+pub(crate) async fn with_timeout<T>(
+    time_limit: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    timeout(time_limit, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
 
+/// Connects to whichever address answers first. The attempts overlap, so that a dead IPv6 route does
+/// not hold up a working IPv4 one.
+async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    let mut untried = alternate_families(&addresses).into_iter().take(MAX_ADDRESSES);
     let mut attempts = JoinSet::new();
     let mut last_error = io::Error::other("the name has no address");
     loop {
-        if let Some(address) = waiting.next() {
+        if let Some(address) = untried.next() {
             attempts.spawn(TcpStream::connect(SocketAddr::new(address, port)));
         }
-        match timeout(HEAD_START, attempts.join_next()).await {
-            Ok(Some(Ok(Ok(socket)))) => return socket.set_nodelay(true).map(|()| socket),
-            Ok(Some(Ok(Err(error)))) => last_error = error,
-            Ok(None | Some(Err(_))) => return Err(last_error),
-            Err(_) => {}
+        let Ok(finished) = timeout(NEXT_ATTEMPT_DELAY, attempts.join_next()).await else {
+            continue;
+        };
+        match finished {
+            Some(Ok(Ok(socket))) => {
+                socket.set_nodelay(true)?;
+                return Ok(socket);
+            }
+            Some(Ok(Err(error))) => last_error = error,
+            // No attempt is left, or a task was lost.
+            None | Some(Err(_)) => return Err(last_error),
         }
     }
+}
+
+/// Orders addresses so that IPv4 and IPv6 alternate, starting with the family of the first. Each
+/// address of that family is followed by at most one of the other, and any further ones are dropped.
+fn alternate_families(addresses: &[IpAddr]) -> Vec<IpAddr> {
+    let Some(first) = addresses.first() else { return Vec::new() };
+    let (first_family, other_family): (Vec<IpAddr>, Vec<IpAddr>) =
+        addresses.iter().partition(|address| address.is_ipv4() == first.is_ipv4());
+
+    let mut other_family = other_family.into_iter();
+    let mut ordered = Vec::new();
+    for address in first_family {
+        ordered.push(address);
+        if let Some(other) = other_family.next() {
+            ordered.push(other);
+        }
+    }
+    ordered
 }

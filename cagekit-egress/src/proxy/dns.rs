@@ -1,4 +1,4 @@
-//! The sandbox's DNS server. It never asks another, so no query is a way out.
+//! The sandbox's DNS server. It never asks another server, so a query cannot carry data out.
 //!
 //! An allowed name gets an address on the sandbox's own loopback, where the guest listens for it.
 
@@ -10,41 +10,44 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use crate::lock;
 use crate::rules::destination::Host;
-use crate::state::Shared;
+use crate::state::GatewayState;
 
-/// Where resolvers look when nothing tells them otherwise.
+/// The address that resolvers use when none is configured.
 pub(crate) const ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
 
+/// Names get consecutive addresses, starting from this one.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
-const MOST_NAMES: usize = 250;
-const SECONDS_TO_LIVE: u32 = 30;
+const MAX_NAMES: usize = 250;
+const TTL_SECONDS: u32 = 30;
 
-/// Which name each address stands for, most recently asked for last.
+/// The loopback address that each name was given, from least to most recently looked up.
 #[derive(Default)]
-pub(crate) struct Names(Vec<(Host, Ipv4Addr)>);
+pub(crate) struct NameTable(Vec<(Host, Ipv4Addr)>);
 
-impl Names {
-    /// Past the limit, it takes the address of the name that has gone unused for longest.
-    fn address_of(&mut self, host: &Host) -> Ipv4Addr {
-        let address = match self.0.iter().position(|(known, _)| known == host) {
+impl NameTable {
+    /// Returns the name's address, and assigns one if it has none. When the table is full, the name
+    /// takes over the address of the least recently looked up name.
+    fn assign_address(&mut self, host: &Host) -> Ipv4Addr {
+        let address = match self.0.iter().position(|(name, _)| name == host) {
             Some(index) => self.0.remove(index).1,
-            None if self.0.len() == MOST_NAMES => self.0.remove(0).1,
+            None if self.0.len() == MAX_NAMES => self.0.remove(0).1,
             None => Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + self.0.len() as u32),
         };
         self.0.push((host.clone(), address));
         address
     }
 
-    /// The name that an address stands for, or else the host as it is.
-    pub(crate) fn behind(&self, host: Host) -> Host {
-        let known = self.0.iter().find(|(_, address)| host == Host::Address((*address).into()));
-        known.map_or(host, |(name, _)| name.clone())
+    /// If `host` is an address from this table, returns its name. Otherwise returns `host` itself.
+    pub(crate) fn reverse_lookup(&self, host: Host) -> Host {
+        let entry = self.0.iter().find(|(_, address)| host == Host::Address((*address).into()));
+        entry.map_or(host, |(name, _)| name.clone())
     }
 }
 
-pub(crate) async fn serve(shared: &Shared, loopback: &dyn Loopback, mut socket: Datagrams) {
+/// Answers queries until the socket fails.
+pub(crate) async fn serve(state: &GatewayState, loopback: &dyn Loopback, mut socket: Datagrams) {
     while let Ok((query, client)) = socket.receive().await {
-        if let Some(reply) = answer(shared, loopback, &query).await
+        if let Some(reply) = answer(state, loopback, &query).await
             && socket.send(&reply, client).await.is_err()
         {
             return;
@@ -52,7 +55,8 @@ pub(crate) async fn serve(shared: &Shared, loopback: &dyn Loopback, mut socket: 
     }
 }
 
-async fn answer(shared: &Shared, loopback: &dyn Loopback, query: &[u8]) -> Option<Vec<u8>> {
+/// Builds the reply to a query. A malformed query, or one without exactly one question, gets none.
+async fn answer(state: &GatewayState, loopback: &dyn Loopback, query: &[u8]) -> Option<Vec<u8>> {
     let request = Message::from_vec(query).ok()?;
     let [question] = request.queries.as_slice() else { return None };
     let mut reply = Message::response(request.metadata.id, OpCode::Query);
@@ -60,25 +64,28 @@ async fn answer(shared: &Shared, loopback: &dyn Loopback, query: &[u8]) -> Optio
     reply.metadata.recursion_available = true;
     reply.add_query(question.clone());
 
-    // Clients ask for IPv6 beside IPv4, and one refusal on record is enough.
-    let wants_address = question.query_type() == RecordType::A;
-    let host =
-        Host::parse(&question.name().to_ascii()).filter(|host| matches!(host, Host::Name(_)));
-    match host.map(|host| (shared.rules.ports(&host), host)) {
-        Some((Ok(ports), host)) if wants_address => {
-            let address = lock(&shared.names).address_of(&host);
+    let Some(host @ Host::Name(_)) = Host::parse(&question.name().to_ascii()) else {
+        reply.metadata.response_code = ResponseCode::NXDomain;
+        return reply.to_vec().ok();
+    };
+
+    let wants_ipv4 = question.query_type() == RecordType::A;
+    match state.rules.listening_ports(&host) {
+        Ok(ports) if wants_ipv4 => {
+            let address = lock(&state.names).assign_address(&host);
             for port in ports {
-                // It fails if a server in the sandbox has the port on every address. The proxy
-                // still works then.
+                // Listening fails if a server in the sandbox has bound this port on every address.
+                // The name can still be reached through the proxy.
                 let _ = loopback.listen(SocketAddrV4::new(address, port)).await;
             }
             let data = RData::A(address.into());
-            reply.add_answer(Record::from_rdata(question.name().clone(), SECONDS_TO_LIVE, data));
+            reply.add_answer(Record::from_rdata(question.name().clone(), TTL_SECONDS, data));
         }
-        Some((Ok(_), _)) => {}
-        refused => {
-            if let Some((Err(denial), _)) = refused.filter(|_| wants_address) {
-                shared.deny(denial);
+        Ok(_) => {}
+        Err(denial) => {
+            // Clients ask for IPv6 as well as IPv4, so record the denial only for IPv4.
+            if wants_ipv4 {
+                state.deny(denial);
             }
             reply.metadata.response_code = ResponseCode::NXDomain;
         }

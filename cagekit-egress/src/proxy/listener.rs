@@ -1,4 +1,4 @@
-//! Takes the connections that are made to the gateway's addresses inside.
+//! Accepts the connections that are made to the gateway's addresses inside the sandbox.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
@@ -10,65 +10,90 @@ use tokio::sync::Semaphore;
 
 use crate::http::{self, Origin};
 use crate::lock;
-use crate::proxy::dial::Failure;
+use crate::proxy::dial::{Failure, Traffic};
 use crate::proxy::tunnel;
-use crate::rules::destination::Destination;
-use crate::rules::refusal;
-use crate::state::Shared;
+use crate::rules::denial_for;
+use crate::rules::destination::{Destination, HTTP_PORT};
+use crate::state::GatewayState;
 
 /// How many connections one sandbox may have open to the gateway.
 pub const MAX_CONNECTIONS: usize = 256;
 
-/// Above the ports that Linux hands out by itself.
-pub(crate) const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61_080);
+/// The HTTP proxy's address. Its port is above Linux's ephemeral range, so it is not taken by chance.
+pub(crate) const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61_080);
 
-pub(crate) async fn accept_all(shared: Arc<Shared>, loopback: Arc<dyn Loopback>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+/// How long to wait before accepting again, after a resource has run out.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// How long to wait for a request to begin before answering it with an error.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// Serves each connection in a task of its own, until the sandbox ends.
+pub(crate) async fn accept_all(state: Arc<GatewayState>, loopback: Arc<dyn Loopback>) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let (local, mut client) = match loopback.accept().await {
+        let (local_address, mut client) = match loopback.accept().await {
             Ok(accepted) => accepted,
             Err(cagekit_core::Error::Exhausted { .. }) => {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             }
             Err(_) => return,
         };
-        let host = lock(&shared.names).behind(IpAddr::from(*local.ip()).into());
-        let to = Destination { host, port: local.port() };
-        let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
+        let is_to_proxy = local_address == PROXY_ADDRESS;
+        let host = lock(&state.names).reverse_lookup(IpAddr::from(*local_address.ip()).into());
+        let destination = Destination { host, port: local_address.port() };
+
+        let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else {
             let reason =
                 format!("the sandbox has {MAX_CONNECTIONS} connections open, the most allowed");
-            let failure = shared.deny(refusal(&to, reason));
-            if local == PROXY || to.port == 80 {
-                let _ = client.write_all(http::refusal_text(&failure).as_bytes()).await;
+            let failure = state.deny(denial_for(&destination, reason));
+            if is_to_proxy || destination.port == HTTP_PORT {
+                let _ = client.write_all(http::raw_error_response(&failure).as_bytes()).await;
             }
             continue;
         };
-        let for_task = Arc::clone(&shared);
-        shared.spawn(async move {
-            match local == PROXY {
-                true => http::serve(for_task, client, None, None).await,
-                false => connect_directly(for_task, to, client).await,
+
+        let task_state = Arc::clone(&state);
+        state.spawn(async move {
+            if is_to_proxy {
+                http::serve(task_state, client, None, None).await;
+            } else {
+                serve_transparently(task_state, destination, client).await;
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-async fn connect_directly(shared: Arc<Shared>, to: Destination, client: Connection) {
-    // A company's proxy takes plain HTTP as requests, and seldom tunnels to that port.
-    if to.port == 80 && !matches!(shared.proxies.find(&to, true), Ok(None)) {
-        return http::serve(shared, client, Some(Origin { to, is_tls: false }), None).await;
+/// Serves a client that connected to a destination's address inside, and not to the proxy.
+async fn serve_transparently(
+    state: Arc<GatewayState>,
+    destination: Destination,
+    client: Connection,
+) {
+    let is_plain_http = destination.port == HTTP_PORT;
+
+    // If the host is behind a proxy, relay plain HTTP request by request. A company's proxy seldom
+    // allows a tunnel to port 80.
+    if is_plain_http
+        && !matches!(state.host_proxies.find(&destination, Traffic::PlainHttp), Ok(None))
+    {
+        let origin = Origin { destination, is_tls: false };
+        return http::serve(state, client, Some(origin), None).await;
     }
-    match shared.dial(&to, to.port == 80).await {
-        Ok(upstream) => tunnel::carry(shared, to, client, upstream.connection).await,
-        Err(failure) if to.port == 80 => explain(client, &failure).await,
+
+    let traffic = if is_plain_http { Traffic::PlainHttp } else { Traffic::Opaque };
+    match state.dial(&destination, traffic).await {
+        Ok(upstream) => tunnel::run(state, destination, client, upstream.connection).await,
+        Err(failure) if is_plain_http => send_error_response(client, &failure).await,
         Err(_) => {}
     }
 }
 
-/// Some clients take an answer that comes before their request for a broken connection.
-async fn explain(mut client: Connection, failure: &Failure) {
-    let _ = tokio::time::timeout(Duration::from_millis(200), client.read_u8()).await;
-    let _ = client.write_all(http::refusal_text(failure).as_bytes()).await;
+/// Waits briefly for the request to begin, and then answers with the failure. Some clients treat a
+/// response that comes before their request as a broken connection.
+async fn send_error_response(mut client: Connection, failure: &Failure) {
+    let _ = tokio::time::timeout(FIRST_BYTE_TIMEOUT, client.read_u8()).await;
+    let _ = client.write_all(http::raw_error_response(failure).as_bytes()).await;
 }

@@ -1,4 +1,4 @@
-//! The proxy's password, for a sandbox whose loopback is the host's.
+//! The proxy's password, which is needed when the sandbox shares the host's loopback.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -6,24 +6,30 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Result;
 use hyper::header::HeaderValue;
 
-use crate::secrets::random_text;
+use crate::secrets::random_hex;
 
-pub(crate) struct Login(String);
+/// A login in the form `user:password`, with a random password.
+pub(crate) struct ProxyLogin(String);
 
-impl Login {
+impl ProxyLogin {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(format!("cagekit:{}", random_text()?)))
+        Ok(Self(format!("cagekit:{}", random_hex()?)))
     }
 
-    pub(crate) fn in_url(&self) -> String {
+    /// The login as it is written before the host in a URL, with its `@`.
+    pub(crate) fn url_user_info(&self) -> String {
         format!("{}@", self.0)
     }
 
-    pub(crate) fn is_in(&self, header: Option<&HeaderValue>) -> bool {
-        let given = header.and_then(|value| value.to_str().ok()?.split_once(' '));
-        let given = given.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded.trim()).ok());
-        // Freshly keyed hashes go first, so that the time taken says nothing of the password.
-        let (keys, own) = (RandomState::new(), self.0.as_bytes());
-        given.is_some_and(|given| keys.hash_one(&given[..]) == keys.hash_one(own) && given == own)
+    /// Whether a `Proxy-Authorization` header has this login.
+    pub(crate) fn matches(&self, header: Option<&HeaderValue>) -> bool {
+        let parts = header.and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_scheme, encoded)) = parts else { return false };
+        let Ok(given) = BASE64_STANDARD.decode(encoded.trim()) else { return false };
+
+        // Compare hashes with a fresh key first, so that timing reveals nothing about the password.
+        let hasher = RandomState::new();
+        let expected = self.0.as_bytes();
+        hasher.hash_one(&given[..]) == hasher.hash_one(expected) && given == expected
     }
 }

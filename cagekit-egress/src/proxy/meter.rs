@@ -8,51 +8,52 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Takes a connection's outcome.
-pub(crate) type Report = Box<dyn FnOnce(Value) + Send + Sync>;
+/// The observer's callback, which is given the outcome of a connection.
+pub(crate) type OutcomeCallback = Box<dyn FnOnce(Value) + Send + Sync>;
 
-pub(crate) struct Metered {
+/// A TCP stream that counts the bytes in each direction, and reports them when it is dropped.
+pub(crate) struct MeteredStream {
     socket: TcpStream,
-    sent: u64,
-    received: u64,
-    report: Option<Report>,
+    bytes_sent: u64,
+    bytes_received: u64,
+    report: Option<OutcomeCallback>,
 }
 
-impl Metered {
-    pub(crate) fn new(socket: TcpStream, report: Report) -> Self {
-        Self { socket, sent: 0, received: 0, report: Some(report) }
+impl MeteredStream {
+    pub(crate) fn new(socket: TcpStream, report: OutcomeCallback) -> Self {
+        Self { socket, bytes_sent: 0, bytes_received: 0, report: Some(report) }
     }
 }
 
-impl Drop for Metered {
+impl Drop for MeteredStream {
     fn drop(&mut self) {
         if let Some(report) = self.report.take() {
-            report(json!({ "bytes_sent": self.sent, "bytes_received": self.received }));
+            report(json!({ "bytes_sent": self.bytes_sent, "bytes_received": self.bytes_received }));
         }
     }
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for MeteredStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
+        buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = into.filled().len();
-        ready!(Pin::new(&mut self.socket).poll_read(cx, into))?;
-        self.received += (into.filled().len() - before) as u64;
+        let filled_before = buffer.filled().len();
+        ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        self.bytes_received += (buffer.filled().len() - filled_before) as u64;
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for MeteredStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let count = ready!(Pin::new(&mut self.socket).poll_write(cx, bytes))?;
-        self.sent += count as u64;
+        self.bytes_sent += count as u64;
         Poll::Ready(Ok(count))
     }
 

@@ -1,4 +1,12 @@
-//! The allowlist's decisions. Nothing here touches the network.
+//! Decides which destinations a sandbox may reach. Nothing here touches the network.
+//!
+//! [`Rules`] holds a policy's allowlist, deny list and pinned hosts. A connection is checked twice:
+//! by the host that the sandbox asked for, and then by each address that the name resolves to.
+//!
+//! - [`destination`] gives each host one spelling, so that no other spelling slips past a rule.
+//! - [`rule`] parses and matches one rule, and [`presets`] expands names such as `github` into rules.
+//! - [`special_addresses`] lists the addresses that are not on the public internet.
+//! - [`narrowing`] checks that one allowlist is a subset of another.
 
 pub(crate) mod destination;
 pub(crate) mod narrowing;
@@ -12,36 +20,49 @@ use std::net::{IpAddr, SocketAddrV4};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::quoted;
 use cagekit_core::{Denial, Error, Result};
+use ipnet::IpNet;
 
-use crate::package_indexes::Client;
-use crate::rules::destination::{Destination, Host};
+use crate::package_indexes::PackageClient;
+use crate::rules::destination::{Destination, HTTP_PORT, HTTPS_PORT, Host};
 use crate::rules::rule::{Hosts, Ports, Rule};
 
-pub(crate) const WEB: [u16; 2] = [80, 443];
-const SSH: u16 = 22;
+/// The ports that an allowlist rule without a port stands for.
+const WEB_PORTS: [u16; 2] = [HTTP_PORT, HTTPS_PORT];
+const SSH_PORT: u16 = 22;
 
+/// A policy's `network`, `deny_network` and `pinned_hosts`, parsed.
 #[derive(Debug, Default)]
 pub(crate) struct Rules {
     allowed: Vec<Rule>,
     denied: Vec<Rule>,
     pins: HashMap<String, IpAddr>,
-    /// Hosts from the caller's own settings, which may well be on a private network.
+    /// Package indexes from the caller's own settings. They may resolve to private addresses.
     mirrors: Vec<Destination>,
 }
 
-pub(crate) fn refusal(destination: &Destination, reason: impl Into<String>) -> Denial {
-    Denial::new(destination.host.bare(), Some(destination.port), reason)
+/// Builds the denial of a connection to `destination`.
+pub(crate) fn denial_for(destination: &Destination, reason: impl Into<String>) -> Denial {
+    Denial::new(destination.host.without_brackets(), Some(destination.port), reason)
 }
 
 impl Rules {
-    /// Also gives the package clients that the policy names.
-    pub(crate) fn new(policy: &ResolvedPolicy) -> Result<(Self, Vec<Client>)> {
-        let pins = policy.pinned_hosts.iter().map(|(name, address)| pin(name, address));
+    pub(crate) fn from_policy(policy: &ResolvedPolicy) -> Result<Self> {
+        let (rules, _) = Self::with_package_clients(policy)?;
+        Ok(rules)
+    }
+
+    /// Parses the policy's rules, and also returns the package clients whose presets it names.
+    pub(crate) fn with_package_clients(
+        policy: &ResolvedPolicy,
+    ) -> Result<(Self, Vec<PackageClient>)> {
+        let pins = policy.pinned_hosts.iter().map(|(name, address)| parse_pin(name, address));
         let pins: HashMap<_, _> = pins.collect::<Result<_>>()?;
         let is_pinned = |name: &str| pins.contains_key(name);
+
         let entries = policy.network.as_deref().unwrap_or_default();
         let (allowed, clients) = presets::expand(entries, "network", is_pinned)?;
-        let denied = presets::expand_plain(&policy.deny_network, "deny_network", is_pinned)?;
+        let denied =
+            presets::expand_without_packages(&policy.deny_network, "deny_network", is_pinned)?;
         Ok((Self { allowed, denied, pins, mirrors: Vec::new() }, clients))
     }
 
@@ -49,104 +70,125 @@ impl Rules {
         self.allowed.push(Rule::exactly(destination));
     }
 
+    /// Allows a destination, whatever special address its name resolves to.
     pub(crate) fn allow_mirror(&mut self, destination: Destination) {
         self.allow(&destination);
         self.mirrors.push(destination);
     }
 
+    /// The address that `pinned_hosts` gives this host, if any.
     pub(crate) fn pinned(&self, host: &Host) -> Option<IpAddr> {
         let Host::Name(name) = host else { return None };
         self.pins.get(name).copied()
     }
 
-    /// Whether the sandbox may ask for this destination.
+    /// Checks that the sandbox may ask for this destination.
     pub(crate) fn check(&self, destination: &Destination) -> Result<(), Denial> {
         if self.denied.iter().any(|rule| rule.covers(destination)) {
-            return Err(refusal(destination, "`deny_network` has it"));
+            return Err(denial_for(destination, "`deny_network` has it"));
         }
         if self.allows(destination) {
             return Ok(());
         }
-        Err(refusal(destination, "it is not on the allowlist").allowed_by(destination.as_rule()))
+        Err(denial_for(destination, "it is not on the allowlist").allowed_by(destination.as_rule()))
     }
 
-    /// Whether an allowed destination may be dialled at an address that its name resolved to.
+    /// Checks that an allowed destination may be dialled at an address that its name resolved to.
     pub(crate) fn check_resolved(
         &self,
-        asked: &Destination,
+        requested: &Destination,
         address: IpAddr,
     ) -> Result<(), Denial> {
-        let dialled = Destination { host: address.into(), port: asked.port };
+        let dialled = Destination { host: address.into(), port: requested.port };
         if self.denied.iter().any(|rule| rule.covers(&dialled)) {
             let reason = format!("it resolves to {address}, which `deny_network` has");
-            return Err(refusal(asked, reason));
+            return Err(denial_for(requested, reason));
         }
-        // Anyone can point a name at an address, so only a listed name opens more of its ports.
-        let is_listed = self.covering(asked).any(|rule| rule.hosts != Hosts::Public);
-        let is_named = self.pinned(&asked.host) == Some(address)
-            || self.mirrors.contains(asked)
+
+        // Anyone can point a name at an address. So a name that only `public` allows gets just the
+        // ports of the address's own rule, and only a listed name brings its own ports.
+        let is_name_listed = self.covering_rules(requested).any(|rule| rule.hosts != Hosts::Public);
+        let is_address_intended = self.pinned(&requested.host) == Some(address)
+            || self.mirrors.contains(requested)
             || self.allows(&dialled)
-            || (is_listed && self.covering(&dialled).next().is_some());
-        match special_addresses::kind(address).filter(|_| !is_named) {
-            None => Ok(()),
-            Some(kind) => Err(refusal(asked, format!("it resolves to {kind} address, {address}"))
-                .allowed_by(dialled.to_string())),
+            || (is_name_listed && self.covering_rules(&dialled).next().is_some());
+
+        if let Some(kind) = special_addresses::kind(address)
+            && !is_address_intended
+        {
+            let reason = format!("it resolves to {kind} address, {address}");
+            return Err(denial_for(requested, reason).allowed_by(dialled.to_string()));
         }
+        Ok(())
     }
 
     fn allows(&self, destination: &Destination) -> bool {
-        self.covering(destination)
-            .any(|rule| rule.ports != Ports::Unwritten || WEB.contains(&destination.port))
+        self.covering_rules(destination)
+            .any(|rule| rule.ports != Ports::Unspecified || WEB_PORTS.contains(&destination.port))
     }
 
-    fn covering(&self, destination: &Destination) -> impl Iterator<Item = &Rule> {
-        let is_special =
-            matches!(destination.host, Host::Address(a) if special_addresses::kind(a).is_some());
+    /// The allowlist's rules that [cover](Rule::covers) the destination. A wide range such as
+    /// `0.0.0.0/0` does not count for a special address.
+    fn covering_rules(&self, destination: &Destination) -> impl Iterator<Item = &Rule> {
+        let is_special = match destination.host {
+            Host::Address(address) => special_addresses::kind(address).is_some(),
+            Host::Name(_) => false,
+        };
         self.allowed.iter().filter(move |rule| match &rule.hosts {
-            Hosts::Range(range) if is_special && !special_addresses::is_meant_by(range) => false,
+            Hosts::Range(range) if is_special && !special_addresses::contains_range(range) => false,
             _ => rule.covers(destination),
         })
     }
 
-    /// The ports to listen on for a name. The web's are always among them, so that a connection
-    /// there can be told why it is refused.
-    pub(crate) fn ports(&self, host: &Host) -> Result<BTreeSet<u16>, Denial> {
-        let refusal = |reason| Denial::new(host.bare(), None, reason);
-        let is_whole = |rule: &Rule| !matches!(rule.ports, Ports::One(_));
-        if self.denied.iter().any(|rule| rule.has_host(host) && is_whole(rule)) {
-            return Err(refusal("`deny_network` has it"));
+    /// The ports to listen on inside the sandbox for a name. Ports 80 and 443 are always included,
+    /// so that a connection to them can be told why it is refused.
+    pub(crate) fn listening_ports(&self, host: &Host) -> Result<BTreeSet<u16>, Denial> {
+        let deny = |reason| Denial::new(host.without_brackets(), None, reason);
+        let has_every_port = |rule: &Rule| !matches!(rule.ports, Ports::One(_));
+        if self.denied.iter().any(|rule| rule.matches_host(host) && has_every_port(rule)) {
+            return Err(deny("`deny_network` has it"));
         }
+
         let mut ports = BTreeSet::new();
-        for rule in self.allowed.iter().filter(|rule| rule.has_host(host)) {
-            ports.extend(WEB);
-            ports.extend(match rule.ports {
-                Ports::Unwritten => None,
-                Ports::One(port) => Some(port),
-                Ports::Any => Some(SSH),
-            });
+        for rule in self.allowed.iter().filter(|rule| rule.matches_host(host)) {
+            ports.extend(WEB_PORTS);
+            match rule.ports {
+                Ports::Unspecified => {}
+                Ports::One(port) => {
+                    ports.insert(port);
+                }
+                Ports::Any => {
+                    ports.insert(SSH_PORT);
+                }
+            }
         }
-        match ports.is_empty() {
-            true => Err(refusal("it is not on the allowlist").allowed_by(host.to_string())),
-            false => Ok(ports),
+        if ports.is_empty() {
+            return Err(deny("it is not on the allowlist").allowed_by(host.to_string()));
         }
+        Ok(ports)
     }
 
-    /// The host's loopback services that rules name exactly. They get the same address inside.
+    /// The services on the host's loopback that a rule names by a single IPv4 address. The gateway
+    /// listens at the same address inside the sandbox.
     pub(crate) fn loopback_services(&self) -> BTreeSet<SocketAddrV4> {
-        let service = |rule: &Rule| match (&rule.hosts, rule.ports) {
-            (Hosts::Range(ipnet::IpNet::V4(range)), ports)
-                if range.prefix_len() == 32 && range.addr().is_loopback() =>
+        let mut services = BTreeSet::new();
+        for rule in &self.allowed {
+            if let Hosts::Range(IpNet::V4(range)) = &rule.hosts
+                && range.prefix_len() == range.max_prefix_len()
+                && range.addr().is_loopback()
             {
-                let ports = if let Ports::One(port) = ports { vec![port] } else { WEB.to_vec() };
-                ports.into_iter().map(|port| SocketAddrV4::new(range.addr(), port)).collect()
+                let ports: &[u16] = match &rule.ports {
+                    Ports::One(port) => std::slice::from_ref(port),
+                    Ports::Unspecified | Ports::Any => &WEB_PORTS,
+                };
+                services.extend(ports.iter().map(|&port| SocketAddrV4::new(range.addr(), port)));
             }
-            _ => Vec::new(),
-        };
-        self.allowed.iter().flat_map(service).collect()
+        }
+        services
     }
 }
 
-fn pin(name: &str, address: &str) -> Result<(String, IpAddr)> {
+fn parse_pin(name: &str, address: &str) -> Result<(String, IpAddr)> {
     match (Host::parse(name.trim()), Host::parse(address.trim())) {
         (Some(Host::Name(name)), Some(Host::Address(address))) => Ok((name, address)),
         _ => Err(Error::config(

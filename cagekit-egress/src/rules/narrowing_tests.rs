@@ -1,3 +1,5 @@
+//! Tests of the subset check, which compare it with what the rules really allow.
+
 #![allow(clippy::unwrap_used)]
 
 use std::net::IpAddr;
@@ -36,19 +38,25 @@ fn policy(network: &[&str]) -> ResolvedPolicy {
     Policy::from_value(serde_json::json!({ "network": network })).unwrap().resolve().unwrap()
 }
 
-fn is_within(asked: &[&str], granted: &[&str]) -> bool {
-    check_within(&policy(asked).network.unwrap(), &policy(granted)).is_ok()
+fn is_within(requested: &[&str], granted: &[&str]) -> bool {
+    check_within(&policy(requested).network.unwrap(), &policy(granted)).is_ok()
 }
 
-/// Whether each of some hosts, at each of some addresses and ports, can be dialled.
+/// For a fixed list of hosts, addresses and ports, whether `network` lets each be dialled.
 fn reach(network: &[&str]) -> Vec<bool> {
-    let (rules, mut reach) = (Rules::new(&policy(network)).unwrap().0, Vec::new());
+    let rules = Rules::from_policy(&policy(network)).unwrap();
+    let mut reach = Vec::new();
     for address in ["11.0.0.1", "10.0.0.1", "10.0.0.2", "127.0.0.1"] {
         for host in ["a.test", "b.a.test", "ba.test", "other.example", address] {
             for port in [22, 80, 443, 9] {
-                let to = Destination { host: Host::parse(host).unwrap(), port };
+                let destination = Destination { host: Host::parse(host).unwrap(), port };
                 let address: IpAddr = address.parse().unwrap();
-                reach.push(rules.check(&to).and(rules.check_resolved(&to, address)).is_ok());
+                reach.push(
+                    rules
+                        .check(&destination)
+                        .and(rules.check_resolved(&destination, address))
+                        .is_ok(),
+                );
             }
         }
     }
@@ -56,11 +64,11 @@ fn reach(network: &[&str]) -> Vec<bool> {
 }
 
 #[test]
-fn a_part_is_within_the_whole_however_it_is_written() {
+fn a_subset_is_accepted_however_it_is_written() {
     assert!(is_within(&["GitHub.com:443", "pypi"], &["github", "pypi"]));
     assert!(is_within(&["github", "*.a.test:22", "11.0.0.1"], &["public"]));
     assert!(is_within(&["*.a.test", "b.test:80"], &["*.test"]));
-    // It would bring the host's login for its index.
+    // `pypi` would bring the host's login for its index, which `public` does not.
     assert!(!is_within(&["pypi"], &["public"]));
     assert!(!is_within(&["a.test:22", "10.0.0.1"], &["public", "10.0.0.1"]));
     assert!(!is_within(&["10.0.0.1"], &["0.0.0.0/0"]));
@@ -70,10 +78,10 @@ proptest! {
     #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn what_is_within_reaches_nothing_more(asked in subsequence(ENTRIES, 1..3), granted in subsequence(ENTRIES, 0..6)) {
+    fn an_accepted_subset_reaches_nothing_more(requested in subsequence(ENTRIES, 1..3), granted in subsequence(ENTRIES, 0..6)) {
         prop_assert!(is_within(&granted, &granted));
-        if is_within(&asked, &granted) {
-            prop_assert!(reach(&asked).iter().zip(reach(&granted)).all(|(&asked, granted)| granted || !asked));
+        if is_within(&requested, &granted) {
+            prop_assert!(reach(&requested).iter().zip(reach(&granted)).all(|(&requested, granted)| granted || !requested));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One rule: which hosts, and which ports.
+//! Parses and matches one rule: a set of hosts and a set of ports.
 
 use std::net::IpAddr;
 
@@ -6,12 +6,17 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use ipnet::IpNet;
 
-use crate::rules::destination::{Destination, Host};
+use crate::rules::destination::{Destination, HTTP_PORT, HTTPS_PORT, Host};
 use crate::rules::special_addresses;
 
-const FORMS: &str = "write a preset, `example.com`, `*.example.com`, `example.com:5432`, \
+/// The cure for text that is not a rule.
+const SYNTAX_HELP: &str = "write a preset, `example.com`, `*.example.com`, `example.com:5432`, \
                      `192.0.2.0/24:443`, `[2001:db8::1]:443` or `public`";
 
+/// The length of the prefix `::ffff:0:0/96`, which maps IPv4 addresses into IPv6.
+const MAPPED_PREFIX_BITS: u8 = 96;
+
+/// One entry of `network`, `deny_network` or a secret's `send_to`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Rule {
     pub(crate) hosts: Hosts,
@@ -23,56 +28,63 @@ pub(crate) enum Hosts {
     /// Every name, and every address that is not special.
     Public,
     Name(String),
-    /// The names that end with this, which starts with a dot.
-    Below(String),
+    /// Every name that ends with this suffix. The suffix starts with a dot.
+    Subdomains(String),
     Range(IpNet),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ports {
-    /// 80 and 443 in the allowlist, and every port elsewhere.
-    Unwritten,
+    /// The rule has no port. That means 80 and 443 in the allowlist, and every port in other lists.
+    Unspecified,
     One(u16),
     Any,
 }
 
 impl Rule {
-    /// `key` is the policy's key, for the error.
-    pub(crate) fn parse(written: &str, key: &str) -> Result<Self> {
-        let refusal = |why: &str, cure: &str| {
-            // A pasted URL may have a password or a token in it.
-            let shown = written.rsplit('@').next().and_then(|rest| rest.split('?').next());
-            Error::config(format!("{} in `{key}` {why}", quoted(shown.unwrap_or_default())), cure)
-        };
-        let text = written.trim();
+    /// Parses a rule. `key` is the policy key that holds it, for error messages.
+    pub(crate) fn parse(entry: &str, key: &str) -> Result<Self> {
+        let text = entry.trim();
         if text.contains("://") {
-            let url = url::Url::parse(text).map_err(|_| refusal("is not a rule", FORMS))?;
-            let host = url.host_str().unwrap_or_default();
-            let rule = match url.port_or_known_default() {
-                Some(80 | 443) if url.port().is_none() => host.to_owned(),
-                Some(port) => format!("{host}:{port}"),
-                None => return Err(refusal("has no port", &format!("write `{host}:PORT`"))),
-            };
-            let has_more = !["", "/"].contains(&url.path()) || url.query().is_some();
-            if has_more || !url.username().is_empty() || url.password().is_some() {
-                let why = "has a path or a user, which no rule can hold a connection to";
-                return Err(refusal(why, &format!("write `{rule}` for the whole host")));
-            }
-            return Self::parse(&rule, key);
+            return Self::parse_url(entry, key);
         }
-        let (hosts, ports) = split_port(text).ok_or_else(|| refusal("has a bad port", FORMS))?;
+
+        let invalid = |problem: &str, cure: &str| invalid_rule(entry, key, problem, cure);
+        let (hosts, ports) =
+            split_port(text).ok_or_else(|| invalid("has a bad port", SYNTAX_HELP))?;
         match (parse_hosts(hosts), hosts.split_once('/')) {
-            (Some(Hosts::Public), _) if ports == Ports::Unwritten => {
+            (Some(Hosts::Public), _) if ports == Ports::Unspecified => {
                 Ok(Self { hosts: Hosts::Public, ports: Ports::Any })
             }
             (Some(hosts), _) => Ok(Self { hosts, ports }),
             (None, Some((host, _))) if matches!(Host::parse(host), Some(Host::Name(_))) => {
-                Err(refusal("has a path", &format!("write `{host}` for the whole host")))
+                Err(invalid("has a path", &format!("write `{host}` for the whole host")))
             }
-            (None, _) => Err(refusal("is not a rule", FORMS)),
+            (None, _) => Err(invalid("is not a rule", SYNTAX_HELP)),
         }
     }
 
+    /// Parses a rule that is written as a URL, such as `https://example.com`.
+    fn parse_url(entry: &str, key: &str) -> Result<Self> {
+        let invalid = |problem: &str, cure: &str| invalid_rule(entry, key, problem, cure);
+        let url =
+            url::Url::parse(entry.trim()).map_err(|_| invalid("is not a rule", SYNTAX_HELP))?;
+        let host = url.host_str().unwrap_or_default();
+        let rule = match url.port_or_known_default() {
+            Some(HTTP_PORT | HTTPS_PORT) if url.port().is_none() => host.to_owned(),
+            Some(port) => format!("{host}:{port}"),
+            None => return Err(invalid("has no port", &format!("write `{host}:PORT`"))),
+        };
+
+        let has_path_or_query = !["", "/"].contains(&url.path()) || url.query().is_some();
+        if has_path_or_query || !url.username().is_empty() || url.password().is_some() {
+            let problem = "has a path or a user, which no rule can hold a connection to";
+            return Err(invalid(problem, &format!("write `{rule}` for the whole host")));
+        }
+        Self::parse(&rule, key)
+    }
+
+    /// The rule that matches only this destination.
     pub(crate) fn exactly(destination: &Destination) -> Self {
         let hosts = match &destination.host {
             Host::Name(name) => Hosts::Name(name.clone()),
@@ -81,12 +93,12 @@ impl Rule {
         Self { hosts, ports: Ports::One(destination.port) }
     }
 
-    pub(crate) fn has_host(&self, host: &Host) -> bool {
+    pub(crate) fn matches_host(&self, host: &Host) -> bool {
         match (&self.hosts, host) {
             (Hosts::Public, Host::Name(_)) => true,
             (Hosts::Public, Host::Address(address)) => special_addresses::kind(*address).is_none(),
-            (Hosts::Name(own), Host::Name(name)) => own == name,
-            (Hosts::Below(suffix), Host::Name(name)) => name.ends_with(suffix),
+            (Hosts::Name(rule_name), Host::Name(name)) => rule_name == name,
+            (Hosts::Subdomains(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Range(range), Host::Address(address)) => {
                 range.contains(address) || range.contains(&special_addresses::effective(*address))
             }
@@ -94,22 +106,32 @@ impl Rule {
         }
     }
 
-    /// Whether it has the destination, taking no port to mean every port.
+    /// Whether the rule matches the destination. Here a rule without a port matches every port.
     pub(crate) fn covers(&self, destination: &Destination) -> bool {
-        self.has_host(&destination.host)
+        self.matches_host(&destination.host)
             && !matches!(self.ports, Ports::One(port) if port != destination.port)
     }
 }
 
+fn invalid_rule(entry: &str, key: &str, problem: &str, cure: &str) -> Error {
+    // Leave out the user and the query, since a pasted URL may have a password or a token there.
+    let redacted = entry.rsplit('@').next().and_then(|rest| rest.split('?').next());
+    Error::config(format!("{} in `{key}` {problem}", quoted(redacted.unwrap_or_default())), cure)
+}
+
+/// Splits a rule into its hosts and its ports. Returns `None` if the port is not valid.
 fn split_port(text: &str) -> Option<(&str, Ports)> {
-    // The last group of a bare IPv6 address is no port.
+    // In an IPv6 address without brackets, the last group is not a port.
     let split = text.rsplit_once(':').filter(|(hosts, port)| {
         !port.contains([']', '/']) && (!hosts.contains(':') || hosts.contains([']', '/']))
     });
     match split {
-        None => Some((text, Ports::Unwritten)),
+        None => Some((text, Ports::Unspecified)),
         Some((hosts, "*")) => Some((hosts, Ports::Any)),
-        Some((hosts, port)) => Some((hosts, Ports::One(port.parse().ok().filter(|&p| p > 0)?))),
+        Some((hosts, port)) => {
+            let port = port.parse().ok().filter(|&port| port > 0)?;
+            Some((hosts, Ports::One(port)))
+        }
     }
 }
 
@@ -119,16 +141,18 @@ fn parse_hosts(text: &str) -> Option<Hosts> {
     }
     if text.contains('/') {
         let range: IpNet = text.replace(['[', ']'], "").parse().ok()?;
-        let first = range.network().to_canonical();
-        let mapped = matches!((range, first), (IpNet::V6(_), IpAddr::V4(_)));
-        let length = range.prefix_len().checked_sub(if mapped { 96 } else { 0 })?;
-        return IpNet::new(first, length).ok().map(Hosts::Range);
+        let network = range.network().to_canonical();
+        let is_mapped = matches!((range, network), (IpNet::V6(_), IpAddr::V4(_)));
+        let prefix_length =
+            range.prefix_len().checked_sub(if is_mapped { MAPPED_PREFIX_BITS } else { 0 })?;
+        return IpNet::new(network, prefix_length).ok().map(Hosts::Range);
     }
-    let below = text.strip_prefix("*.");
-    match (Host::parse(below.unwrap_or(text))?, below) {
+
+    let wildcard_parent = text.strip_prefix("*.");
+    match (Host::parse(wildcard_parent.unwrap_or(text))?, wildcard_parent) {
         (Host::Name(name), None) => Some(Hosts::Name(name)),
-        (Host::Name(name), Some(_)) => Some(Hosts::Below(format!(".{name}"))),
-        // A bare number is a port that has lost its host, not an address.
+        (Host::Name(name), Some(_)) => Some(Hosts::Subdomains(format!(".{name}"))),
+        // A bare number is far more likely a port without its host than an address.
         (Host::Address(_), _) if text.bytes().all(|byte| byte.is_ascii_digit()) => None,
         (Host::Address(address), None) => Some(Hosts::Range(address.into())),
         (Host::Address(_), Some(_)) => None,

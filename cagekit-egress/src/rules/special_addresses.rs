@@ -1,16 +1,17 @@
-//! Addresses that are not the public internet, after IANA's special-purpose registries.
+//! The addresses that are not on the public internet, following IANA's special-purpose registries.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-const SPECIAL: &[(&str, &str)] = &[
+/// Each range, with the words that describe it in a denial. The first match is used.
+const SPECIAL_RANGES: &[(&str, &str)] = &[
     ("0.0.0.0/8", "an unspecified"),
     ("10.0.0.0/8", "a private"),
     ("100.64.0.0/10", "a carrier's private"),
     ("127.0.0.0/8", "a loopback"),
-    // It looks public, but inside Azure it is the machine's own host.
+    // This address looks public, but inside Azure it reaches the virtual machine's own host.
     ("168.63.129.16/32", "a cloud's internal"),
     ("169.254.0.0/16", "a link-local"),
     ("172.16.0.0/12", "a private"),
@@ -27,7 +28,7 @@ const SPECIAL: &[(&str, &str)] = &[
     ("fc00::/7", "a private"),
     ("fe80::/10", "a link-local"),
     ("ff00::/8", "a multicast"),
-    // Teredo and 6to4 are among these, and carry an IPv4 address that could be any.
+    // The next two ranges include Teredo and 6to4, whose addresses can embed any IPv4 address.
     ("2001::/23", "a reserved"),
     ("2002::/16", "a reserved"),
     ("2001:db8::/32", "a documentation"),
@@ -38,29 +39,33 @@ const SPECIAL: &[(&str, &str)] = &[
     ("8000::/1", "a reserved"),
 ];
 
-static RANGES: LazyLock<Vec<(IpNet, &str)>> = LazyLock::new(|| {
-    SPECIAL.iter().filter_map(|(range, kind)| Some((range.parse().ok()?, *kind))).collect()
+static PARSED_RANGES: LazyLock<Vec<(IpNet, &str)>> = LazyLock::new(|| {
+    SPECIAL_RANGES.iter().filter_map(|(range, kind)| Some((range.parse().ok()?, *kind))).collect()
 });
 
-/// The address that a connection would really end at: mapped and NAT64 addresses stand for IPv4.
+/// The first six groups of NAT64's well-known prefix, `64:ff9b::/96`.
+const NAT64_PREFIX: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
+
+/// The address that a connection would really reach. Mapped and NAT64 addresses become IPv4.
 pub(crate) fn effective(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
-        IpAddr::V6(v6) if v6.segments().starts_with(&[0x64, 0xff9b, 0, 0, 0, 0]) => {
+        IpAddr::V6(v6) if v6.segments().starts_with(&NAT64_PREFIX) => {
             Ipv4Addr::from_bits(v6.to_bits() as u32).into()
         }
-        plain => plain,
+        other => other,
     }
 }
 
-/// What kind of address it is, with its article, unless it is a public one.
+/// Describes a special address, with an article, as in "a private". Returns `None` for a public one.
 pub(crate) fn kind(address: IpAddr) -> Option<&'static str> {
     let address = effective(address);
-    RANGES.iter().find(|(range, _)| range.contains(&address)).map(|(_, kind)| *kind)
+    PARSED_RANGES.iter().find(|(range, _)| range.contains(&address)).map(|(_, kind)| *kind)
 }
 
-/// Whether a range was plainly written to reach special addresses. `0.0.0.0/0` was not.
-pub(crate) fn is_meant_by(range: &IpNet) -> bool {
-    RANGES.iter().any(|(special, _)| special.contains(range))
+/// Whether `range` lies wholly inside a special range, and so was clearly written to reach special
+/// addresses. `0.0.0.0/0` does not.
+pub(crate) fn contains_range(range: &IpNet) -> bool {
+    PARSED_RANGES.iter().any(|(special, _)| special.contains(range))
 }
 
 #[cfg(test)]
@@ -75,7 +80,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_special_address_is_special() {
-        assert_eq!(RANGES.len(), SPECIAL.len());
+        assert_eq!(PARSED_RANGES.len(), SPECIAL_RANGES.len());
         let loopback = "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 127.0.0.1. １２７.０.０.１ \
                         LOCALHOST. ::1 [::1] ::ffff:127.0.0.1 [::ffff:7f00:1] 64:ff9b::7f00:1";
         for text in loopback.split_whitespace() {

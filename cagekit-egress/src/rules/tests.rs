@@ -1,3 +1,5 @@
+//! Tests of which destinations the rules allow.
+
 #![allow(clippy::unwrap_used)]
 
 use cagekit_core::policy::Policy;
@@ -7,10 +9,10 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 
 fn try_rules(policy: &str) -> Result<Rules> {
-    Ok(Rules::new(&Policy::from_toml(policy)?.resolve()?)?.0)
+    Rules::from_policy(&Policy::from_toml(policy)?.resolve()?)
 }
 
-fn to(text: &str) -> Destination {
+fn parse_destination(text: &str) -> Destination {
     let (host, port) = text.rsplit_once(':').unwrap();
     Destination { host: Host::parse(host).unwrap(), port: port.parse().unwrap() }
 }
@@ -19,7 +21,11 @@ fn assert_decides(policy: &str, allowed: &str, refused: &str) {
     let rules = try_rules(policy).unwrap();
     for (destinations, expected) in [(allowed, true), (refused, false)] {
         for text in destinations.split_whitespace() {
-            assert_eq!(rules.check(&to(text)).is_ok(), expected, "{text} under {policy}");
+            assert_eq!(
+                rules.check(&parse_destination(text)).is_ok(),
+                expected,
+                "{text} under {policy}"
+            );
         }
     }
 }
@@ -66,25 +72,26 @@ fn the_deny_list_wins() {
         "a.test:443 a.test:9 x.b.test:22 [64:ff9b::b00:1]:80",
     );
     let rules = try_rules(policy).unwrap();
-    assert!(rules.check_resolved(&to("c.test:443"), [11, 0, 0, 1].into()).is_err());
-    assert!(
-        rules.ports(&to("a.test:1").host).is_err() && rules.ports(&to("x.b.test:1").host).is_ok()
-    );
+    assert!(rules.check_resolved(&parse_destination("c.test:443"), [11, 0, 0, 1].into()).is_err());
+    assert!(rules.listening_ports(&parse_destination("a.test:1").host).is_err());
+    assert!(rules.listening_ports(&parse_destination("x.b.test:1").host).is_ok());
 }
 
 #[test]
 fn a_name_reaches_a_special_address_only_if_a_rule_or_a_pin_names_it() {
     let policy = "network = ['public', 'db.test:5432', '10.1.0.0/16', '127.0.0.1:8080']\npinned_hosts = { 'pin.test' = '10.9.9.9' }";
     let rules = try_rules(policy).unwrap();
-    let check = |asked, address: &str| rules.check_resolved(&to(asked), address.parse().unwrap());
-    for (asked, address) in [
+    let check = |requested, address: &str| {
+        rules.check_resolved(&parse_destination(requested), address.parse().unwrap())
+    };
+    for (requested, address) in [
         ("a.test:443", "11.0.0.1"),
         ("a.test:443", "10.1.2.3"),
         ("db.test:5432", "10.1.2.3"),
         ("a.test:8080", "::ffff:127.0.0.1"),
         ("pin.test:1", "10.9.9.9"),
     ] {
-        assert_eq!(check(asked, address), Ok(()));
+        assert_eq!(check(requested, address), Ok(()));
     }
     for address in ["127.0.0.1", "::ffff:127.0.0.1", "10.9.9.9", "169.254.0.1", "::", "fe80::1"] {
         assert!(check("a.test:443", address).is_err(), "{address}");
@@ -123,7 +130,7 @@ proptest! {
 
     #[test]
     fn the_rule_that_a_denial_names_allows_it(host in "[a-z]{1,5}\\.[a-z]{2}|10\\.0\\.0\\.[0-9]|\\[fd00::[1-9]\\]", port in prop_oneof![Just(443), 1_u16..]) {
-        let destination = to(&format!("{host}:{port}"));
+        let destination = parse_destination(&format!("{host}:{port}"));
         let rule = Rules::default().check(&destination).unwrap_err().rule.unwrap();
         let rules = try_rules(&format!("network = '{rule}'")).unwrap();
         prop_assert_eq!(rules.check(&destination), Ok(()));

@@ -1,11 +1,11 @@
-//! The paths of an origin to which a package login may go.
+//! Decides which paths of an origin may be sent a package index's login.
 //!
-//! A server that has an index often has accounts too. With the caller's login, a sandbox could read
-//! the caller's profile there, or ask for a token.
+//! A server that hosts an index often manages accounts too. If the login went to every path, a sandbox
+//! could read the caller's profile there, or ask for a token.
 
 use percent_encoding::percent_decode_str;
 
-/// How the path of a package's file ends, for every client.
+/// The endings of the paths of package files, for all the clients.
 const PACKAGE_ENDINGS: [&str; 11] = [
     ".crate",
     ".egg",
@@ -20,75 +20,80 @@ const PACKAGE_ENDINGS: [&str; 11] = [
     "/download",
 ];
 
-/// Where registries keep their accounts and tokens, below the index's own path.
+/// The folders, below an index's own path, where registries have their account and token endpoints.
 const ACCOUNT_FOLDERS: [&str; 2] = ["-/", "api/"];
 
-/// The calls in those folders that installing needs.
-const LOOKUPS: [&str; 3] = ["-/v1/search", "api/v1/dependencies", "api/v1/crates"];
+/// The endpoints in those folders that installing a package needs.
+const INSTALL_ENDPOINTS: [&str; 3] = ["-/v1/search", "api/v1/dependencies", "api/v1/crates"];
 
-/// Paths on an index's origin that its downloads come from.
+/// The paths on an index's origin that its downloads come from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct DownloadPaths {
-    start: String,
-    /// How they end, where the index says. Otherwise they are named as packages are.
-    end: Option<String>,
+    prefix: String,
+    /// How the paths end, if the index says so. Otherwise they must end as a package file does.
+    suffix: Option<String>,
 }
 
 impl DownloadPaths {
-    /// The paths like that of one download: in the folder where it leaves the index's own path.
-    pub(crate) fn like(sample: &str, index: &str) -> Self {
+    /// Generalises from the path of one download. The prefix is the folders that it shares with the
+    /// index's path, and the first folder in which it differs.
+    pub(crate) fn from_sample(sample: &str, index: &str) -> Self {
         let folders = sample.split_inclusive('/').filter(|part| part.ends_with('/'));
-        let shared = folders.clone().zip(index.split_inclusive('/')).take_while(|(a, b)| a == b);
-        Self { start: folders.take(shared.count() + 1).collect(), end: None }
+        let common = folders.clone().zip(index.split_inclusive('/')).take_while(|(a, b)| a == b);
+        Self { prefix: folders.take(common.count() + 1).collect(), suffix: None }
     }
 
     /// The paths that a template such as `/files/{crate}/{version}.crate` stands for.
-    pub(crate) fn of_template(template: &str) -> Option<Self> {
-        let (start, _) = template.split_once('{')?;
-        let (_, end) = template.rsplit_once('}')?;
-        // A template that could be any path says nothing.
-        (start != "/" || !end.is_empty())
-            .then(|| Self { start: start.into(), end: Some(end.into()) })
+    pub(crate) fn from_template(template: &str) -> Option<Self> {
+        let (prefix, _) = template.split_once('{')?;
+        let (_, suffix) = template.rsplit_once('}')?;
+        // Ignore a template that would match every path.
+        if prefix == "/" && suffix.is_empty() {
+            return None;
+        }
+        Some(Self { prefix: prefix.into(), suffix: Some(suffix.into()) })
     }
 
-    /// For an index that showed no download on its own origin: package files in the top folder of
-    /// its path. An index such as `/simple/` has its files beside that.
-    fn near(index: &str) -> Self {
+    /// The fallback for an index that showed no download on its own origin: package files in the top
+    /// folder of its path. An index with a single folder, such as `/simple/`, keeps its files beside
+    /// that folder, so its prefix is `/`.
+    fn fallback_for(index: &str) -> Self {
         let folders = index.split_inclusive('/');
         let count = if folders.clone().count() > 2 { 2 } else { 1 };
-        Self { start: folders.take(count).collect(), end: None }
+        Self { prefix: folders.take(count).collect(), suffix: None }
     }
 
     fn covers(&self, path: &str) -> bool {
-        let ends_well = match &self.end {
-            Some(end) => path.ends_with(end),
+        let has_suffix = match &self.suffix {
+            Some(suffix) => path.ends_with(suffix),
             None => is_package_file(path),
         };
-        ends_well && decoded(&self.start).is_some_and(|start| path.starts_with(&start))
+        has_suffix && decode_path(&self.prefix).is_some_and(|prefix| path.starts_with(&prefix))
     }
 }
 
 /// The paths of one index and of its downloads.
 #[derive(Debug)]
 pub(crate) struct LoginPaths {
-    /// It starts and ends with a slash.
+    /// The index's path, which starts and ends with a slash.
     pub(crate) index: String,
     downloads: DownloadPaths,
 }
 
 impl LoginPaths {
     pub(crate) fn new(index: &str, downloads: Option<DownloadPaths>) -> Self {
-        let downloads = downloads.unwrap_or_else(|| DownloadPaths::near(index));
+        let downloads = downloads.unwrap_or_else(|| DownloadPaths::fallback_for(index));
         Self { index: index.to_owned(), downloads }
     }
 
-    /// Whether a request for this path, as it was sent, may have the login.
-    pub(crate) fn covers(&self, sent: &str) -> bool {
-        let (Some(path), Some(index)) = (decoded(sent), decoded(&self.index)) else { return false };
+    /// Whether a request for this path, still percent-encoded, may be sent the login.
+    pub(crate) fn covers(&self, raw_path: &str) -> bool {
+        let Some(path) = decode_path(raw_path) else { return false };
+        let Some(index) = decode_path(&self.index) else { return false };
         match path.strip_prefix(&index) {
-            Some(below) if is_account_call(below) => {
-                // Only the index itself can say that its downloads are among those calls.
-                self.downloads.start.len() > self.index.len() && self.downloads.covers(&path)
+            Some(relative_path) if is_account_endpoint(relative_path) => {
+                // Among the account endpoints, allow downloads only if the index itself pointed there.
+                self.downloads.prefix.len() > self.index.len() && self.downloads.covers(&path)
             }
             Some(_) => true,
             None => index.strip_suffix('/') == Some(&path) || self.downloads.covers(&path),
@@ -100,26 +105,28 @@ pub(crate) fn is_package_file(path: &str) -> bool {
     PACKAGE_ENDINGS.iter().any(|ending| path.ends_with(ending))
 }
 
-fn is_account_call(below_index: &str) -> bool {
-    let path = below_index.to_ascii_lowercase();
-    // A project may be called `api`, and then has a page and files there.
+/// Whether a path, relative to the index, may be an account or token endpoint.
+fn is_account_endpoint(relative_path: &str) -> bool {
+    let path = relative_path.to_ascii_lowercase();
+    // The folder itself does not count, because it may be the page of a project named `api`.
     let is_in_folder =
         ACCOUNT_FOLDERS.iter().any(|folder| path.starts_with(folder) && path != *folder);
-    let is_lookup = LOOKUPS.contains(&path.as_str())
+    let is_for_installing = INSTALL_ENDPOINTS.contains(&path.as_str())
         || (path.starts_with("-/package/") && path.ends_with("/dist-tags"));
-    // A server may take the ending of `api/v1/api_key.zip` for the format of its answer.
-    let is_projects_file =
+    // That project's files do not count either. Paths under `api/v` still do, because a server may
+    // read the ending of `api/v1/api_key.zip` as the format of its response.
+    let is_project_file =
         path.starts_with("api/") && !path.starts_with("api/v") && is_package_file(&path);
-    is_in_folder && !is_lookup && !is_projects_file
+    is_in_folder && !is_for_installing && !is_project_file
 }
 
-/// A path with its escapes undone. There is none if a server could take it for another path.
-fn decoded(path: &str) -> Option<String> {
+/// Percent-decodes a path. Returns `None` if a server could interpret it as a different path.
+fn decode_path(path: &str) -> Option<String> {
     let decoded = percent_decode_str(path).decode_utf8().ok()?;
     let is_ambiguous = decoded.contains(|c: char| c.is_control() || "%;?#\\".contains(c))
         || decoded.contains("//")
         || decoded.split('/').any(|part| matches!(part.trim(), "." | ".."));
-    (!is_ambiguous).then(|| decoded.into_owned())
+    if is_ambiguous { None } else { Some(decoded.into_owned()) }
 }
 
 #[cfg(test)]
@@ -138,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_login_goes_to_the_index_and_its_downloads() {
-        let downloads = DownloadPaths::like("/team/files/ab/cd/six-1.whl", "/team/simple/");
+        let downloads = DownloadPaths::from_sample("/team/files/ab/cd/six-1.whl", "/team/simple/");
         assert_covers(
             &LoginPaths::new("/team/simple/", Some(downloads)),
             "/team/simple /team/simple/ /team/simple/api/ /team/files/0/a%2B1.whl.metadata",
@@ -160,15 +167,15 @@ mod tests {
 
     #[test]
     fn downloads_are_where_the_template_or_the_index_says() {
-        let template = DownloadPaths::of_template("/dl/{crate}/{version}");
+        let template = DownloadPaths::from_template("/dl/{crate}/{version}");
         assert_covers(&LoginPaths::new("/index/", template), "/dl/a/1", "/me /a.crate");
-        let template = DownloadPaths::of_template("/api/v1/crates/{crate}/{version}/download");
+        let template = DownloadPaths::from_template("/api/v1/crates/{crate}/{version}/download");
         assert_covers(
             &LoginPaths::new("/", template),
             "/api/v1/crates/a/1/download",
             "/api/v1/me/download",
         );
-        assert_eq!(DownloadPaths::of_template("/{crate}"), None);
+        assert_eq!(DownloadPaths::from_template("/{crate}"), None);
         assert_covers(&LoginPaths::new("/simple/", None), "/packages/a.whl", "/packages/");
         assert_covers(&LoginPaths::new("/team/simple/", None), "/team/x/a.whl", "/other/a.whl");
     }

@@ -16,52 +16,62 @@ use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use crate::rules::destination::Host;
 use crate::tls::trust;
 
-pub(crate) struct Authority {
-    pub(crate) certificate: String,
+const VALIDITY: Duration = Duration::days(365);
+
+/// How long before its creation a certificate becomes valid.
+const BACKDATING: Duration = Duration::days(1);
+
+/// Signs a certificate for each host whose TLS the gateway intercepts.
+pub(crate) struct CertificateAuthority {
+    /// The root certificate, which the clients inside the sandbox must trust.
+    pub(crate) certificate_pem: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
-fn parameters(name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
+fn parameters(common_name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
     let mut parameters = CertificateParams::new(hosts)?;
-    parameters.distinguished_name.push(DnType::CommonName, name);
-    parameters.not_before = OffsetDateTime::now_utc() - Duration::days(1);
-    parameters.not_after = parameters.not_before + Duration::days(365);
+    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters.not_before = OffsetDateTime::now_utc() - BACKDATING;
+    parameters.not_after = parameters.not_before + VALIDITY;
     Ok(parameters)
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(crate) fn new() -> io::Result<Self> {
-        let made = || -> Result<Self, rcgen::Error> {
-            let mut own = parameters("cagekit sandbox authority", Vec::new())?;
-            own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-            own.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-            let key = KeyPair::generate()?;
-            let certificate = trust::pem(own.self_signed(&key)?.der());
-            Ok(Self { certificate, issuer: Issuer::new(own, key) })
-        };
-        made().map_err(io::Error::other)
+        Self::generate().map_err(io::Error::other)
     }
 
-    /// Answers a client's TLS as `host`.
+    fn generate() -> Result<Self, rcgen::Error> {
+        let mut root = parameters("cagekit sandbox authority", Vec::new())?;
+        root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        root.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+
+        let key = KeyPair::generate()?;
+        let certificate_pem = trust::to_pem(root.self_signed(&key)?.der());
+        Ok(Self { certificate_pem, issuer: Issuer::new(root, key) })
+    }
+
+    /// Completes a client's TLS handshake as if this were `host`, and returns the decrypted stream.
     pub(crate) async fn impersonate(
         &self,
         host: &Host,
         client: Connection,
     ) -> io::Result<Connection> {
-        let config = self.config_for(host).map_err(io::Error::other)?;
+        let config = self.server_config(host).map_err(io::Error::other)?;
         Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(client).await?))
     }
 
-    fn config_for(
+    fn server_config(
         &self,
         host: &Host,
     ) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
-        let mut leaf = parameters("cagekit gateway", vec![host.bare()])?;
-        // Python 3.13 insists on these.
+        let mut leaf = parameters("cagekit gateway", vec![host.without_brackets()])?;
+        // Python 3.13 rejects a certificate without these extensions.
         leaf.use_authority_key_identifier_extension = true;
         leaf.is_ca = IsCa::ExplicitNoCa;
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+
         let key = KeyPair::generate()?;
         let chain = vec![leaf.signed_by(&key, &self.issuer)?.der().clone()];
         let mut config = ServerConfig::builder_with_provider(trust::provider())

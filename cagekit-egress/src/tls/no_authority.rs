@@ -1,4 +1,4 @@
-//! Takes the certificate authority's place in a build without TLS interception.
+//! Stands in for the certificate authority in a build without TLS interception.
 
 use std::convert::Infallible;
 use std::io;
@@ -7,17 +7,18 @@ use cagekit_core::Connection;
 
 use crate::rules::destination::Host;
 
-pub(crate) struct Authority {
-    pub(crate) certificate: String,
-    never_made: Infallible,
+/// A type that has no values: [`Self::new`] always fails.
+pub(crate) struct CertificateAuthority {
+    pub(crate) certificate_pem: String,
+    uninhabited: Infallible,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub(crate) fn new() -> io::Result<Self> {
         Err(io::Error::other("this build of cagekit lacks the cargo feature `tls-interception`"))
     }
 
     pub(crate) async fn impersonate(&self, _: &Host, _: Connection) -> io::Result<Connection> {
-        match self.never_made {}
+        match self.uninhabited {}
     }
 }

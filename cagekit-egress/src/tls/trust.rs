@@ -1,4 +1,4 @@
-//! The host's trust store, and TLS to a server.
+//! The host's trust store, and TLS connections to servers.
 
 use std::ffi::OsString;
 use std::io;
@@ -18,54 +18,73 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use crate::lock;
 use crate::rules::destination::Host;
 
-/// Reading the store takes longer than starting a sandbox.
-const FRESH_FOR: Duration = Duration::from_secs(60);
+/// How long the trust store is cached. Reading it takes longer than starting a sandbox.
+const CACHE_LIFETIME: Duration = Duration::from_secs(60);
 
-pub(crate) struct Trust {
-    /// Every root, for the clients inside.
+/// The bytes that make one line of 64 characters in a PEM file.
+const PEM_LINE_BYTES: usize = 48;
+
+/// The root certificates that the host trusts.
+pub(crate) struct TrustStore {
+    /// Every root certificate in PEM form, for the clients inside the sandbox.
     pub(crate) bundle: String,
     connector: TlsConnector,
 }
 
-#[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds in seconds anywhere")]
+struct CachedStore {
+    loaded_at: Instant,
+    /// The values that `SSL_CERT_FILE` and `SSL_CERT_DIR` had.
+    settings: [Option<OsString>; 2],
+    store: Arc<TrustStore>,
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
+)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-pub(crate) fn pem(certificate: &[u8]) -> String {
-    let lines = Vec::from_iter(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)));
+pub(crate) fn to_pem(certificate: &[u8]) -> String {
+    let lines: Vec<String> =
+        certificate.chunks(PEM_LINE_BYTES).map(|line| BASE64_STANDARD.encode(line)).collect();
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
-impl Trust {
-    /// The system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+impl TrustStore {
+    /// Returns the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
     pub(crate) async fn get() -> io::Result<Arc<Self>> {
-        type Reading = (Instant, [Option<OsString>; 2], Arc<Trust>);
-        static LAST: PerProcess<Mutex<Option<Reading>>> = PerProcess::new();
+        static CACHE: PerProcess<Mutex<Option<CachedStore>>> = PerProcess::new();
+
         let settings = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os);
-        if let Some((read_at, read_with, trust)) = &*lock(LAST.get())
-            && read_at.elapsed() < FRESH_FOR
-            && *read_with == settings
+        if let Some(cached) = &*lock(CACHE.get())
+            && cached.loaded_at.elapsed() < CACHE_LIFETIME
+            && cached.settings == settings
         {
-            return Ok(Arc::clone(trust));
+            return Ok(Arc::clone(&cached.store));
         }
-        let trust = Arc::new(tokio::task::spawn_blocking(Self::read).await??);
-        *lock(LAST.get()) = Some((Instant::now(), settings, Arc::clone(&trust)));
-        Ok(trust)
+
+        let store = Arc::new(tokio::task::spawn_blocking(Self::load).await??);
+        let cached = CachedStore { loaded_at: Instant::now(), settings, store: Arc::clone(&store) };
+        *lock(CACHE.get()) = Some(cached);
+        Ok(store)
     }
 
-    fn read() -> io::Result<Self> {
-        // A root that cannot be read is not trusted, which is the safe side.
-        let found = rustls_native_certs::load_native_certs();
-        for error in found.errors {
+    fn load() -> io::Result<Self> {
+        // A root that cannot be read is left out, which errs on the safe side. Only a shortage of
+        // resources, such as file descriptors, is an error.
+        let loaded = rustls_native_certs::load_native_certs();
+        for error in loaded.errors {
             if let rustls_native_certs::ErrorKind::Io { inner, .. } = error.kind
                 && cagekit_core::host::is_shortage(&inner)
             {
                 return Err(inner);
             }
         }
-        let certificates = found.certs;
-        let bundle = certificates.iter().map(|certificate| pem(certificate)).collect();
+
+        let certificates = loaded.certs;
+        let bundle = certificates.iter().map(|certificate| to_pem(certificate)).collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
         let config = ClientConfig::builder_with_provider(provider())
@@ -77,28 +96,37 @@ impl Trust {
     }
 }
 
-/// Checks the paths in `SSL_CERT_FILE` and `SSL_CERT_DIR`. A sandbox that could add a root there
-/// could have a credential sent to an impostor, and one that left a pipe there would hang the start.
+/// Checks that no sandbox controls the paths in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+///
+/// A sandbox that could add a root there could have a credential sent to an impostor. One that left
+/// a named pipe there would hang the start.
 pub(crate) fn check_settings(policy: &ResolvedPolicy, sends_credentials: bool) -> Result<()> {
     let writable = policy.writable_grants().and_earlier();
-    let mut paths =
-        Vec::from_iter(path_in_variable("SSL_CERT_FILE").map(|it| ("`SSL_CERT_FILE`", it)));
-    if let Some(folders) = path_in_variable("SSL_CERT_DIR") {
-        let folders = std::env::split_paths(&folders).filter(|it| !it.as_os_str().is_empty());
-        paths.extend(folders.map(|folder| ("`SSL_CERT_DIR`", folder)));
+    let mut paths = Vec::new();
+    if let Some(file) = path_in_variable("SSL_CERT_FILE") {
+        paths.push(("`SSL_CERT_FILE`", file));
     }
-    for (what, path) in paths {
-        // The store is read again while the sandbox runs, so a path that is missing now counts too.
-        let Some(found) = writable.trace(what, &path)? else { continue };
-        if sends_credentials || !(found.is_file() || found.is_dir()) {
-            writable.refuse_untrusted(&found)?;
+    if let Some(folders) = path_in_variable("SSL_CERT_DIR") {
+        for folder in std::env::split_paths(&folders) {
+            if !folder.as_os_str().is_empty() {
+                paths.push(("`SSL_CERT_DIR`", folder));
+            }
+        }
+    }
+
+    for (variable, path) in paths {
+        // A path that does not exist yet counts too, because the store is read again while the
+        // sandbox runs.
+        let Some(traced) = writable.trace(variable, &path)? else { continue };
+        if sends_credentials || !(traced.is_file() || traced.is_dir()) {
+            writable.refuse_untrusted(&traced)?;
         }
     }
     Ok(())
 }
 
 /// Starts TLS, and verifies the server's certificate for `host`.
-pub(crate) async fn secure(plain: Connection, host: &Host) -> io::Result<Connection> {
-    let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
-    Ok(Box::new(Trust::get().await?.connector.connect(name, plain).await?))
+pub(crate) async fn connect_tls(connection: Connection, host: &Host) -> io::Result<Connection> {
+    let name = ServerName::try_from(host.without_brackets()).map_err(io::Error::other)?;
+    Ok(Box::new(TrustStore::get().await?.connector.connect(name, connection).await?))
 }
