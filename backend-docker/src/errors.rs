@@ -1,4 +1,4 @@
-//! Turns what the daemon answered into a cause and a cure.
+//! Turns the daemon's errors into cagekit's, each with a cause and a cure.
 
 use std::path::Path;
 
@@ -9,25 +9,32 @@ use cagekit_core::{Error, Result};
 
 use crate::NAME;
 
+const MAX_MESSAGE_BYTES: usize = 2000;
+
 pub(crate) fn unavailable(cause: impl Into<String>, cure: impl Into<String>) -> Error {
     Error::backend_unavailable(NAME, cause, cure)
 }
 
-/// A file of the host's. One that is missing or closed to this user reads as empty.
-pub(crate) fn read_if_there(file: &Path) -> Result<Vec<u8>> {
-    unless_short(std::fs::read(file)).map(|read| read.unwrap_or_default()).map_err(|error| {
-        unavailable(format!("reading {} failed: {error}", shown(file)), "close some files")
-    })
+/// Reads a host file. A file that is missing or unreadable counts as empty, but running out of file
+/// descriptors or memory is an error.
+pub(crate) fn read_or_empty(file: &Path) -> Result<Vec<u8>> {
+    match unless_short(std::fs::read(file)) {
+        Ok(result) => Ok(result.unwrap_or_default()),
+        Err(error) => {
+            Err(unavailable(format!("reading {} failed: {error}", shown(file)), "close some files"))
+        }
+    }
 }
 
-/// A request that no policy should be able to fail.
-pub(crate) fn failed(doing: &str) -> impl Fn(ApiError) -> Error {
+/// Converts the error of a request that no policy should be able to make fail, and so blames the
+/// daemon. `action` completes the message "... failed".
+pub(crate) fn request_failed(action: &str) -> impl Fn(ApiError) -> Error {
     move |error| {
         let cure = match status(&error) {
             Some(_) => "see the Docker daemon's log, and check that its disk has room",
             None => "check that the Docker daemon is still running",
         };
-        unavailable(format!("{doing} failed: {}", words(&error)), cure)
+        unavailable(format!("{action} failed: {}", error_message(&error)), cure)
     }
 }
 
@@ -39,20 +46,20 @@ pub(crate) fn status(error: &ApiError) -> Option<u16> {
     }
 }
 
-/// The daemon's own words, or else the innermost cause: the outer ones only name libraries.
-pub(crate) fn words(error: &ApiError) -> String {
+/// The daemon's own message, or else that of the innermost cause. The outer causes only name libraries.
+pub(crate) fn error_message(error: &ApiError) -> String {
     match error {
         ApiError::DockerResponseServerError { message, .. }
-        | ApiError::DockerStreamError { error: message } => tame(message),
+        | ApiError::DockerStreamError { error: message } => sanitise(message),
         _ => {
             let outermost: &dyn std::error::Error = error;
             let causes = std::iter::successors(Some(outermost), |error| error.source());
-            tame(&causes.last().unwrap_or(outermost).to_string())
+            sanitise(&causes.last().unwrap_or(outermost).to_string())
         }
     }
 }
 
-/// Makes text from a daemon fit for a message.
-pub(crate) fn tame(text: &str) -> String {
-    inert(&shorten(text.trim(), 2000))
+/// Shortens text from a daemon and makes it safe to print, for use in a message.
+pub(crate) fn sanitise(text: &str) -> String {
+    inert(&shorten(text.trim(), MAX_MESSAGE_BYTES))
 }

@@ -1,5 +1,6 @@
-//! From a policy to a running container.
+//! Takes a policy to a running sandbox: prepares the image, plans the container, starts and checks it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use bollard::errors::Error as ApiError;
@@ -9,14 +10,15 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result, Sandbox};
 use cagekit_link::{Options, layout};
 
-use crate::container::mount_check::Expected;
+use crate::container::mount_check::ExpectedMounts;
 use crate::container::report::{self, Applied};
 use crate::container::{Container, boundary};
 use crate::daemon::Daemon;
-use crate::errors::{failed, read_if_there, status, words};
+use crate::errors::{error_message, read_or_empty, request_failed, status};
 use crate::image::{self, guest_layer};
-use crate::spec::limits::Limits;
-use crate::spec::{self, Plan, grants, identity, private_folders, selinux};
+use crate::spec::grants::{self, Grant};
+use crate::spec::limits::EnforcedLimits;
+use crate::spec::{self, Plan, identity, private_folders, selinux};
 use crate::{Docker, podman};
 
 pub(crate) async fn launch(
@@ -25,83 +27,95 @@ pub(crate) async fn launch(
     policy: &ResolvedPolicy,
     mut options: Options,
 ) -> Result<Arc<dyn Sandbox>> {
-    // What can be refused is refused before a long pull.
+    // Make the checks that can refuse the policy first, before a pull that may take long.
     spec::check_runtime(daemon, policy)?;
     let seccomp = spec::seccomp_profile(daemon, policy)?;
-    let grants = grants::of(daemon, policy)?;
+    let grants = grants::from_policy(daemon, policy)?;
     let user = identity::choose(daemon, &grants)?;
 
     let base = image::prepare(backend, daemon, policy).await?;
-    let image = guest_layer::over(daemon, &base.id, &user).await?;
-    // Images keep this folder closed, and opening it would show what a build left there.
-    let in_roots_home =
-        grants.iter().any(|grant| grant.target.parent().is_some_and(|p| p.starts_with("/root")));
-    let mut covered = base.volumes.clone();
-    covered.extend(in_roots_home.then(|| "/root".into()));
-    let private = private_folders::folders(policy, &grants, &covered)?;
-    let paths = Vec::from_iter(private.iter().map(|folder| &*folder.path));
-    let binds = grants::prepare(&grants, &paths)?;
-    // A virtual machine or another kernel has a table of its own.
-    let is_comparable = !binds.is_empty()
-        && daemon.info.operating_system.as_deref() != Some("Docker Desktop")
-        && matches!(policy.docker_runtime.as_deref(), None | Some("runc" | "crun"));
-    let host_table =
-        is_comparable.then(|| read_if_there("/proc/self/mountinfo".as_ref())).transpose()?;
-    let expected = Expected::of(&binds, &host_table.unwrap_or_default());
+    let image = guest_layer::add_to(daemon, &base.id, &user).await?;
+
+    let mut to_cover = base.volumes.clone();
+    // Cover `/root` with a tmpfs if a grant lies inside it. Images keep that folder closed to other
+    // users, and opening it instead would expose whatever a build left there.
+    let is_inside_root_home =
+        |grant: &Grant| grant.target.parent().is_some_and(|parent| parent.starts_with("/root"));
+    if grants.iter().any(is_inside_root_home) {
+        to_cover.push("/root".into());
+    }
+    let private = private_folders::plan(policy, &grants, &to_cover)?;
+    let private_paths: Vec<&Path> = private.iter().map(|folder| &*folder.path).collect();
+    let binds = grants::prepare(&grants, &private_paths)?;
+    let expected_mounts = ExpectedMounts::new(&binds, &host_mount_table(daemon, policy, &binds)?);
+
     let without_selinux = selinux::blocks_a_grant(daemon, &grants);
     let plan = Plan { image, user, binds, private, seccomp, without_selinux };
     options.base_env = layout::base_env_in_image(&base.env);
-    options.private_folders = plan.private.iter().map(|folder| spec::text(&folder.path)).collect();
+    options.private_folders =
+        plan.private.iter().map(|folder| spec::path_text(&folder.path)).collect();
 
-    // Podman can report a limit that no cgroup has, and only a running container shows that. The
-    // guest and the report must know from the start, so such a container is replaced. Each round
-    // rules out a limit, so the loop ends.
-    let mut possible = Limits::ALL;
+    // Podman can report a limit that no cgroup enforces, and only a running container reveals that.
+    // The guest and the enforcement report need the true limits from the start, so such a container
+    // is replaced. Each round rules out at least one limit, so the loop ends.
+    let mut possible = EnforcedLimits::ALL;
     loop {
         let (sandbox, claimed) = start(daemon, policy, &plan, options.clone(), possible).await?;
-        let checked = async {
-            expected.check(&*sandbox).await?;
+        let checks = async {
+            expected_mounts.check(&*sandbox).await?;
             if !daemon.is_podman {
                 return Ok(claimed);
             }
             podman::additions::refuse_mounts(&plan, &*sandbox).await?;
-            Limits::observed(&*sandbox, policy).await
+            EnforcedLimits::observed(&*sandbox, policy).await
         };
-        let observed = checked.await;
-        if observed.as_ref().is_ok_and(|&observed| claimed.and(observed) == claimed) {
+        let observed = checks.await;
+        if observed.as_ref().is_ok_and(|&observed| claimed.intersect(observed) == claimed) {
             return Ok(sandbox);
         }
         let _ = sandbox.close().await;
-        possible = claimed.and(observed?);
+        possible = claimed.intersect(observed?);
     }
 }
 
-/// Starts one container. Gives its sandbox, and those of the `possible` limits that it claims.
+/// The host's mount table, for comparison with the container's. It is empty if there is nothing to
+/// compare: there are no binds, or the container runs in a virtual machine or on another kernel.
+fn host_mount_table(daemon: &Daemon, policy: &ResolvedPolicy, binds: &[Grant]) -> Result<Vec<u8>> {
+    let is_comparable = !binds.is_empty()
+        && daemon.info.operating_system.as_deref() != Some("Docker Desktop")
+        && matches!(policy.docker_runtime.as_deref(), None | Some("runc" | "crun"));
+    if is_comparable { read_or_empty(Path::new("/proc/self/mountinfo")) } else { Ok(Vec::new()) }
+}
+
+/// Starts one container. Returns its sandbox, and those of the `possible` limits that the daemon
+/// claims to enforce.
 async fn start(
     daemon: &Daemon,
     policy: &ResolvedPolicy,
     plan: &Plan,
     mut options: Options,
-    possible: Limits,
-) -> Result<(Arc<dyn Sandbox>, Limits)> {
-    let refused = |error| refused(policy, error);
+    possible: EnforcedLimits,
+) -> Result<(Arc<dyn Sandbox>, EnforcedLimits)> {
+    let explain = |error| explain_refusal(policy, error);
     let created = if daemon.is_podman {
         Container::create_on_podman(daemon, podman::container(policy, plan)).await
     } else {
         Container::create(daemon, spec::container(daemon, policy, plan)).await
     };
-    let container = created.map_err(refused)?;
-    let started = async {
-        let kept = kept(daemon, policy, &container).await?;
-        Ok((kept, container.start().await.map_err(refused)?))
+    let container = created.map_err(explain)?;
+
+    let starting = async {
+        let host_config = inspect_and_check(daemon, policy, &container).await?;
+        let streams = container.start().await.map_err(explain)?;
+        Ok((host_config, streams))
     };
-    let (kept, streams) = match started.await {
+    let (host_config, streams) = match starting.await {
         Ok(started) => started,
-        Err(error) => return container.finish(Err(error)).await,
+        Err(error) => return container.remove_and_return(Err(error)).await,
     };
 
-    let limits = Limits::reported(daemon, &kept).and(possible);
-    let applied = Applied { daemon, kept, limits, warnings: &container.warnings };
+    let limits = EnforcedLimits::reported(daemon, &host_config).intersect(possible);
+    let applied = Applied { daemon, host_config, limits, warnings: &container.warnings };
     options.enforcement = report::enforcement(policy, plan, &applied);
     options.watch_memory = !limits.memory;
     options.own_namespaces = true;
@@ -110,37 +124,38 @@ async fn start(
     Ok((sandbox, limits))
 }
 
-/// The settings that the daemon kept.
-async fn kept(
+/// Returns the settings that the daemon actually gave the container. Fails if the daemon added a
+/// device or a volume, or if Podman chose another runtime.
+async fn inspect_and_check(
     daemon: &Daemon,
     policy: &ResolvedPolicy,
     container: &Container,
 ) -> Result<HostConfig> {
-    let found = container.api.inspect_container(&container.name, None).await;
-    let found = found.map_err(failed("inspecting the container"))?;
+    let details = container.api.inspect_container(&container.name, None).await;
+    let details = details.map_err(request_failed("inspecting the container"))?;
+    let mut host_config = details.host_config.unwrap_or_default();
     if daemon.is_podman {
-        let mut kept = found.host_config.unwrap_or_default();
-        podman::additions::refuse_devices(&kept)?;
-        kept.runtime = Some(podman::runtime(container, policy).await?);
-        return Ok(kept);
+        podman::additions::refuse_devices(&host_config)?;
+        host_config.runtime = Some(podman::runtime(container, policy).await?);
+        return Ok(host_config);
     }
-    // Of the mounts, only volumes have names.
-    let mut volumes = found.mounts.iter().flatten().filter(|mount| mount.name.is_some());
-    match volumes.next() {
-        None => Ok(found.host_config.unwrap_or_default()),
-        Some(volume) => {
-            let path = quoted(volume.destination.as_deref().unwrap_or_default());
-            let cause = format!("the image's VOLUME {path} cannot be kept within `disk`");
-            Err(Error::config(cause, "give it an absolute path in the image's Dockerfile"))
-        }
+
+    // A mount with a name is a volume.
+    if let Some(volume) = details.mounts.iter().flatten().find(|mount| mount.name.is_some()) {
+        let path = quoted(volume.destination.as_deref().unwrap_or_default());
+        let cause = format!("the image's VOLUME {path} cannot be kept within `disk`");
+        return Err(Error::config(cause, "give it an absolute path in the image's Dockerfile"));
     }
+    Ok(host_config)
 }
 
-/// The daemon has one status for every failure of a runtime, so its words must tell the cure.
-fn refused(policy: &ResolvedPolicy, error: ApiError) -> Error {
-    let why = words(&error);
-    let mentions = |word| status(&error).is_some() && why.to_lowercase().contains(word);
+/// Chooses a cure for a container that the daemon would not create or start. The choice depends on
+/// the daemon's message, because every failure of a runtime has the same HTTP status.
+fn explain_refusal(policy: &ResolvedPolicy, error: ApiError) -> Error {
+    let message = error_message(&error);
+    let mentions = |word| status(&error).is_some() && message.to_lowercase().contains(word);
     let has_grants = policy.workspace.is_some() || !policy.mounts.is_empty();
+
     let cure = if policy.docker_seccomp.is_some() && mentions("seccomp") {
         format!("correct `docker_seccomp`: {}", spec::SECCOMP_CURE)
     } else if has_grants && (mentions("mount") || mentions("not a directory")) {
@@ -150,7 +165,7 @@ fn refused(policy: &ResolvedPolicy, error: ApiError) -> Error {
     } else if policy.docker_seccomp.is_some() && mentions("runtime") {
         "check that `docker_seccomp` allows what the runtime needs to start a program".to_owned()
     } else {
-        return failed("starting the container")(error);
+        return request_failed("starting the container")(error);
     };
-    Error::config(format!("the daemon refused the container: {why}"), cure)
+    Error::config(format!("the daemon refused the container: {message}"), cure)
 }

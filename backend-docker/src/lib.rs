@@ -1,10 +1,15 @@
 //! The Docker backend of cagekit: any Linux image, with nothing installed in it.
 //!
-//! The guest goes into one thin layer over the image, and runs as a container's first process with
-//! the stream on its standard input and output. No call goes through `docker exec`.
+//! [`Docker`] implements [`Backend`]. To start a sandbox, it adds the guest program to the policy's
+//! image in one thin, cached layer, and runs the guest as the container's first process. The guest's
+//! stream is the container's standard input and output, so no call goes through `docker exec`. The
+//! daemon may be Docker's or Podman's.
 //!
-//! The daemon may be Docker's or Podman's. `spec` describes the container to the first, and `podman`
-//! to the second.
+//! [`Docker`] also implements [`ImageStore`], which unpacks an image into a folder for the backends
+//! that need no daemon to run it. [`prune`](fn@prune) removes abandoned containers and cached images.
+//!
+//! Most programs use this crate through `cagekit`, by setting `backend = "docker"` in a policy.
+//! [`Docker`] has an example of using it directly.
 
 #![forbid(unsafe_code)]
 
@@ -34,24 +39,45 @@ pub use prune::prune;
 const NAME: &str = "docker";
 
 /// Starts sandboxes as containers, and unpacks images for other backends.
+///
+/// # Examples
+///
+/// ```no_run
+/// use std::sync::Arc;
+///
+/// use cagekit_core::policy::Policy;
+/// use cagekit_core::{Backend, Command, Progress, RunRequest};
+/// use cagekit_docker::Docker;
+///
+/// # async fn example() -> cagekit_core::Result<()> {
+/// let policy = Policy::from_toml("backend = 'docker'\nimage = 'alpine:3'")?.resolve()?;
+/// let listener = Arc::new(|progress: &Progress| eprintln!("{progress:?}"));
+/// let backend = Docker::new().on_progress(Some(listener));
+///
+/// let sandbox = backend.start(&policy).await?;
+/// let output = sandbox.run(RunRequest::new(Command::new("cat /etc/os-release"))).await?;
+/// println!("{}", output.stdout_text());
+/// sandbox.close().await
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct Docker {
     listener: Option<ProgressListener>,
 }
 
 impl Docker {
-    /// The backend.
+    /// Creates the backend. It does not contact a daemon until it is used.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Reports pulls, builds and unpacking.
+    /// Sets the function that is told of the progress of pulls, builds and unpacking.
     #[must_use]
     pub fn on_progress(self, listener: Option<ProgressListener>) -> Self {
         Self { listener }
     }
 
-    fn tell(&self, progress: &Progress) {
+    fn report_progress(&self, progress: &Progress) {
         if let Some(listener) = &self.listener {
             listener(progress);
         }
@@ -72,9 +98,10 @@ impl Backend for Docker {
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let options = Options::new(NAME, policy)?;
-        let daemon = Daemon::reach(policy).await?;
+        let daemon = Daemon::connect(policy).await?;
         let launch = Box::pin(launch::launch(self, &daemon, policy, options));
-        tokio::join!(launch, sweep::sweep_if_due(&daemon)).0
+        let (sandbox, ()) = tokio::join!(launch, sweep::sweep_if_due(&daemon));
+        sandbox
     }
 }
 
@@ -85,7 +112,7 @@ impl ImageStore for Docker {
     }
 }
 
-/// A name for whatever is made from exactly these parts.
+/// A short hash of exactly these parts, to name whatever is made from them.
 fn cache_key(parts: &[&str]) -> String {
     let mut hasher = blake3::Hasher::new();
     for part in parts {

@@ -10,67 +10,90 @@ use cagekit_core::{Error, Result};
 
 use crate::container::sweep;
 use crate::daemon::Daemon;
-use crate::errors::{failed, read_if_there, status, unavailable};
-use crate::image::{CACHE, unpack};
+use crate::errors::{read_or_empty, request_failed, status, unavailable};
+use crate::image::{CACHE_REPOSITORY, unpack};
 
-/// Gives a few words on each thing that it removed. With no daemon there is less to remove.
+/// Removes abandoned containers, and the cached images that no sandbox uses. Returns a short
+/// description of each thing that was removed.
+///
+/// `docker_host` is the daemon's address. With `None`, the daemon is found as for a sandbox, and if
+/// none is running, only the unpacked images are removed.
+///
+/// # Examples
+///
+/// ```no_run
+/// # async fn example() -> cagekit_core::Result<()> {
+/// for description in cagekit_docker::prune(None).await? {
+///     println!("removed {description}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub async fn prune(docker_host: Option<&str>) -> Result<Vec<String>> {
-    let mut removed = unpacked_images();
-    let daemon = match Daemon::at(docker_host, &WritableGrants::of_earlier_sandboxes()).await {
-        Err(Error::BackendUnavailable { .. }) if docker_host.is_none() => return Ok(removed),
-        reached => reached?,
-    };
-    let swept = sweep::sweep(&daemon).await.map_err(|why| unavailable(why, "try again"))?;
+    let mut removed = remove_unused_unpacked_images();
+    let daemon =
+        match Daemon::connect_to(docker_host, &WritableGrants::of_earlier_sandboxes()).await {
+            Err(Error::BackendUnavailable { .. }) if docker_host.is_none() => return Ok(removed),
+            result => result?,
+        };
+
+    let swept = sweep::sweep(&daemon).await.map_err(|message| unavailable(message, "try again"))?;
     removed.extend(swept.iter().map(|id| format!("the container {id:.12}")));
 
-    let filters = HashMap::from([("reference", vec![CACHE])]);
+    let filters = HashMap::from([("reference", vec![CACHE_REPOSITORY])]);
     let options = ListImagesOptionsBuilder::new().filters(&filters).build();
-    let images = daemon.api.list_images(Some(options)).await.map_err(failed("listing images"))?;
+    let images =
+        daemon.api.list_images(Some(options)).await.map_err(request_failed("listing images"))?;
     let tags = images.into_iter().flat_map(|image| image.repo_tags);
-    let mut tags = Vec::from_iter(tags.filter(|tag| is_cached_image(tag)));
-    // A guest's layer lies over a build, so it goes first.
+    let mut tags: Vec<String> = tags.filter(|tag| is_cached_image(tag)).collect();
+    // Remove the guest layers first, because each may be built on top of a build's image.
     tags.sort_by_key(|tag| !tag.contains(":guest-"));
     for tag in tags {
         match daemon.api.remove_image(&tag, None::<RemoveImageOptions>, None).await {
             Ok(_) => removed.push(format!("the image {tag}")),
-            // It has gone, or a container uses it.
+            // The image is already gone, or a container uses it.
             Err(error) if matches!(status(&error), Some(404 | 409)) => {}
-            Err(error) => return Err(failed("removing an image")(error)),
+            Err(error) => return Err(request_failed("removing an image")(error)),
         }
     }
     Ok(removed)
 }
 
-/// Podman gives names in full.
+/// Whether cagekit made the image with this tag. Podman reports tags with a registry prefix.
 fn is_cached_image(tag: &str) -> bool {
     let short = tag.strip_prefix("docker.io/library/").or_else(|| tag.strip_prefix("localhost/"));
-    short.unwrap_or(tag).starts_with(&format!("{CACHE}:"))
+    short.unwrap_or(tag).starts_with(&format!("{CACHE_REPOSITORY}:"))
 }
 
-/// Whether a mount shows a part of the folder with this name, as a bind or as an overlay's layer.
-fn uses(mount: &MountEntry, name: &str) -> bool {
+/// Whether a mount uses the folder with this name, as the source of a bind or as an overlay's layer.
+fn uses_folder(mount: &MountEntry, name: &str) -> bool {
     mount.root.iter().any(|part| part == name)
         || mount.super_options.iter().any(|option| option.contains(name))
 }
 
-/// One that is in use is mounted in some process's namespace.
-fn unpacked_images() -> Vec<String> {
-    let Ok(cache) = unpack::cache() else { return Vec::new() };
+/// Removes the unpacked images that are not mounted in any process's mount namespace, and returns
+/// their descriptions.
+fn remove_unused_unpacked_images() -> Vec<String> {
+    let Ok(cache) = unpack::cache_folder() else { return Vec::new() };
     let folders = cache.read_dir().into_iter().flatten().flatten();
     let folders = folders.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut unused = Vec::from_iter(names.filter(|name| !name.starts_with(unpack::DRAFT)));
+    let mut unused: Vec<String> =
+        names.filter(|name| !name.starts_with(unpack::STAGING_PREFIX)).collect();
+
     let Ok(processes) = fs::read_dir("/proc") else { return Vec::new() };
     for process in processes.flatten() {
-        let Ok(table) = read_if_there(&process.path().join("mountinfo")) else {
+        let Ok(table) = read_or_empty(&process.path().join("mountinfo")) else {
             return Vec::new();
         };
         for mount in mountinfo::parse(&table) {
-            unused.retain(|name| !uses(&mount, name));
+            unused.retain(|name| !uses_folder(&mount, name));
         }
     }
-    // Moved into a draft first, so that no half of one is ever taken for the whole.
-    let Ok(draft) = unpack::draft(&cache) else { return Vec::new() };
-    unused.retain(|name| fs::rename(cache.join(name), draft.path().join(name)).is_ok());
+
+    // Move each image into a temporary folder and delete it there, so that a half-deleted image is
+    // never mistaken for a complete one.
+    let Ok(trash) = unpack::staging_folder(&cache) else { return Vec::new() };
+    unused.retain(|name| fs::rename(cache.join(name), trash.path().join(name)).is_ok());
     unused.iter().map(|name| format!("the unpacked image {name}")).collect()
 }

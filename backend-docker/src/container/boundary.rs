@@ -1,4 +1,4 @@
-//! A running container as the link sees it: the guest's output, its end, and the reason for it.
+//! Presents a running container to the link: the guest's output, a way to end it, and why it ended.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,25 +20,32 @@ use futures_util::stream::BoxStream;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::container::Container;
-use crate::errors::words;
+use crate::errors::error_message;
 
-const KEPT_STDERR: usize = 1500;
+/// How much of the end of the container's standard error is kept, to explain an unexpected exit.
+const STDERR_TAIL_BYTES: usize = 1500;
 
-/// Less than the link waits, so that what is known by then still counts.
-const INQUEST_TIME: Duration = Duration::from_secs(4);
+/// How long to read the daemon's events after a container has ended. It is shorter than the time that
+/// the link waits for an explanation, so that what is known by then is still used.
+const DIAGNOSTICS_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// An older memory kill took only a command, which the sandbox outlived.
-const OOM_NANOSECONDS: i64 = 2_000_000_000;
+/// An out-of-memory kill explains an exit only if it came within this time of it. An older one killed
+/// only a command, and the sandbox survived.
+const OOM_WINDOW_NANOSECONDS: i64 = 2_000_000_000;
+
+/// The exit status of a process that `SIGKILL` ended: 128 + 9.
+const SIGKILL_STATUS: &str = "137";
 
 type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
-pub(crate) fn new(container: Container, frames: Frames) -> (GuestOutput, Running) {
+/// Splits a started container into the guest's output and its [`Boundary`].
+pub(crate) fn new(container: Container, frames: Frames) -> (GuestOutput, ContainerBoundary) {
     let stderr = Arc::default();
     let output = GuestOutput { frames, unread: Bytes::new(), stderr: Arc::clone(&stderr) };
-    (output, Running { container, stderr })
+    (output, ContainerBoundary { container, stderr })
 }
 
-/// The container's standard output. The end of its standard error is kept aside.
+/// Reads the container's standard output, and saves the end of its standard error on the way.
 pub(crate) struct GuestOutput {
     frames: Frames,
     unread: Bytes,
@@ -49,7 +56,7 @@ impl AsyncRead for GuestOutput {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        space: &mut ReadBuf<'_>,
+        buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             match ready!(self.frames.poll_next_unpin(cx)).transpose().map_err(io::Error::other)? {
@@ -58,53 +65,66 @@ impl AsyncRead for GuestOutput {
                 Some(other) => {
                     let mut stderr = lock(&self.stderr);
                     stderr.extend_from_slice(other.as_ref());
-                    let excess = stderr.len().saturating_sub(KEPT_STDERR);
+                    let excess = stderr.len().saturating_sub(STDERR_TAIL_BYTES);
                     stderr.drain(..excess);
                 }
             }
         }
-        let count = self.unread.len().min(space.remaining());
-        space.put_slice(&self.unread.split_to(count));
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.split_to(count));
         Poll::Ready(Ok(()))
     }
 }
 
-pub(crate) struct Running {
+/// The [`Boundary`] of a sandbox that runs in a container.
+pub(crate) struct ContainerBoundary {
     container: Container,
     stderr: Arc<Mutex<Vec<u8>>>,
 }
 
-/// What the daemon has recorded of a container's end.
+/// What the daemon's events say about how a container ended.
 #[derive(Default)]
-struct History {
+struct ExitDiagnostics {
+    /// The time of the last out-of-memory kill, in nanoseconds.
     last_oom: Option<i64>,
+    /// Whether somebody killed the container through the daemon.
     was_stopped: bool,
-    exit: Option<(String, i64)>,
+    exit: Option<Exit>,
 }
 
-impl History {
+struct Exit {
+    status: String,
+    /// The time of the exit, in nanoseconds.
+    time: i64,
+}
+
+impl ExitDiagnostics {
     fn is_out_of_memory(&self) -> bool {
-        let (Some(oom), Some((status, died))) = (self.last_oom, &self.exit) else { return false };
-        status == "137" && !self.was_stopped && died.saturating_sub(oom) < OOM_NANOSECONDS
+        let (Some(oom_time), Some(exit)) = (self.last_oom, &self.exit) else { return false };
+        exit.status == SIGKILL_STATUS
+            && !self.was_stopped
+            && exit.time.saturating_sub(oom_time) < OOM_WINDOW_NANOSECONDS
     }
 }
 
-impl Running {
-    /// The container removes itself, so there may be nothing to inspect. Recent events stay.
-    async fn read_events(&self, history: &mut History) -> Result<(), ApiError> {
+impl ContainerBoundary {
+    /// Reads the container's events until its removal. The container removes itself when it exits, so
+    /// there may be nothing left to inspect, but the daemon keeps recent events.
+    async fn read_events(&self, diagnostics: &mut ExitDiagnostics) -> Result<(), ApiError> {
         let filters = HashMap::from([("container", vec![&*self.container.name])]);
         let options = EventsOptionsBuilder::new().since("1").filters(&filters).build();
         let mut events = pin!(self.container.api.events(Some(options)));
         while let Some(event) = events.next().await.transpose()? {
             let time = event.time_nano.unwrap_or_default();
             match event.action.as_deref() {
-                Some("oom") => history.last_oom = Some(time),
-                Some("kill") => history.was_stopped = true,
+                Some("oom") => diagnostics.last_oom = Some(time),
+                Some("kill") => diagnostics.was_stopped = true,
                 Some("die") => {
                     let status = event.actor.and_then(|actor| actor.attributes?.remove("exitCode"));
-                    history.exit = Some((status.unwrap_or_default(), time));
+                    diagnostics.exit = Some(Exit { status: status.unwrap_or_default(), time });
                 }
-                // News of a memory kill can come after that of the death. Podman says `remove`.
+                // Read on after `die`, because the `oom` event can come later. Podman's name for
+                // `destroy` is `remove`.
                 Some("destroy" | "remove") => return Ok(()),
                 _ => {}
             }
@@ -114,36 +134,44 @@ impl Running {
 }
 
 #[async_trait]
-impl Boundary for Running {
+impl Boundary for ContainerBoundary {
     fn kill(&self) {
         self.container.begin_removal();
     }
 
     async fn remove(&self) -> Result<()> {
-        self.container.remove().await.map_err(|why| {
+        self.container.remove().await.map_err(|reason| {
             let name = &self.container.name;
-            Error::sandbox_lost(format!("its container {name} may be left on the daemon ({why})"))
+            Error::sandbox_lost(format!(
+                "its container {name} may be left on the daemon ({reason})"
+            ))
         })
     }
 
     async fn ending(&self) -> Ending {
-        let mut history = History::default();
-        let read = tokio::time::timeout(INQUEST_TIME, self.read_events(&mut history)).await;
-        let cause = match (&history.exit, read) {
-            _ if history.is_out_of_memory() => return Ending::OutOfMemory,
-            _ if history.was_stopped => "its container was stopped through the daemon".to_owned(),
-            // Podman's events do not tell of memory kills.
-            (Some((status, _)), _) if status == "137" => {
+        let mut diagnostics = ExitDiagnostics::default();
+        let read_result =
+            tokio::time::timeout(DIAGNOSTICS_TIMEOUT, self.read_events(&mut diagnostics)).await;
+        let cause = match (&diagnostics.exit, read_result) {
+            _ if diagnostics.is_out_of_memory() => return Ending::OutOfMemory,
+            _ if diagnostics.was_stopped => {
+                "its container was stopped through the daemon".to_owned()
+            }
+            // Podman has no event for an out-of-memory kill, so the cause is uncertain.
+            (Some(Exit { status, .. }), _) if status == SIGKILL_STATUS => {
                 "its container was killed, by the memory limit or from the host".to_owned()
             }
-            (Some((status, _)), _) => format!("its container exited with status {status}"),
-            (None, Ok(Err(error))) => format!("the Docker daemon went away: {}", words(&error)),
+            (Some(Exit { status, .. }), _) => format!("its container exited with status {status}"),
+            (None, Ok(Err(error))) => {
+                format!("the Docker daemon went away: {}", error_message(&error))
+            }
             (None, _) => "the Docker daemon closed the stream".to_owned(),
         };
+
         let stderr = lock(&self.stderr);
         Ending::Because(match String::from_utf8_lossy(&stderr).trim() {
             "" => cause,
-            last_words => format!("{cause}: {last_words}"),
+            stderr_tail => format!("{cause}: {stderr_tail}"),
         })
     }
 }

@@ -1,4 +1,11 @@
-//! A container that is removed when its handle goes, however that happens.
+//! Creates, watches and removes containers.
+//!
+//! [`Container`] is a handle that removes its container when it is dropped, however that happens.
+//!
+//! - [`mount_check`] verifies a started container's mounts, and [`report`] says what it enforces.
+//! - [`boundary`] presents a running container to the link.
+//! - [`sweep`] removes containers whose host process has died, and `kill_orphans` ends one whose
+//!   daemon has died.
 
 pub(crate) mod boundary;
 #[cfg(target_os = "linux")]
@@ -22,32 +29,49 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::daemon::{Daemon, raw_request};
-use crate::errors::{status, words};
+use crate::errors::{error_message, status};
 use crate::{image, podman};
 
-/// A process that waits on a dead network file system may never die.
-const DYING_TIME: Duration = Duration::from_secs(60);
+/// How long to keep trying to remove a container. There has to be a limit, because a process that is
+/// blocked on a dead network file system may never exit.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// How often to check on a removal that the daemon has already begun.
+const REMOVAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// How long to wait before repeating a removal that failed.
+const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+const OUT_OF_THREADS: &str = "this process is out of threads";
+
+/// The outcome of the first attempt to remove a container, or `None` until that attempt ends.
+type RemovalOutcome = Option<Result<(), String>>;
+
+/// A container on the daemon. Dropping this handle removes the container in the background.
 pub(crate) struct Container {
     pub(crate) api: bollard::Docker,
     pub(crate) name: String,
     id: String,
-    /// What the daemon said that it would not apply.
+    /// The daemon's warnings about settings that it would not apply.
     pub(crate) warnings: Vec<String>,
-    removal: OnceLock<watch::Receiver<Option<Result<(), String>>>>,
-    /// A forked copy of the host must leave the container alone.
-    host: u32,
+    /// Set once removal has begun.
+    removal: OnceLock<watch::Receiver<RemovalOutcome>>,
+    /// The process that created the container. A forked child must not remove the container when it
+    /// drops its copy of this handle.
+    creator_pid: u32,
 }
 
-/// A container that runs `program`, whatever the image would start, and keeps no log.
-pub(crate) fn running(image: &str, program: &[&str]) -> ContainerCreateBody {
+/// The configuration of a container that runs `program` instead of the image's own command, with its
+/// standard streams attached, and with no log and no health check.
+pub(crate) fn base_config(image: &str, program: &[&str]) -> ContainerCreateBody {
     let no_log = HostConfigLogConfig { typ: Some("none".to_owned()), config: None };
-    let no_check = HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() };
+    let no_health_check =
+        HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() };
     ContainerCreateBody {
         image: Some(image.to_owned()),
-        // With an entrypoint of its own, a container does not get the image's arguments.
+        // Setting the entrypoint also keeps the image's default arguments from being added.
         entrypoint: Some(program.iter().map(|&word| word.to_owned()).collect()),
-        healthcheck: Some(no_check),
+        healthcheck: Some(no_health_check),
         stop_signal: Some("SIGKILL".to_owned()),
         attach_stdin: Some(true),
         attach_stdout: Some(true),
@@ -75,10 +99,10 @@ impl Container {
     ) -> Result<Self, ApiError> {
         let name = new_name();
         body.labels.get_or_insert_default().extend(sweep::labels(&name));
-        Self::send_creation(daemon, daemon.api.clone(), name, body).await
+        Self::send_create_request(daemon, daemon.api.clone(), name, body).await
     }
 
-    /// Creates it through Podman's own route, which answers as Docker's does.
+    /// Creates a container through Podman's own endpoint, whose response has the same form as Docker's.
     pub(crate) async fn create_on_podman(
         daemon: &Daemon,
         mut spec: Value,
@@ -88,39 +112,48 @@ impl Container {
         for (label, value) in sweep::labels(&name) {
             spec["labels"][label] = value.into();
         }
-        let path = format!("{}/create", podman::CONTAINERS);
-        let creator = raw_request::redirected(&daemon.api, &path, spec.to_string().into());
-        Self::send_creation(daemon, creator, name, ContainerCreateBody::default()).await
+        let path = format!("{}/create", podman::CONTAINERS_PATH);
+        let client = raw_request::client_for_path(&daemon.api, &path, spec.to_string().into());
+        Self::send_create_request(daemon, client, name, ContainerCreateBody::default()).await
     }
 
-    async fn send_creation(
+    async fn send_create_request(
         daemon: &Daemon,
-        creator: bollard::Docker,
+        client: bollard::Docker,
         name: String,
         body: ContainerCreateBody,
     ) -> Result<Self, ApiError> {
-        let host = std::process::id();
+        let creator_pid = std::process::id();
         let api = daemon.api.clone();
-        let (done, created) = tokio::sync::oneshot::channel();
-        // The daemon finishes a request that was hung up on, so this one is always heard out. If
-        // nobody waits for the handle by then, it is dropped.
-        detach(move || {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+
+        // The daemon creates the container even if the client hangs up. So the request runs on its own
+        // thread, where it cannot be cancelled. If the caller has gone by the time that it ends, the
+        // handle is dropped, which removes the container.
+        spawn_detached(move || {
             let options = CreateContainerOptionsBuilder::new().name(&name).build();
-            let created = block_on(creator.create_container(Some(options), body));
-            let created = created.unwrap_or_else(|error| Err(error.into()));
-            let _ = done.send(created.map(|created| {
-                let (id, warnings) = (created.id, created.warnings);
-                Self { api, name, id, warnings, removal: OnceLock::new(), host }
-            }));
+            let response = block_on(client.create_container(Some(options), body));
+            let response = response.unwrap_or_else(|error| Err(error.into()));
+            let container = response.map(|created| Self {
+                api,
+                name,
+                id: created.id,
+                warnings: created.warnings,
+                removal: OnceLock::new(),
+                creator_pid,
+            });
+            let _ = sender.send(container);
         });
-        created.await.unwrap_or_else(|_| Err(std::io::Error::other(NO_THREAD).into()))
+        receiver.await.unwrap_or_else(|_| Err(std::io::Error::other(OUT_OF_THREADS).into()))
     }
 
-    /// Attaches first, so that no output is missed and a dead host closes the input.
+    /// Attaches to the container and then starts it. In this order no output is missed, and the
+    /// container's input is closed if the host process dies.
     pub(crate) async fn start(&self) -> Result<AttachContainerResults, ApiError> {
-        let all = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true);
-        // Podman would hang up on the bytes of Ctrl-P and Ctrl-Q, even with no terminal.
-        let options = all.stream(true).detach_keys("").build();
+        let attach = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true);
+        // Turn off the detach keys. Podman would hang up on the bytes of Ctrl-P and Ctrl-Q, even
+        // without a terminal.
+        let options = attach.stream(true).detach_keys("").build();
         let streams = self.api.attach_container(&self.name, Some(options)).await?;
         self.api.start_container(&self.name, None).await?;
         Ok(streams)
@@ -129,30 +162,35 @@ impl Container {
     /// Saves the container's files as the cached image with this tag, and returns its id.
     pub(crate) async fn commit(&self, tag: &str) -> Result<String, ApiError> {
         let options = CommitContainerOptionsBuilder::new().container(&self.name);
-        let options = options.repo(image::CACHE).tag(tag).build();
+        let options = options.repo(image::CACHE_REPOSITORY).tag(tag).build();
         Ok(self.api.commit_container(options, ContainerConfig::default()).await?.id)
     }
 
-    pub(crate) fn begin_removal(&self) -> watch::Receiver<Option<Result<(), String>>> {
+    /// Starts removing the container in the background, unless that has already begun.
+    pub(crate) fn begin_removal(&self) -> watch::Receiver<RemovalOutcome> {
         let begin = || {
-            let (done, outcome) = watch::channel(None);
-            let (api, id) = (self.api.clone(), self.id.clone());
-            detach(move || remove_in_the_end(&api, &id, &done));
-            outcome
+            let (sender, receiver) = watch::channel(None);
+            let api = self.api.clone();
+            let id = self.id.clone();
+            spawn_detached(move || remove_with_retries(&api, &id, &sender));
+            receiver
         };
         self.removal.get_or_init(begin).clone()
     }
 
-    /// Waits until the container is gone, or says why it is not.
+    /// Removes the container and waits until it is gone. The error says why it is not.
     pub(crate) async fn remove(&self) -> Result<(), String> {
-        let mut outcome = self.begin_removal();
-        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|done| done.clone());
-        outcome.unwrap_or_else(|| Err(NO_THREAD.to_owned()))
+        let mut receiver = self.begin_removal();
+        let outcome =
+            receiver.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        outcome.unwrap_or_else(|| Err(OUT_OF_THREADS.to_owned()))
     }
 
-    /// Removes a container that has served its purpose before `result` is passed on, since the
-    /// program may exit on an error. If that fails, a later sweep has another try.
-    pub(crate) async fn finish<T>(&self, result: T) -> T {
+    /// Removes a container that is no longer needed, and then returns `result`.
+    ///
+    /// It waits for the removal, because the program may exit as soon as it sees an error in `result`.
+    /// If the removal fails, a later sweep tries again.
+    pub(crate) async fn remove_and_return<T>(&self, result: T) -> T {
         if let Err(why) = self.remove().await {
             tracing::warn!(container = self.name, why, "a container could not be removed");
         }
@@ -162,7 +200,7 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        if self.host == std::process::id() {
+        if self.creator_pid == std::process::id() {
             self.begin_removal();
         }
     }
@@ -177,42 +215,40 @@ pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), Stri
             match status(&error) {
                 Some(404) => return Ok(()),
                 // The daemon is removing it already.
-                Some(409) => tokio::time::sleep(Duration::from_millis(5)).await,
-                _ => return Err(words(&error)),
+                Some(409) => tokio::time::sleep(REMOVAL_POLL_INTERVAL).await,
+                _ => return Err(error_message(&error)),
             }
         }
     };
-    let too_slow = |_| Err(format!("the daemon did not remove it in {DYING_TIME:?}"));
-    tokio::time::timeout(DYING_TIME, attempts).await.unwrap_or_else(too_slow)
+    let timed_out = |_| Err(format!("the daemon did not remove it in {REMOVAL_TIMEOUT:?}"));
+    tokio::time::timeout(REMOVAL_TIMEOUT, attempts).await.unwrap_or_else(timed_out)
 }
 
-const NO_THREAD: &str = "this process is out of threads";
-
-/// Reports the first attempt. A daemon that is away may come back, and descriptors may come free.
-fn remove_in_the_end(
-    api: &bollard::Docker,
-    id: &str,
-    done: &watch::Sender<Option<Result<(), String>>>,
-) {
+/// Removes a container, and reports the outcome of the first attempt. After a failure it keeps trying,
+/// because the daemon may come back or file descriptors may become free.
+fn remove_with_retries(api: &bollard::Docker, id: &str, sender: &watch::Sender<RemovalOutcome>) {
     let attempt = || block_on(remove(api, id)).unwrap_or_else(|error| Err(error.to_string()));
-    let (mut removed, began) = (attempt(), Instant::now());
+    let mut outcome = attempt();
+    let first_attempt_ended = Instant::now();
     #[cfg(target_os = "linux")]
-    if removed.is_err() {
+    if outcome.is_err() {
         kill_orphans::kill(id);
     }
-    let _ = done.send(Some(removed.clone()));
-    while removed.is_err() && began.elapsed() < DYING_TIME {
-        std::thread::sleep(Duration::from_millis(250));
-        removed = attempt();
+    let _ = sender.send(Some(outcome.clone()));
+
+    while outcome.is_err() && first_attempt_ended.elapsed() < REMOVAL_TIMEOUT {
+        std::thread::sleep(REMOVAL_RETRY_DELAY);
+        outcome = attempt();
     }
 }
 
-/// Runs `work` to its end, even if the caller's runtime is shut down or there is none.
-fn detach(work: impl FnOnce() + Send + 'static) {
+/// Runs `work` on a new thread, so that it finishes even if the caller's runtime shuts down or the
+/// caller has none.
+fn spawn_detached(work: impl FnOnce() + Send + 'static) {
     let _ = std::thread::Builder::new().name("cagekit-docker".to_owned()).spawn(work);
 }
 
-/// The runtime's descriptors are free again when this returns.
+/// Runs a future on a temporary runtime, whose file descriptors are closed when this returns.
 fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work))
 }

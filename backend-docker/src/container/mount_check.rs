@@ -1,7 +1,8 @@
-//! Checks that the daemon mounted what was meant.
+//! Checks that the daemon mounted what cagekit asked for.
 //!
-//! It takes paths, and follows links in them. Another sandbox that shares a writable folder could
-//! swap one in after the host has looked, so the result is checked before any command runs.
+//! The daemon is given paths, and follows symlinks in them. Another sandbox that shares a writable
+//! folder could swap a symlink in after the host has checked a path. So the container's mount table is
+//! checked before any command runs.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,57 +11,54 @@ use cagekit_core::host::mountinfo::{self, MountEntry};
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Files, Result, Sandbox};
 
-use crate::spec::grants::{Grant, around};
+use crate::spec::grants::{Grant, enclosing};
 
-/// What the container's table must show for a bind.
-struct Mounted {
+/// The entry that the container's mount table must have for a bind.
+struct ExpectedEntry {
     device: String,
-    /// The source's path in its file system.
+    /// The path of the bind's source within its file system.
     root: PathBuf,
     target: PathBuf,
 }
 
-pub(crate) struct Expected {
-    /// What must hold of the binds whose source or target lies in a writable one.
-    nested: Vec<(PathBuf, Option<Origin>)>,
-    /// Every bind, where the container's table can be compared with the host's.
-    exactly: Vec<Mounted>,
+/// A bind whose source or target lies inside a writable bind, where a sandbox could tamper with it.
+struct NestedBind {
+    target: PathBuf,
+    /// Set if the source lies inside a writable bind.
+    source: Option<NestedSource>,
 }
 
-struct Origin {
-    /// The target of the outermost writable bind that holds the source, and the way from there.
-    outer: PathBuf,
-    inner: PathBuf,
-    /// Set if the source is on another file system than that bind.
+/// Where a bind's source lies, relative to the outermost writable bind that contains it.
+struct NestedSource {
+    outer_target: PathBuf,
+    relative_path: PathBuf,
+    /// The source's device, if it is on a different file system from the outer bind.
     other_device: Option<String>,
 }
 
-impl Expected {
-    pub(crate) fn of(binds: &[Grant], host_table: &[u8]) -> Self {
-        let expect = |bind: &Grant| {
-            let origin = origin(binds, bind);
-            let is_nested = around(binds, &bind.target).is_some_and(|outer| outer.writable);
-            (is_nested || origin.is_some()).then(|| (bind.target.clone(), origin))
-        };
+/// What the container's mount table must show.
+pub(crate) struct ExpectedMounts {
+    nested: Vec<NestedBind>,
+    /// An entry for every bind, if the container's table can be compared with the host's.
+    entries: Vec<ExpectedEntry>,
+}
+
+impl ExpectedMounts {
+    /// `host_table` is the host's `mountinfo`, or empty if the container's cannot be compared with it.
+    pub(crate) fn new(binds: &[Grant], host_table: &[u8]) -> Self {
         let host_table = mountinfo::parse(host_table);
-        // This is worked out from names alone, so no link bears on it.
-        let exactly = |bind: &Grant| {
-            let holders =
-                host_table.iter().filter(|mounted| bind.source.starts_with(&mounted.mount_point));
-            let holder = holders.max_by_key(|mounted| mounted.mount_point.as_os_str().len())?;
-            let root = holder.root.join(bind.source.strip_prefix(&holder.mount_point).ok()?);
-            Some(Mounted { device: holder.device.clone(), root, target: bind.target.clone() })
-        };
-        let exactly = binds.iter().filter_map(exactly).collect();
-        Self { nested: binds.iter().filter_map(expect).collect(), exactly }
+        let entries =
+            binds.iter().filter_map(|bind| ExpectedEntry::new(bind, &host_table)).collect();
+        let nested = binds.iter().filter_map(|bind| NestedBind::new(bind, binds)).collect();
+        Self { nested, entries }
     }
 
     pub(crate) async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {
-        if self.nested.is_empty() && self.exactly.is_empty() {
+        if self.nested.is_empty() && self.entries.is_empty() {
             return Ok(());
         }
         let table = Files::new(sandbox).read("/proc/1/mountinfo").await?;
-        match self.first_astray(&table) {
+        match self.first_mismatch(&table) {
             None => Ok(()),
             Some(target) => Err(Error::config(
                 format!("what the daemon mounted for {} is not what was checked", shown(target)),
@@ -69,58 +67,99 @@ impl Expected {
         }
     }
 
-    fn first_astray(&self, table: &[u8]) -> Option<&Path> {
+    /// The target of the first bind that the container's mount table does not show as expected.
+    fn first_mismatch(&self, table: &[u8]) -> Option<&Path> {
         let table = mountinfo::parse(table);
-        let at = |target: &Path| table.iter().rfind(|mounted| mounted.mount_point == target);
-        let holds = |target, origin: &Option<Origin>| {
-            let mounted = at(target)?;
-            let Some(origin) = origin else { return Some(true) };
-            let outer = at(&origin.outer)?;
-            let is_inside =
-                mounted.device == outer.device && mounted.root == outer.root.join(&origin.inner);
-            Some(is_inside || origin.other_device.as_ref() == Some(&mounted.device))
-        };
-        let astray =
-            self.nested.iter().find(|(target, origin)| holds(target, origin) != Some(true));
-        // A target outside the grants may lie behind one of the image's own links.
-        let is_there = |meant: &Mounted| {
-            let is_same =
-                |found: &MountEntry| found.device == meant.device && found.root == meant.root;
-            match at(&meant.target) {
-                Some(found) => is_same(found),
-                None => table.iter().any(is_same),
-            }
-        };
-        let swapped =
-            || self.exactly.iter().find(|meant| !is_there(meant)).map(|meant| &*meant.target);
-        astray.map(|(target, _)| &**target).or_else(swapped)
+        if let Some(bind) = self.nested.iter().find(|bind| !bind.is_in(&table)) {
+            return Some(&bind.target);
+        }
+        let entry = self.entries.iter().find(|entry| !entry.is_in(&table))?;
+        Some(&entry.target)
     }
 }
 
-fn origin(binds: &[Grant], bind: &Grant) -> Option<Origin> {
-    let outer = binds.iter().filter(|outer| outer.writable && outer.source != bind.source);
-    let outer = outer.filter(|outer| bind.source.starts_with(&outer.source));
-    let outer = outer.min_by_key(|outer| outer.source.as_os_str().len())?;
-    let device = |path: &Path| {
-        let device = path.symlink_metadata().ok()?.dev() as rustix::fs::Dev;
-        Some(format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device)))
-    };
-    // Below a link, the device would be that of wherever the link leads.
-    let is_direct = || bind.source.canonicalize().is_ok_and(|real| real == bind.source);
-    let other_device =
-        device(&bind.source).filter(|own| Some(own) != device(&outer.source).as_ref());
-    Some(Origin {
-        outer: outer.target.clone(),
-        inner: bind.source.strip_prefix(&outer.source).ok()?.to_owned(),
-        other_device: other_device.filter(|_| is_direct()),
-    })
+impl ExpectedEntry {
+    /// Works the entry out from path names alone, so that no symlink can influence it.
+    fn new(bind: &Grant, host_table: &[MountEntry]) -> Option<Self> {
+        let host_mount = host_table
+            .iter()
+            .filter(|mount| bind.source.starts_with(&mount.mount_point))
+            .max_by_key(|mount| mount.mount_point.as_os_str().len())?;
+        let root = host_mount.root.join(bind.source.strip_prefix(&host_mount.mount_point).ok()?);
+        Some(Self { device: host_mount.device.clone(), root, target: bind.target.clone() })
+    }
+
+    fn is_in(&self, table: &[MountEntry]) -> bool {
+        let has_source =
+            |mount: &MountEntry| mount.device == self.device && mount.root == self.root;
+        match topmost_mount(table, &self.target) {
+            Some(mount) => has_source(mount),
+            // A target outside the grants may pass through one of the image's own symlinks, and then
+            // appears under another path.
+            None => table.iter().any(has_source),
+        }
+    }
+}
+
+impl NestedBind {
+    /// Returns `None` if neither end of `bind` lies inside a writable bind.
+    fn new(bind: &Grant, binds: &[Grant]) -> Option<Self> {
+        let source = NestedSource::new(bind, binds);
+        let is_target_nested = enclosing(binds, &bind.target).is_some_and(|outer| outer.writable);
+        if !is_target_nested && source.is_none() {
+            return None;
+        }
+        Some(Self { target: bind.target.clone(), source })
+    }
+
+    fn is_in(&self, table: &[MountEntry]) -> bool {
+        let Some(mount) = topmost_mount(table, &self.target) else { return false };
+        let Some(source) = &self.source else { return true };
+        let Some(outer) = topmost_mount(table, &source.outer_target) else { return false };
+
+        let is_inside_outer =
+            mount.device == outer.device && mount.root == outer.root.join(&source.relative_path);
+        is_inside_outer || source.other_device.as_ref() == Some(&mount.device)
+    }
+}
+
+impl NestedSource {
+    fn new(bind: &Grant, binds: &[Grant]) -> Option<Self> {
+        let outer = binds
+            .iter()
+            .filter(|outer| outer.writable && outer.source != bind.source)
+            .filter(|outer| bind.source.starts_with(&outer.source))
+            .min_by_key(|outer| outer.source.as_os_str().len())?;
+
+        let other_device = device_of(&bind.source)
+            .filter(|device| Some(device) != device_of(&outer.source).as_ref());
+        // If the path has a symlink in it, the device is that of the symlink's target, and must not
+        // be trusted.
+        let has_no_symlink = || bind.source.canonicalize().is_ok_and(|real| real == bind.source);
+        Some(Self {
+            outer_target: outer.target.clone(),
+            relative_path: bind.source.strip_prefix(&outer.source).ok()?.to_owned(),
+            other_device: other_device.filter(|_| has_no_symlink()),
+        })
+    }
+}
+
+/// The last mount at `target`, which hides any earlier one.
+fn topmost_mount<'a>(table: &'a [MountEntry], target: &Path) -> Option<&'a MountEntry> {
+    table.iter().rfind(|mount| mount.mount_point == target)
+}
+
+/// A path's device as `major:minor`, the form that `mountinfo` uses.
+fn device_of(path: &Path) -> Option<String> {
+    let device = path.symlink_metadata().ok()?.dev() as rustix::fs::Dev;
+    Some(format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Each mount is a device, a root and a mount point.
+    /// Builds a mount table. Each item is a device, a root and a mount point.
     fn table(mounts: &[&str]) -> Vec<u8> {
         let lines = mounts.iter().map(|mount| format!("1 0 {mount} rw - ext4 disk rw\n"));
         lines.flat_map(String::into_bytes).collect()
@@ -135,18 +174,18 @@ mod tests {
             is_dir: true,
         };
         let binds = [bind("/no/work", "/workspace"), bind("/no/work/a b", "/workspace/a b")];
-        let expected = Expected::of(&binds, b"");
-        let is_astray = |inner: &str| {
+        let expected = ExpectedMounts::new(&binds, b"");
+        let is_mismatch = |inner: &str| {
             let table = table(&["8:1 /work /workspace", inner]);
-            expected.first_astray(&table).is_some()
+            expected.first_mismatch(&table).is_some()
         };
-        assert!(!is_astray(r"8:1 /work/a\040b /workspace/a\040b"));
-        assert!(is_astray(r"8:1 / /workspace/a\040b"));
-        assert!(is_astray(r"8:2 /work/a\040b /workspace/a\040b"));
-        assert!(is_astray(r"8:1 /work/a\040b /usr"));
+        assert!(!is_mismatch(r"8:1 /work/a\040b /workspace/a\040b"));
+        assert!(is_mismatch(r"8:1 / /workspace/a\040b"));
+        assert!(is_mismatch(r"8:2 /work/a\040b /workspace/a\040b"));
+        assert!(is_mismatch(r"8:1 /work/a\040b /usr"));
 
-        let expected = Expected::of(&binds[..1], &table(&["8:0 / /", "8:1 /sub /no"]));
-        assert_eq!(expected.first_astray(&table(&["8:1 /sub/work /workspace"])), None);
-        assert!(expected.first_astray(&table(&["8:1 /sub/other /workspace"])).is_some());
+        let expected = ExpectedMounts::new(&binds[..1], &table(&["8:0 / /", "8:1 /sub /no"]));
+        assert_eq!(expected.first_mismatch(&table(&["8:1 /sub/work /workspace"])), None);
+        assert!(expected.first_mismatch(&table(&["8:1 /sub/other /workspace"])).is_some());
     }
 }

@@ -1,4 +1,4 @@
-//! Says what the daemon applied, and what it could not.
+//! Builds the enforcement report: which protections the daemon applied, and which it could not.
 
 use bollard::models::{HostConfig, SystemInfoCgroupVersionEnum};
 use cagekit_core::policy::{ResolvedPolicy, Size};
@@ -6,37 +6,41 @@ use cagekit_core::text::shown;
 use cagekit_core::{Enforcement, Protection, Status};
 
 use crate::daemon::Daemon;
-use crate::errors::tame;
-use crate::spec::limits::Limits;
-use crate::spec::{Plan, text};
+use crate::errors::sanitise;
+use crate::spec::limits::EnforcedLimits;
+use crate::spec::private_folders::PrivateFolder;
+use crate::spec::{Plan, path_text};
 
-/// A container's settings as the daemon kept them.
+/// The settings that the daemon actually gave a container.
 pub(crate) struct Applied<'a> {
     pub(crate) daemon: &'a Daemon,
-    pub(crate) kept: HostConfig,
-    pub(crate) limits: Limits,
+    pub(crate) host_config: HostConfig,
+    pub(crate) limits: EnforcedLimits,
     pub(crate) warnings: &'a [String],
 }
 
 impl Applied<'_> {
-    fn cgroup(&self) -> String {
+    /// The words "by cgroup", with the cgroup version if the daemon reports it.
+    fn by_cgroup(&self) -> String {
         let version = self.daemon.info.cgroup_version.map(|version| format!(" v{version}"));
         format!("by cgroup{}", version.unwrap_or_default())
     }
 
-    /// Why a controller is missing, in the daemon's words if it had any.
-    fn lack(&self, controller: &str) -> String {
-        let said = self.warnings.iter().find(|warning| warning.to_lowercase().contains(controller));
-        let said = said.map(|warning| format!(" ({})", tame(warning))).unwrap_or_default();
-        format!("the daemon has no {controller} cgroup{said}")
+    /// Says that a cgroup controller is missing, and quotes the daemon's warning about it if there is one.
+    fn missing_controller(&self, controller: &str) -> String {
+        let warning =
+            self.warnings.iter().find(|warning| warning.to_lowercase().contains(controller));
+        let detail = warning.map(|warning| format!(" ({})", sanitise(warning))).unwrap_or_default();
+        format!("the daemon has no {controller} cgroup{detail}")
     }
 
     fn runtime(&self) -> String {
-        tame(self.kept.runtime.as_deref().unwrap_or("runc"))
+        sanitise(self.host_config.runtime.as_deref().unwrap_or("runc"))
     }
 
-    /// Under gVisor or a VM, the host's cgroup does not see the sandbox's own processes.
-    fn shares_the_kernel(&self) -> bool {
+    /// Whether the runtime runs containers directly on the host's kernel. Under gVisor or in a virtual
+    /// machine, the host's cgroup does not see the sandbox's own processes.
+    fn uses_host_kernel(&self) -> bool {
         let name = self.runtime();
         let known = self.daemon.info.runtimes.as_ref().and_then(|runtimes| runtimes.get(&name));
         let program = known.and_then(|runtime| runtime.path.clone()).unwrap_or(name);
@@ -46,7 +50,7 @@ impl Applied<'_> {
 }
 
 pub(crate) fn enforcement(policy: &ResolvedPolicy, plan: &Plan, applied: &Applied) -> Enforcement {
-    let network = match applied.kept.network_mode.as_deref() {
+    let network = match applied.host_config.network_mode.as_deref() {
         Some("none") => Status::enforced("network namespace with only loopback"),
         _ => Status::absent("the daemon gave the container a network"),
     };
@@ -61,7 +65,7 @@ pub(crate) fn enforcement(policy: &ResolvedPolicy, plan: &Plan, applied: &Applie
 }
 
 fn filesystem(plan: &Plan, applied: &Applied) -> Status {
-    if applied.kept.readonly_rootfs != Some(true) {
+    if applied.host_config.readonly_rootfs != Some(true) {
         return Status::absent("the daemon left the image writable");
     }
     let mut detail = "container with a read-only image".to_owned();
@@ -86,25 +90,30 @@ fn isolation(policy: &ResolvedPolicy, plan: &Plan, applied: &Applied) -> Status 
     if plan.without_selinux {
         detail += "; no SELinux label, since a host path is not labelled for containers";
     }
-    // With no capability it is still root to the kernel's own files, should one be left in reach.
-    match plan.user.uid == 0 && !applied.daemon.is_rootless {
-        true => Status::approximate(detail),
-        false => Status::enforced(detail),
+
+    // Even without capabilities, real root owns the kernel's own files, should one be left in reach.
+    if plan.user.uid == 0 && !applied.daemon.is_rootless {
+        Status::approximate(detail)
+    } else {
+        Status::enforced(detail)
     }
 }
 
 fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
-    let (size, cgroup) = (policy.memory, applied.cgroup());
+    let size = policy.memory;
+    let by_cgroup = applied.by_cgroup();
     if !applied.limits.memory {
         Status::approximate(format!(
             "{size} by {}, since {}",
             cagekit_link::WATCHED_MEMORY,
-            applied.lack("memory")
+            applied.missing_controller("memory")
         ))
     } else if applied.limits.swap {
-        Status::enforced(format!("{size} {cgroup}, with no swap; the guest is inside the limit"))
+        Status::enforced(format!("{size} {by_cgroup}, with no swap; the guest is inside the limit"))
     } else {
-        Status::approximate(format!("{size} {cgroup}, which keeps no account of the host's swap"))
+        Status::approximate(format!(
+            "{size} {by_cgroup}, which keeps no account of the host's swap"
+        ))
     }
 }
 
@@ -112,17 +121,17 @@ fn cpus(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     match policy.cpus {
         None => Status::absent("`cpus` is not set"),
         Some(cpus) if applied.limits.cpus => {
-            Status::enforced(format!("{cpus} {}", applied.cgroup()))
+            Status::enforced(format!("{cpus} {}", applied.by_cgroup()))
         }
-        Some(_) => Status::absent(applied.lack("cpu")),
+        Some(_) => Status::absent(applied.missing_controller("cpu")),
     }
 }
 
 fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
-    let limit = format!("{} and the guest {}", policy.processes, applied.cgroup());
+    let limit = format!("{} and the guest {}", policy.processes, applied.by_cgroup());
     if !applied.limits.processes {
-        Status::absent(applied.lack("pids"))
-    } else if applied.shares_the_kernel() {
+        Status::absent(applied.missing_controller("pids"))
+    } else if applied.uses_host_kernel() {
         Status::enforced(limit)
     } else {
         let runtime = applied.runtime();
@@ -132,29 +141,32 @@ fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
 
 fn disk(plan: &Plan, applied: &Applied) -> Status {
     let total = Size::from_bytes(plan.private.iter().map(|folder| folder.bytes).sum());
-    let shares =
-        Vec::from_iter(plan.private.iter().map(|folder| {
-            format!("{} {}", tame(&text(&folder.path)), Size::from_bytes(folder.bytes))
-        }));
+    let describe = |folder: &PrivateFolder| {
+        format!("{} {}", sanitise(&path_text(&folder.path)), Size::from_bytes(folder.bytes))
+    };
+    let shares: Vec<String> = plan.private.iter().map(describe).collect();
     let capped = format!("{total} of tmpfs, split as {}", shares.join(", "));
-    let mut beyond = String::new();
+
+    let mut caveats = String::new();
     if plan.binds.iter().any(|bind| bind.writable) {
-        beyond += "; writable host folders are not capped";
+        caveats += "; writable host folders are not capped";
     }
     if plan.user.uid == 0 {
-        beyond += "; root can also fill the 64MiB of /dev";
+        caveats += "; root can also fill the 64MiB of /dev";
     }
     if applied.daemon.is_podman && applied.limits.memory {
-        beyond += "; Podman leaves the number of files to the memory limit";
+        caveats += "; Podman leaves the number of files to the memory limit";
     } else if applied.daemon.is_podman {
-        beyond += "; Podman does not cap the number of files";
+        caveats += "; Podman does not cap the number of files";
     }
     let is_cgroup_v1 = applied.daemon.info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_1);
     if is_cgroup_v1 && applied.runtime() == "crun" {
-        beyond += "; crun may leave 1MiB writable in /sys/fs/cgroup";
+        caveats += "; crun may leave 1MiB writable in /sys/fs/cgroup";
     }
-    match beyond.is_empty() {
-        true => Status::enforced(capped),
-        false => Status::approximate(capped + &beyond),
+
+    if caveats.is_empty() {
+        Status::enforced(capped)
+    } else {
+        Status::approximate(capped + &caveats)
     }
 }

@@ -1,4 +1,8 @@
-//! A daemon that has answered, and what it can do.
+//! Finds a Docker or Podman daemon, connects to it, and learns what it can do.
+//!
+//! [`Daemon`] is a daemon that has answered, and is recent enough and of the right platform.
+//! [`address`] works out where it listens, and [`raw_request`] reaches the endpoints that bollard has
+//! no method for.
 
 pub(crate) mod address;
 pub(crate) mod raw_request;
@@ -16,16 +20,18 @@ use cagekit_core::{Error, Result};
 use serde_json::Value;
 
 use self::address::Address;
-use crate::errors::{unavailable, words};
+use crate::errors::{error_message, unavailable};
 
-/// Docker 20.10 and Podman 4. An older daemon ignores settings that it does not know, without a word.
-const OLDEST: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
+/// The API version of Docker 20.10 and Podman 4. An older daemon silently ignores settings that it
+/// does not know.
+const MIN_API_VERSION: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
-const GREETING_TIME: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Committing a large image takes minutes.
-const REQUEST_SECONDS: u64 = 30 * 60;
+/// The timeout of one request. It is long because committing a large image takes minutes.
+const REQUEST_TIMEOUT_SECONDS: u64 = 30 * 60;
 
+/// A connected daemon, with what `docker info` says about it.
 pub(crate) struct Daemon {
     pub(crate) api: bollard::Docker,
     pub(crate) address: Address,
@@ -36,44 +42,54 @@ pub(crate) struct Daemon {
 }
 
 impl Daemon {
-    pub(crate) async fn reach(policy: &ResolvedPolicy) -> Result<Self> {
-        Self::at(policy.docker_host.as_deref(), &policy.writable_grants().and_earlier()).await
+    /// Connects to the daemon that the policy or the caller's environment names.
+    pub(crate) async fn connect(policy: &ResolvedPolicy) -> Result<Self> {
+        Self::connect_to(policy.docker_host.as_deref(), &policy.writable_grants().and_earlier())
+            .await
     }
 
-    pub(crate) async fn at(docker_host: Option<&str>, writable: &WritableGrants) -> Result<Self> {
+    /// Connects to the daemon at `docker_host`, or else to the caller's usual one. `writable` is what a
+    /// sandbox could have written, which must not be able to choose the daemon.
+    pub(crate) async fn connect_to(
+        docker_host: Option<&str>,
+        writable: &WritableGrants,
+    ) -> Result<Self> {
         let address = Address::find(docker_host, writable)?;
-        let greeted = tokio::time::timeout(GREETING_TIME, greet(&address)).await;
-        let (api, answer) = greeted
+        let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(&address)).await;
+        let (api, raw_info) = outcome
             .unwrap_or(Err(ApiError::RequestTimeoutError))
-            .map_err(|error| out_of_reach(&address, &error))?;
-        // Only Podman has these two fields, and Podman 4.3 has no other sign of being rootless.
-        let is_podman = answer.get("BuildahVersion").is_some();
-        let is_rootless = answer["Rootless"] == true;
-        let info = serde_json::from_value(answer)
-            .map_err(|error| out_of_reach(&address, &error.into()))?;
+            .map_err(|error| unreachable_error(&address, &error))?;
+
+        // Only Podman has these two fields, and Podman 4.3 shows in no other way that it is rootless.
+        let is_podman = raw_info.get("BuildahVersion").is_some();
+        let is_rootless = raw_info["Rootless"] == true;
+        let info = serde_json::from_value(raw_info)
+            .map_err(|error| unreachable_error(&address, &error.into()))?;
+
         let mut daemon = Self { api, address, info, is_podman, is_rootless };
-        daemon.is_rootless |= daemon.has("rootless");
-        daemon.check_fit()?;
+        daemon.is_rootless |= daemon.has_security_option("rootless");
+        daemon.check_compatible()?;
         Ok(daemon)
     }
 
     /// Whether `docker info` lists this security option.
-    pub(crate) fn has(&self, option: &str) -> bool {
+    pub(crate) fn has_security_option(&self, option: &str) -> bool {
         let mut options = self.info.security_options.iter().flatten();
-        options.any(|found| found.split(',').any(|part| part.strip_prefix("name=") == Some(option)))
+        options.any(|entry| entry.split(',').any(|part| part.strip_prefix("name=") == Some(option)))
     }
 
-    /// Whether this is Ubuntu's snap. It keeps its data in the snap's folder, unless that was moved,
-    /// and reports the snap's base as its system.
+    /// Whether this is Ubuntu's Docker snap. The snap keeps its data under `/var/snap`, unless that was
+    /// moved, and reports its base, Ubuntu Core, as the operating system.
     pub(crate) fn is_snap(&self) -> bool {
         let folder = self.info.docker_root_dir.as_deref().unwrap_or_default();
         let system = self.info.operating_system.as_deref().unwrap_or_default();
         folder.starts_with("/var/snap/") || system.starts_with("Ubuntu Core")
     }
 
-    /// Whether a path means the same to the daemon as to this process, as far as can be told.
+    /// Whether the daemon sees the same files as this process, as far as that can be told.
     pub(crate) fn is_local(&self) -> bool {
-        // A socket may be forwarded from another machine. A desktop's own VM shares its files.
+        // A Unix socket may be forwarded from another machine, so compare the kernels too. Docker
+        // Desktop's virtual machine has its own kernel, but shares the host's files.
         let kernel = rustix::system::uname();
         let shares_files = !cfg!(target_os = "linux")
             || self.info.operating_system.as_deref().is_some_and(|os| os.contains("Desktop"))
@@ -81,14 +97,15 @@ impl Daemon {
         self.address.socket().is_some() && shares_files
     }
 
-    fn check_fit(&self) -> Result<()> {
+    /// Fails if the daemon is too old, or runs on a platform that the guest was not built for.
+    fn check_compatible(&self) -> Result<()> {
         let (address, info) = (&self.address, &self.info);
-        if self.api.client_version() < OLDEST {
+        if self.api.client_version() < MIN_API_VERSION {
             let version = quoted(info.server_version.as_deref().unwrap_or_default());
             let cause = format!("the daemon at {address} has version {version}");
             return Err(unavailable(cause, "use Docker 20.10 or later, or Podman 4 or later"));
         }
-        match foreign_platform(info.os_type.as_deref(), info.architecture.as_deref()) {
+        match platform_mismatch(info.os_type.as_deref(), info.architecture.as_deref()) {
             None => Ok(()),
             Some(platform) => Err(unavailable(
                 format!("the daemon at {address} runs {platform}"),
@@ -98,34 +115,37 @@ impl Daemon {
     }
 }
 
-/// Describes a daemon's or an image's platform, if the guest is for another.
-pub(crate) fn foreign_platform(os: Option<&str>, architecture: Option<&str>) -> Option<String> {
-    let (os, ours) = (os.unwrap_or_default(), std::env::consts::ARCH);
-    let theirs = match architecture.unwrap_or_default() {
+/// Describes a daemon's or an image's platform for an error message, unless the guest can run on it.
+pub(crate) fn platform_mismatch(os: Option<&str>, architecture: Option<&str>) -> Option<String> {
+    let os = os.unwrap_or_default();
+    let our_arch = std::env::consts::ARCH;
+    let their_arch = match architecture.unwrap_or_default() {
         "amd64" => "x86_64",
         "arm64" => "aarch64",
         other => other,
     };
-    (os != "linux" || theirs != ours).then(|| {
-        format!("{}, and cagekit was built for linux/{ours}", quoted(&format!("{os}/{theirs}")))
-    })
+    if os == "linux" && their_arch == our_arch {
+        return None;
+    }
+    let platform = quoted(&format!("{os}/{their_arch}"));
+    Some(format!("{platform}, and cagekit was built for linux/{our_arch}"))
 }
 
-/// Gives a client, and the answer that `docker info` shows.
-async fn greet(address: &Address) -> Result<(bollard::Docker, Value), ApiError> {
+/// Agrees on an API version. Returns the client, and the JSON that `docker info` shows.
+async fn handshake(address: &Address) -> Result<(bollard::Docker, Value), ApiError> {
     let connect = match address.socket() {
         Some(_) => bollard::Docker::connect_with_unix,
         None => bollard::Docker::connect_with_http,
     };
-    let api = connect(&address.url, REQUEST_SECONDS, bollard::API_DEFAULT_VERSION)?;
-    // The daemon runs programs to answer each, so they go together.
-    let (agreed, info) =
+    let api = connect(&address.url, REQUEST_TIMEOUT_SECONDS, bollard::API_DEFAULT_VERSION)?;
+    // Send both requests at once, because the daemon runs external programs to answer each.
+    let (negotiated, info) =
         tokio::join!(api.clone().negotiate_version(), raw_request::get(&api, "/info"));
-    Ok((agreed?, info?))
+    Ok((negotiated?, info?))
 }
 
-fn out_of_reach(address: &Address, error: &ApiError) -> Error {
-    let why = match address.socket().map(address::access) {
+fn unreachable_error(address: &Address, error: &ApiError) -> Error {
+    let reason = match address.socket().map(address::check_access) {
         Some(Err(denied)) if denied.kind() == ErrorKind::PermissionDenied => {
             return unavailable(
                 format!("this user may not use the Docker socket {address}"),
@@ -133,10 +153,10 @@ fn out_of_reach(address: &Address, error: &ApiError) -> Error {
             );
         }
         Some(Err(missing)) => missing.to_string(),
-        _ => words(error),
+        _ => error_message(error),
     };
     unavailable(
-        format!("no Docker daemon answers at {address}: {why}"),
+        format!("no Docker daemon answers at {address}: {reason}"),
         "install and start Docker, or start Podman's socket (`systemctl --user start podman.socket`), \
          or set `docker_host` or DOCKER_HOST to a running daemon",
     )

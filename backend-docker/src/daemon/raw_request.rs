@@ -1,7 +1,7 @@
-//! Requests that bollard has no call for, sent through its connection.
+//! Sends requests that bollard has no method for, over bollard's connection.
 //!
-//! bollard's types lack Podman's routes and fields. So a call that has the right method and the
-//! right kind of answer is pointed at the route that is wanted.
+//! bollard lacks Podman's endpoints and fields. So this module calls a bollard method that has the
+//! right HTTP method and kind of response, and rewrites the request to go to the wanted path.
 
 use std::pin::pin;
 
@@ -10,31 +10,32 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use serde_json::Value;
 
-const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
-/// A client that sends each of its requests to `path`, with `body`.
-pub(crate) fn redirected(api: &bollard::Docker, path: &str, body: Bytes) -> bollard::Docker {
+/// A client that sends every request to `path`, with `body`.
+pub(crate) fn client_for_path(api: &bollard::Docker, path: &str, body: Bytes) -> bollard::Docker {
     let path = path.to_owned();
     api.clone().with_request_modifier(move |mut request| {
         let scheme = request.uri().scheme_str().unwrap_or_default();
         let host = request.uri().authority().map(|host| host.as_str()).unwrap_or_default();
-        // The default address has no host, so the request fails and reaches no other route.
+        // If parsing fails, the default URI has no host. The request then fails, and cannot reach the
+        // endpoint that bollard meant.
         *request.uri_mut() = format!("{scheme}://{host}{path}").parse().unwrap_or_default();
         *request.body_mut() = bollard::body_full(body.clone());
         request
     })
 }
 
-/// The whole JSON answer to a GET.
+/// Sends a GET request to `path`, and parses the response as JSON.
 pub(crate) async fn get(api: &bollard::Docker, path: &str) -> Result<Value, ApiError> {
-    // This call is a GET whose answer comes as plain bytes.
-    let mut pieces = pin!(redirected(api, path, Bytes::new()).export_container("unused"));
-    let mut answer = Vec::new();
-    while let Some(piece) = pieces.next().await {
-        answer.extend_from_slice(&piece?);
-        if answer.len() > MAX_ANSWER_BYTES {
+    // `export_container` is used because it is a GET whose response comes back as raw bytes.
+    let mut chunks = pin!(client_for_path(api, path, Bytes::new()).export_container("unused"));
+    let mut response = Vec::new();
+    while let Some(chunk) = chunks.next().await {
+        response.extend_from_slice(&chunk?);
+        if response.len() > MAX_RESPONSE_BYTES {
             return Err(std::io::Error::other("its answer is larger than 16 MiB").into());
         }
     }
-    Ok(serde_json::from_slice(&answer)?)
+    Ok(serde_json::from_slice(&response)?)
 }

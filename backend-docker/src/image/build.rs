@@ -1,4 +1,4 @@
-//! Runs `build_script` in an image, once.
+//! Runs the policy's `build_script` in an image, and caches the result as a new image.
 
 use std::pin::pin;
 
@@ -11,19 +11,23 @@ use tokio::io::AsyncWriteExt;
 
 use crate::container::{self, Container};
 use crate::daemon::Daemon;
-use crate::errors::{failed, status, words};
-use crate::image::cache_lock::Turn;
+use crate::errors::{error_message, request_failed, status};
+use crate::image::cache_lock::CacheLock;
 use crate::{Docker, cache_key, image};
 
-/// The script comes on standard input, since an argument would stay in the image's settings with
-/// any credential in it. It is read whole, so that none of its commands can swallow the rest.
-const READER: &str = "while IFS= read -r cagekit_line; do cagekit_script=\"$cagekit_script\
+/// The shell code that reads the script from standard input and runs it.
+///
+/// The script is not passed as an argument, because that would stay in the image's configuration along
+/// with any credential in it. All of it is read first, so that no command in it can consume the rest.
+const SCRIPT_RUNNER: &str = "while IFS= read -r cagekit_line; do cagekit_script=\"$cagekit_script\
                       $cagekit_line\n\"; done; eval \"$cagekit_script\"";
 
-/// How much of the output an error shows, and the longest line that is reported whole.
-const KEPT_BYTES: usize = 8192;
+/// How much of the end of the output an error shows. It is also the longest line that is reported
+/// without being split.
+const MAX_OUTPUT_BYTES: usize = 8192;
 
-/// The id of the image that `script` makes of `base`.
+/// Returns the id of the image that results from running `script` in `base`. Unless `rebuild` is set,
+/// a cached image is reused.
 pub(crate) async fn build(
     backend: &Docker,
     daemon: &Daemon,
@@ -32,92 +36,99 @@ pub(crate) async fn build(
     rebuild: bool,
 ) -> Result<String> {
     let tag = format!("build-{}", cache_key(&[base, script]));
-    if !rebuild && let Some(id) = image::cached(daemon, &tag).await? {
+    if !rebuild && let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
     }
-    let _turn = Turn::take(&tag).await;
-    if !rebuild && let Some(id) = image::cached(daemon, &tag).await? {
+    let _lock = CacheLock::acquire(&tag).await;
+    // Another process may have built the image while this one waited for the lock.
+    if !rebuild && let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
     }
-    let mut body = container::running(base, &["/bin/sh", "-ec", READER, "build_script"]);
+
+    let mut body = container::base_config(base, &["/bin/sh", "-ec", SCRIPT_RUNNER, "build_script"]);
     body.user = Some("0:0".to_owned());
-    let container = Container::create(daemon, body).await.map_err(failed("preparing the build"))?;
-    let built = async {
-        run(backend, &container, script).await?;
-        container.commit(&tag).await.map_err(failed("saving the built image"))
+    let container =
+        Container::create(daemon, body).await.map_err(request_failed("preparing the build"))?;
+    let building = async {
+        run_script(backend, &container, script).await?;
+        container.commit(&tag).await.map_err(request_failed("saving the built image"))
     };
-    container.finish(built.await).await
+    container.remove_and_return(building.await).await
 }
 
-async fn run(backend: &Docker, container: &Container, script: &str) -> Result<()> {
+/// Starts the container, sends it the script, and waits for the script to succeed.
+async fn run_script(backend: &Docker, container: &Container, script: &str) -> Result<()> {
     let AttachContainerResults { mut output, mut input } =
-        container.start().await.map_err(not_started)?;
+        container.start().await.map_err(start_error)?;
     let send = async {
         input.write_all(format!("{script}\n").as_bytes()).await?;
         input.shutdown().await
     };
-    let mut log = Log { backend, line: Vec::new(), tail: Vec::new() };
+    let mut log = BuildLog { backend, line: Vec::new(), tail: Vec::new() };
     let receive = async {
-        while let Some(Ok(piece)) = output.next().await {
-            log.add(piece.as_ref());
+        while let Some(Ok(chunk)) = output.next().await {
+            log.add(chunk.as_ref());
         }
         log.end_line();
     };
     let (sent, ()) = tokio::join!(send, receive);
-    let running = failed("running `build_script`");
+
+    let to_error = request_failed("running `build_script`");
     match pin!(container.api.wait_container(&container.name, None)).next().await {
-        Some(Ok(exit)) if exit.status_code == 0 => sent.map_err(|error| running(error.into())),
+        Some(Ok(exit)) if exit.status_code == 0 => sent.map_err(|error| to_error(error.into())),
         Some(Ok(exit)) => Err(log.failure(exit.status_code)),
         Some(Err(ApiError::DockerContainerWaitError { code, .. })) => Err(log.failure(code)),
-        Some(Err(error)) => Err(running(error)),
-        None => Err(running(std::io::Error::other("the daemon hung up").into())),
+        Some(Err(error)) => Err(to_error(error)),
+        None => Err(to_error(std::io::Error::other("the daemon hung up").into())),
     }
 }
 
-fn not_started(error: ApiError) -> Error {
-    match words(&error) {
-        why if status(&error).is_some() && why.contains("/bin/sh") => Error::config(
-            format!("`build_script` cannot be started: {why}"),
+fn start_error(error: ApiError) -> Error {
+    match error_message(&error) {
+        message if status(&error).is_some() && message.contains("/bin/sh") => Error::config(
+            format!("`build_script` cannot be started: {message}"),
             "use an image that has /bin/sh",
         ),
-        _ => failed("starting `build_script`")(error),
+        _ => request_failed("starting `build_script`")(error),
     }
 }
 
-/// Reports the script's output by lines, and keeps its end.
-struct Log<'a> {
+/// Reports the script's output line by line, and keeps the end of it for an error message.
+struct BuildLog<'a> {
     backend: &'a Docker,
     line: Vec<u8>,
     tail: Vec<u8>,
 }
 
-impl Log<'_> {
+impl BuildLog<'_> {
     fn add(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             match byte {
                 b'\n' | b'\r' => self.end_line(),
                 _ => self.line.push(byte),
             }
-            if self.line.len() >= KEPT_BYTES {
+            if self.line.len() >= MAX_OUTPUT_BYTES {
                 self.end_line();
             }
         }
         self.tail.extend_from_slice(bytes);
-        self.tail.drain(..self.tail.len().saturating_sub(KEPT_BYTES));
+        self.tail.drain(..self.tail.len().saturating_sub(MAX_OUTPUT_BYTES));
     }
 
     fn end_line(&mut self) {
         if !self.line.is_empty() {
             let line = inert(&String::from_utf8_lossy(&self.line));
-            self.backend.tell(&Progress::new(Phase::Build, line));
+            self.backend.report_progress(&Progress::new(Phase::Build, line));
             self.line.clear();
         }
     }
 
     fn failure(&self, code: i64) -> Error {
-        let output = match inert(String::from_utf8_lossy(&self.tail).trim()) {
-            output if output.is_empty() => "no output".to_owned(),
-            output => format!("this output:\n{output}\n"),
+        let tail = inert(String::from_utf8_lossy(&self.tail).trim());
+        let output = if tail.is_empty() {
+            "no output".to_owned()
+        } else {
+            format!("this output:\n{tail}\n")
         };
         Error::config(
             format!("`build_script` exited with status {code} and {output}"),

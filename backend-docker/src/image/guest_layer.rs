@@ -1,6 +1,7 @@
-//! The thin layer over an image: the guest, the user's name, and the mount points.
+//! Adds a thin layer to an image, with the guest, the sandbox user's account, and the mount points.
 //!
-//! It is made through the Engine API and shares no file with the host, so a remote daemon works.
+//! The layer is made through the Engine API and shares no file with the host, so it works with a
+//! remote daemon too.
 
 use std::io::{self, Read};
 use std::pin::pin;
@@ -16,45 +17,50 @@ use tar::{EntryType, Header};
 
 use crate::container::{self, Container};
 use crate::daemon::Daemon;
-use crate::errors::{failed, status};
-use crate::image::cache_lock::Turn;
+use crate::errors::{request_failed, status};
+use crate::image::cache_lock::CacheLock;
 use crate::spec::identity::User;
 use crate::{cache_key, image};
 
-pub(crate) const GUEST: &str = "/.cagekit-guest";
+pub(crate) const GUEST_PATH: &str = "/.cagekit-guest";
 
-/// The runtime gives a tmpfs the mode of the folder that it covers.
+/// The folders that get a tmpfs, with their modes. The runtime gives a tmpfs the mode of the folder
+/// that it covers, so the mode has to be right in the image.
 const MOUNT_POINTS: [(&str, u32); 4] =
     [("/tmp", 0o1777), ("/var/tmp", 0o1777), (layout::HOME, 0o700), (layout::WORKSPACE, 0o755)];
 
-/// These are merged with the image's.
+/// The files that are merged with the image's own, instead of replacing them.
 const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
 const MAX_ACCOUNT_BYTES: usize = 4 << 20;
 
-/// The id of `base` with the layer on it.
-pub(crate) async fn over(daemon: &Daemon, base: &str, user: &User) -> Result<String> {
+/// Returns the id of an image that is `base` plus the layer, from the cache if possible.
+pub(crate) async fn add_to(daemon: &Daemon, base: &str, user: &User) -> Result<String> {
     let files = etc_files(daemon, user);
     let recipe = format!("{} {files:?} {MOUNT_POINTS:?}", env!("CARGO_PKG_VERSION"));
-    let tag = format!("guest-{}", cache_key(&[base, guest::hash(), GUEST, &recipe]));
-    if let Some(id) = image::cached(daemon, &tag).await? {
+    let tag = format!("guest-{}", cache_key(&[base, guest::hash(), GUEST_PATH, &recipe]));
+    if let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
     }
-    let _turn = Turn::take(&tag).await;
-    if let Some(id) = image::cached(daemon, &tag).await? {
+    let _lock = CacheLock::acquire(&tag).await;
+    // Another process may have made the image while this one waited for the lock.
+    if let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
     }
-    let failed = failed("adding the guest to the image");
-    let mut body = container::running(base, &[GUEST]);
-    // The image's own user need not exist.
+
+    let to_error = request_failed("adding the guest to the image");
+    let mut body = container::base_config(base, &[GUEST_PATH]);
+    // Use root, because the user that the image names may not exist.
     body.user = Some("0:0".to_owned());
-    let container = Container::create(daemon, body).await.map_err(&failed)?;
-    container.finish(make(&container, files, &tag).await).await.map_err(failed)
+    let container = Container::create(daemon, body).await.map_err(&to_error)?;
+    let committed = upload_and_commit(&container, files, &tag).await;
+    container.remove_and_return(committed).await.map_err(to_error)
 }
 
-/// The daemon writes the host's name itself, and the image's `nsswitch.conf` suits its libc.
+/// The files in `/etc` that the layer provides. `hostname` is left to the daemon, and `nsswitch.conf`
+/// to the image, whose own version suits its libc.
 fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
     let mut files = layout::identity_files(user.uid, user.gid);
-    // Docker writes the files for name lookup too. Podman would copy the host's.
+    // Docker writes `hosts` and `resolv.conf` itself. Podman would copy the host's.
     if daemon.is_podman {
         files.retain(|(path, _)| ACCOUNT_FILES.contains(path) || *path == "/etc/hosts");
         files.push(("/etc/resolv.conf", "nameserver 127.0.0.1\n".to_owned()));
@@ -64,44 +70,48 @@ fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
     files
 }
 
-async fn make(
+async fn upload_and_commit(
     container: &Container,
     mut files: Vec<(&str, String)>,
     tag: &str,
 ) -> Result<String, ApiError> {
     for (path, ours) in &mut files {
         if ACCOUNT_FILES.contains(path) {
-            *ours = merged(ours, &download(container, path).await?);
+            *ours = merge_accounts(ours, &download(container, path).await?);
         }
     }
-    let to_root = UploadToContainerOptionsBuilder::new().path("/").build();
+    let options = UploadToContainerOptionsBuilder::new().path("/").build();
     let body = bollard::body_full(archive(&files)?.into());
-    container.api.upload_to_container(&container.name, Some(to_root), body).await?;
+    container.api.upload_to_container(&container.name, Some(options), body).await?;
     container.commit(tag).await
 }
 
-/// The sandbox's user comes first, so that its id has that name whoever else has the id. The
-/// image's accounts stay, since its programs may look them up.
-fn merged(ours: &str, theirs: &str) -> String {
-    let is_agent = |line: &&str| line.split(':').next() == Some(layout::USER);
-    let others = if theirs.trim().is_empty() { ours } else { theirs };
-    let lines = ours.lines().filter(is_agent).chain(others.lines().filter(|line| !is_agent(line)));
+/// Merges the sandbox's `passwd` or `group` file with the image's.
+///
+/// The sandbox's user comes first, so that its id resolves to its name even if another account has the
+/// same id. The image's accounts stay, since its programs may look them up.
+fn merge_accounts(ours: &str, from_image: &str) -> String {
+    let is_sandbox_user = |line: &&str| line.split(':').next() == Some(layout::USER);
+    let others = if from_image.trim().is_empty() { ours } else { from_image };
+    let other_lines = others.lines().filter(|line| !is_sandbox_user(line));
+    let lines = ours.lines().filter(is_sandbox_user).chain(other_lines);
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// The text of a file. It is empty if the image has something else there, or nothing.
+/// Reads a file from the container. The result is empty if the path is missing or is not a regular file.
 async fn download(container: &Container, path: &str) -> Result<String, ApiError> {
     let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
-    let mut pieces = pin!(container.api.download_from_container(&container.name, Some(options)));
+    let mut chunks = pin!(container.api.download_from_container(&container.name, Some(options)));
     let mut archive = Vec::new();
-    while let Some(piece) = pieces.next().await {
-        match piece {
+    while let Some(chunk) = chunks.next().await {
+        match chunk {
             Ok(_) if archive.len() > MAX_ACCOUNT_BYTES => return Ok(String::new()),
-            Ok(piece) => archive.extend_from_slice(&piece),
+            Ok(chunk) => archive.extend_from_slice(&chunk),
             Err(error) if status(&error) == Some(404) => return Ok(String::new()),
             Err(error) => return Err(error),
         }
     }
+
     let mut text = Vec::new();
     if let Some(entry) = tar::Archive::new(&*archive).entries()?.next() {
         entry?.take(MAX_ACCOUNT_BYTES as u64).read_to_end(&mut text)?;
@@ -109,6 +119,7 @@ async fn download(container: &Container, path: &str) -> Result<String, ApiError>
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
+/// The layer's contents as a tar archive.
 fn archive(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add = |path: &str, kind, mode, content: &[u8]| {
@@ -120,7 +131,8 @@ fn archive(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
         header.set_size(content.len() as u64);
         archive.append_data(&mut header, path.trim_start_matches('/'), content)
     };
-    add(GUEST, EntryType::Regular, 0o555, guest::BYTES)?;
+
+    add(GUEST_PATH, EntryType::Regular, 0o555, guest::BYTES)?;
     for (path, text) in files {
         add(path, EntryType::Regular, 0o644, text.as_bytes())?;
     }

@@ -1,4 +1,9 @@
-//! Gets the policy's image ready: found or pulled, and then built on.
+//! Prepares the policy's image.
+//!
+//! [`prepare`] finds or pulls the image, and has [`build`] run the policy's `build_script` on it. Then
+//! either [`guest_layer`] adds the guest, so that a container can run it, or [`unpack`] exports its
+//! files through [`untar`] for another backend. Each result is cached, and [`cache_lock`] keeps
+//! processes from making the same one at the same time.
 
 mod build;
 mod cache_lock;
@@ -18,14 +23,15 @@ use cagekit_core::{Error, Phase, Progress, Result};
 use futures_util::StreamExt;
 
 use crate::Docker;
-use crate::daemon::{Daemon, foreign_platform};
-use crate::errors::{failed, status, tame, unavailable, words};
+use crate::daemon::{Daemon, platform_mismatch};
+use crate::errors::{error_message, request_failed, sanitise, status, unavailable};
 
-const DEFAULT: &str = "python:3.12-slim";
+const DEFAULT_IMAGE: &str = "python:3.12-slim";
 
 /// The repository of every image that cagekit makes. Any of them may be removed.
-pub(crate) const CACHE: &str = "cagekit-cache";
+pub(crate) const CACHE_REPOSITORY: &str = "cagekit-cache";
 
+/// An image on the daemon, with the parts of its configuration that a sandbox needs.
 pub(crate) struct Image {
     pub(crate) id: String,
     pub(crate) env: BTreeMap<String, String>,
@@ -33,9 +39,10 @@ pub(crate) struct Image {
 }
 
 pub(crate) fn name(policy: &ResolvedPolicy) -> &str {
-    policy.image.as_deref().unwrap_or(DEFAULT)
+    policy.image.as_deref().unwrap_or(DEFAULT_IMAGE)
 }
 
+/// Returns the policy's image, after pulling it if it is missing and applying `build_script`.
 pub(crate) async fn prepare(
     backend: &Docker,
     daemon: &Daemon,
@@ -46,43 +53,47 @@ pub(crate) async fn prepare(
         Some(image) => image,
         None => {
             pull(backend, daemon, name).await?;
-            let gone = || unavailable(format!("{} was removed at once", quoted(name)), "try again");
-            find(daemon, name).await?.ok_or_else(gone)?
+            let removed_error =
+                || unavailable(format!("{} was removed at once", quoted(name)), "try again");
+            find(daemon, name).await?.ok_or_else(removed_error)?
         }
     };
     if let Some(script) = &policy.build_script {
-        // A script changes files and nothing else.
+        // Only the id changes, because a script alters the image's files and not its configuration.
         image.id = build::build(backend, daemon, &image.id, script, policy.rebuild).await?;
     }
     Ok(image)
 }
 
-/// The id of the image that cagekit made with this tag.
-pub(crate) async fn cached(daemon: &Daemon, tag: &str) -> Result<Option<String>> {
-    Ok(find(daemon, &format!("{CACHE}:{tag}")).await?.map(|image| image.id))
+/// The id of the image that cagekit cached under this tag, if there is one.
+pub(crate) async fn find_cached(daemon: &Daemon, tag: &str) -> Result<Option<String>> {
+    Ok(find(daemon, &format!("{CACHE_REPOSITORY}:{tag}")).await?.map(|image| image.id))
 }
 
 async fn find(daemon: &Daemon, name: &str) -> Result<Option<Image>> {
-    let found = match daemon.api.inspect_image(name).await {
-        Ok(found) => found,
-        // A name that is not valid gets the better answer from a pull.
+    let details = match daemon.api.inspect_image(name).await {
+        Ok(details) => details,
+        // Treat an invalid name (400) as missing too, because a pull explains the problem better.
         Err(error) if matches!(status(&error), Some(400 | 404)) => return Ok(None),
-        Err(error) => return Err(failed("looking for the image")(error)),
+        Err(error) => return Err(request_failed("looking for the image")(error)),
     };
-    if let Some(platform) = foreign_platform(found.os.as_deref(), found.architecture.as_deref()) {
+    if let Some(platform) =
+        platform_mismatch(details.os.as_deref(), details.architecture.as_deref())
+    {
         let cause = format!("the image {} is for {platform}", quoted(name));
         return Err(Error::config(
             cause,
             "get it for this architecture, with `docker pull --platform`",
         ));
     }
-    let config = found.config.unwrap_or_default();
+
+    let config = details.config.unwrap_or_default();
     let settings = config.env.iter().flatten().filter_map(|setting| setting.split_once('='));
     let is_valid = |(name, value): &(&str, &str)| {
         !name.is_empty() && !name.contains('\0') && !value.contains('\0')
     };
     Ok(Some(Image {
-        id: found.id.unwrap_or_else(|| name.to_owned()),
+        id: details.id.unwrap_or_else(|| name.to_owned()),
         env: settings.filter(is_valid).map(|(name, value)| (name.into(), value.into())).collect(),
         volumes: config.volumes.unwrap_or_default(),
     }))
@@ -90,33 +101,37 @@ async fn find(daemon: &Daemon, name: &str) -> Result<Option<Image>> {
 
 async fn pull(backend: &Docker, daemon: &Daemon, name: &str) -> Result<()> {
     let mut options = CreateImageOptionsBuilder::new().from_image(name);
-    // With no tag, the daemon would pull every one.
+    // Without a tag, the daemon would pull every tag of the image.
     if !name.rsplit('/').next().unwrap_or(name).contains([':', '@']) {
         options = options.tag("latest");
     }
     let mut steps = pin!(daemon.api.create_image(Some(options.build()), None, None));
     while let Some(step) = steps.next().await {
-        backend.tell(&progress(step.map_err(|error| not_pulled(name, error))?));
+        backend.report_progress(&progress(step.map_err(|error| pull_error(name, error))?));
     }
     Ok(())
 }
 
 fn progress(step: CreateImageInfo) -> Progress {
-    let mut progress = Progress::new(Phase::Pull, tame(&step.status.unwrap_or_default()));
+    let mut progress = Progress::new(Phase::Pull, sanitise(&step.status.unwrap_or_default()));
     if let Some(detail) = step.progress_detail {
         let count = |bytes: Option<i64>| u64::try_from(bytes?).ok();
-        progress.layer = step.id.as_deref().map(tame);
+        progress.layer = step.id.as_deref().map(sanitise);
         progress.bytes = count(detail.current).zip(count(detail.total));
     }
     progress
 }
 
-fn not_pulled(name: &str, error: ApiError) -> Error {
+fn pull_error(name: &str, error: ApiError) -> Error {
     if status(&error).is_none() && !matches!(error, ApiError::DockerStreamError { .. }) {
-        return failed("pulling the image")(error);
+        return request_failed("pulling the image")(error);
     }
     Error::config(
-        format!("the image {} is missing and cannot be pulled: {}", quoted(name), words(&error)),
+        format!(
+            "the image {} is missing and cannot be pulled: {}",
+            quoted(name),
+            error_message(&error)
+        ),
         "check its name and the daemon's network; if it needs a login, fetch it with `docker pull`",
     )
 }

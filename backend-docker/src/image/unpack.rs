@@ -1,4 +1,4 @@
-//! Exports an image to a folder in the caller's cache, once.
+//! Exports an image's files to a folder in the caller's cache, for backends that use no daemon.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,150 +16,177 @@ use tokio::sync::mpsc;
 
 use crate::container::{self, Container, sweep};
 use crate::daemon::Daemon;
-use crate::errors::{failed, tame, unavailable};
-use crate::image::cache_lock::Turn;
+use crate::errors::{request_failed, sanitise, unavailable};
+use crate::image::cache_lock::CacheLock;
 use crate::image::{self, untar};
 use crate::{Docker, cache_key};
 
-pub(crate) const DRAFT: &str = "draft-";
-const REPORT_BYTES: u64 = 32 << 20;
+/// The start of the name of a folder in the cache that is still being written or deleted.
+pub(crate) const STAGING_PREFIX: &str = "draft-";
 
-/// Which folder a name and a script came to last, and the image's variables.
-type Note = (String, BTreeMap<String, String>);
+/// Progress is reported each time that this many more bytes have been downloaded.
+const PROGRESS_STEP_BYTES: u64 = 32 << 20;
 
+/// How many chunks the download may be ahead of the thread that writes the files.
+const MAX_QUEUED_CHUNKS: usize = 16;
+
+const EXPORTING: &str = "exporting the image";
+
+/// What an image's name and build script last resolved to: the name of the unpacked folder, and the
+/// image's environment. It is stored as JSON, so that the folder can be found without a daemon.
+type CacheRecord = (String, BTreeMap<String, String>);
+
+/// Returns the folder with the files of the policy's image, and unpacks the image first if necessary.
 pub(crate) async fn unpack(backend: &Docker, policy: &ResolvedPolicy) -> Result<UnpackedImage> {
-    let cache = cache().map_err(disk_error)?;
+    let cache = cache_folder().map_err(disk_error)?;
     policy.refuse_if_writable("the cache of images", &cache)?;
-    let (name, script) = (image::name(policy), policy.build_script.as_deref());
-    let asked = Vec::from_iter([name].into_iter().chain(script));
-    let note = cache.join(format!("{}.json", cache_key(&asked)));
-    let daemon = match Daemon::reach(policy).await {
+    let name = image::name(policy);
+    let script = policy.build_script.as_deref();
+    let key_parts: Vec<&str> = [name].into_iter().chain(script).collect();
+    let record_path = cache.join(format!("{}.json", cache_key(&key_parts)));
+
+    let must_rebuild = policy.rebuild && script.is_some();
+    let daemon = match Daemon::connect(policy).await {
         Ok(daemon) => daemon,
-        Err(error @ Error::BackendUnavailable { .. }) if !(policy.rebuild && script.is_some()) => {
-            return recall(&cache, &note).ok_or(error);
+        Err(error @ Error::BackendUnavailable { .. }) if !must_rebuild => {
+            return find_by_record(&cache, &record_path).ok_or(error);
         }
         Err(error) => return Err(error),
     };
     sweep::sweep_if_due(&daemon).await;
+
     let image = image::prepare(backend, &daemon, policy).await?;
     let key = cache_key(&[&image.id]);
     let root = cache.join(&key);
     if !root.is_dir() {
-        let _turn = Turn::take(&format!("unpack-{key}")).await;
+        let _lock = CacheLock::acquire(&format!("unpack-{key}")).await;
+        // Another process may have unpacked the image while this one waited for the lock.
         if !root.is_dir() {
-            backend.tell(&Progress::new(Phase::Unpack, format!("unpacking {name}")));
-            let body = container::running(&image.id, &["/never-started"]);
-            let container = Container::create(&daemon, body).await.map_err(failed(EXPORTING))?;
-            container.finish(export(backend, &container, &cache, &root).await).await?;
+            backend.report_progress(&Progress::new(Phase::Unpack, format!("unpacking {name}")));
+            let body = container::base_config(&image.id, &["/never-started"]);
+            let container =
+                Container::create(&daemon, body).await.map_err(request_failed(EXPORTING))?;
+            let exported = export(backend, &container, &cache, &root).await;
+            container.remove_and_return(exported).await?;
         }
     }
-    remember(&cache, &note, &(key, image.env.clone())).map_err(disk_error)?;
+
+    write_record(&cache, &record_path, &(key, image.env.clone())).map_err(disk_error)?;
     Ok(UnpackedImage { root, env: image.env })
 }
 
-const EXPORTING: &str = "exporting the image";
-
-pub(crate) fn cache() -> io::Result<PathBuf> {
+/// The real path of the folder of unpacked images, which is created if it is missing.
+pub(crate) fn cache_folder() -> io::Result<PathBuf> {
     let folder = cagekit_link::cache::folder()?.join("images");
     fs::create_dir_all(&folder)?;
     folder.canonicalize()
 }
 
-fn recall(cache: &Path, note: &Path) -> Option<UnpackedImage> {
-    let (key, env): Note = serde_json::from_slice(&fs::read(note).ok()?).ok()?;
+fn find_by_record(cache: &Path, record_path: &Path) -> Option<UnpackedImage> {
+    let (key, env): CacheRecord = serde_json::from_slice(&fs::read(record_path).ok()?).ok()?;
     let root = cache.join(Path::new(&key).file_name()?);
     root.is_dir().then_some(UnpackedImage { root, env })
 }
 
-fn remember(cache: &Path, path: &Path, note: &Note) -> io::Result<()> {
-    let text = serde_json::to_vec(note)?;
-    if fs::read(path).is_ok_and(|found| found == text) {
+/// Replaces the record at `path` atomically, unless it already has this content.
+fn write_record(cache: &Path, path: &Path, record: &CacheRecord) -> io::Result<()> {
+    let text = serde_json::to_vec(record)?;
+    if fs::read(path).is_ok_and(|existing| existing == text) {
         return Ok(());
     }
-    let draft = tempfile::NamedTempFile::new_in(cache)?;
-    fs::write(&draft, text)?;
-    Ok(draft.into_temp_path().persist(path)?)
+    let temporary = tempfile::NamedTempFile::new_in(cache)?;
+    fs::write(&temporary, text)?;
+    Ok(temporary.into_temp_path().persist(path)?)
 }
 
+/// Downloads the container's files, and unpacks them at `root` on a blocking thread.
 async fn export(backend: &Docker, container: &Container, cache: &Path, root: &Path) -> Result<()> {
-    let (sender, pieces) = mpsc::channel(16);
-    let (cache, root) = (cache.to_owned(), root.to_owned());
+    let (sender, chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
+    let cache = cache.to_owned();
+    let root = root.to_owned();
     let writer = tokio::task::spawn_blocking(move || {
-        let draft = draft(&cache)?;
-        let mut archive = Download { pieces, unread: Bytes::new(), is_whole: false };
-        untar::untar(&mut archive, &draft.path().join("root"))?;
+        let staging = staging_folder(&cache)?;
+        let mut archive = ArchiveReader { chunks, unread: Bytes::new(), is_complete: false };
+        untar::untar(&mut archive, &staging.path().join("root"))?;
+        // Read on to the end marker, which shows that the download was complete.
         io::copy(&mut archive, &mut io::sink())?;
-        publish(&draft.path().join("root"), &root)
+        publish(&staging.path().join("root"), &root)
     });
+
     let download = async move {
-        let mut pieces = pin!(container.api.export_container(&container.name));
-        let mut done = 0;
-        while let Some(piece) = pieces.next().await.transpose()? {
-            let before = done;
-            done += piece.len() as u64;
-            if done / REPORT_BYTES > before / REPORT_BYTES {
-                backend.tell(&Progress::new(Phase::Unpack, format!("{} MiB", done >> 20)));
+        let mut chunks = pin!(container.api.export_container(&container.name));
+        let mut total_bytes = 0;
+        while let Some(chunk) = chunks.next().await.transpose()? {
+            let previous_total = total_bytes;
+            total_bytes += chunk.len() as u64;
+            if total_bytes / PROGRESS_STEP_BYTES > previous_total / PROGRESS_STEP_BYTES {
+                let message = format!("{} MiB", total_bytes >> 20);
+                backend.report_progress(&Progress::new(Phase::Unpack, message));
             }
-            if sender.send(Some(piece)).await.is_err() {
+            if sender.send(Some(chunk)).await.is_err() {
                 break;
             }
         }
-        // If the writer has gone, it has the error.
+        // Sending fails only if the writer has stopped, and then the writer reports the error.
         let _ = sender.send(None).await;
         Ok(())
     };
-    let (downloaded, written) = (download.await, writer.await);
-    downloaded.map_err(failed(EXPORTING))?;
+
+    let downloaded = download.await;
+    let written = writer.await;
+    downloaded.map_err(request_failed(EXPORTING))?;
     written.map_err(io::Error::from).flatten().map_err(disk_error)
 }
 
-/// A folder to work in. Those that dead processes left are removed first.
-pub(crate) fn draft(cache: &Path) -> io::Result<TempDir> {
-    let us = Owner::current().ok();
+/// Creates a temporary folder in the cache, after removing those that dead processes left behind.
+pub(crate) fn staging_folder(cache: &Path) -> io::Result<TempDir> {
+    let owner = Owner::current().ok();
     for entry in fs::read_dir(cache)?.flatten() {
-        if us.is_some_and(|us| us.has_outlived_maker(&entry.file_name(), DRAFT)) {
+        if owner.is_some_and(|owner| owner.has_outlived_maker(&entry.file_name(), STAGING_PREFIX)) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
-    let owner = us.map(|us| us.to_string()).unwrap_or_default();
-    TempDir::with_prefix_in(format!("{DRAFT}{owner}-"), cache)
+    let owner = owner.map(|owner| owner.to_string()).unwrap_or_default();
+    TempDir::with_prefix_in(format!("{STAGING_PREFIX}{owner}-"), cache)
 }
 
-fn publish(draft: &Path, root: &Path) -> io::Result<()> {
-    // After a power cut, the name must not be there without the files.
+/// Moves a fully unpacked image to its final path.
+fn publish(staged: &Path, root: &Path) -> io::Result<()> {
+    // Flush before renaming, so that after a power cut the folder never exists without its files.
     #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(fs::File::open(draft)?)?;
-    match fs::rename(draft, root) {
-        // Another process was first, with the same files.
+    rustix::fs::syncfs(fs::File::open(staged)?)?;
+    match fs::rename(staged, root) {
+        // Another process has already published the same files.
         Err(_) if root.is_dir() => Ok(()),
         renamed => renamed,
     }
 }
 
-/// The archive as it arrives. `None` marks its end, since tar cannot tell when one was cut short.
-struct Download {
-    pieces: mpsc::Receiver<Option<Bytes>>,
+/// Reads the archive from a channel as it arrives. A `None` in the channel marks the true end, because
+/// the tar reader cannot tell when an archive was cut short.
+struct ArchiveReader {
+    chunks: mpsc::Receiver<Option<Bytes>>,
     unread: Bytes,
-    is_whole: bool,
+    is_complete: bool,
 }
 
-impl io::Read for Download {
-    fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
-        while self.unread.is_empty() && !self.is_whole {
-            match self.pieces.blocking_recv().ok_or(io::ErrorKind::UnexpectedEof)? {
-                Some(piece) => self.unread = piece,
-                None => self.is_whole = true,
+impl io::Read for ArchiveReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.is_empty() && !self.is_complete {
+            match self.chunks.blocking_recv().ok_or(io::ErrorKind::UnexpectedEof)? {
+                Some(chunk) => self.unread = chunk,
+                None => self.is_complete = true,
             }
         }
-        let count = self.unread.len().min(space.len());
-        space[..count].copy_from_slice(&self.unread.split_to(count));
+        let count = self.unread.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&self.unread.split_to(count));
         Ok(count)
     }
 }
 
 fn disk_error(error: io::Error) -> Error {
     unavailable(
-        format!("unpacking the image failed: {}", tame(&error.to_string())),
+        format!("unpacking the image failed: {}", sanitise(&error.to_string())),
         "make room in the cache folder, or point XDG_CACHE_HOME at another",
     )
 }

@@ -1,7 +1,7 @@
-//! Unpacks an archive that is not trusted into a new folder that nobody else writes to.
+//! Unpacks an untrusted archive into a new folder that nobody else writes to.
 //!
-//! Everything belongs to the caller, any user may read it, and only the caller may change it.
-//! Devices, pipes, owners, extended attributes and set-id bits are left out.
+//! Everything that is unpacked belongs to the caller. Any user may read it, and only the caller may
+//! change it. Devices, named pipes, owners, extended attributes and set-id bits are left out.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -13,27 +13,27 @@ use cagekit_core::text::shown;
 use tar::{Entry, EntryType};
 
 pub(crate) fn untar(archive: impl Read, root: &Path) -> io::Result<()> {
-    make_folder(root)?;
+    ensure_folder(root)?;
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
-        let named = |error: io::Error| io::Error::other(format!("{}: {error}", shown(&name)));
-        add(&mut entry, &name, root).map_err(named)?;
+        let with_name = |error: io::Error| io::Error::other(format!("{}: {error}", shown(&name)));
+        unpack_entry(&mut entry, &name, root).map_err(with_name)?;
     }
     Ok(())
 }
 
-fn add(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::Result<()> {
-    let path = place(root, name)?;
-    let link = entry.link_name()?.unwrap_or_default().into_owned();
-    // None of these follows a link at `path`, or replaces what is there.
+fn unpack_entry(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::Result<()> {
+    let path = prepare_path(root, name)?;
+    let link_target = entry.link_name()?.unwrap_or_default().into_owned();
+    // None of the calls below follows a symlink at `path`, or replaces a file that is already there.
     match entry.header().entry_type() {
-        EntryType::Directory => make_folder(&path),
-        EntryType::Symlink => symlink(link, path),
-        EntryType::Link => match place(root, &link)? {
+        EntryType::Directory => ensure_folder(&path),
+        EntryType::Symlink => symlink(link_target, path),
+        EntryType::Link => match prepare_path(root, &link_target)? {
             original if original.is_symlink() => symlink(fs::read_link(original)?, path),
             original if original.exists() => fs::hard_link(original, path),
-            // It names a device that was left out.
+            // The target of the hard link is a device that was left out.
             _ => Ok(()),
         },
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
@@ -41,22 +41,27 @@ fn add(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::Result<()>
             io::copy(entry, &mut file)?;
             let mode = if entry.header().mode()? & 0o111 == 0 { 0o644 } else { 0o755 };
             file.set_permissions(Permissions::from_mode(mode))?;
-            // Python compares it with the time in a compiled file.
-            let time = entry.header().mtime().ok().map(Duration::from_secs);
-            let time = time.and_then(|time| UNIX_EPOCH.checked_add(time));
-            time.map_or(Ok(()), |time| file.set_modified(time))
+
+            // Keep the modification time, because Python compares it with the time in a compiled file.
+            let since_epoch = entry.header().mtime().ok().map(Duration::from_secs);
+            if let Some(modified) = since_epoch.and_then(|elapsed| UNIX_EPOCH.checked_add(elapsed))
+            {
+                file.set_modified(modified)?;
+            }
+            Ok(())
         }
         _ => Ok(()),
     }
 }
 
-/// Where `name` goes below `root`. Each folder on the way is a real one, made if need be.
-fn place(root: &Path, name: &Path) -> io::Result<PathBuf> {
+/// The path below `root` for an entry's name. Each parent is created if it is missing, and must be a
+/// real folder and not a symlink.
+fn prepare_path(root: &Path, name: &Path) -> io::Result<PathBuf> {
     let mut path = root.to_owned();
     for part in name.components() {
         match part {
             Component::Normal(part) => {
-                make_folder(&path)?;
+                ensure_folder(&path)?;
                 path.push(part);
             }
             Component::RootDir | Component::CurDir => {}
@@ -66,9 +71,9 @@ fn place(root: &Path, name: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-fn make_folder(path: &Path) -> io::Result<()> {
+fn ensure_folder(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => Ok(()),
+        Ok(metadata) if metadata.is_dir() => Ok(()),
         Ok(_) => Err(io::Error::other("the path passes through a link or a file")),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             fs::create_dir(path)?;
@@ -82,7 +87,7 @@ fn make_folder(path: &Path) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    /// A daemon cleans up an image's names, so these cannot come through a real one.
+    /// A daemon normalises the names in an image, so these entries cannot be tested through a real one.
     #[test]
     fn no_entry_reaches_outside() {
         use EntryType::{Directory, Link, Regular, Symlink};
@@ -96,10 +101,10 @@ mod tests {
         ];
         for entries in attempts {
             let mut archive = tar::Builder::new(Vec::new());
-            for (name, kind, link) in entries {
+            for (name, kind, link_target) in entries {
                 let mut header = tar::Header::new_gnu();
                 header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-                header.set_link_name_literal(link).unwrap();
+                header.set_link_name_literal(link_target).unwrap();
                 header.set_entry_type(*kind);
                 header.set_mode(0o644);
                 header.set_size(0);

@@ -1,6 +1,7 @@
 //! Refuses a container to which Podman's settings have added a mount or a device.
 //!
-//! No request can turn those settings off, and the sandbox would reach what its policy does not grant.
+//! No request can turn those settings off, and with them the sandbox would reach something that its
+//! policy does not grant.
 
 use std::path::{Path, PathBuf};
 
@@ -9,11 +10,11 @@ use cagekit_core::host::mountinfo;
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Files, Result, Sandbox};
 
-use super::SUBSCRIPTION_KEYS;
+use super::SUBSCRIPTION_KEYS_PATH;
 use crate::errors::unavailable;
 use crate::spec::Plan;
 
-/// What Podman and its runtime mount in any container.
+/// The mount points that Podman and its runtime create in every container.
 const USUAL_MOUNTS: [&str; 17] = [
     "/",
     "/dev",
@@ -31,24 +32,27 @@ const USUAL_MOUNTS: [&str; 17] = [
     "/etc/hostname",
     "/etc/localtime",
     "/run/.containerenv",
-    SUBSCRIPTION_KEYS,
+    SUBSCRIPTION_KEYS_PATH,
 ];
 
-/// The runtime masks parts of the first two. A host in FIPS mode switches the image over in the third.
+/// Folders below which any mount is expected. The runtime masks parts of `/proc` and `/sys`. On a host
+/// in FIPS mode, mounts in `/etc/crypto-policies` switch the image to that mode.
 const USUAL_TREES: [&str; 3] = ["/proc", "/sys", "/etc/crypto-policies"];
 
-/// A rootless Podman mounts a device instead, which [`refuse_mounts`] finds.
-pub(crate) fn refuse_devices(kept: &HostConfig) -> Result<()> {
-    let devices = kept.devices.iter().flatten();
+/// Fails if Podman added a device. A rootless Podman adds a device as a mount instead, which
+/// [`refuse_mounts`] finds.
+pub(crate) fn refuse_devices(host_config: &HostConfig) -> Result<()> {
+    let devices = host_config.devices.iter().flatten();
     let added: Vec<PathBuf> =
         devices.map(|device| device.path_in_container.clone().unwrap_or_default().into()).collect();
-    if added.is_empty() { Ok(()) } else { Err(refusal(&added)) }
+    if added.is_empty() { Ok(()) } else { Err(additions_error(&added)) }
 }
 
-/// Only the running container shows these: Podman leaves them out of what it reports.
+/// Fails if Podman added a mount. It reads the running container's mount table, because Podman leaves
+/// these mounts out of what it reports.
 pub(crate) async fn refuse_mounts(plan: &Plan, sandbox: &dyn Sandbox) -> Result<()> {
     let table = Files::new(sandbox).read("/proc/1/mountinfo").await?;
-    let found: Vec<PathBuf> =
+    let mount_points: Vec<PathBuf> =
         mountinfo::parse(&table).into_iter().map(|mount| mount.mount_point).collect();
     let mut planned: Vec<&Path> = plan.binds.iter().map(|bind| &*bind.target).collect();
     planned.extend(plan.private.iter().map(|folder| &*folder.path));
@@ -59,19 +63,22 @@ pub(crate) async fn refuse_mounts(plan: &Plan, sandbox: &dyn Sandbox) -> Result<
             || USUAL_TREES.iter().any(|tree| path.starts_with(tree))
             || plan.binds.iter().any(|bind| bind.writable && path.starts_with(&bind.target))
     };
-    // The table has a parent before the mounts below it.
+    // Count only the outermost of nested mounts. The table lists a parent before the mounts below it.
     let mut unexpected: Vec<PathBuf> = Vec::new();
-    for path in &found {
+    for path in &mount_points {
         if !is_expected(path) && !unexpected.iter().any(|outer| path.starts_with(outer)) {
             unexpected.push(path.clone());
         }
     }
-    // A target behind one of the image's links shows under another path.
-    let displaced = planned.iter().filter(|&&target| !found.iter().any(|path| path == target));
-    if unexpected.len() <= displaced.count() { Ok(()) } else { Err(refusal(&unexpected)) }
+
+    // A planned target that passes through one of the image's symlinks appears under another path.
+    // So allow one unexpected mount for each planned target that is missing from the table.
+    let displaced =
+        planned.iter().filter(|&&target| !mount_points.iter().any(|path| path == target));
+    if unexpected.len() <= displaced.count() { Ok(()) } else { Err(additions_error(&unexpected)) }
 }
 
-fn refusal(added: &[PathBuf]) -> Error {
+fn additions_error(added: &[PathBuf]) -> Error {
     let paths: Vec<String> = added.iter().map(|path| shown(path)).collect();
     unavailable(
         format!(

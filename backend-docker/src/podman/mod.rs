@@ -1,9 +1,13 @@
 //! Describes a sandbox's container to Podman, and checks what Podman made of it.
 //!
-//! Podman answers Docker's API, which serves for everything but creating this container. That route
-//! joins a mount's fields with commas and splits them again, so a folder's name could add options.
-//! It also adds a writable `/run` of any size, and copies the host's `/etc/hosts`. Podman's own
-//! route has none of these faults.
+//! Podman implements Docker's API, and cagekit uses that for everything except creating the sandbox's
+//! container. Podman's version of that endpoint has three faults, which its own endpoint does not:
+//!
+//! - It joins a mount's fields with commas and splits them again, so a folder's name could add options.
+//! - It adds a writable `/run` of unlimited size.
+//! - It copies the host's `/etc/hosts`.
+//!
+//! [`additions`] refuses a container to which Podman's own settings have added mounts or devices.
 
 pub(crate) mod additions;
 
@@ -17,28 +21,30 @@ use serde_json::{Value, json};
 
 use crate::container::Container;
 use crate::daemon::raw_request;
-use crate::errors::failed;
+use crate::errors::request_failed;
 use crate::image::guest_layer;
 use crate::spec::grants::Grant;
-use crate::spec::limits::Requested;
-use crate::spec::private_folders::Folder;
-use crate::spec::{Plan, text};
+use crate::spec::limits::RequestedLimits;
+use crate::spec::private_folders::PrivateFolder;
+use crate::spec::{Plan, path_text};
 
-/// Where Podman's own routes for containers start. Every Podman from 4.0 takes this version.
-pub(crate) const CONTAINERS: &str = "/v4.0.0/libpod/containers";
+/// The base path of Podman's own container endpoints. Every Podman from 4.0 accepts this version.
+pub(crate) const CONTAINERS_PATH: &str = "/v4.0.0/libpod/containers";
 
-/// Fedora and Red Hat have Podman put the host's subscription keys here, unless a mount is there.
-const SUBSCRIPTION_KEYS: &str = "/run/secrets";
+/// On Fedora and Red Hat, Podman mounts the host's subscription keys here, unless something else is
+/// already mounted at this path.
+const SUBSCRIPTION_KEYS_PATH: &str = "/run/secrets";
 
-/// The counterpart of [`crate::spec::container`]. It also gives the settings that are Podman's
-/// defaults, because `containers.conf` can change those.
+/// The request that creates a sandbox's container on Podman, the counterpart of
+/// [`crate::spec::container`]. It spells out Podman's defaults too, because `containers.conf` can
+/// change them.
 pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
     let user = &plan.user;
     let groups: Vec<String> = user.groups.iter().map(u32::to_string).collect();
     let private = json!({ "nsmode": "private" });
     let mut spec = json!({
         "image": plan.image,
-        "entrypoint": [guest_layer::GUEST],
+        "entrypoint": [guest_layer::GUEST_PATH],
         "hostname": layout::HOSTNAME,
         "work_dir": "/",
         "labels": { "cagekit.id": policy.id },
@@ -57,9 +63,9 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
         "ipcns": private,
         "utsns": private,
         "cgroupns": private,
-        // For a rootless Podman this is its own user namespace, whose root is the caller.
+        // For a rootless Podman, "host" means Podman's own user namespace, whose root is the caller.
         "userns": { "nsmode": "host" },
-        // The guest listens for the gateway on ports below 1024. Docker allows that by default.
+        // The guest listens on ports below 1024 for the gateway. Docker allows that by default.
         "sysctl": { "net.ipv4.ip_unprivileged_port_start": "0" },
 
         "user": format!("{}:{}", user.uid, user.gid),
@@ -71,15 +77,16 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
         "read_only_filesystem": true,
         "read_write_tmpfs": false,
         "image_volume_mode": "ignore",
-        // The guest's layer has these files.
+        // The guest's layer provides `hosts`, `resolv.conf` and `passwd`.
         "use_image_hosts": true,
         "use_image_resolve_conf": true,
         "manage_password": false,
     });
+
     spec["mounts"] = mounts(plan).into();
     spec["resource_limits"] = resource_limits(policy);
     if let Some(profile) = &policy.docker_seccomp {
-        spec["seccomp_profile_path"] = text(profile).into();
+        spec["seccomp_profile_path"] = path_text(profile).into();
     }
     if let Some(runtime) = &policy.docker_runtime {
         spec["oci_runtime"] = runtime.as_str().into();
@@ -91,13 +98,13 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
 }
 
 fn resource_limits(policy: &ResolvedPolicy) -> Value {
-    let requested = Requested::of(policy);
+    let requested = RequestedLimits::from_policy(policy);
     let mut limits = json!({
         "memory": { "limit": requested.memory, "swap": requested.memory },
         "pids": { "limit": requested.processes },
     });
     if let Some(quota) = requested.cpu_quota {
-        limits["cpu"] = json!({ "quota": quota, "period": Requested::CPU_PERIOD });
+        limits["cpu"] = json!({ "quota": quota, "period": RequestedLimits::CPU_PERIOD });
     }
     limits
 }
@@ -105,33 +112,34 @@ fn resource_limits(policy: &ResolvedPolicy) -> Value {
 fn mounts(plan: &Plan) -> Vec<Value> {
     let mut mounts: Vec<Value> = plan.private.iter().map(private_folder).collect();
     mounts.extend(plan.binds.iter().map(bind));
-    if !is_planned(plan, SUBSCRIPTION_KEYS) {
-        mounts.push(tmpfs(Path::new(SUBSCRIPTION_KEYS), &["ro", "size=4096", "mode=755"]));
+    if !is_planned(plan, SUBSCRIPTION_KEYS_PATH) {
+        mounts.push(tmpfs(Path::new(SUBSCRIPTION_KEYS_PATH), &["ro", "size=4096", "mode=755"]));
     }
     mounts
 }
 
-/// Podman refuses `nr_inodes`, `uid` and `gid`. Its `U` gives the folder to the container's user.
-fn private_folder(folder: &Folder) -> Value {
+/// The tmpfs for a private folder. Podman refuses the options `nr_inodes`, `uid` and `gid`, but its
+/// option `U` gives the folder to the container's user.
+fn private_folder(folder: &PrivateFolder) -> Value {
     let size = format!("size={}", folder.bytes);
     let mode = format!("mode={:o}", folder.mode);
     tmpfs(&folder.path, &["rw", "exec", "U", &size, &mode])
 }
 
 fn tmpfs(path: &Path, options: &[&str]) -> Value {
-    // By default Podman would fill it with what the image has there.
+    // Without `notmpcopyup`, Podman would fill the tmpfs with what the image has at that path.
     let options = [&["nosuid", "nodev", "notmpcopyup"], options].concat();
-    json!({ "type": "tmpfs", "source": "tmpfs", "destination": text(path), "options": options })
+    json!({ "type": "tmpfs", "source": "tmpfs", "destination": path_text(path), "options": options })
 }
 
 fn bind(grant: &Grant) -> Value {
-    // The mounts below a read-only one would stay writable, so they are left out.
+    // A read-only bind is not recursive, because the mounts below it would stay writable.
     let options =
         if grant.writable { ["rbind", "rw", "rprivate"] } else { ["bind", "ro", "rprivate"] };
     json!({
         "type": "bind",
-        "source": text(&grant.source),
-        "destination": text(&grant.target),
+        "source": path_text(&grant.source),
+        "destination": path_text(&grant.target),
         "options": options,
     })
 }
@@ -142,13 +150,14 @@ fn is_planned(plan: &Plan, path: &str) -> bool {
         || plan.private.iter().any(|folder| folder.path == path)
 }
 
-/// The name of the container's OCI runtime. Docker's route says only `oci`.
+/// Returns the name of the container's OCI runtime, and fails if `docker_runtime` names another. It
+/// uses Podman's own endpoint, because the Docker-compatible one says only `oci`.
 pub(crate) async fn runtime(container: &Container, policy: &ResolvedPolicy) -> Result<String> {
-    let path = format!("{CONTAINERS}/{}/json", container.name);
-    let found = raw_request::get(&container.api, &path).await;
-    let found = found.map_err(failed("inspecting the container"))?;
-    let runtime = found["OCIRuntime"].as_str().unwrap_or_default();
-    // Podman 4 and 5 take no notice of the runtime in a request.
+    let path = format!("{CONTAINERS_PATH}/{}/json", container.name);
+    let details = raw_request::get(&container.api, &path).await;
+    let details = details.map_err(request_failed("inspecting the container"))?;
+    let runtime = details["OCIRuntime"].as_str().unwrap_or_default();
+    // Podman 4 and 5 ignore the runtime that a request names.
     if policy.docker_runtime.as_ref().is_some_and(|wanted| wanted != runtime) {
         return Err(Error::config(
             format!("this Podman ignores `docker_runtime`, and would use {}", quoted(runtime)),

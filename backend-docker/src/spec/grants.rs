@@ -1,4 +1,4 @@
-//! Turns the workspace and the mounts into binds that a sandbox can neither steer nor displace.
+//! Turns the workspace and the mounts into bind mounts that a sandbox can neither redirect nor move.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use crate::daemon::Daemon;
 use crate::image::guest_layer;
 
-/// A host path in the sandbox.
+/// A host path that is shown inside the sandbox.
 #[derive(Debug, Clone)]
 pub(crate) struct Grant {
     pub(crate) source: PathBuf,
@@ -24,8 +24,8 @@ pub(crate) struct Grant {
     pub(crate) is_dir: bool,
 }
 
-/// The policy's grants, with the workspace first.
-pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>> {
+/// The policy's grants, with the workspace first. Fails if the daemon could not mount them.
+pub(crate) fn from_policy(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>> {
     let workspace = policy.workspace.iter().map(|source| Grant {
         source: source.clone(),
         target: layout::WORKSPACE.into(),
@@ -38,7 +38,8 @@ pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>>
         writable: !mount.readonly,
         is_dir: mount.is_dir,
     });
-    let grants = Vec::from_iter(workspace.chain(mounts));
+    let grants: Vec<Grant> = workspace.chain(mounts).collect();
+
     if !grants.is_empty() && !daemon.is_local() {
         return Err(Error::config(
             format!("the daemon at {} is remote, and cannot see this host's files", daemon.address),
@@ -50,7 +51,7 @@ pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>>
             let cause = format!("Docker cannot mount {}, which is not UTF-8", shown(&grant.source));
             return Err(Error::config(cause, "rename it"));
         }
-        if grant.target.starts_with(guest_layer::GUEST) {
+        if grant.target.starts_with(guest_layer::GUEST_PATH) {
             let cause = format!("the mount target {} is cagekit's own", shown(&grant.target));
             return Err(Error::config(cause, "choose another `target`"));
         }
@@ -58,30 +59,44 @@ pub(crate) fn of(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>>
     Ok(grants)
 }
 
-/// The innermost grant that `target` lies in.
-pub(crate) fn around<'a>(grants: &'a [Grant], target: &Path) -> Option<&'a Grant> {
+/// The innermost grant that contains `target`, not counting a grant at `target` itself.
+pub(crate) fn enclosing<'a>(grants: &'a [Grant], target: &Path) -> Option<&'a Grant> {
     let outer = grants.iter().filter(|grant| grant.target != target);
     let outer = outer.filter(|grant| target.starts_with(&grant.target));
     outer.max_by_key(|grant| grant.target.as_os_str().len())
 }
 
-/// Makes the mount points that lie in host folders, which the daemon would make as root and
-/// through any link. Returns the grants with the binds that hold them in place.
-pub(crate) fn prepare(grants: &[Grant], private: &[&Path]) -> Result<Vec<Grant>> {
-    let targets = grants.iter().map(|grant| (&*grant.target, grant.is_dir));
+/// Creates the mount points that lie inside host folders. Left to the daemon, they would be created as
+/// root, and through any symlink on the way.
+///
+/// Returns the grants, followed by extra binds that keep the nested mounts in place.
+pub(crate) fn prepare(grants: &[Grant], private_folders: &[&Path]) -> Result<Vec<Grant>> {
+    let grant_targets = grants.iter().map(|grant| (&*grant.target, grant.is_dir));
+    let private_targets = private_folders.iter().map(|&path| (path, true));
+
     let mut binds = grants.to_vec();
-    for (target, is_dir) in targets.chain(private.iter().map(|&path| (path, true))) {
-        let Some(outer) = around(grants, target) else { continue };
-        let is_between = |path: &&Path| *path != target && path.starts_with(&outer.target);
-        if private.iter().any(|path| is_between(path) && target.starts_with(path)) {
+    for (target, is_dir) in grant_targets.chain(private_targets) {
+        let Some(outer) = enclosing(grants, target) else { continue };
+        // With a private folder in between, the mount point is on that tmpfs and not on the host.
+        let is_between = |path: &&Path| {
+            *path != target && path.starts_with(&outer.target) && target.starts_with(path)
+        };
+        if private_folders.iter().any(is_between) {
             continue;
         }
-        let inner = target.strip_prefix(&outer.target).unwrap_or(target);
-        make_mount_point(outer, inner, is_dir).map_err(|why| refusal(target, &why.to_string()))?;
-        // Renaming a folder on the way would let the sandbox put files of its own at the target.
-        // A mount point cannot be renamed.
-        for folder in inner.ancestors().skip(1).filter(|_| outer.writable) {
-            let (source, target) = (outer.source.join(folder), outer.target.join(folder));
+
+        let relative_path = target.strip_prefix(&outer.target).unwrap_or(target);
+        make_mount_point(outer, relative_path, is_dir)
+            .map_err(|error| mount_error(target, &error.to_string()))?;
+        if !outer.writable {
+            continue;
+        }
+
+        // By renaming a parent folder, the sandbox could put its own files at the target's path. A
+        // mount point cannot be renamed, so bind each parent onto itself.
+        for parent in relative_path.ancestors().skip(1) {
+            let source = outer.source.join(parent);
+            let target = outer.target.join(parent);
             if !binds.iter().any(|bind| bind.target == target) {
                 binds.push(Grant { source, target, writable: true, is_dir: true });
             }
@@ -90,8 +105,9 @@ pub(crate) fn prepare(grants: &[Grant], private: &[&Path]) -> Result<Vec<Grant>>
     Ok(binds)
 }
 
-/// The facts of a source, unless a link has been put in its path since the policy was resolved.
-pub(crate) fn examine(source: &Path) -> io::Result<std::fs::Metadata> {
+/// The metadata of a grant's source. Fails if a symlink has been put in its path since the policy was
+/// resolved.
+pub(crate) fn metadata_without_symlinks(source: &Path) -> io::Result<std::fs::Metadata> {
     if source.parent().is_none() {
         return Folder::open(source)?.metadata();
     }
@@ -103,10 +119,11 @@ pub(crate) fn examine(source: &Path) -> io::Result<std::fs::Metadata> {
     }
 }
 
-/// Follows no link: an earlier sandbox may have planted one.
-fn make_mount_point(outer: &Grant, inner: &Path, is_dir: bool) -> io::Result<()> {
+/// Creates whatever is missing of `relative_path` inside the grant `outer`. It follows no symlink,
+/// because an earlier sandbox may have planted one.
+fn make_mount_point(outer: &Grant, relative_path: &Path, is_dir: bool) -> io::Result<()> {
     let mut folder = Folder::open(&outer.source)?;
-    let mut names = inner.iter().peekable();
+    let mut names = relative_path.iter().peekable();
     while let Some(name) = names.next() {
         let is_last = names.peek().is_none();
         let wants_folder = is_dir || !is_last;
@@ -119,7 +136,7 @@ fn make_mount_point(outer: &Grant, inner: &Path, is_dir: bool) -> io::Result<()>
                 return Err(Errno::NOTDIR.into());
             }
             Some(_) => {}
-            None if outer.writable => match make(&folder, name, wants_folder) {
+            None if outer.writable => match create_entry(&folder, name, wants_folder) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(errno) => return Err(errno.into()),
             },
@@ -132,25 +149,31 @@ fn make_mount_point(outer: &Grant, inner: &Path, is_dir: bool) -> io::Result<()>
     Ok(())
 }
 
-fn make(folder: &Folder, name: &OsStr, is_dir: bool) -> rustix::io::Result<()> {
+/// Creates an empty file or folder. If the caller is root, the new entry gets its parent's owner.
+fn create_entry(folder: &Folder, name: &OsStr, is_dir: bool) -> rustix::io::Result<()> {
     let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let made = if is_dir {
+    let created = if is_dir {
         rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755))?;
         rustix::fs::openat(folder, name, flags | OFlags::DIRECTORY, Mode::empty())?
     } else {
         let flags = flags | OFlags::CREATE | OFlags::EXCL;
         rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o644))?
     };
+
     if !rustix::process::geteuid().is_root() {
         return Ok(());
     }
-    // The sandbox runs as the folder's owner, and must be able to write beside the mount.
+    // A root caller's sandbox runs as the folder's owner, and must be able to write beside the mount.
     let owner = rustix::fs::fstat(folder)?;
-    rustix::fs::fchown(made, Some(Uid::from_raw(owner.st_uid)), Some(Gid::from_raw(owner.st_gid)))
+    rustix::fs::fchown(
+        created,
+        Some(Uid::from_raw(owner.st_uid)),
+        Some(Gid::from_raw(owner.st_gid)),
+    )
 }
 
-pub(crate) fn refusal(path: &Path, why: &str) -> Error {
-    Error::config(format!("cannot mount {}: {why}", shown(path)), MOUNT_CURE)
+pub(crate) fn mount_error(path: &Path, reason: &str) -> Error {
+    Error::config(format!("cannot mount {}: {reason}", shown(path)), MOUNT_CURE)
 }
 
 pub(crate) const MOUNT_CURE: &str = "use a source that the daemon can reach, and a target that has \

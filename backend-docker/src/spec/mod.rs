@@ -1,4 +1,12 @@
-//! Describes a sandbox's container to the daemon.
+//! Decides what a sandbox's container is made of, and describes that to Docker.
+//!
+//! The decisions go into a [`Plan`], which serves both Docker and [Podman](crate::podman):
+//!
+//! - [`grants`] turns the workspace and the mounts into bind mounts.
+//! - [`identity`] chooses the user, and [`selinux`] whether the container keeps its label.
+//! - [`private_folders`] divides `disk` among the tmpfs mounts.
+//!
+//! [`limits`] converts the policy's limits for a cgroup, and finds out which of them hold.
 
 pub(crate) mod grants;
 pub(crate) mod identity;
@@ -19,66 +27,68 @@ use cagekit_link::layout;
 
 use crate::container;
 use crate::daemon::Daemon;
-use crate::errors::tame;
+use crate::errors::sanitise;
 use crate::image::guest_layer;
 use crate::spec::grants::Grant;
 use crate::spec::identity::User;
-use crate::spec::limits::Requested;
-use crate::spec::private_folders::Folder;
+use crate::spec::limits::RequestedLimits;
+use crate::spec::private_folders::PrivateFolder;
 
-/// What a container is made of.
+/// What a container is made of, whichever daemon creates it.
 pub(crate) struct Plan {
     pub(crate) image: String,
     pub(crate) user: User,
     pub(crate) binds: Vec<Grant>,
-    pub(crate) private: Vec<Folder>,
+    pub(crate) private: Vec<PrivateFolder>,
+    /// The JSON text of the policy's `docker_seccomp` profile.
     pub(crate) seccomp: Option<String>,
     /// Whether the container has to go without an SELinux label.
     pub(crate) without_selinux: bool,
 }
 
+/// The request that creates a sandbox's container on Docker.
 pub(crate) fn container(
     daemon: &Daemon,
     policy: &ResolvedPolicy,
     plan: &Plan,
 ) -> ContainerCreateBody {
     let user = &plan.user;
-    let one = |text: &str| Some(vec![text.to_owned()]);
-    let limits = Requested::of(policy);
-    let tmpfs = |folder: &Folder| (text(&folder.path), folder.mount_options(user));
+    let list_of = |item: &str| Some(vec![item.to_owned()]);
+    let limits = RequestedLimits::from_policy(policy);
+    let tmpfs = |folder: &PrivateFolder| (path_text(&folder.path), folder.mount_options(user));
 
-    let mut body = container::running(&plan.image, &[guest_layer::GUEST]);
+    let mut body = container::base_config(&plan.image, &[guest_layer::GUEST_PATH]);
     body.user = Some(format!("{}:{}", user.uid, user.gid));
     body.hostname = Some(layout::HOSTNAME.to_owned());
     body.working_dir = Some("/".to_owned());
     body.labels = Some([("cagekit.id".to_owned(), policy.id.clone())].into());
     body.host_config = Some(HostConfig {
         auto_remove: Some(true),
-        // A daemon may be set to put an init of its own before the guest.
+        // A daemon may be configured to run its own init, but the guest must be PID 1.
         init: Some(false),
         runtime: policy.docker_runtime.clone(),
 
         network_mode: Some("none".to_owned()),
-        extra_hosts: one(&format!("{}:127.0.0.1", layout::HOSTNAME)),
-        // Otherwise the daemon copies the host's resolver and its search domains.
-        dns: one("127.0.0.1"),
-        dns_search: one("."),
+        extra_hosts: list_of(&format!("{}:127.0.0.1", layout::HOSTNAME)),
+        // Without these two, the daemon would copy the host's resolver and search domains.
+        dns: list_of("127.0.0.1"),
+        dns_search: list_of("."),
         ipc_mode: Some("private".to_owned()),
         cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
-        userns_mode: user.leaves_remapping.then(|| "host".to_owned()),
+        userns_mode: user.uses_host_userns.then(|| "host".to_owned()),
         group_add: Some(user.groups.iter().map(u32::to_string).collect()),
-        cap_drop: one("ALL"),
+        cap_drop: list_of("ALL"),
         security_opt: Some(security_options(daemon, plan)),
 
         readonly_rootfs: Some(true),
         tmpfs: Some(plan.private.iter().map(tmpfs).collect()),
-        mounts: Some(plan.binds.iter().map(bind).collect()),
+        mounts: Some(plan.binds.iter().map(bind_mount).collect()),
 
         memory: Some(limits.memory),
         memory_swap: Some(limits.memory),
         pids_limit: Some(limits.processes),
-        // The daemon refuses `NanoCpus` beyond the cores that it has.
-        cpu_period: policy.cpus.map(|_| Requested::CPU_PERIOD),
+        // Use a quota, because the daemon refuses a `NanoCpus` above the number of its cores.
+        cpu_period: policy.cpus.map(|_| RequestedLimits::CPU_PERIOD),
         cpu_quota: limits.cpu_quota,
         ..body.host_config.unwrap_or_default()
     });
@@ -87,11 +97,13 @@ pub(crate) fn container(
 
 fn security_options(daemon: &Daemon, plan: &Plan) -> Vec<String> {
     let mut options = Vec::new();
-    // The snap's AppArmor profile refuses to start a program under this option. The guest sets the
-    // same flag on itself before it takes a call. The only program started without it is the guest,
-    // which is static, has no set-id bit and no file capability, and comes from cagekit's layer.
-    // Elsewhere the option stays: without it the runtime applies `docker_seccomp` earlier, to more
-    // of its own calls.
+    // The snap's AppArmor profile refuses to start a program under `no-new-privileges`. Leaving the
+    // option out there is safe: the guest sets the same flag on itself before it takes a call, and
+    // the guest is the only program started without it. The guest is static, has no set-id bit or
+    // file capability, and comes from cagekit's layer.
+    //
+    // Other daemons keep the option, because without it the runtime applies `docker_seccomp` earlier,
+    // and so to more of its own system calls.
     if !daemon.is_snap() {
         options.push("no-new-privileges".to_owned());
     }
@@ -104,14 +116,14 @@ fn security_options(daemon: &Daemon, plan: &Plan) -> Vec<String> {
     options
 }
 
-fn bind(grant: &Grant) -> Mount {
+fn bind_mount(grant: &Grant) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
-        source: Some(text(&grant.source)),
-        target: Some(text(&grant.target)),
+        source: Some(path_text(&grant.source)),
+        target: Some(path_text(&grant.target)),
         read_only: Some(!grant.writable),
         bind_options: Some(MountBindOptions {
-            // Before Docker 25, mounts below a read-only one would stay writable.
+            // Leave out the mounts below a read-only bind. Before Docker 25 they would stay writable.
             non_recursive: Some(!grant.writable),
             propagation: Some(MountBindOptionsPropagationEnum::RPRIVATE),
             ..Default::default()
@@ -120,49 +132,54 @@ fn bind(grant: &Grant) -> Mount {
     }
 }
 
-pub(crate) fn text(path: &Path) -> String {
+pub(crate) fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-/// The text of `docker_seccomp`. Docker takes the profile itself, and Podman its path.
+/// Reads and checks the `docker_seccomp` profile, and returns its text. Docker is sent that text,
+/// while Podman is sent the path and reads the file itself.
 pub(crate) fn seccomp_profile(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Option<String>> {
     let Some(path) = &policy.docker_seccomp else { return Ok(None) };
-    let refusal = |why: String, cure| {
-        Error::config(format!("the `docker_seccomp` profile {} {why}", shown(path)), cure)
+    let invalid = |problem: String, cure| {
+        Error::config(format!("the `docker_seccomp` profile {} {problem}", shown(path)), cure)
     };
-    if !daemon.has("seccomp") {
-        let why = "cannot be applied by a daemon that lacks seccomp".to_owned();
-        return Err(refusal(
-            why,
+    if !daemon.has_security_option("seccomp") {
+        let problem = "cannot be applied by a daemon that lacks seccomp".to_owned();
+        return Err(invalid(
+            problem,
             "leave it out, since cagekit's own filter needs nothing of Docker",
         ));
     }
     if daemon.is_podman && !daemon.is_local() {
-        return Err(refusal("cannot be read by a remote Podman".to_owned(), "use a local one"));
+        return Err(invalid("cannot be read by a remote Podman".to_owned(), "use a local one"));
     }
+
     let bytes = std::fs::read(path)
-        .map_err(|error| refusal(format!("cannot be read: {error}"), "check its permissions"))?;
+        .map_err(|error| invalid(format!("cannot be read: {error}"), "check its permissions"))?;
     let profile: serde_json::Value = serde_json::from_slice(&bytes)
-        .map_err(|error| refusal(format!("is not JSON: {error}"), SECCOMP_CURE))?;
-    // Docker takes a profile without one to mean no filter.
+        .map_err(|error| invalid(format!("is not JSON: {error}"), SECCOMP_CURE))?;
+    // Docker treats a profile without `defaultAction` as no filter at all.
     if profile["defaultAction"].as_str().is_none_or(str::is_empty) {
-        return Err(refusal("has no `defaultAction`".to_owned(), SECCOMP_CURE));
+        return Err(invalid("has no `defaultAction`".to_owned(), SECCOMP_CURE));
     }
     Ok(Some(profile.to_string()))
 }
 
 pub(crate) const SECCOMP_CURE: &str = "write it as for `docker run --security-opt seccomp=`";
 
+/// Fails if the daemon does not have the runtime that `docker_runtime` names.
 pub(crate) fn check_runtime(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<()> {
-    let Some(name) = &policy.docker_runtime else { return Ok(()) };
-    let mut known = Vec::from_iter(daemon.info.runtimes.iter().flatten().map(|(name, _)| &**name));
-    // From Docker 23, a containerd shim needs no entry, and has a name with dots.
-    if known.contains(&&**name) || (name.contains('.') && !daemon.is_podman) {
+    let Some(name) = policy.docker_runtime.as_deref() else { return Ok(()) };
+    let mut known: Vec<&str> =
+        daemon.info.runtimes.iter().flatten().map(|(name, _)| name.as_str()).collect();
+    // From Docker 23, a containerd shim can be used without being listed. A shim's name has dots.
+    if known.contains(&name) || (name.contains('.') && !daemon.is_podman) {
         return Ok(());
     }
+
     known.sort_unstable();
-    let nearest = tame(&suggest(name, known));
+    let suggestion = sanitise(&suggest(name, known));
     let cause = format!("the daemon has no runtime {}", quoted(name));
-    let settings = if daemon.is_podman { "containers.conf" } else { "daemon.json" };
-    Err(Error::config(cause, format!("add it to `runtimes` in {settings}, or {nearest}")))
+    let settings_file = if daemon.is_podman { "containers.conf" } else { "daemon.json" };
+    Err(Error::config(cause, format!("add it to `runtimes` in {settings_file}, or {suggestion}")))
 }

@@ -1,4 +1,6 @@
-//! Divides `disk` among the private folders. Docker cannot put them on one file system.
+//! Divides the policy's `disk` among the sandbox's private folders.
+//!
+//! Docker cannot put them all on one file system, so each is a tmpfs with a share of the space.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -10,65 +12,83 @@ use cagekit_link::layout;
 use crate::spec::grants::Grant;
 use crate::spec::identity::User;
 
-const PAGE: u64 = 4096;
+const PAGE_BYTES: u64 = 4096;
 
-/// One tmpfs.
-pub(crate) struct Folder {
+/// The number of files that a folder may have, in addition to one for each page of its size.
+const BASE_INODES: u64 = 256;
+
+/// A writable folder that belongs to the sandbox alone: one tmpfs.
+pub(crate) struct PrivateFolder {
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
     pub(crate) mode: u32,
 }
 
-impl Folder {
+impl PrivateFolder {
     pub(crate) fn mount_options(&self, user: &User) -> String {
-        let (Self { bytes, mode, .. }, User { uid, gid, .. }) = (self, user);
-        // An empty file takes kernel memory too.
-        let inodes = 256 + bytes / PAGE;
+        let Self { bytes, mode, .. } = self;
+        let User { uid, gid, .. } = user;
+        // Limit the number of files too, because even an empty file takes kernel memory.
+        let inodes = BASE_INODES + bytes / PAGE_BYTES;
         format!(
             "rw,exec,nosuid,nodev,size={bytes},nr_inodes={inodes},mode={mode:o},uid={uid},gid={gid}"
         )
     }
 }
 
-/// The largest comes first.
-pub(crate) fn folders(
+/// Lists the private folders with their sizes, largest first. `volumes` are further paths to cover with
+/// a tmpfs, such as the image's `VOLUME`s.
+pub(crate) fn plan(
     policy: &ResolvedPolicy,
     grants: &[Grant],
     volumes: &[String],
-) -> Result<Vec<Folder>> {
-    let mut modes = BTreeMap::from_iter(
-        layout::private_folders(policy).into_iter().map(|(path, mode)| (PathBuf::from(path), mode)),
-    );
-    modes.retain(|path, _| !grants.iter().any(|grant| path.starts_with(&grant.target)));
-    // Left alone, each would be a folder on the daemon's disk, of any size.
-    for volume in volumes.iter().map(|volume| cleaned(volume)) {
-        if volume.parent().is_some() && !grants.iter().any(|grant| grant.target == volume) {
-            modes.entry(volume).or_insert(0o755);
-        }
-    }
-    for path in ways_to_mounts(&modes, grants) {
-        modes.insert(path, 0o755);
-    }
-
-    let pages = layout::private_bytes(policy) / PAGE;
-    let total: u64 = modes.keys().map(|path| weight(path)).sum();
-    // To tmpfs, a size of zero means no limit.
-    if pages < total {
+) -> Result<Vec<PrivateFolder>> {
+    let modes = folder_modes(policy, grants, volumes);
+    let pages = layout::private_bytes(policy) / PAGE_BYTES;
+    let total_weight: u64 = modes.keys().map(|path| weight(path)).sum();
+    // Every folder needs at least one page, because tmpfs treats a size of zero as no limit.
+    if pages < total_weight {
         let cause = format!("`disk` is too small to share among {} folders", modes.len());
         return Err(Error::config(cause, "raise `disk`"));
     }
-    let mut folders = Vec::from_iter(modes.into_iter().map(|(path, mode)| Folder {
-        bytes: pages / total * weight(&path) * PAGE,
-        path,
-        mode,
-    }));
+
+    let mut folders = Vec::new();
+    for (path, mode) in modes {
+        let bytes = pages / total_weight * weight(&path) * PAGE_BYTES;
+        folders.push(PrivateFolder { path, bytes, mode });
+    }
     folders.sort_by_key(|folder| std::cmp::Reverse(folder.bytes));
     if let Some(largest) = folders.first_mut() {
-        largest.bytes += pages % total * PAGE;
+        largest.bytes += pages % total_weight * PAGE_BYTES;
     }
     Ok(folders)
 }
 
+/// The path and the mode of every folder that needs a tmpfs.
+fn folder_modes(
+    policy: &ResolvedPolicy,
+    grants: &[Grant],
+    volumes: &[String],
+) -> BTreeMap<PathBuf, u32> {
+    let mut modes: BTreeMap<PathBuf, u32> = layout::private_folders(policy)
+        .into_iter()
+        .map(|(path, mode)| (path.into(), mode))
+        .collect();
+    modes.retain(|path, _| !grants.iter().any(|grant| path.starts_with(&grant.target)));
+
+    // Without a tmpfs, each volume would be a folder of unlimited size on the daemon's disk.
+    for volume in volumes.iter().map(|volume| normalise(volume)) {
+        if volume.parent().is_some() && !grants.iter().any(|grant| grant.target == volume) {
+            modes.entry(volume).or_insert(0o755);
+        }
+    }
+    for path in intermediate_folders(&modes, grants) {
+        modes.insert(path, 0o755);
+    }
+    modes
+}
+
+/// A folder's share of `disk`, relative to the other folders.
 fn weight(path: &Path) -> u64 {
     match path.to_str() {
         Some(layout::WORKSPACE) => 8,
@@ -77,23 +97,26 @@ fn weight(path: &Path) -> u64 {
     }
 }
 
-/// The folders between a private one and a mount inside it. The runtime would make them root's, so
-/// that a mount at `~/.cache/pip` left `~/.cache` closed, and a rename could displace the mount.
-fn ways_to_mounts(private: &BTreeMap<PathBuf, u32>, grants: &[Grant]) -> Vec<PathBuf> {
+/// The folders between a private folder and a mount inside it, each of which needs its own tmpfs.
+///
+/// Otherwise the runtime would create them as root. A mount at `~/.cache/pip` would then leave
+/// `~/.cache` unwritable, and renaming `~/.cache` could move the mount away.
+fn intermediate_folders(private: &BTreeMap<PathBuf, u32>, grants: &[Grant]) -> Vec<PathBuf> {
     let is_granted = |path: &Path| grants.iter().any(|grant| grant.target == path);
-    let mut ways = Vec::new();
+    let mut folders = Vec::new();
     for target in grants.iter().map(|grant| &grant.target).chain(private.keys()) {
-        let above = Vec::from_iter(target.ancestors().skip(1));
-        let nearest = above.iter().position(|&path| private.contains_key(path) || is_granted(path));
-        if let Some(nearest) = nearest.filter(|&nearest| !is_granted(above[nearest])) {
-            ways.extend(above[..nearest].iter().map(|&path| path.to_owned()));
+        let parents: Vec<&Path> = target.ancestors().skip(1).collect();
+        let nearest =
+            parents.iter().position(|&path| private.contains_key(path) || is_granted(path));
+        if let Some(nearest) = nearest.filter(|&nearest| !is_granted(parents[nearest])) {
+            folders.extend(parents[..nearest].iter().map(|&path| path.to_owned()));
         }
     }
-    ways
+    folders
 }
 
-/// A volume's path as the daemon reads it.
-fn cleaned(volume: &str) -> PathBuf {
+/// Makes a volume's path absolute and resolves `.` and `..`, as the daemon does.
+fn normalise(volume: &str) -> PathBuf {
     let mut path = PathBuf::from("/");
     for part in Path::new(volume).components() {
         if part == Component::ParentDir {
