@@ -46,7 +46,8 @@ pub(crate) fn status(error: &ApiError) -> Option<u16> {
     }
 }
 
-/// The daemon's own message, or else that of the innermost cause. The outer causes only name libraries.
+/// The daemon's own message, or else that of the innermost cause. The outer causes only name
+/// libraries.
 pub(crate) fn error_message(error: &ApiError) -> String {
     match error {
         ApiError::DockerResponseServerError { message, .. }

@@ -1,4 +1,5 @@
-//! Takes a policy to a running sandbox: prepares the image, plans the container, starts and checks it.
+//! Takes a policy to a running sandbox: prepares the image, plans the container, starts and checks
+//! it.
 
 use std::path::Path;
 use std::sync::Arc;

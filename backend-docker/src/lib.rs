@@ -1,12 +1,13 @@
 //! The Docker backend of cagekit: any Linux image, with nothing installed in it.
 //!
 //! [`Docker`] implements [`Backend`]. To start a sandbox, it adds the guest program to the policy's
-//! image in one thin, cached layer, and runs the guest as the container's first process. The guest's
-//! stream is the container's standard input and output, so no call goes through `docker exec`. The
-//! daemon may be Docker's or Podman's.
+//! image in one thin, cached layer, and runs the guest as the container's first process. The
+//! guest's stream is the container's standard input and output, so no call goes through
+//! `docker exec`. The daemon may be Docker's or Podman's.
 //!
 //! [`Docker`] also implements [`ImageStore`], which unpacks an image into a folder for the backends
-//! that need no daemon to run it. [`prune`](fn@prune) removes abandoned containers and cached images.
+//! that need no daemon to run it. [`prune`](fn@prune) removes abandoned containers and cached
+//! images.
 //!
 //! Most programs use this crate through `cagekit`, by setting `backend = "docker"` in a policy.
 //! [`Docker`] has an example of using it directly.

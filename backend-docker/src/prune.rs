@@ -65,7 +65,8 @@ fn is_cached_image(tag: &str) -> bool {
     short.unwrap_or(tag).starts_with(&format!("{CACHE_REPOSITORY}:"))
 }
 
-/// Whether a mount uses the folder with this name, as the source of a bind or as an overlay's layer.
+/// Whether a mount uses the folder with this name, as the source of a bind or as an overlay's
+/// layer.
 fn uses_folder(mount: &MountEntry, name: &str) -> bool {
     mount.root.iter().any(|part| part == name)
         || mount.super_options.iter().any(|option| option.contains(name))

@@ -1,4 +1,5 @@
-//! Properties that the parsers must have for any input. `scripts/fuzz` searches for counterexamples.
+//! Properties that the parsers must have for any input. `scripts/fuzz` searches for
+//! counterexamples.
 
 use crate::http::Origin;
 use crate::proxy::sniff::{Protocol, classify};

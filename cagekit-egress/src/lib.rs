@@ -1,9 +1,9 @@
 //! The gateway of cagekit: a network allowlist, and secrets that stay outside the sandbox.
 //!
-//! A sandbox has only a loopback interface. On it, through the guest, the [`Gateway`] serves DNS, an
-//! HTTP proxy, and one address for each allowed name. The guest only moves bytes: every decision is
-//! made here on the host. The gateway checks each connection against the policy's rules, and replaces
-//! the placeholders in a request's headers with the real secrets.
+//! A sandbox has only a loopback interface. On it, through the guest, the [`Gateway`] serves DNS,
+//! an HTTP proxy, and one address for each allowed name. The guest only moves bytes: every decision
+//! is made here on the host. The gateway checks each connection against the policy's rules, and
+//! replaces the placeholders in a request's headers with the real secrets.
 //!
 //! To give a sandbox a network:
 //!
@@ -12,9 +12,9 @@
 //! 3. [`Gateway::serve`] starts listening inside the sandbox. Commands then need the variables from
 //!    [`Gateway::env`].
 //!
-//! A [`DenialWatch`] collects the denials that happen during a command, and [`HttpRequest`] is a tool
-//! that follows the same rules. [`check_within`] tests whether one allowlist is a subset of another.
-//! [`Gateway`] has an example.
+//! A [`DenialWatch`] collects the denials that happen during a command, and [`HttpRequest`] is a
+//! tool that follows the same rules. [`check_within`] tests whether one allowlist is a subset of
+//! another. [`Gateway`] has an example.
 //!
 //! Secrets need the cargo feature `tls-interception`, which is on by default.
 //!

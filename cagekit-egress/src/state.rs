@@ -64,7 +64,8 @@ pub(crate) struct GatewayState {
     /// where the host's other users could reach the proxy, and through it use the secrets.
     pub(crate) proxy_login: OnceLock<ProxyLogin>,
     pub(crate) denials: Mutex<DenialRecorder>,
-    /// Tells the tasks to end. Each task holds a receiver, so the channel closes when all have ended.
+    /// Tells the tasks to end. Each task holds a receiver, so the channel closes when all have
+    /// ended.
     pub(crate) is_stopping: watch::Sender<bool>,
 }
 

@@ -25,12 +25,12 @@ use crate::errors::error_message;
 /// How much of the end of the container's standard error is kept, to explain an unexpected exit.
 const STDERR_TAIL_BYTES: usize = 1500;
 
-/// How long to read the daemon's events after a container has ended. It is shorter than the time that
-/// the link waits for an explanation, so that what is known by then is still used.
+/// How long to read the daemon's events after a container has ended. It is shorter than the time
+/// that the link waits for an explanation, so that what is known by then is still used.
 const DIAGNOSTICS_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// An out-of-memory kill explains an exit only if it came within this time of it. An older one killed
-/// only a command, and the sandbox survived.
+/// An out-of-memory kill explains an exit only if it came within this time of it. An older one
+/// killed only a command, and the sandbox survived.
 const OOM_WINDOW_NANOSECONDS: i64 = 2_000_000_000;
 
 /// The exit status of a process that `SIGKILL` ended: 128 + 9.
@@ -108,8 +108,8 @@ impl ExitDiagnostics {
 }
 
 impl ContainerBoundary {
-    /// Reads the container's events until its removal. The container removes itself when it exits, so
-    /// there may be nothing left to inspect, but the daemon keeps recent events.
+    /// Reads the container's events until its removal. The container removes itself when it exits,
+    /// so there may be nothing left to inspect, but the daemon keeps recent events.
     async fn read_events(&self, diagnostics: &mut ExitDiagnostics) -> Result<(), ApiError> {
         let filters = HashMap::from([("container", vec![&*self.container.name])]);
         let options = EventsOptionsBuilder::new().since("1").filters(&filters).build();

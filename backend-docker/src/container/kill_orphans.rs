@@ -20,10 +20,10 @@ pub(crate) fn kill(container_id: &str) {
     };
 
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-    {
-        // Open the pidfd before checking the cgroup, so that the signal cannot reach another process
-        // that reuses the id after the check.
+    let pid_of = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    for pid in entries.filter_map(pid_of) {
+        // Open the pidfd before checking the cgroup, so that the signal cannot reach another
+        // process that reuses the id after the check.
         if let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty())
             && is_in_container(pid)
         {

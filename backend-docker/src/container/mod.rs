@@ -32,8 +32,8 @@ use crate::daemon::{Daemon, raw_request};
 use crate::errors::{error_message, status};
 use crate::{image, podman};
 
-/// How long to keep trying to remove a container. There has to be a limit, because a process that is
-/// blocked on a dead network file system may never exit.
+/// How long to keep trying to remove a container. There has to be a limit, because a process that
+/// is blocked on a dead network file system may never exit.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How often to check on a removal that the daemon has already begun.
@@ -61,8 +61,8 @@ pub(crate) struct Container {
     creator_pid: u32,
 }
 
-/// The configuration of a container that runs `program` instead of the image's own command, with its
-/// standard streams attached, and with no log and no health check.
+/// The configuration of a container that runs `program` instead of the image's own command, with
+/// its standard streams attached, and with no log and no health check.
 pub(crate) fn base_config(image: &str, program: &[&str]) -> ContainerCreateBody {
     let no_log = HostConfigLogConfig { typ: Some("none".to_owned()), config: None };
     let no_health_check =
@@ -102,7 +102,8 @@ impl Container {
         Self::send_create_request(daemon, daemon.api.clone(), name, body).await
     }
 
-    /// Creates a container through Podman's own endpoint, whose response has the same form as Docker's.
+    /// Creates a container through Podman's own endpoint, whose response has the same form as
+    /// Docker's.
     pub(crate) async fn create_on_podman(
         daemon: &Daemon,
         mut spec: Value,
@@ -127,9 +128,9 @@ impl Container {
         let api = daemon.api.clone();
         let (sender, receiver) = tokio::sync::oneshot::channel();
 
-        // The daemon creates the container even if the client hangs up. So the request runs on its own
-        // thread, where it cannot be cancelled. If the caller has gone by the time that it ends, the
-        // handle is dropped, which removes the container.
+        // The daemon creates the container even if the client hangs up. So the request runs on its
+        // own thread, where it cannot be cancelled. If the caller has gone by the time that it
+        // ends, the handle is dropped, which removes the container.
         spawn_detached(move || {
             let options = CreateContainerOptionsBuilder::new().name(&name).build();
             let response = block_on(client.create_container(Some(options), body));
@@ -188,8 +189,8 @@ impl Container {
 
     /// Removes a container that is no longer needed, and then returns `result`.
     ///
-    /// It waits for the removal, because the program may exit as soon as it sees an error in `result`.
-    /// If the removal fails, a later sweep tries again.
+    /// It waits for the removal, because the program may exit as soon as it sees an error in
+    /// `result`. If the removal fails, a later sweep tries again.
     pub(crate) async fn remove_and_return<T>(&self, result: T) -> T {
         if let Err(why) = self.remove().await {
             tracing::warn!(container = self.name, why, "a container could not be removed");
@@ -224,8 +225,8 @@ pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), Stri
     tokio::time::timeout(REMOVAL_TIMEOUT, attempts).await.unwrap_or_else(timed_out)
 }
 
-/// Removes a container, and reports the outcome of the first attempt. After a failure it keeps trying,
-/// because the daemon may come back or file descriptors may become free.
+/// Removes a container, and reports the outcome of the first attempt. After a failure it keeps
+/// trying, because the daemon may come back or file descriptors may become free.
 fn remove_with_retries(api: &bollard::Docker, id: &str, sender: &watch::Sender<RemovalOutcome>) {
     let attempt = || block_on(remove(api, id)).unwrap_or_else(|error| Err(error.to_string()));
     let mut outcome = attempt();

@@ -1,8 +1,8 @@
 //! Checks that the daemon mounted what cagekit asked for.
 //!
 //! The daemon is given paths, and follows symlinks in them. Another sandbox that shares a writable
-//! folder could swap a symlink in after the host has checked a path. So the container's mount table is
-//! checked before any command runs.
+//! folder could swap a symlink in after the host has checked a path. So the container's mount table
+//! is checked before any command runs.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -44,7 +44,8 @@ pub(crate) struct ExpectedMounts {
 }
 
 impl ExpectedMounts {
-    /// `host_table` is the host's `mountinfo`, or empty if the container's cannot be compared with it.
+    /// `host_table` is the host's `mountinfo`, or empty if the container's cannot be compared with
+    /// it.
     pub(crate) fn new(binds: &[Grant], host_table: &[u8]) -> Self {
         let host_table = mountinfo::parse(host_table);
         let entries =
@@ -94,8 +95,8 @@ impl ExpectedEntry {
             |mount: &MountEntry| mount.device == self.device && mount.root == self.root;
         match topmost_mount(table, &self.target) {
             Some(mount) => has_source(mount),
-            // A target outside the grants may pass through one of the image's own symlinks, and then
-            // appears under another path.
+            // A target outside the grants may pass through one of the image's own symlinks, and
+            // then appears under another path.
             None => table.iter().any(has_source),
         }
     }

@@ -26,7 +26,8 @@ impl Applied<'_> {
         format!("by cgroup{}", version.unwrap_or_default())
     }
 
-    /// Says that a cgroup controller is missing, and quotes the daemon's warning about it if there is one.
+    /// Says that a cgroup controller is missing, and quotes the daemon's warning about it if there
+    /// is one.
     fn missing_controller(&self, controller: &str) -> String {
         let warning =
             self.warnings.iter().find(|warning| warning.to_lowercase().contains(controller));
@@ -38,8 +39,8 @@ impl Applied<'_> {
         sanitise(self.host_config.runtime.as_deref().unwrap_or("runc"))
     }
 
-    /// Whether the runtime runs containers directly on the host's kernel. Under gVisor or in a virtual
-    /// machine, the host's cgroup does not see the sandbox's own processes.
+    /// Whether the runtime runs containers directly on the host's kernel. Under gVisor or in a
+    /// virtual machine, the host's cgroup does not see the sandbox's own processes.
     fn uses_host_kernel(&self) -> bool {
         let name = self.runtime();
         let known = self.daemon.info.runtimes.as_ref().and_then(|runtimes| runtimes.get(&name));
@@ -91,7 +92,8 @@ fn isolation(policy: &ResolvedPolicy, plan: &Plan, applied: &Applied) -> Status 
         detail += "; no SELinux label, since a host path is not labelled for containers";
     }
 
-    // Even without capabilities, real root owns the kernel's own files, should one be left in reach.
+    // Even without capabilities, real root owns the kernel's own files, should one be left in
+    // reach.
     if plan.user.uid == 0 && !applied.daemon.is_rootless {
         Status::approximate(detail)
     } else {

@@ -1,7 +1,8 @@
 //! Labels each container with its owning process, and removes those whose owner has died.
 //!
 //! A running sandbox normally ends when its stream closes. The sweep handles the other cases: a
-//! container that never started, a build, and a sandbox whose stream a forked child still holds open.
+//! container that never started, a build, and a sandbox whose stream a forked child still holds
+//! open.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -21,8 +22,9 @@ use crate::{cache_key, container};
 const USER_LABEL: &str = "cagekit.user";
 const BOOT_LABEL: &str = "cagekit.boot";
 const OWNER_LABEL: &str = "cagekit.owner";
-/// Holds the container's own name. Labels are inherited by a committed image, and from it by anyone's
-/// containers, but names are not. So a container is cagekit's only if this label matches its name.
+/// Holds the container's own name. Labels are inherited by a committed image, and from it by
+/// anyone's containers, but names are not. So a container is cagekit's only if this label matches
+/// its name.
 const NAME_LABEL: &str = "cagekit.name";
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -92,8 +94,8 @@ pub(crate) async fn sweep(daemon: &Daemon) -> Result<Vec<String>, String> {
     Ok(ids)
 }
 
-/// Whether a container's owner has died. Returns `None` if that is unknown, or if the container is not
-/// cagekit's.
+/// Whether a container's owner has died. Returns `None` if that is unknown, or if the container is
+/// not cagekit's.
 fn is_abandoned(daemon: &Daemon, summary: &ContainerSummary, boot_id: &str) -> Option<bool> {
     let labels = summary.labels.as_ref()?;
     let name = format!("/{}", labels.get(NAME_LABEL)?);
@@ -104,8 +106,8 @@ fn is_abandoned(daemon: &Daemon, summary: &ContainerSummary, boot_id: &str) -> O
     let container_boot_id = labels.get(BOOT_LABEL)?;
     let owner = labels.get(OWNER_LABEL)?;
     if container_boot_id != boot_id {
-        // Another boot id means an earlier boot only if the daemon is local. Machines cloned from one
-        // image have the same machine id, and may share a remote daemon.
+        // Another boot id means an earlier boot only if the daemon is local. Machines cloned from
+        // one image have the same machine id, and may share a remote daemon.
         if boot_id.is_empty() || container_boot_id.is_empty() || !daemon.is_local() {
             return None;
         }

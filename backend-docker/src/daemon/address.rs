@@ -22,8 +22,9 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// Finds the address, and refuses a socket that a sandbox could have replaced. No sandbox may choose
-    /// the daemon, because the daemon receives the next sandbox's files and enforces its boundary.
+    /// Finds the address, and refuses a socket that a sandbox could have replaced. No sandbox may
+    /// choose the daemon, because the daemon receives the next sandbox's files and enforces its
+    /// boundary.
     pub(crate) fn find(docker_host: Option<&str>, writable: &WritableGrants) -> Result<Self> {
         let address = Self::find_unchecked(docker_host, writable)?;
         if let Some(socket) = address.socket()
@@ -35,7 +36,8 @@ impl Address {
         Ok(address)
     }
 
-    /// Tries `docker_host`, `DOCKER_HOST`, the current Docker context and the usual sockets, in that order.
+    /// Tries `docker_host`, `DOCKER_HOST`, the current Docker context and the usual sockets, in
+    /// that order.
     fn find_unchecked(docker_host: Option<&str>, writable: &WritableGrants) -> Result<Self> {
         let wants_tls = ["DOCKER_TLS_VERIFY", "DOCKER_TLS"]
             .into_iter()
@@ -47,11 +49,12 @@ impl Address {
             return Self::new(&url, "DOCKER_HOST", wants_tls);
         }
 
-        let home = env::home_dir().map(|home| home.join(".docker"));
-        let settings = non_empty_variable("DOCKER_CONFIG").map(PathBuf::from).or(home.clone());
+        let docker_home = env::home_dir().map(|user_home| user_home.join(".docker"));
+        let settings =
+            non_empty_variable("DOCKER_CONFIG").map(PathBuf::from).or(docker_home.clone());
         match current_context(settings.as_deref(), writable)? {
             Some(name) => Self::from_context(&name, settings.as_deref(), writable),
-            None => Self::new(&default_socket(home.as_deref()), "the default", false),
+            None => Self::new(&default_socket(docker_home.as_deref()), "the default", false),
         }
     }
 
@@ -139,7 +142,8 @@ fn context_in_config(file: &Path, writable: &WritableGrants) -> Result<Option<St
     if text.trim_ascii().is_empty() {
         return Ok(None);
     }
-    // A broken file is an error, because ignoring it would use a daemon that the user did not choose.
+    // A broken file is an error, because ignoring it would use a daemon that the user did not
+    // choose.
     let settings: Value = serde_json::from_slice(&text).map_err(|error| {
         let cause = format!("{} is not JSON: {error}", shown(file));
         Error::config(cause, "repair it, or set `docker_host`")
@@ -147,16 +151,18 @@ fn context_in_config(file: &Path, writable: &WritableGrants) -> Result<Option<St
     Ok(settings["currentContext"].as_str().map(str::to_owned))
 }
 
-/// The URL of the first socket that this user may use: the system's Docker, a rootless Docker, Docker
-/// Desktop, the user's own Podman, or the system's Podman.
-fn default_socket(home: Option<&Path>) -> String {
+/// The URL of the first socket that this user may use: the system's Docker, a rootless Docker,
+/// Docker Desktop, the user's own Podman, or the system's Podman.
+fn default_socket(docker_home: Option<&Path>) -> String {
     let mut sockets = vec![PathBuf::from(SYSTEM_SOCKET)];
-    sockets.extend(
-        non_empty_variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("docker.sock")),
-    );
-    for name in ["run/docker.sock", "desktop/docker.sock"] {
-        sockets.extend(home.map(|home| home.join(name)));
+    if let Some(folder) = non_empty_variable("XDG_RUNTIME_DIR") {
+        sockets.push(Path::new(&folder).join("docker.sock"));
     }
+    if let Some(docker_home) = docker_home {
+        sockets.push(docker_home.join("run/docker.sock"));
+        sockets.push(docker_home.join("desktop/docker.sock"));
+    }
+
     // Where `XDG_RUNTIME_DIR` is unset, as under cron or `su`, Podman still uses its usual value.
     let default_folder = || format!("/run/user/{}", rustix::process::geteuid().as_raw());
     let runtime_folder = non_empty_variable("XDG_RUNTIME_DIR").unwrap_or_else(default_folder);

@@ -1,8 +1,8 @@
 //! Finds a Docker or Podman daemon, connects to it, and learns what it can do.
 //!
 //! [`Daemon`] is a daemon that has answered, and is recent enough and of the right platform.
-//! [`address`] works out where it listens, and [`raw_request`] reaches the endpoints that bollard has
-//! no method for.
+//! [`address`] works out where it listens, and [`raw_request`] reaches the endpoints that bollard
+//! has no method for.
 
 pub(crate) mod address;
 pub(crate) mod raw_request;
@@ -48,8 +48,8 @@ impl Daemon {
             .await
     }
 
-    /// Connects to the daemon at `docker_host`, or else to the caller's usual one. `writable` is what a
-    /// sandbox could have written, which must not be able to choose the daemon.
+    /// Connects to the daemon at `docker_host`, or else to the caller's usual one. `writable` is
+    /// what a sandbox could have written, which must not be able to choose the daemon.
     pub(crate) async fn connect_to(
         docker_host: Option<&str>,
         writable: &WritableGrants,
@@ -60,7 +60,8 @@ impl Daemon {
             .unwrap_or(Err(ApiError::RequestTimeoutError))
             .map_err(|error| unreachable_error(&address, &error))?;
 
-        // Only Podman has these two fields, and Podman 4.3 shows in no other way that it is rootless.
+        // Only Podman has these two fields, and Podman 4.3 shows in no other way that it is
+        // rootless.
         let is_podman = raw_info.get("BuildahVersion").is_some();
         let is_rootless = raw_info["Rootless"] == true;
         let info = serde_json::from_value(raw_info)
@@ -78,8 +79,8 @@ impl Daemon {
         options.any(|entry| entry.split(',').any(|part| part.strip_prefix("name=") == Some(option)))
     }
 
-    /// Whether this is Ubuntu's Docker snap. The snap keeps its data under `/var/snap`, unless that was
-    /// moved, and reports its base, Ubuntu Core, as the operating system.
+    /// Whether this is Ubuntu's Docker snap. The snap keeps its data under `/var/snap`, unless that
+    /// was moved, and reports its base, Ubuntu Core, as the operating system.
     pub(crate) fn is_snap(&self) -> bool {
         let folder = self.info.docker_root_dir.as_deref().unwrap_or_default();
         let system = self.info.operating_system.as_deref().unwrap_or_default();
@@ -99,7 +100,7 @@ impl Daemon {
 
     /// Fails if the daemon is too old, or runs on a platform that the guest was not built for.
     fn check_compatible(&self) -> Result<()> {
-        let (address, info) = (&self.address, &self.info);
+        let Self { address, info, .. } = self;
         if self.api.client_version() < MIN_API_VERSION {
             let version = quoted(info.server_version.as_deref().unwrap_or_default());
             let cause = format!("the daemon at {address} has version {version}");
@@ -115,7 +116,8 @@ impl Daemon {
     }
 }
 
-/// Describes a daemon's or an image's platform for an error message, unless the guest can run on it.
+/// Describes a daemon's or an image's platform for an error message, unless the guest can run on
+/// it.
 pub(crate) fn platform_mismatch(os: Option<&str>, architecture: Option<&str>) -> Option<String> {
     let os = os.unwrap_or_default();
     let our_arch = std::env::consts::ARCH;

@@ -18,8 +18,8 @@ pub(crate) fn client_for_path(api: &bollard::Docker, path: &str, body: Bytes) ->
     api.clone().with_request_modifier(move |mut request| {
         let scheme = request.uri().scheme_str().unwrap_or_default();
         let host = request.uri().authority().map(|host| host.as_str()).unwrap_or_default();
-        // If parsing fails, the default URI has no host. The request then fails, and cannot reach the
-        // endpoint that bollard meant.
+        // If parsing fails, the default URI has no host. The request then fails, and cannot reach
+        // the endpoint that bollard meant.
         *request.uri_mut() = format!("{scheme}://{host}{path}").parse().unwrap_or_default();
         *request.body_mut() = bollard::body_full(body.clone());
         request

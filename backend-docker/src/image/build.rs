@@ -17,8 +17,9 @@ use crate::{Docker, cache_key, image};
 
 /// The shell code that reads the script from standard input and runs it.
 ///
-/// The script is not passed as an argument, because that would stay in the image's configuration along
-/// with any credential in it. All of it is read first, so that no command in it can consume the rest.
+/// The script is not passed as an argument, because that would stay in the image's configuration
+/// along with any credential in it. All of it is read first, so that no command in it can consume
+/// the rest.
 const SCRIPT_RUNNER: &str = "while IFS= read -r cagekit_line; do cagekit_script=\"$cagekit_script\
                       $cagekit_line\n\"; done; eval \"$cagekit_script\"";
 
@@ -26,8 +27,8 @@ const SCRIPT_RUNNER: &str = "while IFS= read -r cagekit_line; do cagekit_script=
 /// without being split.
 const MAX_OUTPUT_BYTES: usize = 8192;
 
-/// Returns the id of the image that results from running `script` in `base`. Unless `rebuild` is set,
-/// a cached image is reused.
+/// Returns the id of the image that results from running `script` in `base`. Unless `rebuild` is
+/// set, a cached image is reused.
 pub(crate) async fn build(
     backend: &Docker,
     daemon: &Daemon,

@@ -1,7 +1,7 @@
 //! A file lock that lets one of a user's processes fill a cache entry while the others wait.
 //!
-//! The lock only saves work. Whatever is made under it is safe to make twice at once, so a caller that
-//! cannot get the lock carries on without it.
+//! The lock only saves work. Whatever is made under it is safe to make twice at once, so a caller
+//! that cannot get the lock carries on without it.
 
 use std::fs::{self, File, TryLockError};
 use std::time::{Duration, Instant};

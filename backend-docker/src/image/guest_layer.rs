@@ -56,8 +56,8 @@ pub(crate) async fn add_to(daemon: &Daemon, base: &str, user: &User) -> Result<S
     container.remove_and_return(committed).await.map_err(to_error)
 }
 
-/// The files in `/etc` that the layer provides. `hostname` is left to the daemon, and `nsswitch.conf`
-/// to the image, whose own version suits its libc.
+/// The files in `/etc` that the layer provides. `hostname` is left to the daemon, and
+/// `nsswitch.conf` to the image, whose own version suits its libc.
 fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
     let mut files = layout::identity_files(user.uid, user.gid);
     // Docker writes `hosts` and `resolv.conf` itself. Podman would copy the host's.
@@ -88,8 +88,8 @@ async fn upload_and_commit(
 
 /// Merges the sandbox's `passwd` or `group` file with the image's.
 ///
-/// The sandbox's user comes first, so that its id resolves to its name even if another account has the
-/// same id. The image's accounts stay, since its programs may look them up.
+/// The sandbox's user comes first, so that its id resolves to its name even if another account has
+/// the same id. The image's accounts stay, since its programs may look them up.
 fn merge_accounts(ours: &str, from_image: &str) -> String {
     let is_sandbox_user = |line: &&str| line.split(':').next() == Some(layout::USER);
     let others = if from_image.trim().is_empty() { ours } else { from_image };
@@ -98,7 +98,8 @@ fn merge_accounts(ours: &str, from_image: &str) -> String {
     lines.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// Reads a file from the container. The result is empty if the path is missing or is not a regular file.
+/// Reads a file from the container. The result is empty if the path is missing or is not a regular
+/// file.
 async fn download(container: &Container, path: &str) -> Result<String, ApiError> {
     let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
     let mut chunks = pin!(container.api.download_from_container(&container.name, Some(options)));

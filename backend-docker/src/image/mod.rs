@@ -1,9 +1,9 @@
 //! Prepares the policy's image.
 //!
-//! [`prepare`] finds or pulls the image, and has [`build`] run the policy's `build_script` on it. Then
-//! either [`guest_layer`] adds the guest, so that a container can run it, or [`unpack`] exports its
-//! files through [`untar`] for another backend. Each result is cached, and [`cache_lock`] keeps
-//! processes from making the same one at the same time.
+//! [`prepare`] finds or pulls the image, and has [`build`] run the policy's `build_script` on it.
+//! Then either [`guest_layer`] adds the guest, so that a container can run it, or [`unpack`]
+//! exports its files through [`untar`] for another backend. Each result is cached, and
+//! [`cache_lock`] keeps processes from making the same one at the same time.
 
 mod build;
 mod cache_lock;
@@ -107,7 +107,8 @@ async fn pull(backend: &Docker, daemon: &Daemon, name: &str) -> Result<()> {
     }
     let mut steps = pin!(daemon.api.create_image(Some(options.build()), None, None));
     while let Some(step) = steps.next().await {
-        backend.report_progress(&progress(step.map_err(|error| pull_error(name, error))?));
+        let step = step.map_err(|error| pull_error(name, error))?;
+        backend.report_progress(&progress(step));
     }
     Ok(())
 }

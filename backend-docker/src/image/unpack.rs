@@ -36,7 +36,8 @@ const EXPORTING: &str = "exporting the image";
 /// image's environment. It is stored as JSON, so that the folder can be found without a daemon.
 type CacheRecord = (String, BTreeMap<String, String>);
 
-/// Returns the folder with the files of the policy's image, and unpacks the image first if necessary.
+/// Returns the folder with the files of the policy's image, and unpacks the image first if
+/// necessary.
 pub(crate) async fn unpack(backend: &Docker, policy: &ResolvedPolicy) -> Result<UnpackedImage> {
     let cache = cache_folder().map_err(disk_error)?;
     policy.refuse_if_writable("the cache of images", &cache)?;
@@ -162,8 +163,8 @@ fn publish(staged: &Path, root: &Path) -> io::Result<()> {
     }
 }
 
-/// Reads the archive from a channel as it arrives. A `None` in the channel marks the true end, because
-/// the tar reader cannot tell when an archive was cut short.
+/// Reads the archive from a channel as it arrives. A `None` in the channel marks the true end,
+/// because the tar reader cannot tell when an archive was cut short.
 struct ArchiveReader {
     chunks: mpsc::Receiver<Option<Bytes>>,
     unread: Bytes,

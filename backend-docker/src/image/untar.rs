@@ -26,7 +26,8 @@ pub(crate) fn untar(archive: impl Read, root: &Path) -> io::Result<()> {
 fn unpack_entry(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::Result<()> {
     let path = prepare_path(root, name)?;
     let link_target = entry.link_name()?.unwrap_or_default().into_owned();
-    // None of the calls below follows a symlink at `path`, or replaces a file that is already there.
+    // None of the calls below follows a symlink at `path`, or replaces a file that is already
+    // there.
     match entry.header().entry_type() {
         EntryType::Directory => ensure_folder(&path),
         EntryType::Symlink => symlink(link_target, path),
@@ -42,7 +43,8 @@ fn unpack_entry(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::R
             let mode = if entry.header().mode()? & 0o111 == 0 { 0o644 } else { 0o755 };
             file.set_permissions(Permissions::from_mode(mode))?;
 
-            // Keep the modification time, because Python compares it with the time in a compiled file.
+            // Keep the modification time, because Python compares it with the time in a compiled
+            // file.
             let since_epoch = entry.header().mtime().ok().map(Duration::from_secs);
             if let Some(modified) = since_epoch.and_then(|elapsed| UNIX_EPOCH.checked_add(elapsed))
             {
@@ -54,8 +56,8 @@ fn unpack_entry(entry: &mut Entry<impl Read>, name: &Path, root: &Path) -> io::R
     }
 }
 
-/// The path below `root` for an entry's name. Each parent is created if it is missing, and must be a
-/// real folder and not a symlink.
+/// The path below `root` for an entry's name. Each parent is created if it is missing, and must be
+/// a real folder and not a symlink.
 fn prepare_path(root: &Path, name: &Path) -> io::Result<PathBuf> {
     let mut path = root.to_owned();
     for part in name.components() {
@@ -87,7 +89,8 @@ fn ensure_folder(path: &Path) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    /// A daemon normalises the names in an image, so these entries cannot be tested through a real one.
+    /// A daemon normalises the names in an image, so these entries cannot be tested through a real
+    /// one.
     #[test]
     fn no_entry_reaches_outside() {
         use EntryType::{Directory, Link, Regular, Symlink};

@@ -35,8 +35,8 @@ const USUAL_MOUNTS: [&str; 17] = [
     SUBSCRIPTION_KEYS_PATH,
 ];
 
-/// Folders below which any mount is expected. The runtime masks parts of `/proc` and `/sys`. On a host
-/// in FIPS mode, mounts in `/etc/crypto-policies` switch the image to that mode.
+/// Folders below which any mount is expected. The runtime masks parts of `/proc` and `/sys`. On a
+/// host in FIPS mode, mounts in `/etc/crypto-policies` switch the image to that mode.
 const USUAL_TREES: [&str; 3] = ["/proc", "/sys", "/etc/crypto-policies"];
 
 /// Fails if Podman added a device. A rootless Podman adds a device as a mount instead, which
@@ -48,8 +48,8 @@ pub(crate) fn refuse_devices(host_config: &HostConfig) -> Result<()> {
     if added.is_empty() { Ok(()) } else { Err(additions_error(&added)) }
 }
 
-/// Fails if Podman added a mount. It reads the running container's mount table, because Podman leaves
-/// these mounts out of what it reports.
+/// Fails if Podman added a mount. It reads the running container's mount table, because Podman
+/// leaves these mounts out of what it reports.
 pub(crate) async fn refuse_mounts(plan: &Plan, sandbox: &dyn Sandbox) -> Result<()> {
     let table = Files::new(sandbox).read("/proc/1/mountinfo").await?;
     let mount_points: Vec<PathBuf> =
@@ -63,7 +63,8 @@ pub(crate) async fn refuse_mounts(plan: &Plan, sandbox: &dyn Sandbox) -> Result<
             || USUAL_TREES.iter().any(|tree| path.starts_with(tree))
             || plan.binds.iter().any(|bind| bind.writable && path.starts_with(&bind.target))
     };
-    // Count only the outermost of nested mounts. The table lists a parent before the mounts below it.
+    // Count only the outermost of nested mounts. The table lists a parent before the mounts below
+    // it.
     let mut unexpected: Vec<PathBuf> = Vec::new();
     for path in &mount_points {
         if !is_expected(path) && !unexpected.iter().any(|outer| path.starts_with(outer)) {

@@ -1,9 +1,11 @@
 //! Describes a sandbox's container to Podman, and checks what Podman made of it.
 //!
-//! Podman implements Docker's API, and cagekit uses that for everything except creating the sandbox's
-//! container. Podman's version of that endpoint has three faults, which its own endpoint does not:
+//! Podman implements Docker's API, and cagekit uses that for everything except creating the
+//! sandbox's container. Podman's version of that endpoint has three faults, which its own endpoint
+//! does not:
 //!
-//! - It joins a mount's fields with commas and splits them again, so a folder's name could add options.
+//! - It joins a mount's fields with commas and splits them again, so a folder's name could add
+//!   options.
 //! - It adds a writable `/run` of unlimited size.
 //! - It copies the host's `/etc/hosts`.
 //!
@@ -63,7 +65,8 @@ pub(crate) fn container(policy: &ResolvedPolicy, plan: &Plan) -> Value {
         "ipcns": private,
         "utsns": private,
         "cgroupns": private,
-        // For a rootless Podman, "host" means Podman's own user namespace, whose root is the caller.
+        // For a rootless Podman, "host" means Podman's own user namespace, whose root is the
+        // caller.
         "userns": { "nsmode": "host" },
         // The guest listens on ports below 1024 for the gateway. Docker allows that by default.
         "sysctl": { "net.ipv4.ip_unprivileged_port_start": "0" },

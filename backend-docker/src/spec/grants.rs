@@ -1,4 +1,5 @@
-//! Turns the workspace and the mounts into bind mounts that a sandbox can neither redirect nor move.
+//! Turns the workspace and the mounts into bind mounts that a sandbox can neither redirect nor
+//! move.
 
 use std::ffi::OsStr;
 use std::io;
@@ -66,8 +67,8 @@ pub(crate) fn enclosing<'a>(grants: &'a [Grant], target: &Path) -> Option<&'a Gr
     outer.max_by_key(|grant| grant.target.as_os_str().len())
 }
 
-/// Creates the mount points that lie inside host folders. Left to the daemon, they would be created as
-/// root, and through any symlink on the way.
+/// Creates the mount points that lie inside host folders. Left to the daemon, they would be created
+/// as root, and through any symlink on the way.
 ///
 /// Returns the grants, followed by extra binds that keep the nested mounts in place.
 pub(crate) fn prepare(grants: &[Grant], private_folders: &[&Path]) -> Result<Vec<Grant>> {
@@ -105,8 +106,8 @@ pub(crate) fn prepare(grants: &[Grant], private_folders: &[&Path]) -> Result<Vec
     Ok(binds)
 }
 
-/// The metadata of a grant's source. Fails if a symlink has been put in its path since the policy was
-/// resolved.
+/// The metadata of a grant's source. Fails if a symlink has been put in its path since the policy
+/// was resolved.
 pub(crate) fn metadata_without_symlinks(source: &Path) -> io::Result<std::fs::Metadata> {
     if source.parent().is_none() {
         return Folder::open(source)?.metadata();
@@ -163,7 +164,8 @@ fn create_entry(folder: &Folder, name: &OsStr, is_dir: bool) -> rustix::io::Resu
     if !rustix::process::geteuid().is_root() {
         return Ok(());
     }
-    // A root caller's sandbox runs as the folder's owner, and must be able to write beside the mount.
+    // A root caller's sandbox runs as the folder's owner, and must be able to write beside the
+    // mount.
     let owner = rustix::fs::fstat(folder)?;
     rustix::fs::fchown(
         created,

@@ -47,7 +47,8 @@ struct GrantedPath {
 impl GrantedPath {
     fn new(grant: &Grant) -> Result<Self> {
         // A root caller takes the ids of the path's owner, so it must not follow a symlink. An
-        // ordinary caller keeps its own ids, and may not be allowed to open every folder on the way.
+        // ordinary caller keeps its own ids, and may not be allowed to open every folder on the
+        // way.
         let metadata = if geteuid().is_root() {
             metadata_without_symlinks(&grant.source)
         } else {
@@ -87,8 +88,8 @@ pub(crate) fn choose(daemon: &Daemon, grants: &[Grant]) -> Result<User> {
     Ok(user)
 }
 
-/// An ordinary caller's sandbox gets the caller's own ids, whoever owns the grants. Another user's ids
-/// would give it more access than the caller has.
+/// An ordinary caller's sandbox gets the caller's own ids, whoever owns the grants. Another user's
+/// ids would give it more access than the caller has.
 fn for_ordinary_caller(paths: &[GrantedPath]) -> User {
     let mut user = User::new(geteuid().as_raw(), getegid().as_raw(), "the caller");
     user.groups = getgroups().unwrap_or_default().iter().map(|gid| gid.as_raw()).collect();
@@ -96,8 +97,8 @@ fn for_ordinary_caller(paths: &[GrantedPath]) -> User {
     user
 }
 
-/// A root caller's sandbox runs as the owner of the first writable grant, or else of the first grant
-/// that other users cannot read.
+/// A root caller's sandbox runs as the owner of the first writable grant, or else of the first
+/// grant that other users cannot read.
 fn for_root_caller(paths: &[GrantedPath]) -> User {
     let first_writable = paths.iter().find(|path| path.writable);
     let Some(chosen) = first_writable.or_else(|| paths.iter().find(|path| path.is_private()))

@@ -43,8 +43,8 @@ pub(crate) struct EnforcedLimits {
 impl EnforcedLimits {
     pub(crate) const ALL: Self = Self { memory: true, swap: true, cpus: true, processes: true };
 
-    /// The limits according to the daemon: those that it kept in the container's settings, and that it
-    /// says its host supports. The daemon drops a limit that it cannot apply.
+    /// The limits according to the daemon: those that it kept in the container's settings, and that
+    /// it says its host supports. The daemon drops a limit that it cannot apply.
     pub(crate) fn reported(daemon: &Daemon, host_config: &HostConfig) -> Self {
         let is_set = |limit: Option<i64>| limit.is_some_and(|limit| limit > 0);
         let configured = Self {
@@ -53,8 +53,8 @@ impl EnforcedLimits {
             cpus: is_set(host_config.cpu_quota),
             processes: is_set(host_config.pids_limit),
         };
-        // Podman's report of what its host supports can be wrong in either direction. It is ignored,
-        // and `observed` checks the running container instead.
+        // Podman's report of what its host supports can be wrong in either direction. It is
+        // ignored, and `observed` checks the running container instead.
         if daemon.is_podman {
             return configured;
         }
@@ -70,8 +70,8 @@ impl EnforcedLimits {
         })
     }
 
-    /// The limits according to the cgroup's own files, in v2 or v1. Call this before any command has
-    /// run in the sandbox.
+    /// The limits according to the cgroup's own files, in v2 or v1. Call this before any command
+    /// has run in the sandbox.
     pub(crate) async fn observed(sandbox: &dyn Sandbox, policy: &ResolvedPolicy) -> Result<Self> {
         let requested = RequestedLimits::from_policy(policy);
         let is_memory_limit =
@@ -101,8 +101,8 @@ impl EnforcedLimits {
     }
 }
 
-/// Reads the number at the start of the first of these cgroup files that can be read. Returns `None`
-/// if there is no limit, which is written as `max` or `-1`.
+/// Reads the number at the start of the first of these cgroup files that can be read. Returns
+/// `None` if there is no limit, which is written as `max` or `-1`.
 async fn read_limit(sandbox: &dyn Sandbox, names: &[&str]) -> Result<Option<i64>> {
     for name in names {
         let bytes = match Files::new(sandbox).read(&format!("/sys/fs/cgroup/{name}")).await {

@@ -102,8 +102,8 @@ fn security_options(daemon: &Daemon, plan: &Plan) -> Vec<String> {
     // the guest is the only program started without it. The guest is static, has no set-id bit or
     // file capability, and comes from cagekit's layer.
     //
-    // Other daemons keep the option, because without it the runtime applies `docker_seccomp` earlier,
-    // and so to more of its own system calls.
+    // Other daemons keep the option, because without it the runtime applies `docker_seccomp`
+    // earlier, and so to more of its own system calls.
     if !daemon.is_snap() {
         options.push("no-new-privileges".to_owned());
     }
@@ -123,7 +123,8 @@ fn bind_mount(grant: &Grant) -> Mount {
         target: Some(path_text(&grant.target)),
         read_only: Some(!grant.writable),
         bind_options: Some(MountBindOptions {
-            // Leave out the mounts below a read-only bind. Before Docker 25 they would stay writable.
+            // Leave out the mounts below a read-only bind. Before Docker 25 they would stay
+            // writable.
             non_recursive: Some(!grant.writable),
             propagation: Some(MountBindOptionsPropagationEnum::RPRIVATE),
             ..Default::default()

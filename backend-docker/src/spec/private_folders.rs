@@ -36,8 +36,8 @@ impl PrivateFolder {
     }
 }
 
-/// Lists the private folders with their sizes, largest first. `volumes` are further paths to cover with
-/// a tmpfs, such as the image's `VOLUME`s.
+/// Lists the private folders with their sizes, largest first. `volumes` are further paths to cover
+/// with a tmpfs, such as the image's `VOLUME`s.
 pub(crate) fn plan(
     policy: &ResolvedPolicy,
     grants: &[Grant],

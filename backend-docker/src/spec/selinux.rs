@@ -1,9 +1,9 @@
 //! Decides whether a container can keep its SELinux label and still use the host's files.
 //!
-//! A labelled container may open only files that are labelled for containers. The daemon can relabel a
-//! mount, but that changes the user's files permanently, and can lock other programs out of them. So
-//! cagekit never asks for relabelling. The container runs without its label instead, and keeps every
-//! protection that it would have on a host without SELinux.
+//! A labelled container may open only files that are labelled for containers. The daemon can
+//! relabel a mount, but that changes the user's files permanently, and can lock other programs out
+//! of them. So cagekit never asks for relabelling. The container runs without its label instead,
+//! and keeps every protection that it would have on a host without SELinux.
 
 use std::path::Path;
 

@@ -64,8 +64,8 @@ impl Client {
         let mut sensitive = state.secrets.fill_in(&mut head, origin, is_pinned).map_err(deny)?;
 
         let open = self.connect(origin).await?;
-        // A proxy echoes the request, including the proxy's own login, for `TRACE` and on some error
-        // pages.
+        // A proxy echoes the request, including the proxy's own login, for `TRACE` and on some
+        // error pages.
         if let Peer::HostProxy { authorization: Some(authorization) } = &open.peer {
             sensitive.add_login(authorization);
         }
@@ -104,11 +104,8 @@ impl Client {
             None => self.state.dial(&origin.destination, traffic).await?,
         };
         if origin.is_tls {
-            let secured = with_timeout(
-                CONNECT_TIMEOUT,
-                trust::connect_tls(connection, &origin.destination.host),
-            )
-            .await;
+            let handshake = trust::connect_tls(connection, &origin.destination.host);
+            let secured = with_timeout(CONNECT_TIMEOUT, handshake).await;
             connection = secured.map_err(|error| connection_failed(&origin.destination, error))?;
         }
 

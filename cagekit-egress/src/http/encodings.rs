@@ -72,8 +72,8 @@ fn with_unicode_escapes(text: &str, is_escaped: impl Fn(char) -> bool) -> String
 
 /// The ways in which the value can appear inside a longer Base64 text.
 ///
-/// Base64 encodes three bytes at a time, so there is one spelling for each of three alignments. Each
-/// leaves out the characters at its ends that also depend on the surrounding bytes.
+/// Base64 encodes three bytes at a time, so there is one spelling for each of three alignments.
+/// Each leaves out the characters at its ends that also depend on the surrounding bytes.
 fn in_base64(value: &[u8]) -> Vec<String> {
     let mut spellings = Vec::new();
     for bytes_before in 0..3_usize {

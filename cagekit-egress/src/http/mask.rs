@@ -1,11 +1,12 @@
 //! Overwrites secrets in a response with `*`, without changing its length.
 //!
-//! A secret may be split between two chunks of a stream, so the end of each chunk is held back until
-//! the next arrives. The amount held back must not depend on the secret. If it did, a sandbox could
-//! have a server echo a guess and pause, and so learn the secret one byte at a time.
+//! A secret may be split between two chunks of a stream, so the end of each chunk is held back
+//! until the next arrives. The amount held back must not depend on the secret. If it did, a sandbox
+//! could have a server echo a guess and pause, and so learn the secret one byte at a time.
 //!
 //! So the mask holds back everything after the last line end or other control character, up to a
-//! limit. No secret contains such a character. Streamed events end with one, so they are not delayed.
+//! limit. No secret contains such a character. Streamed events end with one, so they are not
+//! delayed.
 
 use std::error::Error;
 use std::pin::Pin;

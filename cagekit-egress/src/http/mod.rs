@@ -2,8 +2,8 @@
 //!
 //! - [`relay`] is the server side. It reads requests from the sandbox and answers them.
 //! - [`client`] sends each request on. It checks the rules and fills in the secrets.
-//! - [`mask`] overwrites secrets that a response echoes, in each of their [`encodings`]. [`websocket`]
-//!   applies the mask after an upgrade.
+//! - [`mask`] overwrites secrets that a response echoes, in each of their [`encodings`].
+//!   [`websocket`] applies the mask after an upgrade.
 //! - [`tool`] is the `http_request` tool, which uses the same client.
 
 mod client;
@@ -47,14 +47,16 @@ impl Origin {
         Some(Self { destination: Destination::from_url(url)?, is_tls })
     }
 
-    /// The origin that a request to a proxy names: an absolute URL, or the `host:port` of `CONNECT`.
+    /// The origin that a request to a proxy names: an absolute URL, or the `host:port` of
+    /// `CONNECT`.
     pub(crate) fn from_proxy_target(uri: &hyper::Uri) -> Option<Self> {
         let (is_tls, default_port) = match uri.scheme_str() {
             Some("http" | "ws") => (false, HTTP_PORT),
             Some("https" | "wss") | None => (true, HTTPS_PORT),
             Some(_) => return None,
         };
-        // `port_u16` gives `None` for a port that is too large, which must not mean the default port.
+        // `port_u16` gives `None` for a port that is too large, which must not mean the default
+        // port.
         let has_port = !uri.authority()?.as_str().ends_with(uri.host()?);
         let port = if has_port { uri.port_u16()? } else { default_port };
         Some(Self { destination: Destination { host: Host::parse(uri.host()?)?, port }, is_tls })

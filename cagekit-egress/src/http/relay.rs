@@ -141,7 +141,8 @@ impl Relay {
 
     fn origin_of(&self, request: &Request<Incoming>) -> Option<Origin> {
         let mut origin = Origin::from_proxy_target(request.uri())?;
-        // A client may have resolved the name itself, and sent the address that the gateway gave it.
+        // A client may have resolved the name itself, and sent the address that the gateway gave
+        // it.
         origin.destination.host = lock(&self.state.names).reverse_lookup(origin.destination.host);
         Some(origin)
     }

@@ -1,7 +1,7 @@
 //! Masks secrets in what a WebSocket server sends, frame by frame.
 //!
-//! A mask holds back the end of a stream until more arrives. Applied to the connection as a whole, it
-//! would delay the end of each message until the next message.
+//! A mask holds back the end of a stream until more arrives. Applied to the connection as a whole,
+//! it would delay the end of each message until the next message.
 
 use std::io;
 
@@ -51,8 +51,8 @@ async fn read_header(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(Vec<u
         0..126 => (0, length_code.into()),
         126 => (2, reader.read_u16().await?.into()),
         127 => (8, reader.read_u64().await?),
-        // The top bit says that the payload is XORed with a key. The protocol forbids a server to do
-        // that, and a secret could not be found in such a payload.
+        // The top bit says that the payload is XORed with a key. The protocol forbids a server to
+        // do that, and a secret could not be found in such a payload.
         _ => return Err(io::ErrorKind::InvalidData.into()),
     };
 

@@ -1,8 +1,8 @@
 //! Asks a package client a question, by running it in a sandbox of its own.
 //!
 //! A client loads code from many places. For example, a venv's `.pth` file may name the project's
-//! `src`. So the client runs with no network, none of the caller's environment variables, and no file
-//! that a sandbox could have written.
+//! `src`. So the client runs with no network, none of the caller's environment variables, and no
+//! file that a sandbox could have written.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -23,8 +23,8 @@ use crate::proxy::listener::PROXY_ADDRESS;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_REQUEST_LINE_BYTES: u64 = 1024;
-/// How many programs of the same name on `PATH` are tried. The first may be a version manager's shim,
-/// which does not run in a sandbox.
+/// How many programs of the same name on `PATH` are tried. The first may be a version manager's
+/// shim, which does not run in a sandbox.
 const MAX_PROGRAMS: usize = 3;
 
 static ANSWERS: PerProcess<Cache<String>> = PerProcess::new();
@@ -52,16 +52,16 @@ pub(super) struct Question {
     pub(super) env: Vec<(&'static str, String)>,
     /// The names and contents of files to put in the client's working folder.
     pub(super) files: Vec<(String, String)>,
-    /// If set, this environment variable is pointed at a fake proxy, and the answer is the first line
-    /// that the client sends there. Otherwise the answer is the client's standard output.
+    /// If set, this environment variable is pointed at a fake proxy, and the answer is the first
+    /// line that the client sends there. Otherwise the answer is the client's standard output.
     pub(super) proxy_variable: Option<&'static str>,
 }
 
 /// One way to run the client.
 #[derive(Hash)]
 struct Attempt {
-    /// The host's program to make visible in the sandbox. `None` means the program that the policy's
-    /// own sandbox would run.
+    /// The host's program to make visible in the sandbox. `None` means the program that the
+    /// policy's own sandbox would run.
     host_program: Option<PathBuf>,
     /// One entry of [`Question::programs`].
     invocation: &'static [&'static str],
@@ -79,7 +79,8 @@ impl HostSettings<'_> {
                 match self.try_attempt(question, attempt).await {
                     Ok(answer) => return Ok((answer, cache::TTL)),
                     Err(error @ Error::Exhausted { .. }) => return Err(error),
-                    Err(error) => first_failure = first_failure.or(Some(error)),
+                    Err(error) if first_failure.is_none() => first_failure = Some(error),
+                    Err(_) => {}
                 }
             }
             if let Some(failure) = first_failure {
@@ -92,7 +93,8 @@ impl HostSettings<'_> {
         ANSWERS.get().get_or_compute(key, asking).await
     }
 
-    /// The ways to run the client, best first: the host's trusted programs, and then the sandbox's own.
+    /// The ways to run the client, best first: the host's trusted programs, and then the sandbox's
+    /// own.
     fn attempts(&self, question: &Question) -> Result<Vec<Attempt>> {
         let mut attempts = Vec::new();
         for &invocation in question.programs {
@@ -142,8 +144,9 @@ impl HostSettings<'_> {
         }
     }
 
-    /// Starts a sandbox that shows the host's system. If the fastest backend for that is unavailable,
-    /// it falls back to the policy's own, provided that one shows the host's system too.
+    /// Starts a sandbox that shows the host's system. If the fastest backend for that is
+    /// unavailable, it falls back to the policy's own, provided that one shows the host's system
+    /// too.
     async fn start_with_host_program(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let started = match &self.backends.for_host {
             Some(backend) => backend.start(policy).await,

@@ -1,4 +1,5 @@
-//! Caches the answers of clients and indexes, since asking takes far longer than starting a sandbox.
+//! Caches the answers of clients and indexes, since asking takes far longer than starting a
+//! sandbox.
 //!
 //! Settings files are not cached. They are read, and checked, at every start.
 
@@ -12,8 +13,8 @@ use cagekit_core::sync::lock;
 /// How long an answer is normally kept.
 pub(super) const TTL: Duration = Duration::from_secs(300);
 
-/// A value and the time at which it expires. The slot stays locked while the value is being computed,
-/// so that sandboxes which start together ask only once.
+/// A value and the time at which it expires. The slot stays locked while the value is being
+/// computed, so that sandboxes which start together ask only once.
 type Slot<T> = Arc<tokio::sync::Mutex<Option<(Arc<T>, Instant)>>>;
 
 pub(super) struct Cache<T>(Mutex<HashMap<u64, Slot<T>>>);
@@ -25,8 +26,8 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    /// Returns the cached value, or else awaits `compute`, which gives the value and how long to keep
-    /// it. An error is not cached.
+    /// Returns the cached value, or else awaits `compute`, which gives the value and how long to
+    /// keep it. An error is not cached.
     pub(super) async fn get_or_compute<E>(
         &self,
         key: u64,

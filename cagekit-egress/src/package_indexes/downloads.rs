@@ -31,8 +31,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HOSTS: usize = 6;
 const MAX_PAGE_BYTES: usize = 2 << 20;
 
-/// How long the result is cached if the index did not answer. It is short because the index may soon
-/// be back.
+/// How long the result is cached if the index did not answer. It is short because the index may
+/// soon be back.
 const TTL_IF_UNANSWERED: Duration = Duration::from_secs(15);
 
 static CACHE: PerProcess<Cache<Downloads>> = PerProcess::new();
@@ -89,8 +89,8 @@ struct Page {
 }
 
 impl Probe<'_> {
-    /// Finds the URL of a sample package and requests it, noting each host on the way. Returns `None`
-    /// at the first step that fails, and keeps what was learnt until then.
+    /// Finds the URL of a sample package and requests it, noting each host on the way. Returns
+    /// `None` at the first step that fails, and keeps what was learnt until then.
     async fn run(&mut self, client: PackageClient) -> Option<()> {
         let base = self.index.url.clone();
         let mut template_paths = None;
@@ -143,11 +143,11 @@ impl Probe<'_> {
         self.get(url, accept, MAX_PAGE_BYTES).await
     }
 
-    /// Requests a URL under the same rules that the sandbox will have, so that no request goes where
-    /// the sandbox's own could not.
+    /// Requests a URL under the same rules that the sandbox will have, so that no request goes
+    /// where the sandbox's own could not.
     ///
-    /// That is also how hosts are learnt: a new host is refused, is added to the download hosts, and
-    /// the request is made again.
+    /// That is also how hosts are learnt: a new host is refused, is added to the download hosts,
+    /// and the request is made again.
     async fn get(&mut self, url: Url, accept: &'static str, max_bytes: usize) -> Option<Page> {
         let mut headers = HeaderMap::new();
         headers.insert(ACCEPT, HeaderValue::from_static(accept));
@@ -210,9 +210,13 @@ impl Probe<'_> {
 
 /// The target of the last link in an HTML page. On a project's page, that is its newest file.
 fn last_link(page: &str) -> Option<String> {
-    page.rsplit("<a ").filter(|part| part.len() < page.len()).find_map(|anchor| {
-        let value = anchor.split_once("href=")?.1.strip_prefix(['"', '\''])?;
-        Some(value.split_once(['"', '\''])?.0.replace("&amp;", "&"))
+    if !page.contains("<a ") {
+        return None;
+    }
+    page.rsplit("<a ").find_map(|anchor| {
+        let (_, quoted) = anchor.split_once("href=")?;
+        let (target, _) = quoted.strip_prefix(['"', '\''])?.split_once(['"', '\''])?;
+        Some(target.replace("&amp;", "&"))
     })
 }
 

@@ -51,16 +51,12 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
 fn settings_files(host: &HostSettings<'_>) -> Result<Vec<PathBuf>> {
     let mut files = vec![PathBuf::from("/etc/gemrc")];
     let program = host.program("gem")?;
-    files.extend(
-        program
-            .as_deref()
-            .and_then(host_settings::prefix_of)
-            .map(|folder| folder.join("etc/gemrc")),
-    );
-    files.extend(
-        host_settings::path_from("XDG_CONFIG_HOME", ".config")
-            .map(|folder| folder.join("gem/gemrc")),
-    );
+    if let Some(prefix) = program.as_deref().and_then(host_settings::prefix_of) {
+        files.push(prefix.join("etc/gemrc"));
+    }
+    if let Some(config_home) = host_settings::path_from("XDG_CONFIG_HOME", ".config") {
+        files.push(config_home.join("gem/gemrc"));
+    }
     files.extend(host_settings::in_home_folder(".gemrc"));
     let from_variable = env::var_os("GEMRC").unwrap_or_default();
     files.extend(env::split_paths(&from_variable).filter(|file| !file.as_os_str().is_empty()));

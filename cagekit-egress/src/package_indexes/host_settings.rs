@@ -34,8 +34,8 @@ impl<'a> HostSettings<'a> {
 
     /// Reads a settings file, or returns `None` if it does not exist.
     ///
-    /// A file that a sandbox could have written is an error. Skipping it would send the sandbox to a
-    /// different index from the caller's own.
+    /// A file that a sandbox could have written is an error. Skipping it would send the sandbox to
+    /// a different index from the caller's own.
     pub(super) fn read(&mut self, path: &Path) -> Result<Option<String>> {
         let bytes = self
             .writable

@@ -1,12 +1,14 @@
-//! The presets `pypi`, `npm`, `cargo` and `rubygems`, which follow the caller's own package clients.
+//! The presets `pypi`, `npm`, `cargo` and `rubygems`, which follow the caller's own package
+//! clients.
 //!
 //! These presets have no fixed hosts. For each one, [`PackageIndexes::find`] does three things:
 //!
 //! 1. It reads the client's settings ([`pip`], [`npm`], [`cargo`], [`gem`]) to learn each [`index`]
 //!    and its login. [`host_settings`] reads only files that no sandbox could have written.
-//! 2. If only the client knows something, such as its default index, [`ask`] runs the client inside a
-//!    sandbox. No client ever runs on the host.
-//! 3. [`downloads`] fetches a well-known package from each index, to learn which hosts serve its files.
+//! 2. If only the client knows something, such as its default index, [`ask`] runs the client inside
+//!    a sandbox. No client ever runs on the host.
+//! 3. [`downloads`] fetches a well-known package from each index, to learn which hosts serve its
+//!    files.
 //!
 //! The last two steps are slow, so their results are kept in a [`cache`].
 
@@ -71,8 +73,8 @@ impl PackageClient {
         }
     }
 
-    /// The error for a preset that cannot be set up. `reason` must not quote anything that the client
-    /// printed, since that may contain a credential.
+    /// The error for a preset that cannot be set up. `reason` must not quote anything that the
+    /// client printed, since that may contain a credential.
     fn preset_error(self, reason: &str) -> Error {
         Error::config(
             format!("the preset `{}` follows the host's own client, but {reason}", self.preset()),
@@ -136,8 +138,8 @@ impl PackageIndexes {
         self.0.iter().flat_map(|preset| &preset.private_files).map(PathBuf::as_path)
     }
 
-    /// Allows each client's hosts, and gives its logins to `secrets`. Returns the configuration to put
-    /// into the sandbox.
+    /// Allows each client's hosts, and gives its logins to `secrets`. Returns the configuration to
+    /// put into the sandbox.
     pub(crate) fn allow(
         self,
         policy: &ResolvedPolicy,
@@ -153,8 +155,8 @@ impl PackageIndexes {
             package_config.files.extend(settings.package_config.files);
         }
 
-        // Leave a file out if the policy's `files` has it, since the caller's own file wins. Leave it
-        // out too if it is inside a mount, since writing it would change the host.
+        // Leave a file out if the policy's `files` has it, since the caller's own file wins. Leave
+        // it out too if it is inside a mount, since writing it would change the host.
         package_config.files.retain(|path, _| {
             let is_in_mount =
                 policy.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target));

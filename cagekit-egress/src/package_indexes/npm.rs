@@ -63,9 +63,11 @@ fn is_scope_key(key: &str) -> bool {
     name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c)))
 }
 
-/// Merges npm's layers of settings, except a project's own. One layer may say where another's file is.
+/// Merges npm's layers of settings, except a project's own. One layer may say where another's file
+/// is.
 fn read_config(host: &mut HostSettings<'_>) -> Result<Config> {
-    // The real path of `npm` is `bin/npm-cli.js` in npm's own package, which has the built-in settings.
+    // The real path of `npm` is `bin/npm-cli.js` in npm's own package, which has the built-in
+    // settings.
     let npm = host.program("npm")?.map(|program| host.real_path(&program)).transpose()?;
     let npm_package = npm.as_deref().and_then(host_settings::prefix_of);
     let built_in = read_file(host, npm_package.map(|package| package.join("npmrc")))?;
@@ -83,8 +85,9 @@ fn read_config(host: &mut HostSettings<'_>) -> Result<Config> {
     Ok([built_in, global, user, variables].into_iter().flatten().collect())
 }
 
-/// Fails under `npm run` if a sandbox could have chosen the registry through the project's `.npmrc`.
-/// `npm run` passes that file's settings on as environment variables, which look like the caller's.
+/// Fails under `npm run` if a sandbox could have chosen the registry through the project's
+/// `.npmrc`. `npm run` passes that file's settings on as environment variables, which look like the
+/// caller's.
 fn refuse_exported_settings(host: &HostSettings<'_>, variables: &Config) -> Result<()> {
     let Some(project) = variables.get("local_prefix") else { return Ok(()) };
     host.refuse_if_untrusted(&Path::new(project).join(".npmrc"), npmrc::may_choose_a_registry)

@@ -49,12 +49,14 @@ impl PipConfig {
         })
     }
 
-    /// Adds the settings in one file, overriding earlier ones. The format is Python's flavour of INI,
-    /// in which a line with a deeper indent continues the previous value.
+    /// Adds the settings in one file, overriding earlier ones. The format is Python's flavour of
+    /// INI, in which a line with a deeper indent continues the previous value.
     fn add_file(&mut self, text: &str) {
         let mut file: BTreeMap<(String, String), String> = BTreeMap::new();
         let mut sections = Vec::new();
         let mut section = "";
+        // The key of the previous setting and its indent, in case the next line continues its
+        // value.
         let mut previous_key: Option<(usize, (String, String))> = None;
         for line in text.lines() {
             let content = line.trim();
@@ -102,10 +104,9 @@ fn standard_files(host: &HostSettings<'_>, has_named_file: bool) -> Result<Vec<P
 
     if !has_named_file {
         files.extend(host_settings::in_home_folder(".pip/pip.conf"));
-        files.extend(
-            host_settings::path_from("XDG_CONFIG_HOME", ".config")
-                .map(|folder| folder.join("pip/pip.conf")),
-        );
+        if let Some(config_home) = host_settings::path_from("XDG_CONFIG_HOME", ".config") {
+            files.push(config_home.join("pip/pip.conf"));
+        }
         if cfg!(target_os = "macos") {
             files.extend(host_settings::in_home_folder("Library/Application Support/pip/pip.conf"));
         }

@@ -125,8 +125,8 @@ impl GatewayState {
         upstream.map_err(|error| connection_failed(destination, error))
     }
 
-    /// Keeps the resolved addresses that may be dialled, and fails if all are refused. Behind a proxy
-    /// it fails if any is refused, because the proxy may pick any of them.
+    /// Keeps the resolved addresses that may be dialled, and fails if all are refused. Behind a
+    /// proxy it fails if any is refused, because the proxy may pick any of them.
     fn allowed_addresses(
         &self,
         destination: &Destination,
@@ -186,7 +186,8 @@ impl GatewayState {
         let name = host.without_brackets();
         with_timeout(time_limit, async {
             // A lookup blocks a thread of a pool that the whole program shares, and cannot be
-            // cancelled. So the thread keeps the permit until the lookup ends, even after a timeout.
+            // cancelled. So the thread keeps the permit until the lookup ends, even after a
+            // timeout.
             let permits = Arc::clone(&self.lookup_permits);
             let permit = permits.acquire_owned().await.map_err(io::Error::other)?;
             let lookup = move || {
@@ -201,8 +202,8 @@ impl GatewayState {
     }
 }
 
-/// Starts TLS with the host's proxy if it needs that, and opens a tunnel unless the traffic is plain
-/// HTTP.
+/// Starts TLS with the host's proxy if it needs that, and opens a tunnel unless the traffic is
+/// plain HTTP.
 async fn handshake_with_proxy(
     mut connection: Connection,
     proxy: HostProxy,
@@ -232,8 +233,8 @@ pub(crate) async fn with_timeout<T>(
     timeout(time_limit, work).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// Connects to whichever address answers first. The attempts overlap, so that a dead IPv6 route does
-/// not hold up a working IPv4 one.
+/// Connects to whichever address answers first. The attempts overlap, so that a dead IPv6 route
+/// does not hold up a working IPv4 one.
 async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     let mut untried = alternate_families(&addresses).into_iter().take(MAX_ADDRESSES);
     let mut attempts = JoinSet::new();
@@ -258,7 +259,8 @@ async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStre
 }
 
 /// Orders addresses so that IPv4 and IPv6 alternate, starting with the family of the first. Each
-/// address of that family is followed by at most one of the other, and any further ones are dropped.
+/// address of that family is followed by at most one of the other, and any further ones are
+/// dropped.
 fn alternate_families(addresses: &[IpAddr]) -> Vec<IpAddr> {
     let Some(first) = addresses.first() else { return Vec::new() };
     let (first_family, other_family): (Vec<IpAddr>, Vec<IpAddr>) =

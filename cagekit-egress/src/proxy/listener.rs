@@ -19,7 +19,8 @@ use crate::state::GatewayState;
 /// How many connections one sandbox may have open to the gateway.
 pub const MAX_CONNECTIONS: usize = 256;
 
-/// The HTTP proxy's address. Its port is above Linux's ephemeral range, so it is not taken by chance.
+/// The HTTP proxy's address. Its port is above Linux's ephemeral range, so it is not taken by
+/// chance.
 pub(crate) const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61_080);
 
 /// How long to wait before accepting again, after a resource has run out.

@@ -12,8 +12,8 @@ pub(crate) const MAX_HEAD_BYTES: usize = 64 * 1024;
 pub(crate) enum Protocol {
     /// Possibly the start of a TLS hello. Hold the bytes back, and read more.
     PartialTlsHello,
-    /// Possibly the start of an HTTP request line, or a protocol that is waiting for the server. The
-    /// bytes can be forwarded, because no server acts on a line before its end.
+    /// Possibly the start of an HTTP request line, or a protocol that is waiting for the server.
+    /// The bytes can be forwarded, because no server acts on a line before its end.
     PartialLine,
     /// A TLS hello, with its server name if it has one.
     Tls(Option<Host>),

@@ -4,7 +4,8 @@
 //! by the host that the sandbox asked for, and then by each address that the name resolves to.
 //!
 //! - [`destination`] gives each host one spelling, so that no other spelling slips past a rule.
-//! - [`rule`] parses and matches one rule, and [`presets`] expands names such as `github` into rules.
+//! - [`rule`] parses and matches one rule, and [`presets`] expands names such as `github` into
+//!   rules.
 //! - [`special_addresses`] lists the addresses that are not on the public internet.
 //! - [`narrowing`] checks that one allowlist is a subset of another.
 

@@ -56,7 +56,8 @@ pub(crate) fn effective(address: IpAddr) -> IpAddr {
     }
 }
 
-/// Describes a special address, with an article, as in "a private". Returns `None` for a public one.
+/// Describes a special address, with an article, as in "a private". Returns `None` for a public
+/// one.
 pub(crate) fn kind(address: IpAddr) -> Option<&'static str> {
     let address = effective(address);
     PARSED_RANGES.iter().find(|(range, _)| range.contains(&address)).map(|(_, kind)| *kind)

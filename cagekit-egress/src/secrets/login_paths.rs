@@ -1,7 +1,7 @@
 //! Decides which paths of an origin may be sent a package index's login.
 //!
-//! A server that hosts an index often manages accounts too. If the login went to every path, a sandbox
-//! could read the caller's profile there, or ask for a token.
+//! A server that hosts an index often manages accounts too. If the login went to every path, a
+//! sandbox could read the caller's profile there, or ask for a token.
 
 use percent_encoding::percent_decode_str;
 
@@ -54,9 +54,9 @@ impl DownloadPaths {
         Some(Self { prefix: prefix.into(), suffix: Some(suffix.into()) })
     }
 
-    /// The fallback for an index that showed no download on its own origin: package files in the top
-    /// folder of its path. An index with a single folder, such as `/simple/`, keeps its files beside
-    /// that folder, so its prefix is `/`.
+    /// The fallback for an index that showed no download on its own origin: package files in the
+    /// top folder of its path. An index with a single folder, such as `/simple/`, keeps its files
+    /// beside that folder, so its prefix is `/`.
     fn fallback_for(index: &str) -> Self {
         let folders = index.split_inclusive('/');
         let count = if folders.clone().count() > 2 { 2 } else { 1 };
@@ -92,7 +92,8 @@ impl LoginPaths {
         let Some(index) = decode_path(&self.index) else { return false };
         match path.strip_prefix(&index) {
             Some(relative_path) if is_account_endpoint(relative_path) => {
-                // Among the account endpoints, allow downloads only if the index itself pointed there.
+                // Among the account endpoints, allow downloads only if the index itself pointed
+                // there.
                 self.downloads.prefix.len() > self.index.len() && self.downloads.covers(&path)
             }
             Some(_) => true,

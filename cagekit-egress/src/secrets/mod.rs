@@ -64,8 +64,8 @@ pub(crate) struct IndexLogin {
     pub(crate) authorization: HeaderValue,
 }
 
-/// Some servers take a request's path or method from these headers instead of its request line. They
-/// are removed when a login is added, since the login was allowed by the request line.
+/// Some servers take a request's path or method from these headers instead of its request line.
+/// They are removed when a login is added, since the login was allowed by the request line.
 const OVERRIDING_HEADERS: [&str; 6] = [
     "x-forwarded-prefix",
     "x-http-method",
@@ -85,7 +85,8 @@ pub(crate) struct SensitiveValues {
 }
 
 impl SensitiveValues {
-    /// Adds the credential in an `Authorization` header, both as it is sent and as a server decodes it.
+    /// Adds the credential in an `Authorization` header, both as it is sent and as a server decodes
+    /// it.
     pub(crate) fn add_login(&mut self, authorization: &HeaderValue) {
         let header = authorization.as_bytes();
         if let Some(credential) = header.rsplit(|&byte| byte == b' ').next() {
@@ -184,7 +185,8 @@ impl Secrets {
             .collect()
     }
 
-    /// Whether a credential may go to this destination, so that the gateway has to read its requests.
+    /// Whether a credential may go to this destination, so that the gateway has to read its
+    /// requests.
     pub(crate) fn applies_to(&self, destination: &Destination) -> bool {
         self.secrets.iter().any(|secret| secret.applies_to(destination))
             || self.logins.iter().any(|login| login.origin.destination == *destination)
@@ -237,8 +239,8 @@ impl Secrets {
         Ok(sensitive)
     }
 
-    /// The login to add to a request, if any. Where several apply, it is that of the index whose path
-    /// shares the longest prefix with the request's.
+    /// The login to add to a request, if any. Where several apply, it is that of the index whose
+    /// path shares the longest prefix with the request's.
     fn login_for(&self, request: &Parts, origin: &Origin) -> Option<&IndexLogin> {
         // The sandbox may download packages as the caller, but must not publish them.
         let is_read_only = matches!(request.method, Method::GET | Method::HEAD);
@@ -261,8 +263,8 @@ impl Secrets {
 fn names_another_site(request: &Parts, origin: &Origin) -> bool {
     request.headers.get_all(HOST).iter().any(|value| {
         let authority = hyper::http::uri::Authority::try_from(value.as_bytes()).ok();
-        authority.and_then(|authority| Host::parse(authority.host())).as_ref()
-            != Some(&origin.destination.host)
+        let host = authority.and_then(|authority| Host::parse(authority.host()));
+        host.as_ref() != Some(&origin.destination.host)
     })
 }
 
