@@ -258,9 +258,7 @@ async fn connect_to_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStre
     }
 }
 
-/// Orders addresses so that IPv4 and IPv6 alternate, starting with the family of the first. Each
-/// address of that family is followed by at most one of the other, and any further ones are
-/// dropped.
+/// Orders addresses so that IPv4 and IPv6 alternate, starting with the family of the first.
 fn alternate_families(addresses: &[IpAddr]) -> Vec<IpAddr> {
     let Some(first) = addresses.first() else { return Vec::new() };
     let (first_family, other_family): (Vec<IpAddr>, Vec<IpAddr>) =
@@ -274,5 +272,19 @@ fn alternate_families(addresses: &[IpAddr]) -> Vec<IpAddr> {
             ordered.push(other);
         }
     }
+    ordered.extend(other_family);
     ordered
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_address_is_tried_when_one_family_has_more() {
+        let [v6, v4_a, v4_b, v4_c] = ["2001:db8::1", "192.0.2.1", "192.0.2.2", "192.0.2.3"]
+            .map(|address| address.parse::<IpAddr>().unwrap());
+        assert_eq!(alternate_families(&[v6, v4_a, v4_b, v4_c]), [v6, v4_a, v4_b, v4_c]);
+        assert_eq!(alternate_families(&[v4_a, v4_b, v4_c, v6]), [v4_a, v6, v4_b, v4_c]);
+    }
 }
