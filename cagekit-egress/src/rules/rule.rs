@@ -114,9 +114,15 @@ impl Rule {
 }
 
 fn invalid_rule(entry: &str, key: &str, problem: &str, cure: &str) -> Error {
-    // Leave out the user and the query, since a pasted URL may have a password or a token there.
-    let redacted = entry.rsplit('@').next().and_then(|rest| rest.split('?').next());
-    Error::config(format!("{} in `{key}` {problem}", quoted(redacted.unwrap_or_default())), cure)
+    Error::config(format!("{} in `{key}` {problem}", quoted(without_credentials(entry))), cure)
+}
+
+/// Leaves out the user, the query and the fragment, where a pasted URL may have a password or token.
+fn without_credentials(entry: &str) -> &str {
+    let start = entry.rfind('@').map_or(0, |at_sign| at_sign + 1);
+    let end = entry.find(['?', '#']).unwrap_or(entry.len());
+    // If a `?` comes before the last `@`, the text on either side of it may be secret.
+    entry.get(start..end).unwrap_or("…")
 }
 
 /// Splits a rule into its hosts and its ports. Returns `None` if the port is not valid.

@@ -109,6 +109,9 @@ fn a_url_is_understood_or_answered_with_the_rule_to_write() {
     );
     let cases = [
         ("https://user:hunter2@a.test/v1?key=hunter2", "write `a.test`"),
+        ("https://a.test/v1?key=me@hunter2", "write `a.test`"),
+        ("https://a.test/v1#token=hunter2", "write `a.test`"),
+        ("user:hunter2?@a.test", "bad port"),
         ("a.test/v1", "write `a.test`"),
         ("ssh://git@a.test", "write `a.test:PORT`"),
         ("githb", "did you mean `github`?"),
