@@ -14,11 +14,12 @@ use cagekit_guest::wire::{
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::link::Link;
-use crate::paths::Paths;
-use crate::sandbox::LinkedSandbox;
+use crate::calls::paths::Paths;
+use crate::calls::sandbox::LinkedSandbox;
+use crate::mux::connection::Link;
+use crate::mux::driver;
 use crate::seccomp::{Bare, Variant};
-use crate::{GuardSupport, Relocation, driver, guard_report, layout, seccomp};
+use crate::{GuardSupport, Relocation, guard_report, layout, seccomp};
 
 /// How long a guest may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(60);

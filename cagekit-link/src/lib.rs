@@ -8,39 +8,19 @@
 
 #![forbid(unsafe_code)]
 
-pub mod archive;
-pub mod cache;
+mod calls;
 mod connect;
-mod download;
-mod driver;
-mod files;
 mod guard_report;
-pub mod guest;
-pub mod image;
-mod lanes;
-pub mod layout;
-mod link;
-mod loopback;
-mod outbox;
-mod owner;
-mod paths;
-mod patience;
-mod process;
-mod relocation;
-mod sandbox;
-mod search;
+mod host;
+mod mux;
 mod seccomp;
-mod stream;
-pub mod system_view;
-mod tracked;
-mod transfer;
-mod unpack;
-mod upload;
 
 use cagekit_core::sync::lock;
 
+pub use calls::archive;
 pub use connect::{Boundary, Ending, Options, WATCHED_MEMORY, connect};
-pub use link::MAX_CALLS;
-pub use owner::{Owner, is_own_proc};
+pub use host::owner::{Owner, is_own_proc};
+pub use host::{cache, guest, image, layout, system_view};
+pub use mux::connection::MAX_CALLS;
 #[doc(hidden)]
-pub use {guard_report::GuardSupport, relocation::Relocation, seccomp::Bare};
+pub use {guard_report::GuardSupport, host::path_map::Relocation, seccomp::Bare};

@@ -25,7 +25,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::CpuSet;
 
 use crate::bare::{PrivateFolder, User};
-use crate::boundary::{Broker, Remains, Standing, Witness};
+use crate::cleanup::{Broker, Remains, Standing, Witness};
 use crate::errors::{for_backend, host_error, stage_error};
 use crate::executable::Executable;
 use crate::{Root, cgroup, identity};

@@ -9,19 +9,19 @@
 #![forbid(unsafe_code)]
 
 pub mod bare;
-mod boundary;
 mod cgroup;
+mod cleanup;
 mod errors;
 mod executable;
 mod identity;
 mod launch;
 pub mod report;
-mod root;
+mod rootfs;
 
 pub use cgroup::{Version, Wanted};
 pub use errors::{for_backend, refusal_of_namespaces};
 pub use launch::{Applied, Launched, Request};
-pub use root::Root;
+pub use rootfs::Root;
 
 /// Does ahead of time what a process's first launch would have to. That one reports any failure.
 pub fn warm_up() {

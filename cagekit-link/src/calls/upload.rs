@@ -15,9 +15,9 @@ use cagekit_core::{Error, Result, path_bytes};
 use rustix::io::Errno;
 
 use crate::archive::{self, Item, Kind, Version, Writer, host_error};
-use crate::sandbox::LinkedSandbox;
-use crate::tracked::check_out_missing;
-use crate::transfer::follow;
+use crate::calls::sandbox::LinkedSandbox;
+use crate::calls::tracked::check_out_missing;
+use crate::calls::transfer::follow;
 
 pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
     let source = follow(&sandbox.policy, "the source", written)?;

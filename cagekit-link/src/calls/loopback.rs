@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use cagekit_core::{Connection, Datagrams, Error, FileError, Loopback, Result};
 use cagekit_guest::wire::{Failure, Lane, Outcome, Request, Socket};
 
-use crate::lanes::{Call, CancelOnDrop};
-use crate::link::Link;
+use crate::mux::connection::Link;
+use crate::mux::lanes::{Call, CancelOnDrop};
 
 pub(crate) struct LinkedLoopback {
     pub(crate) link: Arc<Link>,

@@ -11,9 +11,9 @@ use cagekit_core::{
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::link::Link;
-use crate::loopback::LinkedLoopback;
-use crate::{download, files, process, search, upload};
+use crate::calls::loopback::LinkedLoopback;
+use crate::calls::{download, files, process, search, upload};
+use crate::mux::connection::Link;
 
 pub(crate) struct LinkedSandbox {
     pub(crate) link: Arc<Link>,

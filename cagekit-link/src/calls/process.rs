@@ -10,9 +10,9 @@ use cagekit_core::{
 use cagekit_guest::wire::{self, Failure, Lane, Outcome, Request, ToGuest};
 use tokio::time::Instant;
 
-use crate::lanes::{Call, CancelOnDrop};
-use crate::link::Link;
-use crate::stream::Answer;
+use crate::mux::connection::Link;
+use crate::mux::lanes::{Call, CancelOnDrop};
+use crate::mux::stream::Answer;
 
 const E2BIG: i32 = 7;
 const EAGAIN: i32 = 11;

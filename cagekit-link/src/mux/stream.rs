@@ -13,8 +13,8 @@ use cagekit_guest::wire::{
 use tokio::io::ReadBuf;
 use tokio::sync::Notify;
 
-use crate::link::violation;
 use crate::lock;
+use crate::mux::connection::violation;
 
 pub(crate) type Answer = std::result::Result<Outcome, Failure>;
 

@@ -12,9 +12,9 @@ use cagekit_guest::wire::{self, Failure, Lane, MAX_CHUNK, MAX_UNLISTED, Outcome,
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::archive::{is_plain, system_time};
-use crate::lanes::{Call, CancelOnDrop, Writer};
-use crate::link::Link;
-use crate::patience::Patience;
+use crate::mux::connection::Link;
+use crate::mux::lanes::{Call, CancelOnDrop, Writer};
+use crate::mux::stall_timeout::Patience;
 
 /// The most bytes of names and facts in one listing.
 const MAX_LISTING_BYTES: u64 = 64 << 20;

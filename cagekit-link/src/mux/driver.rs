@@ -10,7 +10,7 @@ use cagekit_guest::wire::Decoder;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
-use crate::link::{Link, violation};
+use crate::mux::connection::{Link, violation};
 
 /// Ends the link if the runtime drops the task, so that no call waits for a driver that is gone.
 struct Driver<R> {

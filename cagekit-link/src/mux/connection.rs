@@ -12,10 +12,10 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use crate::calls::paths::Paths;
 use crate::connect::ask_ending;
-use crate::outbox::Outbox;
-use crate::paths::Paths;
-use crate::stream::Stream;
+use crate::mux::outbox::Outbox;
+use crate::mux::stream::Stream;
 use crate::{Boundary, Ending, lock};
 
 /// How many calls may be under way in one sandbox. Further ones wait for a place.

@@ -9,9 +9,9 @@ use cagekit_core::text::quoted;
 use cagekit_core::{Error, FileKind, PackOptions, ReadOptions, Result, Sandbox};
 
 use crate::archive::{self, host_error};
-use crate::sandbox::LinkedSandbox;
-use crate::transfer::follow;
-use crate::unpack::{Unpacker, allowed_mode, set_facts};
+use crate::calls::sandbox::LinkedSandbox;
+use crate::calls::transfer::follow;
+use crate::calls::unpack::{Unpacker, allowed_mode, set_facts};
 
 /// Returns the files that the guards left out and that the host does not have just so, by their
 /// paths from the top of the folder.

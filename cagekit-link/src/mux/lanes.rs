@@ -8,8 +8,8 @@ use std::task::{Context, Poll, ready};
 use cagekit_guest::wire::{self, Lane, MAX_CHUNK, ToGuest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::link::Link;
-use crate::stream::Stream;
+use crate::mux::connection::Link;
+use crate::mux::stream::Stream;
 
 /// One call on one link.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Call {
 
     /// Ends the link because of something that the guest sent, and returns the error.
     pub(crate) fn refuse(&self, what: impl std::fmt::Display) -> cagekit_core::Error {
-        let error = crate::link::violation(what);
+        let error = crate::mux::connection::violation(what);
         self.link.end(error.clone());
         error
     }

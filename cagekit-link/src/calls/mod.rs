@@ -1,0 +1,24 @@
+//! Implements the calls of a [`Sandbox`](cagekit_core::Sandbox).
+//!
+//! [`sandbox`] implements the trait, and passes each call to another module:
+//!
+//! - [`process`], [`files`] and [`loopback`] each turn a call into one request to the guest.
+//! - [`search`], [`upload`] and [`download`] do their work on the host. They move a whole folder as
+//!   one stream, which [`archive`] reads and writes.
+//!
+//! The rest are helpers. [`paths`] resolves a path inside the sandbox, and [`transfer`] resolves
+//! one on the host. [`unpack`] writes a downloaded folder, and [`tracked`] completes an uploaded
+//! git repository.
+
+pub mod archive;
+mod download;
+mod files;
+mod loopback;
+pub(crate) mod paths;
+mod process;
+pub(crate) mod sandbox;
+mod search;
+mod tracked;
+mod transfer;
+mod unpack;
+mod upload;

@@ -1,0 +1,15 @@
+//! Helpers that backends share to prepare a sandbox on the host. None of them talks to a guest.
+//!
+//! - [`guest`] is the embedded guest executable, and [`cache`] is the folder where it may be kept.
+//! - [`layout`] has the paths, the user and the environment inside every sandbox.
+//! - [`system_view`] and [`image`] are the two sources of a sandbox's system folders.
+//! - [`path_map`] maps the usual paths to real ones in bare mode, which has no mounts.
+//! - [`owner`] identifies the process that made a resource, so that abandoned ones can be removed.
+
+pub mod cache;
+pub mod guest;
+pub mod image;
+pub mod layout;
+pub(crate) mod owner;
+pub(crate) mod path_map;
+pub mod system_view;
