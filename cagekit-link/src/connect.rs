@@ -14,12 +14,12 @@ use cagekit_guest::wire::{
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::calls::paths::Paths;
+use crate::paths::Paths;
 use crate::calls::sandbox::LinkedSandbox;
 use crate::mux::connection::Link;
 use crate::mux::driver;
 use crate::seccomp::{Bare, Variant};
-use crate::{GuardSupport, Relocation, guard_report, layout, seccomp};
+use crate::{GuardSupport, Relocation, report, layout, seccomp};
 
 /// How long a guest may take to say that it is ready.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -181,7 +181,7 @@ impl Options {
     /// What will hold once the guest is ready.
     fn whole_enforcement(&self) -> Result<Enforcement> {
         let filesystem = self.enforcement.get(Protection::Filesystem).clone();
-        let filesystem = guard_report::filesystem(filesystem, &self.policy, self.guard_support)?;
+        let filesystem = report::filesystem(filesystem, &self.policy, self.guard_support)?;
         let mut enforcement = self
             .enforcement
             .clone()

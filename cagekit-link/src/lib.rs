@@ -10,9 +10,10 @@
 
 mod calls;
 mod connect;
-mod guard_report;
+mod report;
 mod host;
 mod mux;
+mod paths;
 mod seccomp;
 
 use cagekit_core::sync::lock;
@@ -23,4 +24,4 @@ pub use host::owner::{Owner, is_own_proc};
 pub use host::{cache, guest, image, layout, system_view};
 pub use mux::connection::MAX_CALLS;
 #[doc(hidden)]
-pub use {guard_report::GuardSupport, host::path_map::Relocation, seccomp::Bare};
+pub use {report::GuardSupport, host::path_map::Relocation, seccomp::Bare};

@@ -10,8 +10,8 @@ use cagekit_core::{Error, FileKind, PackOptions, ReadOptions, Result, Sandbox};
 
 use crate::archive::{self, host_error};
 use crate::calls::sandbox::LinkedSandbox;
-use crate::calls::transfer::follow;
-use crate::calls::unpack::{Unpacker, allowed_mode, set_facts};
+use crate::calls::host_path::follow;
+use crate::calls::unpacker::{Unpacker, allowed_mode, set_facts};
 
 /// Returns the files that the guards left out and that the host does not have just so, by their
 /// paths from the top of the folder.

@@ -6,19 +6,18 @@
 //! - [`search`], [`upload`] and [`download`] do their work on the host. They move a whole folder as
 //!   one stream, which [`archive`] reads and writes.
 //!
-//! The rest are helpers. [`paths`] resolves a path inside the sandbox, and [`transfer`] resolves
-//! one on the host. [`unpack`] writes a downloaded folder, and [`tracked`] completes an uploaded
+//! The rest are helpers. `paths` resolves a path inside the sandbox, and [`host_path`] resolves
+//! one on the host. [`unpacker`] writes a downloaded folder, and [`git_checkout`] completes an uploaded
 //! git repository.
 
 pub mod archive;
 mod download;
 mod files;
 mod loopback;
-pub(crate) mod paths;
 mod process;
 pub(crate) mod sandbox;
 mod search;
-mod tracked;
-mod transfer;
-mod unpack;
+mod git_checkout;
+mod host_path;
+mod unpacker;
 mod upload;

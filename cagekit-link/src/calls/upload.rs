@@ -16,8 +16,8 @@ use rustix::io::Errno;
 
 use crate::archive::{self, Item, Kind, Version, Writer, host_error};
 use crate::calls::sandbox::LinkedSandbox;
-use crate::calls::tracked::check_out_missing;
-use crate::calls::transfer::follow;
+use crate::calls::git_checkout::check_out_missing;
+use crate::calls::host_path::follow;
 
 pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
     let source = follow(&sandbox.policy, "the source", written)?;

@@ -12,7 +12,7 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::calls::paths::Paths;
+use crate::paths::Paths;
 use crate::connect::ask_ending;
 use crate::mux::outbox::Outbox;
 use crate::mux::stream::Stream;

@@ -17,7 +17,7 @@ use cagekit_core::{Error, Result};
 use rustix::fs::AtFlags;
 
 use crate::archive::{self, Item, Kind, Reader, host_error};
-use crate::calls::transfer::follow;
+use crate::calls::host_path::follow;
 
 /// The most that is held of a file whose content is looked at before it is written.
 const MAX_HELD_BYTES: usize = 1 << 20;
