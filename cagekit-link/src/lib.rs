@@ -1,27 +1,61 @@
 //! The host's end of the stream to a cagekit guest.
 //!
-//! A backend starts the [`guest`] inside a boundary, and hands the stream to [`connect`], which
-//! makes a [`Sandbox`](cagekit_core::Sandbox) of it.
+//! Every cagekit backend works in the same way. It starts the [`guest`], a small static program,
+//! inside some isolation, and gets a byte stream to that program. This crate does the rest:
+//! [`connect`] turns the stream into a [`Sandbox`](cagekit_core::Sandbox), whose commands, file
+//! calls and sockets all travel over the stream.
 //!
-//! The guest is not trusted, since the code beside it may take it over. Every frame, buffer and
-//! wait here is bounded, and a guest that breaks the protocol loses its sandbox.
+//! A backend gives [`connect`] two things besides the stream. A [`Boundary`] kills and removes the
+//! isolation. [`Options`] says which protections are in place, and which limits the guest has to
+//! apply itself. The documentation of [`connect`] shows a whole backend.
+//!
+//! The guest is not trusted, because the code that runs beside it may take it over. Every frame,
+//! buffer and wait in this crate is bounded, and a guest that breaks the protocol loses its sandbox.
+//!
+//! # Helpers for backends
+//!
+//! - [`layout`] has the paths, the user and the environment that every sandbox has inside.
+//! - [`system_view`] lists the host's system folders to show, and [`image`] supplies an image instead.
+//! - [`cache`] is a private folder on the host, and [`Owner`] tells when a resource is abandoned.
+//!
+//! [`archive`] moves a whole folder into or out of a running sandbox.
+//!
+//! # Example
+//!
+//! Before it launches anything, a backend validates the policy and plans the sandbox's folders:
+//!
+//! ```
+//! use cagekit_core::policy::Policy;
+//! use cagekit_link::{Options, layout};
+//!
+//! let policy = Policy::default().resolve()?;
+//! let options = Options::new("my-backend", &policy)?;
+//! assert_eq!(options.workdir, layout::WORKSPACE);
+//!
+//! for (folder, mode) in layout::private_folders(&policy) {
+//!     println!("mount an empty file system with mode {mode:o} at {folder}");
+//! }
+//! # Ok::<(), cagekit_core::Error>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod boundary;
 mod calls;
 mod connect;
-mod report;
 mod host;
 mod mux;
+mod options;
 mod paths;
+mod report;
 mod seccomp;
 
-use cagekit_core::sync::lock;
-
+pub use boundary::{Boundary, Ending};
 pub use calls::archive;
-pub use connect::{Boundary, Ending, Options, WATCHED_MEMORY, connect};
+pub use connect::connect;
 pub use host::owner::{Owner, is_own_proc};
 pub use host::{cache, guest, image, layout, system_view};
 pub use mux::connection::MAX_CALLS;
+pub use options::{BoundaryFeatures, Options, WATCHED_MEMORY};
 #[doc(hidden)]
-pub use {report::GuardSupport, host::path_map::Relocation, seccomp::Bare};
+pub use {host::path_map::PathMap, options::BareMode, report::GuardSupport};

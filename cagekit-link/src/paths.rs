@@ -1,4 +1,8 @@
-//! Turns the paths that callers give into those that the guest opens, and those that a policy names.
+//! Resolves the paths that callers give.
+//!
+//! A path has two resolved forms. The *real* path is the one that the guest opens. The *policy*
+//! path is the one that a policy would use for the same file, such as `/workspace/a`. Only in bare
+//! mode, or with an unusual working directory, do they name different folders.
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
@@ -6,102 +10,126 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
+use cagekit_core::policy::MountPurpose;
 use cagekit_core::text::shown;
 use cagekit_core::{FileError, Result, check_path, expand_home, path_bytes};
 
-use crate::{Options, Relocation, layout};
+use crate::host::layout;
+use crate::host::path_map::PathMap;
+use crate::options::Options;
 
-/// What one sandbox's paths mean. Every file call and every `cwd` goes through it.
-pub(crate) struct Paths {
-    pub(crate) relocation: Relocation,
+/// Resolves the paths of one sandbox. Every file call and every `cwd` goes through it.
+pub(crate) struct SandboxPaths {
+    pub(crate) path_map: PathMap,
     workdir: String,
     home: String,
-    host_folders: Vec<HostFolder>,
+    granted_folders: Vec<GrantedFolder>,
 }
 
-/// The host's workspace, or a folder in `mounts`.
-struct HostFolder {
+/// A host folder that is the workspace, or is in the policy's `mounts`.
+struct GrantedFolder {
     source: PathBuf,
     target: String,
-    /// Its device and inode at the start. The sandbox holds it open, so no new folder gets the same.
-    identity: (u64, u64),
+    /// The folder's device and inode when the sandbox started. The sandbox holds the folder open,
+    /// so no new folder can get the same pair.
+    file_id: (u64, u64),
 }
 
-impl HostFolder {
+impl GrantedFolder {
+    /// Returns `None` unless `source` is a folder.
     fn new(source: &Path, target: &str) -> Option<Self> {
-        let found = source.symlink_metadata().ok().filter(|found| found.is_dir())?;
-        let identity = (found.dev(), found.ino());
-        Some(Self { source: source.to_owned(), target: target.to_owned(), identity })
+        let metadata = source.symlink_metadata().ok()?;
+        if !metadata.is_dir() {
+            return None;
+        }
+        let file_id = (metadata.dev(), metadata.ino());
+        Some(Self { source: source.to_owned(), target: target.to_owned(), file_id })
     }
 
+    /// Whether the host has deleted, moved or replaced the folder.
     fn is_gone(&self) -> bool {
         match self.source.symlink_metadata() {
-            Ok(found) => (found.dev(), found.ino()) != self.identity,
+            Ok(metadata) => (metadata.dev(), metadata.ino()) != self.file_id,
             Err(error) => matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
         }
     }
 }
 
-impl Paths {
-    pub(crate) fn new(options: &Options, policy: &ResolvedPolicy) -> Self {
+impl SandboxPaths {
+    pub(crate) fn new(options: &Options) -> Self {
+        let policy = &options.request.policy;
         let home = policy.env.get("HOME").or(options.base_env.get("HOME"));
-        let mut host_folders = Vec::new();
-        if let Some(workspace) = &policy.workspace {
-            host_folders.extend(HostFolder::new(workspace, layout::WORKSPACE));
+
+        let mut granted_folders = Vec::new();
+        if let Some(workspace) = &policy.workspace
+            && let Some(folder) = GrantedFolder::new(workspace, layout::WORKSPACE)
+        {
+            granted_folders.push(folder);
         }
-        for mount in policy.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Asked) {
-            host_folders.extend(HostFolder::new(&mount.source, &mount.target));
+        for mount in &policy.mounts {
+            if mount.purpose == MountPurpose::Asked
+                && let Some(folder) = GrantedFolder::new(&mount.source, &mount.target)
+            {
+                granted_folders.push(folder);
+            }
         }
+
         Self {
-            relocation: options.relocation.clone(),
+            path_map: options.path_map(),
             workdir: options.workdir.clone(),
             home: home.map_or(layout::HOME, String::as_str).to_owned(),
-            host_folders,
+            granted_folders,
         }
     }
 
-    /// The path with no `~`, for a call that takes it apart.
-    pub(crate) fn expanded(&self, path: &str) -> String {
+    /// Replaces a leading `~` with the home folder. A call that splits a path does this first.
+    pub(crate) fn expand_home(&self, path: &str) -> String {
         expand_home(path, &self.home)
     }
 
-    /// The bytes that the guest is to open.
-    pub(crate) fn real(&self, path: &str) -> Result<Vec<u8>> {
+    /// The path that the guest is to open.
+    pub(crate) fn real_path(&self, path: &str) -> Result<Vec<u8>> {
         check_path(path)?;
-        path_bytes(&self.relocation.path(&self.expanded(path)))
+        path_bytes(&self.path_map.real_path(&self.expand_home(path)))
     }
 
-    /// The path as the policy spells it: absolute, with no `..`, and with the workspace and the
+    /// The path as a policy would write it: absolute, with no `..`, and with the workspace and the
     /// home folder in their usual places.
-    pub(crate) fn usual(&self, path: &str) -> Result<PathBuf> {
-        let real = Path::new(&self.workdir).join(OsStr::from_bytes(&self.real(path)?));
-        let mut normal = PathBuf::new();
-        for part in real.components() {
-            if part == Component::ParentDir {
-                normal.pop();
+    pub(crate) fn policy_path(&self, path: &str) -> Result<PathBuf> {
+        let absolute = Path::new(&self.workdir).join(OsStr::from_bytes(&self.real_path(path)?));
+        let mut normalised = PathBuf::new();
+        for component in absolute.components() {
+            if component == Component::ParentDir {
+                normalised.pop();
             } else {
-                normal.push(part);
+                normalised.push(component);
             }
         }
-        let moved = self.relocation.moved.iter().map(|(usual, real)| (*usual, real));
-        for (usual, real) in [(layout::WORKSPACE, &self.workdir)].into_iter().chain(moved) {
-            if let Ok(rest) = normal.strip_prefix(real) {
+
+        if let Ok(rest) = normalised.strip_prefix(&self.workdir) {
+            return Ok(Path::new(layout::WORKSPACE).join(rest));
+        }
+        for (usual, real) in &self.path_map.moved_folders {
+            if let Ok(rest) = normalised.strip_prefix(real) {
                 return Ok(Path::new(usual).join(rest));
             }
         }
-        Ok(normal)
+        Ok(normalised)
     }
 
     /// Fails for a path in a granted folder that the host has deleted, moved or replaced. The
-    /// sandbox still has the old folder, which would pass for the host's.
-    pub(crate) fn check_host_folder(&self, path: &str) -> Result<()> {
-        if self.host_folders.is_empty() {
+    /// sandbox still sees the old folder, which the caller would mistake for the host's current one.
+    pub(crate) fn check_grant_exists(&self, path: &str) -> Result<()> {
+        if self.granted_folders.is_empty() {
             return Ok(());
         }
-        let usual = self.usual(path)?;
-        let holding = self.host_folders.iter().filter(|folder| usual.starts_with(&folder.target));
-        match holding.max_by_key(|folder| folder.target.len()) {
+        let policy_path = self.policy_path(path)?;
+        let innermost = self
+            .granted_folders
+            .iter()
+            .filter(|folder| policy_path.starts_with(&folder.target))
+            .max_by_key(|folder| folder.target.len());
+        match innermost {
             Some(folder) if folder.is_gone() => {
                 let cause = format!(
                     "the host's folder {} has been deleted, moved or replaced since the sandbox \

@@ -1,4 +1,37 @@
-//! The host's side of a folder's stream. It is read and written on a thread that may block.
+//! Moves a whole folder into or out of a sandbox, as one stream.
+//!
+//! An archive is a sequence of [`Item`]s: folders, files and links. Each file's content follows its
+//! item. [`read`] passes a sandbox's folder to a closure through a [`Reader`], and [`write`](fn@write) applies
+//! what a closure puts into a [`Writer`]. Both closures run on a thread that may block.
+//!
+//! # Example
+//!
+//! ```no_run
+//! use cagekit_core::{PackOptions, Result, Sandbox};
+//! use cagekit_link::archive::{self, Item, Kind, Version};
+//!
+//! # async fn example(sandbox: &dyn Sandbox) -> Result<()> {
+//! // Put one file into the workspace.
+//! archive::write(sandbox, ".", |writer| {
+//!     let kind = Kind::File { size: 5, has_content: true, version: Version::default() };
+//!     writer.item(Item { path: b"note.txt".to_vec(), kind, mode: 0o644, modified: (0, 0) })?;
+//!     writer.content(b"hello")
+//! })
+//! .await?;
+//!
+//! // Collect every path in the workspace.
+//! let paths = archive::read(sandbox, ".", PackOptions::default(), |reader| {
+//!     let mut paths = Vec::new();
+//!     while let Some(item) = reader.next_item()? {
+//!         paths.push(item.path);
+//!     }
+//!     Ok(paths)
+//! })
+//! .await?;
+//! assert!(paths.contains(&b"note.txt".to_vec()));
+//! # Ok(())
+//! # }
+//! ```
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -13,65 +46,86 @@ use tokio::io::DuplexStream;
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
-/// The most files, folders and links in one archive.
+/// The limit on the number of files, folders and links in one archive.
 pub const MAX_ITEMS: usize = 1_000_000;
 
-/// The most bytes that their names may take together.
+/// The limit on the total size of the names in one archive.
 pub const MAX_NAME_BYTES: usize = 256 << 20;
 
-/// The most paths that are kept of those that an archive leaves out.
+/// How many of the paths that an archive leaves out are remembered.
 pub(crate) const MAX_LEFT_OUT: usize = 8;
 
-/// Whether a path stays below the folder that it starts at, by its names alone.
+/// Error numbers below this one mean the same on every Unix as on Linux.
+const FIRST_UNPORTABLE_ERRNO: i32 = 35;
+
+/// Whether a path is relative, and has no NUL byte and no empty, `.` or `..` component.
+///
+/// Such a path cannot leave the folder that it starts in, except through a symlink.
 pub fn is_plain(path: &[u8]) -> bool {
     !path.contains(&0)
         && path.split(|&byte| byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."))
 }
 
-/// The path of the folder that holds it. That is empty at the top.
+/// The path of the folder that holds `path`. It is empty for an item at the top of the archive.
 pub fn parent(path: &[u8]) -> &[u8] {
-    &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
+    let last_slash = path.iter().rposition(|&byte| byte == b'/');
+    &path[..last_slash.unwrap_or(0)]
 }
 
-/// An item's time as the standard library's.
+/// Converts an item's time to a [`SystemTime`]. A time that is out of range becomes the epoch.
 pub fn system_time((seconds, nanoseconds): Time) -> SystemTime {
-    let whole = Duration::from_secs(seconds.unsigned_abs());
+    let offset = Duration::from_secs(seconds.unsigned_abs());
     let time =
-        if seconds < 0 { UNIX_EPOCH.checked_sub(whole) } else { UNIX_EPOCH.checked_add(whole) };
+        if seconds < 0 { UNIX_EPOCH.checked_sub(offset) } else { UNIX_EPOCH.checked_add(offset) };
     time.and_then(|time| time.checked_add(Duration::from_nanos(nanoseconds.into())))
         .unwrap_or(UNIX_EPOCH)
 }
 
-/// Reads an archive that the sandbox made, and trusts none of it.
+/// Reads an archive that a sandbox made. The archive is untrusted, so every item is validated.
+///
+/// [`read`] provides one. The [module's documentation](self) has an example.
 #[derive(Debug)]
 pub struct Reader {
+    /// The stream's limit is the number of unread bytes in the current item's content.
     stream: io::Take<BufReader<SyncIoBridge<DuplexStream>>>,
+    /// The folders that have been read so far.
     folders: HashSet<Vec<u8>>,
-    items: usize,
+    item_count: usize,
     name_bytes: usize,
-    bytes_left: u64,
-    /// Whether a file counts even without its content, since the reader may have that already.
-    is_exact: bool,
-    /// A snapshot or a download must not be partial.
-    may_leave_out: bool,
-    /// When the walk began, by the sandbox's clock. It is known at the end.
+    /// How many more bytes of files the archive may have.
+    remaining_bytes: u64,
+    /// Whether a file counts against `remaining_bytes` even if it comes without its content, which
+    /// the consumer may have already.
+    counts_omitted_content: bool,
+    /// Whether the guest may skip paths. It may not for a snapshot or a download, which must be
+    /// complete.
+    allows_left_out: bool,
+    /// When the guest began to walk the folder, by the sandbox's clock. This field is set once
+    /// [`next_item`](Self::next_item) has returned `None`.
     pub began: Time,
-    /// The first few paths that the sandbox says it has passed over.
+    /// The first few paths that the guest says it has skipped.
     pub(crate) left_out: Vec<Vec<u8>>,
 }
 
-fn garbled() -> Error {
+fn malformed_archive() -> Error {
     Error::exhausted("the sandbox sent a folder that is cut short or garbled", "try again")
 }
 
+fn archive_too_large() -> Error {
+    let cause = "the folder's files are larger than the sandbox's disk, or than 64 GiB";
+    Error::exhausted(cause, "remove sparse files, or take a subfolder")
+}
+
 impl Reader {
-    /// The next item. Its path is plain, and its parent has come before it as a folder.
+    /// Returns the next item, or `None` at the end. Unread content of the previous item is skipped.
+    ///
+    /// The item's path is [plain](is_plain), and its parent was returned earlier as a folder.
     pub fn next_item(&mut self) -> Result<Option<Item>> {
         self.read_content(|_| Ok(()))?;
         let item = loop {
             match self.next_record()? {
                 Record::Item(item) => break item,
-                Record::LeftOut(path) if self.may_leave_out => {
+                Record::LeftOut(path) if self.allows_left_out => {
                     if self.left_out.len() < MAX_LEFT_OUT {
                         self.left_out.push(path);
                     }
@@ -80,20 +134,24 @@ impl Reader {
                     self.began = began;
                     return Ok(None);
                 }
-                _ => return Err(garbled()),
+                _ => return Err(malformed_archive()),
             }
         };
-        let is_sound = is_plain(&item.path)
+
+        let is_valid = is_plain(&item.path)
             && self.folders.contains(parent(&item.path))
-            && !matches!(&item.kind, Kind::HardLink(first) if !is_plain(first));
+            && !matches!(&item.kind, Kind::HardLink(original) if !is_plain(original));
+        if !is_valid {
+            return Err(malformed_archive());
+        }
+
         match item.kind {
-            _ if !is_sound => return Err(garbled()),
-            Kind::Folder => drop(self.folders.insert(item.path.clone())),
-            Kind::File { size, has_content, .. } if has_content || self.is_exact => {
-                let cause = "the folder's files are larger than the sandbox's disk, or than 64 GiB";
-                let too_large =
-                    || Error::exhausted(cause, "remove sparse files, or take a subfolder");
-                self.bytes_left = self.bytes_left.checked_sub(size).ok_or_else(too_large)?;
+            Kind::Folder => {
+                self.folders.insert(item.path.clone());
+            }
+            Kind::File { size, has_content, .. } if has_content || self.counts_omitted_content => {
+                let remaining = self.remaining_bytes.checked_sub(size);
+                self.remaining_bytes = remaining.ok_or_else(archive_too_large)?;
                 self.stream.set_limit(if has_content { size } else { 0 });
             }
             _ => {}
@@ -102,16 +160,19 @@ impl Reader {
     }
 
     fn next_record(&mut self) -> Result<Record> {
-        let (stream, mut length) = (self.stream.get_mut(), [0; 4]);
-        stream.read_exact(&mut length).map_err(|_| garbled())?;
-        let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_RECORD)];
-        stream.read_exact(&mut bytes).map_err(|_| garbled())?;
-        let record = wire::decode(&bytes).map_err(|_| garbled())?;
+        let stream = self.stream.get_mut();
+        let mut length = [0; 4];
+        stream.read_exact(&mut length).map_err(|_| malformed_archive())?;
+        let length = u32::from_le_bytes(length) as usize;
+        let mut bytes = vec![0; length.min(MAX_RECORD)];
+        stream.read_exact(&mut bytes).map_err(|_| malformed_archive())?;
+        let record = wire::decode(&bytes).map_err(|_| malformed_archive())?;
+
         if !matches!(record, Record::End(_)) {
-            self.items += 1;
+            self.item_count += 1;
             self.name_bytes += bytes.len();
         }
-        if self.items > MAX_ITEMS || self.name_bytes > MAX_NAME_BYTES {
+        if self.item_count > MAX_ITEMS || self.name_bytes > MAX_NAME_BYTES {
             let cause =
                 format!("the folder has more than {MAX_ITEMS} entries, or 256 MiB of names");
             return Err(Error::exhausted(cause, "remove some, or take a subfolder"));
@@ -119,25 +180,23 @@ impl Reader {
         Ok(record)
     }
 
-    /// Passes the last item's content to `take`, a piece at a time.
+    /// Passes the current item's content to `take`, one chunk at a time.
     pub fn read_content(&mut self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         while self.stream.limit() > 0 {
-            let piece = self
-                .stream
-                .fill_buf()
-                .ok()
-                .filter(|piece| !piece.is_empty())
-                .ok_or_else(garbled)?;
-            take(piece)?;
-            let length = piece.len();
+            let chunk = self.stream.fill_buf().map_err(|_| malformed_archive())?;
+            if chunk.is_empty() {
+                return Err(malformed_archive());
+            }
+            take(chunk)?;
+            let length = chunk.len();
             self.stream.consume(length);
         }
         Ok(())
     }
 }
 
-/// The value of [`PackOptions::only`] that asks about these items. A folder must come before what
-/// is in it, and a file before its hard links.
+/// Encodes items for `PackOptions::only`, which limits an archive to those items. A folder must
+/// come before its content, and a file before its hard links.
 pub fn asking_about(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for item in items {
@@ -147,7 +206,7 @@ pub fn asking_about(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
     bytes
 }
 
-/// Has `consume` read a folder of the sandbox's. It may stop early.
+/// Reads the sandbox's folder at `path` with `consume`, which may stop before the end.
 pub async fn read<T: Send + 'static>(
     sandbox: &dyn Sandbox,
     path: &str,
@@ -156,53 +215,64 @@ pub async fn read<T: Send + 'static>(
 ) -> Result<T> {
     let (mut into, from) = tokio::io::duplex(WINDOW);
     let stream = BufReader::with_capacity(WINDOW / 2, SyncIoBridge::new(from)).take(0);
-    let (folders, bytes_left) = (HashSet::from([Vec::new()]), options.most_bytes);
     let mut reader = Reader {
         stream,
-        folders,
-        items: 0,
+        // The top folder has the empty path, and no item of its own.
+        folders: HashSet::from([Vec::new()]),
+        item_count: 0,
         name_bytes: 0,
-        bytes_left,
-        is_exact: !options.lenient,
-        may_leave_out: options.lenient || options.only.is_some(),
+        remaining_bytes: options.most_bytes,
+        counts_omitted_content: !options.lenient,
+        allows_left_out: options.lenient || options.only.is_some(),
         began: (0, 0),
         left_out: Vec::new(),
     };
-    // The reader outlives its thread, or the sandbox's side would fail first, and with less to say.
+
+    // The thread returns the reader so that it stays open. Closing it would make `pack` fail first,
+    // with a less useful error than that of `consume`.
     let mut consuming = spawn_blocking(move || (consume(&mut reader), reader));
     let packing = pin!(async move { sandbox.pack(path, options, &mut into).await });
     let consumed = tokio::select! {
         biased;
-        packed = packing => packed.map(|()| consuming)?.await,
+        packed = packing => {
+            packed?;
+            consuming.await
+        }
         consumed = &mut consuming => consumed,
     };
-    consumed.map_err(|_| Error::SandboxClosed)?.0
+    let (result, _reader) = consumed.map_err(|_| Error::SandboxClosed)?;
+    result
 }
 
-/// Writes an archive to the sandbox.
+/// Writes an archive to a sandbox.
+///
+/// [`write`](fn@write) provides one. The [module's documentation](self) has an example.
 #[derive(Debug)]
 pub struct Writer {
     stream: BufWriter<SyncIoBridge<DuplexStream>>,
+    /// Whether a write has failed, which means that the sandbox has stopped reading.
     is_broken: bool,
 }
 
 impl Writer {
-    /// Adds an item. A file's content must follow, at its exact size.
+    /// Adds an item. For a file, exactly `size` bytes of [`content`](Self::content) must follow.
     pub fn item(&mut self, item: Item) -> Result<()> {
         self.record(&Record::Item(item))
     }
 
-    /// Has a path removed, with all that is below it.
+    /// Tells the guest to remove a path and everything below it.
     pub fn remove(&mut self, path: Vec<u8>) -> Result<()> {
         self.record(&Record::Remove(path))
     }
 
-    /// Begins a restore, which opens a workspace that a command has closed.
+    /// Begins a restore. The guest then regains access to a workspace whose permissions a command
+    /// has removed.
     pub fn reset(&mut self) -> Result<()> {
         self.record(&Record::Reset)
     }
 
-    /// Has everything removed from a folder but these names. An empty path is the top.
+    /// Tells the guest to remove everything in `folder` except the names in `kept`. The top folder
+    /// has the empty path.
     pub fn prune(&mut self, folder: &[u8], kept: &[&[u8]]) -> Result<()> {
         for name in kept {
             self.record(&Record::Keep(name.to_vec()))?;
@@ -216,15 +286,18 @@ impl Writer {
         self.content(&bytes)
     }
 
-    /// Adds a piece of the last item's content.
-    pub fn content(&mut self, piece: &[u8]) -> Result<()> {
-        self.is_broken |= self.stream.write_all(piece).is_err();
+    /// Adds a chunk of the current item's content.
+    pub fn content(&mut self, chunk: &[u8]) -> Result<()> {
+        if self.stream.write_all(chunk).is_err() {
+            self.is_broken = true;
+        }
         if self.is_broken { Err(Error::SandboxClosed) } else { Ok(()) }
     }
 }
 
-/// Applies what `produce` writes to a folder of the sandbox's. If either side fails, none of it,
-/// unless the error says that the folder was changed.
+/// Applies the archive that `produce` writes to the sandbox's folder at `path`.
+///
+/// If either side fails, nothing is applied, unless the error says that the folder was changed.
 pub async fn write(
     sandbox: &dyn Sandbox,
     path: &str,
@@ -235,17 +308,22 @@ pub async fn write(
     let producing = spawn_blocking(move || {
         let mut writer = Writer { stream, is_broken: false };
         let produced = produce(&mut writer).and_then(|()| writer.record(&Record::End((0, 0))));
-        // Then the sandbox's side has the reason.
-        produced.or_else(|error| if writer.is_broken { Ok(()) } else { Err(error) })
+        // If the sandbox stopped reading, the error of `unpack` has the real reason.
+        if writer.is_broken { Ok(()) } else { produced }
     });
+
+    // The block owns `from`, so the pipe closes when `unpack` ends and `produce` cannot hang on it.
     let unpacked = async move { sandbox.unpack(path, &mut from).await }.await;
-    producing.await.map_err(|_| Error::SandboxClosed)?.and(unpacked)
+    let produced = producing.await.map_err(|_| Error::SandboxClosed)?;
+    produced.and(unpacked)
 }
 
-/// The error for a file of the host's.
+/// Converts an I/O error on the host's file at `path` to a file error.
 pub fn host_error(path: &std::path::Path, error: &io::Error) -> Error {
-    // Below 35, every Unix has Linux's numbers.
-    let errno = error.raw_os_error().filter(|&errno| errno < 35).unwrap_or(FileError::IO);
+    let errno = error
+        .raw_os_error()
+        .filter(|&errno| errno < FIRST_UNPORTABLE_ERRNO)
+        .unwrap_or(FileError::IO);
     let cause = format!("on the host: {}", error.to_string().to_lowercase());
     FileError::from_errno(errno, &path.to_string_lossy()).because(&cause, "check that path").into()
 }

@@ -1,4 +1,4 @@
-//! Copies a file or a folder of the sandbox's to the host.
+//! Copies a file or a folder from the sandbox to the host.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,39 +8,50 @@ use cagekit_core::policy::{DownloadGuard, MountPurpose, ResolvedPolicy};
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, FileKind, PackOptions, ReadOptions, Result, Sandbox};
 
-use crate::archive::{self, host_error};
-use crate::calls::sandbox::LinkedSandbox;
-use crate::calls::host_path::follow;
-use crate::calls::unpacker::{Unpacker, allowed_mode, set_facts};
+use super::archive::{self, host_error};
+use super::host_path::resolve_host_path;
+use super::sandbox::LinkedSandbox;
+use super::unpacker::{Unpacker, allowed_mode, set_mode_and_time};
 
-/// Returns the files that the guards left out and that the host does not have just so, by their
-/// paths from the top of the folder.
+/// Downloads `path` to `destination`.
+///
+/// Returns the files that the guards left out, except those of which the host has an identical
+/// copy. Their paths are relative to the downloaded folder.
 pub(crate) async fn download(
     sandbox: &LinkedSandbox,
     path: &str,
     destination: &Path,
 ) -> Result<Vec<PathBuf>> {
-    let inside = sandbox.link.paths.usual(path)?;
-    let covers = covers(&sandbox.policy);
-    if covers.iter().any(|cover| inside.starts_with(cover)) {
+    let policy_path = sandbox.link.paths.policy_path(path)?;
+    let hidden_paths = hidden_paths(&sandbox.policy);
+    if hidden_paths.iter().any(|hidden| policy_path.starts_with(hidden)) {
         let cause = format!("{} is hidden, and the sandbox has only its cover", quoted(path));
         return Err(Error::policy_denied(cause, "use the host's own copy"));
     }
     if sandbox.stat(path, true).await?.kind != FileKind::Directory {
-        return download_file(sandbox, path, &inside, destination).await.map(|()| Vec::new());
+        download_file(sandbox, path, &policy_path, destination).await?;
+        return Ok(Vec::new());
     }
+
     let mut options = PackOptions::default();
-    options.most_bytes = sandbox.most_download;
-    // An empty cover must not take the place of the real file.
-    let below = covers.iter().filter_map(|cover| cover.strip_prefix(&inside).ok());
-    options.skip = below.map(|cover| cover.to_string_lossy().into_owned()).collect();
-    let (policy, destination) = (Arc::clone(&sandbox.policy), destination.to_owned());
-    let unpack =
-        move |reader: &mut _| Unpacker::new(&policy, &destination, &inside)?.unpack(reader);
-    archive::read(sandbox, path, options, unpack).await
+    options.most_bytes = sandbox.max_download_bytes;
+    // The sandbox sees an empty cover at each hidden path, which must not replace the real file.
+    options.skip = hidden_paths
+        .iter()
+        .filter_map(|hidden| hidden.strip_prefix(&policy_path).ok())
+        .map(|relative| relative.to_string_lossy().into_owned())
+        .collect();
+
+    let policy = Arc::clone(&sandbox.policy);
+    let destination = destination.to_owned();
+    archive::read(sandbox, path, options, move |reader| {
+        Unpacker::new(&policy, &destination, &policy_path)?.unpack(reader)
+    })
+    .await
 }
 
-fn covers(policy: &ResolvedPolicy) -> Vec<&Path> {
+/// The paths inside the sandbox that the policy's `hide` covers.
+fn hidden_paths(policy: &ResolvedPolicy) -> Vec<&Path> {
     let covers = policy.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden);
     covers.map(|cover| Path::new(&cover.target)).collect()
 }
@@ -48,27 +59,31 @@ fn covers(policy: &ResolvedPolicy) -> Vec<&Path> {
 async fn download_file(
     sandbox: &LinkedSandbox,
     path: &str,
-    inside: &Path,
+    policy_path: &Path,
     destination: &Path,
 ) -> Result<()> {
-    let failed = |error| host_error(destination, &error);
-    let destination = std::path::absolute(destination).map_err(failed)?;
+    let to_error = |error| host_error(destination, &error);
+    let destination = std::path::absolute(destination).map_err(to_error)?;
     let (Some(parent), Some(name)) = (destination.parent(), destination.file_name()) else {
-        return Err(failed(rustix::io::Errno::ISDIR.into()));
+        return Err(to_error(rustix::io::Errno::ISDIR.into()));
     };
-    // The file takes a link's place, but a caller who names a planted link has been misled.
-    follow(&sandbox.policy, "the destination", &destination)?;
-    let parent = follow(&sandbox.policy, "the destination", parent)?.real;
-    DownloadGuard::check_file(&sandbox.policy, &parent, name, inside.parent().unwrap_or(inside))?;
+    // The new file would replace a symlink and not follow it. A planted symlink is refused all the
+    // same, because a caller who names one has been misled.
+    resolve_host_path(&sandbox.policy, "the destination", &destination)?;
+    let parent = resolve_host_path(&sandbox.policy, "the destination", parent)?.real;
+    let policy_folder = policy_path.parent().unwrap_or(policy_path);
+    DownloadGuard::check_file(&sandbox.policy, &parent, name, policy_folder)?;
 
-    let found = sandbox.stat(path, true).await?;
-    let folder = Folder::create(&parent).map_err(failed)?;
-    let mode = allowed_mode(&folder, name, found.mode).map_err(failed)?;
-    let draft = Draft::new(folder).map_err(failed)?;
-    let mut file = tokio::fs::File::from_std(draft.file().try_clone().map_err(failed)?);
+    let info = sandbox.stat(path, true).await?;
+    let folder = Folder::create(&parent).map_err(to_error)?;
+    let mode = allowed_mode(&folder, name, info.mode).map_err(to_error)?;
+    let draft = Draft::new(folder).map_err(to_error)?;
+    let mut file = tokio::fs::File::from_std(draft.file().try_clone().map_err(to_error)?);
+
     let mut options = ReadOptions::default();
-    options.refuse_over = Some(sandbox.most_download);
+    options.refuse_over = Some(sandbox.max_download_bytes);
     sandbox.read_file(path, options, &mut file).await?;
-    set_facts(&file.into_std().await, mode, found.modified).map_err(failed)?;
-    draft.publish(name).map_err(failed)
+
+    set_mode_and_time(&file.into_std().await, mode, info.modified).map_err(to_error)?;
+    draft.publish(name).map_err(to_error)
 }

@@ -1,4 +1,4 @@
-//! The path at the host's end of an upload or a download.
+//! Resolves the host path of an upload or a download.
 
 use std::path::Path;
 
@@ -6,10 +6,17 @@ use cagekit_core::Result;
 use cagekit_core::host::HostPath;
 use cagekit_core::policy::ResolvedPolicy;
 
-use crate::archive::host_error;
+use super::archive::host_error;
 
-/// Follows a host path, unless it leaves a writable grant through a link that lies in that grant.
-pub(crate) fn follow(policy: &ResolvedPolicy, what: &'static str, path: &Path) -> Result<HostPath> {
-    let writable = policy.writable_grants().and_earlier();
-    writable.follow_for_call(what, path, |error| host_error(path, &error))
+/// Resolves the symlinks in a host path. `description` names the path in errors.
+///
+/// Fails if the path leaves a writable grant through a symlink inside that grant, because a sandbox
+/// could have planted the symlink.
+pub(super) fn resolve_host_path(
+    policy: &ResolvedPolicy,
+    description: &'static str,
+    path: &Path,
+) -> Result<HostPath> {
+    let writable_grants = policy.writable_grants().and_earlier();
+    writable_grants.follow_for_call(description, path, |error| host_error(path, &error))
 }

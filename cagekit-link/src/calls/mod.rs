@@ -6,18 +6,19 @@
 //! - [`search`], [`upload`] and [`download`] do their work on the host. They move a whole folder as
 //!   one stream, which [`archive`] reads and writes.
 //!
-//! The rest are helpers. `paths` resolves a path inside the sandbox, and [`host_path`] resolves
-//! one on the host. [`unpacker`] writes a downloaded folder, and [`git_checkout`] completes an uploaded
-//! git repository.
+//! The rest are helpers. [`file_call`] has the steps that all file calls share. [`host_path`]
+//! resolves the host's side of a transfer, [`unpacker`] writes a downloaded folder, and
+//! [`git_checkout`] completes an uploaded git repository.
 
 pub mod archive;
 mod download;
+mod file_call;
 mod files;
+mod git_checkout;
+mod host_path;
 mod loopback;
 mod process;
 pub(crate) mod sandbox;
 mod search;
-mod git_checkout;
-mod host_path;
 mod unpacker;
 mod upload;

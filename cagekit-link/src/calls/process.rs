@@ -1,4 +1,4 @@
-//! Commands, as the guest runs them.
+//! Starts commands in the sandbox, and controls them while they run.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,30 +11,42 @@ use cagekit_guest::wire::{self, Failure, Lane, Outcome, Request, ToGuest};
 use tokio::time::Instant;
 
 use crate::mux::connection::Link;
-use crate::mux::lanes::{Call, CancelOnDrop};
-use crate::mux::stream::Answer;
+use crate::mux::lanes::Call;
+use crate::mux::stream::{Answer, SIGKILL};
 
 const E2BIG: i32 = 7;
 const EAGAIN: i32 = 11;
 const EMFILE: i32 = 24;
-const SIGKILL: u8 = 9;
 
-/// How far past a command's timeout the host waits for the guest's own kill, before it asks for one.
+/// The guest kills a command at its timeout. If the command has not ended this long afterwards, the
+/// host sends a kill of its own.
 const BACKSTOP_DELAY: Duration = Duration::from_secs(5);
 
-struct Control {
+/// The host's handle to one command.
+struct LinkedProcess {
     call: Call,
+    /// The working directory as the caller wrote it, for error messages.
     cwd: Option<String>,
     timeout: Option<Duration>,
-    /// When the host stops relying on the guest to keep the timeout.
+    /// When the host stops relying on the guest to enforce the timeout.
     backstop: OnceLock<Instant>,
 }
 
-/// Starts a command. Unless `confirm` is set it may return at once, and a failure shows in the wait.
-pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> Result<Process> {
+/// Whether [`start`] waits until the guest has started the command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StartMode {
+    /// Wait, so that the process id is known and a failure to start is reported at once.
+    Confirmed,
+    /// Return without waiting if possible. A failure to start then shows when the caller waits for
+    /// the process.
+    Unconfirmed,
+}
+
+pub(crate) async fn start(link: &Arc<Link>, command: Command, mode: StartMode) -> Result<Process> {
     command.validate()?;
-    // Behind many other calls the command may start late, and the backstop must count from then.
-    let confirm = confirm || link.is_crowded();
+    // A busy guest may start the command late, and the backstop must count from the real start.
+    let confirm = mode == StartMode::Confirmed || link.is_busy();
+
     let program = match command.program {
         Program::Shell(script) => wire::Program::Shell(script),
         Program::Bash(script) => wire::Program::Bash(script),
@@ -43,15 +55,15 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
     };
     let request = Request::Spawn(wire::Spawn {
         program,
-        env: link.paths.relocation.env(command.env),
-        cwd: command.cwd.as_deref().map(|path| link.paths.real(path)).transpose()?,
+        env: link.paths.path_map.map_env(command.env),
+        cwd: command.cwd.as_deref().map(|path| link.paths.real_path(path)).transpose()?,
         stdin: command.pipe_stdin,
         terminal: command.terminal,
         announce: confirm,
         timeout: command.timeout,
     });
     let call = Call::open(link, request).await?;
-    let control = Arc::new(Control {
+    let control = Arc::new(LinkedProcess {
         call: call.clone(),
         cwd: command.cwd,
         timeout: command.timeout,
@@ -59,38 +71,46 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, confirm: bool) -> 
     });
 
     let mut process = Process::new(0, control.clone());
-    process.stdin = command.pipe_stdin.then(|| Box::new(call.writer()) as _);
+    if command.pipe_stdin {
+        process.stdin = Some(Box::new(call.writer()));
+    }
     process.stdout = Some(Box::new(call.reader(Lane::Output)));
     process.stderr = Some(Box::new(call.reader(Lane::Errors)));
     if confirm {
-        process.pid = control.confirm().await?;
+        process.pid = control.wait_for_start().await?;
     }
-    let delay = command.timeout.map(|timeout| timeout.saturating_add(BACKSTOP_DELAY));
-    if let Some(backstop) = delay.and_then(|delay| Instant::now().checked_add(delay)) {
+
+    if let Some(timeout) = command.timeout
+        && let Some(backstop) = Instant::now().checked_add(timeout.saturating_add(BACKSTOP_DELAY))
+    {
         control.backstop.get_or_init(|| backstop);
     }
     Ok(process)
 }
 
-impl Control {
-    async fn confirm(&self) -> Result<u32> {
-        let mut starting = CancelOnDrop(Some(self.call.clone()));
-        let started = deadline::within(self.call.link.patience, self.call.stream.started());
-        let pid = started.await.ok_or_else(|| self.call.refuse("no answer to a command"))??;
-        starting.0 = None;
+impl LinkedProcess {
+    /// Returns the process id, or 0 if the command ended before the guest announced it.
+    async fn wait_for_start(&self) -> Result<u32> {
+        let cancel_guard = self.call.cancel_on_drop();
+        let started = deadline::within(self.call.link.stall_timeout, self.call.stream.started());
+        let pid = started.await.ok_or_else(|| self.call.abort_link("no answer to a command"))??;
+        cancel_guard.disarm();
+
         match pid {
             Some(pid) => Ok(pid),
             None => self.wait().await.map(|_| 0),
         }
     }
 
-    /// The guest's answer. If the guest misses the timeout, it must obey a kill or be ended itself.
+    /// Waits for the guest's answer. If the guest misses the timeout, the host sends a kill, and
+    /// ends the whole sandbox if the guest ignores that too.
     async fn outcome(&self) -> Result<Answer> {
         let stream = &self.call.stream;
         let Some(backstop) = self.backstop.get() else { return stream.outcome().await };
         if let Some(answer) = deadline::within(*backstop - Instant::now(), stream.outcome()).await {
             return answer;
         }
+
         self.kill();
         let mut answer = stream.outcome().await?;
         if let Ok(Outcome::Exited(exit)) = &mut answer {
@@ -101,30 +121,15 @@ impl Control {
 }
 
 #[async_trait]
-impl ProcessControl for Control {
+impl ProcessControl for LinkedProcess {
     async fn wait(&self) -> Result<Exit> {
         match self.outcome().await? {
-            Ok(Outcome::Exited(exit)) => Ok(convert(exit)),
+            Ok(Outcome::Exited(exit)) => Ok(convert_exit(exit)),
             Err(Failure::Cwd(errno)) => {
                 Err(FileError::from_errno(errno, self.cwd.as_deref().unwrap_or(".")).into())
             }
-            Err(Failure::Start(E2BIG)) => Err(Error::invalid_argument(
-                "the command is too long for Linux, which takes 128 KiB an argument and about 2 MiB \
-                 in all",
-                "write it to a file, or pass the data on stdin",
-            )),
-            Err(Failure::Start(EMFILE)) => Err(Error::exhausted(
-                "the sandbox has no descriptors left for another command",
-                "run fewer at once, or raise the hard `ulimit -n`, which the sandbox inherits",
-            )),
-            Err(Failure::Start(errno)) => Err(Error::exhausted(
-                match errno {
-                    EAGAIN => "the sandbox has no room for another process".to_owned(),
-                    _ => format!("the sandbox could not start a process (errno {errno})"),
-                },
-                "end some processes, or raise `processes` and `memory`",
-            )),
-            _ => Err(self.call.refuse("a file call's answer to a command")),
+            Err(Failure::Start(errno)) => Err(start_error(errno)),
+            _ => Err(self.call.abort_link("a file call's answer to a command")),
         }
     }
 
@@ -159,7 +164,28 @@ impl ProcessControl for Control {
     }
 }
 
-fn convert(exit: wire::Exit) -> Exit {
+/// The error for a command for which the guest could not make a process.
+fn start_error(errno: i32) -> Error {
+    let raise_limits = "end some processes, or raise `processes` and `memory`";
+    match errno {
+        E2BIG => Error::invalid_argument(
+            "the command is too long for Linux, which takes 128 KiB an argument and about 2 MiB \
+             in all",
+            "write it to a file, or pass the data on stdin",
+        ),
+        EMFILE => Error::exhausted(
+            "the sandbox has no descriptors left for another command",
+            "run fewer at once, or raise the hard `ulimit -n`, which the sandbox inherits",
+        ),
+        EAGAIN => Error::exhausted("the sandbox has no room for another process", raise_limits),
+        _ => Error::exhausted(
+            format!("the sandbox could not start a process (errno {errno})"),
+            raise_limits,
+        ),
+    }
+}
+
+fn convert_exit(exit: wire::Exit) -> Exit {
     let mut converted =
         if exit.signalled { Exit::by_signal(exit.code) } else { Exit::with_code(exit.code) };
     converted.timed_out = exit.timed_out && exit.signalled;

@@ -1,4 +1,4 @@
-//! The `Sandbox` that every backend returns.
+//! The implementation of [`Sandbox`] that every backend returns.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,16 +11,17 @@ use cagekit_core::{
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::calls::loopback::LinkedLoopback;
-use crate::calls::{download, files, process, search, upload};
+use super::loopback::LinkedLoopback;
+use super::process::StartMode;
+use super::{download, files, process, search, upload};
 use crate::mux::connection::Link;
 
+/// A sandbox that is reached through a [`Link`]. Dropping it kills the sandbox.
 pub(crate) struct LinkedSandbox {
     pub(crate) link: Arc<Link>,
     pub(crate) workdir: String,
     pub(crate) enforcement: Enforcement,
-    /// A sparse file costs the sandbox nothing, and could fill the host's disk.
-    pub(crate) most_download: u64,
+    pub(crate) max_download_bytes: u64,
     pub(crate) policy: Arc<ResolvedPolicy>,
     pub(crate) is_bare: bool,
 }
@@ -36,11 +37,11 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn spawn(&self, command: Command) -> Result<Process> {
-        process::start(&self.link, command, true).await
+        process::start(&self.link, command, StartMode::Confirmed).await
     }
 
     async fn run(&self, request: RunRequest<'_>) -> Result<Output> {
-        request.attend(|command| process::start(&self.link, command, false)).await
+        request.attend(|command| process::start(&self.link, command, StartMode::Unconfirmed)).await
     }
 
     async fn read_file(
@@ -86,7 +87,8 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
-        self.download_guarded(path, destination).await.map(drop)
+        self.download_guarded(path, destination).await?;
+        Ok(())
     }
 
     async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
@@ -119,7 +121,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn close(&self) -> Result<()> {
-        self.link.undo_folder_calls().await;
+        self.link.roll_back_unfinished_calls().await;
         self.link.end(Error::SandboxClosed);
         self.link.remove_boundary().await
     }

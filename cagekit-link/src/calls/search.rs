@@ -1,161 +1,200 @@
-//! Searches a folder's stream on the host, which keeps a regex engine out of the guest.
+//! Searches the sandbox's files.
+//!
+//! The guest sends the folder as an archive and the host does the matching, so the guest needs no
+//! regex engine.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use cagekit_core::text::quoted;
 use cagekit_core::{
-    Error, FileKind, Match, Matches, PackOptions, Query, Result, Sandbox, spell_path,
+    Error, FileKind, Match, Matches, PackOptions, Query, ReadOptions, Result, Sandbox, spell_path,
     spell_workspace_path,
 };
 use globset::{GlobBuilder, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::archive::{self, Kind, MAX_LEFT_OUT, Reader};
+use super::archive::{self, Kind, MAX_LEFT_OUT, Reader};
 
+/// Larger files are not searched.
 const MAX_FILE_BYTES: u64 = 8 << 20;
+/// A longer matching line is cut down to the part around the match.
 const MAX_LINE_BYTES: usize = 300;
 const MAX_PATTERN_BYTES: usize = 4096;
-const PASSED_OVER: [&str; 4] = [".git", ".venv", "__pycache__", "node_modules"];
+const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
+const SKIPPED_NAMES: [&str; 4] = [".git", ".venv", "__pycache__", "node_modules"];
 
+/// A compiled query, and its results so far.
 struct Searcher {
+    /// Without a regex, the search only lists the files that match the glob.
     regex: Option<Regex>,
     glob: Option<GlobMatcher>,
-    /// What comes before each path that is found.
-    prefix: String,
-    most: usize,
-    found: Matches,
+    /// The searched folder and a `/`, which start each reported path. Empty for the workspace.
+    path_prefix: String,
+    max_matches: usize,
+    results: Matches,
 }
 
 pub(crate) async fn search(sandbox: &dyn Sandbox, query: &Query) -> Result<Matches> {
     let mut searcher = Searcher::new(query)?;
     if sandbox.stat(&query.path, true).await?.kind != FileKind::Directory {
-        let (mut bytes, mut options) = (Vec::new(), cagekit_core::ReadOptions::default());
+        let mut options = ReadOptions::default();
         options.refuse_over = Some(MAX_FILE_BYTES);
-        sandbox.read_file(&query.path, options, &mut bytes).await?;
-        searcher.look_in(&query.path, &bytes);
-        return Ok(searcher.found);
+        let mut content = Vec::new();
+        sandbox.read_file(&query.path, options, &mut content).await?;
+        searcher.search_file(&query.path, &content);
+        return Ok(searcher.results);
     }
+
     let mut options = PackOptions::default();
-    options.skip_names = PASSED_OVER.map(str::to_owned).into();
+    options.skip_names = SKIPPED_NAMES.map(str::to_owned).into();
     options.contents_up_to = if searcher.regex.is_some() { MAX_FILE_BYTES } else { 0 };
     options.lenient = true;
-    archive::read(sandbox, &query.path, options, |reader| searcher.walk(reader)).await
+    archive::read(sandbox, &query.path, options, |reader| searcher.search_archive(reader)).await
+}
+
+/// Returns `None` for an empty pattern.
+fn compile_regex(query: &Query) -> Result<Option<Regex>> {
+    if query.pattern.is_empty() {
+        return Ok(None);
+    }
+    let regex = RegexBuilder::new(&query.pattern)
+        .case_insensitive(query.ignore_case)
+        .size_limit(MAX_COMPILED_REGEX_BYTES)
+        .build()
+        .map_err(|error| invalid_pattern("regex", &query.pattern, &error.to_string()))?;
+    Ok(Some(regex))
+}
+
+/// A glob without a `/` matches a file's name at any depth.
+fn compile_glob(glob: &str) -> Result<GlobMatcher> {
+    let any_depth = if glob.contains('/') { "" } else { "**/" };
+    let pattern = format!("{any_depth}{}", glob.trim_start_matches("./"));
+    let compiled = GlobBuilder::new(&pattern)
+        .literal_separator(true)
+        .build()
+        .map_err(|error| invalid_pattern("glob", glob, &error.kind().to_string()))?;
+    Ok(compiled.compile_matcher())
+}
+
+fn invalid_pattern(kind: &str, pattern: &str, message: &str) -> Error {
+    let reason = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    let cause = format!("the {kind} {} is not valid ({reason})", quoted(pattern));
+    Error::invalid_argument(cause, "put `\\` before a character to match it literally")
 }
 
 impl Searcher {
     fn new(query: &Query) -> Result<Self> {
-        let wrong = |what: &str, text: &str, why: String| {
-            let why = why.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            let cause = format!("the {what} {} is not valid ({why})", quoted(text));
-            Error::invalid_argument(cause, "put `\\` before a character that is meant as it is")
-        };
-        if query.pattern.len().max(query.glob.as_ref().map_or(0, String::len)) > MAX_PATTERN_BYTES {
+        let glob_length = query.glob.as_ref().map_or(0, String::len);
+        if query.pattern.len() > MAX_PATTERN_BYTES || glob_length > MAX_PATTERN_BYTES {
             return Err(Error::invalid_argument("the pattern is longer than 4 KiB", "shorten it"));
         }
-        let regex = Some(&query.pattern).filter(|pattern| !pattern.is_empty()).map(|pattern| {
-            let built = RegexBuilder::new(pattern)
-                .case_insensitive(query.ignore_case)
-                .size_limit(1 << 20)
-                .build();
-            built.map_err(|error| wrong("regex", pattern, error.to_string()))
-        });
-        let glob = query.glob.as_ref().map(|glob| {
-            let anywhere = if glob.contains('/') { "" } else { "**/" };
-            let whole = format!("{anywhere}{}", glob.trim_start_matches("./"));
-            let built = GlobBuilder::new(&whole).literal_separator(true).build();
-            built
-                .map(|glob| glob.compile_matcher())
-                .map_err(|error| wrong("glob", glob, error.kind().to_string()))
-        });
-        let prefix = match query.path.trim_end_matches('/') {
+        let path_prefix = match query.path.trim_end_matches('/') {
             "." => String::new(),
             folder => format!("{folder}/"),
         };
-        let (regex, glob) = (regex.transpose()?, glob.transpose()?);
-        Ok(Self { regex, glob, prefix, most: query.max_matches, found: Matches::default() })
+        Ok(Self {
+            regex: compile_regex(query)?,
+            glob: query.glob.as_deref().map(compile_glob).transpose()?,
+            path_prefix,
+            max_matches: query.max_matches,
+            results: Matches::default(),
+        })
     }
 
-    fn walk(mut self, reader: &mut Reader) -> Result<Matches> {
-        let mut bytes = Vec::new();
-        while !self.found.is_full
+    fn search_archive(mut self, reader: &mut Reader) -> Result<Matches> {
+        let mut content = Vec::new();
+        while !self.results.is_full
             && let Some(item) = reader.next_item()?
         {
             let Kind::File { size, has_content, .. } = item.kind else { continue };
-            if !self.is_wanted(&item.path) {
+            if !self.matches_glob(&item.path) {
                 continue;
             }
-            bytes.clear();
+
+            content.clear();
             if self.regex.is_some() {
                 if !has_content || size > MAX_FILE_BYTES {
                     self.note_unsearched(&item.path);
                     continue;
                 }
-                reader.read_content(|piece| {
-                    bytes.extend_from_slice(piece);
+                reader.read_content(|chunk| {
+                    content.extend_from_slice(chunk);
                     Ok(())
                 })?;
             }
-            self.look_in(&self.spell(&item.path), &bytes);
+            self.search_file(&self.reported_path(&item.path), &content);
         }
+
         for path in &reader.left_out {
             self.note_unsearched(path);
         }
-        self.found.matches.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(self.found)
+        self.results.matches.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(self.results)
     }
 
-    fn is_wanted(&self, path: &[u8]) -> bool {
+    fn matches_glob(&self, path: &[u8]) -> bool {
         match &self.glob {
             None => true,
-            // It has a name in it as a listing spells that.
+            // A NUL in the glob means that it has a name that is not UTF-8, escaped as in a listing.
+            // The path must be escaped in the same way.
             Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(spell_path(path)),
             Some(glob) => glob.is_match(OsStr::from_bytes(path)),
         }
     }
 
-    /// The path that other file calls take for one below the searched folder.
-    fn spell(&self, path: &[u8]) -> String {
-        if self.prefix.is_empty() {
+    /// Turns a path relative to the searched folder into one that other file calls accept.
+    fn reported_path(&self, path: &[u8]) -> String {
+        if self.path_prefix.is_empty() {
             spell_workspace_path(path)
         } else {
-            format!("{}{}", self.prefix, spell_path(path))
+            format!("{}{}", self.path_prefix, spell_path(path))
         }
     }
 
     fn note_unsearched(&mut self, path: &[u8]) {
-        self.found.truncated = true;
-        if self.found.unsearched.len() < MAX_LEFT_OUT {
-            self.found.unsearched.push(self.spell(path));
+        self.results.truncated = true;
+        if self.results.unsearched.len() < MAX_LEFT_OUT {
+            self.results.unsearched.push(self.reported_path(path));
         }
     }
 
-    fn look_in(&mut self, path: &str, bytes: &[u8]) {
-        let mut add = |found| {
-            if self.found.matches.len() < self.most {
-                self.found.matches.push(found);
+    fn search_file(&mut self, path: &str, content: &[u8]) {
+        let mut add_match = |new_match| {
+            if self.results.matches.len() < self.max_matches {
+                self.results.matches.push(new_match);
             } else {
-                self.found.is_full = true;
-                self.found.truncated = true;
+                self.results.is_full = true;
+                self.results.truncated = true;
             }
         };
-        let Some(regex) = &self.regex else { return add(Match::new(path, 0, String::new())) };
-        if bytes.contains(&0) {
+        let Some(regex) = &self.regex else {
+            add_match(Match::new(path, 0, String::new()));
+            return;
+        };
+        let is_binary = content.contains(&0);
+        if is_binary {
             return;
         }
-        let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+
+        let lines = content.split_inclusive(|&byte| byte == b'\n');
         for (number, line) in (1..).zip(lines) {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
-            if let Some(found) = regex.find(line) {
-                let start = if line.len() > MAX_LINE_BYTES {
-                    found.start().saturating_sub(MAX_LINE_BYTES / 3)
-                } else {
-                    0
-                };
-                let shown = &line[start..line.len().min(start + MAX_LINE_BYTES)];
-                add(Match::new(path, number, String::from_utf8_lossy(shown).into_owned()));
+            if let Some(regex_match) = regex.find(line) {
+                add_match(Match::new(path, number, excerpt(line, regex_match.start())));
             }
         }
     }
+}
+
+/// The whole of a short line, or the part of a long line around the match.
+fn excerpt(line: &[u8], match_start: usize) -> String {
+    let start = if line.len() > MAX_LINE_BYTES {
+        match_start.saturating_sub(MAX_LINE_BYTES / 3)
+    } else {
+        0
+    };
+    let end = line.len().min(start + MAX_LINE_BYTES);
+    String::from_utf8_lossy(&line[start..end]).into_owned()
 }

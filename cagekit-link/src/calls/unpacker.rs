@@ -1,7 +1,8 @@
-//! Writes a sandbox's folder below a folder of the host's.
+//! Writes a downloaded folder to the host.
 //!
-//! The sandbox chose every name and link, and may have chosen those in the destination too. All is
-//! written through handles that follow no link, and a link in the way is replaced.
+//! The sandbox chose every name and symlink in the archive, and may also have chosen those that are
+//! in the destination already. So everything is written through folder handles that follow no
+//! symlink, and a symlink that is in the way is replaced.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -10,32 +11,37 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use cagekit_core::host::{EntryKind, Folder};
 use cagekit_core::policy::{DownloadGuard, ResolvedPolicy, Verdict, is_sample_hook};
 use cagekit_core::{Error, Result};
 use rustix::fs::AtFlags;
 
-use crate::archive::{self, Item, Kind, Reader, host_error};
-use crate::calls::host_path::follow;
+use super::archive::{self, Item, Kind, Reader, host_error};
+use super::host_path::resolve_host_path;
 
-/// The most that is held of a file whose content is looked at before it is written.
-const MAX_HELD_BYTES: usize = 1 << 20;
-/// The most that is held of all the files that are written last.
-const MAX_LATE_BYTES: usize = 16 << 20;
+/// The size limit of a file that is held in memory, to be inspected before it is written.
+const MAX_BUFFERED_FILE_BYTES: usize = 1 << 20;
+/// The limit on the total size of the files that are held in memory until the end.
+const MAX_DEFERRED_BYTES: usize = 16 << 20;
 
-/// Others on the host get no right to write, and none that they lacked on the file that is
-/// replaced. No special bit is set.
-pub(crate) fn allowed_mode(folder: &Folder, name: &OsStr, wanted: u32) -> io::Result<u32> {
-    let Some(existing) = folder.status_of(name)? else { return Ok(wanted & 0o755) };
+/// The mode to give a downloaded file that is written to `name` in `folder`.
+///
+/// Other users of the host get no write permission, and no permission that they lacked on the file
+/// that is replaced. The set-id and sticky bits are never set.
+pub(super) fn allowed_mode(folder: &Folder, name: &OsStr, requested_mode: u32) -> io::Result<u32> {
+    let Some(existing) = folder.status_of(name)? else { return Ok(requested_mode & 0o755) };
     #[allow(clippy::unnecessary_cast, reason = "the field's type differs between systems")]
-    let had = existing.st_mode as u32;
-    // Who may read the old file may also run the new one.
-    let may_run = (had & 0o044) >> 2;
-    Ok(wanted & (0o700 | had & 0o055 | may_run))
+    let old_mode = existing.st_mode as u32;
+
+    let old_read_and_execute = old_mode & 0o055;
+    // A user who could read the old file may also execute the new one.
+    let execute_for_readers = (old_mode & 0o044) >> 2;
+    Ok(requested_mode & (0o700 | old_read_and_execute | execute_for_readers))
 }
 
-pub(crate) fn set_facts(file: &File, mode: u32, modified: std::time::SystemTime) -> io::Result<()> {
+pub(super) fn set_mode_and_time(file: &File, mode: u32, modified: SystemTime) -> io::Result<()> {
     file.set_modified(modified)?;
     file.set_permissions(PermissionsExt::from_mode(mode))
 }
@@ -44,58 +50,84 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// Writes an archive's items below a host folder.
+/// Writes an archive's items below a host folder, as far as the download guard allows.
 pub(crate) struct Unpacker {
+    /// The destination as the caller wrote it, for error messages.
     destination: PathBuf,
-    top: Folder,
+    /// A handle to the destination.
+    root: Folder,
     guard: DownloadGuard,
+    /// The paths to report to the caller as left out.
     left_out: Vec<PathBuf>,
-    /// The folders that are left out, with all those below them.
+    /// The folders that are left out. Everything below them is left out too.
     left_out_folders: HashSet<Vec<u8>>,
-    /// The folders that this download made. One that was there keeps its mode.
+    /// The folders that this download made. A folder that existed before keeps its mode.
     new_folders: Vec<Item>,
+    /// The files that this download wrote, which are all that a hard link may point to.
     written_files: HashSet<Vec<u8>>,
-    late_files: Vec<(Item, Vec<u8>)>,
-    late_bytes: usize,
+    /// Files named `HEAD`, with their content. One could turn its folder into a git repository, so
+    /// the guard judges them when everything else has been written.
+    deferred_files: Vec<(Item, Vec<u8>)>,
+    deferred_bytes: usize,
 }
 
 impl Unpacker {
-    pub(crate) fn new(policy: &ResolvedPolicy, destination: &Path, inside: &Path) -> Result<Self> {
-        let real = follow(policy, "the destination", destination)?.real;
+    /// `policy_path` is the downloaded folder's path inside the sandbox.
+    pub(crate) fn new(
+        policy: &ResolvedPolicy,
+        destination: &Path,
+        policy_path: &Path,
+    ) -> Result<Self> {
+        let real_path = resolve_host_path(policy, "the destination", destination)?.real;
         Ok(Self {
-            guard: DownloadGuard::for_folder(policy, &real, inside)?,
-            top: Folder::create(&real).map_err(|error| host_error(destination, &error))?,
+            guard: DownloadGuard::for_folder(policy, &real_path, policy_path)?,
+            root: Folder::create(&real_path).map_err(|error| host_error(destination, &error))?,
             destination: destination.to_owned(),
             left_out: Vec::new(),
             left_out_folders: HashSet::new(),
             new_folders: Vec::new(),
             written_files: HashSet::new(),
-            late_files: Vec::new(),
-            late_bytes: 0,
+            deferred_files: Vec::new(),
+            deferred_bytes: 0,
         })
     }
 
+    /// Writes the whole archive, and returns the paths that were left out.
     pub(crate) fn unpack(mut self, reader: &mut Reader) -> Result<Vec<PathBuf>> {
         while let Some(item) = reader.next_item()? {
-            self.take(item, reader)?;
+            self.unpack_item(item, reader)?;
         }
-        for (item, content) in std::mem::take(&mut self.late_files) {
+        self.write_deferred_files()?;
+        self.finish_new_folders()?;
+        Ok(self.left_out)
+    }
+
+    fn write_deferred_files(&mut self) -> Result<()> {
+        for (item, content) in std::mem::take(&mut self.deferred_files) {
             if self.guard.allows_head(as_path(&item.path))? {
-                self.write_whole(&item, &content)?;
+                self.write_buffered_file(&item, &content)?;
             } else {
                 self.left_out.push(as_path(&item.path).to_owned());
             }
         }
-        for item in self.new_folders.iter().rev() {
-            // The caller must be able to remove it again.
-            let (mode, modified) = (item.mode & 0o755 | 0o700, archive::system_time(item.modified));
-            let folder = self.top.folder(as_path(&item.path)).and_then(|folder| folder.as_file());
-            folder.and_then(|it| set_facts(&it, mode, modified)).map_err(self.failed(item))?;
-        }
-        Ok(self.left_out)
+        Ok(())
     }
 
-    fn take(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
+    /// Gives each new folder its mode and its modification time, children first.
+    fn finish_new_folders(&self) -> Result<()> {
+        for item in self.new_folders.iter().rev() {
+            // The owner keeps full access, so that the caller can remove the folder again.
+            let mode = (item.mode & 0o755) | 0o700;
+            let modified = archive::system_time(item.modified);
+            let handle = self.root.folder(as_path(&item.path)).and_then(|folder| folder.as_file());
+            let handle = handle.map_err(self.error_at(item))?;
+            set_mode_and_time(&handle, mode, modified).map_err(self.error_at(item))?;
+        }
+        Ok(())
+    }
+
+    /// Asks the guard about one item, and then writes it, defers it or leaves it out.
+    fn unpack_item(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
         if self.left_out_folders.contains(archive::parent(&item.path)) {
             return self.leave_out(item, reader);
         }
@@ -107,34 +139,35 @@ impl Unpacker {
             }
             Kind::Link(_) => EntryKind::Link,
             Kind::File { .. } => EntryKind::File,
-            // Its content has gone by already, so it cannot be looked at as a file's can.
+            // A hard link's content came earlier in the archive, so it cannot be inspected here.
             Kind::HardLink(_) => EntryKind::Other,
         };
+
         match self.guard.judge(as_path(&item.path), kind)? {
             Verdict::LeaveOut => self.leave_out(item, reader)?,
             Verdict::Write => self.write(item, reader)?,
             Verdict::WriteHarmlessConfig => {
-                let (config, is_whole) = DownloadGuard::harmless_config(&self.hold(&item, reader)?);
-                self.write_whole(&item, &config)?;
-                if !is_whole {
+                let content = self.buffer_content(&item, reader)?;
+                let (config, is_complete) = DownloadGuard::harmless_config(&content);
+                self.write_buffered_file(&item, &config)?;
+                if !is_complete {
                     self.left_out.push(as_path(&item.path).to_owned());
                 }
             }
             Verdict::WriteLast => {
-                let content = self.hold(&item, reader)?;
-                self.late_bytes += content.len();
-                if self.late_bytes > MAX_LATE_BYTES {
-                    return Err(self.failed(&item)(io::Error::other(
-                        "too many files have its name",
-                    )));
+                let content = self.buffer_content(&item, reader)?;
+                self.deferred_bytes += content.len();
+                if self.deferred_bytes > MAX_DEFERRED_BYTES {
+                    let error = io::Error::other("too many files have its name");
+                    return Err(self.error_at(&item)(error));
                 }
-                self.late_files.push((item, content));
+                self.deferred_files.push((item, content));
             }
         }
         Ok(())
     }
 
-    /// Nothing is lost, and so nothing is listed, if the host has the same already.
+    /// Skips an item, and reports it unless nothing is lost, as when the host has an identical copy.
     fn leave_out(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
         let is_lost = match &item.kind {
             Kind::Folder => {
@@ -145,37 +178,44 @@ impl Unpacker {
             Kind::File { .. } if is_sample_hook(as_path(&item.path)) => false,
             Kind::File { size, .. } => !self.has_same_file(&item.path, *size, reader)?,
             Kind::Link(target) => {
-                let own =
-                    self.place_of(&item.path).and_then(|(folder, name)| folder.read_link(name));
-                !own.is_ok_and(|own| own == as_path(target))
+                let existing =
+                    self.open_parent(&item.path).and_then(|(folder, name)| folder.read_link(name));
+                !existing.is_ok_and(|existing| existing == as_path(target))
             }
             Kind::HardLink(_) => true,
         };
-        self.left_out.extend(is_lost.then(|| as_path(&item.path).to_owned()));
+        if is_lost {
+            self.left_out.push(as_path(&item.path).to_owned());
+        }
         Ok(())
     }
 
+    /// Whether the host's file at `path` has the same content as the archive's current item.
     fn has_same_file(&self, path: &[u8], size: u64, reader: &mut Reader) -> Result<bool> {
-        let Ok(mut own) = self.place_of(path).and_then(|(folder, name)| folder.file(name)) else {
+        let Ok(mut existing) = self.open_parent(path).and_then(|(folder, name)| folder.file(name))
+        else {
             return Ok(false);
         };
-        let mut is_same = own.metadata().is_ok_and(|found| found.len() == size);
-        let mut own_piece = Vec::new();
-        reader.read_content(|piece| {
-            own_piece.resize(piece.len(), 0);
-            is_same = is_same && own.read_exact(&mut own_piece).is_ok() && own_piece == piece;
+        let mut is_same = existing.metadata().is_ok_and(|metadata| metadata.len() == size);
+        let mut existing_chunk = Vec::new();
+        reader.read_content(|chunk| {
+            existing_chunk.resize(chunk.len(), 0);
+            is_same = is_same
+                && existing.read_exact(&mut existing_chunk).is_ok()
+                && existing_chunk == chunk;
             Ok(())
         })?;
         Ok(is_same)
     }
 
-    fn hold(&self, item: &Item, reader: &mut Reader) -> Result<Vec<u8>> {
+    /// Reads the current item's content into memory.
+    fn buffer_content(&self, item: &Item, reader: &mut Reader) -> Result<Vec<u8>> {
         let mut content = Vec::new();
-        reader.read_content(|piece| {
-            content.extend_from_slice(piece);
-            if content.len() > MAX_HELD_BYTES {
+        reader.read_content(|chunk| {
+            content.extend_from_slice(chunk);
+            if content.len() > MAX_BUFFERED_FILE_BYTES {
                 let error = io::Error::other("git would read it, and it is larger than 1MiB");
-                return Err(self.failed(item)(error));
+                return Err(self.error_at(item)(error));
             }
             Ok(())
         })?;
@@ -185,88 +225,92 @@ impl Unpacker {
     fn write(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
         match &item.kind {
             Kind::Folder => {
-                if self.make_folder(&item).map_err(self.failed(&item))? {
+                let is_new = self.make_folder(&item).map_err(self.error_at(&item))?;
+                if is_new {
                     self.new_folders.push(item);
                 }
             }
-            Kind::Link(target) => self.make_link(&item, target).map_err(self.failed(&item))?,
-            Kind::HardLink(first) if self.written_files.contains(first) => {
-                self.make_hard_link(&item, first).map_err(self.failed(&item))?;
+            Kind::Link(target) => self.make_symlink(&item, target).map_err(self.error_at(&item))?,
+            Kind::HardLink(original) if self.written_files.contains(original) => {
+                self.make_hard_link(&item, original).map_err(self.error_at(&item))?;
             }
-            // It could name a file that was in the destination, and that the sandbox may not read.
+            // Any other hard link could point to a file that was in the destination already, and
+            // that the sandbox is not allowed to read.
             Kind::HardLink(_) => {
                 let error = io::Error::other("it is a hard link to a file that was not written");
-                return Err(self.failed(&item)(error));
+                return Err(self.error_at(&item)(error));
             }
             _ => {
-                let (mut file, mode) = self.make_file(&item).map_err(self.failed(&item))?;
-                reader.read_content(|piece| file.write_all(piece).map_err(self.failed(&item)))?;
+                let (mut file, mode) = self.make_file(&item).map_err(self.error_at(&item))?;
+                reader.read_content(|chunk| file.write_all(chunk).map_err(self.error_at(&item)))?;
                 let modified = archive::system_time(item.modified);
-                set_facts(&file, mode, modified).map_err(self.failed(&item))?;
+                set_mode_and_time(&file, mode, modified).map_err(self.error_at(&item))?;
                 self.written_files.insert(item.path);
             }
         }
         Ok(())
     }
 
-    fn write_whole(&self, item: &Item, content: &[u8]) -> Result<()> {
-        let written = self.make_file(item).and_then(|(mut file, mode)| {
-            file.write_all(content)?;
-            set_facts(&file, mode, archive::system_time(item.modified))
-        });
-        written.map_err(self.failed(item))
+    fn write_buffered_file(&self, item: &Item, content: &[u8]) -> Result<()> {
+        let (mut file, mode) = self.make_file(item).map_err(self.error_at(item))?;
+        file.write_all(content).map_err(self.error_at(item))?;
+        let modified = archive::system_time(item.modified);
+        set_mode_and_time(&file, mode, modified).map_err(self.error_at(item))
     }
 
-    /// Returns whether it is new.
+    /// Makes a folder unless one is there. Returns whether the folder is new.
     fn make_folder(&self, item: &Item) -> io::Result<bool> {
-        let (folder, name) = self.place_of(&item.path)?;
+        let (folder, name) = self.open_parent(&item.path)?;
         if folder.kind_of(name)? == Some(EntryKind::Folder) {
             return Ok(false);
         }
-        remove(&folder, name)?;
+        unlink_if_present(&folder, name)?;
         folder.make_folder(name)
     }
 
-    /// Gives the file to fill, and the mode that it is to have.
+    /// Makes an empty file. Returns the file, and the mode to give it once it is written.
     fn make_file(&self, item: &Item) -> io::Result<(File, u32)> {
-        let (folder, name) = self.place_of(&item.path)?;
+        let (folder, name) = self.open_parent(&item.path)?;
         let mode = allowed_mode(&folder, name, item.mode)?;
-        remove(&folder, name)?;
+        unlink_if_present(&folder, name)?;
         Ok((folder.create_file(name)?, mode))
     }
 
-    fn make_link(&self, item: &Item, target: &[u8]) -> io::Result<()> {
-        let (folder, name) = self.place_of(&item.path)?;
-        remove(&folder, name)?;
+    fn make_symlink(&self, item: &Item, target: &[u8]) -> io::Result<()> {
+        let (folder, name) = self.open_parent(&item.path)?;
+        unlink_if_present(&folder, name)?;
         Ok(rustix::fs::symlinkat(as_path(target), &folder, name)?)
     }
 
-    fn make_hard_link(&self, item: &Item, first: &[u8]) -> io::Result<()> {
-        let (first_folder, first_name) = self.place_of(first)?;
-        let (folder, name) = self.place_of(&item.path)?;
-        // The two names have one mode, which must suit the file that is replaced here too.
+    fn make_hard_link(&self, item: &Item, original: &[u8]) -> io::Result<()> {
+        let (original_folder, original_name) = self.open_parent(original)?;
+        let (folder, name) = self.open_parent(&item.path)?;
+        // Both names share one mode, so that mode must also be allowed for the file that this name
+        // replaces.
         let allowed = allowed_mode(&folder, name, 0o755)?;
         if allowed != 0o755 {
-            let file = first_folder.file(first_name)?;
+            let file = original_folder.file(original_name)?;
             let mode = file.metadata()?.permissions().mode();
             file.set_permissions(PermissionsExt::from_mode(mode & allowed))?;
         }
-        remove(&folder, name)?;
-        Ok(rustix::fs::linkat(&first_folder, first_name, &folder, name, AtFlags::empty())?)
+        unlink_if_present(&folder, name)?;
+        Ok(rustix::fs::linkat(&original_folder, original_name, &folder, name, AtFlags::empty())?)
     }
 
-    fn place_of<'a>(&self, path: &'a [u8]) -> io::Result<(Folder, &'a OsStr)> {
-        let folder = self.top.folder(as_path(archive::parent(path)))?;
+    /// Opens the folder that holds `path`, and returns it with the last name of `path`.
+    fn open_parent<'a>(&self, path: &'a [u8]) -> io::Result<(Folder, &'a OsStr)> {
+        let folder = self.root.folder(as_path(archive::parent(path)))?;
         Ok((folder, as_path(path).file_name().unwrap_or_default()))
     }
 
-    fn failed<'a>(&'a self, item: &'a Item) -> impl Fn(io::Error) -> Error + 'a {
+    /// Returns a function that turns an I/O error into an error about the item's host path.
+    fn error_at<'a>(&'a self, item: &'a Item) -> impl Fn(io::Error) -> Error + 'a {
         |error| host_error(&self.destination.join(as_path(&item.path)), &error)
     }
 }
 
-/// This fails for a folder, which is never replaced.
-fn remove(folder: &Folder, name: &OsStr) -> io::Result<()> {
+/// Removes a file or a symlink that is in the way. Fails for a folder, which is never replaced.
+fn unlink_if_present(folder: &Folder, name: &OsStr) -> io::Result<()> {
     match rustix::fs::unlinkat(folder, name, AtFlags::empty()) {
         Ok(()) | Err(rustix::io::Errno::NOENT) => Ok(()),
         Err(errno) => Err(errno.into()),

@@ -1,6 +1,7 @@
-//! Copies a file or a folder of the host's into the sandbox.
+//! Copies a file or a folder from the host into the sandbox.
 //!
-//! A sandbox may be writing to the source. All is read through handles that follow no link.
+//! A sandbox may be writing to the source at the same time, so everything is read through folder
+//! handles that follow no symlink.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
@@ -9,65 +10,101 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cagekit_core::host::{Entry, EntryKind, Folder};
+use cagekit_core::host::{Entry, EntryKind, Folder, HostPath};
 use cagekit_core::policy::UploadGuard;
 use cagekit_core::{Error, Result, path_bytes};
 use rustix::io::Errno;
 
-use crate::archive::{self, Item, Kind, Version, Writer, host_error};
-use crate::calls::sandbox::LinkedSandbox;
-use crate::calls::git_checkout::check_out_missing;
-use crate::calls::host_path::follow;
+use super::archive::{self, Item, Kind, Version, Writer, host_error};
+use super::git_checkout::check_out_missing;
+use super::host_path::resolve_host_path;
+use super::sandbox::LinkedSandbox;
 
-pub(crate) async fn upload(sandbox: &LinkedSandbox, written: &Path, path: &str) -> Result<()> {
-    let source = follow(&sandbox.policy, "the source", written)?;
+/// How many bytes of a file are read at a time.
+const CHUNK_BYTES: u64 = 128 * 1024;
+
+/// Uploads the host's `source_path` to `path` in the sandbox.
+pub(crate) async fn upload(sandbox: &LinkedSandbox, source_path: &Path, path: &str) -> Result<()> {
+    let source = resolve_host_path(&sandbox.policy, "the source", source_path)?;
     if source.file_type.is_none() {
-        return Err(host_error(written, &Errno::NOENT.into()));
+        return Err(host_error(source_path, &Errno::NOENT.into()));
     }
-    let (policy, inside) = (Arc::clone(&sandbox.policy), sandbox.link.paths.usual(path)?);
+    let policy_path = sandbox.link.paths.policy_path(path)?;
     if source.is_dir() {
-        let (sender, left_out) = std::sync::mpsc::channel();
-        let add_all = move |writer: &mut Writer| {
-            let guard = UploadGuard::new(&policy, &source, &inside)?;
-            add_folder(&source.real, &guard, writer)?;
-            let _ = sender.send(guard.left_out_of_repositories(&source.real));
-            Ok(())
-        };
-        archive::write(sandbox, path, add_all).await?;
-        let top = Path::new(".").join(OsString::from_vec(sandbox.link.paths.real(path)?));
-        let missing = left_out.try_iter().flatten().map(|below| top.join(below));
-        let missing = Vec::from_iter(missing.filter_map(|path| path.to_str().map(str::to_owned)));
-        return check_out_missing(sandbox, &missing).await;
+        upload_folder(sandbox, source, path, policy_path).await
+    } else {
+        upload_file(sandbox, source, path, &policy_path).await
     }
-    let path = sandbox.link.paths.expanded(path);
-    let (folder, name) = path.rsplit_once('/').unwrap_or((".", &path));
+}
+
+async fn upload_folder(
+    sandbox: &LinkedSandbox,
+    source: HostPath,
+    path: &str,
+    policy_path: PathBuf,
+) -> Result<()> {
+    let policy = Arc::clone(&sandbox.policy);
+    // The channel brings back the hidden files that were left out of git repositories.
+    let (sender, left_out) = std::sync::mpsc::channel();
+    let write_archive = move |writer: &mut Writer| {
+        let guard = UploadGuard::new(&policy, &source, &policy_path)?;
+        add_folder(&source.real, &guard, writer)?;
+        let _ = sender.send(guard.left_out_of_repositories(&source.real));
+        Ok(())
+    };
+    archive::write(sandbox, path, write_archive).await?;
+
+    let destination = Path::new(".").join(OsString::from_vec(sandbox.link.paths.real_path(path)?));
+    let mut missing = Vec::new();
+    for relative in left_out.try_recv().unwrap_or_default() {
+        if let Some(path) = destination.join(relative).to_str() {
+            missing.push(path.to_owned());
+        }
+    }
+    check_out_missing(sandbox, &missing).await
+}
+
+/// Sends the file as an archive of one item, which is unpacked in the parent of `path`.
+async fn upload_file(
+    sandbox: &LinkedSandbox,
+    source: HostPath,
+    path: &str,
+    policy_path: &Path,
+) -> Result<()> {
+    let path = sandbox.link.paths.expand_home(path);
+    let (parent, name) = path.rsplit_once('/').unwrap_or((".", &path));
     let name = path_bytes(name)?;
     if !archive::is_plain(&name) || !source.is_file() {
         let cause = "the source is not a folder, or a regular file with a name to take inside";
         return Err(Error::invalid_argument(cause, "give the file's whole new path"));
     }
-    UploadGuard::new(&policy, &source, &inside)?;
+    // Making the guard fails if the policy hides the source.
+    UploadGuard::new(&sandbox.policy, &source, policy_path)?;
+
     let name = PathBuf::from(OsString::from_vec(name));
-    let add_one = move |writer: &mut Writer| {
-        let failed = |error: Failure| error.at(&source.real);
-        let (folder, own_name) = Folder::holding(&source.real).map_err(|it| failed(it.into()))?;
-        add_file(&folder, own_name, &name, writer).map_err(failed)
+    let write_archive = move |writer: &mut Writer| {
+        let (folder, source_name) =
+            Folder::holding(&source.real).map_err(|error| host_error(&source.real, &error))?;
+        add_file(&folder, source_name, &name, writer).map_err(|error| error.at(&source.real))
     };
-    archive::write(sandbox, if folder.is_empty() { "/" } else { folder }, add_one).await
+    let parent = if parent.is_empty() { "/" } else { parent };
+    archive::write(sandbox, parent, write_archive).await
 }
 
-enum Failure {
+/// A failure to add one entry, on either side of the transfer.
+enum AddError {
     Host(io::Error),
     Sandbox(Error),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for AddError {
     fn from(error: io::Error) -> Self {
         Self::Host(error)
     }
 }
 
-impl Failure {
+impl AddError {
+    /// Converts to the public error. `path` is the host path of the entry.
     fn at(self, path: &Path) -> Error {
         match self {
             Self::Host(error) => host_error(path, &error),
@@ -76,22 +113,26 @@ impl Failure {
     }
 }
 
-/// FIFOs, sockets and devices are left out.
+/// Adds everything below `source` to the archive, except FIFOs, sockets, devices and the paths
+/// that `guard` leaves out.
 fn add_folder(source: &Path, guard: &UploadGuard, writer: &mut Writer) -> Result<()> {
-    let top = Folder::open(source).map_err(|error| host_error(source, &error))?;
+    let root = Folder::open(source).map_err(|error| host_error(source, &error))?;
     let mut pending = vec![PathBuf::new()];
     while let Some(relative) = pending.pop() {
-        let unreadable = |error| host_error(&source.join(&relative), &error);
-        let folder = top.folder(&relative).map_err(unreadable)?;
-        for entry in folder.entries().map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
+        let read_error = |error| host_error(&source.join(&relative), &error);
+        let folder = root.folder(&relative).map_err(read_error)?;
+        for entry in folder.entries().map_err(read_error)? {
+            let entry = entry.map_err(read_error)?;
             let path = relative.join(&entry.name);
             if guard.leaves_out(&source.join(&path)) {
                 continue;
             }
+
             let added = match entry.kind {
                 EntryKind::File => add_file(&folder, &entry.name, &path, writer),
-                EntryKind::Folder | EntryKind::Link => add_other(&folder, &entry, &path, writer),
+                EntryKind::Folder | EntryKind::Link => {
+                    add_folder_or_symlink(&folder, &entry, &path, writer)
+                }
                 EntryKind::Other => Ok(()),
             };
             added.map_err(|error| error.at(&source.join(&path)))?;
@@ -103,13 +144,13 @@ fn add_folder(source: &Path, guard: &UploadGuard, writer: &mut Writer) -> Result
     Ok(())
 }
 
-/// Adds a folder without its content, or a link.
-fn add_other(
+/// Adds a symlink, or a folder without its content.
+fn add_folder_or_symlink(
     folder: &Folder,
     entry: &Entry,
     path: &Path,
     writer: &mut Writer,
-) -> std::result::Result<(), Failure> {
+) -> std::result::Result<(), AddError> {
     let status = folder.status_of(&entry.name)?.ok_or(io::Error::from(Errno::NOENT))?;
     let kind = if entry.kind == EntryKind::Link {
         Kind::Link(folder.read_link(&entry.name)?.into_os_string().into_vec())
@@ -117,10 +158,13 @@ fn add_other(
         Kind::Folder
     };
     #[allow(clippy::useless_conversion, reason = "the fields' types differ between systems")]
-    let (mode, modified) =
-        (status.st_mode.into(), (status.st_mtime.into(), status.st_mtime_nsec as u32));
-    let item = Item { path: path.as_os_str().as_bytes().to_vec(), kind, mode, modified };
-    writer.item(item).map_err(Failure::Sandbox)
+    let item = Item {
+        path: path.as_os_str().as_bytes().to_vec(),
+        kind,
+        mode: status.st_mode.into(),
+        modified: (status.st_mtime.into(), status.st_mtime_nsec as u32),
+    };
+    writer.item(item).map_err(AddError::Sandbox)
 }
 
 fn add_file(
@@ -128,23 +172,24 @@ fn add_file(
     name: &OsStr,
     path: &Path,
     writer: &mut Writer,
-) -> std::result::Result<(), Failure> {
+) -> std::result::Result<(), AddError> {
     let mut file = folder.file(name)?;
-    let found = file.metadata()?;
+    let metadata = file.metadata()?;
     let item = Item {
         path: path.as_os_str().as_bytes().to_vec(),
-        kind: Kind::File { size: found.len(), has_content: true, version: Version::default() },
-        mode: found.mode(),
-        modified: (found.mtime(), found.mtime_nsec() as u32),
+        kind: Kind::File { size: metadata.len(), has_content: true, version: Version::default() },
+        mode: metadata.mode(),
+        modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
     };
-    writer.item(item).map_err(Failure::Sandbox)?;
-    let mut left = found.len();
-    let mut piece = vec![0; left.min(128 * 1024) as usize];
-    while left > 0 {
-        piece.truncate(left.min(piece.len() as u64) as usize);
-        file.read_exact(&mut piece)?;
-        writer.content(&piece).map_err(Failure::Sandbox)?;
-        left -= piece.len() as u64;
+    writer.item(item).map_err(AddError::Sandbox)?;
+
+    let mut remaining = metadata.len();
+    let mut chunk = vec![0; remaining.min(CHUNK_BYTES) as usize];
+    while remaining > 0 {
+        chunk.truncate(remaining.min(chunk.len() as u64) as usize);
+        file.read_exact(&mut chunk)?;
+        writer.content(&chunk).map_err(AddError::Sandbox)?;
+        remaining -= chunk.len() as u64;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a sandbox looks like inside, on every backend.
+//! The paths, the user and the environment inside a sandbox. They are the same on every backend.
 
 use std::collections::BTreeMap;
 
@@ -16,25 +16,32 @@ pub const HOME: &str = cagekit_core::USUAL_HOME;
 /// The sandbox's host name.
 pub const HOSTNAME: &str = "sandbox";
 
+/// The upper limit on the memory that [`private_bytes`] keeps free for commands.
+const MAX_RESERVED_MEMORY: u64 = 64 << 20;
+
 /// The writable folders that belong to the sandbox alone, with their modes. The workspace is one
 /// of them unless it is a host folder.
 pub fn private_folders(policy: &ResolvedPolicy) -> Vec<(&'static str, u32)> {
     let mut folders =
         vec![("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), (HOME, 0o700)];
-    folders.extend(policy.workspace.is_none().then_some((WORKSPACE, 0o755)));
+    if policy.workspace.is_none() {
+        folders.push((WORKSPACE, 0o755));
+    }
     folders
 }
 
 /// How many bytes the private folders may hold together.
 ///
-/// They live in memory, so some is held back: with a full disk, a command must still be able to run
-/// and free it.
+/// Private files count as memory, so the result is less than the memory limit. When the disk is
+/// full, a command must still be able to run and delete files.
 pub fn private_bytes(policy: &ResolvedPolicy) -> u64 {
     let memory = policy.memory.bytes();
-    policy.disk.bytes().min(memory - (memory / 4).min(64 << 20))
+    let reserved = (memory / 4).min(MAX_RESERVED_MEMORY);
+    policy.disk.bytes().min(memory - reserved)
 }
 
-/// The files of `/etc` that describe the sandbox and not the host, for a user with these ids.
+/// The path and content of each file in `/etc` that must describe the sandbox and not the host.
+/// `uid` and `gid` are the ids of the sandbox's user.
 pub fn identity_files(uid: u32, gid: u32) -> Vec<(&'static str, String)> {
     vec![
         (
@@ -58,13 +65,17 @@ pub fn base_env() -> BTreeMap<String, String> {
         .into()
 }
 
-/// The same for an image that sets `image_env`. The user and the home folder stay the sandbox's.
+/// Like [`base_env`], for an image that sets the variables in `image_env`. The image cannot change
+/// the user or the home folder.
 pub fn base_env_in_image(image_env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let mut env = base_env();
-    let own = ["HOME", "USER", "LOGNAME"];
-    env.extend(image_env.clone().into_iter().filter(|(name, _)| !own.contains(&name.as_str())));
-    env.extend(
-        image_env.get("PATH").map(|path| ("PATH".to_owned(), format!("{path}:{HOME}/.local/bin"))),
-    );
+    for (name, value) in image_env {
+        if !matches!(name.as_str(), "HOME" | "USER" | "LOGNAME") {
+            env.insert(name.clone(), value.clone());
+        }
+    }
+    if let Some(path) = image_env.get("PATH") {
+        env.insert("PATH".to_owned(), format!("{path}:{HOME}/.local/bin"));
+    }
     env
 }

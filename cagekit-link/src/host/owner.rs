@@ -1,10 +1,27 @@
-//! Names the process that made something, so that a sweep can tell when it has been abandoned.
+//! Identifies the process that made a resource, such as a cgroup or a container, so that another
+//! process can tell when the resource has been abandoned.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::{fmt, fs, io};
 
-/// One process, told apart from any that has its number before or after it.
+/// The index of `starttime` among the fields of `/proc/PID/stat` that follow the command's name.
+const START_TIME_FIELD: usize = 19;
+
+/// The identity of one process. Unlike a process id, it is never reused for another process.
+///
+/// # Example
+///
+/// ```
+/// use cagekit_link::Owner;
+///
+/// let this_process = Owner::current()?;
+/// let folder_name = format!("scratch-{this_process}-1");
+///
+/// // The process that made the folder is still running, so the folder must not be removed.
+/// assert!(!this_process.has_outlived_maker(folder_name.as_ref(), "scratch-"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Owner {
     pid_namespace: u64,
@@ -13,15 +30,16 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// This process.
+    /// The identity of the current process.
     pub fn current() -> io::Result<Self> {
         let pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino();
         Ok(Self { pid_namespace, pid: std::process::id(), start_time: start_time("self")? })
     }
 
-    /// Reads what `Display` wrote.
+    /// Parses the text that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
-        let [pid_namespace, pid, start_time] = Vec::from_iter(text.split('.')).try_into().ok()?;
+        let parts: Vec<&str> = text.split('.').collect();
+        let [pid_namespace, pid, start_time] = parts[..] else { return None };
         Some(Self {
             pid_namespace: pid_namespace.parse().ok()?,
             pid: pid.parse().ok()?,
@@ -29,7 +47,7 @@ impl Owner {
         })
     }
 
-    /// Whether it has outlived the process in a name of the form `{prefix}{owner}-{anything}`.
+    /// Whether `name` has the form `{prefix}{owner}-{anything}`, and that owner has certainly ended.
     pub fn has_outlived_maker(&self, name: &OsStr, prefix: &str) -> bool {
         let maker = name.to_str().and_then(|name| name.strip_prefix(prefix)?.split('-').next());
         maker.and_then(Self::parse).is_some_and(|maker| self.has_outlived(&maker))
@@ -40,13 +58,14 @@ impl Owner {
         let Some(pid) = other.pid.try_into().ok().and_then(rustix::process::Pid::from_raw) else {
             return false;
         };
-        self.pid_namespace == other.pid_namespace
-            && is_own_proc(self.pid)
-            && match start_time(&other.pid.to_string()) {
-                Ok(start_time) => start_time != other.start_time,
-                // /proc may hide another user's processes.
-                Err(_) => rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH),
-            }
+        if self.pid_namespace != other.pid_namespace || !is_own_proc(self.pid) {
+            return false;
+        }
+        match start_time(&other.pid.to_string()) {
+            Ok(start_time) => start_time != other.start_time,
+            // `/proc` may hide another user's processes, so ask the kernel whether the id is in use.
+            Err(_) => rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH),
+        }
     }
 }
 
@@ -56,16 +75,18 @@ impl fmt::Display for Owner {
     }
 }
 
-/// Whether `/proc` shows this process under `own_pid`. That of an outer PID namespace has other
-/// processes under the same numbers.
+/// Whether `/proc` shows the current process under the id `own_pid`.
+///
+/// If not, `/proc` belongs to an outer PID namespace, where the same ids mean other processes.
 pub fn is_own_proc(own_pid: u32) -> bool {
-    fs::read_link("/proc/self").is_ok_and(|shown| shown == *own_pid.to_string())
+    fs::read_link("/proc/self").is_ok_and(|target| target == *own_pid.to_string())
 }
 
+/// Reads a process's start time. `process` is a process id or `self`.
 fn start_time(process: &str) -> io::Result<u64> {
     let stat = fs::read(format!("/proc/{process}/stat"))?;
     let stat = String::from_utf8_lossy(&stat);
     let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let field = after_name.split_ascii_whitespace().nth(19).and_then(|field| field.parse().ok());
-    field.ok_or_else(|| io::ErrorKind::InvalidData.into())
+    let field = after_name.split_ascii_whitespace().nth(START_TIME_FIELD);
+    field.and_then(|field| field.parse().ok()).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }

@@ -1,4 +1,4 @@
-//! One connection to a guest: its streams, and its end.
+//! The connection to one guest: its open streams, and how it ends.
 
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
@@ -6,276 +6,335 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result, deadline};
 use cagekit_guest::wire::{Frame, Request, SETUP_STREAM, ToGuest};
 use tokio::io::AsyncWrite;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::paths::Paths;
-use crate::connect::ask_ending;
-use crate::mux::outbox::Outbox;
-use crate::mux::stream::Stream;
-use crate::{Boundary, Ending, lock};
+use super::outbox::Outbox;
+use super::protocol_violation;
+use super::stream::Stream;
+use crate::boundary::{Boundary, Ending, query_ending};
+use crate::paths::SandboxPaths;
 
-/// How many calls may be under way in one sandbox. Further ones wait for a place.
+/// How many calls may be in progress in one sandbox. A further call waits until one finishes.
 pub const MAX_CALLS: usize = 1024;
 
-/// How long the guest has to confirm a kill. After that the whole sandbox is ended, since nothing
-/// else would make sure of it.
-const KILL_TIME: Duration = Duration::from_secs(15);
+/// How long the guest has to confirm a cancellation or a kill. After that the whole sandbox is
+/// ended, because nothing else can guarantee that the call has stopped.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// With more calls than this under way, a new one may wait long for the guest to reach it.
-const FEW_CALLS: usize = 16;
+/// With more calls than this in progress, the guest may take a long time to reach a new one.
+const BUSY_CALL_COUNT: usize = 16;
 
-/// The gateway keeps one stream open for DNS, and one for the next connection.
-const STANDING_STREAMS: usize = 2;
+/// How many streams the gateway keeps open in an idle sandbox: one for DNS, and one for the next
+/// connection.
+const GATEWAY_STREAMS: usize = 2;
 
+/// The host's end of the stream to one guest. All calls and the driver task share it.
 pub(crate) struct Link {
-    /// Once the link has ended, the error that every call gets.
-    state: Mutex<Result<Live>>,
-    places: Arc<Semaphore>,
-    /// It goes once it is removed, so that a closed sandbox holds no descriptor.
+    /// The open connection or, once the link has ended, the error that every call gets.
+    state: Mutex<Result<Connection>>,
+    /// Limits the open streams to [`MAX_CALLS`].
+    permits: Arc<Semaphore>,
+    /// `None` once the boundary has been removed, so that a closed sandbox holds no file descriptor.
     boundary: Mutex<Option<Arc<dyn Boundary>>>,
-    removed: OnceCell<Result<()>>,
-    /// A forked copy of the host shares the stream, and must leave it and the sandbox alone.
-    host: u32,
-    /// How long a call waits on a silent guest.
-    pub(crate) patience: Duration,
-    pub(crate) paths: Paths,
+    /// The result of removing the boundary, which is done only once.
+    removal: OnceCell<Result<()>>,
+    /// The process that made the link. A forked child shares the stream, and must touch neither
+    /// the stream nor the sandbox.
+    host_pid: u32,
+    /// How long a call waits for a silent guest.
+    pub(crate) stall_timeout: Duration,
+    pub(crate) paths: SandboxPaths,
 }
 
-struct Live {
+/// The state of a link that has not ended.
+struct Connection {
     outbox: Outbox,
-    streams: HashMap<u32, (Arc<Stream>, OwnedSemaphorePermit)>,
-    last_stream: u32,
-    cancelled: VecDeque<Cancelled>,
+    streams: HashMap<u32, OpenStream>,
+    last_stream_id: u32,
+    /// Oldest first.
+    cancellations: VecDeque<Cancellation>,
 }
 
-/// A cancelled stream, and when its outcome is due.
-struct Cancelled {
-    stream: u32,
-    due: Instant,
-    /// Whether the host has had a last look, for an outcome that came while it was stopped.
-    has_caught_up: bool,
+struct OpenStream {
+    stream: Arc<Stream>,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// A cancelled stream whose outcome the guest must send by a deadline.
+struct Cancellation {
+    stream_id: u32,
+    deadline: Instant,
+    /// Whether the deadline has had its one extension. The extension lets the host read an outcome
+    /// that arrived while the host's process was stopped.
+    was_extended: bool,
+}
+
+/// The result of [`Link::maintain`].
+pub(crate) struct LinkStatus {
+    /// Whether no call is in progress, apart from the gateway's waiting sockets.
+    pub(crate) is_idle: bool,
+    /// When `maintain` must be called again at the latest.
+    pub(crate) next_deadline: Option<Instant>,
 }
 
 impl Link {
     pub(crate) fn new(
         writer: Box<dyn AsyncWrite + Send + Unpin>,
         boundary: Arc<dyn Boundary>,
-        patience: Duration,
-        paths: Paths,
+        stall_timeout: Duration,
+        paths: SandboxPaths,
     ) -> Self {
-        let live = Live {
+        let connection = Connection {
             outbox: Outbox::new(writer),
             streams: HashMap::new(),
-            last_stream: SETUP_STREAM,
-            cancelled: VecDeque::new(),
+            last_stream_id: SETUP_STREAM,
+            cancellations: VecDeque::new(),
         };
-        let places = Arc::new(Semaphore::new(MAX_CALLS));
-        let boundary = Mutex::new(Some(boundary));
-        let (removed, host) = (OnceCell::new(), std::process::id());
-        Self { state: Mutex::new(Ok(live)), places, boundary, removed, host, patience, paths }
+        Self {
+            state: Mutex::new(Ok(connection)),
+            permits: Arc::new(Semaphore::new(MAX_CALLS)),
+            boundary: Mutex::new(Some(boundary)),
+            removal: OnceCell::new(),
+            host_pid: std::process::id(),
+            stall_timeout,
+            paths,
+        }
     }
 
     fn boundary(&self) -> Option<Arc<dyn Boundary>> {
         lock(&self.boundary).clone()
     }
 
-    fn is_forked(&self) -> bool {
-        self.host != std::process::id()
+    fn is_in_forked_child(&self) -> bool {
+        self.host_pid != std::process::id()
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.with_live(|_| ()).is_err()
+        self.with_connection(|_| ()).is_err()
     }
 
-    pub(crate) fn is_crowded(&self) -> bool {
-        MAX_CALLS - self.places.available_permits() > FEW_CALLS
+    /// Whether so many calls are in progress that a new one may start late.
+    pub(crate) fn is_busy(&self) -> bool {
+        MAX_CALLS - self.permits.available_permits() > BUSY_CALL_COUNT
     }
 
-    fn with_live<T>(&self, act: impl FnOnce(&mut Live) -> T) -> Result<T> {
-        if self.is_forked() {
+    /// Runs `action` under the lock, or fails with the reason that the link ended.
+    fn with_connection<T>(&self, action: impl FnOnce(&mut Connection) -> T) -> Result<T> {
+        if self.is_in_forked_child() {
             return Err(Error::SandboxClosed);
         }
-        lock(&self.state).as_mut().map(act).map_err(|error| error.clone())
+        match &mut *lock(&self.state) {
+            Ok(connection) => Ok(action(connection)),
+            Err(reason) => Err(reason.clone()),
+        }
     }
 
-    /// Opens a stream with a request.
+    /// Opens a stream and sends its request.
     pub(crate) async fn open(&self, request: Request) -> Result<Arc<Stream>> {
         let opening = async {
-            let place = Arc::clone(&self.places).acquire_owned().await;
-            let id = self.with_live(Live::next_stream_id)?;
-            let place = place.map_err(|_| Error::SandboxClosed)?;
-            poll_fn(|cx| self.poll_room(id, cx)).await?;
+            let permit = Arc::clone(&self.permits).acquire_owned().await;
+            // The link's state is checked before the permit, because its error gives the reason.
+            let id = self.with_connection(Connection::next_stream_id)?;
+            let permit = permit.map_err(|_| Error::SandboxClosed)?;
+            poll_fn(|cx| self.poll_capacity(id, cx)).await?;
+
             let stream = Arc::new(Stream::new(id, &request));
-            self.with_live(|live| live.streams.insert(id, (Arc::clone(&stream), place)))?;
+            let entry = OpenStream { stream: Arc::clone(&stream), _permit: permit };
+            self.with_connection(|connection| connection.streams.insert(id, entry))?;
             self.send(id, &ToGuest::Open(request));
             Ok(stream)
         };
-        deadline::within(self.patience, opening).await.unwrap_or_else(|| {
-            let cause = format!("the sandbox took no new call for {:?}", self.patience);
+        deadline::within(self.stall_timeout, opening).await.unwrap_or_else(|| {
+            let cause = format!("the sandbox took no new call for {:?}", self.stall_timeout);
             Err(Error::exhausted(cause, format!("keep to {MAX_CALLS} calls and processes at once")))
         })
     }
 
-    /// Ready when the stream to the guest can take bulk bytes.
-    pub(crate) fn poll_room(&self, stream: u32, cx: &Context<'_>) -> Poll<Result<()>> {
-        ready!(self.with_live(|live| live.outbox.poll_room(stream, cx))?);
+    /// Is ready when the outbox can take another request or more data.
+    pub(crate) fn poll_capacity(&self, stream_id: u32, cx: &Context<'_>) -> Poll<Result<()>> {
+        ready!(self.with_connection(|connection| connection.outbox.poll_capacity(stream_id, cx))?);
         Poll::Ready(Ok(()))
     }
 
-    /// A failure to send ends the link, and so reaches the caller through its stream.
-    pub(crate) fn send(&self, stream: u32, message: &ToGuest) {
-        self.post(|outbox| outbox.send(stream, message));
+    /// Sends a message. A failure ends the link, so the caller learns of it through its stream.
+    pub(crate) fn send(&self, stream_id: u32, message: &ToGuest) {
+        self.write_or_end(|outbox| outbox.send(stream_id, message));
     }
 
-    pub(crate) fn send_input(&self, stream: u32, bytes: &[u8]) {
-        self.post(|outbox| outbox.send_input(stream, bytes));
+    /// Sends bytes on a stream's input lane. A failure ends the link.
+    pub(crate) fn send_input(&self, stream_id: u32, bytes: &[u8]) {
+        self.write_or_end(|outbox| outbox.send_input(stream_id, bytes));
     }
 
-    fn post(&self, send: impl FnOnce(&mut Outbox) -> std::io::Result<()>) {
-        if let Ok(Err(error)) = self.with_live(|live| send(&mut live.outbox)) {
-            self.end(unwritable(&error));
+    fn write_or_end(&self, write: impl FnOnce(&mut Outbox) -> std::io::Result<()>) {
+        if let Ok(Err(error)) = self.with_connection(|connection| write(&mut connection.outbox)) {
+            self.end(write_error(&error));
         }
     }
 
-    /// Cancels a file call or kills a command, and holds the guest to it.
+    /// Cancels a file call or kills a command. The guest has [`CANCEL_TIMEOUT`] to confirm.
     pub(crate) fn cancel(&self, stream: &Stream) {
         if stream.begin_cancelling() {
-            let _ = self.with_live(|live| {
-                let due = Instant::now() + KILL_TIME;
-                live.cancelled.push_back(Cancelled {
-                    stream: stream.id,
-                    due,
-                    has_caught_up: false,
+            let _ = self.with_connection(|connection| {
+                connection.cancellations.push_back(Cancellation {
+                    stream_id: stream.id,
+                    deadline: Instant::now() + CANCEL_TIMEOUT,
+                    was_extended: false,
                 });
-                live.outbox.driver.wake_by_ref();
+                connection.outbox.driver_waker.wake_by_ref();
             });
         }
         self.send(stream.id, &ToGuest::Cancel);
     }
 
-    /// A guest that is killed in the middle of a folder call would leave a host folder half changed.
-    pub(crate) async fn undo_folder_calls(&self) {
-        self.places.close();
-        let unfinished = self.with_live(|live| {
-            let streams = live.streams.values().map(|(stream, _)| stream);
-            Vec::from_iter(streams.filter(|stream| stream.must_be_undone).cloned())
+    /// Refuses new calls, cancels those that have changes to undo, and waits for their outcomes.
+    ///
+    /// Killing the guest in the middle of such a call would leave a host folder half changed.
+    pub(crate) async fn roll_back_unfinished_calls(&self) {
+        self.permits.close();
+        let unfinished = self.with_connection(|connection| {
+            connection.streams().filter(|stream| stream.needs_rollback).cloned().collect()
         });
-        let unfinished = unfinished.unwrap_or_default();
-        unfinished.iter().for_each(|stream| self.cancel(stream));
+        let unfinished: Vec<Arc<Stream>> = unfinished.unwrap_or_default();
+
+        for stream in &unfinished {
+            self.cancel(stream);
+        }
         for stream in unfinished {
             let _ = stream.outcome().await;
         }
     }
 
-    /// Hands a frame to its stream, or says how it breaks the protocol.
+    /// Passes a frame to its stream. Fails if the frame breaks the protocol.
     pub(crate) fn receive(&self, frame: Frame<'_>) -> Result<()> {
-        let stream =
-            self.with_live(|live| Some(Arc::clone(&live.streams.get(&frame.stream)?.0)))?;
-        let stream = stream.ok_or_else(|| violation("a frame that nobody asked for"))?;
-        if stream.receive(frame.body)? {
-            self.with_live(|live| live.streams.remove(&frame.stream))?;
+        let stream = self.with_connection(|connection| connection.stream(frame.stream).cloned())?;
+        let stream = stream.ok_or_else(|| protocol_violation("a frame that nobody asked for"))?;
+
+        let was_last_frame = stream.receive(frame.body)?;
+        if was_last_frame {
+            self.with_connection(|connection| connection.streams.remove(&frame.stream))?;
         }
         Ok(())
     }
 
-    /// The driver's share of the work. Returns whether no call is under way, and when it must be
-    /// called again.
-    pub(crate) fn tend(&self, cx: &Context<'_>) -> Result<(bool, Option<Instant>)> {
-        self.with_live(|live| {
-            live.outbox.driver.clone_from(cx.waker());
-            live.outbox.flush().map_err(|error| unwritable(&error))?;
-            let is_idle = live.streams.len() <= STANDING_STREAMS
-                && live.streams.values().all(|(stream, _)| stream.is_standing_by());
+    /// Flushes the outbox and checks the deadlines of cancelled calls. Only the driver calls this.
+    pub(crate) fn maintain(&self, cx: &Context<'_>) -> Result<LinkStatus> {
+        self.with_connection(|connection| {
+            connection.outbox.driver_waker.clone_from(cx.waker());
+            connection.outbox.flush().map_err(|error| write_error(&error))?;
+
+            let is_idle = connection.streams.len() <= GATEWAY_STREAMS
+                && connection.streams().all(|stream| stream.is_idle());
             if is_idle {
-                live.outbox.shrink();
+                connection.outbox.shrink();
             }
-            Ok((is_idle, live.next_deadline()?))
+            Ok(LinkStatus { is_idle, next_deadline: connection.next_deadline()? })
         })?
     }
 
-    /// Ends the link and kills the sandbox. The first reason given is the one that calls get.
+    /// Ends the link and kills the sandbox. Calls fail with the first `reason` that is given.
     pub(crate) fn end(&self, reason: Error) {
-        if self.is_forked() {
+        if self.is_in_forked_child() {
             return;
         }
-        let live = {
+        let previous_state = {
             let mut state = lock(&self.state);
             if state.is_err() {
                 return;
             }
             std::mem::replace(&mut *state, Err(reason.clone()))
         };
-        self.boundary().inspect(|boundary| boundary.kill());
-        self.places.close();
-        for (stream, _) in live.iter().flat_map(|live| live.streams.values()) {
-            stream.fail(reason.clone());
+
+        if let Some(boundary) = self.boundary() {
+            boundary.kill();
+        }
+        self.permits.close();
+        if let Ok(connection) = &previous_state {
+            for stream in connection.streams() {
+                stream.fail(reason.clone());
+            }
         }
     }
 
-    /// Ends the link after its stream has, with the best reason that can be found.
-    pub(crate) async fn end_without_guest(&self) {
-        let Some(boundary) = self.boundary().filter(|_| !self.has_ended()) else { return };
-        self.end(Error::sandbox_lost(match ask_ending(&*boundary).await {
+    /// Ends the link after the guest has closed the stream, and asks the boundary for the reason.
+    pub(crate) async fn end_after_disconnect(&self) {
+        let Some(boundary) = self.boundary() else { return };
+        if self.has_ended() {
+            return;
+        }
+        let cause = match query_ending(&*boundary).await {
             Ending::Unknown => "its guest ended".to_owned(),
-            Ending::Because(why) => format!("its guest ended ({why})"),
+            Ending::Because(reason) => format!("its guest ended ({reason})"),
             Ending::OutOfMemory => {
-                let _ = self.with_live(|live| {
-                    live.streams.values().for_each(|(stream, _)| stream.end_out_of_memory());
+                let _ = self.with_connection(|connection| {
+                    for stream in connection.streams() {
+                        stream.end_out_of_memory();
+                    }
                 });
                 "its memory limit ended all of it".to_owned()
             }
-        }));
+        };
+        self.end(Error::sandbox_lost(cause));
     }
 
-    /// After [`end`](Self::end), waits until the sandbox is gone.
+    /// Waits until the sandbox is gone. Call [`end`](Self::end) first.
     pub(crate) async fn remove_boundary(&self) -> Result<()> {
         let remove = async || {
             let Some(boundary) = self.boundary() else { return Ok(()) };
-            let removed = boundary.remove().await;
+            let result = boundary.remove().await;
             *lock(&self.boundary) = None;
-            removed
+            result
         };
-        self.removed.get_or_init(remove).await.clone()
+        self.removal.get_or_init(remove).await.clone()
     }
 }
 
-impl Live {
+impl Connection {
+    fn stream(&self, id: u32) -> Option<&Arc<Stream>> {
+        self.streams.get(&id).map(|entry| &entry.stream)
+    }
+
+    fn streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.streams.values().map(|entry| &entry.stream)
+    }
+
     fn next_stream_id(&mut self) -> u32 {
         loop {
-            self.last_stream = self.last_stream.wrapping_add(1);
-            if self.last_stream != SETUP_STREAM && !self.streams.contains_key(&self.last_stream) {
-                return self.last_stream;
+            let id = self.last_stream_id.wrapping_add(1);
+            self.last_stream_id = id;
+            if id != SETUP_STREAM && !self.streams.contains_key(&id) {
+                return id;
             }
         }
     }
 
+    /// The deadline of the oldest unconfirmed cancellation. Fails if the guest has missed it.
     fn next_deadline(&mut self) -> Result<Option<Instant>> {
-        while let Some(first) = self.cancelled.front_mut() {
-            if self.streams.get(&first.stream).is_none_or(|(stream, _)| stream.has_outcome()) {
-                self.cancelled.pop_front();
-            } else if first.due > Instant::now() {
-                return Ok(Some(first.due));
-            } else if !first.has_caught_up {
-                first.has_caught_up = true;
-                first.due = Instant::now() + deadline::LONGEST_CATCH_UP;
+        while let Some(oldest) = self.cancellations.front_mut() {
+            let entry = self.streams.get(&oldest.stream_id);
+            let is_confirmed = entry.is_none_or(|entry| entry.stream.has_outcome());
+            if is_confirmed {
+                self.cancellations.pop_front();
+            } else if oldest.deadline > Instant::now() {
+                return Ok(Some(oldest.deadline));
+            } else if !oldest.was_extended {
+                oldest.was_extended = true;
+                oldest.deadline = Instant::now() + deadline::LONGEST_CATCH_UP;
             } else {
-                let cause = format!("the guest did not end a cancelled call within {KILL_TIME:?}");
-                return Err(Error::sandbox_lost(cause));
+                return Err(Error::sandbox_lost(format!(
+                    "the guest did not end a cancelled call within {CANCEL_TIMEOUT:?}"
+                )));
             }
         }
         Ok(None)
     }
 }
 
-/// The error for a guest that sent something that it must not.
-pub(crate) fn violation(what: impl std::fmt::Display) -> Error {
-    Error::sandbox_lost(format!("the guest sent {what}"))
-}
-
-fn unwritable(error: &std::io::Error) -> Error {
+fn write_error(error: &std::io::Error) -> Error {
     Error::sandbox_lost(format!("the stream to the guest failed ({error})"))
 }

@@ -1,4 +1,4 @@
-//! The task that reads from the guest and keeps the link's deadlines.
+//! The task that reads frames from the guest and enforces the link's deadlines.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -10,15 +10,18 @@ use cagekit_guest::wire::Decoder;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
-use crate::mux::connection::{Link, violation};
+use super::connection::Link;
+use super::protocol_violation;
 
-/// Ends the link if the runtime drops the task, so that no call waits for a driver that is gone.
+/// The task's state. Dropping it ends the link, so that no call is left waiting if the tokio
+/// runtime drops the task.
 struct Driver<R> {
     link: Arc<Link>,
     from_guest: R,
     decoder: Decoder,
 }
 
+/// Starts the task. It runs until the link ends, and then removes the boundary.
 pub(crate) fn spawn(
     link: Arc<Link>,
     from_guest: impl AsyncRead + Send + Unpin + 'static,
@@ -28,28 +31,29 @@ pub(crate) fn spawn(
     tokio::spawn(async move {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
         match poll_fn(|cx| driver.poll(cx, timer.as_mut())).await {
-            Ok(()) => driver.link.end_without_guest().await,
+            Ok(()) => driver.link.end_after_disconnect().await,
             Err(reason) => driver.link.end(reason),
         }
-        // Whoever closes the sandbox gets this result too.
+        // The link keeps this result, and `close` returns it.
         let _ = driver.link.remove_boundary().await;
     });
 }
 
 impl<R: AsyncRead + Unpin> Driver<R> {
-    /// Ready with `Ok` when the stream has ended.
+    /// Is ready with `Ok` when the guest has closed the stream, or with the reason to end the link.
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<Result<()>> {
-        // It always reads: each lane's window, not the stream, is what holds the guest back.
+        // The driver never stops reading. Back pressure comes from each lane's window instead.
         while let Poll::Ready(is_open) = self.poll_receive(cx)? {
             if !is_open {
                 return Poll::Ready(Ok(()));
             }
         }
-        let (is_idle, deadline) = self.link.tend(cx)?;
-        if is_idle {
+
+        let status = self.link.maintain(cx)?;
+        if status.is_idle {
             self.decoder.shrink();
         }
-        if let Some(deadline) = deadline {
+        if let Some(deadline) = status.next_deadline {
             timer.as_mut().reset(deadline);
             ready!(timer.poll(cx));
             cx.waker().wake_by_ref();
@@ -57,19 +61,23 @@ impl<R: AsyncRead + Unpin> Driver<R> {
         Poll::Pending
     }
 
+    /// Dispatches the buffered frames and reads once. Returns whether the stream is still open.
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
-        // A guest that never pauses must not keep this thread from the runtime's other tasks.
+        // Yield to the runtime now and then, so that a guest that never pauses cannot starve the
+        // other tasks on this thread.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
-        while let Some(frame) = self.decoder.next_frame().map_err(violation)? {
+        while let Some(frame) = self.decoder.next_frame().map_err(protocol_violation)? {
             self.link.receive(frame)?;
         }
-        let mut space = ReadBuf::new(self.decoder.space());
-        let read = ready!(Pin::new(&mut self.from_guest).poll_read(cx, &mut space));
+
+        let mut buffer = ReadBuf::new(self.decoder.space());
+        let result = ready!(Pin::new(&mut self.from_guest).poll_read(cx, &mut buffer));
         budget.made_progress();
-        match (read, space.filled().len()) {
-            (Ok(()), count @ 1..) => self.decoder.filled(count),
-            _ => return Poll::Ready(Ok(false)),
+        let count = buffer.filled().len();
+        if result.is_err() || count == 0 {
+            return Poll::Ready(Ok(false));
         }
+        self.decoder.filled(count);
         Poll::Ready(Ok(true))
     }
 }

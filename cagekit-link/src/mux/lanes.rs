@@ -1,17 +1,19 @@
-//! A stream's lanes as tokio's readers and writers.
+//! A handle to one call, and its lanes as tokio readers and writers.
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use cagekit_guest::wire::{self, Lane, MAX_CHUNK, ToGuest};
+use cagekit_core::{Error, Result};
+use cagekit_guest::wire::{Lane, MAX_CHUNK, Request, ToGuest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::mux::connection::Link;
-use crate::mux::stream::Stream;
+use super::connection::Link;
+use super::protocol_violation;
+use super::stream::Stream;
 
-/// One call on one link.
+/// A handle to one call: its stream, and the link that carries the stream.
 #[derive(Clone)]
 pub(crate) struct Call {
     pub(crate) link: Arc<Link>,
@@ -19,56 +21,72 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(crate) async fn open(
-        link: &Arc<Link>,
-        request: wire::Request,
-    ) -> cagekit_core::Result<Self> {
-        Ok(Self { stream: link.open(request).await?, link: Arc::clone(link) })
+    pub(crate) async fn open(link: &Arc<Link>, request: Request) -> Result<Self> {
+        let stream = link.open(request).await?;
+        Ok(Self { link: Arc::clone(link), stream })
     }
 
     pub(crate) fn send(&self, message: &ToGuest) {
         self.link.send(self.stream.id, message);
     }
 
-    pub(crate) fn reader(&self, lane: Lane) -> Reader {
-        Reader { call: self.clone(), lane }
+    pub(crate) fn reader(&self, lane: Lane) -> LaneReader {
+        LaneReader { call: self.clone(), lane }
     }
 
-    pub(crate) fn writer(&self) -> Writer {
-        Writer { call: self.clone(), is_open: true }
+    pub(crate) fn writer(&self) -> InputWriter {
+        InputWriter { call: self.clone(), is_open: true }
     }
 
-    /// Ends the link because of something that the guest sent, and returns the error.
-    pub(crate) fn refuse(&self, what: impl std::fmt::Display) -> cagekit_core::Error {
-        let error = crate::mux::connection::violation(what);
+    /// Ends the link because the guest broke the protocol, and returns the error. `received`
+    /// describes what the guest sent.
+    pub(crate) fn abort_link(&self, received: impl std::fmt::Display) -> Error {
+        let error = protocol_violation(received);
         self.link.end(error.clone());
         error
     }
+
+    pub(crate) fn cancel_on_drop(&self) -> CancelOnDrop {
+        CancelOnDrop { call: Some(self.clone()) }
+    }
 }
 
-/// Cancels a call that is dropped before its outcome.
-pub(crate) struct CancelOnDrop(pub(crate) Option<Call>);
+/// A guard that cancels its call when it is dropped, unless the call has its outcome by then.
+pub(crate) struct CancelOnDrop {
+    call: Option<Call>,
+}
+
+impl CancelOnDrop {
+    /// Lets the call outlive the guard.
+    pub(crate) fn disarm(mut self) {
+        self.call = None;
+    }
+}
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(call) = self.0.take().filter(|call| !call.stream.has_outcome()) {
+        if let Some(call) = self.call.take()
+            && !call.stream.has_outcome()
+        {
             call.link.cancel(&call.stream);
         }
     }
 }
 
-pub(crate) struct Reader {
+/// Reads the output lane or the error lane. Dropping it discards the rest of the lane.
+pub(crate) struct LaneReader {
     call: Call,
     lane: Lane,
 }
 
-impl AsyncRead for Reader {
+impl AsyncRead for LaneReader {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // Without a yield, a flood of output would keep the reader's own timeout from being seen.
+        // Yield to the runtime now and then, or a flood of output would keep the reading task from
+        // noticing its own timeout.
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         if let Some(credit) = ready!(self.call.stream.poll_read(self.lane, cx, into))? {
             self.call.send(&ToGuest::Credit(self.lane, credit));
@@ -78,7 +96,7 @@ impl AsyncRead for Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for LaneReader {
     fn drop(&mut self) {
         if self.call.stream.discard(self.lane) {
             self.call.send(&ToGuest::Discard(self.lane));
@@ -86,31 +104,33 @@ impl Drop for Reader {
     }
 }
 
-/// The input lane. Dropping it ends the input.
-pub(crate) struct Writer {
+/// Writes to the input lane. Dropping it ends the input.
+pub(crate) struct InputWriter {
     call: Call,
     is_open: bool,
 }
 
-impl Writer {
+impl InputWriter {
     fn close(&mut self) {
-        if std::mem::take(&mut self.is_open) && !self.call.stream.has_outcome() {
+        let was_open = std::mem::replace(&mut self.is_open, false);
+        if was_open && !self.call.stream.has_outcome() {
             self.call.send(&ToGuest::InputEnd);
         }
     }
 }
 
-impl AsyncWrite for Writer {
+impl AsyncWrite for InputWriter {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let Call { link, stream } = &self.call;
-        ready!(link.poll_room(stream.id, cx))?;
-        let reserved = match self.is_open {
-            true => ready!(stream.poll_reserve(bytes.len().min(MAX_CHUNK), cx))?,
-            false => None,
+        ready!(link.poll_capacity(stream.id, cx))?;
+        let reserved = if self.is_open {
+            ready!(stream.poll_reserve(bytes.len().min(MAX_CHUNK), cx))?
+        } else {
+            None
         };
         let count = reserved.ok_or(io::ErrorKind::BrokenPipe)?;
         link.send_input(stream.id, &bytes[..count]);
@@ -127,7 +147,7 @@ impl AsyncWrite for Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for InputWriter {
     fn drop(&mut self) {
         self.close();
     }

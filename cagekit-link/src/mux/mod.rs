@@ -16,3 +16,10 @@ pub(crate) mod lanes;
 mod outbox;
 pub(crate) mod stall_timeout;
 pub(crate) mod stream;
+
+use cagekit_core::Error;
+
+/// The error for a guest that broke the protocol. `received` describes what the guest sent.
+fn protocol_violation(received: impl std::fmt::Display) -> Error {
+    Error::sandbox_lost(format!("the guest sent {received}"))
+}

@@ -1,37 +1,43 @@
-//! The host's own deadline for a call that has no timeout.
+//! Limits how long the host waits for the guest in a call that has no timeout of its own.
 
 use std::time::Duration;
 
 use cagekit_core::deadline;
 use tokio::time::Instant;
 
-/// Each byte moved buys this much more waiting, so any real transfer goes on and a trickle does not.
-const PER_BYTE: Duration = Duration::from_micros(10);
+/// The waiting time that each transferred byte adds. At this rate a real transfer never times out,
+/// but a guest cannot keep a call alive with a trickle of bytes.
+const TIME_PER_BYTE: Duration = Duration::from_micros(10);
 
-/// How much longer a call will wait on the guest. Time spent on the caller's side does not count.
-pub(crate) struct Patience {
-    left: Duration,
-    most: Duration,
+/// A budget of waiting time, which progress refills.
+///
+/// Only time inside [`wait`](Self::wait) counts, so a slow caller does not use it up.
+pub(crate) struct StallTimeout {
+    remaining: Duration,
+    max: Duration,
 }
 
-impl Patience {
-    pub(crate) fn new(most: Duration) -> Self {
-        Self { left: most, most }
+impl StallTimeout {
+    pub(crate) fn new(max: Duration) -> Self {
+        Self { remaining: max, max }
     }
 
-    /// Returns `None` if patience ran out first.
-    pub(crate) async fn wait<T>(&mut self, guest: impl Future<Output = T>) -> Option<T> {
+    /// Waits for a future that depends on the guest. Returns `None` if the budget runs out first.
+    pub(crate) async fn wait<T>(&mut self, future: impl Future<Output = T>) -> Option<T> {
         let started = Instant::now();
-        let result = deadline::within(self.left, guest).await;
-        self.left = self.left.saturating_sub(started.elapsed());
+        let result = deadline::within(self.remaining, future).await;
+        self.remaining = self.remaining.saturating_sub(started.elapsed());
         result
     }
 
-    pub(crate) fn reward(&mut self, bytes: usize) {
-        self.extend(PER_BYTE.saturating_mul(bytes.try_into().unwrap_or(u32::MAX)));
+    /// Refills the budget for `bytes` bytes that were transferred.
+    pub(crate) fn record_progress(&mut self, bytes: usize) {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        self.extend(TIME_PER_BYTE.saturating_mul(bytes));
     }
 
-    pub(crate) fn extend(&mut self, earned: Duration) {
-        self.left = self.left.saturating_add(earned).min(self.most);
+    /// Refills the budget, up to its initial size.
+    pub(crate) fn extend(&mut self, extra: Duration) {
+        self.remaining = self.remaining.saturating_add(extra).min(self.max);
     }
 }

@@ -1,4 +1,4 @@
-//! The host's record of one call: what the guest has sent, and what it may still send.
+//! The host's state for one call: what the guest has sent, and what it may still send.
 
 use std::collections::VecDeque;
 use std::net::SocketAddrV4;
@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::{
     self, Body, CREDIT_STEP, Failure, Lane, Outcome, Request, ToHost, WINDOW,
@@ -13,34 +14,44 @@ use cagekit_guest::wire::{
 use tokio::io::ReadBuf;
 use tokio::sync::Notify;
 
-use crate::lock;
-use crate::mux::connection::violation;
+use super::protocol_violation;
 
+pub(crate) const SIGKILL: u8 = 9;
+
+/// A stream counts as idle while each direction has buffered less than this.
+const IDLE_BYTES: usize = 4096;
+
+/// The result of a call, as the guest reports it.
 pub(crate) type Answer = std::result::Result<Outcome, Failure>;
 
+/// One call's stream. The driver puts frames in, and the caller's task waits for them.
 pub(crate) struct Stream {
     pub(crate) id: u32,
     is_command: bool,
-    /// Whether the guest has changes to take back if it is cancelled.
-    pub(crate) must_be_undone: bool,
+    /// Whether the guest has changes to undo if the call is cancelled.
+    pub(crate) needs_rollback: bool,
     state: Mutex<State>,
-    /// Told of the start, the outcome and a failure.
-    news: Notify,
+    /// Notified on every message from the guest, and when the link ends.
+    changed: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    output: Inbound,
-    errors: Inbound,
-    input: Outbound,
+    output: InboundLane,
+    errors: InboundLane,
+    input: OutboundLane,
+    /// A command's process id, once it has started.
     pid: Option<u32>,
+    /// A socket's address, once it has connected.
     address: Option<SocketAddrV4>,
     outcome: Option<Answer>,
     is_cancelling: bool,
     alarm: Alarm,
-    failure: Option<Error>,
+    /// The reason that the link ended.
+    link_error: Option<Error>,
 }
 
+/// The state of the timer that `ProcessControl::set_alarm` starts in the guest.
 #[derive(Default, PartialEq)]
 enum Alarm {
     #[default]
@@ -49,76 +60,100 @@ enum Alarm {
     Rung,
 }
 
-/// A lane from the guest. One buffer holds its bytes, so tiny frames cost no more than large ones.
+/// A lane from the guest.
 #[derive(Default)]
-struct Inbound {
-    bytes: VecDeque<u8>,
-    /// Received and not yet credited back.
-    in_window: usize,
+struct InboundLane {
+    /// One buffer holds the bytes of all frames, so tiny frames cost no more memory than large ones.
+    buffer: VecDeque<u8>,
+    /// How many bytes have been received and not yet credited back to the guest.
+    window_used: usize,
     has_ended: bool,
+    /// Whether the reader has been dropped, so that further bytes are thrown away.
     is_discarded: bool,
-    reader: Option<Waker>,
+    reader_waker: Option<Waker>,
 }
 
 /// The lane to the guest.
 #[derive(Default)]
-struct Outbound {
-    in_window: usize,
+struct OutboundLane {
+    /// How many bytes have been sent and not yet credited back by the guest.
+    window_used: usize,
     is_closed: bool,
-    writer: Option<Waker>,
+    writer_waker: Option<Waker>,
 }
 
 fn wake(waker: &mut Option<Waker>) {
-    waker.take().into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker.take() {
+        waker.wake();
+    }
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(violation(otherwise)) }
+/// Fails with a protocol violation unless `condition` holds.
+fn require(condition: bool, violation: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(protocol_violation(violation)) }
+}
+
+const REPEATED_MESSAGE: &str = "the same message twice";
+
+/// Stores a value that the guest may send only once.
+fn store_once<T>(slot: &mut Option<T>, value: T) -> Result<()> {
+    let previous = slot.replace(value);
+    require(previous.is_none(), REPEATED_MESSAGE)
+}
+
+/// Sets a flag that the guest may set only once.
+fn set_once(flag: &mut bool) -> Result<()> {
+    let was_set = std::mem::replace(flag, true);
+    require(!was_set, REPEATED_MESSAGE)
 }
 
 impl State {
-    fn lane(&mut self, lane: Lane) -> Result<&mut Inbound> {
+    fn inbound_lane(&mut self, lane: Lane) -> Result<&mut InboundLane> {
         match lane {
             Lane::Output => Ok(&mut self.output),
             Lane::Errors => Ok(&mut self.errors),
-            Lane::Input => Err(violation("a frame on the host's own lane")),
+            Lane::Input => Err(protocol_violation("a frame on the host's own lane")),
         }
     }
 
-    fn wake_lanes(&mut self) {
-        wake(&mut self.output.reader);
-        wake(&mut self.errors.reader);
-        wake(&mut self.input.writer);
+    fn end_inbound_lanes(&mut self) {
+        self.output.has_ended = true;
+        self.errors.has_ended = true;
     }
 
-    /// Every message changes something and none may be repeated, so a guest cannot keep the host
-    /// busy with frames that mean nothing.
-    fn accept(&mut self, message: ToHost) -> Result<()> {
-        const REPEATED: &str = "the same message twice";
+    fn wake_lanes(&mut self) {
+        wake(&mut self.output.reader_waker);
+        wake(&mut self.errors.reader_waker);
+        wake(&mut self.input.writer_waker);
+    }
+
+    /// Applies a message from the guest.
+    ///
+    /// Every message must change the state and none may be repeated, so a guest cannot keep the
+    /// host busy with frames that mean nothing.
+    fn apply(&mut self, message: ToHost) -> Result<()> {
         match message {
-            ToHost::Started { pid } => require(self.pid.replace(pid).is_none(), REPEATED)?,
-            ToHost::Connected(at) => require(self.address.replace(at).is_none(), REPEATED)?,
-            ToHost::Outcome(answer) => require(self.outcome.replace(answer).is_none(), REPEATED)?,
-            ToHost::InputClosed => {
-                require(!std::mem::replace(&mut self.input.is_closed, true), REPEATED)?;
-            }
-            ToHost::LaneEnd(lane) => {
-                require(!std::mem::replace(&mut self.lane(lane)?.has_ended, true), REPEATED)?;
-            }
+            ToHost::Started { pid } => store_once(&mut self.pid, pid)?,
+            ToHost::Connected(address) => store_once(&mut self.address, address)?,
+            ToHost::Outcome(answer) => store_once(&mut self.outcome, answer)?,
+            ToHost::InputClosed => set_once(&mut self.input.is_closed)?,
+            ToHost::LaneEnd(lane) => set_once(&mut self.inbound_lane(lane)?.has_ended)?,
             ToHost::Credit(bytes) => {
-                let is_owed = (1..=self.input.in_window).contains(&(bytes as usize));
+                let is_owed = (1..=self.input.window_used).contains(&(bytes as usize));
                 require(is_owed, "credit for bytes that it was not sent")?;
-                self.input.in_window -= bytes as usize;
+                self.input.window_used -= bytes as usize;
             }
             ToHost::End => {
                 require(self.outcome.is_some(), "the end of a call without its outcome")?;
-                (self.output.has_ended, self.errors.has_ended) = (true, true);
+                self.end_inbound_lanes();
             }
             ToHost::AlarmRang => {
-                require(self.alarm == Alarm::Set, "word of an alarm that was not set")?;
+                require(self.alarm == Alarm::Set, "a report of an alarm that was not set")?;
                 self.alarm = Alarm::Rung;
             }
-            ToHost::Ready | ToHost::SetupFailed(_) => return Err(violation("a second set-up")),
+            ToHost::Ready | ToHost::SetupFailed(_) => {
+                return Err(protocol_violation("a second set-up"));
+            }
         }
         self.wake_lanes();
         Ok(())
@@ -128,70 +163,74 @@ impl State {
 impl Stream {
     pub(crate) fn new(id: u32, request: &Request) -> Self {
         let is_command = matches!(request, Request::Spawn(_));
-        let must_be_undone =
+        let needs_rollback =
             matches!(request, Request::Pack(_) | Request::Unpack { .. } | Request::Write { .. });
-        Self { id, is_command, must_be_undone, state: Mutex::default(), news: Notify::new() }
+        Self { id, is_command, needs_rollback, state: Mutex::default(), changed: Notify::new() }
     }
 
-    /// Takes a frame from the guest. Returns whether it was the stream's last.
+    /// Checks and applies a frame from the guest. Returns whether it was the stream's last.
     pub(crate) fn receive(&self, body: Body<'_>) -> Result<bool> {
         match body {
             Body::Message(bytes) => {
-                let message = wire::decode(bytes).map_err(violation)?;
+                let message = wire::decode(bytes).map_err(protocol_violation)?;
                 let is_last = message == ToHost::End;
-                lock(&self.state).accept(message)?;
-                self.news.notify_waiters();
+                lock(&self.state).apply(message)?;
+                self.changed.notify_waiters();
                 Ok(is_last)
             }
             Body::Data(lane, bytes) => {
                 let mut state = lock(&self.state);
-                let lane = state.lane(lane)?;
-                lane.in_window += bytes.len();
+                let lane = state.inbound_lane(lane)?;
+                lane.window_used += bytes.len();
                 require(!bytes.is_empty() && !lane.has_ended, "an empty or late frame")?;
-                require(lane.in_window <= WINDOW, "more data than its window allows")?;
+                require(lane.window_used <= WINDOW, "more data than its window allows")?;
                 if !lane.is_discarded {
-                    lane.bytes.extend(bytes);
-                    wake(&mut lane.reader);
+                    lane.buffer.extend(bytes);
+                    wake(&mut lane.reader_waker);
                 }
                 Ok(false)
             }
         }
     }
 
-    /// Fails whatever still waits. What has arrived can still be read.
+    /// Fails every task that waits on the stream. Data that has arrived can still be read.
     pub(crate) fn fail(&self, reason: Error) {
         let mut state = lock(&self.state);
-        state.failure = Some(reason);
+        state.link_error = Some(reason);
         state.wake_lanes();
-        self.news.notify_waiters();
+        self.changed.notify_waiters();
     }
 
-    /// Gives a command the result that its guest did not live to send.
+    /// Marks a command as killed by the memory limit, which killed the guest before it could say so.
     pub(crate) fn end_out_of_memory(&self) {
-        let killed = wire::Exit {
-            code: 9,
+        if !self.is_command {
+            return;
+        }
+        let exit = wire::Exit {
+            code: SIGKILL,
             signalled: true,
             timed_out: false,
             limit: Some(wire::Limit::Memory),
         };
-        if self.is_command {
-            let mut state = lock(&self.state);
-            state.outcome.get_or_insert(Ok(Outcome::Exited(killed)));
-            (state.output.has_ended, state.errors.has_ended) = (true, true);
-        }
+        let mut state = lock(&self.state);
+        state.outcome.get_or_insert(Ok(Outcome::Exited(exit)));
+        state.end_inbound_lanes();
     }
 
-    /// Whether it is a socket that has carried little, as the gateway's are in an idle sandbox.
-    pub(crate) fn is_standing_by(&self) -> bool {
+    /// Whether the stream is no command and has carried little data, like the gateway's sockets in
+    /// an idle sandbox.
+    pub(crate) fn is_idle(&self) -> bool {
         let state = lock(&self.state);
-        !self.is_command && state.output.bytes.capacity() < 4096 && state.input.in_window < 4096
+        !self.is_command
+            && state.output.buffer.capacity() < IDLE_BYTES
+            && state.input.window_used < IDLE_BYTES
     }
 
     pub(crate) fn has_outcome(&self) -> bool {
         lock(&self.state).outcome.is_some()
     }
 
-    /// Lets the guest report one alarm.
+    /// Allows the guest to report one alarm.
     pub(crate) fn expect_alarm(&self) {
         lock(&self.state).alarm = Alarm::Set;
     }
@@ -204,43 +243,56 @@ impl Stream {
         lock(&self.state).is_cancelling
     }
 
-    /// Returns whether the guest now owes an outcome that it did not owe before.
+    /// Marks the call as cancelled. Returns whether that starts a deadline for the guest, which is
+    /// so for the first cancellation of a call that has no outcome yet.
     pub(crate) fn begin_cancelling(&self) -> bool {
         let mut state = lock(&self.state);
-        !std::mem::replace(&mut state.is_cancelling, true) && state.outcome.is_none()
+        let was_cancelling = std::mem::replace(&mut state.is_cancelling, true);
+        !was_cancelling && state.outcome.is_none()
     }
 
-    /// Waits for the command's pid. There is none if the outcome came first.
+    /// Waits for a command's process id. Returns `None` if the outcome comes first.
     pub(crate) async fn started(&self) -> Result<Option<u32>> {
-        self.wait_for(|state| (state.pid.is_some() || state.outcome.is_some()).then_some(state.pid))
-            .await
+        self.wait_for(|state| {
+            let is_settled = state.pid.is_some() || state.outcome.is_some();
+            is_settled.then_some(state.pid)
+        })
+        .await
     }
 
-    /// Waits for a socket's address. There is none if the outcome came first.
+    /// Waits for a socket's address. Returns `None` if the outcome comes first.
     pub(crate) async fn connected(&self) -> Result<Option<SocketAddrV4>> {
-        self.wait_for(|state| state.address.map(Some).or(state.outcome.as_ref().map(|_| None)))
-            .await
+        self.wait_for(|state| {
+            let is_settled = state.address.is_some() || state.outcome.is_some();
+            is_settled.then_some(state.address)
+        })
+        .await
     }
 
+    /// Waits for the call's result.
     pub(crate) async fn outcome(&self) -> Result<Answer> {
         self.wait_for(|state| state.outcome.clone()).await
     }
 
+    /// Waits until `find` returns a value. Fails if the link ends first.
     async fn wait_for<T>(&self, find: impl Fn(&State) -> Option<T>) -> Result<T> {
         loop {
-            let news = pin!(self.news.notified());
-            let found = {
+            // Subscribe before looking at the state, so that no change is missed.
+            let changed = pin!(self.changed.notified());
+            {
                 let state = lock(&self.state);
-                find(&state).map(Ok).or_else(|| state.failure.clone().map(Err))
-            };
-            match found {
-                Some(found) => return found,
-                None => news.await,
+                if let Some(value) = find(&state) {
+                    return Ok(value);
+                }
+                if let Some(error) = &state.link_error {
+                    return Err(error.clone());
+                }
             }
+            changed.await;
         }
     }
 
-    /// Reads from a lane. Returns the credit to give the guest for it, if any is due.
+    /// Reads from a lane. Returns the credit to send to the guest, if any is due.
     pub(crate) fn poll_read(
         &self,
         lane: Lane,
@@ -248,48 +300,59 @@ impl Stream {
         into: &mut ReadBuf<'_>,
     ) -> Poll<Result<Option<u32>>> {
         let mut state = lock(&self.state);
-        let failure = state.failure.clone();
-        let lane = state.lane(lane)?;
-        if lane.bytes.is_empty() && !lane.has_ended {
-            lane.reader = Some(cx.waker().clone());
-            return failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)));
+        let link_error = state.link_error.clone();
+        let lane = state.inbound_lane(lane)?;
+        if lane.buffer.is_empty() && !lane.has_ended {
+            lane.reader_waker = Some(cx.waker().clone());
+            return match link_error {
+                Some(error) => Poll::Ready(Err(error)),
+                None => Poll::Pending,
+            };
         }
-        let count = lane.bytes.as_slices().0.len().min(into.remaining());
-        into.put_slice(&lane.bytes.as_slices().0[..count]);
-        lane.bytes.drain(..count);
-        let consumed = lane.in_window - lane.bytes.len();
+
+        let (contiguous, _) = lane.buffer.as_slices();
+        let count = contiguous.len().min(into.remaining());
+        into.put_slice(&contiguous[..count]);
+        lane.buffer.drain(..count);
+
+        let consumed = lane.window_used - lane.buffer.len();
         if consumed < CREDIT_STEP || lane.has_ended {
             return Poll::Ready(Ok(None));
         }
-        lane.in_window -= consumed;
+        lane.window_used -= consumed;
         Poll::Ready(Ok(Some(consumed as u32)))
     }
 
-    /// Stops keeping a lane's bytes. Returns whether the guest may still send some.
+    /// Throws away a lane's bytes from here on. Returns whether the guest may still send some.
     pub(crate) fn discard(&self, lane: Lane) -> bool {
-        lock(&self.state).lane(lane).is_ok_and(|lane| {
-            (lane.bytes, lane.is_discarded) = (VecDeque::new(), true);
-            !lane.has_ended
-        })
+        let mut state = lock(&self.state);
+        let Ok(lane) = state.inbound_lane(lane) else { return false };
+        lane.buffer = VecDeque::new();
+        lane.is_discarded = true;
+        !lane.has_ended
     }
 
-    /// Takes room for up to `wanted` bytes of input. There is none once nobody reads it.
+    /// Reserves up to `max_bytes` of the input lane's window, and returns how many it got.
+    /// Returns `None` once the guest has stopped reading the lane.
     pub(crate) fn poll_reserve(
         &self,
-        wanted: usize,
+        max_bytes: usize,
         cx: &Context<'_>,
     ) -> Poll<Result<Option<usize>>> {
         let mut state = lock(&self.state);
         if state.input.is_closed || state.outcome.is_some() {
             return Poll::Ready(Ok(None));
         }
-        state.failure.clone().map_or(Ok(()), Err)?;
-        if state.input.in_window == WINDOW {
-            state.input.writer = Some(cx.waker().clone());
+        if let Some(error) = &state.link_error {
+            return Poll::Ready(Err(error.clone()));
+        }
+        if state.input.window_used == WINDOW {
+            state.input.writer_waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        let count = wanted.min(WINDOW - state.input.in_window);
-        state.input.in_window += count;
+
+        let count = max_bytes.min(WINDOW - state.input.window_used);
+        state.input.window_used += count;
         Poll::Ready(Ok(Some(count)))
     }
 }

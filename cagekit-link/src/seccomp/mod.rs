@@ -1,4 +1,12 @@
-//! The seccomp filters. The guest installs them, so they are the same on every backend.
+//! The seccomp filters. The host compiles them and the guest installs them, so they are the same on
+//! every backend.
+//!
+//! There are two filters. The [`allowlist`] applies to the guest and to everything that it starts.
+//! The [`denylist`] is the policy's `deny_syscalls`, and applies to commands only.
+//!
+//! - [`table`] has the allowlist's rules, each with its reason.
+//! - [`bare`] has the rules that replace some of those in bare mode.
+//! - [`bpf`] has the language that rules are written in, and its compiler.
 
 mod bare;
 mod bpf;
@@ -14,9 +22,12 @@ use cagekit_core::text::{quoted, suggest};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::Filter;
 
-pub use bare::Bare;
+pub(crate) use bare::BareParameters;
 use bpf::{Action, Verdict};
 use table::{ENOSYS, EPERM};
+
+/// A rule: system call names, separated by white space, and the verdict for those calls.
+type Rule = (&'static str, Verdict);
 
 /// The architectures that have a filter. A process that switches to any other ABI is killed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,8 +54,12 @@ impl Arch {
     fn calls(self) -> Vec<(&'static str, u32)> {
         use syscalls::{aarch64, x86_64};
         match self {
-            Self::X86_64 => x86_64::Sysno::iter().map(|c| (c.name(), c.id() as u32)).collect(),
-            Self::Aarch64 => aarch64::Sysno::iter().map(|c| (c.name(), c.id() as u32)).collect(),
+            Self::X86_64 => {
+                x86_64::Sysno::iter().map(|call| (call.name(), call.id() as u32)).collect()
+            }
+            Self::Aarch64 => {
+                aarch64::Sysno::iter().map(|call| (call.name(), call.id() as u32)).collect()
+            }
         }
     }
 }
@@ -53,67 +68,97 @@ impl Arch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Variant {
     Plain,
+    /// Commands may not change their CPU affinity.
     PinnedCores,
+    /// The sandbox runs on gVisor's kernel, which protects PID 1 less than Linux does.
     Gvisor,
 }
 
-/// The secret that lets the guest, and nothing else in the sandbox, mark a command's processes.
+/// The secret that the filter requires of a `prlimit64` call that changes `RLIMIT_RSS`.
+///
+/// The guest marks each command's processes with that limit. Nothing else in the sandbox knows the
+/// secret, so nothing else can change a mark.
 pub(crate) fn mark_key() -> u64 {
     static KEY: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one("mark"));
     *KEY
 }
 
-/// The filter for the guest and all that it starts.
-pub(crate) fn allowlist(variant: Variant, bare: Option<Bare>) -> Filter {
+/// The filter for the guest and everything that it starts.
+pub(crate) fn allowlist(variant: Variant, bare: Option<BareParameters>) -> Filter {
     static FILTERS: [OnceLock<Filter>; 3] = [const { OnceLock::new() }; 3];
-    let make = || allowlist_for(Arch::NATIVE, variant, bare);
-    if bare.is_some() { make() } else { FILTERS[variant as usize].get_or_init(make).clone() }
+    let compile = || allowlist_for(Arch::NATIVE, variant, bare);
+    if bare.is_some() {
+        // A bare filter contains its guest's process id, so it cannot be cached.
+        compile()
+    } else {
+        FILTERS[variant as usize].get_or_init(compile).clone()
+    }
 }
 
-fn allowlist_for(arch: Arch, variant: Variant, bare: Option<Bare>) -> Filter {
+fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> Filter {
     let mut rules = table::rules(mark_key(), variant);
     if let Some(bare) = bare {
         rules.extend(bare::rules(bare, &rules, variant == Variant::PinnedCores));
     }
+
+    // A later rule replaces an earlier one for the same name.
     let mut by_name = BTreeMap::new();
     for (names, verdict) in &rules {
-        by_name.extend(names.split_whitespace().map(|name| (name, verdict)));
+        for name in names.split_whitespace() {
+            by_name.insert(name, verdict);
+        }
     }
     let refused = Verdict::always(Action::Errno(EPERM));
-    let verdict = |(name, number)| (number, *by_name.get(name).unwrap_or(&&refused));
+    let mut by_number = BTreeMap::new();
+    for (name, number) in arch.calls() {
+        by_number.insert(number, by_name.get(name).copied().unwrap_or(&refused));
+    }
+
     // A call newer than this table looks unimplemented, so that libraries fall back on an older one.
     let unknown = Verdict::always(Action::Errno(ENOSYS));
-    bpf::compile(arch.id(), &arch.calls().into_iter().map(verdict).collect(), &unknown)
+    bpf::compile(arch.id(), &by_number, &unknown)
 }
 
-/// The filter that takes `names` away from commands. The guest keeps them, to kill and clean up.
-pub(crate) fn denying(names: &[String]) -> Result<Option<Filter>> {
+/// The filter that denies the system calls in `names` to commands, or `None` if there are no names.
+///
+/// The filter does not apply to the guest, which may need those calls to kill and to clean up.
+pub(crate) fn denylist(names: &[String]) -> Result<Option<Filter>> {
     if names.is_empty() {
         return Ok(None);
     }
-    // A policy is shared between machines, so a name from either architecture is good.
-    let known = [Arch::X86_64.calls(), Arch::Aarch64.calls()].concat();
+    validate_denied_names(names)?;
+
+    let refused = Verdict::always(Action::Errno(EPERM));
+    let mut by_number = BTreeMap::new();
+    for (name, number) in Arch::NATIVE.calls() {
+        let is_denied = names.iter().any(|denied| same_call(denied, name));
+        // The allowlist already refuses an unimplemented call, and libraries rely on its `ENOSYS`.
+        if is_denied && !table::is_unimplemented(name) {
+            by_number.insert(number, &refused);
+        }
+    }
+    let allowed = Verdict::always(Action::Allow);
+    Ok(Some(bpf::compile(Arch::NATIVE.id(), &by_number, &allowed)))
+}
+
+fn validate_denied_names(names: &[String]) -> Result<()> {
+    // A policy is shared between machines, so a name from either architecture is accepted.
+    let calls = [Arch::X86_64.calls(), Arch::Aarch64.calls()].concat();
+    let known_names = || calls.iter().map(|(name, _)| *name);
     for name in names {
-        if !known.iter().any(|(known, _)| known == name) {
+        if !known_names().any(|known| known == name) {
             let cause = format!("`deny_syscalls` has the unknown system call {}", quoted(name));
-            return Err(Error::config(cause, suggest(name, known.iter().map(|call| call.0))));
+            return Err(Error::config(cause, suggest(name, known_names())));
         }
         if matches!(name.as_str(), "execve" | "exit" | "exit_group" | "rt_sigreturn") {
             let cause = format!("`deny_syscalls` has `{name}`, without which no command can run");
             return Err(Error::config(cause, "take it off the list"));
         }
     }
-    let (refused, allowed) =
-        (Verdict::always(Action::Errno(EPERM)), Verdict::always(Action::Allow));
-    let is_denied = |name: &str| {
-        // Those are refused already, and libraries rely on the error that they get.
-        names.iter().any(|denied| same_call(denied, name)) && !table::is_unimplemented(name)
-    };
-    let denied = Arch::NATIVE.calls().into_iter().filter(|(name, _)| is_denied(name));
-    let verdicts = denied.map(|(_, number)| (number, &refused)).collect();
-    Ok(Some(bpf::compile(Arch::NATIVE.id(), &verdicts, &allowed)))
+    Ok(())
 }
 
+/// Whether two names mean the same call. One call has a different name on each architecture.
 fn same_call(a: &str, b: &str) -> bool {
     a == b || matches!((a, b), ("fstatat", "newfstatat") | ("newfstatat", "fstatat"))
 }

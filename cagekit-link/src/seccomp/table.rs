@@ -1,18 +1,19 @@
-//! The allowlist. A call that is not named here fails with `EPERM`.
+//! The rules of the allowlist. A system call that is not named here fails with `EPERM`.
 //!
 //! Left out on purpose: mounts, namespaces and `chroot`; `bpf`, `perf_event_open`, `userfaultfd`,
 //! keyrings and `fanotify`; modules, `kexec`, reboot, swap, the clock and the kernel's log; file
 //! handles; `pidfd_getfd`; port I/O and `modify_ldt`.
 //!
-//! The comments here speak of namespaces. `bare` has what changes without them.
+//! The reasons given here assume that the sandbox has namespaces. The `bare` module has the rules
+//! that change without them.
 //!
-//! A name that an architecture lacks means nothing there. The numbers below are Linux's, and the
-//! same on x86_64 and aarch64.
+//! A name is ignored on an architecture that lacks the call. The constants are Linux's, and have
+//! the same values on x86_64 and aarch64.
 
-use super::Variant;
 use super::bpf::Action::{Allow, Errno};
-use super::bpf::Test::{HasAny, Is, IsNot, Whole};
+use super::bpf::Condition::{Equals, Equals64, HasAnyBit, NotEquals};
 use super::bpf::Verdict;
+use super::{Rule, Variant};
 
 pub(super) const EPERM: u16 = 1;
 pub(super) const ENOSYS: u16 = 38;
@@ -22,8 +23,8 @@ const EPROTONOSUPPORT: u16 = 93;
 pub(super) const EOPNOTSUPP: u16 = 95;
 const EAFNOSUPPORT: u16 = 97;
 
-/// The guest's process id.
-const GUEST: u32 = 1;
+/// The guest is the first process of the sandbox's PID namespace.
+const GUEST_PID: u32 = 1;
 
 const FILES: &str = "
     access chdir chown close close_range copy_file_range dup dup2 dup3 faccessat faccessat2
@@ -34,7 +35,7 @@ const FILES: &str = "
     symlinkat sync sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat utimes
     vmsplice write writev";
 
-pub(super) const ATTRIBUTES: &str = "
+pub(super) const EXTENDED_ATTRIBUTES: &str = "
     fgetxattr flistxattr fremovexattr fsetxattr getxattr getxattrat lgetxattr listxattr listxattrat
     llistxattr lremovexattr lsetxattr removexattr removexattrat setxattr setxattrat";
 
@@ -43,7 +44,7 @@ const MEMORY: &str = "
     mlockall mmap mprotect mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free
     pkey_mprotect set_mempolicy";
 
-/// The PID namespace keeps signals and debuggers to the sandbox's own processes.
+/// The PID namespace confines signals and debuggers to the sandbox's own processes.
 const PROCESSES: &str = "
     arch_prctl execve execveat exit exit_group fork get_robust_list getcpu getpgid getpgrp getpid
     getppid getpriority getrlimit getrusage getsid gettid ioprio_get pidfd_open prctl
@@ -55,7 +56,8 @@ const SIGNALS: &str = "
     pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
     rt_sigsuspend rt_sigtimedwait sigaltstack signalfd signalfd4";
 
-/// With no capabilities and one mapped id, the setters can change nothing.
+/// The calls that set ids can change nothing, because the sandbox has no capabilities and only one
+/// mapped id.
 const IDENTITY: &str = "
     capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid
     setgid setgroups setregid setresgid setresuid setreuid setuid";
@@ -72,17 +74,17 @@ const SOCKETS: &str = "
     accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg recvmsg
     sendmmsg sendmsg sendto shutdown";
 
-/// The IPC namespace is the sandbox's own.
+/// The sandbox has its own IPC namespace.
 pub(super) const IPC: &str = "
     mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv
     msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget";
 
-/// A program may confine itself further, and ask what it runs on.
+/// A program may confine itself further, and may ask about the system that it runs on.
 const OTHER: &str = "
     getrandom landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp sysinfo uname";
 
-/// A filter cannot see the arguments of these, which lie in memory. Libraries that are told that
-/// the kernel lacks them use an older call, which it can check.
+/// These calls fail with `ENOSYS`, because their arguments are in memory, where a filter cannot see
+/// them. Libraries then fall back on older calls, which the filter can check.
 const UNIMPLEMENTED: &str = "
     clone3 openat2 io_uring_enter io_uring_register io_uring_setup
     io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit";
@@ -91,20 +93,30 @@ pub(super) fn is_unimplemented(name: &str) -> bool {
     UNIMPLEMENTED.split_whitespace().any(|listed| listed == name)
 }
 
-/// Each rule is some names and their verdict. A later one wins.
-pub(super) fn rules(mark_key: u64, variant: Variant) -> Vec<(&'static str, Verdict)> {
-    let plain =
-        [FILES, ATTRIBUTES, MEMORY, PROCESSES, SIGNALS, IDENTITY, WAITING, SOCKETS, IPC, OTHER];
-    let mut rules = Vec::from(plain.map(|names| (names, allowed())));
+/// All rules of the allowlist. If two rules name the same call, the later one wins.
+pub(super) fn rules(mark_key: u64, variant: Variant) -> Vec<Rule> {
+    let always_allowed = [
+        FILES,
+        EXTENDED_ATTRIBUTES,
+        MEMORY,
+        PROCESSES,
+        SIGNALS,
+        IDENTITY,
+        WAITING,
+        SOCKETS,
+        IPC,
+        OTHER,
+    ];
+    let mut rules = Vec::from(always_allowed.map(|names| (names, allowed())));
     rules.push((UNIMPLEMENTED, Verdict::always(Errno(ENOSYS))));
     rules.extend(no_set_id_files());
-    rules.extend(no_new_attack_surface());
+    rules.extend(reduce_kernel_attack_surface());
     rules.extend(socket_families());
-    rules.extend(hands_off_the_guest(variant == Variant::PinnedCores));
+    rules.extend(no_interfering_with_the_guest(variant == Variant::PinnedCores));
     rules.extend(no_stalling_the_guest());
     rules.extend(unchangeable_limits(mark_key));
     if variant == Variant::Gvisor {
-        // Its gofer answers for a symbolic link with an error that `ls -l` complains of.
+        // For a symlink, gVisor's gofer fails these calls with an error that `ls -l` complains about.
         rules.push(("lgetxattr llistxattr", Verdict::always(Errno(EOPNOTSUPP))));
         rules.extend(no_signals_through_descriptors());
     }
@@ -119,92 +131,110 @@ fn refused() -> Verdict {
     Verdict::always(Errno(EPERM))
 }
 
-/// A set-uid or set-gid bit means nothing inside, but in a host folder it would outlive the sandbox.
-fn no_set_id_files() -> [(&'static str, Verdict); 4] {
-    const SET_ID: u32 = 0o6000;
+/// Refuses to set the set-uid or set-gid bit on a file. The bits have no effect inside the sandbox,
+/// but such a file in a host folder would outlive the sandbox.
+fn no_set_id_files() -> [Rule; 4] {
+    const SET_ID_BITS: u32 = 0o6000;
     const O_CREAT_OR_TMPFILE: u32 = 0o100 | 0o2000_0000;
-    let with_mode = |mode| allowed().but(Errno(EPERM), [HasAny(mode, SET_ID)]);
-    // Without those flags the mode is ignored, and is often garbage.
-    let opening = |flags| {
-        allowed().but(Errno(EPERM), [HasAny(flags, O_CREAT_OR_TMPFILE), HasAny(flags + 1, SET_ID)])
+    let mode_at = |index| allowed().except(Errno(EPERM), [HasAnyBit(index, SET_ID_BITS)]);
+    // The mode follows the flags. Unless the call creates a file, the kernel ignores the mode, which
+    // is then often garbage.
+    let open_with_flags_at = |index| {
+        allowed().except(
+            Errno(EPERM),
+            [HasAnyBit(index, O_CREAT_OR_TMPFILE), HasAnyBit(index + 1, SET_ID_BITS)],
+        )
     };
     [
-        ("chmod creat fchmod mknod", with_mode(1)),
-        ("fchmodat fchmodat2 mknodat", with_mode(2)),
-        ("open", opening(1)),
-        ("openat", opening(2)),
+        ("chmod creat fchmod mknod", mode_at(1)),
+        ("fchmodat fchmodat2 mknodat", mode_at(2)),
+        ("open", open_with_flags_at(1)),
+        ("openat", open_with_flags_at(2)),
     ]
 }
 
-fn no_new_attack_surface() -> [(&'static str, Verdict); 4] {
-    const NAMESPACES: u32 = 0x7e02_0000;
+fn reduce_kernel_attack_surface() -> [Rule; 4] {
+    const NAMESPACE_FLAGS: u32 = 0x7e02_0000;
     const CLONE_NEWTIME: u32 = 0x80;
     const TIOCSTI: u32 = 0x5412;
     const TIOCLINUX: u32 = 0x541c;
     const TIOCSETD: u32 = 0x5423;
-    const QUERY: u32 = u32::MAX;
+    const QUERY_PERSONALITY: u32 = u32::MAX;
     const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
     [
-        // A user namespace would give capabilities, and with them much more of the kernel.
-        ("clone", allowed().but(Errno(EPERM), [HasAny(0, NAMESPACES)])),
-        ("unshare", allowed().but(Errno(EPERM), [HasAny(0, NAMESPACES | CLONE_NEWTIME)])),
-        // The first two type into a terminal. The third loads obscure line disciplines.
+        // A user namespace would give capabilities, which open up much more of the kernel.
+        ("clone", allowed().except(Errno(EPERM), [HasAnyBit(0, NAMESPACE_FLAGS)])),
+        (
+            "unshare",
+            allowed().except(Errno(EPERM), [HasAnyBit(0, NAMESPACE_FLAGS | CLONE_NEWTIME)]),
+        ),
+        // `TIOCSTI` and `TIOCLINUX` inject input into a terminal. `TIOCSETD` loads obscure line
+        // disciplines.
         (
             "ioctl",
-            [TIOCSTI, TIOCLINUX, TIOCSETD]
-                .into_iter()
-                .fold(allowed(), |verdict, request| verdict.but(Errno(EPERM), [Is(1, request)])),
+            allowed()
+                .except(Errno(EPERM), [Equals(1, TIOCSTI)])
+                .except(Errno(EPERM), [Equals(1, TIOCLINUX)])
+                .except(Errno(EPERM), [Equals(1, TIOCSETD)]),
         ),
-        // Debuggers and sanitizers turn address randomisation off.
+        // Debuggers and sanitizers need to turn address randomisation off.
         (
             "personality",
             refused()
-                .but(Allow, [Is(0, 0)])
-                .but(Allow, [Is(0, QUERY)])
-                .but(Allow, [Is(0, ADDR_NO_RANDOMIZE)]),
+                .except(Allow, [Equals(0, 0)])
+                .except(Allow, [Equals(0, QUERY_PERSONALITY)])
+                .except(Allow, [Equals(0, ADDR_NO_RANDOMIZE)]),
         ),
     ]
 }
 
-/// A network namespace does not hold every family: `AF_VSOCK` reaches the hypervisor from an empty
-/// one. Rare families and protocols are also where the kernel's bugs are.
-fn socket_families() -> [(&'static str, Verdict); 3] {
-    const UNIX: u32 = 1;
-    const INET: u32 = 2;
-    const INET6: u32 = 10;
-    const NETLINK: u32 = 16;
-    const ROUTE: u32 = 0;
-    const BEYOND_STREAM_DGRAM_AND_RAW: u32 = 0xc;
-    const TCP: u32 = 6;
-    const UDP: u32 = 17;
+/// Allows only the common socket families and protocols.
+///
+/// A network namespace does not confine every family: `AF_VSOCK` reaches the hypervisor even from an
+/// empty one. Rare families and protocols are also where kernel bugs tend to be.
+fn socket_families() -> [Rule; 3] {
+    const AF_UNIX: u32 = 1;
+    const AF_INET: u32 = 2;
+    const AF_INET6: u32 = 10;
+    const AF_NETLINK: u32 = 16;
+    const NETLINK_ROUTE: u32 = 0;
+    // No type but `SOCK_STREAM`, `SOCK_DGRAM` and `SOCK_RAW` has both of these bits clear.
+    const UNUSUAL_TYPE_BITS: u32 = 0xc;
+    const IPPROTO_TCP: u32 = 6;
+    const IPPROTO_UDP: u32 = 17;
     const TCP_ULP: u32 = 31;
     let socket = Verdict::always(Errno(EPROTONOSUPPORT))
-        .but(Allow, [Is(0, UNIX)])
-        // glibc and Node list the interfaces this way.
-        .but(Allow, [Is(0, NETLINK), Is(2, ROUTE)])
-        .but(Errno(EAFNOSUPPORT), [IsNot(0, INET), IsNot(0, INET6)])
-        .but(Errno(EPROTONOSUPPORT), [HasAny(1, BEYOND_STREAM_DGRAM_AND_RAW)])
-        .but(Allow, [Is(2, 0)])
-        .but(Allow, [Is(2, TCP)])
-        .but(Allow, [Is(2, UDP)]);
+        .except(Allow, [Equals(0, AF_UNIX)])
+        // glibc and Node use a routing socket to list the network interfaces.
+        .except(Allow, [Equals(0, AF_NETLINK), Equals(2, NETLINK_ROUTE)])
+        .except(Errno(EAFNOSUPPORT), [NotEquals(0, AF_INET), NotEquals(0, AF_INET6)])
+        .except(Errno(EPROTONOSUPPORT), [HasAnyBit(1, UNUSUAL_TYPE_BITS)])
+        .except(Allow, [Equals(2, 0)])
+        .except(Allow, [Equals(2, IPPROTO_TCP)])
+        .except(Allow, [Equals(2, IPPROTO_UDP)]);
     [
         ("socket", socket),
-        ("socketpair", Verdict::always(Errno(EAFNOSUPPORT)).but(Allow, [Is(0, UNIX)])),
-        // It attaches further protocols, such as kernel TLS, to a TCP socket.
-        ("setsockopt", allowed().but(Errno(ENOPROTOOPT), [Is(1, TCP), Is(2, TCP_ULP)])),
+        ("socketpair", Verdict::always(Errno(EAFNOSUPPORT)).except(Allow, [Equals(0, AF_UNIX)])),
+        // `TCP_ULP` attaches further protocols, such as kernel TLS, to a TCP socket.
+        (
+            "setsockopt",
+            allowed().except(Errno(ENOPROTOOPT), [Equals(1, IPPROTO_TCP), Equals(2, TCP_ULP)]),
+        ),
     ]
 }
 
-/// Commands run as the guest's user. They must not slow down what kills them and watches them.
-fn hands_off_the_guest(pin_cores: bool) -> [(&'static str, Verdict); 5] {
+/// Stops commands from signalling the guest or changing how it is scheduled. They run as the guest's
+/// user, and could otherwise slow down the process that watches and kills them.
+fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 5] {
     const PRIO_PROCESS: u32 = 0;
     const IOPRIO_WHO_PROCESS: u32 = 1;
-    let not_the_guest = allowed().but(Errno(EPERM), [Is(0, GUEST)]);
-    // Their other forms address a whole group or user.
-    let one_process = |kind| refused().but(Allow, [Is(0, kind), IsNot(1, GUEST)]);
+    let not_the_guest = allowed().except(Errno(EPERM), [Equals(0, GUEST_PID)]);
+    // Only the form that targets one process is allowed. The other forms target a whole process
+    // group or user, which may include the guest.
+    let one_process = |kind| refused().except(Allow, [Equals(0, kind), NotEquals(1, GUEST_PID)]);
     [
         ("sched_setaffinity", if pin_cores { refused() } else { not_the_guest.clone() }),
-        // Linux spares a namespace's first process these signals. gVisor does not.
+        // Linux protects a namespace's first process from these signals, but gVisor does not.
         ("kill rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill", not_the_guest.clone()),
         ("sched_setattr sched_setparam sched_setscheduler", not_the_guest),
         ("setpriority", one_process(PRIO_PROCESS)),
@@ -212,51 +242,63 @@ fn hands_off_the_guest(pin_cores: bool) -> [(&'static str, Verdict); 5] {
     ]
 }
 
-/// On gVisor these could stop or kill the guest, and a filter cannot see whom they address. The
-/// guest blocks every signal but those two.
-fn no_signals_through_descriptors() -> [(&'static str, Verdict); 2] {
+/// Refuses signals that are sent through a file descriptor, whose target a filter cannot see. On
+/// gVisor they could stop or kill the guest.
+///
+/// `F_SETSIG` is refused only for `SIGKILL` and `SIGSTOP`, because the guest blocks every other signal.
+fn no_signals_through_descriptors() -> [Rule; 2] {
     const F_SETSIG: u32 = 10;
     const SIGKILL: u32 = 9;
     const SIGSTOP: u32 = 19;
     let fcntl = no_leases()
-        .but(Errno(EINVAL), [Is(1, F_SETSIG), Is(2, SIGKILL)])
-        .but(Errno(EINVAL), [Is(1, F_SETSIG), Is(2, SIGSTOP)]);
+        .except(Errno(EINVAL), [Equals(1, F_SETSIG), Equals(2, SIGKILL)])
+        .except(Errno(EINVAL), [Equals(1, F_SETSIG), Equals(2, SIGSTOP)]);
     [("pidfd_send_signal", Verdict::always(Errno(ENOSYS))), ("fcntl", fcntl)]
 }
 
-/// The guest has one thread, and these could make it wait in the kernel. Callers take `EINVAL` to
-/// mean that a file does not support the call, and do without.
-fn no_stalling_the_guest() -> [(&'static str, Verdict); 3] {
+/// Refuses calls that could block the guest's only thread in the kernel.
+///
+/// The error is `EINVAL`, which callers take to mean that the file does not support the call. They
+/// then manage without it.
+fn no_stalling_the_guest() -> [Rule; 3] {
     [
-        // These hold a pipe's lock while they wait on a socket. An offset shows that it is a file.
-        ("sendfile", allowed().but(Errno(EINVAL), [Whole(2, 0)])),
-        ("splice", allowed().but(Errno(EINVAL), [Whole(1, 0), Whole(3, 0)])),
+        // `sendfile` and `splice` hold a pipe's lock while they wait on a socket. They are allowed
+        // with an offset, which shows that the descriptor is a file and not a socket.
+        ("sendfile", allowed().except(Errno(EINVAL), [Equals64(2, 0)])),
+        ("splice", allowed().except(Errno(EINVAL), [Equals64(1, 0), Equals64(3, 0)])),
         ("fcntl", no_leases()),
     ]
 }
 
-/// A lease holds up whoever opens the file, on the host too.
+/// Refuses file leases. A lease blocks any process that opens the file, including one on the host.
 fn no_leases() -> Verdict {
     const F_SETLEASE: u32 = 1024;
-    allowed().but(Errno(EINVAL), [Is(1, F_SETLEASE)])
+    allowed().except(Errno(EINVAL), [Equals(1, F_SETLEASE)])
 }
 
+/// Stops commands from changing two resource limits.
+///
 /// `RLIMIT_RSS` marks a command's processes, so that a kill finds them all. `RLIMIT_CORE` keeps a
-/// crash from the host's crash handler. An honest attempt to set either is told that it worked.
-fn unchangeable_limits(key: u64) -> [(&'static str, Verdict); 2] {
-    const CORE: u32 = 4;
-    const RSS: u32 = 5;
-    let (sets_nothing, reads_nothing) = (Whole(2, 0), Whole(3, 0));
+/// crash from reaching the host's crash handler. When a process simply sets either limit for itself,
+/// the call does nothing and appears to succeed.
+fn unchangeable_limits(mark_key: u64) -> [Rule; 2] {
+    const RLIMIT_CORE: u32 = 4;
+    const RLIMIT_RSS: u32 = 5;
+    // The arguments of `prlimit64` are the process, the resource, the new limit and the old limit.
+    // The guest passes the key as a fifth argument, which the kernel ignores.
+    let sets_nothing = Equals64(2, 0);
+    let reads_nothing = Equals64(3, 0);
+
     let mut prlimit = allowed()
-        .but(Allow, [sets_nothing])
-        .but(Errno(EPERM), [Is(0, GUEST)])
-        .but(Allow, [Whole(4, key)]);
+        .except(Allow, [sets_nothing])
+        .except(Errno(EPERM), [Equals(0, GUEST_PID)])
+        .except(Allow, [Equals64(4, mark_key)]);
     let mut setrlimit = allowed();
-    for limit in [CORE, RSS] {
+    for limit in [RLIMIT_CORE, RLIMIT_RSS] {
         prlimit = prlimit
-            .but(Errno(0), [Is(0, 0), Is(1, limit), reads_nothing])
-            .but(Errno(EPERM), [Is(1, limit)]);
-        setrlimit = setrlimit.but(Errno(0), [Is(0, limit)]);
+            .except(Errno(0), [Equals(0, 0), Equals(1, limit), reads_nothing])
+            .except(Errno(EPERM), [Equals(1, limit)]);
+        setrlimit = setrlimit.except(Errno(0), [Equals(0, limit)]);
     }
     [("prlimit64", prlimit), ("setrlimit", setrlimit)]
 }

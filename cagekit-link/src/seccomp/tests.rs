@@ -1,5 +1,5 @@
-//! Runs the compiled filters of both architectures in a small BPF machine. The conformance suite
-//! tries the native one against the kernel.
+//! Runs the compiled filters of both architectures in a small BPF interpreter. The conformance suite
+//! tests the native filter against the kernel.
 
 use super::bpf::Action::{self, Allow, Broker, Errno, Kill};
 use super::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, RETURN};
@@ -7,14 +7,17 @@ use super::*;
 
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 
+/// Returns the filter's action for one system call.
 fn evaluate(filter: &Filter, arch: u32, number: u32, arguments: &[u64]) -> u32 {
     let mut words = vec![number, arch, 0, 0];
     words.extend(arguments.iter().flat_map(|&value| [value as u32, (value >> 32) as u32]));
     words.resize(16, 0);
-    let (mut accumulator, mut next) = (0, 0);
+
+    let mut accumulator = 0;
+    let mut next = 0;
     loop {
-        let (code, yes, no, operand) = filter[next];
-        let branch = |holds| usize::from(if holds { yes } else { no });
+        let (code, if_true, if_false, operand) = filter[next];
+        let branch = |holds| usize::from(if holds { if_true } else { if_false });
         next += 1 + match code {
             RETURN => return operand,
             LOAD => {
@@ -84,19 +87,19 @@ fn each_rule_tells_right_arguments_from_wrong_on_both_architectures() {
         ("setrlimit", &[5, 8], Errno(0)),
     ];
     for arch in ARCHES {
-        let (filter, calls) =
-            (allowlist_for(arch, Variant::Plain, None), BTreeMap::from_iter(arch.calls()));
+        let filter = allowlist_for(arch, Variant::Plain, None);
+        let calls: BTreeMap<_, _> = arch.calls().into_iter().collect();
         for &(name, arguments, action) in cases {
-            let got = evaluate(&filter, arch.id(), calls[name], arguments);
-            assert_eq!(got, action.value(), "{name}{arguments:x?} on {arch:?}");
+            let actual = evaluate(&filter, arch.id(), calls[name], arguments);
+            assert_eq!(actual, action.value(), "{name}{arguments:x?} on {arch:?}");
         }
     }
 }
 
 #[test]
 fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
-    const GUEST: u64 = 4242;
-    // With the action on ABI 2, and on ABI 6.
+    const GUEST_PID: u64 = 4242;
+    // Each case is a call, its arguments, its action on Landlock ABI 2, and its action on ABI 6.
     let cases: &[(&str, &[u64], Action, Action)] = &[
         ("fchmodat", &[3, 1, 0o755], Broker, Broker),
         ("fchmodat", &[3, 1, 0o4755], Errno(EPERM), Errno(EPERM)),
@@ -113,8 +116,8 @@ fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
         ("socketpair", &[1, 0x8_0001], Allow, Allow),
         ("socketpair", &[1, 3], Errno(13), Errno(13)),
         ("sendmsg", &[3, 1, 0x2000_0000], Errno(95), Errno(95)),
-        ("kill", &[GUEST], Broker, Errno(EPERM)),
-        ("kill", &[GUEST.wrapping_neg()], Broker, Errno(EPERM)),
+        ("kill", &[GUEST_PID], Broker, Errno(EPERM)),
+        ("kill", &[GUEST_PID.wrapping_neg()], Broker, Errno(EPERM)),
         ("kill", &[u64::MAX], Broker, Broker),
         ("tgkill", &[7], Broker, Allow),
         ("fcntl", &[3, 8, 7], Broker, Broker),
@@ -124,13 +127,23 @@ fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
         ("seccomp", &[1, 8], Errno(22), Errno(22)),
     ];
     for arch in ARCHES {
-        let calls = BTreeMap::from_iter(arch.calls());
+        let calls: BTreeMap<_, _> = arch.calls().into_iter().collect();
         let filters = [2, 6].map(|landlock_abi| {
-            allowlist_for(arch, Variant::Plain, Some(Bare { landlock_abi, guest: GUEST as u32 }))
+            allowlist_for(
+                arch,
+                Variant::Plain,
+                Some(BareParameters { landlock_abi, guest_pid: GUEST_PID as u32 }),
+            )
         });
-        for &(name, arguments, old, new) in cases {
-            let got = filters.each_ref().map(|it| evaluate(it, arch.id(), calls[name], arguments));
-            assert_eq!(got, [old.value(), new.value()], "{name}{arguments:x?} on {arch:?}");
+        for &(name, arguments, on_abi_2, on_abi_6) in cases {
+            let actual = filters
+                .each_ref()
+                .map(|filter| evaluate(filter, arch.id(), calls[name], arguments));
+            assert_eq!(
+                actual,
+                [on_abi_2.value(), on_abi_6.value()],
+                "{name}{arguments:x?} on {arch:?}"
+            );
         }
     }
 }
@@ -138,10 +151,11 @@ fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
 #[test]
 fn a_call_that_no_rule_names_is_refused() {
     let rules = table::rules(0, Variant::Plain);
-    let named = Vec::from_iter(rules.iter().flat_map(|(names, _)| names.split_whitespace()));
+    let named: Vec<&str> = rules.iter().flat_map(|(names, _)| names.split_whitespace()).collect();
     for arch in ARCHES {
         let filter = allowlist_for(arch, Variant::Plain, None);
-        let names: BTreeMap<u32, &str> = arch.calls().into_iter().map(|(n, id)| (id, n)).collect();
+        let names: BTreeMap<u32, &str> =
+            arch.calls().into_iter().map(|(name, id)| (id, name)).collect();
         let x32_getpid = 0x4000_0027;
         for number in (0..1024).chain([x32_getpid, u32::MAX]) {
             let refusal = match names.get(&number) {
@@ -156,7 +170,8 @@ fn a_call_that_no_rule_names_is_refused() {
 
 #[test]
 fn other_abis_are_killed() {
-    let (i386, arm) = (0x4000_0003, 0x4000_0028);
+    let i386 = 0x4000_0003;
+    let arm = 0x4000_0028;
     for (arch, other) in ARCHES.into_iter().zip([i386, arm]) {
         assert_eq!(
             evaluate(&allowlist_for(arch, Variant::Plain, None), other, 0, &[]),
@@ -167,7 +182,7 @@ fn other_abis_are_killed() {
 
 #[test]
 fn the_table_names_real_calls_once_each() {
-    let known = BTreeMap::from_iter(ARCHES.into_iter().flat_map(Arch::calls));
+    let known: BTreeMap<_, _> = ARCHES.into_iter().flat_map(Arch::calls).collect();
     let mut seen = std::collections::BTreeSet::new();
     for name in
         table::rules(0, Variant::Plain).iter().flat_map(|(names, _)| names.split_whitespace())

@@ -1,4 +1,4 @@
-//! A guest that a test scripts, in a boundary that only records what is done to it.
+//! A fake guest that a test controls, and a boundary that only records the calls made on it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,32 +10,35 @@ use cagekit_guest::wire::{self, Body, Decoder, GREETING, Lane, MAX_REQUEST, ToGu
 use cagekit_link::{Boundary, Options, connect};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-/// The stream of a link's first call.
-pub(crate) const FIRST: u32 = 1;
+/// The stream id of a link's first call.
+pub(crate) const FIRST_STREAM: u32 = 1;
 
-/// Past every deadline of the host's. The clock is paused, so waiting for it takes no time.
-const FOREVER: Duration = Duration::from_secs(24 * 3600);
+/// Longer than every deadline of the host. The tests pause the clock, so this wait takes no time.
+const HANG_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// Turns a hang into a failure.
-pub(crate) async fn finishes<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(FOREVER, future).await.expect("the host hung")
+/// Awaits `future`, and fails the test if it hangs.
+pub(crate) async fn fail_on_hang<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(HANG_TIMEOUT, future).await.expect("the host hung")
 }
 
 pub(crate) fn messages(stream: u32, messages: &[ToHost]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    messages.iter().for_each(|message| wire::put_message(&mut bytes, stream, message));
+    for message in messages {
+        wire::put_message(&mut bytes, stream, message);
+    }
     bytes
 }
 
 pub(crate) fn data(lane: Lane, content: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    wire::put_data(&mut bytes, FIRST, lane, content);
+    wire::put_data(&mut bytes, FIRST_STREAM, lane, content);
     bytes
 }
 
-/// A frame that need not be valid, nor as long as it claims.
+/// A frame that need not be valid, and whose `length` need not match its body.
 pub(crate) fn raw_frame(length: usize, tag: u8, body: &[u8]) -> Vec<u8> {
-    [&u32::try_from(length).unwrap().to_le_bytes()[..], &FIRST.to_le_bytes(), &[tag], body].concat()
+    let length = u32::try_from(length).unwrap();
+    [&length.to_le_bytes()[..], &FIRST_STREAM.to_le_bytes(), &[tag], body].concat()
 }
 
 pub(crate) fn greeting_and(message: ToHost) -> Vec<u8> {
@@ -43,10 +46,10 @@ pub(crate) fn greeting_and(message: ToHost) -> Vec<u8> {
 }
 
 #[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Vec<&'static str>>>);
+struct RecordingBoundary(Arc<Mutex<Vec<&'static str>>>);
 
 #[async_trait]
-impl Boundary for Recorder {
+impl Boundary for RecordingBoundary {
     fn kill(&self) {
         self.0.lock().unwrap().push("kill");
     }
@@ -57,19 +60,20 @@ impl Boundary for Recorder {
     }
 }
 
-pub(crate) struct Guest {
+pub(crate) struct FakeGuest {
     stream: DuplexStream,
     decoder: Decoder,
-    boundary: Recorder,
+    boundary: RecordingBoundary,
 }
 
-impl Guest {
-    /// A guest that has said nothing yet, and the host's attempt to connect to it.
+impl FakeGuest {
+    /// A guest that has sent nothing yet, and the host's attempt to connect to it.
     pub(crate) fn new() -> (Self, impl Future<Output = Result<Arc<dyn Sandbox>>>) {
         let (host, stream) = tokio::io::duplex(64 * 1024);
-        let ((from_guest, to_guest), boundary) = (tokio::io::split(host), Recorder::default());
+        let (from_guest, to_guest) = tokio::io::split(host);
+        let boundary = RecordingBoundary::default();
         let options = Options::new("fake", &Policy::default().resolve().unwrap()).unwrap();
-        let connecting = finishes(connect(from_guest, to_guest, boundary.clone(), options));
+        let connecting = fail_on_hang(connect(from_guest, to_guest, boundary.clone(), options));
         (Self { stream, decoder: Decoder::new(MAX_REQUEST), boundary }, connecting)
     }
 
@@ -77,26 +81,26 @@ impl Guest {
     pub(crate) async fn ready() -> (Self, Arc<dyn Sandbox>) {
         let (mut guest, connecting) = Self::new();
         let (sandbox, ()) = tokio::join!(connecting, async {
-            assert!(matches!(guest.next().await, Some(ToGuest::Setup(_))));
+            assert!(matches!(guest.next_message().await, Some(ToGuest::Setup(_))));
             guest.send(&greeting_and(ToHost::Ready)).await;
         });
         (guest, sandbox.unwrap())
     }
 
-    /// The host may hang up half way, which is not the guest's failure.
+    /// Sends bytes to the host. A write error is ignored, because the host may hang up half way.
     pub(crate) async fn send(&mut self, bytes: &[u8]) {
-        let _ = finishes(self.stream.write_all(bytes)).await;
+        let _ = fail_on_hang(self.stream.write_all(bytes)).await;
     }
 
     /// Sends output as fast as the host gives credit, until it ends or the host stops reading.
     pub(crate) async fn send_within_window(&mut self, content: &[u8]) {
-        let mut room = wire::WINDOW;
+        let mut window = wire::WINDOW;
         for chunk in content.chunks(wire::MAX_CHUNK) {
-            while room < chunk.len() {
-                let Some(ToGuest::Credit(_, credit)) = self.next().await else { return };
-                room += credit as usize;
+            while window < chunk.len() {
+                let Some(ToGuest::Credit(_, credit)) = self.next_message().await else { return };
+                window += credit as usize;
             }
-            room -= chunk.len();
+            window -= chunk.len();
             self.send(&data(Lane::Output, chunk)).await;
         }
     }
@@ -105,15 +109,15 @@ impl Guest {
         self.stream.shutdown().await.unwrap();
     }
 
-    /// The host's next message, unless it has hung up.
-    pub(crate) async fn next(&mut self) -> Option<ToGuest> {
+    /// The host's next message, or `None` if the host has hung up.
+    pub(crate) async fn next_message(&mut self) -> Option<ToGuest> {
         loop {
             while let Some(frame) = self.decoder.next_frame().unwrap() {
                 if let Body::Message(bytes) = frame.body {
                     return Some(wire::decode(bytes).unwrap());
                 }
             }
-            match finishes(self.stream.read(self.decoder.space())).await.unwrap() {
+            match fail_on_hang(self.stream.read(self.decoder.space())).await.unwrap() {
                 0 => return None,
                 count => self.decoder.filled(count),
             }
@@ -123,19 +127,21 @@ impl Guest {
     /// Makes `call`, and sends `bytes` once its request has arrived.
     pub(crate) async fn answer<T>(&mut self, call: impl Future<Output = T>, bytes: &[u8]) -> T {
         let answering = async {
-            assert!(matches!(self.next().await, Some(ToGuest::Open(_))));
+            assert!(matches!(self.next_message().await, Some(ToGuest::Open(_))));
             self.send(bytes).await;
         };
-        tokio::join!(finishes(call), answering).0
+        let (result, ()) = tokio::join!(fail_on_hang(call), answering);
+        result
     }
 
-    /// All that is done to the boundary once the host has nothing left to wait for.
-    pub(crate) async fn fate(&self) -> Vec<&'static str> {
-        tokio::time::sleep(FOREVER).await;
-        self.fate_so_far()
+    /// The calls made on the boundary, after every deadline of the host has passed.
+    pub(crate) async fn final_boundary_calls(&self) -> Vec<&'static str> {
+        tokio::time::sleep(HANG_TIMEOUT).await;
+        self.boundary_calls()
     }
 
-    pub(crate) fn fate_so_far(&self) -> Vec<&'static str> {
+    /// The calls made on the boundary so far.
+    pub(crate) fn boundary_calls(&self) -> Vec<&'static str> {
         self.boundary.0.lock().unwrap().clone()
     }
 }

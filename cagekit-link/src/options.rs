@@ -1,0 +1,227 @@
+//! What a backend tells [`connect`](crate::connect) about the sandbox that it has built.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Enforcement, PackOptions, Result};
+use cagekit_guest::wire::{Filter, Limits, Setup};
+
+use crate::host::layout;
+use crate::host::path_map::PathMap;
+use crate::report::GuardSupport;
+use crate::seccomp::{self, BareParameters, Variant};
+
+/// A call waits at least this long for a silent guest, however short `call_timeout` is.
+const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What [`Options::watch_memory`] counts on Linux and what it misses, for a backend's report.
+#[doc(hidden)]
+pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files, System V objects, \
+    pipes and sockets, which misses the kernel's other records, shared memory that is neither mapped \
+    nor open, the descriptors of a non-dumpable process, in transit or past what it can search, and sockets that sock_diag \
+    does not list";
+
+/// What a backend tells [`connect`](crate::connect) about the sandbox that it has built.
+///
+/// Start from [`Options::new`], and change the fields that differ. They have four purposes:
+///
+/// | Purpose | Fields |
+/// |---|---|
+/// | Report the protections in place | `enforcement` |
+/// | Describe the inside of the sandbox | `workdir`, `base_env`, `private_folders` |
+/// | Have the guest apply a limit that the boundary cannot | `watch_memory`, `limit_processes`, `pin_cores` |
+/// | Say what the boundary provides | `own_kernel`, `boundary` |
+///
+/// # Example
+///
+/// ```
+/// use cagekit_core::policy::Policy;
+/// use cagekit_core::{Protection, Status};
+/// use cagekit_link::Options;
+///
+/// let policy = Policy::default().resolve()?;
+/// let mut options = Options::new("my-backend", &policy)?;
+///
+/// // This backend has no cgroup, so the guest has to watch memory.
+/// options.watch_memory = true;
+/// options.enforcement = options
+///     .enforcement
+///     .with(Protection::Network, Status::enforced("a network namespace"))
+///     .with(Protection::Memory, Status::approximate("watched by the guest"));
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The protections that the backend applied. [`connect`](crate::connect) adds `syscalls`,
+    /// because the guest installs the seccomp filter.
+    pub enforcement: Enforcement,
+
+    // The inside of the sandbox.
+    /// The workspace's path inside the sandbox.
+    pub workdir: String,
+    /// The environment of commands, before the policy's `env` is added.
+    pub base_env: BTreeMap<String, String>,
+    /// One folder on each private file system. The guest checks them to tell when the disk is full.
+    pub private_folders: Vec<String>,
+
+    // Limits that the guest applies because the boundary cannot.
+    /// Makes the guest watch memory use. Set it when nothing else limits memory.
+    pub watch_memory: bool,
+    /// Makes the guest apply the policy's `processes` with `RLIMIT_NPROC`. Linux counts that limit
+    /// for each user, so the sandbox must not share its user.
+    pub limit_processes: bool,
+    /// Keeps commands on the cores that the guest was started on.
+    pub pin_cores: bool,
+
+    // What the boundary provides.
+    /// Whether the sandbox has a kernel to itself. The guest then watches that kernel's own count
+    /// of memory.
+    pub own_kernel: bool,
+    /// The boundary's other features.
+    pub boundary: BoundaryFeatures,
+
+    /// The settings of a sandbox that has no namespaces.
+    #[doc(hidden)]
+    pub bare: Option<BareMode>,
+
+    pub(crate) request: StartRequest,
+}
+
+/// What a boundary provides, as [`Options::boundary`] states it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BoundaryFeatures {
+    /// Whether the sandbox has IPC and network namespaces to itself. A guest that watches memory
+    /// then counts everything in them, and removes System V objects that exceed the limit.
+    pub own_namespaces: bool,
+    /// Which guards on host folders the boundary can apply.
+    #[doc(hidden)]
+    pub guard_support: GuardSupport,
+}
+
+/// The settings of a sandbox in bare mode, which has no namespaces and so no mounts.
+#[derive(Debug, Clone)]
+pub struct BareMode {
+    /// Where the workspace and the other usual folders really are.
+    pub path_map: PathMap,
+    /// The host folder that holds the private files. The guest watches its size, because nothing
+    /// else limits it.
+    pub private_folder: String,
+    /// The Landlock ABI version that is in force.
+    pub landlock_abi: u8,
+    /// The guest's process id.
+    pub guest_pid: u32,
+}
+
+/// The arguments of [`Options::new`], and what follows from them.
+#[derive(Debug, Clone)]
+pub(crate) struct StartRequest {
+    /// The backend's name, for error messages.
+    pub(crate) backend: String,
+    pub(crate) policy: Arc<ResolvedPolicy>,
+    /// The policy's `deny_syscalls`, compiled. Compiling also validates the names.
+    command_filter: Option<Filter>,
+}
+
+impl Options {
+    /// Makes the default options for a policy. Call this before launching anything, because it
+    /// fails for an invalid policy.
+    pub fn new(backend: &str, policy: &ResolvedPolicy) -> Result<Self> {
+        let command_filter = seccomp::denylist(&policy.deny_syscalls)?;
+        Ok(Self {
+            enforcement: Enforcement::default(),
+            workdir: layout::WORKSPACE.to_owned(),
+            base_env: layout::base_env(),
+            // `/dev/shm` is the private folder that no mount can cover.
+            private_folders: vec!["/dev/shm".to_owned()],
+            watch_memory: false,
+            limit_processes: false,
+            pin_cores: false,
+            own_kernel: false,
+            boundary: BoundaryFeatures {
+                own_namespaces: false,
+                guard_support: GuardSupport::Mounts,
+            },
+            bare: None,
+            request: StartRequest {
+                backend: backend.to_owned(),
+                policy: Arc::new(policy.clone()),
+                command_filter,
+            },
+        })
+    }
+
+    /// Compiles the usual seccomp filter, which each process does once. A backend can call this
+    /// while it waits for its launch, to save time in `connect`.
+    #[doc(hidden)]
+    pub fn warm_up() {
+        seccomp::allowlist(Variant::Plain, None);
+    }
+
+    /// The map from usual paths to real ones. Outside bare mode it changes nothing.
+    pub(crate) fn path_map(&self) -> PathMap {
+        self.bare.as_ref().map(|bare| bare.path_map.clone()).unwrap_or_default()
+    }
+
+    /// The first message to the guest, which tells it how to confine itself and its commands.
+    pub(crate) fn setup_message(&self) -> Setup {
+        let policy = &self.request.policy;
+        let mut env = self.base_env.clone();
+        env.extend(policy.env.clone());
+
+        Setup {
+            workdir: self.workdir.clone(),
+            env: self.path_map().map_env(env),
+            filter: self.allowlist(),
+            command_filter: self.request.command_filter.clone(),
+            mark_key: seccomp::mark_key(),
+            limits: self.limits(),
+        }
+    }
+
+    fn allowlist(&self) -> Filter {
+        let variant = if self.own_kernel {
+            Variant::Gvisor
+        } else if self.pin_cores {
+            Variant::PinnedCores
+        } else {
+            Variant::Plain
+        };
+        let bare = self.bare.as_ref().map(|bare| BareParameters {
+            landlock_abi: bare.landlock_abi,
+            guest_pid: bare.guest_pid,
+        });
+        seccomp::allowlist(variant, bare)
+    }
+
+    fn limits(&self) -> Limits {
+        let policy = &self.request.policy;
+        let watched_folder = self.bare.as_ref().map(|bare| bare.private_folder.clone());
+        Limits {
+            processes: policy.processes,
+            limit_processes: self.limit_processes,
+            watch_memory: self.watch_memory.then_some(policy.memory.bytes()),
+            own_kernel: self.own_kernel,
+            own_namespaces: self.boundary.own_namespaces,
+            private_folders: self.private_folders.clone(),
+            watch_disk: watched_folder.map(|folder| (folder, policy.disk.bytes())),
+        }
+    }
+}
+
+impl StartRequest {
+    /// How long a call waits for a silent guest.
+    pub(crate) fn stall_timeout(&self) -> Duration {
+        self.policy.call_timeout.duration().max(MIN_STALL_TIMEOUT)
+    }
+
+    /// The largest download. A limit is needed because a sparse file costs the sandbox nothing,
+    /// and could fill the host's disk.
+    pub(crate) fn max_download_bytes(&self) -> u64 {
+        let has_grants = self.policy.workspace.is_some() || !self.policy.mounts.is_empty();
+        if has_grants { PackOptions::default().most_bytes } else { self.policy.disk.bytes() }
+    }
+}
