@@ -1,7 +1,10 @@
-//! Preloaded into programs under a `runsc` from 2022, which refuses `AT_NO_AUTOMOUNT`. Since
-//! coreutils 9.1, `ls` and `stat` always pass it. gVisor has no automounts, so it means nothing.
+//! A replacement for `statx` that drops the flag `AT_NO_AUTOMOUNT`.
 //!
-//! This runs inside the sandbox, and is no part of the boundary.
+//! A `runsc` from 2022 refuses that flag, which `ls` and `stat` always pass since coreutils 9.1. Under
+//! such a `runsc`, this library is preloaded into programs. Dropping the flag changes nothing,
+//! because gVisor has no automounts.
+//!
+//! The library runs inside the sandbox, and is not a part of the boundary.
 
 #![no_std]
 
@@ -16,17 +19,17 @@ unsafe extern "C" {
 
 /// # Safety
 ///
-/// As for the C library's `statx`, which this replaces.
+/// The requirements are those of the C library's `statx`, which this function replaces.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn statx(
-    folder: c_int,
+    dirfd: c_int,
     path: *const c_char,
     flags: c_int,
     mask: c_uint,
-    into: *mut c_void,
+    buffer: *mut c_void,
 ) -> c_int {
     // SAFETY: the caller's pointers go to the kernel unchanged.
-    unsafe { syscall(SYS_STATX, folder, path, flags & !AT_NO_AUTOMOUNT, mask, into) as c_int }
+    unsafe { syscall(SYS_STATX, dirfd, path, flags & !AT_NO_AUTOMOUNT, mask, buffer) as c_int }
 }
 
 #[panic_handler]

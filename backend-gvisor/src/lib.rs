@@ -1,7 +1,14 @@
 //! The gVisor backend of cagekit: `runsc`, with no daemon and no root.
 //!
-//! `runsc` runs rootless for every caller, in namespaces whose root holds only the sandbox's files.
-//! Code that broke out of gVisor would find itself there.
+//! [`Gvisor`] starts a sandbox on gVisor's own kernel, so the sandbox's system calls never reach the
+//! host's kernel directly. Its root file system is a read-only view of the host's system folders,
+//! the policy's `rootfs` folder, or an image from an [`ImageStore`].
+//!
+//! `runsc` runs rootless for every caller, inside namespaces whose root holds only `runsc` and the
+//! sandbox's files. Code that broke out of gVisor would still be confined by those namespaces.
+//!
+//! Most programs use this backend through the `cagekit` crate, which adds approval, the audit log
+//! and the network gateway. [`Gvisor`] has an example of direct use.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -11,6 +18,7 @@ mod report;
 mod runsc;
 mod spec;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,47 +27,81 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::image::{ImageStore, UnpackedImage};
 use cagekit_link::{GuardSupport, Options, layout};
-use cagekit_stage::{Request, Wanted};
+use cagekit_stage::{CgroupLimits, Request};
 
 use runsc::Runsc;
 
 const NAME: &str = "gvisor";
 
+/// The memory that gVisor itself may use is this much, and a sixteenth of the policy's limit.
+const BASE_MEMORY_OVERHEAD: u64 = 128 << 20;
+
+/// The cgroup allows this many host threads for each process that the policy allows.
+const HOST_THREADS_PER_PROCESS: u32 = 8;
+/// The cgroup allows this many more host threads for gVisor itself.
+const SPARE_THREADS: u32 = 1024;
+/// On its ptrace platform, gVisor may take a host thread for every pair of busy processes.
+const SPARE_THREADS_ON_PTRACE: u32 = 12_288;
+const MAX_HOST_THREADS: u32 = 4_000_000;
+
 /// Starts sandboxes on gVisor's kernel.
+///
+/// `runsc` must be on `PATH`, unless the policy's `runsc` gives its path.
+///
+/// # Example
+///
+/// ```no_run
+/// use cagekit_core::policy::Policy;
+/// use cagekit_core::{Backend, Command, RunRequest};
+/// use cagekit_gvisor::Gvisor;
+///
+/// # async fn example() -> cagekit_core::Result<()> {
+/// let policy = Policy::default().resolve()?;
+/// let sandbox = Gvisor::new().start(&policy).await?;
+///
+/// let output = sandbox.run(RunRequest::new(Command::new("echo hello"))).await?;
+/// assert!(output.success());
+/// sandbox.close().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Default)]
 pub struct Gvisor {
     images: Option<Arc<dyn ImageStore>>,
 }
 
 impl Gvisor {
-    /// The backend. Without [`images`](Self::images) it refuses a policy that has an `image`.
+    /// Makes the backend. Without [`images`](Self::images) it refuses a policy that has an `image`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Takes images from this store.
+    /// Sets the store that supplies the policy's `image`.
     #[must_use]
     pub fn images(self, store: impl ImageStore) -> Self {
         Self { images: Some(Arc::new(store)) }
     }
 
-    /// The root file system, unless it is the host's system.
-    async fn image(&self, policy: &ResolvedPolicy) -> Result<Option<UnpackedImage>> {
-        let refusal = |cause, cure| Err(Error::config(cause, cure));
-        match (&policy.image, &policy.rootfs, &self.images) {
-            (Some(_), Some(_), _) => refusal("there is both an `image` and a `rootfs`", "give one"),
-            (Some(_), None, Some(store)) => store.unpack(policy).await.map(Some),
-            (Some(_), None, None) => refusal(
+    /// The sandbox's root file system, or `None` if it is the host's system folders.
+    async fn root_image(&self, policy: &ResolvedPolicy) -> Result<Option<UnpackedImage>> {
+        if policy.image.is_none() {
+            if policy.build_script.is_some() {
+                return Err(Error::config("`build_script` has no image to run in", "set `image`"));
+            }
+            let rootfs = policy.rootfs.clone();
+            return Ok(rootfs.map(|root| UnpackedImage { root, env: BTreeMap::new() }));
+        }
+
+        if policy.rootfs.is_some() {
+            return Err(Error::config("there is both an `image` and a `rootfs`", "give one"));
+        }
+        let Some(store) = &self.images else {
+            return Err(Error::config(
                 "gVisor gets an `image` through Docker, which this build of cagekit does not have",
                 "turn on the cargo feature `docker`, or unpack the image and set `rootfs`",
-            ),
-            (None, ..) if policy.build_script.is_some() => {
-                refusal("`build_script` has no image to run in", "set `image`")
-            }
-            (None, folder, _) => {
-                Ok(folder.clone().map(|root| UnpackedImage { root, env: Default::default() }))
-            }
-        }
+            ));
+        };
+        Ok(Some(store.unpack(policy).await?))
     }
 }
 
@@ -72,34 +114,43 @@ impl Backend for Gvisor {
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let mut options = Options::new(NAME, policy)?;
         let runsc = Runsc::find(policy).await?;
-        let image = self.image(policy).await?;
-        let folder = image.as_ref().map(|image| image.root.as_path());
+        let image = self.root_image(policy).await?;
+        let image_folder = image.as_ref().map(|image| image.root.as_path());
 
-        let mut request = Request::new(NAME, policy, plan::root(policy, &runsc, folder)?)?;
-        request.run_runtime(runsc.command_line(), folder);
-        request.limits = host_limits(policy, &runsc);
+        let root = plan::root(policy, &runsc, image_folder)?;
+        let mut request = Request::new(NAME, policy, root)?;
+        request.run_runtime(runsc.command_line(), image_folder);
+        request.limits = cgroup_limits(policy, &runsc);
         let launched = request.launch().await?;
 
         options.enforcement = report::enforcement(policy, &runsc, &launched.applied);
-        options.guard_support = GuardSupport::MountsAndLinks;
         if let Some(image) = &image {
             options.base_env = layout::base_env_in_image(&image.env);
         }
-        (options.watch_memory, options.own_kernel, options.limit_processes) = (true, true, true);
-        options.own_namespaces = true;
+        options.watch_memory = true;
+        options.limit_processes = true;
+        options.own_kernel = true;
+        options.boundary.own_namespaces = true;
+        options.boundary.guard_support = GuardSupport::MountsAndLinks;
         launched.connect(options).await
     }
 }
 
-/// The guest keeps commands to the policy's limits, and the sandbox survives that. These are for
-/// what gets past it, and so leave room for gVisor itself.
-fn host_limits(policy: &ResolvedPolicy, runsc: &Runsc) -> Wanted {
-    // On ptrace, gVisor may take a host thread for every pair of busy processes.
-    let spare_threads = if runsc.is_from_2022() { 12_288 } else { 1024 };
+/// The limits of the cgroup that holds the whole sandbox, gVisor included.
+///
+/// The guest applies the policy's own limits to commands, and the sandbox survives when a command
+/// reaches one. The cgroup is a backstop for what the guest misses, so its limits are higher.
+fn cgroup_limits(policy: &ResolvedPolicy, runsc: &Runsc) -> CgroupLimits {
     let memory = policy.memory.bytes();
-    Wanted {
-        memory: memory.saturating_add(memory / 16 + (128 << 20)),
-        processes: policy.processes.saturating_mul(8).saturating_add(spare_threads).min(4_000_000),
+    let memory_overhead = memory / 16 + BASE_MEMORY_OVERHEAD;
+
+    let spare_threads = if runsc.is_from_2022() { SPARE_THREADS_ON_PTRACE } else { SPARE_THREADS };
+    let threads =
+        policy.processes.saturating_mul(HOST_THREADS_PER_PROCESS).saturating_add(spare_threads);
+
+    CgroupLimits {
+        memory: memory.saturating_add(memory_overhead),
+        processes: threads.min(MAX_HOST_THREADS),
         cpus: policy.cpus,
     }
 }

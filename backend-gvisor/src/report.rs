@@ -1,10 +1,10 @@
-//! Says what a launch applied, and what it could not.
+//! Builds the enforcement report of a gVisor sandbox.
 
 use cagekit_core::policy::{ResolvedPolicy, Size};
 use cagekit_core::{Enforcement, Protection, Status};
 use cagekit_stage::{Applied, report};
 
-use crate::host_limits;
+use crate::cgroup_limits;
 use crate::runsc::Runsc;
 
 pub(crate) fn enforcement(
@@ -31,16 +31,16 @@ pub(crate) fn enforcement(
 
 fn memory(policy: &ResolvedPolicy, runsc: &Runsc, applied: &Applied) -> Status {
     let watched = format!("{} by watching gVisor's own count", policy.memory);
-    let cap = Size::from_bytes(host_limits(policy, runsc).memory);
+    let cgroup_limit = Size::from_bytes(cgroup_limits(policy, runsc).memory);
     match &applied.limits.memory {
         Ok(version) if applied.limits.may_swap => Status::approximate(format!(
-            "{watched}, and {cap} by cgroup {version}, which keeps no account of this host's swap"
+            "{watched}, and {cgroup_limit} by cgroup {version}, which keeps no account of this host's swap"
         )),
         Ok(version) => Status::enforced(format!(
-            "{watched}; at {cap}, gVisor included, all of it is ended by cgroup {version}"
+            "{watched}; at {cgroup_limit}, gVisor included, all of it is ended by cgroup {version}"
         )),
-        Err(why) => Status::approximate(format!(
-            "{watched}, which misses gVisor itself, with the sockets and page tables in it, since {why}"
+        Err(reason) => Status::approximate(format!(
+            "{watched}, which misses gVisor itself, with the sockets and page tables in it, since {reason}"
         )),
     }
 }

@@ -1,4 +1,4 @@
-//! Finds `runsc`, and chooses its flags by what it offers.
+//! Finds `runsc`, and chooses its flags according to which ones it supports.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,13 +16,14 @@ use cagekit_guest::wire::plan::CRASH_LOG;
 
 use crate::{NAME, plan};
 
-const INSTALL: &str = "install gVisor (`apt install runsc`), or set `runsc` to its path";
+const INSTALL_CURE: &str = "install gVisor (`apt install runsc`), or set `runsc` to its path";
 
 /// From 2026, `runsc` runs gVisor's kernel and other programs from this folder beside itself.
 pub(crate) const SIDECAR_FOLDER: &str = "gvisor-bin";
 
-/// Each is given if this `runsc` has it. One that lacks a flag behaves as these values ask.
-const FLAGS: [(&str, &str); 7] = [
+/// Flags that are passed only if `runsc` supports them. A `runsc` that lacks one of them already
+/// behaves as its value asks.
+const OPTIONAL_FLAGS: [(&str, &str); 7] = [
     // The default puts a writable layer over the root.
     ("overlay2", "none"),
     // The default lets gVisor's kernel open host files itself, and not through the gofer.
@@ -36,107 +37,133 @@ const FLAGS: [(&str, &str); 7] = [
     ("panic-log", CRASH_LOG),
 ];
 
+/// An installed `runsc`, and what it supports.
 pub(crate) struct Runsc {
     pub(crate) path: PathBuf,
+    /// How gVisor intercepts system calls: `systrap` or `ptrace`.
     pub(crate) platform: &'static str,
     flags: Vec<String>,
 }
 
+/// Identifies one version of a file, so that an upgrade of `runsc` is noticed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CacheKey {
+    path: PathBuf,
+    inode: u64,
+    change_time: i64,
+}
+
 impl Runsc {
+    /// Finds the policy's `runsc`, or else the one on `PATH`. Each file is probed once in a process.
     pub(crate) async fn find(policy: &ResolvedPolicy) -> Result<Arc<Self>> {
-        /// By inode and time of change, so that an upgrade is noticed.
-        type Known = BTreeMap<(PathBuf, u64, i64), Arc<Runsc>>;
-        static KNOWN: PerProcess<Mutex<Known>> = PerProcess::new();
-        let known = || lock(KNOWN.get());
+        type Cache = BTreeMap<CacheKey, Arc<Runsc>>;
+        static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new();
+        let cache = || lock(CACHE.get());
 
         let path = match &policy.runsc {
             Some(path) => path.clone(),
-            None => on_path(policy)?,
+            None => find_on_path(policy)?,
         };
-        let file = fs::metadata(&path).map_err(|error| unusable(&path, error))?;
-        let key = (path.clone(), file.ino(), file.ctime());
-        if let Some(runsc) = known().get(&key) {
+        let metadata = fs::metadata(&path).map_err(|error| unusable(&path, error))?;
+        let key =
+            CacheKey { path: path.clone(), inode: metadata.ino(), change_time: metadata.ctime() };
+        if let Some(runsc) = cache().get(&key) {
             return Ok(Arc::clone(runsc));
         }
-        let examined = tokio::task::spawn_blocking(|| Self::examine(path)).await;
-        let runsc = Arc::new(examined.map_err(|error| unusable(&key.0, error))??);
-        known().insert(key, Arc::clone(&runsc));
+
+        let probed = tokio::task::spawn_blocking(|| Self::probe(path)).await;
+        let runsc = Arc::new(probed.map_err(|error| unusable(&key.path, error))??);
+        cache().insert(key, Arc::clone(&runsc));
         Ok(runsc)
     }
 
-    fn examine(path: PathBuf) -> Result<Self> {
+    /// Runs `runsc flags` to learn what this `runsc` supports.
+    fn probe(path: PathBuf) -> Result<Self> {
         check_architecture(&path)?;
-        let listed = Command::new(&path).arg("flags").env_clear().stdin(Stdio::null()).output();
-        let listed = listed.map_err(|error| unusable(&path, error))?;
-        let help = String::from_utf8_lossy(&[listed.stdout, listed.stderr].concat()).into_owned();
-        let offers = |flag: &str| {
+        let output = Command::new(&path).arg("flags").env_clear().stdin(Stdio::null()).output();
+        let output = output.map_err(|error| unusable(&path, error))?;
+        let help = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let has_flag = |flag: &str| {
             help.lines().any(|line| line.split_whitespace().next() == Some(&format!("-{flag}")))
         };
-        if !offers("rootless") {
+        if !has_flag("rootless") {
             return Err(unusable(&path, "it has no `--rootless`"));
         }
-        let flags = FLAGS.iter().filter(|(flag, _)| offers(flag));
-        let flags = flags.map(|(flag, value)| format!("--{flag}={value}")).collect();
-        Ok(Self {
-            path,
-            platform: if help.contains("systrap") { "systrap" } else { "ptrace" },
-            flags,
-        })
+
+        let mut flags = Vec::new();
+        for (flag, value) in OPTIONAL_FLAGS {
+            if has_flag(flag) {
+                flags.push(format!("--{flag}={value}"));
+            }
+        }
+        let platform = if help.contains("systrap") { "systrap" } else { "ptrace" };
+        Ok(Self { path, platform, flags })
     }
 
-    /// The name and the real path of each program in [`SIDECAR_FOLDER`]. They are as much the
-    /// boundary as `runsc` is, so none may come from where a sandbox could have written.
+    /// The name and the real path of each program in [`SIDECAR_FOLDER`].
+    ///
+    /// These programs are a part of the boundary, like `runsc` itself. So this method fails if a
+    /// sandbox could have written any of them.
     pub(crate) fn sidecars(&self, policy: &ResolvedPolicy) -> Result<Vec<(String, PathBuf)>> {
-        let writable = policy.writable_grants().and_earlier();
+        let writable_grants = policy.writable_grants().and_earlier();
         let folder = self.path.with_file_name(SIDECAR_FOLDER);
         let mut sidecars = Vec::new();
-        for entry in writable.list("the folder of gVisor's programs", &folder)? {
+        for entry in writable_grants.list("the folder of gVisor's programs", &folder)? {
             let Ok(name) = entry.name.into_string() else { continue };
-            let Some(program) = writable.program_at(&folder.join(&name))? else { continue };
-            writable.refuse_untrusted(&program)?;
+            let Some(program) = writable_grants.program_at(&folder.join(&name))? else { continue };
+            writable_grants.refuse_untrusted(&program)?;
             sidecars.push((name, program.real));
         }
         Ok(sidecars)
     }
 
-    /// Debian's builds give no usable version. Systrap came in early 2023.
+    /// Whether this `runsc` is from 2022 or earlier. Debian's builds report no usable version, so the
+    /// test is whether it lacks systrap, which was added in early 2023.
     pub(crate) fn is_from_2022(&self) -> bool {
         self.platform == "ptrace"
     }
 
-    /// What the stage runs.
+    /// The command that the stage runs.
     pub(crate) fn command_line(&self) -> Vec<String> {
         let platform = format!("--platform={}", self.platform);
-        let fixed = [plan::RUNSC, "--rootless", "--network=none", "--root", plan::STATE, &platform];
+        let fixed = [
+            plan::RUNSC_PATH,
+            "--rootless",
+            "--network=none",
+            "--root",
+            plan::STATE_FOLDER,
+            &platform,
+        ];
         let run = ["run", "--bundle", "/", "sandbox"];
         let flags = self.flags.iter().map(String::as_str);
         fixed.into_iter().chain(flags).chain(run).map(str::to_owned).collect()
     }
 }
 
-/// It is run on the host, so it is never taken from where a sandbox could have put it.
-fn on_path(policy: &ResolvedPolicy) -> Result<PathBuf> {
+/// Finds `runsc` on `PATH`. The host runs it, so any copy that a sandbox could have written is skipped.
+fn find_on_path(policy: &ResolvedPolicy) -> Result<PathBuf> {
     let programs = policy.writable_grants().and_earlier().trusted_programs_on_path("runsc")?;
     let first = programs.into_iter().next().map(|program| program.real);
-    first.ok_or_else(|| unavailable("there is no `runsc` on PATH", INSTALL))
+    first.ok_or_else(|| unavailable("there is no `runsc` on PATH", INSTALL_CURE))
 }
 
+/// Checks that `path` is an ELF executable for the same architecture as the guest.
 fn check_architecture(path: &Path) -> Result<()> {
-    const MACHINE: std::ops::Range<usize> = 18..20;
-    let mut header = [0; MACHINE.end];
+    const ELF_MACHINE_FIELD: std::ops::Range<usize> = 18..20;
+    let mut header = [0; ELF_MACHINE_FIELD.end];
     let read = fs::File::open(path).and_then(|mut file| file.read_exact(&mut header));
     if read.is_err() || !header.starts_with(b"\x7fELF") {
         return Err(unusable(path, "it is not an executable that can be read"));
     }
-    if cagekit_link::guest::BYTES.get(MACHINE) != header.get(MACHINE) {
+    if cagekit_link::guest::BYTES.get(ELF_MACHINE_FIELD) != header.get(ELF_MACHINE_FIELD) {
         let cure = format!("install the `runsc` that is built for {}", std::env::consts::ARCH);
         return Err(unavailable(format!("{} is for another architecture", shown(path)), cure));
     }
     Ok(())
 }
 
-fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
-    unavailable(format!("{} does not work as `runsc`: {why}", shown(path)), INSTALL)
+fn unusable(path: &Path, reason: impl std::fmt::Display) -> Error {
+    unavailable(format!("{} does not work as `runsc`: {reason}", shown(path)), INSTALL_CURE)
 }
 
 fn unavailable(cause: impl Into<String>, cure: impl Into<String>) -> Error {

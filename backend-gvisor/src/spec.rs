@@ -1,4 +1,4 @@
-//! The OCI configuration.
+//! The OCI runtime configuration, `config.json`, that tells `runsc` what to run.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,48 +8,70 @@ use cagekit_guest::wire::plan::LEAVE_ROOT_ARGUMENT;
 use cagekit_link::layout;
 use serde_json::{Value, json};
 
-use crate::plan::{GUEST, ROOTFS};
+use crate::plan::{GUEST_PATH, ROOTFS};
 
-pub(crate) fn spec(policy: &ResolvedPolicy) -> Value {
-    // The stage has mounted all of these below the root already. Listing them again makes them
-    // writable to gVisor, and has it notice changes that the host makes. Parents sort first.
-    let mut binds = BTreeMap::from([(layout::WORKSPACE, true)]);
-    binds.extend(layout::private_folders(policy).into_iter().map(|(path, _)| (path, true)));
-    binds.extend(policy.mounts.iter().map(|mount| (mount.target.as_str(), !mount.readonly)));
-    // A bind brings what is below it, and the host keeps the read-only ones so. runsc would look one
-    // in a host folder up by its path again, where another sandbox may have put a link since.
-    let mut grants =
-        BTreeMap::from_iter(policy.workspace.iter().map(|_| (layout::WORKSPACE, true)));
-    grants.extend(policy.mounts.iter().map(|mount| (mount.target.as_str(), !mount.readonly)));
-    binds.retain(|path, writable| {
-        let outer =
-            Path::new(path).ancestors().skip(1).find_map(|outer| grants.get(outer.to_str()?));
-        outer.is_none_or(|outer_is_writable| {
-            grants.contains_key(path) && *writable && !outer_is_writable
+const MAX_OPEN_FILES: u32 = 16_384;
+
+pub(crate) fn oci_config(policy: &ResolvedPolicy) -> Value {
+    let mounts: Vec<Value> = bind_mounts(policy)
+        .into_iter()
+        .map(|(path, writable)| {
+            let options = ["rbind", if writable { "rw" } else { "ro" }];
+            let source = format!("{ROOTFS}{path}");
+            json!({ "type": "bind", "source": source, "destination": path, "options": options })
         })
-    });
-    let bind = |(path, writable)| {
-        let options = ["rbind", if writable { "rw" } else { "ro" }];
-        let source = format!("{ROOTFS}{path}");
-        json!({ "type": "bind", "source": source, "destination": path, "options": options })
-    };
+        .collect();
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }));
-    // The guest needs these to give `/dev` away, to set up loopback, and to map root into a user
-    // namespace. It drops all of them before it takes a call.
-    let held = ["CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETFCAP"];
+    // The guest needs these capabilities to change the owner of `/dev`, to set up loopback, and to
+    // map root into a user namespace. It drops all of them before it accepts a call.
+    let capabilities = ["CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETFCAP"];
     json!({
         "ociVersion": "1.0.2",
         "hostname": layout::HOSTNAME,
         "root": { "path": ROOTFS, "readonly": true },
-        "mounts": Vec::from_iter(binds.into_iter().map(bind)),
+        "mounts": mounts,
         "process": {
-            "args": [GUEST, LEAVE_ROOT_ARGUMENT],
+            "args": [GUEST_PATH, LEAVE_ROOT_ARGUMENT],
             "cwd": "/",
             "user": { "uid": 0, "gid": 0 },
-            "capabilities": { "bounding": held, "permitted": held, "effective": held },
+            "capabilities": { "bounding": capabilities, "permitted": capabilities, "effective": capabilities },
             "noNewPrivileges": true,
-            "rlimits": [{ "type": "RLIMIT_NOFILE", "soft": 16_384, "hard": 16_384 }],
+            "rlimits": [{ "type": "RLIMIT_NOFILE", "soft": MAX_OPEN_FILES, "hard": MAX_OPEN_FILES }],
         },
         "linux": { "namespaces": namespaces },
     })
+}
+
+/// The paths to list as bind mounts, and whether each is writable. Parents sort first.
+///
+/// The stage has already mounted all of these paths below the root. Listing them again makes gVisor
+/// treat them as writable, and makes it notice changes that the host makes.
+fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, bool> {
+    let mut grants = BTreeMap::new();
+    if policy.workspace.is_some() {
+        grants.insert(layout::WORKSPACE, true);
+    }
+    for mount in &policy.mounts {
+        grants.insert(mount.target.as_str(), !mount.readonly);
+    }
+
+    // The workspace is either a private folder or a grant.
+    let mut binds = BTreeMap::new();
+    for (path, _mode) in layout::private_folders(policy) {
+        binds.insert(path, true);
+    }
+    binds.extend(&grants);
+
+    // A path inside a grant is left out, unless it is a writable grant inside a read-only one.
+    // Listing it would make `runsc` look it up again by its path in a host folder, where another
+    // sandbox may have planted a symlink meanwhile. Listing it is also unnecessary: a recursive bind
+    // brings the mounts below it, and the host's kernel keeps the read-only ones read-only.
+    binds.retain(|path, writable| {
+        let mut ancestors = Path::new(path).ancestors().skip(1);
+        match ancestors.find_map(|ancestor| grants.get(ancestor.to_str()?)) {
+            Some(outer_is_writable) => grants.contains_key(path) && *writable && !outer_is_writable,
+            None => true,
+        }
+    });
+    binds
 }

@@ -1,4 +1,17 @@
 //! The Landlock backend of cagekit: Landlock and seccomp, with no daemon and no root.
+//!
+//! [`Landlock`] starts a sandbox on the host's own kernel, in one of two modes:
+//!
+//! - **With namespaces**, the sandbox gets its own root file system, processes and network. It sees
+//!   the host's system folders read-only, and the host paths that the policy grants.
+//! - **Bare mode** is for hosts that refuse user namespaces. The sandbox shares the host's
+//!   namespaces, and is confined by Landlock, seccomp and a broker process.
+//!
+//! The backend tries namespaces first and falls back to bare mode, unless the policy's
+//! `landlock_mode` chooses one. The sandbox's `enforcement` report says what is in place.
+//!
+//! Most programs use this backend through the `cagekit` crate, which adds approval, the audit log
+//! and the network gateway. [`Landlock`] has an example of direct use.
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -13,12 +26,30 @@ use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::{GuardSupport, Options};
-use cagekit_stage::{Launched, Request, Root};
+use cagekit_stage::{Launched, Request, Root, namespace_refusal_cause, with_backend_name};
 pub use cagekit_stage::{prune, warm_up};
 
 const NAME: &str = "landlock";
 
 /// Starts sandboxes on this machine's own kernel, with a read-only view of its system folders.
+///
+/// # Example
+///
+/// ```no_run
+/// use cagekit_core::policy::Policy;
+/// use cagekit_core::{Backend, Command, RunRequest};
+/// use cagekit_landlock::Landlock;
+///
+/// # async fn example() -> cagekit_core::Result<()> {
+/// let policy = Policy::default().resolve()?;
+/// let sandbox = Landlock::new().start(&policy).await?;
+///
+/// let output = sandbox.run(RunRequest::new(Command::new("echo hello"))).await?;
+/// assert!(output.success());
+/// sandbox.close().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Landlock {
     newest_abi: u8,
@@ -31,12 +62,13 @@ impl Default for Landlock {
 }
 
 impl Landlock {
-    /// The backend.
+    /// Makes the backend, which uses the newest Landlock ABI that the kernel has.
     pub fn new() -> Self {
         Self { newest_abi: u8::MAX }
     }
 
-    /// Uses nothing of a later ABI, to test what an older kernel does. `enforcement` shows it.
+    /// Stops the backend from using any feature of a Landlock ABI later than `newest_abi`, to test
+    /// what happens on an older kernel. The `enforcement` report shows the ABI in use.
     #[must_use]
     pub fn up_to_abi(self, newest_abi: u8) -> Self {
         Self { newest_abi }
@@ -48,18 +80,22 @@ impl Landlock {
         request.launch().await
     }
 
-    /// Why this host gives no namespaces, if that is what `error` means.
-    async fn refusal(self, policy: &ResolvedPolicy, error: &Error) -> Option<String> {
-        let refusal = cagekit_stage::refusal_of_namespaces;
-        match error {
-            // Root opens its grants first, and a container refuses that already.
-            Error::Config { .. } => {
-                let mut root = plan::root(policy).ok()?;
-                root.forget_grants();
-                refusal(&self.launch(policy, root).await.err()?)
-            }
-            _ => refusal(error),
+    /// If the launch failed with `error` because this host refuses namespaces, returns the cause.
+    async fn namespace_refusal(self, policy: &ResolvedPolicy, error: &Error) -> Option<String> {
+        if !matches!(error, Error::Config { .. }) {
+            return namespace_refusal_cause(error);
         }
+        // For a root caller, the stage opens the grants before it makes the namespaces. A container
+        // refuses that step too, which looks like a bad grant. A launch without grants tells the
+        // two apart.
+        let mut root = plan::root(policy).ok()?;
+        root.clear_grants();
+        let error_without_grants = self.launch(policy, root).await.err()?;
+        namespace_refusal_cause(&error_without_grants)
+    }
+
+    async fn start_bare(self, policy: &ResolvedPolicy, reason: &str) -> Result<Arc<dyn Sandbox>> {
+        bare::start(self, policy, reason).await.map_err(|error| with_backend_name(NAME, error))
     }
 }
 
@@ -70,32 +106,35 @@ impl Backend for Landlock {
     }
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
-        let bare = async |why: &str| {
-            let started = bare::start(*self, policy, why).await;
-            started.map_err(|error| cagekit_stage::for_backend(NAME, error))
-        };
         if policy.landlock_mode == LandlockMode::Bare {
-            return bare("`landlock_mode` asks for it").await;
+            return self.start_bare(policy, "`landlock_mode` asks for it").await;
         }
+
         let mut options = Options::new(NAME, policy)?;
         let launching = self.launch(policy, plan::root(policy)?);
-        match tokio::join!(biased; launching, async { Options::warm_up() }).0 {
+        // The seccomp filter is compiled while the launch runs on another thread.
+        let (result, ()) = tokio::join!(biased; launching, async { Options::warm_up() });
+
+        match result {
             Ok(launched) => {
                 options.enforcement = report::enforcement(policy, &launched.applied);
-                options.guard_support = GuardSupport::MountsAndLinks;
-                options.own_namespaces = true;
+                options.boundary.guard_support = GuardSupport::MountsAndLinks;
+                options.boundary.own_namespaces = true;
                 connect(launched, options).await
             }
             Err(error) if policy.landlock_mode == LandlockMode::Namespaced => Err(error),
-            Err(error) => bare(&self.refusal(policy, &error).await.ok_or(error)?).await,
+            Err(error) => match self.namespace_refusal(policy, &error).await {
+                Some(reason) => self.start_bare(policy, &reason).await,
+                None => Err(error),
+            },
         }
     }
 }
 
-/// The guest stands in for each cgroup that the launch could not make.
+/// Connects to the guest, and tells it to apply each limit that no cgroup enforces.
 async fn connect(launched: Launched, mut options: Options) -> Result<Arc<dyn Sandbox>> {
     options.watch_memory = launched.applied.limits.memory.is_err();
     options.limit_processes = launched.applied.limits.processes.is_err();
-    options.pin_cores = launched.applied.cores.is_some();
+    options.pin_cores = launched.applied.pinned_cores.is_some();
     launched.connect(options).await
 }

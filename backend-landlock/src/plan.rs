@@ -1,4 +1,4 @@
-//! Decides what the sandbox's file system holds.
+//! Decides what the root file system of a sandbox with namespaces holds.
 
 use std::path::Path;
 
@@ -7,8 +7,11 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
 
-pub(crate) const CORES: &str = "/sys/devices/system/cpu";
+/// Language runtimes read this folder to count the cores.
+pub(crate) const CPU_INFO_FOLDER: &str = "/sys/devices/system/cpu";
+/// The host's devices in `/dev` that a sandbox may use.
 pub(crate) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+/// The symlinks in `/dev`, with their targets.
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
@@ -20,12 +23,17 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 pub(crate) fn root(policy: &ResolvedPolicy) -> Result<Root> {
     let mut root = Root::default();
     root.add_system("")?;
-    root.add_own("", policy);
-    // Runtimes count cores here.
-    if Path::new(CORES).is_dir() {
-        root.add(CORES, NodeKind::System { source: CORES.to_owned(), is_dir: true });
+    root.add_sandbox_files("", policy);
+    if Path::new(CPU_INFO_FOLDER).is_dir() {
+        root.add(
+            CPU_INFO_FOLDER,
+            NodeKind::System { source: CPU_INFO_FOLDER.to_owned(), is_dir: true },
+        );
     }
-    DEVICES.iter().for_each(|name| root.add(&format!("/dev/{name}"), NodeKind::Device));
+
+    for name in DEVICES {
+        root.add(&format!("/dev/{name}"), NodeKind::Device);
+    }
     for (name, target) in DEVICE_LINKS {
         root.add(&format!("/dev/{name}"), NodeKind::Link(target.to_owned()));
     }

@@ -1,10 +1,11 @@
-//! Says what a launch applied, and what it could not.
+//! Builds the enforcement report of a sandbox with namespaces.
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Enforcement, Protection, Status};
-use cagekit_stage::{Applied, Version, report};
+use cagekit_stage::{Applied, CgroupVersion, report};
 
-/// From this ABI on, Landlock keeps a sandbox from the host's Unix sockets in a mounted folder.
+/// From this ABI on, Landlock stops a sandbox from connecting to the host's Unix sockets in a
+/// mounted folder.
 pub(crate) const ABI_WITH_SOCKETS: u8 = 9;
 
 pub(crate) fn enforcement(policy: &ResolvedPolicy, applied: &Applied) -> Enforcement {
@@ -21,7 +22,8 @@ pub(crate) fn enforcement(policy: &ResolvedPolicy, applied: &Applied) -> Enforce
 
 fn filesystem(policy: &ResolvedPolicy, abi: u8) -> Status {
     let mut detail = format!("mount namespace with a read-only system; Landlock ABI {abi}");
-    if abi < ABI_WITH_SOCKETS && (policy.workspace.is_some() || !policy.mounts.is_empty()) {
+    let has_grants = policy.workspace.is_some() || !policy.mounts.is_empty();
+    if abi < ABI_WITH_SOCKETS && has_grants {
         detail += ", under which a Unix socket in a mounted folder can be connected to";
     }
     Status::enforced(detail)
@@ -33,13 +35,14 @@ pub(crate) fn memory(policy: &ResolvedPolicy, applied: &Applied) -> Status {
         Ok(version) if applied.limits.may_swap => Status::approximate(format!(
             "{size} by cgroup {version}, which keeps no account of this host's swap"
         )),
-        Ok(Version::V1) => Status::enforced(format!(
+        Ok(CgroupVersion::V1) => Status::enforced(format!(
             "{size} by cgroup v1, with no swap; TCP buffers are left to the host's `tcp_mem`"
         )),
         Ok(version) => Status::enforced(format!("{size} by cgroup {version}, with no swap")),
-        Err(why) => {
-            Status::approximate(format!("{size} by {}, since {why}", cagekit_link::WATCHED_MEMORY))
-        }
+        Err(reason) => Status::approximate(format!(
+            "{size} by {}, since {reason}",
+            cagekit_link::WATCHED_MEMORY
+        )),
     }
 }
 

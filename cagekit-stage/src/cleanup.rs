@@ -1,8 +1,9 @@
-//! Ends a sandbox and removes what it leaves.
+//! Kills a sandbox and removes what it leaves on the host.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ChildStderr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use cagekit_core::sync::lock;
@@ -16,138 +17,193 @@ use rustix::process::{Signal, WaitId, WaitIdOptions};
 use crate::bare::PrivateFolder;
 use crate::cgroup::Group;
 
-/// A process that waits on a dead network file system may never die.
-const DYING_TIME: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+/// How long a killed sandbox may take to exit. A process that waits on a dead network file system
+/// may never do so.
+const EXIT_TIMEOUT: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
-/// A sandbox's first process and its cgroup. Dropping it removes both, and blocks until then.
+/// How many free file descriptors a scan of `/proc` needs.
+const DESCRIPTORS_FOR_SCAN: usize = 3;
+/// How often, and how many times, cleanup checks for those descriptors. That is a minute in all.
+const DESCRIPTOR_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const DESCRIPTOR_POLLS: usize = 600;
+
+/// How much is read of a runtime's error output, and of the cgroup's counters.
+const MAX_DIAGNOSTIC_BYTES: usize = 4096;
+
+/// Owns a sandbox's first process and its cgroup. Dropping it removes both, and blocks until they
+/// are gone.
 #[derive(Debug)]
-pub(crate) struct Remains {
-    /// When the first process of a PID namespace dies, the kernel kills the rest, and the other
-    /// namespaces and the private files go with them.
-    guest: OwnedFd,
-    /// Without namespaces, it does that instead.
+pub(crate) struct CleanupGuard {
+    /// A pidfd of the first process. When the first process of a PID namespace dies, the kernel
+    /// kills the others, and the remaining namespaces and the private files go with them.
+    guest_pidfd: OwnedFd,
+    /// In bare mode there is no PID namespace, and the broker kills the other processes instead.
     broker: Option<Broker>,
+    /// `None` once cleanup has been attempted.
     group: Mutex<Option<Group>>,
 }
 
+/// A bare sandbox's broker, and what the host needs to clean up if the broker is killed.
 #[derive(Debug)]
 pub(crate) struct Broker {
-    pub(crate) process: OwnedFd,
+    pub(crate) pidfd: OwnedFd,
+    /// Identifies the sandbox's processes among the host's.
     pub(crate) marks: Marks,
-    pub(crate) folder: Arc<PrivateFolder>,
+    pub(crate) private_folder: Arc<PrivateFolder>,
 }
 
-impl Remains {
-    pub(crate) fn new(guest: OwnedFd, broker: Option<Broker>, group: Group) -> Self {
-        Self { guest, broker, group: Mutex::new(Some(group)) }
+impl CleanupGuard {
+    pub(crate) fn new(guest_pidfd: OwnedFd, broker: Option<Broker>, group: Group) -> Self {
+        Self { guest_pidfd, broker, group: Mutex::new(Some(group)) }
     }
 
     fn kill(&self) {
-        let _ = rustix::process::pidfd_send_signal(&self.guest, Signal::KILL);
+        let _ = rustix::process::pidfd_send_signal(&self.guest_pidfd, Signal::KILL);
     }
 
-    /// A scan of `/proc` with none to spare would find nothing to kill.
-    fn await_free_descriptors(&self) -> bool {
-        let has_enough = || [(); 3].map(|()| self.guest.try_clone()).iter().all(|it| it.is_ok());
-        for _ in (0..DYING_TIME.tv_sec * 10).take_while(|_| !has_enough()) {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-        has_enough()
-    }
-
+    /// Kills the sandbox and removes its cgroup. Only the first call does anything.
     fn remove(&self) -> Result<()> {
         let mut group = lock(&self.group);
-        if group.is_some() {
-            self.kill();
-            let child = self.broker.as_ref().map_or(&self.guest, |broker| &broker.process);
-            let mut exited = [PollFd::new(child, PollFlags::IN)];
-            if retry_on_intr(|| rustix::event::poll(&mut exited, Some(&DYING_TIME))) == Ok(0) {
-                *group = None;
-                let cause = "it was killed, but a process in it is stuck in the kernel";
+        if group.is_none() {
+            return Ok(());
+        }
+        let result = self.kill_and_reap();
+        // Dropping the group removes the cgroup, whatever the result.
+        *group = None;
+        result
+    }
+
+    fn kill_and_reap(&self) -> Result<()> {
+        self.kill();
+        let child_pidfd = match &self.broker {
+            Some(broker) => &broker.pidfd,
+            None => &self.guest_pidfd,
+        };
+        let exited_cleanly = reap(child_pidfd)?;
+
+        let Some(broker) = &self.broker else { return Ok(()) };
+        if !exited_cleanly {
+            // The broker may not have killed the commands, so the host does.
+            if !self.wait_for_free_descriptors() {
+                let cause = "its commands may still run, as this process is out of open files";
                 return Err(Error::sandbox_lost(cause));
             }
-            // It fails only if the host program has reaped it itself.
-            let child = WaitId::PidFd(child.as_fd());
-            let status =
-                retry_on_intr(|| rustix::process::waitid(child.clone(), WaitIdOptions::EXITED));
-            let is_clean = status.ok().flatten().and_then(|it| it.exit_status()) == Some(0);
-            if let Some(broker) = &self.broker {
-                if !is_clean {
-                    if !self.await_free_descriptors() {
-                        *group = None;
-                        let cause =
-                            "its commands may still run, as this process is out of open files";
-                        return Err(Error::sandbox_lost(cause));
-                    }
-                    broker.marks.kill_all();
-                }
-                // The broker's user may have been unable to remove its top.
-                broker.folder.erase().inspect_err(|_| *group = None)?;
-            }
-            *group = None;
+            broker.marks.kill_all();
         }
-        Ok(())
+        // The broker's user may have lacked the right to remove the private folder itself.
+        broker.private_folder.erase()
+    }
+
+    /// Waits until this process can open enough files to scan `/proc`, and returns whether it can.
+    /// A scan without them would find nothing to kill.
+    fn wait_for_free_descriptors(&self) -> bool {
+        for _ in 0..DESCRIPTOR_POLLS {
+            if self.has_free_descriptors() {
+                break;
+            }
+            std::thread::sleep(DESCRIPTOR_POLL_INTERVAL);
+        }
+        self.has_free_descriptors()
+    }
+
+    fn has_free_descriptors(&self) -> bool {
+        let duplicates: [_; DESCRIPTORS_FOR_SCAN] =
+            std::array::from_fn(|_| self.guest_pidfd.try_clone());
+        duplicates.iter().all(|duplicate| duplicate.is_ok())
     }
 }
 
-impl Drop for Remains {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         let _ = self.remove();
     }
 }
 
-/// What can tell why a runtime ended.
-#[derive(Debug)]
-pub(crate) struct Witness {
-    pub(crate) errors: ChildStderr,
-    pub(crate) oom_kills: Option<OwnedFd>,
-}
+/// Waits for a child process to exit, and reaps it. Returns whether its exit status is known to be 0.
+fn reap(pidfd: &OwnedFd) -> Result<bool> {
+    let mut poll_fds = [PollFd::new(pidfd, PollFlags::IN)];
+    let ready_count = retry_on_intr(|| rustix::event::poll(&mut poll_fds, Some(&EXIT_TIMEOUT)));
+    if ready_count == Ok(0) {
+        let cause = "it was killed, but a process in it is stuck in the kernel";
+        return Err(Error::sandbox_lost(cause));
+    }
 
-impl Witness {
-    fn testify(&self) -> Ending {
-        let mut buffer = [0; 4096];
-        let mut text = |read: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| {
-            let length = read(&mut buffer).unwrap_or(0);
-            String::from_utf8_lossy(&buffer[..length]).into_owned()
-        };
-        let counters =
-            self.oom_kills.as_ref().map(|file| text(&|to| rustix::io::pread(file, to, 0)));
-        let is_a_kill = |line: &str| line.starts_with("oom_kill ") && line != "oom_kill 0";
-        if counters.is_some_and(|counters| counters.lines().any(is_a_kill)) {
-            return Ending::OutOfMemory;
-        }
-        let _ = rustix::io::ioctl_fionbio(&self.errors, true);
-        match text(&|to| rustix::io::read(&self.errors, to)) {
-            silence if silence.is_empty() => Ending::Unknown,
-            // A crash's stack follows the first paragraph.
-            words => Ending::Because(words.split("\n\n").next().unwrap_or_default().to_owned()),
-        }
+    let child = WaitId::PidFd(pidfd.as_fd());
+    match retry_on_intr(|| rustix::process::waitid(child.clone(), WaitIdOptions::EXITED)) {
+        Ok(Some(status)) => Ok(status.exit_status() == Some(0)),
+        // `waitid` fails only if the host program has reaped the child itself.
+        Ok(None) | Err(_) => Ok(false),
     }
 }
 
+/// The files that can tell why a runtime such as `runsc` has exited.
 #[derive(Debug)]
-pub(crate) struct Standing(Arc<Remains>, Option<Witness>);
+pub(crate) struct ExitDiagnostics {
+    pub(crate) stderr: ChildStderr,
+    /// The cgroup's file that has the `oom_kill` counter.
+    pub(crate) oom_kills: Option<OwnedFd>,
+}
 
-impl Standing {
-    pub(crate) fn new(remains: Remains, witness: Option<Witness>) -> Self {
-        Self(Arc::new(remains), witness)
+impl ExitDiagnostics {
+    fn ending(&self) -> Ending {
+        if self.has_oom_kill() {
+            return Ending::OutOfMemory;
+        }
+
+        let _ = rustix::io::ioctl_fionbio(&self.stderr, true);
+        let mut buffer = [0; MAX_DIAGNOSTIC_BYTES];
+        let length = rustix::io::read(&self.stderr, &mut buffer[..]).unwrap_or(0);
+        if length == 0 {
+            return Ending::Unknown;
+        }
+        // After a crash, only the first paragraph is useful. The rest is a stack trace.
+        let message = String::from_utf8_lossy(&buffer[..length]);
+        let first_paragraph = message.split("\n\n").next().unwrap_or_default();
+        Ending::Because(first_paragraph.to_owned())
+    }
+
+    fn has_oom_kill(&self) -> bool {
+        let Some(file) = &self.oom_kills else { return false };
+        let mut buffer = [0; MAX_DIAGNOSTIC_BYTES];
+        let length = rustix::io::pread(file, &mut buffer[..], 0).unwrap_or(0);
+        let counters = String::from_utf8_lossy(&buffer[..length]);
+        counters.lines().any(|line| line.starts_with("oom_kill ") && line != "oom_kill 0")
+    }
+}
+
+/// The [`Boundary`] of a sandbox that the stage has launched.
+#[derive(Debug)]
+pub(crate) struct RunningSandbox {
+    cleanup: Arc<CleanupGuard>,
+    /// Present only if the guest runs under a runtime.
+    diagnostics: Option<ExitDiagnostics>,
+}
+
+impl RunningSandbox {
+    pub(crate) fn new(cleanup: CleanupGuard, diagnostics: Option<ExitDiagnostics>) -> Self {
+        Self { cleanup: Arc::new(cleanup), diagnostics }
     }
 }
 
 #[async_trait]
-impl Boundary for Standing {
+impl Boundary for RunningSandbox {
     fn kill(&self) {
-        self.0.kill();
+        self.cleanup.kill();
     }
 
     async fn remove(&self) -> Result<()> {
-        let remains = Arc::clone(&self.0);
-        let removed = tokio::task::spawn_blocking(move || remains.remove()).await;
-        // A runtime that is shutting down has no thread to lend.
-        removed.unwrap_or_else(|_| self.0.remove())
+        let cleanup = Arc::clone(&self.cleanup);
+        match tokio::task::spawn_blocking(move || cleanup.remove()).await {
+            Ok(result) => result,
+            // A tokio runtime that is shutting down runs no blocking task, so block this thread.
+            Err(_) => self.cleanup.remove(),
+        }
     }
 
     async fn ending(&self) -> Ending {
-        self.1.as_ref().map_or(Ending::Unknown, Witness::testify)
+        match &self.diagnostics {
+            Some(diagnostics) => diagnostics.ending(),
+            None => Ending::Unknown,
+        }
     }
 }

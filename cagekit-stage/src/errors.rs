@@ -1,4 +1,4 @@
-//! Turns a failed step of the launch into its cause and its cure.
+//! Turns a failed step of the launch into an error with a cause and a cure.
 
 use std::io;
 
@@ -6,9 +6,13 @@ use cagekit_core::Error;
 use cagekit_core::text::quoted;
 use cagekit_guest::wire::plan::{StageError, Step};
 
-/// [`for_backend`] fills in the name.
-pub(crate) const NAME: &str = "";
+/// A placeholder for the backend's name in an error. [`with_backend_name`] replaces it.
+pub(crate) const UNNAMED_BACKEND: &str = "";
 
+/// `EAGAIN`, `ENOMEM`, `ENFILE` and `EMFILE`: shortages that may pass.
+const TRANSIENT_ERRNOS: [i32; 4] = [11, 12, 23, 24];
+
+// An error with one of the next three cures means that the host refuses namespaces.
 const ALLOW_NAMESPACES: &str = "allow unprivileged user namespaces (the sysctls \
     user.max_user_namespaces, kernel.unprivileged_userns_clone and, on Ubuntu, \
     kernel.apparmor_restrict_unprivileged_userns), or run outside a container that forbids them";
@@ -19,8 +23,8 @@ const UNMASK_PROC: &str =
 pub(crate) const MAP_MORE_IDS: &str =
     "map a range of ids into that namespace, or run as an ordinary user";
 
-/// The cause, if a launch failed because this host gives no namespaces that can be used.
-pub fn refusal_of_namespaces(error: &Error) -> Option<String> {
+/// Returns the error's cause if a launch failed because this host allows no usable namespaces.
+pub fn namespace_refusal_cause(error: &Error) -> Option<String> {
     match error {
         Error::BackendUnavailable { cause, cure, .. }
             if [ALLOW_NAMESPACES, UNMASK_PROC, MAP_MORE_IDS].contains(&cure.as_str()) =>
@@ -31,8 +35,8 @@ pub fn refusal_of_namespaces(error: &Error) -> Option<String> {
     }
 }
 
-/// Fills in the backend's name.
-pub fn for_backend(name: &str, error: Error) -> Error {
+/// Puts the backend's name into a `BackendUnavailable` error. Other errors are returned unchanged.
+pub fn with_backend_name(name: &str, error: Error) -> Error {
     match error {
         Error::BackendUnavailable { cause, cure, .. } => {
             Error::backend_unavailable(name, cause, cure)
@@ -41,12 +45,16 @@ pub fn for_backend(name: &str, error: Error) -> Error {
     }
 }
 
+/// The error for a failure that the stage has reported.
 pub(crate) fn stage_error(error: StageError) -> Error {
     let StageError { step, subject, reason } = error;
-    // EAGAIN, ENOMEM, ENFILE and EMFILE may pass, and must not send a sandbox to bare mode.
-    let is_passing =
-        [11, 12, 23, 24].iter().any(|it| reason.ends_with(&format!("(os error {it})")));
-    let cure = match if is_passing { Step::Exchange } else { step } {
+    // A shortage gets the cure of `Step::Exchange`, whichever step it hit. It must not look like a
+    // refusal of namespaces, which would send the sandbox to bare mode.
+    let is_transient =
+        TRANSIENT_ERRNOS.iter().any(|errno| reason.ends_with(&format!("(os error {errno})")));
+    let step_for_cure = if is_transient { Step::Exchange } else { step };
+
+    let cure = match step_for_cure {
         Step::Grant => {
             let cause = format!("cannot mount {}: {reason}", quoted(&subject));
             let cure = "use a source that this user can reach, and a target that has no link in it \
@@ -63,7 +71,8 @@ pub(crate) fn stage_error(error: StageError) -> Error {
             let cure = "use a folder on ext4, XFS, Btrfs or tmpfs, or run as an ordinary user";
             return Error::config(cause, cure);
         }
-        // Ubuntu lets the namespaces be made, and refuses whatever is tried in them first.
+        // Ubuntu allows the namespaces to be made, and then refuses the first operation in them. So
+        // any of these steps may be the one that meets the refusal.
         Step::Namespaces | Step::Identity | Step::Root | Step::Network | Step::Privileges => {
             ALLOW_NAMESPACES
         }
@@ -76,11 +85,11 @@ pub(crate) fn stage_error(error: StageError) -> Error {
         Step::Landlock => format!("Landlock ABI 2 is needed, and {subject} failed: {reason}"),
         _ => format!("{subject} failed: {reason}"),
     };
-    Error::backend_unavailable(NAME, cause, cure)
+    Error::backend_unavailable(UNNAMED_BACKEND, cause, cure)
 }
 
-/// An error on the host's side of the launch.
-pub(crate) fn host_error(doing: &str, error: io::Error) -> Error {
+/// The error for a failure on the host's side of the launch. `action` is what the host was doing.
+pub(crate) fn host_error(action: &str, error: io::Error) -> Error {
     let cure = "check that /proc is mounted, and this process's limits on open files and processes";
-    Error::backend_unavailable(NAME, format!("{doing} failed: {error}"), cure)
+    Error::backend_unavailable(UNNAMED_BACKEND, format!("{action} failed: {error}"), cure)
 }

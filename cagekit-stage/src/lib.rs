@@ -1,9 +1,43 @@
 //! The namespaces, mounts and cgroup in which cagekit's Landlock and gVisor backends start.
 //!
-//! A backend plans a [`Root`]. A small set-up stage builds it in a process of its own, so the host
-//! program is never copied or changed, and needs no `unsafe`.
+//! The *stage* is the guest program's set-up phase. It builds the boundary in a process of its own,
+//! so the host program is never forked or changed, and needs no `unsafe`. This crate is the host's
+//! half of that launch.
 //!
-//! This crate is a detail of cagekit. Its interface may change in any release.
+//! A backend describes the sandbox's file system as a [`Root`], and makes a [`Request`] of it.
+//! [`Request::launch`] spawns the stage, makes the cgroup, and returns a [`Launched`]. Its
+//! [`Applied`] says which limits are really in place, and [`report`] helps to describe them.
+//! [`Launched::connect`] then gives the sandbox. On a host that refuses namespaces, a backend uses
+//! [`Request::bare`] and the [`bare`] module instead of a [`Root`].
+//!
+//! This crate is an implementation detail of cagekit. Its interface may change in any release.
+//!
+//! # Example
+//!
+//! ```no_run
+//! use cagekit_core::Protection;
+//! use cagekit_core::policy::Policy;
+//! use cagekit_guest::wire::plan::NodeKind;
+//! use cagekit_link::Options;
+//! use cagekit_stage::{Request, Root, report};
+//!
+//! # async fn example() -> cagekit_core::Result<()> {
+//! let policy = Policy::default().resolve()?;
+//! let mut options = Options::new("example", &policy)?;
+//!
+//! let mut root = Root::default();
+//! root.add_system("")?;
+//! root.add_sandbox_files("", &policy);
+//! root.add("/proc", NodeKind::Proc);
+//! root.add("/dev/null", NodeKind::Device);
+//!
+//! let launched = Request::new("example", &policy, root)?.launch().await?;
+//! let cpus = report::cpus(&policy, &launched.applied);
+//! options.enforcement = options.enforcement.with(Protection::Cpus, cpus);
+//! let sandbox = launched.connect(options).await?;
+//! # sandbox.close().await
+//! # }
+//! ```
 
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -16,21 +50,32 @@ mod executable;
 mod identity;
 mod launch;
 pub mod report;
+mod request;
 mod rootfs;
 
-pub use cgroup::{Version, Wanted};
-pub use errors::{for_backend, refusal_of_namespaces};
-pub use launch::{Applied, Launched, Request};
-pub use rootfs::Root;
+pub use cgroup::{AppliedLimits, CgroupLimits, CgroupVersion};
+pub use errors::{namespace_refusal_cause, with_backend_name};
+pub use identity::HostUser;
+pub use launch::{Applied, Launched};
+pub use request::Request;
+pub use rootfs::{GrantAccess, Root};
 
-/// Does ahead of time what a process's first launch would have to. That one reports any failure.
+/// Does the one-time work of a process's first launch ahead of time, so that the launch is faster.
+///
+/// A failure is ignored here. The first launch tries again, and reports it.
 pub fn warm_up() {
     let _ = executable::Executable::get();
 }
 
-/// Removes the cgroups and private folders of hosts that died, and gives a few words on each.
+/// Removes the cgroups and private folders that dead host processes left behind. Returns a short
+/// description of each.
 pub fn prune() -> Vec<String> {
-    let folders = bare::sweep_all().into_iter().map(|path| ("folder", path));
-    let groups = cgroup::swept().into_iter().map(|path| ("cgroup", path));
-    folders.chain(groups).map(|(kind, path)| format!("the {kind} {}", path.display())).collect()
+    let mut removed = Vec::new();
+    for path in bare::remove_abandoned_folders() {
+        removed.push(format!("the folder {}", path.display()));
+    }
+    for path in cgroup::remove_abandoned_groups() {
+        removed.push(format!("the cgroup {}", path.display()));
+    }
+    removed
 }

@@ -1,4 +1,5 @@
-//! The parts of an enforcement report that come from the stage alone.
+//! The parts of an enforcement report that depend only on the stage, and so are the same for the
+//! Landlock and gVisor backends.
 
 use cagekit_core::Status;
 use cagekit_core::policy::{ResolvedPolicy, Size};
@@ -6,24 +7,26 @@ use cagekit_link::layout;
 
 use crate::Applied;
 
-/// How far `cpus` holds.
+/// The status of the `cpus` limit.
 pub fn cpus(policy: &ResolvedPolicy, applied: &Applied) -> Status {
-    match (policy.cpus, &applied.limits.cpus, applied.cores) {
+    match (policy.cpus, &applied.limits.cpus, applied.pinned_cores) {
         (Some(cpus), Ok(version), _) => Status::enforced(format!("{cpus} by cgroup {version}")),
-        (Some(_), Err(why), Some(cores)) => {
-            Status::approximate(format!("kept on {cores} of the host's cores, since {why}"))
-        }
+        (Some(_), Err(reason), Some(pinned_cores)) => Status::approximate(format!(
+            "kept on {pinned_cores} of the host's cores, since {reason}"
+        )),
         _ => Status::absent("`cpus` is not set"),
     }
 }
 
-/// How far `disk` holds.
+/// The status of the `disk` limit.
 pub fn disk(policy: &ResolvedPolicy) -> Status {
     let size = Size::from_bytes(layout::private_bytes(policy));
-    let capped = format!("{size} of tmpfs for all private folders");
-    if policy.workspace.is_some() || policy.mounts.iter().any(|mount| !mount.readonly) {
-        Status::approximate(format!("{capped}; writable host folders are not capped"))
+    let detail = format!("{size} of tmpfs for all private folders");
+    let has_writable_grant =
+        policy.workspace.is_some() || policy.mounts.iter().any(|mount| !mount.readonly);
+    if has_writable_grant {
+        Status::approximate(format!("{detail}; writable host folders are not capped"))
     } else {
-        Status::enforced(capped)
+        Status::enforced(detail)
     }
 }

@@ -1,54 +1,83 @@
 //! Bare mode: Landlock, seccomp and a broker, for hosts that refuse user namespaces.
+//!
+//! A bare sandbox has no mounts, so it uses host paths where they are. Its own folders are in one
+//! private folder on the host, and the link maps usual paths such as `/workspace` to them.
+//!
+//! [`paths`] decides which host paths Landlock allows, and [`report`] builds the enforcement report.
 
 mod paths;
 mod report;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::{OWN_FOLDER, Result, Sandbox};
-use cagekit_link::{Bare, GuardSupport, Options, Relocation, layout};
+use cagekit_link::{BareMode, GuardSupport, Options, PathMap, layout};
 use cagekit_stage::Request;
-use cagekit_stage::bare::{PrivateFolder, User};
+use cagekit_stage::bare::{PrivateFolder, choose_user};
 
 use crate::{Landlock, NAME};
 
-/// `why` says what chose this mode.
+/// Starts a sandbox in bare mode. `reason` says why this mode is in use, for the report.
 pub(crate) async fn start(
     backend: Landlock,
     policy: &ResolvedPolicy,
-    why: &str,
+    reason: &str,
 ) -> Result<Arc<dyn Sandbox>> {
     let mut options = Options::new(NAME, policy)?;
-    let user = User::choose(policy);
-    let is_shown = |purpose: MountPurpose| purpose != MountPurpose::Hidden && !purpose.is_guard();
-    let mounts = policy.mounts.iter().filter(|mount| is_shown(mount.purpose));
-    let mut grants = Vec::from_iter(policy.workspace.clone());
-    grants.extend(mounts.map(|mount| mount.source.clone()));
-    let private = PrivateFolder::new(&user, &paths::PRIVATE, &grants)?;
+    let user = choose_user(policy);
+    let grants = granted_paths(policy);
+    let private_folder = PrivateFolder::new(&user, &paths::PRIVATE_SUBFOLDERS, &grants)?;
 
-    options.workdir = paths::workspace(policy)?.unwrap_or_else(|| private.join("workspace"));
-    let moved = vec![
-        (layout::WORKSPACE, options.workdir.clone()),
-        (layout::HOME, private.join("home")),
-        (OWN_FOLDER, private.join("cagekit")),
-    ];
-    grants.push(private.path().into());
-    options.relocation = Relocation { moved, real: grants };
-    options.base_env.insert("TMPDIR".to_owned(), private.join("tmp"));
-    // Git gives up on a system file that it can see and may not read.
+    options.workdir =
+        paths::host_workspace(policy)?.unwrap_or_else(|| private_folder.join("workspace"));
+    options.base_env.insert("TMPDIR".to_owned(), private_folder.join("tmp"));
+    // Git fails if it can see its system configuration file but may not read it.
     options.base_env.insert("GIT_CONFIG_NOSYSTEM".to_owned(), "1".to_owned());
     options.private_folders.clear();
-    options.guard_support = GuardSupport::None;
-    options.watch_disk = Some(private.path().to_owned());
+    options.boundary.guard_support = GuardSupport::None;
 
-    let paths = paths::all(policy, &private, &options.relocation)?;
-    let mut request = Request::bare(NAME, policy, user, private, paths)?;
+    let path_map = path_map(&options.workdir, &private_folder, grants);
+    let private_path = private_folder.path().to_owned();
+    let rules = paths::landlock_rules(policy, &private_folder, &path_map)?;
+    let mut request = Request::bare(NAME, policy, user, private_folder, rules)?;
     request.use_landlock_up_to(backend.newest_abi);
     let launched = request.launch().await?;
 
     let applied = &launched.applied;
-    options.enforcement = report::enforcement(policy, applied, &user, why);
-    options.bare = Some(Bare { landlock_abi: applied.landlock_abi, guest: applied.guest });
+    options.enforcement = report::enforcement(policy, applied, &user, reason);
+    options.bare = Some(BareMode {
+        path_map,
+        private_folder: private_path,
+        landlock_abi: applied.landlock_abi,
+        guest_pid: applied.guest_pid,
+    });
     crate::connect(launched, options).await
+}
+
+/// The host paths that the policy shows to the sandbox.
+fn granted_paths(policy: &ResolvedPolicy) -> Vec<PathBuf> {
+    let mut grants = Vec::new();
+    if let Some(workspace) = &policy.workspace {
+        grants.push(workspace.clone());
+    }
+    for mount in &policy.mounts {
+        if mount.purpose != MountPurpose::Hidden && !mount.purpose.is_guard() {
+            grants.push(mount.source.clone());
+        }
+    }
+    grants
+}
+
+/// Maps the usual folders of a sandbox to where they are on the host.
+fn path_map(workdir: &str, private_folder: &PrivateFolder, grants: Vec<PathBuf>) -> PathMap {
+    let moved_folders = vec![
+        (layout::WORKSPACE, workdir.to_owned()),
+        (layout::HOME, private_folder.join("home")),
+        (OWN_FOLDER, private_folder.join("cagekit")),
+    ];
+    let mut real_folders = grants;
+    real_folders.push(private_folder.path().into());
+    PathMap { moved_folders, real_folders }
 }

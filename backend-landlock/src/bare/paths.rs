@@ -1,5 +1,8 @@
-//! Decides which host paths a bare sandbox may use. With no mounts, each stays where it is, and a
-//! rule can only add to what its parent has.
+//! Decides which host paths a bare sandbox may use.
+//!
+//! Bare mode has no mounts, so a path cannot be shown anywhere but where it is. Landlock can only
+//! add to the access that a parent folder has, so a path cannot be hidden or made read-only inside a
+//! writable folder. A policy that needs either is refused.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -9,120 +12,176 @@ use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
-use cagekit_link::{Relocation, system_view};
+use cagekit_link::{PathMap, system_view};
 use cagekit_stage::bare::PrivateFolder;
 
-use crate::plan::{CORES, DEVICES};
+use crate::plan::{CPU_INFO_FOLDER, DEVICES};
 
-/// What is readable besides the system view. A sandbox with a root of its own gets the first four
-/// written for it. It lacks the next, which programs such as pip fail on if they see them closed.
-const HOSTS_OWN: &[&str] = &[
+/// The host paths that are readable in addition to the system view.
+const EXTRA_READABLE_PATHS: &[&str] = &[
+    // A sandbox with a root of its own gets generated versions of these files.
     "/etc/group",
     "/etc/hosts",
     "/etc/nsswitch.conf",
     "/etc/passwd",
+    // A sandbox with a root of its own lacks these files. A bare one can see that they exist, and
+    // programs such as pip then fail unless they can read them.
     "/etc/debian_version",
     "/etc/lsb-release",
     "/etc/timezone",
+    // A sandbox with a root of its own has these folders too.
     "/proc",
-    CORES,
+    CPU_INFO_FOLDER,
 ];
 
-/// The folders in the private one.
-pub(super) const PRIVATE: [&str; 4] = ["cagekit", "home", "tmp", "workspace"];
+/// The subfolders of the private folder.
+pub(super) const PRIVATE_SUBFOLDERS: [&str; 4] = ["cagekit", "home", "tmp", "workspace"];
 
-const WHAT: &str = "the granted path";
+/// How error messages refer to a path that cannot be resolved.
+const PATH_DESCRIPTION: &str = "the granted path";
 
 type Rules = Vec<(PathBuf, Access)>;
 
-fn cannot(what: String, cure: &str) -> Error {
+/// The error for a policy that needs mounts. `action` completes "bare mode cannot".
+fn unsupported(action: String, cure: &str) -> Error {
     Error::config(
-        format!("bare mode cannot {what}"),
+        format!("bare mode cannot {action}"),
         format!("{cure}, or use a host with user namespaces"),
     )
 }
 
-pub(super) fn workspace(policy: &ResolvedPolicy) -> Result<Option<String>> {
-    let as_text = |path: &PathBuf| {
-        let not_text = || cannot(format!("use {}, which is not UTF-8", shown(path)), "rename it");
-        path.to_str().map(str::to_owned).ok_or_else(not_text)
-    };
-    policy.workspace.as_ref().map(as_text).transpose()
+/// The path of the workspace, if the workspace is a host folder.
+pub(super) fn host_workspace(policy: &ResolvedPolicy) -> Result<Option<String>> {
+    let Some(path) = &policy.workspace else { return Ok(None) };
+    match path.to_str() {
+        Some(text) => Ok(Some(text.to_owned())),
+        None => Err(unsupported(format!("use {}, which is not UTF-8", shown(path)), "rename it")),
+    }
 }
 
-pub(super) fn all(
+/// Every real path that the sandbox may use, with the access that it gets.
+pub(super) fn landlock_rules(
     policy: &ResolvedPolicy,
-    private: &PrivateFolder,
-    relocation: &Relocation,
+    private_folder: &PrivateFolder,
+    path_map: &PathMap,
 ) -> Result<Vec<(Vec<u8>, Access)>> {
     let grants = policy.writable_grants();
-    let real = |path: &Path| grants.find(WHAT, path).map(|found| found.map(|found| found.real));
-
-    let system = system_view::try_entries()?;
-    let mut readable = Vec::new();
-    for path in system.iter().map(|(path, _)| path.as_str()).chain(HOSTS_OWN.iter().copied()) {
-        readable.extend(real(Path::new(path))?);
-    }
-    let mut hidden = Vec::new();
-    // The report says that the guards are left out.
-    for mount in policy.mounts.iter().filter(|mount| !mount.purpose.is_guard()) {
-        let place = real(Path::new(&relocation.path(&mount.target)))?;
-        let (source, target) = (shown(&mount.source), quoted(&mount.target));
-        match (mount.purpose, place) {
-            (MountPurpose::Hidden, Some(place)) if !grants.could_write(&place) => {
-                hidden.push(place)
-            }
-            (MountPurpose::Hidden, _) => {
-                let what = format!("hide {target}, which lies in a writable folder");
-                let cure = "move it out of that folder, or narrow `hide` (a policy file is hidden \
-                            if it has a secret's `value`: use `from_env`)";
-                return Err(cannot(what, cure));
-            }
-            (_, place) if place.as_ref() != Some(&mount.source) => {
-                return Err(cannot(format!("show {source} at {target}"), "leave out its `target`"));
-            }
-            (MountPurpose::Asked, _) if mount.readonly && grants.could_write(&mount.source) => {
-                let what = format!("keep {source} read-only, since it lies in a writable folder");
-                return Err(cannot(what, "move it out of that folder"));
-            }
-            _ => readable.push(mount.source.clone()),
-        }
-    }
-
-    let mut rules = Rules::new();
+    let mut readable = readable_system_paths(&grants)?;
+    let mounts = classify_mounts(policy, &grants, path_map)?;
+    readable.extend(mounts.readable);
     readable.sort();
     readable.dedup();
+
+    let mut rules = Rules::new();
     for path in readable {
-        read_around(path, &hidden, &grants, &mut rules)?;
+        allow_reading_except_hidden(path, &mounts.hidden, &grants, &mut rules)?;
     }
     for name in DEVICES.iter().chain(&["ptmx"]) {
-        rules.extend(real(&Path::new("/dev").join(name))?.map(|path| (path, Access::Device)));
+        if let Some(path) = real_path(&grants, &Path::new("/dev").join(name))? {
+            rules.push((path, Access::Device));
+        }
     }
-    // The folders in it can then be neither removed nor replaced.
-    rules.push((private.path().into(), Access::List));
-    let private_folders = PRIVATE.map(|name| private.join(name).into());
-    let writable = grants.paths().iter().cloned().chain(private_folders);
-    rules.extend(writable.map(|path| (path, Access::Write)));
+    // The private folder itself can only be listed, so its subfolders cannot be removed or replaced.
+    rules.push((private_folder.path().into(), Access::List));
+    for path in grants.paths() {
+        rules.push((path.clone(), Access::Write));
+    }
+    for name in PRIVATE_SUBFOLDERS {
+        rules.push((private_folder.join(name).into(), Access::Write));
+    }
     Ok(rules.into_iter().map(|(path, access)| (path.into_os_string().into_vec(), access)).collect())
 }
 
-/// Landlock has no rule that refuses, so what lies beside a hidden path is granted piece by piece.
-fn read_around(
+/// Resolves the symlinks in a host path. Returns `None` if the path does not exist.
+fn real_path(grants: &WritableGrants, path: &Path) -> Result<Option<PathBuf>> {
+    let resolved = grants.find(PATH_DESCRIPTION, path)?;
+    Ok(resolved.map(|resolved| resolved.real))
+}
+
+fn readable_system_paths(grants: &WritableGrants) -> Result<Vec<PathBuf>> {
+    let entries = system_view::try_entries()?;
+    let system_paths = entries.iter().map(|(path, _)| path.as_str());
+
+    let mut readable = Vec::new();
+    for path in system_paths.chain(EXTRA_READABLE_PATHS.iter().copied()) {
+        if let Some(real) = real_path(grants, Path::new(path))? {
+            readable.push(real);
+        }
+    }
+    Ok(readable)
+}
+
+/// The real paths of a policy's mounts.
+#[derive(Default)]
+struct MountPaths {
+    readable: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
+}
+
+/// Sorts the policy's mounts into readable and hidden paths. Fails for a mount whose effect Landlock
+/// cannot give.
+fn classify_mounts(
+    policy: &ResolvedPolicy,
+    grants: &WritableGrants,
+    path_map: &PathMap,
+) -> Result<MountPaths> {
+    let mut paths = MountPaths::default();
+    // Guards cannot be applied. They are skipped, and the enforcement report says so.
+    for mount in policy.mounts.iter().filter(|mount| !mount.purpose.is_guard()) {
+        let real_target = real_path(grants, Path::new(&path_map.real_path(&mount.target)))?;
+        let source = shown(&mount.source);
+        let target = quoted(&mount.target);
+
+        if mount.purpose == MountPurpose::Hidden {
+            let Some(hidden) = real_target.filter(|path| !grants.could_write(path)) else {
+                let action = format!("hide {target}, which lies in a writable folder");
+                let cure = "move it out of that folder, or narrow `hide` (a policy file is hidden \
+                            if it has a secret's `value`: use `from_env`)";
+                return Err(unsupported(action, cure));
+            };
+            paths.hidden.push(hidden);
+            continue;
+        }
+
+        if real_target.as_ref() != Some(&mount.source) {
+            let action = format!("show {source} at {target}");
+            return Err(unsupported(action, "leave out its `target`"));
+        }
+        if mount.purpose == MountPurpose::Asked
+            && mount.readonly
+            && grants.could_write(&mount.source)
+        {
+            let action = format!("keep {source} read-only, since it lies in a writable folder");
+            return Err(unsupported(action, "move it out of that folder"));
+        }
+        paths.readable.push(mount.source.clone());
+    }
+    Ok(paths)
+}
+
+/// Adds rules that allow reading `path`, except for the hidden paths inside it.
+///
+/// Landlock has no rule that denies access. So a folder that contains a hidden path can only be
+/// listed, and its other entries are allowed one by one.
+fn allow_reading_except_hidden(
     path: PathBuf,
-    hidden: &[PathBuf],
+    hidden_paths: &[PathBuf],
     grants: &WritableGrants,
     rules: &mut Rules,
 ) -> Result<()> {
-    if hidden.iter().any(|hidden| path.starts_with(hidden)) {
+    let is_hidden = hidden_paths.iter().any(|hidden| path.starts_with(hidden));
+    if is_hidden {
         return Ok(());
     }
-    if !hidden.iter().any(|hidden| hidden.starts_with(&path)) {
+    let contains_hidden = hidden_paths.iter().any(|hidden| hidden.starts_with(&path));
+    if !contains_hidden {
         rules.push((path, Access::Read));
         return Ok(());
     }
-    for entry in grants.list(WHAT, &path)? {
+
+    for entry in grants.list(PATH_DESCRIPTION, &path)? {
         if entry.kind != EntryKind::Link {
-            read_around(path.join(entry.name), hidden, grants, rules)?;
+            allow_reading_except_hidden(path.join(entry.name), hidden_paths, grants, rules)?;
         }
     }
     rules.push((path, Access::List));

@@ -1,17 +1,17 @@
-//! Says what holds in bare mode, and what stays in sight.
+//! Builds the enforcement report of a bare sandbox, which also says what the sandbox can still see.
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Enforcement, Protection, Status};
-use cagekit_stage::bare::User;
-use cagekit_stage::{Applied, report};
+use cagekit_stage::{Applied, HostUser, report};
 
 use crate::report::{ABI_WITH_SOCKETS, memory};
 
+/// `reason` says why bare mode is in use.
 pub(super) fn enforcement(
     policy: &ResolvedPolicy,
     applied: &Applied,
-    user: &User,
-    why: &str,
+    user: &HostUser,
+    reason: &str,
 ) -> Enforcement {
     let network = "bare mode: the broker connects only to the sandbox's own servers, which the \
                    host's programs can reach too; the host's interfaces and sockets can be listed";
@@ -20,7 +20,7 @@ pub(super) fn enforcement(
         policy.disk
     );
     Enforcement::default()
-        .with(Protection::Filesystem, filesystem(policy, applied.landlock_abi, user, why))
+        .with(Protection::Filesystem, filesystem(policy, applied.landlock_abi, user, reason))
         .with(Protection::Network, Status::enforced(network))
         .with(Protection::ProcessIsolation, isolation(user))
         .with(Protection::Memory, memory(policy, applied))
@@ -29,40 +29,44 @@ pub(super) fn enforcement(
         .with(Protection::Disk, Status::approximate(disk))
 }
 
-fn filesystem(policy: &ResolvedPolicy, abi: u8, user: &User, why: &str) -> Status {
+fn filesystem(policy: &ResolvedPolicy, abi: u8, user: &HostUser, reason: &str) -> Status {
     let mut detail = format!(
-        "bare mode, since {why}: Landlock ABI {abi} and a broker; any path can be given to stat, \
+        "bare mode, since {reason}: Landlock ABI {abi} and a broker; any path can be given to stat, \
          readlink and inotify"
     );
-    let has_host_folder = policy.workspace.is_some() || policy.mounts.iter().any(|it| !it.readonly);
-    if abi < ABI_WITH_SOCKETS && has_host_folder {
+    let has_writable_grant =
+        policy.workspace.is_some() || policy.mounts.iter().any(|mount| !mount.readonly);
+    if abi < ABI_WITH_SOCKETS && has_writable_grant {
         detail += "; a Unix socket in a writable grant can be connected to";
     }
-    // With no mounts there is no id-mapping, so root lends the ids of a grant's owner as they are.
+
+    // Bare mode has no id-mapped mounts, so a root caller's sandbox runs with the real ids of a
+    // grant's owner. Those may be root's.
     if user.ids.uid == 0 {
         return Status::approximate(
             detail
                 + "; it runs as root, and can read root's own files in the system folders and mounts",
         );
     }
-    if user.is_other && user.ids.gid == 0 {
+    if user.differs_from_caller && user.ids.gid == 0 {
         return Status::approximate(
             detail
-                + "; it runs in root's group, and can read that group's own files in the \
+                + "; mount runs in root's group, and can read that group's own files in the \
                    system folders and mounts",
         );
     }
     Status::enforced(detail)
 }
 
-fn isolation(user: &User) -> Status {
+fn isolation(user: &HostUser) -> Status {
     let detail = "bare mode: other processes cannot be signalled, traced or changed, but /proc shows \
                   their command lines; no capabilities or new privileges";
-    match user.ids.uid {
-        0 => Status::approximate(format!(
+    if user.ids.uid == 0 {
+        Status::approximate(format!(
             "{detail}; it runs as uid 0, and can read root's part of /proc"
-        )),
-        _ => Status::enforced(detail),
+        ))
+    } else {
+        Status::enforced(detail)
     }
 }
 
@@ -70,6 +74,8 @@ fn processes(policy: &ResolvedPolicy, applied: &Applied) -> Status {
     let count = policy.processes;
     match &applied.limits.processes {
         Ok(version) => Status::enforced(format!("{count} by cgroup {version}")),
-        Err(why) => Status::approximate(format!("{count} by watching their number, since {why}")),
+        Err(reason) => {
+            Status::approximate(format!("{count} by watching their number, since {reason}"))
+        }
     }
 }

@@ -14,89 +14,104 @@ use cagekit_guest::erase::erase;
 use cagekit_link::Owner;
 use rustix::fs::{Access, StatVfsMountFlags};
 
-use super::User;
-use crate::errors::NAME;
+use super::user::{SEARCH, can_access};
+use crate::errors::UNNAMED_BACKEND;
+use crate::identity::HostUser;
 
-const PREFIX: &str = "cagekit-bare-";
+const NAME_PREFIX: &str = "cagekit-bare-";
 
-/// The broker removes it. Dropping this does too, in case there is no broker or it was killed.
+/// The folder that holds a bare sandbox's private files.
+///
+/// The broker removes the folder when the sandbox ends. Dropping this value removes it too, in case
+/// the broker never started or was killed.
 #[derive(Debug)]
 pub struct PrivateFolder {
     path: String,
-    folders: Vec<String>,
-    maker: u32,
+    subfolders: Vec<String>,
+    /// Only the process that made the folder removes it. A forked child leaves it alone.
+    creator_pid: u32,
 }
 
 impl PrivateFolder {
-    /// Makes it, with these folders in it, outside the `grants`.
-    pub fn new(user: &User, folders: &[&str], grants: &[PathBuf]) -> Result<Self> {
-        let usable = bases()
-            .filter(|base| !grants.iter().any(|grant| Path::new(base).starts_with(grant)))
-            .filter(|base| rustix::fs::access(base, Access::WRITE_OK).is_ok())
-            .filter(|base| !user.is_other || (user.may(base.as_ref(), 0o1) && is_guarded(base)));
-        let is_noexec = |base: &String| {
-            rustix::fs::statvfs(base).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC))
-        };
-        let made = match usable.min_by_key(is_noexec) {
-            Some(base) => Self::make(&base, user, folders),
+    /// Makes a private folder for `user`, with these subfolders, in a temporary folder that is
+    /// outside all `grants`.
+    pub fn new(user: &HostUser, subfolders: &[&str], grants: &[PathBuf]) -> Result<Self> {
+        // Take the first usable parent, but prefer one in which programs can be executed.
+        let parent = temporary_folders()
+            .filter(|parent| is_usable_parent(parent, user, grants))
+            .min_by_key(|parent| is_noexec(parent));
+        let result = match parent {
+            Some(parent) => Self::create_in(&parent, user, subfolders),
             None => Err(io::Error::other("no temporary folder is writable and outside the grants")),
         };
-        made.map_err(|error| {
+        result.map_err(|error| {
             let cause = format!("bare mode cannot make its private folder: {error}");
-            Error::backend_unavailable(NAME, cause, "point TMPDIR at a folder that can hold it")
+            let cure = "point TMPDIR at a folder that can hold it";
+            Error::backend_unavailable(UNNAMED_BACKEND, cause, cure)
         })
     }
 
-    fn make(base: &str, user: &User, folders: &[&str]) -> io::Result<Self> {
-        let (owner, unique) = (Owner::current()?, RandomState::new().hash_one(base) as u32);
+    fn create_in(parent: &str, user: &HostUser, subfolders: &[&str]) -> io::Result<Self> {
         static HAS_SWEPT: PerProcess<AtomicBool> = PerProcess::new();
+        let owner = Owner::current()?;
         if !HAS_SWEPT.get().swap(true, Ordering::Relaxed) {
-            sweep(base, &owner);
+            remove_abandoned_in(parent, &owner);
         }
-        let path = format!("{base}/{PREFIX}{owner}-{unique:x}");
-        let make = |path: &str| DirBuilder::new().mode(0o700).create(path);
-        let hand_over = |path: &str| match user.is_other {
-            true => lchown(path, Some(user.ids.uid), Some(user.ids.gid)),
-            false => Ok(()),
-        };
-        make(&path)?;
-        let folders = folders.iter().map(|name| format!("{path}/{name}")).collect();
-        let made = Self { path, folders, maker: std::process::id() };
-        for folder in &made.folders {
-            make(folder).and_then(|()| hand_over(folder))?;
+
+        let random = RandomState::new().hash_one(parent) as u32;
+        let path = format!("{parent}/{NAME_PREFIX}{owner}-{random:x}");
+        create_folder(&path)?;
+        let subfolders = subfolders.iter().map(|name| format!("{path}/{name}")).collect();
+        let folder = Self { path, subfolders, creator_pid: std::process::id() };
+
+        for subfolder in &folder.subfolders {
+            create_folder(subfolder)?;
+            give_to(user, subfolder)?;
         }
-        // Last, so that its new owner cannot have put a link in the way.
-        hand_over(&made.path).map(|()| made)
+        // The top folder changes owner last, so that its new owner cannot plant a symlink where a
+        // subfolder is about to be made.
+        give_to(user, &folder.path)?;
+        Ok(folder)
     }
 
-    /// Its real path.
+    /// The folder's real path.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// The path of a folder in it.
+    /// The path of the subfolder `name`.
     pub fn join(&self, name: &str) -> String {
         format!("{}/{name}", self.path)
     }
 
-    /// This needs no descriptor, and a start may have failed for want of one.
-    fn remove_if_unused(&self) -> bool {
-        if fs::symlink_metadata(&self.path).is_ok_and(|top| top.is_dir()) {
-            self.folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+    /// Removes the folder if it holds only its empty subfolders, and returns whether it is gone.
+    ///
+    /// This needs no file descriptor, so it works after a start that failed for lack of one.
+    fn remove_if_empty(&self) -> bool {
+        if fs::symlink_metadata(&self.path).is_ok_and(|metadata| metadata.is_dir()) {
+            for subfolder in &self.subfolders {
+                let _ = fs::remove_dir(subfolder);
+            }
         }
-        fs::remove_dir(&self.path).map_or_else(|it| it.kind() == io::ErrorKind::NotFound, |()| true)
+        match fs::remove_dir(&self.path) {
+            Ok(()) => true,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 
+    /// Removes the folder and everything in it.
     pub(crate) fn erase(&self) -> Result<()> {
-        if self.maker == std::process::id()
-            && let Err(errno) = erase(self.path.as_ref())
-            && !(is_shortage(&errno.into()) && self.remove_if_unused())
-        {
-            let cause = format!("the sandbox has ended, but its private folder remains: {errno}");
-            let error = FileError::from_errno(errno.raw_os_error(), &self.path);
-            return Err(error.because(&cause, "remove it, or run `cagekit prune` later").into());
+        if self.creator_pid != std::process::id() {
+            return Ok(());
         }
-        Ok(())
+        let Err(errno) = erase(self.path.as_ref()) else { return Ok(()) };
+        if is_shortage(&errno.into()) && self.remove_if_empty() {
+            return Ok(());
+        }
+
+        let cause = format!("the sandbox has ended, but its private folder remains: {errno}");
+        let error = FileError::from_errno(errno.raw_os_error(), &self.path);
+        Err(error.because(&cause, "remove it, or run `cagekit prune` later").into())
     }
 }
 
@@ -108,34 +123,71 @@ impl Drop for PrivateFolder {
     }
 }
 
-/// Whether only root can replace a folder that is made in it, which root is about to give away.
-fn is_guarded(base: &str) -> bool {
-    let is_sticky_or_closed = |mode: u32| mode & 0o1000 != 0 || mode & 0o022 == 0;
-    fs::metadata(base).is_ok_and(|found| found.uid() == 0 && is_sticky_or_closed(found.mode()))
+fn create_folder(path: &str) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
 }
 
-/// The real paths of the places for one, best first.
-fn bases() -> impl Iterator<Item = String> {
-    let bases = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
-    bases
-        .into_iter()
-        .filter_map(|base| base.canonicalize().ok()?.into_os_string().into_string().ok())
+fn give_to(user: &HostUser, path: &str) -> io::Result<()> {
+    if user.differs_from_caller {
+        lchown(path, Some(user.ids.uid), Some(user.ids.gid))?;
+    }
+    Ok(())
 }
 
-pub(crate) fn sweep_all() -> Vec<PathBuf> {
+/// The real paths of the folders in which a private folder may be made, best first.
+fn temporary_folders() -> impl Iterator<Item = String> {
+    let candidates = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
+    candidates.into_iter().filter_map(|candidate| {
+        let real_path = candidate.canonicalize().ok()?;
+        real_path.into_os_string().into_string().ok()
+    })
+}
+
+fn is_usable_parent(parent: &str, user: &HostUser, grants: &[PathBuf]) -> bool {
+    let is_in_grant = grants.iter().any(|grant| Path::new(parent).starts_with(grant));
+    if is_in_grant || rustix::fs::access(parent, Access::WRITE_OK).is_err() {
+        return false;
+    }
+    if user.differs_from_caller {
+        return can_access(user.ids, parent.as_ref(), SEARCH) && only_root_can_replace_in(parent);
+    }
+    true
+}
+
+/// Whether only root can replace a folder that root makes in `parent`. Root is about to change that
+/// folder's owner by its path, so no other user may be able to swap it first.
+fn only_root_can_replace_in(parent: &str) -> bool {
+    let Ok(metadata) = fs::metadata(parent) else { return false };
+    let is_sticky = metadata.mode() & 0o1000 != 0;
+    let others_can_write = metadata.mode() & 0o022 != 0;
+    metadata.uid() == 0 && (is_sticky || !others_can_write)
+}
+
+fn is_noexec(path: &str) -> bool {
+    rustix::fs::statvfs(path).is_ok_and(|status| status.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+/// Removes the private folders whose host and broker have both died, and returns their paths.
+pub(crate) fn remove_abandoned_folders() -> Vec<PathBuf> {
     let Ok(this_process) = Owner::current() else { return Vec::new() };
-    bases().flat_map(|base| sweep(&base, &this_process)).collect()
+    let mut removed = Vec::new();
+    for parent in temporary_folders() {
+        removed.extend(remove_abandoned_in(&parent, &this_process));
+    }
+    removed
 }
 
-/// Removes the folders of hosts that died with their brokers, and gives them.
-fn sweep(base: &str, this_process: &Owner) -> Vec<PathBuf> {
-    let mut removed = Vec::new();
+fn remove_abandoned_in(parent: &str, this_process: &Owner) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(parent) else { return Vec::new() };
     let caller = rustix::process::geteuid();
-    for entry in fs::read_dir(base).into_iter().flatten().flatten() {
-        if this_process.has_outlived_maker(&entry.file_name(), PREFIX)
-            && (caller.is_root() || entry.metadata().is_ok_and(|it| it.uid() == caller.as_raw()))
-            && erase(&entry.path()).is_ok()
-        {
+    let mut removed = Vec::new();
+    for entry in entries.flatten() {
+        if !this_process.has_outlived_maker(&entry.file_name(), NAME_PREFIX) {
+            continue;
+        }
+        let may_remove = caller.is_root()
+            || entry.metadata().is_ok_and(|metadata| metadata.uid() == caller.as_raw());
+        if may_remove && erase(&entry.path()).is_ok() {
             removed.push(entry.path());
         }
     }

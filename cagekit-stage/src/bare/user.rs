@@ -1,66 +1,77 @@
-//! Chooses who a bare sandbox is. It needs mounts to be anyone but its files' owner.
+//! Chooses the user that a bare sandbox runs as.
+//!
+//! Bare mode has no id-mapped mounts, so a sandbox that is to own a grant's files must run as their
+//! real owner.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_guest::wire::plan::Ids;
 use rustix::thread::CapabilitySet;
 
-use crate::identity::{self, NOBODY};
+use crate::identity::{self, HostUser, NOBODY};
 
-/// A bare sandbox's user.
-#[derive(Debug, Clone, Copy)]
-pub struct User {
-    /// Its ids.
-    pub ids: Ids,
-    /// Whether it is not the caller.
-    pub is_other: bool,
-}
+// Permission bits, as they are for "others".
+const READ: u32 = 0o4;
+pub(super) const SEARCH: u32 = 0o1;
 
-impl User {
-    /// An ordinary user is itself. Root is the owner of the first writable grant, or else `nobody`,
-    /// who has a name in `/etc/passwd`. It stays root only if it must.
-    pub fn choose(policy: &ResolvedPolicy) -> Self {
-        let caller = Self { ids: identity::caller(), is_other: false };
-        if caller.ids.uid != 0 || !can_manage_another() {
-            return caller;
-        }
-        let mounts = policy
-            .mounts
-            .iter()
-            .filter(|mount| matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain));
-        let nobody = Self { ids: Ids { uid: NOBODY, gid: NOBODY }, is_other: true };
-        let writable = mounts.clone().filter(|mount| !mount.readonly).map(|mount| &mount.source);
-        let closed = mounts.map(|mount| &mount.source).filter(|source| !nobody.may(source, 0o4));
-        let ids = match policy.workspace.iter().chain(writable).chain(closed).next() {
-            Some(grant) => {
-                grant.metadata().map_or(nobody.ids, |it| Ids { uid: it.uid(), gid: it.gid() })
-            }
-            None => nobody.ids,
-        };
-        match ids.uid != 0 && identity::is_mapped(ids) {
-            true => Self { ids, is_other: true },
-            false => caller,
-        }
+const NOBODY_IDS: Ids = Ids { uid: NOBODY, gid: NOBODY };
+
+/// Chooses the user of a bare sandbox.
+///
+/// An ordinary caller's sandbox runs as the caller. A root caller's runs as the owner of the first
+/// writable grant, or of the first grant that `nobody` cannot read. If there is no such grant it runs
+/// as `nobody`, who has a name in `/etc/passwd`. It runs as root only if there is no other choice.
+pub fn choose_user(policy: &ResolvedPolicy) -> HostUser {
+    let caller = HostUser::caller();
+    if caller.ids.uid != 0 || !can_manage_other_users() {
+        return caller;
     }
 
-    /// Whether the modes let it reach `path`, and give it the bits `wanted` of 0o7 there.
-    pub(super) fn may(&self, path: &Path, wanted: u32) -> bool {
-        let has = |path: &Path, wanted: u32| {
-            path.metadata().is_ok_and(|found| {
-                let (is_owner, is_member) =
-                    (found.uid() == self.ids.uid, found.gid() == self.ids.gid);
-                let shift = if is_owner { 6 } else { 3 * u32::from(is_member) };
-                found.mode() >> shift & wanted == wanted
-            })
-        };
-        has(path, wanted) && path.ancestors().skip(1).all(|folder| has(folder, 0o1))
-    }
+    let ids = match grant_that_needs_its_owner(policy).map(|grant| grant.metadata()) {
+        Some(Ok(metadata)) => Ids { uid: metadata.uid(), gid: metadata.gid() },
+        Some(Err(_)) | None => NOBODY_IDS,
+    };
+    if ids.uid != 0 && identity::is_mapped(ids) { HostUser::other(ids) } else { caller }
 }
 
-/// A container may have taken from root what it needs to start, kill and clean up after another.
-fn can_manage_another() -> bool {
+fn grant_that_needs_its_owner(policy: &ResolvedPolicy) -> Option<&PathBuf> {
+    if let Some(workspace) = &policy.workspace {
+        return Some(workspace);
+    }
+    let mut mounts = policy
+        .mounts
+        .iter()
+        .filter(|mount| matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain));
+    if let Some(writable) = mounts.clone().find(|mount| !mount.readonly) {
+        return Some(&writable.source);
+    }
+    let unreadable = mounts.find(|mount| !can_access(NOBODY_IDS, &mount.source, READ))?;
+    Some(&unreadable.source)
+}
+
+/// Whether the file modes let a user reach `path`, and give that user the `permissions` on it.
+pub(super) fn can_access(user: Ids, path: &Path, permissions: u32) -> bool {
+    mode_allows(user, path, permissions)
+        && path.ancestors().skip(1).all(|folder| mode_allows(user, folder, SEARCH))
+}
+
+fn mode_allows(user: Ids, path: &Path, permissions: u32) -> bool {
+    let Ok(metadata) = path.metadata() else { return false };
+    let granted = if metadata.uid() == user.uid {
+        metadata.mode() >> 6
+    } else if metadata.gid() == user.gid {
+        metadata.mode() >> 3
+    } else {
+        metadata.mode()
+    };
+    granted & permissions == permissions
+}
+
+/// Whether this process has the capabilities to start another user's processes, kill them and
+/// remove their files. A container may have taken those away from root.
+fn can_manage_other_users() -> bool {
     let needed = CapabilitySet::SETUID
         | CapabilitySet::SETGID
         | CapabilitySet::CHOWN

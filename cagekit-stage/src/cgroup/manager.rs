@@ -1,6 +1,6 @@
-//! Asks a systemd service manager for things, through systemd's own programs.
+//! Sends requests to a systemd service manager, by running `systemctl` and `busctl`.
 //!
-//! A process does this at most a few times, which is not worth a D-Bus library.
+//! A process makes only a few such requests, which does not justify a D-Bus library.
 
 use std::io::{ErrorKind, Read};
 use std::os::fd::OwnedFd;
@@ -17,14 +17,16 @@ use rustix::io::Errno;
 
 use super::parents::NoCgroup;
 
-/// How long a manager may stay silent. After a login, it may have to start its bus first.
+/// How long a manager may take to answer. After a login, it may have to start its bus first.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: u64 = 4096;
 
-/// Not `PATH`, which may lead to a project that another process's sandbox has written to. The last
-/// is NixOS's.
+/// The folders in which system programs are looked for. The last one is for NixOS.
+///
+/// `PATH` is not used, because it may lead to a project that another process's sandbox has written to.
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/bin", "/run/current-system/sw/bin"];
 
+/// A systemd service manager.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Manager {
     System,
@@ -41,7 +43,8 @@ impl Manager {
         }
     }
 
-    /// The variable by which they find it. The caller's own variables may name some other bus.
+    /// The environment variable through which `systemctl` and `busctl` find this manager. The
+    /// caller's own variables are not used, because they may name some other bus.
     pub(super) fn environment(self) -> Option<(&'static str, String)> {
         match self {
             Self::System => None,
@@ -49,7 +52,7 @@ impl Manager {
         }
     }
 
-    /// Fails, with no program run, if the manager's bus has no socket.
+    /// Fails if the manager's bus has no socket. This check runs no program.
     pub(super) fn require_bus(self) -> Result<(), NoCgroup> {
         let (socket, reason) = match self.environment() {
             Some((_, folder)) => (
@@ -61,29 +64,31 @@ impl Manager {
                 "systemd is not on D-Bus; start it with `systemd-run --scope -p Delegate=yes`",
             ),
         };
-        if socket.exists() { Ok(()) } else { Err(NoCgroup::because(reason)) }
+        if socket.exists() { Ok(()) } else { Err(NoCgroup::unavailable(reason)) }
     }
 
     /// The value of one of a unit's properties, as `systemctl show` prints it.
     pub(super) fn property(self, unit: &str, name: &str) -> Result<String, NoCgroup> {
-        let answer = self.ask("systemctl", &["show", "--property", name, "--", unit])?;
+        let answer = self.run("systemctl", &["show", "--property", name, "--", unit])?;
         let value = answer.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        value.map(str::to_owned).ok_or_else(|| refusal(&answer))
+        value.map(str::to_owned).ok_or_else(|| unexpected_answer(&answer))
     }
 
-    /// Asks for a delegated scope that holds `process`. `u64::MAX` tasks means no limit.
+    /// Asks for a delegated scope that holds the process `pid`. A `max_tasks` of `u64::MAX` means no
+    /// limit.
     pub(super) fn start_scope(
         self,
         name: &str,
         slice: &str,
-        process: u32,
+        pid: u32,
         max_tasks: u64,
     ) -> Result<(), NoCgroup> {
-        let (process, max_tasks) = (process.to_string(), max_tasks.to_string());
-        // Each is a name, a D-Bus type and a value. An array starts with its length.
+        let pid = pid.to_string();
+        let max_tasks = max_tasks.to_string();
+        // Each property is a name, a D-Bus type and a value. An array starts with its length.
         let properties: [&[&str]; 6] = [
             &["Description", "s", "A program and its cagekit sandboxes"],
-            &["PIDs", "au", "1", &process],
+            &["PIDs", "au", "1", &pid],
             &["Delegate", "b", "true"],
             &["Slice", "s", slice],
             &["TasksMax", "t", &max_tasks],
@@ -99,18 +104,19 @@ impl Manager {
         arguments.push("0");
 
         // The answer is the object path of the job that starts the scope.
-        let answer = self.ask("busctl", &arguments)?;
+        let answer = self.run("busctl", &arguments)?;
         if answer.lines().any(|line| line.starts_with("o ")) {
             Ok(())
         } else {
-            Err(refusal(&answer))
+            Err(unexpected_answer(&answer))
         }
     }
 
-    /// Runs `program` and gives all that it prints. Its exit status is not used, because a host
-    /// program that reaps all children takes that away.
-    fn ask(self, program: &str, arguments: &[&str]) -> Result<String, NoCgroup> {
-        let (output, childs_end) = UnixStream::pair()?;
+    /// Runs `program` against this manager, and returns its standard output and error together.
+    ///
+    /// The exit status is not used, because it is lost if the host program reaps all children.
+    fn run(self, program: &str, arguments: &[&str]) -> Result<String, NoCgroup> {
+        let (output, child_end) = UnixStream::pair()?;
         output.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         let mut child = system_command(program)?
             .arg(self.flag())
@@ -118,32 +124,38 @@ impl Manager {
             .envs(self.environment())
             .process_group(0)
             .stdin(Stdio::null())
-            .stdout(OwnedFd::from(childs_end.try_clone()?))
-            .stderr(OwnedFd::from(childs_end))
+            .stdout(OwnedFd::from(child_end.try_clone()?))
+            .stderr(OwnedFd::from(child_end))
             .spawn()?;
+
         let mut answer = Vec::new();
-        let read = output.take(MAX_ANSWER_BYTES).read_to_end(&mut answer);
+        let read_result = output.take(MAX_ANSWER_BYTES).read_to_end(&mut answer);
         if matches!(child.try_wait(), Ok(None)) {
             let _ = child.kill();
             let _ = child.wait();
         }
-        match read {
+        match read_result {
             Ok(_) => Ok(String::from_utf8_lossy(&answer).into_owned()),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Err(NoCgroup::because(format!(
-                "systemd did not answer in {ANSWER_TIMEOUT:?}; check `systemctl {} status`, and \
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(NoCgroup::unavailable(format!(
+                    "systemd did not answer in {ANSWER_TIMEOUT:?}; check `systemctl {} status`, and \
                  start this program again",
-                self.flag()
-            ))),
+                    self.flag()
+                )))
+            }
             Err(error) => Err(error.into()),
         }
     }
 }
 
-fn refusal(answer: &str) -> NoCgroup {
-    NoCgroup::because(format!("asking systemd for a cgroup failed with {}", quoted(answer.trim())))
+fn unexpected_answer(answer: &str) -> NoCgroup {
+    NoCgroup::unavailable(format!(
+        "asking systemd for a cgroup failed with {}",
+        quoted(answer.trim())
+    ))
 }
 
-/// A command for one of the system's programs, with none of the caller's variables.
+/// A command for one of the system's programs, with none of the caller's environment variables.
 pub(super) fn system_command(name: &str) -> Result<Command, NoCgroup> {
     let mut command = Command::new(system_program(name)?);
     command.env_clear().current_dir("/");
@@ -152,15 +164,15 @@ pub(super) fn system_command(name: &str) -> Result<Command, NoCgroup> {
 
 /// The path of one of the system's programs, provided that no sandbox could have written it.
 pub(super) fn system_program(name: &str) -> Result<PathBuf, NoCgroup> {
-    let writable = WritableGrants::of_earlier_sandboxes();
+    let writable_grants = WritableGrants::of_earlier_sandboxes();
     for folder in PROGRAM_FOLDERS {
-        match writable.program_at(&Path::new(folder).join(name)) {
-            Ok(Some(program)) if writable.trusts(&program) => return Ok(program.written),
+        match writable_grants.program_at(&Path::new(folder).join(name)) {
+            Ok(Some(program)) if writable_grants.trusts(&program) => return Ok(program.written),
             Err(Error::Exhausted { .. }) => return Err(NoCgroup::Shortage(Errno::MFILE.into())),
             _ => {}
         }
     }
-    Err(NoCgroup::because(format!(
+    Err(NoCgroup::unavailable(format!(
         "asking systemd for a cgroup needs `{name}` in /usr/bin, where no sandbox can write it"
     )))
 }

@@ -1,4 +1,5 @@
-//! Finds the cgroups below which the caller may make its own, and sweeps them.
+//! Finds the cgroups in which the caller may make groups of its own, and removes abandoned groups
+//! from them.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,38 +13,39 @@ use cagekit_link::Owner;
 use rustix::fs::{Access, AtFlags, CWD};
 
 use super::unit::Unit;
-use super::{Version, write};
+use super::{CgroupVersion, write_value};
 
-const PREFIX: &str = "cagekit-";
+const NAME_PREFIX: &str = "cagekit-";
 const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
 
+/// The cgroup in which sandboxes' groups are made, for one controller.
 pub(super) struct Parent {
     pub(super) folder: PathBuf,
-    pub(super) version: Version,
+    pub(super) version: CgroupVersion,
 }
 
 /// Why the caller gets no cgroup.
 pub(super) enum NoCgroup {
-    /// The reason, which follows "since" in the enforcement report.
-    Because(String),
-    /// The host is out of descriptors, memory or processes. That passes, so the start fails and the next one
-    /// looks again.
+    /// A lasting reason. The text follows the word "since" in the enforcement report.
+    Unavailable(String),
+    /// The host is out of file descriptors, memory or processes. A shortage passes, so this start
+    /// fails and the next one tries again.
     Shortage(io::Error),
 }
 
 impl NoCgroup {
-    pub(super) fn because(reason: impl Into<String>) -> Self {
-        Self::Because(reason.into())
+    pub(super) fn unavailable(reason: impl Into<String>) -> Self {
+        Self::Unavailable(reason.into())
     }
 }
 
 impl From<io::Error> for NoCgroup {
     fn from(error: io::Error) -> Self {
-        // A spawn gives `WouldBlock` at the limit on processes.
+        // Spawning fails with `WouldBlock` at the limit on processes.
         if is_shortage(&error) || error.kind() == io::ErrorKind::WouldBlock {
             Self::Shortage(error)
         } else {
-            Self::Because(format!("setting up a cgroup failed: {error}"))
+            Self::Unavailable(format!("setting up a cgroup failed: {error}"))
         }
     }
 }
@@ -53,20 +55,22 @@ pub(super) struct Parents {
     pub(super) memory: Result<Parent, String>,
     pub(super) pids: Result<Parent, String>,
     pub(super) cpu: Result<Parent, String>,
+    /// The current process's [`Owner`], which is a part of each group's name.
     owner: String,
 }
 
 impl Parents {
-    /// Looks and sweeps once in each process. Under systemd, that may move the process.
+    /// Returns the parents. The first call in a process finds them and removes abandoned groups.
+    /// Under systemd, that call may move the process to another cgroup.
     pub(super) fn get() -> io::Result<Arc<Self>> {
-        static FOUND: PerProcess<Mutex<Option<Arc<Parents>>>> = PerProcess::new();
+        static CACHE: PerProcess<Mutex<Option<Arc<Parents>>>> = PerProcess::new();
         // Other threads wait here, so that none starts a sandbox while the process is being moved.
-        let mut found = lock(FOUND.get());
-        if let Some(parents) = &*found {
+        let mut cached = lock(CACHE.get());
+        if let Some(parents) = &*cached {
             return Ok(Arc::clone(parents));
         }
         let parents = Arc::new(Self::find()?);
-        *found = Some(Arc::clone(&parents));
+        *cached = Some(Arc::clone(&parents));
         Ok(parents)
     }
 
@@ -74,57 +78,78 @@ impl Parents {
         let caller = match unless_short(Caller::read())? {
             Ok(caller) => caller,
             Err(error) => {
-                let none = || Err(format!("/proc is unreadable: {error}"));
+                let unreadable = || Err(format!("/proc is unreadable: {error}"));
                 return Ok(Self {
-                    memory: none(),
-                    pids: none(),
-                    cpu: none(),
+                    memory: unreadable(),
+                    pids: unreadable(),
+                    cpu: unreadable(),
                     owner: String::new(),
                 });
             }
         };
         let v2_parent = match caller.v2_parent() {
             Ok(folder) => Ok(folder),
-            Err(NoCgroup::Because(reason)) => Err(reason),
+            Err(NoCgroup::Unavailable(reason)) => Err(reason),
             Err(NoCgroup::Shortage(error)) => return Err(error),
         };
-        // Memory comes first: only it makes the kernel check that the parent holds no process.
+
+        // The memory controller must be enabled first. It is the only one for which the kernel
+        // checks that the parent holds no process.
         let [memory, pids, cpu] = CONTROLLERS.map(|name| caller.parent(name, &v2_parent));
         let parents =
             Self { memory: memory?, pids: pids?, cpu: cpu?, owner: caller.owner.to_string() };
         for parent in [&parents.memory, &parents.pids, &parents.cpu].into_iter().flatten() {
-            sweep(&parent.folder, &caller.owner, &mut Vec::new());
+            remove_abandoned_in(&parent.folder, &caller.owner);
         }
         Ok(parents)
     }
 
-    /// A name that says whose group it is.
-    pub(super) fn new_name(&self) -> String {
+    /// A unique name for a group. The name identifies the current process as the group's owner.
+    pub(super) fn new_group_name(&self) -> String {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        format!("{PREFIX}{}-{}", self.owner, COUNT.fetch_add(1, Ordering::Relaxed))
+        format!("{NAME_PREFIX}{}-{}", self.owner, COUNT.fetch_add(1, Ordering::Relaxed))
     }
 }
 
-/// Removes the groups of dead hosts around the caller's own, and gives them. It moves no process.
-pub(crate) fn swept() -> Vec<PathBuf> {
-    let mut swept = Vec::new();
-    let Ok(caller) = Caller::read() else { return swept };
+/// Removes the groups that dead host processes left in or beside the caller's own, and returns their
+/// paths. Unlike [`Parents::get`], this function moves no process.
+pub(crate) fn remove_abandoned_groups() -> Vec<PathBuf> {
+    let Ok(caller) = Caller::read() else { return Vec::new() };
+    let mut removed = Vec::new();
     for controller in CONTROLLERS {
-        if let Some((_, own)) = caller.own_group(Some(controller)) {
-            sweep(&own, &caller.owner, &mut swept);
+        if let Some(group) = caller.own_group(Hierarchy::V1(controller)) {
+            removed.extend(remove_abandoned_in(&group.folder, &caller.owner));
         }
     }
-    if let Some((top, own)) = caller.own_group(None) {
-        for folder in own.ancestors().take(2).filter(|folder| folder.starts_with(&top)) {
-            sweep(folder, &caller.owner, &mut swept);
+    if let Some(group) = caller.own_group(Hierarchy::V2) {
+        let group_and_parent = group.folder.ancestors().take(2);
+        for folder in group_and_parent.filter(|folder| folder.starts_with(&group.mount_point)) {
+            removed.extend(remove_abandoned_in(folder, &caller.owner));
         }
     }
-    swept
+    removed
 }
 
-/// What `/proc` says about this process.
+/// A cgroup hierarchy.
+#[derive(Clone, Copy)]
+enum Hierarchy<'a> {
+    /// The v1 hierarchy that has this controller.
+    V1(&'a str),
+    V2,
+}
+
+/// The caller's own group in one hierarchy.
+#[derive(Debug, PartialEq)]
+struct OwnGroup {
+    /// Where the hierarchy is mounted.
+    mount_point: PathBuf,
+    folder: PathBuf,
+}
+
+/// What `/proc` says about the current process.
 struct Caller {
     owner: Owner,
+    /// The content of `/proc/self/cgroup`.
     groups: String,
     mounts: Vec<MountEntry>,
 }
@@ -138,72 +163,87 @@ impl Caller {
         })
     }
 
-    fn own_group(&self, controller: Option<&str>) -> Option<(PathBuf, PathBuf)> {
-        own_group(controller, &self.groups, &self.mounts)
+    fn own_group(&self, hierarchy: Hierarchy<'_>) -> Option<OwnGroup> {
+        find_own_group(hierarchy, &self.groups, &self.mounts)
     }
 
     /// The group of the v2 hierarchy in which sandboxes' groups go.
     ///
-    /// A group with processes in it cannot pass controllers down, unless it is the root. So a
-    /// sandbox's group lies beside the caller's, and not in it.
+    /// A group that has processes cannot enable controllers for its children, unless it is the root.
+    /// So a sandbox's group goes beside the caller's group, and not inside it.
     fn v2_parent(&self) -> Result<PathBuf, NoCgroup> {
-        let Some((top, own)) = self.own_group(None) else {
-            return Err(NoCgroup::because("no cgroup file system is mounted"));
+        let Some(group) = self.own_group(Hierarchy::V2) else {
+            return Err(NoCgroup::unavailable("no cgroup file system is mounted"));
         };
-        let not_ours = || NoCgroup::because("this user may not make a cgroup");
-        let is_on_v1 = |controller| self.own_group(Some(controller)).is_some();
+        let not_permitted = || NoCgroup::unavailable("this user may not make a cgroup");
+        let is_on_v1 = |controller| self.own_group(Hierarchy::V1(controller)).is_some();
         if CONTROLLERS.into_iter().all(is_on_v1) {
-            return Err(not_ours());
+            return Err(not_permitted());
         }
-        let is_root = !own.join("cgroup.type").exists();
-        let folder = if is_root {
-            own
-        } else if let Some(unit) = Unit::around(&top, &own) {
-            unit.parent_for_sandboxes(&own, &self.owner)?
+
+        let is_root_group = !group.folder.join("cgroup.type").exists();
+        let parent = if is_root_group {
+            group.folder
+        } else if let Some(unit) = Unit::containing(&group.mount_point, &group.folder) {
+            unit.parent_for_sandboxes(&group.folder, &self.owner)?
+        } else if group.folder == group.mount_point {
+            // The caller is in a container's top group, whose parent is not visible.
+            return Err(not_permitted());
         } else {
-            // The top is a container's own group, whose parent is out of sight.
-            own.parent().filter(|_| own != top).ok_or_else(not_ours)?.to_owned()
+            group.folder.parent().ok_or_else(not_permitted)?.to_owned()
         };
-        if may_manage(&folder) { Ok(folder) } else { Err(not_ours()) }
+        if can_manage(&parent) { Ok(parent) } else { Err(not_permitted()) }
     }
 
+    /// The parent for one controller, or the reason that it has none. The outer error is a shortage.
     fn parent(
         &self,
         controller: &str,
         v2_parent: &Result<PathBuf, String>,
     ) -> io::Result<Result<Parent, String>> {
-        let not_ours = format!("this user may not make a cgroup with the {controller} controller");
-        if let Some((_, own)) = self.own_group(Some(controller)) {
-            let parent = is_writable(&own).then_some(Parent { folder: own, version: Version::V1 });
-            return Ok(parent.ok_or(not_ours));
+        let not_permitted =
+            format!("this user may not make a cgroup with the {controller} controller");
+        if let Some(group) = self.own_group(Hierarchy::V1(controller)) {
+            if !is_writable(&group.folder) {
+                return Ok(Err(not_permitted));
+            }
+            return Ok(Ok(Parent { folder: group.folder, version: CgroupVersion::V1 }));
         }
-        Ok(match v2_parent {
-            Err(reason) => Err(reason.clone()),
-            Ok(folder) if !lists(folder, "cgroup.controllers", controller)? => Err(format!(
+
+        let folder = match v2_parent {
+            Ok(folder) => folder,
+            Err(reason) => return Ok(Err(reason.clone())),
+        };
+        if !lists_controller(folder, "cgroup.controllers", controller)? {
+            return Ok(Err(format!(
                 "the {controller} controller is not delegated; under systemd, add it to \
                  `Delegate=` in the service, or in user@.service for a login"
-            )),
-            Ok(folder) if passes_down(folder, controller)? => {
-                Ok(Parent { folder: folder.clone(), version: Version::V2 })
-            }
-            Ok(_) => Err(not_ours),
-        })
+            )));
+        }
+        if !enable_for_children(folder, controller)? {
+            return Ok(Err(not_permitted));
+        }
+        Ok(Ok(Parent { folder: folder.clone(), version: CgroupVersion::V2 }))
     }
 }
 
-fn passes_down(folder: &Path, controller: &str) -> io::Result<bool> {
+/// Enables a controller for the children of a v2 group, if necessary. Returns whether it is enabled.
+fn enable_for_children(folder: &Path, controller: &str) -> io::Result<bool> {
     const FILE: &str = "cgroup.subtree_control";
-    Ok(lists(folder, FILE, controller)?
-        || unless_short(write(folder, FILE, format!("+{controller}")))?.is_ok())
+    if lists_controller(folder, FILE, controller)? {
+        return Ok(true);
+    }
+    let written = unless_short(write_value(folder, FILE, format!("+{controller}")))?;
+    Ok(written.is_ok())
 }
 
-fn lists(folder: &Path, file: &str, controller: &str) -> io::Result<bool> {
+fn lists_controller(folder: &Path, file: &str, controller: &str) -> io::Result<bool> {
     let names = unless_short(fs::read_to_string(folder.join(file)))?.unwrap_or_default();
     Ok(names.split_whitespace().any(|name| name == controller))
 }
 
 /// Whether the caller may make groups in this v2 group, and move processes among them.
-pub(super) fn may_manage(folder: &Path) -> bool {
+pub(super) fn can_manage(folder: &Path) -> bool {
     is_writable(folder) && is_writable(&folder.join("cgroup.procs"))
 }
 
@@ -211,40 +251,64 @@ fn is_writable(path: &Path) -> bool {
     rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).is_ok()
 }
 
-/// The mount point of a v1 controller's hierarchy, or of the v2 one, and the caller's group in it.
-fn own_group(
-    controller: Option<&str>,
+/// Finds the caller's group in a hierarchy. `groups` is the content of `/proc/self/cgroup`.
+fn find_own_group(
+    hierarchy: Hierarchy<'_>,
     groups: &str,
     mounts: &[MountEntry],
-) -> Option<(PathBuf, PathBuf)> {
-    let lists = |list: &str| list.split(',').any(|name| name == controller.unwrap_or(""));
-    let group = groups.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        lists(controllers).then_some(Path::new(path))
-    })?;
-    mounts.iter().rev().find_map(|mount| {
-        let is_hierarchy = match controller {
-            Some(controller) => {
+) -> Option<OwnGroup> {
+    let path = groups.lines().find_map(|line| hierarchy.group_path(line))?;
+    for mount in mounts.iter().rev().filter(|mount| hierarchy.is_mounted_by(mount)) {
+        // In a container the mount may show only a part of the hierarchy.
+        let Ok(relative) = path.strip_prefix(&mount.root) else { continue };
+        if relative.starts_with("..") {
+            continue;
+        }
+        // Unlike `join`, this adds no trailing slash when `relative` is empty.
+        let folder = mount.mount_point.iter().chain(relative).collect();
+        return Some(OwnGroup { mount_point: mount.mount_point.clone(), folder });
+    }
+    None
+}
+
+impl Hierarchy<'_> {
+    /// The group's path in a line of `/proc/self/cgroup`, if the line is about this hierarchy.
+    fn group_path(self, line: &str) -> Option<&Path> {
+        let (_id, rest) = line.split_once(':')?;
+        let (controllers, path) = rest.split_once(':')?;
+        let controller = match self {
+            Self::V1(controller) => controller,
+            // The v2 line has an empty list of controllers.
+            Self::V2 => "",
+        };
+        let is_listed = controllers.split(',').any(|name| name == controller);
+        is_listed.then_some(Path::new(path))
+    }
+
+    fn is_mounted_by(self, mount: &MountEntry) -> bool {
+        match self {
+            Self::V1(controller) => {
                 mount.file_system_type == "cgroup"
                     && mount.super_options.iter().any(|name| name == controller)
             }
-            None => mount.file_system_type == "cgroup2",
-        };
-        // In a container the mount may show only a part of the hierarchy.
-        let below =
-            group.strip_prefix(&mount.root).ok().filter(|below| !below.starts_with(".."))?;
-        let top = &mount.mount_point;
-        is_hierarchy.then(|| (top.clone(), top.iter().chain(below).collect()))
-    })
-}
-
-/// Removes the groups of hosts that died. The kernel refuses to remove one that is still in use.
-fn sweep(parent: &Path, this_process: &Owner, swept: &mut Vec<PathBuf>) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if this_process.has_outlived_maker(&entry.file_name(), PREFIX) {
-            swept.extend(fs::remove_dir(entry.path()).map(|()| entry.path()));
+            Self::V2 => mount.file_system_type == "cgroup2",
         }
     }
+}
+
+/// Removes the groups in `parent` whose owner has died, and returns their paths. The kernel refuses
+/// to remove a group that is still in use.
+fn remove_abandoned_in(parent: &Path, this_process: &Owner) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(parent) else { return Vec::new() };
+    let mut removed = Vec::new();
+    for entry in entries.flatten() {
+        if this_process.has_outlived_maker(&entry.file_name(), NAME_PREFIX)
+            && fs::remove_dir(entry.path()).is_ok()
+        {
+            removed.push(entry.path());
+        }
+    }
+    removed
 }
 
 #[cfg(test)]
@@ -260,11 +324,15 @@ mod tests {
     fn the_callers_group_is_found_in_each_kind_of_hierarchy() {
         let groups = "4:memory:/box 1/job\n3:cpuset:/\n2:cpu,cpuacct:/\n0::/user.slice/a:b.scope\n";
         let mounts = mountinfo::parse(MOUNTS.as_bytes());
-        let own = |controller| own_group(controller, groups, &mounts).map(|(_, own)| own);
-        assert_eq!(own(Some("memory")), Some("/sys/fs/my memory/job".into()));
-        assert_eq!(own(Some("cpu")), Some("/sys/fs/cgroup/cpu,cpuacct".into()));
-        assert_eq!(own(Some("pids")), None);
-        assert_eq!(own(None), Some("/sys/fs/cgroup/unified/user.slice/a:b.scope".into()));
-        assert_eq!(own_group(None, "0::/../outside\n", &mounts), None);
+        let folder =
+            |hierarchy| find_own_group(hierarchy, groups, &mounts).map(|group| group.folder);
+        assert_eq!(folder(Hierarchy::V1("memory")), Some("/sys/fs/my memory/job".into()));
+        assert_eq!(folder(Hierarchy::V1("cpu")), Some("/sys/fs/cgroup/cpu,cpuacct".into()));
+        assert_eq!(folder(Hierarchy::V1("pids")), None);
+        assert_eq!(
+            folder(Hierarchy::V2),
+            Some("/sys/fs/cgroup/unified/user.slice/a:b.scope".into())
+        );
+        assert_eq!(find_own_group(Hierarchy::V2, "0::/../outside\n", &mounts), None);
     }
 }

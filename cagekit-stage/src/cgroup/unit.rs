@@ -13,28 +13,31 @@ use cagekit_core::host::unless_short;
 use cagekit_link::Owner;
 
 use super::manager::Manager;
-use super::parents::{NoCgroup, may_manage};
-use super::{scope, write};
+use super::parents::{NoCgroup, can_manage};
+use super::{scope, write_value};
 
 /// The kinds of unit that run processes.
 const UNIT_KINDS: [&str; 5] = ["service", "scope", "socket", "mount", "swap"];
 /// The subgroup to which a delegated unit's own processes are moved.
 const HOST_GROUP: &str = "cagekit.host";
-/// How often they are listed and moved, since they may be forking meanwhile.
+/// How many times those processes are listed and moved. One round may not be enough, because they
+/// may fork meanwhile.
 const MOVE_ROUNDS: usize = 50;
+const MOVE_RETRY_DELAY: Duration = Duration::from_millis(2);
 
+/// A systemd unit, as its cgroup shows it.
 #[derive(Debug)]
 pub(super) struct Unit {
     pub(super) folder: PathBuf,
     pub(super) name: String,
-    /// The user whose service manager runs the unit. The system's runs it if there is none.
+    /// The user whose service manager runs the unit, or `None` for the system's manager.
     pub(super) user: Option<u32>,
 }
 
 impl Unit {
-    /// The innermost unit on the way from the hierarchy's `top` to the group `own`.
-    pub(super) fn around(top: &Path, own: &Path) -> Option<Self> {
-        let mut groups = own.ancestors().take_while(|folder| *folder != top);
+    /// The innermost unit that contains `own_group`, below the hierarchy's `mount_point`.
+    pub(super) fn containing(mount_point: &Path, own_group: &Path) -> Option<Self> {
+        let mut groups = own_group.ancestors().take_while(|folder| *folder != mount_point);
         let folder = groups.find(|folder| {
             let suffix = unit_name(folder).and_then(|name| name.rsplit_once('.'));
             suffix.is_some_and(|(_, kind)| UNIT_KINDS.contains(&kind))
@@ -46,27 +49,30 @@ impl Unit {
         })
     }
 
-    /// The group in which sandboxes' groups go. `own` is the caller's group, in this unit.
+    /// Returns the group in which sandboxes' groups go, and moves processes as needed to make it
+    /// usable. `own_group` is the caller's group, which is in this unit.
     pub(super) fn parent_for_sandboxes(
         &self,
-        own: &Path,
+        own_group: &Path,
         owner: &Owner,
     ) -> Result<PathBuf, NoCgroup> {
-        let parent = if let Some(above) = own.parent().filter(|_| own != self.folder) {
+        let parent = if let Some(parent) = own_group.parent()
+            && own_group != self.folder
+        {
             // The unit has subgroups already: an earlier cagekit process made them, or
             // `DelegateSubgroup=` did.
-            above.to_owned()
+            parent.to_owned()
         } else if self.is_delegated()? {
             self.folder.clone()
         } else if self.name.ends_with(".scope") {
             scope::move_to_delegated_scope(self, owner)?
         } else {
-            return Err(NoCgroup::because(
+            return Err(NoCgroup::unavailable(
                 "this systemd service lacks `Delegate=yes`; add that to its unit file",
             ));
         };
-        if may_manage(&parent) {
-            move_processes_down(&parent)?;
+        if can_manage(&parent) {
+            move_processes_to_subgroup(&parent)?;
         }
         Ok(parent)
     }
@@ -74,26 +80,32 @@ impl Unit {
     fn is_delegated(&self) -> Result<bool, NoCgroup> {
         let uid = rustix::process::geteuid().as_raw();
         match self.user {
-            // A user owns all of its manager's groups, and that manager marks none of them.
+            // The file system cannot tell, so ask the manager. A user owns all groups of the user's
+            // manager, and that manager sets no attribute on a delegated one.
             Some(user) if user == uid => {
                 Ok(Manager::User(uid).property(&self.name, "Delegate")? == "yes")
             }
             Some(_) => Ok(false),
-            // The system's manager marks a delegated group, and gives it to the unit's `User=`.
+            // The system's manager sets an extended attribute on a delegated group, and makes the
+            // unit's `User=` its owner.
             None => {
-                let is_given = uid != 0 && fs::metadata(&self.folder)?.uid() == uid;
-                Ok(is_given || self.has_mark("user.delegate") || self.has_mark("trusted.delegate"))
+                let is_owned_by_caller = uid != 0 && fs::metadata(&self.folder)?.uid() == uid;
+                Ok(is_owned_by_caller
+                    || self.has_attribute("user.delegate")
+                    || self.has_attribute("trusted.delegate"))
             }
         }
     }
 
-    fn has_mark(&self, attribute: &str) -> bool {
+    /// Whether an extended attribute of the unit's folder is set to `1`.
+    fn has_attribute(&self, attribute: &str) -> bool {
         let mut value = [0; 1];
         rustix::fs::getxattr(&self.folder, attribute, &mut value).is_ok() && value == *b"1"
     }
 }
 
-/// systemd puts `_` before a name that could be taken for one of a cgroup's own files.
+/// The unit name that a cgroup folder stands for. systemd puts `_` before a name that could be
+/// mistaken for one of a cgroup's own files.
 pub(super) fn unit_name(folder: &Path) -> Option<&str> {
     let name = folder.file_name()?.to_str()?;
     Some(name.strip_prefix('_').unwrap_or(name))
@@ -104,10 +116,12 @@ pub(super) fn user_of_manager(folder: &Path) -> Option<u32> {
     unit_name(folder)?.strip_prefix("user@")?.strip_suffix(".service")?.parse().ok()
 }
 
-/// Moves every process of `parent` to a subgroup, so that `parent` can pass controllers down.
+/// Moves every process of `parent` to a subgroup, so that `parent` can enable controllers for its
+/// children.
 ///
-/// They stay in their unit and under its limits. Other processes may be doing the same at once.
-fn move_processes_down(parent: &Path) -> io::Result<()> {
+/// The processes stay in their unit and under its limits. Other processes may be making the same
+/// moves at the same time.
+fn move_processes_to_subgroup(parent: &Path) -> io::Result<()> {
     let host_group = parent.join(HOST_GROUP);
     for round in 0..MOVE_ROUNDS {
         let processes = fs::read_to_string(parent.join("cgroup.procs"))?;
@@ -116,12 +130,13 @@ fn move_processes_down(parent: &Path) -> io::Result<()> {
         }
         if round > 0 {
             // A process that is exiting cannot be moved, and is listed until it has ended.
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(MOVE_RETRY_DELAY);
         }
         fs::create_dir_all(&host_group)?;
         for process in processes.lines() {
-            // It may have ended. If it stays, the controllers cannot be turned on, which is reported.
-            let _ = unless_short(write(&host_group, "cgroup.procs", process))?;
+            // A failure is ignored, because the process may have ended. If it stays in `parent`, the
+            // controllers cannot be enabled, and that failure is reported.
+            let _ = unless_short(write_value(&host_group, "cgroup.procs", process))?;
         }
     }
     Ok(())
@@ -134,8 +149,9 @@ mod tests {
     #[test]
     fn the_unit_and_its_manager_are_read_from_the_path() {
         let unit = |group: &str| {
-            let top = Path::new("/mounted.scope");
-            Unit::around(top, &top.join(group)).map(|unit| (unit.name, unit.user))
+            let mount_point = Path::new("/mounted.scope");
+            Unit::containing(mount_point, &mount_point.join(group))
+                .map(|unit| (unit.name, unit.user))
         };
         let named = |name: &str, user| Some((name.to_owned(), user));
         assert_eq!(unit("system.slice/a.service"), named("a.service", None));

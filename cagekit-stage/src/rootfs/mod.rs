@@ -1,4 +1,7 @@
-//! Describes a root file system.
+//! Describes the root file system that the stage builds for a sandbox.
+//!
+//! A root has *nodes*, which are the system's files and the sandbox's own, and *grants*, which are
+//! the host paths that the sandbox is given. The stage mounts the grants on top of the nodes.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -9,11 +12,34 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_guest::wire::plan::{Grant, Node, NodeKind, SANDBOX_USER};
 use cagekit_link::{layout, system_view};
 
-/// A root file system. Where a method takes `below`, it puts that in front of its paths.
+/// A description of a root file system.
+///
+/// Some methods take a `prefix`, which they put in front of every path that they add. gVisor uses it
+/// to build the sandbox's root in a subfolder of the root that `runsc` sees.
+///
+/// # Example
+///
+/// ```
+/// use cagekit_guest::wire::plan::NodeKind;
+/// use cagekit_stage::Root;
+///
+/// let mut root = Root::default();
+/// root.add("/dev/null", NodeKind::Device);
+/// assert_eq!(root.paths().collect::<Vec<_>>(), ["/dev", "/dev/null"]);
+/// ```
 #[derive(Debug, Default)]
 pub struct Root {
     nodes: BTreeMap<String, NodeKind>,
     pub(crate) grants: Vec<Grant>,
+}
+
+/// Whether the sandbox may write to a grant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GrantAccess {
+    /// The grant is mounted read-only.
+    ReadOnly,
+    /// The grant is mounted writable.
+    ReadWrite,
 }
 
 impl Root {
@@ -26,54 +52,57 @@ impl Root {
         self.nodes.insert(path.to_owned(), kind);
     }
 
-    /// Adds the host's system folders.
-    pub fn add_system(&mut self, below: &str) -> Result<()> {
+    /// Adds the host's system folders and files, read-only.
+    pub fn add_system(&mut self, prefix: &str) -> Result<()> {
         for (path, entry) in system_view::try_entries()?.iter() {
-            let bound = |is_dir| NodeKind::System { source: path.clone(), is_dir };
+            let bind_mount = |is_dir| NodeKind::System { source: path.clone(), is_dir };
             let kind = match entry {
                 system_view::Entry::Link(target) => NodeKind::Link(target.clone()),
-                system_view::Entry::Folder => bound(true),
-                system_view::Entry::File => bound(false),
+                system_view::Entry::Folder => bind_mount(true),
+                system_view::Entry::File => bind_mount(false),
             };
-            self.add(&format!("{below}{path}"), kind);
+            self.add(&format!("{prefix}{path}"), kind);
         }
         Ok(())
     }
 
-    /// Adds what is the sandbox's own: its identity, its private folders and its grants.
-    pub fn add_own(&mut self, below: &str, policy: &ResolvedPolicy) {
+    /// Adds what belongs to this sandbox: its files in `/etc`, its private folders and its grants.
+    pub fn add_sandbox_files(&mut self, prefix: &str, policy: &ResolvedPolicy) {
         for (path, content) in layout::identity_files(SANDBOX_USER.uid, SANDBOX_USER.gid) {
-            self.add(&format!("{below}{path}"), NodeKind::File(content.into_bytes()));
+            self.add(&format!("{prefix}{path}"), NodeKind::File(content.into_bytes()));
         }
-        self.add(&format!("{below}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
+        self.add(&format!("{prefix}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
         for (path, mode) in layout::private_folders(policy) {
-            self.add(&format!("{below}{path}"), NodeKind::Private(mode));
+            self.add(&format!("{prefix}{path}"), NodeKind::Private(mode));
         }
+
         if let Some(source) = &policy.workspace {
-            self.grant(source, format!("{below}{}", layout::WORKSPACE), true);
+            self.grant(source, format!("{prefix}{}", layout::WORKSPACE), GrantAccess::ReadWrite);
         }
         for mount in &policy.mounts {
-            self.grant(&mount.source, format!("{below}{}", mount.target), !mount.readonly);
+            let access =
+                if mount.readonly { GrantAccess::ReadOnly } else { GrantAccess::ReadWrite };
+            self.grant(&mount.source, format!("{prefix}{}", mount.target), access);
         }
         for link in &policy.pinned_links {
             let source = link.source.as_os_str().as_bytes().to_vec();
-            let target = format!("{below}{}", link.target);
+            let target = format!("{prefix}{}", link.target);
             self.grants.push(Grant { source, target, writable: false, is_link: true });
         }
     }
 
-    /// Lets in a host file or folder, by its canonical path.
-    pub fn grant(&mut self, source: &Path, target: String, writable: bool) {
+    /// Shows a host file or folder at `target`. `source` must be a canonical path.
+    pub fn grant(&mut self, source: &Path, target: String, access: GrantAccess) {
         self.grants.push(Grant {
             source: source.as_os_str().as_bytes().to_vec(),
             target,
-            writable,
+            writable: access == GrantAccess::ReadWrite,
             is_link: false,
         });
     }
 
-    /// Leaves only the nodes.
-    pub fn forget_grants(&mut self) {
+    /// Removes all grants, and keeps the nodes.
+    pub fn clear_grants(&mut self) {
         self.grants.clear();
     }
 
@@ -83,12 +112,12 @@ impl Root {
         self.nodes.keys().chain(targets).map(String::as_str)
     }
 
-    /// Whether there is a node at this path that is more than the parent of another.
-    pub fn has(&self, path: &str) -> bool {
+    /// Whether there is a node at `path`. A plain folder, which only holds other nodes, does not count.
+    pub fn has_node(&self, path: &str) -> bool {
         self.nodes.get(path).is_some_and(|kind| *kind != NodeKind::Folder)
     }
 
-    /// A path sorts before the paths below it.
+    /// Takes the nodes in sorted order, which puts each folder before its content.
     pub(crate) fn take_nodes(&mut self) -> Vec<Node> {
         std::mem::take(&mut self.nodes)
             .into_iter()

@@ -1,0 +1,125 @@
+//! Describes the boundary that a backend wants the stage to build.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Error, Result};
+use cagekit_guest::wire;
+use cagekit_guest::wire::plan::{Access, BarePlan, MAX_PACKET, Order, Plan};
+use cagekit_link::layout;
+
+use crate::bare::PrivateFolder;
+use crate::cgroup::CgroupLimits;
+use crate::errors::{host_error, with_backend_name};
+use crate::identity::{self, HostUser};
+use crate::launch::{self, Launched};
+use crate::rootfs::Root;
+
+/// The private folders get this many inodes, and one more for every [`BYTES_PER_INODE`] of their size.
+const BASE_INODES: u64 = 1024;
+const BYTES_PER_INODE: u64 = 4096;
+
+/// An encoded plan must leave this many bytes of a packet unused.
+const PACKET_HEADROOM: usize = 8192;
+
+/// A description of a boundary to build. The [crate's documentation](crate) has an example.
+#[derive(Debug)]
+pub struct Request {
+    /// The backend's name, for error messages.
+    backend: &'static str,
+    /// The message that tells the stage what to build.
+    pub(crate) order: Order,
+    /// Present only in bare mode.
+    pub(crate) private_folder: Option<Arc<PrivateFolder>>,
+    /// The limits of the sandbox's cgroup. They start as the policy's, and a backend may change them.
+    pub limits: CgroupLimits,
+}
+
+impl Request {
+    /// Describes a boundary of namespaces, with `root` as its file system. The stage applies
+    /// Landlock and becomes the guest, unless [`run_runtime`](Self::run_runtime) is called.
+    pub fn new(backend: &'static str, policy: &ResolvedPolicy, mut root: Root) -> Result<Self> {
+        let user = identity::choose_user().map_err(|error| with_backend_name(backend, error))?;
+        let private_bytes = layout::private_bytes(policy);
+        let plan = Plan {
+            outside: user.ids,
+            privileged: user.differs_from_caller,
+            hostname: layout::HOSTNAME.to_owned(),
+            private_bytes,
+            // Inodes are limited too, because even an empty file takes kernel memory.
+            private_inodes: BASE_INODES + private_bytes / BYTES_PER_INODE,
+            nodes: root.take_nodes(),
+            grants: root.grants,
+            image: None,
+            runtime: None,
+            newest_abi: u8::MAX,
+        };
+        Self::from_order(backend, policy, Order::Namespaced(plan))
+    }
+
+    /// Describes a boundary with no namespaces, in which `user` may use only the real host `paths`.
+    pub fn bare(
+        backend: &'static str,
+        policy: &ResolvedPolicy,
+        user: HostUser,
+        private_folder: PrivateFolder,
+        paths: Vec<(Vec<u8>, Access)>,
+    ) -> Result<Self> {
+        let plan = BarePlan {
+            user: user.differs_from_caller.then_some(user.ids),
+            paths,
+            private_folder: private_folder.path().into(),
+            salt: RandomState::new().hash_one(()) as u8,
+            newest_abi: u8::MAX,
+        };
+        let mut request = Self::from_order(backend, policy, Order::Bare(plan))?;
+        request.private_folder = Some(Arc::new(private_folder));
+        Ok(request)
+    }
+
+    fn from_order(backend: &'static str, policy: &ResolvedPolicy, order: Order) -> Result<Self> {
+        if wire::encode(&order).len() > MAX_PACKET - PACKET_HEADROOM {
+            let cause = format!("the mounts' paths take more than {MAX_PACKET} bytes");
+            return Err(Error::config(cause, "mount a common parent instead"));
+        }
+        let limits = CgroupLimits {
+            memory: policy.memory.bytes(),
+            processes: policy.processes,
+            cpus: policy.cpus,
+        };
+        Ok(Self { backend, order, private_folder: None, limits })
+    }
+
+    /// Stops the stage from using any feature of a Landlock ABI later than `abi`.
+    pub fn use_landlock_up_to(&mut self, abi: u8) {
+        match &mut self.order {
+            Order::Namespaced(plan) => plan.newest_abi = abi,
+            Order::Bare(plan) => plan.newest_abi = abi,
+        }
+    }
+
+    /// Makes the stage run a runtime such as `runsc`, which then starts the guest.
+    ///
+    /// Relative source paths in the [`Root`] are resolved against `image`. This method has no effect
+    /// in bare mode.
+    pub fn run_runtime(&mut self, argv: Vec<String>, image: Option<&Path>) {
+        let Order::Namespaced(plan) = &mut self.order else { return };
+        plan.runtime = Some(argv);
+        plan.image = image.map(|folder| folder.as_os_str().as_encoded_bytes().to_vec());
+        // The runtime's copy of the guest is on the same tmpfs as the private folders.
+        plan.private_bytes += cagekit_link::guest::BYTES.len() as u64;
+    }
+
+    /// Builds the boundary. If the future is dropped, the launch still finishes, and the boundary is
+    /// then removed.
+    pub async fn launch(self) -> Result<Launched> {
+        let backend = self.backend;
+        let result = match tokio::task::spawn_blocking(|| launch::launch(self)).await {
+            Ok(result) => result,
+            Err(error) => Err(host_error("launching", error.into())),
+        };
+        result.map_err(|error| with_backend_name(backend, error))
+    }
+}
