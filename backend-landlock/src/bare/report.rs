@@ -51,7 +51,7 @@ fn filesystem(policy: &ResolvedPolicy, abi: u8, user: &HostUser, reason: &str) -
     if user.differs_from_caller && user.ids.gid == 0 {
         return Status::approximate(
             detail
-                + "; mount runs in root's group, and can read that group's own files in the \
+                + "; it runs in root's group, and can read that group's own files in the \
                    system folders and mounts",
         );
     }
