@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     rustc.args(["shim/statx.rs", "--edition=2024", "--crate-type=cdylib", "-O", "--target"]);
     rustc.arg(var("TARGET")?).arg("-o").arg(format!("{}/statx.so", var("OUT_DIR")?));
     rustc.args(["-Cpanic=abort", "-Cstrip=symbols", "-Ctarget-feature=-crt-static"]);
-    // The shim links no C library. It gets `syscall` from the C library of the program that loads it.
+    // The shim links no C library. It gets `syscall` from the C library of the program that loads
+    // it.
     rustc.args(["-Clink-arg=-nostdlib", "-Clink-arg=-Wl,-z,max-page-size=4096"]);
     if let Ok(linker) = var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));

@@ -7,8 +7,8 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The manifest of a throwaway package that wraps the guest's library in an executable, and gives it
-/// a release profile of its own.
+/// The manifest of a throwaway package that wraps the guest's library in an executable, and gives
+/// it a release profile of its own.
 const MANIFEST: &str = r#"
 [package]
 name = "guest"
@@ -115,8 +115,8 @@ fn compile(out_dir: &Path, arch: &str) -> Result<PathBuf> {
         .arg(package.join("target"));
 
     let mut output = cargo.output()?;
-    // Retry without the lock file. If the target folder is outside the user's project, the lock file
-    // is the one that ships with this source, and its versions may not have been downloaded.
+    // Retry without the lock file. If the target folder is outside the user's project, the lock
+    // file is the one that ships with this source, and its versions may not have been downloaded.
     // Without it, cargo picks versions that have been.
     if !output.status.success() && fs::remove_file(package_lock).is_ok() {
         output = cargo.output()?;
@@ -146,7 +146,8 @@ fn write_package(package: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Finds the nearest lock file that lists the guest, above the output folder or else above this crate.
+/// Finds the nearest lock file that lists the guest, above the output folder or else above this
+/// crate.
 fn find_outer_lock(out_dir: &Path, crate_dir: &Path) -> Option<PathBuf> {
     let folders = out_dir.ancestors().skip(1).chain(crate_dir.ancestors());
     folders.map(|folder| folder.join("Cargo.lock")).find(|lock| lists_guest(lock))

@@ -1,8 +1,8 @@
 //! A replacement for `statx` that drops the flag `AT_NO_AUTOMOUNT`.
 //!
-//! A `runsc` from 2022 refuses that flag, which `ls` and `stat` always pass since coreutils 9.1. Under
-//! such a `runsc`, this library is preloaded into programs. Dropping the flag changes nothing,
-//! because gVisor has no automounts.
+//! A `runsc` from 2022 refuses that flag, which `ls` and `stat` always pass since coreutils 9.1.
+//! Under such a `runsc`, this library is preloaded into programs. Dropping the flag changes
+//! nothing, because gVisor has no automounts.
 //!
 //! The library runs inside the sandbox, and is not a part of the boundary.
 

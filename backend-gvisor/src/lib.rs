@@ -1,8 +1,8 @@
 //! The gVisor backend of cagekit: `runsc`, with no daemon and no root.
 //!
-//! [`Gvisor`] starts a sandbox on gVisor's own kernel, so the sandbox's system calls never reach the
-//! host's kernel directly. Its root file system is a read-only view of the host's system folders,
-//! the policy's `rootfs` folder, or an image from an [`ImageStore`].
+//! [`Gvisor`] starts a sandbox on gVisor's own kernel, so the sandbox's system calls never reach
+//! the host's kernel directly. Its root file system is a read-only view of the host's system
+//! folders, the policy's `rootfs` folder, or an image from an [`ImageStore`].
 //!
 //! `runsc` runs rootless for every caller, inside namespaces whose root holds only `runsc` and the
 //! sandbox's files. Code that broke out of gVisor would still be confined by those namespaces.

@@ -1,5 +1,5 @@
-//! Decides what the root file system of `runsc` holds: its own programs, its OCI bundle, and a folder
-//! that is the sandbox's root.
+//! Decides what the root file system of `runsc` holds: its own programs, its OCI bundle, and a
+//! folder that is the sandbox's root.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -60,9 +60,10 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
 
 /// Adds an image's files to the sandbox's root, around the paths that `root` has already.
 ///
-/// An image is shared and read-only, so nothing can be put into its folders. A folder that must hold
-/// one of the sandbox's own paths is therefore made anew, and the image's entries are bind-mounted
-/// into it one by one. No symlink is followed, because on the host it would lead out of the image.
+/// An image is shared and read-only, so nothing can be put into its folders. A folder that must
+/// hold one of the sandbox's own paths is therefore made anew, and the image's entries are
+/// bind-mounted into it one by one. No symlink is followed, because on the host it would lead out
+/// of the image.
 fn add_image(root: &mut Root, image: &Path) -> io::Result<()> {
     let sandbox_paths: BTreeSet<String> = root.paths().map(str::to_owned).collect();
     let holds_sandbox_path = |folder: &str| {

@@ -34,13 +34,15 @@ fn memory(policy: &ResolvedPolicy, runsc: &Runsc, applied: &Applied) -> Status {
     let cgroup_limit = Size::from_bytes(cgroup_limits(policy, runsc).memory);
     match &applied.limits.memory {
         Ok(version) if applied.limits.may_swap => Status::approximate(format!(
-            "{watched}, and {cgroup_limit} by cgroup {version}, which keeps no account of this host's swap"
+            "{watched}, and {cgroup_limit} by cgroup {version}, which keeps no account of this \
+             host's swap"
         )),
         Ok(version) => Status::enforced(format!(
             "{watched}; at {cgroup_limit}, gVisor included, all of it is ended by cgroup {version}"
         )),
         Err(reason) => Status::approximate(format!(
-            "{watched}, which misses gVisor itself, with the sockets and page tables in it, since {reason}"
+            "{watched}, which misses gVisor itself, with the sockets and page tables in it, \
+             since {reason}"
         )),
     }
 }

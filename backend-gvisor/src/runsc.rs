@@ -54,7 +54,8 @@ struct CacheKey {
 }
 
 impl Runsc {
-    /// Finds the policy's `runsc`, or else the one on `PATH`. Each file is probed once in a process.
+    /// Finds the policy's `runsc`, or else the one on `PATH`. Each file is probed once in a
+    /// process.
     pub(crate) async fn find(policy: &ResolvedPolicy) -> Result<Arc<Self>> {
         type Cache = BTreeMap<CacheKey, Arc<Runsc>>;
         static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new();
@@ -117,8 +118,8 @@ impl Runsc {
         Ok(sidecars)
     }
 
-    /// Whether this `runsc` is from 2022 or earlier. Debian's builds report no usable version, so the
-    /// test is whether it lacks systrap, which was added in early 2023.
+    /// Whether this `runsc` is from 2022 or earlier. Debian's builds report no usable version, so
+    /// the test is whether it lacks systrap, which was added in early 2023.
     pub(crate) fn is_from_2022(&self) -> bool {
         self.platform == "ptrace"
     }
@@ -140,7 +141,8 @@ impl Runsc {
     }
 }
 
-/// Finds `runsc` on `PATH`. The host runs it, so any copy that a sandbox could have written is skipped.
+/// Finds `runsc` on `PATH`. The host runs it, so any copy that a sandbox could have written is
+/// skipped.
 fn find_on_path(policy: &ResolvedPolicy) -> Result<PathBuf> {
     let programs = policy.writable_grants().and_earlier().trusted_programs_on_path("runsc")?;
     let first = programs.into_iter().next().map(|program| program.real);

@@ -34,7 +34,11 @@ pub(crate) fn oci_config(policy: &ResolvedPolicy) -> Value {
             "args": [GUEST_PATH, LEAVE_ROOT_ARGUMENT],
             "cwd": "/",
             "user": { "uid": 0, "gid": 0 },
-            "capabilities": { "bounding": capabilities, "permitted": capabilities, "effective": capabilities },
+            "capabilities": {
+                "bounding": capabilities,
+                "permitted": capabilities,
+                "effective": capabilities,
+            },
             "noNewPrivileges": true,
             "rlimits": [{ "type": "RLIMIT_NOFILE", "soft": MAX_OPEN_FILES, "hard": MAX_OPEN_FILES }],
         },
@@ -64,8 +68,8 @@ fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, bool> {
 
     // A path inside a grant is left out, unless it is a writable grant inside a read-only one.
     // Listing it would make `runsc` look it up again by its path in a host folder, where another
-    // sandbox may have planted a symlink meanwhile. Listing it is also unnecessary: a recursive bind
-    // brings the mounts below it, and the host's kernel keeps the read-only ones read-only.
+    // sandbox may have planted a symlink meanwhile. Listing it is also unnecessary: a recursive
+    // bind brings the mounts below it, and the host's kernel keeps the read-only ones read-only.
     binds.retain(|path, writable| {
         let mut ancestors = Path::new(path).ancestors().skip(1);
         match ancestors.find_map(|ancestor| grants.get(ancestor.to_str()?)) {

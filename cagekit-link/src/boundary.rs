@@ -14,7 +14,7 @@ const MAX_REASON_LENGTH: usize = 600;
 
 /// The isolation that a guest runs in, such as a container or a set of namespaces.
 ///
-/// A backend passes its boundary to [`connect`](crate::connect). The link calls
+/// A backend passes its boundary to [`connect`](crate::connect()). The link calls
 /// [`kill`](Self::kill) and then [`remove`](Self::remove) when the sandbox is closed, dropped or
 /// lost. Dropping a boundary must have the same effect as those two methods.
 ///

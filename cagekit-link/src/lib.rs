@@ -2,20 +2,22 @@
 //!
 //! Every cagekit backend works in the same way. It starts the [`guest`], a small static program,
 //! inside some isolation, and gets a byte stream to that program. This crate does the rest:
-//! [`connect`] turns the stream into a [`Sandbox`](cagekit_core::Sandbox), whose commands, file
+//! [`connect()`] turns the stream into a [`Sandbox`](cagekit_core::Sandbox), whose commands, file
 //! calls and sockets all travel over the stream.
 //!
-//! A backend gives [`connect`] two things besides the stream. A [`Boundary`] kills and removes the
+//! A backend gives [`connect()`] two things besides the stream. A [`Boundary`] kills and removes the
 //! isolation. [`Options`] says which protections are in place, and which limits the guest has to
-//! apply itself. The documentation of [`connect`] shows a whole backend.
+//! apply itself. The documentation of [`connect()`] shows a whole backend.
 //!
 //! The guest is not trusted, because the code that runs beside it may take it over. Every frame,
-//! buffer and wait in this crate is bounded, and a guest that breaks the protocol loses its sandbox.
+//! buffer and wait in this crate is bounded, and a guest that breaks the protocol loses its
+//! sandbox.
 //!
 //! # Helpers for backends
 //!
 //! - [`layout`] has the paths, the user and the environment that every sandbox has inside.
-//! - [`system_view`] lists the host's system folders to show, and [`image`] supplies an image instead.
+//! - [`system_view`] lists the host's system folders to show, and [`image`] supplies an image
+//!   instead.
 //! - [`cache`] is a private folder on the host, and [`Owner`] tells when a resource is abandoned.
 //!
 //! [`archive`] moves a whole folder into or out of a running sandbox.

@@ -1,4 +1,4 @@
-//! What a backend tells [`connect`](crate::connect) about the sandbox that it has built.
+//! What a backend tells [`connect`](crate::connect()) about the sandbox that it has built.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,11 +19,11 @@ const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// What [`Options::watch_memory`] counts on Linux and what it misses, for a backend's report.
 #[doc(hidden)]
 pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files, System V objects, \
-    pipes and sockets, which misses the kernel's other records, shared memory that is neither mapped \
-    nor open, the descriptors of a non-dumpable process, in transit or past what it can search, and sockets that sock_diag \
-    does not list";
+    pipes and sockets, which misses the kernel's other records, shared memory that is neither \
+    mapped nor open, the descriptors of a non-dumpable process, in transit or past what it can \
+    search, and sockets that sock_diag does not list";
 
-/// What a backend tells [`connect`](crate::connect) about the sandbox that it has built.
+/// What a backend tells [`connect`](crate::connect()) about the sandbox that it has built.
 ///
 /// Start from [`Options::new`], and change the fields that differ. They have four purposes:
 ///
@@ -55,7 +55,7 @@ pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files,
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// The protections that the backend applied. [`connect`](crate::connect) adds `syscalls`,
+    /// The protections that the backend applied. [`connect`](crate::connect()) adds `syscalls`,
     /// because the guest installs the seccomp filter.
     pub enforcement: Enforcement,
 

@@ -118,7 +118,8 @@ impl SandboxPaths {
     }
 
     /// Fails for a path in a granted folder that the host has deleted, moved or replaced. The
-    /// sandbox still sees the old folder, which the caller would mistake for the host's current one.
+    /// sandbox still sees the old folder, which the caller would mistake for the host's current
+    /// one.
     pub(crate) fn check_grant_exists(&self, path: &str) -> Result<()> {
         if self.granted_folders.is_empty() {
             return Ok(());

@@ -119,7 +119,8 @@ impl Drop for CleanupGuard {
     }
 }
 
-/// Waits for a child process to exit, and reaps it. Returns whether its exit status is known to be 0.
+/// Waits for a child process to exit, and reaps it. Returns whether its exit status is known to be
+/// 0.
 fn reap(pidfd: &OwnedFd) -> Result<bool> {
     let mut poll_fds = [PollFd::new(pidfd, PollFlags::IN)];
     let ready_count = retry_on_intr(|| rustix::event::poll(&mut poll_fds, Some(&EXIT_TIMEOUT)));

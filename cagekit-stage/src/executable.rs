@@ -18,8 +18,8 @@ const FIRST_NON_STANDARD_FD: i32 = 3;
 
 /// The guest as an executable file. All sandboxes share the file, and so share its memory pages.
 ///
-/// Where the system allows it, the file is a sealed memfd, so nothing is written to disk and nothing
-/// can alter its bytes. Otherwise it is in the cache folder.
+/// Where the system allows it, the file is a sealed memfd, so nothing is written to disk and
+/// nothing can alter its bytes. Otherwise it is in the cache folder.
 pub(crate) struct Executable {
     pub(crate) path: PathBuf,
     file: File,
@@ -61,8 +61,8 @@ fn change_time(file: &File) -> io::Result<(i64, i64)> {
     file.metadata().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
 }
 
-/// Opens the guest in the cache folder. The host runs this file unconfined, so it must not be where a
-/// sandbox could have written it.
+/// Opens the guest in the cache folder. The host runs this file unconfined, so it must not be where
+/// a sandbox could have written it.
 fn open_in_cache() -> io::Result<(PathBuf, File)> {
     let writable_grants = WritableGrants::of_earlier_sandboxes();
     let path = writable_grants.follow_trusted("the cached guest", &guest::file()?);

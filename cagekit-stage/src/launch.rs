@@ -191,8 +191,8 @@ impl Stage {
         }
     }
 
-    /// Sends the cgroup's files, and the cores to pin the sandbox to. A send error is ignored, as in
-    /// [`send_order`](Self::send_order).
+    /// Sends the cgroup's files, and the cores to pin the sandbox to. A send error is ignored, as
+    /// in [`send_order`](Self::send_order).
     fn send_controls(&self, files: &ControlFiles, cores: Option<Vec<usize>>) {
         let controls = Controls {
             joins: files.joins.len(),

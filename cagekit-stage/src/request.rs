@@ -17,7 +17,8 @@ use crate::identity::{self, HostUser};
 use crate::launch::{self, Launched};
 use crate::rootfs::Root;
 
-/// The private folders get this many inodes, and one more for every [`BYTES_PER_INODE`] of their size.
+/// The private folders get this many inodes, and one more for every [`BYTES_PER_INODE`] of their
+/// size.
 const BASE_INODES: u64 = 1024;
 const BYTES_PER_INODE: u64 = 4096;
 
@@ -33,7 +34,8 @@ pub struct Request {
     pub(crate) order: Order,
     /// Present only in bare mode.
     pub(crate) private_folder: Option<Arc<PrivateFolder>>,
-    /// The limits of the sandbox's cgroup. They start as the policy's, and a backend may change them.
+    /// The limits of the sandbox's cgroup. They start as the policy's, and a backend may change
+    /// them.
     pub limits: CgroupLimits,
 }
 
@@ -102,8 +104,8 @@ impl Request {
 
     /// Makes the stage run a runtime such as `runsc`, which then starts the guest.
     ///
-    /// Relative source paths in the [`Root`] are resolved against `image`. This method has no effect
-    /// in bare mode.
+    /// Relative source paths in the [`Root`] are resolved against `image`. This method has no
+    /// effect in bare mode.
     pub fn run_runtime(&mut self, argv: Vec<String>, image: Option<&Path>) {
         let Order::Namespaced(plan) = &mut self.order else { return };
         plan.runtime = Some(argv);
@@ -112,8 +114,8 @@ impl Request {
         plan.private_bytes += cagekit_link::guest::BYTES.len() as u64;
     }
 
-    /// Builds the boundary. If the future is dropped, the launch still finishes, and the boundary is
-    /// then removed.
+    /// Builds the boundary. If the future is dropped, the launch still finishes, and the boundary
+    /// is then removed.
     pub async fn launch(self) -> Result<Launched> {
         let backend = self.backend;
         let result = match tokio::task::spawn_blocking(|| launch::launch(self)).await {

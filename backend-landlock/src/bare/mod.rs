@@ -3,7 +3,8 @@
 //! A bare sandbox has no mounts, so it uses host paths where they are. Its own folders are in one
 //! private folder on the host, and the link maps usual paths such as `/workspace` to them.
 //!
-//! [`paths`] decides which host paths Landlock allows, and [`report`] builds the enforcement report.
+//! [`paths`] decides which host paths Landlock allows, and [`report`] builds the enforcement
+//! report.
 
 mod paths;
 mod report;

@@ -1,8 +1,8 @@
 //! Decides which host paths a bare sandbox may use.
 //!
 //! Bare mode has no mounts, so a path cannot be shown anywhere but where it is. Landlock can only
-//! add to the access that a parent folder has, so a path cannot be hidden or made read-only inside a
-//! writable folder. A policy that needs either is refused.
+//! add to the access that a parent folder has, so a path cannot be hidden or made read-only inside
+//! a writable folder. A policy that needs either is refused.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -81,7 +81,8 @@ pub(super) fn landlock_rules(
             rules.push((path, Access::Device));
         }
     }
-    // The private folder itself can only be listed, so its subfolders cannot be removed or replaced.
+    // The private folder itself can only be listed, so its subfolders cannot be removed or
+    // replaced.
     rules.push((private_folder.path().into(), Access::List));
     for path in grants.paths() {
         rules.push((path.clone(), Access::Write));
@@ -118,8 +119,8 @@ struct MountPaths {
     hidden: Vec<PathBuf>,
 }
 
-/// Sorts the policy's mounts into readable and hidden paths. Fails for a mount whose effect Landlock
-/// cannot give.
+/// Sorts the policy's mounts into readable and hidden paths. Fails for a mount whose effect
+/// Landlock cannot give.
 fn classify_mounts(
     policy: &ResolvedPolicy,
     grants: &WritableGrants,

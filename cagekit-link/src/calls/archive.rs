@@ -1,8 +1,9 @@
 //! Moves a whole folder into or out of a sandbox, as one stream.
 //!
 //! An archive is a sequence of [`Item`]s: folders, files and links. Each file's content follows its
-//! item. [`read`] passes a sandbox's folder to a closure through a [`Reader`], and [`write`](fn@write) applies
-//! what a closure puts into a [`Writer`]. Both closures run on a thread that may block.
+//! item. [`read`] passes a sandbox's folder to a closure through a [`Reader`], and
+//! [`write`](fn@write) applies what a closure puts into a [`Writer`]. Both closures run on a thread
+//! that may block.
 //!
 //! # Example
 //!

@@ -136,8 +136,8 @@ impl Searcher {
     fn matches_glob(&self, path: &[u8]) -> bool {
         match &self.glob {
             None => true,
-            // A NUL in the glob means that it has a name that is not UTF-8, escaped as in a listing.
-            // The path must be escaped in the same way.
+            // A NUL in the glob means that it has a name that is not UTF-8, escaped as in a
+            // listing. The path must be escaped in the same way.
             Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(spell_path(path)),
             Some(glob) => glob.is_match(OsStr::from_bytes(path)),
         }

@@ -167,7 +167,8 @@ impl Unpacker {
         Ok(())
     }
 
-    /// Skips an item, and reports it unless nothing is lost, as when the host has an identical copy.
+    /// Skips an item, and reports it unless nothing is lost, as when the host has an identical
+    /// copy.
     fn leave_out(&mut self, item: Item, reader: &mut Reader) -> Result<()> {
         let is_lost = match &item.kind {
             Kind::Folder => {

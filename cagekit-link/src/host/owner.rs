@@ -47,7 +47,8 @@ impl Owner {
         })
     }
 
-    /// Whether `name` has the form `{prefix}{owner}-{anything}`, and that owner has certainly ended.
+    /// Whether `name` has the form `{prefix}{owner}-{anything}`, and that owner has certainly
+    /// ended.
     pub fn has_outlived_maker(&self, name: &OsStr, prefix: &str) -> bool {
         let maker = name.to_str().and_then(|name| name.strip_prefix(prefix)?.split('-').next());
         maker.and_then(Self::parse).is_some_and(|maker| self.has_outlived(&maker))
@@ -63,7 +64,8 @@ impl Owner {
         }
         match start_time(&other.pid.to_string()) {
             Ok(start_time) => start_time != other.start_time,
-            // `/proc` may hide another user's processes, so ask the kernel whether the id is in use.
+            // `/proc` may hide another user's processes, so ask the kernel whether the id is in
+            // use.
             Err(_) => rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH),
         }
     }

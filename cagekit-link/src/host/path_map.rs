@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 pub struct PathMap {
     /// Each usual folder, with its real path.
     pub moved_folders: Vec<(&'static str, String)>,
-    /// Real host folders. A path inside one is never mapped, even if it is also inside a usual folder.
+    /// Real host folders. A path inside one is never mapped, even if it is also inside a usual
+    /// folder.
     pub real_folders: Vec<PathBuf>,
 }
 

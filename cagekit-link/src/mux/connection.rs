@@ -39,7 +39,8 @@ pub(crate) struct Link {
     state: Mutex<Result<Connection>>,
     /// Limits the open streams to [`MAX_CALLS`].
     permits: Arc<Semaphore>,
-    /// `None` once the boundary has been removed, so that a closed sandbox holds no file descriptor.
+    /// `None` once the boundary has been removed, so that a closed sandbox holds no file
+    /// descriptor.
     boundary: Mutex<Option<Arc<dyn Boundary>>>,
     /// The result of removing the boundary, which is done only once.
     removal: OnceCell<Result<()>>,

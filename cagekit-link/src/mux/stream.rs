@@ -63,7 +63,8 @@ enum Alarm {
 /// A lane from the guest.
 #[derive(Default)]
 struct InboundLane {
-    /// One buffer holds the bytes of all frames, so tiny frames cost no more memory than large ones.
+    /// One buffer holds the bytes of all frames, so tiny frames cost no more memory than large
+    /// ones.
     buffer: VecDeque<u8>,
     /// How many bytes have been received and not yet credited back to the guest.
     window_used: usize,
@@ -201,7 +202,8 @@ impl Stream {
         self.changed.notify_waiters();
     }
 
-    /// Marks a command as killed by the memory limit, which killed the guest before it could say so.
+    /// Marks a command as killed by the memory limit, which killed the guest before it could say
+    /// so.
     pub(crate) fn end_out_of_memory(&self) {
         if !self.is_command {
             return;

@@ -120,7 +120,8 @@ impl Verdict {
     }
 }
 
-/// Compiles code that returns `action` if all conditions hold, and otherwise jumps past its own end.
+/// Compiles code that returns `action` if all conditions hold, and otherwise jumps past its own
+/// end.
 fn compile_case(conditions: &[Condition], action: Action) -> Filter {
     // The code is built backwards, so that each jump knows how far away the end is.
     let mut code = vec![(RETURN, 0, 0, action.value())];

@@ -114,7 +114,8 @@ fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> 
         by_number.insert(number, by_name.get(name).copied().unwrap_or(&refused));
     }
 
-    // A call newer than this table looks unimplemented, so that libraries fall back on an older one.
+    // A call newer than this table looks unimplemented, so that libraries fall back on an older
+    // one.
     let unknown = Verdict::always(Action::Errno(ENOSYS));
     bpf::compile(arch.id(), &by_number, &unknown)
 }

@@ -116,7 +116,8 @@ pub(super) fn rules(mark_key: u64, variant: Variant) -> Vec<Rule> {
     rules.extend(no_stalling_the_guest());
     rules.extend(unchangeable_limits(mark_key));
     if variant == Variant::Gvisor {
-        // For a symlink, gVisor's gofer fails these calls with an error that `ls -l` complains about.
+        // For a symlink, gVisor's gofer fails these calls with an error that `ls -l` complains
+        // about.
         rules.push(("lgetxattr llistxattr", Verdict::always(Errno(EOPNOTSUPP))));
         rules.extend(no_signals_through_descriptors());
     }
@@ -137,8 +138,8 @@ fn no_set_id_files() -> [Rule; 4] {
     const SET_ID_BITS: u32 = 0o6000;
     const O_CREAT_OR_TMPFILE: u32 = 0o100 | 0o2000_0000;
     let mode_at = |index| allowed().except(Errno(EPERM), [HasAnyBit(index, SET_ID_BITS)]);
-    // The mode follows the flags. Unless the call creates a file, the kernel ignores the mode, which
-    // is then often garbage.
+    // The mode follows the flags. Unless the call creates a file, the kernel ignores the mode,
+    // which is then often garbage.
     let open_with_flags_at = |index| {
         allowed().except(
             Errno(EPERM),
@@ -190,8 +191,8 @@ fn reduce_kernel_attack_surface() -> [Rule; 4] {
 
 /// Allows only the common socket families and protocols.
 ///
-/// A network namespace does not confine every family: `AF_VSOCK` reaches the hypervisor even from an
-/// empty one. Rare families and protocols are also where kernel bugs tend to be.
+/// A network namespace does not confine every family: `AF_VSOCK` reaches the hypervisor even from
+/// an empty one. Rare families and protocols are also where kernel bugs tend to be.
 fn socket_families() -> [Rule; 3] {
     const AF_UNIX: u32 = 1;
     const AF_INET: u32 = 2;
@@ -223,8 +224,8 @@ fn socket_families() -> [Rule; 3] {
     ]
 }
 
-/// Stops commands from signalling the guest or changing how it is scheduled. They run as the guest's
-/// user, and could otherwise slow down the process that watches and kills them.
+/// Stops commands from signalling the guest or changing how it is scheduled. They run as the
+/// guest's user, and could otherwise slow down the process that watches and kills them.
 fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 5] {
     const PRIO_PROCESS: u32 = 0;
     const IOPRIO_WHO_PROCESS: u32 = 1;
@@ -245,7 +246,8 @@ fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 5] {
 /// Refuses signals that are sent through a file descriptor, whose target a filter cannot see. On
 /// gVisor they could stop or kill the guest.
 ///
-/// `F_SETSIG` is refused only for `SIGKILL` and `SIGSTOP`, because the guest blocks every other signal.
+/// `F_SETSIG` is refused only for `SIGKILL` and `SIGSTOP`, because the guest blocks every other
+/// signal.
 fn no_signals_through_descriptors() -> [Rule; 2] {
     const F_SETSIG: u32 = 10;
     const SIGKILL: u32 = 9;
@@ -279,8 +281,8 @@ fn no_leases() -> Verdict {
 /// Stops commands from changing two resource limits.
 ///
 /// `RLIMIT_RSS` marks a command's processes, so that a kill finds them all. `RLIMIT_CORE` keeps a
-/// crash from reaching the host's crash handler. When a process simply sets either limit for itself,
-/// the call does nothing and appears to succeed.
+/// crash from reaching the host's crash handler. When a process simply sets either limit for
+/// itself, the call does nothing and appears to succeed.
 fn unchangeable_limits(mark_key: u64) -> [Rule; 2] {
     const RLIMIT_CORE: u32 = 4;
     const RLIMIT_RSS: u32 = 5;

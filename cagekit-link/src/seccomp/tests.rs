@@ -1,5 +1,5 @@
-//! Runs the compiled filters of both architectures in a small BPF interpreter. The conformance suite
-//! tests the native filter against the kernel.
+//! Runs the compiled filters of both architectures in a small BPF interpreter. The conformance
+//! suite tests the native filter against the kernel.
 
 use super::bpf::Action::{self, Allow, Broker, Errno, Kill};
 use super::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, RETURN};

@@ -1,7 +1,7 @@
 //! The host's part of a launch without namespaces.
 //!
-//! A bare sandbox has no user namespace and no tmpfs. So the host must pick a real user for it, with
-//! [`choose_user`], and give it a [`PrivateFolder`] on the host's own file system.
+//! A bare sandbox has no user namespace and no tmpfs. So the host must pick a real user for it,
+//! with [`choose_user`], and give it a [`PrivateFolder`] on the host's own file system.
 
 mod private;
 mod user;

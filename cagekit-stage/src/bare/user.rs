@@ -21,8 +21,9 @@ const NOBODY_IDS: Ids = Ids { uid: NOBODY, gid: NOBODY };
 /// Chooses the user of a bare sandbox.
 ///
 /// An ordinary caller's sandbox runs as the caller. A root caller's runs as the owner of the first
-/// writable grant, or of the first grant that `nobody` cannot read. If there is no such grant it runs
-/// as `nobody`, who has a name in `/etc/passwd`. It runs as root only if there is no other choice.
+/// writable grant, or of the first grant that `nobody` cannot read. If there is no such grant it
+/// runs as `nobody`, who has a name in `/etc/passwd`. It runs as root only if there is no other
+/// choice.
 pub fn choose_user(policy: &ResolvedPolicy) -> HostUser {
     let caller = HostUser::caller();
     if caller.ids.uid != 0 || !can_manage_other_users() {

@@ -23,7 +23,8 @@ const MAX_ANSWER_BYTES: u64 = 4096;
 
 /// The folders in which system programs are looked for. The last one is for NixOS.
 ///
-/// `PATH` is not used, because it may lead to a project that another process's sandbox has written to.
+/// `PATH` is not used, because it may lead to a project that another process's sandbox has written
+/// to.
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/bin", "/run/current-system/sw/bin"];
 
 /// A systemd service manager.
@@ -74,8 +75,8 @@ impl Manager {
         value.map(str::to_owned).ok_or_else(|| unexpected_answer(&answer))
     }
 
-    /// Asks for a delegated scope that holds the process `pid`. A `max_tasks` of `u64::MAX` means no
-    /// limit.
+    /// Asks for a delegated scope that holds the process `pid`. A `max_tasks` of `u64::MAX` means
+    /// no limit.
     pub(super) fn start_scope(
         self,
         name: &str,

@@ -97,8 +97,8 @@ impl Drop for Group {
     }
 }
 
-/// Retries while the cgroup is busy, because the kernel may still count a process for a moment after
-/// the process has been reaped.
+/// Retries while the cgroup is busy, because the kernel may still count a process for a moment
+/// after the process has been reaped.
 fn remove_group_folder(folder: &Path) {
     let mut retries = 0;
     while fs::remove_dir(folder).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {

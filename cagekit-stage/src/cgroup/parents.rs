@@ -111,8 +111,8 @@ impl Parents {
     }
 }
 
-/// Removes the groups that dead host processes left in or beside the caller's own, and returns their
-/// paths. Unlike [`Parents::get`], this function moves no process.
+/// Removes the groups that dead host processes left in or beside the caller's own, and returns
+/// their paths. Unlike [`Parents::get`], this function moves no process.
 pub(crate) fn remove_abandoned_groups() -> Vec<PathBuf> {
     let Ok(caller) = Caller::read() else { return Vec::new() };
     let mut removed = Vec::new();
@@ -169,8 +169,8 @@ impl Caller {
 
     /// The group of the v2 hierarchy in which sandboxes' groups go.
     ///
-    /// A group that has processes cannot enable controllers for its children, unless it is the root.
-    /// So a sandbox's group goes beside the caller's group, and not inside it.
+    /// A group that has processes cannot enable controllers for its children, unless it is the
+    /// root. So a sandbox's group goes beside the caller's group, and not inside it.
     fn v2_parent(&self) -> Result<PathBuf, NoCgroup> {
         let Some(group) = self.own_group(Hierarchy::V2) else {
             return Err(NoCgroup::unavailable("no cgroup file system is mounted"));
@@ -195,7 +195,8 @@ impl Caller {
         if can_manage(&parent) { Ok(parent) } else { Err(not_permitted()) }
     }
 
-    /// The parent for one controller, or the reason that it has none. The outer error is a shortage.
+    /// The parent for one controller, or the reason that it has none. The outer error is a
+    /// shortage.
     fn parent(
         &self,
         controller: &str,
@@ -227,7 +228,8 @@ impl Caller {
     }
 }
 
-/// Enables a controller for the children of a v2 group, if necessary. Returns whether it is enabled.
+/// Enables a controller for the children of a v2 group, if necessary. Returns whether it is
+/// enabled.
 fn enable_for_children(folder: &Path, controller: &str) -> io::Result<bool> {
     const FILE: &str = "cgroup.subtree_control";
     if lists_controller(folder, FILE, controller)? {

@@ -1,7 +1,7 @@
 //! Gets a desktop user a delegated cgroup, by moving this process to a transient scope.
 //!
-//! A login session's cgroup belongs to root, so the kernel does not let the user's processes leave it
-//! without systemd's help. Commands start in the host's cgroup. They can therefore join their
+//! A login session's cgroup belongs to root, so the kernel does not let the user's processes leave
+//! it without systemd's help. Commands start in the host's cgroup. They can therefore join their
 //! sandbox's group only if the host has moved out of the session first.
 
 use std::io::{self, PipeWriter};
@@ -23,7 +23,8 @@ use super::unit::{Unit, unit_name, user_of_manager};
 const OPT_OUT_VARIABLE: &str = "CAGEKIT_SYSTEMD_SCOPE";
 const CURE: &str = "start it with `systemd-run --user --scope -p Delegate=yes`";
 
-/// The files that may hold a group's limits. A process that left the group would escape those limits.
+/// The files that may hold a group's limits. A process that left the group would escape those
+/// limits.
 const LIMIT_FILES: [&str; 7] = [
     "memory.max",
     "memory.high",
@@ -57,7 +58,8 @@ trap '' HUP
 ) &
 "#;
 
-/// Moves this process from `old_scope` to a new, delegated scope, and returns the new scope's folder.
+/// Moves this process from `old_scope` to a new, delegated scope, and returns the new scope's
+/// folder.
 pub(super) fn move_to_delegated_scope(
     old_scope: &Unit,
     owner: &Owner,
@@ -84,8 +86,8 @@ pub(super) fn move_to_delegated_scope(
     Ok(folder)
 }
 
-/// Returns the manager to ask and the folder of the slice for the new scope, or `None` if the process
-/// must stay where it is.
+/// Returns the manager to ask and the folder of the slice for the new scope, or `None` if the
+/// process must stay where it is.
 ///
 /// The process only ever leaves a login session or an application's scope. Any other scope, such as
 /// a container's or a snap's, may confine its processes in ways that cannot be seen from here.
@@ -149,7 +151,8 @@ fn start_keepalive(manager: Manager, scope: &str, folder: &Path) -> Result<PipeW
     shell.arg(system_program("systemctl")?).args([manager.flag(), "--no-block", "stop", scope]);
     shell.envs(manager.environment()).process_group(0);
     let mut shell = shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    // The outer shell exits at once. Waiting fails only if the host program reaps all children itself.
+    // The outer shell exits at once. Waiting fails only if the host program reaps all children
+    // itself.
     let _ = shell.wait();
     Ok(writer)
 }

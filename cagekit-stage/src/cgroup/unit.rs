@@ -134,8 +134,8 @@ fn move_processes_to_subgroup(parent: &Path) -> io::Result<()> {
         }
         fs::create_dir_all(&host_group)?;
         for process in processes.lines() {
-            // A failure is ignored, because the process may have ended. If it stays in `parent`, the
-            // controllers cannot be enabled, and that failure is reported.
+            // A failure is ignored, because the process may have ended. If it stays in `parent`,
+            // the controllers cannot be enabled, and that failure is reported.
             let _ = unless_short(write_value(&host_group, "cgroup.procs", process))?;
         }
     }

@@ -14,8 +14,8 @@ use cagekit_link::{layout, system_view};
 
 /// A description of a root file system.
 ///
-/// Some methods take a `prefix`, which they put in front of every path that they add. gVisor uses it
-/// to build the sandbox's root in a subfolder of the root that `runsc` sees.
+/// Some methods take a `prefix`, which they put in front of every path that they add. gVisor uses
+/// it to build the sandbox's root in a subfolder of the root that `runsc` sees.
 ///
 /// # Example
 ///
@@ -112,7 +112,8 @@ impl Root {
         self.nodes.keys().chain(targets).map(String::as_str)
     }
 
-    /// Whether there is a node at `path`. A plain folder, which only holds other nodes, does not count.
+    /// Whether there is a node at `path`. A plain folder, which only holds other nodes, does not
+    /// count.
     pub fn has_node(&self, path: &str) -> bool {
         self.nodes.get(path).is_some_and(|kind| *kind != NodeKind::Folder)
     }
