@@ -101,7 +101,9 @@ pub mod backend {
         Command, Connection, Datagrams, Duplex, Edit, Listener, Loopback, Query, ReadOptions,
         RunRequest,
     };
-    pub use cagekit_link::{Boundary, Ending, MAX_CALLS, Options, connect, guest, layout};
+    pub use cagekit_link::{
+        Boundary, BoundaryFeatures, Ending, MAX_CALLS, Options, connect, guest, layout,
+    };
 }
 
 /// Returns a new [`Builder`]. With no settings, a sandbox has a private workspace and no network.

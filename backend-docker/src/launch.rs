@@ -119,7 +119,7 @@ async fn start(
     let applied = Applied { daemon, host_config, limits, warnings: &container.warnings };
     options.enforcement = report::enforcement(policy, plan, &applied);
     options.watch_memory = !limits.memory;
-    options.own_namespaces = true;
+    options.boundary.own_namespaces = true;
     let (from_guest, boundary) = boundary::new(container, streams.output);
     let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
     Ok((sandbox, limits))
