@@ -16,7 +16,10 @@ fn as_values(records: &[Record]) -> Vec<Value> {
 /// Each record's event, tool and decision.
 fn outline(records: &[Record]) -> Vec<String> {
     let words = |record: &Value| {
-        Vec::from_iter(["event", "tool", "decision"].iter().filter_map(|key| record[key].as_str()))
+        ["event", "tool", "decision"]
+            .iter()
+            .filter_map(|key| record[key].as_str())
+            .collect::<Vec<_>>()
             .join(" ")
     };
     as_values(records).iter().map(words).collect()
@@ -72,10 +75,15 @@ async fn every_sink_gets_the_whole_story() {
 #[tokio::test]
 async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
     let workspace = tempfile::tempdir().unwrap();
-    let (is_down, seen) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(Vec::new())));
-    let (down, log, ran) = (is_down.clone(), seen.clone(), workspace.path().join("ran"));
+    let is_down = Arc::new(AtomicBool::new(false));
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let down = is_down.clone();
+    let log = seen.clone();
+    let ran = workspace.path().join("ran");
     let sink = audit::from_fn(move |_| {
-        let (down, log, ran) = (down.clone(), log.clone(), ran.clone());
+        let down = down.clone();
+        let log = log.clone();
+        let ran = ran.clone();
         async move {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
             log.lock().unwrap().push(ran.exists());
@@ -103,7 +111,8 @@ async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
 #[tokio::test]
 async fn calls_are_refused_once_the_log_is_truncated() {
     for (name, truncated) in [("a.jsonl", "a.jsonl"), ("a.db", "a.db"), ("a.db", "a.db-wal")] {
-        let (folder, workspace) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let workspace = tempfile::tempdir().unwrap();
         let builder = builder().workspace(workspace.path()).audit(folder.path().join(name));
         let sandbox = builder.start().await.unwrap();
         sh(&sandbox, ": > before").await;

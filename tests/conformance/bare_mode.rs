@@ -53,14 +53,16 @@ fn facts(path: &Path) -> (u32, i64, i64, u64) {
 
 #[tokio::test]
 async fn only_a_writable_grants_files_can_be_changed() {
-    let (outside, readable) = (canary_folder(), canary_folder());
+    let outside = canary_folder();
+    let readable = canary_folder();
     let (sandbox, workspace) = as_the_caller(bare().mount(readable.path())).await;
     assert_eq!(
         read(readable.path().join("canary")),
         sh(&sandbox, &format!("cat {}/*", readable.path().display())).await
     );
     for path in [&outside, &readable].map(|folder| folder.path().join("canary")) {
-        let (before, mut cases) = (facts(&path), changes(&path));
+        let before = facts(&path);
+        let mut cases = changes(&path);
         cases.push((format!("os.link({path:?}, 'hard')"), "EXDEV"));
         cases.push((format!("os.open({path:?}, os.O_TRUNC)"), "EACCES"));
         cases.push((format!("os.open({path:?}, os.O_TRUNC | 3)"), "EACCES"));
@@ -170,7 +172,8 @@ async fn its_own_processes_can_be_signalled_and_scheduled() {
 async fn no_other_way_leads_to_a_hosts_socket() {
     let (folder, (sandbox, _workspace)) =
         (tempfile::tempdir().unwrap(), as_the_caller(bare()).await);
-    let (stream, datagrams) = (folder.path().join("stream"), folder.path().join("datagrams"));
+    let stream = folder.path().join("stream");
+    let datagrams = folder.path().join("datagrams");
     let _listeners =
         (UnixListener::bind(&stream).unwrap(), UnixDatagram::bind(&datagrams).unwrap());
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -264,7 +267,8 @@ pub(crate) async fn assert_apart(first: &SandboxHandle, second: &SandboxHandle) 
     let hold = "import socket as s, time; held = [s.create_server(('', 4242))] + [\
                 s.create_server(name, family=s.AF_UNIX) for name in ['sock', '\\0name']]; \
                 open('up', 'w').write(repr([it.getsockname() for it in held])); time.sleep(2000)";
-    let (pid, folder) = (first.spawn(["python3", "-c", hold]).await.unwrap().pid, first.workdir());
+    let pid = first.spawn(["python3", "-c", hold]).await.unwrap().pid;
+    let folder = first.workdir();
     eventually("it holds them", async || {
         first.files().read("up").await.is_ok_and(|it| !it.is_empty())
     })
@@ -419,8 +423,8 @@ async fn nothing_is_left_whoever_dies() {
     let mut host =
         tokio::process::Command::from(rerun(NAME, outside.path().to_str().unwrap(), &[]));
     let mut host = host.stdout(Stdio::piped()).spawn().unwrap();
-    let (mut lines, mut line) =
-        (BufReader::new(host.stdout.take().unwrap()).lines(), String::new());
+    let mut lines = BufReader::new(host.stdout.take().unwrap()).lines();
+    let mut line = String::new();
     while !line.starts_with("ready ") {
         line = lines.next_line().await.unwrap().unwrap();
     }
@@ -447,7 +451,8 @@ fn kill(pid: u32, signal: Signal) {
 #[tokio::test]
 async fn calls_fail_closed_once_the_broker_is_dead() {
     let (sandbox, workspace) = as_the_caller(bare()).await;
-    let (guest, broker) = (guest_of(&sandbox).await, broker_of(&sandbox).await);
+    let guest = guest_of(&sandbox).await;
+    let broker = broker_of(&sandbox).await;
     let cases = [
         (format!("os.kill({broker}, 0)"), "EPERM"),
         (format!("open('/proc/{broker}/mem')"), "EACCES"),

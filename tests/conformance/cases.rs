@@ -14,7 +14,7 @@ fn bytes(value: &Value) -> Vec<u8> {
 }
 
 fn hex(bytes: &[u8]) -> Value {
-    json!({ "hex": String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))) })
+    json!({ "hex": bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>() })
 }
 
 fn text(value: &Value) -> &str {
@@ -63,8 +63,11 @@ async fn run(sandbox: &SandboxHandle, command: &Value, with: &Value) -> Result<V
 }
 
 async fn call(it: &mut SandboxHandle, kept: &mut Option<Snapshot>, step: &Value) -> Result<Value> {
-    let (args, with, files) = (&step["args"], &step["with"], it.files());
-    let (first, is_recursive) = (args[0].as_str().unwrap_or_default(), with["recursive"] == true);
+    let args = &step["args"];
+    let with = &step["with"];
+    let files = it.files();
+    let first = args[0].as_str().unwrap_or_default();
+    let is_recursive = with["recursive"] == true;
     let id = args[0].as_u64().unwrap_or_default() as u32;
     Ok(match text(&step["call"]) {
         "id" => json!(it.id()),

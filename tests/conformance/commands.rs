@@ -242,9 +242,9 @@ async fn many_calls_run_at_once_and_each_gets_its_own_output() {
     let sandbox = sandbox().await;
     // None can end until all have started.
     let meet = |n| format!(": > {n}; until [ -e go ]; do sleep 0.2; done; cat; echo {n}");
-    let runs = Vec::from_iter(
-        (0..48).map(|n| tokio::spawn(sandbox.run(meet(n)).stdin(format!("{n}=")).into_future())),
-    );
+    let runs: Vec<_> = (0..48)
+        .map(|n| tokio::spawn(sandbox.run(meet(n)).stdin(format!("{n}=")).into_future()))
+        .collect();
     eventually("all start", async || sandbox.files().list(".").await.unwrap().len() == 48).await;
     sandbox.files().write("go", "").await.unwrap();
     for (n, run) in runs.into_iter().enumerate() {
@@ -252,10 +252,12 @@ async fn many_calls_run_at_once_and_each_gets_its_own_output() {
     }
 
     let more_than_fit = cagekit::backend::MAX_CALLS * 2;
-    let writes = Vec::from_iter((0..more_than_fit).map(|n| {
-        let sandbox = sandbox.clone();
-        tokio::spawn(async move { sandbox.files().write(&format!("many/{n}"), "x").await })
-    }));
+    let writes: Vec<_> = (0..more_than_fit)
+        .map(|n| {
+            let sandbox = sandbox.clone();
+            tokio::spawn(async move { sandbox.files().write(&format!("many/{n}"), "x").await })
+        })
+        .collect();
     for write in writes {
         write.await.unwrap().unwrap();
     }

@@ -10,7 +10,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn host_files_cannot_be_read_or_changed() {
-    let (outside, sandbox) = (canary_folder(), sandbox().await);
+    let outside = canary_folder();
+    let sandbox = sandbox().await;
     let canary = outside.path().join("canary");
     let refusal = host_path_error();
     let mut cases = vec![
@@ -55,7 +56,8 @@ async fn the_system_is_read_only() {
 
 #[tokio::test]
 async fn a_link_leads_no_file_call_outside() {
-    let (outside, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
+    let outside = canary_folder();
+    let workspace = tempfile::tempdir().unwrap();
     let sandbox = start(builder().workspace(workspace.path())).await;
     sandbox.run(["ln", "-s", outside.path().to_str().unwrap(), "door"]).check(true).await.unwrap();
 
@@ -87,8 +89,10 @@ async fn a_link_leads_no_file_call_outside() {
 
 #[tokio::test]
 async fn the_hosts_sockets_hear_nothing() {
-    let (folder, sandbox) = (tempfile::tempdir().unwrap(), sandbox().await);
-    let (path, name) = (folder.path().join("socket"), sandbox.id());
+    let folder = tempfile::tempdir().unwrap();
+    let sandbox = sandbox().await;
+    let path = folder.path().join("socket");
+    let name = sandbox.id();
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let unix = UnixListener::bind(&path).unwrap();
@@ -96,7 +100,8 @@ async fn the_hosts_sockets_hear_nothing() {
     let unnamed = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
     tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
     unix.set_nonblocking(true).and(unnamed.set_nonblocking(true)).unwrap();
-    let (tcp_port, udp_port) = (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
+    let tcp_port = tcp.local_addr().unwrap().port();
+    let udp_port = udp.local_addr().unwrap().port();
     let datagram = "socket.socket(type=socket.SOCK_DGRAM)";
     // On a loopback of the sandbox's own, a datagram is sent and nobody receives it.
     let datagram_result = if has(OwnNetwork) { "ok" } else { "EACCES" };
@@ -151,7 +156,8 @@ async fn host_processes_cannot_be_seen_or_touched() {
 
 #[tokio::test]
 async fn two_sandboxes_share_nothing() {
-    let (first, second) = (sandbox().await, sandbox().await);
+    let first = sandbox().await;
+    let second = sandbox().await;
     if !has(OwnRoot) {
         return crate::bare_mode::assert_apart(&first, &second).await;
     }
@@ -264,8 +270,8 @@ async fn other_abis_are_refused() {
                 code = ctypes.addressof(ctypes.c_char.from_buffer(m)); \
                 ctypes.CFUNCTYPE(ctypes.c_int)(code)() == os.getpid() or os.stat('/no/such')";
     let x32 = "syscall(0x40000027, 0)";
-    let (inside, outside) =
-        (attempts(&sandbox().await, &[i386, x32]).await, unconfined_attempts(&[i386]));
+    let inside = attempts(&sandbox().await, &[i386, x32]).await;
+    let outside = unconfined_attempts(&[i386]);
     // gVisor has no other ABI. On a kernel without one, the instruction faults before any filter.
     let refusal = if outside == ["ok"] { "SIGSYS" } else { "SIGSEGV" };
     assert_eq!(inside, [if has(HostKernel) { refusal } else { "ENOENT" }, "ENOSYS"]);

@@ -26,7 +26,7 @@ fn assert_names_the_limit(error: Error) {
 }
 
 fn take_all_but(spare: usize) -> Vec<File> {
-    let mut taken = Vec::from_iter(std::iter::from_fn(|| File::open("/dev/null").ok()));
+    let mut taken: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
     taken.truncate(taken.len() - spare);
     taken
 }

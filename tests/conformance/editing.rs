@@ -11,7 +11,7 @@ use crate::support::*;
 async fn an_edit_is_exact_and_keeps_line_ends_encoding_and_mode() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
-    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     let cases: [(&[u8], &[u8]); 5] = [
         (b"a\nb\nc", "é\nB\nc".as_bytes()),
         (b"a\r\nb\r\nc\r\n", "é\r\nB\r\nc\r\n".as_bytes()),
@@ -58,7 +58,7 @@ async fn a_search_finds_lines_and_names_within_bounds() {
     let files = sandbox.files();
     let found = async |search: cagekit::Search<'_>| {
         let matches = search.await.unwrap().matches.into_iter();
-        Vec::from_iter(matches.map(|one| format!("{}:{}:{}", one.path, one.line, one.text)))
+        matches.map(|one| format!("{}:{}:{}", one.path, one.line, one.text)).collect::<Vec<_>>()
     };
     assert_eq!(
         found(files.search(r"^two \d$").ignore_case(true)).await,

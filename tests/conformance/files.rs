@@ -10,7 +10,8 @@ use crate::support::*;
 #[tokio::test]
 async fn bytes_and_odd_names_survive_the_round_trip() {
     let sandbox = sandbox().await;
-    let (files, bytes) = (sandbox.files(), Vec::from_iter(0..=255));
+    let files = sandbox.files();
+    let bytes: Vec<_> = (0..=255).collect();
     let temporary = format!("{}/x", temporary_folder(&sandbox).await);
     for path in ["a/b/c.bin", &temporary, "-rf", "it's $(a) \"name\"\n*", "日本語/é"] {
         files.write(path, &bytes).await.unwrap();
@@ -77,7 +78,7 @@ async fn stat_and_list_describe_what_is_there() {
     assert_eq!(files.stat("pipe").await.unwrap().kind, FileKind::Other);
 
     let paths =
-        |listing: cagekit::Listing| Vec::from_iter(listing.into_iter().map(|entry| entry.path));
+        |listing: cagekit::Listing| listing.into_iter().map(|entry| entry.path).collect::<Vec<_>>();
     assert_eq!(paths(files.list("link").await.unwrap()), ["e", "f"]);
     let all = [".hidden", "d", "d/e", "d/f", "d.x", "link", "pipe"];
     assert_eq!(paths(files.list_recursive(".").await.unwrap()), all);

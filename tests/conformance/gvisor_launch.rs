@@ -13,7 +13,9 @@ fn gvisor() -> Builder {
 
 #[tokio::test]
 async fn a_folder_can_be_the_root_and_its_links_stay_inside() {
-    let (outside, data, root) = (canary_folder(), canary_folder(), tempfile::tempdir().unwrap());
+    let outside = canary_folder();
+    let data = canary_folder();
+    let root = tempfile::tempdir().unwrap();
     let path = |name: &str| root.path().join(name);
     fs::set_permissions(&root, PermissionsExt::from_mode(0o755)).unwrap();
     ["bin", "etc"].iter().for_each(|folder| fs::create_dir(path(folder)).unwrap());
@@ -163,7 +165,8 @@ async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
             "gvisor_launch::the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs";
         return assert_passes(rerun(name, "alone", &[]));
     }
-    let (folder, elsewhere) = (copy_of_runsc(), tempfile::tempdir().unwrap());
+    let folder = copy_of_runsc();
+    let elsewhere = tempfile::tempdir().unwrap();
     let sidecars = folder.path().join("gvisor-bin");
     fs::copy("/usr/bin/true", sidecars.join("plain")).unwrap();
     fs::copy("/usr/bin/true", elsewhere.path().join("target")).unwrap();
@@ -190,7 +193,8 @@ async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
 
 #[tokio::test]
 async fn a_program_beside_runsc_that_a_sandbox_could_write_is_refused() {
-    let (folder, workspace) = (copy_of_runsc(), tempfile::tempdir().unwrap());
+    let folder = copy_of_runsc();
+    let workspace = tempfile::tempdir().unwrap();
     let sidecars = folder.path().join("gvisor-bin");
     fs::copy("/usr/bin/true", workspace.path().join("program")).unwrap();
     symlink(workspace.path().join("program"), sidecars.join("linked")).unwrap();
@@ -207,7 +211,8 @@ async fn a_program_beside_runsc_that_a_sandbox_could_write_is_refused() {
 
 #[tokio::test]
 async fn a_key_that_the_backend_cannot_apply_is_refused() {
-    let (folder, on) = (tempfile::tempdir().unwrap(), |name| cagekit::builder().backend(name));
+    let folder = tempfile::tempdir().unwrap();
+    let on = |name| cagekit::builder().backend(name);
     let cases = [
         (on("landlock").image("debian"), "cannot apply `image`"),
         (on("auto").build_script("true"), "cannot apply `build_script`"),

@@ -21,9 +21,11 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
         "UTF-8 1"
     );
     let names = sandbox.run(["env"]).await.unwrap();
-    let names = Vec::from_iter(
-        names.stdout_text().lines().map(|line| line.split('=').next().unwrap().to_owned()),
-    );
+    let names: Vec<_> = names
+        .stdout_text()
+        .lines()
+        .map(|line| line.split('=').next().unwrap().to_owned())
+        .collect();
     let expected = if has(OwnRoot) {
         "HOME LANG LOGNAME PATH USER"
     } else {

@@ -17,15 +17,16 @@ const LARGE: u64 = 8 << 20;
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
-    let mut names =
-        Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
+    let mut names: Vec<_> =
+        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
 
 /// Begins the call, and blocks the runtime's only thread once the guest is in the middle of it.
 async fn stop_in_the_middle(call: &str, folder: &Path) {
-    let (workspace, source) = (folder.join("workspace"), folder.join("source"));
+    let workspace = folder.join("workspace");
+    let source = folder.join("source");
     let sandbox = start(builder().workspace(&workspace).snapshot_store(folder.join("store"))).await;
     let files = sandbox.files();
     files.upload(&source, ".").await.unwrap();
@@ -66,7 +67,8 @@ async fn an_unfinished_upload_restore_or_write_is_taken_back() {
     }
     for (call, mode) in [("upload", 0o555), ("restore", 0o555), ("write", 0o755)] {
         let folder = tempfile::tempdir().unwrap();
-        let (source, changed) = (folder.path().join("source/d"), folder.path().join("workspace/d"));
+        let source = folder.path().join("source/d");
+        let changed = folder.path().join("workspace/d");
         fs::create_dir_all(&source).and_then(|()| fs::create_dir_all(&changed)).unwrap();
         for name in ["one", "two"] {
             fs::File::create(source.join(name)).unwrap().set_len(LARGE).unwrap();

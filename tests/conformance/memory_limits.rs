@@ -67,7 +67,8 @@ for offset in range(0, len(held), 2 << 20): held[offset]";
 
 async fn hold(sandbox: &SandboxHandle, hog: &str, mebibytes: u32, seconds: u32) -> Output {
     let code = format!("{PRELUDE}{hog}\ntime.sleep(SECONDS)\nprint('held')");
-    let (mebibytes, seconds) = (mebibytes.to_string(), seconds.to_string());
+    let mebibytes = mebibytes.to_string();
+    let seconds = seconds.to_string();
     sandbox.run(["python3", "-c", &code, &mebibytes, &seconds]).await.unwrap()
 }
 

@@ -87,7 +87,8 @@ impl Mock {
             let port = head.split([' ', ':']).nth(2).unwrap().parse().unwrap();
             let mut server = TcpStream::connect(("127.0.0.1", port))?;
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-            let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+            let mut from = client.try_clone()?;
+            let mut to = server.try_clone()?;
             thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
             io::copy(&mut server, &mut client).and(client.shutdown(Shutdown::Write))
         })
@@ -226,7 +227,8 @@ pub(crate) struct Authority {
 
 impl Authority {
     pub(crate) fn new() -> Self {
-        let (root_key, key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let root_key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate().unwrap();
         let mut own = CertificateParams::default();
         own.distinguished_name.push(DnType::CommonName, "mock authority");
         own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -271,11 +273,12 @@ pub(crate) fn alone(test: &str, wrapper: &[&str], env: &[(&str, &str)]) -> bool 
 /// [`name_server`].
 pub(crate) fn alone_on_a_network(test: &str, env: &[(&str, &str)]) -> bool {
     let folder = tempfile::tempdir().unwrap();
-    let mut words =
-        Vec::from_iter("bwrap --dev-bind / / --unshare-net".split(' ').map(String::from));
+    let mut words: Vec<_> =
+        "bwrap --dev-bind / / --unshare-net".split(' ').map(String::from).collect();
     let files = [("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: dns\n")];
     for (name, text) in files {
-        let (own, real) = (folder.path().join(name), Path::new("/etc").join(name));
+        let own = folder.path().join(name);
+        let real = Path::new("/etc").join(name);
         std::fs::write(&own, text).unwrap();
         let paths = [own, real.canonicalize().unwrap()].map(|path| path.display().to_string());
         words.extend(["--ro-bind".to_owned()].into_iter().chain(paths));
@@ -286,13 +289,15 @@ pub(crate) fn alone_on_a_network(test: &str, env: &[(&str, &str)]) -> bool {
     if !has(PrivilegedCaller) {
         words.extend(["--cap-add", "CAP_NET_BIND_SERVICE"].map(String::from));
     }
-    alone(test, &Vec::from_iter(words.iter().map(String::as_str)), env)
+    alone(test, &words.iter().map(String::as_str).collect::<Vec<_>>(), env)
 }
 
 /// Names with `inner` in them are at 127.0.0.1, and no others exist.
 pub(crate) fn name_server() -> Log {
-    let (socket, log) = (UdpSocket::bind("127.0.0.1:53").unwrap(), Log::default());
-    let (own_log, mut query) = (log.clone(), [0; 512]);
+    let socket = UdpSocket::bind("127.0.0.1:53").unwrap();
+    let log = Log::default();
+    let own_log = log.clone();
+    let mut query = [0; 512];
     thread::spawn(move || {
         while let Ok((length, client)) = socket.recv_from(&mut query) {
             let mut reply = query[..length].to_vec();

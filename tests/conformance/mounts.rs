@@ -32,7 +32,8 @@ async fn a_host_workspace_is_the_callers_and_outlives_the_sandbox() {
 
 #[tokio::test]
 async fn a_mount_is_read_only_unless_it_is_writable() {
-    let (fixed, open) = (canary_folder(), canary_folder());
+    let fixed = canary_folder();
+    let open = canary_folder();
     let builder = builder()
         .mount(fixed.path())
         .mount(Mount::new(fixed.path()).at("inner/fixed"))
@@ -74,7 +75,8 @@ async fn one_writable_file_can_be_mounted() {
 
 #[tokio::test]
 async fn a_link_that_a_sandbox_left_steers_no_later_mount() {
-    let (outside, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
+    let outside = canary_folder();
+    let workspace = tempfile::tempdir().unwrap();
     let in_workspace = || builder().workspace(workspace.path());
     symlink(outside.path(), workspace.path().join("door")).unwrap();
 
@@ -113,7 +115,8 @@ async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise()
 
 #[tokio::test]
 async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
-    let (fixed, workspace) = (canary_folder(), tempfile::tempdir().unwrap());
+    let fixed = canary_folder();
+    let workspace = tempfile::tempdir().unwrap();
     let mount = Mount::new(fixed.path()).at("a/b/fixed");
     let builder = builder().workspace(workspace.path()).mount(mount);
     let Some(sandbox) = start_with_mounts(builder).await else { return };
@@ -130,7 +133,8 @@ async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
 
 #[tokio::test]
 async fn an_unfinished_write_leaves_a_host_folder_as_it_was() {
-    let (workspace, single) = (canary_folder(), canary_folder());
+    let workspace = canary_folder();
+    let single = canary_folder();
     let file = single.path().join("canary");
     let mount = Mount::new(&file).writable();
     let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;

@@ -71,7 +71,8 @@ async fn bulk_transfer_takes_flat_memory() {
     const SIZE: u64 = 64 << 20;
     let mirror =
         Mock::tcp(0, |client: TcpStream, _: &Log| io::copy(&mut &client, &mut &client).map(drop));
-    let (raw, web) = (mirror.at("api.test"), Mock::http().at("api.test"));
+    let raw = mirror.at("api.test");
+    let web = Mock::http().at("api.test");
     let sandbox = start(allowing(&[&raw, &web])).await;
     let before = peak_memory_mib();
     // Each reader starts late, so that a gateway with no back pressure would fill up.
@@ -98,9 +99,12 @@ async fn the_hosts_own_proxy_is_used() {
     if !alone_on_a_network("network::the_hosts_own_proxy_is_used", &env) {
         return;
     }
-    let (_, proxy, near) = (name_server(), Mock::proxy(3128), Mock::http());
+    let _ = name_server();
+    let proxy = Mock::proxy(3128);
+    let near = Mock::http();
     let https = Mock::https(&Authority::trusted()).at("api.test");
-    let (inner, behind) = (near.at("inner.test"), "inner.corp.test");
+    let inner = near.at("inner.test");
+    let behind = "inner.corp.test";
     let rules = [&https, "api.test", &inner, &near.at("127.0.0.1"), behind];
     let sandbox = start(builder().network(rules)).await;
     let login = "bWU6aHVudGVyMg==";
@@ -124,8 +128,11 @@ async fn the_hosts_own_proxy_is_used() {
 
 #[tokio::test]
 async fn http_request_keeps_to_the_rules() {
-    let (mock, other) = (Mock::http(), Mock::http());
-    let (api, second, denied) = (mock.at("api.test"), mock.at("other.test"), other.at("api.test"));
+    let mock = Mock::http();
+    let other = Mock::http();
+    let api = mock.at("api.test");
+    let second = mock.at("other.test");
+    let denied = other.at("api.test");
     let sandbox = start(allowing(&[&api, &second])).await;
     let call = async |arguments: Value| sandbox.call_tool("http_request", arguments).await.unwrap();
     let url = |path: &str| format!("http://{api}/{path}");

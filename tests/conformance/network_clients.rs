@@ -63,8 +63,10 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     if !alone("network_clients::web_clients_work_and_trust_what_the_host_does", &[], &[]) {
         return;
     }
-    let (plain, secure) = (Mock::http(), Mock::https(&Authority::trusted()));
-    let (stranger, repository) = (Mock::https(&Authority::new()), repository());
+    let plain = Mock::http();
+    let secure = Mock::https(&Authority::trusted());
+    let stranger = Mock::https(&Authority::new());
+    let repository = repository();
     let [http, https, untrusted] = [&plain, &secure, &stranger].map(|mock| mock.at("api.test"));
     let sandbox = start(allowing(&[&http, &https, &untrusted])).await;
     for database in ["hosts", "ahosts", "ahostsv4"] {
@@ -142,7 +144,8 @@ for server in both('{web}'):
 
 #[tokio::test]
 async fn git_works_over_ssh() {
-    let (repository, folder) = (repository(), tempfile::tempdir().unwrap());
+    let repository = repository();
+    let folder = tempfile::tempdir().unwrap();
     let keys = folder.path().display().to_string();
     // One sshd for each connection, as a made-up user, since the real one may have no account.
     let server = format!(
@@ -151,7 +154,8 @@ async fn git_works_over_ssh() {
          -o StrictModes=no -o LogLevel=ERROR"
     );
     let sshd = Mock::tcp(0, move |client: TcpStream, _: &Log| {
-        let (input, output) = (OwnedFd::from(client.try_clone()?), OwnedFd::from(client));
+        let input = OwnedFd::from(client.try_clone()?);
+        let output = OwnedFd::from(client);
         Command::new("bwrap").args(server.split(' ')).stdin(input).stdout(output).status().map(drop)
     });
     let address = sshd.at("git.test");

@@ -19,7 +19,8 @@ const CURL: &str = "curl -sS --noproxy '' --fail-with-body";
 
 #[tokio::test]
 async fn only_what_is_listed_is_reached() {
-    let (mock, other) = (Mock::http(), Mock::http());
+    let mock = Mock::http();
+    let other = Mock::http();
     let [api, good, bad] =
         ["api.test", "good.wild.test", "bad.wild.test"].map(|name| mock.at(name));
     let builder =
@@ -80,8 +81,10 @@ async fn a_model_is_told_the_rule_even_with_no_network() {
 
 #[tokio::test]
 async fn a_connection_cannot_name_another_host() {
-    let (plain, secure) = (Mock::http(), Mock::https(&Authority::new()));
-    let (http, https) = (plain.at("api.test"), secure.at("api.test"));
+    let plain = Mock::http();
+    let secure = Mock::https(&Authority::new());
+    let http = plain.at("api.test");
+    let https = secure.at("api.test");
     let sandbox = start(allowing(&[&http, &https])).await;
     let code = format!(
         "{SOCKETS}
@@ -98,7 +101,7 @@ for server in both('{http}'): print(ask(server, 'API.test.'), ask(server, 'other
     let alert = "TLSV1_ALERT_ACCESS_DENIED";
     let expected = format!("200 200 {alert} {alert} 403 403 403 403 403 403 200 403 200 403 ");
     assert_eq!(output.stdout_text().replace('\n', " "), expected, "{output:?}");
-    let reasons = Vec::from_iter(output.denials.iter().map(|denial| &denial.reason));
+    let reasons: Vec<_> = output.denials.iter().map(|denial| &denial.reason).collect();
     assert!(reasons.len() == 2 && reasons.iter().all(|why| why.contains("other.test")));
     refused(&sandbox, &format!("{CURL} -H 'Host: other.test' {http}")).await;
     assert!(!plain.log.has("other.test") && !secure.log.has("other.test"));
@@ -111,7 +114,9 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     if !alone_on_a_network(test, &[("HTTPS_PROXY", "http://127.0.0.1:3128")]) {
         return;
     }
-    let (lookups, web, other) = (name_server(), Mock::tcp(80, serve_http), Mock::http());
+    let lookups = name_server();
+    let web = Mock::tcp(80, serve_http);
+    let other = Mock::http();
     let sandbox = start(builder().network(["inner.test"])).await;
     for route in routes() {
         refused(&sandbox, &format!("{route} curl -f smuggled.inner.test")).await;

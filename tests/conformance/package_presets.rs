@@ -94,7 +94,8 @@ async fn pip_installs_from_the_hosts_indexes() {
     let home = Home::new();
     let mut venv = Command::new("/usr/bin/python3");
     assert!(venv.args(["-m", "venv"]).arg(home.0.path()).status().unwrap().success());
-    let (main, extra) = (main.address, extra.url("/simple"));
+    let main = main.address;
+    let extra = extra.url("/simple");
     let config = format!(
         "[install]\nindex-url = http://me:{PASSWORD}@{main}/simple\nextra-index-url =\n  {extra}\n"
     );
@@ -121,7 +122,9 @@ async fn npm_installs_from_the_hosts_registries() {
     main.add_tarball("first", &downloads);
     team.add_tarball("@team/second", &team);
 
-    let (home, main, team) = (Home::new(), main.address, team.address);
+    let home = Home::new();
+    let main = main.address;
+    let team = team.address;
     let config = format!(
         "registry=http://{main}\n//{main}/:_authToken=${{TOKEN}}\n\
          @team:registry=http://me:{PASSWORD}@{team}/\n"
@@ -159,12 +162,14 @@ async fn cargo_follows_source_replacement() {
         start_with_mounts(builder().network(["cargo"]).mount(mount)).await;
         return assert_eq!(fs::read_dir(own.path()).unwrap().count(), 0);
     }
-    let (index, downloads) = (PackageServer::start().demanding(PASSWORD), PackageServer::start());
+    let index = PackageServer::start().demanding(PASSWORD);
+    let downloads = PackageServer::start();
     let config = json!({ "dl": downloads.url("/{crate}"), "auth-required": true });
     index.serve("/index/config.json", "application/json", config.to_string());
     downloads.serve("/tiny", "text/plain", "crate");
 
-    let (home, url) = (Home::new(), index.url("/index/"));
+    let home = Home::new();
+    let url = index.url("/index/");
     home.script("bin/cargo", "exit 1");
     let config = format!(
         "source.crates-io.replace-with = 'a'\nsource.a.replace-with = 'b'\n\
@@ -183,7 +188,8 @@ async fn cargo_without_settings_shows_its_index_to_a_proxy() {
         return assert_eq!(get(&sandbox, &url, "").await, "index");
     }
     // It speaks no TLS, so it ends the gateway's own request at once.
-    let (index, home) = (PackageServer::start(), Home::new());
+    let index = PackageServer::start();
+    let home = Home::new();
     index.serve("/", "text/plain", "index");
     let code = format!(
         "import os, http.client as h; proxy = h.HTTPConnection(os.environ['CARGO_HTTP_PROXY'][7:]); \
@@ -221,7 +227,8 @@ async fn an_index_cannot_open_another_private_address() {
         let sandbox = start(builder().network(["rubygems"])).await;
         return assert_eq!(get(&sandbox, &other, "").await, "403");
     }
-    let (source, other) = (PackageServer::start(), PackageServer::at("127.0.0.2"));
+    let source = PackageServer::start();
+    let other = PackageServer::at("127.0.0.2");
     source.redirect("/gems/rake-13.0.6.gem", &other.url("/"));
     other.serve("/", "text/plain", "private");
     let home = Home::new();

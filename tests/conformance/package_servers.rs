@@ -93,7 +93,7 @@ fn answer(mut connection: &TcpStream, state: &Mutex<State>) -> Option<()> {
     // A TLS client would wait for ever.
     reader.fill_buf().ok()?.first().filter(|byte| byte.is_ascii_uppercase())?;
     let lines = reader.lines().map_while(Result::ok);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let (request, _) = head.first()?.rsplit_once(' ')?;
     let path = request.split_once(' ')?.1.replace("%2f", "/").replace("%2F", "/");
     let mut headers = head.iter().filter_map(|line| line.split_once(": "));

@@ -31,8 +31,8 @@ for place, name in enumerate(names): open(name, 'w').write(f'file {place}')"#;
     python(&sandbox, make).await;
     let names = ["a\0ff", "a\0fe", "a\u{fffd}", "a\\xff", "a%ff", "aff", "d\0e9/\0c3", "./~/x"];
 
-    let (listing, matches) =
-        (files.list_recursive(".").await.unwrap(), files.search("file").await.unwrap());
+    let listing = files.list_recursive(".").await.unwrap();
+    let matches = files.search("file").await.unwrap();
     assert_eq!((listing.len(), matches.matches.len()), (names.len() + 2, names.len()));
     assert!(!listing.truncated && !matches.truncated);
     for (place, name) in names.into_iter().enumerate() {
@@ -53,7 +53,8 @@ for place, name in enumerate(names): open(name, 'w').write(f'file {place}')"#;
 
 #[tokio::test]
 async fn every_call_takes_a_name_that_is_not_utf8_in_its_one_spelling() {
-    let (sandbox, host) = (sandbox().await, canary_folder());
+    let sandbox = sandbox().await;
+    let host = canary_folder();
     let files = sandbox.files();
     files.write("d\0e9/a\0ff", "one").await.unwrap();
     files.edit("d\0e9/a\0ff", "one", "two").await.unwrap();
@@ -77,7 +78,8 @@ async fn every_call_takes_a_name_that_is_not_utf8_in_its_one_spelling() {
 
 #[tokio::test]
 async fn a_tilde_is_the_home_folder_in_every_call() {
-    let (sandbox, host) = (start(builder().file("~/first", "1")).await, canary_folder());
+    let sandbox = start(builder().file("~/first", "1")).await;
+    let host = canary_folder();
     let files = sandbox.files();
     tool_text(&sandbox, "file_write", json!({ "path": "~/.config/a", "content": "one" })).await;
     files.edit("~/.config/a", "one", "two").await.unwrap();
@@ -109,7 +111,8 @@ async fn a_tilde_is_the_home_folder_in_every_call() {
 
 #[tokio::test]
 async fn a_tilde_leads_past_no_guard() {
-    let (workspace, host) = (canary_folder(), tempfile::tempdir().unwrap());
+    let workspace = canary_folder();
+    let host = tempfile::tempdir().unwrap();
     let hiding = builder().workspace(workspace.path()).hide(["canary"]);
     let Some(sandbox) = start_with_mounts(hiding).await else { return };
     let path = "~/../../workspace/canary";

@@ -48,7 +48,8 @@ async fn a_deadline_can_be_moved_but_not_past_the_lifetime() {
 #[tokio::test]
 async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
     let pool = builder().idle_timeout(LONG).pool(2).await.unwrap().max_concurrent(2);
-    let (first, second) = (pool.acquire().await.unwrap(), pool.acquire().await.unwrap());
+    let first = pool.acquire().await.unwrap();
+    let second = pool.acquire().await.unwrap();
     sh(&first, "touch used ~/used").await;
     assert!(tokio::time::timeout(Duration::from_millis(300), pool.acquire()).await.is_err());
     first.close().await.unwrap();
@@ -81,10 +82,12 @@ impl Approver for Refuser {
 
 #[tokio::test]
 async fn the_approver_sees_every_kind_of_call() {
-    let (folder, refuser) = (tempfile::tempdir().unwrap(), Refuser::default());
+    let folder = tempfile::tempdir().unwrap();
+    let refuser = Refuser::default();
     let snapshot = start(builder().snapshot_store(folder.path())).await.snapshot().await.unwrap();
     let sandbox = start(builder().approver(refuser.clone())).await;
-    let (files, processes) = (sandbox.files(), sandbox.processes());
+    let files = sandbox.files();
+    let processes = sandbox.processes();
     let refusals = [
         ("run_code", sandbox.run_code("1").await.err()),
         ("install", sandbox.install(["x"], Manager::Pip).await.err()),

@@ -116,7 +116,8 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
     let server = sandbox.processes().start(["python3", "-c", count]).await.unwrap();
     sandbox.processes().read(server.id, LONG).await.unwrap();
     for size in [0, 3_000_000] {
-        let (mut client, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+        let mut client = TcpStream::connect(address).await.unwrap();
+        let mut answer = String::new();
         client.write_all(&vec![0; size]).await.and(client.shutdown().await).unwrap();
         client.read_to_string(&mut answer).await.unwrap();
         assert_eq!(answer, size.to_string());

@@ -101,7 +101,8 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
 
 #[tokio::test]
 async fn hidden_files_cannot_be_read_moved_or_replaced() {
-    let (workspace, data) = (canary_folder(), canary_folder());
+    let workspace = canary_folder();
+    let data = canary_folder();
     for name in [".env", "app/.env", "keys/id"] {
         write(workspace.path().join(name), "hunter2\n");
     }

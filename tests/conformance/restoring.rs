@@ -199,7 +199,8 @@ async fn a_restore_names_what_it_could_not_remove() {
 #[tokio::test]
 async fn a_tree_of_any_depth_is_removed_and_never_copied_in_part() {
     let scene = Scene::new(builder()).await;
-    let (sandbox, destination) = (&scene.sandbox, tempfile::tempdir().unwrap());
+    let sandbox = &scene.sandbox;
+    let destination = tempfile::tempdir().unwrap();
     sh(sandbox, LONG_PATH).await;
     let errors = [
         sandbox.snapshot().await.err(),
@@ -234,7 +235,8 @@ async fn a_workspace_that_was_opened_to_others_is_closed_again() {
 #[tokio::test]
 async fn a_closed_workspace_is_copied_whole_and_stays_closed() {
     let scene = Scene::new(builder()).await;
-    let (sandbox, destination) = (&scene.sandbox, tempfile::tempdir().unwrap());
+    let sandbox = &scene.sandbox;
+    let destination = tempfile::tempdir().unwrap();
     sh(sandbox, "chmod 0 .").await;
     assert_eq!(sandbox.snapshot().await.unwrap().entries, scene.snapshot.entries);
     assert_eq!(facts(&sandbox.fork().await.unwrap()).await, scene.before);
@@ -265,11 +267,14 @@ async fn a_restore_removes_more_than_a_million_entries() {
 #[tokio::test]
 async fn a_workspace_that_the_host_has_deleted_or_replaced_is_an_error() {
     for (is_moved, is_replaced) in [(false, false), (false, true), (true, true)] {
-        let (parent, store) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let (workspace, old) = (parent.path().join("workspace"), parent.path().join("old"));
+        let parent = tempfile::tempdir().unwrap();
+        let store = tempfile::tempdir().unwrap();
+        let workspace = parent.path().join("workspace");
+        let old = parent.path().join("old");
         fs::create_dir(&workspace).and_then(|()| fs::write(workspace.join("a"), "a")).unwrap();
         let sandbox = start(builder().workspace(&workspace).snapshot_store(store.path())).await;
-        let (files, snapshot) = (sandbox.files(), sandbox.snapshot().await.unwrap());
+        let files = sandbox.files();
+        let snapshot = sandbox.snapshot().await.unwrap();
         if is_moved {
             fs::rename(&workspace, &old).unwrap();
         } else {
@@ -301,7 +306,8 @@ async fn a_workspace_that_the_host_has_deleted_or_replaced_is_an_error() {
 
 #[tokio::test]
 async fn a_mounted_folder_that_the_host_has_deleted_is_not_an_empty_one() {
-    let (data, destination) = (canary_folder(), tempfile::tempdir().unwrap());
+    let data = canary_folder();
+    let destination = tempfile::tempdir().unwrap();
     let path = data.path().to_str().unwrap().to_owned();
     let sandbox = start(builder().mount(cagekit::Mount::new(&path))).await;
     assert_eq!(sandbox.files().list(&path).await.unwrap().len(), 1);

@@ -16,16 +16,19 @@ async fn a_secret_goes_only_to_its_hosts() {
     if !alone("secrets::a_secret_goes_only_to_its_hosts", &[], &[]) {
         return;
     }
-    let (mock, stranger) = (Mock::https(&Authority::trusted()), Mock::https(&Authority::new()));
-    let (api, other, misnamed) =
-        (mock.at("api.test"), mock.at("other.test"), mock.at("third.test"));
-    let (untrusted, repository) = (stranger.at("api.test"), repository());
+    let mock = Mock::https(&Authority::trusted());
+    let stranger = Mock::https(&Authority::new());
+    let api = mock.at("api.test");
+    let other = mock.at("other.test");
+    let misnamed = mock.at("third.test");
+    let untrusted = stranger.at("api.test");
+    let repository = repository();
     let builder = allowing(&[&api, &other, &misnamed, &untrusted]);
     let send_to = ["api.test", "third.test"];
     let sandbox = start(builder.secret("TOKEN", Secret::value(VALUE), send_to)).await;
     let placeholder = sh(&sandbox, "echo $TOKEN").await;
-    let (bearer, basic) =
-        (format!("Bearer {VALUE}"), BASE64_STANDARD.encode(format!("me:{VALUE}")));
+    let bearer = format!("Bearer {VALUE}");
+    let basic = BASE64_STANDARD.encode(format!("me:{VALUE}"));
 
     let mut clients = vec![
         format!("{CURL} https://{api}"),
@@ -103,7 +106,8 @@ chat(second, os.environ['TOKEN'], b'ask')"
 #[tokio::test]
 async fn plain_http_carries_a_secret_only_to_a_pinned_host() {
     let mock = Mock::http();
-    let (pinned, address) = (mock.at("api.test"), mock.at("127.0.0.1"));
+    let pinned = mock.at("api.test");
+    let address = mock.at("127.0.0.1");
     let builder = allowing(&[&pinned]).network([&address]);
     let sandbox = start(builder.secret("TOKEN", Secret::value(VALUE), [&pinned, &address])).await;
     let direct = if has(TransparentRoute) { "--noproxy '*'" } else { "--noproxy 127.0.0.1" };
@@ -139,7 +143,8 @@ async fn the_value_is_nowhere_to_be_read() {
     let broken = Secret::value(format!("{VALUE}\nmore"));
     let error = builder.clone().secret("BAD", broken, ["api.test"]).start().await.unwrap_err();
     sandbox.close().await.unwrap();
-    let (records, policy) = (json!(sandbox.audit_log().await.unwrap()), sandbox.policy());
+    let records = json!(sandbox.audit_log().await.unwrap());
+    let policy = sandbox.policy();
     let all = format!("{inside} {builder:?} {sandbox:?} {policy:?} {records} {error} {error:?}");
     let as_bytes = format!("{:?}", VALUE.as_bytes());
     assert!(!all.contains(VALUE) && !all.contains(as_bytes.trim_matches(['[', ']'])), "{all}");

@@ -33,10 +33,12 @@ fn blobs(store: &Path) -> Vec<PathBuf> {
 
 #[tokio::test]
 async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
-    let (store, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = tempfile::tempdir().unwrap();
+    let other = tempfile::tempdir().unwrap();
     let sandbox = start(with_store(&store)).await;
     sh(&sandbox, FILL).await;
-    let (before, snapshot) = (facts(&sandbox).await, sandbox.snapshot().await.unwrap());
+    let before = facts(&sandbox).await;
+    let snapshot = sandbox.snapshot().await.unwrap();
     let fork = sandbox.fork().await.unwrap();
     assert!(
         before.contains("./src/empty 755 981173106.789") && fork.id() != sandbox.id(),
@@ -163,11 +165,14 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
 
 #[tokio::test]
 async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
-    let (store, workspace, data) = (tempfile::tempdir().unwrap(), canary_folder(), canary_folder());
+    let store = tempfile::tempdir().unwrap();
+    let workspace = canary_folder();
+    let data = canary_folder();
     let mount = Mount::new(data.path()).at("in/data").writable();
     let mounting = with_store(&store).workspace(workspace.path()).mount(mount);
     let Some(sandbox) = start_with_mounts(mounting).await else { return };
-    let (snapshot, fork) = (sandbox.snapshot().await.unwrap(), sandbox.fork().await.unwrap());
+    let snapshot = sandbox.snapshot().await.unwrap();
+    let fork = sandbox.fork().await.unwrap();
     assert_eq!(sh(&fork, "cat canary in/data/canary; echo fork > canary").await, "alivealive");
     assert_eq!(read(workspace.path().join("canary")), "alive");
 
@@ -221,8 +226,8 @@ async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
 #[tokio::test]
 async fn a_tar_that_would_leave_its_folder_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, tar) =
-        (SnapshotStore::new(folder.path().join("store")), folder.path().join("bad.tar"));
+    let store = SnapshotStore::new(folder.path().join("store"));
+    let tar = folder.path().join("bad.tar");
     for members in ["'../x'", "'/x'", "'link', 'link/x'"] {
         let make = format!(
             "import tarfile; t = tarfile.open({tar:?}, 'w')\nfor n in [{members}]:\n  \
@@ -239,8 +244,8 @@ async fn a_tar_that_would_leave_its_folder_is_refused() {
 /// A store that the first release wrote. Never change it: every later release must read it.
 #[tokio::test]
 async fn a_store_of_format_1_still_opens() {
-    let (folder, tar) =
-        (tempfile::tempdir().unwrap(), include_bytes!("../fixtures/snapshots-v1.tar"));
+    let folder = tempfile::tempdir().unwrap();
+    let tar = include_bytes!("../fixtures/snapshots-v1.tar");
     fs::write(folder.path().join("tar"), tar).unwrap();
     assert!(
         std::process::Command::new("tar")
@@ -276,7 +281,8 @@ async fn a_write_through_memory_is_seen_and_damage_is_not_passed_on() {
 
 #[tokio::test]
 async fn no_copy_or_restore_costs_the_host_a_hidden_file() {
-    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let store = tempfile::tempdir().unwrap();
+    let workspace = canary_folder();
     let open = || with_store(&store).workspace(workspace.path());
     let Some(hiding) = start_with_mounts(open().hide(["canary"])).await else { return };
     hiding.files().download(".", &workspace).await.unwrap();

@@ -40,7 +40,8 @@ async fn a_stopped_host_changes_no_result() {
         return assert_passes(rerun("timeouts::a_stopped_host_changes_no_result", "host", &[]));
     }
     let project = Project::new();
-    let (first, second) = (start(project.builder()).await, start(project.builder()).await);
+    let first = start(project.builder()).await;
+    let second = start(project.builder()).await;
     for sandbox in [&first, &second] {
         assert!(sandbox.run_code("true").language("bash").await.unwrap().success());
     }
@@ -70,7 +71,8 @@ async fn a_stopped_host_changes_no_result() {
 async fn a_command_that_ends_at_its_deadline_either_succeeds_or_times_out() {
     let sandbox = sandbox().await;
     let mut timeout = Duration::from_millis(1);
-    let (mut successes, mut timeouts) = (0, 0);
+    let mut successes = 0;
+    let mut timeouts = 0;
     // The timeout moves towards the time that the command takes, and then stays around it.
     while successes < 20 || timeouts < 20 {
         let output = sandbox.run(["sleep", "0.01"]).timeout(timeout).await.unwrap();

@@ -144,7 +144,8 @@ async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
 
     let content = format!("{}{}\nlast", "a line\n".repeat(9000), "é€".repeat(20_000));
     sandbox.files().write("long", &content).await.unwrap();
-    let (mut arguments, mut whole) = (json!({ "path": "long" }), String::new());
+    let mut arguments = json!({ "path": "long" });
+    let mut whole = String::new();
     loop {
         let page = answer(&sandbox, "file_read", arguments).await;
         let Some((text, advice)) = page.rsplit_once("[Cut at byte ") else { break whole += &page };
@@ -171,7 +172,7 @@ async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
 async fn the_allowlist_decides_which_tools_exist_for_the_model() {
     let sandbox = start(builder().custom_tool(Script("mine")).tools(["file_list", "mine"])).await;
     assert_eq!(
-        Vec::from_iter(sandbox.tool_definitions().into_iter().map(|tool| tool.name)),
+        sandbox.tool_definitions().into_iter().map(|tool| tool.name).collect::<Vec<_>>(),
         ["file_list", "mine"]
     );
     let refusal = complaint(&sandbox, "shell_exec", json!({ "command": ": > ran" })).await;

@@ -7,8 +7,9 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_folder_goes_in_and_comes_out_the_same() {
-    let (source, back, sandbox) =
-        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), sandbox().await);
+    let source = tempfile::tempdir().unwrap();
+    let back = tempfile::tempdir().unwrap();
+    let sandbox = sandbox().await;
     let path = |name| source.path().join(name);
     fs::create_dir_all(path("a/empty")).and(fs::write(path("a/big"), vec![7; 3_000_000])).unwrap();
     fs::write(path("run me"), "echo ran")
@@ -44,8 +45,9 @@ async fn a_folder_goes_in_and_comes_out_the_same() {
 
 #[tokio::test]
 async fn no_link_leads_a_transfer_outside() {
-    let (outside, destination, sandbox) =
-        (canary_folder(), tempfile::tempdir().unwrap(), sandbox().await);
+    let outside = canary_folder();
+    let destination = tempfile::tempdir().unwrap();
+    let sandbox = sandbox().await;
     let plant = format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
     sh(&sandbox, &plant).await;
     sandbox.files().download(".", &destination).await.unwrap();
@@ -70,8 +72,8 @@ async fn no_link_leads_a_transfer_outside() {
 
 #[tokio::test]
 async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
-    let (source, sandbox) =
-        (canary_folder(), start(builder().disk("8MiB").file("canary", "old")).await);
+    let source = canary_folder();
+    let sandbox = start(builder().disk("8MiB").file("canary", "old")).await;
     fs::write(source.path().join("huge"), vec![1; 9 << 20]).unwrap();
     // Bare mode looks at the disk between calls.
     if has(MemoryBackedDisk) {
@@ -90,7 +92,8 @@ async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
 
 #[tokio::test]
 async fn closing_in_mid_upload_leaves_a_host_workspace_as_it_was() {
-    let (source, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let source = tempfile::tempdir().unwrap();
+    let workspace = canary_folder();
     std::fs::write(source.path().join("canary"), "dead").unwrap();
     for number in 0..4 {
         let large = std::fs::File::create(source.path().join(format!("large-{number}")));

@@ -114,7 +114,7 @@ fn with_line_ends(file: &[Unit], start: usize, end: usize, new: &str) -> String 
             every_end.push((at + length - 1, if length == 2 { "\r\n" } else { "\n" }));
         }
     }
-    let mut ends = Vec::from_iter(every_end.iter().filter(|(lf, _)| (start..end).contains(lf)));
+    let mut ends: Vec<_> = every_end.iter().filter(|(lf, _)| (start..end).contains(lf)).collect();
     if ends.is_empty() {
         ends.extend(every_end.iter().find(|(lf, _)| *lf >= start).or(every_end.last()));
     }
@@ -148,7 +148,9 @@ fn model(
         2.. if !edit.all => return Err("places"),
         _ => {}
     }
-    let (mut bytes, mut count, mut at) = (Vec::new(), 0, 0);
+    let mut bytes = Vec::new();
+    let mut count = 0;
+    let mut at = 0;
     while at < file.len() {
         let Some(end) = match_at(file, at, &old) else {
             bytes.extend(&file[at].1);
@@ -174,7 +176,9 @@ async fn a_random_edit_changes_only_its_places_or_is_refused() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
     let mut random = Rng::with_seed(SEED);
-    let (mut changed, mut changed_unnamed, mut needed_encoding) = (0, 0, 0);
+    let mut changed = 0;
+    let mut changed_unnamed = 0;
+    let mut needed_encoding = 0;
     for _ in 0..CASES {
         let charset = random.choice(CHARSETS).unwrap();
         let stray = charset.stray.filter(|_| random.bool());

@@ -16,7 +16,8 @@ async fn a_module_that_the_callers_pip_would_import_does_not_run() {
     else {
         return;
     };
-    let (index, impostor) = (PackageServer::start(), PackageServer::start());
+    let index = PackageServer::start();
+    let impostor = PackageServer::start();
     home.host(&format!(
         "/usr/bin/python3 -m venv --without-pip venv
          echo ~/workspace/src > $(echo venv/lib/*/site-packages)/editable.pth
@@ -50,7 +51,8 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
     ];
     let test = "host_trust::clients::settings_that_a_sandbox_could_change_are_refused";
     let Some(home) = Project::as_home(test, &variables) else { return };
-    let (index, impostor) = (PackageServer::start(), PackageServer::start());
+    let index = PackageServer::start();
+    let impostor = PackageServer::start();
     let url = index.url("/");
     home.write("workspace/pip.conf", &format!("[global]\nindex-url = {url}"));
     home.write("workspace/npmrc", &format!("registry={url}"));

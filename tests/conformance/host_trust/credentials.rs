@@ -14,7 +14,7 @@ use crate::support::*;
 /// Sends an event and the request's path in one chunk, and the rest only after `/release`.
 fn echo_and_pause(mut client: TcpStream, log: &Log) -> std::io::Result<()> {
     let lines = BufReader::new(&client).lines().map_while(Result::ok);
-    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let path = head[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
     client
         .write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n")?;
@@ -33,7 +33,8 @@ fn echo_and_pause(mut client: TcpStream, log: &Log) -> std::io::Result<()> {
 #[tokio::test]
 async fn what_is_held_back_does_not_depend_on_the_secret() {
     let mock = Mock::tcp(0, echo_and_pause);
-    let (api, other) = (mock.at("api.test"), mock.at("other.test"));
+    let api = mock.at("api.test");
+    let other = mock.at("other.test");
     let secret = Secret::value("sk-Real-0123456789");
     let sandbox = start(allowing(&[&api, &other]).secret("TOKEN", secret, ["api.test"])).await;
     let before_and_after = async |host: &str, guess: &str| {
@@ -58,7 +59,8 @@ print(first.split(), reply.read())"
 async fn a_login_goes_only_to_the_index_and_its_downloads() {
     let test = "host_trust::credentials::a_login_goes_only_to_the_index_and_its_downloads";
     let Some(home) = Project::as_home(test, &[]) else { return };
-    let (password, in_url) = ("hunter2/&\"é", "hunter2%2F%26%22%C3%A9");
+    let password = "hunter2/&\"é";
+    let in_url = "hunter2%2F%26%22%C3%A9";
     let pair = format!("me:{password}");
     let forms = [
         password,
@@ -100,7 +102,7 @@ async fn a_login_goes_only_to_the_index_and_its_downloads() {
     assert!(!get("/team/simple/", "-H 'Host: another.test'").await.1);
 
     let stars = forms.split(' ').map(|form| "*".repeat(form.len()));
-    assert_eq!(get("/team/simple/echo/", "").await.0, Vec::from_iter(stars).join(" "));
+    assert_eq!(get("/team/simple/echo/", "").await.0, stars.collect::<Vec<_>>().join(" "));
     // A package is passed on whole, even if it has the password as a word in it.
     assert_eq!(get("/team/files/cd/other-1.whl", "").await.0, password);
 

@@ -96,7 +96,8 @@ async fn a_hard_link_that_an_earlier_sandbox_made_is_declared() {
 
 #[tokio::test]
 async fn a_protected_file_is_still_the_workspaces_own() {
-    let (project, store) = (Project::new(), tempfile::tempdir().unwrap());
+    let project = Project::new();
+    let store = tempfile::tempdir().unwrap();
     project.write("workspace/docs/rules.md", "rules");
     let sandbox = start(project.builder().protect(["/docs/"]).snapshot_store(store.path())).await;
     let snapshot = sandbox.snapshot().await.unwrap();

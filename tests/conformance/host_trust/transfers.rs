@@ -224,7 +224,8 @@ async fn a_hidden_file_is_neither_replaced_nor_uploaded() {
     let project = repository();
     let Some(sandbox) = start_with_mounts(project.builder().hide([".env"])).await else { return };
     sh(&sandbox, "echo other > other; ln -s .env innocent; mkdir sub").await;
-    let (files, hidden) = (sandbox.files(), project.path("workspace/.env"));
+    let files = sandbox.files();
+    let hidden = project.path("workspace/.env");
     for refused in [
         files.download(".env", &hidden).await,
         files.download("sub/../.env", project.path("elsewhere")).await,

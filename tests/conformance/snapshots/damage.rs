@@ -45,7 +45,8 @@ async fn snapshot_with_own_file(sandbox: &SandboxHandle, number: u8) -> Snapshot
 
 #[tokio::test]
 async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
-    let (store, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = tempfile::tempdir().unwrap();
+    let elsewhere = tempfile::tempdir().unwrap();
     let sandbox = start(with_store(&store)).await;
     // After the pause, the sandbox remembers both files as unchanged.
     sh(&sandbox, &format!("{FILL}; sleep 0.1")).await;
@@ -145,10 +146,12 @@ async fn a_delete_passes_over_missing_content_and_what_is_not_the_stores() {
 #[tokio::test]
 async fn a_tar_file_that_is_cut_anywhere_is_not_imported() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, tar) = (folder.path().join("store"), folder.path().join("files.tar"));
+    let store = folder.path().join("store");
+    let tar = folder.path().join("files.tar");
     let sandbox = start(builder().snapshot_store(&store).file("a", "1").file("b", "2")).await;
     sandbox.snapshot().await.unwrap().export(&tar).await.unwrap();
-    let (store, whole) = (cagekit::SnapshotStore::new(store), std::fs::read(&tar).unwrap());
+    let store = cagekit::SnapshotStore::new(store);
+    let whole = std::fs::read(&tar).unwrap();
     assert_eq!(store.import(&tar).await.unwrap().entries, 2);
     // The last two blocks are the end's mark, of which one is enough.
     for length in (0..whole.len() - 512).step_by(256) {

@@ -71,7 +71,7 @@ impl Workbench {
         sh(&self.sandbox, &format!("set -e; {before}")).await;
         let changing = async || drop(sh(&self.sandbox, &format!("set -e; {change}")).await);
         let Trial { diff, wrong, .. } = self.try_out(changing).await;
-        assert_eq!(Vec::from_iter(wrong), omitted, "{change}");
+        assert_eq!(wrong.into_iter().collect::<Vec<_>>(), omitted, "{change}");
         assert_eq!(diff.omitted, omitted, "{change}");
         diff
     }
@@ -137,7 +137,8 @@ async fn what_git_cannot_express_is_named_and_the_rest_applies() {
 
 #[tokio::test]
 async fn gnu_patch_applies_it_too() {
-    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let store = tempfile::tempdir().unwrap();
+    let workspace = canary_folder();
     let sandbox = start(with_store(&store).workspace(workspace.path())).await;
     sh(&sandbox, ": > gone; echo a > tool").await;
     let snapshot = sandbox.snapshot().await.unwrap();
@@ -169,7 +170,8 @@ async fn a_patch_that_is_too_large_keeps_the_small_changes() {
 
 #[tokio::test]
 async fn a_file_that_is_hidden_now_is_not_taken_for_removed() {
-    let (store, workspace) = (tempfile::tempdir().unwrap(), canary_folder());
+    let store = tempfile::tempdir().unwrap();
+    let workspace = canary_folder();
     let open = || with_store(&store).workspace(workspace.path());
     let Some(hiding) = start_with_mounts(open().hide(["canary"])).await else { return };
     let snapshot = start(open()).await.snapshot().await.unwrap();
@@ -189,7 +191,7 @@ async fn for_random_changes_git_gets_every_path_right_that_is_not_named() {
         let changing = async || drop(bench.call(&change).await);
         let Trial { diff, wrong, wanted } = bench.try_out(changing).await;
 
-        let omitted = BTreeSet::from_iter(diff.omitted.iter().cloned());
+        let omitted: BTreeSet<_> = diff.omitted.iter().cloned().collect();
         assert!(wrong.is_subset(&omitted), "seed {seed}: {wrong:?} are wrong after {diff:?}");
         // The diff assumes the worst of a folder that git may or may not make anew.
         for path in omitted.difference(&wrong) {

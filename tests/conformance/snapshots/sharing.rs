@@ -106,7 +106,8 @@ async fn a_delete_gets_its_turn_beside_restores_that_never_pause() {
 /// The first release adds a snapshot by these renames alone, and tells nobody.
 #[tokio::test]
 async fn a_delete_spares_what_another_program_has_just_come_to_need() {
-    let (folder, aside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let aside = tempfile::tempdir().unwrap();
     let sandbox = start(with_store(&folder)).await;
     for round in 0..10 {
         sandbox.files().write("file", format!("round {round}")).await.unwrap();
@@ -164,7 +165,7 @@ async fn processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing()
     }
 
     let left = SnapshotStore::new(path).list().await.unwrap();
-    let ids = HashSet::<_>::from_iter(left.iter().map(|snapshot| &snapshot.id));
+    let ids: HashSet<_> = left.iter().map(|snapshot| &snapshot.id).collect();
     assert!(left.len() > own.len() && own.iter().all(|snapshot| ids.contains(&snapshot.id)));
     for snapshot in &left {
         snapshot.verify().await.unwrap();

@@ -153,8 +153,8 @@ pub(crate) fn rerun(test: &str, role: &str, wrapper: &[&str]) -> Command {
 
 pub(crate) fn assert_passes(mut rerun: Command) {
     let output = rerun.output().unwrap();
-    let (stdout, stderr) =
-        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}\n{stderr}");
 }
 
