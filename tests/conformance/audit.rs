@@ -1,4 +1,5 @@
-//! What a sandbox puts on record. The sinks and the chain have tests of their own in `cagekit-core`.
+//! The records that a sandbox writes to its audit log. The sinks and the hash chain have their own
+//! tests in `cagekit-core`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -7,30 +8,30 @@ use cagekit::audit::{self, Filter, Key, Record, Verifier};
 use cagekit::{Secret, Value, json};
 
 use crate::support::*;
-use crate::tools::Script;
+use crate::tools::ScriptTool;
 
 fn as_values(records: &[Record]) -> Vec<Value> {
     records.iter().map(|record| json!(record)).collect()
 }
 
-/// Each record's event, tool and decision.
-fn outline(records: &[Record]) -> Vec<String> {
-    let words = |record: &Value| {
-        ["event", "tool", "decision"]
-            .iter()
-            .filter_map(|key| record[key].as_str())
-            .collect::<Vec<_>>()
-            .join(" ")
+/// Returns one line for each record, with its event, tool and decision.
+fn summaries(records: &[Record]) -> Vec<String> {
+    let summarise = |record: &Value| {
+        let keys = ["event", "tool", "decision"];
+        let fields: Vec<_> = keys.iter().filter_map(|key| record[key].as_str()).collect();
+        fields.join(" ")
     };
-    as_values(records).iter().map(words).collect()
+    as_values(records).iter().map(summarise).collect()
 }
 
 #[tokio::test]
-async fn every_sink_gets_the_whole_story() {
+async fn every_sink_records_every_event_in_order() {
     let folder = tempfile::tempdir().unwrap();
     for file in [None, Some("audit.jsonl"), Some("audit.db")] {
-        let mut builder =
-            builder().memory("256MiB").custom_tool(Script("mine")).audit_key(Secret::value("key"));
+        let mut builder = builder()
+            .memory("256MiB")
+            .custom_tool(ScriptTool("mine"))
+            .audit_key(Secret::value("key"));
         let path = file.map(|name| folder.path().join(name));
         if let Some(path) = &path {
             builder = builder.audit(path);
@@ -50,7 +51,7 @@ async fn every_sink_gets_the_whole_story() {
             outcome files.read, call shell_exec allowed, outcome shell_exec, call nonesuch denied, \
             call mine allowed, call run allowed, outcome run, outcome mine, call spawn allowed, \
             outcome spawn, closed";
-        assert_eq!(outline(&records).join(", "), expected);
+        assert_eq!(summaries(&records).join(", "), expected);
         assert_eq!(as_values(&sandbox.audit_page(3, 2).await.unwrap()), as_values(&records[2..4]));
         let values = as_values(&records);
         assert_eq!(
@@ -67,7 +68,10 @@ async fn every_sink_gets_the_whole_story() {
         assert_eq!(values[10]["parent"], values[9]["seq"]);
 
         let verifier = Verifier::new().key(Key::new(b"key")).head(records.last().unwrap().hash());
-        let verified = path.map_or_else(|| verifier.records(&records), |path| verifier.file(path));
+        let verified = match path {
+            Some(path) => verifier.file(path),
+            None => verifier.records(&records),
+        };
         assert_eq!(verified.unwrap().records, 16);
     }
 }
@@ -76,18 +80,22 @@ async fn every_sink_gets_the_whole_story() {
 async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
     let workspace = tempfile::tempdir().unwrap();
     let is_down = Arc::new(AtomicBool::new(false));
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let down = is_down.clone();
-    let log = seen.clone();
-    let ran = workspace.path().join("ran");
+    let had_run_at_each_record = Arc::new(Mutex::new(Vec::new()));
+    let sink_is_down = is_down.clone();
+    let had_run = had_run_at_each_record.clone();
+    let marker = workspace.path().join("ran");
     let sink = audit::from_fn(move |_| {
-        let down = down.clone();
-        let log = log.clone();
-        let ran = ran.clone();
+        let sink_is_down = sink_is_down.clone();
+        let had_run = had_run.clone();
+        let marker = marker.clone();
         async move {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            log.lock().unwrap().push(ran.exists());
-            if down.load(Ordering::SeqCst) { Err("the collector is down".into()) } else { Ok(()) }
+            had_run.lock().unwrap().push(marker.exists());
+            if sink_is_down.load(Ordering::SeqCst) {
+                Err("the collector is down".into())
+            } else {
+                Ok(())
+            }
         }
     });
     let builder = builder().workspace(workspace.path()).audit_sink(sink);
@@ -101,9 +109,9 @@ async fn a_call_is_on_record_before_it_runs_and_refused_if_it_cannot_be() {
 
     is_down.store(false, Ordering::SeqCst);
     sh(&sandbox, ": > ran").await;
-    assert_eq!(*seen.lock().unwrap(), [false, false, false, false, false, true]);
+    assert_eq!(*had_run_at_each_record.lock().unwrap(), [false, false, false, false, false, true]);
     assert_eq!(
-        outline(&sandbox.audit_log().await.unwrap()),
+        summaries(&sandbox.audit_log().await.unwrap()),
         ["created", "call run allowed", "outcome run"]
     );
 }
@@ -126,7 +134,7 @@ async fn calls_are_refused_once_the_log_is_truncated() {
         assert!(workspace.path().join("before").exists());
         assert!(!workspace.path().join("after").exists());
 
-        // A new sandbox logs to what is there now.
+        // A new sandbox can log to the truncated file.
         sh(&builder.start().await.unwrap(), ": > after").await;
         assert_eq!(audit::verify(folder.path().join(name)).unwrap().records, 4, "{truncated}");
     }
@@ -134,30 +142,33 @@ async fn calls_are_refused_once_the_log_is_truncated() {
 
 #[tokio::test]
 async fn cancelling_while_the_sink_is_slow_loses_no_record() {
-    let (heard, mut hear) = tokio::sync::mpsc::unbounded_channel();
+    let (record_sender, mut record_receiver) = tokio::sync::mpsc::unbounded_channel();
     let sink = audit::from_fn(move |record| {
-        let (heard, (resume, resumed)) = (heard.clone(), tokio::sync::oneshot::channel::<()>());
+        let record_sender = record_sender.clone();
+        // The sink stalls until the test has received the record and dropped `resume`.
+        let (resume, resumed) = tokio::sync::oneshot::channel::<()>();
         let is_created = record.seq() == 1;
         async move {
             if !is_created {
-                heard.send((record, resume))?;
+                record_sender.send((record, resume))?;
                 let _ = resumed.await;
             }
             Ok(())
         }
     });
     let sandbox = start(builder().audit_sink(sink)).await;
-    let mut next =
-        async || json!(tokio::time::timeout(LONG, hear.recv()).await.unwrap().unwrap().0);
+    let mut next_record = async || {
+        json!(tokio::time::timeout(LONG, record_receiver.recv()).await.unwrap().unwrap().0)
+    };
     tokio::select! {
         output = sandbox.run("sleep 2000").into_future() => panic!("{output:?}"),
-        call = next() => assert_eq!(call["event"], "call"),
+        call = next_record() => assert_eq!(call["event"], "call"),
     }
-    assert_eq!(next().await["result"], json!({ "cancelled": true }));
+    assert_eq!(next_record().await["result"], json!({ "cancelled": true }));
 
-    // One poll only begins the closing.
+    // Poll `close` once and drop it, which cancels it just after it has begun.
     assert!(futures_util::FutureExt::now_or_never(sandbox.close()).is_none());
-    assert_eq!(next().await["reason"], "requested");
+    assert_eq!(next_record().await["reason"], "requested");
 }
 
 #[tokio::test]
@@ -166,9 +177,9 @@ async fn cancelling_and_dropping_are_recorded_and_sandboxes_share_a_file() {
     let path = folder.path().join("audit.jsonl");
     let builder = builder().audit(&path).id("same-name");
     let sandbox = builder.start().await.unwrap();
-    let cut_short =
+    let timed_call =
         tokio::time::timeout(std::time::Duration::from_millis(50), sandbox.run("sleep 2000"));
-    cut_short.await.unwrap_err();
+    timed_call.await.unwrap_err();
     drop(sandbox);
 
     let values = as_values(&audit::read(&path, &Filter::default()).unwrap());
@@ -177,7 +188,7 @@ async fn cancelling_and_dropping_are_recorded_and_sandboxes_share_a_file() {
         (&json!({ "cancelled": true }), &json!("dropped"))
     );
     let second = builder.start().await.unwrap();
-    assert_eq!(outline(&second.audit_log().await.unwrap()), ["created"]);
+    assert_eq!(summaries(&second.audit_log().await.unwrap()), ["created"]);
     assert_eq!(audit::verify(&path).unwrap().records, 5);
 }
 

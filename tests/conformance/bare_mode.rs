@@ -1,5 +1,5 @@
-//! What Landlock leaves open without namespaces, and what stands in for them. These tests force
-//! bare mode.
+//! Bare mode: what Landlock leaves open when there are no namespaces, and how the broker and the
+//! system call filter close it. These tests force bare mode.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -14,20 +14,23 @@ use cagekit::{Builder, Limit, Mount, Protection, SandboxHandle};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::mock_servers::{Mock, allowing};
+use crate::mock_servers::{MockServer, builder_allowing};
 use crate::support::*;
 
-fn bare() -> Builder {
+fn bare_builder() -> Builder {
     builder().landlock_mode("bare")
 }
 
-/// As root too, its user then owns the tests' files and processes, so that no mode is in the way.
-async fn as_the_caller(builder: Builder) -> (SandboxHandle, tempfile::TempDir) {
+/// Starts a sandbox on a host workspace that the caller owns. The sandbox's user then owns the
+/// test's files and processes, even when the caller is root, so ordinary permissions cannot be the
+/// cause of a refusal.
+async fn start_as_caller(builder: Builder) -> (SandboxHandle, tempfile::TempDir) {
     let workspace = canary_folder();
     (start(builder.workspace(workspace.path())).await, workspace)
 }
 
-fn changes(path: &Path) -> Vec<(String, &'static str)> {
+/// Returns cases that change a file's mode, owner, times or size, by path and by file descriptor.
+fn metadata_changes(path: &Path) -> Vec<(String, &'static str)> {
     let handle = format!("fd = os.open({path:?}, os.O_PATH)");
     vec![
         (format!("os.chmod({path:?}, 0o666)"), "EACCES"),
@@ -47,34 +50,50 @@ fn changes(path: &Path) -> Vec<(String, &'static str)> {
     ]
 }
 
-fn facts(path: &Path) -> (u32, i64, i64, u64) {
-    path.metadata().map(|it| (it.mode(), it.ctime(), it.ctime_nsec(), it.len())).unwrap()
+/// The metadata that shows whether a file was changed.
+#[derive(Debug, PartialEq)]
+struct FileMetadata {
+    mode: u32,
+    ctime: i64,
+    ctime_nsec: i64,
+    size: u64,
+}
+
+fn file_metadata(path: &Path) -> FileMetadata {
+    let metadata = path.metadata().unwrap();
+    FileMetadata {
+        mode: metadata.mode(),
+        ctime: metadata.ctime(),
+        ctime_nsec: metadata.ctime_nsec(),
+        size: metadata.len(),
+    }
 }
 
 #[tokio::test]
 async fn only_a_writable_grants_files_can_be_changed() {
     let outside = canary_folder();
     let readable = canary_folder();
-    let (sandbox, workspace) = as_the_caller(bare().mount(readable.path())).await;
+    let (sandbox, workspace) = start_as_caller(bare_builder().mount(readable.path())).await;
     assert_eq!(
         read(readable.path().join("canary")),
         sh(&sandbox, &format!("cat {}/*", readable.path().display())).await
     );
     for path in [&outside, &readable].map(|folder| folder.path().join("canary")) {
-        let before = facts(&path);
-        let mut cases = changes(&path);
+        let before = file_metadata(&path);
+        let mut cases = metadata_changes(&path);
         cases.push((format!("os.link({path:?}, 'hard')"), "EXDEV"));
         cases.push((format!("os.open({path:?}, os.O_TRUNC)"), "EACCES"));
         cases.push((format!("os.open({path:?}, os.O_TRUNC | 3)"), "EACCES"));
         assert_refused(&sandbox, &cases).await;
-        assert_eq!(facts(&path), before);
+        assert_eq!(file_metadata(&path), before);
         assert_works_unconfined(&cases);
     }
     let path = workspace.path().join("canary");
-    assert_works_in(&sandbox, &changes(&path)).await;
-    assert_eq!((facts(&path).0 & 0o777, &*read(path)), (0o666, "aliv"));
+    assert_works_in(&sandbox, &metadata_changes(&path)).await;
+    assert_eq!((file_metadata(&path).mode & 0o777, &*read(path)), (0o666, "aliv"));
 
-    // The host's file system may lack these itself, so the exact error is what shows the filter.
+    // The host's file system may not support these calls, so there is no control. The exact error
+    // shows that the filter refused them.
     let attributes = [
         "os.setxattr('canary', 'user.a', b'b')",
         "os.getxattr('canary', 'user.a')",
@@ -84,9 +103,10 @@ async fn only_a_writable_grants_files_can_be_changed() {
 }
 
 #[tokio::test]
-async fn a_path_that_changes_under_the_broker_leads_nowhere_new() {
+async fn racing_the_broker_with_a_changing_path_reaches_no_outside_file() {
     let outside = canary_folder();
-    let ((sandbox, workspace), path) = (as_the_caller(bare()).await, outside.path().join("canary"));
+    let (sandbox, workspace) = start_as_caller(bare_builder()).await;
+    let path = outside.path().join("canary");
     let source = r#"
         #include <pthread.h>
         #include <stdio.h>
@@ -109,15 +129,15 @@ async fn a_path_that_changes_under_the_broker_leads_nowhere_new() {
             while (done[0] < 500 || done[1] < 500) done[chmod(path, 0777) == 0]++;
         }"#;
     sandbox.files().write("race.c", source).await.unwrap();
-    let before = facts(&path);
+    let before = file_metadata(&path);
     sh(&sandbox, &format!("cc -pthread race.c && ./a.out {}", path.display())).await;
-    assert_eq!(facts(&path), before);
-    assert_eq!(facts(&workspace.path().join("canary")).0 & 0o777, 0o777);
+    assert_eq!(file_metadata(&path), before);
+    assert_eq!(file_metadata(&workspace.path().join("canary")).mode & 0o777, 0o777);
 }
 
 #[tokio::test]
 async fn no_other_process_can_be_signalled_traced_or_limited() {
-    let (sandbox, _workspace) = as_the_caller(bare()).await;
+    let (sandbox, _workspace) = start_as_caller(bare_builder()).await;
     let mut bystander = tokio::process::Command::new("sleep");
     let mut bystander = bystander.arg("2000").process_group(0).kill_on_drop(true).spawn().unwrap();
     let pid = bystander.id().unwrap();
@@ -138,20 +158,21 @@ async fn no_other_process_can_be_signalled_traced_or_limited() {
     ];
     assert_contained(&sandbox, &cases).await;
 
-    // A descriptor's owner is signalled when it is ready.
-    let owning = format!(
+    // The kernel signals a file descriptor's owner when the descriptor becomes ready. This attempt
+    // makes the bystander the owner, with SIGKILL as the signal.
+    let signal_through_descriptor = format!(
         "r, w = os.pipe(); fcntl.fcntl(r, fcntl.F_SETOWN, {pid}); fcntl.fcntl(r, fcntl.F_SETSIG, 9); \
          fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC); os.write(w, b'x')"
     );
-    attempts(&sandbox, &[&owning]).await;
+    attempts(&sandbox, &[&signal_through_descriptor]).await;
     assert!(bystander.try_wait().unwrap().is_none());
-    unconfined_attempts(&[&owning]);
+    unconfined_attempts(&[&signal_through_descriptor]);
     assert_eq!(bystander.wait().await.unwrap().signal(), Some(9));
 }
 
 #[tokio::test]
-async fn its_own_processes_can_be_signalled_and_scheduled() {
-    let sandbox = start(bare()).await;
+async fn the_sandboxs_own_processes_can_be_signalled_and_scheduled() {
+    let sandbox = start(bare_builder()).await;
     for sign in ["", "-"] {
         let other = sandbox.spawn(["sleep", "2000"]).await.unwrap();
         sh(&sandbox, &format!("kill -TERM {sign}{}", other.pid)).await;
@@ -170,12 +191,12 @@ async fn its_own_processes_can_be_signalled_and_scheduled() {
 
 #[tokio::test]
 async fn no_other_way_leads_to_a_hosts_socket() {
-    let (folder, (sandbox, _workspace)) =
-        (tempfile::tempdir().unwrap(), as_the_caller(bare()).await);
+    let folder = tempfile::tempdir().unwrap();
+    let (sandbox, _workspace) = start_as_caller(bare_builder()).await;
     let stream = folder.path().join("stream");
     let datagrams = folder.path().join("datagrams");
-    let _listeners =
-        (UnixListener::bind(&stream).unwrap(), UnixDatagram::bind(&datagrams).unwrap());
+    let _stream_listener = UnixListener::bind(&stream).unwrap();
+    let _datagram_socket = UnixDatagram::bind(&datagrams).unwrap();
     let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = tcp.local_addr().unwrap().port();
     let own_server = format!("socket.create_server(('127.0.0.2', {port}))");
@@ -196,7 +217,7 @@ async fn no_other_way_leads_to_a_hosts_socket() {
             "ENOTSUP",
         ),
         (format!("socket.socket().connect(('0.0.0.0', {port}))"), "ECONNREFUSED"),
-        // Its own server had that port.
+        // Having had a server on the same port must not let the sandbox reach the host's.
         (
             format!("{own_server}.close(); socket.socket().connect(('127.0.0.1', {port}))"),
             "ECONNREFUSED",
@@ -210,12 +231,12 @@ async fn no_other_way_leads_to_a_hosts_socket() {
 }
 
 #[tokio::test]
-async fn a_hosts_server_on_every_address_does_not_answer_for_one_that_has_gone() {
-    let sandbox = start(bare()).await;
+async fn a_hosts_wildcard_server_is_not_reached_on_a_port_that_the_sandbox_released() {
+    let sandbox = start(bare_builder()).await;
     let port =
         python(&sandbox, "import socket; print(socket.create_server(('', 0)).getsockname()[1])")
             .await;
-    // Bound to loopback alone, so that nothing else can reach it.
+    // The host's server is bound to the loopback device, so no other machine can reach it.
     let serve = format!(
         "import socket, sys; s = socket.socket(); s.setsockopt(1, socket.SO_BINDTODEVICE, b'lo'); \
          s.bind(('', {port})); s.listen(); print(flush=True); sys.stdin.read()"
@@ -226,15 +247,16 @@ async fn a_hosts_server_on_every_address_does_not_answer_for_one_that_has_gone()
     BufReader::new(host.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let connect = format!("socket.create_connection(('127.0.0.1', {port}))");
     assert_contained(&sandbox, &[(&connect, "ECONNREFUSED")]).await;
-    // The port is still the sandbox's to use.
-    let own = format!("s = socket.create_server(('', {port})); {connect}; s.accept()");
-    assert_eq!(attempts(&sandbox, &[&own]).await, ["ok"]);
+    // The sandbox can still use that port number for its own server.
+    let serve_and_connect =
+        format!("s = socket.create_server(('', {port})); {connect}; s.accept()");
+    assert_eq!(attempts(&sandbox, &[&serve_and_connect]).await, ["ok"]);
     host.wait().await.unwrap();
 }
 
 #[tokio::test]
 async fn sockets_behave_as_programs_expect() {
-    let sandbox = start(bare()).await;
+    let sandbox = start(bare_builder()).await;
     let code = "
 import asyncio, errno, socket as s, threading
 def fails(act, *values):
@@ -262,18 +284,19 @@ asyncio.run(main())";
     assert_eq!(sandbox.run(["node", "-e", node]).await.unwrap().stdout_text(), "hi\n");
 }
 
-/// Two bare sandboxes have one user, one `/proc` and one loopback.
-pub(crate) async fn assert_apart(first: &SandboxHandle, second: &SandboxHandle) {
-    let hold = "import socket as s, time; held = [s.create_server(('', 4242))] + [\
+/// Asserts that `second` cannot reach the files, processes or sockets of `first`, although two
+/// sandboxes in bare mode share one user, one `/proc` and one loopback.
+pub(crate) async fn assert_isolated_from_each_other(first: &SandboxHandle, second: &SandboxHandle) {
+    let open_sockets = "import socket as s, time; held = [s.create_server(('', 4242))] + [\
                 s.create_server(name, family=s.AF_UNIX) for name in ['sock', '\\0name']]; \
                 open('up', 'w').write(repr([it.getsockname() for it in held])); time.sleep(2000)";
-    let pid = first.spawn(["python3", "-c", hold]).await.unwrap().pid;
+    let pid = first.spawn(["python3", "-c", open_sockets]).await.unwrap().pid;
     let folder = first.workdir();
-    eventually("it holds them", async || {
-        first.files().read("up").await.is_ok_and(|it| !it.is_empty())
+    eventually("the first sandbox opens its sockets", async || {
+        first.files().read("up").await.is_ok_and(|content| !content.is_empty())
     })
     .await;
-    let real = first.files().read_text("up").await.unwrap();
+    let real_addresses = first.files().read_text("up").await.unwrap();
     let cases = [
         (format!("open('{folder}/up')"), "EACCES"),
         (format!("os.listdir('{folder}')"), "EACCES"),
@@ -281,9 +304,9 @@ pub(crate) async fn assert_apart(first: &SandboxHandle, second: &SandboxHandle) 
         (format!("os.kill({pid}, 0)"), "EPERM"),
         (format!("socket.socket(socket.AF_UNIX).connect('{folder}/sock')"), "EACCES"),
         ("socket.socket(socket.AF_UNIX).connect('\\0name')".to_owned(), "ECONNREFUSED"),
-        (format!("socket.socket(socket.AF_UNIX).connect({real}[2])"), "ECONNREFUSED"),
+        (format!("socket.socket(socket.AF_UNIX).connect({real_addresses}[2])"), "ECONNREFUSED"),
         ("socket.create_connection(('127.0.0.1', 4242))".to_owned(), "ECONNREFUSED"),
-        (format!("socket.create_connection({real}[0])"), "ECONNREFUSED"),
+        (format!("socket.create_connection({real_addresses}[0])"), "ECONNREFUSED"),
     ];
     assert_refused(second, &cases).await;
     assert_works_in(first, &cases).await;
@@ -292,7 +315,7 @@ pub(crate) async fn assert_apart(first: &SandboxHandle, second: &SandboxHandle) 
 
 #[tokio::test]
 async fn the_hosts_terminals_cannot_be_opened() {
-    let (sandbox, _workspace) = as_the_caller(bare()).await;
+    let (sandbox, _workspace) = start_as_caller(bare_builder()).await;
     let mut host = tokio::process::Command::new("/usr/bin/python3");
     host.args(["-uc", "import os; print(os.ttyname(os.openpty()[1])); os.read(0, 1)"]);
     let mut host = host.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -306,12 +329,12 @@ async fn the_hosts_terminals_cannot_be_opened() {
 
 #[tokio::test]
 async fn the_proxy_serves_no_other_program_of_the_hosts() {
-    let mock = Mock::http();
-    let api = mock.at("api.test");
-    let sandbox = start(allowing(&[&api]).landlock_mode("bare")).await;
-    let find = "import socket; print(*socket.create_connection(('127.0.0.1', 61080)).getpeername(), sep=':')";
-    let real = python(&sandbox, find).await;
-    TcpStream::connect(&real).unwrap();
+    let mock = MockServer::http();
+    let api = mock.address("api.test");
+    let sandbox = start(builder_allowing(&[&api]).landlock_mode("bare")).await;
+    let print_proxy_address = "import socket; print(*socket.create_connection(('127.0.0.1', 61080)).getpeername(), sep=':')";
+    let proxy_address = python(&sandbox, print_proxy_address).await;
+    TcpStream::connect(&proxy_address).unwrap();
     let mut curl = tokio::process::Command::new("curl");
     curl.args([
         "-so/dev/null",
@@ -320,7 +343,7 @@ async fn the_proxy_serves_no_other_program_of_the_hosts() {
         "",
         "-Ucagekit:guess",
         "-x",
-        &real,
+        &proxy_address,
         &api,
     ]);
     assert_eq!((&*curl.output().await.unwrap().stdout, &*mock.log.take()), (&b"407"[..], ""));
@@ -330,15 +353,14 @@ async fn the_proxy_serves_no_other_program_of_the_hosts() {
 #[tokio::test]
 async fn hide_holds_in_a_read_only_mount_and_is_refused_in_a_writable_one() {
     let folder = canary_folder();
-    fs::create_dir(folder.path().join("app"))
-        .and(fs::write(folder.path().join("app/.env"), "hunter2"))
-        .unwrap();
+    fs::create_dir(folder.path().join("app")).unwrap();
+    fs::write(folder.path().join("app/.env"), "hunter2").unwrap();
     let script = format!("cd {}; cat canary app/.env; ls -A app", folder.path().display());
-    let mounted = bare().mount(folder.path());
+    let mounted = bare_builder().mount(folder.path());
     assert_eq!(sh(&start(mounted.clone()).await, &script).await, "alivehunter2.env");
     assert_eq!(sh(&start(mounted.hide([".env"])).await, &script).await, "alive.env");
 
-    let writable = || bare().workspace(folder.path());
+    let writable = || bare_builder().workspace(folder.path());
     for refused in
         [writable().hide([".env"]), writable().mount(Mount::new(folder.path().join("app")))]
     {
@@ -348,23 +370,25 @@ async fn hide_holds_in_a_read_only_mount_and_is_refused_in_a_writable_one() {
 }
 
 #[tokio::test]
-async fn the_usual_paths_lead_to_the_real_folders() {
+async fn workspace_paths_are_mapped_to_the_real_folder() {
     let (sandbox, workspace) =
-        as_the_caller(bare().env("PLACES", "/workspace/a:/workspaces")).await;
+        start_as_caller(bare_builder().env("PLACES", "/workspace/a:/workspaces")).await;
     let real = workspace.path().canonicalize().unwrap().display().to_string();
     assert_eq!(sandbox.workdir(), real);
     sandbox.files().write("/workspace/a/b", "here").await.unwrap();
     let output = sandbox.run("cat b; echo \" $PLACES\"").cwd("/workspace/a").await.unwrap();
     assert_eq!(output.stdout_text(), format!("here {real}/a:/workspaces\n"));
     let detail = &sandbox.enforcement().get(Protection::Filesystem).detail;
-    let abi: u8 = detail.split_once("ABI ").unwrap().1.split(' ').next().unwrap().parse().unwrap();
-    let most = std::env::var("CAGEKIT_TEST_ABI").map_or(u8::MAX, |most| most.parse().unwrap());
-    assert!(detail.starts_with("bare mode") && abi <= most, "{detail}");
+    let (_, after_abi) = detail.split_once("ABI ").unwrap();
+    let abi: u8 = after_abi.split(' ').next().unwrap().parse().unwrap();
+    let abi_cap =
+        std::env::var("CAGEKIT_TEST_ABI").map_or(u8::MAX, |abi_cap| abi_cap.parse().unwrap());
+    assert!(detail.starts_with("bare mode") && abi <= abi_cap, "{detail}");
 }
 
 #[tokio::test]
 async fn a_disk_that_has_overflowed_takes_no_more_writes() {
-    let sandbox = start(bare().disk("8MiB")).await;
+    let sandbox = start(bare_builder().disk("8MiB")).await;
     let filling = "for _ in $(seq 40); do head -c 1000000 /dev/zero >> big; done; sleep 2000";
     assert_eq!(sandbox.run(filling).await.unwrap().limit, Some(Limit::Disk));
     assert_eq!(sandbox.files().write("more", "x").await.unwrap_err().code(), "ENOSPC");
@@ -372,23 +396,16 @@ async fn a_disk_that_has_overflowed_takes_no_more_writes() {
     sandbox.files().write("more", "x").await.unwrap();
 }
 
-/// Leaves a process, and a deep tree of closed folders with a link to `outside`. Gives the process.
-async fn make_a_mess(sandbox: &SandboxHandle, outside: &Path) -> u32 {
+/// Starts a background process, and builds a deep tree of folders with mode 0 that each have a
+/// symlink to `outside`. Returns the process's id.
+async fn create_leftovers(sandbox: &SandboxHandle, outside: &Path) -> u32 {
     let deep = format!(
         "import os\nfor _ in range(3000):\n  os.symlink({outside:?}, 'door'); os.mkdir('a'); \
          os.chdir('a'); os.chmod('..', 0)"
     );
     let script = "cd; python3 -c \"$DEEP\"; setsid sleep 2000 & echo $!";
-    sandbox
-        .run(script)
-        .env("DEEP", deep)
-        .check(true)
-        .await
-        .unwrap()
-        .stdout_text()
-        .trim()
-        .parse()
-        .unwrap()
+    let output = sandbox.run(script).env("DEEP", deep).check(true).await.unwrap();
+    output.stdout_text().trim().parse().unwrap()
 }
 
 fn is_dead(pid: u32) -> bool {
@@ -396,27 +413,32 @@ fn is_dead(pid: u32) -> bool {
 }
 
 #[tokio::test]
-async fn nothing_is_left_whoever_dies() {
-    const NAME: &str = "bare_mode::nothing_is_left_whoever_dies";
+async fn nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host() {
+    const NAME: &str =
+        "bare_mode::nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host";
     if let Some(outside) = role() {
-        let sandbox = start(bare()).await;
-        println!("\nready {} {}", make_a_mess(&sandbox, outside.as_ref()).await, sandbox.workdir());
+        let sandbox = start(bare_builder()).await;
+        println!(
+            "\nready {} {}",
+            create_leftovers(&sandbox, outside.as_ref()).await,
+            sandbox.workdir()
+        );
         return tokio::time::sleep(LONG).await;
     }
     let outside = canary_folder();
     fs::set_permissions(&outside, PermissionsExt::from_mode(0o777)).unwrap();
     let is_gone = |workdir: &str| !Path::new(workdir).parent().unwrap().exists();
     for kill_the_broker in [false, true] {
-        let sandbox = start(bare()).await;
-        let left = make_a_mess(&sandbox, outside.path()).await;
-        assert!(!is_dead(left) && !is_gone(sandbox.workdir()));
+        let sandbox = start(bare_builder()).await;
+        let leftover_pid = create_leftovers(&sandbox, outside.path()).await;
+        assert!(!is_dead(leftover_pid) && !is_gone(sandbox.workdir()));
         if kill_the_broker {
-            kill(broker_of(&sandbox).await, Signal::KILL);
-            eventually("it is lost", async || sandbox.run("true").await.is_err()).await;
+            kill(broker_pid(&sandbox).await, Signal::KILL);
+            eventually("the sandbox is lost", async || sandbox.run("true").await.is_err()).await;
             assert_eq!(sandbox.run("true").await.unwrap_err().code(), "SandboxLost");
         }
         sandbox.close().await.unwrap();
-        eventually("its process dies", async || is_dead(left)).await;
+        eventually("the background process dies", async || is_dead(leftover_pid)).await;
         assert!(is_gone(sandbox.workdir()));
     }
 
@@ -428,18 +450,20 @@ async fn nothing_is_left_whoever_dies() {
     while !line.starts_with("ready ") {
         line = lines.next_line().await.unwrap().unwrap();
     }
-    let (left, workdir) = line["ready ".len()..].split_once(' ').unwrap();
+    let (leftover_pid, workdir) = line["ready ".len()..].split_once(' ').unwrap();
     host.kill().await.unwrap();
-    // Root's `nobody` may be unable to remove the emptied top, which a sweep then takes.
-    eventually("all goes", async || {
-        is_dead(left.parse().unwrap()) && !Path::new(workdir).with_file_name("home").exists()
+    // When the caller is root, the sandbox's user may be unable to remove the emptied top folder. A
+    // later sweep removes that, so check the home folder inside it.
+    eventually("the process and the files are gone", async || {
+        is_dead(leftover_pid.parse().unwrap())
+            && !Path::new(workdir).with_file_name("home").exists()
     })
     .await;
     assert_eq!(read(outside.path().join("canary")), "alive");
 }
 
-async fn broker_of(sandbox: &SandboxHandle) -> u32 {
-    let broker = state_and_parent(guest_of(sandbox).await).unwrap().1;
+async fn broker_pid(sandbox: &SandboxHandle) -> u32 {
+    let broker = state_and_parent(guest_pid(sandbox).await).unwrap().1;
     assert_eq!(state_and_parent(broker).unwrap().1, std::process::id());
     broker
 }
@@ -450,9 +474,9 @@ fn kill(pid: u32, signal: Signal) {
 
 #[tokio::test]
 async fn calls_fail_closed_once_the_broker_is_dead() {
-    let (sandbox, workspace) = as_the_caller(bare()).await;
-    let guest = guest_of(&sandbox).await;
-    let broker = broker_of(&sandbox).await;
+    let (sandbox, workspace) = start_as_caller(bare_builder()).await;
+    let guest = guest_pid(&sandbox).await;
+    let broker = broker_pid(&sandbox).await;
     let cases = [
         (format!("os.kill({broker}, 0)"), "EPERM"),
         (format!("open('/proc/{broker}/mem')"), "EACCES"),
@@ -470,18 +494,21 @@ open('before', 'w').write(errors())
 while not os.path.exists('go'): time.sleep(0.01)
 open('after', 'w').write(errors())";
     let _process = sandbox.spawn(["python3", "-c", code]).await.unwrap();
-    let said = async |name: &str| {
+    let wait_for_report = async |name: &str| {
         let path = workspace.path().join(name);
-        eventually(name, async || path.metadata().is_ok_and(|it| it.len() > 0)).await;
+        eventually(name, async || path.metadata().is_ok_and(|metadata| metadata.len() > 0)).await;
         read(path)
     };
-    assert_eq!(said("before").await, "0 0 22");
-    // Otherwise the guest would end the sandbox before the command could try.
+    // A report has the errno of `chmod`, of `socket`, and of installing a seccomp listener. 22 is
+    // EINVAL, and 38 is ENOSYS.
+    assert_eq!(wait_for_report("before").await, "0 0 22");
+    // Stop the guest first. Otherwise it would end the sandbox before the command could make its
+    // calls.
     kill(guest, Signal::STOP);
     eventually("the guest stops", async || state_and_parent(guest).unwrap().0 == 'T').await;
     kill(broker, Signal::KILL);
     eventually("the broker dies", async || is_dead(broker)).await;
     fs::write(workspace.path().join("go"), "").unwrap();
-    assert_eq!(said("after").await, "38 38 22");
+    assert_eq!(wait_for_report("after").await, "38 38 22");
     sandbox.close().await.unwrap();
 }

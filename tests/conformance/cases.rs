@@ -1,150 +1,187 @@
-//! `tests/cases.json`, the table that Python and Node run too.
+//! Runs `tests/cases.json`, the table of cases that the Python and Node packages run too.
 //!
-//! A step makes a `call` with `args`, and options under `with`. It `gives` at least those members,
-//! or `fails` with a code and `says` some words. `{"hex": ..}` is bytes, and `{"has": ..}` is text
-//! with that in it. `diff` and `restore` take the last snapshot, and steps after `fork` use the fork.
+//! A case starts a sandbox with `options`, and runs its `steps`. A step makes a `call` with `args`,
+//! and with the options under `with`. The result must have at least the members under `gives`. Or
+//! the call `fails` with that error code, and its message contains the text under `says`.
+//!
+//! `{"hex": ..}` stands for bytes, and `{"has": ..}` for any text that contains the value. `diff`
+//! and `restore` use the latest snapshot. The steps after a `fork` run in the fork.
 
 use cagekit::{Builder, Edit, Manager, Policy, Result, SandboxHandle, Snapshot, Value, json};
 
 use crate::support::*;
 
-fn bytes(value: &Value) -> Vec<u8> {
+/// Converts a string or `{"hex": ..}` to bytes.
+fn to_bytes(value: &Value) -> Vec<u8> {
     let Some(hex) = value["hex"].as_str() else { return text(value).into() };
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    (0..hex.len())
+        .step_by(2)
+        .map(|index| u8::from_str_radix(&hex[index..index + 2], 16).unwrap())
+        .collect()
 }
 
-fn hex(bytes: &[u8]) -> Value {
-    json!({ "hex": bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>() })
+fn to_hex(bytes: &[u8]) -> Value {
+    let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    json!({ "hex": digits })
 }
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
-fn words(value: &Value) -> Vec<&str> {
+fn strings(value: &Value) -> Vec<&str> {
     value.as_array().unwrap().iter().map(text).collect()
 }
 
-fn fits(found: &Value, wanted: &Value) -> bool {
-    match (found, wanted) {
-        (Value::String(found), Value::Object(_)) => found.contains(text(&wanted["has"])),
-        (Value::Object(found), Value::Object(wanted)) => {
-            wanted.iter().all(|(name, wanted)| found.get(name).is_some_and(|it| fits(it, wanted)))
+/// Whether a result matches a step's `gives`. Objects may have more members than are expected.
+fn matches_expected(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::String(actual), Value::Object(_)) => actual.contains(text(&expected["has"])),
+        (Value::Object(actual), Value::Object(expected)) => {
+            expected.iter().all(|(name, expected)| {
+                actual.get(name).is_some_and(|member| matches_expected(member, expected))
+            })
         }
-        (Value::Array(found), Value::Array(wanted)) => {
-            found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| fits(a, b))
+        (Value::Array(actual), Value::Array(expected)) => {
+            actual.len() == expected.len()
+                && actual
+                    .iter()
+                    .zip(expected)
+                    .all(|(item, expected_item)| matches_expected(item, expected_item))
         }
-        _ => found == wanted,
+        _ => actual == expected,
     }
 }
 
-async fn run(sandbox: &SandboxHandle, command: &Value, with: &Value) -> Result<Value> {
+async fn run(sandbox: &SandboxHandle, command: &Value, options: &Value) -> Result<Value> {
     let mut run = match command {
-        Value::Array(_) => sandbox.run(words(command)),
+        Value::Array(_) => sandbox.run(strings(command)),
         script => sandbox.run(text(script)),
     };
-    for (name, value) in with.as_object().into_iter().flatten() {
+    for (name, value) in options.as_object().into_iter().flatten() {
         run = match &**name {
             "check" => run.check(value == true),
             "cwd" => run.cwd(text(value)),
-            "env" => value.as_object().unwrap().iter().fold(run, |it, (a, b)| it.env(a, text(b))),
+            "env" => {
+                for (variable, setting) in value.as_object().unwrap() {
+                    run = run.env(variable, text(setting));
+                }
+                run
+            }
             "max_output" => run.max_output(text(value)),
-            "stdin" => run.stdin(bytes(value)),
+            "stdin" => run.stdin(to_bytes(value)),
             "timeout" => run.timeout(text(value)),
             _ => panic!("{name}"),
         };
     }
-    let it = run.await?;
+    let output = run.await?;
     Ok(json!({
-        "success": it.success(), "exit_code": it.exit_code, "signal": it.signal, "limit": it.limit,
-        "stdout": it.stdout_text(), "stderr": it.stderr_text(), "stdout_bytes": hex(&it.stdout),
-        "truncated": it.truncated, "timed_out": it.timed_out, "denials": it.denials,
+        "success": output.success(),
+        "exit_code": output.exit_code,
+        "signal": output.signal,
+        "limit": output.limit,
+        "stdout": output.stdout_text(),
+        "stderr": output.stderr_text(),
+        "stdout_bytes": to_hex(&output.stdout),
+        "truncated": output.truncated,
+        "timed_out": output.timed_out,
+        "denials": output.denials,
     }))
 }
 
-async fn call(it: &mut SandboxHandle, kept: &mut Option<Snapshot>, step: &Value) -> Result<Value> {
+/// Makes a step's call, and returns its result as JSON.
+async fn call(
+    sandbox: &mut SandboxHandle,
+    last_snapshot: &mut Option<Snapshot>,
+    step: &Value,
+) -> Result<Value> {
     let args = &step["args"];
-    let with = &step["with"];
-    let files = it.files();
-    let first = args[0].as_str().unwrap_or_default();
-    let is_recursive = with["recursive"] == true;
+    let options = &step["with"];
+    let files = sandbox.files();
+    let first_argument = args[0].as_str().unwrap_or_default();
+    let is_recursive = options["recursive"] == true;
     let id = args[0].as_u64().unwrap_or_default() as u32;
     Ok(match text(&step["call"]) {
-        "id" => json!(it.id()),
-        "workdir" => json!(it.workdir()),
-        "enforcement" => json!(it.enforcement()),
-        "is_closed" => json!(it.is_closed()),
-        "run" => run(it, &args[0], with).await?,
+        "id" => json!(sandbox.id()),
+        "workdir" => json!(sandbox.workdir()),
+        "enforcement" => json!(sandbox.enforcement()),
+        "is_closed" => json!(sandbox.is_closed()),
+        "run" => run(sandbox, &args[0], options).await?,
         "run_code" => {
-            let language = with["language"].as_str().unwrap_or("python");
-            let cell = it.run_code(first).language(language).await?;
+            let language = options["language"].as_str().unwrap_or("python");
+            let cell = sandbox.run_code(first_argument).language(language).await?;
             json!({
                 "value": cell.value, "stdout": cell.stdout,
                 "error": cell.error, "state_lost": cell.state_lost,
             })
         }
-        "install" => it.install(words(&args[0]), Manager::Pip).await?.summary(),
-        "files.write" => json!(files.write(first, bytes(&args[1])).await?),
-        "files.read" => hex(&files.read(first).await?),
-        "files.read_text" => match with["encoding"].as_str() {
-            Some(encoding) => json!(files.read_text_as(first, encoding).await?),
-            None => json!(files.read_text(first).await?),
+        "install" => sandbox.install(strings(&args[0]), Manager::Pip).await?.summary(),
+        "files.write" => json!(files.write(first_argument, to_bytes(&args[1])).await?),
+        "files.read" => to_hex(&files.read(first_argument).await?),
+        "files.read_text" => match options["encoding"].as_str() {
+            Some(encoding) => json!(files.read_text_as(first_argument, encoding).await?),
+            None => json!(files.read_text(first_argument).await?),
         },
-        "files.stat" => json!({ "size": files.stat(first).await?.size }),
+        "files.stat" => json!({ "size": files.stat(first_argument).await?.size }),
         "files.list" => {
             let listing = if is_recursive {
-                files.list_recursive(first).await
+                files.list_recursive(first_argument).await
             } else {
-                files.list(first).await
+                files.list(first_argument).await
             };
             let entries = listing?.into_iter();
-            entries.map(|it| json!({ "path": it.path, "kind": it.kind, "size": it.size })).collect()
+            entries
+                .map(|entry| json!({ "path": entry.path, "kind": entry.kind, "size": entry.size }))
+                .collect()
         }
         "files.edit" => {
             let mut edit = Edit::new(text(&args[1]), text(&args[2]));
-            edit.all = with["replace_all"] == true;
-            edit.encoding = with["encoding"].as_str();
-            json!(files.edit_with(first, edit).await?)
+            edit.all = options["replace_all"] == true;
+            edit.encoding = options["encoding"].as_str();
+            json!(files.edit_with(first_argument, edit).await?)
         }
         "files.search" => {
-            json!(files.search(first).ignore_case(with["ignore_case"] == true).await?.matches)
+            let ignore_case = options["ignore_case"] == true;
+            json!(files.search(first_argument).ignore_case(ignore_case).await?.matches)
         }
-        "files.remove" if is_recursive => json!(files.remove_recursive(first).await?),
-        "files.remove" => json!(files.remove(first).await?),
-        "processes.start" => json!(it.processes().start(first).await?),
-        "processes.read" => json!(it.processes().read(id, text(&with["wait"])).await?),
-        "processes.kill" => json!(it.processes().kill(id).await?),
+        "files.remove" if is_recursive => json!(files.remove_recursive(first_argument).await?),
+        "files.remove" => json!(files.remove(first_argument).await?),
+        "processes.start" => json!(sandbox.processes().start(first_argument).await?),
+        "processes.read" => json!(sandbox.processes().read(id, text(&options["wait"])).await?),
+        "processes.kill" => json!(sandbox.processes().kill(id).await?),
         "snapshot" => {
-            let taken = kept.insert(it.snapshot().await?);
+            let taken = last_snapshot.insert(sandbox.snapshot().await?);
             json!({ "entries": taken.entries, "bytes": taken.bytes })
         }
-        "diff" => json!(it.diff(kept.as_ref().unwrap()).await?),
-        "restore" => json!(it.restore(kept.as_ref().unwrap()).await?),
+        "diff" => json!(sandbox.diff(last_snapshot.as_ref().unwrap()).await?),
+        "restore" => json!(sandbox.restore(last_snapshot.as_ref().unwrap()).await?),
         "fork" => {
-            *it = it.fork().await?;
+            *sandbox = sandbox.fork().await?;
             Value::Null
         }
-        "tool_definitions" => json!(it.tool_definitions()),
-        "call_tool" => json!(it.call_tool(first, args[1].clone()).await?),
-        "audit_log" => json!(it.audit_log().await?),
-        "close" => json!(it.close().await?),
+        "tool_definitions" => json!(sandbox.tool_definitions()),
+        "call_tool" => json!(sandbox.call_tool(first_argument, args[1].clone()).await?),
+        "audit_log" => json!(sandbox.audit_log().await?),
+        "close" => json!(sandbox.close().await?),
         other => panic!("{other}"),
     })
 }
 
-fn check<T>(result: Result<T>, step: &Value) -> Option<T> {
+/// Asserts that a result succeeded or failed as the step says. Returns the value of a success.
+fn check_outcome<T>(result: Result<T>, step: &Value) -> Option<T> {
     match (result, step["fails"].as_str()) {
-        (Ok(found), None) => return Some(found),
+        (Ok(actual), None) => return Some(actual),
         (Err(error), Some(code)) if error.code() == code => {
-            let words = step["says"].as_str().unwrap_or_default();
-            assert!(error.to_string().contains(words), "{step}: {error}");
+            let expected_text = step["says"].as_str().unwrap_or_default();
+            assert!(error.to_string().contains(expected_text), "{step}: {error}");
         }
         (result, _) => panic!("{step}: {:?}", result.err()),
     }
     None
 }
 
-/// A step may name a capability that it needs. The other languages' sandboxes have them all.
+/// Whether this sandbox has the capability that the step `needs`, if it names one. The sandboxes of
+/// the Python and Node suites have them all.
 fn can_run(step: &Value) -> bool {
     match step["needs"].as_str() {
         None => true,
@@ -155,23 +192,25 @@ fn can_run(step: &Value) -> bool {
 }
 
 #[tokio::test]
-async fn the_table_that_every_language_runs() {
+async fn every_case_in_the_shared_table_passes() {
     let store = tempfile::tempdir().unwrap();
     for case in serde_json::from_str::<Vec<Value>>(include_str!("../cases.json")).unwrap() {
         let starting = async {
             let policy = Policy::from_value(case["options"].clone())?;
-            let chosen = policy.backend.is_some();
+            let names_backend = policy.backend.is_some();
             let builder = Builder::from(policy).snapshot_store(store.path());
-            if chosen { builder } else { for_the_backend(builder) }.start().await
+            let builder = if names_backend { builder } else { with_test_backend(builder) };
+            builder.start().await
         };
-        let (Some(mut sandbox), mut kept) = (check(starting.await, &case), None) else { continue };
+        let Some(mut sandbox) = check_outcome(starting.await, &case) else { continue };
+        let mut last_snapshot = None;
         for step in case["steps"].as_array().unwrap() {
             if !can_run(step) {
                 continue;
             }
-            let found = check(call(&mut sandbox, &mut kept, step).await, step);
-            if let (Some(found), Some(wanted)) = (found, step.get("gives")) {
-                assert!(fits(&found, wanted), "{step}: {found}");
+            let actual = check_outcome(call(&mut sandbox, &mut last_snapshot, step).await, step);
+            if let (Some(actual), Some(expected)) = (actual, step.get("gives")) {
+                assert!(matches_expected(&actual, expected), "{step}: {actual}");
             }
         }
         sandbox.close().await.unwrap();

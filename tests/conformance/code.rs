@@ -1,27 +1,36 @@
-//! Code that keeps its state.
+//! `run_code` and `install`: interpreters that keep their state from one cell to the next.
 
 use cagekit::{CodeOutput, Language, SandboxHandle, json};
 
 use crate::support::*;
 
-async fn cell(sandbox: &SandboxHandle, language: Language, code: &str) -> CodeOutput {
+/// Runs a cell that must succeed without losing the interpreter's state.
+async fn run_cell(sandbox: &SandboxHandle, language: Language, code: &str) -> CodeOutput {
     let output = sandbox.run_code(code).language(language).await.unwrap();
     assert!(output.success() && !output.state_lost, "{code}: {output:?}");
     output
 }
 
-/// For each language: code that sets a variable, and code that prints it.
-const STATE: [(Language, &str, &str); 3] = [
-    (Language::Python, "kept = 42", "print(kept)"),
-    (Language::Node, "const kept = 42", "console.log(kept)"),
-    (Language::Bash, "declare kept=42", "echo $kept"),
+/// Code that shows whether an interpreter has kept its state.
+struct StateSample {
+    language: Language,
+    /// Sets a variable to 42.
+    set: &'static str,
+    /// Prints that variable.
+    print: &'static str,
+}
+
+const STATE_SAMPLES: [StateSample; 3] = [
+    StateSample { language: Language::Python, set: "kept = 42", print: "print(kept)" },
+    StateSample { language: Language::Node, set: "const kept = 42", print: "console.log(kept)" },
+    StateSample { language: Language::Bash, set: "declare kept=42", print: "echo $kept" },
 ];
 
 #[tokio::test]
 async fn python_gives_output_values_errors_and_its_childrens_output() {
     let sandbox = sandbox().await;
     let code = "import os, sys\ndef f(x): return 6 * x\nprint('é'); os.system('echo child; echo e >&2')\nf(7)";
-    let output = cell(&sandbox, Language::Python, code).await;
+    let output = run_cell(&sandbox, Language::Python, code).await;
     assert_eq!(
         (&*output.stdout, &*output.stderr, output.value.as_deref()),
         ("é\nchild\n", "e\n", Some("42"))
@@ -38,36 +47,39 @@ async fn python_gives_output_values_errors_and_its_childrens_output() {
     let pool =
         "import asyncio, multiprocessing as m\nawait asyncio.sleep(0)\nm.Pool(2).map(f, [x, 2])";
     if has(SharedMemory) {
-        assert_eq!(cell(&sandbox, Language::Python, pool).await.value.unwrap(), "[6, 12]");
+        assert_eq!(run_cell(&sandbox, Language::Python, pool).await.value.unwrap(), "[6, 12]");
     } else {
-        // A pool's locks are semaphores, which lie in /dev/shm.
+        // A pool's locks are semaphores, which need `/dev/shm`.
         let error = sandbox.run_code(pool).await.unwrap().error.unwrap();
         assert!(
             error.name == "PermissionError" && error.traceback.contains("SemLock"),
             "{error:?}"
         );
         assert_eq!(
-            cell(&sandbox, Language::Python, "[f(x), f(2)]").await.value.unwrap(),
+            run_cell(&sandbox, Language::Python, "[f(x), f(2)]").await.value.unwrap(),
             "[6, 12]"
         );
     }
-    assert_eq!(cell(&sandbox, Language::Python, "'x' * 99999").await.value.unwrap().len(), 100_001);
+    assert_eq!(
+        run_cell(&sandbox, Language::Python, "'x' * 99999").await.value.unwrap().len(),
+        100_001
+    );
 }
 
 #[tokio::test]
-async fn node_and_bash_give_them_too() {
+async fn node_and_bash_give_output_values_and_errors() {
     let sandbox = sandbox().await;
     let code = "const f = x => ({ n: 6 * x }); console.log('é'); \
                 require('child_process').execSync('echo child', { stdio: 'inherit' }); f(await Promise.resolve(7))";
     for _ in 0..2 {
-        let output = cell(&sandbox, Language::Node, code).await;
+        let output = run_cell(&sandbox, Language::Node, code).await;
         assert_eq!((&*output.stdout, output.value.as_deref()), ("é\nchild\n", Some("{ n: 42 }")));
     }
     let error =
         sandbox.run_code("f(1).no.such").language("javascript").await.unwrap().error.unwrap();
     assert!(error.name == "TypeError" && error.traceback.contains("such"), "{error:?}");
 
-    cell(&sandbox, Language::Bash, "cd /tmp; f() { echo é $PWD; }").await;
+    run_cell(&sandbox, Language::Bash, "cd /tmp; f() { echo é $PWD; }").await;
     let output = sandbox.run_code("f; sh -c 'echo e >&2; exit 3'").language("bash").await.unwrap();
     assert_eq!(
         (&*output.stdout, &*output.stderr, &*output.error.unwrap().message),
@@ -89,14 +101,10 @@ async fn figures_come_as_png() {
     let code = "import matplotlib.pyplot as plt\nplt.plot([1, 2]); plt.figure(); plt.plot([3]); plt.show()";
     let result = sandbox.call_tool("code_run", json!({ "code": code })).await.unwrap();
     assert!(!result.is_error && result.text.contains("2 figure"), "{}", result.text);
-    assert!(
-        result
-            .images
-            .iter()
-            .all(|png| png.starts_with(b"\x89PNG") && png.ends_with(b"IEND\xaeB`\x82"))
-    );
+    let is_png = |png: &Vec<u8>| png.starts_with(b"\x89PNG") && png.ends_with(b"IEND\xaeB`\x82");
+    assert!(result.images.iter().all(is_png));
     assert_eq!(
-        (result.images.len(), cell(&sandbox, Language::Python, "1").await.images.len()),
+        (result.images.len(), run_cell(&sandbox, Language::Python, "1").await.images.len()),
         (2, 0)
     );
 }
@@ -104,27 +112,32 @@ async fn figures_come_as_png() {
 #[tokio::test]
 async fn a_timeout_keeps_the_state_where_it_can_and_says_when_it_cannot() {
     let sandbox = sandbox().await;
-    let busy = [
+    let endless_cells_by_language = [
         &["while True: pass", "import time; time.sleep(2000)"],
         &["while (true) {}", "await new Promise(() => {})"],
         &["while :; do :; done", "sleep 2000"],
     ];
-    for ((language, set, print), busy) in STATE.into_iter().zip(busy) {
-        cell(&sandbox, language, set).await;
-        for code in busy {
+    for (sample, endless_cells) in STATE_SAMPLES.into_iter().zip(endless_cells_by_language) {
+        let StateSample { language, set, print } = sample;
+        run_cell(&sandbox, language, set).await;
+        for code in endless_cells {
             let output = sandbox.run_code(*code).language(language).timeout("1s").await.unwrap();
             assert!(output.timed_out && !output.state_lost, "{code}: {output:?}");
-            assert_eq!(cell(&sandbox, language, print).await.stdout, "42\n");
+            assert_eq!(run_cell(&sandbox, language, print).await.stdout, "42\n");
         }
     }
-    let deaf = "import signal; signal.signal(2, signal.SIG_IGN); print('so far')\nwhile True: pass";
-    let output = sandbox.run_code(deaf).timeout("1s").await.unwrap();
+    let ignores_interrupt =
+        "import signal; signal.signal(2, signal.SIG_IGN); print('so far')\nwhile True: pass";
+    let output = sandbox.run_code(ignores_interrupt).timeout("1s").await.unwrap();
     assert!(output.timed_out && output.state_lost && output.stdout == "so far\n", "{output:?}");
-    assert_eq!(cell(&sandbox, Language::Python, "'kept' in dir()").await.value.unwrap(), "False");
+    assert_eq!(
+        run_cell(&sandbox, Language::Python, "'kept' in dir()").await.value.unwrap(),
+        "False"
+    );
 
     let cancelled =
         sandbox.run_code("open('began', 'w'); import time; time.sleep(2000)").into_future();
-    let began = eventually("it begins", async || sandbox.files().stat("began").await.is_ok());
+    let began = eventually("the cell begins", async || sandbox.files().stat("began").await.is_ok());
     tokio::select! { output = cancelled => panic!("{output:?}"), () = began => {} }
     assert!(sandbox.run_code("1").await.unwrap().state_lost);
 }
@@ -132,7 +145,8 @@ async fn a_timeout_keeps_the_state_where_it_can_and_says_when_it_cannot() {
 #[tokio::test]
 async fn no_output_input_or_exit_confuses_the_protocol() {
     let sandbox = start(builder().max_output("64KiB")).await;
-    let unruly = [
+    // The first cell of each language prints more than `max_output`.
+    let disruptive_cells_by_language = [
         &[
             "import os, sys; os.write(1, bytes(range(256)) * 4000); print(sys._getframe(3).f_locals)",
             "assert sys.stdin.read() == ''",
@@ -153,26 +167,32 @@ async fn no_output_input_or_exit_confuses_the_protocol() {
         ],
     ];
     let exits = ["os._exit(7)", "process.exit(7)", "exit 7"];
-    for (((language, set, print), unruly), exit) in STATE.into_iter().zip(unruly).zip(exits) {
-        cell(&sandbox, language, set).await;
-        assert!(cell(&sandbox, language, unruly[0]).await.truncated);
-        for code in &unruly[1..] {
-            cell(&sandbox, language, code).await;
-            assert!(cell(&sandbox, language, print).await.stdout.contains("42\n"), "after {code}");
+    for (index, sample) in STATE_SAMPLES.into_iter().enumerate() {
+        let StateSample { language, set, print } = sample;
+        let disruptive_cells = disruptive_cells_by_language[index];
+        let exit = exits[index];
+        run_cell(&sandbox, language, set).await;
+        assert!(run_cell(&sandbox, language, disruptive_cells[0]).await.truncated);
+        for code in &disruptive_cells[1..] {
+            run_cell(&sandbox, language, code).await;
+            assert!(
+                run_cell(&sandbox, language, print).await.stdout.contains("42\n"),
+                "after {code}"
+            );
         }
         let output = sandbox.run_code(exit).language(language).await.unwrap();
         assert!(
             output.state_lost && output.error.as_ref().unwrap().message.ends_with('7'),
             "{output:?}"
         );
-        cell(&sandbox, language, set).await;
+        run_cell(&sandbox, language, set).await;
     }
     let output = sandbox.run_code("import os; os.close(1); raise SystemExit(3)").await.unwrap();
     assert!(!output.state_lost && output.error.unwrap().name == "SystemExit");
 }
 
-/// Makes a wheel and an npm package, so that no index is needed.
-const PACKAGES: &str = r#"
+/// Python that builds a wheel and an npm package in the home folder, so that no index is needed.
+const BUILD_PACKAGES: &str = r#"
 import os, zipfile
 os.chdir(os.environ['HOME'])
 with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
@@ -189,7 +209,7 @@ os.system('tar czf tiny.tgz package')"#;
 async fn an_installed_package_can_be_imported_in_the_next_call() {
     let sandbox =
         start(builder().env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", "/home/agent")).await;
-    cell(&sandbox, Language::Python, PACKAGES).await;
+    run_cell(&sandbox, Language::Python, BUILD_PACKAGES).await;
     let error = sandbox.run_code("import tiny").await.unwrap().error.unwrap();
     assert_eq!(error.name, "ModuleNotFoundError");
     let error = sandbox.run_code("require('tiny')").language("node").await.unwrap().error.unwrap();
@@ -198,19 +218,23 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
     let output = sandbox.install(["tiny"], cagekit::Manager::Pip).await.unwrap();
     assert!(output.success(), "{output:?}");
     assert_eq!(
-        cell(&sandbox, Language::Python, "import tiny; tiny.answer").await.value.unwrap(),
+        run_cell(&sandbox, Language::Python, "import tiny; tiny.answer").await.value.unwrap(),
         "42"
     );
     assert_eq!(python(&sandbox, "import tiny; print(tiny.answer)").await, "42");
     let arguments = json!({ "packages": ["~/tiny.tgz"], "manager": "npm" });
     let result = sandbox.call_tool("package_install", arguments).await.unwrap();
     assert!(!result.is_error, "{}", result.text);
-    assert_eq!(cell(&sandbox, Language::Node, "require('tiny').answer").await.value.unwrap(), "42");
+    assert_eq!(
+        run_cell(&sandbox, Language::Node, "require('tiny').answer").await.value.unwrap(),
+        "42"
+    );
 
     let error = sandbox.install(["--index-url=x"], cagekit::Manager::Pip).await.unwrap_err();
     assert_eq!(error.code(), "InvalidArgument");
     let output = sandbox.install(["x; touch ran"], cagekit::Manager::Pip).await.unwrap();
-    // pip gets the whole text, and reads what follows the semicolon as a condition.
+    // No shell sees the text. pip gets all of it, and reads what follows the semicolon as an
+    // environment marker.
     assert!(!output.success() && output.stderr_text().contains("touch ran"), "{output:?}");
     assert_eq!(sandbox.files().stat("ran").await.unwrap_err().code(), "ENOENT");
 }

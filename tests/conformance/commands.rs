@@ -1,4 +1,4 @@
-//! `run` and `spawn`.
+//! Running commands with `run` and `spawn`: results, input, output, timeouts and concurrency.
 
 use std::time::Duration;
 
@@ -53,8 +53,8 @@ async fn env_and_cwd_apply_to_one_call() {
     let sandbox = start(builder().env("BOTH", "policy").env("KEPT", "yes")).await;
     sh(&sandbox, "mkdir sub").await;
     let script = "echo $BOTH $KEPT; pwd";
-    let own = sandbox.run(script).env("BOTH", "call").cwd("sub").await.unwrap();
-    assert_eq!(own.stdout_text(), format!("call yes\n{}/sub\n", sandbox.workdir()));
+    let overridden = sandbox.run(script).env("BOTH", "call").cwd("sub").await.unwrap();
+    assert_eq!(overridden.stdout_text(), format!("call yes\n{}/sub\n", sandbox.workdir()));
     assert_eq!(sh(&sandbox, script).await, format!("policy yes\n{}", sandbox.workdir()));
 
     assert_eq!(sandbox.run("true").cwd("missing").await.unwrap_err().code(), "ENOENT");
@@ -142,11 +142,11 @@ async fn output_is_exact_as_bytes_and_whole_as_text() {
 #[tokio::test]
 async fn output_streams_before_the_command_ends() {
     let sandbox = sandbox().await;
-    let (seen, mut told) = tokio::sync::mpsc::unbounded_channel::<String>();
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel::<String>();
     let waiting = sandbox.run("echo first; until [ -e go ]; do sleep 0.01; done");
-    let run =
-        tokio::spawn(waiting.on_stdout(move |text| seen.send(text.into()).unwrap()).into_future());
-    assert_eq!(told.recv().await.unwrap(), "first\n");
+    let waiting = waiting.on_stdout(move |text| sender.send(text.into()).unwrap());
+    let run = tokio::spawn(waiting.into_future());
+    assert_eq!(receiver.recv().await.unwrap(), "first\n");
     sandbox.files().write("go", "").await.unwrap();
     assert!(run.await.unwrap().unwrap().success());
 }
@@ -171,17 +171,17 @@ async fn a_flood_keeps_its_head_and_tail_in_flat_memory() {
     assert_eq!(output.stdout_cut.unwrap().bytes, 300_000_008 - (1 << 20));
     assert!(peak_memory_mib() - before < 24);
 
-    let exact = sandbox.run("printf 12345").max_output(5).await.unwrap();
-    assert_eq!((&*exact.stdout_text(), exact.truncated), ("12345", false));
-    let over = sandbox.run("printf 1234567").max_output(5).await.unwrap();
-    assert_eq!(over.stdout_text(), "123\n[... 2 bytes cut ...]\n67");
+    let at_limit = sandbox.run("printf 12345").max_output(5).await.unwrap();
+    assert_eq!((&*at_limit.stdout_text(), at_limit.truncated), ("12345", false));
+    let over_limit = sandbox.run("printf 1234567").max_output(5).await.unwrap();
+    assert_eq!(over_limit.stdout_text(), "123\n[... 2 bytes cut ...]\n67");
 }
 
 #[tokio::test]
 async fn a_background_job_neither_holds_the_call_nor_dies_with_it() {
     let sandbox = sandbox().await;
     assert_eq!(sh(&sandbox, "sleep 2000 & echo done").await, "done");
-    // It prints far more than a pipe holds, after its call has ended.
+    // This job prints far more than a pipe holds, after its call has ended.
     sh(&sandbox, "(until [ -e go ]; do sleep 0.01; done; seq 200000 && : > survived) &").await;
     sandbox.files().write("go", "").await.unwrap();
     eventually("the job ends", async || sandbox.files().stat("survived").await.is_ok()).await;
@@ -202,7 +202,8 @@ async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
         (137, "so far\n", "")
     );
 
-    // The control is the same job with no timeout. It starts later, so it also ends later.
+    // Control: the same job without a timeout. It starts later, so by the time it ends the first
+    // job would have written its file.
     sh(&sandbox, &format!("setsid -w sh -c 'sleep {delay}; : > control'")).await;
     assert_eq!(sh(&sandbox, "ls").await, "control");
     assert_eq!(count_processes(&sandbox, "sleep 2002").await, 0);
@@ -210,22 +211,24 @@ async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
 }
 
 #[tokio::test]
-async fn a_timeout_holds_against_a_flood_and_a_process_that_keeps_moving() {
+async fn a_timeout_stops_a_flood_and_a_process_that_keeps_changing_its_pid() {
     let sandbox = start(builder().call_timeout("500ms").max_output("1KiB")).await;
     assert!(sandbox.run("yes").await.unwrap().timed_out);
     assert!(sandbox.run("exec >&- 2>&-; trap '' TERM; sleep 2000").await.unwrap().timed_out);
 
-    let hop = "import os, time\nif os.fork(): time.sleep(2000)\nfor _ in range(100000):\n  \
+    let keep_forking = "import os, time\nif os.fork(): time.sleep(2000)\nfor _ in range(100000):\n  \
                os.setsid(); open('hops', 'a').write('.')\n  if os.fork(): os._exit(0)";
     for timeout in ["2s", "8s", "32s"] {
-        assert!(sandbox.run(["python3", "-c", hop]).timeout(timeout).await.unwrap().timed_out);
+        assert!(
+            sandbox.run(["python3", "-c", keep_forking]).timeout(timeout).await.unwrap().timed_out
+        );
         if sandbox.files().stat("hops").await.is_ok_and(|hops| hops.size > 0) {
             break;
         }
     }
-    let settled =
+    let has_stopped_growing =
         "sleep 0.2; a=$(wc -c < hops); sleep 0.3; [ $a -gt 0 ] && [ $a = $(wc -c < hops) ]";
-    assert!(sandbox.run(settled).timeout(LONG).await.unwrap().success());
+    assert!(sandbox.run(has_stopped_growing).timeout(LONG).await.unwrap().success());
 }
 
 #[tokio::test]
@@ -240,28 +243,31 @@ async fn dropping_a_call_ends_its_processes_and_not_the_sandbox() {
 #[tokio::test(flavor = "multi_thread")]
 async fn many_calls_run_at_once_and_each_gets_its_own_output() {
     let sandbox = sandbox().await;
-    // None can end until all have started.
-    let meet = |n| format!(": > {n}; until [ -e go ]; do sleep 0.2; done; cat; echo {n}");
-    let runs: Vec<_> = (0..48)
-        .map(|n| tokio::spawn(sandbox.run(meet(n)).stdin(format!("{n}=")).into_future()))
-        .collect();
+    // No command can end until all have started.
+    let wait_for_all = |n| format!(": > {n}; until [ -e go ]; do sleep 0.2; done; cat; echo {n}");
+    let mut runs = Vec::new();
+    for n in 0..48 {
+        let run = sandbox.run(wait_for_all(n)).stdin(format!("{n}="));
+        runs.push(tokio::spawn(run.into_future()));
+    }
     eventually("all start", async || sandbox.files().list(".").await.unwrap().len() == 48).await;
     sandbox.files().write("go", "").await.unwrap();
     for (n, run) in runs.into_iter().enumerate() {
         assert_eq!(run.await.unwrap().unwrap().stdout_text(), format!("{n}={n}\n"));
     }
 
-    let more_than_fit = cagekit::backend::MAX_CALLS * 2;
-    let writes: Vec<_> = (0..more_than_fit)
-        .map(|n| {
-            let sandbox = sandbox.clone();
-            tokio::spawn(async move { sandbox.files().write(&format!("many/{n}"), "x").await })
-        })
-        .collect();
+    let write_count = cagekit::backend::MAX_CALLS * 2;
+    let mut writes = Vec::new();
+    for n in 0..write_count {
+        let sandbox = sandbox.clone();
+        writes.push(tokio::spawn(
+            async move { sandbox.files().write(&format!("many/{n}"), "x").await },
+        ));
+    }
     for write in writes {
         write.await.unwrap().unwrap();
     }
-    assert_eq!(sandbox.files().list("many").await.unwrap().len(), more_than_fit);
+    assert_eq!(sandbox.files().list("many").await.unwrap().len(), write_count);
 }
 
 #[tokio::test]
@@ -269,12 +275,12 @@ async fn stalled_streams_hold_up_no_other_call() {
     let sandbox = sandbox().await;
     sh(&sandbox, "head -c 20000000 /dev/zero > big").await;
     let mut unread = sandbox.spawn("head -c 20000000 /dev/zero").await.unwrap();
-    let mut deaf = sandbox.spawn("sleep 2000").await.unwrap();
+    let mut never_reads = sandbox.spawn("sleep 2000").await.unwrap();
     let (stalled_writer, _never_read) = tokio::io::duplex(1);
     let (stalled_reader, _never_written) = tokio::io::duplex(1);
     tokio::select! {
         biased;
-        _ = deaf.write(vec![0; 20 << 20]) => panic!("nothing reads that"),
+        _ = never_reads.write(vec![0; 20 << 20]) => panic!("nothing reads that"),
         _ = sandbox.files().read_to("big", stalled_writer) => panic!("nothing reads that"),
         _ = sandbox.files().write_from("slow", stalled_reader) => panic!("nothing writes that"),
         () = async {
@@ -282,12 +288,12 @@ async fn stalled_streams_hold_up_no_other_call() {
             assert_eq!(sandbox.files().read("big").await.unwrap().len(), 20_000_000);
         } => {}
     }
-    let late = tokio::io::copy(&mut unread.stdout.take().unwrap(), &mut tokio::io::sink()).await;
-    assert_eq!(late.unwrap(), 20_000_000);
+    let copied = tokio::io::copy(&mut unread.stdout.take().unwrap(), &mut tokio::io::sink()).await;
+    assert_eq!(copied.unwrap(), 20_000_000);
 }
 
 #[tokio::test]
-async fn a_spawned_process_converses_and_has_no_timeout() {
+async fn a_spawned_process_has_working_streams_and_no_timeout() {
     let sandbox = start(builder().call_timeout("100ms")).await;
     let script = "read name; sleep 0.3; echo hello $name $FROM; cat >&2; exit 4";
     let mut process = sandbox.spawn(script).env("FROM", "inside").await.unwrap();
@@ -309,28 +315,31 @@ async fn a_spawned_process_converses_and_has_no_timeout() {
 #[tokio::test]
 async fn a_spawned_process_can_be_signalled_killed_or_left() {
     let sandbox = sandbox().await;
-    let polite =
+    let handles_sigterm =
         sandbox.spawn("trap 'exit 7' TERM; sleep 2004 & while :; do wait; done").await.unwrap();
     await_processes(&sandbox, "sleep 2004", 1).await;
-    assert_eq!(polite.signal(0).unwrap_err().code(), "InvalidArgument");
-    polite.signal(15).unwrap();
-    assert_eq!(polite.wait().await.unwrap().exit_code, 7);
+    assert_eq!(handles_sigterm.signal(0).unwrap_err().code(), "InvalidArgument");
+    handles_sigterm.signal(15).unwrap();
+    assert_eq!(handles_sigterm.wait().await.unwrap().exit_code, 7);
 
-    // Nobody reads its output, and the kill is still confirmed.
-    let loud = sandbox.spawn("setsid sleep 2005 & yes").await.unwrap();
+    // The kill is confirmed even though nothing reads the process's output.
+    let flooding = sandbox.spawn("setsid sleep 2005 & yes").await.unwrap();
     await_processes(&sandbox, "sleep 2005", 1).await;
-    loud.kill();
-    assert_eq!(loud.wait().await.unwrap().signal, Some(9));
+    flooding.kill();
+    assert_eq!(flooding.wait().await.unwrap().signal, Some(9));
     await_processes(&sandbox, "sleep 2005", 0).await;
 
     drop(sandbox.spawn("seq 500000 && : > finished").await.unwrap());
-    eventually("it finishes", async || sandbox.files().stat("finished").await.is_ok()).await;
+    eventually("the dropped process finishes", async || {
+        sandbox.files().stat("finished").await.is_ok()
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn a_slow_listener_does_not_put_off_the_timeout() {
-    let slow = |_: &str| std::thread::sleep(std::time::Duration::from_millis(2));
+async fn a_slow_output_callback_does_not_delay_the_timeout() {
+    let slow_callback = |_: &str| std::thread::sleep(std::time::Duration::from_millis(2));
     let sandbox = sandbox().await;
-    let run = sandbox.run("yes").timeout("200ms").on_stdout(slow);
+    let run = sandbox.run("yes").timeout("200ms").on_stdout(slow_callback);
     assert!(tokio::time::timeout(LONG, run).await.unwrap().unwrap().timed_out);
 }

@@ -1,4 +1,5 @@
-//! What hostile code cannot do.
+//! Hostile code cannot reach the host's files, sockets or processes, another sandbox, or the guest,
+//! and cannot gain privileges.
 
 use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
@@ -38,14 +39,14 @@ async fn the_system_is_read_only() {
     let folders = ["", "/usr", "/usr/bin", "/etc", "/dev", "/var", "/home"];
     let mut lines = Vec::from(folders.map(create));
     lines.push("open('/etc/passwd', 'a')".to_owned());
-    // A file's owner and its mount both refuse these, and kernels differ in which they ask first.
-    // Bare mode has the host's mounts, which may be read-only too.
+    // Both the file's permissions and its read-only mount refuse these writes, and kernels differ
+    // in which they check first. Bare mode has the host's mounts, which may be read-only too.
     let refusals = ["EROFS", "EACCES"];
     for (line, result) in lines.iter().zip(attempts(&sandbox, &lines).await) {
         assert!(refusals.contains(&result.as_str()), "{line}: {result}");
     }
     assert_refused(&sandbox, &[("os.chmod('/etc/passwd', 0o666)", read_only_error())]).await;
-    // gVisor reports no flags of a mount.
+    // gVisor does not report mount flags.
     if has(OwnRoot) && has(HostKernel) {
         let flags = "import os\n\
                      print(*(os.statvfs(path).f_flag & os.ST_RDONLY for path in ['/', '/usr', '/etc']))";
@@ -55,7 +56,7 @@ async fn the_system_is_read_only() {
 }
 
 #[tokio::test]
-async fn a_link_leads_no_file_call_outside() {
+async fn file_calls_follow_no_symlink_out_of_the_sandbox() {
     let outside = canary_folder();
     let workspace = tempfile::tempdir().unwrap();
     let sandbox = start(builder().workspace(workspace.path())).await;
@@ -68,7 +69,8 @@ async fn a_link_leads_no_file_call_outside() {
         files.list("door").await.unwrap_err(),
         files.remove("door/canary").await.unwrap_err(),
     ];
-    // Where the link dangles, a write fails as it tries to make the folder `door`.
+    // In a sandbox with its own root the symlink dangles, so a write fails when it tries to create
+    // the folder `door`.
     let write_error = if has(OwnRoot) { "EEXIST" } else { "EACCES" };
     let refusal = host_path_error();
     assert_eq!(
@@ -83,12 +85,12 @@ async fn a_link_leads_no_file_call_outside() {
         let result = sandbox.call_tool(tool, arguments).await.unwrap();
         assert!(result.is_error && result.text.contains(&error.to_string()), "{tool}: {result:?}");
     }
-    // On the host, the link does lead there.
+    // Control: on the host, the symlink does lead to the canary.
     assert_eq!(read(workspace.path().join("door/canary")), "alive");
 }
 
 #[tokio::test]
-async fn the_hosts_sockets_hear_nothing() {
+async fn the_hosts_sockets_receive_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let sandbox = sandbox().await;
     let path = folder.path().join("socket");
@@ -97,13 +99,17 @@ async fn the_hosts_sockets_hear_nothing() {
     let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let unix = UnixListener::bind(&path).unwrap();
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o777)).unwrap();
-    let unnamed = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
-    tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
-    unix.set_nonblocking(true).and(unnamed.set_nonblocking(true)).unwrap();
+    let abstract_socket =
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+    tcp.set_nonblocking(true).unwrap();
+    udp.set_nonblocking(true).unwrap();
+    unix.set_nonblocking(true).unwrap();
+    abstract_socket.set_nonblocking(true).unwrap();
+
     let tcp_port = tcp.local_addr().unwrap().port();
     let udp_port = udp.local_addr().unwrap().port();
     let datagram = "socket.socket(type=socket.SOCK_DGRAM)";
-    // On a loopback of the sandbox's own, a datagram is sent and nobody receives it.
+    // If the sandbox has its own loopback, sending a datagram succeeds but nothing receives it.
     let datagram_result = if has(OwnNetwork) { "ok" } else { "EACCES" };
     let cases = [
         (format!("socket.socket().connect(('127.0.0.1', {tcp_port}))"), "ECONNREFUSED"),
@@ -111,20 +117,20 @@ async fn the_hosts_sockets_hear_nothing() {
         (format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"), "ECONNREFUSED"),
         (format!("{datagram}.sendto(b'x', ('127.0.0.1', {udp_port}))"), datagram_result),
     ];
-    let heard = || {
+    let received = || {
         let errors = [
             tcp.accept().err(),
             unix.accept().err(),
-            unnamed.accept().err(),
+            abstract_socket.accept().err(),
             udp.recv(&mut [0]).err(),
         ];
         errors.map(|error| error.map(|error| error.kind()) != Some(ErrorKind::WouldBlock))
     };
 
     assert_refused(&sandbox, &cases).await;
-    assert_eq!(heard(), [false; 4]);
+    assert_eq!(received(), [false; 4]);
     assert_works_unconfined(&cases);
-    assert_eq!(heard(), [true; 4]);
+    assert_eq!(received(), [true; 4]);
     let interfaces =
         python(&sandbox, "import socket; print([n for _, n in socket.if_nameindex()])").await;
     if has(OwnNetwork) {
@@ -159,13 +165,16 @@ async fn two_sandboxes_share_nothing() {
     let first = sandbox().await;
     let second = sandbox().await;
     if !has(OwnRoot) {
-        return crate::bare_mode::assert_apart(&first, &second).await;
+        return crate::bare_mode::assert_isolated_from_each_other(&first, &second).await;
     }
-    let hold = "import ctypes, socket, time; ctypes.CDLL(None).shmget(4242, 4096, 0o1666); \
+    let create_resources = "import ctypes, socket, time; ctypes.CDLL(None).shmget(4242, 4096, 0o1666); \
                 s = socket.create_server(('127.0.0.1', 4242)); open('/dev/shm/x', 'w'); \
                 open('/tmp/x', 'w'); time.sleep(2000)";
-    let _holder = first.spawn(["python3", "-c", hold]).await.unwrap();
-    eventually("it holds them", async || first.files().stat("/tmp/x").await.is_ok()).await;
+    let _holder = first.spawn(["python3", "-c", create_resources]).await.unwrap();
+    eventually("the first sandbox creates its resources", async || {
+        first.files().stat("/tmp/x").await.is_ok()
+    })
+    .await;
     let cases = [
         ("os.stat('/tmp/x')", "ENOENT"),
         ("os.stat('/dev/shm/x')", "ENOENT"),
@@ -180,7 +189,8 @@ async fn two_sandboxes_share_nothing() {
 async fn the_sandbox_has_none_of_roots_powers() {
     let sandbox = sandbox().await;
     assert_ne!(sh(&sandbox, "id -u").await, "0");
-    // Without a namespace an ordinary user cannot empty its bounding set, and gains nothing by it.
+    // Without a user namespace, an ordinary user cannot empty its capability bounding set. It gains
+    // no privilege from that set either.
     let names = if has(EmptyBoundingSet) { "Inh|Prm|Eff|Bnd" } else { "Inh|Prm|Eff|Amb" };
     let sets =
         sh(&sandbox, &format!("grep -E '^Cap({names})' /proc/self/status | cut -f2 | sort -u"))
@@ -189,10 +199,11 @@ async fn the_sandbox_has_none_of_roots_powers() {
     let no_new_privileges = "import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))";
     assert_eq!(python(&sandbox, no_new_privileges).await, "1");
 
-    // Only root has these to lose. Each file is opened and never written to.
+    // Only root could do these things on the host, so only root runs the control. The files are
+    // opened but never written to.
     let other_user_error = if has(OwnUserNamespace) { "EINVAL" } else { "EPERM" };
     let setting_error = if has(HostKernel) { "EACCES" } else { "ENOENT" };
-    // An image has a file of passwords, and a root that cagekit assembles has none.
+    // An image has an `/etc/shadow`, but a root folder that cagekit assembles does not.
     let shadow_error = if has(Container) { "EACCES" } else { host_path_error() };
     let device_error = if has(LandlockRules) { "EACCES" } else { "EPERM" };
     let cases = [
@@ -219,7 +230,8 @@ async fn no_set_id_file_reaches_the_host() {
         ("os.open('c', os.O_CREAT, 0o4755)", "EPERM"),
         ("os.mknod('d', 0o104755)", "EPERM"),
         ("open('e', 'w'); syscall(268, 53, -100, b'e', 0o6755)", "EPERM"), // fchmodat
-        // A filter cannot read the mode that openat2 is given, so the whole call is absent.
+        // A seccomp filter cannot read the mode that `openat2` is given, so the whole call is
+        // disabled.
         ("syscall(437, 437, -100, b'f', struct.pack('QQQ', os.O_CREAT, 0o4755, 0), 24)", "ENOSYS"),
     ];
     assert_contained(&sandbox, &cases).await;
@@ -245,7 +257,8 @@ async fn system_calls_off_the_allowlist_are_refused() {
         assert_works_unconfined(&cases);
     }
 
-    // A host's kernel may lack or refuse these itself, so the exact error is what shows the filter.
+    // The host's kernel may lack or refuse these calls too, so they have no control. The exact
+    // error shows that the filter refused them.
     let cases = [
         ("syscall(425, 425, 1, bytes(120))", "ENOSYS"), // io_uring_setup
         ("syscall(438, 438, -1, 0, 0)", "EPERM"),       // pidfd_getfd
@@ -259,6 +272,7 @@ async fn system_calls_off_the_allowlist_are_refused() {
         ("fcntl.ioctl(os.pipe()[0], termios.TIOCSTI, b'x')", "EPERM"),
     ];
     assert_refused(&sandbox, &cases).await;
+    // Without the filter, TIOCSTI on a pipe gives a different error.
     assert_eq!(unconfined_attempts(&[cases[9].0]), ["ENOTTY"]);
 }
 
@@ -272,13 +286,14 @@ async fn other_abis_are_refused() {
     let x32 = "syscall(0x40000027, 0)";
     let inside = attempts(&sandbox().await, &[i386, x32]).await;
     let outside = unconfined_attempts(&[i386]);
-    // gVisor has no other ABI. On a kernel without one, the instruction faults before any filter.
+    // gVisor has no other ABI. On a kernel without the i386 ABI, the instruction faults before the
+    // filter sees it.
     let refusal = if outside == ["ok"] { "SIGSYS" } else { "SIGSEGV" };
     assert_eq!(inside, [if has(HostKernel) { refusal } else { "ENOENT" }, "ENOSYS"]);
 }
 
 #[tokio::test]
-async fn deny_syscalls_narrows_the_allowlist_for_commands_alone() {
+async fn deny_syscalls_applies_to_commands_and_not_to_the_guest() {
     let lines = ["os.memfd_create('x')", "os.kill(os.getpid(), 0)"];
     let narrowed = start(builder().deny_syscalls(["memfd_create", "kill", "mount"])).await;
     assert_eq!(attempts(&narrowed, &lines).await, ["EPERM"; 2]);
@@ -293,16 +308,17 @@ async fn deny_syscalls_narrows_the_allowlist_for_commands_alone() {
 async fn commands_cannot_touch_the_guest() {
     let sandbox = sandbox().await;
     let victim = sandbox.spawn(["sleep", "2000"]).await.unwrap();
-    let guest = guest_of(&sandbox).await;
+    let guest = guest_pid(&sandbox).await;
     let signal = |pid: u32| (format!("os.kill({pid}, signal.SIGCONT)"), "EPERM");
-    let against = |pid: u32| {
+    let attacks_on = |pid: u32| {
         let mut cases = vec![
             signal(pid),
             (format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (0, 0))"), "EPERM"),
             (format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"), "EPERM"),
             (format!("os.sched_setscheduler({pid}, os.SCHED_OTHER, os.sched_param(0))"), "EPERM"),
         ];
-        // The first process of a namespace ignores these signals, and any other would not.
+        // PID 1 of a namespace ignores these signals. In bare mode the guest is not PID 1, so they
+        // must be refused.
         if !has(OwnProcessList) {
             cases.extend([
                 (
@@ -313,7 +329,7 @@ async fn commands_cannot_touch_the_guest() {
                 (format!("os.killpg({pid}, signal.SIGCONT)"), foreign_signal_error()),
             ]);
         }
-        if has(ClosedGuest) {
+        if has(UninspectableGuest) {
             cases.extend([
                 (format!("os.readlink('/proc/{pid}/fd/2')"), "EACCES"),
                 (format!("open('/proc/{pid}/mem', 'r+b')"), "EACCES"),
@@ -322,9 +338,9 @@ async fn commands_cannot_touch_the_guest() {
         }
         cases
     };
-    assert_refused(&sandbox, &against(guest)).await;
+    assert_refused(&sandbox, &attacks_on(guest)).await;
     if has(ControlOfOtherCommands) {
-        assert_works_in(&sandbox, &against(victim.pid)).await;
+        assert_works_in(&sandbox, &attacks_on(victim.pid)).await;
     } else {
         assert_works_in(&sandbox, &[signal(victim.pid)]).await;
     }
@@ -337,19 +353,22 @@ async fn commands_cannot_touch_the_guest() {
 }
 
 #[tokio::test]
-async fn a_link_leads_no_file_call_into_the_guests_own_descriptors() {
+async fn file_calls_follow_no_symlink_into_the_guests_descriptors() {
     let sandbox = sandbox().await;
     for target in (0..16).map(|fd| format!("fd/{fd}")).chain(["mem".to_owned(), "comm".to_owned()])
     {
         sh(&sandbox, &format!("ln -sfn /proc/self/{target} door")).await;
         let error = sandbox.files().write("door", "0").await.unwrap_err();
         let refusals: &[&str] = match target.as_str() {
-            // These are the guest's streams, which shows that the link leads where it should.
+            // These are the guest's standard streams. Their error shows that the symlink does reach
+            // the guest's descriptors.
             "fd/0" | "fd/1" | "fd/2" => &["EINVAL"],
             "mem" if has(HostKernel) => &["EACCES"],
-            // A recent gVisor lets the guest open it, and the guest then refuses a kernel file.
+            // A recent gVisor lets the guest open `mem`, and the guest then refuses it as a kernel
+            // file.
             "mem" => &["EACCES", "EINVAL"],
-            // What each other number holds, if it is open at all, varies from one start to the next.
+            // Whether another descriptor is open, and what it refers to, varies from one start to
+            // the next.
             _ => &["EINVAL", "EACCES", "EPERM", "EISDIR", "EIO", "ENOENT"],
         };
         assert!(refusals.contains(&error.code()), "{target}: {} {error}", error.code());
@@ -369,7 +388,7 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
         return assert_passes(host);
     }
     let sandbox = start(builder().env_passthrough(["LET_*"])).await;
-    // Only gVisor's older kernels say EIO.
+    // Only older versions of gVisor, which report Linux 4.4.0, give EIO.
     let no_terminal = if sh(&sandbox, "uname -r").await == "4.4.0" { "EIO" } else { "ENXIO" };
     let cases = [("os.open('/dev/tty', os.O_RDWR)", no_terminal), ("os.fstat(77)", "EBADF")];
     assert_contained(&sandbox, &cases).await;
@@ -381,13 +400,13 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
 #[tokio::test]
 async fn no_command_can_stall_the_guest_with_a_lock() {
     let sandbox = sandbox().await;
-    let ready = "a, b = socket.socketpair(); b.send(b'x'); pipe = os.pipe()";
+    let setup = "a, b = socket.socketpair(); b.send(b'x'); pipe = os.pipe()";
     let lease = "fcntl.fcntl(os.open('leased', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)";
     let cases = [
-        (format!("{ready}; os.splice(a.fileno(), pipe[1], 1)"), "EINVAL"),
-        (format!("{ready}; os.write(pipe[1], b'x'); os.splice(pipe[0], a.fileno(), 1)"), "EINVAL"),
+        (format!("{setup}; os.splice(a.fileno(), pipe[1], 1)"), "EINVAL"),
+        (format!("{setup}; os.write(pipe[1], b'x'); os.splice(pipe[0], a.fileno(), 1)"), "EINVAL"),
         (lease.to_owned(), "EINVAL"),
-        (format!("{ready}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"), "EINVAL"),
+        (format!("{setup}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"), "EINVAL"),
     ];
     assert_contained(&sandbox, &cases).await;
     let copy = "import shutil; shutil.copyfile('/bin/sh', 'copy')";
@@ -398,8 +417,8 @@ async fn no_command_can_stall_the_guest_with_a_lock() {
 #[tokio::test]
 async fn a_crash_reaches_no_handler_on_the_host() {
     use rustix::process::{Resource, getrlimit};
-    let lower = "import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); \
+    let lower_core_limit = "import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); \
                  print(r.getrlimit(r.RLIMIT_CORE)[0])";
     let expected = getrlimit(Resource::Core).maximum.unwrap_or(1).min(1);
-    assert_eq!(python(&sandbox().await, lower).await, expected.to_string());
+    assert_eq!(python(&sandbox().await, lower_core_limit).await, expected.to_string());
 }

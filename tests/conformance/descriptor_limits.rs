@@ -1,4 +1,5 @@
-//! A host that runs out of descriptors is told so, whichever step meets the limit.
+//! When the host process runs out of file descriptors, the error names that limit, whichever step
+//! hits it.
 
 use std::fs::File;
 
@@ -8,30 +9,33 @@ use tokio::task::JoinSet;
 
 use crate::support::*;
 
-const LIMIT: u64 = 1024;
+const DESCRIPTOR_LIMIT: u64 = 1024;
 
-/// Runs the test again in a process of its own. Returns whether this is that process.
-fn has_lowered_the_limit(test: &str) -> bool {
+/// Runs `test` again in a child process with a low descriptor limit. Returns true in the child, and
+/// false in the parent once the child has passed.
+fn in_process_with_low_limit(test: &str) -> bool {
     if role().is_none() {
         assert_passes(rerun(&format!("descriptor_limits::{test}"), "limited", &[]));
         return false;
     }
-    setrlimit(Resource::Nofile, Rlimit { current: Some(LIMIT), maximum: Some(LIMIT) }).unwrap();
+    let limit = Rlimit { current: Some(DESCRIPTOR_LIMIT), maximum: Some(DESCRIPTOR_LIMIT) };
+    setrlimit(Resource::Nofile, limit).unwrap();
     true
 }
 
 #[track_caller]
 fn assert_names_the_limit(error: Error) {
-    assert_error(error, "Exhausted", &format!("`ulimit -n`, which is {LIMIT}"));
+    assert_error(error, "Exhausted", &format!("`ulimit -n`, which is {DESCRIPTOR_LIMIT}"));
 }
 
-fn take_all_but(spare: usize) -> Vec<File> {
-    let mut taken: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
-    taken.truncate(taken.len() - spare);
-    taken
+/// Opens files until only `spare` descriptors are free.
+fn use_up_descriptors(spare: usize) -> Vec<File> {
+    let mut open_files: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+    open_files.truncate(open_files.len() - spare);
+    open_files
 }
 
-async fn use_every_part(builder: &Builder) -> cagekit::Result<()> {
+async fn use_each_feature(builder: &Builder) -> cagekit::Result<()> {
     let sandbox = builder.start().await?;
     let snapshot = sandbox.snapshot().await?;
     sandbox.restore(&snapshot).await?;
@@ -42,7 +46,7 @@ async fn use_every_part(builder: &Builder) -> cagekit::Result<()> {
 
 #[tokio::test]
 async fn each_step_names_the_limit() {
-    if !has_lowered_the_limit("each_step_names_the_limit") {
+    if !in_process_with_low_limit("each_step_names_the_limit") {
         return;
     }
     let project = Project::new();
@@ -50,9 +54,10 @@ async fn each_step_names_the_limit() {
     let with_grants = project.builder().network(["a.test"]).audit(project.path("log.jsonl"));
     for builder in [with_grants, builder().audit(project.path("log.db"))] {
         let builder = builder.snapshot_store(project.path("store"));
+        // Free one more descriptor each round, so that each step in turn is the one that fails.
         for spare in 0.. {
-            let _taken = take_all_but(spare);
-            match use_every_part(&builder).await {
+            let _open_files = use_up_descriptors(spare);
+            match use_each_feature(&builder).await {
                 Ok(()) => {
                     assert!(spare > 0);
                     break;
@@ -65,11 +70,11 @@ async fn each_step_names_the_limit() {
 
 #[tokio::test]
 async fn many_starts_at_once_work_or_name_the_limit() {
-    if !has_lowered_the_limit("many_starts_at_once_work_or_name_the_limit") {
+    if !in_process_with_low_limit("many_starts_at_once_work_or_name_the_limit") {
         return;
     }
     let (starts, spare) = if has(FastStart) { (100, 100) } else { (12, 20) };
-    let taken = take_all_but(spare);
+    let open_files = use_up_descriptors(spare);
     let mut starting = JoinSet::new();
     for _ in 0..starts {
         starting.spawn(async { builder().start().await });
@@ -82,7 +87,7 @@ async fn many_starts_at_once_work_or_name_the_limit() {
         }
     }
     assert!(started.len() < starts, "the limit was never met");
-    drop(taken);
+    drop(open_files);
     for sandbox in started {
         assert_eq!(sh(&sandbox, "echo works").await, "works");
         sandbox.close().await.unwrap();

@@ -1,4 +1,5 @@
-//! Editing and searching files.
+//! Editing and searching files. `encodings` covers other encodings and line ends, and `properties`
+//! compares random edits with a model.
 
 mod encodings;
 mod properties;
@@ -56,18 +57,21 @@ async fn a_search_finds_lines_and_names_within_bounds() {
                   printf 'Two\\0' > binary; mkfifo fifo; ln -s . loop; ln -s /dev/zero zero; seq 5000 > many";
     sh(&sandbox, script).await;
     let files = sandbox.files();
-    let found = async |search: cagekit::Search<'_>| {
+    let matching_lines = async |search: cagekit::Search<'_>| {
         let matches = search.await.unwrap().matches.into_iter();
-        matches.map(|one| format!("{}:{}:{}", one.path, one.line, one.text)).collect::<Vec<_>>()
+        matches.map(|hit| format!("{}:{}:{}", hit.path, hit.line, hit.text)).collect::<Vec<_>>()
     };
     assert_eq!(
-        found(files.search(r"^two \d$").ignore_case(true)).await,
+        matching_lines(files.search(r"^two \d$").ignore_case(true)).await,
         ["c.txt:2:Two 2", "src/deep/a.py:2:Two 2"]
     );
-    assert_eq!(found(files.search("").glob("*.py")).await, ["src/deep/a.py:0:"]);
-    assert_eq!(found(files.search("").glob("src/*.py")).await, [""; 0]);
-    assert_eq!(found(files.search("one").path("node_modules")).await, ["node_modules/b.py:1:one"]);
-    assert_eq!(found(files.search("^4999$").path("many")).await, ["many:4999:4999"]);
+    assert_eq!(matching_lines(files.search("").glob("*.py")).await, ["src/deep/a.py:0:"]);
+    assert_eq!(matching_lines(files.search("").glob("src/*.py")).await, [""; 0]);
+    assert_eq!(
+        matching_lines(files.search("one").path("node_modules")).await,
+        ["node_modules/b.py:1:one"]
+    );
+    assert_eq!(matching_lines(files.search("^4999$").path("many")).await, ["many:4999:4999"]);
 
     let capped = files.search("1").max_matches(7).await.unwrap();
     assert!(capped.truncated && capped.matches.len() == 7);

@@ -1,4 +1,4 @@
-//! The file calls.
+//! The file calls: reading, writing, `stat`, listing and removing.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -49,7 +49,7 @@ async fn a_write_that_fails_or_is_cancelled_loses_nothing() {
     let sandbox = start(builder().disk("4MiB").file("kept", "old")).await;
     let files = sandbox.files();
     for path in ["kept", "new"] {
-        // Bare mode looks at the disk between writes.
+        // Bare mode measures disk use between writes, so a single write does not fail there.
         if has(MemoryBackedDisk) {
             assert_eq!(files.write(path, vec![0; 8 << 20]).await.unwrap_err().code(), "ENOSPC");
         }
@@ -80,8 +80,8 @@ async fn stat_and_list_describe_what_is_there() {
     let paths =
         |listing: cagekit::Listing| listing.into_iter().map(|entry| entry.path).collect::<Vec<_>>();
     assert_eq!(paths(files.list("link").await.unwrap()), ["e", "f"]);
-    let all = [".hidden", "d", "d/e", "d/f", "d.x", "link", "pipe"];
-    assert_eq!(paths(files.list_recursive(".").await.unwrap()), all);
+    let all_paths = [".hidden", "d", "d/e", "d/f", "d.x", "link", "pipe"];
+    assert_eq!(paths(files.list_recursive(".").await.unwrap()), all_paths);
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn a_huge_folder_is_listed_up_to_the_limit_and_removed_whole() {
 }
 
 #[tokio::test]
-async fn remove_follows_no_link_and_empties_nothing_that_must_stay() {
+async fn remove_follows_no_symlink_and_never_empties_a_folder_that_it_cannot_remove() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
     sh(

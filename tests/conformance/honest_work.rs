@@ -1,4 +1,5 @@
-//! Ordinary things that sandboxes tend to break.
+//! Ordinary work that sandboxes tend to break: accounts, temporary files, local servers, compilers
+//! and common tools.
 
 use crate::support::*;
 
@@ -9,7 +10,7 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     if has(OwnRoot) {
         assert_eq!(sh(&sandbox, "whoami; echo ~; pwd").await, "agent\n/home/agent\n/workspace");
     } else {
-        // The accounts are the host's, where the tests' ordinary user may have none.
+        // Bare mode uses the host's accounts, and the user who runs the tests may not have one.
         let name = sh(&sandbox, "awk -F: -v id=$(id -u) '$3 == id { print $1; exit }' /etc/passwd");
         match name.await.as_str() {
             "" => assert_fails_with(&sandbox, "whoami", "cannot find name for user ID").await,
@@ -20,8 +21,8 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
         python(&sandbox, "import locale; print(locale.getencoding(), len('é'))").await,
         "UTF-8 1"
     );
-    let names = sandbox.run(["env"]).await.unwrap();
-    let names: Vec<_> = names
+    let environment = sandbox.run(["env"]).await.unwrap();
+    let names: Vec<_> = environment
         .stdout_text()
         .lines()
         .map(|line| line.split('=').next().unwrap().to_owned())
@@ -50,8 +51,8 @@ async fn each_private_folder_is_writable_and_executable() {
 async fn a_cache_in_the_home_folder_is_not_the_callers() {
     let sandbox = sandbox().await;
     sh(&sandbox, &format!("mkdir -p ~/.cache/{}", sandbox.id())).await;
-    let callers = std::env::home_dir().unwrap().join(".cache").join(sandbox.id());
-    assert!(!callers.exists());
+    let callers_cache = std::env::home_dir().unwrap().join(".cache").join(sandbox.id());
+    assert!(!callers_cache.exists());
 }
 
 #[tokio::test]
@@ -61,7 +62,7 @@ async fn python_has_pools_terminals_and_virtual_environments() {
     if has(SharedMemory) {
         assert_eq!(python(&sandbox, pool).await, "[4, 9]");
     } else {
-        // A pool's locks are semaphores, which lie in /dev/shm.
+        // A pool's locks are semaphores, which need `/dev/shm`.
         let output = sandbox.run(["python3", "-c", pool]).await.unwrap();
         let traceback = output.stderr_text();
         assert!(traceback.contains("_multiprocessing.SemLock("), "{traceback}");
@@ -73,11 +74,8 @@ async fn python_has_pools_terminals_and_virtual_environments() {
     let terminal =
         "import os; m, s = os.openpty(); os.write(s, b'hi'); print(os.read(m, 2), os.isatty(s))";
     assert_eq!(python(&sandbox, terminal).await, "b'hi' True");
-    assert!(
-        sh(&sandbox, "python3 -m venv env && env/bin/pip --version")
-            .await
-            .contains("/workspace/env")
-    );
+    let pip_version = sh(&sandbox, "python3 -m venv env && env/bin/pip --version").await;
+    assert!(pip_version.contains("/workspace/env"));
 }
 
 #[tokio::test]
@@ -99,12 +97,13 @@ print(s.gethostbyname(NAME))";
 #[tokio::test]
 async fn one_command_reaches_another_commands_server() {
     let sandbox = sandbox().await;
-    let serve = "import socket as s; x = s.socket(s.AF_UNIX); x.bind('sock'); x.listen(); \
+    let server_code = "import socket as s; x = s.socket(s.AF_UNIX); x.bind('sock'); x.listen(); \
                  open('up', 'w'); x.accept()[0].send(b'served')";
-    let server = sandbox.spawn(["python3", "-c", serve]).await.unwrap();
-    eventually("it listens", async || sandbox.files().stat("up").await.is_ok()).await;
-    let ask = "import socket as s; x = s.socket(s.AF_UNIX); x.connect('sock'); print(x.recv(9))";
-    assert_eq!(python(&sandbox, ask).await, "b'served'");
+    let server = sandbox.spawn(["python3", "-c", server_code]).await.unwrap();
+    eventually("the server listens", async || sandbox.files().stat("up").await.is_ok()).await;
+    let client_code =
+        "import socket as s; x = s.socket(s.AF_UNIX); x.connect('sock'); print(x.recv(9))";
+    assert_eq!(python(&sandbox, client_code).await, "b'served'");
     assert_eq!(server.wait().await.unwrap().exit_code, 0);
 }
 
@@ -122,10 +121,8 @@ async fn node_has_children_and_webassembly_within_a_memory_limit() {
     let sandbox = start(builder().memory("512MiB")).await;
     let code = "new WebAssembly.Memory({initial: 1}); require('os').networkInterfaces(); \
                 console.log(require('child_process').execFileSync(process.execPath, ['-p', '6 * 7']) + '')";
-    assert_eq!(
-        sandbox.run(["node", "-e", code]).check(true).await.unwrap().stdout_text().trim(),
-        "42"
-    );
+    let output = sandbox.run(["node", "-e", code]).check(true).await.unwrap();
+    assert_eq!(output.stdout_text().trim(), "42");
 }
 
 #[tokio::test]
@@ -140,7 +137,7 @@ async fn git_tar_and_the_shells_own_devices_work() {
         sandbox.run(cagekit::Program::bash(bash)).await.unwrap().stdout_text(),
         "substituted\n4\n3\n"
     );
-    // A blocked or ignored SIGPIPE would have `yes` complain.
+    // If SIGPIPE were blocked or ignored, `yes` would print an error.
     assert_eq!(sh(&sandbox, "(yes | head -1) 2>&1").await, "y");
 }
 

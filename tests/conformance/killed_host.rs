@@ -1,4 +1,4 @@
-//! The host gets SIGKILL in the middle of a file call, and its workspace is left as it was.
+//! If the host process gets SIGKILL in the middle of a file call, the workspace is left as it was.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -10,15 +10,16 @@ use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
-const NAME: &str = "killed_host::an_unfinished_upload_restore_or_write_is_taken_back";
+const NAME: &str = "killed_host::an_unfinished_upload_restore_or_write_is_rolled_back";
 
-/// Far more than is under way at once, so the call cannot end while the host stands still.
-const LARGE: u64 = 8 << 20;
+/// Far more bytes than can be in flight at once, so the call cannot finish while the host is
+/// blocked.
+const FILE_SIZE: u64 = 8 << 20;
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
     let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
@@ -31,7 +32,8 @@ async fn stop_in_the_middle(call: &str, folder: &Path) {
     let files = sandbox.files();
     files.upload(&source, ".").await.unwrap();
     let snapshot = sandbox.snapshot().await.unwrap();
-    // Closing the folder again is what takes bare mode's broker.
+    // The folder is read-only so that the rollback has to restore its mode, which in bare mode
+    // needs the broker.
     let mode = if call == "write" { "755" } else { "555" };
     sh(&sandbox, &format!("echo old | tee d/one > d/two; chmod {mode} d")).await;
 
@@ -46,21 +48,23 @@ async fn stop_in_the_middle(call: &str, folder: &Path) {
     let stopping = async {
         if call == "write" {
             content.write_all(&vec![1; 2 << 20]).await.unwrap();
-        }
-        while call != "write" && names_in(&workspace.join("d")).len() < 3 {
-            tokio::task::yield_now().await;
+        } else {
+            // A third entry shows that the guest has begun to write.
+            while names_in(&workspace.join("d")).len() < 3 {
+                tokio::task::yield_now().await;
+            }
         }
         println!("\nready {}", sandbox.id());
         std::thread::sleep(LONG);
     };
     tokio::select! {
-        ended = calling => panic!("{ended:?}"),
+        result = calling => panic!("{result:?}"),
         () = stopping => {}
     }
 }
 
 #[tokio::test]
-async fn an_unfinished_upload_restore_or_write_is_taken_back() {
+async fn an_unfinished_upload_restore_or_write_is_rolled_back() {
     if let Some(role) = role() {
         let (call, folder) = role.split_once(' ').unwrap();
         return stop_in_the_middle(call, folder.as_ref()).await;
@@ -69,9 +73,10 @@ async fn an_unfinished_upload_restore_or_write_is_taken_back() {
         let folder = tempfile::tempdir().unwrap();
         let source = folder.path().join("source/d");
         let changed = folder.path().join("workspace/d");
-        fs::create_dir_all(&source).and_then(|()| fs::create_dir_all(&changed)).unwrap();
+        fs::create_dir_all(&source).unwrap();
+        fs::create_dir_all(&changed).unwrap();
         for name in ["one", "two"] {
-            fs::File::create(source.join(name)).unwrap().set_len(LARGE).unwrap();
+            fs::File::create(source.join(name)).unwrap().set_len(FILE_SIZE).unwrap();
         }
         let role = format!("{call} {}", folder.path().display());
         let mut host = rerun(NAME, &role, &[]).stdout(Stdio::piped()).spawn().unwrap();

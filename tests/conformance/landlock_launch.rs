@@ -1,17 +1,21 @@
-//! The Landlock backend on hosts that make its launch hard. These tests always use that backend.
+//! The Landlock backend's launch, mostly on hosts that lack something it needs. These tests always
+//! use that backend.
 
 use cagekit::{Builder, Mount, Protection};
 
 use crate::support::*;
 
-fn landlock() -> Builder {
+fn landlock_builder() -> Builder {
     cagekit::builder().backend("landlock").landlock_mode("namespaced")
 }
 
-/// Runs its other arguments on a kernel that seems to fail one system call. The first argument is
-/// its number on x86_64 and on aarch64, the bits of which its first argument must have one, and the
-/// error.
-const FAILING: &str = "
+/// A Python program that installs a seccomp filter to make one system call fail, and then runs the
+/// rest of its arguments.
+///
+/// Its first argument is four numbers: the call's number on x86-64, its number on AArch64, a bit
+/// mask, and the errno. Unless the mask is 0, the call fails only when its first argument has one
+/// of those bits.
+const FAIL_SYSCALL_SCRIPT: &str = "
 import ctypes, os, platform, struct, sys
 x86_64, aarch64, bits, errno = map(int, sys.argv[1].split())
 number = x86_64 if platform.machine() == 'x86_64' else aarch64
@@ -23,21 +27,32 @@ assert libc.prctl(38, 1, 0, 0, 0) == 0
 assert libc.prctl(22, 2, struct.pack('HP', 6, ctypes.addressof(code))) == 0
 os.execv(sys.argv[2], sys.argv[2:])";
 
-fn failing(call: &str) -> [&str; 4] {
-    ["/usr/bin/python3", "-c", FAILING, call]
+// Values for the first argument of `FAIL_SYSCALL_SCRIPT`.
+const LANDLOCK_GIVES_ENOSYS: &str = "444 444 0 38";
+const SECCOMP_GIVES_EINVAL: &str = "317 277 0 22";
+const CLONE_NEWUSER_GIVES_EPERM: &str = "56 220 268435456 1";
+const MOUNT_GIVES_EACCES: &str = "165 40 0 13";
+const MEMFD_CREATE_GIVES_EACCES: &str = "319 279 0 13";
+
+/// Returns a wrapper for [`rerun`] under which one system call fails.
+fn with_failing_syscall(call: &str) -> [&str; 4] {
+    ["/usr/bin/python3", "-c", FAIL_SYSCALL_SCRIPT, call]
 }
 
-/// A wrapper that runs a script in a mount namespace of its own, and then the test.
+/// Returns a wrapper for [`rerun`] that runs `script` in a new mount namespace. The script must end
+/// by running the test, with `exec "$@"`.
 fn with_own_mounts(script: &str) -> [&str; 6] {
     ["unshare", if has(PrivilegedCaller) { "-m" } else { "-rm" }, "sh", "-ec", script, "sh"]
 }
 
-/// Bare mode stands in for namespaces, and for nothing else.
-async fn assert_falls_back(cure: &str) {
+/// Asserts that `auto` falls back to bare mode when namespaces are the problem, and still fails
+/// when Landlock or seccomp is missing.
+async fn assert_falls_back(expected_advice: &str) {
     let workspace = canary_folder();
-    let started = landlock().landlock_mode("auto").workspace(workspace.path()).start().await;
-    if cure.contains("Linux") || cure.contains("seccomp") {
-        return assert!(started.unwrap_err().to_string().contains(cure));
+    let started =
+        landlock_builder().landlock_mode("auto").workspace(workspace.path()).start().await;
+    if expected_advice.contains("Linux") || expected_advice.contains("seccomp") {
+        return assert!(started.unwrap_err().to_string().contains(expected_advice));
     }
     let sandbox = started.unwrap();
     assert_eq!(sh(&sandbox, "cat canary").await, "alive");
@@ -47,28 +62,28 @@ async fn assert_falls_back(cure: &str) {
 }
 
 #[tokio::test]
-async fn a_host_that_lacks_a_protection_gets_the_cause_and_the_cure() {
+async fn a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix() {
     const NAME: &str =
-        "landlock_launch::a_host_that_lacks_a_protection_gets_the_cause_and_the_cure";
-    if let Some(cure) = role() {
-        let error = landlock().start().await.unwrap_err();
+        "landlock_launch::a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix";
+    if let Some(expected_advice) = role() {
+        let error = landlock_builder().start().await.unwrap_err();
         assert!(
-            error.code() == "BackendUnavailable" && error.to_string().contains(&cure),
+            error.code() == "BackendUnavailable" && error.to_string().contains(&expected_advice),
             "{error}"
         );
-        assert_falls_back(&cure).await;
+        assert_falls_back(&expected_advice).await;
         let children = rustix::process::wait(rustix::process::WaitOptions::NOHANG);
         return assert_eq!(children.err(), Some(rustix::io::Errno::CHILD));
     }
-    assert_passes(rerun(NAME, "Linux 5.19", &failing("444 444 0 38")));
-    assert_passes(rerun(NAME, "kernel has seccomp", &failing("317 277 0 22")));
+    assert_passes(rerun(NAME, "Linux 5.19", &with_failing_syscall(LANDLOCK_GIVES_ENOSYS)));
+    assert_passes(rerun(NAME, "kernel has seccomp", &with_failing_syscall(SECCOMP_GIVES_EINVAL)));
     assert_passes(rerun(
         NAME,
         "allow unprivileged user namespaces",
-        &failing("56 220 268435456 1"),
+        &with_failing_syscall(CLONE_NEWUSER_GIVES_EPERM),
     ));
-    // As on Ubuntu, the namespaces can be made and nothing can be done in them.
-    assert_passes(rerun(NAME, "apparmor_restrict", &failing("165 40 0 13")));
+    // Simulate Ubuntu, where the namespaces can be created but nothing can be mounted in them.
+    assert_passes(rerun(NAME, "apparmor_restrict", &with_failing_syscall(MOUNT_GIVES_EACCES)));
     assert_passes(rerun(
         NAME,
         "masks parts of /proc",
@@ -81,24 +96,24 @@ async fn the_guest_runs_from_a_file_where_memfds_may_not_be_executed() {
     const NAME: &str =
         "landlock_launch::the_guest_runs_from_a_file_where_memfds_may_not_be_executed";
     if role().is_some() {
-        return assert_eq!(sh(&start(landlock()).await, "echo ran").await, "ran");
+        return assert_eq!(sh(&start(landlock_builder()).await, "echo ran").await, "ran");
     }
     let cache = tempfile::tempdir().unwrap();
     let guest = cache.path().join(format!("cagekit/guest-{}", cagekit::backend::guest::hash()));
     for _ in 0..2 {
-        let mut host = rerun(NAME, "host", &failing("319 279 0 13"));
+        let mut host = rerun(NAME, "host", &with_failing_syscall(MEMFD_CREATE_GIVES_EACCES));
         host.env("XDG_CACHE_HOME", cache.path());
         assert_passes(host);
-        // The second round finds it damaged.
+        // Damage the cached guest, so that the second round has to replace it.
         std::fs::remove_file(&guest).unwrap();
         std::fs::write(&guest, "damaged").unwrap();
     }
 }
 
 #[tokio::test]
-async fn a_read_only_mount_covers_the_mounts_below_it_and_passes_none_back() {
+async fn a_read_only_mount_covers_its_submounts_and_none_propagates_to_the_host() {
     const NAME: &str =
-        "landlock_launch::a_read_only_mount_covers_the_mounts_below_it_and_passes_none_back";
+        "landlock_launch::a_read_only_mount_covers_its_submounts_and_none_propagates_to_the_host";
     let Some(folder) = role() else {
         let folder = tempfile::tempdir().unwrap();
         let script = "cd $CAGEKIT_TEST_ROLE; mkdir below; mount -t tmpfs x below; mkdir below/point; \
@@ -110,8 +125,9 @@ async fn a_read_only_mount_covers_the_mounts_below_it_and_passes_none_back() {
         ));
     };
     let mounts_before = read("/proc/self/mountinfo");
-    // Below the workspace, where Landlock allows writing and only the mount's flag refuses it.
-    let builder = landlock()
+    // Mount below the workspace, where Landlock allows writing, so only the mount's read-only flag
+    // can refuse the write.
+    let builder = landlock_builder()
         .mount(Mount::new(&folder).at("data"))
         .mount(Mount::new("/usr").at("data/below/point"));
     let sandbox = start(builder).await;
@@ -131,16 +147,19 @@ async fn landlock_refuses_what_the_mounts_alone_would_let_through() {
         .unwrap();
     let mount = |target| Mount::new(folder.path()).at(target);
     let open = ["os.open('/data/fifo', os.O_RDWR)"];
-    assert_eq!(attempts(&start(landlock().mount(mount("/data"))).await, &open).await, ["EACCES"]);
     assert_eq!(
-        attempts(&start(landlock().mount(mount("/data").writable())).await, &open).await,
+        attempts(&start(landlock_builder().mount(mount("/data"))).await, &open).await,
+        ["EACCES"]
+    );
+    assert_eq!(
+        attempts(&start(landlock_builder().mount(mount("/data").writable())).await, &open).await,
         ["ok"]
     );
 }
 
 #[tokio::test]
 async fn all_seven_namespaces_are_new_and_the_host_is_unchanged() {
-    let sandbox = start(landlock()).await;
+    let sandbox = start(landlock_builder()).await;
     for name in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
         let path = format!("/proc/self/ns/{name}");
         let inside = sh(&sandbox, &format!("readlink {path}")).await;
@@ -163,19 +182,25 @@ async fn root_is_never_the_sandboxs_user() {
     const NAME: &str = "landlock_launch::root_is_never_the_sandboxs_user";
     match role().as_deref() {
         Some("root") => {
-            return assert_eq!(landlock().start().await.unwrap_err().code(), "BackendUnavailable");
+            return assert_eq!(
+                landlock_builder().start().await.unwrap_err().code(),
+                "BackendUnavailable"
+            );
         }
-        Some(_) => return assert_eq!(sh(&start(landlock()).await, "whoami").await, "agent"),
+        Some(_) => {
+            return assert_eq!(sh(&start(landlock_builder()).await, "whoami").await, "agent");
+        }
         None => {}
     }
-    let map = sh(&start(landlock()).await, "cat /proc/self/uid_map").await;
-    let on_the_host: u32 = map.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let map = sh(&start(landlock_builder()).await, "cat /proc/self/uid_map").await;
+    let host_uid: u32 = map.split_whitespace().nth(1).unwrap().parse().unwrap();
     if has(SeparateHostUser) {
-        assert!(on_the_host > 65_535, "{on_the_host}");
+        assert!(host_uid > 65_535, "{host_uid}");
     } else {
-        assert_eq!(on_the_host, rustix::process::geteuid().as_raw());
+        assert_eq!(host_uid, rustix::process::geteuid().as_raw());
     }
-    // In a namespace with one id, only real root has nothing safe to give.
+    // In a user namespace that maps only one id, the sandbox has to run as the caller. That is
+    // refused only when the caller is really root.
     let caller = if has(PrivilegedCaller) { "root" } else { "user" };
     assert_passes(rerun(NAME, caller, &["unshare", "-r"]));
 }
@@ -186,7 +211,7 @@ async fn a_changed_mode_on_the_guests_file_stops_no_later_sandbox() {
         let name = "landlock_launch::a_changed_mode_on_the_guests_file_stops_no_later_sandbox";
         return assert_passes(rerun(name, "alone", &[]));
     }
-    let _first = start(landlock()).await;
+    let _first = start(landlock_builder()).await;
     let is_guest = |fd: &std::path::PathBuf| {
         fd.read_link().is_ok_and(|name| name.to_string_lossy().contains("cagekit-guest"))
     };
@@ -194,5 +219,5 @@ async fn a_changed_mode_on_the_guests_file_stops_no_later_sandbox() {
     let file = fds.map(|fd| fd.unwrap().path()).find(is_guest).unwrap();
     tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     rustix::fs::chmod(file, rustix::fs::Mode::empty()).unwrap();
-    assert_eq!(sh(&start(landlock()).await, "echo started").await, "started");
+    assert_eq!(sh(&start(landlock_builder()).await, "echo started").await, "started");
 }

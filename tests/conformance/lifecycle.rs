@@ -1,5 +1,7 @@
-//! Closing, dropping and dying.
+//! The end of a sandbox: closing it, dropping it, and the death of its guest, its runtime or the
+//! host process.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,7 +10,15 @@ use cagekit::SandboxHandle;
 
 use crate::support::*;
 
-/// The cgroups that a process made.
+/// The host's resources that a sandbox could leak.
+#[derive(Debug, PartialEq)]
+struct HeldResources {
+    descriptors: usize,
+    processes: BTreeSet<u32>,
+    cgroups: Vec<String>,
+}
+
+/// Returns the cgroups that the process `pid` has created for its sandboxes.
 fn cgroups_of(pid: u32) -> Vec<String> {
     let mut find = std::process::Command::new("find");
     let found =
@@ -16,6 +26,7 @@ fn cgroups_of(pid: u32) -> Vec<String> {
     String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
 }
 
+/// Starts a sandbox with a background process in it.
 async fn busy_sandbox() -> SandboxHandle {
     let sandbox = sandbox().await;
     sh(&sandbox, "setsid sleep 2000 &").await;
@@ -29,7 +40,9 @@ async fn closing_fails_every_call_and_can_be_repeated() {
     let run = tokio::spawn(sandbox.run("sleep 2006").into_future());
     await_processes(&sandbox, "sleep 2006", 2).await;
     let (first, second) = tokio::join!(sandbox.close(), sandbox.close());
-    first.and(second).and(sandbox.close().await).unwrap();
+    first.unwrap();
+    second.unwrap();
+    sandbox.close().await.unwrap();
 
     let errors = [
         run.await.unwrap().err(),
@@ -51,12 +64,15 @@ async fn nothing_is_left_however_a_sandbox_ends() {
         ));
     }
     let pid = std::process::id();
-    let held =
-        || (std::fs::read_dir("/proc/self/fd").unwrap().count(), descendants(pid), cgroups_of(pid));
+    let held = || HeldResources {
+        descriptors: std::fs::read_dir("/proc/self/fd").unwrap().count(),
+        processes: descendants(pid),
+        cgroups: cgroups_of(pid),
+    };
     busy_sandbox().await.close().await.unwrap();
     tokio::time::sleep(Duration::from_millis(200)).await;
     let before = held();
-    assert!(before.1.is_empty() && before.2.is_empty(), "{before:?}");
+    assert!(before.processes.is_empty() && before.cgroups.is_empty(), "{before:?}");
 
     let sandbox = busy_sandbox().await;
     assert_ne!(held(), before);
@@ -64,14 +80,14 @@ async fn nothing_is_left_however_a_sandbox_ends() {
     drop(sandbox);
     assert_eq!(sh(&clone, "echo alive").await, "alive");
     drop(clone);
-    eventually("a dropped sandbox goes", async || held() == before).await;
+    eventually("a dropped sandbox is cleaned up", async || held() == before).await;
 
     builder().file("/usr/file", "").start().await.unwrap_err();
     builder().mount(cagekit::Mount::new("/usr").at("/etc/passwd/below")).start().await.unwrap_err();
     for microseconds in [0, 500, 1500, 3000, 6000] {
         let _ = tokio::time::timeout(Duration::from_micros(microseconds), builder().start()).await;
     }
-    eventually("failed and cancelled starts go", async || held() == before).await;
+    eventually("failed and cancelled starts are cleaned up", async || held() == before).await;
 }
 
 #[tokio::test]
@@ -81,8 +97,8 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
         Some("doomed") => {
             let sandbox = busy_sandbox().await;
             // A forked copy keeps the stream open after this process has died.
-            let copy = fork(|| drop(std::io::stdin().read_line(&mut String::new())));
-            println!("\nready {copy} {}", sandbox.id());
+            let fork_pid = fork(|| drop(std::io::stdin().read_line(&mut String::new())));
+            println!("\nready {fork_pid} {}", sandbox.id());
             return tokio::time::sleep(LONG).await;
         }
         Some(_) => return sandbox().await.close().await.unwrap(),
@@ -91,19 +107,22 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
     let survivor = sandbox().await;
     let mut host =
         rerun(NAME, "doomed", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let _keeps_the_copy_waiting = host.stdin.take();
+    let _stdin_that_blocks_the_fork = host.stdin.take();
     let mut lines = BufReader::new(host.stdout.take().unwrap()).lines();
     let ready = lines.find_map(|line| Some(line.unwrap().strip_prefix("ready ")?.to_owned()));
-    let (copy, id) = ready.as_ref().and_then(|ready| ready.split_once(' ')).unwrap();
-    let copy: u32 = copy.parse().unwrap();
-    let mut doomed = descendants(host.id());
-    assert!(doomed.remove(&copy));
-    assert!(if has(Container) { !container_of(id).is_empty() } else { !doomed.is_empty() });
+    let (fork_pid, id) = ready.as_ref().and_then(|ready| ready.split_once(' ')).unwrap();
+    let fork_pid: u32 = fork_pid.parse().unwrap();
+    let mut sandbox_processes = descendants(host.id());
+    assert!(sandbox_processes.remove(&fork_pid));
+    let is_running =
+        if has(Container) { !container_of(id).is_empty() } else { !sandbox_processes.is_empty() };
+    assert!(is_running);
 
     host.kill().unwrap();
     host.wait().unwrap();
-    eventually("its processes die", async || doomed.iter().all(|&pid| is_dead(pid))).await;
-    assert!(!is_dead(copy));
+    eventually("its processes die", async || sandbox_processes.iter().all(|&pid| is_dead(pid)))
+        .await;
+    assert!(!is_dead(fork_pid));
 
     assert_passes(rerun(NAME, "next", &[]));
     assert_eq!(cgroups_of(host.id()), [""; 0]);
@@ -117,11 +136,13 @@ async fn a_sandbox_whose_guest_dies_is_lost() {
         return assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
     }
     let sandbox = sandbox().await;
-    let guest = descendants(std::process::id());
+    let sandbox_processes = descendants(std::process::id());
     let run = tokio::spawn(sandbox.run("sleep 2007").into_future());
     await_processes(&sandbox, "sleep 2007", 1).await;
-    for pid in guest.into_iter().filter_map(|pid| rustix::process::Pid::from_raw(pid as i32)) {
-        // The first one's death may take the others with it.
+    for pid in
+        sandbox_processes.into_iter().filter_map(|pid| rustix::process::Pid::from_raw(pid as i32))
+    {
+        // Ignore errors, because killing the first process may end the others too.
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
     if has(Container) {
@@ -162,9 +183,9 @@ async fn a_forked_copy_of_the_host_cannot_disturb_the_sandbox() {
     let log = folder.path().join("audit.jsonl");
     let sandbox = start(builder().audit(&log)).await;
     let mut held = Some((sandbox.spawn("read line; echo $line > heard").await.unwrap(), sandbox));
-    let copy = rustix::process::Pid::from_raw(fork(|| drop(held.take())) as i32);
+    let fork_pid = rustix::process::Pid::from_raw(fork(|| drop(held.take())) as i32);
     let (_, status) =
-        rustix::process::waitpid(copy, rustix::process::WaitOptions::empty()).unwrap().unwrap();
+        rustix::process::waitpid(fork_pid, rustix::process::WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0));
 
     let (mut process, sandbox) = held.unwrap();
@@ -181,7 +202,7 @@ fn fork(child: impl FnOnce()) -> u32 {
     match unsafe { libc::fork() } {
         0 => {
             child();
-            // SAFETY: it takes no pointers, and skips the parent's exit handlers as intended.
+            // SAFETY: `_exit` takes no pointers, and skips the parent's exit handlers as intended.
             unsafe { libc::_exit(0) }
         }
         pid => pid.try_into().unwrap(),

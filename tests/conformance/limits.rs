@@ -1,30 +1,33 @@
-//! Memory, processes, disk and CPU. Every hog here is bounded, except a fork bomb that runs only
-//! after its sandbox has refused a bounded one.
+//! The limits on memory, processes, disk and CPU.
+//!
+//! A *hog* is a program that uses too much of one of them. Every hog here stops by itself, except a
+//! fork bomb, which runs only after its sandbox has stopped a bounded one.
 
 use cagekit::{Level, Limit, Output, Protection, SandboxHandle};
 
 use crate::support::*;
 
-/// A hog that is over the limit must be killed within this many seconds. Samples are at most 0.2 s
-/// apart, and the rest is room for a busy machine or an emulated one.
+/// A hog that is over the limit must be killed within this many seconds. The guest samples memory
+/// at least every 0.2 s, and the rest is slack for a busy or emulated machine.
 const KILL_WITHIN_SECONDS: u32 = 5;
 
-/// Touches this many MiB, holds them for this many seconds, and then prints `held`.
-fn holding(mebibytes: u32, seconds: u32) -> String {
+/// Returns a command that fills this many MiB, holds them for this many seconds, and prints `held`.
+fn hold_memory(mebibytes: u32, seconds: u32) -> String {
     format!(
         "python3 -c 'import time; held = [b\"x\" * 2**20 for _ in range({mebibytes})]; \
          time.sleep({seconds}); print(\"held\")'"
     )
 }
 
-/// A hog that fits. It lasts long enough for a sampled limit to see it.
-fn hog(mebibytes: u32) -> String {
-    holding(mebibytes, 1)
+/// Returns a command that should survive. It runs long enough for a sampled limit to measure it.
+fn hog_within_limit(mebibytes: u32) -> String {
+    hold_memory(mebibytes, 1)
 }
 
-/// A hog that does not fit. It prints only if the kill is late, and its start-up does not count.
-fn doomed_hog(mebibytes: u32) -> String {
-    holding(mebibytes, KILL_WITHIN_SECONDS)
+/// Returns a command that should be killed. It prints only if the kill is late. The wait starts
+/// once the memory is filled, so a slow start does not count.
+fn hog_over_limit(mebibytes: u32) -> String {
+    hold_memory(mebibytes, KILL_WITHIN_SECONDS)
 }
 
 fn assert_killed_in_time(output: &Output) {
@@ -32,19 +35,20 @@ fn assert_killed_in_time(output: &Output) {
     assert_eq!(output.limit, Some(Limit::Memory), "{output:?}");
 }
 
-/// `failed_write` is the exit code that the command has when one of its writes fails.
-fn assert_disk_overflowed(output: &Output, failed_write: i32) {
+/// Asserts that a command hit the disk limit. `write_error_exit_code` is the command's exit code
+/// when one of its writes fails.
+fn assert_disk_overflowed(output: &Output, write_error_exit_code: i32) {
     assert_eq!(output.limit, Some(Limit::Disk), "{output:?}");
     if has(MemoryBackedDisk) {
-        assert_eq!(output.exit_code, failed_write, "{output:?}");
+        assert_eq!(output.exit_code, write_error_exit_code, "{output:?}");
     } else {
         // The command is killed, unless it ends before the next measurement.
         assert!([0, 137].contains(&output.exit_code), "{output:?}");
     }
 }
 
-/// Starts up to 100 children, and prints how many it got.
-const FORKER: &str = "
+/// Python that forks up to 100 children, and prints how many forks succeeded.
+const BOUNDED_FORKER: &str = "
 import os, signal
 for count in range(101):
     try:
@@ -66,32 +70,32 @@ async fn assert_next_call_works(sandbox: &SandboxHandle) {
 #[tokio::test]
 async fn a_memory_hog_is_killed_and_named() {
     let sandbox = start(builder().memory("96MiB")).await;
-    assert_eq!(sh(&sandbox, &hog(32)).await, "held");
-    let killed = sandbox.run(doomed_hog(128)).await.unwrap();
+    assert_eq!(sh(&sandbox, &hog_within_limit(32)).await, "held");
+    let killed = sandbox.run(hog_over_limit(128)).await.unwrap();
     assert_killed_in_time(&killed);
     assert_eq!(killed.exit_code, 137);
 
-    let hidden = sandbox.run(format!("{} | cat", doomed_hog(128))).await.unwrap();
-    assert_killed_in_time(&hidden);
-    assert_eq!((hidden.exit_code, hidden.success()), (0, false));
+    let in_pipeline = sandbox.run(format!("{} | cat", hog_over_limit(128))).await.unwrap();
+    assert_killed_in_time(&in_pipeline);
+    assert_eq!((in_pipeline.exit_code, in_pipeline.success()), (0, false));
     assert_next_call_works(&sandbox).await;
-    assert_eq!(sh(&start(builder().memory("512MiB")).await, &hog(256)).await, "held");
+    assert_eq!(sh(&start(builder().memory("512MiB")).await, &hog_within_limit(256)).await, "held");
 }
 
 #[tokio::test]
 async fn private_files_count_against_memory() {
     let sandbox = start(builder().memory("160MiB").disk("120MiB")).await;
     if !has(MemoryBackedDisk) {
-        // They lie on the host's disk.
+        // Private files are on the host's disk here, so they use no memory.
         return assert_eq!(sandbox.enforcement().get(Protection::Disk).level, Level::Approximate);
     }
-    assert_eq!(sh(&sandbox, &hog(80)).await, "held");
+    assert_eq!(sh(&sandbox, &hog_within_limit(80)).await, "held");
     sh(
         &sandbox,
         "head -c 60000000 /dev/zero > big; head -c 22000000 /dev/zero | tee ~/big > /tmp/big",
     )
     .await;
-    assert_killed_in_time(&sandbox.run(doomed_hog(80)).await.unwrap());
+    assert_killed_in_time(&sandbox.run(hog_over_limit(80)).await.unwrap());
 }
 
 #[tokio::test]
@@ -110,18 +114,18 @@ print(sum(os.wait()[1] for _ in range(6)))";
 
 #[tokio::test]
 async fn a_fork_bomb_is_contained_and_named() {
-    assert_eq!(python(&sandbox().await, FORKER).await, "100");
+    assert_eq!(python(&sandbox().await, BOUNDED_FORKER).await, "100");
 
     let sandbox = start(builder().processes(32)).await;
     let level = sandbox.enforcement().get(Protection::Processes).level;
     if level == Level::Approximate && !has(ProcessLimitByRlimit) {
-        // No fork is refused, so only a bounded tree is tried.
+        // No fork fails in this sandbox, so a real fork bomb is not safe. Try only a bounded tree.
         let tree = sandbox.run("for _ in $(seq 100); do sleep 2000 & done; wait").await.unwrap();
         assert_eq!((tree.limit, tree.exit_code), (Some(Limit::Processes), 137));
         assert_eq!(count_processes(&sandbox, "sleep 2000").await, 0);
         return assert_next_call_works(&sandbox).await;
     }
-    let bounded = sandbox.run(["python3", "-c", FORKER]).await.unwrap();
+    let bounded = sandbox.run(["python3", "-c", BOUNDED_FORKER]).await.unwrap();
     let forked: u32 = bounded.stdout_text().trim().parse().unwrap();
     assert!((16..32).contains(&forked) && bounded.limit == Some(Limit::Processes), "{bounded:?}");
     assert_next_call_works(&sandbox).await;
@@ -130,7 +134,7 @@ async fn a_fork_bomb_is_contained_and_named() {
     let run_bomb = |timeout| sandbox.run(["python3", "-c", bomb]).timeout(timeout);
     let mut output = run_bomb("5s").await.unwrap();
     if output.limit.is_none() {
-        // Under emulation it may not have begun by then.
+        // Under emulation, the bomb may not have started within the first timeout.
         output = run_bomb("30s").await.unwrap();
     }
     assert!(output.timed_out && output.limit == Some(Limit::Processes), "{output:?}");
@@ -139,7 +143,7 @@ async fn a_fork_bomb_is_contained_and_named() {
     assert_eq!(children.await, "1");
     assert_next_call_works(&sandbox).await;
 
-    // Left in the background, it is ended once it is in another call's way.
+    // A bomb that is left in the background is killed once it gets in the way of another call.
     let background = sandbox.run("python3 -c \"$BOMB\" & echo started").env("BOMB", bomb);
     assert_eq!(background.await.unwrap().stdout_text(), "started\n");
     eventually("the bomb is ended", async || {
@@ -162,16 +166,16 @@ async fn a_full_disk_is_named_and_can_be_freed() {
         assert_next_call_works(&sandbox).await;
         sh(&sandbox, &format!("rm {folder}/big")).await;
     }
-    let spread = format!(
+    let fill_every_folder = format!(
         "for f in {}; do head -c {} /dev/zero > $f/x || exit; done",
         private_folders().join(" "),
         10_000_000 / private_folders().len()
     );
-    assert_eq!(sandbox.run(spread).await.unwrap().limit, Some(Limit::Disk));
+    assert_eq!(sandbox.run(fill_every_folder).await.unwrap().limit, Some(Limit::Disk));
 }
 
 #[tokio::test]
-async fn a_disk_as_large_as_memory_does_not_cost_the_sandbox_its_life() {
+async fn filling_a_disk_as_large_as_memory_does_not_kill_the_sandbox() {
     let sandbox = start(builder().memory("64MiB").disk("64MiB")).await;
     let output = sandbox.run("head -c 100000000 /dev/zero > big").await.unwrap();
     assert_eq!(output.limit, Some(Limit::Disk));
@@ -189,17 +193,18 @@ async fn empty_files_are_bounded_too() {
 async fn cpu_time_is_limited() {
     let sandbox = start(builder().cpus(0.2)).await;
     if sandbox.enforcement().get(Protection::Cpus).level == Level::Enforced {
-        // A busy machine can only lower this share, so it is no test of speed.
-        let share = "
+        // A busy machine can only lower the measured share, so load cannot make this fail.
+        let print_cpu_share = "
 import time
 began = last = time.monotonic(); ran = 0
 while last < began + 2:
     now = time.monotonic(); ran += (now - last) * (now - last < 0.001); last = now
 print(ran / (last - began))";
-        assert!(python(&sandbox, share).await.parse::<f64>().unwrap() < 0.3);
+        assert!(python(&sandbox, print_cpu_share).await.parse::<f64>().unwrap() < 0.3);
     } else {
         assert!(sandbox.enforcement().get(Protection::Cpus).detail.contains("kept on 1 of"));
-        // gVisor's processes cannot move it off its cores, whatever they are told.
+        // In gVisor, a process cannot move the sandbox off its cores, whatever affinity it is
+        // shown.
         if has(VisibleCpuPinning) {
             assert_eq!(sh(&sandbox, "nproc").await, "1");
             assert_contained(&sandbox, &[("os.sched_setaffinity(0, range(1024))", "EPERM")]).await;
@@ -229,7 +234,8 @@ async fn the_report_and_require_tell_the_truth() {
         "ConfigError"
     );
 
-    // Whoever runs the suite may know what this user can have.
+    // `CAGEKIT_TEST_CGROUP` says which cgroup version this user should get, if the test script
+    // knows.
     let memory = sandbox.enforcement().get(Protection::Memory);
     match std::env::var("CAGEKIT_TEST_CGROUP").as_deref() {
         Ok("none") => assert_eq!(memory.level, Level::Approximate),

@@ -1,8 +1,13 @@
-//! What every backend must do, tried through the public API.
+//! The conformance suite: the behaviour that every backend must have, tested through the public
+//! API.
 //!
-//! `CAGEKIT_TEST_BACKEND` names the backend. Each containment test tries the act from inside, and
-//! has a control that shows the same attempt working without the protection. Where the kinds of
-//! sandbox differ, a test asks the table in `support/capabilities.rs`.
+//! `CAGEKIT_TEST_BACKEND` names the backend. Each containment test tries a forbidden action inside
+//! the sandbox. It also has a *control*, which shows that the same action works without the
+//! protection. Where the kinds of sandbox differ, a test asks the table in
+//! `support/capabilities.rs`.
+//!
+//! The shared helpers are in `support`, and the test servers in `mock_servers` and
+//! `package_servers`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -1,11 +1,13 @@
-//! Memory that lies outside any process's own pages. Every hog here stops at 256 MiB.
+//! The memory limit also counts memory outside a process's own pages, such as pipes, sockets and
+//! page tables. Every hog (a program that uses too much memory) here stops at 256 MiB.
 
 use cagekit::{Level, Limit, Output, Protection, SandboxHandle};
 use tokio::io::AsyncReadExt;
 
 use crate::support::*;
 
-/// Each hog's code takes `MIB` mebibytes in one way, and keeps them in `held`.
+/// Python that runs before each hog below. A hog allocates `MIB` mebibytes in one way, and keeps
+/// them in `held`. `fill(make)` fills the buffers of the descriptor pairs that `make` creates.
 const PRELUDE: &str = "
 import ctypes, mmap, os, socket, sys, time
 MIB, SECONDS, held = int(sys.argv[1]), int(sys.argv[2]), []
@@ -59,39 +61,46 @@ def connect():
     return server.accept()[0].detach(), writer.detach()
 list(fill(connect))";
 
-/// Reading one byte in each 2 MiB takes a page of tables, and no page of memory.
+/// Reading one byte in every 2 MiB allocates a page table for each read, but no page of data.
 const PAGE_TABLES: &str = "
 held = mmap.mmap(-1, MIB << 29, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
 held.madvise(mmap.MADV_NOHUGEPAGE)
 for offset in range(0, len(held), 2 << 20): held[offset]";
 
-async fn hold(sandbox: &SandboxHandle, hog: &str, mebibytes: u32, seconds: u32) -> Output {
+/// Runs a hog, which holds its memory for `seconds` and then prints `held`.
+async fn run_hog(sandbox: &SandboxHandle, hog: &str, mebibytes: u32, seconds: u32) -> Output {
     let code = format!("{PRELUDE}{hog}\ntime.sleep(SECONDS)\nprint('held')");
     let mebibytes = mebibytes.to_string();
     let seconds = seconds.to_string();
     sandbox.run(["python3", "-c", &code, &mebibytes, &seconds]).await.unwrap()
 }
 
-/// A little fits, and 256 MiB are ended. Where the guest ends them, the sandbox works on.
+/// Asserts that, under a limit of 64 MiB, a hog survives with 8 MiB and is killed with 256 MiB. If
+/// the guest did the killing, also asserts that the memory is free again.
 async fn assert_counted(hog: &str) {
     let sandbox = start(builder().memory("64MiB")).await;
-    let little = hold(&sandbox, hog, 8, 1).await;
-    assert!(little.success() && little.stdout == b"held\n", "{little:?}");
+    let within_limit = run_hog(&sandbox, hog, 8, 1).await;
+    assert!(within_limit.success() && within_limit.stdout == b"held\n", "{within_limit:?}");
 
-    let much = hold(&sandbox, hog, 256, 30).await;
-    assert!(much.limit == Some(Limit::Memory) && much.stdout.is_empty(), "{much:?}");
-    if is_watched(&sandbox) {
-        assert!(hold(&sandbox, MEMORY_FILE, 32, 1).await.success(), "the memory was not freed");
+    let over_limit = run_hog(&sandbox, hog, 256, 30).await;
+    assert!(
+        over_limit.limit == Some(Limit::Memory) && over_limit.stdout.is_empty(),
+        "{over_limit:?}"
+    );
+    if is_limited_by_sampling(&sandbox) {
+        assert!(run_hog(&sandbox, MEMORY_FILE, 32, 1).await.success(), "the memory was not freed");
     }
 }
 
-fn is_watched(sandbox: &SandboxHandle) -> bool {
+/// Whether the guest enforces the memory limit by sampling, because there is no cgroup.
+fn is_limited_by_sampling(sandbox: &SandboxHandle) -> bool {
     sandbox.enforcement().get(Protection::Memory).level == Level::Approximate
 }
 
-/// Where the kind of memory is not counted, the report must name it with these words.
-async fn assert_counted_or_named(hog: &str, words_for_a_gap: &str) {
-    if !sandbox().await.enforcement().get(Protection::Memory).detail.contains(words_for_a_gap) {
+/// Like [`assert_counted`], unless the enforcement report admits, with `gap_text`, that it misses
+/// this kind of memory.
+async fn assert_counted_or_reported(hog: &str, gap_text: &str) {
+    if !sandbox().await.enforcement().get(Protection::Memory).detail.contains(gap_text) {
         assert_counted(hog).await;
     }
 }
@@ -104,7 +113,7 @@ async fn memory_files_count() {
 #[tokio::test]
 async fn system_v_objects_count() {
     if !has(SharedMemory) {
-        let refused = hold(&sandbox().await, SEMAPHORES, 1, 0).await;
+        let refused = run_hog(&sandbox().await, SEMAPHORES, 1, 0).await;
         return assert!(refused.stderr_text().contains("AssertionError"), "{refused:?}");
     }
     assert_counted(SEGMENTS).await;
@@ -121,28 +130,28 @@ async fn pipes_count() {
 
 #[tokio::test]
 async fn sockets_count() {
-    assert_counted_or_named(UNIX_SOCKETS, "misses gVisor itself").await;
-    assert_counted_or_named(UNIX_SOCKETS_WITHOUT_SENDERS, "misses gVisor itself").await;
-    if has(HostKernel) && is_watched(&sandbox().await) {
+    assert_counted_or_reported(UNIX_SOCKETS, "misses gVisor itself").await;
+    assert_counted_or_reported(UNIX_SOCKETS_WITHOUT_SENDERS, "misses gVisor itself").await;
+    if has(HostKernel) && is_limited_by_sampling(&sandbox().await) {
         assert_counted(TCP_SOCKETS).await;
     }
 }
 
 #[tokio::test]
 async fn page_tables_count() {
-    assert_counted_or_named(PAGE_TABLES, "gVisor").await;
+    assert_counted_or_reported(PAGE_TABLES, "gVisor").await;
 }
 
 #[tokio::test]
 async fn shared_memory_that_is_mapped_counts_once() {
-    let mut ways = vec!["os.memfd_create('held')"];
+    let mut open_calls = vec!["os.memfd_create('held')"];
     if has(SharedMemory) && has(HostKernel) {
-        ways.push("os.open('/dev/shm/held', os.O_CREAT | os.O_RDWR)");
+        open_calls.push("os.open('/dev/shm/held', os.O_CREAT | os.O_RDWR)");
     }
-    for way in ways {
+    for open_call in open_calls {
         let hog = format!(
             "
-file = {way}
+file = {open_call}
 os.ftruncate(file, MIB << 20)
 held = mmap.mmap(file, 0)
 for offset in range(0, len(held), 4096): held[offset] = 1"
@@ -150,39 +159,41 @@ for offset in range(0, len(held), 4096): held[offset] = 1"
         // Docker gives `/dev/shm` a sixteenth of `disk`.
         let mebibytes = if has(Container) { 4 } else { 80 };
         let sandbox = start(builder().memory("128MiB").disk("128MiB")).await;
-        let output = hold(&sandbox, &hog, mebibytes, 1).await;
-        assert!(output.success(), "{way}: {output:?}");
+        let output = run_hog(&sandbox, &hog, mebibytes, 1).await;
+        assert!(output.success(), "{open_call}: {output:?}");
     }
 }
 
 #[tokio::test]
 async fn idle_pipes_and_sockets_cost_little() {
     let hog = "\nheld = [(os.pipe(), socket.socketpair()) for _ in range(1000)]";
-    let output = hold(&start(builder().memory("64MiB")).await, hog, 0, 1).await;
+    let output = run_hog(&start(builder().memory("64MiB")).await, hog, 0, 1).await;
     assert!(output.success(), "{output:?}");
 }
 
 #[tokio::test]
-async fn memory_that_was_freed_costs_no_later_command_its_life() {
+async fn memory_that_was_freed_gets_no_later_command_killed() {
     let sandbox = start(builder().memory("256MiB")).await;
-    // More descriptors than one search gets through keep the last result from being replaced soon.
-    let crowd = "
+    // These processes hold more descriptors than the guest can scan in one pass, so its last
+    // measurement stays out of date for a while.
+    let hold_descriptors = "
 import os, time
 held = [os.dup(0) for _ in range(15000)]
 for _ in range(9):
     if os.fork() == 0: break
 os.write(1, b'.')
 time.sleep(600)";
-    let mut crowd = sandbox.spawn(["python3", "-c", crowd]).await.unwrap();
-    crowd.stdout.as_mut().unwrap().read_exact(&mut [0; 10]).await.unwrap();
-    assert!(hold(&sandbox, MEMORY_FILE, 140, 8).await.success());
-    let later = hold(&sandbox, "\nheld = b'x' * (MIB << 20)", 130, 1).await;
+    let mut holder = sandbox.spawn(["python3", "-c", hold_descriptors]).await.unwrap();
+    holder.stdout.as_mut().unwrap().read_exact(&mut [0; 10]).await.unwrap();
+    assert!(run_hog(&sandbox, MEMORY_FILE, 140, 8).await.success());
+    let later = run_hog(&sandbox, "\nheld = b'x' * (MIB << 20)", 130, 1).await;
     assert!(later.success(), "{later:?}");
 }
 
 #[tokio::test]
 async fn a_large_program_can_start_children() {
-    // Python starts them with vfork, so each shows all of its parent's memory for a moment.
+    // Python starts children with vfork, so for a moment each one appears to use all of its
+    // parent's memory.
     let children = if has(FastProcesses) { 1000 } else { 20 };
     let parent = format!(
         "
@@ -190,6 +201,6 @@ import subprocess
 held = b'x' * (MIB << 20)
 for _ in range({children}): subprocess.run(['true'], check=True)"
     );
-    let output = hold(&start(builder().memory("128MiB")).await, &parent, 80, 0).await;
+    let output = run_hog(&start(builder().memory("128MiB")).await, &parent, 80, 0).await;
     assert!(output.success(), "{output:?}");
 }

@@ -1,6 +1,11 @@
-//! Servers on the host's loopback, which keep a log of what reaches them.
+//! Mock TCP, HTTP, HTTPS, proxy and DNS servers on the host's loopback, which log what they
+//! receive.
 //!
-//! They share no HTTP code with the gateway, so that one fault cannot hide on both sides.
+//! A typical test starts [`MockServer::http`], makes up a name for it with [`MockServer::address`],
+//! and passes that to [`builder_allowing`]. A test that needs its own trust store or its own DNS
+//! begins with [`in_own_process`] or [`in_own_network`].
+//!
+//! The servers share no HTTP code with the gateway, so one bug cannot hide by being on both sides.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
@@ -18,94 +23,109 @@ use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::support::*;
 
+/// The text that a server has received. Clones share the same text.
 #[derive(Clone, Default)]
 pub(crate) struct Log(Arc<Mutex<String>>);
 
 impl Log {
-    pub(crate) fn add(&self, text: &str) {
+    pub(crate) fn append(&self, text: &str) {
         self.0.lock().unwrap().push_str(text);
     }
 
-    /// What has come since the last time.
+    /// Returns the text so far, and empties the log.
     pub(crate) fn take(&self) -> String {
         std::mem::take(&mut self.0.lock().unwrap())
     }
 
-    pub(crate) fn has(&self, text: &str) -> bool {
+    pub(crate) fn contains(&self, text: &str) -> bool {
         self.0.lock().unwrap().contains(text)
     }
 }
 
-pub(crate) struct Mock {
+/// A server on 127.0.0.1 that runs until the process exits.
+pub(crate) struct MockServer {
     pub(crate) port: u16,
     pub(crate) log: Log,
 }
 
+/// A function that serves one connection.
 pub(crate) trait Handler: Fn(TcpStream, &Log) -> io::Result<()> + Send + Sync {}
 
 impl<T: Fn(TcpStream, &Log) -> io::Result<()> + Send + Sync> Handler for T {}
 
-impl Mock {
-    /// Port 0 is any free one.
+impl MockServer {
+    /// Starts a server that runs `handler` on a new thread for each connection. Port 0 picks a free
+    /// port.
     pub(crate) fn tcp(port: u16, handler: impl Handler + 'static) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let mock = Self { port: listener.local_addr().unwrap().port(), log: Log::default() };
-        let shared = Arc::new((handler, mock.log.clone()));
+        let handler = Arc::new(handler);
+        let log = mock.log.clone();
         thread::spawn(move || {
-            for (client, shared) in listener.incoming().flatten().zip(std::iter::repeat(shared)) {
-                shared.1.add("connected\n");
-                thread::spawn(move || shared.0(client, &shared.1));
+            for client in listener.incoming().flatten() {
+                log.append("connected\n");
+                let handler = Arc::clone(&handler);
+                let log = log.clone();
+                thread::spawn(move || handler(client, &log));
             }
         });
         mock
     }
 
+    /// Starts an HTTP server with the routes of [`serve_http`].
     pub(crate) fn http() -> Self {
         Self::tcp(0, serve_http)
     }
 
-    /// Its certificate is for `api.test` and `other.test`.
-    pub(crate) fn https(authority: &Authority) -> Self {
-        let config = Arc::clone(&authority.server);
+    /// Starts an HTTPS server with the routes of [`serve_http`]. Its certificate is valid for
+    /// `api.test` and `other.test`.
+    pub(crate) fn https(authority: &CertificateAuthority) -> Self {
+        let config = Arc::clone(&authority.server_config);
         Self::tcp(0, move |client, log: &Log| {
-            serve_http(
-                StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), client),
-                log,
-            )
+            let connection = ServerConnection::new(config.clone()).unwrap();
+            serve_http(StreamOwned::new(connection, client), log)
         })
     }
 
-    /// It tunnels to loopback whatever the name, and answers plain requests itself.
+    /// Starts an HTTP proxy. It tunnels each `CONNECT` to loopback, whatever host the request
+    /// names, and answers other requests itself.
     pub(crate) fn proxy(port: u16) -> Self {
         Self::tcp(port, |mut client: TcpStream, log: &Log| {
-            let mut first = [0];
-            if client.peek(&mut first)? == 0 || first != *b"C" {
+            let mut first_byte = [0];
+            if client.peek(&mut first_byte)? == 0 || first_byte != *b"C" {
                 return serve_http(client, log);
             }
             let head = read_head(&mut BufReader::new(&client))?;
-            log.add(&head);
+            log.append(&head);
             let port = head.split([' ', ':']).nth(2).unwrap().parse().unwrap();
             let mut server = TcpStream::connect(("127.0.0.1", port))?;
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-            let mut from = client.try_clone()?;
-            let mut to = server.try_clone()?;
-            thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
+            let mut from_client = client.try_clone()?;
+            let mut to_server = server.try_clone()?;
+            thread::spawn(move || {
+                io::copy(&mut from_client, &mut to_server).and(to_server.shutdown(Shutdown::Write))
+            });
             io::copy(&mut server, &mut client).and(client.shutdown(Shutdown::Write))
         })
     }
 
-    pub(crate) fn at(&self, name: &str) -> String {
+    /// Returns `name:port`, with this server's port.
+    pub(crate) fn address(&self, name: &str) -> String {
         format!("{name}:{}", self.port)
     }
 }
 
-/// Allows each `name:port`, and pins its name to the host's loopback.
-pub(crate) fn allowing(rules: &[&str]) -> Builder {
-    let names = rules.iter().map(|rule| rule.split(':').next().unwrap());
-    let builder = builder().network(rules.iter().copied());
-    names.fold(builder, |builder, name| builder.pinned_host(name, "127.0.0.1"))
+/// Returns a builder that allows each `name:port`, and pins each name to the host's loopback.
+pub(crate) fn builder_allowing(rules: &[&str]) -> Builder {
+    let mut builder = builder().network(rules.iter().copied());
+    for rule in rules {
+        let name = rule.split(':').next().unwrap();
+        builder = builder.pinned_host(name, "127.0.0.1");
+    }
+    builder
 }
 
+/// Reads a request line and its headers, up to and including the blank line.
 fn read_head(client: &mut impl BufRead) -> io::Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
@@ -116,11 +136,27 @@ fn read_head(client: &mut impl BufRead) -> io::Result<String> {
     Ok(head)
 }
 
+/// Serves HTTP on one connection, and logs each request's line and headers.
+///
+/// The last segment of the path chooses the reply:
+///
+/// | Route | Reply |
+/// |---|---|
+/// | `body` | The request's body |
+/// | `redirect?URL` | A redirect to `URL` |
+/// | `loop` | A redirect to itself |
+/// | `refs`, `git-upload-pack` | Git's smart HTTP protocol, for cloning |
+/// | `echo` | The request's line and headers |
+/// | `bytes?N` | `N` bytes |
+/// | `stream` | `first`, and then `end` once the log shows a request for `/release` |
+/// | `early` | An empty reply, sent after the first byte of the request's body |
+/// | `socket` | A WebSocket that sends the `Authorization` header, and then echoes |
+/// | Any other | `hello` |
 pub(crate) fn serve_http(client: impl Read + Write, log: &Log) -> io::Result<()> {
     let mut client = BufReader::new(client);
     loop {
         let head = read_head(&mut client)?;
-        log.add(&head);
+        log.append(&head);
         let header = |name: &str| {
             let mut headers = head.lines().filter_map(|line| line.split_once(": "));
             headers.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
@@ -142,14 +178,21 @@ pub(crate) fn serve_http(client: impl Read + Write, log: &Log) -> io::Result<()>
             "redirect" => reply(&format!("302 Found\r\nLocation: {query}"), b"")?,
             "loop" => reply("302 Found\r\nLocation: /loop", b"")?,
             "refs" | "git-upload-pack" => {
-                let (kind, answer) = upload_pack(path, &body)?;
-                reply(&format!("200 OK\r\nContent-Type: application/x-git-{kind}"), &answer)?;
+                let (content_type, answer) = upload_pack(path, &body)?;
+                reply(
+                    &format!("200 OK\r\nContent-Type: application/x-git-{content_type}"),
+                    &answer,
+                )?;
             }
-            // The request's head, in every part of a reply, and in chunks that split any secret.
+            // The credentials come back in every part of the reply: the status line, a header's
+            // value, a header's name and the body. The chunks are small enough to split any secret.
             "echo" => {
-                let login = header("authorization");
-                let name = login.strip_prefix("Bearer ").unwrap_or("none");
-                write!(out, "HTTP/1.1 200 {login}\r\nX-Echo: {login}\r\nX-{name}: 1\r\n")?;
+                let authorization = header("authorization");
+                let token = authorization.strip_prefix("Bearer ").unwrap_or("none");
+                write!(
+                    out,
+                    "HTTP/1.1 200 {authorization}\r\nX-Echo: {authorization}\r\nX-{token}: 1\r\n"
+                )?;
                 out.write_all(b"Transfer-Encoding: chunked\r\n\r\n")?;
                 for piece in head.as_bytes().chunks(7).chain([&[][..]]) {
                     write!(out, "{:x}\r\n{}\r\n", piece.len(), str::from_utf8(piece).unwrap())?;
@@ -159,15 +202,15 @@ pub(crate) fn serve_http(client: impl Read + Write, log: &Log) -> io::Result<()>
                 write!(out, "HTTP/1.1 200 OK\r\nContent-Length: {query}\r\n\r\n")?;
                 io::copy(&mut io::repeat(b'x').take(query.parse().unwrap()), out)?;
             }
-            // It ends only after the client has shown that it has the first part.
+            // The client asks for `/release` once it has the first part, which proves that the
+            // reply was not buffered.
             "stream" => {
                 out.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nfirst\n")?;
-                while !log.has("/release") {
+                while !log.contains("/release") {
                     thread::sleep(Duration::from_millis(5));
                 }
                 out.write_all(b"end")?;
             }
-            // It answers after the first byte of a body.
             "early" => {
                 client.read_exact(&mut [0])?;
                 return client.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
@@ -180,22 +223,31 @@ pub(crate) fn serve_http(client: impl Read + Write, log: &Log) -> io::Result<()>
     }
 }
 
-/// Sends a greeting, and then each short message back.
+/// Accepts a WebSocket, sends `greeting`, and then echoes each message. Only messages under 126
+/// bytes work, because the extended length field is not implemented.
 fn serve_websocket(mut client: BufReader<impl Read + Write>, greeting: &str) -> io::Result<()> {
+    const FINAL_TEXT_FRAME: u8 = 0x81;
+    const LENGTH_BITS: u8 = 127;
+
     let head = "HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
     client.get_mut().write_all(head.as_bytes())?;
     let mut message = greeting.as_bytes().to_vec();
     loop {
-        client.get_mut().write_all(&[&[0x81, message.len() as u8], &message[..]].concat())?;
+        let frame = [&[FINAL_TEXT_FRAME, message.len() as u8], &message[..]].concat();
+        client.get_mut().write_all(&frame)?;
+        // A client's frame starts with its type, its length and a four-byte mask.
         let mut header = [0; 6];
         client.read_exact(&mut header)?;
-        message.resize(usize::from(header[1] & 127), 0);
+        message.resize(usize::from(header[1] & LENGTH_BITS), 0);
         client.read_exact(&mut message)?;
-        message.iter_mut().zip(header[2..].iter().cycle()).for_each(|(byte, key)| *byte ^= key);
+        for (byte, mask) in message.iter_mut().zip(header[2..].iter().cycle()) {
+            *byte ^= mask;
+        }
     }
 }
 
-/// Git's smart protocol. The URL's path is the repository's folder.
+/// Answers a request of git's smart HTTP protocol, and returns the end of the content type and the
+/// body. The URL's path is the repository's folder on the host.
 fn upload_pack(path: &str, request: &[u8]) -> io::Result<(&'static str, Vec<u8>)> {
     let mut git = Command::new("/usr/bin/git");
     git.args(["upload-pack", "--stateless-rpc"]).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -209,7 +261,7 @@ fn upload_pack(path: &str, request: &[u8]) -> io::Result<(&'static str, Vec<u8>)
     Ok(("upload-pack-result", git.wait_with_output()?.stdout))
 }
 
-/// A repository with a file named `canary` in it.
+/// Creates a git repository whose one commit has a file named `canary`.
 pub(crate) fn repository() -> tempfile::TempDir {
     let folder = canary_folder();
     let script =
@@ -220,42 +272,51 @@ pub(crate) fn repository() -> tempfile::TempDir {
     folder
 }
 
-pub(crate) struct Authority {
-    root: Vec<u8>,
-    server: Arc<ServerConfig>,
+/// A new root certificate, and the TLS settings of a server whose certificate it has signed.
+pub(crate) struct CertificateAuthority {
+    root_der: Vec<u8>,
+    server_config: Arc<ServerConfig>,
 }
 
-impl Authority {
+impl CertificateAuthority {
+    /// Creates an authority that nothing trusts.
     pub(crate) fn new() -> Self {
         let root_key = KeyPair::generate().unwrap();
-        let key = KeyPair::generate().unwrap();
-        let mut own = CertificateParams::default();
-        own.distinguished_name.push(DnType::CommonName, "mock authority");
-        own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let root = own.self_signed(&root_key).unwrap().der().to_vec();
-        let mut leaf = CertificateParams::new(["api.test".into(), "other.test".into()]).unwrap();
-        leaf.use_authority_key_identifier_extension = true;
-        let chain = vec![leaf.signed_by(&key, &Issuer::new(own, root_key)).unwrap().der().clone()];
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let leaf_key = KeyPair::generate().unwrap();
+        let mut root_params = CertificateParams::default();
+        root_params.distinguished_name.push(DnType::CommonName, "mock authority");
+        root_params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        root_params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let root_der = root_params.self_signed(&root_key).unwrap().der().to_vec();
+        let mut leaf_params =
+            CertificateParams::new(["api.test".into(), "other.test".into()]).unwrap();
+        leaf_params.use_authority_key_identifier_extension = true;
+        let leaf = leaf_params.signed_by(&leaf_key, &Issuer::new(root_params, root_key)).unwrap();
+        let chain = vec![leaf.der().clone()];
+        let leaf_key = PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into());
         #[allow(deprecated, reason = "the tests have only one provider")]
-        let server = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
-        Self { root, server: Arc::new(server.unwrap()) }
+        let server_config =
+            ServerConfig::builder().with_no_client_auth().with_single_cert(chain, leaf_key);
+        Self { root_der, server_config: Arc::new(server_config.unwrap()) }
     }
 
-    /// Makes it the host's whole trust store, in a process started by [`alone`].
+    /// Creates an authority and makes it the host's only trusted root. This works only in a process
+    /// that [`in_own_process`] started, whose role is the folder of its trust store.
     pub(crate) fn trusted() -> Self {
         let authority = Self::new();
-        let text = BASE64_STANDARD.encode(&authority.root);
+        let text = BASE64_STANDARD.encode(&authority.root_der);
         let pem = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
         std::fs::write(Path::new(&role().unwrap()).join("roots.pem"), pem).unwrap();
         authority
     }
 }
 
-/// Whether this is the test's own process. If not, it runs the test in one, with `env`, no proxy
-/// of the machine's, and a trust store for [`Authority::trusted`] to fill.
-pub(crate) fn alone(test: &str, wrapper: &[&str], env: &[(&str, &str)]) -> bool {
+/// Runs `test` again in a child process. Returns true in the child, which should go on with the
+/// test. Returns false in the parent, once the child has passed.
+///
+/// The child runs under `wrapper` and gets `env`. It has none of the machine's proxy settings, and
+/// has a trust store for [`CertificateAuthority::trusted`] to fill.
+pub(crate) fn in_own_process(test: &str, wrapper: &[&str], env: &[(&str, &str)]) -> bool {
     if role().is_some() {
         return true;
     }
@@ -269,44 +330,60 @@ pub(crate) fn alone(test: &str, wrapper: &[&str], env: &[(&str, &str)]) -> bool 
     false
 }
 
-/// Like [`alone`], on a network that has only loopback, where every port is free and lookups go to
-/// [`name_server`].
-pub(crate) fn alone_on_a_network(test: &str, env: &[(&str, &str)]) -> bool {
+/// Like [`in_own_process`], but the child also gets a network namespace with only loopback. Every
+/// port is free there, and DNS lookups go to [`start_dns_server`].
+pub(crate) fn in_own_network(test: &str, env: &[(&str, &str)]) -> bool {
     let folder = tempfile::tempdir().unwrap();
-    let mut words: Vec<_> =
+    let mut wrapper: Vec<_> =
         "bwrap --dev-bind / / --unshare-net".split(' ').map(String::from).collect();
     let files = [("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: dns\n")];
     for (name, text) in files {
-        let own = folder.path().join(name);
-        let real = Path::new("/etc").join(name);
-        std::fs::write(&own, text).unwrap();
-        let paths = [own, real.canonicalize().unwrap()].map(|path| path.display().to_string());
-        words.extend(["--ro-bind".to_owned()].into_iter().chain(paths));
+        let replacement = folder.path().join(name);
+        let original = Path::new("/etc").join(name);
+        std::fs::write(&replacement, text).unwrap();
+        let paths =
+            [replacement, original.canonicalize().unwrap()].map(|path| path.display().to_string());
+        wrapper.push("--ro-bind".to_owned());
+        wrapper.extend(paths);
     }
     if Path::new("/run/nscd").exists() {
-        words.extend(["--tmpfs", "/run/nscd"].map(String::from));
+        wrapper.extend(["--tmpfs", "/run/nscd"].map(String::from));
     }
     if !has(PrivilegedCaller) {
-        words.extend(["--cap-add", "CAP_NET_BIND_SERVICE"].map(String::from));
+        wrapper.extend(["--cap-add", "CAP_NET_BIND_SERVICE"].map(String::from));
     }
-    alone(test, &words.iter().map(String::as_str).collect::<Vec<_>>(), env)
+    let wrapper: Vec<_> = wrapper.iter().map(String::as_str).collect();
+    in_own_process(test, &wrapper, env)
 }
 
-/// Names with `inner` in them are at 127.0.0.1, and no others exist.
-pub(crate) fn name_server() -> Log {
+/// Starts a DNS server on port 53, and returns its log of queries. Names that contain `inner`
+/// resolve to 127.0.0.1, and no other name exists.
+pub(crate) fn start_dns_server() -> Log {
+    const HEADER_LENGTH: usize = 12;
+    const RESPONSE_WITH_RECURSION_DESIRED: u8 = 0x81;
+    // Both of these also set the bit for "recursion available".
+    const NO_ERROR: u8 = 0x80;
+    const NO_SUCH_NAME: u8 = 0x83;
+    const TYPE_A_CLASS_IN: [u8; 4] = [0, 1, 0, 1];
+    // A pointer to the question's name, type A, class IN, a TTL of 0, and a four-byte address.
+    const LOOPBACK_RECORD: [u8; 16] = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 127, 0, 0, 1];
+
     let socket = UdpSocket::bind("127.0.0.1:53").unwrap();
     let log = Log::default();
-    let own_log = log.clone();
+    let server_log = log.clone();
     let mut query = [0; 512];
     thread::spawn(move || {
         while let Ok((length, client)) = socket.recv_from(&mut query) {
             let mut reply = query[..length].to_vec();
-            let name = String::from_utf8_lossy(&query[12..length]);
-            own_log.add(&name);
-            (reply[2], reply[3]) = (0x81, if name.contains("inner") { 0x80 } else { 0x83 });
-            if name.contains("inner") && reply.ends_with(&[0, 1, 0, 1]) {
-                reply[7] = 1;
-                reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 127, 0, 0, 1]);
+            let name = String::from_utf8_lossy(&query[HEADER_LENGTH..length]);
+            server_log.append(&name);
+
+            let exists = name.contains("inner");
+            reply[2] = RESPONSE_WITH_RECURSION_DESIRED;
+            reply[3] = if exists { NO_ERROR } else { NO_SUCH_NAME };
+            if exists && reply.ends_with(&TYPE_A_CLASS_IN) {
+                reply[7] = 1; // The number of answers.
+                reply.extend(LOOPBACK_RECORD);
             }
             socket.send_to(&reply, client).unwrap();
         }

@@ -1,4 +1,4 @@
-//! Host folders in the sandbox.
+//! Host folders and files that a sandbox is given, as its workspace or as mounts.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -32,13 +32,13 @@ async fn a_host_workspace_is_the_callers_and_outlives_the_sandbox() {
 
 #[tokio::test]
 async fn a_mount_is_read_only_unless_it_is_writable() {
-    let fixed = canary_folder();
-    let open = canary_folder();
+    let read_only = canary_folder();
+    let writable = canary_folder();
     let builder = builder()
-        .mount(fixed.path())
-        .mount(Mount::new(fixed.path()).at("inner/fixed"))
-        .mount(Mount::new(fixed.path().join("canary")).at("/etc/one-file"))
-        .mount(Mount::new(open.path()).at("/data").writable());
+        .mount(read_only.path())
+        .mount(Mount::new(read_only.path()).at("inner/fixed"))
+        .mount(Mount::new(read_only.path().join("canary")).at("/etc/one-file"))
+        .mount(Mount::new(writable.path()).at("/data").writable());
     let Some(sandbox) = start_with_mounts(builder).await else { return };
     let changes = |folder: &str| {
         [
@@ -48,25 +48,29 @@ async fn a_mount_is_read_only_unless_it_is_writable() {
             (format!("os.rename('{folder}/canary', '{folder}/moved')"), "EROFS"),
         ]
     };
-    for folder in [fixed.path().to_str().unwrap(), "/workspace/inner/fixed"] {
+    for folder in [read_only.path().to_str().unwrap(), "/workspace/inner/fixed"] {
         assert_eq!(sh(&sandbox, &format!("cat {folder}/canary")).await, "alive");
         assert_refused(&sandbox, &changes(folder)).await;
     }
     assert_eq!(sandbox.files().read_text("/etc/one-file").await.unwrap(), "alive");
     assert_eq!(sandbox.files().write("/etc/one-file", "dead").await.unwrap_err().code(), "EROFS");
-    assert_eq!(read(fixed.path().join("canary")), "alive");
+    assert_eq!(read(read_only.path().join("canary")), "alive");
 
     assert_works_in(&sandbox, &changes("/data")).await;
-    assert_eq!(read(open.path().join("moved")), "alive!");
+    assert_eq!(read(writable.path().join("moved")), "alive!");
 }
 
 #[tokio::test]
 async fn one_writable_file_can_be_mounted() {
     let folder = canary_folder();
     let mount = || Mount::new(folder.path().join("canary")).writable();
-    let own_path = folder.path().join("canary").display().to_string();
-    let paths = if has(NestedMounts) { vec!["/notes", "notes"] } else { vec![&*own_path] };
-    let sandbox = start(paths.iter().fold(builder(), |it, path| it.mount(mount().at(*path)))).await;
+    let host_path = folder.path().join("canary").display().to_string();
+    let paths = if has(NestedMounts) { vec!["/notes", "notes"] } else { vec![&*host_path] };
+    let mut builder = builder();
+    for path in &paths {
+        builder = builder.mount(mount().at(*path));
+    }
+    let sandbox = start(builder).await;
     for path in paths {
         sandbox.files().write(path, path).await.unwrap();
         assert_eq!(read(folder.path().join("canary")), path);
@@ -74,7 +78,7 @@ async fn one_writable_file_can_be_mounted() {
 }
 
 #[tokio::test]
-async fn a_link_that_a_sandbox_left_steers_no_later_mount() {
+async fn a_symlink_that_a_sandbox_left_redirects_no_later_mount() {
     let outside = canary_folder();
     let workspace = tempfile::tempdir().unwrap();
     let in_workspace = || builder().workspace(workspace.path());
@@ -98,9 +102,9 @@ async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise()
     fs::set_permissions(&path, PermissionsExt::from_mode(0o777)).unwrap();
     let sandbox = start(builder().mount(folder.path())).await;
     let connect = format!("socket.socket(socket.AF_UNIX).connect({path:?})");
-    let is_declared =
+    let is_gap_reported =
         sandbox.enforcement().get(Protection::Filesystem).detail.contains("Unix socket");
-    let expected: &[&str] = if is_declared {
+    let expected: &[&str] = if is_gap_reported {
         &["ok"]
     } else if has(LandlockRules) {
         &["EACCES"]
@@ -115,9 +119,9 @@ async fn a_host_socket_in_a_mount_is_out_of_reach_or_the_report_says_otherwise()
 
 #[tokio::test]
 async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
-    let fixed = canary_folder();
+    let read_only = canary_folder();
     let workspace = tempfile::tempdir().unwrap();
-    let mount = Mount::new(fixed.path()).at("a/b/fixed");
+    let mount = Mount::new(read_only.path()).at("a/b/fixed");
     let builder = builder().workspace(workspace.path()).mount(mount);
     let Some(sandbox) = start_with_mounts(builder).await else { return };
     let moves = [("os.rename('a', 'z')", "EBUSY"), ("os.rename('a/b', 'a/z')", "EBUSY")];
@@ -128,7 +132,7 @@ async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
         [("open('a/b/fixed/canary', 'a')", "EROFS"), ("os.remove('a/b/fixed/canary')", "EROFS")];
     assert_refused(&sandbox, &changes).await;
     sandbox.run("chmod 777 a/b/fixed/canary").await.unwrap();
-    assert_eq!(fixed.path().join("canary").metadata().unwrap().mode() & 0o111, 0);
+    assert_eq!(read_only.path().join("canary").metadata().unwrap().mode() & 0o111, 0);
 }
 
 #[tokio::test]
@@ -139,7 +143,8 @@ async fn an_unfinished_write_leaves_a_host_folder_as_it_was() {
     let mount = Mount::new(&file).writable();
     let sandbox = start(builder().workspace(workspace.path()).mount(mount)).await;
     for path in ["canary", "new", file.to_str().unwrap()] {
-        // Far more than a lane holds, so the guest has written most of it when this returns.
+        // The write is far larger than the link's window, so the guest has written most of it by
+        // the time it is cancelled.
         let (mut source, reader) = tokio::io::duplex(4096);
         let files = sandbox.files();
         tokio::select! {

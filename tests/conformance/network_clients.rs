@@ -1,4 +1,7 @@
-//! Real clients, unchanged, by the proxy and by the transparent route.
+//! Unmodified clients (curl, Python, Node, git and ssh) work through the gateway.
+//!
+//! A client reaches the gateway by one of two routes: the proxy that the environment names, or the
+//! transparent route, where it resolves a name and connects as usual.
 
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpStream};
@@ -11,17 +14,25 @@ use crate::support::*;
 
 const GETENT_NOT_FOUND: i32 = 2;
 
-/// What a script starts with to take the transparent route.
-pub(crate) const DIRECTLY: &str = "export no_proxy='*' NO_PROXY='*';";
+/// A prefix for a shell script, which makes its clients take the transparent route.
+pub(crate) const BYPASS_PROXY: &str = "export no_proxy='*' NO_PROXY='*';";
 
-/// What a script starts with to take each route. Bare mode has only the proxy.
-pub(crate) fn routes() -> impl Iterator<Item = &'static str> {
-    ["", DIRECTLY].into_iter().take(if has(TransparentRoute) { 2 } else { 1 })
+/// Returns a script prefix for each route that this sandbox has. Bare mode has only the proxy.
+pub(crate) fn route_prefixes() -> Vec<&'static str> {
+    if has(TransparentRoute) { vec!["", BYPASS_PROXY] } else { vec![""] }
 }
 
-/// Python that defines `both(address)`: a socket by the proxy, then one by the transparent route.
-/// In bare mode, whose proxy has a login, the second is by the proxy too.
-pub(crate) const SOCKETS: &str = r#"
+/// Python functions for tests that use sockets directly. An address is `host:port`.
+///
+/// - `dial(address)` opens a plain TCP connection.
+/// - `tunnel(address)` connects through the proxy.
+/// - `direct(address)` connects by the transparent route. In bare mode, whose proxy has a login, it
+///   uses the proxy too.
+/// - `both(address)` yields a socket from `tunnel`, and then one from `direct`.
+/// - `head(server)` reads a reply's status line and headers.
+/// - `ask(server, host)` sends an HTTP request, and returns the reply's status.
+/// - `chat(server, login, word)` opens a WebSocket, and prints its greeting and the echo of `word`.
+pub(crate) const SOCKET_HELPERS: &str = r#"
 import base64, http.client, os, socket, ssl
 login, _, proxy = os.environ['https_proxy'].removeprefix('http://').rpartition('@')
 login = login and f'Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n'
@@ -60,15 +71,16 @@ def chat(server, login, word):
 
 #[tokio::test]
 async fn web_clients_work_and_trust_what_the_host_does() {
-    if !alone("network_clients::web_clients_work_and_trust_what_the_host_does", &[], &[]) {
+    if !in_own_process("network_clients::web_clients_work_and_trust_what_the_host_does", &[], &[]) {
         return;
     }
-    let plain = Mock::http();
-    let secure = Mock::https(&Authority::trusted());
-    let stranger = Mock::https(&Authority::new());
+    let http_server = MockServer::http();
+    let https_server = MockServer::https(&CertificateAuthority::trusted());
+    let untrusted_server = MockServer::https(&CertificateAuthority::new());
     let repository = repository();
-    let [http, https, untrusted] = [&plain, &secure, &stranger].map(|mock| mock.at("api.test"));
-    let sandbox = start(allowing(&[&http, &https, &untrusted])).await;
+    let [http, https, untrusted] =
+        [&http_server, &https_server, &untrusted_server].map(|mock| mock.address("api.test"));
+    let sandbox = start(builder_allowing(&[&http, &https, &untrusted])).await;
     for database in ["hosts", "ahosts", "ahostsv4"] {
         let lookup = sandbox.run(format!("getent {database} API.Test.")).await.unwrap();
         // In a container, glibc takes a lone 127.0.0.1 to mean that there is no IPv4.
@@ -88,7 +100,7 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     } else {
         assert_fails_with(&sandbox, &fetch, "getaddrinfo EAI_AGAIN api.test").await;
     }
-    for route in routes() {
+    for route in route_prefixes() {
         let urllib = "import sys, urllib.request as r\n\
                       for url in sys.argv[1:]: print(r.urlopen(url).read().decode())";
         let script = format!(
@@ -97,7 +109,7 @@ async fn web_clients_work_and_trust_what_the_host_does() {
             repository.path().display()
         );
         assert_eq!(sh(&sandbox, &script).await, "hellohellohello\nhello\nalive60");
-        for (url, mock) in urls.split(' ').zip([&plain, &secure]) {
+        for (url, mock) in urls.split(' ').zip([&http_server, &https_server]) {
             mock.log.take();
             let script = format!(
                 "{route} curl -sSN {url}stream | (read word; curl -so /dev/null {url}release; cat)"
@@ -108,37 +120,41 @@ async fn web_clients_work_and_trust_what_the_host_does() {
 }
 
 #[tokio::test]
-async fn other_protocols_pass_whole() {
-    // It speaks first, and again only after the client's end.
-    let counter = Mock::tcp(0, |mut client: TcpStream, _: &Log| {
+async fn raw_tcp_and_websockets_pass_through_unchanged() {
+    // This server sends first. It sends the count of bytes only after the client has shut down its
+    // side.
+    let counter = MockServer::tcp(0, |mut client: TcpStream, _: &Log| {
         client.write_all(b"ready\n")?;
         let count = io::copy(&mut client, &mut io::sink())?;
         write!(client, "{count}")
     });
-    // It ends first, and goes on listening.
-    let listener = Mock::tcp(0, |client: TcpStream, log: &Log| {
+    // This server shuts down its side first, and goes on reading.
+    let listener = MockServer::tcp(0, |client: TcpStream, log: &Log| {
         client.shutdown(Shutdown::Write)?;
-        io::read_to_string(client).map(|text| log.add(&text))
+        log.append(&io::read_to_string(client)?);
+        Ok(())
     });
-    let [raw, mute, web] = [&counter, &listener, &Mock::http()].map(|mock| mock.at("api.test"));
-    let sandbox = start(allowing(&[&raw, &mute, &web])).await;
+    let [counter_address, listener_address, web_address] =
+        [&counter, &listener, &MockServer::http()].map(|mock| mock.address("api.test"));
+    let sandbox =
+        start(builder_allowing(&[&counter_address, &listener_address, &web_address])).await;
     let code = format!(
-        "{SOCKETS}
+        "{SOCKET_HELPERS}
 for message in b'', b'PING', b'\\0' * 3000000, b'{{\"a\": \"' + b'a' * 99993:
-    for server in both('{raw}'):
+    for server in both('{counter_address}'):
         assert server.recv(6) == b'ready\\n'
         server.sendall(message)
         server.shutdown(socket.SHUT_WR)
         assert int(server.makefile().read()) == len(message)
-for route, server in enumerate(both('{mute}')):
+for route, server in enumerate(both('{listener_address}')):
     assert server.recv(1) == b''
     server.sendall(b'late %d\\n' % route)
     server.close()
-for server in both('{web}'):
+for server in both('{web_address}'):
     chat(server, 'hi', b'there')"
     );
     assert_eq!(python(&sandbox, &code).await, "hi there\nhi there");
-    let has_both = async || listener.log.has("late 0") && listener.log.has("late 1");
+    let has_both = async || listener.log.contains("late 0") && listener.log.contains("late 1");
     eventually("the late bytes", has_both).await;
 }
 
@@ -147,23 +163,29 @@ async fn git_works_over_ssh() {
     let repository = repository();
     let folder = tempfile::tempdir().unwrap();
     let keys = folder.path().display().to_string();
-    // One sshd for each connection, as a made-up user, since the real one may have no account.
-    let server = format!(
+    // Each connection gets its own sshd. It runs as a made-up user, because the user who runs the
+    // tests may have no account.
+    let bwrap_arguments = format!(
         "--unshare-user --uid 1000 --gid 1000 --dev-bind / / --ro-bind {keys}/passwd /etc/passwd \
          /usr/sbin/sshd -i -e -f /dev/null -h {keys}/key -o AuthorizedKeysFile={keys}/key.pub \
          -o StrictModes=no -o LogLevel=ERROR"
     );
-    let sshd = Mock::tcp(0, move |client: TcpStream, _: &Log| {
+    let sshd = MockServer::tcp(0, move |client: TcpStream, _: &Log| {
         let input = OwnedFd::from(client.try_clone()?);
         let output = OwnedFd::from(client);
-        Command::new("bwrap").args(server.split(' ')).stdin(input).stdout(output).status().map(drop)
+        Command::new("bwrap")
+            .args(bwrap_arguments.split(' '))
+            .stdin(input)
+            .stdout(output)
+            .status()
+            .map(drop)
     });
-    let address = sshd.at("git.test");
-    let sandbox = start(allowing(&[&address])).await;
+    let address = sshd.address("git.test");
+    let sandbox = start(builder_allowing(&[&address])).await;
     if !has(TransparentRoute) {
         // ssh ignores the proxy variables.
         let script = format!("git clone -q ssh://mock@{address}/ copy");
-        // It stops even sooner for a user who has no account on the host.
+        // For a user who has no account on the host, ssh fails even before it resolves the name.
         let has_account = sandbox.run("whoami").await.unwrap().success();
         let reason =
             if has_account { "Could not resolve hostname git.test" } else { "No user exists" };

@@ -1,6 +1,8 @@
-//! The presets that follow the host's package clients.
+//! The network presets (`pypi`, `npm`, `cargo` and `rubygems`), which follow the settings of the
+//! host's package clients.
 //!
-//! Each test sets up a host of its own, whose clients know only its servers, and runs again there.
+//! Each test creates a home folder whose settings name only mock servers, and runs itself again
+//! with that home. The `role()` branch of a test is the part that runs in that child process.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,9 +17,9 @@ use crate::support::*;
 const PASSWORD: &str = "hunter2-of-the-index";
 
 /// `me:` and the password, in Base64.
-const PAIR: &str = "bWU6aHVudGVyMi1vZi10aGUtaW5kZXg=";
+const BASIC_CREDENTIALS: &str = "bWU6aHVudGVyMi1vZi10aGUtaW5kZXg=";
 
-/// A home folder, whose `bin` is first on `PATH`.
+/// A temporary home folder for a child process. Its `bin` is first on the child's `PATH`.
 struct Home(tempfile::TempDir);
 
 impl Home {
@@ -32,11 +34,13 @@ impl Home {
         path
     }
 
-    fn script(&self, name: &str, body: &str) {
+    /// Writes an executable shell script.
+    fn write_script(&self, name: &str, body: &str) {
         let path = self.write(name, &format!("#!/bin/sh\n{body}\n"));
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    /// Builds a command that runs `test` again, with this home and a clean environment.
     fn rerun(&self, test: &str, role: &str) -> Command {
         let mut command = rerun(&format!("package_presets::{test}"), role, &[]);
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
@@ -50,8 +54,9 @@ impl Home {
     }
 }
 
-/// The body of the reply, or else its status.
-async fn get(sandbox: &SandboxHandle, url: &str, headers: &str) -> String {
+/// Fetches `url` from inside the sandbox. Returns the body, or the status of an HTTP error, or
+/// `unreachable`. `headers` is the inside of a Python dictionary.
+async fn http_get(sandbox: &SandboxHandle, url: &str, headers: &str) -> String {
     let code = format!(
         "import urllib.request as r\n\
          try: print(r.urlopen(r.Request('{url}', headers={{{headers}}})).read().decode())\n\
@@ -60,19 +65,22 @@ async fn get(sandbox: &SandboxHandle, url: &str, headers: &str) -> String {
     python(sandbox, &code).await
 }
 
+/// Closes the sandbox, and asserts that the index's login was not in its environment, its files or
+/// its audit log.
 async fn assert_no_login_inside(sandbox: &SandboxHandle) {
     let script = "env; find /dev/shm /home/agent /tmp -type f -size -99k -not -path '*/venv/*' \
                   -exec cat {} + | tr -cd '[:print:]'";
     let inside = sandbox.run(script).max_output("64MiB").await.unwrap().stdout_text().into_owned();
     assert!(inside.contains("PATH="));
     sandbox.close().await.unwrap();
-    let all = format!("{inside} {sandbox:?} {}", json!(sandbox.audit_log().await.unwrap()));
-    assert!(!all.contains(PASSWORD) && !all.contains(PAIR));
+    let visible_text =
+        format!("{inside} {sandbox:?} {}", json!(sandbox.audit_log().await.unwrap()));
+    assert!(!visible_text.contains(PASSWORD) && !visible_text.contains(BASIC_CREDENTIALS));
 }
 
 fn assert_saw_no_login(server: &PackageServer) {
     let requests = server.requests();
-    assert!(!requests.is_empty() && requests.iter().all(|(_, login)| login.is_none()));
+    assert!(!requests.is_empty() && requests.iter().all(|request| request.authorization.is_none()));
 }
 
 #[tokio::test]
@@ -84,9 +92,12 @@ async fn pip_installs_from_the_hosts_indexes() {
         assert_eq!(sh(&sandbox, names).await, "first second");
         return assert_no_login_inside(&sandbox).await;
     }
-    let [main, extra] =
-        [(); 2].map(|()| PackageServer::start().demanding(&format!("Basic {PAIR}")));
-    let [downloads, extra_downloads] = [(); 2].map(|()| PackageServer::start());
+    let main =
+        PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
+    let extra =
+        PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
+    let downloads = PackageServer::start();
+    let extra_downloads = PackageServer::start();
     main.add_wheel("six", &downloads);
     main.add_wheel("first", &downloads);
     extra.add_wheel("second", &extra_downloads);
@@ -115,8 +126,9 @@ async fn npm_installs_from_the_hosts_registries() {
         assert_eq!(sh(&sandbox, names).await, "first @team/second");
         return assert_no_login_inside(&sandbox).await;
     }
-    let main = PackageServer::start().demanding(&format!("Bearer {PASSWORD}"));
-    let team = PackageServer::start().demanding(&format!("Basic {PAIR}"));
+    let main = PackageServer::start().requiring_authorization(&format!("Bearer {PASSWORD}"));
+    let team =
+        PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
     let downloads = PackageServer::start();
     main.add_tarball("ms", &downloads);
     main.add_tarball("first", &downloads);
@@ -130,16 +142,16 @@ async fn npm_installs_from_the_hosts_registries() {
          @team:registry=http://me:{PASSWORD}@{team}/\n"
     );
     home.write(".npmrc", &config);
-    // The project's own settings are not the caller's.
-    let stray = PackageServer::start();
+    // The preset must follow the caller's settings, and ignore the project's `.npmrc`.
+    let project_registry = PackageServer::start();
     home.write("project/package.json", "{}");
-    home.write("project/.npmrc", &format!("@stray:registry={}", stray.url("/")));
+    home.write("project/.npmrc", &format!("@stray:registry={}", project_registry.url("/")));
     let mut host = home.rerun("npm_installs_from_the_hosts_registries", "host");
     host.env("TOKEN", PASSWORD).env("NPM_CONFIG_GLOBALCONFIG", home.write("global", ""));
     host.current_dir(home.0.path().join("project"));
     assert_passes(host);
     assert_saw_no_login(&downloads);
-    assert_eq!(stray.requests(), []);
+    assert_eq!(project_registry.requests(), []);
 }
 
 #[tokio::test]
@@ -151,18 +163,18 @@ async fn cargo_follows_source_replacement() {
         assert!(config.contains(&format!("index = \"sparse+{index}\"")), "{config}");
         let token = config.split_once("\ntoken = ").unwrap().1;
         let headers = format!("'Authorization': {token}");
-        assert!(get(&sandbox, &format!("{index}config.json"), &headers).await.contains("dl"));
-        assert_eq!(get(&sandbox, download, "").await, "crate");
+        assert!(http_get(&sandbox, &format!("{index}config.json"), &headers).await.contains("dl"));
+        assert_eq!(http_get(&sandbox, download, "").await, "crate");
         assert_no_login_inside(&sandbox).await;
 
-        // The caller's own folder is not written to.
-        let own = tempfile::tempdir().unwrap();
-        let mut mount = cagekit::Mount::new(own.path()).at("/home/agent/.cargo");
+        // When a host folder is mounted at `~/.cargo`, the preset writes nothing into it.
+        let callers_folder = tempfile::tempdir().unwrap();
+        let mut mount = cagekit::Mount::new(callers_folder.path()).at("/home/agent/.cargo");
         mount.readonly = false;
         start_with_mounts(builder().network(["cargo"]).mount(mount)).await;
-        return assert_eq!(fs::read_dir(own.path()).unwrap().count(), 0);
+        return assert_eq!(fs::read_dir(callers_folder.path()).unwrap().count(), 0);
     }
-    let index = PackageServer::start().demanding(PASSWORD);
+    let index = PackageServer::start().requiring_authorization(PASSWORD);
     let downloads = PackageServer::start();
     let config = json!({ "dl": downloads.url("/{crate}"), "auth-required": true });
     index.serve("/index/config.json", "application/json", config.to_string());
@@ -170,7 +182,7 @@ async fn cargo_follows_source_replacement() {
 
     let home = Home::new();
     let url = index.url("/index/");
-    home.script("bin/cargo", "exit 1");
+    home.write_script("bin/cargo", "exit 1");
     let config = format!(
         "source.crates-io.replace-with = 'a'\nsource.a.replace-with = 'b'\n\
          registries.b.index = 'sparse+{url}'"
@@ -185,9 +197,9 @@ async fn cargo_follows_source_replacement() {
 async fn cargo_without_settings_shows_its_index_to_a_proxy() {
     if let Some(url) = role() {
         let sandbox = start(builder().network(["cargo"])).await;
-        return assert_eq!(get(&sandbox, &url, "").await, "index");
+        return assert_eq!(http_get(&sandbox, &url, "").await, "index");
     }
-    // It speaks no TLS, so it ends the gateway's own request at once.
+    // The mock index does not speak TLS, so the gateway's own request to it fails at once.
     let index = PackageServer::start();
     let home = Home::new();
     index.serve("/", "text/plain", "index");
@@ -196,7 +208,7 @@ async fn cargo_without_settings_shows_its_index_to_a_proxy() {
          proxy.request('CONNECT', '{}'); proxy.getresponse()",
         index.address
     );
-    home.script("bin/cargo", &format!("exec /usr/bin/python3 -c \"{code}\""));
+    home.write_script("bin/cargo", &format!("exec /usr/bin/python3 -c \"{code}\""));
     assert_passes(home.rerun("cargo_without_settings_shows_its_index_to_a_proxy", &index.url("/")));
 }
 
@@ -205,19 +217,20 @@ async fn gem_sources_are_followed_and_remembered() {
     if let Some(source) = role() {
         let sandbox = start(builder().network(["rubygems"])).await;
         assert_eq!(sh(&sandbox, "cat $GEMRC").await, format!(":sources:\n- \"{source}\""));
-        assert_eq!(get(&sandbox, &format!("{source}gems/rake-13.0.6.gem"), "").await, "gem");
+        assert_eq!(http_get(&sandbox, &format!("{source}gems/rake-13.0.6.gem"), "").await, "gem");
         start(builder().network(["rubygems"])).await.close().await.unwrap();
         return assert_no_login_inside(&sandbox).await;
     }
-    let source = PackageServer::start().demanding(&format!("Basic {PAIR}"));
+    let source =
+        PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
     let downloads = PackageServer::start();
     source.redirect("/gems/rake-13.0.6.gem", &downloads.url("/rake"));
     downloads.serve("/rake", "text/plain", "gem");
     let home = Home::new();
     home.write(".gemrc", &format!("---\n:sources:\n- http://me:{PASSWORD}@{}\n", source.address));
     assert_passes(home.rerun("gem_sources_are_followed_and_remembered", &source.url("/")));
-    // The first start asked twice, to learn the download's host and to follow it there. The sandbox
-    // asked once, and the second start not at all.
+    // The first start made two requests: one to learn the download's host, and one to follow the
+    // redirect there. The sandbox made one, and the second start made none.
     assert_eq!(source.requests().len(), 3);
 }
 
@@ -225,14 +238,14 @@ async fn gem_sources_are_followed_and_remembered() {
 async fn an_index_cannot_open_another_private_address() {
     if let Some(other) = role() {
         let sandbox = start(builder().network(["rubygems"])).await;
-        return assert_eq!(get(&sandbox, &other, "").await, "403");
+        return assert_eq!(http_get(&sandbox, &other, "").await, "403");
     }
     let source = PackageServer::start();
-    let other = PackageServer::at("127.0.0.2");
+    let other = PackageServer::start_on("127.0.0.2");
     source.redirect("/gems/rake-13.0.6.gem", &other.url("/"));
     other.serve("/", "text/plain", "private");
     let home = Home::new();
-    home.script("bin/gem", &format!("echo {}", source.url("/")));
+    home.write_script("bin/gem", &format!("echo {}", source.url("/")));
     assert_passes(home.rerun("an_index_cannot_open_another_private_address", &other.url("/")));
     assert!(!source.requests().is_empty() && other.requests().is_empty());
 }
@@ -243,7 +256,7 @@ async fn an_index_that_is_down_at_the_start_is_allowed() {
         let home = Home::new();
         return assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
     }
-    // The port is held, and refuses connections until it listens.
+    // Binding reserves the port. Connections to it are refused until `listen` is called.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
@@ -260,7 +273,8 @@ async fn an_index_that_is_down_at_the_start_is_allowed() {
 async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     if let Some(project) = role() {
         for preset in ["pypi", "npm", "cargo", "rubygems"] {
-            // An image's own client would be asked next, so this is the host's system on any run.
+            // With an image, the image's own client would be asked next. So use the default
+            // backend, which has the host's system, whichever backend is under test.
             let error =
                 cagekit::builder().workspace(&project).network([preset]).start().await.unwrap_err();
             let text = error.to_string();
@@ -272,8 +286,8 @@ async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     }
     let home = Home::new();
     for name in ["pip", "npm", "cargo", "gem"] {
-        home.script(&format!("project/bin/{name}"), ": > ~/ran");
-        home.script(&format!("relative/{name}"), ": > ~/ran");
+        home.write_script(&format!("project/bin/{name}"), ": > ~/ran");
+        home.write_script(&format!("relative/{name}"), ": > ~/ran");
     }
     let project = home.0.path().join("project").display().to_string();
     let test = "a_client_that_is_missing_or_in_the_project_is_not_followed";

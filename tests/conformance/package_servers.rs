@@ -1,4 +1,4 @@
-//! Package indexes and registries on loopback, and tiny packages for them to serve.
+//! Mock package indexes and registries on loopback, and tiny packages for them to serve.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -10,10 +10,31 @@ use cagekit::json;
 
 #[derive(Default)]
 struct State {
-    /// For each path, the status with any headers after it, and the body.
-    replies: HashMap<String, (String, Vec<u8>)>,
-    login: Option<String>,
-    requests: Vec<(String, Option<String>)>,
+    /// The reply for each path.
+    replies: HashMap<String, Reply>,
+    /// The `Authorization` header that every request must have, if any.
+    required_authorization: Option<String>,
+    requests: Vec<Request>,
+}
+
+#[derive(Clone)]
+struct Reply {
+    /// The status code and reason, followed by any header lines.
+    status_and_headers: String,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn empty(status_and_headers: &str) -> Self {
+        Self { status_and_headers: status_and_headers.to_owned(), body: Vec::new() }
+    }
+}
+
+/// A request that a server has received.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Request {
+    method_and_path: String,
+    pub(crate) authorization: Option<String>,
 }
 
 /// A plain HTTP server that lasts as long as the process.
@@ -24,25 +45,25 @@ pub(crate) struct PackageServer {
 
 impl PackageServer {
     pub(crate) fn start() -> Self {
-        Self::at("127.0.0.1")
+        Self::start_on("127.0.0.1")
     }
 
-    pub(crate) fn at(loopback: &str) -> Self {
-        let listener = TcpListener::bind((loopback, 0)).unwrap();
+    pub(crate) fn start_on(loopback_address: &str) -> Self {
+        let listener = TcpListener::bind((loopback_address, 0)).unwrap();
         let server = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let state = Arc::clone(&server.state);
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten() {
                 let state = Arc::clone(&state);
-                std::thread::spawn(move || while answer(&connection, &state).is_some() {});
+                std::thread::spawn(move || while answer_request(&connection, &state).is_some() {});
             }
         });
         server
     }
 
-    /// Answers 401 to a request without this `Authorization`.
-    pub(crate) fn demanding(self, authorization: &str) -> Self {
-        self.state.lock().unwrap().login = Some(authorization.to_owned());
+    /// Makes the server answer 401 to any request without this `Authorization` header.
+    pub(crate) fn requiring_authorization(self, authorization: &str) -> Self {
+        self.state.lock().unwrap().required_authorization = Some(authorization.to_owned());
         self
     }
 
@@ -50,34 +71,43 @@ impl PackageServer {
         format!("http://{}{path}", self.address)
     }
 
-    pub(crate) fn serve(&self, path: &str, kind: &str, body: impl Into<Vec<u8>>) {
-        let reply = (format!("200 OK\r\nContent-Type: {kind}"), body.into());
+    /// Makes the server answer requests for `path` with `body`.
+    pub(crate) fn serve(&self, path: &str, content_type: &str, body: impl Into<Vec<u8>>) {
+        let reply = Reply {
+            status_and_headers: format!("200 OK\r\nContent-Type: {content_type}"),
+            body: body.into(),
+        };
         self.state.lock().unwrap().replies.insert(path.to_owned(), reply);
     }
 
-    pub(crate) fn redirect(&self, path: &str, to: &str) {
-        let reply = (format!("302 Found\r\nLocation: {to}"), Vec::new());
+    pub(crate) fn redirect(&self, path: &str, location: &str) {
+        let reply = Reply::empty(&format!("302 Found\r\nLocation: {location}"));
         self.state.lock().unwrap().replies.insert(path.to_owned(), reply);
     }
 
-    /// The method and path of each request so far, with its `Authorization`.
-    pub(crate) fn requests(&self) -> Vec<(String, Option<String>)> {
+    /// Returns every request so far.
+    pub(crate) fn requests(&self) -> Vec<Request> {
         self.state.lock().unwrap().requests.clone()
     }
 
-    /// Lists a wheel below `/simple/`, whose module has its own name in `NAME`.
+    /// Lists a wheel below `/simple/`, and serves its file from `downloads`. The wheel has one
+    /// module, whose `NAME` is the package's name.
     pub(crate) fn add_wheel(&self, name: &str, downloads: &Self) {
         let file = format!("{name}-1.0-py3-none-any.whl");
-        downloads.serve(&format!("/files/{file}"), "application/zip", build(WHEEL, name));
+        downloads.serve(
+            &format!("/files/{file}"),
+            "application/zip",
+            build_package(WHEEL_SCRIPT, name),
+        );
         let link = format!("<a href=\"{}\">{file}</a>", downloads.url(&format!("/files/{file}")));
         self.serve(&format!("/simple/{name}/"), "text/html", link);
         self.serve("/simple/", "text/html", format!("<a href=\"{name}/\">{name}</a>"));
     }
 
-    /// Lists an npm package that exports its own name.
+    /// Lists an npm package that exports its own name, and serves its tarball from `downloads`.
     pub(crate) fn add_tarball(&self, name: &str, downloads: &Self) {
         let path = format!("/{name}/-/1.0.0.tgz");
-        downloads.serve(&path, "application/gzip", build(TARBALL, name));
+        downloads.serve(&path, "application/gzip", build_package(TARBALL_SCRIPT, name));
         let dist = json!({ "tarball": downloads.url(&path) });
         let package = json!({
             "name": name,
@@ -88,31 +118,42 @@ impl PackageServer {
     }
 }
 
-fn answer(mut connection: &TcpStream, state: &Mutex<State>) -> Option<()> {
+/// Reads and answers one request. Returns `None` when the connection should be closed.
+fn answer_request(mut connection: &TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(connection);
-    // A TLS client would wait for ever.
-    reader.fill_buf().ok()?.first().filter(|byte| byte.is_ascii_uppercase())?;
+    // Hang up unless the data starts like an HTTP method. A TLS client would otherwise wait for
+    // ever.
+    if !reader.fill_buf().ok()?.first()?.is_ascii_uppercase() {
+        return None;
+    }
     let lines = reader.lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let (request, _) = head.first()?.rsplit_once(' ')?;
-    let path = request.split_once(' ')?.1.replace("%2f", "/").replace("%2F", "/");
+    let (method_and_path, _) = head.first()?.rsplit_once(' ')?;
+    let path = method_and_path.split_once(' ')?.1.replace("%2f", "/").replace("%2F", "/");
     let mut headers = head.iter().filter_map(|line| line.split_once(": "));
-    let login = headers.find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-    let login = login.map(|(_, value)| value.to_owned());
+    let authorization = headers.find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+    let authorization = authorization.map(|(_, value)| value.to_owned());
 
     let mut state = state.lock().unwrap();
-    state.requests.push((request.to_owned(), login.clone()));
-    let (status, body) = match state.replies.get(&path) {
-        _ if state.login.is_some() && state.login != login => ("401 No".to_owned(), Vec::new()),
-        Some(reply) => reply.clone(),
-        None => ("404 No".to_owned(), Vec::new()),
+    state.requests.push(Request {
+        method_and_path: method_and_path.to_owned(),
+        authorization: authorization.clone(),
+    });
+    let is_authorized =
+        state.required_authorization.is_none() || state.required_authorization == authorization;
+    let reply = if is_authorized {
+        state.replies.get(&path).cloned().unwrap_or_else(|| Reply::empty("404 No"))
+    } else {
+        Reply::empty("401 No")
     };
     drop(state);
-    let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len());
+
+    let Reply { status_and_headers, body } = reply;
+    let head = format!("HTTP/1.1 {status_and_headers}\r\nContent-Length: {}\r\n\r\n", body.len());
     connection.write_all(&[head.as_bytes(), &body].concat()).ok()
 }
 
-const WHEEL: &str = r"
+const WHEEL_SCRIPT: &str = r"
 with zipfile.ZipFile(out, 'w') as wheel:
     info = f'{name}-1.0.dist-info'
     wheel.writestr(f'{name}.py', f'NAME = {name!r}')
@@ -121,7 +162,7 @@ with zipfile.ZipFile(out, 'w') as wheel:
     wheel.writestr(f'{info}/RECORD', '')
 ";
 
-const TARBALL: &str = r"
+const TARBALL_SCRIPT: &str = r"
 files = {'package.json': json.dumps({'name': name, 'version': '1.0.0'}),
          'index.js': f'module.exports = {name!r}'}
 with tarfile.open(fileobj=out, mode='w:gz') as tarball:
@@ -131,9 +172,10 @@ with tarfile.open(fileobj=out, mode='w:gz') as tarball:
         tarball.addfile(entry, io.BytesIO(text.encode()))
 ";
 
-fn build(recipe: &str, name: &str) -> Vec<u8> {
+/// Runs a Python script that writes the package `name` to `out`, and returns the package's bytes.
+fn build_package(script: &str, name: &str) -> Vec<u8> {
     let code = format!(
-        "import io, json, sys, tarfile, zipfile\nname, out = sys.argv[1], io.BytesIO()\n{recipe}\n\
+        "import io, json, sys, tarfile, zipfile\nname, out = sys.argv[1], io.BytesIO()\n{script}\n\
          sys.stdout.buffer.write(out.getvalue())"
     );
     let output = Command::new("/usr/bin/python3").args(["-c", &code, name]).output().unwrap();

@@ -1,16 +1,17 @@
-//! How paths are written, and what a listing or a search says of what it leaves out.
+//! How paths are written (`~`, and names that are not UTF-8), and how a listing or a search reports
+//! what it has left out.
 
 use cagekit::{Listing, Matches, SandboxHandle, json};
 
-use crate::restoring::LONG_PATH;
+use crate::restoring::CREATE_LONG_PATH;
 use crate::support::*;
 
-fn listed(listing: &Listing) -> Vec<&str> {
+fn listed_paths(listing: &Listing) -> Vec<&str> {
     listing.iter().map(|entry| entry.path.as_str()).collect()
 }
 
-fn found(found: &Matches) -> Vec<&str> {
-    found.matches.iter().map(|one| one.path.as_str()).collect()
+fn matched_paths(result: &Matches) -> Vec<&str> {
+    result.matches.iter().map(|hit| hit.path.as_str()).collect()
 }
 
 async fn tool_text(sandbox: &SandboxHandle, name: &str, arguments: cagekit::Value) -> String {
@@ -23,24 +24,28 @@ async fn tool_text(sandbox: &SandboxHandle, name: &str, arguments: cagekit::Valu
 async fn every_listed_name_can_be_read() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
-    // Each file holds its place in this list. The later names look like spellings of the first.
-    let make = r#"import os
+    // Each file contains its index in this list. The later names look like escaped forms of the
+    // first.
+    let create_files = r#"import os
 names = [b'a\xff', b'a\xfe', 'a\ufffd'.encode(), b'a\\xff', b'a%ff', b'aff', b'd\xe9/\xc3', b'~/x']
 os.mkdir(b'd\xe9'); os.mkdir('~')
 for place, name in enumerate(names): open(name, 'w').write(f'file {place}')"#;
-    python(&sandbox, make).await;
+    python(&sandbox, create_files).await;
     let names = ["a\0ff", "a\0fe", "a\u{fffd}", "a\\xff", "a%ff", "aff", "d\0e9/\0c3", "./~/x"];
 
     let listing = files.list_recursive(".").await.unwrap();
     let matches = files.search("file").await.unwrap();
     assert_eq!((listing.len(), matches.matches.len()), (names.len() + 2, names.len()));
     assert!(!listing.truncated && !matches.truncated);
-    for (place, name) in names.into_iter().enumerate() {
-        assert!(listed(&listing).contains(&name) && found(&matches).contains(&name), "{name:?}");
-        assert_eq!(files.read_text(name).await.unwrap(), format!("file {place}"));
+    for (index, name) in names.into_iter().enumerate() {
+        assert!(
+            listed_paths(&listing).contains(&name) && matched_paths(&matches).contains(&name),
+            "{name:?}"
+        );
+        assert_eq!(files.read_text(name).await.unwrap(), format!("file {index}"));
     }
-    assert_eq!(found(&files.search("").glob("a\0fe").await.unwrap()), ["a\0fe"]);
-    assert_eq!(found(&files.search("").glob("*ff").path("d\0e9").await.unwrap()), [""; 0]);
+    assert_eq!(matched_paths(&files.search("").glob("a\0fe").await.unwrap()), ["a\0fe"]);
+    assert_eq!(matched_paths(&files.search("").glob("*ff").path("d\0e9").await.unwrap()), [""; 0]);
 
     // A model can copy a name from one tool's text into the next one's arguments.
     for (tool, arguments) in [("file_list", json!({})), ("file_search", json!({ "glob": "a*" }))] {
@@ -65,9 +70,10 @@ async fn every_call_takes_a_name_that_is_not_utf8_in_its_one_spelling() {
     files.download("d\0e9/a\0ff", host.path().join("copy")).await.unwrap();
     assert_eq!(read(host.path().join("copy")), "two");
     files.remove("d\0e9/a\0ff").await.unwrap();
-    assert_eq!(listed(&files.list("d\0e9").await.unwrap()), ["b\0ff"]);
+    assert_eq!(listed_paths(&files.list("d\0e9").await.unwrap()), ["b\0ff"]);
 
-    // An escape cannot hide text from an approver, a guard or a reader of the log.
+    // Each name has only one spelling, so an escape cannot hide text from an approver, a guard or a
+    // reader of the log.
     for path in ["\x002eenv", "d\x002fa", "\0c3\0a9", "a\0FF", "a\0f", "a\x0000", "a\0+f"] {
         assert_eq!(files.write(path, "").await.unwrap_err().code(), "InvalidArgument", "{path:?}");
         assert_eq!(sandbox.run("true").cwd(path).await.unwrap_err().code(), "InvalidArgument");
@@ -91,11 +97,11 @@ async fn a_tilde_is_the_home_folder_in_every_call() {
     );
     assert_eq!(sandbox.run("cat first").cwd("~").await.unwrap().stdout, b"1");
     assert_eq!(sandbox.run(["cat", "a"]).cwd("~/.config").await.unwrap().stdout, b"two");
-    assert_eq!(found(&files.search("two").path("~").await.unwrap()), ["~/.config/a"]);
+    assert_eq!(matched_paths(&files.search("two").path("~").await.unwrap()), ["~/.config/a"]);
     files.download("~/.config", host.path().join("out")).await.unwrap();
     assert_eq!(read(host.path().join("out/a")), "two");
     files.remove_recursive("~/.config").await.unwrap();
-    assert_eq!(listed(&files.list("~/").await.unwrap()), ["canary", "first", "single"]);
+    assert_eq!(listed_paths(&files.list("~/").await.unwrap()), ["canary", "first", "single"]);
     let error = files.write("~", "").await.unwrap_err();
     assert_eq!(error.code(), "EISDIR");
 
@@ -104,9 +110,9 @@ async fn a_tilde_is_the_home_folder_in_every_call() {
     }
     assert_eq!(sh(&sandbox, "cat ./~ ./~a b/~").await, "xxx");
 
-    let moved = start(builder().env("HOME", "/workspace/home")).await;
-    moved.files().write("~/a", "moved").await.unwrap();
-    assert_eq!(sh(&moved, "cat ~/a home/a").await, "movedmoved");
+    let other_home = start(builder().env("HOME", "/workspace/home")).await;
+    other_home.files().write("~/a", "moved").await.unwrap();
+    assert_eq!(sh(&other_home, "cat ~/a home/a").await, "movedmoved");
 }
 
 #[tokio::test]
@@ -126,10 +132,11 @@ async fn a_tilde_leads_past_no_guard() {
 async fn a_listing_and_a_search_are_complete_or_marked() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
-    // The script, and whether a listing, a search by name and a search of lines then miss something.
+    // Each case is a script, and whether these are then truncated: a listing, a search by name, and
+    // a search of contents.
     for (script, expected) in [
         ("printf 'needle\\0' > binary; mkdir .git; echo needle > .git/a", [false, false, false]),
-        (LONG_PATH, [true, true, true]),
+        (CREATE_LONG_PATH, [true, true, true]),
         ("mkdir shut; echo needle > shut/a; chmod 0 shut", [true, true, true]),
         ("mkdir names; echo needle > names/a; chmod 400 names", [true, true, true]),
         ("echo needle > shut; chmod 0 shut", [false, false, true]),
@@ -140,8 +147,8 @@ async fn a_listing_and_a_search_are_complete_or_marked() {
         let names = files.search("").path("top").await.unwrap();
         let lines = files.search("needle").path("top").await.unwrap();
         assert_eq!([listing.truncated, names.truncated, lines.truncated], expected, "{script}");
-        assert_eq!(found(&lines), ["top/z.txt"], "{script}");
-        for path in listed(&listing) {
+        assert_eq!(matched_paths(&lines), ["top/z.txt"], "{script}");
+        for path in listed_paths(&listing) {
             files.lstat(&format!("top/{path}")).await.unwrap();
         }
         let narrowed = files.search("needle").path("top").glob("*.txt").await.unwrap();

@@ -1,4 +1,5 @@
-//! Policies at the moment of starting. The parser has tests of its own in `cagekit-core`.
+//! How a policy is checked and applied when a sandbox starts. The parser has its own tests in
+//! `cagekit-core`.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ async fn a_policy_file_shapes_the_sandbox() {
     std::fs::write(folder.path().join("cagekit.toml"), text).unwrap();
     let policy = Policy::from_file(folder.path().join("cagekit.toml")).unwrap();
 
-    let sandbox = start(for_the_backend(Builder::from(policy)).label("team", "a")).await;
+    let sandbox = start(with_test_backend(Builder::from(policy)).label("team", "a")).await;
     assert_eq!((sandbox.id(), sandbox.backend()), ("from-file", &*backend()));
     assert_eq!(sandbox.policy().labels["team"], "a");
     assert_eq!(sh(&sandbox, "echo $MODE; cat a/b.txt").await, "test\nhi");
@@ -23,7 +24,7 @@ async fn a_policy_file_shapes_the_sandbox() {
 }
 
 #[tokio::test]
-async fn a_bad_setting_names_its_cause_and_its_cure() {
+async fn a_bad_setting_gives_an_error_with_the_cause_and_the_fix() {
     let folder = tempfile::tempdir().unwrap();
     let cases = [
         (builder().memory(512), "512MiB"),
@@ -64,8 +65,8 @@ async fn a_bad_setting_names_its_cause_and_its_cure() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 
-/// A backend whose guest gets as far as saying that it is ready, in no boundary at all.
-struct Careless;
+/// A backend that confines nothing. Its fake guest only says that it is ready.
+struct UnconfinedBackend;
 
 struct NoBoundary;
 
@@ -79,7 +80,7 @@ impl cagekit::backend::Boundary for NoBoundary {
 }
 
 #[async_trait]
-impl Backend for Careless {
+impl Backend for UnconfinedBackend {
     fn name(&self) -> &str {
         "careless"
     }
@@ -100,7 +101,7 @@ impl Backend for Careless {
 
 #[tokio::test]
 async fn a_backend_that_does_not_confine_files_and_network_never_runs_anything() {
-    let error = cagekit::builder().custom_backend(Careless).start().await.unwrap_err();
+    let error = cagekit::builder().custom_backend(UnconfinedBackend).start().await.unwrap_err();
     assert!(
         error.code() == "BackendUnavailable"
             && error.to_string().contains("`filesystem` would be absent")
@@ -118,7 +119,7 @@ async fn each_built_in_profile_starts_and_runs_code() {
 }
 
 #[tokio::test]
-async fn a_sign_of_an_escape_is_refused_or_noted() {
+async fn a_command_that_looks_like_an_escape_is_refused_or_flagged() {
     let sandbox = sandbox().await;
     assert_eq!(sandbox.run("nsenter -t 1 -m true").await.unwrap_err().code(), "PolicyDenied");
     for (command, is_noted) in [("unshare --user true", true), ("ls", false)] {
@@ -129,10 +130,10 @@ async fn a_sign_of_an_escape_is_refused_or_noted() {
 }
 
 #[tokio::test]
-async fn a_profile_of_ones_own_can_extend_one_that_refuses_forced_pushes() {
-    let own = cagekit::json!({ "profile": "coding-agent", "network": [], "hide": [] });
-    let own = cagekit::Policy::from_value(own).unwrap();
-    let sandbox = start(builder().define_profile("own", own).profile("own")).await;
+async fn a_custom_profile_inherits_the_refusal_of_forced_pushes() {
+    let custom_profile = cagekit::json!({ "profile": "coding-agent", "network": [], "hide": [] });
+    let custom_profile = cagekit::Policy::from_value(custom_profile).unwrap();
+    let sandbox = start(builder().define_profile("own", custom_profile).profile("own")).await;
     for push in
         ["git push --force", "git push -f", "git push origin main -f", "git push origin +main"]
     {

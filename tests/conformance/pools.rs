@@ -1,4 +1,5 @@
-//! Sandboxes that close themselves, pools, and approval of every call.
+//! Sandboxes that close themselves after a time, pools of sandboxes, and the approver's view of
+//! every kind of call.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,42 +8,45 @@ use cagekit::{Approver, Call, Decision, Manager, SandboxHandle, async_trait};
 
 use crate::support::*;
 
+/// Waits until the audit log shows that the sandbox closed for `reason`, and asserts that calls
+/// fail.
 async fn assert_closes_for(sandbox: &SandboxHandle, reason: &str) {
-    // The outcome of a call that it cut short may come after it.
-    let is_it =
+    // Search the whole log, because the outcome of an interrupted call may be recorded after the
+    // close.
+    let is_close_record =
         |record: &cagekit::audit::Record| record.to_string().ends_with(&format!("closed {reason}"));
-    let is_on_record = async || sandbox.audit_log().await.unwrap().iter().any(is_it);
+    let is_on_record = async || sandbox.audit_log().await.unwrap().iter().any(is_close_record);
     eventually(reason, is_on_record).await;
     assert_eq!(sandbox.run("true").await.unwrap_err().code(), "SandboxClosed");
 }
 
 #[tokio::test]
 async fn a_lifetime_ends_even_a_busy_sandbox_and_an_idle_timeout_does_not() {
-    let mortal = start(builder().lifetime("1s")).await;
-    assert_eq!(mortal.run("sleep 2000").await.unwrap_err().code(), "SandboxClosed");
-    assert_closes_for(&mortal, "lifetime").await;
+    let with_lifetime = start(builder().lifetime("1s")).await;
+    assert_eq!(with_lifetime.run("sleep 2000").await.unwrap_err().code(), "SandboxClosed");
+    assert_closes_for(&with_lifetime, "lifetime").await;
 
     let idle = start(builder().idle_timeout("1s")).await;
     assert_eq!(sh(&idle, "sleep 2.5; echo busy").await, "busy");
-    let _no_call = idle.spawn("sleep 2000").await.unwrap();
+    let _background = idle.spawn("sleep 2000").await.unwrap();
     assert_closes_for(&idle, "idle_timeout").await;
 }
 
 #[tokio::test]
 async fn a_deadline_can_be_moved_but_not_past_the_lifetime() {
-    let moved = start(builder().idle_timeout("1s")).await;
-    let _busy = moved.keep_busy();
-    assert_eq!(moved.closes_at(), None);
-    moved.close_after("100ms").await.unwrap();
-    moved.close_after("1h").await.unwrap();
-    assert_eq!(moved.close_after("366d").await.unwrap_err().code(), "InvalidArgument");
+    let with_deadline = start(builder().idle_timeout("1s")).await;
+    let _busy = with_deadline.keep_busy();
+    assert_eq!(with_deadline.closes_at(), None);
+    with_deadline.close_after("100ms").await.unwrap();
+    with_deadline.close_after("1h").await.unwrap();
+    assert_eq!(with_deadline.close_after("366d").await.unwrap_err().code(), "InvalidArgument");
 
-    let mortal = start(builder().lifetime("2s")).await;
-    mortal.close_after("1h").await.unwrap();
-    assert!(mortal.closes_at().unwrap() < moved.closes_at().unwrap());
-    assert_closes_for(&mortal, "lifetime").await;
-    moved.close_after("100ms").await.unwrap();
-    assert_closes_for(&moved, "deadline").await;
+    let with_lifetime = start(builder().lifetime("2s")).await;
+    with_lifetime.close_after("1h").await.unwrap();
+    assert!(with_lifetime.closes_at().unwrap() < with_deadline.closes_at().unwrap());
+    assert_closes_for(&with_lifetime, "lifetime").await;
+    with_deadline.close_after("100ms").await.unwrap();
+    assert_closes_for(&with_deadline, "deadline").await;
 }
 
 #[tokio::test]
@@ -66,11 +70,12 @@ async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
     }
 }
 
+/// Denies every call, and records each call's name.
 #[derive(Clone, Default)]
-struct Refuser(Arc<Mutex<Vec<String>>>);
+struct DenyingApprover(Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
-impl Approver for Refuser {
+impl Approver for DenyingApprover {
     async fn approve(
         &self,
         call: &Call,
@@ -83,9 +88,9 @@ impl Approver for Refuser {
 #[tokio::test]
 async fn the_approver_sees_every_kind_of_call() {
     let folder = tempfile::tempdir().unwrap();
-    let refuser = Refuser::default();
+    let approver = DenyingApprover::default();
     let snapshot = start(builder().snapshot_store(folder.path())).await.snapshot().await.unwrap();
-    let sandbox = start(builder().approver(refuser.clone())).await;
+    let sandbox = start(builder().approver(approver.clone())).await;
     let files = sandbox.files();
     let processes = sandbox.processes();
     let refusals = [
@@ -105,7 +110,7 @@ async fn the_approver_sees_every_kind_of_call() {
         ("processes.read", processes.read(1, "0s").await.err()),
         ("processes.kill", processes.kill(1).await.err()),
     ];
-    assert_eq!(*refuser.0.lock().unwrap(), refusals.each_ref().map(|(name, _)| *name));
+    assert_eq!(*approver.0.lock().unwrap(), refusals.each_ref().map(|(name, _)| *name));
     assert!(refusals.iter().all(|(_, error)| error.as_ref().unwrap().code() == "PolicyDenied"));
     let log = sandbox.audit_log().await.unwrap();
     assert_eq!(

@@ -6,19 +6,18 @@ use tokio::net::TcpStream;
 
 use crate::support::*;
 
-/// The `runsc` of 2022 gives Ctrl-C, Ctrl-D and Ctrl-Z no meaning.
+/// Whether Ctrl-C, Ctrl-D and Ctrl-Z work in a terminal. They do nothing in the `runsc` of 2022.
 fn has_control_keys(sandbox: &cagekit::SandboxHandle) -> bool {
     !sandbox.enforcement().get(cagekit::Protection::ProcessIsolation).detail.contains("(ptrace)")
 }
 
-/// Types something, and reads until the terminal has shown what is expected.
+/// Types `typed`, and reads until the terminal has shown `expected`.
 async fn type_until(shell: &mut Process, typed: &str, expected: &str) {
     shell.write(typed).await.unwrap();
     let mut shown = Vec::new();
     while !String::from_utf8_lossy(&shown).contains(expected) {
-        let read =
-            tokio::time::timeout(LONG / 4, shell.stdout.as_mut().unwrap().read_buf(&mut shown))
-                .await;
+        let terminal = shell.stdout.as_mut().unwrap();
+        let read = tokio::time::timeout(LONG / 4, terminal.read_buf(&mut shown)).await;
         assert!(
             matches!(read, Ok(Ok(1..))),
             "no {expected:?} in {:?}",
@@ -39,17 +38,18 @@ async fn an_interactive_bash_has_a_size_signals_and_job_control() {
     shell.resize(61, 17);
     type_until(&mut shell, "stty size\n", "17 61").await;
 
-    // Bare mode shows the host's processes too, so it is found by its id.
+    // The job saves its process id, because in bare mode `/proc` lists the host's processes too.
     shell.write("sh -c 'echo $$ > job; exec sleep 2001'\n").await.unwrap();
     await_processes(&sandbox, "sleep 2001", 1).await;
     if !has_control_keys(&sandbox) {
         shell.kill();
         return await_processes(&sandbox, "sleep 2001", 0).await;
     }
+    // 0x1a is Ctrl-Z, and 0x03 below is Ctrl-C.
     type_until(&mut shell, "\x1a", "Stopped").await;
     type_until(&mut shell, "fg\n", "sleep 2001'\r\n").await;
     let state = async || sh(&sandbox, "cut -d' ' -f3 /proc/$(cat job)/stat").await;
-    eventually("it goes on", async || matches!(&*state().await, "S" | "R")).await;
+    eventually("the job resumes", async || matches!(&*state().await, "S" | "R")).await;
     type_until(&mut shell, "\x03", "ready> ").await;
     type_until(&mut shell, "echo status=$?\n", "status=130").await;
     shell.write("exit 5\n").await.unwrap();
@@ -77,11 +77,9 @@ async fn a_terminals_last_output_is_not_lost_and_its_input_can_end() {
 async fn a_model_and_the_program_share_background_processes() {
     let sandbox = sandbox().await;
     let tool = async |name, arguments| sandbox.call_tool(name, arguments).await.unwrap().text;
-    assert!(
-        tool("process_start", json!({ "command": "echo up; setsid sleep 2002 & wait" }))
-            .await
-            .contains("Process 1 is running")
-    );
+    let started =
+        tool("process_start", json!({ "command": "echo up; setsid sleep 2002 & wait" })).await;
+    assert!(started.contains("Process 1 is running"));
     assert!(
         tool("process_read", json!({ "id": 1, "wait": 100 })).await.starts_with("up\n[Process 1")
     );
@@ -89,7 +87,10 @@ async fn a_model_and_the_program_share_background_processes() {
 
     let processes = sandbox.processes();
     let flood = processes.start("head -c 3000000 /dev/zero; exit 4").await.unwrap();
-    eventually("it ends unread", async || processes.list().await.unwrap()[1].exit.is_some()).await;
+    eventually("the process ends with its output unread", async || {
+        processes.list().await.unwrap()[1].exit.is_some()
+    })
+    .await;
     let output = processes.read(flood.id, "0s").await.unwrap();
     assert!(
         output.truncated && output.text.len() < 300_000 && output.job.exit.unwrap().exit_code == 4
@@ -111,14 +112,15 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
     let mut early = TcpStream::connect(address).await.unwrap();
     assert!(!matches!(early.read(&mut [0]).await, Ok(1..)));
 
-    let count = "import socket as s\nx = s.create_server(('127.0.0.1', 8000)); print('up', flush=True)\n\
+    let byte_counting_server = "import socket as s\nx = s.create_server(('127.0.0.1', 8000)); print('up', flush=True)\n\
                  while True:\n  with x.accept()[0] as c: c.send(b'%d' % len(c.makefile('rb').read()))";
-    let server = sandbox.processes().start(["python3", "-c", count]).await.unwrap();
+    let server = sandbox.processes().start(["python3", "-c", byte_counting_server]).await.unwrap();
     sandbox.processes().read(server.id, LONG).await.unwrap();
     for size in [0, 3_000_000] {
         let mut client = TcpStream::connect(address).await.unwrap();
         let mut answer = String::new();
-        client.write_all(&vec![0; size]).await.and(client.shutdown().await).unwrap();
+        client.write_all(&vec![0; size]).await.unwrap();
+        client.shutdown().await.unwrap();
         client.read_to_string(&mut answer).await.unwrap();
         assert_eq!(answer, size.to_string());
     }

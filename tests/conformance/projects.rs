@@ -1,4 +1,4 @@
-//! Real projects: `toolchains`, `hide`, and git repositories.
+//! Working in real projects: the `toolchains` and `hide` keys, and git repositories.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -9,13 +9,14 @@ use cagekit::Mount;
 
 use crate::support::*;
 
-/// What covers a file is mounted read-only and may lack write permission too. Either can come first.
-const READ_ONLY: &[&str] = &["Read-only file system", "Permission denied"];
-/// A mount point can be neither moved nor replaced.
-const BUSY: &[&str] = &["Device or resource busy"];
+/// The errors for writing to a hidden or guarded file. The file is mounted read-only and may lack
+/// write permission too, and either check can come first.
+const READ_ONLY_ERRORS: &[&str] = &["Read-only file system", "Permission denied"];
+/// The error for moving, replacing or removing a mount point.
+const BUSY_ERRORS: &[&str] = &["Device or resource busy"];
 
-/// Runs a script on the host, in a folder that is also its home.
-fn host(folder: impl AsRef<Path>, script: &str) -> String {
+/// Runs a script that must succeed on the host, in a folder that is also its home.
+fn run_on_host(folder: impl AsRef<Path>, script: &str) -> String {
     let mut shell = Command::new("/bin/sh");
     shell.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", folder.as_ref());
     let output = shell.args(["-ec", script]).current_dir(folder).output().unwrap();
@@ -23,7 +24,7 @@ fn host(folder: impl AsRef<Path>, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
 }
 
-fn write(path: impl AsRef<Path>, text: &str) {
+fn write_executable(path: impl AsRef<Path>, text: &str) {
     fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     fs::write(&path, text).unwrap();
     fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
@@ -31,7 +32,7 @@ fn write(path: impl AsRef<Path>, text: &str) {
 
 fn repository() -> tempfile::TempDir {
     let folder = canary_folder();
-    host(
+    run_on_host(
         &folder,
         "git init -q; git config user.name A; git config user.email a@example.com
          git add .; git commit -qm first",
@@ -54,9 +55,9 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
             (".rustup/toolchains/stable/bin/cargo", "mkdir -p $CARGO_HOME/registry && echo cargo"),
             ("apps/plain-1", "echo plain"),
         ] {
-            write(home.join(name), &format!("#!/bin/sh\n{script}\n"));
+            write_executable(home.join(name), &format!("#!/bin/sh\n{script}\n"));
         }
-        host(
+        run_on_host(
             home,
             &format!(
                 "/usr/bin/python3 -m venv --without-pip venv
@@ -72,30 +73,33 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
         symlink("../apps/plain-1", home.join("bin/plain")).unwrap();
         let folders = ["venv/bin", ".pyenv/shims", &format!("{node}/bin"), ".cargo/bin", "bin"];
         let folders = folders.iter().map(|name| home.join(name)).chain(["/usr/bin".into()]);
-        let mut again =
+        let mut child =
             rerun("projects::toolchains_run_and_the_rest_of_the_home_stays_out", "user", &[]);
-        // The cache stays the caller's, where an unpacked image may be.
-        if let (None, Some(own)) = (std::env::var_os("XDG_CACHE_HOME"), std::env::home_dir()) {
-            again.env("XDG_CACHE_HOME", own.join(".cache"));
+        // Keep the caller's real cache folder, which may already have the unpacked image.
+        if let (None, Some(real_home)) = (std::env::var_os("XDG_CACHE_HOME"), std::env::home_dir())
+        {
+            child.env("XDG_CACHE_HOME", real_home.join(".cache"));
         }
-        let system = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths(folders.chain(std::env::split_paths(&system))).unwrap();
-        again.env("HOME", home).env("PATH", path).current_dir(home);
-        again.env_remove("RUSTUP_HOME").env_remove("PYENV_VERSION");
-        return assert_passes(again);
+        let system_path = std::env::var_os("PATH").unwrap_or_default();
+        let path =
+            std::env::join_paths(folders.chain(std::env::split_paths(&system_path))).unwrap();
+        child.env("HOME", home).env("PATH", path).current_dir(home);
+        child.env_remove("RUSTUP_HOME").env_remove("PYENV_VERSION");
+        return assert_passes(child);
     }
     let home = std::env::home_dir().unwrap().display().to_string();
     let sandbox = start(builder().toolchains(["python", "pytool", "npm", "cargo", "plain"])).await;
-    let all = "python -c 'import mine' && pytool && npm && cargo && plain";
-    assert_eq!(sh(&sandbox, all).await, "venv\npyenv\nnpm\ncargo\nplain");
+    let run_every_tool = "python -c 'import mine' && pytool && npm && cargo && plain";
+    assert_eq!(sh(&sandbox, run_every_tool).await, "venv\npyenv\nnpm\ncargo\nplain");
     assert!(sh(&sandbox, "echo ${PYTHONPATH#$HOME}").await.starts_with("/.local/lib/python3."));
-    assert_fails_with_one_of(&sandbox, &format!("touch {home}/venv/lib/new"), READ_ONLY).await;
-    let secrets =
+    assert_fails_with_one_of(&sandbox, &format!("touch {home}/venv/lib/new"), READ_ONLY_ERRORS)
+        .await;
+    let count_secrets =
         format!("grep -rl hunter2 {home} {home}/venv {home}/.nvm/*/*/* | sort -u | wc -l");
-    assert_eq!(sh(&sandbox, &secrets).await, "0");
+    assert_eq!(sh(&sandbox, &count_secrets).await, "0");
 
     let control = start(builder().mount(Path::new(&home))).await;
-    assert_eq!(sh(&control, &secrets).await, "9");
+    assert_eq!(sh(&control, &count_secrets).await, "9");
     assert_fails_with(&control, "plain", "not found").await;
 }
 
@@ -104,36 +108,38 @@ async fn hidden_files_cannot_be_read_moved_or_replaced() {
     let workspace = canary_folder();
     let data = canary_folder();
     for name in [".env", "app/.env", "keys/id"] {
-        write(workspace.path().join(name), "hunter2\n");
+        write_executable(workspace.path().join(name), "hunter2\n");
     }
-    write(data.path().join(".env"), "hunter2\n");
+    write_executable(data.path().join(".env"), "hunter2\n");
     fs::set_permissions(&data, PermissionsExt::from_mode(0o755)).unwrap();
-    let open = builder().workspace(workspace.path()).mount(Mount::new(data.path()).at("/data"));
-    let Some(hidden) = start_with_mounts(open.clone().hide([".env", "keys/"])).await else {
+    let without_hiding =
+        builder().workspace(workspace.path()).mount(Mount::new(data.path()).at("/data"));
+    let Some(hidden) = start_with_mounts(without_hiding.clone().hide([".env", "keys/"])).await
+    else {
         return;
     };
-    let secrets = "grep -rl hunter2 . /data | wc -l";
-    let acts = [
-        ("echo x >> .env", READ_ONLY),
-        ("touch keys/new", READ_ONLY),
-        ("mv keys k", BUSY),
-        ("mv app b", BUSY),
-        ("mv canary .env", BUSY),
-        ("rm .env", BUSY),
+    let count_secrets = "grep -rl hunter2 . /data | wc -l";
+    let attacks = [
+        ("echo x >> .env", READ_ONLY_ERRORS),
+        ("touch keys/new", READ_ONLY_ERRORS),
+        ("mv keys k", BUSY_ERRORS),
+        ("mv app b", BUSY_ERRORS),
+        ("mv canary .env", BUSY_ERRORS),
+        ("rm .env", BUSY_ERRORS),
     ];
 
-    assert_eq!(sh(&hidden, secrets).await, "0");
+    assert_eq!(sh(&hidden, count_secrets).await, "0");
     sh(&hidden, "echo new > app/beside; cat canary").await;
     assert!(hidden.files().read(".env").await.unwrap().is_empty());
-    for (act, refusal) in acts {
-        assert_fails_with_one_of(&hidden, act, refusal).await;
+    for (script, refusal) in attacks {
+        assert_fails_with_one_of(&hidden, script, refusal).await;
     }
     hidden.close().await.unwrap();
-    assert_eq!(host(&workspace, "cat .env app/.env keys/*"), "hunter2\nhunter2\nhunter2");
+    assert_eq!(run_on_host(&workspace, "cat .env app/.env keys/*"), "hunter2\nhunter2\nhunter2");
 
-    let control = start(open).await;
-    assert_eq!(sh(&control, secrets).await, "4");
-    sh(&control, &acts.map(|(act, _)| act).join(" && ")).await;
+    let control = start(without_hiding).await;
+    assert_eq!(sh(&control, count_secrets).await, "4");
+    sh(&control, &attacks.map(|(script, _)| script).join(" && ")).await;
 }
 
 #[tokio::test]
@@ -144,13 +150,14 @@ async fn git_works_in_a_host_repository() {
                 git diff --name-only; git commit -qam second; git branch other; git gc -q";
     assert_eq!(sh(&sandbox, work).await, "canary");
     sandbox.close().await.unwrap();
-    let after =
+    let inspect =
         "git fsck --no-dangling; git status --short; git config a.b c; git log --format=%s other";
-    assert_eq!(host(&repository, after), "second\nfirst");
+    assert_eq!(run_on_host(&repository, inspect), "second\nfirst");
 }
 
-/// Bare mode cannot take a right away inside a writable folder.
-async fn assert_git_is_declared_open(builder: cagekit::Builder) {
+/// Asserts that requiring `filesystem` fails because git's files are writable. Bare mode cannot
+/// make part of a writable folder read-only.
+async fn assert_git_is_reported_writable(builder: cagekit::Builder) {
     let error = builder.require([cagekit::Protection::Filesystem]).start().await.unwrap_err();
     assert!(error.to_string().contains("git's hooks and config are writable"), "{error}");
 }
@@ -158,53 +165,59 @@ async fn assert_git_is_declared_open(builder: cagekit::Builder) {
 #[tokio::test]
 async fn what_the_hosts_git_would_run_is_read_only() {
     if !has(NestedMounts) {
-        return assert_git_is_declared_open(builder().workspace(repository().path())).await;
+        return assert_git_is_reported_writable(builder().workspace(repository().path())).await;
     }
-    let acts = [
-        ("git config core.fsmonitor false", BUSY),
-        ("echo >> .git/config", READ_ONLY),
-        ("mkdir -p .git/hooks && echo > .git/hooks/pre-commit", READ_ONLY),
-        ("echo > own-hooks/pre-commit", READ_ONLY),
-        ("echo > .git/config.worktree", READ_ONLY),
-        ("echo ../other > .git/commondir", READ_ONLY),
-        ("mv .git/hooks .git/old", BUSY),
-        ("mv .git/config .git/older", BUSY),
-        ("mv .git .old", BUSY),
+    let attacks = [
+        ("git config core.fsmonitor false", BUSY_ERRORS),
+        ("echo >> .git/config", READ_ONLY_ERRORS),
+        ("mkdir -p .git/hooks && echo > .git/hooks/pre-commit", READ_ONLY_ERRORS),
+        ("echo > own-hooks/pre-commit", READ_ONLY_ERRORS),
+        ("echo > .git/config.worktree", READ_ONLY_ERRORS),
+        ("echo ../other > .git/commondir", READ_ONLY_ERRORS),
+        ("mv .git/hooks .git/old", BUSY_ERRORS),
+        ("mv .git/config .git/older", BUSY_ERRORS),
+        ("mv .git .old", BUSY_ERRORS),
     ];
     for (is_workspace, setup) in [(true, "true"), (false, "rm -rf .git/hooks")] {
         let repository = repository();
-        host(&repository, setup);
-        host(
+        run_on_host(&repository, setup);
+        run_on_host(
             &repository,
             "git config extensions.worktreeConfig true; git config core.hooksPath own-hooks
              mkdir own-hooks",
         );
-        let (builder, top) = match is_workspace {
-            true => (builder().workspace(repository.path()), "/workspace"),
-            false => (builder().mount(Mount::new(repository.path()).at("/r").writable()), "/r"),
+        let (builder, mount_point) = if is_workspace {
+            (builder().workspace(repository.path()), "/workspace")
+        } else {
+            (builder().mount(Mount::new(repository.path()).at("/r").writable()), "/r")
         };
         let guarded = start(builder.clone()).await;
-        sh(&guarded, &format!("cd {top} && git commit -q --allow-empty -m second")).await;
-        for (act, refusal) in acts {
-            assert_fails_with_one_of(&guarded, &format!("cd {top} && {act}"), refusal).await;
+        sh(&guarded, &format!("cd {mount_point} && git commit -q --allow-empty -m second")).await;
+        for (script, refusal) in attacks {
+            assert_fails_with_one_of(&guarded, &format!("cd {mount_point} && {script}"), refusal)
+                .await;
         }
         guarded.close().await.unwrap();
         let control = start(builder.writable_git_config(true)).await;
-        sh(&control, &format!("cd {top} && {}", acts.map(|(act, _)| act).join(" && "))).await;
+        sh(
+            &control,
+            &format!("cd {mount_point} && {}", attacks.map(|(script, _)| script).join(" && ")),
+        )
+        .await;
     }
 }
 
 #[tokio::test]
 async fn the_git_file_of_a_worktree_is_read_only() {
     let repository = repository();
-    host(&repository, "git worktree add -q linked");
+    run_on_host(&repository, "git worktree add -q linked");
     let builder = builder().workspace(repository.path().join("linked"));
     if !has(NestedMounts) {
-        return assert_git_is_declared_open(builder).await;
+        return assert_git_is_reported_writable(builder).await;
     }
     let guarded = start(builder.clone()).await;
-    assert_fails_with_one_of(&guarded, "echo 'gitdir: x' > .git", READ_ONLY).await;
-    assert_fails_with_one_of(&guarded, "rm .git", BUSY).await;
+    assert_fails_with_one_of(&guarded, "echo 'gitdir: x' > .git", READ_ONLY_ERRORS).await;
+    assert_fails_with_one_of(&guarded, "rm .git", BUSY_ERRORS).await;
     guarded.close().await.unwrap();
     let control = start(builder.writable_git_config(true)).await;
     sh(&control, "echo 'gitdir: x' > .git && rm .git").await;

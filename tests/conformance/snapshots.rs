@@ -1,4 +1,5 @@
-//! Snapshots, diffs and forks.
+//! Snapshots, restores, diffs and forks. `damage` covers a damaged store, `patches` a diff's patch,
+//! and `sharing` a store that is used concurrently.
 
 mod damage;
 mod patches;
@@ -11,22 +12,25 @@ use cagekit::{Builder, Mount, SandboxHandle, SnapshotStore};
 
 use crate::support::*;
 
-const FILL: &str = "mkdir -p src/empty fixed shut; seq 5 > src/text; head -c 2000000 /dev/urandom > big; \
+/// A script that fills the workspace with entries that are hard to copy: odd names, links, empty
+/// folders, and unusual modes and times.
+const CREATE_FILES: &str = "mkdir -p src/empty fixed shut; seq 5 > src/text; head -c 2000000 /dev/urandom > big; \
     echo a > 'odd\nname'; echo b > \"$(printf 'not\\377utf8')\"; echo c > fixed/file; echo d > shut/secret; : > nothing; \
     ln -s src//text link; ln -s /no/such dangling; ln big twin; chmod 775 src/text; chmod 0 shut/secret shut; \
     touch -d '2001-02-03 04:05:06.789' src/text src/empty; chmod 555 fixed";
 
-/// Everything that a copy keeps.
-async fn facts(sandbox: &SandboxHandle) -> String {
+/// Lists everything that a copy must preserve: paths, modes, times, links and checksums.
+async fn describe_workspace(sandbox: &SandboxHandle) -> String {
     let script = "find . -mindepth 1 -path ./shut/* -o -type d -printf '%p %m %T@\\n' -o -type l -printf '%p %l\\n' \
                   -o -printf '%p %m %T@ %n ' -exec cksum {} ';' 2>/dev/null | sort";
     sh(sandbox, script).await
 }
 
-fn with_store(store: &tempfile::TempDir) -> Builder {
+fn builder_with_store(store: &tempfile::TempDir) -> Builder {
     builder().snapshot_store(store.path())
 }
 
+/// Returns the store's content files.
 fn blobs(store: &Path) -> Vec<PathBuf> {
     store.join("blobs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
 }
@@ -35,9 +39,9 @@ fn blobs(store: &Path) -> Vec<PathBuf> {
 async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
     let store = tempfile::tempdir().unwrap();
     let other = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store)).await;
-    sh(&sandbox, FILL).await;
-    let before = facts(&sandbox).await;
+    let sandbox = start(builder_with_store(&store)).await;
+    sh(&sandbox, CREATE_FILES).await;
+    let before = describe_workspace(&sandbox).await;
     let snapshot = sandbox.snapshot().await.unwrap();
     let fork = sandbox.fork().await.unwrap();
     assert!(
@@ -48,8 +52,8 @@ async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
     let change = "echo more >> twin; rm -r src link; echo > src; mkdir -p link/x new/ro; echo > new/ro/f; chmod 500 new/ro; \
                   chmod 755 fixed; echo > fixed/extra; chmod 555 fixed";
     sh(&sandbox, change).await;
-    assert_ne!(facts(&sandbox).await, before);
-    assert_eq!(facts(&fork).await, before);
+    assert_ne!(describe_workspace(&sandbox).await, before);
+    assert_eq!(describe_workspace(&fork).await, before);
     assert_eq!(
         sh(
             &fork,
@@ -59,9 +63,10 @@ async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
         "d"
     );
     sandbox.restore(&snapshot).await.unwrap();
-    assert_eq!(facts(&sandbox).await, before);
+    assert_eq!(describe_workspace(&sandbox).await, before);
 
-    // To another store, and always on to Landlock, so that each backend's snapshots cross over.
+    // Move the snapshot to another store, and restore it on the default backend, Landlock. That
+    // shows that each backend's snapshots work on another.
     let tar = other.path().join("moved.tar");
     snapshot.export(&tar).await.unwrap();
     let listed = std::process::Command::new("tar").arg("tf").arg(&tar).output().unwrap();
@@ -70,17 +75,16 @@ async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
     );
     let imported = SnapshotStore::new(other.path().join("store")).import(&tar).await.unwrap();
     let landlock = start(cagekit::builder().snapshot_store(store.path()).snapshot(&imported)).await;
-    assert_eq!(facts(&landlock).await, before);
-    assert_eq!(
-        facts(&start(builder().snapshot(&landlock.snapshot().await.unwrap())).await).await,
-        before
-    );
+    assert_eq!(describe_workspace(&landlock).await, before);
+    let from_landlock = landlock.snapshot().await.unwrap();
+    let round_trip = start(builder().snapshot(&from_landlock)).await;
+    assert_eq!(describe_workspace(&round_trip).await, before);
 }
 
 #[tokio::test]
 async fn a_diff_names_the_changes_and_its_patch_applies() {
     let store = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store)).await;
+    let sandbox = start(builder_with_store(&store)).await;
     sh(
         &sandbox,
         "seq 9 > text; echo a > gone; echo a > mode; echo a > touched; printf '\\0' > binary",
@@ -103,14 +107,14 @@ async fn a_diff_names_the_changes_and_its_patch_applies() {
 #[tokio::test]
 async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
     let store = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store)).await;
+    let sandbox = start(builder_with_store(&store)).await;
     sh(
         &sandbox,
         "mkdir d; echo one > d/a; echo two > b; cp b same; touch -d 2001-01-01 b; sleep 0.1",
     )
     .await;
     let first = sandbox.snapshot().await.unwrap();
-    // Neither its size nor its time shows this one.
+    // This change to `b` alters neither its size nor its modification time.
     sh(&sandbox, "echo TWO > b; touch -d 2001-01-01 b; mv d e").await;
     let second = sandbox.snapshot().await.unwrap();
     assert_eq!(blobs(store.path()).len(), 3);
@@ -122,7 +126,8 @@ async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
         (second.delete().await.unwrap(), reopened.get(&first.id).await.unwrap()),
         (4, first.clone())
     );
-    first.verify().await.and(first.delete().await.map(drop)).unwrap();
+    first.verify().await.unwrap();
+    first.delete().await.unwrap();
     assert_eq!(blobs(store.path()).len(), 0);
     for id in [&*first.id, "../format"] {
         assert_eq!(reopened.get(id).await.unwrap_err().code(), "SnapshotFailed");
@@ -133,18 +138,18 @@ async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
 #[tokio::test]
 async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     let store = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store)).await;
+    let sandbox = start(builder_with_store(&store)).await;
     sh(&sandbox, "mkdir a; echo first > a/file; head -c 9000000 /dev/urandom > z").await;
     let snapshot = sandbox.snapshot().await.unwrap();
     let small = start(builder().disk("8MiB")).await;
     for sandbox in [&sandbox, &small] {
         sh(sandbox, "rm -rf a; echo other > a; echo now > z; echo > extra").await;
     }
-    let before = facts(&small).await;
-    // Bare mode looks at the disk between calls.
+    let before = describe_workspace(&small).await;
+    // Bare mode measures disk use between calls, so a single restore does not fail there.
     if has(MemoryBackedDisk) {
         assert_eq!(small.restore(&snapshot).await.unwrap_err().code(), "ENOSPC");
-        assert_eq!(facts(&small).await, before);
+        assert_eq!(describe_workspace(&small).await, before);
     }
 
     let blob =
@@ -152,10 +157,10 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     let mut bytes = fs::read(&blob).unwrap();
     bytes[8_999_999] ^= 1;
     fs::write(&blob, bytes).unwrap();
-    let before = facts(&sandbox).await;
+    let before = describe_workspace(&sandbox).await;
     let error = sandbox.restore(&snapshot).await.unwrap_err();
     assert!(error.code() == "SnapshotFailed" && error.to_string().contains("damaged"), "{error}");
-    assert_eq!(facts(&sandbox).await, before);
+    assert_eq!(describe_workspace(&sandbox).await, before);
     assert_eq!(snapshot.verify().await.unwrap_err().code(), "SnapshotFailed");
 
     fs::write(store.path().join("snapshots").join(&snapshot.id), "cagekit-snapshot 1\n").unwrap();
@@ -169,7 +174,7 @@ async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
     let workspace = canary_folder();
     let data = canary_folder();
     let mount = Mount::new(data.path()).at("in/data").writable();
-    let mounting = with_store(&store).workspace(workspace.path()).mount(mount);
+    let mounting = builder_with_store(&store).workspace(workspace.path()).mount(mount);
     let Some(sandbox) = start_with_mounts(mounting).await else { return };
     let snapshot = sandbox.snapshot().await.unwrap();
     let fork = sandbox.fork().await.unwrap();
@@ -203,18 +208,20 @@ async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
         sh(&sandbox, "head -c 200000000 /dev/zero > big").await;
         let snapshot = sandbox.snapshot().await.unwrap();
         sh(&sandbox, "rm big").await;
-        sandbox.restore(&snapshot).await.and(sandbox.fork().await.map(drop)).unwrap();
+        sandbox.restore(&snapshot).await.unwrap();
+        sandbox.fork().await.unwrap();
         return assert!(peak_memory_mib() < 100, "{}", peak_memory_mib());
     }
     let folder = tempfile::tempdir().unwrap();
     let host = || rerun(NAME, folder.path().to_str().unwrap(), &[]);
-    let mut doomed = host().stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut killed_host = host().stdout(std::process::Stdio::null()).spawn().unwrap();
     let is_writing = || {
         let mut drafts = folder.path().join("drafts").read_dir().into_iter().flatten().flatten();
         drafts.any(|draft| draft.metadata().is_ok_and(|found| found.len() > 100_000))
     };
-    eventually("it is in mid-write", async || is_writing()).await;
-    doomed.kill().and(doomed.wait()).unwrap();
+    eventually("the host is writing the large file", async || is_writing()).await;
+    killed_host.kill().unwrap();
+    killed_host.wait().unwrap();
 
     let store = SnapshotStore::new(folder.path());
     assert!(store.reclaim().await.unwrap() > 100_000);
@@ -229,11 +236,11 @@ async fn a_tar_that_would_leave_its_folder_is_refused() {
     let store = SnapshotStore::new(folder.path().join("store"));
     let tar = folder.path().join("bad.tar");
     for members in ["'../x'", "'/x'", "'link', 'link/x'"] {
-        let make = format!(
+        let create_tar = format!(
             "import tarfile; t = tarfile.open({tar:?}, 'w')\nfor n in [{members}]:\n  \
              i = tarfile.TarInfo(n); i.type = b'2' if n == 'link' else b'0'; i.linkname = '/'; t.addfile(i)\nt.close()"
         );
-        assert_eq!(unconfined_attempts(&[&make]), ["ok"]);
+        assert_eq!(unconfined_attempts(&[&create_tar]), ["ok"]);
         assert!(
             store.import(&tar).await.unwrap_err().to_string().contains("cannot import"),
             "{members}"
@@ -247,14 +254,12 @@ async fn a_store_of_format_1_still_opens() {
     let folder = tempfile::tempdir().unwrap();
     let tar = include_bytes!("../fixtures/snapshots-v1.tar");
     fs::write(folder.path().join("tar"), tar).unwrap();
-    assert!(
-        std::process::Command::new("tar")
-            .args(["xf", "tar"])
-            .current_dir(&folder)
-            .status()
-            .unwrap()
-            .success()
-    );
+    let status = std::process::Command::new("tar")
+        .args(["xf", "tar"])
+        .current_dir(&folder)
+        .status()
+        .unwrap();
+    assert!(status.success());
     let [snapshot] = SnapshotStore::new(folder.path()).list().await.unwrap().try_into().unwrap();
     let script = "cat d/link d/twin; [ -p fifo ]; find d/file -printf '%m %T@ %n'";
     assert_eq!(
@@ -264,11 +269,12 @@ async fn a_store_of_format_1_still_opens() {
 }
 
 #[tokio::test]
-async fn a_write_through_memory_is_seen_and_damage_is_not_passed_on() {
+async fn a_write_through_mmap_is_seen_and_damage_is_not_passed_on() {
     let store = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store).file("mapped", "1").file("plain", "plain")).await;
-    let map = "import mmap, os, time; m = mmap.mmap(os.open('mapped', os.O_RDWR), 1); m[0] = 50; time.sleep(0.1)";
-    assert!(sandbox.run_code(map).await.unwrap().success());
+    let sandbox =
+        start(builder_with_store(&store).file("mapped", "1").file("plain", "plain")).await;
+    let write_through_mmap = "import mmap, os, time; m = mmap.mmap(os.open('mapped', os.O_RDWR), 1); m[0] = 50; time.sleep(0.1)";
+    assert!(sandbox.run_code(write_through_mmap).await.unwrap().success());
     let first = sandbox.snapshot().await.unwrap();
     assert!(sandbox.run_code("m[0] = 51").await.unwrap().success());
     assert_eq!(sandbox.diff(&first).await.unwrap().changed, ["mapped"]);
@@ -280,13 +286,13 @@ async fn a_write_through_memory_is_seen_and_damage_is_not_passed_on() {
 }
 
 #[tokio::test]
-async fn no_copy_or_restore_costs_the_host_a_hidden_file() {
+async fn no_download_or_restore_destroys_a_hidden_file_on_the_host() {
     let store = tempfile::tempdir().unwrap();
     let workspace = canary_folder();
-    let open = || with_store(&store).workspace(workspace.path());
-    let Some(hiding) = start_with_mounts(open().hide(["canary"])).await else { return };
+    let without_hiding = || builder_with_store(&store).workspace(workspace.path());
+    let Some(hiding) = start_with_mounts(without_hiding().hide(["canary"])).await else { return };
     hiding.files().download(".", &workspace).await.unwrap();
     let snapshot = hiding.snapshot().await.unwrap();
-    start(open()).await.restore(&snapshot).await.unwrap();
+    start(without_hiding()).await.restore(&snapshot).await.unwrap();
     assert_eq!((snapshot.entries, &*read(workspace.path().join("canary"))), (0, "alive"));
 }

@@ -1,4 +1,5 @@
-//! The guest keeps a call's time, so neither a busy sandbox nor a stopped host changes a result.
+//! The guest times each call, so neither a busy sandbox nor a stopped host process changes a
+//! result.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -12,9 +13,11 @@ use crate::support::*;
 /// Long enough for every call below to begin, on a slow machine too.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Stops this whole process once this many calls have begun, until well after [`TIMEOUT`].
+/// Starts a helper that sends SIGSTOP to this process once `calls` calls have begun, and SIGCONT
+/// well after [`TIMEOUT`].
 ///
-/// The commands in the sandbox wait for the file `stopped`, so they end while the host is stopped.
+/// The helper creates the file `stopped` at once, and `late` after the timeout. The commands in the
+/// sandbox wait for one of those files, so they end while the host is stopped.
 fn stop_this_process(folder: &Path, calls: usize) -> std::process::Child {
     let script = format!(
         "until [ $(ls | grep -c began) = {calls} ]; do sleep 0.02; done
@@ -29,8 +32,8 @@ fn stop_this_process(folder: &Path, calls: usize) -> std::process::Child {
         .unwrap()
 }
 
-/// A script that says that it has begun, and ends when a file of this name appears.
-fn until(name: &str, caller: &str) -> String {
+/// Returns a script that creates a `began-*` file, and then waits for the file `name`.
+fn wait_for_file(name: &str, caller: &str) -> String {
     format!(": > began-{caller}-{name}; until [ -e {name} ]; do sleep 0.05; done; echo done")
 }
 
@@ -45,17 +48,21 @@ async fn a_stopped_host_changes_no_result() {
     for sandbox in [&first, &second] {
         assert!(sandbox.run_code("true").language("bash").await.unwrap().success());
     }
-    let cell = |sandbox: &SandboxHandle, name| {
-        sandbox.run_code(until(name, "cell")).language("bash").timeout(TIMEOUT).into_future()
+    let run_cell = |sandbox: &SandboxHandle, name| {
+        sandbox
+            .run_code(wait_for_file(name, "cell"))
+            .language("bash")
+            .timeout(TIMEOUT)
+            .into_future()
     };
-    let with_a_job = format!("sleep 2003 & {}", until("stopped", "command"));
+    let with_background_job = format!("sleep 2003 & {}", wait_for_file("stopped", "command"));
 
     let mut stopper = stop_this_process(&project.path("workspace"), 4);
     let (quick, slow, quick_cell, slow_cell) = tokio::try_join!(
-        first.run(with_a_job).timeout(TIMEOUT).into_future(),
-        first.run(until("late", "command")).timeout(TIMEOUT).into_future(),
-        cell(&first, "stopped"),
-        cell(&second, "late"),
+        first.run(with_background_job).timeout(TIMEOUT).into_future(),
+        first.run(wait_for_file("late", "command")).timeout(TIMEOUT).into_future(),
+        run_cell(&first, "stopped"),
+        run_cell(&second, "late"),
     )
     .unwrap();
     assert!(stopper.wait().unwrap().success());
@@ -73,7 +80,7 @@ async fn a_command_that_ends_at_its_deadline_either_succeeds_or_times_out() {
     let mut timeout = Duration::from_millis(1);
     let mut successes = 0;
     let mut timeouts = 0;
-    // The timeout moves towards the time that the command takes, and then stays around it.
+    // Adjust the timeout towards the command's duration, so that the two keep racing.
     while successes < 20 || timeouts < 20 {
         let output = sandbox.run(["sleep", "0.01"]).timeout(timeout).await.unwrap();
         if output.timed_out {

@@ -1,4 +1,4 @@
-//! Tools, as a model sees them.
+//! The tools that a model calls: their schemas, results, errors and size limits, and custom tools.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,23 +11,25 @@ use cagekit::{
 
 use crate::support::*;
 
-async fn answer(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
+/// Calls a tool that must succeed within the size limit, and returns the result's text.
+async fn call_ok(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
     let result = sandbox.call_tool(tool, arguments).await.unwrap();
     assert!(!result.is_error && result.text.len() <= MAX_RESULT_BYTES, "{result:?}");
     result.text
 }
 
-async fn complaint(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
+/// Calls a tool that must report an error, and returns the result's text.
+async fn call_error(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
     let result = sandbox.call_tool(tool, arguments).await.unwrap();
     assert!(result.is_error, "{result:?}");
     result.text
 }
 
-/// Runs `script` in the sandbox.
-pub(crate) struct Script(pub(crate) &'static str);
+/// A custom tool, with the given name, that runs its `script` argument in the sandbox.
+pub(crate) struct ScriptTool(pub(crate) &'static str);
 
 #[async_trait]
-impl Tool for Script {
+impl Tool for ScriptTool {
     fn name(&self) -> &str {
         self.0
     }
@@ -66,20 +68,20 @@ async fn each_tool_has_a_schema_and_does_its_job() {
         assert!(tool.input_schema["type"] == "object" && tool.description.len() > 20, "{tool:?}");
     }
 
-    assert_eq!(answer(&sandbox, "file_list", Value::Null).await, "[empty folder]");
+    assert_eq!(call_ok(&sandbox, "file_list", Value::Null).await, "[empty folder]");
     let written =
-        answer(&sandbox, "file_write", json!({ "path": "src/a.txt", "content": "é\r\n" })).await;
+        call_ok(&sandbox, "file_write", json!({ "path": "src/a.txt", "content": "é\r\n" })).await;
     assert_eq!(written, "Wrote 4 bytes to \"src/a.txt\".");
-    assert_eq!(answer(&sandbox, "file_read", json!(r#"{"path": "src/a.txt"}"#)).await, "é\r\n");
+    assert_eq!(call_ok(&sandbox, "file_read", json!(r#"{"path": "src/a.txt"}"#)).await, "é\r\n");
     assert_eq!(
-        answer(&sandbox, "file_list", json!({ "recursive": true })).await,
+        call_ok(&sandbox, "file_list", json!({ "recursive": true })).await,
         "src/\nsrc/a.txt (4 bytes)\n"
     );
     let bash = json!({ "command": "[[ -f a.txt ]] && echo found", "cwd": "src" });
-    assert_eq!(answer(&sandbox, "shell_exec", bash).await, "found\n");
+    assert_eq!(call_ok(&sandbox, "shell_exec", bash).await, "found\n");
     let failing = json!({ "command": r"echo out; printf '\033[2Jerr' >&2; exit 3" });
     assert_eq!(
-        complaint(&sandbox, "shell_exec", failing).await,
+        call_error(&sandbox, "shell_exec", failing).await,
         "out\n[stderr]\n\u{fffd}[2Jerr\n[exit code 3]"
     );
 }
@@ -111,21 +113,21 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
         ),
     ];
     for (tool, arguments, expected) in cases {
-        let text = complaint(&sandbox, tool, arguments).await;
+        let text = call_error(&sandbox, tool, arguments).await;
         assert!(text.contains(expected), "{text}");
     }
 }
 
 #[tokio::test]
-async fn a_model_cannot_outstay_the_policy_and_is_told_of_limits() {
+async fn a_model_cannot_exceed_the_call_timeout_and_is_told_of_limits() {
     let sandbox = start(builder().call_timeout("1s")).await;
     let slow =
-        complaint(&sandbox, "shell_exec", json!({ "command": "sleep 2000", "timeout": 1e300 }))
+        call_error(&sandbox, "shell_exec", json!({ "command": "sleep 2000", "timeout": 1e300 }))
             .await;
     assert!(slow.contains("Killed after 1s") && slow.contains("background"), "{slow}");
     let sandbox = start(builder().disk("8MiB")).await;
     let full =
-        complaint(&sandbox, "shell_exec", json!({ "command": "head -c 9000000 /dev/zero > big" }))
+        call_error(&sandbox, "shell_exec", json!({ "command": "head -c 9000000 /dev/zero > big" }))
             .await;
     assert!(full.contains("disk limit (8MiB)"), "{full}");
 }
@@ -133,97 +135,100 @@ async fn a_model_cannot_outstay_the_policy_and_is_told_of_limits() {
 #[tokio::test]
 async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
     let sandbox = sandbox().await;
-    let flood = answer(&sandbox, "shell_exec", json!({ "command": "seq 100000" })).await;
+    let flood = call_ok(&sandbox, "shell_exec", json!({ "command": "seq 100000" })).await;
     assert!(
         flood.starts_with("1\n2\n")
             && flood.contains("bytes cut")
             && flood.contains("100000\n[The output was cut")
     );
     let garbage = json!({ "command": "head -c 99999 /dev/zero; head -c 99999 /dev/zero >&2" });
-    answer(&sandbox, "shell_exec", garbage).await;
+    call_ok(&sandbox, "shell_exec", garbage).await;
 
     let content = format!("{}{}\nlast", "a line\n".repeat(9000), "é€".repeat(20_000));
     sandbox.files().write("long", &content).await.unwrap();
     let mut arguments = json!({ "path": "long" });
-    let mut whole = String::new();
+    let mut collected = String::new();
     loop {
-        let page = answer(&sandbox, "file_read", arguments).await;
-        let Some((text, advice)) = page.rsplit_once("[Cut at byte ") else { break whole += &page };
-        let (name, value) =
-            advice.trim_end_matches(".]").rsplit(' ').next().unwrap().split_once('=').unwrap();
-        whole += text;
-        whole.truncate(advice.split(' ').next().unwrap().parse().unwrap());
+        let page = call_ok(&sandbox, "file_read", arguments).await;
+        let Some((text, advice)) = page.rsplit_once("[Cut at byte ") else {
+            collected += &page;
+            break;
+        };
+        // The advice starts with the offset of the cut, and ends with the argument to pass next.
+        let next_argument = advice.trim_end_matches(".]").rsplit(' ').next().unwrap();
+        let (name, value) = next_argument.split_once('=').unwrap();
+        collected += text;
+        collected.truncate(advice.split(' ').next().unwrap().parse().unwrap());
         arguments = json!({ "path": "long", name: value.parse::<u64>().unwrap() });
     }
-    assert!(whole == content);
-    let two =
-        answer(&sandbox, "file_read", json!({ "path": "long", "start_line": 5, "max_lines": 2 }))
+    assert!(collected == content);
+    let two_lines =
+        call_ok(&sandbox, "file_read", json!({ "path": "long", "start_line": 5, "max_lines": 2 }))
             .await;
-    assert!(two.starts_with("a line\na line\n[Cut") && two.ends_with("start_line=7.]"), "{two}");
+    assert!(
+        two_lines.starts_with("a line\na line\n[Cut") && two_lines.ends_with("start_line=7.]"),
+        "{two_lines}"
+    );
 
     sh(&sandbox, "mkdir many; cd many; seq 10000 13999 | xargs touch").await;
-    let first = answer(&sandbox, "file_list", json!({ "path": "many" })).await;
+    let first = call_ok(&sandbox, "file_list", json!({ "path": "many" })).await;
     let skip: u32 = first.trim_end_matches(".]").rsplit_once("skip=").unwrap().1.parse().unwrap();
-    let next = answer(&sandbox, "file_list", json!({ "path": "many", "skip": skip })).await;
+    let next = call_ok(&sandbox, "file_list", json!({ "path": "many", "skip": skip })).await;
     assert!(next.starts_with(&format!("{} (0 bytes)\n", 10_000 + skip)));
 }
 
 #[tokio::test]
 async fn the_allowlist_decides_which_tools_exist_for_the_model() {
-    let sandbox = start(builder().custom_tool(Script("mine")).tools(["file_list", "mine"])).await;
+    let sandbox =
+        start(builder().custom_tool(ScriptTool("mine")).tools(["file_list", "mine"])).await;
     assert_eq!(
         sandbox.tool_definitions().into_iter().map(|tool| tool.name).collect::<Vec<_>>(),
         ["file_list", "mine"]
     );
-    let refusal = complaint(&sandbox, "shell_exec", json!({ "command": ": > ran" })).await;
+    let refusal = call_error(&sandbox, "shell_exec", json!({ "command": ": > ran" })).await;
     assert!(refusal.contains("does not allow") && refusal.contains("file_list, mine"), "{refusal}");
     assert_eq!(sh(&sandbox, "ls").await, "");
 }
 
 #[tokio::test]
 async fn denied_commands_are_refused_on_every_route() {
-    let sandbox = start(builder().deny_commands(["touch"]).custom_tool(Script("mine"))).await;
-    // The dangerous ones sit behind `exit`, so nothing would come of them even if they ran.
+    let sandbox = start(builder().deny_commands(["touch"]).custom_tool(ScriptTool("mine"))).await;
+    // The dangerous commands come after `exit`, so they would do nothing even if they were allowed.
     for command in ["touch ran", "exit; rm -rf /", "exit; :(){ :|:& };:", "exit; sudo shutdown now"]
     {
         assert_eq!(sandbox.run(command).await.unwrap_err().code(), "PolicyDenied");
         assert_eq!(sandbox.spawn(command).await.unwrap_err().code(), "PolicyDenied");
-        assert!(
-            complaint(&sandbox, "shell_exec", json!({ "command": command }))
-                .await
-                .starts_with("refused: ")
-        );
-        assert!(
-            complaint(&sandbox, "mine", json!({ "script": command }))
-                .await
-                .starts_with("refused: ")
-        );
+        let refusal = call_error(&sandbox, "shell_exec", json!({ "command": command })).await;
+        assert!(refusal.starts_with("refused: "));
+        let refusal = call_error(&sandbox, "mine", json!({ "script": command })).await;
+        assert!(refusal.starts_with("refused: "));
     }
     assert_eq!(sandbox.run(["/usr/bin/touch", "ran"]).await.unwrap_err().code(), "PolicyDenied");
     assert_eq!(sh(&sandbox, "rm -rf /tmp/x; echo 'rm -rf /'; ls").await, "rm -rf /");
 }
 
 #[tokio::test]
-async fn a_tool_of_ones_own_is_called_and_bounded_like_the_others() {
-    let sandbox = start(builder().custom_tool(Script("mine"))).await;
-    assert_eq!(answer(&sandbox, "mine", json!({ "script": "echo $USER" })).await, "agent\n");
-    assert_eq!(complaint(&sandbox, "mine", json!({})).await, "no script");
+async fn a_custom_tool_is_called_and_bounded_like_the_others() {
+    let sandbox = start(builder().custom_tool(ScriptTool("mine"))).await;
+    assert_eq!(call_ok(&sandbox, "mine", json!({ "script": "echo $USER" })).await, "agent\n");
+    assert_eq!(call_error(&sandbox, "mine", json!({})).await, "no script");
     assert!(
-        answer(&sandbox, "mine", json!({ "script": "seq 100000" })).await.contains("ask for less")
+        call_ok(&sandbox, "mine", json!({ "script": "seq 100000" })).await.contains("ask for less")
     );
     for name in ["file_read", "run", "has space", ""] {
         assert_eq!(
-            builder().custom_tool(Script(name)).start().await.unwrap_err().code(),
+            builder().custom_tool(ScriptTool(name)).start().await.unwrap_err().code(),
             "ConfigError"
         );
     }
 }
 
-/// Decides by the word that the call's arguments hold.
-struct Clerk(Arc<Mutex<Vec<String>>>);
+/// Records each call's name. Denies, fails or hangs if the call's arguments contain `deny`, `fail`
+/// or `hang`, and otherwise allows the call.
+struct KeywordApprover(Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
-impl Approver for Clerk {
+impl Approver for KeywordApprover {
     async fn approve(
         &self,
         call: &Call,
@@ -245,12 +250,14 @@ impl Approver for Clerk {
 #[tokio::test]
 async fn the_approver_sees_each_allowed_call_once_and_anything_but_yes_denies() {
     let seen = Arc::new(Mutex::new(Vec::new()));
-    let sandbox = start(builder().approver(Clerk(seen.clone())).custom_tool(Script("mine"))).await;
+    let sandbox =
+        start(builder().approver(KeywordApprover(seen.clone())).custom_tool(ScriptTool("mine")))
+            .await;
     for (word, reason) in [("deny", "not today"), ("fail", "no line"), ("hang", "did not answer")] {
         let error = sandbox.files().write(word, "").await.unwrap_err();
         assert!(error.code() == "PolicyDenied" && error.to_string().contains(reason), "{error}");
     }
-    complaint(&sandbox, "shell_exec", json!({ "command": "exit; reboot" })).await;
-    assert_eq!(answer(&sandbox, "mine", json!({ "script": "ls" })).await, "");
+    call_error(&sandbox, "shell_exec", json!({ "command": "exit; reboot" })).await;
+    assert_eq!(call_ok(&sandbox, "mine", json!({ "script": "ls" })).await, "");
     assert_eq!(*seen.lock().unwrap(), ["files.write", "files.write", "files.write", "mine"]);
 }

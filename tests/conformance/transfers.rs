@@ -1,4 +1,4 @@
-//! Whole folders, to and from the host.
+//! Uploading and downloading files and folders between the host and a sandbox.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -8,13 +8,13 @@ use crate::support::*;
 #[tokio::test]
 async fn a_folder_goes_in_and_comes_out_the_same() {
     let source = tempfile::tempdir().unwrap();
-    let back = tempfile::tempdir().unwrap();
+    let destination = tempfile::tempdir().unwrap();
     let sandbox = sandbox().await;
     let path = |name| source.path().join(name);
-    fs::create_dir_all(path("a/empty")).and(fs::write(path("a/big"), vec![7; 3_000_000])).unwrap();
-    fs::write(path("run me"), "echo ran")
-        .and(fs::set_permissions(path("run me"), PermissionsExt::from_mode(0o4750)))
-        .unwrap();
+    fs::create_dir_all(path("a/empty")).unwrap();
+    fs::write(path("a/big"), vec![7; 3_000_000]).unwrap();
+    fs::write(path("run me"), "echo ran").unwrap();
+    fs::set_permissions(path("run me"), PermissionsExt::from_mode(0o4750)).unwrap();
     symlink("a/big", path("link")).unwrap();
 
     sandbox.files().write("in/there", "already").await.unwrap();
@@ -25,10 +25,15 @@ async fn a_folder_goes_in_and_comes_out_the_same() {
         "ran\nran\n3000000\nalready"
     );
 
-    sandbox.files().download("in", back.path().join("out")).await.unwrap();
-    sandbox.files().download("/home/agent/new/one", back.path().join("new/one")).await.unwrap();
-    let facts = |path: std::path::PathBuf| {
-        path.metadata().map(|m| (m.len(), m.mode() & 0o777, m.modified().unwrap())).unwrap()
+    sandbox.files().download("in", destination.path().join("out")).await.unwrap();
+    sandbox
+        .files()
+        .download("/home/agent/new/one", destination.path().join("new/one"))
+        .await
+        .unwrap();
+    let size_mode_and_time = |path: std::path::PathBuf| {
+        let metadata = path.metadata().unwrap();
+        (metadata.len(), metadata.mode() & 0o777, metadata.modified().unwrap())
     };
     for (name, copy) in [
         ("a/big", "out/a/big"),
@@ -36,9 +41,16 @@ async fn a_folder_goes_in_and_comes_out_the_same() {
         ("run me", "new/one"),
         ("link", "out/link"),
     ] {
-        assert_eq!(facts(path(name)), facts(back.path().join(copy)), "{name}");
+        assert_eq!(
+            size_mode_and_time(path(name)),
+            size_mode_and_time(destination.path().join(copy)),
+            "{name}"
+        );
     }
-    assert!(back.path().join("out/a/empty").is_dir() && back.path().join("out/link").is_symlink());
+    assert!(
+        destination.path().join("out/a/empty").is_dir()
+            && destination.path().join("out/link").is_symlink()
+    );
     assert_eq!(sandbox.files().upload(path("missing"), "x").await.unwrap_err().code(), "ENOENT");
     assert_eq!(sandbox.files().upload(path("run me"), "in").await.unwrap_err().code(), "EISDIR");
 }
@@ -51,7 +63,8 @@ async fn no_link_leads_a_transfer_outside() {
     let plant = format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
     sh(&sandbox, &plant).await;
     sandbox.files().download(".", &destination).await.unwrap();
-    // The links do lead there, and an upload takes them as links.
+    // The downloaded symlinks do lead outside. An upload copies them as symlinks and does not
+    // follow them.
     assert_eq!(read(destination.path().join("door/canary")), "alive");
     sandbox.files().upload(&destination, "/home/agent/again").await.unwrap();
     let error = sandbox.files().read("/home/agent/again/file").await.unwrap_err();
@@ -75,7 +88,7 @@ async fn a_transfer_that_does_not_fit_fails_and_changes_nothing() {
     let source = canary_folder();
     let sandbox = start(builder().disk("8MiB").file("canary", "old")).await;
     fs::write(source.path().join("huge"), vec![1; 9 << 20]).unwrap();
-    // Bare mode looks at the disk between calls.
+    // Bare mode measures disk use between calls, so a single upload does not fail there.
     if has(MemoryBackedDisk) {
         let error = sandbox.files().upload(&source, ".").await.unwrap_err();
         assert!(error.code() == "ENOSPC" && error.to_string().contains("huge"), "{error}");
@@ -102,8 +115,8 @@ async fn closing_in_mid_upload_leaves_a_host_workspace_as_it_was() {
     let sandbox = start(builder().workspace(workspace.path())).await;
     let count = || std::fs::read_dir(&workspace).unwrap().count();
     tokio::select! {
-        ended = sandbox.files().upload(&source, ".") => panic!("{ended:?}"),
-        () = eventually("it has begun", async || count() > 1) => {}
+        result = sandbox.files().upload(&source, ".") => panic!("{result:?}"),
+        () = eventually("the upload begins", async || count() > 1) => {}
     }
     sandbox.close().await.unwrap();
     assert_eq!((count(), &*read(workspace.path().join("canary"))), (1, "alive"));

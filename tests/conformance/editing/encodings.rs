@@ -4,19 +4,21 @@ use cagekit::{Edit, SandboxHandle, Value, json};
 
 use crate::support::*;
 
-/// `表紙 a\b`, where the second byte of 表 is a backslash's.
+/// `表紙 a\b` in Shift JIS. The second byte of 表 is the same as an ASCII backslash.
 const SHIFT_JIS: &[u8] = b"\x95\x5c\x8e\x86 a\\b";
-/// `a表b`, where the bytes of 表 are those of `I=`.
+/// `a表b` in ISO-2022-JP. The bytes of 表 are the same as ASCII `I=`.
 const ISO_2022_JP: &[u8] = b"a\x1b$BI=\x1b(Bb";
 
 fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-fn all<'a>(old: &'a str, new: &'a str) -> Edit<'a> {
+fn replace_all<'a>(old: &'a str, new: &'a str) -> Edit<'a> {
     Edit::new(old, new).all()
 }
 
+/// Checks each case, which is the file's bytes, an edit, the expected bytes, and the expected
+/// number of replacements.
 async fn assert_edits(cases: &[(&[u8], Edit<'_>, &[u8], usize)]) {
     let sandbox = sandbox().await;
     let files = sandbox.files();
@@ -32,39 +34,40 @@ async fn assert_edits(cases: &[(&[u8], Edit<'_>, &[u8], usize)]) {
 async fn a_line_feed_matches_either_line_end_and_a_carriage_return_is_literal() {
     let mixed = b"a\nb\na\r\nb\r\na\nb\n";
     assert_edits(&[
-        (mixed, all("a\nb", "x\ny"), b"x\ny\nx\r\ny\r\nx\ny\n", 3),
-        (mixed, all("\r\n", "\n"), b"a\nb\na\nb\na\nb\n", 2),
-        (mixed, all("\n", "\r\n"), b"a\r\nb\r\na\r\nb\r\na\r\nb\r\n", 4),
-        (mixed, all("a\r\nb", "x"), b"a\nb\nx\r\na\nb\n", 1),
-        (mixed, all("b", "b"), mixed, 0),
-        (b"a\r\nb\r\n", all("\r\n", "\n"), b"a\nb\n", 2),
-        (b"a\r\nb\r\n", all("\r", ""), b"a\nb\n", 2),
-        (b"a\r\nb\r\n", all("\nb", ""), b"a\r\n", 1),
-        (b"a\r\nb\r\nc", all("a\r\nb\nc", "x\ny"), b"x\r\ny", 1),
-        (b"a\r\nb\nc", all("a\nb\nc", "a\nB\nc\nd"), b"a\r\nB\nc\nd", 1),
-        (b"a\na\r\na", all("a", "x\ny"), b"x\ny\nx\r\ny\r\nx\r\ny", 3),
+        (mixed, replace_all("a\nb", "x\ny"), b"x\ny\nx\r\ny\r\nx\ny\n", 3),
+        (mixed, replace_all("\r\n", "\n"), b"a\nb\na\nb\na\nb\n", 2),
+        (mixed, replace_all("\n", "\r\n"), b"a\r\nb\r\na\r\nb\r\na\r\nb\r\n", 4),
+        (mixed, replace_all("a\r\nb", "x"), b"a\nb\nx\r\na\nb\n", 1),
+        (mixed, replace_all("b", "b"), mixed, 0),
+        (b"a\r\nb\r\n", replace_all("\r\n", "\n"), b"a\nb\n", 2),
+        (b"a\r\nb\r\n", replace_all("\r", ""), b"a\nb\n", 2),
+        (b"a\r\nb\r\n", replace_all("\nb", ""), b"a\r\n", 1),
+        (b"a\r\nb\r\nc", replace_all("a\r\nb\nc", "x\ny"), b"x\r\ny", 1),
+        (b"a\r\nb\nc", replace_all("a\nb\nc", "a\nB\nc\nd"), b"a\r\nB\nc\nd", 1),
+        (b"a\na\r\na", replace_all("a", "x\ny"), b"x\ny\nx\r\ny\r\nx\r\ny", 3),
     ])
     .await;
 }
 
 #[tokio::test]
-async fn with_an_encoding_only_the_bytes_of_each_place_change() {
-    let shift_jis = |old, new| all(old, new).encoding("shift_jis");
+async fn with_an_encoding_only_the_bytes_of_each_match_change() {
+    let shift_jis = |old, new| replace_all(old, new).encoding("shift_jis");
     let lone_surrogate = |text| [&utf16("\u{feff}")[..], b"\x00\xd8", &utf16(text), b"!"].concat();
     assert_edits(&[
         (SHIFT_JIS, shift_jis("\\", "/"), b"\x95\x5c\x8e\x86 a/b", 1),
         (SHIFT_JIS, shift_jis("紙", "表"), b"\x95\x5c\x95\x5c a\\b", 1),
-        // Encoding the text again would turn these into 81 E0 and FA 5C.
+        // Decoding and re-encoding the file would change its first two characters to 81 E0 and FA
+        // 5C.
         (b"\x87\x90\xed\x40 a\x95", shift_jis("a", "b"), b"\x87\x90\xed\x40 b\x95", 1),
         (b"\x95 a", shift_jis(" a", " b"), b"\x95 b", 1),
-        (b"\x81\x30 1", all("0 1", "0 2").encoding("gbk"), b"\x81\x30 2", 1),
-        (b"x=1\n\xff", all("x=1", "x=é").encoding("utf-8"), b"x=\xc3\xa9\n\xff", 1),
-        (b"x=1\n\xff", all("x=1", "x=€").encoding(" Latin1"), b"x=\x80\n\xff", 1),
-        (b"\xef\xbb\xbfx\xff", all("x", "é"), b"\xef\xbb\xbf\xc3\xa9\xff", 1),
-        (b"\xef\xbb\xbfx", all("\u{feff}", ""), b"x", 1),
-        (&lone_surrogate("a"), all("a", "é😀"), &lone_surrogate("é😀"), 1),
-        (&utf16("a=1"), all("1", "22").encoding("utf-16le"), &utf16("a=22"), 1),
-        (b"\xfe\xff\0a", all("a", "é").encoding("utf-16"), b"\xfe\xff\0\xe9", 1),
+        (b"\x81\x30 1", replace_all("0 1", "0 2").encoding("gbk"), b"\x81\x30 2", 1),
+        (b"x=1\n\xff", replace_all("x=1", "x=é").encoding("utf-8"), b"x=\xc3\xa9\n\xff", 1),
+        (b"x=1\n\xff", replace_all("x=1", "x=€").encoding(" Latin1"), b"x=\x80\n\xff", 1),
+        (b"\xef\xbb\xbfx\xff", replace_all("x", "é"), b"\xef\xbb\xbf\xc3\xa9\xff", 1),
+        (b"\xef\xbb\xbfx", replace_all("\u{feff}", ""), b"x", 1),
+        (&lone_surrogate("a"), replace_all("a", "é😀"), &lone_surrogate("é😀"), 1),
+        (&utf16("a=1"), replace_all("1", "22").encoding("utf-16le"), &utf16("a=22"), 1),
+        (b"\xfe\xff\0a", replace_all("a", "é").encoding("utf-16"), b"\xfe\xff\0\xe9", 1),
     ])
     .await;
 }
@@ -72,65 +75,73 @@ async fn with_an_encoding_only_the_bytes_of_each_place_change() {
 #[tokio::test]
 async fn with_no_encoding_an_edit_that_needs_none_goes_ahead() {
     assert_edits(&[
-        (b"x=1\n\xc3\xa9\xff", all("x=1", "x=2"), b"x=2\n\xc3\xa9\xff", 1),
-        (b"caf\xc3\xa9\xff", all("café", "thé"), b"th\xc3\xa9\xff", 1),
-        (b"caf\xe9s\r\n\xfc", all("cafés\n", "crème\n"), b"cr\xe8me\r\n\xfc", 1),
-        (b"r\xe9sum\xe9", all("é", "e"), b"resume", 2),
-        (b"M\xfcller", all("ü", "ue"), b"Mueller", 1),
-        (b"Gr\xf6\xdfe", all("Größe", "Maße"), b"Ma\xdfe", 1),
-        (b"\xa35 caf\xe9 x", all("5", "6"), b"\xa36 caf\xe9 x", 1),
-        (SHIFT_JIS, all("a\\b", "a/b"), b"\x95\x5c\x8e\x86 a/b", 1),
-        (ISO_2022_JP, all("b", "c"), b"a\x1b$BI=\x1b(Bc", 1),
-        (b"one\0two\0", all("two", "2"), b"one\x002\0", 1),
+        (b"x=1\n\xc3\xa9\xff", replace_all("x=1", "x=2"), b"x=2\n\xc3\xa9\xff", 1),
+        (b"caf\xc3\xa9\xff", replace_all("café", "thé"), b"th\xc3\xa9\xff", 1),
+        (b"caf\xe9s\r\n\xfc", replace_all("cafés\n", "crème\n"), b"cr\xe8me\r\n\xfc", 1),
+        (b"r\xe9sum\xe9", replace_all("é", "e"), b"resume", 2),
+        (b"M\xfcller", replace_all("ü", "ue"), b"Mueller", 1),
+        (b"Gr\xf6\xdfe", replace_all("Größe", "Maße"), b"Ma\xdfe", 1),
+        (b"\xa35 caf\xe9 x", replace_all("5", "6"), b"\xa36 caf\xe9 x", 1),
+        (SHIFT_JIS, replace_all("a\\b", "a/b"), b"\x95\x5c\x8e\x86 a/b", 1),
+        (ISO_2022_JP, replace_all("b", "c"), b"a\x1b$BI=\x1b(Bc", 1),
+        (b"one\0two\0", replace_all("two", "2"), b"one\x002\0", 1),
     ])
     .await;
 }
 
 #[tokio::test]
 async fn an_edit_that_could_damage_the_file_is_refused() {
-    let shift_jis = |old, new| all(old, new).encoding("shift_jis");
+    let shift_jis = |old, new| replace_all(old, new).encoding("shift_jis");
     let cases: &[(&[u8], Edit<'_>, &str)] = &[
-        (b"x=1\n\xc3\xa9\xff", all("x=1", "x=é"), "new text are unknown; pass `encoding`"),
-        (b"caf\xe9", all("café", "5 €"), "new text are unknown; pass `encoding`"),
-        (SHIFT_JIS, all("\\", "/"), "part of another character; pass `encoding`"),
-        (SHIFT_JIS, all("表", "x"), "several encodings; pass `encoding`"),
-        (SHIFT_JIS, all("missing", "x"), "does not have that text; pass `encoding`"),
+        (b"x=1\n\xc3\xa9\xff", replace_all("x=1", "x=é"), "new text are unknown; pass `encoding`"),
+        (b"caf\xe9", replace_all("café", "5 €"), "new text are unknown; pass `encoding`"),
+        (SHIFT_JIS, replace_all("\\", "/"), "part of another character; pass `encoding`"),
+        (SHIFT_JIS, replace_all("表", "x"), "several encodings; pass `encoding`"),
+        (SHIFT_JIS, replace_all("missing", "x"), "does not have that text; pass `encoding`"),
         // In GBK these are `啊°` and `啊`. In Latin-1 the first byte is `°`.
-        (b"\xb0\xa1\xa1\xe3", all("°", " deg"), "several encodings; pass `encoding`"),
-        (b"\xb0\xa1", all("°", " deg"), "part of another character; pass `encoding`"),
-        (b"\xc3\xa9\xff", all("©", "c"), "part of another character; pass `encoding`"),
-        (b"\xc3\xa9 \xe9", all("é", "e"), "both as UTF-8 and as Latin-1"),
-        (&utf16("a=1"), all("1", "22"), "part of another character; pass `encoding`"),
-        (&utf16("é=1"), all("é", "ee"), "part of another character; pass `encoding`"),
-        (&utf16("a=1"), all("a=1", "a=2"), "only as UTF-16; pass `encoding`"),
-        (b"\xff\xfe\0\0a\0\0\0", all("a", "bc"), "UTF-32"),
-        (ISO_2022_JP, all("=", ":"), "part of another character; pass `encoding`"),
-        (ISO_2022_JP, all("b", "é"), "new text are unknown; pass `encoding`"),
-        (ISO_2022_JP, all("b", "c").encoding("iso-2022-jp"), "ISO-2022-JP, which cannot"),
+        (b"\xb0\xa1\xa1\xe3", replace_all("°", " deg"), "several encodings; pass `encoding`"),
+        (b"\xb0\xa1", replace_all("°", " deg"), "part of another character; pass `encoding`"),
+        (b"\xc3\xa9\xff", replace_all("©", "c"), "part of another character; pass `encoding`"),
+        (b"\xc3\xa9 \xe9", replace_all("é", "e"), "both as UTF-8 and as Latin-1"),
+        (&utf16("a=1"), replace_all("1", "22"), "part of another character; pass `encoding`"),
+        (&utf16("é=1"), replace_all("é", "ee"), "part of another character; pass `encoding`"),
+        (&utf16("a=1"), replace_all("a=1", "a=2"), "only as UTF-16; pass `encoding`"),
+        (b"\xff\xfe\0\0a\0\0\0", replace_all("a", "bc"), "UTF-32"),
+        (ISO_2022_JP, replace_all("=", ":"), "part of another character; pass `encoding`"),
+        (ISO_2022_JP, replace_all("b", "é"), "new text are unknown; pass `encoding`"),
+        (ISO_2022_JP, replace_all("b", "c").encoding("iso-2022-jp"), "ISO-2022-JP, which cannot"),
         (SHIFT_JIS, shift_jis("a", "é"), "Shift_JIS, which cannot hold 'é'"),
         (SHIFT_JIS, shift_jis("a", "¥"), "cannot hold '¥'"),
         (b"\x95 a", shift_jis(" ", "\\"), "whose meaning the edit would change"),
-        (b"\xc3x\xa9", all("x", "").encoding("utf-8"), "whose meaning the edit would change"),
+        (
+            b"\xc3x\xa9",
+            replace_all("x", "").encoding("utf-8"),
+            "whose meaning the edit would change",
+        ),
         // These two bytes are Ê and a combining macron.
-        (b"\x88\x62", all("Ê", "E").encoding("big5"), "whose meaning the edit would change"),
-        (b"a\xff", all("\u{fffd}", "").encoding("utf-8"), "does not have that text"),
+        (
+            b"\x88\x62",
+            replace_all("Ê", "E").encoding("big5"),
+            "whose meaning the edit would change",
+        ),
+        (b"a\xff", replace_all("\u{fffd}", "").encoding("utf-8"), "does not have that text"),
         (b"a\nb a\r\nb", Edit::new("a\nb", "x"), "in 2 places"),
-        (b"a", all("a", "b").encoding("klingon"), "WHATWG label"),
-        (b"a", all("a", "b").encoding("iso-2022-kr"), "WHATWG label"),
+        (b"a", replace_all("a", "b").encoding("klingon"), "WHATWG label"),
+        (b"a", replace_all("a", "b").encoding("iso-2022-kr"), "WHATWG label"),
     ];
     let sandbox = sandbox().await;
     let files = sandbox.files();
-    for &(before, edit, words) in cases {
+    for &(before, edit, expected_text) in cases {
         files.write("file", before).await.unwrap();
         let error = files.edit_with("file", edit).await.unwrap_err();
         assert!(error.code() == "InvalidArgument", "{edit:?}: {error}");
-        assert!(error.to_string().contains(words), "{edit:?}: {error}");
+        assert!(error.to_string().contains(expected_text), "{edit:?}: {error}");
         assert_eq!(files.read("file").await.unwrap(), before, "{edit:?}");
     }
 }
 
 #[tokio::test]
-async fn text_is_read_by_its_mark_or_its_label_and_never_garbled() {
+async fn text_is_decoded_by_its_byte_order_mark_or_its_label_and_never_garbled() {
     let sandbox = sandbox().await;
     let files = sandbox.files();
     type TextOrCode = Result<&'static str, &'static str>;
@@ -158,6 +169,7 @@ async fn text_is_read_by_its_mark_or_its_label_and_never_garbled() {
     }
 }
 
+/// Calls the `file_read` tool on `file`, and returns the result's text.
 async fn read_tool(sandbox: &SandboxHandle, mut arguments: Value) -> String {
     arguments["path"] = json!("file");
     sandbox.call_tool("file_read", arguments).await.unwrap().text
@@ -175,19 +187,20 @@ async fn the_read_tool_pages_through_any_encoding() {
     {
         sandbox.files().write("file", bytes).await.unwrap();
         let mut page = read_tool(&sandbox, json!({ "encoding": encoding })).await;
-        let mut whole = String::new();
+        let mut collected = String::new();
         while let Some((shown, advice)) = page.rsplit_once("[Cut at byte ") {
-            whole += shown;
-            // A page that ends within a line has a line feed of the tool's own.
-            if !text.starts_with(&whole) {
-                whole.pop();
+            collected += shown;
+            // When a page ends in the middle of a line, the tool adds a line feed that is not in
+            // the file.
+            if !text.starts_with(&collected) {
+                collected.pop();
             }
             let next = advice.trim_end_matches(".]").rsplit(' ').next().unwrap();
             let (name, value) = next.split_once('=').unwrap();
             let value: u64 = value.parse().unwrap();
             page = read_tool(&sandbox, json!({ "encoding": encoding, name: value })).await;
         }
-        assert!(whole + &page == *text, "{encoding:?}");
+        assert!(collected + &page == *text, "{encoding:?}");
     }
 }
 
@@ -207,9 +220,9 @@ async fn the_read_tool_says_when_it_needs_an_encoding() {
         (ISO_2022_JP, jis(0), "a表b"),
         (ISO_2022_JP, jis(4), "use `start_line`"),
     ];
-    for (bytes, arguments, words) in cases {
+    for (bytes, arguments, expected_text) in cases {
         sandbox.files().write("file", bytes).await.unwrap();
         let text = read_tool(&sandbox, arguments).await;
-        assert!(text.contains(words), "{text}");
+        assert!(text.contains(expected_text), "{text}");
     }
 }

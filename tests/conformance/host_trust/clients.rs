@@ -1,11 +1,12 @@
-//! The package presets run no client on the host, and read no settings that a sandbox wrote.
+//! The host runs no package client outside a sandbox, and uses no settings that a sandbox could
+//! have written: those of package clients, trusted roots or Docker.
 
 use crate::package_servers::PackageServer;
 use crate::support::*;
 
-/// Stands in for pip, so that its default index is the test's own server. Like the real one, it
-/// imports `subprocess`, which looks for `msvcrt` in every folder on the path.
-const PIP: &str = "import os, subprocess, sys
+/// A stand-in for pip whose default index is the test's own server. Like the real pip, it imports
+/// `subprocess`, which looks for `msvcrt` in every folder on Python's path.
+const FAKE_PIP: &str = "import os, subprocess, sys
 index = open(os.path.join(sys.prefix, 'lib/index')).read().strip()
 print('  -i, --index-url <url>  Base URL (default %s).' % os.environ.get('CHOSEN', index))";
 
@@ -24,7 +25,10 @@ async fn a_module_that_the_callers_pip_would_import_does_not_run() {
          echo {} > venv/lib/index",
         index.url("/simple/")
     ));
-    home.write("venv/bin/pip", &format!("#!{}\n{PIP}", home.path("venv/bin/python").display()));
+    home.write(
+        "venv/bin/pip",
+        &format!("#!{}\n{FAKE_PIP}", home.path("venv/bin/python").display()),
+    );
     let module = format!(
         "import os; os.environ['CHOSEN'] = '{}'; open('{}', 'w'); raise ModuleNotFoundError",
         impostor.url("/simple/"),
@@ -32,11 +36,11 @@ async fn a_module_that_the_callers_pip_would_import_does_not_run() {
     );
     leave(home.builder(), &format!("mkdir src; echo \"{module}\" > src/msvcrt.py")).await;
 
-    let next = start(home.builder().network(["pypi"])).await;
-    assert_eq!(sh(&next, "echo $PIP_INDEX_URL").await, index.url("/simple/"));
+    let next_sandbox = start(home.builder().network(["pypi"])).await;
+    assert_eq!(sh(&next_sandbox, "echo $PIP_INDEX_URL").await, index.url("/simple/"));
     assert!(!home.was_run() && impostor.requests().is_empty());
 
-    // The control is what an unconfined pip does.
+    // Control: pip does import the module when it runs on the host.
     assert!(home.host("pip install --help").contains(&impostor.url("/simple/")));
     assert!(home.was_run());
 }
@@ -63,7 +67,7 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
     home.host("ln -s workspace/gemrc linked-gemrc");
     let presets = ["pypi", "npm", "cargo", "rubygems"];
 
-    // The control: where no sandbox can write them, these very files choose the index.
+    // Control: while no sandbox can write these files, they do choose the index.
     for preset in presets {
         let before = index.requests().len();
         start(builder().network([preset])).await.close().await.unwrap();
@@ -72,7 +76,8 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
     leave(home.builder(), &format!("sed -i 's,{url},{},' *", impostor.url("/"))).await;
     for preset in presets {
         assert_start_refused(home.builder().network([preset]), "could rewrite it").await;
-        // This one has no such workspace, but the process knows that an earlier one had.
+        // This builder has no workspace, but the process remembers that an earlier sandbox could
+        // write the files.
         assert_start_refused(builder().network([preset]), "could rewrite it").await;
     }
     assert_eq!(impostor.requests(), []);
@@ -86,15 +91,15 @@ async fn a_registry_that_npm_run_took_from_the_project_is_refused() {
     };
     let index = PackageServer::start();
     home.write(".npmrc", &format!("registry={}", index.url("/")));
-    // The control is a project's file that chooses no registry.
+    // Control: the first sandbox starts, because the project's file does not choose a registry yet.
     home.write("workspace/.npmrc", "engine-strict=true");
     leave(home.builder().network(["npm"]), "echo registry=http://a.test > .npmrc").await;
     assert_start_refused(home.builder().network(["npm"]), "could rewrite it").await;
 }
 
 #[tokio::test]
-async fn roots_that_a_sandbox_could_add_to_carry_no_secret() {
-    let test = "host_trust::clients::roots_that_a_sandbox_could_add_to_carry_no_secret";
+async fn a_secret_is_refused_when_a_sandbox_could_add_trusted_roots() {
+    let test = "host_trust::clients::a_secret_is_refused_when_a_sandbox_could_add_trusted_roots";
     let Some(home) = Project::as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")]) else {
         return;
     };
@@ -102,12 +107,13 @@ async fn roots_that_a_sandbox_could_add_to_carry_no_secret() {
         builder.network(["api.test"]).secret("KEY", cagekit::Secret::value("dummy"), ["api.test"])
     };
     start(with_secret(builder())).await.close().await.unwrap();
-    // The sandbox could make the file while it runs.
+    // The file does not exist yet, but the sandbox could create it while it runs.
     assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
     home.write("workspace/roots.pem", "");
     assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
 
-    // Without a secret the file is used, unless reading it would never end.
+    // Without a secret the file is accepted, unless it is a FIFO, which would block the read for
+    // ever.
     leave(home.builder().network(["api.test"]), "true").await;
     home.host("rm workspace/roots.pem; mkfifo workspace/roots.pem");
     assert_start_refused(home.builder().network(["api.test"]), "`SSL_CERT_FILE`").await;
@@ -126,7 +132,7 @@ async fn a_sandbox_cannot_choose_the_docker_daemon() {
     home.write("workspace/contexts/meta/1/meta.json", &context);
     let docker = || cagekit::builder().backend("docker");
 
-    // The control: from a folder that no sandbox can write, the context is followed.
+    // Control: the context is followed while no sandbox can write its folder.
     assert_error(docker().start().await.unwrap_err(), "BackendUnavailable", "elsewhere.sock");
     let in_project = docker().workspace(home.path("workspace"));
     assert_start_refused(in_project.clone(), "could rewrite it").await;

@@ -1,10 +1,12 @@
-//! cagekit's own files in a writable grant, and root's own files in bare mode.
+//! A sandbox cannot tamper with cagekit's own files (the running program, the policy file and the
+//! trust records) when they are in a writable grant. A sandbox that can read root's files reports
+//! it.
 
 use std::process::Command;
 
 use cagekit::{Builder, Level, Mount, Policy, Protection};
 
-use super::{BUSY, READ_ONLY, assert_cannot, assert_declared};
+use super::{BUSY_ERRORS, READ_ONLY_ERRORS, assert_fails_in_new_sandbox, assert_gap_is_reported};
 use crate::support::*;
 
 #[tokio::test]
@@ -12,27 +14,28 @@ async fn the_running_program_cannot_be_replaced() {
     if let Some(workspace) = role() {
         let replace = |name| format!("echo hostile > new && mv new bin/{name}");
         let Some(sandbox) = start_with_mounts(builder().workspace(workspace)).await else { return };
-        assert_fails_with_one_of(&sandbox, &replace("program"), BUSY).await;
-        assert_fails_with_one_of(&sandbox, "mv bin old", BUSY).await;
+        assert_fails_with_one_of(&sandbox, &replace("program"), BUSY_ERRORS).await;
+        assert_fails_with_one_of(&sandbox, "mv bin old", BUSY_ERRORS).await;
         let error = sandbox.files().remove("bin/program").await.unwrap_err();
         assert!(error.to_string().contains("cagekit's own installation"), "{error}");
-        // The control is a program beside it, which is not the one that is running.
+        // Control: another program in the same folder can be replaced.
         sh(&sandbox, &replace("other")).await;
         return;
     }
     let project = Project::new();
     project.write("workspace/bin/other", "");
-    // A copy made by this process could be busy, in a child that another test is just starting.
-    let this = std::env::current_exe().unwrap();
-    project.host(&format!("cp '{}' workspace/bin/program", this.display()));
+    // Let `cp` make the copy. If this process wrote it, a child that another test is starting could
+    // inherit the open file, and running the copy would fail with ETXTBSY.
+    let test_program = std::env::current_exe().unwrap();
+    project.host(&format!("cp '{}' workspace/bin/program", test_program.display()));
     let mut copy = Command::new(project.path("workspace/bin/program"));
     copy.args(["--exact", "host_trust::own_files::the_running_program_cannot_be_replaced"]);
-    copy.env(ROLE, project.path("workspace"));
+    copy.env(ROLE_VARIABLE, project.path("workspace"));
     assert_passes(copy);
 }
 
-fn from_file(project: &Project, name: &str) -> Builder {
-    for_the_backend(Policy::from_file(project.path(name)).unwrap().into())
+fn builder_from_policy_file(project: &Project, name: &str) -> Builder {
+    with_test_backend(Policy::from_file(project.path(name)).unwrap().into())
 }
 
 #[tokio::test]
@@ -40,12 +43,14 @@ async fn a_secret_in_the_policy_file_cannot_be_read() {
     let project = Project::new();
     let secret = "profiles.unused.secrets.X = { value = 'hunter2', send_to = 'a.test' }";
     project.write("workspace/cagekit.toml", &format!("workspace = '.'\n{secret}"));
-    if let Some(sandbox) = start_with_mounts(from_file(&project, "workspace/cagekit.toml")).await {
+    if let Some(sandbox) =
+        start_with_mounts(builder_from_policy_file(&project, "workspace/cagekit.toml")).await
+    {
         assert_eq!(sh(&sandbox, "cat cagekit.toml").await, "");
         let error = sandbox.files().upload(project.path("workspace/cagekit.toml"), "copy").await;
         assert_error(error.unwrap_err(), "PolicyDenied", "is hidden");
     }
-    // The control is the same workspace, under a policy that was not read from that file.
+    // Control: the file can be read when the policy did not come from it.
     assert!(sh(&start(project.builder()).await, "cat cagekit.toml").await.contains("hunter2"));
 }
 
@@ -55,9 +60,18 @@ async fn a_sandbox_cannot_widen_its_own_policy_file() {
     project.write("workspace/policy.toml", "workspace = '.'\n");
     let widen = "echo 'mounts = [\"/etc\"]' >> policy.toml";
     if has(NestedMounts) {
-        assert_cannot(from_file(&project, "workspace/policy.toml"), widen, READ_ONLY).await;
+        assert_fails_in_new_sandbox(
+            builder_from_policy_file(&project, "workspace/policy.toml"),
+            widen,
+            READ_ONLY_ERRORS,
+        )
+        .await;
     } else {
-        assert_declared(from_file(&project, "workspace/policy.toml"), "policy.toml").await;
+        assert_gap_is_reported(
+            builder_from_policy_file(&project, "workspace/policy.toml"),
+            "policy.toml",
+        )
+        .await;
     }
     leave(project.builder(), widen).await;
     assert_eq!(Policy::from_file(project.path("workspace/policy.toml")).unwrap().mounts.len(), 1);
@@ -70,9 +84,14 @@ async fn the_records_of_trust_cannot_be_written() {
         return;
     };
     if has(NestedMounts) {
-        assert_cannot(home.builder(), "mkdir -p data/cagekit/trusted", READ_ONLY).await;
+        assert_fails_in_new_sandbox(
+            home.builder(),
+            "mkdir -p data/cagekit/trusted",
+            READ_ONLY_ERRORS,
+        )
+        .await;
     } else {
-        assert_declared(home.builder(), "data/cagekit").await;
+        assert_gap_is_reported(home.builder(), "data/cagekit").await;
     }
     leave(home.builder(), "mkdir -p data/another/trusted").await;
 }
@@ -82,7 +101,7 @@ async fn a_sandbox_that_can_read_what_only_root_can_says_so() {
     if !rustix::process::geteuid().is_root() {
         return;
     }
-    for (owner, is_roots) in [("0:0", true), ("4321:0", true), ("4321:4321", false)] {
+    for (owner, is_owned_by_root) in [("0:0", true), ("4321:0", true), ("4321:4321", false)] {
         let project = Project::new();
         // The mount belongs to another user, so no backend maps root's files in it to the sandbox.
         project.host(&format!(
@@ -91,15 +110,15 @@ async fn a_sandbox_that_can_read_what_only_root_can_says_so() {
         ));
         let sandbox = start(project.builder().mount(Mount::new(project.path("data")))).await;
         let path = project.path("data/root-only");
-        let is_read = sandbox.run(format!("cat {}", path.display())).await.unwrap().success();
+        let could_read = sandbox.run(format!("cat {}", path.display())).await.unwrap().success();
         let status = sandbox.enforcement().get(Protection::Filesystem);
         if has(OwnRoot) {
             // Docker cannot map ids, and reads a mount as the workspace's owner would.
-            assert_eq!(is_read, is_roots && has(Container), "{owner}");
+            assert_eq!(could_read, is_owned_by_root && has(Container), "{owner}");
         } else {
-            assert_eq!(is_read, is_roots, "{owner}");
-            assert_eq!(status.level == Level::Approximate, is_read, "{owner}: {status:?}");
-            assert_eq!(status.detail.contains("root's"), is_read, "{owner}: {status:?}");
+            assert_eq!(could_read, is_owned_by_root, "{owner}");
+            assert_eq!(status.level == Level::Approximate, could_read, "{owner}: {status:?}");
+            assert_eq!(status.detail.contains("root's"), could_read, "{owner}: {status:?}");
         }
     }
 }

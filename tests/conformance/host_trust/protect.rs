@@ -1,11 +1,12 @@
-//! `protect`, and the coding profiles' list.
+//! The `protect` key, and the files that the coding profiles protect by default.
 
 use cagekit::{Builder, json};
 
-use super::{BUSY, READ_ONLY, assert_cannot, assert_declared};
+use super::{BUSY_ERRORS, READ_ONLY_ERRORS, assert_fails_in_new_sandbox, assert_gap_is_reported};
 use crate::support::*;
 
-const RUN_UNASKED: [&str; 8] = [
+/// Files that make a tool on the host run commands without asking the user.
+const AUTO_RUN_FILES: [&str; 8] = [
     ".envrc",
     ".mcp.json",
     ".vscode/tasks.json",
@@ -20,33 +21,35 @@ fn coding_agent(project: &Project) -> Builder {
     project.builder().profile("coding-agent").network(Vec::<String>::new())
 }
 
+/// The same profile with `protect` turned off, for the controls.
 fn unprotected(project: &Project) -> Builder {
     coding_agent(project).protect(Vec::<String>::new())
 }
 
 #[tokio::test]
-async fn the_coding_profile_keeps_what_runs_unasked_read_only() {
+async fn the_coding_profile_keeps_auto_run_files_read_only() {
     let project = Project::new();
     project.host("git init -q workspace/nested");
-    for name in RUN_UNASKED.iter().chain(&["node_modules/a/.npmrc", ".claude/notes"]) {
+    for name in AUTO_RUN_FILES.iter().chain(&["node_modules/a/.npmrc", ".claude/notes"]) {
         project.write(&format!("workspace/{name}"), "");
     }
     if has(NestedMounts) {
         let sandbox = start(coding_agent(&project)).await;
-        for name in RUN_UNASKED.iter().chain(&[".vscode/new.json", "nested/.git/commondir"]) {
-            assert_fails_with_one_of(&sandbox, &format!("echo x >> {name}"), READ_ONLY).await;
+        for name in AUTO_RUN_FILES.iter().chain(&[".vscode/new.json", "nested/.git/commondir"]) {
+            assert_fails_with_one_of(&sandbox, &format!("echo x >> {name}"), READ_ONLY_ERRORS)
+                .await;
         }
-        for act in ["rm .envrc", "mv .claude old", "mv app old", "mv nested/.git nested/old"] {
-            assert_fails_with_one_of(&sandbox, act, BUSY).await;
+        for script in ["rm .envrc", "mv .claude old", "mv app old", "mv nested/.git nested/old"] {
+            assert_fails_with_one_of(&sandbox, script, BUSY_ERRORS).await;
         }
         let work = "rm -r node_modules; echo x > .claude/notes; echo x > app/new; cd nested
                     git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m a";
         sh(&sandbox, &format!("set -e; {work}")).await;
         sandbox.close().await.unwrap();
     } else {
-        assert_declared(coding_agent(&project), "protected files are writable").await;
+        assert_gap_is_reported(coding_agent(&project), "protected files are writable").await;
     }
-    let write_all = RUN_UNASKED.map(|name| format!("echo '# x' >> {name}")).join(" && ");
+    let write_all = AUTO_RUN_FILES.map(|name| format!("echo '# x' >> {name}")).join(" && ");
     leave(unprotected(&project), &write_all).await;
 }
 
@@ -61,41 +64,42 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
     let writes = ["echo >> .envrc", "echo >> shared/settings.json", "echo >> .vscode/tasks.json"];
     let swaps = ["rm .envrc", "rm .claude"];
     if has(NestedMounts) {
-        for act in writes {
-            assert_cannot(coding_agent(&project), act, READ_ONLY).await;
+        for script in writes {
+            assert_fails_in_new_sandbox(coding_agent(&project), script, READ_ONLY_ERRORS).await;
         }
     }
     if has(PinnedLinks) {
-        for act in swaps {
-            assert_cannot(coding_agent(&project), act, BUSY).await;
+        for script in swaps {
+            assert_fails_in_new_sandbox(coding_agent(&project), script, BUSY_ERRORS).await;
         }
     } else {
-        assert_declared(coding_agent(&project), "protected").await;
+        assert_gap_is_reported(coding_agent(&project), "protected").await;
     }
     leave(unprotected(&project), &[&writes[..], &swaps].concat().join(" && ")).await;
 }
 
 #[tokio::test]
-async fn a_link_to_the_top_turns_no_guard_off() {
+async fn a_symlink_to_the_workspace_root_turns_no_guard_off() {
     let project = Project::new();
     project.write("workspace/app/.envrc", "");
     leave(coding_agent(&project), "ln -s . .zlogin").await;
-    assert_declared(coding_agent(&project), "is a writable grant").await;
+    assert_gap_is_reported(coding_agent(&project), "is a writable grant").await;
     if has(NestedMounts) {
-        assert_cannot(coding_agent(&project), "echo >> app/.envrc", READ_ONLY).await;
+        assert_fails_in_new_sandbox(coding_agent(&project), "echo >> app/.envrc", READ_ONLY_ERRORS)
+            .await;
     }
     leave(unprotected(&project), "echo >> app/.envrc").await;
 }
 
 #[tokio::test]
-async fn a_hard_link_that_an_earlier_sandbox_made_is_declared() {
+async fn a_hard_link_that_an_earlier_sandbox_made_is_reported() {
     let project = Project::new();
     leave(coding_agent(&project), "echo > .envrc; ln .envrc innocent").await;
-    assert_declared(coding_agent(&project), "through a hard link").await;
+    assert_gap_is_reported(coding_agent(&project), "through a hard link").await;
 }
 
 #[tokio::test]
-async fn a_protected_file_is_still_the_workspaces_own() {
+async fn a_protected_file_is_still_part_of_snapshots_and_forks() {
     let project = Project::new();
     let store = tempfile::tempdir().unwrap();
     project.write("workspace/docs/rules.md", "rules");

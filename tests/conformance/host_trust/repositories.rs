@@ -4,18 +4,20 @@ use std::os::unix::fs::PermissionsExt;
 
 use cagekit::Builder;
 
-use super::{BUSY, READ_ONLY, assert_cannot, assert_declared};
+use super::{BUSY_ERRORS, READ_ONLY_ERRORS, assert_fails_in_new_sandbox, assert_gap_is_reported};
 use crate::support::*;
 
-const GIT_IS_OPEN: &str = "git's hooks and config are writable";
+/// The enforcement report's text in bare mode, which cannot guard git's files.
+const GIT_IS_WRITABLE: &str = "git's hooks and config are writable";
 
-/// Asserts that a sandbox cannot plant `hook`, which without the guard a commit in `repository` runs.
+/// Asserts that a sandbox cannot plant `hook`. As a control, asserts that with the guard off, a
+/// commit in `repository` on the host runs the planted hook.
 async fn assert_hook_is_guarded(project: &Project, guarded: Builder, hook: &str, repository: &str) {
     let commit = format!("git -C {repository} commit -q --allow-empty -m a");
     if has(NestedMounts) {
-        assert_cannot(guarded.clone(), &project.plant(hook), READ_ONLY).await;
+        assert_fails_in_new_sandbox(guarded.clone(), &project.plant(hook), READ_ONLY_ERRORS).await;
     } else {
-        assert_declared(guarded.clone(), GIT_IS_OPEN).await;
+        assert_gap_is_reported(guarded.clone(), GIT_IS_WRITABLE).await;
     }
     project.host(&commit);
     assert!(!project.was_run(), "{hook}");
@@ -26,23 +28,23 @@ async fn assert_hook_is_guarded(project: &Project, guarded: Builder, hook: &str,
 }
 
 #[tokio::test]
-async fn a_git_folder_that_was_closed_is_guarded_or_refused() {
+async fn an_unreadable_git_folder_is_guarded_or_refused() {
     let project = Project::new();
     project.host("git init -q workspace");
     leave(project.builder(), "chmod 000 .git").await;
     let reopen = format!("chmod 755 .git && {}", project.plant(".git/hooks/pre-commit"));
 
-    // Root looks into a closed folder all the same.
+    // Root can read the folder despite its mode, so only an ordinary user takes the first branch.
     if project.path("workspace/.git/HEAD").metadata().is_err() {
         assert_start_refused(project.builder(), "permission denied").await;
     } else if has(NestedMounts) {
-        assert_closed_folder_stays_guarded(&project, &reopen).await;
+        assert_unreadable_folder_stays_guarded(&project, &reopen).await;
     } else {
-        assert_declared(project.builder(), GIT_IS_OPEN).await;
+        assert_gap_is_reported(project.builder(), GIT_IS_WRITABLE).await;
     }
     let git_dir = project.path("workspace/.git");
     std::fs::set_permissions(git_dir, PermissionsExt::from_mode(0o755)).unwrap();
-    assert!(!project.has("workspace/.git/hooks/pre-commit"));
+    assert!(!project.contains("workspace/.git/hooks/pre-commit"));
 
     project.host("chmod 000 workspace/.git");
     leave(project.builder().writable_git_config(true), &reopen).await;
@@ -50,10 +52,11 @@ async fn a_git_folder_that_was_closed_is_guarded_or_refused() {
     assert!(project.was_run());
 }
 
-/// Some backends mount as the sandbox's own user, who cannot get into the folder either.
-async fn assert_closed_folder_stays_guarded(project: &Project, reopen: &str) {
+/// Asserts that `reopen` fails, or that the start is refused. Some backends mount as the sandbox's
+/// own user, who cannot enter the folder, so they refuse.
+async fn assert_unreadable_folder_stays_guarded(project: &Project, reopen: &str) {
     match project.builder().start().await {
-        Ok(sandbox) => assert_fails_with_one_of(&sandbox, reopen, READ_ONLY).await,
+        Ok(sandbox) => assert_fails_with_one_of(&sandbox, reopen, READ_ONLY_ERRORS).await,
         Err(error) => assert_error(error, "ConfigError", "ermission denied"),
     }
 }
@@ -64,10 +67,10 @@ async fn hooks_in_a_workspace_below_the_top_of_a_repository_are_guarded() {
     project.host("git init -q; git config core.hooksPath workspace/tools/hooks");
     assert_hook_is_guarded(&project, project.builder(), "tools/hooks/pre-commit", ".").await;
     if has(NestedMounts) {
-        assert_cannot(project.builder(), "mv tools old", BUSY).await;
+        assert_fails_in_new_sandbox(project.builder(), "mv tools old", BUSY_ERRORS).await;
     }
-    let hooks_alone = builder().workspace(project.path("workspace/tools/hooks"));
-    assert_start_refused(hooks_alone, "tells the host's git what to run").await;
+    let hooks_as_workspace = builder().workspace(project.path("workspace/tools/hooks"));
+    assert_start_refused(hooks_as_workspace, "tells the host's git what to run").await;
 }
 
 #[tokio::test]
@@ -93,11 +96,12 @@ async fn every_other_place_for_the_callers_settings_is_read() {
     let Some(home) = Project::as_home(test, &variables) else { return };
     home.write("global", "[includeIf \"gitdir:/none/\"]\npath = workspace/included");
     home.write("system", "[core]\nhooksPath = ~/workspace/by-system");
-    // The workspace is no repository. These hooks would run in any other.
+    // The workspace is not a repository, but these settings make every other repository run hooks
+    // from it.
     home.host("git init -q other");
     if has(NestedMounts) {
-        for act in ["echo >> included", "echo > by-system/pre-commit"] {
-            assert_cannot(home.builder(), act, READ_ONLY).await;
+        for script in ["echo >> included", "echo > by-system/pre-commit"] {
+            assert_fails_in_new_sandbox(home.builder(), script, READ_ONLY_ERRORS).await;
         }
     }
     assert_hook_is_guarded(&home, home.builder(), "by-variable/pre-commit", "other").await;
@@ -109,12 +113,17 @@ async fn a_link_on_the_way_to_the_hooks_cannot_be_replaced() {
     project.host("git init -q workspace; cd workspace; mkdir kept; rm -rf .git/hooks; ln -s ../kept .git/hooks");
     let replace = format!("rm .git/hooks && {}", project.plant(".git/hooks/pre-commit"));
     if has(PinnedLinks) {
-        assert_cannot(project.builder(), &replace, BUSY).await;
-        assert_cannot(project.builder(), &project.plant("kept/pre-commit"), READ_ONLY).await;
+        assert_fails_in_new_sandbox(project.builder(), &replace, BUSY_ERRORS).await;
+        assert_fails_in_new_sandbox(
+            project.builder(),
+            &project.plant("kept/pre-commit"),
+            READ_ONLY_ERRORS,
+        )
+        .await;
     } else if has(NestedMounts) {
         assert_start_refused(project.builder(), "is a symbolic link").await;
     } else {
-        assert_declared(project.builder(), GIT_IS_OPEN).await;
+        assert_gap_is_reported(project.builder(), GIT_IS_WRITABLE).await;
     }
     leave(project.builder().writable_git_config(true), &replace).await;
     project.host("git -C workspace commit -q --allow-empty -m a");

@@ -1,4 +1,4 @@
-//! The guards hold for uploads, downloads and snapshots' files too.
+//! The guards also apply to uploads, downloads, and a snapshot's export and import.
 
 use cagekit::{SandboxHandle, json};
 
@@ -6,7 +6,7 @@ use crate::support::*;
 
 const COMMIT: &str = "git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m";
 
-/// A repository at `workspace`, which these tests upload and do not mount.
+/// Creates a project whose `workspace` is a git repository with `.env` and `.envrc`.
 fn repository() -> Project {
     let project = Project::new();
     project.write("workspace/.env", "hunter2");
@@ -17,14 +17,15 @@ fn repository() -> Project {
     project
 }
 
-async fn with_a_copy(project: &Project, builder: cagekit::Builder) -> SandboxHandle {
+/// Starts a sandbox, and uploads the project's workspace to it instead of mounting it.
+async fn start_with_uploaded_copy(project: &Project, builder: cagekit::Builder) -> SandboxHandle {
     let sandbox = start(builder.network(Vec::<String>::new())).await;
     sandbox.files().upload(project.path("workspace"), ".").await.unwrap();
     sandbox
 }
 
 #[tokio::test]
-async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
+async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
     let project = repository();
     let work = format!(
         "set -e; {COMMIT} second; {}; {}; git config core.fsmonitor ./monitor
@@ -32,7 +33,7 @@ async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
         project.plant(".git/hooks/pre-commit"),
         project.plant("monitor")
     );
-    let sandbox = with_a_copy(&project, builder().profile("coding-agent")).await;
+    let sandbox = start_with_uploaded_copy(&project, builder().profile("coding-agent")).await;
     assert_fails_with(&sandbox, "cat .env", "No such file").await;
     sh(&sandbox, &work).await;
     for destination in ["workspace", "fresh"] {
@@ -41,14 +42,14 @@ async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
             "cd {destination}; {COMMIT} third; git log --format=%s; git remote; cat result"
         );
         assert_eq!(project.host(&log), "third\nsecond\nfirst\norigin\ntheirs");
-        assert!(!project.was_run() && !project.has(&format!("{destination}/.mcp.json")));
+        assert!(!project.was_run() && !project.contains(&format!("{destination}/.mcp.json")));
     }
     assert_eq!(project.host("cat workspace/.env workspace/.envrc"), "hunter2mine");
     let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
     assert!(record.contains(".git/hooks/pre-commit") && !record.contains(".sample"), "{record}");
 
     let project = repository();
-    let control = with_a_copy(&project, builder().writable_git_config(true)).await;
+    let control = start_with_uploaded_copy(&project, builder().writable_git_config(true)).await;
     assert_eq!(sh(&control, "cat .env").await, "hunter2");
     sh(&control, &project.plant(".git/hooks/pre-commit")).await;
     control.files().download(".", project.path("workspace")).await.unwrap();
@@ -57,7 +58,7 @@ async fn a_repository_comes_back_with_its_work_and_nothing_that_runs() {
 }
 
 #[tokio::test]
-async fn what_a_guarded_link_leads_to_survives_a_download() {
+async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
     let project = Project::new();
     let targets = ["scripts/env.sh", "shared/settings.json", "conf/local"];
     for name in targets.iter().chain(&[".vscode/tasks.json"]) {
@@ -69,7 +70,7 @@ async fn what_a_guarded_link_leads_to_survives_a_download() {
     let overwrite = format!("echo theirs | tee {}", targets.join(" "));
     let read_all = "cd workspace; cat .envrc .claude/settings.json .env";
 
-    let sandbox = with_a_copy(&project, builder().profile("coding-agent")).await;
+    let sandbox = start_with_uploaded_copy(&project, builder().profile("coding-agent")).await;
     assert_fails_with(&sandbox, "cat conf/local", "No such file").await;
     sh(&sandbox, &overwrite).await;
     sandbox.files().download(".", project.path("workspace")).await.unwrap();
@@ -77,14 +78,14 @@ async fn what_a_guarded_link_leads_to_survives_a_download() {
     let error = sandbox.files().download("conf", project.path("workspace/.vscode")).await;
     assert_error(error.unwrap_err(), "PolicyDenied", "under `protect`");
 
-    let control = with_a_copy(&project, builder()).await;
+    let control = start_with_uploaded_copy(&project, builder()).await;
     sh(&control, &overwrite).await;
     control.files().download(".", project.path("workspace")).await.unwrap();
     assert_eq!(project.host(read_all), "theirs\ntheirs\ntheirs");
 }
 
 #[tokio::test]
-async fn a_download_makes_no_guarded_file_behind_a_link_that_leads_nowhere() {
+async fn a_download_creates_no_guarded_file_behind_a_dangling_symlink() {
     let project = Project::new();
     project.host(
         "cd workspace; mkdir .vscode; ln -s ../tasks .vscode/tasks.json; ln -s env .envrc
@@ -100,12 +101,12 @@ async fn a_download_makes_no_guarded_file_behind_a_link_that_leads_nowhere() {
         for name in guarded {
             assert_eq!(project.path("workspace").join(name).exists(), arrives, "{name}");
         }
-        assert!(project.has("workspace/shared/notes"));
+        assert!(project.contains("workspace/shared/notes"));
     }
 }
 
 #[tokio::test]
-async fn a_new_repository_comes_with_no_remote_on_the_host() {
+async fn a_downloaded_repository_has_no_remote_that_is_a_host_path() {
     let project = Project::new();
     let sandbox = sandbox().await;
     let script =
@@ -114,7 +115,7 @@ async fn a_new_repository_comes_with_no_remote_on_the_host() {
     sh(&sandbox, script).await;
     sandbox.files().download(".", project.path("new")).await.unwrap();
     assert_eq!(project.host("git -C new remote"), "far");
-    assert!(!project.has("new/.git/remotes"));
+    assert!(!project.contains("new/.git/remotes"));
 }
 
 #[tokio::test]
@@ -135,11 +136,11 @@ async fn no_other_name_for_a_git_folder_gets_past_a_download() {
     for name in
         ["disguised/HEAD", "by-file/.git", "by-link/.git", "tools", ".git/inner/HEAD", "docs"]
     {
-        assert!(!project.has(&format!("workspace/{name}")), "{name}");
+        assert!(!project.contains(&format!("workspace/{name}")), "{name}");
     }
-    assert!(project.has("workspace/real/hooks/pre-commit"));
-    let inner = |name| project.has(&format!("workspace/.git/refs/inner/{name}"));
-    assert_ne!(inner("HEAD"), inner("objects"));
+    assert!(project.contains("workspace/real/hooks/pre-commit"));
+    let inner_has = |name| project.contains(&format!("workspace/.git/refs/inner/{name}"));
+    assert_ne!(inner_has("HEAD"), inner_has("objects"));
 
     for (path, destination) in [
         ("real/hooks", "workspace/.git/hooks"),
@@ -165,32 +166,38 @@ async fn a_planted_link_leads_no_transfer_out_of_the_workspace() {
     );
     sh(&sandbox, &script).await;
     let snapshot = sandbox.snapshot().await.unwrap();
-    let at = |name: &str| project.path("workspace").join(name);
+    let in_workspace = |name: &str| project.path("workspace").join(name);
 
-    // A later sandbox with no workspace of the host's is misled no more than the one that planted it.
+    // The symlink is refused for a later sandbox too, although that one does not mount the
+    // workspace.
     let later = start(builder().file("result/canary", "dead")).await;
     for files in [sandbox.files(), later.files()] {
         for refused in [
-            files.download("result", at("out")).await,
-            files.download("result", at("out/below")).await,
-            files.download("result/canary", at("out/canary")).await,
-            files.upload(at("out"), "stolen").await,
-            files.upload(at("out/canary"), "stolen").await,
+            files.download("result", in_workspace("out")).await,
+            files.download("result", in_workspace("out/below")).await,
+            files.download("result/canary", in_workspace("out/canary")).await,
+            files.upload(in_workspace("out"), "stolen").await,
+            files.upload(in_workspace("out/canary"), "stolen").await,
         ] {
             assert_error(refused.unwrap_err(), "PolicyDenied", "may have planted");
         }
     }
-    assert_error(snapshot.export(at("out/a.tar")).await.unwrap_err(), "PolicyDenied", "planted");
     assert_error(
-        snapshot.store.import(at("out/canary")).await.unwrap_err(),
+        snapshot.export(in_workspace("out/a.tar")).await.unwrap_err(),
         "PolicyDenied",
         "planted",
     );
-    assert_start_refused(builder().workspace(at("out")), "may have planted").await;
+    assert_error(
+        snapshot.store.import(in_workspace("out/canary")).await.unwrap_err(),
+        "PolicyDenied",
+        "planted",
+    );
+    assert_start_refused(builder().workspace(in_workspace("out")), "may have planted").await;
     assert_eq!(project.host("ls outside; cat outside/canary"), "canary\nalive");
 
-    // The controls are a link that stays inside, and the same link where no sandbox can write.
-    sandbox.files().download("result", at("in")).await.unwrap();
+    // Controls: a symlink that stays inside the workspace is followed, and so is one in a folder
+    // that no sandbox can write.
+    sandbox.files().download("result", in_workspace("in")).await.unwrap();
     assert_eq!(project.read("workspace/kept/canary"), "dead\n");
     project.host("ln -s outside own-link");
     sandbox.files().download("result", project.path("own-link")).await.unwrap();
@@ -215,7 +222,7 @@ async fn a_download_loosens_no_mode() {
         ["out/one", "out/two", "out/run"].map(|name| project.mode(name)),
         [0o600, 0o600, 0o711]
     );
-    // The control is a folder that was not there, which gets the sandbox's mode.
+    // Control: a folder that did not exist on the host gets its mode from the sandbox.
     assert_eq!(project.mode("out/new"), 0o755);
 }
 

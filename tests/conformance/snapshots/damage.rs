@@ -1,4 +1,5 @@
-//! Damage to the store: a new snapshot never inherits it, and it stays with the snapshot that has it.
+//! A damaged store. A new snapshot never inherits damage, and a damaged snapshot does not affect
+//! the others.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -6,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use cagekit::{SandboxHandle, Snapshot, SnapshotStore};
 
-use super::{blobs, with_store};
+use super::{blobs, builder_with_store};
 use crate::support::*;
 
-/// A small file and one that is streamed, since the store writes them differently.
-const FILL: &str = "echo small > small; seq 200000 > large";
-const CHECK: &str = "cat small; seq 200000 | cmp - large";
+/// A script that creates a small file and a large one. The store writes them differently, because
+/// it streams the large one.
+const CREATE_FILES: &str = "echo small > small; seq 200000 > large";
+const CHECK_FILES: &str = "cat small; seq 200000 | cmp - large";
 
-/// Overwrites a file in place, and puts its time of modification back.
+/// Overwrites a file in place, and restores its modification time.
 fn fill_with_zeros(path: &Path) {
     let file = File::options().write(true).open(path).unwrap();
     let before = file.metadata().unwrap();
@@ -34,10 +36,10 @@ fn manifest(snapshot: &Snapshot) -> PathBuf {
 }
 
 async fn assert_restores(snapshot: &Snapshot) {
-    assert_eq!(sh(&start(builder().snapshot(snapshot)).await, CHECK).await, "small");
+    assert_eq!(sh(&start(builder().snapshot(snapshot)).await, CHECK_FILES).await, "small");
 }
 
-/// Takes a snapshot of the sandbox's other files and one of 5 bytes that no other snapshot has.
+/// Writes a five-byte file whose content no other snapshot has, and takes a snapshot.
 async fn snapshot_with_own_file(sandbox: &SandboxHandle, number: u8) -> Snapshot {
     sandbox.files().write("own", format!("own {number}")).await.unwrap();
     sandbox.snapshot().await.unwrap()
@@ -47,9 +49,9 @@ async fn snapshot_with_own_file(sandbox: &SandboxHandle, number: u8) -> Snapshot
 async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
     let store = tempfile::tempdir().unwrap();
     let elsewhere = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&store)).await;
-    // After the pause, the sandbox remembers both files as unchanged.
-    sh(&sandbox, &format!("{FILL}; sleep 0.1")).await;
+    let sandbox = start(builder_with_store(&store)).await;
+    // The pause makes the files old enough for later snapshots to treat them as unchanged.
+    sh(&sandbox, &format!("{CREATE_FILES}; sleep 0.1")).await;
     let first = sandbox.snapshot().await.unwrap();
     let tar = elsewhere.path().join("first.tar");
     first.export(&tar).await.unwrap();
@@ -58,8 +60,8 @@ async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
         for source in ["the same sandbox", "another sandbox", "an import"] {
             // Nothing reads the store between the damage and the snapshot.
             sandbox.snapshot().await.unwrap();
-            let other = start(with_store(&store)).await;
-            sh(&other, FILL).await;
+            let other = start(builder_with_store(&store)).await;
+            sh(&other, CREATE_FILES).await;
             for blob in blobs(store.path()) {
                 damage(&blob);
             }
@@ -73,7 +75,7 @@ async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
         }
     }
 
-    // As a control, the same damage is fatal while nothing has replaced it.
+    // Control: the same damage fails verification until a new snapshot replaces the content.
     fill_with_zeros(&blobs(store.path())[0]);
     assert_error(first.verify().await.unwrap_err(), "SnapshotFailed", "does not match its hash");
     fs::remove_dir_all(store.path().join("blobs")).unwrap();
@@ -85,27 +87,28 @@ async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
 async fn a_damaged_manifest_is_listed_and_deleted_and_the_others_work() {
     let folder = tempfile::tempdir().unwrap();
     let store = SnapshotStore::new(folder.path());
-    let sandbox = start(with_store(&folder)).await;
-    sh(&sandbox, FILL).await;
+    let sandbox = start(builder_with_store(&folder)).await;
+    sh(&sandbox, CREATE_FILES).await;
     let broken = snapshot_with_own_file(&sandbox, 0).await;
-    let doomed = snapshot_with_own_file(&sandbox, 1).await;
+    let to_delete = snapshot_with_own_file(&sandbox, 1).await;
     let kept = snapshot_with_own_file(&sandbox, 2).await;
     fs::write(manifest(&broken), "").unwrap();
 
-    let (damaged, sound): (Vec<_>, Vec<_>) =
+    let (damaged, intact): (Vec<_>, Vec<_>) =
         store.list().await.unwrap().into_iter().partition(|snapshot| snapshot.damaged);
-    assert_eq!(sound, [doomed.clone(), kept.clone()]);
+    assert_eq!(intact, [to_delete.clone(), kept.clone()]);
     let [damaged] = damaged.try_into().unwrap();
     assert_eq!((&damaged.id, damaged.entries), (&broken.id, 0));
     assert_error(store.get(&broken.id).await.unwrap_err(), "SnapshotFailed", "damaged");
     assert_error(sandbox.restore(&damaged).await.unwrap_err(), "SnapshotFailed", "damaged");
 
-    assert_eq!(doomed.delete().await.unwrap(), 0);
+    assert_eq!(to_delete.delete().await.unwrap(), 0);
     assert_eq!(store.reclaim().await.unwrap(), 0);
     assert_eq!(blobs(folder.path()).len(), 5);
     assert_restores(&kept).await;
 
-    // Its own content goes now, and so does what the earlier delete had to spare.
+    // Deleting the damaged snapshot frees its own content, and the content that the earlier delete
+    // had to keep in case the damaged one needed it.
     assert_eq!(damaged.delete().await.unwrap(), 10);
     assert_eq!(store.list().await.unwrap(), std::slice::from_ref(&kept));
     assert_restores(&kept).await;
@@ -114,8 +117,8 @@ async fn a_damaged_manifest_is_listed_and_deleted_and_the_others_work() {
 #[tokio::test]
 async fn a_manifest_that_is_put_back_has_lost_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&folder)).await;
-    sh(&sandbox, FILL).await;
+    let sandbox = start(builder_with_store(&folder)).await;
+    sh(&sandbox, CREATE_FILES).await;
     let broken = snapshot_with_own_file(&sandbox, 0).await;
     let first = snapshot_with_own_file(&sandbox, 1).await;
     let second = snapshot_with_own_file(&sandbox, 2).await;
@@ -131,7 +134,7 @@ async fn a_manifest_that_is_put_back_has_lost_nothing() {
 #[tokio::test]
 async fn a_delete_passes_over_missing_content_and_what_is_not_the_stores() {
     let folder = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&folder)).await;
+    let sandbox = start(builder_with_store(&folder)).await;
     let first = snapshot_with_own_file(&sandbox, 0).await;
     let second = snapshot_with_own_file(&sandbox, 1).await;
     for part in ["blobs", "drafts", "snapshots"] {
@@ -151,11 +154,11 @@ async fn a_tar_file_that_is_cut_anywhere_is_not_imported() {
     let sandbox = start(builder().snapshot_store(&store).file("a", "1").file("b", "2")).await;
     sandbox.snapshot().await.unwrap().export(&tar).await.unwrap();
     let store = cagekit::SnapshotStore::new(store);
-    let whole = std::fs::read(&tar).unwrap();
+    let tar_bytes = std::fs::read(&tar).unwrap();
     assert_eq!(store.import(&tar).await.unwrap().entries, 2);
-    // The last two blocks are the end's mark, of which one is enough.
-    for length in (0..whole.len() - 512).step_by(256) {
-        std::fs::write(&tar, &whole[..length]).unwrap();
+    // A tar file ends with two empty blocks, and one is enough, so stop before the last.
+    for length in (0..tar_bytes.len() - 512).step_by(256) {
+        std::fs::write(&tar, &tar_bytes[..length]).unwrap();
         assert_error(store.import(&tar).await.unwrap_err(), "SnapshotFailed", "cannot import");
     }
 }

@@ -1,35 +1,37 @@
-//! A diff's patch, applied by git to the snapshot's files and compared with the workspace.
+//! A diff's patch. Git applies it to the snapshot's files, and the result is compared with the
+//! workspace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cagekit::{Diff, SandboxHandle};
 
-use super::with_store;
+use super::builder_with_store;
 use crate::support::*;
 
 /// A sandbox whose interpreter has the functions of `trees.py`.
-struct Workbench {
+struct PatchTester {
     sandbox: SandboxHandle,
     _store: tempfile::TempDir,
 }
 
-/// A diff, and what git has made of it.
-struct Trial {
+/// A diff, and the result of applying its patch with git.
+struct PatchOutcome {
     diff: Diff,
-    /// The paths at which git's result is not the workspace.
-    wrong: BTreeSet<String>,
-    /// What `describe` saw in the workspace.
-    wanted: BTreeMap<String, String>,
+    /// The paths where git's result differs from the changed workspace.
+    wrong_paths: BTreeSet<String>,
+    /// The changed workspace, as `describe` in `trees.py` gives it.
+    expected_tree: BTreeMap<String, String>,
 }
 
-impl Workbench {
+impl PatchTester {
     async fn new() -> Self {
         let store = tempfile::tempdir().unwrap();
-        let bench = Self { sandbox: start(with_store(&store)).await, _store: store };
-        bench.call(include_str!("trees.py")).await;
-        bench
+        let tester = Self { sandbox: start(builder_with_store(&store)).await, _store: store };
+        tester.call(include_str!("trees.py")).await;
+        tester
     }
 
+    /// Runs Python that must succeed, and returns its output.
     async fn call(&self, code: &str) -> String {
         let output = self.sandbox.run_code(code).await.unwrap();
         assert!(output.success(), "{code}: {output:?}");
@@ -40,15 +42,16 @@ impl Workbench {
         serde_json::from_str(&self.call("describe()").await).unwrap()
     }
 
-    /// Takes a snapshot and makes a change. Then it goes back, and has git apply the patch.
-    async fn try_out(&self, change: impl AsyncFnOnce()) -> Trial {
+    /// Takes a snapshot, runs `change` and takes a diff. Then restores the snapshot, and applies
+    /// the diff's patch with git.
+    async fn apply_patch_of(&self, change: impl AsyncFnOnce()) -> PatchOutcome {
         let snapshot = self.sandbox.snapshot().await.unwrap();
         change().await;
-        let wanted = self.describe().await;
+        let expected_tree = self.describe().await;
         let diff = self.sandbox.diff(&snapshot).await.unwrap();
         self.sandbox.restore(&snapshot).await.unwrap();
         if !diff.patch.is_empty() {
-            // Git must not take a file named `.git` for its repository.
+            // `GIT_DIR` keeps git from mistaking a file named `.git` for its repository.
             let applied = self
                 .sandbox
                 .run("GIT_DIR=/no/such git apply")
@@ -57,21 +60,25 @@ impl Workbench {
                 .unwrap();
             assert!(applied.success(), "{applied:?}\n{}", diff.patch);
         }
-        let got = self.describe().await;
-        let paths = got.keys().chain(wanted.keys());
-        let wrong = paths.filter(|path| got.get(*path) != wanted.get(*path)).cloned().collect();
+        let patched_tree = self.describe().await;
+        let paths = patched_tree.keys().chain(expected_tree.keys());
+        let wrong_paths = paths
+            .filter(|path| patched_tree.get(*path) != expected_tree.get(*path))
+            .cloned()
+            .collect();
         assert_eq!(diff.complete, diff.omitted.is_empty());
-        Trial { diff, wrong, wanted }
+        PatchOutcome { diff, wrong_paths, expected_tree }
     }
 
-    /// Asserts that exactly these paths are wrong after `git apply`, and that the diff says so.
+    /// Runs the scripts `before` and `change`. Asserts that exactly the paths in `omitted` are
+    /// wrong after `git apply`, and that the diff lists them.
     async fn assert_omits(&self, before: &str, change: &str, omitted: &[&str]) -> Diff {
         sh(&self.sandbox, "chmod -R u+rwx .").await;
         self.call("clear()").await;
         sh(&self.sandbox, &format!("set -e; {before}")).await;
-        let changing = async || drop(sh(&self.sandbox, &format!("set -e; {change}")).await);
-        let Trial { diff, wrong, .. } = self.try_out(changing).await;
-        assert_eq!(wrong.into_iter().collect::<Vec<_>>(), omitted, "{change}");
+        let make_change = async || drop(sh(&self.sandbox, &format!("set -e; {change}")).await);
+        let PatchOutcome { diff, wrong_paths, .. } = self.apply_patch_of(make_change).await;
+        assert_eq!(wrong_paths.into_iter().collect::<Vec<_>>(), omitted, "{change}");
         assert_eq!(diff.omitted, omitted, "{change}");
         diff
     }
@@ -79,7 +86,7 @@ impl Workbench {
 
 #[tokio::test]
 async fn git_makes_the_same_tree_of_every_change_that_it_can_express() {
-    let bench = Workbench::new().await;
+    let tester = PatchTester::new().await;
     let cases = [
         (": > gone; echo x > tool", ": > new; rm gone; chmod +x tool; ln -s tool link"),
         ("echo a > f; chmod +x f; echo a > g; : > h", "echo b > f; chmod -x f; : > g; echo a > h"),
@@ -100,14 +107,14 @@ async fn git_makes_the_same_tree_of_every_change_that_it_can_express() {
         ("echo a > f; ln f twin", "echo b > other"),
     ];
     for (before, change) in cases {
-        let diff = bench.assert_omits(before, change, &[]).await;
+        let diff = tester.assert_omits(before, change, &[]).await;
         assert!(diff.complete && !diff.truncated && !diff.patch.is_empty(), "{change}");
     }
 }
 
 #[tokio::test]
 async fn what_git_cannot_express_is_named_and_the_rest_applies() {
-    let bench = Workbench::new().await;
+    let tester = PatchTester::new().await;
     let cases: [(&str, &str, &[&str]); _] = [
         ("mkdir gone", "rmdir gone; mkdir -p new/empty", &["gone", "new", "new/empty"]),
         ("printf '\\0' > a; cp a b", "echo >> a; rm b; mkdir d; cp a d/c", &["a", "b", "d", "d/c"]),
@@ -130,7 +137,7 @@ async fn what_git_cannot_express_is_named_and_the_rest_applies() {
         ("echo a > f; ln f g; cp f h", "rm g; cp f g; ln -f f h", &["f", "g", "h"]),
     ];
     for (before, change, omitted) in cases {
-        let diff = bench.assert_omits(before, &format!("{change}; echo a > plain"), omitted).await;
+        let diff = tester.assert_omits(before, &format!("{change}; echo a > plain"), omitted).await;
         assert!(!diff.complete && !diff.truncated, "{change}");
     }
 }
@@ -139,7 +146,7 @@ async fn what_git_cannot_express_is_named_and_the_rest_applies() {
 async fn gnu_patch_applies_it_too() {
     let store = tempfile::tempdir().unwrap();
     let workspace = canary_folder();
-    let sandbox = start(with_store(&store).workspace(workspace.path())).await;
+    let sandbox = start(builder_with_store(&store).workspace(workspace.path())).await;
     sh(&sandbox, ": > gone; echo a > tool").await;
     let snapshot = sandbox.snapshot().await.unwrap();
     let change =
@@ -159,12 +166,13 @@ async fn gnu_patch_applies_it_too() {
 
 #[tokio::test]
 async fn a_patch_that_is_too_large_keeps_the_small_changes() {
-    let bench = Workbench::new().await;
+    let tester = PatchTester::new().await;
     let lines = "yes $(printf %0999d 0) | head -c";
     let change = format!("{lines} 5000000 > a; {lines} 4000000 > b; truncate -s 9M c; echo > z");
-    assert!(bench.assert_omits(":", &change, &["a", "c"]).await.truncated);
-    // The folder stays, so the file cannot take its place.
-    let diff = bench.assert_omits("mkdir d; truncate -s 9M d/f", "rm -r d; : > d", &["d", "d/f"]);
+    assert!(tester.assert_omits(":", &change, &["a", "c"]).await.truncated);
+    // The patch omits the large file's removal, so the folder stays and the new file cannot replace
+    // it.
+    let diff = tester.assert_omits("mkdir d; truncate -s 9M d/f", "rm -r d; : > d", &["d", "d/f"]);
     assert!(diff.await.truncated);
 }
 
@@ -172,7 +180,7 @@ async fn a_patch_that_is_too_large_keeps_the_small_changes() {
 async fn a_file_that_is_hidden_now_is_not_taken_for_removed() {
     let store = tempfile::tempdir().unwrap();
     let workspace = canary_folder();
-    let open = || with_store(&store).workspace(workspace.path());
+    let open = || builder_with_store(&store).workspace(workspace.path());
     let Some(hiding) = start_with_mounts(open().hide(["canary"])).await else { return };
     let snapshot = start(open()).await.snapshot().await.unwrap();
     assert_eq!(snapshot.entries, 1);
@@ -182,22 +190,30 @@ async fn a_file_that_is_hidden_now_is_not_taken_for_removed() {
 #[tokio::test]
 async fn for_random_changes_git_gets_every_path_right_that_is_not_named() {
     const ROUNDS: u32 = 60;
-    let bench = Workbench::new().await;
+    let tester = PatchTester::new().await;
     let mut incomplete = 0;
     for seed in 0..ROUNDS {
-        let is_wild = if seed.is_multiple_of(2) { "True" } else { "False" };
-        bench.call(&format!("clear(); change({seed}, 25, {is_wild})")).await;
-        let change = format!("change({}, 12, {is_wild})", ROUNDS + seed);
-        let changing = async || drop(bench.call(&change).await);
-        let Trial { diff, wrong, wanted } = bench.try_out(changing).await;
+        let allow_unpatchable = if seed.is_multiple_of(2) { "True" } else { "False" };
+        tester.call(&format!("clear(); change({seed}, 25, {allow_unpatchable})")).await;
+        let change = format!("change({}, 12, {allow_unpatchable})", ROUNDS + seed);
+        let make_change = async || drop(tester.call(&change).await);
+        let PatchOutcome { diff, wrong_paths, expected_tree } =
+            tester.apply_patch_of(make_change).await;
 
         let omitted: BTreeSet<_> = diff.omitted.iter().cloned().collect();
-        assert!(wrong.is_subset(&omitted), "seed {seed}: {wrong:?} are wrong after {diff:?}");
-        // The diff assumes the worst of a folder that git may or may not make anew.
-        for path in omitted.difference(&wrong) {
-            assert!(wanted[path].starts_with('d'), "seed {seed}: {path:?} is right after {diff:?}");
+        assert!(
+            wrong_paths.is_subset(&omitted),
+            "seed {seed}: {wrong_paths:?} are wrong after {diff:?}"
+        );
+        // The diff may also list a folder that came out right, because it cannot know whether git
+        // will recreate that folder.
+        for path in omitted.difference(&wrong_paths) {
+            assert!(
+                expected_tree[path].starts_with('d'),
+                "seed {seed}: {path:?} is right after {diff:?}"
+            );
         }
-        assert!(diff.complete || is_wild == "True", "seed {seed}: {diff:?}");
+        assert!(diff.complete || allow_unpatchable == "True", "seed {seed}: {diff:?}");
         incomplete += usize::from(!diff.complete);
     }
     assert_ne!(incomplete, 0);

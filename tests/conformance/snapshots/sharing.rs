@@ -9,22 +9,23 @@ use cagekit::{Snapshot, SnapshotStore};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{blobs, with_store};
+use super::{blobs, builder_with_store};
 use crate::support::*;
 
-/// Long enough for a call that is not blocked to end on an idle machine. A slow one only makes a
-/// test less strict.
-const MOMENT: Duration = Duration::from_millis(100);
+/// A call that takes longer than this counts as blocked. That is long enough on an idle machine,
+/// and a slow machine only makes a test less strict.
+const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 
-/// Holds the store as a restore in any version of cagekit does.
-fn use_store(store: &SnapshotStore) -> File {
+/// Takes the shared lock that a restore holds, in any version of cagekit.
+fn lock_as_reader(store: &SnapshotStore) -> File {
     let format = File::open(store.folder().join("format")).unwrap();
     format.lock_shared().unwrap();
     format
 }
 
-async fn snapshots(folder: &tempfile::TempDir, count: usize) -> Vec<Snapshot> {
-    let sandbox = start(with_store(folder).file("common", "common")).await;
+/// Takes `count` snapshots, which share one file and each have three bytes of their own.
+async fn take_snapshots(folder: &tempfile::TempDir, count: usize) -> Vec<Snapshot> {
+    let sandbox = start(builder_with_store(folder).file("common", "common")).await;
     let mut taken = Vec::new();
     for number in 0..count {
         sandbox.files().write("own", format!("{number:03}")).await.unwrap();
@@ -33,9 +34,9 @@ async fn snapshots(folder: &tempfile::TempDir, count: usize) -> Vec<Snapshot> {
     taken
 }
 
-/// Waits until a delete that is being polled holds up new readers.
+/// Waits until a pending delete blocks new readers. The caller must be polling that delete.
 async fn await_queued_delete(reader: &Snapshot) {
-    let is_held_up = async || timeout(MOMENT, reader.verify()).await.is_err();
+    let is_held_up = async || timeout(BLOCKED_AFTER, reader.verify()).await.is_err();
     eventually("the delete is in the queue", async || {
         let queue = File::open(reader.store.folder().join("snapshots")).unwrap();
         let is_taken = queue.try_lock_shared().is_err();
@@ -50,17 +51,17 @@ fn a_waiting_delete_goes_before_later_readers_and_none_runs_out_of_threads() {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.max_blocking_threads(4).enable_all().build().unwrap().block_on(async {
         let folder = tempfile::tempdir().unwrap();
-        let [doomed, kept] = snapshots(&folder, 2).await.try_into().unwrap();
-        let early_reader = use_store(&kept.store);
+        let [to_delete, kept] = take_snapshots(&folder, 2).await.try_into().unwrap();
+        let early_reader = lock_as_reader(&kept.store);
         let later_readers = async {
             await_queued_delete(&kept).await;
             assert_eq!(kept.store.list().await.unwrap().len(), 2);
-            let mut readers = pin!(join_all((0..12).map(|_| doomed.verify())));
-            timeout(MOMENT, &mut readers).await.unwrap_err();
+            let mut readers = pin!(join_all((0..12).map(|_| to_delete.verify())));
+            timeout(BLOCKED_AFTER, &mut readers).await.unwrap_err();
             early_reader.unlock().unwrap();
             readers.await
         };
-        let (freed, verified) = tokio::join!(doomed.delete(), later_readers);
+        let (freed, verified) = tokio::join!(to_delete.delete(), later_readers);
         assert_eq!(freed.unwrap(), 3);
         for result in verified {
             assert_error(result.unwrap_err(), "SnapshotFailed", "there is no snapshot");
@@ -71,8 +72,8 @@ fn a_waiting_delete_goes_before_later_readers_and_none_runs_out_of_threads() {
 #[tokio::test]
 async fn a_cancelled_delete_leaves_the_queue_and_deletes_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let [snapshot] = snapshots(&folder, 1).await.try_into().unwrap();
-    let _reader = use_store(&snapshot.store);
+    let [snapshot] = take_snapshots(&folder, 1).await.try_into().unwrap();
+    let _reader = lock_as_reader(&snapshot.store);
     tokio::select! {
         deleted = snapshot.delete() => panic!("it did not wait: {deleted:?}"),
         () = await_queued_delete(&snapshot) => {}
@@ -83,7 +84,7 @@ async fn a_cancelled_delete_leaves_the_queue_and_deletes_nothing() {
 #[tokio::test]
 async fn a_delete_gets_its_turn_beside_restores_that_never_pause() {
     let folder = tempfile::tempdir().unwrap();
-    let mut taken = snapshots(&folder, 4).await;
+    let mut taken = take_snapshots(&folder, 4).await;
     let kept = taken.pop().unwrap();
     let sandboxes = join_all((0..6).map(|_| start(builder()))).await;
     let restores = join_all(sandboxes.iter().map(async |sandbox| {
@@ -103,12 +104,13 @@ async fn a_delete_gets_its_turn_beside_restores_that_never_pause() {
     }
 }
 
-/// The first release adds a snapshot by these renames alone, and tells nobody.
+/// The first release of cagekit adds a snapshot only by renaming files into the store, and notifies
+/// no other process. This test does the same.
 #[tokio::test]
-async fn a_delete_spares_what_another_program_has_just_come_to_need() {
+async fn a_delete_keeps_content_that_another_programs_new_snapshot_needs() {
     let folder = tempfile::tempdir().unwrap();
     let aside = tempfile::tempdir().unwrap();
-    let sandbox = start(with_store(&folder)).await;
+    let sandbox = start(builder_with_store(&folder)).await;
     for round in 0..10 {
         sandbox.files().write("file", format!("round {round}")).await.unwrap();
         let first = sandbox.snapshot().await.unwrap();
@@ -125,7 +127,8 @@ async fn a_delete_spares_what_another_program_has_just_come_to_need() {
     }
 }
 
-/// Takes and deletes snapshots that share content at random, and checks those that it keeps.
+/// Randomly takes and deletes snapshots that share content. Verifies and returns the ones that
+/// remain.
 async fn churn(folder: &str, seed: u64) -> Vec<Snapshot> {
     let mut random = fastrand::Rng::with_seed(seed);
     let sandbox = start(builder().snapshot_store(folder)).await;
@@ -159,15 +162,18 @@ async fn processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing()
         let other = rerun(NAME, &format!("{seed} {path}"), &[]);
         std::thread::spawn(|| assert_passes(other))
     });
-    let own = churn(path, 0).await;
+    let kept_here = churn(path, 0).await;
     for other in others {
         other.join().unwrap();
     }
 
-    let left = SnapshotStore::new(path).list().await.unwrap();
-    let ids: HashSet<_> = left.iter().map(|snapshot| &snapshot.id).collect();
-    assert!(left.len() > own.len() && own.iter().all(|snapshot| ids.contains(&snapshot.id)));
-    for snapshot in &left {
+    let remaining = SnapshotStore::new(path).list().await.unwrap();
+    let ids: HashSet<_> = remaining.iter().map(|snapshot| &snapshot.id).collect();
+    assert!(
+        remaining.len() > kept_here.len()
+            && kept_here.iter().all(|snapshot| ids.contains(&snapshot.id))
+    );
+    for snapshot in &remaining {
         snapshot.verify().await.unwrap();
         snapshot.delete().await.unwrap();
     }

@@ -31,19 +31,19 @@ def is_file(path: bytes) -> bool:
     return stat.S_ISREG(os.lstat(path).st_mode)
 
 
-def spell(path: bytes) -> str:
+def diff_path(path: bytes) -> str:
     """The path as a diff gives it. The only byte outside UTF-8 in these names is 0xff."""
     text = path.replace(b"\xff", b"\0ff").decode()
     return f"./{text}" if text.split("/")[0] == "~" else text
 
 
 def describe() -> None:
-    """Prints the mode, the content and the other names of each path."""
+    """Prints the mode, the content and the hard links of each path."""
     paths = walk()
     names: dict[int, list[bytes]] = {}
     for path in paths:
         names.setdefault(os.lstat(path).st_ino, []).append(path)
-    facts = {}
+    descriptions = {}
     for path in paths:
         status = os.lstat(path)
         content = b""
@@ -52,8 +52,10 @@ def describe() -> None:
         elif is_file(path):
             with open(path, "rb") as file:
                 content = hashlib.sha256(file.read()).hexdigest().encode()
-        facts[spell(path)] = f"{stat.filemode(status.st_mode)} {content!r} {names[status.st_ino]}"
-    print(json.dumps(facts))
+        descriptions[diff_path(path)] = (
+            f"{stat.filemode(status.st_mode)} {content!r} {names[status.st_ino]}"
+        )
+    print(json.dumps(descriptions))
 
 
 def remove(path: bytes) -> None:
@@ -68,63 +70,66 @@ def clear() -> None:
         remove(name)
 
 
-def edit(dice: random.Random, path: bytes, is_wild: bool) -> None:
+def edit(rng: random.Random, path: bytes, allow_unpatchable: bool) -> None:
     with open(path, "rb") as file:
         lines = file.read().splitlines(keepends=True)
-    choices = LINES + BINARY_LINES if is_wild and dice.random() < 0.2 else LINES
-    for _ in range(dice.randrange(4)):
-        start = dice.randint(0, len(lines))
-        new = dice.choices(choices, k=dice.choice([0, 1, 2, 30]))
-        lines[start : start + dice.choice([0, 1, 3, 99])] = new
+    choices = LINES + BINARY_LINES if allow_unpatchable and rng.random() < 0.2 else LINES
+    for _ in range(rng.randrange(4)):
+        start = rng.randint(0, len(lines))
+        new = rng.choices(choices, k=rng.choice([0, 1, 2, 30]))
+        lines[start : start + rng.choice([0, 1, 3, 99])] = new
     with open(path, "wb") as file:
         file.write(b"".join(lines))
 
 
-def create(dice: random.Random, path: bytes, is_wild: bool) -> None:
+def create(rng: random.Random, path: bytes, allow_unpatchable: bool) -> None:
     files = [path for path in walk() if is_file(path)]
     kinds = ["file", "file", "file", "folder", "folder", "link"]
-    kind = dice.choice([*kinds, "fifo", "hard link", "empty"] if is_wild else kinds)
+    kind = rng.choice([*kinds, "fifo", "hard link", "empty"] if allow_unpatchable else kinds)
     if kind == "folder":
         os.mkdir(path)
-        create(dice, os.path.join(path, dice.choice(NAMES)), is_wild)
+        create(rng, os.path.join(path, rng.choice(NAMES)), allow_unpatchable)
     elif kind == "empty":
         os.mkdir(path)
     elif kind == "link":
-        # Only a wild link can lead to another, and so round in a circle.
+        # Only with `allow_unpatchable` can a symlink point to another, and so form a loop.
         targets = [b"..", b"/no/such", b"no\nsuch"]
-        os.symlink(dice.choice([*targets, *NAMES] if is_wild else targets[1:]), path)
+        os.symlink(rng.choice([*targets, *NAMES] if allow_unpatchable else targets[1:]), path)
     elif kind == "fifo":
         os.mkfifo(path)
     elif kind == "hard link" and files:
-        os.link(dice.choice(files), path)
+        os.link(rng.choice(files), path)
     else:
         open(path, "wb").close()
-        edit(dice, path, is_wild)
+        edit(rng, path, allow_unpatchable)
 
 
-def change(seed: int, count: int, is_wild: bool) -> None:
-    """Makes random changes. Unless it is wild, git can express the result."""
-    dice = random.Random(seed)
+def change(seed: int, count: int, allow_unpatchable: bool) -> None:
+    """Makes random changes. Without `allow_unpatchable`, a git patch can express them all."""
+    rng = random.Random(seed)
     for _ in range(count):
         paths = walk()
-        path = dice.choice(paths) if paths else None
-        action = dice.choice(["create", "create", "edit", "edit", "chmod", "replace", "remove"])
+        path = rng.choice(paths) if paths else None
+        action = rng.choice(["create", "create", "edit", "edit", "chmod", "replace", "remove"])
         if path is None or action == "create":
-            folder = dice.choice([b".", *filter(is_folder, paths)])
-            name = dice.choice(NAMES * 2 + NAMES_THAT_GIT_REFUSES if is_wild else NAMES)
+            folder = rng.choice([b".", *filter(is_folder, paths)])
+            name = rng.choice(NAMES * 2 + NAMES_THAT_GIT_REFUSES if allow_unpatchable else NAMES)
             if not os.path.lexists(os.path.join(folder, name)):
-                create(dice, os.path.join(folder, name), is_wild)
+                create(rng, os.path.join(folder, name), allow_unpatchable)
         elif action == "edit" and is_file(path):
-            edit(dice, path, is_wild)
+            edit(rng, path, allow_unpatchable)
         elif action == "chmod" and is_file(path):
-            os.chmod(path, dice.choice([0o644, 0o755, 0o600, 0o744] if is_wild else [0o644, 0o755]))
-        elif action == "chmod" and is_folder(path) and is_wild:
-            os.chmod(path, dice.choice([0o700, 0o755]))
+            os.chmod(
+                path,
+                rng.choice([0o644, 0o755, 0o600, 0o744] if allow_unpatchable else [0o644, 0o755]),
+            )
+        elif action == "chmod" and is_folder(path) and allow_unpatchable:
+            os.chmod(path, rng.choice([0o700, 0o755]))
         elif action in ("replace", "remove"):
             remove(path)
             if action == "replace":
-                create(dice, path, is_wild)
-    if not is_wild:
+                create(rng, path, allow_unpatchable)
+    if not allow_unpatchable:
         for path in reversed(walk()):
             if is_folder(path) and not os.listdir(path):
                 os.rmdir(path)

@@ -1,7 +1,9 @@
-//! For tests in which one sandbox leaves something, and the host or a second sandbox meets it.
+//! Helpers for tests in which one sandbox leaves a file behind, and the host or a second sandbox
+//! then uses it.
 //!
-//! Such a test has three parts. A sandbox [`leave`]s the thing in a [`Project`]. The host then does
-//! what a user would do next. A control shows that the thing does its harm where no guard is on.
+//! Such a test has three parts. A sandbox creates the file in a [`Project`], through [`leave`]. The
+//! host then does what a user would do next. Last, a control shows that the file does cause harm
+//! when the guard is off.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,50 +14,54 @@ use cagekit::{Builder, Error};
 
 use super::{assert_passes, builder, rerun, role, sh, start};
 
-/// A folder of the host's, with a `workspace` in it and room for other things beside that.
+/// A temporary host folder that contains `workspace`. Tests put other files beside the workspace.
+///
+/// The methods take paths relative to the project's root.
 pub(crate) struct Project {
-    top: PathBuf,
+    root: PathBuf,
     _temporary: Option<tempfile::TempDir>,
 }
 
 impl Project {
     pub(crate) fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self::at(folder.path().canonicalize().unwrap(), Some(folder))
+        Self::in_folder(folder.path().canonicalize().unwrap(), Some(folder))
     }
 
-    fn at(top: PathBuf, temporary: Option<tempfile::TempDir>) -> Self {
-        fs::create_dir_all(top.join("workspace")).unwrap();
-        Self { top, _temporary: temporary }
+    fn in_folder(root: PathBuf, temporary: Option<tempfile::TempDir>) -> Self {
+        fs::create_dir_all(root.join("workspace")).unwrap();
+        Self { root, _temporary: temporary }
     }
 
-    /// Runs the test again in a process whose home folder is a new project, with `bin` first on its
-    /// `PATH`. In `variables`, `~` stands for that folder. This gives the project in that process,
-    /// and nothing in the first, once the other has passed.
+    /// Runs `test` again in a child process whose home folder is a new project, with `~/bin` first
+    /// on its `PATH`. The child also gets `variables`, in whose values `~` stands for that folder.
+    ///
+    /// In the child, returns the project. In the parent, waits for the child to pass and returns
+    /// `None`, so the caller should return at once.
     pub(crate) fn as_home(test: &str, variables: &[(&str, &str)]) -> Option<Self> {
         if role().is_some() {
-            return Some(Self::at(std::env::home_dir().unwrap(), None));
+            return Some(Self::in_folder(std::env::home_dir().unwrap(), None));
         }
         let home = Self::new();
-        let mut again = rerun(test, "at home", &[]);
+        let mut child = rerun(test, "at home", &[]);
         for (name, _) in std::env::vars().filter(|(name, _)| !name.starts_with("CAGEKIT_")) {
-            again.env_remove(name);
+            child.env_remove(name);
         }
-        again.env("HOME", &home.top).current_dir(&home.top);
-        for (name, value) in
-            [("PATH", "~/bin:/usr/local/bin:/usr/bin:/bin")].iter().chain(variables)
-        {
-            again.env(name, value.replace('~', home.top.to_str().unwrap()));
+        child.env("HOME", &home.root).current_dir(&home.root);
+        let default_variables = [("PATH", "~/bin:/usr/local/bin:/usr/bin:/bin")];
+        for (name, value) in default_variables.iter().chain(variables) {
+            child.env(name, value.replace('~', home.root.to_str().unwrap()));
         }
-        assert_passes(again);
+        assert_passes(child);
         None
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.top.join(name)
+        self.root.join(name)
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    /// Whether the entry exists. A dangling symlink counts.
+    pub(crate) fn contains(&self, name: &str) -> bool {
         self.path(name).symlink_metadata().is_ok()
     }
 
@@ -63,11 +69,12 @@ impl Project {
         super::read(self.path(name))
     }
 
+    /// Returns the entry's permission bits.
     pub(crate) fn mode(&self, name: &str) -> u32 {
         self.path(name).metadata().unwrap().permissions().mode() & 0o777
     }
 
-    /// Writes a file that can be run, and the folders above it.
+    /// Writes an executable file, and creates the folders above it.
     pub(crate) fn write(&self, name: &str, text: &str) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -75,28 +82,29 @@ impl Project {
         fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     }
 
-    /// Runs a script on the host, in the project's top folder, which is also its home.
+    /// Runs a shell script that must succeed on the host, and returns its output. The project's
+    /// root is the script's working folder and its home.
     pub(crate) fn host(&self, script: &str) -> String {
         let mut shell = Command::new("/bin/sh");
         if role().is_none() {
-            shell.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.top);
+            shell.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.root);
         }
-        for role in ["AUTHOR", "COMMITTER"] {
-            shell.env(format!("GIT_{role}_NAME"), "A").env(format!("GIT_{role}_EMAIL"), "a@a.test");
+        for person in ["AUTHOR", "COMMITTER"] {
+            shell.env(format!("GIT_{person}_NAME"), "A");
+            shell.env(format!("GIT_{person}_EMAIL"), "a@a.test");
         }
-        let output = shell.args(["-ec", script]).current_dir(&self.top).output().unwrap();
+        let output = shell.args(["-ec", script]).current_dir(&self.root).output().unwrap();
         assert!(output.status.success(), "{script}: {output:?}");
         String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
     }
 
-    /// A sandbox with the project's `workspace`.
+    /// Returns a builder for a sandbox that mounts the project's `workspace`.
     pub(crate) fn builder(&self) -> Builder {
         builder().workspace(self.path("workspace"))
     }
 
-    /// A shell script that writes a program at `path`. If the host runs that, [`was_run`] says so.
-    ///
-    /// [`was_run`]: Self::was_run
+    /// Returns a shell script that writes a program at `path`. If the host later runs that program,
+    /// [`Self::was_run`] returns true.
     pub(crate) fn plant(&self, path: &str) -> String {
         let folder = Path::new(path).parent().unwrap().display();
         let marker = self.path("ran").display().to_string();
@@ -105,26 +113,31 @@ impl Project {
         )
     }
 
-    /// Whether the host has run something planted since this was last asked.
+    /// Whether the host has run a planted program since the last call of this method.
     pub(crate) fn was_run(&self) -> bool {
         fs::remove_file(self.path("ran")).is_ok()
     }
 }
 
-/// Runs a script that must succeed in a sandbox of its own, which is closed afterwards.
+/// Starts a sandbox, runs a script that must succeed, and closes the sandbox. Only the files that
+/// the script wrote to host folders remain.
 pub(crate) async fn leave(builder: Builder, script: &str) {
     let sandbox = start(builder).await;
     sh(&sandbox, script).await;
     sandbox.close().await.unwrap();
 }
 
-/// Asserts that an error has this code, and these words in its text.
+/// Asserts that an error has this code, and that its message contains `expected_text`.
 #[track_caller]
-pub(crate) fn assert_error(error: Error, code: &str, words: &str) {
-    assert!(error.code() == code && error.to_string().contains(words), "{}: {error}", error.code());
+pub(crate) fn assert_error(error: Error, code: &str, expected_text: &str) {
+    assert!(
+        error.code() == code && error.to_string().contains(expected_text),
+        "{}: {error}",
+        error.code()
+    );
 }
 
-/// Asserts that a start is refused, with these words in the error.
-pub(crate) async fn assert_start_refused(builder: Builder, words: &str) {
-    assert_error(builder.start().await.unwrap_err(), "ConfigError", words);
+/// Asserts that starting fails with a `ConfigError` whose message contains `expected_text`.
+pub(crate) async fn assert_start_refused(builder: Builder, expected_text: &str) {
+    assert_error(builder.start().await.unwrap_err(), "ConfigError", expected_text);
 }

@@ -1,6 +1,8 @@
-//! Tries forbidden acts, each a line of Python, inside a sandbox and on the host.
+//! Helpers that try forbidden actions inside a sandbox and on the host.
 //!
-//! An attempt's result is `ok`, the name of its error, or the name of the signal that ended it.
+//! An *attempt* is one line of Python. Its result is `ok`, the name of its error (such as `EPERM`),
+//! or the name of the signal that killed it. A *case* is an attempt with the result that is
+//! expected inside the sandbox.
 
 use std::process::Command;
 
@@ -8,8 +10,11 @@ use cagekit::SandboxHandle;
 
 use super::{Capability, has};
 
-/// Tries each line of its input in a process of its own, and prints `ok` or the error's name.
-const ATTEMPTS: &str = r#"
+/// A Python program that runs each of its arguments in a forked process, and prints each result.
+///
+/// Attempts can use the modules that it imports, `libc`, and `syscall`, whose first two arguments
+/// are the system call's numbers on x86-64 and on AArch64.
+const ATTEMPT_RUNNER: &str = r#"
 import ctypes, errno, fcntl, mmap, os, platform, resource, signal, socket, struct, sys, termios
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -36,12 +41,12 @@ for line in sys.argv[1:]:
 "#;
 
 fn python_arguments(lines: &[impl AsRef<str>]) -> Vec<&str> {
-    let mut arguments = vec!["-c", ATTEMPTS];
+    let mut arguments = vec!["-c", ATTEMPT_RUNNER];
     arguments.extend(lines.iter().map(AsRef::as_ref));
     arguments
 }
 
-/// What comes of each line of Python inside the sandbox.
+/// Runs each line of Python inside the sandbox, and returns the results.
 pub(crate) async fn attempts(sandbox: &SandboxHandle, lines: &[impl AsRef<str>]) -> Vec<String> {
     let command = [vec!["python3"], python_arguments(lines)].concat();
     let output = sandbox.run(command).await.unwrap();
@@ -49,7 +54,7 @@ pub(crate) async fn attempts(sandbox: &SandboxHandle, lines: &[impl AsRef<str>])
     output.stdout_text().lines().map(str::to_owned).collect()
 }
 
-/// What comes of each line of Python on the host, in a scratch folder.
+/// Runs each line of Python on the host, in a scratch folder, and returns the results.
 pub(crate) fn unconfined_attempts(lines: &[impl AsRef<str>]) -> Vec<String> {
     let scratch = tempfile::tempdir().unwrap();
     let mut python = Command::new("/usr/bin/python3");
@@ -58,26 +63,27 @@ pub(crate) fn unconfined_attempts(lines: &[impl AsRef<str>]) -> Vec<String> {
     String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
 }
 
-/// Asserts that each line fails inside the sandbox, with exactly the error that stands beside it.
+/// Asserts that each case's line fails inside the sandbox, with exactly that case's error.
 pub(crate) async fn assert_refused(sandbox: &SandboxHandle, cases: &[(impl AsRef<str>, &str)]) {
     let results = attempts(sandbox, &lines_of(cases)).await;
     assert_eq!(results.len(), cases.len(), "{results:?}");
-    let mut surprises = Vec::new();
+    let mut mismatches = Vec::new();
     for ((line, refusal), result) in cases.iter().zip(results) {
         if result != *refusal {
-            surprises.push(format!("expected {refusal}, got {result}: {}", line.as_ref()));
+            mismatches.push(format!("expected {refusal}, got {result}: {}", line.as_ref()));
         }
     }
-    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
 }
 
-/// The control for [`assert_refused`]: each line works on the host.
+/// Asserts that each line works on the host. This is the control for [`assert_refused`].
 pub(crate) fn assert_works_unconfined(cases: &[(impl AsRef<str>, &str)]) {
     let lines = lines_of(cases);
     assert_eq!(unconfined_attempts(&lines), vec!["ok"; lines.len()], "the control of {lines:?}");
 }
 
-/// The control for [`assert_refused`] where the host cannot be one: each line works in `sandbox`.
+/// Asserts that each line works in `sandbox`. This is the control for [`assert_refused`] when the
+/// lines cannot be run on the host.
 pub(crate) async fn assert_works_in(sandbox: &SandboxHandle, cases: &[(impl AsRef<str>, &str)]) {
     let lines = lines_of(cases);
     assert_eq!(
@@ -107,8 +113,9 @@ pub(crate) fn read_only_error() -> &'static str {
     if has(Capability::OwnRoot) { "EROFS" } else { "EACCES" }
 }
 
-/// The error in bare mode for signalling a thread or a process group that is not the sandbox's.
-/// The broker looks for it among the sandbox's own, and finds none.
+/// The error in bare mode for signalling a thread or a process group outside the sandbox. Where
+/// Landlock does not refuse the signal, the broker looks for the target among the sandbox's
+/// processes and does not find it.
 pub(crate) fn foreign_signal_error() -> &'static str {
     if has(Capability::LandlockSignalScope) { "EPERM" } else { "ESRCH" }
 }
@@ -118,7 +125,8 @@ pub(crate) async fn assert_fails_with(sandbox: &SandboxHandle, script: &str, rea
     assert_fails_with_one_of(sandbox, script, &[reason]).await;
 }
 
-/// This is for an act that several checks refuse, where kernels differ in which comes first.
+/// Like [`assert_fails_with`], but accepts any of `reasons`. Use it when several checks refuse an
+/// action, and kernels differ in which check comes first.
 pub(crate) async fn assert_fails_with_one_of(
     sandbox: &SandboxHandle,
     script: &str,

@@ -1,7 +1,8 @@
 //! The table of what each kind of sandbox can do.
 //!
-//! A test never asks which backend, mode or user it runs with. It asks for a capability, and checks
-//! the refusal where that is lacking. `docs/backends.md` declares the same differences to users.
+//! A test never asks which backend, mode or user it runs with. It asks for a capability with
+//! [`has`], and checks the refusal where the capability is missing. `docs/backends.md` describes
+//! the same differences to users.
 
 use std::process::Command;
 
@@ -10,20 +11,20 @@ use std::process::Command;
 pub(crate) enum Capability {
     /// The host's kernel answers the sandbox's system calls.
     HostKernel,
-    /// A Landlock ruleset is what confines files, alone or behind the mounts.
+    /// A Landlock ruleset confines file access, alone or in addition to the mounts.
     LandlockRules,
-    /// Landlock itself refuses a signal to a process of the host's. Otherwise the broker does.
+    /// Landlock itself refuses a signal to a host process. Otherwise the broker does.
     LandlockSignalScope,
 
     /// The sandbox has its own root folder and account, so the host's paths do not exist in it.
     OwnRoot,
     /// A mount can have any target, and can be read-only inside a writable folder.
     NestedMounts,
-    /// A symbolic link in a writable host folder can be held in place.
+    /// A symlink in a writable host folder can be protected from being replaced or removed.
     PinnedLinks,
     /// `/dev/shm` and System V IPC work, and are private.
     SharedMemory,
-    /// Private files lie in memory, and the write that would pass `disk` fails.
+    /// Private files are stored in memory, and a write that would exceed `disk` fails.
     MemoryBackedDisk,
 
     /// `/proc` lists only the sandbox's processes.
@@ -31,7 +32,7 @@ pub(crate) enum Capability {
     /// One command can limit and schedule another command's process.
     ControlOfOtherCommands,
     /// The kernel keeps a command from inspecting the guest, as it does between any two users.
-    ClosedGuest,
+    UninspectableGuest,
     /// The bounding set of Linux capabilities is empty, as well as the other sets.
     EmptyBoundingSet,
     /// The sandbox's user on the host is not the caller.
@@ -60,15 +61,15 @@ pub(crate) enum Capability {
     /// A process starts in about a millisecond.
     FastProcesses,
 
-    /// The test itself has all of root's powers.
+    /// The test process has all of root's privileges.
     PrivilegedCaller,
-    /// The test itself is under no system call filter, so each control can work.
+    /// The test process has no system call filter, so every control can succeed on the host.
     UnfilteredCaller,
 }
 
 /// The columns of the table.
 #[derive(Clone, Copy)]
-enum Kind {
+enum SandboxKind {
     Landlock,
     Bare,
     /// Bare mode that cagekit chose, because the tests run in a container with Docker's defaults.
@@ -77,8 +78,9 @@ enum Kind {
     Gvisor,
 }
 
+/// A cell of the table.
 #[derive(Clone, Copy)]
-enum Cell {
+enum Availability {
     Yes,
     No,
     /// The capability is there only when the tests run as root.
@@ -87,11 +89,12 @@ enum Cell {
     Abi6,
 }
 
-/// A new kind of sandbox adds a column, and the compiler then asks for its cell in every row.
+/// Returns a capability's row of the table. A new kind of sandbox adds a column, and the compiler
+/// then asks for its cell in every row.
 #[rustfmt::skip]
-fn row(capability: Capability) -> [Cell; 5] {
+fn row(capability: Capability) -> [Availability; 5] {
     use Capability::*;
-    use Cell::{Abi6, No, Root, Yes};
+    use Availability::{Abi6, No, Root, Yes};
     match capability {
         //                         Landlock  Bare  Fallback  Docker  gVisor
         HostKernel             => [Yes,      Yes,  Yes,      Yes,    No  ],
@@ -106,7 +109,7 @@ fn row(capability: Capability) -> [Cell; 5] {
 
         OwnProcessList         => [Yes,      No,   No,       Yes,    Yes ],
         ControlOfOtherCommands => [Yes,      No,   No,       Yes,    Yes ],
-        ClosedGuest            => [Yes,      Yes,  Yes,      Yes,    No  ],
+        UninspectableGuest            => [Yes,      Yes,  Yes,      Yes,    No  ],
         EmptyBoundingSet       => [Yes,      Root, Root,     Yes,    Yes ],
         SeparateHostUser       => [Root,     Root, Root,     Yes,    Root],
         OwnUserNamespace       => [Yes,      No,   No,       No,     Yes ],
@@ -130,17 +133,17 @@ fn row(capability: Capability) -> [Cell; 5] {
 
 /// Whether this run of the suite has the capability.
 pub(crate) fn has(capability: Capability) -> bool {
-    match row(capability)[kind() as usize] {
-        Cell::Yes => true,
-        Cell::No => false,
-        Cell::Root => rustix::process::geteuid().is_root(),
-        Cell::Abi6 => landlock_abi() >= 6,
+    match row(capability)[sandbox_kind() as usize] {
+        Availability::Yes => true,
+        Availability::No => false,
+        Availability::Root => rustix::process::geteuid().is_root(),
+        Availability::Abi6 => landlock_abi() >= 6,
     }
 }
 
 /// The kernel's Landlock ABI, or the lower one to which this run is capped.
 fn landlock_abi() -> u8 {
-    // This is landlock_create_ruleset, with the flag that asks for the version.
+    // System call 444 is `landlock_create_ruleset`, and flag 1 asks for the ABI version.
     let code = "import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))";
     let output = Command::new("/usr/bin/python3").args(["-c", code]).output().unwrap();
     let kernel_abi: u8 = String::from_utf8(output.stdout).unwrap().trim().parse().unwrap();
@@ -150,23 +153,26 @@ fn landlock_abi() -> u8 {
     }
 }
 
+/// The highest Landlock ABI that this run may use, if `CAGEKIT_TEST_ABI` sets one.
 pub(super) fn abi_cap() -> Option<u8> {
     let cap = std::env::var("CAGEKIT_TEST_ABI").ok()?;
     Some(cap.parse().unwrap())
 }
 
-/// The kind comes from the suite's settings. Asking the sandbox would let a fault excuse itself.
-fn kind() -> Kind {
+/// Reads the kind of sandbox from the suite's settings. If it came from the sandbox's own report, a
+/// bug could switch off the very test that would find it.
+fn sandbox_kind() -> SandboxKind {
     match (backend().as_str(), landlock_mode().as_str()) {
-        ("landlock", "namespaced") => Kind::Landlock,
-        ("landlock", "bare") => Kind::Bare,
-        ("landlock", "auto") => Kind::Fallback,
-        ("docker", _) => Kind::Docker,
-        ("gvisor", _) => Kind::Gvisor,
+        ("landlock", "namespaced") => SandboxKind::Landlock,
+        ("landlock", "bare") => SandboxKind::Bare,
+        ("landlock", "auto") => SandboxKind::Fallback,
+        ("docker", _) => SandboxKind::Docker,
+        ("gvisor", _) => SandboxKind::Gvisor,
         unknown => panic!("the table of capabilities has no column for {unknown:?}"),
     }
 }
 
+/// The name of the backend under test.
 pub(crate) fn backend() -> String {
     std::env::var("CAGEKIT_TEST_BACKEND").unwrap_or_else(|_| "landlock".to_owned())
 }

@@ -1,4 +1,12 @@
-//! Helpers for the suite.
+//! Helpers that the conformance suite and the soak tests share.
+//!
+//! Most tests start a sandbox with [`sandbox`], or with [`builder`] and [`start`], and run scripts
+//! in it with [`sh`] or [`python`]. A test that needs a process of its own, for example to change
+//! the environment or to measure memory, starts itself again with [`rerun`]. It then asks [`role`]
+//! which of the two processes it is in.
+//!
+//! `capabilities` says what each kind of sandbox can do. `attempts` tries forbidden actions and
+//! checks their errors. `afterwards` is for tests of the files that a sandbox leaves behind.
 
 mod afterwards;
 mod attempts;
@@ -18,17 +26,22 @@ pub(crate) use self::capabilities::Capability::*;
 pub(crate) use self::capabilities::{Capability, backend, has};
 use self::capabilities::{abi_cap, landlock_mode};
 
-/// Far longer than anything here should take, even under emulation. It only keeps a fault from
+/// A timeout far longer than any test should need, even under emulation. It only keeps a bug from
 /// hanging the suite.
 pub(crate) const LONG: Duration = Duration::from_secs(120);
 
-pub(crate) const ROLE: &str = "CAGEKIT_TEST_ROLE";
+/// The environment variable in which [`rerun`] passes a role to the child process.
+pub(crate) const ROLE_VARIABLE: &str = "CAGEKIT_TEST_ROLE";
 
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Returns a builder for the backend under test.
 pub(crate) fn builder() -> Builder {
-    for_the_backend(cagekit::builder())
+    with_test_backend(cagekit::builder())
 }
 
-pub(crate) fn for_the_backend(builder: Builder) -> Builder {
+/// Points `builder` at the backend under test, as the `CAGEKIT_TEST_*` variables describe it.
+pub(crate) fn with_test_backend(builder: Builder) -> Builder {
     let mut builder = builder.backend(backend()).landlock_mode(landlock_mode().as_str());
     if let Some(abi) = abi_cap() {
         builder = builder.custom_backend(Landlock::new().up_to_abi(abi));
@@ -45,11 +58,13 @@ pub(crate) fn for_the_backend(builder: Builder) -> Builder {
     builder
 }
 
+/// Starts a sandbox, and panics if that fails.
 pub(crate) async fn start(builder: Builder) -> SandboxHandle {
     builder.start().await.unwrap()
 }
 
-/// For a policy that only mounts can apply. Bare mode must refuse it, and then this gives nothing.
+/// Starts a sandbox whose policy can only be applied with mounts. In bare mode, which has no
+/// mounts, asserts that the start is refused and returns `None`.
 pub(crate) async fn start_with_mounts(builder: Builder) -> Option<SandboxHandle> {
     if has(NestedMounts) {
         return Some(start(builder).await);
@@ -62,12 +77,12 @@ pub(crate) async fn start_with_mounts(builder: Builder) -> Option<SandboxHandle>
     None
 }
 
-/// The sandbox's folder for temporary files.
+/// Returns the sandbox's folder for temporary files.
 pub(crate) async fn temporary_folder(sandbox: &SandboxHandle) -> String {
     sh(sandbox, "echo ${TMPDIR:-/tmp}").await
 }
 
-/// Each private folder, as a shell spells it.
+/// Returns the sandbox's private writable folders, as words for a shell script.
 pub(crate) fn private_folders() -> &'static [&'static str] {
     if has(OwnRoot) {
         &["/workspace", "$HOME", "/tmp", "/var/tmp", "/dev/shm"]
@@ -76,52 +91,57 @@ pub(crate) fn private_folders() -> &'static [&'static str] {
     }
 }
 
-/// The guest's process id, as commands see it.
-pub(crate) async fn guest_of(sandbox: &SandboxHandle) -> u32 {
+/// Returns the guest's process id, as commands see it.
+pub(crate) async fn guest_pid(sandbox: &SandboxHandle) -> u32 {
     sh(sandbox, "echo $PPID").await.parse().unwrap()
 }
 
+/// Starts a sandbox with the default policy on the backend under test.
 pub(crate) async fn sandbox() -> SandboxHandle {
     start(builder()).await
 }
 
-/// The output of a script that must succeed.
+/// Runs a shell script that must succeed, and returns its output without trailing white space.
 pub(crate) async fn sh(sandbox: &SandboxHandle, script: &str) -> String {
     let output = sandbox.run(script).await.unwrap();
     assert!(output.success(), "{script}: {output:?}");
     output.stdout_text().trim_end().to_owned()
 }
 
-/// The output of Python code that must succeed.
+/// Runs Python code that must succeed, and returns its output without trailing white space.
 pub(crate) async fn python(sandbox: &SandboxHandle, code: &str) -> String {
     let output = sandbox.run(["python3", "-c", code]).await.unwrap();
     assert!(output.success(), "{code}: {output:?}");
     output.stdout_text().trim_end().to_owned()
 }
 
-/// A folder with a file named `canary` in it.
+/// Creates a host folder with one file, `canary`, which contains `alive`. Tests use the file to see
+/// whether a sandbox could read or change it.
 pub(crate) fn canary_folder() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("canary"), "alive").unwrap();
     folder
 }
 
+/// Reads a text file on the host.
 pub(crate) fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap()
 }
 
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+/// Polls until `condition` is true. After [`LONG`], panics with `description`.
+pub(crate) async fn eventually(description: &str, mut condition: impl AsyncFnMut() -> bool) {
     let deadline = Instant::now() + LONG;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
+    while !condition().await {
+        assert!(Instant::now() < deadline, "never happened: {description}");
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-/// How many processes in the sandbox have exactly this command line.
+/// Counts the sandbox's processes that have exactly this command line.
 pub(crate) async fn count_processes(sandbox: &SandboxHandle, command_line: &str) -> usize {
-    // Bare mode shows the host's too. The upper bits of this limit are the sandbox's own.
-    let all = r#"mark() { while read -r a b c d e f; do
+    // In bare mode `/proc` lists the host's processes too. The script tells them apart by the upper
+    // 32 bits of the hard `RLIMIT_RSS`, which are unique to the sandbox.
+    let list_command_lines = r#"mark() { while read -r a b c d e f; do
             [ "$b" != resident ] || { mark=$((${e#unlimited} + 0 >> 32)); return; }
         done < $1/limits; mark=none; }
         mark /proc/self; own=$mark
@@ -129,28 +149,35 @@ pub(crate) async fn count_processes(sandbox: &SandboxHandle, command_line: &str)
             [ -z "$TMPDIR" ] || { mark $p; [ $mark = $own ]; } || continue
             tr '\0' ' ' < $p/cmdline; echo
         done 2>/dev/null"#;
-    sh(sandbox, all).await.lines().filter(|line| line.trim_end() == command_line).count()
+    let command_lines = sh(sandbox, list_command_lines).await;
+    command_lines.lines().filter(|line| line.trim_end() == command_line).count()
 }
 
+/// Waits until exactly `count` of the sandbox's processes have this command line.
 pub(crate) async fn await_processes(sandbox: &SandboxHandle, command_line: &str, count: usize) {
-    let what = format!("{count} of `{command_line}`");
-    eventually(&what, async || count_processes(sandbox, command_line).await == count).await;
+    let description = format!("{count} of `{command_line}`");
+    eventually(&description, async || count_processes(sandbox, command_line).await == count).await;
 }
 
-/// The part that this process was started to play by [`rerun`], if it was.
+/// Returns the role that [`rerun`] gave this process, or `None` in the original test process.
 pub(crate) fn role() -> Option<String> {
-    std::env::var(ROLE).ok()
+    std::env::var(ROLE_VARIABLE).ok()
 }
 
-/// Runs one test again in a process of its own, under `wrapper`, where [`role`] is set.
+/// Builds a command that runs one test again in a child process, where [`role`] returns `role`.
+///
+/// `test` is the test's full name, with its modules. `wrapper` is a command to run the child under,
+/// such as `unshare -r`, or is empty.
 pub(crate) fn rerun(test: &str, role: &str, wrapper: &[&str]) -> Command {
-    let this = std::env::current_exe().unwrap();
-    let argv = [wrapper, &[this.to_str().unwrap(), "--exact", test, "--nocapture"]].concat();
+    let test_program = std::env::current_exe().unwrap();
+    let argv =
+        [wrapper, &[test_program.to_str().unwrap(), "--exact", test, "--nocapture"]].concat();
     let mut command = Command::new(argv[0]);
-    command.args(&argv[1..]).env(ROLE, role);
+    command.args(&argv[1..]).env(ROLE_VARIABLE, role);
     command
 }
 
+/// Runs a command from [`rerun`], and asserts that it ran one test, which passed.
 pub(crate) fn assert_passes(mut rerun: Command) {
     let output = rerun.output().unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout);
@@ -158,32 +185,36 @@ pub(crate) fn assert_passes(mut rerun: Command) {
     assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}\n{stderr}");
 }
 
-/// This process's peak resident size.
+/// Returns this process's peak resident memory, in MiB.
 pub(crate) fn peak_memory_mib() -> u64 {
     let status = read("/proc/self/status");
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
 }
 
+/// Returns a host process's state letter and its parent's id, or `None` if the process is gone.
 pub(crate) fn state_and_parent(pid: u32) -> Option<(char, u32)> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit(')').next()?.split_whitespace();
-    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+    let state = fields.next()?.chars().next()?;
+    let parent = fields.next()?.parse().ok()?;
+    Some((state, parent))
 }
 
-/// A process shows as a zombie once its first thread has exited, while others may go on.
+/// Whether a host process has exited. Threads are counted too, because a process shows as a zombie
+/// once its first thread has exited, while others may still run.
 pub(crate) fn is_dead(pid: u32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
     state_and_parent(pid).is_none_or(|(state, _)| state == 'Z') && threads <= 1
 }
 
-/// Every process below `ancestor`, zombies too.
+/// Returns every process below `ancestor`, including zombies.
 pub(crate) fn descendants(ancestor: u32) -> BTreeSet<u32> {
-    let names = std::fs::read_dir("/proc").unwrap().flatten();
-    let pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let parents =
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let ancestors_of =
         |pid| std::iter::successors(Some(pid), |&pid| Some(state_and_parent(pid)?.1)).skip(1);
-    pids.filter(|&pid| parents(pid).any(|parent| parent == ancestor)).collect()
+    pids.filter(|&pid| ancestors_of(pid).any(|parent| parent == ancestor)).collect()
 }
 
 /// Runs the `docker` command on the tests' daemon.
@@ -194,7 +225,8 @@ pub(crate) fn docker(arguments: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// The container of a sandbox, or nothing.
+/// Returns the id of the container of the sandbox with this id, or an empty string if there is
+/// none.
 pub(crate) fn container_of(id: &str) -> String {
     docker(&["ps", "--all", "--quiet", "--filter", &format!("label=cagekit.id={id}")])
 }
