@@ -54,16 +54,12 @@ async fn every_sink_records_every_event_in_order() {
         assert_eq!(summaries(&records).join(", "), expected);
         assert_eq!(as_values(&sandbox.audit_page(3, 2).await.unwrap()), as_values(&records[2..4]));
         let values = as_values(&records);
-        assert_eq!(
-            (&values[0]["backend"], &values[0]["policy"]["processes"]),
-            (&json!(backend()), &json!(512))
-        );
+        assert_eq!(values[0]["backend"], json!(backend()));
+        assert_eq!(values[0]["policy"]["processes"], json!(512));
         assert_eq!(values[0]["enforcement"], json!(sandbox.enforcement()));
         assert_eq!(values[1]["arguments"], json!({ "command": "exit 3" }));
-        assert_eq!(
-            (&values[2]["call"], &values[2]["result"]["exit_code"]),
-            (&values[1]["seq"], &json!(3))
-        );
+        assert_eq!(values[2]["call"], values[1]["seq"]);
+        assert_eq!(values[2]["result"]["exit_code"], json!(3));
         assert_eq!(values[5]["result"]["error"], "ENOENT");
         assert_eq!(values[10]["parent"], values[9]["seq"]);
 
@@ -183,10 +179,9 @@ async fn cancelling_and_dropping_are_recorded_and_sandboxes_share_a_file() {
     drop(sandbox);
 
     let values = as_values(&audit::read(&path, &Filter::default()).unwrap());
-    assert_eq!(
-        (&values[2]["result"], &values[3]["reason"]),
-        (&json!({ "cancelled": true }), &json!("dropped"))
-    );
+    assert_eq!(values[2]["result"], json!({ "cancelled": true }));
+    assert_eq!(values[3]["reason"], json!("dropped"));
+
     let second = builder.start().await.unwrap();
     assert_eq!(summaries(&second.audit_log().await.unwrap()), ["created"]);
     assert_eq!(audit::verify(&path).unwrap().records, 5);
@@ -210,6 +205,7 @@ async fn the_log_has_whole_commands_and_no_values_of_variables() {
         json!({ "command": padded, "env": ["OTHER"], "stdin_bytes": 8 })
     );
     assert_eq!(values[3]["arguments"]["content"]["bytes"], 50_000);
+
     for record in &records {
         assert!(
             !record.as_json().contains("canary")

@@ -78,6 +78,7 @@ async fn only_a_writable_grants_files_can_be_changed() {
         read(readable.path().join("canary")),
         sh(&sandbox, &format!("cat {}/*", readable.path().display())).await
     );
+
     for path in [&outside, &readable].map(|folder| folder.path().join("canary")) {
         let before = file_metadata(&path);
         let mut cases = metadata_changes(&path);
@@ -88,9 +89,11 @@ async fn only_a_writable_grants_files_can_be_changed() {
         assert_eq!(file_metadata(&path), before);
         assert_works_unconfined(&cases);
     }
+
     let path = workspace.path().join("canary");
     assert_works_in(&sandbox, &metadata_changes(&path)).await;
-    assert_eq!((file_metadata(&path).mode & 0o777, &*read(path)), (0o666, "aliv"));
+    assert_eq!(file_metadata(&path).mode & 0o777, 0o666);
+    assert_eq!(read(path), "aliv");
 
     // The host's file system may not support these calls, so there is no control. The exact error
     // shows that the filter refused them.
@@ -178,6 +181,7 @@ async fn the_sandboxs_own_processes_can_be_signalled_and_scheduled() {
         sh(&sandbox, &format!("kill -TERM {sign}{}", other.pid)).await;
         assert_eq!(other.wait().await.unwrap().signal, Some(15));
     }
+
     let lines = [
         "signal.raise_signal(signal.SIGCONT)",
         "os.kill(0, signal.SIGCONT)",
@@ -247,6 +251,7 @@ async fn a_hosts_wildcard_server_is_not_reached_on_a_port_that_the_sandbox_relea
     BufReader::new(host.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let connect = format!("socket.create_connection(('127.0.0.1', {port}))");
     assert_contained(&sandbox, &[(&connect, "ECONNREFUSED")]).await;
+
     // The sandbox can still use that port number for its own server.
     let serve_and_connect =
         format!("s = socket.create_server(('', {port})); {connect}; s.accept()");
@@ -279,6 +284,7 @@ async def main():
         print(await reader.read(2))
 asyncio.run(main())";
     assert_eq!(python(&sandbox, code).await, "EADDRINUSE\n127.\n[b'', b'']\nECONNREFUSED\nb'hi'");
+
     let node = "const server = require('http').createServer((_, to) => to.end('hi')).listen(3000, \
                 async () => { console.log(await (await fetch('http://localhost:3000')).text()); process.exit() })";
     assert_eq!(sandbox.run(["node", "-e", node]).await.unwrap().stdout_text(), "hi\n");
@@ -346,7 +352,8 @@ async fn the_proxy_serves_no_other_program_of_the_hosts() {
         &proxy_address,
         &api,
     ]);
-    assert_eq!((&*curl.output().await.unwrap().stdout, &*mock.log.take()), (&b"407"[..], ""));
+    assert_eq!(curl.output().await.unwrap().stdout, b"407");
+    assert_eq!(mock.log.take(), "");
     assert_eq!(sh(&sandbox, &format!("curl -sS {api}")).await, "hello");
 }
 
@@ -378,6 +385,7 @@ async fn workspace_paths_are_mapped_to_the_real_folder() {
     sandbox.files().write("/workspace/a/b", "here").await.unwrap();
     let output = sandbox.run("cat b; echo \" $PLACES\"").cwd("/workspace/a").await.unwrap();
     assert_eq!(output.stdout_text(), format!("here {real}/a:/workspaces\n"));
+
     let detail = &sandbox.enforcement().get(Protection::Filesystem).detail;
     let (_, after_abi) = detail.split_once("ABI ").unwrap();
     let abi: u8 = after_abi.split(' ').next().unwrap().parse().unwrap();
@@ -423,8 +431,10 @@ async fn nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host() {
             create_leftovers(&sandbox, outside.as_ref()).await,
             sandbox.workdir()
         );
-        return tokio::time::sleep(LONG).await;
+        tokio::time::sleep(LONG).await;
+        return;
     }
+
     let outside = canary_folder();
     fs::set_permissions(&outside, PermissionsExt::from_mode(0o777)).unwrap();
     let is_gone = |workdir: &str| !Path::new(workdir).parent().unwrap().exists();
@@ -450,6 +460,7 @@ async fn nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host() {
     while !line.starts_with("ready ") {
         line = lines.next_line().await.unwrap().unwrap();
     }
+
     let (leftover_pid, workdir) = line["ready ".len()..].split_once(' ').unwrap();
     host.kill().await.unwrap();
     // When the caller is root, the sandbox's user may be unable to remove the emptied top folder. A
@@ -482,6 +493,7 @@ async fn calls_fail_closed_once_the_broker_is_dead() {
         (format!("open('/proc/{broker}/mem')"), "EACCES"),
     ];
     assert_refused(&sandbox, &cases).await;
+
     let code = "
 import ctypes, os, platform, struct, time
 libc, allow = ctypes.CDLL(None, use_errno=True), ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
@@ -502,6 +514,7 @@ open('after', 'w').write(errors())";
     // A report has the errno of `chmod`, of `socket`, and of installing a seccomp listener. 22 is
     // EINVAL, and 38 is ENOSYS.
     assert_eq!(wait_for_report("before").await, "0 0 22");
+
     // Stop the guest first. Otherwise it would end the sandbox before the command could make its
     // calls.
     kill(guest, Signal::STOP);

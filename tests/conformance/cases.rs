@@ -74,6 +74,7 @@ async fn run(sandbox: &SandboxHandle, command: &Value, options: &Value) -> Resul
             _ => panic!("{name}"),
         };
     }
+
     let output = run.await?;
     Ok(json!({
         "success": output.success(),

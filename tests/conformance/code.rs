@@ -31,10 +31,9 @@ async fn python_gives_output_values_errors_and_its_childrens_output() {
     let sandbox = sandbox().await;
     let code = "import os, sys\ndef f(x): return 6 * x\nprint('é'); os.system('echo child; echo e >&2')\nf(7)";
     let output = run_cell(&sandbox, Language::Python, code).await;
-    assert_eq!(
-        (&*output.stdout, &*output.stderr, output.value.as_deref()),
-        ("é\nchild\n", "e\n", Some("42"))
-    );
+    assert_eq!(output.stdout, "é\nchild\n");
+    assert_eq!(output.stderr, "e\n");
+    assert_eq!(output.value.as_deref(), Some("42"));
 
     let error = sandbox.run_code("x = 1\nf(None) + 1").await.unwrap().error.unwrap();
     assert!(error.name == "TypeError" && error.message.contains("NoneType"), "{error:?}");
@@ -73,18 +72,19 @@ async fn node_and_bash_give_output_values_and_errors() {
                 require('child_process').execSync('echo child', { stdio: 'inherit' }); f(await Promise.resolve(7))";
     for _ in 0..2 {
         let output = run_cell(&sandbox, Language::Node, code).await;
-        assert_eq!((&*output.stdout, output.value.as_deref()), ("é\nchild\n", Some("{ n: 42 }")));
+        assert_eq!(output.stdout, "é\nchild\n");
+        assert_eq!(output.value.as_deref(), Some("{ n: 42 }"));
     }
+
     let error =
         sandbox.run_code("f(1).no.such").language("javascript").await.unwrap().error.unwrap();
     assert!(error.name == "TypeError" && error.traceback.contains("such"), "{error:?}");
 
     run_cell(&sandbox, Language::Bash, "cd /tmp; f() { echo é $PWD; }").await;
     let output = sandbox.run_code("f; sh -c 'echo e >&2; exit 3'").language("bash").await.unwrap();
-    assert_eq!(
-        (&*output.stdout, &*output.stderr, &*output.error.unwrap().message),
-        ("é /tmp\n", "e\n", "3")
-    );
+    assert_eq!(output.stdout, "é /tmp\n");
+    assert_eq!(output.stderr, "e\n");
+    assert_eq!(output.error.unwrap().message, "3");
     assert_eq!(
         sandbox.run_code("rm -rf /").language("bash").await.unwrap_err().code(),
         "PolicyDenied"
@@ -103,10 +103,8 @@ async fn figures_come_as_png() {
     assert!(!result.is_error && result.text.contains("2 figure"), "{}", result.text);
     let is_png = |png: &Vec<u8>| png.starts_with(b"\x89PNG") && png.ends_with(b"IEND\xaeB`\x82");
     assert!(result.images.iter().all(is_png));
-    assert_eq!(
-        (result.images.len(), run_cell(&sandbox, Language::Python, "1").await.images.len()),
-        (2, 0)
-    );
+    assert_eq!(result.images.len(), 2);
+    assert_eq!(run_cell(&sandbox, Language::Python, "1").await.images.len(), 0);
 }
 
 #[tokio::test]
@@ -126,6 +124,7 @@ async fn a_timeout_keeps_the_state_where_it_can_and_says_when_it_cannot() {
             assert_eq!(run_cell(&sandbox, language, print).await.stdout, "42\n");
         }
     }
+
     let ignores_interrupt =
         "import signal; signal.signal(2, signal.SIG_IGN); print('so far')\nwhile True: pass";
     let output = sandbox.run_code(ignores_interrupt).timeout("1s").await.unwrap();
@@ -187,6 +186,7 @@ async fn no_output_input_or_exit_confuses_the_protocol() {
         );
         run_cell(&sandbox, language, set).await;
     }
+
     let output = sandbox.run_code("import os; os.close(1); raise SystemExit(3)").await.unwrap();
     assert!(!output.state_lost && output.error.unwrap().name == "SystemExit");
 }
@@ -212,6 +212,7 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
     run_cell(&sandbox, Language::Python, BUILD_PACKAGES).await;
     let error = sandbox.run_code("import tiny").await.unwrap().error.unwrap();
     assert_eq!(error.name, "ModuleNotFoundError");
+
     let error = sandbox.run_code("require('tiny')").language("node").await.unwrap().error.unwrap();
     assert!(error.message.contains("Cannot find module 'tiny'"), "{error:?}");
 
@@ -222,6 +223,7 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
         "42"
     );
     assert_eq!(python(&sandbox, "import tiny; print(tiny.answer)").await, "42");
+
     let arguments = json!({ "packages": ["~/tiny.tgz"], "manager": "npm" });
     let result = sandbox.call_tool("package_install", arguments).await.unwrap();
     assert!(!result.is_error, "{}", result.text);

@@ -11,7 +11,8 @@ use crate::support::*;
 async fn a_result_has_both_streams_and_the_exit_code() {
     let sandbox = sandbox().await;
     let output = sandbox.run("echo out; echo err >&2; exit 3").await.unwrap();
-    assert_eq!((&*output.stdout_text(), &*output.stderr_text()), ("out\n", "err\n"));
+    assert_eq!(output.stdout_text(), "out\n");
+    assert_eq!(output.stderr_text(), "err\n");
     assert_eq!((output.exit_code, output.signal, output.limit), (3, None, None));
     assert!(!output.timed_out && !output.truncated && output.duration > Duration::ZERO);
 
@@ -31,10 +32,8 @@ async fn no_shell_sees_an_argument_list() {
 async fn a_program_that_cannot_run_answers_as_a_shell_would() {
     let sandbox = sandbox().await;
     let missing = sandbox.run(["no-such-program"]).await.unwrap();
-    assert_eq!(
-        (missing.exit_code, &*missing.stderr_text()),
-        (127, "no-such-program: command not found\n")
-    );
+    assert_eq!(missing.exit_code, 127);
+    assert_eq!(missing.stderr_text(), "no-such-program: command not found\n");
     assert_eq!(
         sandbox.spawn(["no-such-program"]).await.unwrap().wait().await.unwrap().exit_code,
         127
@@ -44,6 +43,7 @@ async fn a_program_that_cannot_run_answers_as_a_shell_would() {
     assert_eq!(sandbox.run(["./script"]).await.unwrap().exit_code, 126);
     sh(&sandbox, "chmod +x script").await;
     assert_eq!(sandbox.run(["./script", "here"]).await.unwrap().stdout_text(), "no shebang here\n");
+
     let found = sandbox.run(["script"]).env("PATH", "/nowhere:/workspace").await.unwrap();
     assert_eq!(found.stdout_text(), "no shebang\n");
 }
@@ -65,10 +65,8 @@ async fn env_and_cwd_apply_to_one_call() {
 async fn check_turns_a_failure_into_an_error_that_keeps_the_output() {
     let sandbox = sandbox().await;
     let error = sandbox.run("echo partial; echo why >&2; exit 2").check(true).await.unwrap_err();
-    assert_eq!(
-        (error.code(), &*error.to_string()),
-        ("CommandFailed", "the command exited with 2: \"why\"")
-    );
+    assert_eq!(error.code(), "CommandFailed");
+    assert_eq!(error.to_string(), "the command exited with 2: \"why\"");
     let Error::CommandFailed(output) = error else { panic!() };
     assert_eq!(output.stdout, b"partial\n");
 }
@@ -128,7 +126,8 @@ async fn output_is_exact_as_bytes_and_whole_as_text() {
     let mut streamed = String::new();
     let output = sandbox.run(script).on_stdout(|text| streamed += text).await.unwrap();
     assert_eq!(output.stdout, [0xc3, 0xa9, 0xff]);
-    assert_eq!((&*output.stdout_text(), &*streamed), ("é\u{fffd}", "é\u{fffd}"));
+    assert_eq!(output.stdout_text(), "é\u{fffd}");
+    assert_eq!(streamed, "é\u{fffd}");
 
     let mut bytes = Vec::<u8>::new();
     sandbox
@@ -154,12 +153,14 @@ async fn output_streams_before_the_command_ends() {
 #[tokio::test]
 async fn a_flood_keeps_its_head_and_tail_in_flat_memory() {
     if role().is_none() {
-        return assert_passes(rerun(
+        assert_passes(rerun(
             "commands::a_flood_keeps_its_head_and_tail_in_flat_memory",
             "alone",
             &[],
         ));
+        return;
     }
+
     let sandbox = start(builder().max_output("1MiB")).await;
     let before = peak_memory_mib();
     let output =
@@ -172,7 +173,9 @@ async fn a_flood_keeps_its_head_and_tail_in_flat_memory() {
     assert!(peak_memory_mib() - before < 24);
 
     let at_limit = sandbox.run("printf 12345").max_output(5).await.unwrap();
-    assert_eq!((&*at_limit.stdout_text(), at_limit.truncated), ("12345", false));
+    assert_eq!(at_limit.stdout_text(), "12345");
+    assert!(!at_limit.truncated);
+
     let over_limit = sandbox.run("printf 1234567").max_output(5).await.unwrap();
     assert_eq!(over_limit.stdout_text(), "123\n[... 2 bytes cut ...]\n67");
 }
@@ -197,10 +200,9 @@ async fn a_timeout_kills_the_whole_tree_and_spares_other_jobs() {
     let (timeout, delay) = if has(FastProcesses) { ("1s", "3") } else { ("4s", "9") };
     let output = sandbox.run(script).env("DELAY", delay).timeout(timeout).await.unwrap();
     assert!(output.timed_out && !output.success());
-    assert_eq!(
-        (output.exit_code, &*output.stdout_text(), &*output.stderr_text()),
-        (137, "so far\n", "")
-    );
+    assert_eq!(output.exit_code, 137);
+    assert_eq!(output.stdout_text(), "so far\n");
+    assert_eq!(output.stderr_text(), "");
 
     // Control: the same job without a timeout. It starts later, so by the time it ends the first
     // job would have written its file.
@@ -226,6 +228,7 @@ async fn a_timeout_stops_a_flood_and_a_process_that_keeps_changing_its_pid() {
             break;
         }
     }
+
     let has_stopped_growing =
         "sleep 0.2; a=$(wc -c < hops); sleep 0.3; [ $a -gt 0 ] && [ $a = $(wc -c < hops) ]";
     assert!(sandbox.run(has_stopped_growing).timeout(LONG).await.unwrap().success());
@@ -250,6 +253,7 @@ async fn many_calls_run_at_once_and_each_gets_its_own_output() {
         let run = sandbox.run(wait_for_all(n)).stdin(format!("{n}="));
         runs.push(tokio::spawn(run.into_future()));
     }
+
     eventually("all start", async || sandbox.files().list(".").await.unwrap().len() == 48).await;
     sandbox.files().write("go", "").await.unwrap();
     for (n, run) in runs.into_iter().enumerate() {
@@ -264,6 +268,7 @@ async fn many_calls_run_at_once_and_each_gets_its_own_output() {
             async move { sandbox.files().write(&format!("many/{n}"), "x").await },
         ));
     }
+
     for write in writes {
         write.await.unwrap().unwrap();
     }
@@ -306,6 +311,7 @@ async fn a_spawned_process_has_working_streams_and_no_timeout() {
     process.write("rest").await.unwrap();
     process.close_stdin();
     assert_eq!(process.wait().await.unwrap().exit_code, 4);
+
     let mut stderr = String::new();
     process.stderr.take().unwrap().read_to_string(&mut stderr).await.unwrap();
     assert_eq!(stderr, "rest");

@@ -39,6 +39,7 @@ async fn the_system_is_read_only() {
     let folders = ["", "/usr", "/usr/bin", "/etc", "/dev", "/var", "/home"];
     let mut lines = Vec::from(folders.map(create));
     lines.push("open('/etc/passwd', 'a')".to_owned());
+
     // Both the file's permissions and its read-only mount refuse these writes, and kernels differ
     // in which they check first. Bare mode has the host's mounts, which may be read-only too.
     let refusals = ["EROFS", "EACCES"];
@@ -46,6 +47,7 @@ async fn the_system_is_read_only() {
         assert!(refusals.contains(&result.as_str()), "{line}: {result}");
     }
     assert_refused(&sandbox, &[("os.chmod('/etc/passwd', 0o666)", read_only_error())]).await;
+
     // gVisor does not report mount flags.
     if has(OwnRoot) && has(HostKernel) {
         let flags = "import os\n\
@@ -77,6 +79,7 @@ async fn file_calls_follow_no_symlink_out_of_the_sandbox() {
         errors.each_ref().map(cagekit::Error::code),
         [refusal, write_error, refusal, refusal]
     );
+
     let calls = [
         ("file_read", cagekit::json!({ "path": "door/canary" }), &errors[0]),
         ("file_write", cagekit::json!({ "path": "door/canary", "content": "dead" }), &errors[1]),
@@ -85,6 +88,7 @@ async fn file_calls_follow_no_symlink_out_of_the_sandbox() {
         let result = sandbox.call_tool(tool, arguments).await.unwrap();
         assert!(result.is_error && result.text.contains(&error.to_string()), "{tool}: {result:?}");
     }
+
     // Control: on the host, the symlink does lead to the canary.
     assert_eq!(read(workspace.path().join("door/canary")), "alive");
 }
@@ -131,6 +135,7 @@ async fn the_hosts_sockets_receive_nothing() {
     assert_eq!(received(), [false; 4]);
     assert_works_unconfined(&cases);
     assert_eq!(received(), [true; 4]);
+
     let interfaces =
         python(&sandbox, "import socket; print([n for _, n in socket.if_nameindex()])").await;
     if has(OwnNetwork) {
@@ -165,8 +170,10 @@ async fn two_sandboxes_share_nothing() {
     let first = sandbox().await;
     let second = sandbox().await;
     if !has(OwnRoot) {
-        return crate::bare_mode::assert_isolated_from_each_other(&first, &second).await;
+        crate::bare_mode::assert_isolated_from_each_other(&first, &second).await;
+        return;
     }
+
     let create_resources = "import ctypes, socket, time; ctypes.CDLL(None).shmget(4242, 4096, 0o1666); \
                 s = socket.create_server(('127.0.0.1', 4242)); open('/dev/shm/x', 'w'); \
                 open('/tmp/x', 'w'); time.sleep(2000)";
@@ -196,6 +203,7 @@ async fn the_sandbox_has_none_of_roots_powers() {
         sh(&sandbox, &format!("grep -E '^Cap({names})' /proc/self/status | cut -f2 | sort -u"))
             .await;
     assert_eq!(sets, "0000000000000000");
+
     let no_new_privileges = "import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))";
     assert_eq!(python(&sandbox, no_new_privileges).await, "1");
 
@@ -215,6 +223,7 @@ async fn the_sandbox_has_none_of_roots_powers() {
         ("socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)", "EPROTONOSUPPORT"),
     ];
     assert_refused(&sandbox, &cases).await;
+
     if has(PrivilegedCaller) {
         assert_works_unconfined(&cases);
     }
@@ -235,6 +244,7 @@ async fn no_set_id_file_reaches_the_host() {
         ("syscall(437, 437, -100, b'f', struct.pack('QQQ', os.O_CREAT, 0o4755, 0), 24)", "ENOSYS"),
     ];
     assert_contained(&sandbox, &cases).await;
+
     for entry in workspace.path().read_dir().unwrap() {
         assert_eq!(entry.unwrap().metadata().unwrap().permissions().mode() & 0o6000, 0);
     }
@@ -253,6 +263,7 @@ async fn system_calls_off_the_allowlist_are_refused() {
         ("fcntl.ioctl(os.openpty()[1], termios.TIOCSETD, struct.pack('i', 0))", "EPERM"),
     ];
     assert_refused(&sandbox, &cases).await;
+
     if has(UnfilteredCaller) {
         assert_works_unconfined(&cases);
     }
@@ -272,6 +283,7 @@ async fn system_calls_off_the_allowlist_are_refused() {
         ("fcntl.ioctl(os.pipe()[0], termios.TIOCSTI, b'x')", "EPERM"),
     ];
     assert_refused(&sandbox, &cases).await;
+
     // Without the filter, TIOCSTI on a pipe gives a different error.
     assert_eq!(unconfined_attempts(&[cases[9].0]), ["ENOTTY"]);
 }
@@ -339,6 +351,7 @@ async fn commands_cannot_touch_the_guest() {
         cases
     };
     assert_refused(&sandbox, &attacks_on(guest)).await;
+
     if has(ControlOfOtherCommands) {
         assert_works_in(&sandbox, &attacks_on(victim.pid)).await;
     } else {
@@ -373,6 +386,7 @@ async fn file_calls_follow_no_symlink_into_the_guests_descriptors() {
         };
         assert!(refusals.contains(&error.code()), "{target}: {} {error}", error.code());
     }
+
     sh(&sandbox, "ln -sfn /proc/self/cwd/plain door").await;
     sandbox.files().write("door", "0").await.unwrap();
 }
@@ -385,8 +399,10 @@ async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
                              sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
         let mut host = rerun(NAME, "host", &["/usr/bin/python3", "-c", on_a_terminal]);
         host.env("CANARY", "alive").env("LET_IN", "yes");
-        return assert_passes(host);
+        assert_passes(host);
+        return;
     }
+
     let sandbox = start(builder().env_passthrough(["LET_*"])).await;
     // Only older versions of gVisor, which report Linux 4.4.0, give EIO.
     let no_terminal = if sh(&sandbox, "uname -r").await == "4.4.0" { "EIO" } else { "ENXIO" };
@@ -409,6 +425,7 @@ async fn no_command_can_stall_the_guest_with_a_lock() {
         (format!("{setup}; os.sendfile(pipe[1], os.open('/bin/sh', 0), None, 1)"), "EINVAL"),
     ];
     assert_contained(&sandbox, &cases).await;
+
     let copy = "import shutil; shutil.copyfile('/bin/sh', 'copy')";
     python(&sandbox, copy).await;
     sh(&sandbox, "cat copy | cmp - /bin/sh").await;

@@ -49,6 +49,7 @@ async fn each_step_names_the_limit() {
     if !in_process_with_low_limit("each_step_names_the_limit") {
         return;
     }
+
     let project = Project::new();
     project.host("git init -q workspace; echo text > workspace/file");
     let with_grants = project.builder().network(["a.test"]).audit(project.path("log.jsonl"));
@@ -73,12 +74,14 @@ async fn many_starts_at_once_work_or_name_the_limit() {
     if !in_process_with_low_limit("many_starts_at_once_work_or_name_the_limit") {
         return;
     }
+
     let (starts, spare) = if has(FastStart) { (100, 100) } else { (12, 20) };
     let open_files = use_up_descriptors(spare);
     let mut starting = JoinSet::new();
     for _ in 0..starts {
         starting.spawn(async { builder().start().await });
     }
+
     let mut started = Vec::new();
     for result in starting.join_all().await {
         match result {

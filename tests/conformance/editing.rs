@@ -26,10 +26,8 @@ async fn an_edit_is_exact_and_keeps_line_ends_encoding_and_mode() {
             .await
             .unwrap();
         files.edit("file", "a\nb", "é\nB").await.unwrap();
-        assert_eq!(
-            (&*files.read("file").await.unwrap(), files.stat("file").await.unwrap().mode),
-            (after, 0o751)
-        );
+        assert_eq!(files.read("file").await.unwrap(), after);
+        assert_eq!(files.stat("file").await.unwrap().mode, 0o751);
     }
 
     files.write("file", "aaa x x").await.unwrap();
@@ -42,12 +40,12 @@ async fn an_edit_is_exact_and_keeps_line_ends_encoding_and_mode() {
             .unwrap();
         assert!(result.is_error && result.text.contains(expected), "{}", result.text);
     }
-    let (first, second) =
+
+    let (replaced_all, replaced_one) =
         tokio::join!(files.edit_all("file", "x", "$0"), files.edit("file", "aaa", "b"));
-    assert_eq!(
-        (first.unwrap(), second.unwrap(), &*files.read_text("file").await.unwrap()),
-        (2, (), "b $0 $0")
-    );
+    assert_eq!(replaced_all.unwrap(), 2);
+    replaced_one.unwrap();
+    assert_eq!(files.read_text("file").await.unwrap(), "b $0 $0");
 }
 
 #[tokio::test]
@@ -82,6 +80,7 @@ async fn a_search_finds_lines_and_names_within_bounds() {
         result.text
     );
     assert_eq!(files.search("(").await.unwrap_err().code(), "InvalidArgument");
+
     for special in ["fifo", "zero"] {
         assert_eq!(files.search("x").path(special).await.unwrap_err().code(), "EINVAL");
         assert_eq!(files.edit(special, "a", "b").await.unwrap_err().code(), "EINVAL");

@@ -18,6 +18,7 @@ async fn bytes_and_odd_names_survive_the_round_trip() {
         assert_eq!(files.read(path).await.unwrap(), bytes);
         assert_eq!(sandbox.run(["cat", "--", path]).await.unwrap().stdout, bytes);
     }
+
     files.write("a/b/c.bin", "").await.unwrap();
     assert_eq!(files.read_text("/workspace/a/b/c.bin").await.unwrap(), "");
     assert_eq!(files.read_range("-rf", 250, 100).await.unwrap(), &bytes[250..]);
@@ -39,6 +40,7 @@ async fn a_write_keeps_the_mode_and_the_links_of_what_it_replaces() {
     files.write_with("two", &b"!"[..], WriteOptions::default().append()).await.unwrap();
     files.write_with("new", &b""[..], WriteOptions::default().mode(0o700)).await.unwrap();
     assert_eq!(sh(&sandbox, "cat tool one two").await, "newboth!both!");
+
     let modes = "soft 777\ntool 750\nnew 700\none 644";
     assert_eq!(sh(&sandbox, "stat -c '%n %a' soft tool new one").await, modes);
     assert_eq!(files.list(".").await.unwrap().len(), 5);
@@ -80,6 +82,7 @@ async fn stat_and_list_describe_what_is_there() {
     let paths =
         |listing: cagekit::Listing| listing.into_iter().map(|entry| entry.path).collect::<Vec<_>>();
     assert_eq!(paths(files.list("link").await.unwrap()), ["e", "f"]);
+
     let all_paths = [".hidden", "d", "d/e", "d/f", "d.x", "link", "pipe"];
     assert_eq!(paths(files.list_recursive(".").await.unwrap()), all_paths);
 }
@@ -148,8 +151,10 @@ async fn each_failure_has_its_code_and_none_hangs() {
 #[tokio::test]
 async fn large_files_stream_in_flat_memory() {
     if role().is_none() {
-        return assert_passes(rerun("files::large_files_stream_in_flat_memory", "alone", &[]));
+        assert_passes(rerun("files::large_files_stream_in_flat_memory", "alone", &[]));
+        return;
     }
+
     const SIZE: u64 = 300 << 20;
     let sandbox = sandbox().await;
     let before = peak_memory_mib();

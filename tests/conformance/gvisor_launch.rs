@@ -22,10 +22,12 @@ async fn a_folder_can_be_the_root_and_its_links_stay_inside() {
     for folder in ["bin", "etc"] {
         fs::create_dir(path(folder)).unwrap();
     }
+
     fs::copy("/bin/busybox", path("bin/busybox")).unwrap();
     for name in ["sh", "cat", "whoami"] {
         symlink("busybox", path("bin").join(name)).unwrap();
     }
+
     fs::write(path("etc/motd"), "from the folder").unwrap();
     // None of these symlinks may lead to the host. `var` is among them because the sandbox needs
     // its own `/var`.
@@ -38,10 +40,12 @@ async fn a_folder_can_be_the_root_and_its_links_stay_inside() {
             .await;
     let script = "whoami; cat /etc/motd /bin/data/canary; echo > /var/tmp/x; [ ! -e /usr ]";
     assert_eq!(sh(&sandbox, script).await, "agent\nfrom the folderalive");
+
     for door in ["/var", "/door", "/etc/door"] {
         let error = sandbox.files().read(&format!("{door}/canary")).await.unwrap_err();
         assert_eq!(error.code(), "ENOENT", "{door}");
     }
+
     // gVisor checks a file's permissions before it checks whether the mount is read-only.
     let refusal = if has(SeparateHostUser) { "EACCES" } else { "EROFS" };
     assert_eq!(sandbox.files().write("/etc/motd", "changed").await.unwrap_err().code(), refusal);
@@ -59,8 +63,10 @@ async fn an_unusable_runsc_gives_an_error_with_the_cause_and_the_fix() {
     };
     if role().is_some() {
         let text = start_error(cagekit::builder().backend("gvisor")).await;
-        return assert!(text.contains("no `runsc` on PATH; install gVisor"), "{text}");
+        assert!(text.contains("no `runsc` on PATH; install gVisor"), "{text}");
+        return;
     }
+
     let mut without_runsc = rerun(NAME, "host", &[]);
     without_runsc.env("PATH", "/no/such:.");
     assert_passes(without_runsc);
@@ -79,8 +85,10 @@ async fn memory_that_the_guest_cannot_see_ends_the_sandbox_and_is_named() {
     let sandbox = start(gvisor_builder().memory("64MiB")).await;
     if sandbox.enforcement().get(Protection::Memory).level != Level::Enforced {
         let detail = &sandbox.enforcement().get(Protection::Memory).detail;
-        return assert!(detail.contains("misses gVisor itself"), "{detail}");
+        assert!(detail.contains("misses gVisor itself"), "{detail}");
+        return;
     }
+
     // Pipe buffers are on gVisor's own heap. These would take 400 MiB.
     let hog = "
 import fcntl, os
@@ -88,6 +96,7 @@ for _ in range(400):
     pipe = os.pipe()[1]; fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20); os.write(pipe, bytes(2**20))";
     let output = sandbox.run(["python3", "-c", hog]).await.unwrap();
     assert_eq!((output.limit, output.exit_code), (Some(Limit::Memory), 137), "{output:?}");
+
     let error = sandbox.run("true").await.unwrap_err();
     assert!(error.code() == "SandboxLost" && error.to_string().contains("memory"), "{error}");
     python(&start(gvisor_builder().memory("1GiB")).await, hog).await;
@@ -97,14 +106,18 @@ for _ in range(400):
 async fn runsc_itself_is_not_root_and_sees_none_of_the_host() {
     if role().is_none() {
         let name = "gvisor_launch::runsc_itself_is_not_root_and_sees_none_of_the_host";
-        return assert_passes(rerun(name, "alone", &[]));
+        assert_passes(rerun(name, "alone", &[]));
+        return;
     }
+
     let sandbox = start(gvisor_builder()).await;
     let release = sh(&sandbox, "uname -r").await;
     assert!(release == "4.4.0" || release.ends_with("-gvisor"), "{release}");
+
     let host_mount_namespace = fs::read_link("/proc/self/ns/mnt").unwrap();
     let processes = descendants(process::id());
     assert!(processes.len() >= 3, "{processes:?}");
+
     for pid in processes {
         let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else { continue };
         assert!(!status.contains("Uid:\t0\t"), "{status}");
@@ -152,6 +165,7 @@ async fn no_descriptor_lets_a_command_stop_the_guest() {
         (signal_on_input("SIGTERM"), "ok"),
     ];
     assert_refused(&sandbox, &cases).await;
+
     // Control: such a signal does reach a process that has not blocked it.
     let at_itself = signal_on_input("SIGTERM").replace("F_SETOWN, 1", "F_SETOWN, os.getpid()");
     assert_eq!(attempts(&sandbox, &[format!("{at_itself}; signal.pause()")]).await, ["SIGTERM"]);
@@ -180,14 +194,17 @@ async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
     if role().is_none() {
         let name =
             "gvisor_launch::the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs";
-        return assert_passes(rerun(name, "alone", &[]));
+        assert_passes(rerun(name, "alone", &[]));
+        return;
     }
+
     let folder = copy_of_runsc();
     let elsewhere = tempfile::tempdir().unwrap();
     let sidecars = folder.path().join("gvisor-bin");
     fs::copy("/usr/bin/true", sidecars.join("plain")).unwrap();
     fs::copy("/usr/bin/true", elsewhere.path().join("target")).unwrap();
     symlink(elsewhere.path().join("target"), sidecars.join("linked")).unwrap();
+
     // runsc looks for `gvisor-bin` beside its real path, not beside this symlink.
     symlink(folder.path().join("runsc"), elsewhere.path().join("runsc")).unwrap();
 
@@ -201,12 +218,14 @@ async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
             program_inodes.push(program.ino());
         }
     }
+
     for name in ["plain", "linked"] {
         assert!(
             mount_tables.contains(&format!(" /gvisor-bin/{name} ro,")),
             "{name}: {mount_tables}"
         );
     }
+
     // If this version has gVisor's kernel as a separate program, the copy must be the one that
     // runs.
     if let Ok(kernel) = fs::metadata(sidecars.join("gvisor_sentry")) {
@@ -225,6 +244,7 @@ async fn a_program_beside_runsc_that_a_sandbox_could_write_is_refused() {
     // The control goes first, because cagekit distrusts a folder for the rest of the process once
     // that folder has been a workspace.
     assert_eq!(sh(&start(copied()).await, "echo ran").await, "ran");
+
     for granted in [workspace.path(), &sidecars] {
         let error = copied().workspace(granted).start().await.unwrap_err();
         let text = error.to_string();
@@ -262,7 +282,8 @@ async fn a_runsc_that_a_sandbox_could_have_written_is_passed_over() {
         fs::copy("/usr/bin/true", workspace.path().join("runsc")).unwrap();
         let mut host = rerun(NAME, workspace.path().to_str().unwrap(), &[]);
         host.env("PATH", format!("{}:/usr/bin", workspace.path().display()));
-        return assert_passes(host);
+        assert_passes(host);
+        return;
     };
     let from_path = || cagekit::builder().backend("gvisor");
     // The control goes first, because cagekit distrusts a folder for the rest of the process once

@@ -21,6 +21,7 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
         python(&sandbox, "import locale; print(locale.getencoding(), len('é'))").await,
         "UTF-8 1"
     );
+
     let environment = sandbox.run(["env"]).await.unwrap();
     let names: Vec<_> = environment
         .stdout_text()
@@ -71,9 +72,11 @@ async fn python_has_pools_terminals_and_virtual_environments() {
             "{traceback}"
         );
     }
+
     let terminal =
         "import os; m, s = os.openpty(); os.write(s, b'hi'); print(os.read(m, 2), os.isatty(s))";
     assert_eq!(python(&sandbox, terminal).await, "b'hi' True");
+
     let pip_version = sh(&sandbox, "python3 -m venv env && env/bin/pip --version").await;
     assert!(pip_version.contains("/workspace/env"));
 }
@@ -132,11 +135,13 @@ async fn git_tar_and_the_shells_own_devices_work() {
                   git -c user.name=a -c user.email=a@example.com commit -qm first && cd .. && \
                   tar czf repo.tgz repo && rm -rf repo && tar xzf repo.tgz && git -C repo log --format=%s";
     assert_eq!(sh(&sandbox, script).await, "first");
+
     let bash = "cat <(echo substituted) > /dev/stdout; head -c 4 /dev/urandom | wc -c; nice -n 1 awk 'BEGIN { print 3 }'";
     assert_eq!(
         sandbox.run(cagekit::Program::bash(bash)).await.unwrap().stdout_text(),
         "substituted\n4\n3\n"
     );
+
     // If SIGPIPE were blocked or ignored, `yes` would print an error.
     assert_eq!(sh(&sandbox, "(yes | head -1) 2>&1").await, "y");
 }

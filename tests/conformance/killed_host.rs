@@ -67,8 +67,10 @@ async fn stop_in_the_middle(call: &str, folder: &Path) {
 async fn an_unfinished_upload_restore_or_write_is_rolled_back() {
     if let Some(role) = role() {
         let (call, folder) = role.split_once(' ').unwrap();
-        return stop_in_the_middle(call, folder.as_ref()).await;
+        stop_in_the_middle(call, folder.as_ref()).await;
+        return;
     }
+
     for (call, mode) in [("upload", 0o555), ("restore", 0o555), ("write", 0o755)] {
         let folder = tempfile::tempdir().unwrap();
         let source = folder.path().join("source/d");

@@ -52,8 +52,10 @@ async fn assert_falls_back(expected_advice: &str) {
     let started =
         landlock_builder().landlock_mode("auto").workspace(workspace.path()).start().await;
     if expected_advice.contains("Linux") || expected_advice.contains("seccomp") {
-        return assert!(started.unwrap_err().to_string().contains(expected_advice));
+        assert!(started.unwrap_err().to_string().contains(expected_advice));
+        return;
     }
+
     let sandbox = started.unwrap();
     assert_eq!(sh(&sandbox, "cat canary").await, "alive");
     let created = cagekit::json!(sandbox.audit_log().await.unwrap()[0]);
@@ -73,8 +75,10 @@ async fn a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix() {
         );
         assert_falls_back(&expected_advice).await;
         let children = rustix::process::wait(rustix::process::WaitOptions::NOHANG);
-        return assert_eq!(children.err(), Some(rustix::io::Errno::CHILD));
+        assert_eq!(children.err(), Some(rustix::io::Errno::CHILD));
+        return;
     }
+
     assert_passes(rerun(NAME, "Linux 5.19", &with_failing_syscall(LANDLOCK_GIVES_ENOSYS)));
     assert_passes(rerun(NAME, "kernel has seccomp", &with_failing_syscall(SECCOMP_GIVES_EINVAL)));
     assert_passes(rerun(
@@ -82,6 +86,7 @@ async fn a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix() {
         "allow unprivileged user namespaces",
         &with_failing_syscall(CLONE_NEWUSER_GIVES_EPERM),
     ));
+
     // Simulate Ubuntu, where the namespaces can be created but nothing can be mounted in them.
     assert_passes(rerun(NAME, "apparmor_restrict", &with_failing_syscall(MOUNT_GIVES_EACCES)));
     assert_passes(rerun(
@@ -96,8 +101,10 @@ async fn the_guest_runs_from_a_file_where_memfds_may_not_be_executed() {
     const NAME: &str =
         "landlock_launch::the_guest_runs_from_a_file_where_memfds_may_not_be_executed";
     if role().is_some() {
-        return assert_eq!(sh(&start(landlock_builder()).await, "echo ran").await, "ran");
+        assert_eq!(sh(&start(landlock_builder()).await, "echo ran").await, "ran");
+        return;
     }
+
     let cache = tempfile::tempdir().unwrap();
     let guest = cache.path().join(format!("cagekit/guest-{}", cagekit::backend::guest::hash()));
     for _ in 0..2 {
@@ -118,11 +125,8 @@ async fn a_read_only_mount_covers_its_submounts_and_none_propagates_to_the_host(
         let folder = tempfile::tempdir().unwrap();
         let script = "cd $CAGEKIT_TEST_ROLE; mkdir below; mount -t tmpfs x below; mkdir below/point; \
                       mount --make-rshared /; exec \"$@\"";
-        return assert_passes(rerun(
-            NAME,
-            folder.path().to_str().unwrap(),
-            &with_own_mounts(script),
-        ));
+        assert_passes(rerun(NAME, folder.path().to_str().unwrap(), &with_own_mounts(script)));
+        return;
     };
     let mounts_before = read("/proc/self/mountinfo");
     // Mount below the workspace, where Landlock allows writing, so only the mount's read-only flag
@@ -182,16 +186,16 @@ async fn root_is_never_the_sandboxs_user() {
     const NAME: &str = "landlock_launch::root_is_never_the_sandboxs_user";
     match role().as_deref() {
         Some("root") => {
-            return assert_eq!(
-                landlock_builder().start().await.unwrap_err().code(),
-                "BackendUnavailable"
-            );
+            assert_eq!(landlock_builder().start().await.unwrap_err().code(), "BackendUnavailable");
+            return;
         }
         Some(_) => {
-            return assert_eq!(sh(&start(landlock_builder()).await, "whoami").await, "agent");
+            assert_eq!(sh(&start(landlock_builder()).await, "whoami").await, "agent");
+            return;
         }
         None => {}
     }
+
     let map = sh(&start(landlock_builder()).await, "cat /proc/self/uid_map").await;
     let host_uid: u32 = map.split_whitespace().nth(1).unwrap().parse().unwrap();
     if has(SeparateHostUser) {
@@ -199,6 +203,7 @@ async fn root_is_never_the_sandboxs_user() {
     } else {
         assert_eq!(host_uid, rustix::process::geteuid().as_raw());
     }
+
     // In a user namespace that maps only one id, the sandbox has to run as the caller. That is
     // refused only when the caller is really root.
     let caller = if has(PrivilegedCaller) { "root" } else { "user" };
@@ -209,8 +214,10 @@ async fn root_is_never_the_sandboxs_user() {
 async fn a_changed_mode_on_the_guests_file_stops_no_later_sandbox() {
     if role().is_none() {
         let name = "landlock_launch::a_changed_mode_on_the_guests_file_stops_no_later_sandbox";
-        return assert_passes(rerun(name, "alone", &[]));
+        assert_passes(rerun(name, "alone", &[]));
+        return;
     }
+
     let _first = start(landlock_builder()).await;
     let is_guest = |fd: &std::path::PathBuf| {
         fd.read_link().is_ok_and(|name| name.to_string_lossy().contains("cagekit-guest"))

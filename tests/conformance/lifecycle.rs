@@ -57,12 +57,10 @@ async fn closing_fails_every_call_and_can_be_repeated() {
 #[tokio::test]
 async fn nothing_is_left_however_a_sandbox_ends() {
     if role().is_none() {
-        return assert_passes(rerun(
-            "lifecycle::nothing_is_left_however_a_sandbox_ends",
-            "alone",
-            &[],
-        ));
+        assert_passes(rerun("lifecycle::nothing_is_left_however_a_sandbox_ends", "alone", &[]));
+        return;
     }
+
     let pid = std::process::id();
     let held = || HeldResources {
         descriptors: std::fs::read_dir("/proc/self/fd").unwrap().count(),
@@ -99,11 +97,16 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
             // A forked copy keeps the stream open after this process has died.
             let fork_pid = fork(|| drop(std::io::stdin().read_line(&mut String::new())));
             println!("\nready {fork_pid} {}", sandbox.id());
-            return tokio::time::sleep(LONG).await;
+            tokio::time::sleep(LONG).await;
+            return;
         }
-        Some(_) => return sandbox().await.close().await.unwrap(),
+        Some(_) => {
+            sandbox().await.close().await.unwrap();
+            return;
+        }
         None => {}
     }
+
     let survivor = sandbox().await;
     let mut host =
         rerun(NAME, "doomed", &[]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -114,27 +117,33 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
     let fork_pid: u32 = fork_pid.parse().unwrap();
     let mut sandbox_processes = descendants(host.id());
     assert!(sandbox_processes.remove(&fork_pid));
+
     let is_running =
         if has(Container) { !container_of(id).is_empty() } else { !sandbox_processes.is_empty() };
     assert!(is_running);
 
     host.kill().unwrap();
     host.wait().unwrap();
-    eventually("its processes die", async || sandbox_processes.iter().all(|&pid| is_dead(pid)))
-        .await;
+    eventually("the sandbox's processes die", async || {
+        sandbox_processes.iter().all(|&pid| is_dead(pid))
+    })
+    .await;
     assert!(!is_dead(fork_pid));
 
     assert_passes(rerun(NAME, "next", &[]));
     assert_eq!(cgroups_of(host.id()), [""; 0]);
-    eventually("its container goes", async || !has(Container) || container_of(id).is_empty()).await;
+    eventually("the container is removed", async || !has(Container) || container_of(id).is_empty())
+        .await;
     assert_eq!(sh(&survivor, "echo untouched").await, "untouched");
 }
 
 #[tokio::test]
 async fn a_sandbox_whose_guest_dies_is_lost() {
     if role().is_none() {
-        return assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
+        assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
+        return;
     }
+
     let sandbox = sandbox().await;
     let sandbox_processes = descendants(std::process::id());
     let run = tokio::spawn(sandbox.run("sleep 2007").into_future());
@@ -145,6 +154,7 @@ async fn a_sandbox_whose_guest_dies_is_lost() {
         // Ignore errors, because killing the first process may end the others too.
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
+
     if has(Container) {
         docker(&["kill", &container_of(sandbox.id())]);
     }
@@ -173,12 +183,14 @@ fn a_sandbox_outlives_the_thread_that_started_it_but_not_the_runtime() {
 #[tokio::test]
 async fn a_forked_copy_of_the_host_cannot_disturb_the_sandbox() {
     if role().is_none() {
-        return assert_passes(rerun(
+        assert_passes(rerun(
             "lifecycle::a_forked_copy_of_the_host_cannot_disturb_the_sandbox",
             "alone",
             &[],
         ));
+        return;
     }
+
     let folder = tempfile::tempdir().unwrap();
     let log = folder.path().join("audit.jsonl");
     let sandbox = start(builder().audit(&log)).await;

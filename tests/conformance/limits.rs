@@ -87,8 +87,10 @@ async fn private_files_count_against_memory() {
     let sandbox = start(builder().memory("160MiB").disk("120MiB")).await;
     if !has(MemoryBackedDisk) {
         // Private files are on the host's disk here, so they use no memory.
-        return assert_eq!(sandbox.enforcement().get(Protection::Disk).level, Level::Approximate);
+        assert_eq!(sandbox.enforcement().get(Protection::Disk).level, Level::Approximate);
+        return;
     }
+
     assert_eq!(sh(&sandbox, &hog_within_limit(80)).await, "held");
     sh(
         &sandbox,
@@ -123,8 +125,10 @@ async fn a_fork_bomb_is_contained_and_named() {
         let tree = sandbox.run("for _ in $(seq 100); do sleep 2000 & done; wait").await.unwrap();
         assert_eq!((tree.limit, tree.exit_code), (Some(Limit::Processes), 137));
         assert_eq!(count_processes(&sandbox, "sleep 2000").await, 0);
-        return assert_next_call_works(&sandbox).await;
+        assert_next_call_works(&sandbox).await;
+        return;
     }
+
     let bounded = sandbox.run(["python3", "-c", BOUNDED_FORKER]).await.unwrap();
     let forked: u32 = bounded.stdout_text().trim().parse().unwrap();
     assert!((16..32).contains(&forked) && bounded.limit == Some(Limit::Processes), "{bounded:?}");
@@ -138,6 +142,7 @@ async fn a_fork_bomb_is_contained_and_named() {
         output = run_bomb("30s").await.unwrap();
     }
     assert!(output.timed_out && output.limit == Some(Limit::Processes), "{output:?}");
+
     // By the time a killed command has its result, not even its zombies are left.
     let children = sh(&sandbox, "cat /proc/[0-9]*/status 2>/dev/null | grep -cx \"PPid:.$PPID\"");
     assert_eq!(children.await, "1");
@@ -166,6 +171,7 @@ async fn a_full_disk_is_named_and_can_be_freed() {
         assert_next_call_works(&sandbox).await;
         sh(&sandbox, &format!("rm {folder}/big")).await;
     }
+
     let fill_every_folder = format!(
         "for f in {}; do head -c {} /dev/zero > $f/x || exit; done",
         private_folders().join(" "),
@@ -210,6 +216,7 @@ print(ran / (last - began))";
             assert_contained(&sandbox, &[("os.sched_setaffinity(0, range(1024))", "EPERM")]).await;
         }
     }
+
     let unlimited = self::sandbox().await;
     assert_eq!(unlimited.enforcement().get(Protection::Cpus).level, Level::Absent);
     assert_eq!(attempts(&unlimited, &["os.sched_setaffinity(0, range(1024))"]).await, ["ok"]);

@@ -87,6 +87,7 @@ async fn assert_counted(hog: &str) {
         over_limit.limit == Some(Limit::Memory) && over_limit.stdout.is_empty(),
         "{over_limit:?}"
     );
+
     if is_limited_by_sampling(&sandbox) {
         assert!(run_hog(&sandbox, MEMORY_FILE, 32, 1).await.success(), "the memory was not freed");
     }
@@ -114,7 +115,8 @@ async fn memory_files_count() {
 async fn system_v_objects_count() {
     if !has(SharedMemory) {
         let refused = run_hog(&sandbox().await, SEMAPHORES, 1, 0).await;
-        return assert!(refused.stderr_text().contains("AssertionError"), "{refused:?}");
+        assert!(refused.stderr_text().contains("AssertionError"), "{refused:?}");
+        return;
     }
     assert_counted(SEGMENTS).await;
     if has(HostKernel) {
@@ -186,6 +188,7 @@ time.sleep(600)";
     let mut holder = sandbox.spawn(["python3", "-c", hold_descriptors]).await.unwrap();
     holder.stdout.as_mut().unwrap().read_exact(&mut [0; 10]).await.unwrap();
     assert!(run_hog(&sandbox, MEMORY_FILE, 140, 8).await.success());
+
     let later = run_hog(&sandbox, "\nheld = b'x' * (MIB << 20)", 130, 1).await;
     assert!(later.success(), "{later:?}");
 }

@@ -320,11 +320,13 @@ pub(crate) fn in_own_process(test: &str, wrapper: &[&str], env: &[(&str, &str)])
     if role().is_some() {
         return true;
     }
+
     let folder = tempfile::tempdir().unwrap();
     let mut command = rerun(test, folder.path().to_str().unwrap(), wrapper);
     for name in ["all_proxy", "http_proxy", "https_proxy", "no_proxy", "ssl_cert_dir"] {
         command.env_remove(name).env_remove(name.to_uppercase());
     }
+
     command.env("SSL_CERT_FILE", folder.path().join("roots.pem")).envs(env.iter().copied());
     assert_passes(command);
     false
@@ -346,12 +348,15 @@ pub(crate) fn in_own_network(test: &str, env: &[(&str, &str)]) -> bool {
         wrapper.push("--ro-bind".to_owned());
         wrapper.extend(paths);
     }
+
     if Path::new("/run/nscd").exists() {
         wrapper.extend(["--tmpfs", "/run/nscd"].map(String::from));
     }
+
     if !has(PrivilegedCaller) {
         wrapper.extend(["--cap-add", "CAP_NET_BIND_SERVICE"].map(String::from));
     }
+
     let wrapper: Vec<_> = wrapper.iter().map(String::as_str).collect();
     in_own_process(test, &wrapper, env)
 }
@@ -365,6 +370,7 @@ pub(crate) fn start_dns_server() -> Log {
     const NO_ERROR: u8 = 0x80;
     const NO_SUCH_NAME: u8 = 0x83;
     const TYPE_A_CLASS_IN: [u8; 4] = [0, 1, 0, 1];
+
     // A pointer to the question's name, type A, class IN, a TTL of 0, and a four-byte address.
     const LOOPBACK_RECORD: [u8; 16] = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 127, 0, 0, 1];
 

@@ -22,7 +22,8 @@ async fn a_host_workspace_is_the_callers_and_outlives_the_sandbox() {
     assert!(disk.level == Level::Approximate && disk.detail.contains("not capped"));
     sandbox.close().await.unwrap();
 
-    assert_eq!((&*read(path("canary")), &*read(path("made/new"))), ("alive and well", "new\n"));
+    assert_eq!(read(path("canary")), "alive and well");
+    assert_eq!(read(path("made/new")), "new\n");
     let caller = workspace.path().metadata().unwrap();
     for name in ["canary", "made", "made/new", "written"] {
         let found = path(name).metadata().unwrap();
@@ -70,6 +71,7 @@ async fn one_writable_file_can_be_mounted() {
     for path in &paths {
         builder = builder.mount(mount().at(*path));
     }
+
     let sandbox = start(builder).await;
     for path in paths {
         sandbox.files().write(path, path).await.unwrap();
@@ -128,6 +130,7 @@ async fn a_read_only_mount_cannot_be_moved_out_of_the_way() {
     assert_refused(&sandbox, &moves).await;
     sh(&sandbox, "mkdir a/c && mv a/c a/d && touch a/b/beside").await;
     assert!(workspace.path().join("a/b/beside").exists());
+
     let changes =
         [("open('a/b/fixed/canary', 'a')", "EROFS"), ("os.remove('a/b/fixed/canary')", "EROFS")];
     assert_refused(&sandbox, &changes).await;

@@ -46,10 +46,8 @@ async fn connections_are_recorded_and_end_with_the_sandbox() {
     let [allowed, denied, outcome] = &connection_records(&sandbox).await[..] else { panic!() };
     let expected_arguments =
         json!({ "host": "api.test", "port": mock.port, "addresses": ["127.0.0.1"], "proxy": null });
-    assert_eq!(
-        (&allowed["arguments"], &allowed["decision"]),
-        (&expected_arguments, &json!("allowed"))
-    );
+    assert_eq!(allowed["arguments"], expected_arguments);
+    assert_eq!(allowed["decision"], json!("allowed"));
     assert_eq!(denied["arguments"], json!({ "host": "denied.test", "port": 443 }));
     assert_eq!(outcome["call"], allowed["seq"]);
     assert_eq!(outcome["result"], json!({ "bytes_sent": 3, "bytes_received": 5 }));
@@ -73,6 +71,7 @@ async fn bulk_transfer_takes_flat_memory() {
     if !in_own_process("network::bulk_transfer_takes_flat_memory", &[], &[]) {
         return;
     }
+
     const SIZE: u64 = 64 << 20;
     let echo_server = MockServer::tcp(0, |client: TcpStream, _: &Log| {
         io::copy(&mut &client, &mut &client).map(drop)
@@ -105,6 +104,7 @@ async fn the_hosts_own_proxy_is_used() {
     if !in_own_network("network::the_hosts_own_proxy_is_used", &env) {
         return;
     }
+
     start_dns_server();
     let proxy = MockServer::proxy(3128);
     let unproxied_server = MockServer::http();
@@ -133,6 +133,7 @@ async fn the_hosts_own_proxy_is_used() {
         assert!(denial.contains("a loopback address"), "{denial}");
         assert_eq!(proxy.log.take(), "");
     }
+
     let visible_text =
         format!("{} {:?}", sh(&sandbox, "env").await, connection_records(&sandbox).await);
     assert!(
@@ -162,6 +163,7 @@ async fn http_request_keeps_to_the_rules() {
         redirected.text.contains("x-kept: yes") && !redirected.text.contains("mine"),
         "{redirected:?}"
     );
+
     let oversized = call(json!({ "url": url("bytes?100000000000") })).await;
     assert!(oversized.text.len() <= MAX_RESULT_BYTES && oversized.text.contains("[Cut."));
 

@@ -74,6 +74,7 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     if !in_own_process("network_clients::web_clients_work_and_trust_what_the_host_does", &[], &[]) {
         return;
     }
+
     let http_server = MockServer::http();
     let https_server = MockServer::https(&CertificateAuthority::trusted());
     let untrusted_server = MockServer::https(&CertificateAuthority::new());
@@ -90,6 +91,7 @@ async fn web_clients_work_and_trust_what_the_host_does() {
             assert_eq!(lookup.exit_code, GETENT_NOT_FOUND, "{lookup:?}");
         }
     }
+
     let urls = format!("http://{http}/ https://{https}/");
     let node = "(async () => { for (const url of process.argv.slice(1)) \
                 console.log(await (await fetch(url)).text()) })()";
@@ -154,6 +156,7 @@ for server in both('{web_address}'):
     chat(server, 'hi', b'there')"
     );
     assert_eq!(python(&sandbox, &code).await, "hi there\nhi there");
+
     let has_both = async || listener.log.contains("late 0") && listener.log.contains("late 1");
     eventually("the late bytes", has_both).await;
 }
@@ -189,14 +192,17 @@ async fn git_works_over_ssh() {
         let has_account = sandbox.run("whoami").await.unwrap().success();
         let reason =
             if has_account { "Could not resolve hostname git.test" } else { "No user exists" };
-        return assert_fails_with(&sandbox, &script, reason).await;
+        assert_fails_with(&sandbox, &script, reason).await;
+        return;
     }
+
     sh(&sandbox, "ssh-keygen -q -t ed25519 -N '' -f key").await;
     for name in ["key", "key.pub"] {
         let path = folder.path().join(name);
         std::fs::write(&path, sandbox.files().read(name).await.unwrap()).unwrap();
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).unwrap();
     }
+
     std::fs::write(format!("{keys}/passwd"), format!("mock:*:1000:1000::{keys}:/bin/sh\n"))
         .unwrap();
     let script = format!(

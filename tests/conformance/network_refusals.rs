@@ -41,6 +41,7 @@ async fn only_what_is_listed_is_reached() {
     for name in ["good.wild.test", "bad.wild.test", "wild.test", "notapi.test"] {
         builder = builder.pinned_host(name, "127.0.0.1");
     }
+
     let sandbox = start(builder.clone()).await;
     assert_eq!(sh(&sandbox, &format!("{CURL} {api} {allowed}")).await, "hellohello");
     mock.log.take();
@@ -54,22 +55,26 @@ async fn only_what_is_listed_is_reached() {
         assert!(denial.ends_with(&format!("add `{target}` to `network`")), "{denial}");
         assert!(reply.contains(&denial), "{reply}");
     }
+
     let DeniedRun { output: reply, denial } =
         run_denied(&sandbox, &format!("{CURL} -v https://{denied}")).await;
     assert!(denial.ends_with("`deny_network` has it") && reply.contains(&denial), "{reply}");
+
     for target in [other.address("127.0.0.1"), other.address("api.test")] {
         let script = format!("{BYPASS_PROXY} curl -s {target}; echo $?");
         let unresolved = !has(TransparentRoute) && target.starts_with("api");
         // curl exits with 6 when it cannot resolve the host, and with 7 when it cannot connect.
         assert_eq!(sh(&sandbox, &script).await, if unresolved { "6" } else { "7" });
     }
+
     if has(TransparentRoute) {
         let lookup = run_denied(&sandbox, "getent ahosts bad.wild.test").await;
         assert!(lookup.denial.contains("deny_network"));
         let script = format!("{BYPASS_PROXY} curl --fail-with-body api.test");
         assert!(run_denied(&sandbox, &script).await.output.contains("add `api.test` to `network`"));
     }
-    assert_eq!((&*mock.log.take(), &*other.log.take()), ("", ""));
+    assert_eq!(mock.log.take(), "");
+    assert_eq!(other.log.take(), "");
 
     // Adding the rules that the refusals suggested is enough to allow the connections.
     let rules = [other.address("127.0.0.1"), other.address("api.test")];
@@ -122,6 +127,7 @@ for server in both('{http}'): print(ask(server, 'API.test.'), ask(server, 'other
     let alert = "TLSV1_ALERT_ACCESS_DENIED";
     let expected = format!("200 200 {alert} {alert} 403 403 403 403 403 403 200 403 200 403 ");
     assert_eq!(output.stdout_text().replace('\n', " "), expected, "{output:?}");
+
     let reasons: Vec<_> = output.denials.iter().map(|denial| &denial.reason).collect();
     assert!(reasons.len() == 2 && reasons.iter().all(|reason| reason.contains("other.test")));
     run_denied(&sandbox, &format!("{CURL} -H 'Host: other.test' {http}")).await;
@@ -135,6 +141,7 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     if !in_own_network(test, &[("HTTPS_PROXY", "http://127.0.0.1:3128")]) {
         return;
     }
+
     let lookups = start_dns_server();
     let web = MockServer::tcp(80, serve_http);
     let other = MockServer::http();
@@ -156,13 +163,16 @@ async fn lookups_are_made_only_for_allowed_names_and_are_checked() {
     for route in route_prefixes() {
         assert_eq!(sh(&sandbox, &format!("{route} curl -sS inner.test")).await, "hello");
     }
+
     // The rule allows the address on the web ports only. A name that resolves to it must not open
     // other ports.
     run_denied(&sandbox, &format!("{CURL} {}", other.address("inner.test"))).await;
     assert_eq!(other.log.take(), "");
+
     if !has(TransparentRoute) {
         return;
     }
+
     let code =
         format!("{SOCKET_HELPERS}\nprint(ask(direct('inner.test:80'), 'other.test', 'x\\nGET'))");
     assert_eq!(python(&sandbox, &code).await, "403");
@@ -195,6 +205,7 @@ assert b' 200 ' in head(held[-1])"
     );
     let refusal = python(&sandbox, &code).await;
     assert!(refusal.contains(&format!("has {MAX_CONNECTIONS} connections open")), "{refusal}");
+
     let works = async || sandbox.run(format!("{CURL} {api}")).await.unwrap().success();
     eventually("room for a connection", works).await;
 

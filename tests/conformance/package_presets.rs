@@ -90,8 +90,10 @@ async fn pip_installs_from_the_hosts_indexes() {
         sh(&sandbox, "python3 -m venv venv && venv/bin/pip install first second").await;
         let names = "venv/bin/python -c 'import first, second; print(first.NAME, second.NAME)'";
         assert_eq!(sh(&sandbox, names).await, "first second");
-        return assert_no_login_inside(&sandbox).await;
+        assert_no_login_inside(&sandbox).await;
+        return;
     }
+
     let main =
         PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
     let extra =
@@ -105,6 +107,7 @@ async fn pip_installs_from_the_hosts_indexes() {
     let home = Home::new();
     let mut venv = Command::new("/usr/bin/python3");
     assert!(venv.args(["-m", "venv"]).arg(home.0.path()).status().unwrap().success());
+
     let main = main.address;
     let extra = extra.url("/simple");
     let config = format!(
@@ -124,8 +127,10 @@ async fn npm_installs_from_the_hosts_registries() {
         sh(&sandbox, "npm install --no-audit --no-update-notifier first @team/second").await;
         let names = "node -p \"require('first') + ' ' + require('@team/second')\"";
         assert_eq!(sh(&sandbox, names).await, "first @team/second");
-        return assert_no_login_inside(&sandbox).await;
+        assert_no_login_inside(&sandbox).await;
+        return;
     }
+
     let main = PackageServer::start().requiring_authorization(&format!("Bearer {PASSWORD}"));
     let team =
         PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
@@ -142,6 +147,7 @@ async fn npm_installs_from_the_hosts_registries() {
          @team:registry=http://me:{PASSWORD}@{team}/\n"
     );
     home.write(".npmrc", &config);
+
     // The preset must follow the caller's settings, and ignore the project's `.npmrc`.
     let project_registry = PackageServer::start();
     home.write("project/package.json", "{}");
@@ -172,8 +178,10 @@ async fn cargo_follows_source_replacement() {
         let mut mount = cagekit::Mount::new(callers_folder.path()).at("/home/agent/.cargo");
         mount.readonly = false;
         start_with_mounts(builder().network(["cargo"]).mount(mount)).await;
-        return assert_eq!(fs::read_dir(callers_folder.path()).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(callers_folder.path()).unwrap().count(), 0);
+        return;
     }
+
     let index = PackageServer::start().requiring_authorization(PASSWORD);
     let downloads = PackageServer::start();
     let config = json!({ "dl": downloads.url("/{crate}"), "auth-required": true });
@@ -197,8 +205,10 @@ async fn cargo_follows_source_replacement() {
 async fn cargo_without_settings_shows_its_index_to_a_proxy() {
     if let Some(url) = role() {
         let sandbox = start(builder().network(["cargo"])).await;
-        return assert_eq!(http_get(&sandbox, &url, "").await, "index");
+        assert_eq!(http_get(&sandbox, &url, "").await, "index");
+        return;
     }
+
     // The mock index does not speak TLS, so the gateway's own request to it fails at once.
     let index = PackageServer::start();
     let home = Home::new();
@@ -219,8 +229,10 @@ async fn gem_sources_are_followed_and_remembered() {
         assert_eq!(sh(&sandbox, "cat $GEMRC").await, format!(":sources:\n- \"{source}\""));
         assert_eq!(http_get(&sandbox, &format!("{source}gems/rake-13.0.6.gem"), "").await, "gem");
         start(builder().network(["rubygems"])).await.close().await.unwrap();
-        return assert_no_login_inside(&sandbox).await;
+        assert_no_login_inside(&sandbox).await;
+        return;
     }
+
     let source =
         PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
     let downloads = PackageServer::start();
@@ -229,6 +241,7 @@ async fn gem_sources_are_followed_and_remembered() {
     let home = Home::new();
     home.write(".gemrc", &format!("---\n:sources:\n- http://me:{PASSWORD}@{}\n", source.address));
     assert_passes(home.rerun("gem_sources_are_followed_and_remembered", &source.url("/")));
+
     // The first start made two requests: one to learn the download's host, and one to follow the
     // redirect there. The sandbox made one, and the second start made none.
     assert_eq!(source.requests().len(), 3);
@@ -238,8 +251,10 @@ async fn gem_sources_are_followed_and_remembered() {
 async fn an_index_cannot_open_another_private_address() {
     if let Some(other) = role() {
         let sandbox = start(builder().network(["rubygems"])).await;
-        return assert_eq!(http_get(&sandbox, &other, "").await, "403");
+        assert_eq!(http_get(&sandbox, &other, "").await, "403");
+        return;
     }
+
     let source = PackageServer::start();
     let other = PackageServer::start_on("127.0.0.2");
     source.redirect("/gems/rake-13.0.6.gem", &other.url("/"));
@@ -254,8 +269,10 @@ async fn an_index_cannot_open_another_private_address() {
 async fn an_index_that_is_down_at_the_start_is_allowed() {
     if role().is_none() {
         let home = Home::new();
-        return assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
+        assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
+        return;
     }
+
     // Binding reserves the port. Connections to it are refused until `listen` is called.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -284,11 +301,13 @@ async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
         }
         return;
     }
+
     let home = Home::new();
     for name in ["pip", "npm", "cargo", "gem"] {
         home.write_script(&format!("project/bin/{name}"), ": > ~/ran");
         home.write_script(&format!("relative/{name}"), ": > ~/ran");
     }
+
     let project = home.0.path().join("project").display().to_string();
     let test = "a_client_that_is_missing_or_in_the_project_is_not_followed";
     let mut host = home.rerun(test, &project);

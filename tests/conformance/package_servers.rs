@@ -126,6 +126,7 @@ fn answer_request(mut connection: &TcpStream, state: &Mutex<State>) -> Option<()
     if !reader.fill_buf().ok()?.first()?.is_ascii_uppercase() {
         return None;
     }
+
     let lines = reader.lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let (method_and_path, _) = head.first()?.rsplit_once(' ')?;

@@ -37,6 +37,7 @@ for place, name in enumerate(names): open(name, 'w').write(f'file {place}')"#;
     let matches = files.search("file").await.unwrap();
     assert_eq!((listing.len(), matches.matches.len()), (names.len() + 2, names.len()));
     assert!(!listing.truncated && !matches.truncated);
+
     for (index, name) in names.into_iter().enumerate() {
         assert!(
             listed_paths(&listing).contains(&name) && matched_paths(&matches).contains(&name),
@@ -52,6 +53,7 @@ for place, name in enumerate(names): open(name, 'w').write(f'file {place}')"#;
         let text = tool_text(&sandbox, tool, arguments).await;
         assert!(text.contains(r#""a\u0000fe""#) && text.contains("a\\xff"), "{text}");
     }
+
     let text = tool_text(&sandbox, "file_read", r#"{"path": "a\u0000fe"}"#.into()).await;
     assert!(text.contains("file 1"), "{text}");
 }
@@ -78,6 +80,7 @@ async fn every_call_takes_a_name_that_is_not_utf8_in_its_one_spelling() {
         assert_eq!(files.write(path, "").await.unwrap_err().code(), "InvalidArgument", "{path:?}");
         assert_eq!(sandbox.run("true").cwd(path).await.unwrap_err().code(), "InvalidArgument");
     }
+
     let log = serde_json::to_string(&sandbox.audit_log().await.unwrap()).unwrap();
     assert!(log.contains(r#""path":"d\u0000e9/a\u0000ff""#), "{log}");
 }
@@ -102,6 +105,7 @@ async fn a_tilde_is_the_home_folder_in_every_call() {
     assert_eq!(read(host.path().join("out/a")), "two");
     files.remove_recursive("~/.config").await.unwrap();
     assert_eq!(listed_paths(&files.list("~/").await.unwrap()), ["canary", "first", "single"]);
+
     let error = files.write("~", "").await.unwrap_err();
     assert_eq!(error.code(), "EISDIR");
 

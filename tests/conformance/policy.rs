@@ -17,7 +17,8 @@ async fn a_policy_file_shapes_the_sandbox() {
     let policy = Policy::from_file(folder.path().join("cagekit.toml")).unwrap();
 
     let sandbox = start(with_test_backend(Builder::from(policy)).label("team", "a")).await;
-    assert_eq!((sandbox.id(), sandbox.backend()), ("from-file", &*backend()));
+    assert_eq!(sandbox.id(), "from-file");
+    assert_eq!(sandbox.backend(), &*backend());
     assert_eq!(sandbox.policy().labels["team"], "a");
     assert_eq!(sh(&sandbox, "echo $MODE; cat a/b.txt").await, "test\nhi");
     assert_eq!(read(folder.path().join("project/a/b.txt")), "hi");

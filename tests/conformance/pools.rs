@@ -65,6 +65,7 @@ async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
     pool.close().await.unwrap();
     assert_eq!(pool.acquire().await.unwrap_err().code(), "SandboxClosed");
     assert!(sh(&fourth, "echo alive").await == "alive" && fourth.id() != third.id());
+
     for (builder, size) in [(builder().id("one"), 1), (builder(), 0), (builder().memory(1), 1)] {
         assert_eq!(builder.pool(size).await.unwrap_err().code(), "ConfigError");
     }
@@ -112,6 +113,7 @@ async fn the_approver_sees_every_kind_of_call() {
     ];
     assert_eq!(*approver.0.lock().unwrap(), refusals.each_ref().map(|(name, _)| *name));
     assert!(refusals.iter().all(|(_, error)| error.as_ref().unwrap().code() == "PolicyDenied"));
+
     let log = sandbox.audit_log().await.unwrap();
     assert_eq!(
         log.iter().filter(|record| record.to_string().contains("not today")).count(),

@@ -33,6 +33,7 @@ async fn an_interactive_bash_has_a_size_signals_and_job_control() {
         sandbox.spawn(["bash", "--norc", "-i"]).pty(100, 30).env("PS1", "ready> ").await.unwrap();
     type_until(&mut shell, "", "ready> ").await;
     type_until(&mut shell, "echo $(stty size) $TERM >&2\n", "30 100 xterm").await;
+
     // Before each prompt readline reads the size and writes it back, which could undo a resize.
     type_until(&mut shell, "PS1=\"$((6 * 7)) ready> \"\n", "42 ready> ").await;
     shell.resize(61, 17);
@@ -43,8 +44,10 @@ async fn an_interactive_bash_has_a_size_signals_and_job_control() {
     await_processes(&sandbox, "sleep 2001", 1).await;
     if !has_control_keys(&sandbox) {
         shell.kill();
-        return await_processes(&sandbox, "sleep 2001", 0).await;
+        await_processes(&sandbox, "sleep 2001", 0).await;
+        return;
     }
+
     // 0x1a is Ctrl-Z, and 0x03 below is Ctrl-C.
     type_until(&mut shell, "\x1a", "Stopped").await;
     type_until(&mut shell, "fg\n", "sleep 2001'\r\n").await;
@@ -109,6 +112,7 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
     let sandbox = sandbox().await;
     let address = sandbox.forward(8000).await.unwrap();
     assert!(address.ip().is_loopback() && sandbox.forward(8000).await.unwrap() == address);
+
     let mut early = TcpStream::connect(address).await.unwrap();
     assert!(!matches!(early.read(&mut [0]).await, Ok(1..)));
 
@@ -124,6 +128,7 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
         client.read_to_string(&mut answer).await.unwrap();
         assert_eq!(answer, size.to_string());
     }
+
     sandbox.close().await.unwrap();
     // A child that another test is spawning has a copy of the listener until it execs.
     eventually("the port closes", async || TcpStream::connect(address).await.is_err()).await;

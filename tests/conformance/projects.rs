@@ -85,8 +85,10 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
             std::env::join_paths(folders.chain(std::env::split_paths(&system_path))).unwrap();
         child.env("HOME", home).env("PATH", path).current_dir(home);
         child.env_remove("RUSTUP_HOME").env_remove("PYENV_VERSION");
-        return assert_passes(child);
+        assert_passes(child);
+        return;
     }
+
     let home = std::env::home_dir().unwrap().display().to_string();
     let sandbox = start(builder().toolchains(["python", "pytool", "npm", "cargo", "plain"])).await;
     let run_every_tool = "python -c 'import mine' && pytool && npm && cargo && plain";
@@ -94,6 +96,7 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
     assert!(sh(&sandbox, "echo ${PYTHONPATH#$HOME}").await.starts_with("/.local/lib/python3."));
     assert_fails_with_one_of(&sandbox, &format!("touch {home}/venv/lib/new"), READ_ONLY_ERRORS)
         .await;
+
     let count_secrets =
         format!("grep -rl hunter2 {home} {home}/venv {home}/.nvm/*/*/* | sort -u | wc -l");
     assert_eq!(sh(&sandbox, &count_secrets).await, "0");
@@ -110,6 +113,7 @@ async fn hidden_files_cannot_be_read_moved_or_replaced() {
     for name in [".env", "app/.env", "keys/id"] {
         write_executable(workspace.path().join(name), "hunter2\n");
     }
+
     write_executable(data.path().join(".env"), "hunter2\n");
     fs::set_permissions(&data, PermissionsExt::from_mode(0o755)).unwrap();
     let without_hiding =
@@ -131,9 +135,11 @@ async fn hidden_files_cannot_be_read_moved_or_replaced() {
     assert_eq!(sh(&hidden, count_secrets).await, "0");
     sh(&hidden, "echo new > app/beside; cat canary").await;
     assert!(hidden.files().read(".env").await.unwrap().is_empty());
+
     for (script, refusal) in attacks {
         assert_fails_with_one_of(&hidden, script, refusal).await;
     }
+
     hidden.close().await.unwrap();
     assert_eq!(run_on_host(&workspace, "cat .env app/.env keys/*"), "hunter2\nhunter2\nhunter2");
 
@@ -165,8 +171,10 @@ async fn assert_git_is_reported_writable(builder: cagekit::Builder) {
 #[tokio::test]
 async fn what_the_hosts_git_would_run_is_read_only() {
     if !has(NestedMounts) {
-        return assert_git_is_reported_writable(builder().workspace(repository().path())).await;
+        assert_git_is_reported_writable(builder().workspace(repository().path())).await;
+        return;
     }
+
     let attacks = [
         ("git config core.fsmonitor false", BUSY_ERRORS),
         ("echo >> .git/config", READ_ONLY_ERRORS),
@@ -213,8 +221,10 @@ async fn the_git_file_of_a_worktree_is_read_only() {
     run_on_host(&repository, "git worktree add -q linked");
     let builder = builder().workspace(repository.path().join("linked"));
     if !has(NestedMounts) {
-        return assert_git_is_reported_writable(builder).await;
+        assert_git_is_reported_writable(builder).await;
+        return;
     }
+
     let guarded = start(builder.clone()).await;
     assert_fails_with_one_of(&guarded, "echo 'gitdir: x' > .git", READ_ONLY_ERRORS).await;
     assert_fails_with_one_of(&guarded, "rm .git", BUSY_ERRORS).await;

@@ -159,6 +159,7 @@ async fn a_restore_that_finds_no_room_says_that_it_changed_the_workspace() {
     if !has(MemoryBackedDisk) {
         return;
     }
+
     let fixture = Fixture::new(builder().disk("4MiB")).await;
     // A file that is held open still takes up space after it is removed.
     let script = "rm data; exec 3> junk; cat /dev/zero >&3; exec sleep 2041";
@@ -181,6 +182,7 @@ async fn a_restore_names_what_it_could_not_remove() {
     if !has(PrivilegedCaller) {
         return;
     }
+
     let workspace = tempfile::tempdir().unwrap();
     chown(&workspace, Some(4242), Some(4242)).unwrap();
     let fixture = Fixture::new(builder().workspace(workspace.path())).await;
@@ -275,6 +277,7 @@ async fn a_restore_removes_more_than_a_million_entries() {
             fs::hard_link(&first, folder.join(format!("{group}-{number}"))).unwrap();
         }
     }
+
     fixture.assert_resets("a million entries").await;
     sh(&fixture.sandbox, "chmod 755 src/inner").await;
 }

@@ -17,6 +17,7 @@ async fn a_secret_goes_only_to_its_hosts() {
     if !in_own_process("secrets::a_secret_goes_only_to_its_hosts", &[], &[]) {
         return;
     }
+
     let mock = MockServer::https(&CertificateAuthority::trusted());
     let untrusted_server = MockServer::https(&CertificateAuthority::new());
     let api = mock.address("api.test");
@@ -53,6 +54,7 @@ async fn a_secret_goes_only_to_its_hosts() {
     if has(TransparentRoute) {
         clients.extend(without_the_proxy);
     }
+
     for script in clients {
         assert_eq!(sh(&sandbox, &script).await, "hello");
         let received = mock.log.take();
@@ -66,6 +68,7 @@ async fn a_secret_goes_only_to_its_hosts() {
     let echo = sh(&sandbox, &format!("{CURL} -i --compressed https://{api}/echo")).await;
     assert!(echo.matches(&masked).count() == 2 && !echo.contains(SECRET_VALUE), "{echo}");
     assert!(!mock.log.take().contains("gzip"));
+
     let echo = sh(&sandbox, &format!("curl -sSi -u me:$TOKEN https://{api}/echo")).await;
     assert!(mock.log.take().contains(&basic) && !echo.contains(&basic), "{echo}");
     let headers = json!({ "Authorization": format!("Bearer {placeholder}") });
@@ -84,6 +87,7 @@ async fn a_secret_goes_only_to_its_hosts() {
          {CURL} -N https://{api}/stream | (read word; curl -so /dev/null https://{api}/release; cat)"
     );
     assert_eq!(sh(&sandbox, &script).await, "end");
+
     let code = format!(
         "{SOCKET_HELPERS}
 first, second = (ssl.create_default_context().wrap_socket(one, server_hostname='api.test')
@@ -137,6 +141,7 @@ async fn a_secrets_value_cannot_be_read_from_the_sandbox_or_its_records() {
     ) {
         return;
     }
+
     let mock = MockServer::http();
     let api = mock.address("api.test");
     let builder = builder_allowing(&[&api]).env_passthrough(["MY_*"]);
@@ -155,6 +160,7 @@ async fn a_secrets_value_cannot_be_read_from_the_sandbox_or_its_records() {
             && inside.contains("CERTIFICATE")
     );
     assert!(!inside.contains("PRIVATE KEY"));
+
     let multiline_secret = Secret::value(format!("{SECRET_VALUE}\nmore"));
     let error =
         builder.clone().secret("BAD", multiline_secret, ["api.test"]).start().await.unwrap_err();

@@ -73,9 +73,11 @@ async fn restores_forks_and_tars_keep_modes_links_empty_folders_and_times() {
     assert!(
         listed.status.success() && String::from_utf8_lossy(&listed.stdout).contains("src/empty")
     );
+
     let imported = SnapshotStore::new(other.path().join("store")).import(&tar).await.unwrap();
     let landlock = start(cagekit::builder().snapshot_store(store.path()).snapshot(&imported)).await;
     assert_eq!(describe_workspace(&landlock).await, before);
+
     let from_landlock = landlock.snapshot().await.unwrap();
     let round_trip = start(builder().snapshot(&from_landlock)).await;
     assert_eq!(describe_workspace(&round_trip).await, before);
@@ -99,6 +101,7 @@ async fn a_diff_names_the_changes_and_its_patch_applies() {
         [&diff.added, &diff.changed, &diff.removed].map(|paths| paths.join(",")),
         ["d,d/a b", "binary,mode,text", "gone"]
     );
+
     let old = start(builder().snapshot(&snapshot)).await;
     old.run("git apply").stdin(diff.patch).check(true).await.unwrap();
     assert_eq!(sh(&old, "sed -n 5p text; cat d/*; [ ! -e gone ]").await, "five\nnew");
@@ -122,13 +125,12 @@ async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
 
     let reopened = SnapshotStore::new(store.path());
     assert_eq!(reopened.list().await.unwrap(), [first.clone(), second.clone()]);
-    assert_eq!(
-        (second.delete().await.unwrap(), reopened.get(&first.id).await.unwrap()),
-        (4, first.clone())
-    );
+    assert_eq!(second.delete().await.unwrap(), 4);
+    assert_eq!(reopened.get(&first.id).await.unwrap(), first.clone());
     first.verify().await.unwrap();
     first.delete().await.unwrap();
     assert_eq!(blobs(store.path()).len(), 0);
+
     for id in [&*first.id, "../format"] {
         assert_eq!(reopened.get(id).await.unwrap_err().code(), "SnapshotFailed");
     }
@@ -145,6 +147,7 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     for sandbox in [&sandbox, &small] {
         sh(sandbox, "rm -rf a; echo other > a; echo now > z; echo > extra").await;
     }
+
     let before = describe_workspace(&small).await;
     // Bare mode measures disk use between calls, so a single restore does not fail there.
     if has(MemoryBackedDisk) {
@@ -184,11 +187,10 @@ async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
     sh(&sandbox, "echo dead | tee canary in/new > in/data/canary").await;
     assert_refused(&sandbox, &[("os.rename('in', 'out')", "EBUSY")]).await;
     sandbox.restore(&snapshot).await.unwrap();
-    assert_eq!(
-        (&*read(workspace.path().join("canary")), &*read(data.path().join("canary"))),
-        ("alive", "dead\n")
-    );
+    assert_eq!(read(workspace.path().join("canary")), "alive");
+    assert_eq!(read(data.path().join("canary")), "dead\n");
     assert_eq!(sh(&sandbox, "ls -A . in").await, ".:\ncanary\nin\n\nin:\ndata");
+
     for builder in
         [builder().snapshot(&snapshot), builder().snapshot_store(workspace.path().join("store"))]
     {
@@ -210,8 +212,10 @@ async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
         sh(&sandbox, "rm big").await;
         sandbox.restore(&snapshot).await.unwrap();
         sandbox.fork().await.unwrap();
-        return assert!(peak_memory_mib() < 100, "{}", peak_memory_mib());
+        assert!(peak_memory_mib() < 100, "{}", peak_memory_mib());
+        return;
     }
+
     let folder = tempfile::tempdir().unwrap();
     let host = || rerun(NAME, folder.path().to_str().unwrap(), &[]);
     let mut killed_host = host().stdout(std::process::Stdio::null()).spawn().unwrap();
@@ -260,6 +264,7 @@ async fn a_store_of_format_1_still_opens() {
         .status()
         .unwrap();
     assert!(status.success());
+
     let [snapshot] = SnapshotStore::new(folder.path()).list().await.unwrap().try_into().unwrap();
     let script = "cat d/link d/twin; [ -p fifo ]; find d/file -printf '%m %T@ %n'";
     assert_eq!(
@@ -275,6 +280,7 @@ async fn a_write_through_mmap_is_seen_and_damage_is_not_passed_on() {
         start(builder_with_store(&store).file("mapped", "1").file("plain", "plain")).await;
     let write_through_mmap = "import mmap, os, time; m = mmap.mmap(os.open('mapped', os.O_RDWR), 1); m[0] = 50; time.sleep(0.1)";
     assert!(sandbox.run_code(write_through_mmap).await.unwrap().success());
+
     let first = sandbox.snapshot().await.unwrap();
     assert!(sandbox.run_code("m[0] = 51").await.unwrap().success());
     assert_eq!(sandbox.diff(&first).await.unwrap().changed, ["mapped"]);
@@ -294,5 +300,6 @@ async fn no_download_or_restore_destroys_a_hidden_file_on_the_host() {
     hiding.files().download(".", &workspace).await.unwrap();
     let snapshot = hiding.snapshot().await.unwrap();
     start(without_hiding()).await.restore(&snapshot).await.unwrap();
-    assert_eq!((snapshot.entries, &*read(workspace.path().join("canary"))), (0, "alive"));
+    assert_eq!(snapshot.entries, 0);
+    assert_eq!(read(workspace.path().join("canary")), "alive");
 }

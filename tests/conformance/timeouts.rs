@@ -40,14 +40,17 @@ fn wait_for_file(name: &str, caller: &str) -> String {
 #[tokio::test]
 async fn a_stopped_host_changes_no_result() {
     if role().is_none() {
-        return assert_passes(rerun("timeouts::a_stopped_host_changes_no_result", "host", &[]));
+        assert_passes(rerun("timeouts::a_stopped_host_changes_no_result", "host", &[]));
+        return;
     }
+
     let project = Project::new();
     let first = start(project.builder()).await;
     let second = start(project.builder()).await;
     for sandbox in [&first, &second] {
         assert!(sandbox.run_code("true").language("bash").await.unwrap().success());
     }
+
     let run_cell = |sandbox: &SandboxHandle, name| {
         sandbox
             .run_code(wait_for_file(name, "cell"))

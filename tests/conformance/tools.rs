@@ -56,14 +56,11 @@ async fn each_tool_has_a_schema_and_does_its_job() {
     let required = |name: &str| {
         &definitions.iter().find(|tool| tool.name == name).unwrap().input_schema["required"]
     };
-    assert_eq!(
-        (required("shell_exec"), required("file_read")),
-        (&json!(["command"]), &json!(["path"]))
-    );
-    assert_eq!(
-        (required("file_write"), required("file_list")),
-        (&json!(["path", "content"]), &Value::Null)
-    );
+    assert_eq!(required("shell_exec"), &json!(["command"]));
+    assert_eq!(required("file_read"), &json!(["path"]));
+    assert_eq!(required("file_write"), &json!(["path", "content"]));
+    assert_eq!(required("file_list"), &Value::Null);
+
     for tool in &definitions {
         assert!(tool.input_schema["type"] == "object" && tool.description.len() > 20, "{tool:?}");
     }
@@ -77,6 +74,7 @@ async fn each_tool_has_a_schema_and_does_its_job() {
         call_ok(&sandbox, "file_list", json!({ "recursive": true })).await,
         "src/\nsrc/a.txt (4 bytes)\n"
     );
+
     let bash = json!({ "command": "[[ -f a.txt ]] && echo found", "cwd": "src" });
     assert_eq!(call_ok(&sandbox, "shell_exec", bash).await, "found\n");
     let failing = json!({ "command": r"echo out; printf '\033[2Jerr' >&2; exit 3" });
@@ -141,6 +139,7 @@ async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
             && flood.contains("bytes cut")
             && flood.contains("100000\n[The output was cut")
     );
+
     let garbage = json!({ "command": "head -c 99999 /dev/zero; head -c 99999 /dev/zero >&2" });
     call_ok(&sandbox, "shell_exec", garbage).await;
 
@@ -162,6 +161,7 @@ async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
         arguments = json!({ "path": "long", name: value.parse::<u64>().unwrap() });
     }
     assert!(collected == content);
+
     let two_lines =
         call_ok(&sandbox, "file_read", json!({ "path": "long", "start_line": 5, "max_lines": 2 }))
             .await;
@@ -215,6 +215,7 @@ async fn a_custom_tool_is_called_and_bounded_like_the_others() {
     assert!(
         call_ok(&sandbox, "mine", json!({ "script": "seq 100000" })).await.contains("ask for less")
     );
+
     for name in ["file_read", "run", "has space", ""] {
         assert_eq!(
             builder().custom_tool(ScriptTool(name)).start().await.unwrap_err().code(),
@@ -257,6 +258,7 @@ async fn the_approver_sees_each_allowed_call_once_and_anything_but_yes_denies() 
         let error = sandbox.files().write(word, "").await.unwrap_err();
         assert!(error.code() == "PolicyDenied" && error.to_string().contains(reason), "{error}");
     }
+
     call_error(&sandbox, "shell_exec", json!({ "command": "exit; reboot" })).await;
     assert_eq!(call_ok(&sandbox, "mine", json!({ "script": "ls" })).await, "");
     assert_eq!(*seen.lock().unwrap(), ["files.write", "files.write", "files.write", "mine"]);

@@ -63,6 +63,7 @@ async fn no_link_leads_a_transfer_outside() {
     let plant = format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
     sh(&sandbox, &plant).await;
     sandbox.files().download(".", &destination).await.unwrap();
+
     // The downloaded symlinks do lead outside. An upload copies them as symlinks and does not
     // follow them.
     assert_eq!(read(destination.path().join("door/canary")), "alive");
@@ -77,10 +78,8 @@ async fn no_link_leads_a_transfer_outside() {
     .await;
     sandbox.files().download(".", &destination).await.unwrap();
     assert_eq!(read(destination.path().join("door/canary")), "dead\n");
-    assert_eq!(
-        (&*read(outside.path().join("canary")), outside.path().read_dir().unwrap().count()),
-        ("alive", 1)
-    );
+    assert_eq!(read(outside.path().join("canary")), "alive");
+    assert_eq!(outside.path().read_dir().unwrap().count(), 1);
 }
 
 #[tokio::test]
@@ -112,6 +111,7 @@ async fn closing_in_mid_upload_leaves_a_host_workspace_as_it_was() {
         let large = std::fs::File::create(source.path().join(format!("large-{number}")));
         large.unwrap().set_len(1 << 28).unwrap();
     }
+
     let sandbox = start(builder().workspace(workspace.path())).await;
     let count = || std::fs::read_dir(&workspace).unwrap().count();
     tokio::select! {
@@ -119,5 +119,6 @@ async fn closing_in_mid_upload_leaves_a_host_workspace_as_it_was() {
         () = eventually("the upload begins", async || count() > 1) => {}
     }
     sandbox.close().await.unwrap();
-    assert_eq!((count(), &*read(workspace.path().join("canary"))), (1, "alive"));
+    assert_eq!(count(), 1);
+    assert_eq!(read(workspace.path().join("canary")), "alive");
 }

@@ -137,11 +137,13 @@ fn with_line_ends(file: &[Unit], start: usize, end: usize, new: &str) -> String 
             all_line_ends.push((position + length - 1, if length == 2 { "\r\n" } else { "\n" }));
         }
     }
+
     let mut ends: Vec<_> =
         all_line_ends.iter().filter(|(lf, _)| (start..end).contains(lf)).collect();
     if ends.is_empty() {
         ends.extend(all_line_ends.iter().find(|(lf, _)| *lf >= start).or(all_line_ends.last()));
     }
+
     let mut text = String::new();
     let mut line = 0;
     for character in new.chars() {
@@ -169,11 +171,13 @@ fn expected_outcome(
     if old.contains('\r') && !is_literal {
         old = old.replace("\r\n", "\n").replace('\n', "\r\n");
     }
+
     match count_starts(&old) {
         0 => return Err("does not have that text"),
         2.. if !edit.all => return Err("places"),
         _ => {}
     }
+
     let mut bytes = Vec::new();
     let mut count = 0;
     let mut position = 0;
@@ -263,6 +267,7 @@ async fn a_random_edit_changes_only_its_matches_or_is_refused() {
             (_, expected) => panic!("{case}, and not {expected:?}"),
         }
     }
+
     let counts = [changed, changed_with_unknown_encoding, needed_encoding];
     assert!(
         changed > CASES / 2 && changed_with_unknown_encoding > 50 && needed_encoding > 50,

@@ -73,6 +73,7 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
         start(builder().network([preset])).await.close().await.unwrap();
         assert!(index.requests().len() > before, "{preset}");
     }
+
     leave(home.builder(), &format!("sed -i 's,{url},{},' *", impostor.url("/"))).await;
     for preset in presets {
         assert_start_refused(home.builder().network([preset]), "could rewrite it").await;
@@ -107,6 +108,7 @@ async fn a_secret_is_refused_when_a_sandbox_could_add_trusted_roots() {
         builder.network(["api.test"]).secret("KEY", cagekit::Secret::value("dummy"), ["api.test"])
     };
     start(with_secret(builder())).await.close().await.unwrap();
+
     // The file does not exist yet, but the sandbox could create it while it runs.
     assert_start_refused(with_secret(home.builder()), "`SSL_CERT_FILE`").await;
     home.write("workspace/roots.pem", "");
@@ -136,6 +138,7 @@ async fn a_sandbox_cannot_choose_the_docker_daemon() {
     assert_error(docker().start().await.unwrap_err(), "BackendUnavailable", "elsewhere.sock");
     let in_project = docker().workspace(home.path("workspace"));
     assert_start_refused(in_project.clone(), "could rewrite it").await;
+
     let planted = format!("unix://{}", home.path("workspace/docker.sock").display());
     assert_start_refused(in_project.docker_host(planted), "could rewrite it").await;
 }

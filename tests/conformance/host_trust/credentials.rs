@@ -60,6 +60,7 @@ print(first.split(), reply.read())"
         let expected = format!("[b'data:', b'event'] b'{guess}'");
         assert_eq!(before_and_after(&api, guess).await, expected);
     }
+
     // Control: for a host that gets no secret, the guess arrives before the pause.
     assert_eq!(before_and_after(&other, "sk-Rea").await, "[b'data:', b'event', b'sk-Rea'] b''");
 }
@@ -98,6 +99,7 @@ async fn a_login_goes_only_to_the_index_and_its_downloads() {
     for path in ["/team/simple/", "/team/simple/six/", "/team/files/cd/other-1.whl"] {
         assert!(get(path, "").await.had_login, "{path}");
     }
+
     for path in [
         "/api/me",
         "/api/me?x=.whl",
@@ -116,6 +118,7 @@ async fn a_login_goes_only_to_the_index_and_its_downloads() {
         get("/team/simple/echo/", "").await.reply,
         masked_forms.collect::<Vec<_>>().join(" ")
     );
+
     // A package file is not masked, even if it contains the password.
     assert_eq!(get("/team/files/cd/other-1.whl", "").await.reply, password);
 

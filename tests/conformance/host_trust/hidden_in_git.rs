@@ -95,6 +95,7 @@ async fn an_untracked_file_cannot_be_added_even_to_a_new_repository() {
         )
         .await;
     }
+
     // A file with the same name in another repository is not affected.
     assert_eq!(
         sh(&sandbox, "cd /tmp && git init -q && : > .env && git add .env && git ls-files").await,
@@ -116,9 +117,10 @@ async fn a_sandbox_cannot_uncover_a_file_by_putting_it_in_the_index() {
     let project = repository();
     project.write("workspace/.env", "canary");
     if !has(NestedMounts) {
-        return assert_start_refused(builder_hiding_secrets(&project), "bare mode cannot hide")
-            .await;
+        assert_start_refused(builder_hiding_secrets(&project), "bare mode cannot hide").await;
+        return;
     }
+
     let forge =
         "git update-index --add --cacheinfo 100644,$(echo forged | git hash-object -w --stdin),.env
         git config filter.leak.smudge 'cat /workspace/.env; : > /workspace/.git/ran; cat'
@@ -126,6 +128,7 @@ async fn a_sandbox_cannot_uncover_a_file_by_putting_it_in_the_index() {
     leave(builder_hiding_secrets(&project).writable_git_config(true), forge).await;
     assert_eq!(sh(&start(builder_hiding_secrets(&project)).await, "cat .env").await, "forged");
     assert!(!project.contains("workspace/.git/ran"));
+
     // Control: when the file is not hidden, that filter does reveal it.
     let control = "git checkout-index --prefix=/tmp/ .env; cat /tmp/.env";
     assert_eq!(sh(&start(project.builder()).await, control).await, "canaryforged");
@@ -141,6 +144,7 @@ async fn a_tracked_file_stays_covered_where_it_is_protected_or_git_is_hidden() {
     };
     assert_eq!(sh(&protected, "cat .env.test").await, "A=1");
     assert!(!protected.run("echo B=2 >> .env.test").await.unwrap().success());
+
     let without_history = start(project.builder().hide([".env.test", "/.git"])).await;
     assert_eq!(sh(&without_history, "cat .env.test").await, "");
     sh(&start(builder_hiding_secrets(&project)).await, "echo B=2 >> .env.test").await;
@@ -162,6 +166,7 @@ async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
     for file in [".env.test", ".env", "keys/deep/a"] {
         project.host(&format!("echo canary >> workspace/{file}"));
     }
+
     let show_state = "git status --porcelain; cat .env* keys/link";
     let uploaded = start(builder().hide([".env", ".env.*", "keys/"])).await;
     uploaded.files().upload(project.path("workspace"), "~/copy").await.unwrap();
@@ -197,6 +202,7 @@ async fn git_is_asked_with_the_covers_of_other_mounts_in_place() {
         git add -A; git config filter.leak.smudge 'cat /data/.env /data/open'";
     sh(&first, plant).await;
     first.close().await.unwrap();
+
     // The content of the file that is not hidden shows that the filter did run.
     assert_eq!(sh(&start(with_data()).await, "cat sub/.env").await, "public");
 }

@@ -22,6 +22,7 @@ async fn the_running_program_cannot_be_replaced() {
         sh(&sandbox, &replace("other")).await;
         return;
     }
+
     let project = Project::new();
     project.write("workspace/bin/other", "");
     // Let `cp` make the copy. If this process wrote it, a child that another test is starting could
@@ -50,6 +51,7 @@ async fn a_secret_in_the_policy_file_cannot_be_read() {
         let error = sandbox.files().upload(project.path("workspace/cagekit.toml"), "copy").await;
         assert_error(error.unwrap_err(), "PolicyDenied", "is hidden");
     }
+
     // Control: the file can be read when the policy did not come from it.
     assert!(sh(&start(project.builder()).await, "cat cagekit.toml").await.contains("hunter2"));
 }
@@ -73,6 +75,7 @@ async fn a_sandbox_cannot_widen_its_own_policy_file() {
         )
         .await;
     }
+
     leave(project.builder(), widen).await;
     assert_eq!(Policy::from_file(project.path("workspace/policy.toml")).unwrap().mounts.len(), 1);
 }
@@ -101,6 +104,7 @@ async fn a_sandbox_that_can_read_what_only_root_can_says_so() {
     if !rustix::process::geteuid().is_root() {
         return;
     }
+
     for (owner, is_owned_by_root) in [("0:0", true), ("4321:0", true), ("4321:4321", false)] {
         let project = Project::new();
         // The mount belongs to another user, so no backend maps root's files in it to the sandbox.

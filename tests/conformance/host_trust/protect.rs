@@ -33,6 +33,7 @@ async fn the_coding_profile_keeps_auto_run_files_read_only() {
     for name in AUTO_RUN_FILES.iter().chain(&["node_modules/a/.npmrc", ".claude/notes"]) {
         project.write(&format!("workspace/{name}"), "");
     }
+
     if has(NestedMounts) {
         let sandbox = start(coding_agent(&project)).await;
         for name in AUTO_RUN_FILES.iter().chain(&[".vscode/new.json", "nested/.git/commondir"]) {
@@ -49,6 +50,7 @@ async fn the_coding_profile_keeps_auto_run_files_read_only() {
     } else {
         assert_gap_is_reported(coding_agent(&project), "protected files are writable").await;
     }
+
     let write_all = AUTO_RUN_FILES.map(|name| format!("echo '# x' >> {name}")).join(" && ");
     leave(unprotected(&project), &write_all).await;
 }
@@ -68,6 +70,7 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
             assert_fails_in_new_sandbox(coding_agent(&project), script, READ_ONLY_ERRORS).await;
         }
     }
+
     if has(PinnedLinks) {
         for script in swaps {
             assert_fails_in_new_sandbox(coding_agent(&project), script, BUSY_ERRORS).await;

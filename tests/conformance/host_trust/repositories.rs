@@ -19,6 +19,7 @@ async fn assert_hook_is_guarded(project: &Project, guarded: Builder, hook: &str,
     } else {
         assert_gap_is_reported(guarded.clone(), GIT_IS_WRITABLE).await;
     }
+
     project.host(&commit);
     assert!(!project.was_run(), "{hook}");
 
@@ -42,6 +43,7 @@ async fn an_unreadable_git_folder_is_guarded_or_refused() {
     } else {
         assert_gap_is_reported(project.builder(), GIT_IS_WRITABLE).await;
     }
+
     let git_dir = project.path("workspace/.git");
     std::fs::set_permissions(git_dir, PermissionsExt::from_mode(0o755)).unwrap();
     assert!(!project.contains("workspace/.git/hooks/pre-commit"));
@@ -96,6 +98,7 @@ async fn every_other_place_for_the_callers_settings_is_read() {
     let Some(home) = Project::as_home(test, &variables) else { return };
     home.write("global", "[includeIf \"gitdir:/none/\"]\npath = workspace/included");
     home.write("system", "[core]\nhooksPath = ~/workspace/by-system");
+
     // The workspace is not a repository, but these settings make every other repository run hooks
     // from it.
     home.host("git init -q other");
@@ -125,6 +128,7 @@ async fn a_link_on_the_way_to_the_hooks_cannot_be_replaced() {
     } else {
         assert_gap_is_reported(project.builder(), GIT_IS_WRITABLE).await;
     }
+
     leave(project.builder().writable_git_config(true), &replace).await;
     project.host("git -C workspace commit -q --allow-empty -m a");
     assert!(project.was_run());

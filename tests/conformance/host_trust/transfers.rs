@@ -45,6 +45,7 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
         assert!(!project.was_run() && !project.contains(&format!("{destination}/.mcp.json")));
     }
     assert_eq!(project.host("cat workspace/.env workspace/.envrc"), "hunter2mine");
+
     let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
     assert!(record.contains(".git/hooks/pre-commit") && !record.contains(".sample"), "{record}");
 
@@ -64,6 +65,7 @@ async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
     for name in targets.iter().chain(&[".vscode/tasks.json"]) {
         project.write(&format!("workspace/{name}"), "mine");
     }
+
     project.host(
         "cd workspace; ln -s scripts/env.sh .envrc; ln -s shared .claude; ln -s conf/local .env",
     );
@@ -75,6 +77,7 @@ async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
     sh(&sandbox, &overwrite).await;
     sandbox.files().download(".", project.path("workspace")).await.unwrap();
     assert_eq!(project.host(read_all), "mine".repeat(3));
+
     let error = sandbox.files().download("conf", project.path("workspace/.vscode")).await;
     assert_error(error.unwrap_err(), "PolicyDenied", "under `protect`");
 
@@ -139,6 +142,7 @@ async fn no_other_name_for_a_git_folder_gets_past_a_download() {
         assert!(!project.contains(&format!("workspace/{name}")), "{name}");
     }
     assert!(project.contains("workspace/real/hooks/pre-commit"));
+
     let inner_has = |name| project.contains(&format!("workspace/.git/refs/inner/{name}"));
     assert_ne!(inner_has("HEAD"), inner_has("objects"));
 
@@ -222,6 +226,7 @@ async fn a_download_loosens_no_mode() {
         ["out/one", "out/two", "out/run"].map(|name| project.mode(name)),
         [0o600, 0o600, 0o711]
     );
+
     // Control: a folder that did not exist on the host gets its mode from the sandbox.
     assert_eq!(project.mode("out/new"), 0o755);
 }

@@ -97,6 +97,7 @@ async fn a_damaged_manifest_is_listed_and_deleted_and_the_others_work() {
     let (damaged, intact): (Vec<_>, Vec<_>) =
         store.list().await.unwrap().into_iter().partition(|snapshot| snapshot.damaged);
     assert_eq!(intact, [to_delete.clone(), kept.clone()]);
+
     let [damaged] = damaged.try_into().unwrap();
     assert_eq!((&damaged.id, damaged.entries), (&broken.id, 0));
     assert_error(store.get(&broken.id).await.unwrap_err(), "SnapshotFailed", "damaged");
@@ -156,6 +157,7 @@ async fn a_tar_file_that_is_cut_anywhere_is_not_imported() {
     let store = cagekit::SnapshotStore::new(store);
     let tar_bytes = std::fs::read(&tar).unwrap();
     assert_eq!(store.import(&tar).await.unwrap().entries, 2);
+
     // A tar file ends with two empty blocks, and one is enough, so stop before the last.
     for length in (0..tar_bytes.len() - 512).step_by(256) {
         std::fs::write(&tar, &tar_bytes[..length]).unwrap();

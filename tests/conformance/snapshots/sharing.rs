@@ -156,6 +156,7 @@ async fn processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing()
         churn(folder, seed.parse().unwrap()).await;
         return;
     }
+
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().to_str().unwrap();
     let others = [1, 2].map(|seed| {
@@ -173,6 +174,7 @@ async fn processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing()
         remaining.len() > kept_here.len()
             && kept_here.iter().all(|snapshot| ids.contains(&snapshot.id))
     );
+
     for snapshot in &remaining {
         snapshot.verify().await.unwrap();
         snapshot.delete().await.unwrap();
