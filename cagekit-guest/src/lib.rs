@@ -13,7 +13,7 @@ pub mod marks;
 #[cfg(target_os = "linux")]
 mod serve;
 #[cfg(target_os = "linux")]
-mod stage;
+mod setup;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod sys;
@@ -29,9 +29,9 @@ pub fn main() -> ! {
     use wire::plan::{LEAVE_ROOT_ARGUMENT, STAGE_ARGUMENT};
     let argument = std::env::args_os().nth(1).unwrap_or_default();
     let inherited = sys::start_clean().and_then(|()| match argument.to_str() {
-        Some(STAGE_ARGUMENT) => stage::enter(),
+        Some(STAGE_ARGUMENT) => setup::enter(),
         Some(LEAVE_ROOT_ARGUMENT) => {
-            stage::leave_root().and_then(|()| serve::Inherited::from_stdio())
+            setup::leave_root().and_then(|()| serve::Inherited::from_stdio())
         }
         _ => serve::Inherited::from_stdio(),
     });

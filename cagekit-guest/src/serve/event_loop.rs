@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::alarm::Alarm;
 use super::command::Command;
+use super::command::alarm::Alarm;
+use super::command::launcher::Launcher;
+use super::drains::Leftovers;
 use super::files::FileCall;
-use super::launcher::Launcher;
-use super::leftovers::Leftovers;
 use super::limits::Watch;
-use super::memory::SocketBuffers;
-use super::port::{Outbox, Port};
+use super::limits::memory::SocketBuffers;
 use super::processes::Processes;
 use super::sockets::{Listeners, SocketCall};
+use super::stream::{Outbox, Port};
 use super::{Inherited, confine_self};
 use crate::wire::{
     self, Body, Decoder, Failure, MAX_REQUEST, Outcome, Request, SETUP_STREAM, Setup, ToGuest,

@@ -3,22 +3,16 @@
 //! One thread serves every call, so a full process table cannot starve it of threads. No call
 //! blocks: each does a bounded piece of work in its turn.
 
-mod alarm;
 mod command;
-mod disk_watch;
+mod drains;
 mod event_loop;
 mod files;
 mod inherited;
-mod launcher;
-mod leftovers;
 mod limits;
-mod memory;
-mod port;
+mod process_table;
 mod processes;
 mod sockets;
-mod table;
-mod terminal;
-mod thread_bound;
+mod stream;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Signal, WaitOptions, WaitStatus};
 
-use super::table::Table;
+use super::process_table::Table;
 use crate::marks::{Marks, kill_until_none_is_new};
 use crate::sys;
 

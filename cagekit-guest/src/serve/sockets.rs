@@ -8,9 +8,9 @@ use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
+use super::drains::Leftovers;
 use super::event_loop::{Turn, finish};
-use super::leftovers::Leftovers;
-use super::port::{Outbox, Port};
+use super::stream::{Outbox, Port};
 use crate::wire::{Failure, Lane, Outcome, Socket, ToHost};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::Dir;
 use rustix::io::{Errno, Result};
 
-use super::{below, top};
+use super::{below, root};
 use crate::erase::{MAX_PASSES, Removal, Stuck, next_name};
 
 /// Which of a folder's entries are to go.
@@ -69,7 +69,7 @@ impl Cleanup {
         path: Vec<u8>,
         names: Names,
     ) -> std::result::Result<(), Stuck> {
-        let entries = match top::read_folder(root, &path) {
+        let entries = match root::read_folder(root, &path) {
             Ok(entries) => entries,
             Err(errno) => return Err(Stuck { errno, path }),
         };

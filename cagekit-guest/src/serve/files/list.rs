@@ -5,7 +5,7 @@ use std::fs::{DirEntry, ReadDir};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, describe, top};
+use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, describe, root};
 use crate::wire::{self, Entry, Failure, Lane, MAX_UNLISTED};
 
 /// More than any one entry takes.
@@ -26,7 +26,7 @@ pub(in crate::serve) struct List {
 impl List {
     pub(super) fn open(root: Vec<u8>, recursive: bool, limit: u64) -> Result<Self, Failure> {
         let entries = as_path(&root).read_dir()?;
-        top::open(&root)?;
+        root::open(&root)?;
         Ok(Self {
             root,
             folder: Vec::new(),
@@ -85,7 +85,7 @@ impl List {
 
     fn add(&mut self, entry: &DirEntry, bytes: &mut Vec<u8>) -> io::Result<()> {
         let path = below(&self.folder, entry.file_name().as_bytes());
-        top::check_length(&self.root, &path)?;
+        root::check_length(&self.root, &path)?;
         let found = entry.metadata()?;
         if self.recursive && found.is_dir() {
             self.queue.push_back(path.clone());

@@ -2,12 +2,12 @@
 //! them anywhere that a command could not go.
 
 mod cleanup;
-mod draft;
 mod list;
 mod pack;
 mod read;
 mod remove;
-mod top;
+mod root;
+mod temp_file;
 mod unpack;
 mod write;
 
@@ -21,11 +21,11 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-pub(super) use top::remember_workspace_mode;
+pub(super) use root::remember_workspace_mode;
 
 use super::errno;
 use super::event_loop::{Turn, finish};
-use super::port::{Outbox, Port};
+use super::stream::{Outbox, Port};
 use crate::wire::archive::{MAX_RECORD, Record};
 use crate::wire::{self, Failure, FileKind, Lane, Metadata, Outcome, Request};
 

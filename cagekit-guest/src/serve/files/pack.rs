@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, below, next_record, split, top};
+use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, below, next_record, root, split};
 use crate::erase::{mode_of_handle, next_name, set_mode_of_handle};
 use crate::wire::archive::{self, Item, Kind, MAX_RECORD, Record, Time, Version};
 use crate::wire::{Failure, Lane, MAX_CHUNK};
@@ -62,7 +62,7 @@ fn mapped_inodes() -> HashSet<u64> {
 impl Pack {
     pub(super) fn open(request: archive::Pack) -> Result<Self> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        let root = top::open(&request.path)?;
+        let root = root::open(&request.path)?;
         let mut unlocked = Unlocked {
             root: rustix::io::fcntl_dupfd_cloexec(&root, 3)?,
             root_mode: None,
@@ -78,7 +78,7 @@ impl Pack {
         let mut pack = Self {
             began: (now.as_secs() as i64, now.subsec_nanos()),
             mapped_inodes: if request.lenient { HashSet::new() } else { mapped_inodes() },
-            folder: top::read_folder(&root, b"")?,
+            folder: root::read_folder(&root, b"")?,
             folder_path: Vec::new(),
             names: Vec::new(),
             waiting_folders: Vec::new(),
@@ -168,7 +168,7 @@ impl Pack {
 
     fn enter(&mut self, path: &[u8]) -> Result<()> {
         self.last_path = path.to_vec();
-        self.folder = top::read_folder(&self.root, path)?;
+        self.folder = root::read_folder(&self.root, path)?;
         self.folder_path = path.to_vec();
         Ok(())
     }
@@ -189,7 +189,7 @@ impl Pack {
         }
         self.last_path.clone_from(&path);
         // Other file calls must be able to take what a search has found.
-        top::check_length(if self.request.lenient { &self.request.path } else { b"." }, &path)?;
+        root::check_length(if self.request.lenient { &self.request.path } else { b"." }, &path)?;
         let stat = rustix::fs::statat(self.folder.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if let Some(item) = self.describe(name, path, &stat)? {
             if item.kind == Kind::Folder {

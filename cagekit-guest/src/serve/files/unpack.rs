@@ -13,7 +13,7 @@ use rustix::io::{Errno, Result};
 
 use super::cleanup::{Cleanup, Names, next_extra};
 use super::{
-    ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, next_record, report_progress, split, top,
+    ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, next_record, report_progress, root, split,
 };
 use crate::erase::{Removal, mode_of_handle, set_mode_of_handle};
 use crate::wire::archive::{Item, Kind, Record, Time};
@@ -66,11 +66,11 @@ fn mode_of(item: &Item) -> Mode {
 
 impl Unpack {
     pub(super) fn open(path: &[u8]) -> std::result::Result<Self, Failure> {
-        let root = match top::open(path) {
+        let root = match root::open(path) {
             Ok(root) => root,
             Err(_) => {
                 std::fs::create_dir_all(as_path(path))?;
-                top::open(path)?
+                root::open(path)?
             }
         };
         Ok(Self {
@@ -249,7 +249,7 @@ impl Unpack {
     fn prune(&mut self, folder: Vec<u8>) -> Result<()> {
         self.last_path.clone_from(&folder);
         let kept = std::mem::take(&mut self.kept);
-        let mut entries = top::read_folder(&self.root, &folder)?;
+        let mut entries = root::read_folder(&self.root, &folder)?;
         let own_prefix = self.aside_prefix();
         let mut has_extras = false;
         while let Some(name) = next_extra(&mut entries, &kept)? {
@@ -296,13 +296,13 @@ impl Unpack {
             return true;
         }
         if self.closed_root.take().is_some() {
-            let _ = set_mode_of_handle(&self.root, top::first_workspace_mode());
+            let _ = set_mode_of_handle(&self.root, root::first_workspace_mode());
         } else if self.is_reset
             && let Ok(mode) = mode_of_handle(&self.root)
-            && !top::first_workspace_mode().contains(mode)
+            && !root::first_workspace_mode().contains(mode)
         {
             // Rights that were taken away stay away, since the host may have taken them.
-            let _ = set_mode_of_handle(&self.root, mode & top::first_workspace_mode());
+            let _ = set_mode_of_handle(&self.root, mode & root::first_workspace_mode());
         }
         false
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 
-use super::draft::Draft;
+use super::temp_file::Draft;
 use super::{Outbox, Port, Turn, open_regular};
 use crate::wire::Failure;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use super::super::table::Usage;
+use crate::serve::process_table::Usage;
 
 /// Long enough for a child to reach its program on a busy host.
 const YOUTH: Duration = Duration::from_millis(500);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// An alarm that the command itself turns off, by printing a mark on standard error.
-pub(super) struct Alarm {
+pub(in crate::serve) struct Alarm {
     pub(super) due: Instant,
     mark: Vec<u8>,
     /// The last bytes that were printed, since the mark may come in two pieces.
@@ -12,7 +12,7 @@ pub(super) struct Alarm {
 
 impl Alarm {
     /// Gives none for a time that never comes.
-    pub(super) fn new(after: Duration, mark: Vec<u8>) -> Option<Self> {
+    pub(in crate::serve) fn new(after: Duration, mark: Vec<u8>) -> Option<Self> {
         Some(Self { due: Instant::now().checked_add(after)?, mark, recent: Vec::new() })
     }
 

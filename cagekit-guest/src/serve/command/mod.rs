@@ -1,5 +1,9 @@
 //! A running command: moves bytes between its pipes and its stream.
 
+pub(super) mod alarm;
+pub(super) mod launcher;
+mod terminal;
+
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
@@ -8,14 +12,14 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 
-use super::alarm::Alarm;
+use self::alarm::Alarm;
+use self::launcher::Launcher;
+use super::drains::Leftovers;
+use super::errno;
 use super::event_loop::Turn;
-use super::launcher::Launcher;
-use super::leftovers::Leftovers;
 use super::limits::Baseline;
-use super::port::{Outbox, Port};
 use super::processes::Processes;
-use super::{errno, terminal};
+use super::stream::{Outbox, Port};
 use crate::sys::spawn::SpawnError;
 use crate::wire::{Exit, Failure, Lane, MAX_CHUNK, Outcome, Program, Spawn, ToHost};
 

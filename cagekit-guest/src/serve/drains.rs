@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use super::port::Outbox;
+use super::stream::Outbox;
 
 /// Past this many the oldest are closed, so that they cannot use up the guest's descriptors.
 const MOST: usize = 512;

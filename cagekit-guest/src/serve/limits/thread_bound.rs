@@ -3,8 +3,8 @@
 //! Counting them reads a file for each process. Around every call that would be too slow, and it is
 //! needless while the bound is below the limit.
 
-use super::processes::Processes;
-use super::table::Usage;
+use crate::serve::process_table::Usage;
+use crate::serve::processes::Processes;
 
 pub(super) struct ThreadBound {
     own_kernel: bool,

@@ -27,7 +27,7 @@ const ROOM_FOR_THE_HOST: u64 = 4096;
 /// Standard input, if any, then standard output and standard error.
 pub(super) type Stdio<'a> = (Option<BorrowedFd<'a>>, BorrowedFd<'a>, BorrowedFd<'a>);
 
-pub(super) struct Launcher {
+pub(in crate::serve) struct Launcher {
     /// Each name with its `NAME=value`.
     env: BTreeMap<String, CString>,
     null: File,
@@ -40,7 +40,7 @@ pub(super) struct Launcher {
 }
 
 impl Launcher {
-    pub(super) fn new(
+    pub(in crate::serve) fn new(
         setup: Setup,
         cgroups: Vec<OwnedFd>,
         fence: Option<OwnedFd>,

@@ -1,5 +1,9 @@
 //! Tells which limit a command met, and stands in for the cgroup where there is none.
 
+mod disk;
+pub(super) mod memory;
+mod thread_bound;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
@@ -9,11 +13,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 
-use super::disk_watch::{DiskWatch, Moment};
-use super::memory::{Culprit, MemoryWatch, PrivateFiles, SocketBuffers};
-use super::processes::{Ended, Processes};
-use super::table::{Usage, field};
-use super::thread_bound::ThreadBound;
+use self::disk::{DiskWatch, Moment};
+use self::memory::{Culprit, MemoryWatch, PrivateFiles, SocketBuffers};
+use self::thread_bound::ThreadBound;
+use crate::serve::process_table::{Usage, field};
+use crate::serve::processes::{Ended, Processes};
 use crate::wire::{Exit, Limit, Limits};
 
 /// About as fast as a process can touch new memory. It sets how soon the next sample is due.

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::time::Instant;
 
-use super::super::table::{Usage, field};
+use crate::serve::process_table::{Usage, field};
 
 /// The shared memory that is counted as a whole elsewhere, mapped or not.
 pub(super) struct Counted<'a> {

@@ -6,11 +6,11 @@
 
 mod bare;
 mod grants;
+mod gvisor;
 mod identity;
 mod network;
 mod restrict;
-mod root;
-mod runtime;
+mod rootfs;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ use rustix::fs::CWD;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use rustix::thread::{CpuSet, ThreadNameSpaceType};
 
-pub(crate) use runtime::leave_root;
+pub(crate) use gvisor::leave_root;
 
 use crate::serve::{Cgroup, Inherited};
 use crate::sys::boundary;
@@ -90,7 +90,7 @@ fn build_in_namespaces(
     let from_parent = fork_first_process(&plan, host)?;
 
     rustix::process::setsid().during(Step::Identity, "leaving the caller's terminal")?;
-    root::detach_from_host()?;
+    rootfs::detach_from_host()?;
     let trees = trees.map_or_else(|| grants::open_all(&plan), Ok)?;
     // The sandbox's user may be unable to open these.
     let image = plan.image.as_deref().map(|path| grants::open_without_links(CWD, path));
@@ -100,7 +100,7 @@ fn build_in_namespaces(
         plan.runtime.as_ref().map(open_score).transpose().during(Step::Proc, "/proc")?;
     identity::assume(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
-    let root = root::build(&plan, &trees, image.as_ref())?;
+    let root = rootfs::build(&plan, &trees, image.as_ref())?;
     let network = hear_from_parent(&from_parent).ok_or(rustix::io::Errno::MFILE.into());
     network.and_then(network::join).during(Step::Network, "the network")?;
     if let Some((argv, oom_score)) = plan.runtime.as_ref().zip(oom_score) {
@@ -109,7 +109,7 @@ fn build_in_namespaces(
         join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
         let built = Report::Built { landlock_abi: 0, guest: 1 };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-        let Err(error) = runtime::supervise(argv, &host_process, oom_score);
+        let Err(error) = gvisor::supervise(argv, &host_process, oom_score);
         // The host now listens to standard error.
         let _ = writeln!(io::stderr(), "cannot run it: {error}");
         std::process::exit(1);

@@ -13,8 +13,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::super::table::Usage;
 use super::socket_buffers::SocketBuffers;
+use crate::serve::process_table::Usage;
 
 /// About what the kernel's own records of an empty pipe, socket or memory file take.
 const OBJECT_BYTES: u64 = 2048;

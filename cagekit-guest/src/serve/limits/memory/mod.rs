@@ -7,18 +7,18 @@
 
 mod descriptors;
 mod mappings;
-mod newborns;
 mod socket_buffers;
+mod vfork;
 
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-pub(super) use socket_buffers::SocketBuffers;
+pub(in crate::serve) use socket_buffers::SocketBuffers;
 
 use self::descriptors::DescriptorSearch;
-use self::newborns::Newborns;
-use super::table::{Table, Usage, field};
+use self::vfork::Newborns;
+use crate::serve::process_table::{Table, Usage, field};
 use crate::sys::ipc;
 use crate::wire::Limits;
 
