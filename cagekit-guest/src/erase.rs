@@ -1,7 +1,8 @@
-//! Removes a folder with all that is in it, whatever hostile code has made of it.
+//! Removes a folder and everything in it, whatever hostile code has put there.
 //!
-//! A removal follows no link, enters no mount, opens closed folders and needs no room on the disk.
-//! It serves `remove`, a restore, and the end of a bare sandbox's private folder.
+//! A removal follows no symlink, enters no mount, and needs no free disk space. It also removes
+//! folders whose permissions lock out their owner. It is used by the `remove` call, by a restore,
+//! and to delete a bare sandbox's private folder at the end.
 
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -12,43 +13,62 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-/// A folder that lies deeper than this is moved to the top and entered there, so that no depth can
-/// use up the descriptors.
+/// A folder that is nested deeper than this is moved up to the root of the removal and entered
+/// there. Each open folder takes a file descriptor, so a deep tree could otherwise use them all up.
 const MAX_DEPTH: usize = 32;
 
-/// So is one with a longer path. Bare mode's broker cannot change a mode past `PATH_MAX`.
+/// A folder with a longer relative path than this is moved up too, because bare mode's broker
+/// cannot change the mode of a file whose path exceeds `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 1024;
 
-/// How often a folder is read at most. A running process may be filling it again.
+/// The most times that a folder is read. A running process may keep refilling it.
 pub(crate) const MAX_PASSES: u32 = 4;
 
-/// Removes the folder at `path`, if there is one.
+/// The permission bits and the sticky bit of a mode. The set-id bits are left out, because the
+/// seccomp filter refuses a `chmod` that includes them.
+pub(crate) const SETTABLE_MODE_BITS: u32 = 0o1777;
+
+/// Removes the folder at `path` with all its contents. A missing folder is not an error.
+///
+/// ```
+/// let folder = std::env::temp_dir().join(format!("erase-example-{}", std::process::id()));
+/// std::fs::create_dir_all(folder.join("nested"))?;
+///
+/// cagekit_guest::erase::erase(&folder)?;
+/// assert!(!folder.exists());
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn erase(path: &Path) -> Result<()> {
     match Removal::enter(CWD, path.as_os_str().as_bytes()) {
-        Ok(removal) => removal.finish(CWD).map_err(|stuck| stuck.errno),
+        Ok(removal) => removal.finish(CWD).map_err(|error| error.errno),
         Err(Errno::NOENT) => Ok(()),
         Err(errno) => Err(errno),
     }
 }
 
 /// The first entry that could not be removed.
-pub(crate) struct Stuck {
+pub(crate) struct RemovalError {
     pub(crate) errno: Errno,
-    /// From the folder that was to go. It is empty for that folder itself.
+    /// The entry's path, relative to the folder being removed. Empty for that folder itself.
     pub(crate) path: Vec<u8>,
 }
 
-/// The removal of one folder, an entry at a time. It goes on past an entry that is stuck.
+pub(crate) type RemovalResult = std::result::Result<(), RemovalError>;
+
+/// The removal of one folder, done one entry at a time so that the event loop can interleave other
+/// work. It carries on past an entry that cannot be removed.
 pub(crate) struct Removal {
-    top: OpenFolder,
-    /// The folders from the top down to the one that is being read.
-    below: Vec<OpenFolder>,
-    /// The numbers in the names of the folders that wait at the top.
+    root: OpenFolder,
+    /// The folders below `root`, down to the one that is being read.
+    open_folders: Vec<OpenFolder>,
+    /// The serial numbers of the folders that were moved up to `root` and are still to be removed.
     moved_up: Range<u64>,
-    unique: u128,
+    /// Makes the names of moved folders unique to this removal.
+    name_nonce: u128,
     passes: u32,
+    /// Whether the current pass has removed anything. If not, another pass would be useless.
     has_removed: bool,
-    stuck: Option<Stuck>,
+    first_error: Option<RemovalError>,
 }
 
 struct OpenFolder {
@@ -57,12 +77,13 @@ struct OpenFolder {
 }
 
 impl Removal {
-    /// Removes anything but a full folder at once, and gives the removal of a full one.
+    /// Removes a file, a symlink or an empty folder at once, and returns `None`. For a folder with
+    /// contents, returns a removal to [`step`](Self::step) through.
     ///
-    /// A folder is entered only when being full is all that keeps it from going, so one that can
-    /// never go, such as a mount point, loses nothing.
+    /// A folder is entered only if its contents are all that stops `rmdir`. A folder that can never
+    /// be removed, such as a mount point, therefore keeps its contents.
     pub(crate) fn start(parent: BorrowedFd<'_>, name: &[u8]) -> Result<Option<Self>> {
-        if remove_unless_full(parent, name)? {
+        if remove_unless_nonempty(parent, name)? {
             return Ok(None);
         }
         Self::enter(parent, name).map(Some)
@@ -70,18 +91,18 @@ impl Removal {
 
     fn enter(parent: BorrowedFd<'_>, name: &[u8]) -> Result<Self> {
         Ok(Self {
-            top: OpenFolder::new(parent, name)?,
-            below: Vec::new(),
+            root: OpenFolder::new(parent, name)?,
+            open_folders: Vec::new(),
             moved_up: 0..0,
-            unique: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
+            name_nonce: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
             passes: 1,
             has_removed: false,
-            stuck: None,
+            first_error: None,
         })
     }
 
-    /// Takes all the steps that are left.
-    pub(crate) fn finish(mut self, parent: BorrowedFd<'_>) -> std::result::Result<(), Stuck> {
+    /// Runs the removal to its end.
+    pub(crate) fn finish(mut self, parent: BorrowedFd<'_>) -> RemovalResult {
         loop {
             if let Some(result) = self.step(parent) {
                 return result;
@@ -89,101 +110,112 @@ impl Removal {
         }
     }
 
-    /// Deals with one entry, and gives the result after the last. `parent` is the one it started in.
-    pub(crate) fn step(
-        &mut self,
-        parent: BorrowedFd<'_>,
-    ) -> Option<std::result::Result<(), Stuck>> {
-        if self.below.is_empty()
+    /// Handles one entry. Returns `None` while work remains, and then the result. `parent` must be
+    /// the folder that the removal was started in.
+    pub(crate) fn step(&mut self, parent: BorrowedFd<'_>) -> Option<RemovalResult> {
+        if self.open_folders.is_empty()
             && let Some(number) = self.moved_up.next()
         {
-            self.remove_entry(&self.moved_name(number));
+            self.remove_entry(&self.moved_folder_name(number));
             return None;
         }
-        let folder = self.below.last_mut().unwrap_or(&mut self.top);
+
+        let folder = self.open_folders.last_mut().unwrap_or(&mut self.root);
         match next_name(&mut folder.entries) {
             Ok(Some(name)) => self.remove_entry(&name),
-            Ok(None) => match self.below.pop() {
+            Ok(None) => match self.open_folders.pop() {
                 Some(emptied) => self.remove_emptied(&emptied.name),
                 None => return self.end_pass(parent),
             },
-            Err(errno) => self.note(errno, None),
+            Err(errno) => self.record_error(errno, None),
         }
         None
     }
 
-    fn current(&self) -> Result<BorrowedFd<'_>> {
-        self.below.last().unwrap_or(&self.top).entries.fd()
+    fn current_folder(&self) -> Result<BorrowedFd<'_>> {
+        self.open_folders.last().unwrap_or(&self.root).entries.fd()
     }
 
     fn remove_entry(&mut self, name: &[u8]) {
         match self.try_remove_entry(name) {
             Ok(()) | Err(Errno::NOENT) => {}
-            Err(errno) => self.note(errno, Some(name)),
+            Err(errno) => self.record_error(errno, Some(name)),
         }
     }
 
     fn try_remove_entry(&mut self, name: &[u8]) -> Result<()> {
-        let current = self.current()?;
-        if remove_unless_full(current, name)? {
+        let current = self.current_folder()?;
+        if remove_unless_nonempty(current, name)? {
             self.has_removed = true;
             return Ok(());
         }
-        let path_bytes: usize = self.below.iter().map(|folder| folder.name.len() + 1).sum();
-        if self.below.len() < MAX_DEPTH && path_bytes < MAX_PATH_BYTES {
+
+        let path_bytes: usize = self.open_folders.iter().map(|folder| folder.name.len() + 1).sum();
+        if self.open_folders.len() < MAX_DEPTH && path_bytes < MAX_PATH_BYTES {
             let folder = OpenFolder::new(current, name)?;
-            self.below.push(folder);
+            self.open_folders.push(folder);
             return Ok(());
         }
-        // Moving a folder rewrites its `..`, which takes the right to write to it.
-        unlock(current, name)?;
-        let moved = self.moved_name(self.moved_up.end);
-        rustix::fs::renameat(current, name, self.top.entries.fd()?, moved)?;
+
+        // The folder is too deep to enter here, so move it up to the root. That rewrites its `..`
+        // entry, which needs write permission on the folder.
+        make_accessible(current, name)?;
+        let moved = self.moved_folder_name(self.moved_up.end);
+        rustix::fs::renameat(current, name, self.root.entries.fd()?, moved)?;
         self.moved_up.end += 1;
         Ok(())
     }
 
     fn remove_emptied(&mut self, name: &[u8]) {
-        match self.current().and_then(|current| remove_empty_folder(current, name)) {
+        match self.current_folder().and_then(|current| remove_empty_folder(current, name)) {
             Ok(()) => self.has_removed = true,
-            Err(errno) => self.note(errno, Some(name)),
+            Err(errno) => self.record_error(errno, Some(name)),
         }
     }
 
-    fn end_pass(&mut self, parent: BorrowedFd<'_>) -> Option<std::result::Result<(), Stuck>> {
-        let Err(errno) = remove_empty_folder(parent, &self.top.name) else { return Some(Ok(())) };
-        let stuck = self.stuck.take().unwrap_or(Stuck { errno, path: Vec::new() });
+    /// Tries to remove the root itself. If that fails, starts another pass or gives up.
+    fn end_pass(&mut self, parent: BorrowedFd<'_>) -> Option<RemovalResult> {
+        let Err(errno) = remove_empty_folder(parent, &self.root.name) else { return Some(Ok(())) };
+        let error = self.first_error.take().unwrap_or(RemovalError { errno, path: Vec::new() });
         if !self.has_removed || self.passes == MAX_PASSES {
-            return Some(Err(stuck));
+            return Some(Err(error));
         }
+
         self.passes += 1;
         self.has_removed = false;
-        self.top.entries.rewind();
+        self.root.entries.rewind();
         None
     }
 
-    fn moved_name(&self, number: u64) -> Vec<u8> {
-        format!(".cagekit-{:x}-{number}", self.unique).into_bytes()
+    fn moved_folder_name(&self, number: u64) -> Vec<u8> {
+        format!(".cagekit-{:x}-{number}", self.name_nonce).into_bytes()
     }
 
-    fn note(&mut self, errno: Errno, name: Option<&[u8]>) {
-        if self.stuck.is_none() {
-            let names = self.below.iter().map(|folder| folder.name.as_slice()).chain(name);
-            self.stuck = Some(Stuck { errno, path: Vec::from_iter(names).join(&b'/') });
+    /// Records a failure for `name` in the current folder, or for that folder itself. Only the
+    /// first failure is kept.
+    fn record_error(&mut self, errno: Errno, name: Option<&[u8]>) {
+        if self.first_error.is_some() {
+            return;
         }
+        let mut names: Vec<&[u8]> =
+            self.open_folders.iter().map(|folder| folder.name.as_slice()).collect();
+        if let Some(name) = name {
+            names.push(name);
+        }
+        self.first_error = Some(RemovalError { errno, path: names.join(&b'/') });
     }
 }
 
 impl OpenFolder {
     fn new(parent: BorrowedFd<'_>, name: &[u8]) -> Result<Self> {
-        let handle = unlock(parent, name)?;
+        let handle = make_accessible(parent, name)?;
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let entries = Dir::new(rustix::fs::openat(handle, ".", flags, Mode::empty())?)?;
         Ok(Self { name: name.to_vec(), entries })
     }
 }
 
-/// The next name in a folder, other than `.` and `..`.
+/// Returns the next name in a folder, skipping `.` and `..`.
 pub(crate) fn next_name(entries: &mut Dir) -> Result<Option<Vec<u8>>> {
     for entry in entries {
         let entry = entry?;
@@ -195,8 +227,8 @@ pub(crate) fn next_name(entries: &mut Dir) -> Result<Option<Vec<u8>>> {
     Ok(None)
 }
 
-/// Returns whether it is gone.
-pub(crate) fn remove_unless_full(parent: BorrowedFd<'_>, name: &[u8]) -> Result<bool> {
+/// Removes an entry, unless it is a folder with contents. Returns whether the entry is gone.
+pub(crate) fn remove_unless_nonempty(parent: BorrowedFd<'_>, name: &[u8]) -> Result<bool> {
     let removed = match rustix::fs::unlinkat(parent, name, AtFlags::empty()) {
         Err(Errno::ISDIR) => remove_empty_folder(parent, name),
         removed => removed,
@@ -215,24 +247,25 @@ fn remove_empty_folder(parent: BorrowedFd<'_>, name: &[u8]) -> Result<()> {
     }
 }
 
-/// Gives a folder's owner every right to it, and returns a handle to it.
-fn unlock(parent: BorrowedFd<'_>, name: &[u8]) -> Result<OwnedFd> {
+/// Gives a folder's owner read, write and search permission, and returns an `O_PATH` handle to it.
+fn make_accessible(parent: BorrowedFd<'_>, name: &[u8]) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = rustix::fs::openat(parent, name, flags, Mode::empty())?;
     let mode = mode_of_handle(&handle)?;
     if !mode.contains(Mode::RWXU) {
-        // It may be another user's, and open to this one all the same.
+        // A failure is ignored: the folder may belong to another user and still be accessible.
         let _ = set_mode_of_handle(&handle, mode | Mode::RWXU);
     }
     Ok(handle)
 }
 
-/// The mode without its set-id bits, with which a change would be refused.
+/// Returns the [`SETTABLE_MODE_BITS`] of a file's mode.
 pub(crate) fn mode_of_handle(handle: &OwnedFd) -> Result<Mode> {
-    Ok(Mode::from_raw_mode(rustix::fs::fstat(handle)?.st_mode & 0o1777))
+    Ok(Mode::from_raw_mode(rustix::fs::fstat(handle)?.st_mode & SETTABLE_MODE_BITS))
 }
 
-/// A closed folder can be opened only with `O_PATH`, which `fchmod` does not take.
+/// Changes a file's mode through `/proc/self/fd`. A folder without read permission can be opened
+/// only with `O_PATH`, and `fchmod` does not accept such a descriptor.
 pub(crate) fn set_mode_of_handle(handle: &OwnedFd, mode: Mode) -> Result<()> {
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode)
 }

@@ -1,6 +1,51 @@
 //! The wire protocol of cagekit, and the program that runs inside a sandbox.
 //!
-//! This crate is a detail of cagekit. Its interface may change in any release.
+//! This crate is an implementation detail of cagekit. Its interface may change in any release.
+//!
+//! The *guest* is a small static program, and the first process of every sandbox. The host talks to
+//! it over one byte stream. The guest starts commands, reads and writes files and relays sockets,
+//! all from inside the boundary, so a call can reach nothing that a command could not.
+//!
+//! # What the host uses
+//!
+//! - [`wire`] defines the protocol: the frames, the messages and the archive format. [`wire::plan`]
+//!   defines how a backend describes the boundary that it wants.
+//! - `marks` finds and kills the processes of a sandbox that has no PID namespace (bare mode).
+//! - `erase` removes a folder that hostile code has written to.
+//!
+//! # How the program is organised
+//!
+//! `main` runs the program, which exists on Linux only. Its parts are private modules, listed here
+//! in the order in which they run:
+//!
+//! - `setup` is the set-up stage. It builds the boundary around itself for the Landlock and gVisor
+//!   backends. Docker builds its own boundary and skips this part.
+//! - `serve` is the guest proper: a single-threaded event loop that serves the host's calls.
+//! - `broker` runs beside the guest, in bare mode only. It checks and makes the system calls that
+//!   Landlock does not cover.
+//! - `sys` wraps the system calls that have no safe wrapper. All `unsafe` code is there.
+//!
+//! # Example
+//!
+//! The host asks for a file's metadata, and the guest decodes the request:
+//!
+//! ```
+//! use cagekit_guest::wire::{self, Body, Decoder, GREETING, MAX_REQUEST, Request, ToGuest};
+//!
+//! let request = ToGuest::Open(Request::Stat { path: b"notes.txt".to_vec(), follow_links: true });
+//! let mut bytes = GREETING.to_vec();
+//! wire::put_message(&mut bytes, 1, &request);
+//!
+//! let mut decoder = Decoder::new(MAX_REQUEST);
+//! decoder.space()[..bytes.len()].copy_from_slice(&bytes);
+//! decoder.filled(bytes.len());
+//!
+//! let frame = decoder.next_frame()?.expect("the whole frame has arrived");
+//! let Body::Message(message) = frame.body else { panic!("expected a message") };
+//! assert_eq!(frame.stream, 1);
+//! assert_eq!(wire::decode::<ToGuest>(message)?, request);
+//! # Ok::<(), wire::Malformed>(())
+//! ```
 
 pub mod wire;
 
@@ -18,25 +63,19 @@ mod setup;
 #[allow(unsafe_code)]
 mod sys;
 
-/// How long a guest may outlive its host, to take back the file calls that were under way.
+/// How long a guest may outlive its host, to roll back the file calls that were in progress.
 #[cfg(target_os = "linux")]
-const UNDO_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+const ROLLBACK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
-/// Runs the guest. It must be the first process of a PID namespace, unless its argument is
-/// [`wire::plan::STAGE_ARGUMENT`], which has it build that boundary first.
+/// Runs the guest program, and exits the process when the host disconnects.
+///
+/// The process must be PID 1 of a PID namespace, unless its first argument is
+/// [`wire::plan::STAGE_ARGUMENT`]. With that argument it builds the boundary itself first.
 #[cfg(target_os = "linux")]
 pub fn main() -> ! {
-    use wire::plan::{LEAVE_ROOT_ARGUMENT, STAGE_ARGUMENT};
-    let argument = std::env::args_os().nth(1).unwrap_or_default();
-    let inherited = sys::start_clean().and_then(|()| match argument.to_str() {
-        Some(STAGE_ARGUMENT) => setup::enter(),
-        Some(LEAVE_ROOT_ARGUMENT) => {
-            setup::leave_root().and_then(|()| serve::Inherited::from_stdio())
-        }
-        _ => serve::Inherited::from_stdio(),
-    });
-    // The kernel, or in bare mode the broker, ends every other process of the sandbox when this one exits.
-    match inherited.and_then(serve::serve) {
+    // When this process exits, the kernel kills the rest of its PID namespace. In bare mode the
+    // broker does that instead.
+    match run() {
         Ok(()) => std::process::exit(0),
         Err(error) => {
             use std::io::Write;
@@ -44,4 +83,21 @@ pub fn main() -> ! {
             std::process::exit(1)
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn run() -> std::io::Result<()> {
+    use wire::plan::{LEAVE_ROOT_ARGUMENT, STAGE_ARGUMENT};
+
+    let argument = std::env::args_os().nth(1).unwrap_or_default();
+    sys::reset_inherited_state()?;
+    let inherited = match argument.to_str() {
+        Some(STAGE_ARGUMENT) => setup::enter()?,
+        Some(LEAVE_ROOT_ARGUMENT) => {
+            setup::leave_root()?;
+            serve::Inherited::from_stdio()?
+        }
+        _ => serve::Inherited::from_stdio()?,
+    };
+    serve::serve(inherited)
 }

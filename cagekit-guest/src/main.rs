@@ -1,4 +1,4 @@
-//! The guest as a program, for building one to name in `CAGEKIT_GUEST_BIN`.
+//! The guest as a standalone executable. Build this to get a file for `CAGEKIT_GUEST_BIN`.
 
 fn main() {
     #[cfg(target_os = "linux")]

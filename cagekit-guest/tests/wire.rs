@@ -15,52 +15,63 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 const TEXT: &str = "[ -~é\n\0]{0,8}";
-const HEADER: usize = 9;
+const HEADER_BYTES: usize = 9;
 
-/// A frame's stream, its lane unless it is a message, and its body.
+/// A decoded frame: its stream id, its lane (`None` for a message), and its body.
 type OwnedFrame = (u32, Option<Lane>, Vec<u8>);
 
-/// Spelled out here so that a change to the layout fails a test.
+/// Builds a frame header independently of the crate, so that a change to the layout fails a test.
 fn header(length: usize, stream: u32, tag: u8) -> Vec<u8> {
     [&u32::try_from(length).unwrap().to_le_bytes()[..], &stream.to_le_bytes(), &[tag]].concat()
 }
 
-/// Decodes `bytes` in reads of the given sizes, checking the buffer's bound on the way.
-fn feed(limit: usize, mut bytes: &[u8], reads: &[usize]) -> Result<Vec<OwnedFrame>, Malformed> {
-    let (mut decoder, mut frames, mut held) = (Decoder::new(limit), Vec::new(), 0);
-    let bound = decoder.space().len().max(2 * (HEADER + limit));
-    let mut greeting = GREETING.len();
-    for (turn, &size) in reads.iter().cycle().enumerate() {
+/// Decodes `bytes` in reads of the given sizes, and checks that the decoder's buffer stays within
+/// its bound.
+fn decode_in_reads(
+    limit: usize,
+    mut bytes: &[u8],
+    reads: &[usize],
+) -> Result<Vec<OwnedFrame>, Malformed> {
+    let mut decoder = Decoder::new(limit);
+    let mut frames = Vec::new();
+    // The bytes after the greeting that the decoder holds, but has not returned as frames yet.
+    let mut buffered = 0;
+    let bound = decoder.space().len().max(2 * (HEADER_BYTES + limit));
+    let mut greeting_remaining = GREETING.len();
+    for (read_index, &size) in reads.iter().cycle().enumerate() {
         if bytes.is_empty() {
             break;
         }
         let space = decoder.space();
         assert!(!space.is_empty(), "a read into no room would look like the stream's end");
-        assert!(held + space.len() <= bound, "{held} + {} is over {bound}", space.len());
+        assert!(buffered + space.len() <= bound, "{buffered} + {} is over {bound}", space.len());
         let count = size.min(space.len()).min(bytes.len());
         space[..count].copy_from_slice(&bytes[..count]);
         decoder.filled(count);
-        let skipped = greeting.min(count);
-        (bytes, held, greeting) = (&bytes[count..], held + count - skipped, greeting - skipped);
+        bytes = &bytes[count..];
+        let greeting_bytes = greeting_remaining.min(count);
+        greeting_remaining -= greeting_bytes;
+        buffered += count - greeting_bytes;
         while let Some(frame) = decoder.next_frame()? {
             let (lane, body) = match frame.body {
                 Body::Message(body) => (None, body),
                 Body::Data(lane, body) => (Some(lane), body),
             };
-            held -= HEADER + body.len();
+            buffered -= HEADER_BYTES + body.len();
             frames.push((frame.stream, lane, body.to_vec()));
         }
         // Shrinking must lose nothing, whenever it happens.
-        if turn % 7 == 6 {
+        if read_index % 7 == 6 {
             decoder.shrink();
         }
     }
     Ok(frames)
 }
 
-/// Bytes that show a shift or a swap, and cost little to make.
+/// Returns cheap test data in which a shifted or swapped byte shows, because its period is prime.
 fn pattern(length: usize) -> Vec<u8> {
-    let mut bytes = Vec::from_iter(0..251).repeat(length / 251 + 1);
+    let period: Vec<u8> = (0..251).collect();
+    let mut bytes = period.repeat(length / period.len() + 1);
     bytes.truncate(length);
     bytes
 }
@@ -114,16 +125,16 @@ prop_compose! {
         filter in vec(any::<(u16, u8, u8, u32)>(), 0..3),
         cwd in option::of(vec(any::<u8>(), 0..8)),
         lane in lane(),
-        (yes, no, mode, credit, signal) in any::<(bool, bool, Option<u32>, u32, i32)>(),
+        (flag, other_flag, mode, credit, signal) in any::<(bool, bool, Option<u32>, u32, i32)>(),
         (offset, length, limit) in any::<(u64, u64, u64)>(),
     ) -> Vec<ToGuest> {
         let requests = [
-            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: yes, terminal: no.then_some((80, 24)), announce: no, timeout: yes.then_some(Duration::from_nanos(offset)) }),
+            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: flag, terminal: other_flag.then_some((80, 24)), announce: other_flag, timeout: flag.then_some(Duration::from_nanos(offset)) }),
             Request::Read { path: path.clone(), offset, length, refuse_over: limit },
-            Request::Write { path: path.clone(), append: yes, mode },
-            Request::List { path: path.clone(), recursive: yes, limit },
-            Request::Stat { path: path.clone(), follow_links: yes },
-            Request::Remove { path: path.clone(), recursive: yes },
+            Request::Write { path: path.clone(), append: flag, mode },
+            Request::List { path: path.clone(), recursive: flag, limit },
+            Request::Stat { path: path.clone(), follow_links: flag },
+            Request::Remove { path: path.clone(), recursive: flag },
         ];
         let others = [
             ToGuest::Setup(Setup { workdir, env, filter, ..Setup::default() }),
@@ -151,7 +162,8 @@ proptest! {
         calls in vec((any::<u32>(), to_host(), lane(), prop_oneof![8 => 0..6000_usize, 1 => MAX_CHUNK - 1..MAX_CHUNK + 2]), 0..6),
         reads in reads(),
     ) {
-        let (mut bytes, mut sent) = (GREETING.to_vec(), Vec::new());
+        let mut bytes = GREETING.to_vec();
+        let mut sent = Vec::new();
         for (stream, message, lane, length) in calls {
             let data = pattern(length);
             put_message(&mut bytes, stream, &message);
@@ -159,10 +171,11 @@ proptest! {
             sent.push((stream, None, encode(&message)));
             sent.extend(data.chunks(MAX_CHUNK).map(|chunk| (stream, Some(lane), chunk.to_vec())));
         }
-        prop_assert!(feed(MAX_CHUNK, &bytes, &reads)? == sent);
+        prop_assert!(decode_in_reads(MAX_CHUNK, &bytes, &reads)? == sent);
     }
 
-    // Noise alone fails at its first header, so frames that make the buffer grow come first.
+    // Random bytes alone would fail at their first header, so valid frames that make the buffer
+    // grow come first.
     #[test]
     fn any_bytes_keep_the_decoder_in_bounds_and_decode_alike_in_any_split(
         limit in prop_oneof![0..20_000_usize, Just(4096), Just(8192)],
@@ -176,7 +189,7 @@ proptest! {
             bytes.extend([header(length, 1, tag), pattern(length)].concat());
         }
         bytes.extend(noise);
-        prop_assert!(feed(limit, &bytes, &reads) == feed(limit, &bytes, &[usize::MAX]));
+        prop_assert!(decode_in_reads(limit, &bytes, &reads) == decode_in_reads(limit, &bytes, &[usize::MAX]));
     }
 
     #[test]
@@ -186,24 +199,24 @@ proptest! {
         tag in 0..4_u8,
         reads in reads(),
     ) {
-        let announce = |length| feed(limit, &[&GREETING[..], &header(length, 1, tag)].concat(), &reads);
+        let decode_header = |length| decode_in_reads(limit, &[&GREETING[..], &header(length, 1, tag)].concat(), &reads);
         let length = limit + excess;
-        prop_assert_eq!(announce(length), Err(Malformed::Oversized { length, limit }));
-        prop_assert!(announce(limit).is_ok());
+        prop_assert_eq!(decode_header(length), Err(Malformed::Oversized { length, limit }));
+        prop_assert!(decode_header(limit).is_ok());
     }
 
     #[test]
     fn an_unknown_tag_is_refused_before_its_body(tag in 4..=u8::MAX, reads in reads()) {
         let bytes = [&GREETING[..], &header(1, 1, tag)].concat();
-        prop_assert_eq!(feed(MAX_CHUNK, &bytes, &reads), Err(Malformed::Tag(tag)));
+        prop_assert_eq!(decode_in_reads(MAX_CHUNK, &bytes, &reads), Err(Malformed::Tag(tag)));
     }
 
     #[test]
-    fn a_wrong_greeting_is_told_from_a_wrong_version(at in 0..8_usize, flip in 1..=u8::MAX, reads in reads()) {
+    fn a_wrong_greeting_is_told_from_a_wrong_version(index in 0..8_usize, flip in 1..=u8::MAX, reads in reads()) {
         let mut greeting = GREETING;
-        greeting[at] ^= flip;
-        let expected = if at == 7 { Malformed::Version(VERSION ^ flip) } else { Malformed::Greeting };
-        prop_assert_eq!(feed(MAX_CHUNK, &greeting, &reads), Err(expected));
+        greeting[index] ^= flip;
+        let expected = if index == 7 { Malformed::Version(VERSION ^ flip) } else { Malformed::Greeting };
+        prop_assert_eq!(decode_in_reads(MAX_CHUNK, &greeting, &reads), Err(expected));
     }
 
     #[test]
@@ -221,7 +234,7 @@ proptest! {
         prop_assert_eq!(decode::<ToHost>(&[bytes, vec![extra]].concat()), Err(Malformed::Message));
     }
 
-    // Small bytes pick variants, and 0xff makes huge lengths.
+    // The bytes are mostly small, to select real enum variants, or 0xff, to make huge lengths.
     #[test]
     fn no_bytes_panic_as_a_message_or_overfill_a_listing(
         bytes in vec(prop_oneof![4 => 0..4_u8, 1 => Just(0xff), 1 => any::<u8>()], 0..40),

@@ -1,4 +1,7 @@
-//! The thread that made a call, as `/proc` shows it. All that is read here is a copy.
+//! Reads the memory, the descriptors and the paths of the thread that made a call, through `/proc`.
+//!
+//! Everything that is returned here is the broker's own copy or handle, which the sandbox cannot
+//! change afterwards.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,91 +12,134 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 const PATH_MAX: usize = 4096;
-const LONGEST_ADDRESS: usize = 128;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
+/// The size of `struct sockaddr_storage`.
+const MAX_ADDRESS_BYTES: usize = 128;
+
+/// How much of a `/proc` file is searched for a field.
+const MAX_PROC_FILE_BYTES: u64 = 1024;
+
+/// The flags for a handle, which identifies a file without opening it for reading or writing.
+const HANDLE_FLAGS: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Path prefixes that mean "the calling process", each with what it stands for below
+/// `/proc/<thread>`. If the broker resolved them as they are, they would lead to the broker itself.
+///
+/// The C library uses the first one to change a file without following a symlink.
+const SELF_PREFIXES: [(&str, &str); 3] =
+    [("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")];
+
+/// The thread whose system call is being answered.
 pub(super) struct Caller {
     pub(super) thread: Pid,
-    folder: OwnedFd,
+    /// A handle to `/proc/<thread>`, which keeps referring to this thread even if its id is reused.
+    proc_folder: OwnedFd,
 }
 
-/// A path that leads to an open file of the broker's, and to nothing else.
-pub(super) fn path_to(file: &OwnedFd) -> String {
+/// Returns a path that leads to one of the broker's open files, and that cannot be redirected.
+pub(super) fn proc_fd_path(file: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 impl Caller {
     pub(super) fn open(thread: Pid) -> Result<Self> {
-        Ok(Self {
-            thread,
-            folder: rustix::fs::open(format!("/proc/{thread}"), HANDLE, Mode::empty())?,
-        })
+        let proc_folder = rustix::fs::open(format!("/proc/{thread}"), HANDLE_FLAGS, Mode::empty())?;
+        Ok(Self { thread, proc_folder })
     }
 
-    fn file(&self, name: &str) -> Result<OwnedFd> {
-        rustix::fs::openat(&self.folder, name, OFlags::CLOEXEC, Mode::empty())
+    fn open_proc_file(&self, name: &str) -> Result<OwnedFd> {
+        rustix::fs::openat(&self.proc_folder, name, OFlags::CLOEXEC, Mode::empty())
     }
 
-    /// The number after `key` in one of its files.
-    pub(super) fn number(&self, name: &str, key: &str) -> Result<i32> {
+    /// Returns the number that follows `key` at the start of a line of `/proc/<thread>/<name>`.
+    pub(super) fn read_proc_field(&self, name: &str, key: &str) -> Result<i32> {
         let mut bytes = Vec::new();
-        File::from(self.file(name)?).take(1024).read_to_end(&mut bytes).map_err(|_| Errno::IO)?;
+        File::from(self.open_proc_file(name)?)
+            .take(MAX_PROC_FILE_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(|_| Errno::IO)?;
         let text = String::from_utf8_lossy(&bytes);
-        // The kernel escapes line ends in a process's name, so a key cannot be forged.
+
+        // The kernel escapes newlines in a process's name, so the name cannot forge a key.
         let value = text.split('\n').find_map(|line| line.strip_prefix(key));
         value.and_then(|value| value.trim().parse().ok()).ok_or(Errno::INVAL)
     }
 
+    /// Returns the id of the process that the thread belongs to.
     pub(super) fn process(&self) -> Result<Pid> {
-        Pid::from_raw(self.number("status", "Tgid:")?).ok_or(Errno::SRCH)
+        Pid::from_raw(self.read_proc_field("status", "Tgid:")?).ok_or(Errno::SRCH)
     }
 
-    /// Up to `most` bytes, and fewer where its memory ends.
-    fn memory(&self, address: u64, most: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; most];
-        let read = rustix::io::pread(self.file("mem")?, &mut bytes[..], address);
-        bytes.truncate(read.map_err(|_| Errno::FAULT)?);
+    /// Copies up to `max_bytes` of the caller's memory, or fewer if its mapping ends first.
+    fn read_memory(&self, address: u64, max_bytes: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; max_bytes];
+        let memory = self.open_proc_file("mem")?;
+        let count = rustix::io::pread(memory, &mut bytes[..], address).map_err(|_| Errno::FAULT)?;
+        bytes.truncate(count);
         Ok(bytes)
     }
 
-    pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
-        Some(self.memory(address, length)?)
-            .filter(|bytes| bytes.len() == length)
-            .ok_or(Errno::FAULT)
-    }
-
-    pub(super) fn path(&self, address: u64) -> Result<Vec<u8>> {
-        let mut bytes = self.memory(address, PATH_MAX)?;
-        let unended = if bytes.len() == PATH_MAX { Errno::NAMETOOLONG } else { Errno::FAULT };
-        bytes.truncate(bytes.iter().position(|&byte| byte == 0).ok_or(unended)?);
+    /// Copies exactly `length` bytes of the caller's memory.
+    pub(super) fn read_exact(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let bytes = self.read_memory(address, length)?;
+        if bytes.len() != length {
+            return Err(Errno::FAULT);
+        }
         Ok(bytes)
     }
 
-    pub(super) fn socket_address(&self, address: u64, length: i32) -> Result<Vec<u8>> {
-        let length = usize::try_from(length).ok().filter(|length| *length <= LONGEST_ADDRESS);
-        self.bytes(address, length.ok_or(Errno::INVAL)?)
+    /// Copies a NUL-terminated path from the caller's memory.
+    pub(super) fn read_path(&self, address: u64) -> Result<Vec<u8>> {
+        let mut bytes = self.read_memory(address, PATH_MAX)?;
+        let Some(length) = bytes.iter().position(|&byte| byte == 0) else {
+            return Err(if bytes.len() == PATH_MAX { Errno::NAMETOOLONG } else { Errno::FAULT });
+        };
+        bytes.truncate(length);
+        Ok(bytes)
     }
 
-    /// A handle on the file behind one of its descriptors, or on its working directory.
-    pub(super) fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+    /// Copies a `struct sockaddr` from the caller's memory.
+    pub(super) fn read_socket_address(&self, address: u64, length: i32) -> Result<Vec<u8>> {
+        match usize::try_from(length) {
+            Ok(length) if length <= MAX_ADDRESS_BYTES => self.read_exact(address, length),
+            _ => Err(Errno::INVAL),
+        }
+    }
+
+    /// Opens a handle to the file behind one of the caller's descriptors, or to its working
+    /// directory for `AT_FDCWD`.
+    pub(super) fn open_descriptor(&self, fd: i32) -> Result<OwnedFd> {
         let name = if fd == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{fd}") };
-        let found = rustix::fs::openat(&self.folder, name, HANDLE, Mode::empty());
-        found.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+        match rustix::fs::openat(&self.proc_folder, name, HANDLE_FLAGS, Mode::empty()) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            result => result,
+        }
     }
 
-    /// A handle on what a path means to it. That may be any file, so check where it lies.
-    pub(super) fn locate(&self, start: i32, path: &[u8], follow: bool) -> Result<OwnedFd> {
-        let flags = if follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
-        let open = |start: &OwnedFd, path| rustix::fs::openat(start, path, flags, Mode::empty());
-        // To the broker these would mean itself. libc uses the first, to follow no link.
-        let own = [("/proc/self/", ""), ("/proc/thread-self/", ""), ("/dev/fd/", "fd/")];
-        let own = own.iter().find_map(|(prefix, inside)| {
-            Some([inside.as_bytes(), path.strip_prefix(prefix.as_bytes())?].concat())
-        });
-        match &own {
-            Some(own) => open(&self.folder, &own[..]),
-            None if path.starts_with(b"/") => open(&self.folder, path),
-            None => open(&self.descriptor(start)?, path),
+    /// Opens a handle to the file that `path` means to the caller. A relative path starts at the
+    /// caller's descriptor `dirfd`.
+    ///
+    /// The result may be any file on the host, so check where it is before using it.
+    pub(super) fn resolve_path(
+        &self,
+        dirfd: i32,
+        path: &[u8],
+        follow_links: bool,
+    ) -> Result<OwnedFd> {
+        let flags = if follow_links { HANDLE_FLAGS } else { HANDLE_FLAGS | OFlags::NOFOLLOW };
+        let open =
+            |start: &OwnedFd, path: &[u8]| rustix::fs::openat(start, path, flags, Mode::empty());
+
+        for (prefix, replacement) in SELF_PREFIXES {
+            if let Some(rest) = path.strip_prefix(prefix.as_bytes()) {
+                return open(&self.proc_folder, &[replacement.as_bytes(), rest].concat());
+            }
+        }
+        if path.starts_with(b"/") {
+            // `openat` ignores the starting folder for an absolute path.
+            open(&self.proc_folder, path)
+        } else {
+            open(&self.open_descriptor(dirfd)?, path)
         }
     }
 }

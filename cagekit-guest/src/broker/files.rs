@@ -1,7 +1,8 @@
-//! Changes to a file's mode, owner, times and size, which Landlock lets through for any path.
+//! Changes to a file's mode, owner, times and size, which Landlock would allow on any path.
 //!
 //! The path is resolved once, to a handle. The handle is checked, and the change is made through
-//! it, so a link that is swapped meanwhile leads nowhere new. The filter has refused set-id bits.
+//! it, so swapping a symlink in between has no effect. The seccomp filter has already refused modes
+//! with set-id bits.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -11,102 +12,156 @@ use std::path::PathBuf;
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::{Errno, Result};
 
-use super::caller::{Caller, path_to};
-use crate::sys::broker::{Answer, Notice};
+use super::caller::{Caller, proc_fd_path};
+use crate::erase::SETTABLE_MODE_BITS;
+use crate::sys::broker::{Notification, Response};
 
-const FCHMODAT2: i64 = 452;
+/// The number of `fchmodat2`, which is the same on x86_64 and aarch64.
+const SYS_FCHMODAT2: i64 = 452;
 
-/// The folders and files that the sandbox may change.
-pub(crate) struct Writable(pub(crate) Vec<OwnedFd>);
+/// Handles to the folders and files that the sandbox may change.
+pub(crate) struct WritablePaths(pub(crate) Vec<OwnedFd>);
 
-impl Writable {
-    /// The kernel says where each handle is now. Landlock keeps the broker from other processes'
-    /// `/proc/*/root`, so both paths are in this mount namespace, and it keeps the sandbox from
-    /// moving or linking a file into a grant.
+impl WritablePaths {
+    /// Fails with `EACCES` unless `file` is at or below a writable path.
+    ///
+    /// The check compares the paths that the kernel reports for the handles now. That is sound
+    /// because of Landlock. It keeps the broker out of other processes' `/proc/*/root`, so both
+    /// paths are in this mount namespace. It also stops the sandbox from moving or linking an
+    /// outside file into a grant.
     pub(super) fn check(&self, file: &OwnedFd) -> Result<()> {
-        let place = |file| -> Result<PathBuf> {
-            Ok(OsString::from_vec(fs::readlink(path_to(file), Vec::new())?.into_bytes()).into())
-        };
-        let path = place(file)?;
-        let is_inside = self.0.iter().any(|top| place(top).is_ok_and(|top| path.starts_with(top)));
+        let path = current_path(file)?;
+        let is_inside =
+            self.0.iter().any(|root| current_path(root).is_ok_and(|root| path.starts_with(root)));
         if is_inside { Ok(()) } else { Err(Errno::ACCESS) }
     }
 }
 
+fn current_path(file: &OwnedFd) -> Result<PathBuf> {
+    let target = fs::readlink(proc_fd_path(file), Vec::new())?;
+    Ok(OsString::from_vec(target.into_bytes()).into())
+}
+
+/// The change that a call asks for, with its raw register arguments.
 enum Change {
     Mode(u64),
+    /// The user id and the group id.
     Owner(u64, u64),
-    /// The address of two times, or 0 for now.
+    /// The address of two `struct timespec`s in the caller's memory, or 0 for the current time.
     Times(u64),
     Size(u64),
 }
 
-pub(super) fn change(caller: &Caller, notice: &Notice, writable: &Writable) -> Result<Answer> {
-    let (file, change) = decode(caller, notice)?;
+/// Makes a call of the `chmod`, `chown`, `utimensat` or `truncate` family, if its file is writable.
+pub(super) fn change(
+    caller: &Caller,
+    notification: &Notification,
+    writable: &WritablePaths,
+) -> Result<Response> {
+    let (file, change) = decode(caller, notification)?;
     writable.check(&file)?;
+
     match change {
-        Change::Mode(mode) => fs::chmod(path_to(&file), Mode::from_raw_mode(mode as u32 & 0o1777)),
+        Change::Mode(mode) => {
+            fs::chmod(proc_fd_path(&file), Mode::from_raw_mode(mode as u32 & SETTABLE_MODE_BITS))?;
+        }
         Change::Owner(user, group) => {
-            let given = |id: u64| Some(id as u32).filter(|&id| id != u32::MAX);
-            let (user, group) = (given(user).map(Uid::from_raw), given(group).map(Gid::from_raw));
-            fs::chownat(&file, "", user, group, AtFlags::EMPTY_PATH)
+            let user = id_to_set(user).map(Uid::from_raw);
+            let group = id_to_set(group).map(Gid::from_raw);
+            fs::chownat(&file, "", user, group, AtFlags::EMPTY_PATH)?;
         }
-        Change::Times(at) => {
-            fs::utimensat(CWD, path_to(&file), &times(caller, at)?, AtFlags::empty())
+        Change::Times(address) => {
+            let times = read_times(caller, address)?;
+            fs::utimensat(CWD, proc_fd_path(&file), &times, AtFlags::empty())?;
         }
-        Change::Size(_) if !FileType::from_raw_mode(fs::fstat(&file)?.st_mode).is_file() => {
-            Err(Errno::INVAL)
-        }
-        Change::Size(size) => {
-            let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            fs::ftruncate(fs::open(path_to(&file), flags, Mode::empty())?, size)
-        }
-    }?;
-    Ok(Answer::Done)
+        Change::Size(size) => truncate(&file, size)?,
+    }
+    Ok(Response::Done)
 }
 
-fn decode(caller: &Caller, notice: &Notice) -> Result<(OwnedFd, Change)> {
-    const HERE: u64 = libc::AT_FDCWD as u64;
-    let by_path = |start: u64, path: u64, flags: u64| {
-        let (path, flags) = (caller.path(path)?, AtFlags::from_bits_retain(flags as u32));
-        if !(AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW).contains(flags) {
-            return Err(Errno::INVAL);
-        }
-        match path.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
-            true => caller.descriptor(start as i32),
-            false => caller.locate(start as i32, &path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW)),
-        }
-    };
-    let by_descriptor = |fd: u64| caller.descriptor((fd as i32).max(-1));
-    let [a, b, c, d, e, _] = notice.arguments;
-    Ok(match notice.number {
+/// Decodes an id argument of `chown`, where -1 means "leave unchanged".
+fn id_to_set(register: u64) -> Option<u32> {
+    match register as u32 {
+        u32::MAX => None,
+        id => Some(id),
+    }
+}
+
+fn truncate(file: &OwnedFd, size: u64) -> Result<()> {
+    if !FileType::from_raw_mode(fs::fstat(file)?.st_mode).is_file() {
+        return Err(Errno::INVAL);
+    }
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    fs::ftruncate(fs::open(proc_fd_path(file), flags, Mode::empty())?, size)
+}
+
+/// Returns a handle to the file that a call names, and the change that it asks for.
+fn decode(caller: &Caller, notification: &Notification) -> Result<(OwnedFd, Change)> {
+    const AT_FDCWD: u64 = libc::AT_FDCWD as u64;
+
+    let by_path =
+        |dirfd, path_address, flags| open_path_argument(caller, dirfd, path_address, flags);
+    // Every negative number becomes -1, so that `AT_FDCWD` is not taken for the working directory.
+    let by_descriptor = |fd: u64| caller.open_descriptor((fd as i32).max(-1));
+
+    let [arg0, arg1, arg2, arg3, arg4, _] = notification.arguments;
+    Ok(match notification.number {
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chmod => (by_path(HERE, a, 0)?, Change::Mode(b)),
+        libc::SYS_chmod => (by_path(AT_FDCWD, arg0, 0)?, Change::Mode(arg1)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_chown => (by_path(HERE, a, 0)?, Change::Owner(b, c)),
+        libc::SYS_chown => (by_path(AT_FDCWD, arg0, 0)?, Change::Owner(arg1, arg2)),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_lchown => {
-            (by_path(HERE, a, libc::AT_SYMLINK_NOFOLLOW as u64)?, Change::Owner(b, c))
+            (by_path(AT_FDCWD, arg0, libc::AT_SYMLINK_NOFOLLOW as u64)?, Change::Owner(arg1, arg2))
         }
-        libc::SYS_fchmod => (by_descriptor(a)?, Change::Mode(b)),
-        libc::SYS_fchmodat => (by_path(a, b, 0)?, Change::Mode(c)),
-        FCHMODAT2 => (by_path(a, b, d)?, Change::Mode(c)),
-        libc::SYS_fchown => (by_descriptor(a)?, Change::Owner(b, c)),
-        libc::SYS_fchownat => (by_path(a, b, e)?, Change::Owner(c, d)),
-        libc::SYS_utimensat if b == 0 => (by_descriptor(a)?, Change::Times(c)),
-        libc::SYS_utimensat => (by_path(a, b, d)?, Change::Times(c)),
-        libc::SYS_truncate => (by_path(HERE, a, 0)?, Change::Size(b)),
+        libc::SYS_fchmod => (by_descriptor(arg0)?, Change::Mode(arg1)),
+        libc::SYS_fchmodat => (by_path(arg0, arg1, 0)?, Change::Mode(arg2)),
+        SYS_FCHMODAT2 => (by_path(arg0, arg1, arg3)?, Change::Mode(arg2)),
+        libc::SYS_fchown => (by_descriptor(arg0)?, Change::Owner(arg1, arg2)),
+        libc::SYS_fchownat => (by_path(arg0, arg1, arg4)?, Change::Owner(arg2, arg3)),
+        // With a null path, `utimensat` is `futimens`.
+        libc::SYS_utimensat if arg1 == 0 => (by_descriptor(arg0)?, Change::Times(arg2)),
+        libc::SYS_utimensat => (by_path(arg0, arg1, arg3)?, Change::Times(arg2)),
+        libc::SYS_truncate => (by_path(AT_FDCWD, arg0, 0)?, Change::Size(arg1)),
         _ => return Err(Errno::NOSYS),
     })
 }
 
-fn times(caller: &Caller, address: u64) -> Result<Timestamps> {
-    let mut numbers = [0, fs::UTIME_NOW, 0, fs::UTIME_NOW];
-    if address != 0 {
-        let bytes = caller.bytes(address, size_of_val(&numbers))?;
-        let given = bytes.as_chunks().0.iter().map(|&number| i64::from_ne_bytes(number));
-        numbers.iter_mut().zip(given).for_each(|(number, given)| *number = given);
+/// Resolves the folder, path and flags arguments of an `*at` call to a handle.
+fn open_path_argument(
+    caller: &Caller,
+    dirfd: u64,
+    path_address: u64,
+    flags: u64,
+) -> Result<OwnedFd> {
+    let path = caller.read_path(path_address)?;
+    let flags = AtFlags::from_bits_retain(flags as u32);
+    let known_flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+    if !known_flags.contains(flags) {
+        return Err(Errno::INVAL);
     }
-    let time = |at: usize| Timespec { tv_sec: numbers[at], tv_nsec: numbers[at + 1] };
-    Ok(Timestamps { last_access: time(0), last_modification: time(2) })
+
+    if path.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
+        caller.open_descriptor(dirfd as i32)
+    } else {
+        let follow_links = !flags.contains(AtFlags::SYMLINK_NOFOLLOW);
+        caller.resolve_path(dirfd as i32, &path, follow_links)
+    }
+}
+
+/// Copies the access time and the modification time that `utimensat` was given.
+fn read_times(caller: &Caller, address: u64) -> Result<Timestamps> {
+    // These are the seconds and the nanoseconds of each time.
+    let mut fields = [0, fs::UTIME_NOW, 0, fs::UTIME_NOW];
+    if address != 0 {
+        let bytes = caller.read_exact(address, size_of_val(&fields))?;
+        let (chunks, _) = bytes.as_chunks();
+        for (field, &chunk) in fields.iter_mut().zip(chunks) {
+            *field = i64::from_ne_bytes(chunk);
+        }
+    }
+    Ok(Timestamps {
+        last_access: Timespec { tv_sec: fields[0], tv_nsec: fields[1] },
+        last_modification: Timespec { tv_sec: fields[2], tv_nsec: fields[3] },
+    })
 }

@@ -1,7 +1,8 @@
-//! A loopback of the sandbox's own, on the host's.
+//! Gives a bare sandbox what looks like its own loopback interface, on the host's.
 //!
-//! What the sandbox binds to `localhost`, or to every address, is bound to an address in 127/8 that
-//! no other sandbox has. It can connect only to ports on which it has listened there.
+//! When the sandbox binds to `localhost` or to every address, the broker binds to an address in
+//! 127.0.0.0/8 that no other sandbox has. The sandbox can connect only to ports on which it has
+//! itself listened at that address.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
@@ -10,104 +11,144 @@ use std::os::fd::OwnedFd;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-/// Each sandbox takes four addresses from 127.128.0.0/10.
-const FIRST: u32 = Ipv4Addr::new(127, 128, 0, 0).to_bits();
-const BLOCKS: u32 = 1 << 20;
+/// Each sandbox takes one block of addresses from 127.128.0.0/10, which starts here.
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 128, 0, 0).to_bits();
+const BLOCK_SIZE: u32 = 4;
+const BLOCK_COUNT: u32 = 1 << 20;
+const MAX_CLAIM_ATTEMPTS: usize = 4096;
 
+/// [Probes](Loopback::probe) use the addresses after the last block, except for the broadcast
+/// address.
+const FIRST_PROBE_ADDRESS: u32 = FIRST_ADDRESS + BLOCK_COUNT * BLOCK_SIZE;
+const PROBE_ADDRESS_COUNT: u32 = BLOCK_COUNT * BLOCK_SIZE - 1;
+
+/// The multiplier of Fibonacci hashing, which spreads neighbouring blocks over the probe addresses.
+const HASH_MULTIPLIER: u32 = 0x9e37_79b1;
+
+/// One sandbox's block of loopback addresses, and the ports that it uses there.
 pub(crate) struct Loopback {
-    /// For IPv4 sockets. The next is for IPv6 ones, since a server may bind a port in both.
-    first: u32,
-    /// An abstract socket, whose name keeps the addresses from other sandboxes.
+    /// The block's first address, which IPv4 sockets use. IPv6 sockets use the next one, because a
+    /// server may bind the same port in both families.
+    base_address: u32,
+    /// An abstract Unix socket that is named after the block. While it is bound, no other sandbox
+    /// can claim the block.
     _claim: OwnedFd,
-    /// Real ports, for those that the host has taken or reserves for root.
-    substitutes: BTreeMap<u16, u16>,
-    /// By real port, where the sandbox last listened on it.
-    listened: BTreeMap<u16, Ipv4Addr>,
-    probes: u16,
+    /// Maps a requested port to the real one, where the host uses the requested port or reserves it
+    /// for root.
+    substitute_ports: BTreeMap<u16, u16>,
+    /// Maps a real port to the address at which the sandbox last listened on it.
+    listen_addresses: BTreeMap<u16, Ipv4Addr>,
+    probe_count: u16,
 }
 
-fn socket(family: AddressFamily) -> Result<OwnedFd> {
+fn stream_socket(family: AddressFamily) -> Result<OwnedFd> {
     net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
 }
 
-fn prefix(first: u32) -> String {
-    format!("cagekit/{}/", Ipv4Addr::from_bits(first))
+fn abstract_prefix(base_address: u32) -> String {
+    format!("cagekit/{}/", Ipv4Addr::from_bits(base_address))
 }
 
 impl Loopback {
+    /// Claims a free block, starting the search at the one that this process's id suggests.
     pub(crate) fn claim() -> Result<Self> {
-        let claim = socket(AddressFamily::UNIX)?;
-        let name = |first| SocketAddrUnix::new_abstract_name(prefix(first).as_bytes());
-        let mut blocks = (std::process::id()..).map(|block| FIRST + block % BLOCKS * 4).take(4096);
-        let first = blocks.find(|&first| name(first).and_then(|it| net::bind(&claim, &it)).is_ok());
-        let (first, (substitutes, listened)) = (first.ok_or(Errno::ADDRINUSE)?, Default::default());
-        Ok(Self { first, _claim: claim, substitutes, listened, probes: 0 })
+        let claim = stream_socket(AddressFamily::UNIX)?;
+        for block in (std::process::id()..).take(MAX_CLAIM_ATTEMPTS) {
+            let base_address = FIRST_ADDRESS + block % BLOCK_COUNT * BLOCK_SIZE;
+            let name = SocketAddrUnix::new_abstract_name(abstract_prefix(base_address).as_bytes());
+            if name.and_then(|name| net::bind(&claim, &name)).is_ok() {
+                return Ok(Self {
+                    base_address,
+                    _claim: claim,
+                    substitute_ports: BTreeMap::new(),
+                    listen_addresses: BTreeMap::new(),
+                    probe_count: 0,
+                });
+            }
+        }
+        Err(Errno::ADDRINUSE)
     }
 
-    /// Abstract names are shared with the host, so the sandbox's all get a prefix.
+    /// Returns the real address for an abstract socket name. The abstract namespace is shared with
+    /// the host, so each of the sandbox's names gets a prefix, unless it already has it.
     pub(super) fn abstract_name(&self, name: &[u8]) -> Result<SocketAddrUnix> {
-        let prefix = prefix(self.first);
-        let name = name.strip_prefix(prefix.as_bytes()).filter(|it| !it.is_empty()).unwrap_or(name);
+        let prefix = abstract_prefix(self.base_address);
+        let name = match name.strip_prefix(prefix.as_bytes()) {
+            Some(unprefixed) if !unprefixed.is_empty() => unprefixed,
+            _ => name,
+        };
         SocketAddrUnix::new_abstract_name(&[prefix.as_bytes(), name].concat())
     }
 
-    pub(super) fn bind(&mut self, socket: &OwnedFd, asked: SocketAddr) -> Result<()> {
-        if !is_local(asked.ip()) {
+    /// Binds a TCP socket to the sandbox's address instead of the requested one.
+    pub(super) fn bind(&mut self, socket: &OwnedFd, requested: SocketAddr) -> Result<()> {
+        if !is_local(requested.ip()) {
             return Err(Errno::ADDRNOTAVAIL);
         }
-        let own = Ipv4Addr::from_bits(self.first + u32::from(asked.is_ipv6()));
-        let bind = |port| net::bind(socket, &for_socket(socket, SocketAddrV4::new(own, port))?);
-        let port = self.real_port(asked.port());
+        let address = Ipv4Addr::from_bits(self.base_address + u32::from(requested.is_ipv6()));
+        let bind =
+            |port| net::bind(socket, &in_family_of(socket, SocketAddrV4::new(address, port))?);
+
+        let port = self.real_port(requested.port());
         if port == 0 || self.probe(port).is_ok() {
             return bind(port);
         }
+        // The port is not available, so let the kernel choose another, and remember which.
         bind(0)?;
-        self.substitutes.insert(asked.port(), local_address(socket)?.port());
+        self.substitute_ports.insert(requested.port(), local_address(socket)?.port());
         Ok(())
     }
 
     pub(super) fn listen(&mut self, socket: &OwnedFd, backlog: i32) -> Result<()> {
-        // The kernel would bind it to every address.
-        if let unbound = local_address(socket)?
-            && unbound.ip().is_unspecified()
-        {
-            self.bind(socket, SocketAddr::new(unbound.ip(), 0))?;
+        // `listen` on an unbound socket would make the kernel bind it to every address.
+        let current = local_address(socket)?;
+        if current.ip().is_unspecified() {
+            self.bind(socket, SocketAddr::new(current.ip(), 0))?;
         }
+
         let bound = local_address(socket)?;
-        let IpAddr::V4(own) = bound.ip().to_canonical() else { return Err(Errno::INVAL) };
+        let IpAddr::V4(address) = bound.ip().to_canonical() else { return Err(Errno::INVAL) };
         net::listen(socket, backlog)?;
-        self.listened.insert(bound.port(), own);
+        self.listen_addresses.insert(bound.port(), address);
         Ok(())
     }
 
-    /// Where to connect instead, and a [probe](Self::probe) to hold until the handshake is over.
+    /// Returns the address to connect to instead of the requested one, and a [probe](Self::probe)
+    /// to keep open until the handshake is over.
     pub(super) fn route(
         &mut self,
         socket: &OwnedFd,
-        asked: SocketAddr,
+        requested: SocketAddr,
     ) -> Result<(SocketAddr, OwnedFd)> {
-        if !is_local(asked.ip()) {
+        if !is_local(requested.ip()) {
             return Err(Errno::NETUNREACH);
         }
-        let port = self.real_port(asked.port());
-        let own = *self.listened.get(&port).ok_or(Errno::CONNREFUSED)?;
-        let probe = self.probe(port).or(Err(Errno::CONNREFUSED))?;
-        Ok((for_socket(socket, SocketAddrV4::new(own, port))?, probe))
+        let port = self.real_port(requested.port());
+        let address = *self.listen_addresses.get(&port).ok_or(Errno::CONNREFUSED)?;
+        let probe = self.probe(port).map_err(|_| Errno::CONNREFUSED)?;
+        Ok((in_family_of(socket, SocketAddrV4::new(address, port))?, probe))
     }
 
-    fn real_port(&self, asked: u16) -> u16 {
-        self.substitutes.get(&asked).copied().unwrap_or(asked)
+    fn real_port(&self, requested: u16) -> u16 {
+        self.substitute_ports.get(&requested).copied().unwrap_or(requested)
     }
 
-    /// Once the sandbox's server has gone, a host's that listens on every address would answer in
-    /// its place. Binding the port at an unused address fails if there is one, and keeps one away.
+    /// Binds a socket to `port` at an address that nothing else uses.
+    ///
+    /// Once the sandbox's server has gone, a host server that listens on every address would
+    /// receive the sandbox's connections. The probe's `bind` fails if there is such a server, and
+    /// while the probe is open no such server can bind the port.
     fn probe(&mut self, port: u16) -> Result<OwnedFd> {
-        let probe = socket(AddressFamily::INET)?;
-        // Any number of probes may hold a port at once, so each takes another address.
-        self.probes = self.probes.wrapping_add(1);
-        let spread = (self.first.wrapping_mul(0x9e37_79b1) >> 10).wrapping_add(self.probes.into());
-        let unused = Ipv4Addr::from_bits(FIRST + BLOCKS * 4 + spread % (BLOCKS * 4 - 1));
-        net::bind(&probe, &SocketAddrV4::new(unused, port)).map(|()| probe)
+        let probe = stream_socket(AddressFamily::INET)?;
+
+        // Many probes may hold the same port at once, so each takes a different address.
+        self.probe_count = self.probe_count.wrapping_add(1);
+        let hash = self.base_address.wrapping_mul(HASH_MULTIPLIER) >> 10;
+        let offset = hash.wrapping_add(self.probe_count.into()) % PROBE_ADDRESS_COUNT;
+        let address = Ipv4Addr::from_bits(FIRST_PROBE_ADDRESS + offset);
+
+        net::bind(&probe, &SocketAddrV4::new(address, port))?;
+        Ok(probe)
     }
 }
 
@@ -119,12 +160,14 @@ fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
 }
 
-/// IPv6 has one loopback address, so its sockets use IPv4's.
-fn for_socket(socket: &OwnedFd, address: SocketAddrV4) -> Result<SocketAddr> {
+/// Converts `address` to the socket's family. IPv6 has only one loopback address, so an IPv6 socket
+/// uses the IPv4-mapped form of the sandbox's address.
+fn in_family_of(socket: &OwnedFd, address: SocketAddrV4) -> Result<SocketAddr> {
     if local_address(socket)?.is_ipv4() {
         return Ok(address.into());
     }
-    // This fails on a socket that is bound, which has had it.
+    // A mapped address needs `IPV6_V6ONLY` off. Setting that fails on a bound socket, but there it
+    // was already turned off for the `bind`.
     let _ = net::sockopt::set_ipv6_v6only(socket, false);
     Ok((address.ip().to_ipv6_mapped(), address.port()).into())
 }

@@ -1,51 +1,76 @@
-//! Calls that name a process: scheduling, and signals where Landlock has no scope for them.
+//! Calls that name a process: those that change scheduling, and those that send signals where the
+//! kernel's Landlock cannot confine signals.
+//!
+//! Without a PID namespace, the id in such a call could be that of a host process. Even an id that
+//! belongs to the sandbox at the time of a check could be reused before the kernel acts on it.
 
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::caller::Caller;
 use crate::marks::{Marks, all_processes, signal_if};
-use crate::sys::broker::{Answer, signal_thread};
+use crate::sys::broker::{Response, signal_thread};
 
-/// The caller's own numbers are the only ones that cannot pass to a host process before the kernel
-/// uses them. They lie in registers, and nothing else of the call has been looked at.
-pub(super) fn only_itself(caller: &Caller, target: i32) -> Result<Answer> {
-    let is_own = target == caller.thread.as_raw_pid() || target == caller.process()?.as_raw_pid();
-    if is_own { Ok(Answer::Proceed) } else { Err(Errno::PERM) }
+/// Lets the kernel make the call if `target` is the calling thread or its process.
+///
+/// Those are the only ids that cannot be reused while the call is in progress. Continuing is safe
+/// because `target` is in a register, and the decision depends on nothing else in the call.
+pub(super) fn allow_on_self(caller: &Caller, target: i32) -> Result<Response> {
+    let is_self = target == caller.thread.as_raw_pid() || target == caller.process()?.as_raw_pid();
+    if is_self { Ok(Response::Continue) } else { Err(Errno::PERM) }
 }
 
-/// Another thread's number could pass on. These calls are hints, so for one they only seem to work.
-pub(super) fn schedule(caller: &Caller, target: i32) -> Result<Answer> {
-    let is_sibling = || signal_thread(caller.process()?, target, 0).or(Err(Errno::PERM));
-    only_itself(caller, target).or_else(|_| is_sibling().map(|()| Answer::Done))
+/// Handles a call that changes the scheduling of `target`.
+///
+/// Another thread of the caller's process could exit, and its id be reused, so the call is not made
+/// on one. Scheduling calls are only hints, so the broker reports success for such a thread.
+pub(super) fn set_scheduling(caller: &Caller, target: i32) -> Result<Response> {
+    if let Ok(response) = allow_on_self(caller, target) {
+        return Ok(response);
+    }
+    // Signal 0 sends nothing, and only checks that the thread belongs to the process.
+    match signal_thread(caller.process()?, target, 0) {
+        Ok(()) => Ok(Response::Done),
+        Err(_) => Err(Errno::PERM),
+    }
 }
 
-/// The broker sends the signal, to marked processes alone. So `kill -1` ends no more than the
-/// sandbox's own, and spares the guest.
-pub(super) fn kill(caller: &Caller, marks: Marks, target: i32, signal: i32) -> Result<Answer> {
-    let own = caller.process()?;
-    let named = Pid::from_raw(target.checked_abs().ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?;
+/// Handles `kill`. The broker sends the signal itself, and only to processes with the sandbox's
+/// mark. So `kill -1` reaches nothing outside the sandbox, and spares the guest, which has no mark.
+pub(super) fn kill(caller: &Caller, marks: Marks, target: i32, signal: i32) -> Result<Response> {
+    let caller_pid = caller.process()?;
+    let target_id = Pid::from_raw(target.checked_abs().ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?;
+
+    // A positive target is one process.
     if target > 0 {
-        return match named == own {
-            true => Ok(Answer::Proceed),
-            false => signal_if(named, signal, || marks.are_on(named)).map(|()| Answer::Done),
-        };
+        if target_id == caller_pid {
+            return Ok(Response::Continue);
+        }
+        signal_if(target_id, signal, || marks.has_process(target_id))?;
+        return Ok(Response::Done);
     }
-    let is_meant = |pid| match target {
-        -1 => pid != own,
-        _ => rustix::process::getpgid(Some(pid)) == Ok(named),
+
+    // A target of -1 is every process but the caller. Any other negative target is a process group.
+    let is_target = |pid| match target {
+        -1 => pid != caller_pid,
+        _ => rustix::process::getpgid(Some(pid)) == Ok(target_id),
     };
-    let members = all_processes().filter(|&pid| marks.are_on(pid));
-    let sent = members
-        .filter(|&pid| signal_if(pid, signal, || marks.are_on(pid) && is_meant(pid)).is_ok())
-        .count();
-    if sent > 0 { Ok(Answer::Done) } else { Err(Errno::SRCH) }
+    let mut has_signalled = false;
+    for pid in all_processes().filter(|&pid| marks.has_process(pid)) {
+        // The mark is checked again once the pidfd is open, in case the id has been reused.
+        if signal_if(pid, signal, || marks.has_process(pid) && is_target(pid)).is_ok() {
+            has_signalled = true;
+        }
+    }
+    if has_signalled { Ok(Response::Done) } else { Err(Errno::SRCH) }
 }
 
-/// musl signals its other threads with `tkill`. With `tgkill`, the kernel checks whose they are.
-pub(super) fn kill_thread(caller: &Caller, thread: i32, signal: i32) -> Result<Answer> {
+/// Handles `tkill`, with which musl signals a process's other threads. The broker uses `tgkill`
+/// instead, for which the kernel checks that the thread belongs to the caller's process.
+pub(super) fn kill_thread(caller: &Caller, thread: i32, signal: i32) -> Result<Response> {
     if thread == caller.thread.as_raw_pid() {
-        return Ok(Answer::Proceed);
+        return Ok(Response::Continue);
     }
-    signal_thread(caller.process()?, thread, signal).map(|()| Answer::Done)
+    signal_thread(caller.process()?, thread, signal)?;
+    Ok(Response::Done)
 }

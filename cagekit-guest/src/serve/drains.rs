@@ -1,48 +1,62 @@
-//! Pipes and sockets that no call reads any more, and that a process may still write to.
+//! Reads and discards the data of pipes and sockets that no call uses any more, but that a process
+//! may still write to.
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
+
 use super::stream::Outbox;
 
-/// Past this many the oldest are closed, so that they cannot use up the guest's descriptors.
-const MOST: usize = 512;
+/// Beyond this many drains the oldest is closed, so that they cannot use up the guest's
+/// descriptors.
+const MAX_DRAINS: usize = 512;
 
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a socket goes on accepting data after its call has ended.
+const SOCKET_LINGER: Duration = Duration::from_secs(1);
 
-/// Each has the time after which a write to it should fail, if there is one.
+struct Drain {
+    fd: OwnedFd,
+    /// If data still arrives after this time, the descriptor is closed so that the writer fails.
+    deadline: Option<Instant>,
+}
+
+/// The pipes and sockets that are being drained, oldest first.
 #[derive(Default)]
-pub(super) struct Leftovers(VecDeque<(OwnedFd, Option<Instant>)>);
+pub(super) struct Drains(VecDeque<Drain>);
 
-impl Leftovers {
-    /// Closing it would kill a background job that prints.
-    pub(super) fn keep_pipe(&mut self, pipe: Option<OwnedFd>) {
-        pipe.into_iter().for_each(|pipe| self.keep(pipe, None));
+impl Drains {
+    /// Keeps a command's output pipe open. If it were closed, `SIGPIPE` would kill any background
+    /// job that prints.
+    pub(super) fn add_pipe(&mut self, pipe: OwnedFd) {
+        self.add(Drain { fd: pipe, deadline: None });
     }
 
-    /// Closing it with bytes unread would reset it, and its peer could lose the last ones sent. A
-    /// peer that goes on writing must still learn that nobody reads.
-    pub(super) fn keep_socket(&mut self, socket: OwnedFd) {
-        self.keep(socket, Some(Instant::now() + LINGER));
+    /// Keeps a socket open for now. Closing a TCP socket with unread data resets the connection,
+    /// and the peer could lose the last bytes sent to it. The deadline ensures that a peer that
+    /// keeps writing still learns that nobody is reading.
+    pub(super) fn add_socket(&mut self, socket: OwnedFd) {
+        self.add(Drain { fd: socket, deadline: Some(Instant::now() + SOCKET_LINGER) });
     }
 
-    fn keep(&mut self, source: OwnedFd, until: Option<Instant>) {
-        if self.0.len() == MOST {
+    fn add(&mut self, drain: Drain) {
+        if self.0.len() == MAX_DRAINS {
             self.0.pop_front();
         }
-        self.0.push_back((source, until));
+        self.0.push_back(drain);
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &OwnedFd> {
-        self.0.iter().map(|(source, _)| source)
+        self.0.iter().map(|drain| &drain.fd)
     }
 
-    /// Drops what has been written to them, and closes those that are done with.
-    pub(super) fn drain(&mut self, out: &mut Outbox) {
-        self.0.retain(|(source, until)| match out.discard_from(source) {
-            Ok(1..) => until.is_none_or(|until| Instant::now() < until),
-            ended => ended == Err(rustix::io::Errno::AGAIN),
+    /// Discards one read's worth of data from each drain, and closes those that are finished.
+    pub(super) fn drain(&mut self, outbox: &mut Outbox) {
+        self.0.retain(|drain| match outbox.discard_from(&drain.fd) {
+            Ok(1..) => drain.deadline.is_none_or(|deadline| Instant::now() < deadline),
+            Err(Errno::AGAIN) => true,
+            Ok(0) | Err(_) => false,
         });
     }
 }

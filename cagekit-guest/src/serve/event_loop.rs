@@ -1,4 +1,5 @@
-//! Waits for the host, the commands and the clock, and gives each call its turn.
+//! The event loop: waits for the host, the commands and the clock, and gives each call its turn.
+//! The [parent module](super) has an overview.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,130 +10,126 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+use super::call::{Call, CallKind, Turn, finish_call};
 use super::command::Command;
 use super::command::alarm::Alarm;
 use super::command::launcher::Launcher;
-use super::drains::Leftovers;
+use super::confine::confine_self;
+use super::drains::Drains;
 use super::files::FileCall;
-use super::limits::Watch;
+use super::limits::LimitMonitor;
 use super::limits::memory::SocketBuffers;
 use super::processes::Processes;
 use super::sockets::{Listeners, SocketCall};
-use super::stream::{Outbox, Port};
-use super::{Inherited, confine_self};
+use super::stream::{Outbox, Stream};
+use super::{BareMode, CgroupFiles, Inherited};
 use crate::wire::{
-    self, Body, Decoder, Failure, MAX_REQUEST, Outcome, Request, SETUP_STREAM, Setup, ToGuest,
-    ToHost,
+    self, Body, Decoder, Failure, MAX_REQUEST, Request, SETUP_STREAM, Setup, ToGuest, ToHost,
 };
 
-/// How long a burst of requests may keep the guest from its deadlines and its running calls.
-const RECEIVE_TIME: Duration = Duration::from_millis(20);
+/// The longest time spent on the host's frames in one round, so that a burst of requests cannot
+/// hold up deadlines and running calls.
+const MAX_RECEIVE_TIME: Duration = Duration::from_millis(20);
 
-/// What a call needs after its turn.
-pub(super) enum Turn {
-    /// Nothing until the host or one of its descriptors has news.
-    Wait,
-    /// Another turn soon.
-    Again,
-    Finished,
-}
-
-enum Work {
-    Command(Command),
-    File(FileCall),
-    Socket(SocketCall),
-}
-
-struct Call {
-    port: Port,
-    work: Work,
-    is_due: bool,
-}
-
-/// What woke the loop.
+/// Something that wakes the loop.
 #[derive(Clone, Copy)]
-enum Source {
-    Host,
+enum Event {
+    HostReadable,
+    HostWritable,
     HostDied,
-    Children,
-    Call(u32),
-    Listener(SocketAddrV4),
-    Leftovers,
-    Outbox,
+    ChildExited,
+    /// A descriptor of the call with this stream id is ready.
+    CallReady(u32),
+    /// A connection is waiting at the listener with this address.
+    ListenerReady(SocketAddrV4),
+    DrainReadable,
+}
+
+/// A descriptor to poll, what to poll it for, and what it means when it is ready.
+struct Interest<'a> {
+    event: Event,
+    fd: &'a OwnedFd,
+    flags: PollFlags,
 }
 
 struct Guest {
-    out: Outbox,
+    outbox: Outbox,
+    /// The calls in progress, by stream id.
     calls: BTreeMap<u32, Call>,
-    leftovers: Leftovers,
+    drains: Drains,
     listeners: Listeners,
     launcher: Launcher,
     processes: Processes,
-    watch: Watch,
-    /// Whether the decoder may still hold whole frames.
-    has_frames_left: bool,
+    limits: LimitMonitor,
+    /// Whether the decoder may still hold complete frames, because `MAX_RECEIVE_TIME` ran out.
+    has_unread_frames: bool,
 }
 
-pub(super) fn run(inherited: Inherited) -> io::Result<()> {
-    let Inherited { from_host, to_host, host_process, cgroup, bare } = inherited;
-    let marks = bare.as_ref().map(|bare| bare.marks);
-    let mut out = Outbox::new(to_host);
+/// Serves the host until it disconnects or dies.
+pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
+    let Inherited { from_host, to_host, host_liveness, cgroup, bare } = inherited;
+    let host_liveness = host_liveness.as_ref();
+    let mut outbox = Outbox::new(to_host);
     let mut decoder = Decoder::new(MAX_REQUEST);
-    out.flush()?;
-    let Some(setup) = receive_setup(&from_host, host_process.as_ref(), &mut decoder)? else {
+
+    // A new outbox holds the greeting.
+    outbox.flush()?;
+    let Some(setup) = receive_setup(&from_host, host_liveness, &mut decoder)? else {
         return Ok(());
     };
-    let sockets = setup.limits.watch_memory.and_then(|_| SocketBuffers::open());
-    let prepared = confine_self(&setup, bare.as_ref()).and_then(|()| {
-        let watch = Watch::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks, sockets)?;
-        let launcher = Launcher::new(setup, cgroup.joins, bare.map(|bare| bare.fence))?;
-        Ok((launcher, Processes::new(marks)?, watch))
-    });
-    let failure = prepared.as_ref().err().map(|error| ToHost::SetupFailed(error.to_string()));
-    out.send(SETUP_STREAM, &failure.unwrap_or(ToHost::Ready));
-    out.flush()?;
-    let (launcher, processes, watch) = prepared?;
 
-    let (calls, leftovers, listeners) = Default::default();
+    let initialised = initialise(setup, cgroup, bare);
+    let reply = match &initialised {
+        Ok(_) => ToHost::Ready,
+        Err(error) => ToHost::SetupFailed(error.to_string()),
+    };
+    outbox.send(SETUP_STREAM, &reply);
+    outbox.flush()?;
+    let Initialised { launcher, processes, limits } = initialised?;
+
     let mut guest = Guest {
-        out,
-        calls,
-        leftovers,
-        listeners,
+        outbox,
+        calls: BTreeMap::new(),
+        drains: Drains::default(),
+        listeners: Listeners::new(),
         launcher,
         processes,
-        watch,
-        has_frames_left: false,
+        limits,
+        has_unread_frames: false,
     };
-    loop {
-        guest.receive_frames(&mut decoder)?;
-        guest.take_turns();
-        guest.out.flush()?;
-        if guest.calls.values().all(Call::is_standing_by) {
-            decoder.shrink();
-            guest.out.shrink();
-        }
-        for source in guest.wait(&from_host, host_process.as_ref())? {
-            match source {
-                Source::Host if !read_some(&from_host, &mut decoder)? => return Ok(()),
-                Source::HostDied => {
-                    guest.processes.kill_all();
-                    return Ok(());
-                }
-                Source::Children => guest.processes.reap(),
-                Source::Call(stream) => guest.calls.get_mut(&stream).map_or((), Call::wake),
-                Source::Listener(address) => guest.accept(address),
-                Source::Leftovers => guest.leftovers.drain(&mut guest.out),
-                Source::Host | Source::Outbox => {}
-            }
-        }
-    }
+    guest.run(&from_host, host_liveness, &mut decoder)
 }
 
-/// Returns `None` if the host went away first.
+/// The parts of the [`Guest`] that depend on the host's [`Setup`].
+struct Initialised {
+    launcher: Launcher,
+    processes: Processes,
+    limits: LimitMonitor,
+}
+
+/// Confines the guest, and prepares it to run commands.
+fn initialise(
+    setup: Setup,
+    cgroup: CgroupFiles,
+    bare: Option<BareMode>,
+) -> io::Result<Initialised> {
+    // This socket must be opened before the seccomp filter is installed.
+    let socket_buffers =
+        if setup.limits.watch_memory.is_some() { SocketBuffers::open() } else { None };
+    confine_self(&setup, bare.as_ref())?;
+
+    let marks = bare.as_ref().map(|bare| bare.marks);
+    let limits =
+        LimitMonitor::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks, socket_buffers)?;
+    let launcher = Launcher::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
+    let processes = Processes::new(marks)?;
+    Ok(Initialised { launcher, processes, limits })
+}
+
+/// Waits for the host's first message. Returns `None` if the host disconnects or dies first.
 fn receive_setup(
     from_host: &OwnedFd,
-    host_process: Option<&OwnedFd>,
+    host_liveness: Option<&OwnedFd>,
     decoder: &mut Decoder,
 ) -> io::Result<Option<Setup>> {
     loop {
@@ -144,18 +141,22 @@ fn receive_setup(
             }
             return Err(io::Error::other("the host did not begin with the set-up"));
         }
-        let sources = [from_host].into_iter().chain(host_process);
-        let mut fds: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+
+        let mut fds = vec![PollFd::new(from_host, PollFlags::IN)];
+        if let Some(fd) = host_liveness {
+            fds.push(PollFd::new(fd, PollFlags::IN));
+        }
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+
         let host_died = fds.get(1).is_some_and(|fd| !fd.revents().is_empty());
-        if host_died || !read_some(from_host, decoder)? {
+        if host_died || !read_from_host(from_host, decoder)? {
             return Ok(None);
         }
     }
 }
 
-/// Returns whether the stream is still open.
-fn read_some(from_host: &OwnedFd, decoder: &mut Decoder) -> io::Result<bool> {
+/// Reads once into the decoder. Returns whether the host's stream is still open.
+fn read_from_host(from_host: &OwnedFd, decoder: &mut Decoder) -> io::Result<bool> {
     match rustix::io::read(from_host, decoder.space()) {
         Ok(0) | Err(Errno::CONNRESET) => return Ok(false),
         Ok(count) => decoder.filled(count),
@@ -165,225 +166,299 @@ fn read_some(from_host: &OwnedFd, decoder: &mut Decoder) -> io::Result<bool> {
     Ok(true)
 }
 
-impl Call {
-    fn wake(&mut self) {
-        self.is_due = true;
-    }
+impl Guest {
+    fn run(
+        &mut self,
+        from_host: &OwnedFd,
+        host_liveness: Option<&OwnedFd>,
+        decoder: &mut Decoder,
+    ) -> io::Result<()> {
+        loop {
+            self.receive_frames(decoder)?;
 
-    fn alarm_time(&self) -> Option<Instant> {
-        match &self.work {
-            Work::Command(command) => command.alarm_time(),
-            Work::File(_) | Work::Socket(_) => None,
+            self.limits.sample_if_due(&mut self.processes);
+            self.processes.kill_overdue();
+            self.processes.finish_kills();
+            self.report_exits();
+            self.take_turns();
+
+            self.outbox.flush()?;
+            if self.calls.values().all(Call::is_on_standby) {
+                decoder.shrink();
+                self.outbox.shrink();
+            }
+
+            for event in self.wait(from_host, host_liveness)? {
+                match event {
+                    Event::HostReadable => {
+                        if !read_from_host(from_host, decoder)? {
+                            return Ok(());
+                        }
+                    }
+                    // The next round flushes the outbox.
+                    Event::HostWritable => {}
+                    Event::HostDied => {
+                        self.processes.kill_all_if_bare();
+                        return Ok(());
+                    }
+                    Event::ChildExited => self.processes.reap(),
+                    Event::CallReady(stream_id) => {
+                        if let Some(call) = self.calls.get_mut(&stream_id) {
+                            call.wake();
+                        }
+                    }
+                    Event::ListenerReady(address) => self.accept(address),
+                    Event::DrainReadable => self.drains.drain(&mut self.outbox),
+                }
+            }
         }
     }
 
-    fn is_accepting(&self) -> bool {
-        matches!(self.work, Work::Socket(SocketCall::Accepting))
-    }
-
-    fn is_standing_by(&self) -> bool {
-        self.is_accepting() || matches!(self.work, Work::Socket(SocketCall::Datagrams(_)))
-    }
-}
-
-/// Sends a stream's last two frames.
-pub(super) fn finish(out: &mut Outbox, stream: u32, outcome: Result<Outcome, Failure>) {
-    out.send(stream, &ToHost::Outcome(outcome));
-    out.send(stream, &ToHost::End);
-}
-
-impl Guest {
     fn receive_frames(&mut self, decoder: &mut Decoder) -> io::Result<()> {
-        let until = Instant::now() + RECEIVE_TIME;
-        self.has_frames_left = false;
+        let deadline = Instant::now() + MAX_RECEIVE_TIME;
+        self.has_unread_frames = false;
         while let Some(frame) = decoder.next_frame().map_err(io::Error::other)? {
-            self.receive(frame.stream, frame.body)?;
-            if Instant::now() >= until {
-                self.has_frames_left = true;
+            self.handle_frame(frame.stream, frame.body)?;
+            if Instant::now() >= deadline {
+                self.has_unread_frames = true;
                 break;
             }
         }
         Ok(())
     }
 
-    fn receive(&mut self, stream: u32, body: Body<'_>) -> io::Result<()> {
+    fn handle_frame(&mut self, stream_id: u32, body: Body<'_>) -> io::Result<()> {
         match body {
             Body::Message(bytes) => match wire::decode(bytes).map_err(io::Error::other)? {
-                ToGuest::Open(request) => self.open(stream, request),
-                ToGuest::Cancel => self.cancel(stream),
-                message => self.steer(stream, message),
+                ToGuest::Open(request) => self.open(stream_id, request),
+                ToGuest::Cancel => self.cancel(stream_id),
+                message => self.handle_control_message(stream_id, message),
             },
-            Body::Data(_, bytes) => {
-                if let Some(call) = self.calls.get_mut(&stream) {
-                    let sink = match &call.work {
-                        Work::Socket(socket) => socket.sink(),
-                        Work::Command(_) | Work::File(_) => None,
-                    };
-                    call.port.push_input(&mut self.out, bytes, sink);
-                    call.wake();
-                }
-            }
+            Body::Data(_, bytes) => self.handle_input(stream_id, bytes),
         }
         Ok(())
     }
 
-    fn open(&mut self, stream: u32, request: Request) {
-        // What a cancelled command started must not see a call that came after the cancel.
+    fn handle_input(&mut self, stream_id: u32, bytes: &[u8]) {
+        let Some(call) = self.calls.get_mut(&stream_id) else { return };
+        let sink = match &call.kind {
+            CallKind::Socket(socket) => socket.sink(),
+            CallKind::Command(_) | CallKind::File(_) => None,
+        };
+        call.stream.push_input(&mut self.outbox, bytes, sink);
+        call.wake();
+    }
+
+    fn open(&mut self, stream_id: u32, request: Request) {
+        // The processes of a cancelled command must be killed before any later call starts, so that
+        // they cannot observe it.
         self.processes.finish_kills();
-        let mut port = Port::new(stream);
+
+        let mut stream = Stream::new(stream_id);
         let opened = match request {
             Request::Spawn(spawn) => {
-                let baseline = self.watch.before_command(&mut self.processes);
-                let (launcher, processes) = (&self.launcher, &mut self.processes);
-                Command::start(spawn, baseline, launcher, processes, &mut port, &mut self.out)
-                    .map(Work::Command)
+                let baseline = self.limits.before_command(&mut self.processes);
+                Command::start(
+                    spawn,
+                    baseline,
+                    &self.launcher,
+                    &mut self.processes,
+                    &mut stream,
+                    &mut self.outbox,
+                )
+                .map(CallKind::Command)
             }
             Request::Socket(socket) => {
-                SocketCall::open(socket, &mut self.listeners, &port, &mut self.out)
-                    .map(Work::Socket)
+                SocketCall::open(socket, &mut self.listeners, &stream, &mut self.outbox)
+                    .map(CallKind::Socket)
             }
-            Request::Write { .. } if self.watch.refuses_writes(&mut self.processes) => {
+            Request::Write { .. } if self.limits.refuses_writes(&mut self.processes) => {
                 Err(Err(Errno::NOSPC.into()))
             }
-            request => FileCall::open(request).map(Work::File),
+            request => FileCall::open(request).map(CallKind::File),
         };
+
         match opened {
-            Ok(work) => {
-                let is_due = !matches!(work, Work::Command(_));
-                self.calls.insert(stream, Call { port, work, is_due });
+            Ok(kind) => {
+                // A new command has nothing to do until one of its pipes is ready.
+                let is_due = !matches!(kind, CallKind::Command(_));
+                self.calls.insert(stream_id, Call { stream, kind, is_due });
             }
-            Err(outcome) => finish(&mut self.out, stream, outcome),
+            Err(result) => finish_call(&mut self.outbox, stream_id, result),
         }
     }
 
+    /// Gives the connection that waits at `address` to the first call that is accepting.
     fn accept(&mut self, address: SocketAddrV4) {
-        if let Some((&stream, call)) = self.calls.iter_mut().find(|(_, call)| call.is_accepting())
-            && let Work::Socket(socket) = &mut call.work
-            && let Some(listener) = self.listeners.get_key_value(&address)
-            && let Err(errno) = socket.accept(listener, &call.port, &mut self.out)
-        {
-            self.calls.remove(&stream);
-            finish(&mut self.out, stream, Err(errno.into()));
+        let accepting = self.calls.iter_mut().find(|(_, call)| call.is_accepting());
+        let Some((&stream_id, call)) = accepting else { return };
+        let CallKind::Socket(socket) = &mut call.kind else { return };
+        let Some(listener) = self.listeners.get(&address) else { return };
+
+        if let Err(errno) = socket.accept(listener, address, &call.stream, &mut self.outbox) {
+            self.calls.remove(&stream_id);
+            finish_call(&mut self.outbox, stream_id, Err(errno.into()));
         }
     }
 
-    fn cancel(&mut self, stream: u32) {
-        if let Some(Call { work: Work::File(_) | Work::Socket(_), .. }) = self.calls.get(&stream) {
-            self.calls.remove(&stream);
-            finish(&mut self.out, stream, Err(Failure::Cancelled));
-        } else {
-            // Even if the command has exited, since what it started may not have.
-            self.processes.cancel(stream);
+    fn cancel(&mut self, stream_id: u32) {
+        match self.calls.get(&stream_id).map(|call| &call.kind) {
+            Some(CallKind::File(_) | CallKind::Socket(_)) => {
+                self.calls.remove(&stream_id);
+                finish_call(&mut self.outbox, stream_id, Err(Failure::Cancelled));
+            }
+            // Kill even if the command's call is over, since processes that it started may still
+            // run.
+            Some(CallKind::Command(_)) | None => self.processes.cancel(stream_id),
         }
     }
 
-    /// A message for a stream that has ended crossed the end on its way, and means nothing now.
-    fn steer(&mut self, stream: u32, message: ToGuest) {
-        let Some(call) = self.calls.get_mut(&stream) else { return };
+    fn handle_control_message(&mut self, stream_id: u32, message: ToGuest) {
+        // The host may have sent the message before it saw the stream's `End`, so an unknown stream
+        // is not an error.
+        let Some(call) = self.calls.get_mut(&stream_id) else { return };
         call.wake();
-        match (message, &mut call.work) {
-            (ToGuest::InputEnd, _) => call.port.end_input(),
-            (ToGuest::Credit(lane, bytes), _) => call.port.grant(lane, bytes),
-            (ToGuest::Discard(lane), Work::Command(command)) => {
-                self.leftovers.keep_pipe(command.take_pipe(lane));
+
+        match (message, &mut call.kind) {
+            (ToGuest::InputEnd, _) => call.stream.end_input(),
+            (ToGuest::Credit(lane, bytes), _) => call.stream.add_credit(lane, bytes),
+            (ToGuest::Discard(lane), CallKind::Command(command)) => {
+                if let Some(pipe) = command.take_pipe(lane) {
+                    self.drains.add_pipe(pipe);
+                }
             }
-            (ToGuest::Discard(_), Work::Socket(socket)) => socket.stop_reading(),
-            (ToGuest::Resize(columns, rows), Work::Command(command)) => {
-                command.resize((columns, rows))
+            (ToGuest::Discard(_), CallKind::Socket(socket)) => socket.stop_reading(),
+            (ToGuest::Resize(columns, rows), CallKind::Command(command)) => {
+                command.resize((columns, rows));
             }
-            (ToGuest::Alarm { after, unless_printed }, Work::Command(command)) => {
+            (ToGuest::Alarm { after, unless_printed }, CallKind::Command(command)) => {
                 command.set_alarm(Alarm::new(after, unless_printed));
             }
-            (ToGuest::Signal(signal), _) => self.processes.signal(stream, signal),
+            (ToGuest::Signal(signal), _) => self.processes.signal(stream_id, signal),
             _ => {}
         }
     }
 
-    fn take_turns(&mut self) {
-        self.watch.sample_if_due(&mut self.processes);
-        self.processes.kill_overdue();
-        self.processes.finish_kills();
+    /// Sends the outcome of each command that has exited.
+    fn report_exits(&mut self) {
         while let Some(ended) = self.processes.next_exit() {
-            if let Some(call) = self.calls.get_mut(&ended.stream)
-                && let Work::Command(command) = &mut call.work
+            if let Some(call) = self.calls.get_mut(&ended.stream_id)
+                && let CallKind::Command(command) = &mut call.kind
             {
-                let exit = self.watch.after_command(command.baseline, &ended, &mut self.processes);
-                command.exited(exit, &call.port, &mut self.out);
+                let exit = self.limits.after_command(command.baseline, &ended, &mut self.processes);
+                command.report_exit(exit, &call.stream, &mut self.outbox);
                 call.wake();
             }
         }
+    }
+
+    /// Gives a turn to each call that is due, drops those that finish, and rings overdue alarms.
+    fn take_turns(&mut self) {
         let now = Instant::now();
-        self.calls.retain(|&stream, call| {
-            // The command may have printed the mark that turns its alarm off, so it gets a turn first.
-            let is_overdue = |call: &Call| call.alarm_time().is_some_and(|due| due <= now);
-            call.is_due |= is_overdue(call);
-            let turn = match &mut call.work {
-                _ if !call.is_due => Turn::Wait,
-                Work::File(file) => file.take_turn(&mut call.port, &mut self.out),
-                Work::Socket(socket) => {
-                    socket.take_turn(&mut call.port, &mut self.out, &mut self.leftovers)
+        self.calls.retain(|&stream_id, call| {
+            // A command whose alarm is due gets a turn first. It may have printed the marker that
+            // cancels the alarm.
+            if call.is_due || call.is_alarm_due(now) {
+                match call.take_turn(&mut self.outbox, &mut self.drains) {
+                    Turn::Wait => call.is_due = false,
+                    Turn::Again => call.is_due = true,
+                    Turn::Finished => return false,
                 }
-                Work::Command(command) => {
-                    command.take_turn(&mut call.port, &mut self.out, &mut self.leftovers)
-                }
-            };
-            call.is_due = matches!(turn, Turn::Again);
-            if matches!(turn, Turn::Finished) {
-                return false;
             }
-            if is_overdue(call)
-                && let Work::Command(command) = &mut call.work
+
+            if call.is_alarm_due(now)
+                && let CallKind::Command(command) = &mut call.kind
             {
                 command.set_alarm(None);
-                self.processes.signal(stream, libc::SIGINT);
-                self.out.send(stream, &ToHost::AlarmRang);
+                self.processes.signal(stream_id, libc::SIGINT);
+                self.outbox.send(stream_id, &ToHost::AlarmRang);
             }
             true
         });
     }
 
-    fn wait(&self, from_host: &OwnedFd, host_process: Option<&OwnedFd>) -> io::Result<Vec<Source>> {
-        let (readable, writable) = (PollFlags::IN, PollFlags::OUT);
-        let mut watched = vec![(Source::Children, self.processes.signals(), readable)];
-        if !self.has_frames_left {
-            watched.push((Source::Host, from_host, readable));
-        }
-        watched.extend(host_process.map(|fd| (Source::HostDied, fd, readable)));
-        watched.extend(self.out.blocked_on().map(|fd| (Source::Outbox, fd, writable)));
-        for (&stream, call) in &self.calls {
-            let of_call = |(fd, flags)| (Source::Call(stream), fd, flags);
-            match &call.work {
-                Work::Command(command) => {
-                    watched.extend(command.interests(&call.port).map(of_call))
-                }
-                Work::Socket(socket) => watched.extend(socket.interest(&call.port).map(of_call)),
-                Work::File(_) => {}
-            }
-        }
-        if self.calls.values().any(Call::is_accepting) {
-            watched.extend(
-                self.listeners.iter().map(|(&at, fd)| (Source::Listener(at), fd, readable)),
-            );
-        }
-        watched.extend(self.leftovers.iter().map(|pipe| (Source::Leftovers, pipe, readable)));
-
-        let is_behind = self.has_frames_left || self.processes.is_behind;
-        let timeout = if is_behind || self.calls.values().any(|call| call.is_due) {
-            Some(Duration::ZERO)
-        } else {
-            let due = [self.watch.next_sample(&self.processes), self.processes.next_deadline()];
-            let alarms = self.calls.values().filter_map(Call::alarm_time);
-            due.into_iter().flatten().chain(alarms).min().map(|at| at - Instant::now())
-        };
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    /// Waits until a descriptor is ready or the next deadline comes, and returns what happened.
+    fn wait(&self, from_host: &OwnedFd, host_liveness: Option<&OwnedFd>) -> io::Result<Vec<Event>> {
+        let interests = self.interests(from_host, host_liveness);
+        let timeout = self.poll_timeout().and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut fds: Vec<_> =
-            watched.iter().map(|&(_, fd, flags)| PollFd::new(fd, flags)).collect();
+            interests.iter().map(|interest| PollFd::new(interest.fd, interest.flags)).collect();
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))?;
 
-        let ready = watched.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty());
-        let mut sources: Vec<Source> = ready.map(|((source, ..), _)| *source).collect();
-        sources.dedup_by(|a, b| matches!((a, b), (Source::Leftovers, Source::Leftovers)));
-        sources.extend(self.processes.is_behind.then_some(Source::Children));
-        Ok(sources)
+        let mut events = Vec::new();
+        for (interest, fd) in interests.iter().zip(&fds) {
+            if !fd.revents().is_empty() {
+                events.push(interest.event);
+            }
+        }
+        // One event is enough to read every drain.
+        events.dedup_by(|a, b| matches!((a, b), (Event::DrainReadable, Event::DrainReadable)));
+        if self.processes.has_unreaped {
+            events.push(Event::ChildExited);
+        }
+        Ok(events)
+    }
+
+    /// Lists the descriptors to poll, in the order in which their events are handled.
+    fn interests<'a>(
+        &'a self,
+        from_host: &'a OwnedFd,
+        host_liveness: Option<&'a OwnedFd>,
+    ) -> Vec<Interest<'a>> {
+        let mut interests = Vec::new();
+        let mut add = |event, fd, flags| interests.push(Interest { event, fd, flags });
+
+        add(Event::ChildExited, self.processes.sigchld_fd(), PollFlags::IN);
+        if !self.has_unread_frames {
+            add(Event::HostReadable, from_host, PollFlags::IN);
+        }
+        if let Some(fd) = host_liveness {
+            add(Event::HostDied, fd, PollFlags::IN);
+        }
+        if let Some(fd) = self.outbox.blocked_on() {
+            add(Event::HostWritable, fd, PollFlags::OUT);
+        }
+
+        for (&stream_id, call) in &self.calls {
+            match &call.kind {
+                CallKind::Command(command) => {
+                    for (fd, flags) in command.interests(&call.stream) {
+                        add(Event::CallReady(stream_id), fd, flags);
+                    }
+                }
+                CallKind::Socket(socket) => {
+                    if let Some((fd, flags)) = socket.interest(&call.stream) {
+                        add(Event::CallReady(stream_id), fd, flags);
+                    }
+                }
+                // A regular file is always ready, so a file call waits only for the host.
+                CallKind::File(_) => {}
+            }
+        }
+
+        if self.calls.values().any(Call::is_accepting) {
+            for (&address, listener) in &self.listeners {
+                add(Event::ListenerReady(address), listener, PollFlags::IN);
+            }
+        }
+        for fd in self.drains.iter() {
+            add(Event::DrainReadable, fd, PollFlags::IN);
+        }
+        interests
+    }
+
+    /// Returns how long `poll` may block, or `None` if there is no deadline.
+    fn poll_timeout(&self) -> Option<Duration> {
+        let has_work = self.has_unread_frames
+            || self.processes.has_unreaped
+            || self.calls.values().any(|call| call.is_due);
+        if has_work {
+            return Some(Duration::ZERO);
+        }
+
+        let deadlines = [self.limits.next_sample(&self.processes), self.processes.next_deadline()];
+        let alarms = self.calls.values().filter_map(Call::alarm_time);
+        let earliest = deadlines.into_iter().flatten().chain(alarms).min()?;
+        Some(earliest.saturating_duration_since(Instant::now()))
     }
 }

@@ -1,4 +1,4 @@
-//! The descriptors that the guest starts with.
+//! The file descriptors that the guest starts with.
 
 use std::fs::File;
 use std::io;
@@ -6,70 +6,75 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use crate::marks::Marks;
 
-/// What the guest is given by whoever built the boundary.
+/// What the guest receives from the set-up stage, or from the runtime that started it.
 pub(crate) struct Inherited {
     pub(super) from_host: OwnedFd,
     pub(super) to_host: OwnedFd,
-    /// Readable once the host process, or the broker, has died. A child of the host may keep the
-    /// stream open.
-    pub(super) host_process: Option<OwnedFd>,
-    pub(super) cgroup: Cgroup,
-    pub(crate) bare: Option<Bare>,
+    /// Becomes readable when the host process dies: a pidfd of the host or, in bare mode, a socket
+    /// that the broker closes. The end of the stream is not enough, because a child of the host may
+    /// keep the stream open.
+    pub(super) host_liveness: Option<OwnedFd>,
+    pub(super) cgroup: CgroupFiles,
+    pub(crate) bare: Option<BareMode>,
 }
 
-/// What stands in for namespaces.
-pub(crate) struct Bare {
+/// What the guest uses in bare mode, in place of namespaces.
+pub(crate) struct BareMode {
     pub(crate) marks: Marks,
-    /// Takes the filter's listener.
+    /// The socket on which the guest sends its seccomp filter's listener to the broker.
     pub(crate) to_broker: OwnedFd,
-    /// The Landlock ruleset that each command takes on.
-    pub(crate) fence: OwnedFd,
+    /// The Landlock ruleset that each command enforces, so that it cannot trace the guest.
+    pub(crate) command_ruleset: OwnedFd,
 }
 
 /// Open files of the cgroup that limits commands.
 #[derive(Default)]
-pub(crate) struct Cgroup {
-    /// A command writes `0` to each before it execs.
-    pub(crate) joins: Vec<OwnedFd>,
+pub(crate) struct CgroupFiles {
+    /// A command joins the cgroup by writing `0` to each of these before `exec`.
+    pub(crate) join_files: Vec<OwnedFd>,
+    /// The file with the `oom_kill` counter.
     pub(crate) oom_kills: Option<OwnedFd>,
+    /// The file with the `max` counter of refused forks.
     pub(crate) refused_forks: Option<OwnedFd>,
 }
 
 impl Inherited {
-    /// For a guest that a runtime started with the stream on standard input and output.
+    /// For a guest that Docker or gVisor started, with the stream on standard input and output.
     pub(crate) fn from_stdio() -> io::Result<Self> {
-        // A container sees its own group here, laid out as v2 or as v1.
+        // A container sees its own cgroup in `/sys/fs/cgroup`. Try the name in cgroup v2, then v1.
         let open = |names: [&str; 2]| {
-            let found =
+            let file =
                 names.iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok());
-            found.map(OwnedFd::from)
+            file.map(OwnedFd::from)
         };
-        let cgroup = Cgroup {
-            joins: Vec::new(),
+        let cgroup = CgroupFiles {
+            join_files: Vec::new(),
             oom_kills: open(["memory.events", "memory/memory.oom_control"]),
             refused_forks: open(["pids.events", "pids/pids.events"]),
         };
-        Self::take(rustix::stdio::stdout(), cgroup, None)
+        Self::take_stdio(rustix::stdio::stdout(), cgroup, None)
     }
 
     /// For a guest whose stream is one socket on standard input.
-    pub(crate) fn from_socket(cgroup: Cgroup, host_process: OwnedFd) -> io::Result<Self> {
-        Self::take(rustix::stdio::stdin(), cgroup, Some(host_process))
+    pub(crate) fn from_socket(cgroup: CgroupFiles, host_liveness: OwnedFd) -> io::Result<Self> {
+        Self::take_stdio(rustix::stdio::stdin(), cgroup, Some(host_liveness))
     }
 
-    fn take(
+    fn take_stdio(
         output: BorrowedFd<'_>,
-        cgroup: Cgroup,
-        host_process: Option<OwnedFd>,
+        cgroup: CgroupFiles,
+        host_liveness: Option<OwnedFd>,
     ) -> io::Result<Self> {
         let from_host = rustix::stdio::stdin().try_clone_to_owned()?;
         let to_host = output.try_clone_to_owned()?;
         rustix::io::ioctl_fionbio(&from_host, true)?;
         rustix::io::ioctl_fionbio(&to_host, true)?;
-        // The copies close on exec. The originals would not.
+
+        // The duplicates are closed on `exec`, but descriptors 0 and 1 would not be. Replace those,
+        // so that no command inherits the stream.
         let null = File::open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        Ok(Self { from_host, to_host, host_process, cgroup, bare: None })
+        Ok(Self { from_host, to_host, host_liveness, cgroup, bare: None })
     }
 }

@@ -1,9 +1,38 @@
-//! The guest: the sandbox's first process. It starts commands and moves files for the host.
+//! The guest: the sandbox's first process, which starts commands and moves files for the host.
 //!
-//! One thread serves every call, so a full process table cannot starve it of threads. No call
-//! blocks: each does a bounded piece of work in its turn.
+//! # The event loop
+//!
+//! One thread serves every call, so a full process table cannot leave the guest short of threads.
+//! No call may block. Instead each call is a state machine that does a bounded piece of work in its
+//! *turn*, and then says whether it needs another ([`call::Turn`]).
+//!
+//! After the host's `Setup` message, the guest confines itself ([`confine`]) and replies that it
+//! is ready. [`event_loop`] then repeats four steps until the host disconnects or dies:
+//!
+//! 1. Handle the frames that have arrived from the host.
+//! 2. Enforce [`limits`] and timeouts, report exits, and give a turn to each call that is due.
+//! 3. Write the queued frames to the host, as far as it takes them.
+//! 4. `poll` the host's stream, the calls' pipes and sockets and a `signalfd` for `SIGCHLD`, until
+//!    one is ready or the next deadline comes.
+//!
+//! # How a call flows
+//!
+//! 1. An `Open` message creates a [`call::Call`], which is a [`command`], a file call ([`files`])
+//!    or a socket call ([`sockets`]). A request that is answered or fails at once never becomes a
+//!    `Call`.
+//! 2. The call's [`stream::Stream`] buffers the host's input and tracks how much output the host
+//!    will accept. A message from the host, or a ready file descriptor, makes the call due.
+//! 3. In its turn, the call moves bytes between its `Stream` and its pipe, file or socket. Frames
+//!    for the host are queued in the one [`stream::Outbox`].
+//! 4. The call sends its outcome and then `End`, and is dropped. Dropping an unfinished file call
+//!    rolls it back, which is how cancellation works.
+//!
+//! [`processes`] reaps and kills what commands start, and [`process_table`] reads `/proc` for it.
+//! [`drains`] takes over the pipes that background jobs still write to after their call has ended.
 
+mod call;
 mod command;
+mod confine;
 mod drains;
 mod event_loop;
 mod files;
@@ -15,62 +44,11 @@ mod sockets;
 mod stream;
 
 use std::io;
-use std::os::fd::AsFd;
 
-use rustix::fs::Mode;
-use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit};
+pub(crate) use event_loop::serve;
+pub(crate) use inherited::{BareMode, CgroupFiles, Inherited};
 
-pub(crate) use inherited::{Bare, Cgroup, Inherited};
-
-use crate::sys::Seccomp;
-use crate::wire::{Setup, packet};
-
-/// Enough for the pipes of every call that the host may have open, and for commands that inherit it.
-const OPEN_FILES: u64 = 16_384;
-
-/// Serves the host until it hangs up or dies.
-pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
-    event_loop::run(inherited)
-}
-
-/// Applies what every backend has in common. No command runs unless all of it worked.
-fn confine_self(setup: &Setup, bare: Option<&Bare>) -> io::Result<()> {
-    let failed = |step: &'static str| move |error| io::Error::other(format!("{step}: {error}"));
-    // The guest kills by scanning /proc, and relies on its exit to end everything else.
-    if bare.is_none() && rustix::process::getpid() != Pid::INIT {
-        return Err(io::Error::other("the guest is not the first process of a PID namespace"));
-    }
-    std::env::set_current_dir(&setup.workdir).map_err(failed("entering the working directory"))?;
-    files::remember_workspace_mode();
-    set_process_defaults(bare.is_some())
-        .map_err(|errno| failed("protecting the guest")(errno.into()))?;
-    let filter = Seccomp::new(&setup.filter);
-    let installed = match bare {
-        None => filter.install(),
-        Some(Bare { to_broker, .. }) => filter
-            .install_for_broker()
-            .and_then(|listener| packet::send(to_broker, &true, &[listener.as_fd()])),
-    };
-    installed.map_err(failed("installing the seccomp filter"))
-}
-
-fn set_process_defaults(is_bare: bool) -> rustix::io::Result<()> {
-    rustix::process::umask(Mode::WGRP | Mode::WOTH);
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let current = Some(maximum.map_or(OPEN_FILES, |maximum| maximum.min(OPEN_FILES)));
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?;
-    // One byte is too small for a core file, and is the only value that also stops a dump from
-    // being piped to the host's crash handler.
-    let core = Some(rustix::process::getrlimit(Resource::Core).maximum.unwrap_or(1).min(1));
-    rustix::process::setrlimit(Resource::Core, Rlimit { current: core, maximum: core })?;
-    // Commands run as the same user. This keeps them out of the guest's memory and descriptors.
-    // The broker has to read those, so in bare mode a Landlock domain does it instead.
-    let behavior = if is_bare { DumpableBehavior::Dumpable } else { DumpableBehavior::NotDumpable };
-    rustix::process::set_dumpable_behavior(behavior)?;
-    rustix::thread::set_no_new_privs(true)
-}
-
-/// The `errno` of an error, for the wire.
+/// Returns an error's `errno`, for the wire.
 fn errno(error: &io::Error) -> i32 {
     error.raw_os_error().unwrap_or(libc::EINVAL)
 }

@@ -1,4 +1,4 @@
-//! Reads the process table.
+//! Lists the sandbox's processes and their memory use, from `/proc`.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,97 +11,126 @@ use rustix::process::Pid;
 
 use crate::marks::Marks;
 
-/// `/proc`, kept open so that a kill needs no free descriptor.
-pub(super) struct Table {
-    folder: OwnedFd,
-    /// Where it shows the host's processes too.
+/// An open `/proc`. It stays open so that a kill works even when no file descriptor is free.
+pub(super) struct ProcessTable {
+    proc_folder: OwnedFd,
+    /// The sandbox's marks, in bare mode, where `/proc` lists the host's processes too.
     pub(super) marks: Option<Marks>,
 }
 
-/// What one process takes.
-pub(super) struct Usage {
+/// The threads and the memory that one process uses.
+pub(super) struct ProcessUsage {
     pub(super) pid: Pid,
     pub(super) parent: Option<Pid>,
-    /// The folder in `/proc` of a thread that is alive.
-    pub(super) folder: PathBuf,
+    /// The folder in `/proc` of one of the process's live threads.
+    pub(super) proc_path: PathBuf,
     pub(super) threads: u64,
-    /// Its pages in memory, without those of files on disk where the kernel tells them apart.
+    /// The size of the process's pages in memory. Pages of files on disk are left out if the kernel
+    /// reports them separately.
     pub(super) resident_bytes: u64,
     pub(super) page_table_bytes: u64,
 }
 
-impl Usage {
+impl ProcessUsage {
     pub(super) fn bytes(&self) -> u64 {
         self.resident_bytes + self.page_table_bytes
     }
 }
 
-impl Table {
+impl ProcessTable {
     pub(super) fn open(marks: Option<Marks>) -> io::Result<Self> {
-        let folder = rustix::fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { folder, marks })
+        let proc_folder =
+            rustix::fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { proc_folder, marks })
     }
 
-    /// Every process of the sandbox but the guest.
+    /// Returns the id of every process in the sandbox except the guest.
     pub(super) fn pids(&self) -> Vec<Pid> {
-        // A guest that cannot see can neither kill nor count. Its exit ends the sandbox.
-        self.read().unwrap_or_else(|_| std::process::exit(1))
+        // A guest that cannot list processes can neither kill nor count them. Exiting is the safe
+        // choice, because it ends the sandbox.
+        self.read_pids().unwrap_or_else(|_| std::process::exit(1))
     }
 
-    fn read(&self) -> io::Result<Vec<Pid>> {
-        rustix::fs::seek(&self.folder, SeekFrom::Start(0))?;
+    fn read_pids(&self) -> io::Result<Vec<Pid>> {
+        rustix::fs::seek(&self.proc_folder, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&self.folder, &mut buffer);
-        let is_inside = |&pid: &Pid| self.marks.map_or(pid != Pid::INIT, |marks| marks.are_on(pid));
+        let mut entries = RawDir::new(&self.proc_folder, &mut buffer);
+
         let mut pids = Vec::new();
         while let Some(entry) = entries.next() {
             let number = entry?.file_name().to_str().ok().and_then(|name| name.parse().ok());
-            pids.extend(number.and_then(Pid::from_raw).filter(is_inside));
+            if let Some(pid) = number.and_then(Pid::from_raw)
+                && self.is_member(pid)
+            {
+                pids.push(pid);
+            }
         }
         Ok(pids)
     }
 
-    /// What each process takes.
-    pub(super) fn census(&self) -> Vec<Usage> {
-        let of_process = |pid| {
-            let first = usage(pid, Path::new(&format!("/proc/{pid}")))?;
-            if first.resident_bytes > 0 || first.threads == 1 {
-                return Some(first);
-            }
-            // Once its first thread has exited, a process's memory shows only under the others.
-            let threads =
-                std::fs::read_dir(first.folder.join("task")).into_iter().flatten().flatten();
-            let mut others = threads.filter_map(|thread| usage(pid, &thread.path()));
-            others.find(|other| other.resident_bytes > 0).or(Some(first))
-        };
-        self.pids().into_iter().filter_map(of_process).collect()
+    /// Whether the process is in the sandbox and is not the guest.
+    fn is_member(&self, pid: Pid) -> bool {
+        match self.marks {
+            Some(marks) => marks.has_process(pid),
+            None => pid != Pid::INIT,
+        }
+    }
+
+    /// Reads the usage of every process in the sandbox except the guest.
+    pub(super) fn read_usage(&self) -> Vec<ProcessUsage> {
+        self.pids().into_iter().filter_map(process_usage).collect()
     }
 }
 
-fn usage(pid: Pid, folder: &Path) -> Option<Usage> {
-    // Room for the whole file spares the calls that would find its size.
+fn process_usage(pid: Pid) -> Option<ProcessUsage> {
+    let main_thread = read_status(pid, Path::new(&format!("/proc/{pid}")))?;
+    if main_thread.resident_bytes > 0 || main_thread.threads == 1 {
+        return Some(main_thread);
+    }
+
+    // Once a process's main thread has exited, the kernel shows its memory only under the other
+    // threads.
+    let threads =
+        std::fs::read_dir(main_thread.proc_path.join("task")).into_iter().flatten().flatten();
+    for thread in threads {
+        if let Some(usage) = read_status(pid, &thread.path())
+            && usage.resident_bytes > 0
+        {
+            return Some(usage);
+        }
+    }
+    Some(main_thread)
+}
+
+/// Parses the `status` file of the process or thread whose folder is `proc_path`.
+fn read_status(pid: Pid, proc_path: &Path) -> Option<ProcessUsage> {
+    // The buffer fits the whole file, and `take` keeps `read_to_end` from making system calls to
+    // find the file's size.
     let mut status = Vec::with_capacity(4096);
-    File::open(folder.join("status")).ok()?.take(u64::MAX).read_to_end(&mut status).ok()?;
+    File::open(proc_path.join("status")).ok()?.take(u64::MAX).read_to_end(&mut status).ok()?;
     let status = String::from_utf8_lossy(&status);
-    // The process chooses its name, which comes first and on gVisor may look like further lines.
+    // Skip the process's name, which comes first. The process chooses it, and on gVisor it can look
+    // like more lines of the file.
     let (_, status) = status.rsplit_once("\nState:")?;
-    let bytes = |key| field(status, key).map(|kibibytes| kibibytes.saturating_mul(1024));
+
+    let bytes = |key| parse_field(status, key).map(|kibibytes| kibibytes.saturating_mul(1024));
     let resident_bytes = match bytes("RssAnon:") {
         Some(anonymous) => anonymous + bytes("RssShmem:").unwrap_or(0),
         None => bytes("VmRSS:").unwrap_or(0),
     };
-    Some(Usage {
+    Some(ProcessUsage {
         pid,
-        parent: field(status, "PPid:").and_then(|parent| Pid::from_raw(parent.try_into().ok()?)),
-        folder: folder.to_owned(),
-        threads: field(status, "Threads:")?.max(1),
+        parent: parse_field(status, "PPid:")
+            .and_then(|parent| Pid::from_raw(parent.try_into().ok()?)),
+        proc_path: proc_path.to_owned(),
+        threads: parse_field(status, "Threads:")?.max(1),
         resident_bytes,
         page_table_bytes: bytes("VmPTE:").unwrap_or(0),
     })
 }
 
-/// The number after `key` at the start of a line.
-pub(super) fn field(text: &str, key: &str) -> Option<u64> {
+/// Returns the number that follows `key` at the start of a line.
+pub(super) fn parse_field(text: &str, key: &str) -> Option<u64> {
     let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
     rest.split_ascii_whitespace().next()?.parse().ok()
 }

@@ -1,8 +1,10 @@
-//! The sandbox's processes: reaping them, keeping their time, and finding all that a command started.
+//! Tracks the sandbox's processes: reaps them, enforces timeouts, and kills everything that a
+//! command has started.
 //!
-//! A process can leave its group, its session and its parent, but it keeps its resource limits.
-//! Linux ignores `RLIMIT_RSS`, so each command gets its own value of it as a mark, and the seccomp
-//! filter keeps anything else from changing it.
+//! A process can leave its process group, its session and its parent, but it keeps its resource
+//! limits. Linux ignores `RLIMIT_RSS`, so each command gets a unique value of that limit as its
+//! *mark*, and the seccomp filter stops anything else from changing it. To kill a command is to
+//! kill every process with its mark.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::io;
@@ -11,77 +13,87 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Signal, WaitOptions, WaitStatus};
 
-use super::process_table::Table;
+use super::process_table::ProcessTable;
 use crate::marks::{Marks, kill_until_none_is_new};
 use crate::sys;
 
-/// Marks count down from here, far above any real size in case a program does read the limit.
+/// Marks count down from this value. It is far above any real memory size, in case a program does
+/// read the limit.
 const HIGHEST_MARK: u64 = 1 << 50;
 
-/// A fork bomb can supply orphans as fast as they are collected.
-const REAPS_PER_TURN: usize = 1024;
+/// The most children to reap at a time. A fork bomb can produce orphans as fast as they are reaped.
+const MAX_REAPS_PER_TURN: usize = 1024;
 
-/// How long killed processes are waited for. One may be stuck in the kernel.
-const BURIAL_TIME: Duration = Duration::from_secs(5);
+/// How long to wait for killed processes to disappear. One may be stuck in the kernel.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What is left of a command that has been killed.
-struct Burial {
+/// The processes of a cancelled command that have been sent `SIGKILL`, but still exist.
+struct PendingKill {
     killed: HashSet<Pid>,
-    until: Instant,
+    /// When to stop waiting for them.
+    deadline: Instant,
 }
 
-/// The first process of a running command.
+/// The first process of a running command, which leads its session and its process group.
 struct Leader {
     pid: Pid,
-    /// When to kill the command. It is taken away once that is done.
+    /// When to kill the command. Cleared once it has been killed.
     deadline: Option<Instant>,
     was_killed_at_deadline: bool,
 }
 
 /// How a command's first process ended.
-pub(super) struct Ended {
-    pub(super) stream: u32,
+pub(super) struct CommandExit {
+    pub(super) stream_id: u32,
     pub(super) status: WaitStatus,
     pub(super) timed_out: bool,
 }
 
+/// The guest's record of its commands and their processes.
 pub(super) struct Processes {
-    pub(super) table: Table,
-    signals: OwnedFd,
+    pub(super) table: ProcessTable,
+    sigchld_fd: OwnedFd,
     highest_mark: u64,
-    /// The running commands, by stream.
+    /// The running commands, by stream id.
     leaders: BTreeMap<u32, Leader>,
-    exits: VecDeque<Ended>,
-    /// Cancelled commands whose exit is held back.
-    dying: BTreeMap<u32, Burial>,
-    /// The cancelled commands whose processes have yet to be searched for.
-    to_search: BTreeSet<u32>,
+    /// The exits that have not been reported yet.
+    exits: VecDeque<CommandExit>,
+    /// The cancelled commands whose processes are not all gone, by stream id. Their exits are held
+    /// back.
+    pending_kills: BTreeMap<u32, PendingKill>,
+    /// The cancelled commands whose processes must be searched for.
+    streams_to_search: BTreeSet<u32>,
     reaped: u64,
     has_children: bool,
-    /// Whether to [`reap`](Self::reap) again after the calls have had their turn.
-    pub(super) is_behind: bool,
+    /// Whether [`reap`](Self::reap) stopped at its limit, and must run again after the calls have
+    /// had their turn.
+    pub(super) has_unreaped: bool,
 }
 
 impl Processes {
     pub(super) fn new(marks: Option<Marks>) -> io::Result<Self> {
-        let ceiling = rustix::process::getrlimit(Resource::Rss).maximum.unwrap_or(u64::MAX);
+        let hard_limit = rustix::process::getrlimit(Resource::Rss).maximum.unwrap_or(u64::MAX);
+        let highest_mark = match marks {
+            Some(marks) => marks.highest(),
+            None => hard_limit.min(HIGHEST_MARK),
+        };
         Ok(Self {
-            table: Table::open(marks)?,
-            signals: sys::child_signals()?,
-            highest_mark: marks.map_or(ceiling.min(HIGHEST_MARK), Marks::highest),
+            table: ProcessTable::open(marks)?,
+            sigchld_fd: sys::sigchld_fd()?,
+            highest_mark,
             leaders: BTreeMap::new(),
             exits: VecDeque::new(),
-            dying: BTreeMap::new(),
-            to_search: BTreeSet::new(),
+            pending_kills: BTreeMap::new(),
+            streams_to_search: BTreeSet::new(),
             reaped: 0,
             has_children: false,
-            is_behind: false,
+            has_unreaped: false,
         })
     }
 
-    /// Readable when there is something to [`reap`](Self::reap).
-    pub(super) fn signals(&self) -> &OwnedFd {
-        &self.signals
+    /// Returns a descriptor that is readable when there is something to [`reap`](Self::reap).
+    pub(super) fn sigchld_fd(&self) -> &OwnedFd {
+        &self.sigchld_fd
     }
 
     /// Whether any process but the guest is left.
@@ -93,50 +105,61 @@ impl Processes {
         self.leaders.len()
     }
 
-    /// How many processes the guest has collected in its life.
+    /// Returns how many processes the guest has reaped since it started.
     pub(super) fn reaped(&self) -> u64 {
         self.reaped
     }
 
-    pub(super) fn is_running(&self, stream: u32) -> bool {
-        self.leaders.contains_key(&stream)
+    pub(super) fn is_running(&self, stream_id: u32) -> bool {
+        self.leaders.contains_key(&stream_id)
     }
 
-    pub(super) fn mark(&self, stream: u32) -> u64 {
-        self.highest_mark.wrapping_sub(stream.into())
+    /// Returns the mark of the command on this stream.
+    pub(super) fn mark(&self, stream_id: u32) -> u64 {
+        self.highest_mark.wrapping_sub(stream_id.into())
     }
 
-    /// The stream of the command that `pid` descends from.
-    pub(super) fn origin(&self, pid: Pid) -> Option<u32> {
-        u32::try_from(self.highest_mark.wrapping_sub(sys::hard_rss_limit(pid).ok()?)).ok()
+    /// Returns the stream id of the command that `pid` descends from.
+    pub(super) fn stream_of(&self, pid: Pid) -> Option<u32> {
+        let mark = sys::hard_rss_limit(pid).ok()?;
+        u32::try_from(self.highest_mark.wrapping_sub(mark)).ok()
     }
 
-    pub(super) fn adopt(&mut self, pid: Pid, stream: u32, timeout: Option<Duration>) {
+    /// Records a command that has just started.
+    pub(super) fn register(&mut self, pid: Pid, stream_id: u32, timeout: Option<Duration>) {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        self.leaders.insert(stream, Leader { pid, deadline, was_killed_at_deadline: false });
+        self.leaders.insert(stream_id, Leader { pid, deadline, was_killed_at_deadline: false });
         self.has_children = true;
     }
 
-    /// Collects dead children: commands, and orphans that fell to the first process.
+    /// Reaps children that have exited. They are commands, and orphans that the kernel has given to
+    /// the guest.
     pub(super) fn reap(&mut self) {
-        let _ = rustix::io::read(&self.signals, &mut [0; size_of::<libc::signalfd_siginfo>()]);
-        self.is_behind = false;
-        for _ in 0..REAPS_PER_TURN {
+        // Consume the pending `SIGCHLD`, so that the descriptor stops being readable.
+        let _ = rustix::io::read(&self.sigchld_fd, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+
+        self.has_unreaped = false;
+        for _ in 0..MAX_REAPS_PER_TURN {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => {
-                    self.reaped += 1;
-                    for (stream, leader) in self.leaders.extract_if(.., |_, it| it.pid == pid) {
-                        // A command that exited by itself just before the kill has not timed out.
-                        let was_killed = status.terminating_signal() == Some(libc::SIGKILL);
-                        let timed_out = leader.was_killed_at_deadline && was_killed;
-                        self.exits.push_back(Ended { stream, status, timed_out });
-                    }
-                }
+                Ok(Some((pid, status))) => self.record_exit(pid, status),
                 Ok(None) => return,
-                Err(_) => return self.has_children = false,
+                Err(_) => {
+                    self.has_children = false;
+                    return;
+                }
             }
         }
-        self.is_behind = true;
+        self.has_unreaped = true;
+    }
+
+    fn record_exit(&mut self, pid: Pid, status: WaitStatus) {
+        self.reaped += 1;
+        for (stream_id, leader) in self.leaders.extract_if(.., |_, leader| leader.pid == pid) {
+            // A command that exited by itself just before the kill has not timed out.
+            let was_killed = status.terminating_signal() == Some(libc::SIGKILL);
+            let timed_out = leader.was_killed_at_deadline && was_killed;
+            self.exits.push_back(CommandExit { stream_id, status, timed_out });
+        }
     }
 
     /// Kills the commands that are still running at their deadline.
@@ -146,108 +169,134 @@ impl Processes {
         if !self.leaders.values().any(is_overdue) {
             return;
         }
-        // One may have exited while the guest was busy, and its background jobs must then live on.
+
+        // Reap first. A command may have exited in time while the guest was busy, and its
+        // background jobs must then be left running.
         self.reap();
+
         let mut overdue = Vec::new();
-        for (&stream, leader) in &mut self.leaders {
+        for (&stream_id, leader) in &mut self.leaders {
             if is_overdue(leader) {
                 leader.deadline = None;
                 leader.was_killed_at_deadline = true;
-                overdue.push(stream);
+                overdue.push(stream_id);
             }
         }
-        for stream in overdue {
-            self.cancel(stream);
+        for stream_id in overdue {
+            self.cancel(stream_id);
         }
     }
 
-    /// The next command that has exited. A cancelled one comes once all that it started is gone,
-    /// or the next command could meet a limit that the dead still count against.
-    pub(super) fn next_exit(&mut self) -> Option<Ended> {
-        let next = self.exits.iter().position(|ended| !self.dying.contains_key(&ended.stream));
-        self.exits.remove(next?)
+    /// Takes the next exit to report.
+    ///
+    /// A cancelled command's exit is held back until everything that it started is gone. Otherwise
+    /// the next command could hit a limit that the dying processes still count against.
+    pub(super) fn next_exit(&mut self) -> Option<CommandExit> {
+        let index =
+            self.exits.iter().position(|exit| !self.pending_kills.contains_key(&exit.stream_id))?;
+        self.exits.remove(index)
     }
 
-    /// When a command must be killed, or an exit that is held back must be let through.
+    /// Returns the next time at which a command must be killed, or a held-back exit must be
+    /// released.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let timeouts = self.leaders.values().filter_map(|leader| leader.deadline);
-        self.dying.values().map(|burial| burial.until).chain(timeouts).min()
+        self.pending_kills.values().map(|pending| pending.deadline).chain(timeouts).min()
     }
 
-    /// Kills a command's process group. [`finish_kills`](Self::finish_kills) finds the rest.
-    pub(super) fn cancel(&mut self, stream: u32) {
-        // gVisor signals a group one by one, and a shell must not outlive its child to report it.
-        if let Some(leader) = self.leaders.get(&stream) {
+    /// Kills a command's process group. [`finish_kills`](Self::finish_kills) then kills the
+    /// command's other processes.
+    pub(super) fn cancel(&mut self, stream_id: u32) {
+        // Kill the leader first. gVisor signals a group's members one at a time, and a shell that
+        // outlived its child would report the child's death.
+        if let Some(leader) = self.leaders.get(&stream_id) {
             let _ = kill(leader.pid);
         }
-        self.signal(stream, libc::SIGKILL);
-        let until = Instant::now() + BURIAL_TIME;
-        self.dying.entry(stream).or_insert(Burial { killed: HashSet::new(), until });
-        self.to_search.insert(stream);
+        self.signal(stream_id, libc::SIGKILL);
+
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        self.pending_kills
+            .entry(stream_id)
+            .or_insert(PendingKill { killed: HashSet::new(), deadline });
+        self.streams_to_search.insert(stream_id);
     }
 
-    pub(super) fn signal(&self, stream: u32, signal: i32) {
-        if let Some(leader) = self.leaders.get(&stream) {
+    /// Sends a signal to a running command's process group.
+    pub(super) fn signal(&self, stream_id: u32, signal: i32) {
+        if let Some(leader) = self.leaders.get(&stream_id) {
             let _ = sys::signal_group(leader.pid, signal);
         }
     }
 
-    /// Kills everything that the cancelled commands started, and forgets those that are gone.
+    /// Kills everything that the cancelled commands have started, and forgets the commands whose
+    /// processes are all gone.
     pub(super) fn finish_kills(&mut self) {
-        // On gVisor a fork that is under way outlasts the signal, and its child can come after the
-        // search. It is there by the time that its parent is dead, so each death calls for another.
-        for (&stream, burial) in &mut self.dying {
-            let before = burial.killed.len();
-            burial.killed.retain(|&pid| exists(pid));
-            if burial.killed.len() < before {
-                self.to_search.insert(stream);
+        // On gVisor, a fork in progress survives `SIGKILL`, so its child can appear after a search.
+        // The child exists by the time that its parent is dead, so search again after each death.
+        for (&stream_id, pending) in &mut self.pending_kills {
+            let count_before = pending.killed.len();
+            pending.killed.retain(|&pid| exists(pid));
+            if pending.killed.len() < count_before {
+                self.streams_to_search.insert(stream_id);
             }
         }
-        while !self.to_search.is_empty() {
+
+        while !self.streams_to_search.is_empty() {
             self.search_and_kill();
         }
+
         let now = Instant::now();
-        self.dying.retain(|_, burial| !burial.killed.is_empty() && now < burial.until);
+        self.pending_kills
+            .retain(|_, pending| !pending.killed.is_empty() && now < pending.deadline);
     }
 
-    /// One search of the process table serves all the commands in `to_search`.
+    /// Kills the processes of all the commands in `streams_to_search`, with one search for them
+    /// all.
     ///
-    /// Nothing is reaped meanwhile, so a tree that keeps forking fills the process limit with its
-    /// own dead and cannot outrun the search.
+    /// Nothing is reaped during the search. A tree that keeps forking therefore fills the process
+    /// limit with its own zombies, and cannot outrun the search.
     fn search_and_kill(&mut self) {
-        let streams = std::mem::take(&mut self.to_search);
-        let is_wanted =
-            |&pid: &Pid| self.origin(pid).is_some_and(|stream| streams.contains(&stream));
+        let stream_ids = std::mem::take(&mut self.streams_to_search);
+        let is_wanted = |&pid: &Pid| {
+            self.stream_of(pid).is_some_and(|stream_id| stream_ids.contains(&stream_id))
+        };
         let killed =
             kill_until_none_is_new(|| self.table.pids().into_iter().filter(is_wanted), kill);
+
         for pid in killed {
-            let Some(stream) = self.origin(pid) else {
-                // It has died since, and nothing says whose it was.
-                self.to_search.clone_from(&streams);
+            let Some(stream_id) = self.stream_of(pid) else {
+                // The process has died since the kill, so its mark cannot be read. It could have
+                // belonged to any of the commands, so search for them all again.
+                self.streams_to_search.clone_from(&stream_ids);
                 continue;
             };
-            if let Some(burial) = self.dying.get_mut(&stream)
-                && burial.killed.insert(pid)
+            if let Some(pending) = self.pending_kills.get_mut(&stream_id)
+                && pending.killed.insert(pid)
             {
-                burial.until = Instant::now() + BURIAL_TIME;
+                pending.deadline = Instant::now() + KILL_TIMEOUT;
             }
         }
     }
 
-    /// For a bare guest that has lost its broker. Before ABI 6 it cannot, and the host must.
-    pub(super) fn kill_all(&self) {
+    /// Kills every process of the sandbox in bare mode, where no PID namespace does so when the
+    /// guest exits. This matters if the broker has died.
+    ///
+    /// Before Landlock ABI 6 the guest's signals go through the broker, so without it they fail,
+    /// and the host has to do the killing.
+    pub(super) fn kill_all_if_bare(&self) {
         if self.table.marks.is_some() {
             kill_until_none_is_new(|| self.table.pids().into_iter(), kill);
         }
     }
 
-    /// Kills all that these commands started, and reaps until that no longer counts against the limit.
-    pub(super) fn bury(&mut self, streams: &[u32]) {
-        for &stream in streams {
-            self.cancel(stream);
+    /// Kills everything that these commands have started. Blocks until the processes have been
+    /// reaped, and so no longer count against the process limit.
+    pub(super) fn kill_and_wait(&mut self, stream_ids: &[u32]) {
+        for &stream_id in stream_ids {
+            self.cancel(stream_id);
         }
         self.finish_kills();
-        while streams.iter().any(|stream| self.dying.contains_key(stream)) {
+        while stream_ids.iter().any(|stream_id| self.pending_kills.contains_key(stream_id)) {
             std::thread::sleep(Duration::from_millis(1));
             self.reap();
             self.finish_kills();

@@ -1,4 +1,5 @@
-//! Sockets on the sandbox's loopback, held for the host. The guest moves their bytes and reads none.
+//! Socket calls: the guest opens sockets on the sandbox's loopback for the host, and relays their
+//! bytes without interpreting them.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
@@ -8,25 +9,31 @@ use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use super::drains::Leftovers;
-use super::event_loop::{Turn, finish};
-use super::stream::{Outbox, Port};
-use crate::wire::{Failure, Lane, Outcome, Socket, ToHost};
+use super::call::{Opened, Turn, finish_call};
+use super::drains::Drains;
+use super::stream::{Outbox, Stream};
+use crate::wire::{Lane, Outcome, Socket, ToHost};
 
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const MOST_LISTENERS: usize = 2048;
+const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+const MAX_LISTENERS: usize = 2048;
 const BACKLOG: i32 = 1024;
 
-/// A peer's address, its port, and the length of what follows.
-const DATAGRAM_HEADER: usize = 8;
-const LONGEST_DATAGRAM: usize = 1500;
+/// The header of a datagram on a lane: the peer's IPv4 address, its port, and the payload's length.
+const DATAGRAM_HEADER_BYTES: usize = 8;
+const MAX_DATAGRAM_BYTES: usize = 1500;
 
+/// The listening sockets, by address. They stay open for as long as the guest runs.
 pub(super) type Listeners = BTreeMap<SocketAddrV4, OwnedFd>;
 
 pub(super) enum SocketCall {
+    /// Waiting for a connection to any of the listeners.
     Accepting,
-    /// With the IPv6 address to try next, where many servers listen for `localhost`.
-    Connecting(OwnedFd, SocketAddr, Option<SocketAddr>),
+    Connecting {
+        socket: OwnedFd,
+        address: SocketAddr,
+        /// The IPv6 address to try next, since many servers listen there for `localhost`.
+        fallback: Option<SocketAddr>,
+    },
     Connected {
         socket: OwnedFd,
         is_reading: bool,
@@ -35,18 +42,19 @@ pub(super) enum SocketCall {
     Datagrams(OwnedFd),
 }
 
-fn bound(address: SocketAddrV4, kind: SocketType) -> Result<OwnedFd> {
-    let socket = net::socket_with(AddressFamily::INET, kind, FLAGS, None)?;
+fn bind_socket(address: SocketAddrV4, kind: SocketType) -> Result<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::INET, kind, SOCKET_FLAGS, None)?;
     net::sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
-    net::bind(&socket, &address).map(|()| socket)
+    net::bind(&socket, &address)?;
+    Ok(socket)
 }
 
 fn listen(address: SocketAddrV4, listeners: &mut Listeners) -> Result<()> {
     if !listeners.contains_key(&address) {
-        if listeners.len() == MOST_LISTENERS {
+        if listeners.len() == MAX_LISTENERS {
             return Err(Errno::MFILE);
         }
-        let socket = bound(address, SocketType::STREAM)?;
+        let socket = bind_socket(address, SocketType::STREAM)?;
         net::listen(&socket, BACKLOG)?;
         listeners.insert(address, socket);
     }
@@ -54,77 +62,88 @@ fn listen(address: SocketAddrV4, listeners: &mut Listeners) -> Result<()> {
 }
 
 impl SocketCall {
-    /// Begins the call, or gives the outcome of one that needs no turn.
     pub(super) fn open(
         request: Socket,
         listeners: &mut Listeners,
-        port: &Port,
-        out: &mut Outbox,
-    ) -> std::result::Result<Self, std::result::Result<Outcome, Failure>> {
+        stream: &Stream,
+        outbox: &mut Outbox,
+    ) -> Opened<Self> {
         let opened = match request {
-            Socket::Listen(address) => {
-                return Err(listen(address, listeners).map(|()| Outcome::Done).map_err(Into::into));
-            }
+            Socket::Listen(address) => match listen(address, listeners) {
+                // The call is already over.
+                Ok(()) => return Err(Ok(Outcome::Done)),
+                Err(errno) => Err(errno),
+            },
             Socket::Accept => Ok(Self::Accepting),
-            Socket::Connect(number) => {
-                let second = (Ipv6Addr::LOCALHOST, number).into();
-                Self::connecting((Ipv4Addr::LOCALHOST, number).into(), Some(second))
+            Socket::Connect(port_number) => {
+                let fallback = (Ipv6Addr::LOCALHOST, port_number).into();
+                Self::connecting((Ipv4Addr::LOCALHOST, port_number).into(), Some(fallback))
             }
-            Socket::Datagrams(address) => bound(address, SocketType::DGRAM).map(|socket| {
-                out.send(port.stream, &ToHost::Connected(address));
+            Socket::Datagrams(address) => bind_socket(address, SocketType::DGRAM).map(|socket| {
+                outbox.send(stream.id, &ToHost::Connected(address));
                 Self::Datagrams(socket)
             }),
         };
         opened.map_err(|errno| Err(errno.into()))
     }
 
-    fn connecting(to: SocketAddr, next: Option<SocketAddr>) -> Result<Self> {
-        let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        Ok(Self::Connecting(net::socket_with(family, SocketType::STREAM, FLAGS, None)?, to, next))
+    fn connecting(address: SocketAddr, fallback: Option<SocketAddr>) -> Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None)?;
+        Ok(Self::Connecting { socket, address, fallback })
     }
 
-    fn connected(socket: OwnedFd, address: SocketAddrV4, port: &Port, out: &mut Outbox) -> Self {
+    fn connected(
+        socket: OwnedFd,
+        address: SocketAddrV4,
+        stream: &Stream,
+        outbox: &mut Outbox,
+    ) -> Self {
         let _ = net::sockopt::set_tcp_nodelay(&socket, true);
-        out.send(port.stream, &ToHost::Connected(address));
+        outbox.send(stream.id, &ToHost::Connected(address));
         Self::Connected { socket, is_reading: true, is_writing: true }
     }
 
-    /// What would let the call go on. One that is accepting waits on the listeners.
-    pub(super) fn interest(&self, port: &Port) -> Option<(&OwnedFd, PollFlags)> {
-        let (socket, wants_in, wants_out) = match self {
+    /// Returns the socket to poll, and the events that would let the call make progress. For an
+    /// accepting call, the event loop polls the listeners instead.
+    pub(super) fn interest(&self, stream: &Stream) -> Option<(&OwnedFd, PollFlags)> {
+        let mut flags = PollFlags::empty();
+        let socket = match self {
             Self::Accepting => return None,
-            Self::Connecting(socket, ..) => (socket, false, true),
-            Self::Connected { socket, is_reading, is_writing } => (
-                socket,
-                *is_reading && port.credit(Lane::Output) > 0,
-                *is_writing && port.has_input(),
-            ),
+            Self::Connecting { socket, .. } => {
+                flags.insert(PollFlags::OUT);
+                socket
+            }
+            Self::Connected { socket, is_reading, is_writing } => {
+                flags.set(PollFlags::IN, *is_reading && stream.credit(Lane::Output) > 0);
+                flags.set(PollFlags::OUT, *is_writing && stream.has_input());
+                socket
+            }
             Self::Datagrams(socket) => {
-                (socket, port.credit(Lane::Output) >= DATAGRAM_HEADER + LONGEST_DATAGRAM, false)
+                flags.set(PollFlags::IN, has_credit_for_datagram(stream));
+                socket
             }
         };
-        let mut flags = PollFlags::empty();
-        flags.set(PollFlags::IN, wants_in);
-        flags.set(PollFlags::OUT, wants_out);
-        (!flags.is_empty()).then_some((socket, flags))
+        if flags.is_empty() { None } else { Some((socket, flags)) }
     }
 
-    /// Takes a connection that waits at a listener.
+    /// Accepts a connection from the listener at `address`, if one is still waiting.
     pub(super) fn accept(
         &mut self,
-        at: (&SocketAddrV4, &OwnedFd),
-        port: &Port,
-        out: &mut Outbox,
+        listener: &OwnedFd,
+        address: SocketAddrV4,
+        stream: &Stream,
+        outbox: &mut Outbox,
     ) -> Result<()> {
-        match net::accept_with(at.1, FLAGS) {
-            Ok(socket) => *self = Self::connected(socket, *at.0, port, out),
+        match net::accept_with(listener, SOCKET_FLAGS) {
+            Ok(socket) => *self = Self::connected(socket, address, stream, outbox),
             Err(Errno::AGAIN | Errno::CONNABORTED) => {}
             Err(errno) => return Err(errno),
         }
         Ok(())
     }
 
-    /// Where its input goes as it is.
+    /// Returns the socket to which the host's input can be written directly, without buffering.
     pub(super) fn sink(&self) -> Option<&OwnedFd> {
         match self {
             Self::Connected { socket, is_writing: true, .. } => Some(socket),
@@ -140,80 +159,98 @@ impl SocketCall {
 
     pub(super) fn take_turn(
         &mut self,
-        port: &mut Port,
-        out: &mut Outbox,
-        leftovers: &mut Leftovers,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+        drains: &mut Drains,
     ) -> Turn {
-        let outcome = match self.advance(port, out) {
+        let outcome = match self.advance(stream, outbox) {
             Ok(Turn::Finished) => Ok(Outcome::Done),
             Ok(unfinished) => return unfinished,
             Err(errno) => Err(errno.into()),
         };
         if let Self::Connected { socket, .. } = std::mem::replace(self, Self::Accepting) {
-            leftovers.keep_socket(socket);
+            drains.add_socket(socket);
         }
-        finish(out, port.stream, outcome);
+        finish_call(outbox, stream.id, outcome);
         Turn::Finished
     }
 
-    fn advance(&mut self, port: &mut Port, out: &mut Outbox) -> Result<Turn> {
+    fn advance(&mut self, stream: &mut Stream, outbox: &mut Outbox) -> Result<Turn> {
         match self {
             Self::Accepting => {}
-            Self::Connecting(socket, to, next) => {
-                *self = match net::connect(&*socket, to) {
+            Self::Connecting { socket, address, fallback } => {
+                // Calling `connect` again on a non-blocking socket reports how the first call went.
+                *self = match net::connect(&*socket, address) {
                     Err(Errno::INPROGRESS | Errno::ALREADY) => return Ok(Turn::Wait),
                     Ok(()) | Err(Errno::ISCONN) => {
-                        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, to.port());
-                        Self::connected(
-                            rustix::io::fcntl_dupfd_cloexec(socket, 3)?,
-                            address,
-                            port,
-                            out,
-                        )
+                        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, address.port());
+                        let socket = rustix::io::fcntl_dupfd_cloexec(socket, 3)?;
+                        Self::connected(socket, address, stream, outbox)
                     }
-                    Err(_) => Self::connecting(next.ok_or(Errno::CONNREFUSED)?, None)?,
+                    Err(_) => Self::connecting(fallback.ok_or(Errno::CONNREFUSED)?, None)?,
                 };
                 return Ok(Turn::Again);
             }
             Self::Connected { socket, is_reading, is_writing } => {
-                if *is_writing && port.write_input(out, &*socket) != Ok(false) {
+                // Stop writing once all the input has been written, or a write has failed.
+                if *is_writing && stream.write_input(outbox, &*socket) != Ok(false) {
                     *is_writing = false;
                     let _ = net::shutdown(&*socket, Shutdown::Write);
-                    out.send(port.stream, &ToHost::InputClosed);
+                    outbox.send(stream.id, &ToHost::InputClosed);
                 }
-                let mut read = || port.send_from(out, Lane::Output, &*socket, usize::MAX);
-                if *is_reading && !matches!(read(), Ok(1..) | Err(Errno::AGAIN)) {
-                    *is_reading = false;
-                    out.send(port.stream, &ToHost::LaneEnd(Lane::Output));
+                if *is_reading {
+                    match stream.send_from(outbox, Lane::Output, &*socket, usize::MAX) {
+                        Ok(1..) | Err(Errno::AGAIN) => {}
+                        Ok(0) | Err(_) => {
+                            *is_reading = false;
+                            outbox.send(stream.id, &ToHost::LaneEnd(Lane::Output));
+                        }
+                    }
                 }
                 if !*is_reading && !*is_writing {
                     return Ok(Turn::Finished);
                 }
             }
-            Self::Datagrams(socket) => exchange_datagrams(socket, port, out),
+            Self::Datagrams(socket) => {
+                send_datagrams(socket, stream, outbox);
+                receive_datagram(socket, stream, outbox);
+            }
         }
         Ok(Turn::Wait)
     }
 }
 
-/// As with any datagram, one that cannot be delivered is lost.
-fn exchange_datagrams(socket: &OwnedFd, port: &mut Port, out: &mut Outbox) {
-    while let Some((&[a, b, c, d, p0, p1, l0, l1], rest)) = port.input().split_first_chunk()
-        && let Some(datagram) = rest.get(..u16::from_be_bytes([l0, l1]).into())
+fn has_credit_for_datagram(stream: &Stream) -> bool {
+    stream.credit(Lane::Output) >= DATAGRAM_HEADER_BYTES + MAX_DATAGRAM_BYTES
+}
+
+/// Sends every complete datagram on the input lane to its peer. As usual with UDP, one that cannot
+/// be delivered is dropped.
+fn send_datagrams(socket: &OwnedFd, stream: &mut Stream, outbox: &mut Outbox) {
+    while let Some((&[a, b, c, d, port0, port1, length0, length1], rest)) =
+        stream.input().split_first_chunk()
+        && let Some(payload) = rest.get(..u16::from_be_bytes([length0, length1]).into())
     {
-        let peer = SocketAddrV4::new([a, b, c, d].into(), u16::from_be_bytes([p0, p1]));
-        let _ = net::sendto(socket, datagram, SendFlags::empty(), &peer);
-        let length = DATAGRAM_HEADER + datagram.len();
-        port.consume_input(out, length);
+        let peer = SocketAddrV4::new([a, b, c, d].into(), u16::from_be_bytes([port0, port1]));
+        let _ = net::sendto(socket, payload, SendFlags::empty(), &peer);
+        let consumed = DATAGRAM_HEADER_BYTES + payload.len();
+        stream.consume_input(outbox, consumed);
     }
-    let mut datagram = [0; LONGEST_DATAGRAM];
-    if port.credit(Lane::Output) >= DATAGRAM_HEADER + LONGEST_DATAGRAM
-        && let Ok((length, _, Some(peer))) =
-            net::recvfrom(socket, &mut datagram, RecvFlags::empty())
+}
+
+/// Relays one datagram from the socket to the host, if one is waiting and the host has room.
+fn receive_datagram(socket: &OwnedFd, stream: &mut Stream, outbox: &mut Outbox) {
+    let mut payload = [0; MAX_DATAGRAM_BYTES];
+    if has_credit_for_datagram(stream)
+        && let Ok((length, _, Some(peer))) = net::recvfrom(socket, &mut payload, RecvFlags::empty())
         && let Ok(peer) = SocketAddrV4::try_from(peer)
     {
-        let (number, size) = (peer.port().to_be_bytes(), (length as u16).to_be_bytes());
-        let record = [&peer.ip().octets()[..], &number, &size, &datagram[..length]].concat();
-        port.send(out, Lane::Output, &record);
+        let record = [
+            &peer.ip().octets()[..],
+            &peer.port().to_be_bytes(),
+            &(length as u16).to_be_bytes(),
+            &payload[..length],
+        ];
+        stream.send(outbox, Lane::Output, &record.concat());
     }
 }

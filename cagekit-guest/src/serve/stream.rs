@@ -1,4 +1,5 @@
-//! A call's end of its stream: the flow control, and the bytes on their way out.
+//! The guest's end of a call's stream: flow control, buffered input, and the queue of outgoing
+//! frames.
 
 use std::collections::VecDeque;
 use std::io;
@@ -8,26 +9,33 @@ use rustix::io::Errno;
 
 use crate::wire::{self, CREDIT_STEP, GREETING, Lane, MAX_CHUNK, ToHost, WINDOW};
 
-/// Frames that the host has yet to take. The lanes' windows bound its size.
+/// The capacity that the outbox shrinks to when the guest is idle.
+const IDLE_CAPACITY: usize = 4096;
+
+/// The frames of all streams that have not been written to the host yet. The lanes' windows bound
+/// its size.
 pub(super) struct Outbox {
     to_host: OwnedFd,
     bytes: Vec<u8>,
+    /// How much of `bytes` has already been written.
     sent: usize,
-    scratch: Vec<u8>,
+    /// The buffer for reads from pipes, files and sockets, which all calls share.
+    read_buffer: Vec<u8>,
 }
 
 impl Outbox {
+    /// Creates an outbox with the greeting already queued.
     pub(super) fn new(to_host: OwnedFd) -> Self {
-        Self { to_host, bytes: GREETING.to_vec(), sent: 0, scratch: vec![0; MAX_CHUNK] }
+        Self { to_host, bytes: GREETING.to_vec(), sent: 0, read_buffer: vec![0; MAX_CHUNK] }
     }
 
-    pub(super) fn send(&mut self, stream: u32, message: &ToHost) {
-        wire::put_message(&mut self.bytes, stream, message);
+    pub(super) fn send(&mut self, stream_id: u32, message: &ToHost) {
+        wire::put_message(&mut self.bytes, stream_id, message);
     }
 
-    /// The descriptor to wait on, if frames are left over.
+    /// Returns the descriptor to poll for writing, if any frames are still queued.
     pub(super) fn blocked_on(&self) -> Option<&OwnedFd> {
-        (!self.bytes.is_empty()).then_some(&self.to_host)
+        if self.bytes.is_empty() { None } else { Some(&self.to_host) }
     }
 
     /// Writes as much as the host will take now.
@@ -39,6 +47,9 @@ impl Outbox {
                 Err(errno) => return Err(errno.into()),
             }
         }
+
+        // Shift the unsent bytes to the front only once half has been sent, to keep the copying
+        // linear.
         if self.sent * 2 >= self.bytes.len() {
             self.bytes.drain(..self.sent);
             self.sent = 0;
@@ -46,41 +57,46 @@ impl Outbox {
         Ok(())
     }
 
-    /// Gives back the memory that a burst took.
+    /// Frees the memory that a burst of output took.
     pub(super) fn shrink(&mut self) {
-        self.bytes.shrink_to(4096);
+        self.bytes.shrink_to(IDLE_CAPACITY);
     }
 
-    /// The `count` bytes that [`Port::send_from`] has just sent.
+    /// Returns the `count` bytes that [`Stream::send_from`] has just sent.
     pub(super) fn last_sent(&self, count: usize) -> &[u8] {
-        self.scratch.get(..count).unwrap_or_default()
+        self.read_buffer.get(..count).unwrap_or_default()
     }
 
     /// Reads from `source` and drops the bytes. Returns how many there were.
     pub(super) fn discard_from(&mut self, source: &OwnedFd) -> Result<usize, Errno> {
-        rustix::io::read(source, &mut self.scratch[..])
+        rustix::io::read(source, &mut self.read_buffer[..])
     }
 }
 
-/// If the write fails, so will the next flush.
-fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, to: (u32, Lane), bytes: &[u8]) {
-    wire::offer_data(unsent, to, bytes, |parts| rustix::io::writev(to_host, parts).unwrap_or(0));
+/// Writes data straight to the host where possible, and queues the rest in `unsent`. A failed write
+/// is ignored here, because the next flush fails in the same way.
+fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, stream_and_lane: (u32, Lane), bytes: &[u8]) {
+    wire::offer_data(unsent, stream_and_lane, bytes, |parts| {
+        rustix::io::writev(to_host, parts).unwrap_or(0)
+    });
 }
 
-/// The flow control of one stream.
-pub(super) struct Port {
-    pub(super) stream: u32,
+/// The flow control and the buffered input of one call.
+pub(super) struct Stream {
+    pub(super) id: u32,
+    /// How many more bytes the host will accept on the output lane, and on the error lane.
     output_credit: usize,
     errors_credit: usize,
     input: VecDeque<u8>,
     input_ended: bool,
+    /// The bytes of input that have been consumed, but not yet credited back to the host.
     unacknowledged: usize,
 }
 
-impl Port {
-    pub(super) fn new(stream: u32) -> Self {
+impl Stream {
+    pub(super) fn new(id: u32) -> Self {
         Self {
-            stream,
+            id,
             output_credit: WINDOW,
             errors_credit: WINDOW,
             input: VecDeque::new(),
@@ -89,7 +105,7 @@ impl Port {
         }
     }
 
-    /// How many bytes may be sent on a lane now.
+    /// Returns how many bytes may be sent on a lane now.
     pub(super) fn credit(&self, lane: Lane) -> usize {
         if lane == Lane::Errors { self.errors_credit } else { self.output_credit }
     }
@@ -98,40 +114,46 @@ impl Port {
         if lane == Lane::Errors { &mut self.errors_credit } else { &mut self.output_credit }
     }
 
-    pub(super) fn grant(&mut self, lane: Lane, bytes: u32) {
+    pub(super) fn add_credit(&mut self, lane: Lane, bytes: u32) {
         *self.credit_mut(lane) = self.credit(lane).saturating_add(bytes as usize);
     }
 
     /// Sends bytes that the caller has checked against [`credit`](Self::credit).
-    pub(super) fn send(&mut self, out: &mut Outbox, lane: Lane, bytes: &[u8]) {
+    pub(super) fn send(&mut self, outbox: &mut Outbox, lane: Lane, bytes: &[u8]) {
         *self.credit_mut(lane) = self.credit(lane).saturating_sub(bytes.len());
-        offer(&out.to_host, &mut out.bytes, (self.stream, lane), bytes);
+        offer(&outbox.to_host, &mut outbox.bytes, (self.id, lane), bytes);
     }
 
-    /// Sends up to `most` bytes from `source`. Returns 0 at its end, and `AGAIN` without credit.
+    /// Reads up to `max_bytes` from `source` and sends them. Returns 0 at the end of `source`, and
+    /// `EAGAIN` if `source` has nothing to read or the lane has no credit.
     pub(super) fn send_from(
         &mut self,
-        out: &mut Outbox,
+        outbox: &mut Outbox,
         lane: Lane,
         source: impl AsFd,
-        most: usize,
+        max_bytes: usize,
     ) -> Result<usize, Errno> {
-        let room = self.credit(lane).min(most).min(MAX_CHUNK);
-        if room == 0 {
+        let capacity = self.credit(lane).min(max_bytes).min(MAX_CHUNK);
+        if capacity == 0 {
             return Err(Errno::AGAIN);
         }
-        let count = rustix::io::read(source, &mut out.scratch[..room])?;
+
+        let count = rustix::io::read(source, &mut outbox.read_buffer[..capacity])?;
         *self.credit_mut(lane) -= count;
-        offer(&out.to_host, &mut out.bytes, (self.stream, lane), &out.scratch[..count]);
+        offer(&outbox.to_host, &mut outbox.bytes, (self.id, lane), &outbox.read_buffer[..count]);
         Ok(count)
     }
 
-    /// Keeps what `sink` does not take at once. If a write to it fails, so will the next.
-    pub(super) fn push_input(&mut self, out: &mut Outbox, bytes: &[u8], sink: Option<&OwnedFd>) {
-        let sink = sink.filter(|_| self.input.is_empty());
-        let taken = sink.and_then(|sink| rustix::io::write(sink, bytes).ok()).unwrap_or(0);
-        self.acknowledge(out, taken);
-        self.input.extend(&bytes[taken..]);
+    /// Accepts input from the host. If there is a `sink` and no earlier input is waiting, writes to
+    /// the sink directly and buffers only the rest.
+    pub(super) fn push_input(&mut self, outbox: &mut Outbox, bytes: &[u8], sink: Option<&OwnedFd>) {
+        let written = match sink {
+            // A failed write is ignored here, because the call's next write fails in the same way.
+            Some(sink) if self.input.is_empty() => rustix::io::write(sink, bytes).unwrap_or(0),
+            _ => 0,
+        };
+        self.acknowledge(outbox, written);
+        self.input.extend(&bytes[written..]);
     }
 
     pub(super) fn end_input(&mut self) {
@@ -142,46 +164,52 @@ impl Port {
         !self.input.is_empty()
     }
 
-    /// All of the input that is waiting.
+    /// Returns all the buffered input.
     pub(super) fn input(&mut self) -> &[u8] {
         self.input.make_contiguous()
     }
 
-    /// As much of it as lies in one piece.
-    pub(super) fn some_input(&self) -> &[u8] {
+    /// Returns the start of the buffered input: as much as is contiguous in the ring buffer.
+    pub(super) fn contiguous_input(&self) -> &[u8] {
         self.input.as_slices().0
     }
 
-    /// Exactly this much of it, if that has come.
-    pub(super) fn first_input(&mut self, count: usize) -> Option<&[u8]> {
-        if self.some_input().len() < count {
+    /// Returns the first `count` bytes of the buffered input, if that many have arrived.
+    pub(super) fn peek_input(&mut self, count: usize) -> Option<&[u8]> {
+        if self.contiguous_input().len() < count {
             self.input.make_contiguous();
         }
-        self.some_input().get(..count)
+        self.contiguous_input().get(..count)
     }
 
     pub(super) fn has_input_ended(&self) -> bool {
         self.input_ended
     }
 
-    pub(super) fn consume_input(&mut self, out: &mut Outbox, count: usize) {
+    pub(super) fn consume_input(&mut self, outbox: &mut Outbox, count: usize) {
         self.input.drain(..count);
-        self.acknowledge(out, count);
+        self.acknowledge(outbox, count);
     }
 
-    fn acknowledge(&mut self, out: &mut Outbox, count: usize) {
+    fn acknowledge(&mut self, outbox: &mut Outbox, count: usize) {
         self.unacknowledged += count;
         if self.unacknowledged >= CREDIT_STEP {
-            out.send(self.stream, &ToHost::Credit(std::mem::take(&mut self.unacknowledged) as u32));
+            outbox.send(self.id, &ToHost::Credit(self.unacknowledged as u32));
+            self.unacknowledged = 0;
         }
     }
 
-    /// Writes waiting input to `sink`. Returns whether all of the input has now been written.
-    pub(super) fn write_input(&mut self, out: &mut Outbox, sink: impl AsFd) -> Result<bool, Errno> {
+    /// Writes buffered input to `sink`. Returns whether the input has ended and all of it has been
+    /// written.
+    pub(super) fn write_input(
+        &mut self,
+        outbox: &mut Outbox,
+        sink: impl AsFd,
+    ) -> Result<bool, Errno> {
         while self.has_input() {
             match rustix::io::write(&sink, self.input.as_slices().0) {
                 Err(Errno::AGAIN) => break,
-                written => self.consume_input(out, written?),
+                written => self.consume_input(outbox, written?),
             }
         }
         Ok(self.input_ended && !self.has_input())

@@ -1,7 +1,9 @@
-//! The stage where there are no namespaces: it forks the guest, and stays behind as the broker.
+//! The set-up for bare mode, where there are no namespaces. The stage forks the guest, and stays
+//! behind as the [`broker`].
 //!
-//! Three Landlock domains nest, since a process can trace only those in its own domain or below:
-//! the broker's, the guest's, and one for each command.
+//! Landlock lets a process trace only processes in its own domain or in one nested inside it. So
+//! three domains are nested: the broker's, then the guest's, then one for each command. No process
+//! can trace the one above it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -11,102 +13,138 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
-use rustix::process::{DumpableBehavior, PidfdFlags, Resource, Rlimit, getpid, pidfd_open};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, getpid};
 
-use super::restrict::{self, Ruleset};
-use super::{During, Result, grants, identity, receive_controls};
-use crate::broker::{self, Loopback, Post, Writable};
+use super::ruleset::{self, Ruleset};
+use super::{
+    Result, StepContext, capabilities, grants, identity, raise_open_file_limit, receive_controls,
+};
+use crate::broker::{self, BrokerConfig, Loopback, WritablePaths};
 use crate::marks::Marks;
-use crate::serve::{Bare, Inherited};
+use crate::serve::{BareMode, Inherited};
 use crate::sys::boundary;
 use crate::wire::packet;
 use crate::wire::plan::{Access, BarePlan, Report, Step};
 
-/// Returns in the guest.
+/// Builds the boundary, and returns in the guest. The original process becomes the broker, and
+/// returns only on failure.
 pub(super) fn build(
     plan: &BarePlan,
     host: BorrowedFd<'_>,
-    host_process: OwnedFd,
+    host_pidfd: OwnedFd,
 ) -> Result<Inherited> {
     check_host().during(Step::Bare, "checking the host")?;
-    shed_privileges(plan).during(Step::Bare, "becoming the sandbox's user")?;
-    let open = |(path, access): &(Vec<u8>, Access)| {
-        let opened = grants::open_without_links(CWD, path);
-        Ok((opened.during(Step::Path, &String::from_utf8_lossy(path))?, *access))
-    };
-    let paths = plan.paths.iter().map(open).collect::<Result<Vec<_>>>()?;
+    drop_privileges(plan).during(Step::Bare, "becoming the sandbox's user")?;
+    let paths = open_paths(plan)?;
     let private_folder = Path::new(OsStr::from_bytes(&plan.private_folder));
     Ruleset::for_broker(plan.newest_abi, &paths, private_folder)?.enforce()?;
 
     let (from_guest, to_broker) = packet::pair().during(Step::Exchange, "making a socket")?;
-    // The guest ends when the broker closes its end, or dies.
-    let (lifeline, guests_lifeline) = packet::pair().during(Step::Exchange, "making a socket")?;
-    let broker_process =
-        pidfd_open(getpid(), PidfdFlags::empty()).during(Step::Exchange, "a pidfd")?;
+    // Nothing is sent on this pair. The guest exits when the broker closes its end, or dies.
+    let (broker_lifeline, guest_lifeline) =
+        packet::pair().during(Step::Exchange, "making a socket")?;
+    let broker_pidfd = open_pidfd(getpid())?;
     let marks = Marks::new(std::process::id(), plan.salt);
     let loopback = Loopback::claim().during(Step::Exchange, "claiming a loopback address")?;
-    adopt_orphans().during(Step::Exchange, "becoming a subreaper")?;
-    if let Some(guest) = boundary::fork_into(0).during(Step::Exchange, "forking the guest")? {
-        let forked = Report::Forked(guest.as_raw_pid());
-        let guest = pidfd_open(guest, PidfdFlags::empty()).during(Step::Exchange, "a pidfd")?;
-        packet::send(host, &forked, &[broker_process.as_fd(), guest.as_fd()])
-            .and_then(|()| become_broker())
-            .during(Step::Exchange, "handing over the guest")?;
-        drop((to_broker, guests_lifeline, broker_process));
-        let writable = paths.into_iter().filter(|(_, access)| *access == Access::Write);
-        let writable = Writable(writable.map(|(file, _)| file).collect());
-        let post =
-            Post { from_guest, guest, host: host_process, lifeline, marks, writable, loopback };
-        broker::run(post, private_folder);
-    }
-    drop((from_guest, lifeline, host_process, broker_process, loopback));
+    become_subreaper().during(Step::Exchange, "becoming a subreaper")?;
 
-    // The host sends these once it has heard from the broker.
+    if let Some(guest) = boundary::fork_with_flags(0).during(Step::Exchange, "forking the guest")? {
+        // This is the parent, which becomes the broker.
+        let forked = Report::Forked(guest.as_raw_pid());
+        let guest_pidfd = open_pidfd(guest)?;
+        packet::send(host, &forked, &[broker_pidfd.as_fd(), guest_pidfd.as_fd()])
+            .and_then(|()| prepare_broker_process())
+            .during(Step::Exchange, "handing over the guest")?;
+        drop((to_broker, guest_lifeline, broker_pidfd));
+
+        let config = BrokerConfig {
+            from_guest,
+            guest_pidfd,
+            host_pidfd,
+            lifeline: broker_lifeline,
+            marks,
+            writable: keep_writable(paths),
+            loopback,
+        };
+        broker::run(config, private_folder);
+    }
+
+    // This is the child, which becomes the guest.
+    drop((from_guest, broker_lifeline, host_pidfd, broker_pidfd, loopback));
+    // The host sends the controls once it has received the broker's `Forked`.
     let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
-    rustix::process::setsid().and_then(|_| adopt_orphans()).during(Step::Exchange, "a session")?;
-    let fence = restrict::fence()?;
+    rustix::process::setsid()
+        .and_then(|_| become_subreaper())
+        .during(Step::Exchange, "starting a session")?;
+    let command_ruleset = ruleset::command_ruleset()?;
     let landlock_abi = Ruleset::for_bare_guest(plan.newest_abi, &paths)?.enforce()?;
+
     let built = Report::Built { landlock_abi, guest: std::process::id() };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-    let mut inherited = Inherited::from_socket(cgroup, guests_lifeline)
+    let mut inherited = Inherited::from_socket(cgroup, guest_lifeline)
         .during(Step::Exchange, "taking the stream")?;
-    inherited.bare = Some(Bare { marks, to_broker, fence });
+    inherited.bare = Some(BareMode { marks, to_broker, command_ruleset });
     Ok(inherited)
 }
 
+/// Checks what [marks](crate::marks) depend on: that `/proc` lists this PID namespace's ids, and
+/// that a mark does not exceed the hard `RLIMIT_RSS`.
 fn check_host() -> io::Result<()> {
     if std::fs::read_link("/proc/self")? != *std::process::id().to_string() {
         return Err(io::Error::other("/proc belongs to another PID namespace"));
     }
-    match rustix::process::getrlimit(Resource::Rss).maximum {
-        Some(_) => Err(io::Error::other("bare mode needs a hard RLIMIT_RSS of `unlimited`")),
-        None => Ok(()),
+    if rustix::process::getrlimit(Resource::Rss).maximum.is_some() {
+        return Err(io::Error::other("bare mode needs a hard RLIMIT_RSS of `unlimited`"));
     }
+    Ok(())
 }
 
-fn shed_privileges(plan: &BarePlan) -> io::Result<()> {
-    // An ordinary user may do neither. With no new privileges, the bounding set gives it nothing.
-    let _ = restrict::empty_bounding_set();
-    let dropped = rustix::thread::set_thread_groups(&[]);
+fn drop_privileges(plan: &BarePlan) -> io::Result<()> {
+    // An ordinary user may change neither the bounding set nor the groups. The bounding set is
+    // harmless under `no_new_privs`, and the groups must go only if the user changes.
+    let _ = capabilities::clear_bounding_set();
+    let groups_cleared = rustix::thread::set_thread_groups(&[]);
     if let Some(user) = plan.user {
-        dropped?;
-        identity::assume(user)?;
+        groups_cleared?;
+        identity::switch_to(user)?;
     }
-    restrict::empty_other_sets()
+    capabilities::clear_other_sets()
 }
 
-fn adopt_orphans() -> rustix::io::Result<()> {
+fn open_paths(plan: &BarePlan) -> Result<Vec<(OwnedFd, Access)>> {
+    let mut paths = Vec::new();
+    for (path, access) in &plan.paths {
+        let handle = grants::open_without_links(CWD, path)
+            .during(Step::Path, &String::from_utf8_lossy(path))?;
+        paths.push((handle, *access));
+    }
+    Ok(paths)
+}
+
+/// Keeps the handles of the writable paths, and closes the others.
+fn keep_writable(paths: Vec<(OwnedFd, Access)>) -> WritablePaths {
+    let writable = paths.into_iter().filter(|(_, access)| *access == Access::Write);
+    WritablePaths(writable.map(|(handle, _)| handle).collect())
+}
+
+fn open_pidfd(pid: Pid) -> Result<OwnedFd> {
+    rustix::process::pidfd_open(pid, PidfdFlags::empty()).during(Step::Exchange, "opening a pidfd")
+}
+
+/// Makes the kernel give this process its orphaned descendants as children, as it does for PID 1.
+fn become_subreaper() -> rustix::io::Result<()> {
     rustix::process::set_child_subreaper(Some(getpid()))
 }
 
-fn become_broker() -> io::Result<()> {
-    // The stream must end when the guest does.
+fn prepare_broker_process() -> io::Result<()> {
+    // Close the broker's copies of the host's sockets, so that the stream ends when the guest does.
     let null = File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    // The only files that it makes are the sandbox's sockets.
+
+    raise_open_file_limit()?;
+    // The only files that the broker creates are the sandbox's Unix sockets, which other users must
+    // not reach.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }

@@ -1,4 +1,4 @@
-//! Lets the workspace and the mounts in.
+//! Opens the grants (the workspace and the policy's mounts), and mounts them in the sandbox's root.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -7,122 +7,153 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttrib
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
-use super::{During, Result, identity};
+use super::{Result, StepContext, identity};
 use crate::sys::boundary::MountChange;
 use crate::wire::plan::{Grant, Ids, Plan, Step};
 
-/// A detached copy of each grant's mounts, in the plan's order.
+/// Returns a detached clone of each grant's mount tree, in the plan's order.
 pub(super) fn open_all(plan: &Plan) -> Result<Vec<OwnedFd>> {
-    let mut translations = Translations { sandbox: plan.outside, made: Vec::new() };
-    let open_one = |grant: &Grant| {
+    let mut id_mapper = IdMapper { sandbox: plan.outside, namespaces: Vec::new() };
+    let mut trees = Vec::new();
+    for grant in &plan.grants {
         let source = String::from_utf8_lossy(&grant.source);
         let tree = open(grant).during(Step::Grant, &source)?;
         if plan.privileged {
-            let mapped = translations.apply(tree.as_fd());
-            // Unmapped, the sandbox is a stranger to the files. For reading that is only less.
+            let mapped = id_mapper.apply(tree.as_fd());
+            // Without the mapping, the sandbox's user does not own the files. For a read-only grant
+            // that only means that it can read less, so the failure is ignored.
             if grant.writable {
                 mapped.during(Step::IdMap, &source)?;
             }
         }
-        Ok(tree)
-    };
-    plan.grants.iter().map(open_one).collect()
+        trees.push(tree);
+    }
+    Ok(trees)
 }
 
 fn open(grant: &Grant) -> io::Result<OwnedFd> {
-    // The host resolved the path. A link in it now was put there since, perhaps by a sandbox.
+    // The host has already resolved the path. Any symlink in it now was put there since, perhaps by
+    // a sandbox, and must not be followed.
     let source = if grant.is_link {
         open_link(CWD, grant.source.as_slice())?
     } else {
         open_without_links(CWD, grant.source.as_slice())?
     };
     let tree = clone_tree(source.as_fd())?;
-    let mut set = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    set.set(MountAttrFlags::MOUNT_ATTR_RDONLY, !grant.writable);
-    // A copy of a shared mount would otherwise pass later mounts to and from the host.
-    MountChange { set: set.bits().into(), propagation: libc::MS_PRIVATE, ..Default::default() }
-        .apply_to_tree(tree.as_fd())?;
+
+    let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    attributes.set(MountAttrFlags::MOUNT_ATTR_RDONLY, !grant.writable);
+    // Without `MS_PRIVATE`, a clone of a shared mount would propagate later mounts to and from the
+    // host.
+    let change = MountChange {
+        set: attributes.bits().into(),
+        propagation: libc::MS_PRIVATE,
+        ..Default::default()
+    };
+    change.apply_to_tree(tree.as_fd())?;
     Ok(tree)
 }
 
-/// One user namespace for each owner among the grants.
-struct Translations {
+/// Id-maps the grants, so that the sandbox's user appears to own their files.
+struct IdMapper {
     sandbox: Ids,
-    made: Vec<(Ids, OwnedFd)>,
+    /// One user namespace for each owner seen so far.
+    namespaces: Vec<(Ids, OwnedFd)>,
 }
 
-impl Translations {
-    /// Makes the files of the tree's owner the sandbox's, and the sandbox's new files the owner's.
+impl IdMapper {
+    /// Maps the owner of the tree's root to the sandbox's user. The owner's files then appear as
+    /// the sandbox's, and files that the sandbox creates belong to the owner on the host.
     fn apply(&mut self, tree: BorrowedFd<'_>) -> io::Result<()> {
         let stat = rustix::fs::fstat(tree)?;
         let owner = Ids { uid: stat.st_uid, gid: stat.st_gid };
-        let user_namespace = match self.made.iter().find(|(known, _)| *known == owner) {
-            Some((_, namespace)) => namespace.as_raw_fd(),
-            None => {
-                let namespace = identity::translation(owner, self.sandbox)?;
-                self.made.push_mut((owner, namespace)).1.as_raw_fd()
-            }
-        };
+        let user_namespace =
+            match self.namespaces.iter().find(|(known_owner, _)| *known_owner == owner) {
+                Some((_, namespace)) => namespace.as_raw_fd(),
+                None => {
+                    let namespace = identity::id_map_namespace(owner, self.sandbox)?;
+                    let raw_fd = namespace.as_raw_fd();
+                    self.namespaces.push((owner, namespace));
+                    raw_fd
+                }
+            };
+
         let set = MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into();
         let change =
             MountChange { set, user_namespace: user_namespace as u64, ..Default::default() };
-        // A mount below the top that cannot be mapped should not cost the whole grant.
+        // If a nested mount cannot be id-mapped, map only the top one instead of failing the whole
+        // grant.
         change.apply_to_tree(tree).or_else(|_| change.apply(tree))
     }
 }
 
-/// Mounts `tree` at its target below `root`, making the mount point if need be.
+/// Mounts `tree` at the grant's target below `root`, and creates the mount point if it is missing.
 ///
-/// No link is followed on the way: in a host workspace, an earlier sandbox may have planted one.
+/// No symlink is followed on the way, because an earlier sandbox may have planted one in a host
+/// workspace.
 pub(super) fn attach(root: BorrowedFd<'_>, tree: BorrowedFd<'_>, grant: &Grant) -> io::Result<()> {
     let is_file = !FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir();
-    let mut place = root.try_clone_to_owned()?;
+    let mut current = root.try_clone_to_owned()?;
     let mut names = grant.target.split('/').filter(|name| !name.is_empty()).peekable();
     while let Some(name) = names.next() {
-        if grant.is_link && names.peek().is_none() {
-            return mount_on(tree, open_link(place.as_fd(), name.as_bytes())?);
+        let is_last = names.peek().is_none();
+        if grant.is_link && is_last {
+            return mount_on(tree, open_link(current.as_fd(), name.as_bytes())?);
         }
-        let made = if is_file && names.peek().is_none() {
-            rustix::fs::mknodat(&place, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)
+
+        let created = if is_file && is_last {
+            rustix::fs::mknodat(
+                &current,
+                name,
+                FileType::RegularFile,
+                Mode::from_raw_mode(0o644),
+                0,
+            )
         } else {
-            rustix::fs::mkdirat(&place, name, Mode::from_raw_mode(0o755))
+            rustix::fs::mkdirat(&current, name, Mode::from_raw_mode(0o755))
         };
-        if made != Err(Errno::EXIST) {
-            made?;
+        match created {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(errno) => return Err(errno.into()),
         }
-        let mut next = open_without_links(place.as_fd(), name.as_bytes())?;
-        // Renaming a folder on the way would let the sandbox put files of its own at the target.
-        // A mount point cannot be renamed.
-        if names.peek().is_some() && can_be_renamed(root, next.as_fd())? {
+
+        let mut next = open_without_links(current.as_fd(), name.as_bytes())?;
+        // By renaming a folder on the way, the sandbox could put its own files at the target's
+        // path. The kernel refuses to rename a mount point, so mount each such folder on itself.
+        if !is_last && can_be_renamed(root, next.as_fd())? {
             mount_on(clone_tree(next.as_fd())?.as_fd(), next)?;
-            next = open_without_links(place.as_fd(), name.as_bytes())?;
+            next = open_without_links(current.as_fd(), name.as_bytes())?;
         }
-        place = next;
+        current = next;
     }
-    mount_on(tree, place)
+    mount_on(tree, current)
 }
 
+/// Whether the sandbox might be able to rename `folder`. It cannot rename a mount point, or
+/// anything on the root mount, which becomes read-only.
 fn can_be_renamed(root: BorrowedFd<'_>, folder: BorrowedFd<'_>) -> io::Result<bool> {
     let stat = |fd| rustix::fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID);
-    let (root, folder) = (stat(root)?, stat(folder)?);
+    let root = stat(root)?;
+    let folder = stat(folder)?;
     Ok(folder.stx_mnt_id != root.stx_mnt_id
         && !folder.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
-fn clone_tree(top: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+/// Makes a detached bind mount of `source` and of every mount below it.
+fn clone_tree(source: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_EMPTY_PATH;
-    Ok(rustix::mount::open_tree(top, "", flags)?)
+    Ok(rustix::mount::open_tree(source, "", flags)?)
 }
 
-fn mount_on(tree: BorrowedFd<'_>, place: OwnedFd) -> io::Result<()> {
+fn mount_on(tree: BorrowedFd<'_>, mount_point: OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(rustix::mount::move_mount(tree, "", place, "", flags)?)
+    Ok(rustix::mount::move_mount(tree, "", mount_point, "", flags)?)
 }
 
-/// Opens the link at the end of a path that has no other.
+/// Opens the symlink at the end of `path` itself. Fails if any earlier component is a symlink.
 fn open_link(folder: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
     let link = open_path(folder, path, OFlags::NOFOLLOW)?;
     if !FileType::from_raw_mode(rustix::fs::fstat(&link)?.st_mode).is_symlink() {
@@ -131,12 +162,13 @@ fn open_link(folder: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
     Ok(link)
 }
 
+/// Opens an `O_PATH` handle. Fails if any component of `path` is a symlink.
 pub(super) fn open_without_links(folder: BorrowedFd<'_>, path: &[u8]) -> io::Result<OwnedFd> {
     open_path(folder, path, OFlags::empty())
 }
 
-fn open_path(folder: BorrowedFd<'_>, path: &[u8], more: OFlags) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC | more;
+fn open_path(folder: BorrowedFd<'_>, path: &[u8], extra_flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | extra_flags;
     match rustix::fs::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Err(Errno::LOOP) => Err(io::Error::other("the path passes through a symbolic link")),
         opened => Ok(opened?),

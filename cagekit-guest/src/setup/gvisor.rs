@@ -1,4 +1,5 @@
-//! For gVisor: runs `runsc` inside the boundary, and prepares the guest that `runsc` starts.
+//! The gVisor backend's two parts of the set-up: running `runsc` inside the boundary, and preparing
+//! the guest that `runsc` starts.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -10,46 +11,69 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::Shutdown;
 use rustix::process::{Pid, PidfdFlags};
 
-use super::{identity, network, restrict};
+use super::{capabilities, identity, network};
 use crate::sys;
 use crate::wire::plan::{CRASH_LOG, Ids, SANDBOX_USER};
 
 const NOBODY: u32 = 65_534;
 
-/// Starts the runtime on the stream, and exits when it or the host does. This is the first process
-/// of the PID namespace, so that ends all of the runtime's processes.
+/// How much of the runtime's crash log is forwarded to the host.
+const MAX_CRASH_LOG_BYTES: u64 = 2000;
+
+/// Starts the runtime with the host's stream as its standard input and output, and exits when the
+/// runtime or the host does.
+///
+/// This process is PID 1 of its namespace, so its exit makes the kernel kill all of the runtime's
+/// processes.
 pub(super) fn supervise(
     argv: &[String],
-    host_process: &OwnedFd,
-    oom_score: File,
+    host_pidfd: &OwnedFd,
+    oom_score_adj: File,
 ) -> io::Result<Infallible> {
     let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
     sys::set_blocked_signals(0)?;
     let stream = Stdio::from(rustix::stdio::stdin().try_clone_to_owned()?);
     let runtime = Command::new(program).args(arguments).stdout(stream).spawn()?;
-    let runtime = rustix::process::pidfd_open(Pid::from_child(&runtime), PidfdFlags::empty())?;
-    // The memory cap should end everything, not one of the runtime's processes without a word.
-    rustix::io::write(oom_score, b"1000")?;
-    let mut either = [&runtime, host_process].map(|process| PollFd::new(process, PollFlags::IN));
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut either, None))?;
-    if either[0].revents().is_empty() {
-        // The host has died. At the stream's end the guest takes back unfinished file calls, and exits.
+    let runtime_pidfd =
+        rustix::process::pidfd_open(Pid::from_child(&runtime), PidfdFlags::empty())?;
+
+    // Make this process the OOM killer's first choice. Reaching the memory limit then ends the
+    // whole sandbox, instead of silently killing one of the runtime's processes.
+    rustix::io::write(oom_score_adj, b"1000")?;
+
+    // A pidfd becomes readable when its process exits.
+    let mut exits =
+        [PollFd::new(&runtime_pidfd, PollFlags::IN), PollFd::new(host_pidfd, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut exits, None))?;
+    let runtime_has_exited = !exits[0].revents().is_empty();
+    if !runtime_has_exited {
+        // The host has died. End the stream, which makes the guest roll back its unfinished file
+        // calls and exit.
         rustix::net::shutdown(rustix::stdio::stdin(), Shutdown::Both)?;
-        let time = Timespec::try_from(crate::UNDO_TIME).unwrap_or_default();
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut either[..1], Some(&time)))?;
+        let timeout = Timespec::try_from(crate::ROLLBACK_TIMEOUT).unwrap_or_default();
+        let runtime_exit = &mut exits[..1];
+        rustix::io::retry_on_intr(|| rustix::event::poll(runtime_exit, Some(&timeout)))?;
     }
-    let _ = File::open(CRASH_LOG).and_then(|log| io::copy(&mut log.take(2000), &mut io::stderr()));
+
+    if let Ok(log) = File::open(CRASH_LOG) {
+        let _ = io::copy(&mut log.take(MAX_CRASH_LOG_BYTES), &mut io::stderr());
+    }
     std::process::exit(0)
 }
 
-/// A rootless `runsc` has one user, root, who owns the sandbox's files. This takes that user's
-/// place under the sandbox's own id, and gives up its powers.
+/// Turns a guest that runs as gVisor's root into the sandbox's unprivileged user.
+///
+/// A rootless `runsc` has only one user, root, who owns the sandbox's files. The guest enters a
+/// user namespace in which that user appears as [`SANDBOX_USER`], and then drops all capabilities.
 pub(crate) fn leave_root() -> io::Result<()> {
     let failed = |step: &'static str| move |error| io::Error::other(format!("{step}: {error}"));
-    // It is a tmpfs with no cap, and would be the sandbox's too.
+
+    // `/dev` is a tmpfs with no size limit. Give it to another user, or the sandbox could fill it.
     std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY)).map_err(failed("closing /dev"))?;
     network::add_second_address().map_err(failed("setting up loopback"))?;
+
     sys::boundary::enter_user_namespace().map_err(failed("making a user namespace"))?;
-    identity::map("self", SANDBOX_USER, Ids::ROOT).map_err(failed("mapping the sandbox's user"))?;
-    restrict::drop_capabilities().map_err(failed("dropping capabilities"))
+    identity::write_id_maps("self", SANDBOX_USER, Ids::ROOT)
+        .map_err(failed("mapping the sandbox's user"))?;
+    capabilities::drop_all().map_err(failed("dropping capabilities"))
 }

@@ -1,47 +1,67 @@
-//! The set-up stage: carries out a backend's [`Order`], then becomes the guest or runs `runsc`.
+//! The set-up stage: builds the boundary that a backend's [`Order`] describes, and then becomes the
+//! guest or runs gVisor's `runsc`.
 //!
-//! The host may be large and have many threads, so it only spawns this small program. The stage
-//! forks into new namespaces and exits. Its child builds the boundary around itself. See `bare` for
-//! hosts that have none to give.
+//! The host may be large and have many threads, which makes forking it slow and unsafe. So the host
+//! only spawns this small program, and the program builds the boundary around itself. The messages
+//! between the two are described in [`crate::wire::plan`].
+//!
+//! # With namespaces
+//!
+//! [`namespaced`] takes these steps, in order:
+//!
+//! 1. If the stage runs as root, open the grants and id-map them ([`grants`]).
+//! 2. Fork a child into new user, mount, PID, IPC, UTS and cgroup namespaces. The child is PID 1
+//!    there, and takes all the later steps. The parent maps the child's ids ([`identity`]), creates
+//!    the network namespace ([`network`]), and exits.
+//! 3. Open the grants, unless step 1 did, and switch to the sandbox's user.
+//! 4. Build the root file system, mount the grants in it, and pivot into it ([`rootfs`]).
+//! 5. Join the network namespace.
+//! 6. Receive the cgroup's files from the host.
+//! 7. For the Landlock backend, enforce the Landlock rules ([`ruleset`]), drop all
+//!    [`capabilities`], and return to become the guest. For gVisor, join the cgroup and run `runsc`
+//!    instead ([`gvisor`]).
+//!
+//! # Without namespaces
+//!
+//! Where the host allows no namespaces, [`bare`] drops privileges, forks the guest, and stays
+//! behind as the [broker](crate::broker).
+//!
+//! The stage never installs the seccomp filter. The guest does that itself, in the same way for
+//! every backend.
 
 mod bare;
+mod capabilities;
 mod grants;
 mod gvisor;
 mod identity;
+mod namespaced;
 mod network;
-mod restrict;
 mod rootfs;
+mod ruleset;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::CWD;
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
-use rustix::thread::{CpuSet, ThreadNameSpaceType};
+use rustix::io::Errno;
+use rustix::process::{PidfdFlags, Resource, Rlimit};
+use rustix::thread::CpuSet;
 
 pub(crate) use gvisor::leave_root;
 
-use crate::serve::{Cgroup, Inherited};
-use crate::sys::boundary;
-use crate::wire::plan::{Controls, MAX_PACKET, Order, Plan, Report, StageError, Step};
+use crate::serve::{CgroupFiles, Inherited};
+use crate::wire::plan::{Controls, MAX_PACKET, Order, Report, StageError, Step};
 use crate::wire::{GREETING, packet};
 
-const NAMESPACES_BUT_NETWORK: i32 = libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS
-    | libc::CLONE_NEWCGROUP;
+const MAX_CONTROLS_BYTES: usize = 8192;
 
 type Result<T> = std::result::Result<T, StageError>;
 
-/// Names the step that an error belongs to.
-trait During<T> {
+/// Adds the failed step to an error, so that the host can tell the user what to fix.
+trait StepContext<T> {
     fn during(self, step: Step, subject: &str) -> Result<T>;
 }
 
-impl<T, E: std::fmt::Display> During<T> for std::result::Result<T, E> {
+impl<T, E: std::fmt::Display> StepContext<T> for std::result::Result<T, E> {
     fn during(self, step: Step, subject: &str) -> Result<T> {
         self.map_err(|error| StageError {
             step,
@@ -51,78 +71,33 @@ impl<T, E: std::fmt::Display> During<T> for std::result::Result<T, E> {
     }
 }
 
-/// Returns in the sandbox's first process, inside the finished boundary.
+/// Builds the boundary, and reports any failure to the host.
+///
+/// The stage forks on the way. This function succeeds only in the process that is to become the
+/// guest, inside the finished boundary.
 pub(crate) fn enter() -> io::Result<Inherited> {
     let host = rustix::stdio::stdout();
-    build(host).or_else(|error| {
-        packet::send(host, &Report::Failed(error), &[])?;
-        Err(io::Error::other("the boundary could not be built"))
-    })
+    match build(host) {
+        Ok(inherited) => Ok(inherited),
+        Err(error) => {
+            packet::send(host, &Report::Failed(error), &[])?;
+            Err(io::Error::other("the boundary could not be built"))
+        }
+    }
 }
 
 fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
     let order = receive_order(host).during(Step::Exchange, "reading the plan")?;
-    let host_process = rustix::process::getppid()
-        .ok_or(rustix::io::Errno::SRCH)
-        .and_then(|parent| rustix::process::pidfd_open(parent, PidfdFlags::empty()))
-        .during(Step::Exchange, "watching the host process")?;
+    let host_pidfd = open_parent_pidfd().during(Step::Exchange, "watching the host process")?;
     match order {
-        Order::Namespaced(plan) => build_in_namespaces(plan, host, host_process),
-        Order::Bare(plan) => bare::build(&plan, host, host_process),
+        Order::Namespaced(plan) => namespaced::build(plan, host, host_pidfd),
+        Order::Bare(plan) => bare::build(&plan, host, host_pidfd),
     }
 }
 
-fn build_in_namespaces(
-    plan: Plan,
-    host: BorrowedFd<'_>,
-    host_process: OwnedFd,
-) -> Result<Inherited> {
-    // Each grant is an open file until it is mounted. The guest sets the commands' own limit later.
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
-        .during(Step::Exchange, "raising the limit on open files")?;
-    // Only real root can id-map a mount. An ordinary user can copy one only from inside.
-    let mut trees = None;
-    if plan.privileged {
-        rustix::thread::set_thread_groups(&[]).during(Step::Identity, "dropping root's groups")?;
-        trees = Some(grants::open_all(&plan)?);
-    }
-    let from_parent = fork_first_process(&plan, host)?;
-
-    rustix::process::setsid().during(Step::Identity, "leaving the caller's terminal")?;
-    rootfs::detach_from_host()?;
-    let trees = trees.map_or_else(|| grants::open_all(&plan), Ok)?;
-    // The sandbox's user may be unable to open these.
-    let image = plan.image.as_deref().map(|path| grants::open_without_links(CWD, path));
-    let image = image.transpose().during(Step::Grant, "the root file system")?;
-    let open_score = |_| File::options().write(true).open("/proc/self/oom_score_adj");
-    let oom_score =
-        plan.runtime.as_ref().map(open_score).transpose().during(Step::Proc, "/proc")?;
-    identity::assume(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
-    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
-    let root = rootfs::build(&plan, &trees, image.as_ref())?;
-    let network = hear_from_parent(&from_parent).ok_or(rustix::io::Errno::MFILE.into());
-    network.and_then(network::join).during(Step::Network, "the network")?;
-    if let Some((argv, oom_score)) = plan.runtime.as_ref().zip(oom_score) {
-        // These lead out of the new root.
-        drop((image, trees, from_parent));
-        join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
-        let built = Report::Built { landlock_abi: 0, guest: 1 };
-        packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-        let Err(error) = gvisor::supervise(argv, &host_process, oom_score);
-        // The host now listens to standard error.
-        let _ = writeln!(io::stderr(), "cannot run it: {error}");
-        std::process::exit(1);
-    }
-    let ruleset = restrict::Ruleset::new(&plan, &trees, &root)?;
-    network::open_low_ports().during(Step::Network, "loopback")?;
-
-    let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
-    let landlock_abi = ruleset.enforce()?;
-    restrict::drop_capabilities().during(Step::Privileges, "dropping capabilities")?;
-    packet::send(host, &Report::Built { landlock_abi, guest: 1 }, &[])
-        .during(Step::Exchange, "reporting")?;
-    Inherited::from_socket(cgroup, host_process).during(Step::Exchange, "taking the stream")
+fn open_parent_pidfd() -> rustix::io::Result<OwnedFd> {
+    let parent = rustix::process::getppid().ok_or(Errno::SRCH)?;
+    rustix::process::pidfd_open(parent, PidfdFlags::empty())
 }
 
 fn receive_order(host: BorrowedFd<'_>) -> io::Result<Order> {
@@ -130,64 +105,45 @@ fn receive_order(host: BorrowedFd<'_>) -> io::Result<Order> {
     if greeting != GREETING {
         return Err(io::Error::other("the guest is from another version of cagekit"));
     }
-    Ok(packet::receive(host, MAX_PACKET)?.0)
+    let (order, _) = packet::receive(host, MAX_PACKET)?;
+    Ok(order)
 }
 
-/// Returns in the child once its ids are mapped, with the socket on which its network will come.
-///
-/// A network namespace takes about as long to make as the root, so the parent makes it meanwhile.
-/// The host waits for the parent's exit before any command runs.
-fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
-    let (from_parent, to_child) = packet::pair().during(Step::Exchange, "making a socket")?;
-    // CLONE_PARENT makes it the host's own child, so no process has to stay behind to reap it.
-    let forked = boundary::fork_into(NAMESPACES_BUT_NETWORK | libc::CLONE_PARENT);
-    let Some(child) = forked.during(Step::Namespaces, "creating namespaces")? else {
-        drop(to_child);
-        hear_from_parent(&from_parent);
-        return Ok(from_parent);
-    };
-    let pidfd = hand_over(child, host).during(Step::Exchange, "handing over the first process")?;
-    identity::map(child, plan.inside(), plan.outside).during(Step::Identity, "mapping ids")?;
-    rustix::thread::move_into_thread_name_spaces(pidfd.as_fd(), ThreadNameSpaceType::USER)
-        .during(Step::Namespaces, "joining the user namespace")?;
-    packet::send(&to_child, &true, &[]).during(Step::Exchange, "releasing the first process")?;
-    let network = network::make(plan.runtime.is_none()).during(Step::Network, "the network")?;
-    packet::send(&to_child, &true, &[network.as_fd()]).during(Step::Exchange, "passing it on")?;
-    std::process::exit(0)
-}
-
-fn hear_from_parent(from_parent: &OwnedFd) -> Option<OwnedFd> {
-    match packet::receive::<bool>(from_parent, 1) {
-        Ok((_, mut fds)) => fds.pop(),
-        // It has failed, and has said why.
-        Err(_) => std::process::exit(1),
-    }
-}
-
-fn hand_over(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
-    packet::send(host, &Report::Forked(child.as_raw_pid()), &[pidfd.as_fd()]).map(|()| pidfd)
-}
-
-fn join_cgroup(host: BorrowedFd<'_>) -> io::Result<()> {
-    for join in receive_controls(host)?.joins {
-        rustix::io::write(join, b"0")?;
-    }
-    Ok(())
-}
-
-fn receive_controls(host: BorrowedFd<'_>) -> io::Result<Cgroup> {
-    let (controls, fds) = packet::receive::<Controls>(host, 8192)?;
+/// Receives the [`Controls`], pins this process to their cores if they name any, and returns the
+/// cgroup's files.
+fn receive_controls(host: BorrowedFd<'_>) -> io::Result<CgroupFiles> {
+    let (controls, fds) = packet::receive::<Controls>(host, MAX_CONTROLS_BYTES)?;
     if let Some(cores) = &controls.cores {
-        let mut set = CpuSet::new();
-        cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
-        rustix::thread::sched_setaffinity(None, &set)?;
+        pin_to_cores(cores)?;
     }
+
     let mut fds = fds.into_iter();
-    let mut next = || fds.next().ok_or_else(|| io::Error::other("a cgroup file is missing"));
-    Ok(Cgroup {
-        joins: (0..controls.joins).map(|_| next()).collect::<io::Result<Vec<OwnedFd>>>()?,
-        oom_kills: controls.counts_oom_kills.then(&mut next).transpose()?,
-        refused_forks: controls.counts_refused_forks.then(&mut next).transpose()?,
-    })
+    let mut next_file = || fds.next().ok_or_else(|| io::Error::other("a cgroup file is missing"));
+    let mut files = CgroupFiles::default();
+    for _ in 0..controls.joins {
+        files.join_files.push(next_file()?);
+    }
+    if controls.counts_oom_kills {
+        files.oom_kills = Some(next_file()?);
+    }
+    if controls.counts_refused_forks {
+        files.refused_forks = Some(next_file()?);
+    }
+    Ok(files)
+}
+
+fn pin_to_cores(cores: &[usize]) -> rustix::io::Result<()> {
+    let mut cpu_set = CpuSet::new();
+    for &core in cores {
+        if core < CpuSet::MAX_CPU {
+            cpu_set.set(core);
+        }
+    }
+    rustix::thread::sched_setaffinity(None, &cpu_set)
+}
+
+/// Raises the soft limit on open files to the hard limit.
+fn raise_open_file_limit() -> rustix::io::Result<()> {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
 }

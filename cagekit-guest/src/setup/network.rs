@@ -1,4 +1,4 @@
-//! The sandbox's network namespace, which has only loopback.
+//! The sandbox's network namespace, whose only interface is loopback.
 
 use std::fs::File;
 use std::io;
@@ -9,16 +9,20 @@ use rustix::thread::LinkNameSpaceType;
 
 use crate::sys::boundary;
 
-const ADDRESS: [u8; 4] = [127, 0, 0, 2];
+const SECOND_ADDRESS: [u8; 4] = [127, 0, 0, 2];
 const LOOPBACK_INDEX: u32 = 1;
 
-/// Moves this process into a new one, and gives it. A runtime has a loopback of its own.
-pub(super) fn make(with_loopback: bool) -> io::Result<File> {
+/// Moves this process into a new network namespace, and returns a descriptor of that namespace.
+pub(super) fn create_namespace(with_loopback: bool) -> io::Result<File> {
     boundary::enter_network_namespace()?;
     if with_loopback {
-        let (family, kind) = (AddressFamily::INET, SocketType::DGRAM);
-        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-        boundary::raise_loopback(socket.as_fd())?;
+        let socket = rustix::net::socket_with(
+            AddressFamily::INET,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        boundary::bring_up_loopback(socket.as_fd())?;
         add_second_address()?;
     }
     File::open("/proc/self/ns/net")
@@ -29,13 +33,16 @@ pub(super) fn join(namespace: OwnedFd) -> io::Result<()> {
     Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), kind)?)
 }
 
-pub(super) fn open_low_ports() -> io::Result<()> {
+/// Lets unprivileged processes bind ports below 1024. The setting applies to this network namespace
+/// only.
+pub(super) fn allow_low_ports() -> io::Result<()> {
     std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
 }
 
-/// With 127.0.0.1 alone, glibc's `AI_ADDRCONFIG` concludes that there is no IPv4.
+/// Adds 127.0.0.2 to the loopback interface. If 127.0.0.1 is the only address, glibc's
+/// `AI_ADDRCONFIG` concludes that the machine has no IPv4.
 ///
-/// It goes through netlink, which both Linux and gVisor understand.
+/// The request uses netlink, which both Linux and gVisor support.
 pub(super) fn add_second_address() -> io::Result<()> {
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE) as u16;
     let request = [
@@ -50,15 +57,20 @@ pub(super) fn add_second_address() -> io::Result<()> {
         // rtattr: length, type and value
         &8_u16.to_ne_bytes(),
         &libc::IFA_LOCAL.to_ne_bytes(),
-        &ADDRESS,
+        &SECOND_ADDRESS,
     ];
-    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
-    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+    let socket = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
     rustix::net::send(&socket, &request.concat(), SendFlags::empty())?;
-    // A header, and then the negated error number.
-    let mut answer = [0; 20];
-    rustix::net::recv(&socket, &mut answer, RecvFlags::empty())?;
-    match answer {
+
+    // The reply is a 16-byte header, followed by the negated error number or by 0.
+    let mut reply = [0; 20];
+    rustix::net::recv(&socket, &mut reply, RecvFlags::empty())?;
+    match reply {
         [.., 0, 0, 0, 0] => Ok(()),
         [.., a, b, c, d] => Err(io::Error::from_raw_os_error(-i32::from_ne_bytes([a, b, c, d]))),
     }

@@ -1,4 +1,4 @@
-//! The raw calls that the set-up stage builds a boundary with.
+//! The raw system calls with which the set-up stage builds a boundary.
 
 use std::ffi::c_int;
 use std::io;
@@ -8,11 +8,13 @@ use rustix::process::Pid;
 
 use super::check;
 
-/// Like `fork`, with `CLONE_*` flags that make namespaces. The child gets `None`.
-pub(crate) fn fork_into(flags: c_int) -> io::Result<Option<Pid>> {
+/// Like `fork`, with extra `CLONE_*` flags such as those that create namespaces. Returns the
+/// child's id in the parent, and `None` in the child.
+pub(crate) fn fork_with_flags(flags: c_int) -> io::Result<Option<Pid>> {
     let flags = (flags & !(libc::CLONE_VM | libc::CLONE_FILES)) | libc::SIGCHLD;
-    // SAFETY: memory and descriptors are copied and not shared, and there is no other thread whose
-    // locks the copy could find held.
+    // SAFETY: `CLONE_VM` and `CLONE_FILES` are cleared above, so the child gets its own copy of the
+    // memory and the descriptors. The stage has only one thread, so the child cannot inherit a lock
+    // that another thread holds.
     let pid = check(unsafe {
         libc::syscall(libc::SYS_clone, flags, 0_usize, 0_usize, 0_usize, 0_usize)
     })?;
@@ -21,41 +23,45 @@ pub(crate) fn fork_into(flags: c_int) -> io::Result<Option<Pid>> {
 
 /// Moves this process into a new user namespace.
 pub(crate) fn enter_user_namespace() -> io::Result<()> {
-    // SAFETY: the call takes no pointers, and this flag unshares no memory and no descriptor.
+    // SAFETY: The call takes no pointers, and `CLONE_NEWUSER` leaves the memory and the descriptor
+    // table as they are.
     check(unsafe { libc::unshare(libc::CLONE_NEWUSER) }).map(drop)
 }
 
 /// Moves this process into a new network namespace.
 pub(crate) fn enter_network_namespace() -> io::Result<()> {
-    // SAFETY: the call takes no pointers, and this flag unshares no memory and no descriptor.
+    // SAFETY: The call takes no pointers, and `CLONE_NEWNET` leaves the memory and the descriptor
+    // table as they are.
     check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
 }
 
-/// A change to a mount: the kernel's `struct mount_attr`.
+/// A change to a mount's attributes, in the layout of the kernel's `struct mount_attr`.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct MountChange {
     pub(crate) set: u64,
     pub(crate) clear: u64,
     pub(crate) propagation: u64,
-    /// The user namespace to map ids through, if `set` has `MOUNT_ATTR_IDMAP`.
+    /// The descriptor of the user namespace to map ids through, if `set` has `MOUNT_ATTR_IDMAP`.
     pub(crate) user_namespace: u64,
 }
 
 impl MountChange {
-    /// Changes this one mount.
+    /// Changes `mount`, but not the mounts below it.
     pub(crate) fn apply(&self, mount: BorrowedFd<'_>) -> io::Result<()> {
         self.set_attributes(mount, 0)
     }
 
-    /// Changes this mount and all below it, which a remount would miss.
+    /// Changes `mount` and every mount below it. A plain remount would miss those.
     pub(crate) fn apply_to_tree(&self, mount: BorrowedFd<'_>) -> io::Result<()> {
         self.set_attributes(mount, libc::AT_RECURSIVE)
     }
 
     fn set_attributes(&self, mount: BorrowedFd<'_>, flags: c_int) -> io::Result<()> {
-        let (fd, flags) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
-        // SAFETY: the path is a C string, and `self` has the layout and the size given.
+        let fd = mount.as_raw_fd();
+        let flags = flags | libc::AT_EMPTY_PATH;
+        // SAFETY: The path is a valid C string. `self` has the layout of `struct mount_attr` and
+        // the size that is passed, and the kernel only reads it.
         check(unsafe {
             libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, self, size_of::<Self>())
         })
@@ -64,12 +70,14 @@ impl MountChange {
 }
 
 /// Brings the loopback interface up.
-pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+pub(crate) fn bring_up_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+    // Build a `struct ifreq`: the interface's name, then its flags, then padding.
     let mut request = b"lo".to_vec();
     request.resize(libc::IFNAMSIZ, 0);
     request.extend(((libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as i16).to_ne_bytes());
     request.resize(size_of::<libc::ifreq>(), 0);
-    // SAFETY: the kernel reads one `struct ifreq` with no pointers in it, and `request` is one.
+    // SAFETY: The kernel reads one `struct ifreq`, and `request` has that size. For `SIOCSIFFLAGS`
+    // the structure holds no pointers.
     check(unsafe {
         libc::syscall(libc::SYS_ioctl, socket.as_raw_fd(), libc::SIOCSIFFLAGS, request.as_ptr())
     })

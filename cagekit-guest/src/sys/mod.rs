@@ -1,7 +1,14 @@
-//! The system calls that have no safe wrapper. All of the guest's `unsafe` is below this module.
+//! Wrappers for the system calls that have no safe one. All of the crate's `unsafe` code is in this
+//! module and its children.
 //!
-//! The guest never starts a thread, and several of the arguments here depend on that. The broker
-//! does, and uses only what is in `broker`, and `hard_rss_limit`.
+//! - [`boundary`] has the calls with which the set-up stage makes namespaces and mounts.
+//! - [`spawn`] starts a command with `vfork`.
+//! - [`broker`] has seccomp's user notifications, and the calls that the broker makes for the
+//!   sandbox.
+//! - [`ipc`] measures and removes System V objects.
+//!
+//! Neither the stage nor the guest ever starts a thread, and several `SAFETY` comments rely on
+//! that. The broker does start threads, so it uses only [`broker`] and [`hard_rss_limit`].
 
 pub(crate) mod boundary;
 pub(crate) mod broker;
@@ -14,106 +21,130 @@ use std::{mem, ptr};
 
 use rustix::process::Pid;
 
+/// The size of the kernel's `sigset_t`, which has one bit for each of its 64 signals.
+const SIGSET_BYTES: libc::c_int = 8;
+const LAST_SIGNAL: libc::c_int = 64;
+
 /// Turns the `-1` of a failed C call into its `errno`.
 fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Sheds what the parent may have left behind: descriptors and signal settings. Call it first.
+/// Closes inherited file descriptors and resets every signal's action. Call this before anything
+/// opens a file.
 ///
-/// Every signal stays blocked. A broken pipe is then an error and not a death, and no handler can
-/// run in a child that shares this process's memory.
-pub(crate) fn start_clean() -> io::Result<()> {
-    // SAFETY: nothing in this process owns a descriptor above 2 yet.
+/// Every signal is left blocked. A write to a broken pipe then fails with `EPIPE` instead of
+/// killing the process, and no handler can run in a `vfork` child, which shares this process's
+/// memory.
+pub(crate) fn reset_inherited_state() -> io::Result<()> {
+    // SAFETY: This runs first, so no object in this process owns a descriptor above 2 that the call
+    // could close under it.
     let closed = check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) });
-    // Kernels with Landlock have the call. Other runtimes pass no extra descriptors.
+    // Every kernel with Landlock has `close_range`. It may be missing under another runtime, where
+    // the guest is PID 1, but those runtimes pass no extra descriptors.
     if let Err(error) = closed
         && rustix::process::getpid() != Pid::INIT
     {
         return Err(error);
     }
+
     set_blocked_signals(u64::MAX)?;
-    // The kernel's `struct sigaction`. All zeros is the default action on every architecture.
+    // This stands for the kernel's `struct sigaction`. All zeros means `SIG_DFL` on every
+    // architecture.
     let default_action = [0_usize; 4];
-    for signal in (1..=64).filter(|&signal| signal != libc::SIGKILL && signal != libc::SIGSTOP) {
-        // SAFETY: the pointer covers a whole `struct sigaction`, and installs no handler.
+    for signal in 1..=LAST_SIGNAL {
+        if signal == libc::SIGKILL || signal == libc::SIGSTOP {
+            continue;
+        }
+        // SAFETY: The kernel only reads `default_action`, which is as large as its
+        // `struct sigaction`. The action is the default one, so no handler is installed.
         check(unsafe {
-            libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0_usize, 8)
+            libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0_usize, SIGSET_BYTES)
         })?;
     }
     Ok(())
 }
 
+/// Replaces the signal mask. Bit `n - 1` of `mask` blocks signal `n`.
 pub(crate) fn set_blocked_signals(mask: u64) -> io::Result<()> {
-    // SAFETY: the kernel reads the 8 bytes of `mask` and writes nothing.
+    // SAFETY: The kernel reads the 8 bytes of `mask`. The pointer for the old mask is null, so it
+    // writes nothing.
     check(unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0_usize, 8)
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &mask, 0_usize, SIGSET_BYTES)
     })?;
     Ok(())
 }
 
-/// A descriptor that is readable when a child has changed state.
-pub(crate) fn child_signals() -> io::Result<OwnedFd> {
+/// Creates a `signalfd` for `SIGCHLD`, which becomes readable when a child changes state.
+pub(crate) fn sigchld_fd() -> io::Result<OwnedFd> {
     let mask: u64 = 1 << (libc::SIGCHLD - 1);
     let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
-    // SAFETY: the kernel reads the 8 bytes of `mask` and writes nothing.
-    let fd = check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &mask, 8, flags) })?;
-    // SAFETY: the call just made this descriptor, and nothing else owns it.
+    // SAFETY: The kernel reads the 8 bytes of `mask` and writes nothing.
+    let fd = check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &mask, SIGSET_BYTES, flags) })?;
+    // SAFETY: The call above has just created this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
-/// Another process's hard `RLIMIT_RSS`.
+/// Returns a process's hard `RLIMIT_RSS`, which is its [mark](crate::marks).
 pub(crate) fn hard_rss_limit(pid: Pid) -> io::Result<u64> {
     let mut soft_and_hard = [0_u64; 2];
-    let (pid, resource) = (pid.as_raw_pid(), libc::RLIMIT_RSS);
-    // SAFETY: the kernel writes two 64-bit numbers to the last pointer and reads nothing.
+    let pid = pid.as_raw_pid();
+    // SAFETY: The kernel writes two 64-bit numbers, which `soft_and_hard` has space for. The
+    // pointer for new limits is null, so it reads nothing.
     check(unsafe {
-        libc::syscall(libc::SYS_prlimit64, pid, resource, 0_usize, &mut soft_and_hard)
+        libc::syscall(libc::SYS_prlimit64, pid, libc::RLIMIT_RSS, 0_usize, &mut soft_and_hard)
     })?;
     Ok(soft_and_hard[1])
 }
 
 /// Sends a signal, given by its number, to a process group.
 pub(crate) fn signal_group(leader: Pid, signal: i32) -> io::Result<()> {
-    // Group 1 is spelled -1, which means every process.
+    // `kill` names a group by its negated id, but takes -1 to mean every process.
     if leader == Pid::INIT {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    // SAFETY: the call takes no pointers, and the group is never this process's own.
+    // SAFETY: The call takes no pointers. Callers pass only a command's group, so the signal never
+    // reaches this process.
     check(unsafe { libc::kill(-leader.as_raw_pid(), signal) }).map(drop)
 }
 
 /// A seccomp program in the kernel's layout.
-pub(crate) struct Seccomp(Vec<libc::sock_filter>);
+pub(crate) struct SeccompFilter(Vec<libc::sock_filter>);
 
-impl Seccomp {
+impl SeccompFilter {
     pub(crate) fn new(filter: &crate::wire::Filter) -> Self {
-        Self(
-            filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k }).collect(),
-        )
+        let instructions =
+            filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k });
+        Self(instructions.collect())
     }
 
-    /// Applies the program to this process and its future children. It does not allocate.
+    /// Applies the filter to this process and its future children. Does not allocate, so a `vfork`
+    /// child may call it.
     pub(crate) fn install(&self) -> io::Result<()> {
         self.install_with(0).map(drop)
     }
 
-    /// The same, for a program with calls that go to a broker. Gives the broker's listener.
+    /// Like [`install`](Self::install), for a filter that passes some calls to the broker. Returns
+    /// the listener on which the broker receives them.
     pub(crate) fn install_for_broker(&self) -> io::Result<OwnedFd> {
-        // Once the broker has begun on a call, a signal must not have it made a second time.
+        // With `WAIT_KILLABLE_RECV`, only a fatal signal interrupts a call that the broker has
+        // received. Otherwise the call could be restarted, and the broker would make it twice.
         let flags =
             libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         let fd = self.install_with(flags)?;
-        // SAFETY: the call just made this descriptor, and nothing else owns it.
+        // SAFETY: With `NEW_LISTENER` the call returns a new descriptor, which nothing else owns.
         Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
     }
 
     fn install_with(&self, flags: libc::c_ulong) -> io::Result<libc::c_long> {
         let len = u16::try_from(self.0.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
         let program = libc::sock_fprog { len, filter: self.0.as_ptr().cast_mut() };
-        let (mode, program) = (libc::SECCOMP_SET_MODE_FILTER, ptr::from_ref(&program));
-        // SAFETY: `program` points to `len` instructions, which the kernel only copies.
-        check(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, program) })
+        let program = ptr::from_ref(&program);
+        // SAFETY: `program` points to `len` instructions in `self`, which outlives the call. The
+        // kernel only copies them.
+        check(unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, program)
+        })
     }
 }
 

@@ -1,7 +1,9 @@
 //! Starts a command without copying the guest's memory.
 //!
 //! `std::process::Command` falls back to a full `fork` as soon as the child has work to do before
-//! `exec`, and that would be a large part of what a call costs.
+//! `exec`, and that would be a large part of a call's cost. This module uses `clone` with
+//! `CLONE_VM | CLONE_VFORK` instead. The child runs in the guest's memory until it calls `exec`, so
+//! nothing that runs in the child may allocate.
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -11,28 +13,33 @@ use std::{io, ptr};
 
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 
-use super::{Seccomp, check, set_blocked_signals};
+use super::{SeccompFilter, check, set_blocked_signals};
 
 const STACK_BYTES: usize = 64 * 1024;
 
-/// Everything that the child needs, made ahead because the child must not allocate.
-pub(crate) struct Launch<'a> {
+/// Everything that the child needs, prepared in advance because the child must not allocate.
+pub(crate) struct ChildConfig<'a> {
     pub(crate) path: &'a CStr,
     pub(crate) argv: &'a [CString],
     pub(crate) env: &'a [&'a CStr],
     pub(crate) cwd: Option<&'a CStr>,
     pub(crate) stdio: [BorrowedFd<'a>; 3],
-    pub(crate) on_a_terminal: bool,
-    pub(crate) cgroups: &'a [OwnedFd],
-    /// The command's `RLIMIT_RSS`, and the key with which the filter lets it be set.
-    pub(crate) mark: (u64, u64),
+    /// Whether standard input is a terminal, which becomes the child's controlling terminal.
+    pub(crate) has_terminal: bool,
+    /// The child joins a cgroup by writing `0` to each of these.
+    pub(crate) cgroup_join_files: &'a [OwnedFd],
+    /// The command's [mark](crate::marks), which becomes its `RLIMIT_RSS`.
+    pub(crate) mark: u64,
+    /// The key with which the seccomp filter lets the mark be set.
+    pub(crate) mark_key: u64,
+    /// The command's `RLIMIT_NPROC`.
     pub(crate) process_limit: Option<u64>,
-    /// A Landlock ruleset, for a domain of the command's own.
-    pub(crate) fence: Option<BorrowedFd<'a>>,
-    pub(crate) filter: Option<&'a Seccomp>,
+    /// A Landlock ruleset that puts the command in a domain of its own, in bare mode.
+    pub(crate) command_ruleset: Option<BorrowedFd<'a>>,
+    pub(crate) filter: Option<&'a SeccompFilter>,
 }
 
-/// The step at which the child gave up. The program did not run.
+/// The step at which the child failed. In each case the program did not run.
 #[derive(Debug)]
 pub(crate) enum SpawnError {
     Confine(io::Error),
@@ -40,29 +47,35 @@ pub(crate) enum SpawnError {
     Exec(io::Error),
 }
 
-struct Shared<'a> {
-    launch: &'a Launch<'a>,
+/// The memory through which the parent passes arguments to the child, and the child reports
+/// failure.
+struct SharedState<'a> {
+    config: &'a ChildConfig<'a>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     error: Option<SpawnError>,
 }
 
 /// Starts the command as the leader of a new session.
-pub(crate) fn spawn(launch: &Launch<'_>) -> Result<Pid, SpawnError> {
-    let mut shared = Shared {
-        launch,
-        argv: launch.argv.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect(),
-        env: launch.env.iter().map(|entry| entry.as_ptr()).chain([ptr::null()]).collect(),
+pub(crate) fn spawn(config: &ChildConfig<'_>) -> Result<Pid, SpawnError> {
+    let mut shared = SharedState {
+        config,
+        argv: config.argv.iter().map(|arg| arg.as_ptr()).chain([ptr::null()]).collect(),
+        env: config.env.iter().map(|entry| entry.as_ptr()).chain([ptr::null()]).collect(),
         error: None,
     };
+
     let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
-    let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
+    let stack_top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: CLONE_VFORK suspends this, the only thread, until the child execs or exits, so the
-    // child is the sole user of `shared` and both it and the aligned stack outlive that use. No
-    // signal handler is installed that could run in the child.
-    let pid = check(unsafe { libc::clone(child, top.cast(), flags, (&raw mut shared).cast()) })
-        .map_err(SpawnError::Confine)?;
+    // SAFETY: `CLONE_VFORK` suspends this thread, the only one in the process, until the child
+    // calls `exec` or exits. Until then the child is the only user of `shared`, and both `shared`
+    // and the stack stay alive. The stack is made of `u128`s, so it has the alignment that a call
+    // needs. No signal handler is installed that could run in the child.
+    let pid =
+        check(unsafe { libc::clone(run_child, stack_top.cast(), flags, (&raw mut shared).cast()) })
+            .map_err(SpawnError::Confine)?;
+
     match (Pid::from_raw(pid), shared.error) {
         (Some(pid), None) => Ok(pid),
         (Some(pid), Some(error)) => {
@@ -73,50 +86,72 @@ pub(crate) fn spawn(launch: &Launch<'_>) -> Result<Pid, SpawnError> {
     }
 }
 
-extern "C" fn child(shared: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passed a pointer to its `Shared`, and is suspended until this process ends.
-    let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
+/// The child's entry point. It returns only if the program could not be started.
+extern "C" fn run_child(shared: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passed a pointer to its `SharedState`, and stays suspended until this process
+    // calls `exec` or exits, so this is the only reference in use.
+    let shared = unsafe { &mut *shared.cast::<SharedState<'_>>() };
     let Err(error) = exec(shared);
     shared.error = Some(error);
     127
 }
 
-fn exec(shared: &Shared<'_>) -> Result<Infallible, SpawnError> {
-    let launch = shared.launch;
-    if let Some(cwd) = launch.cwd {
+fn exec(shared: &SharedState<'_>) -> Result<Infallible, SpawnError> {
+    let config = shared.config;
+    if let Some(cwd) = config.cwd {
         rustix::process::chdir(cwd).map_err(|errno| SpawnError::Cwd(errno.into()))?;
     }
-    confine(launch).map_err(SpawnError::Confine)?;
-    // SAFETY: both arrays end with a null pointer, and `launch` keeps their strings alive.
-    unsafe { libc::execve(launch.path.as_ptr(), shared.argv.as_ptr(), shared.env.as_ptr()) };
+    confine(config).map_err(SpawnError::Confine)?;
+    // SAFETY: Both arrays end with a null pointer, and `config` keeps the path and all their
+    // strings alive.
+    unsafe { libc::execve(config.path.as_ptr(), shared.argv.as_ptr(), shared.env.as_ptr()) };
     Err(SpawnError::Exec(io::Error::last_os_error()))
 }
 
-fn confine(launch: &Launch<'_>) -> io::Result<()> {
+/// Gives the child its session, its standard streams and its limits.
+fn confine(config: &ChildConfig<'_>) -> io::Result<()> {
     rustix::process::setsid()?;
-    let [stdin, stdout, stderr] = launch.stdio;
-    if launch.on_a_terminal {
+    let [stdin, stdout, stderr] = config.stdio;
+    if config.has_terminal {
         rustix::process::ioctl_tiocsctty(stdin)?;
     }
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    let (mark, key) = launch.mark;
-    // SAFETY: the kernel reads two 64-bit numbers and writes nothing. Only the filter sees `key`.
+
+    let soft_and_hard = [config.mark; 2];
+    // SAFETY: The kernel reads the two 64-bit numbers of `soft_and_hard`. The pointer for the old
+    // limits is null, so it writes nothing. `prlimit64` ignores a fifth argument, which only the
+    // seccomp filter looks at.
     check(unsafe {
-        libc::syscall(libc::SYS_prlimit64, 0, libc::RLIMIT_RSS, &[mark; 2], 0_usize, key)
+        libc::syscall(
+            libc::SYS_prlimit64,
+            0,
+            libc::RLIMIT_RSS,
+            &soft_and_hard,
+            0_usize,
+            config.mark_key,
+        )
     })?;
-    if let limit @ Some(_) = launch.process_limit {
-        rustix::process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?;
+    if let Some(limit) = config.process_limit {
+        rustix::process::setrlimit(
+            Resource::Nproc,
+            Rlimit { current: Some(limit), maximum: Some(limit) },
+        )?;
     }
-    for cgroup in launch.cgroups {
+
+    for cgroup in config.cgroup_join_files {
         rustix::io::write(cgroup, b"0")?;
     }
-    if let Some(fence) = launch.fence {
-        // SAFETY: the call takes no pointers.
-        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, fence.as_raw_fd(), 0) })?;
+    if let Some(ruleset) = config.command_ruleset {
+        // SAFETY: The call takes a descriptor and flags, and touches no memory.
+        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
     }
+
     set_blocked_signals(0)?;
-    // Last, because the policy may deny any of the calls above.
-    launch.filter.map_or(Ok(()), Seccomp::install)
+    // The filter comes last, because the policy may deny any of the calls above.
+    if let Some(filter) = config.filter {
+        filter.install()?;
+    }
+    Ok(())
 }

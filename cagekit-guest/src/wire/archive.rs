@@ -1,65 +1,89 @@
-//! A folder as a stream. Each record is its length, as a `u32` in little-endian, and its encoding. A
-//! file's content follows its record. A folder comes before what is in it.
+//! The format in which a folder travels over a lane.
+//!
+//! An archive is a sequence of [`Record`]s. Each record is written as its length (a little-endian
+//! `u32`) and then its encoding. A file's content follows its record directly. A folder's record
+//! comes before the records of its contents.
 
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
 
 use serde::{Deserialize, Serialize};
 
-/// Room for a path and a link's target.
+/// The largest encoded record, which is enough for a path and a symlink's target.
 pub const MAX_RECORD: usize = 16 * 1024;
 
 /// Seconds and nanoseconds since 1970.
 pub type Time = (i64, u32);
 
+/// One entry or instruction of an archive.
+///
+/// ```
+/// use cagekit_guest::wire::{self, archive::Record};
+///
+/// let record = Record::Remove(b"build".to_vec());
+/// let mut bytes = Vec::new();
+/// record.put(&mut bytes);
+///
+/// let (length, encoding) = bytes.split_at(4);
+/// assert_eq!(length, (encoding.len() as u32).to_le_bytes());
+/// assert_eq!(wire::decode(encoding), Ok(record));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     Item(Item),
     /// Removes a path and all below it. Only the host sends it.
     Remove(Vec<u8>),
-    /// Without this, an archive counts for nothing. The time is when its walk began.
+    /// The last record. An archive without it is incomplete, and has no effect. The time is when
+    /// the sender began to walk the folder.
     End(Time),
-    /// The guest has passed over this path, and all below it.
+    /// The guest has skipped this path and everything below it.
     LeftOut(Vec<u8>),
-    /// The first record of a restore. It opens a workspace that a command has closed.
+    /// The first record of a restore. If a command has taken away the owner's permissions on the
+    /// workspace, the guest gives them back.
     Reset,
-    /// A name that the next `Prune` spares.
+    /// A name that the next `Prune` keeps.
     Keep(Vec<u8>),
-    /// Removes every other name in this folder. An empty path is the top.
+    /// Removes every entry of this folder that no `Keep` has named since the last `Prune`. An empty
+    /// path means the archive's root.
     Prune(Vec<u8>),
 }
 
+/// A file, folder or link in an archive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
-    /// Relative to the folder, which has no item of its own.
+    /// The path relative to the archive's root. The root itself has no item.
     pub path: Vec<u8>,
     pub kind: Kind,
     pub mode: u32,
     pub modified: Time,
 }
 
+/// The type of an [`Item`], with the data that only that type has.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Folder,
     File {
         size: u64,
+        /// Whether `size` bytes of content follow the record.
         has_content: bool,
         version: Version,
     },
+    /// A symlink with this target.
     Link(Vec<u8>),
-    /// A further name for the earlier file at this path.
+    /// Another name for the file at this path, which came earlier in the archive.
     HardLink(Vec<u8>),
     Fifo,
 }
 
-/// A file whose version is the same has not been written to.
+/// Identifies one state of a file. A file whose version is unchanged has not been written to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub device: u64,
     pub inode: u64,
+    /// The file's `ctime`.
     pub changed: Time,
 }
 
-/// Which folder to send, and how much of it.
+/// A request for an archive: which folder to send, and how much of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pack {
     pub path: Vec<u8>,
@@ -69,15 +93,18 @@ pub struct Pack {
     pub skip_names: Vec<String>,
     /// Leaves out the content of files that last changed before this.
     pub contents_since: Option<Time>,
-    /// Leaves out the content of larger files.
+    /// Leaves out the content of files that are larger than this many bytes.
     pub contents_up_to: u64,
-    /// Leaves out what cannot be read, and treats each name of a file as a file.
+    /// Skips what cannot be read instead of failing, and sends each hard link as a separate file.
     pub lenient: bool,
-    /// Looks only at the items on the input lane, and leaves out each that cannot be the same.
+    /// Looks only at the items that the host sends on the input lane, instead of walking the
+    /// folder. The guest answers [`Record::LeftOut`] for an item that is missing or certainly
+    /// differs.
     pub only_asked: bool,
 }
 
 impl Record {
+    /// Appends the record's length and encoding to `out`.
     pub fn put(&self, out: &mut Vec<u8>) {
         let bytes = super::encode(self);
         out.extend((bytes.len() as u32).to_le_bytes());

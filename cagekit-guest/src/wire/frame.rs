@@ -1,4 +1,7 @@
-//! Framing: `length: u32 LE, stream: u32 LE, tag: u8`, then `length` bytes.
+//! Splits the byte stream into frames.
+//!
+//! A frame is `length: u32 LE, stream: u32 LE, tag: u8`, followed by `length` bytes. Tag 0 marks a
+//! message, and any other tag is the number of a [`Lane`].
 
 use std::fmt;
 use std::io::IoSlice;
@@ -8,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{GREETING, MAX_CHUNK, VERSION};
 
-const HEADER: usize = 9;
+const HEADER_BYTES: usize = 9;
 const MESSAGE_TAG: u8 = 0;
-const IDLE_BUFFER: usize = 4096;
+const IDLE_BUFFER_BYTES: usize = 4096;
 
-/// A smaller frame is cheaper to copy, and to write together with those that follow it.
-const BULK: usize = 16 * 1024;
+/// The smallest chunk that [`offer_data`] writes directly. A smaller one is cheaper to copy, and to
+/// write together with the frames that follow it.
+const MIN_DIRECT_WRITE_BYTES: usize = 16 * 1024;
 
 /// One of a stream's three byte channels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,13 +33,13 @@ pub enum Lane {
 /// One frame, borrowed from a [`Decoder`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Frame<'a> {
-    /// The stream that it belongs to.
+    /// The stream that the frame belongs to.
     pub stream: u32,
-    /// What it carries.
+    /// The frame's payload.
     pub body: Body<'a>,
 }
 
-/// What a frame carries.
+/// The payload of a frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Body<'a> {
     /// One message, for [`decode`].
@@ -82,7 +86,8 @@ impl std::error::Error for Malformed {}
 
 /// Serialises a message.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    // Writing these plain types to a vector cannot fail, and no message decodes from nothing.
+    // Serialising these plain types into a vector cannot fail. If it ever did, the peer would
+    // reject the empty message.
     postcard::to_allocvec(message).unwrap_or_default()
 }
 
@@ -96,16 +101,20 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
 
 /// Appends a message frame to `out`.
 pub fn put_message(out: &mut Vec<u8>, stream: u32, message: &impl Serialize) {
-    put(out, stream, MESSAGE_TAG, &encode(message));
+    put_frame(out, stream, MESSAGE_TAG, &encode(message));
 }
 
 /// Appends `bytes` to `out` as data frames.
 pub fn put_data(out: &mut Vec<u8>, stream: u32, lane: Lane, bytes: &[u8]) {
-    bytes.chunks(MAX_CHUNK).for_each(|chunk| put(out, stream, lane as u8, chunk));
+    for chunk in bytes.chunks(MAX_CHUNK) {
+        put_frame(out, stream, lane as u8, chunk);
+    }
 }
 
-/// Like [`put_data`], but spares bulk bytes a copy: while nothing waits in `out`, they are first
-/// offered to `write`, which says how many it took.
+/// Like [`put_data`], but avoids copying large chunks.
+///
+/// While `out` is empty, each large chunk is first passed to `write`, which returns how many bytes
+/// it wrote. Only the rest is appended to `out`.
 pub fn offer_data(
     out: &mut Vec<u8>,
     (stream, lane): (u32, Lane),
@@ -114,52 +123,78 @@ pub fn offer_data(
 ) {
     for chunk in bytes.chunks(MAX_CHUNK) {
         let header = header(stream, lane as u8, chunk);
-        let is_worth_it = out.is_empty() && chunk.len() >= BULK;
-        let taken = if is_worth_it { write(&[&header[..], chunk].map(IoSlice::new)) } else { 0 };
-        out.extend_from_slice(header.get(taken..).unwrap_or_default());
-        out.extend_from_slice(chunk.get(taken.saturating_sub(HEADER)..).unwrap_or_default());
+        let write_directly = out.is_empty() && chunk.len() >= MIN_DIRECT_WRITE_BYTES;
+        let written =
+            if write_directly { write(&[IoSlice::new(&header), IoSlice::new(chunk)]) } else { 0 };
+
+        let written_of_chunk = written.saturating_sub(HEADER_BYTES);
+        out.extend_from_slice(header.get(written..).unwrap_or_default());
+        out.extend_from_slice(chunk.get(written_of_chunk..).unwrap_or_default());
     }
 }
 
-fn header(stream: u32, tag: u8, body: &[u8]) -> [u8; HEADER] {
+fn header(stream: u32, tag: u8, body: &[u8]) -> [u8; HEADER_BYTES] {
     let [l0, l1, l2, l3] = u32::try_from(body.len()).unwrap_or(u32::MAX).to_le_bytes();
     let [s0, s1, s2, s3] = stream.to_le_bytes();
     [l0, l1, l2, l3, s0, s1, s2, s3, tag]
 }
 
-fn put(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
-    out.reserve(HEADER + body.len());
+fn put_frame(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
+    out.reserve(HEADER_BYTES + body.len());
     out.extend(header(stream, tag, body));
     out.extend_from_slice(body);
 }
 
-/// Checks the greeting and splits the bytes after it into frames.
+/// Checks the greeting, and splits the bytes after it into frames.
 ///
-/// Read into [`space`](Self::space), report the count to [`filled`](Self::filled), and take frames
-/// until there are none. The buffer never grows past twice the largest frame allowed.
+/// Read into [`space`](Self::space), pass the number of bytes to [`filled`](Self::filled), and call
+/// [`next_frame`](Self::next_frame) until it returns `None`. The buffer never grows past twice the
+/// largest frame allowed.
+///
+/// ```
+/// use std::io::Read;
+///
+/// use cagekit_guest::wire::{self, Body, Decoder, GREETING, Lane, MAX_CHUNK};
+///
+/// let mut sent = GREETING.to_vec();
+/// wire::put_data(&mut sent, 7, Lane::Output, b"hello");
+///
+/// let mut decoder = Decoder::new(MAX_CHUNK);
+/// let count = sent.as_slice().read(decoder.space())?;
+/// decoder.filled(count);
+///
+/// let body = decoder.next_frame()?.map(|frame| frame.body);
+/// assert_eq!(body, Some(Body::Data(Lane::Output, b"hello")));
+/// assert_eq!(decoder.next_frame()?, None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Decoder {
     buffer: Vec<u8>,
+    /// `buffer[start..end]` holds the bytes that have been read but not yet decoded.
     start: usize,
     end: usize,
     limit: usize,
-    greeted: bool,
+    has_greeting: bool,
 }
 
 impl Decoder {
-    /// A decoder that refuses frames longer than `limit`.
+    /// Creates a decoder that refuses frames longer than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { buffer: vec![0; IDLE_BUFFER], start: 0, end: 0, limit, greeted: false }
+        Self { buffer: vec![0; IDLE_BUFFER_BYTES], start: 0, end: 0, limit, has_greeting: false }
     }
 
-    /// Room for the next read.
+    /// Returns the free part of the buffer, for the next read.
     pub fn space(&mut self) -> &mut [u8] {
         let was_full = self.end == self.buffer.len();
         if self.start > 0 && (was_full || self.start == self.end) {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
-        // Grow for a frame that does not fit, and for a busy stream, to save system calls.
+
+        // Grow if a frame does not fit. Also grow if a read filled the buffer, so that a busy
+        // stream takes fewer system calls.
         let size = self.buffer.len();
         if self.end == size || (was_full && size < self.limit.min(2 * MAX_CHUNK)) {
             self.buffer.resize(size * 2, 0);
@@ -172,16 +207,17 @@ impl Decoder {
         self.end = self.end.saturating_add(count).min(self.buffer.len());
     }
 
-    /// Gives back the memory that a burst took, unless a frame is under way.
+    /// Frees the memory that a burst of traffic took, unless the buffer holds undecoded bytes.
     pub fn shrink(&mut self) {
-        if self.start == self.end && self.buffer.len() > IDLE_BUFFER {
-            *self = Self { greeted: self.greeted, ..Self::new(self.limit) };
+        if self.start == self.end && self.buffer.len() > IDLE_BUFFER_BYTES {
+            *self = Self { has_greeting: self.has_greeting, ..Self::new(self.limit) };
         }
     }
 
-    /// The next whole frame, if there is one. A bad header is refused before its body arrives.
+    /// Returns the next complete frame, if there is one. A bad header is refused before its body
+    /// arrives.
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Malformed> {
-        if !self.greeted && !self.take_greeting()? {
+        if !self.has_greeting && !self.take_greeting()? {
             return Ok(None);
         }
         let unread = &self.buffer[self.start..self.end];
@@ -189,6 +225,7 @@ impl Decoder {
         else {
             return Ok(None);
         };
+
         let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
         if length > self.limit {
             return Err(Malformed::Oversized { length, limit: self.limit });
@@ -197,12 +234,17 @@ impl Decoder {
         if lane.is_none() && tag != MESSAGE_TAG {
             return Err(Malformed::Tag(tag));
         }
+
         let Some(bytes) = rest.get(..length) else { return Ok(None) };
-        self.start += HEADER + length;
-        let body = lane.map_or(Body::Message(bytes), |lane| Body::Data(lane, bytes));
+        self.start += HEADER_BYTES + length;
+        let body = match lane {
+            Some(lane) => Body::Data(lane, bytes),
+            None => Body::Message(bytes),
+        };
         Ok(Some(Frame { stream: u32::from_le_bytes([s0, s1, s2, s3]), body }))
     }
 
+    /// Consumes the greeting. Returns `false` if it has not fully arrived yet.
     fn take_greeting(&mut self) -> Result<bool, Malformed> {
         let Some(&greeting) = self.buffer[self.start..self.end].first_chunk::<8>() else {
             return Ok(false);
@@ -210,7 +252,7 @@ impl Decoder {
         match greeting {
             GREETING => {
                 self.start += GREETING.len();
-                self.greeted = true;
+                self.has_greeting = true;
                 Ok(true)
             }
             [name @ .., version] if GREETING.starts_with(&name) => Err(Malformed::Version(version)),

@@ -1,25 +1,33 @@
-//! What must hold of the decoder for any input. `scripts/fuzz` looks for one where it does not.
+//! Properties that the decoder must have for any input. `scripts/fuzz` searches for an input that
+//! breaks them.
 
 use super::archive::Record;
 use super::{
     Body, Decoder, GREETING, MAX_CHUNK, Malformed, ToGuest, ToHost, decode, decode_entries, encode,
 };
 
-/// Reads what follows a greeting, and gives the number of frames. How it is split changes nothing.
+/// Decodes `bytes` as what follows a greeting, and returns the number of frames.
+///
+/// Panics if the result depends on how the bytes are split into reads.
 pub fn frames(bytes: &[u8]) -> usize {
     let stream = [&GREETING, bytes].concat();
-    let whole = read(&stream, usize::MAX);
-    assert_eq!(whole, read(&stream, 1 + bytes.len() % 13));
-    whole.0.len()
+    let in_large_reads = decode_stream(&stream, usize::MAX);
+    let in_small_reads = decode_stream(&stream, 1 + bytes.len() % 13);
+    assert_eq!(in_large_reads, in_small_reads);
+
+    let (frames, _) = in_large_reads;
+    frames.len()
 }
 
-fn read(mut stream: &[u8], step: usize) -> (Vec<String>, Option<Malformed>) {
-    let (mut decoder, mut frames) = (Decoder::new(MAX_CHUNK), Vec::new());
+/// Returns the debug text of each frame, and the error that ended the stream, if any.
+fn decode_stream(mut stream: &[u8], max_read_size: usize) -> (Vec<String>, Option<Malformed>) {
+    let mut decoder = Decoder::new(MAX_CHUNK);
+    let mut frames = Vec::new();
     loop {
         match decoder.next_frame() {
             Err(malformed) => return (frames, Some(malformed)),
             Ok(Some(frame)) => {
-                check(frame.body);
+                check_body(frame.body);
                 frames.push(format!("{frame:?}"));
             }
             Ok(None) if stream.is_empty() => return (frames, None),
@@ -27,7 +35,8 @@ fn read(mut stream: &[u8], step: usize) -> (Vec<String>, Option<Malformed>) {
                 decoder.shrink();
                 let space = decoder.space();
                 assert!((1..=2 * MAX_CHUNK).contains(&space.len()));
-                let (piece, rest) = stream.split_at(space.len().min(step).min(stream.len()));
+                let (piece, rest) =
+                    stream.split_at(space.len().min(max_read_size).min(stream.len()));
                 space[..piece.len()].copy_from_slice(piece);
                 decoder.filled(piece.len());
                 stream = rest;
@@ -36,7 +45,8 @@ fn read(mut stream: &[u8], step: usize) -> (Vec<String>, Option<Malformed>) {
     }
 }
 
-fn check(body: Body<'_>) {
+/// Checks that no body makes decoding panic, and that a message to the host survives a round trip.
+fn check_body(body: Body<'_>) {
     match body {
         Body::Message(bytes) => {
             let _ = decode::<ToGuest>(bytes);
@@ -44,11 +54,14 @@ fn check(body: Body<'_>) {
                 assert_eq!(decode(&encode(&message)), Ok(message));
             }
         }
-        Body::Data(_, bytes) => drop((decode::<Record>(bytes), decode_entries(bytes, 100))),
+        Body::Data(_, bytes) => {
+            let _ = decode::<Record>(bytes);
+            let _ = decode_entries(bytes, 100);
+        }
     }
 }
 
 #[test]
-fn it_holds_for_the_seed() {
+fn the_seed_decodes_to_three_frames() {
     assert_eq!(frames(&std::fs::read("../fuzz/seeds/frames/call").unwrap()), 3);
 }

@@ -1,4 +1,5 @@
-//! The messages. After set-up the guest sends no free text but file names.
+//! The messages of the protocol. After set-up, the only free text that the guest sends in them is
+//! file names.
 
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
 
@@ -20,16 +21,16 @@ pub enum ToGuest {
     InputEnd,
     /// The host has consumed this many bytes of a lane.
     Credit(Lane, u32),
-    /// Nobody reads this lane any more: drop what it would carry.
+    /// The host has stopped reading this lane, so the guest discards its data.
     Discard(Lane),
     /// Sends a signal to the command's process group.
     Signal(i32),
-    /// Gives the command's terminal these columns and rows.
+    /// Resizes the command's terminal to these columns and rows.
     Resize(u16, u16),
     /// Abandons a file or socket call, or kills a command and everything that it started.
     Cancel,
-    /// Sends SIGINT to the command's process group after this long, unless the command has printed
-    /// `unless_printed` on standard error by then. It replaces an earlier alarm.
+    /// Sends SIGINT to the command's process group once `after` has passed, unless the command has
+    /// printed `unless_printed` on standard error by then. Replaces any earlier alarm.
     Alarm { after: Duration, unless_printed: Vec<u8> },
 }
 
@@ -38,16 +39,16 @@ pub enum ToGuest {
 pub enum ToHost {
     /// The guest has confined itself and takes requests.
     Ready,
+    /// The guest could not confine itself, for this reason, and exits.
     SetupFailed(String),
     /// The command is running. Sent only if [`Spawn::announce`] is set.
-    Started {
-        pid: u32,
-    },
-    /// A socket call's lanes are open. The address is the one that the socket was reached at.
+    Started { pid: u32 },
+    /// A socket call's lanes are open. The address is the one inside the sandbox that was connected
+    /// to or bound.
     Connected(SocketAddrV4),
     /// The guest has consumed this many bytes of the input lane.
     Credit(u32),
-    /// Nobody reads the input lane any more.
+    /// The command or socket has stopped reading the input lane.
     InputClosed,
     /// No more bytes follow on this lane. A command sends it only if [`Spawn::announce`] is set.
     LaneEnd(Lane),
@@ -59,16 +60,17 @@ pub enum ToHost {
     AlarmRang,
 }
 
-/// What the guest applies to itself and to every command.
+/// The settings that the guest applies to itself and to every command.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
     pub workdir: String,
     pub env: Vec<(String, String)>,
-    /// Applies to the guest and to all that it starts.
+    /// The seccomp filter for the guest and for every process that it starts.
     pub filter: Filter,
-    /// Applies to commands alone, on top of `filter`.
+    /// A second seccomp filter, for commands only, on top of `filter`.
     pub command_filter: Option<Filter>,
-    /// The fifth argument with which `filter` lets `prlimit64` change `RLIMIT_RSS`.
+    /// The key that lets the guest set a command's mark. `filter` allows `prlimit64` to change
+    /// `RLIMIT_RSS` only if the call's otherwise unused fifth argument has this value.
     pub mark_key: u64,
     pub limits: Limits,
 }
@@ -81,26 +83,31 @@ pub type Filter = Vec<(u16, u8, u8, u32)>;
 pub struct Limits {
     /// The sandbox's limit on processes and threads.
     pub processes: u32,
-    /// Whether to apply `processes` with `RLIMIT_NPROC`, for want of a cgroup.
+    /// Whether to enforce `processes` with `RLIMIT_NPROC`, because no cgroup does.
     pub limit_processes: bool,
-    /// The memory in bytes past which to kill the largest process, for want of a cgroup.
+    /// The memory limit in bytes, if no cgroup enforces it. Above the limit, the guest kills the
+    /// largest process.
     pub watch_memory: Option<u64>,
-    /// Whether the kernel is the sandbox's own, so that `/proc/meminfo` counts nothing else.
+    /// Whether the sandbox has a kernel to itself (gVisor), so that `/proc/meminfo` counts nothing
+    /// else.
     pub own_kernel: bool,
-    /// Whether the IPC and network namespaces are the sandbox's own, so that all in them counts.
+    /// Whether the sandbox has its own IPC and network namespaces, so that every System V object
+    /// and socket in them counts towards its memory.
     pub own_namespaces: bool,
     /// One folder on each private file system.
     pub private_folders: Vec<String>,
-    /// A folder, and the size in bytes past which to kill what runs, for want of a tmpfs.
+    /// A folder and its size limit in bytes, if no tmpfs caps it. Above the limit, the guest kills
+    /// every running command.
     pub watch_disk: Option<(String, u64)>,
 }
 
-/// A call.
+/// A call that the host asks the guest to make.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Spawn(Spawn),
     Socket(Socket),
-    /// Sends up to `length` bytes from `offset`. Fails at once if that is more than `refuse_over`.
+    /// Sends up to `length` bytes of a file, starting at `offset`. Fails at once if that would be
+    /// more than `refuse_over` bytes.
     Read {
         path: Vec<u8>,
         offset: u64,
@@ -113,8 +120,8 @@ pub enum Request {
         append: bool,
         mode: Option<u32>,
     },
-    /// Sends up to `limit` entries, shallowest first, for [`decode_entries`]. The error lane has
-    /// the first folders of which some entries are missing, each ended by NUL.
+    /// Sends up to `limit` entries of a folder, shallowest first, for [`decode_entries`]. The error
+    /// lane names the first folders that could not be listed completely, each followed by NUL.
     List {
         path: Vec<u8>,
         recursive: bool,
@@ -124,30 +131,32 @@ pub enum Request {
         path: Vec<u8>,
         follow_links: bool,
     },
-    /// Sends a folder as an [archive](super::archive). After a failure, the error lane has the path.
+    /// Sends a folder as an [archive](super::archive). After a failure, the error lane has the path
+    /// that failed.
     Pack(super::archive::Pack),
-    /// Applies the archive on the input lane to a folder, and likewise. While it works it sends a
-    /// byte on the output lane now and then.
+    /// Applies the archive on the input lane to a folder. After a failure, the error lane has the
+    /// path that failed. The guest sends an occasional byte on the output lane to show progress.
     Unpack {
         path: Vec<u8>,
     },
-    /// Removes a path. Its lanes are those of `Unpack`.
+    /// Removes a path. Reports progress and failure on the lanes as `Unpack` does.
     Remove {
         path: Vec<u8>,
         recursive: bool,
     },
 }
 
-/// A call on the sandbox's loopback.
+/// A call that uses the sandbox's loopback interface.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Socket {
     /// Adds a listener, which lasts as long as the guest.
     Listen(SocketAddrV4),
-    /// Becomes the next connection to any listener.
+    /// Waits for the next connection to any listener, and relays it over the call's lanes.
     Accept,
-    /// Becomes a connection to this port.
+    /// Connects to this port, and relays the connection over the call's lanes.
     Connect(u16),
-    /// Becomes a UDP socket. Its lanes carry a peer's address, its port, a length and the bytes.
+    /// Binds a UDP socket. On the lanes, each datagram is the peer's IPv4 address, its port, the
+    /// payload's length and the payload.
     Datagrams(SocketAddrV4),
 }
 
@@ -155,23 +164,28 @@ pub enum Socket {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spawn {
     pub program: Program,
-    /// Added to the sandbox's environment.
+    /// Variables to add to the sandbox's environment.
     pub env: Vec<(String, String)>,
     pub cwd: Option<Vec<u8>>,
-    /// Whether standard input is the input lane, and not empty.
+    /// Whether standard input reads the input lane. Otherwise it is `/dev/null`.
     pub stdin: bool,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
     pub terminal: Option<(u16, u16)>,
-    /// Whether the host wants to hear of the start and of each lane's end. Each costs a wake-up.
+    /// Whether to send [`ToHost::Started`] and [`ToHost::LaneEnd`]. They are optional because each
+    /// one wakes the host.
     pub announce: bool,
-    /// How long after its start the guest kills it, and all that it started.
+    /// How long the command may run before the guest kills it and everything that it started.
     pub timeout: Option<Duration>,
 }
 
+/// What a [`Spawn`] runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Program {
+    /// A script for `/bin/sh`.
     Shell(String),
+    /// A script for Bash, or for `/bin/sh` if the sandbox has no Bash.
     Bash(String),
+    /// A program and its arguments. A name without a slash is looked up in `PATH`.
     Argv(Vec<String>),
 }
 
@@ -190,7 +204,7 @@ pub enum Failure {
     File(i32),
     /// The path is a FIFO, a socket, a device or a kernel control file.
     NotRegular,
-    /// An archive has been applied, but something that had to go could not be removed.
+    /// An archive was applied, but an entry that it replaces or removes could not be deleted.
     LeftBehind(i32),
     /// The command's working directory cannot be entered.
     Cwd(i32),
@@ -199,16 +213,19 @@ pub enum Failure {
     Cancelled,
 }
 
+/// How a command ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exit {
     /// The exit status, or the signal's number if `signalled`.
     pub code: u8,
     pub signalled: bool,
-    /// Whether it was the guest's kill at [`Spawn::timeout`] that ended it.
+    /// Whether the guest killed the command at [`Spawn::timeout`].
     pub timed_out: bool,
+    /// The limit that the command is taken to have hit.
     pub limit: Option<Limit>,
 }
 
+/// A resource limit of the sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     Memory,
@@ -216,6 +233,7 @@ pub enum Limit {
     Disk,
 }
 
+/// The metadata of a file, folder or link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metadata {
     pub kind: FileKind,
@@ -236,7 +254,7 @@ pub enum FileKind {
 /// One entry of a listing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Relative to the folder that was listed.
+    /// The path relative to the folder that was listed.
     pub path: Vec<u8>,
     pub metadata: Metadata,
 }

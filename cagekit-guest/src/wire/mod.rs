@@ -1,9 +1,23 @@
 //! The protocol between host and guest.
 //!
-//! Each side first sends [`GREETING`]. Frames follow, and each belongs to a stream. Stream 0
-//! carries the set-up; every other stream is one call, which the host opens with a [`Request`] and
-//! the guest closes with [`ToHost::End`]. Bulk bytes travel on a stream's [`Lane`]s, and a sender
-//! may have at most [`WINDOW`] unacknowledged bytes on each, so a stalled lane holds up nothing else.
+//! Each side first sends [`GREETING`]. After that, everything travels in [`Frame`]s, and each frame
+//! belongs to a numbered *stream*. Stream 0 carries the set-up. Every other stream is one call:
+//!
+//! 1. The host opens the stream with a [`Request`].
+//! 2. Bulk data flows on the stream's three [`Lane`]s, which work like standard input, output and
+//!    error. Control messages are [`ToGuest`] and [`ToHost`].
+//! 3. The guest sends the result as [`ToHost::Outcome`], and closes the stream with
+//!    [`ToHost::End`].
+//!
+//! Each lane has its own flow control. A sender may have at most [`WINDOW`] unacknowledged bytes on
+//! a lane, and the receiver acknowledges them with `Credit` messages. A stalled lane therefore
+//! holds up nothing else.
+//!
+//! Messages are encoded with `postcard`, which writes positions and not names, so the order of
+//! fields and variants is part of the protocol.
+//!
+//! [`archive`] is the format in which a folder travels on a lane. [`plan`] is a separate exchange,
+//! which happens before the guest starts.
 
 pub mod archive;
 mod frame;
@@ -22,7 +36,7 @@ pub use message::{
     Setup, Socket, Spawn, ToGuest, ToHost, decode_entries,
 };
 
-/// The protocol's version. Raise it with any change to a frame, a message or the plan.
+/// The protocol's version. Increase it with any change to a frame, a message or the plan.
 pub const VERSION: u8 = 2;
 
 /// The first bytes in each direction.
@@ -40,8 +54,8 @@ pub const CREDIT_STEP: usize = WINDOW / 4;
 /// The largest data frame, and the largest frame of any kind that the guest may send.
 pub const MAX_CHUNK: usize = 128 * 1024;
 
-/// The most folders that a listing names as incomplete.
+/// The most folders that a listing reports as incomplete.
 pub const MAX_UNLISTED: usize = 8;
 
-/// The largest frame that the host may send. A command line travels in one.
+/// The largest frame that the host may send. A whole command line must fit in one frame.
 pub const MAX_REQUEST: usize = 8 * 1024 * 1024;

@@ -1,4 +1,5 @@
-//! Packets that carry descriptors, for both ends of the [plan](super::plan) exchange.
+//! Messages over a Unix socket that can carry file descriptors. Both ends of the
+//! [plan](super::plan) exchange use them.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -12,52 +13,62 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(8));
+/// The most file descriptors that one packet can carry.
+const MAX_FDS: usize = 8;
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FDS));
 
-/// Two connected sockets for packets.
+/// Creates two connected `SOCK_SEQPACKET` sockets.
 pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-    Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
+    Ok(rustix::net::socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )?)
 }
 
-/// Sends one message, with up to eight descriptors.
+/// Sends one message, with up to eight file descriptors.
 pub fn send(socket: impl AsFd, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     let bytes = super::encode(message);
-    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
-    let mut control = SendAncillaryBuffer::new(&mut space);
+    let mut control_space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut control_space);
     if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
         return Err(io::Error::other("too many descriptors for one packet"));
     }
+
     let parts = [IoSlice::new(&bytes)];
     retry_on_intr(|| rustix::net::sendmsg(&socket, &parts, &mut control, SendFlags::NOSIGNAL))?;
     Ok(())
 }
 
-/// Receives one message of at most `limit` bytes, and its descriptors: all of them, or none.
+/// Receives one message of at most `limit` bytes, with its file descriptors. If any descriptor was
+/// lost on the way, none is returned.
 pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     limit: usize,
 ) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut bytes = vec![0; limit];
-    let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut control_space = [MaybeUninit::uninit(); CONTROL_SPACE];
+    let mut control = RecvAncillaryBuffer::new(&mut control_space);
     let received = retry_on_intr(|| {
         let parts = &mut [IoSliceMut::new(&mut bytes)];
         rustix::net::recvmsg(&socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC)
     })?;
+
     let mut fds = Vec::new();
     for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(rights) = message {
-            fds.extend(rights);
+        if let RecvAncillaryMessage::ScmRights(received_fds) = message {
+            fds.extend(received_fds);
         }
     }
     if received.bytes == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    // The kernel drops descriptors that the receiver has no room for.
+    // The kernel drops descriptors that do not fit in the receiver's table, and sets `MSG_CTRUNC`.
     if received.flags.contains(ReturnFlags::CTRUNC) {
         fds.clear();
     }
+
     bytes.truncate(received.bytes);
     Ok((super::decode(&bytes).map_err(io::Error::other)?, fds))
 }

@@ -1,12 +1,16 @@
 //! The exchange between a backend and the set-up stage.
 //!
-//! The backend decides everything and the stage only carries it out. They talk in packets over a
+//! The backend decides everything, and the stage only carries it out. They exchange packets over a
 //! socket on the stage's standard output, which is closed before any command runs:
 //!
-//! 1. host: the [`GREETING`](super::GREETING), then an [`Order`]
-//! 2. stage: [`Report::Forked`], with a pidfd of the broker if there is one, and of the guest
-//! 3. host: [`Controls`], with the cgroup's files. It makes them while the stage works.
-//! 4. stage: [`Report::Built`], or [`Report::Failed`] at any point
+//! 1. The host sends the [`GREETING`](super::GREETING), then an [`Order`].
+//! 2. The stage sends [`Report::Forked`], with a pidfd of the broker (in bare mode) and one of the
+//!    guest.
+//! 3. The host sends [`Controls`], with the cgroup's files. It creates the cgroup while the stage
+//!    works.
+//! 4. The stage sends [`Report::Built`].
+//!
+//! The stage may send [`Report::Failed`] at any point instead.
 
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
 
@@ -15,16 +19,17 @@ use serde::{Deserialize, Serialize};
 /// The argument that starts the guest as the set-up stage.
 pub const STAGE_ARGUMENT: &str = "--stage";
 
-/// The argument that has a guest, started as root under gVisor, become [`SANDBOX_USER`].
+/// The argument that makes a guest that gVisor started as root switch to [`SANDBOX_USER`].
 pub const LEAVE_ROOT_ARGUMENT: &str = "--leave-root";
 
-/// Where a runtime may say why it crashed. The stage passes that on to the host.
+/// The file to which the runtime (`runsc`) writes why it crashed. The stage forwards its start to
+/// the host.
 pub const CRASH_LOG: &str = "/tmp/crash";
 
 /// The sandbox's user, as the sandbox sees it.
 pub const SANDBOX_USER: Ids = Ids { uid: 1000, gid: 1000 };
 
-/// The largest packet.
+/// The size of the largest packet, in bytes.
 pub const MAX_PACKET: usize = 192 * 1024;
 
 /// The boundary to build.
@@ -34,59 +39,67 @@ pub enum Order {
     Bare(BarePlan),
 }
 
-/// A boundary with no namespaces.
+/// The plan for bare mode: a boundary without namespaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BarePlan {
     /// The user to become, if not the caller.
     pub user: Option<Ids>,
-    /// Host paths with no links in them, and what may be done in each.
+    /// The host paths that the sandbox may use, with the access to each. They contain no symlinks.
     pub paths: Vec<(Vec<u8>, Access)>,
-    /// The broker removes it at the end.
+    /// The sandbox's private folder on the host, which the broker removes at the end.
     pub private_folder: Vec<u8>,
-    /// For the range of the commands' marks.
+    /// The salt for the sandbox's range of marks. See `Marks::new`.
     pub salt: u8,
-    /// Nothing of a later Landlock ABI is used.
+    /// The newest Landlock ABI version to use, even if the kernel has a later one.
     pub newest_abi: u8,
 }
 
+/// What a bare sandbox may do at and below a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
+    /// List folders.
     List,
+    /// List folders, and read and execute files.
     Read,
+    /// Read, write and control a device.
     Device,
+    /// Read, write, create and remove, except that no device can be created.
     Write,
 }
 
-/// A boundary of namespaces.
+/// The plan for a boundary made of namespaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// The sandbox's user, as the host sees it.
     pub outside: Ids,
-    /// Whether `outside` is not the caller, so that grants have to be id-mapped.
+    /// Whether the caller is root and `outside` is another user. Grants must then be id-mapped.
     pub privileged: bool,
     pub hostname: String,
     /// The size in bytes of the one tmpfs behind the root and every private folder.
     pub private_bytes: u64,
+    /// The most inodes on that tmpfs.
     pub private_inodes: u64,
     /// The root file system, parents first.
     pub nodes: Vec<Node>,
     /// Host files and folders, parents first.
     pub grants: Vec<Grant>,
-    /// The host folder at which relative sources of [`NodeKind::System`] start.
+    /// The host folder that relative sources of [`NodeKind::System`] are resolved against.
     pub image: Option<Vec<u8>>,
-    /// A program to run inside, as that namespace's root, instead of becoming the guest.
+    /// The command line of a runtime (`runsc`). If set, the stage runs it as the namespace's root
+    /// user instead of becoming the guest.
     pub runtime: Option<Vec<String>>,
-    /// Nothing of a later Landlock ABI is used.
+    /// The newest Landlock ABI version to use, even if the kernel has a later one.
     pub newest_abi: u8,
 }
 
 impl Plan {
-    /// The one user of the new namespace.
+    /// Returns the ids of the only user in the new user namespace, as seen from inside.
     pub fn inside(&self) -> Ids {
         if self.runtime.is_some() { Ids::ROOT } else { SANDBOX_USER }
     }
 }
 
+/// A user id and a group id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ids {
     pub uid: u32,
@@ -105,6 +118,7 @@ pub struct Node {
     pub kind: NodeKind,
 }
 
+/// What to create at a [`Node`]'s path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NodeKind {
     /// An empty, read-only folder.
@@ -113,7 +127,7 @@ pub enum NodeKind {
     File(Vec<u8>),
     /// A symbolic link to this target.
     Link(String),
-    /// A file or folder of the host's, read-only.
+    /// A read-only bind mount of a host file or folder.
     System { source: String, is_dir: bool },
     /// A copy of the guest.
     Guest,
@@ -127,19 +141,22 @@ pub enum NodeKind {
     Terminals,
 }
 
-/// A host file or folder that the policy lets in.
+/// A host file or folder that the policy makes visible inside the sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
-    /// A host path with no links in it.
+    /// The host path, which contains no symlinks.
     pub source: Vec<u8>,
     pub target: String,
     pub writable: bool,
-    /// Whether the last name of both paths is a symbolic link, which is mounted on itself. It can
-    /// then be neither removed nor replaced.
+    /// Whether the last component of both paths is a symlink. The symlink is mounted on itself, so
+    /// that the sandbox can neither remove nor replace it.
     pub is_link: bool,
 }
 
-/// The limits to join. The packet carries a descriptor for each file counted here, in this order.
+/// The cgroup and the processor cores that limit the sandbox.
+///
+/// The packet carries one file descriptor for each file that the fields count, in the fields'
+/// order.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Controls {
     /// How many files a command writes `0` to, to join its cgroups.
@@ -148,16 +165,16 @@ pub struct Controls {
     pub counts_oom_kills: bool,
     /// Whether there is a file with a `max` counter of refused forks.
     pub counts_refused_forks: bool,
-    /// The cores to stay on, for want of a cgroup.
+    /// The cores to pin the sandbox to, if no cgroup limits its processor time.
     pub cores: Option<Vec<usize>>,
 }
 
 /// What the stage tells the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    /// With the guest's process id.
+    /// The stage has forked the guest, which has this process id on the host.
     Forked(i32),
-    /// `guest` is its process id, as commands see it.
+    /// The boundary is complete. `guest` is the guest's process id as commands see it.
     Built {
         landlock_abi: u8,
         guest: u32,
@@ -165,17 +182,18 @@ pub enum Report {
     Failed(StageError),
 }
 
-/// A step that failed.
+/// Describes the step of the set-up that failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StageError {
     pub step: Step,
     /// The path or the operation within the step.
     pub subject: String,
-    /// The system's own words.
+    /// The underlying error's message.
     pub reason: String,
 }
 
-/// The steps of a launch, told apart as far as their cures differ.
+/// The steps of a launch. Two failures are separate steps only if the user must fix them
+/// differently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Exchange,
@@ -190,6 +208,6 @@ pub enum Step {
     Privileges,
     /// Opening one of a bare plan's paths.
     Path,
-    /// What else only bare mode needs.
+    /// Any other step that only bare mode has.
     Bare,
 }

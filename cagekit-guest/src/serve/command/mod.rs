@@ -1,228 +1,267 @@
 //! A running command: moves bytes between its pipes and its stream.
+//!
+//! [`stdio`] creates the pipes or the [`terminal`], and [`launcher`] starts the process. [`alarm`]
+//! times one piece of a long-lived command's work. Reaping and killing are in
+//! [`processes`](super::processes).
 
 pub(super) mod alarm;
 pub(super) mod launcher;
+mod stdio;
 mod terminal;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
-use rustix::pipe::PipeFlags;
 
 use self::alarm::Alarm;
 use self::launcher::Launcher;
-use super::drains::Leftovers;
+use super::call::{CallResult, Opened, Turn};
+use super::drains::Drains;
 use super::errno;
-use super::event_loop::Turn;
 use super::limits::Baseline;
 use super::processes::Processes;
-use super::stream::{Outbox, Port};
+use super::stream::{Outbox, Stream};
 use crate::sys::spawn::SpawnError;
 use crate::wire::{Exit, Failure, Lane, MAX_CHUNK, Outcome, Program, Spawn, ToHost};
+
+/// Ctrl-D, which a terminal takes as the end of input.
+const END_OF_INPUT_KEY: &[u8] = b"\x04";
+
+// The exit codes that a shell gives when it cannot run a program.
+const EXIT_NOT_EXECUTABLE: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+
+/// How much of a program's name is quoted in an error message.
+const MAX_NAME_CHARS: usize = 256;
 
 pub(super) struct Command {
     pub(super) baseline: Baseline,
     stdin: Option<OwnedFd>,
+    /// Standard output, then standard error.
     outputs: [Output; 2],
+    /// The master end of the command's terminal, if it has one.
     terminal: Option<OwnedFd>,
+    /// See [`Spawn::announce`].
     announce: bool,
     has_exited: bool,
 }
 
+/// One of a command's output pipes, and the lane that it is sent on.
 struct Output {
     lane: Lane,
     pipe: Option<OwnedFd>,
-    /// After the exit, how much of the command's own output is still in the pipe. A background job
-    /// may hold the pipe open for ever, so its end cannot be waited for.
-    left: Option<usize>,
+    /// After the exit, how many bytes of the command's own output are still in the pipe. The guest
+    /// cannot wait for the end of the pipe instead, because a background job may hold it open for
+    /// ever.
+    remaining: Option<usize>,
     alarm: Option<Alarm>,
 }
 
 impl Command {
-    /// Starts the command, or gives the outcome of a call that ended before it began.
     pub(super) fn start(
         spawn: Spawn,
         baseline: Baseline,
         launcher: &Launcher,
         processes: &mut Processes,
-        port: &mut Port,
-        out: &mut Outbox,
-    ) -> Result<Self, Result<Outcome, Failure>> {
-        let cannot_start = |error: io::Error| Err(Failure::Start(errno(&error)));
-        let (ours, theirs) = match spawn.terminal {
-            Some(size) => on_a_terminal(size),
-            None => on_pipes(spawn.stdin),
-        }
-        .map_err(cannot_start)?;
-        let terminal =
-            ours.stdin.as_ref().filter(|_| spawn.terminal.is_some()).map(OwnedFd::try_clone);
-        let terminal = terminal.transpose().map_err(cannot_start)?;
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+    ) -> Opened<Self> {
+        let start_failure = |error: io::Error| -> CallResult { Err(Failure::Start(errno(&error))) };
 
-        let their_stderr = theirs.stderr.as_ref().unwrap_or(&theirs.stdout).as_fd();
-        let stdio = (theirs.stdin.as_ref().map(AsFd::as_fd), theirs.stdout.as_fd(), their_stderr);
-        let pid = match launcher.launch(&spawn, stdio, processes.mark(port.stream)) {
-            Ok(pid) => pid,
-            Err(SpawnError::Confine(error)) => return Err(cannot_start(error)),
-            Err(SpawnError::Cwd(error)) => return Err(Err(Failure::Cwd(errno(&error)))),
-            Err(SpawnError::Exec(error)) => return Err(explain(&spawn.program, error, port, out)),
+        let ends = match spawn.terminal {
+            Some(size) => stdio::open_terminal(size),
+            None => stdio::open_pipes(spawn.stdin),
         };
-        processes.adopt(pid, port.stream, spawn.timeout);
+        let (guest_ends, child_ends) = ends.map_err(start_failure)?;
+        let terminal = match &guest_ends.stdin {
+            Some(master) if spawn.terminal.is_some() => {
+                Some(master.try_clone().map_err(start_failure)?)
+            }
+            _ => None,
+        };
+
+        let pid = match launcher.launch(&spawn, &child_ends, processes.mark(stream.id)) {
+            Ok(pid) => pid,
+            Err(SpawnError::Confine(error)) => return Err(start_failure(error)),
+            Err(SpawnError::Cwd(error)) => return Err(Err(Failure::Cwd(errno(&error)))),
+            Err(SpawnError::Exec(error)) => {
+                return Err(report_exec_failure(&spawn.program, error, stream, outbox));
+            }
+        };
+        processes.register(pid, stream.id, spawn.timeout);
         if spawn.announce {
-            out.send(port.stream, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
+            outbox.send(stream.id, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
         }
-        let output = |lane, pipe| Output { lane, pipe, left: None, alarm: None };
-        let outputs = [output(Lane::Output, Some(ours.stdout)), output(Lane::Errors, ours.stderr)];
-        let (stdin, announce) = (ours.stdin, spawn.announce);
-        Ok(Self { baseline, stdin, outputs, terminal, announce, has_exited: false })
+
+        Ok(Self {
+            baseline,
+            stdin: guest_ends.stdin,
+            outputs: [
+                Output::new(Lane::Output, Some(guest_ends.stdout)),
+                Output::new(Lane::Errors, guest_ends.stderr),
+            ],
+            terminal,
+            announce: spawn.announce,
+            has_exited: false,
+        })
     }
 
+    /// Sets the terminal's columns and rows, if the command has a terminal.
     pub(super) fn resize(&self, size: (u16, u16)) {
-        self.terminal.iter().for_each(|terminal| drop(terminal::resize(terminal, size)));
+        if let Some(master) = &self.terminal {
+            let _ = terminal::resize(master, size);
+        }
     }
 
     pub(super) fn set_alarm(&mut self, alarm: Option<Alarm>) {
-        let [_, errors] = &mut self.outputs;
-        errors.alarm = alarm;
+        let [_, stderr] = &mut self.outputs;
+        stderr.alarm = alarm;
     }
 
     pub(super) fn alarm_time(&self) -> Option<Instant> {
-        let [_, errors] = &self.outputs;
-        errors.alarm.as_ref().map(|alarm| alarm.due)
+        let [_, stderr] = &self.outputs;
+        stderr.alarm.as_ref().map(|alarm| alarm.due)
     }
 
-    /// The descriptors that would let the command's bytes move.
-    pub(super) fn interests(&self, port: &Port) -> impl Iterator<Item = (&OwnedFd, PollFlags)> {
-        let stdin = self.stdin.as_ref().filter(|_| port.has_input());
-        let with_credit = self.outputs.iter().filter(|output| port.credit(output.lane) > 0);
+    /// Returns the pipes to poll: each output whose lane has credit, and standard input if there is
+    /// data for it.
+    pub(super) fn interests(&self, stream: &Stream) -> impl Iterator<Item = (&OwnedFd, PollFlags)> {
+        let stdin = self.stdin.as_ref().filter(|_| stream.has_input());
+        let with_credit = self.outputs.iter().filter(|output| stream.credit(output.lane) > 0);
         with_credit
             .filter_map(|output| Some((output.pipe.as_ref()?, PollFlags::IN)))
             .chain(stdin.map(|pipe| (pipe, PollFlags::OUT)))
     }
 
-    /// Stops sending a lane, and gives up its pipe.
+    /// Stops sending a lane, and returns its pipe.
     pub(super) fn take_pipe(&mut self, lane: Lane) -> Option<OwnedFd> {
         self.outputs.iter_mut().find(|output| output.lane == lane)?.pipe.take()
     }
 
-    /// Reports the exit at once, even if the host has no room for the rest of the output.
-    pub(super) fn exited(&mut self, exit: Exit, port: &Port, out: &mut Outbox) {
+    /// Reports the exit at once, even if the host has no room yet for the rest of the output.
+    pub(super) fn report_exit(&mut self, exit: Exit, stream: &Stream, outbox: &mut Outbox) {
         self.has_exited = true;
         self.stdin = None;
         for output in &mut self.outputs {
-            let waiting =
-                output.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
-            // A terminal does not count what is still on its way through.
-            output.left =
-                Some(self.terminal.as_ref().map_or(waiting.unwrap_or(0) as usize, |_| MAX_CHUNK));
+            let buffered = match &output.pipe {
+                Some(pipe) => rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize,
+                None => 0,
+            };
+            // On a terminal, `FIONREAD` leaves out the bytes that are still on their way through
+            // the kernel, so allow a whole chunk instead.
+            output.remaining = Some(if self.terminal.is_some() { MAX_CHUNK } else { buffered });
         }
-        out.send(port.stream, &ToHost::Outcome(Ok(Outcome::Exited(exit))));
+        outbox.send(stream.id, &ToHost::Outcome(Ok(Outcome::Exited(exit))));
     }
 
     pub(super) fn take_turn(
         &mut self,
-        port: &mut Port,
-        out: &mut Outbox,
-        leftovers: &mut Leftovers,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+        drains: &mut Drains,
     ) -> Turn {
-        if let Some(stdin) = &self.stdin
-            && port.write_input(out, stdin) != Ok(false)
-        {
-            // A terminal has no end of input but the key for it.
-            let _ = self.terminal.as_ref().map(|terminal| rustix::io::write(terminal, b"\x04"));
-            self.stdin = None;
-            out.send(port.stream, &ToHost::InputClosed);
-        }
+        self.forward_input(stream, outbox);
         for output in &mut self.outputs {
-            if output.pump(port, out, leftovers) && self.announce {
-                out.send(port.stream, &ToHost::LaneEnd(output.lane));
+            let lane_has_ended = output.forward_chunk(stream, outbox, drains);
+            if lane_has_ended && self.announce {
+                outbox.send(stream.id, &ToHost::LaneEnd(output.lane));
             }
         }
+
         if self.has_exited && self.outputs.iter().all(|output| output.pipe.is_none()) {
-            out.send(port.stream, &ToHost::End);
+            outbox.send(stream.id, &ToHost::End);
             return Turn::Finished;
         }
-        // Nothing says when a terminal that a background job holds has been read to its end.
-        let is_draining =
-            self.has_exited && self.terminal.is_some() && port.credit(Lane::Output) > 0;
-        if is_draining { Turn::Again } else { Turn::Wait }
+
+        // If a background job holds the terminal open, `poll` reports nothing when the last output
+        // has been read. So keep reading until a read comes back empty.
+        let is_draining_terminal =
+            self.has_exited && self.terminal.is_some() && stream.credit(Lane::Output) > 0;
+        if is_draining_terminal { Turn::Again } else { Turn::Wait }
+    }
+
+    /// Writes buffered input to the command. Closes its standard input after the last byte, or if a
+    /// write fails.
+    fn forward_input(&mut self, stream: &mut Stream, outbox: &mut Outbox) {
+        let Some(stdin) = &self.stdin else { return };
+        if stream.write_input(outbox, stdin) == Ok(false) {
+            return;
+        }
+
+        // A terminal cannot be half closed, so the only way to end its input is the key for that.
+        if let Some(master) = &self.terminal {
+            let _ = rustix::io::write(master, END_OF_INPUT_KEY);
+        }
+        self.stdin = None;
+        outbox.send(stream.id, &ToHost::InputClosed);
     }
 }
 
 impl Output {
-    /// Sends one chunk. Returns whether that ended the lane.
-    fn pump(&mut self, port: &mut Port, out: &mut Outbox, leftovers: &mut Leftovers) -> bool {
+    fn new(lane: Lane, pipe: Option<OwnedFd>) -> Self {
+        Self { lane, pipe, remaining: None, alarm: None }
+    }
+
+    /// Sends one chunk to the host. Returns whether the lane ended in this call.
+    fn forward_chunk(
+        &mut self,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+        drains: &mut Drains,
+    ) -> bool {
         let Some(pipe) = &self.pipe else { return false };
-        match port.send_from(out, self.lane, pipe, self.left.unwrap_or(usize::MAX)) {
+        match stream.send_from(outbox, self.lane, pipe, self.remaining.unwrap_or(usize::MAX)) {
             Ok(count @ 1..) => {
-                self.left = self.left.map(|left| left - count);
-                self.alarm.take_if(|alarm| alarm.finds_mark(out.last_sent(count)));
+                if let Some(remaining) = &mut self.remaining {
+                    *remaining -= count;
+                }
+                if let Some(alarm) = &mut self.alarm
+                    && alarm.scan_for_marker(outbox.last_sent(count))
+                {
+                    self.alarm = None;
+                }
             }
-            // With credit to spare, an empty pipe means that a background job took what was left.
-            Err(Errno::AGAIN) if port.credit(self.lane) > 0 => self.left = self.left.and(Some(0)),
-            Err(Errno::AGAIN) => {}
+            Err(Errno::AGAIN) => {
+                // If the lane has credit, `EAGAIN` means that the pipe is empty. After the exit,
+                // that means that a background job has read the bytes that were left.
+                if stream.credit(self.lane) > 0 && self.remaining.is_some() {
+                    self.remaining = Some(0);
+                }
+            }
             Ok(0) | Err(_) => self.pipe = None,
         }
-        if self.left == Some(0) {
-            leftovers.keep_pipe(self.pipe.take());
+
+        if self.remaining == Some(0)
+            && let Some(pipe) = self.pipe.take()
+        {
+            drains.add_pipe(pipe);
         }
         self.pipe.is_none()
     }
 }
 
-/// Answers as a shell does when a program cannot be run: a line of standard error, and 126 or 127.
-fn explain(
+/// Reports a failed `exec` as a shell would: with a line on standard error, and exit code 126 or
+/// 127.
+fn report_exec_failure(
     program: &Program,
     error: io::Error,
-    port: &mut Port,
-    out: &mut Outbox,
-) -> Result<Outcome, Failure> {
+    stream: &mut Stream,
+    outbox: &mut Outbox,
+) -> CallResult {
     let name: String = match program {
-        Program::Argv(argv) => argv.first().map_or("", String::as_str).chars().take(256).collect(),
+        Program::Argv(argv) => {
+            argv.first().map_or("", String::as_str).chars().take(MAX_NAME_CHARS).collect()
+        }
         Program::Shell(_) | Program::Bash(_) => "/bin/sh".to_owned(),
     };
     let (code, reason) = match errno(&error) {
         libc::E2BIG => return Err(Failure::Start(libc::E2BIG)),
-        libc::ENOENT => (127, "command not found".to_owned()),
-        _ => (126, error.to_string()),
+        libc::ENOENT => (EXIT_NOT_FOUND, "command not found".to_owned()),
+        _ => (EXIT_NOT_EXECUTABLE, error.to_string()),
     };
-    port.send(out, Lane::Errors, format!("{name}: {reason}\n").as_bytes());
+    stream.send(outbox, Lane::Errors, format!("{name}: {reason}\n").as_bytes());
     Ok(Outcome::Exited(Exit { code, signalled: false, timed_out: false, limit: None }))
-}
-
-/// One side of a command's streams. A terminal has no standard error of its own.
-struct Ends {
-    stdin: Option<OwnedFd>,
-    stdout: OwnedFd,
-    stderr: Option<OwnedFd>,
-}
-
-fn on_a_terminal(size: (u16, u16)) -> io::Result<(Ends, Ends)> {
-    let both = |end: OwnedFd| {
-        io::Result::Ok(Ends { stdin: Some(end.try_clone()?), stdout: end, stderr: None })
-    };
-    let (ours, theirs) = terminal::open(size)?;
-    Ok((both(ours)?, both(theirs)?))
-}
-
-fn on_pipes(has_stdin: bool) -> io::Result<(Ends, Ends)> {
-    let (stdin, their_stdin) = has_stdin.then(pipe_to_child).transpose()?.unzip();
-    let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe_from_child()?, pipe_from_child()?);
-    let theirs = Ends { stdin: their_stdin, stdout: their_stdout, stderr: Some(their_stderr) };
-    Ok((Ends { stdin, stdout, stderr: Some(stderr) }, theirs))
-}
-
-/// The guest's end, which never blocks, and the child's.
-fn pipe_from_child() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (ours, theirs) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-    rustix::io::ioctl_fionbio(&ours, true)?;
-    Ok((ours, theirs))
-}
-
-fn pipe_to_child() -> io::Result<(OwnedFd, OwnedFd)> {
-    let (theirs, ours) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-    rustix::io::ioctl_fionbio(&ours, true)?;
-    Ok((ours, theirs))
 }

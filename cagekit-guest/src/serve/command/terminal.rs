@@ -1,4 +1,4 @@
-//! Pseudo-terminals.
+//! Opens and resizes pseudo-terminals.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,23 +7,29 @@ use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-/// The guest's end, which never blocks, and the command's.
+/// Opens a terminal with these columns and rows. Returns the master, which is non-blocking and
+/// stays with the guest, and its peer, which goes to the command.
 pub(super) fn open(size: (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let ours = rustix::fs::open("/dev/ptmx", flags | OFlags::NONBLOCK, Mode::empty())?;
-    rustix::pty::unlockpt(&ours)?;
-    // gVisor has only the name, and bare mode only the request.
-    let by_name =
-        |_| rustix::fs::open(rustix::pty::ptsname(&ours, Vec::new())?, flags, Mode::empty());
-    let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, OpenptFlags::from_bits_retain(flags.bits()))
-        .or_else(by_name)?;
-    resize(&ours, size)?;
-    Ok((ours, theirs))
+    let master = rustix::fs::open("/dev/ptmx", flags | OFlags::NONBLOCK, Mode::empty())?;
+    rustix::pty::unlockpt(&master)?;
+
+    // Bare mode can open the peer only with `TIOCGPTPEER`, and gVisor only by its name.
+    let peer = match rustix::pty::ioctl_tiocgptpeer(
+        &master,
+        OpenptFlags::from_bits_retain(flags.bits()),
+    ) {
+        Ok(peer) => peer,
+        Err(_) => {
+            let name = rustix::pty::ptsname(&master, Vec::new())?;
+            rustix::fs::open(name, flags, Mode::empty())?
+        }
+    };
+    resize(&master, size)?;
+    Ok((master, peer))
 }
 
-pub(super) fn resize(terminal: &OwnedFd, (ws_col, ws_row): (u16, u16)) -> io::Result<()> {
-    Ok(rustix::termios::tcsetwinsize(
-        terminal,
-        Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 },
-    )?)
+pub(super) fn resize(master: &OwnedFd, (columns, rows): (u16, u16)) -> io::Result<()> {
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(rustix::termios::tcsetwinsize(master, size)?)
 }

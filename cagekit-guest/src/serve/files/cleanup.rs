@@ -1,4 +1,4 @@
-//! Removes what an archive has replaced or made superfluous, once that archive is whole.
+//! Deletes the entries that an archive has replaced or pruned, once the whole archive has arrived.
 
 use std::collections::HashSet;
 use std::os::fd::OwnedFd;
@@ -6,123 +6,138 @@ use std::os::fd::OwnedFd;
 use rustix::fs::Dir;
 use rustix::io::{Errno, Result};
 
-use super::{below, root};
-use crate::erase::{MAX_PASSES, Removal, Stuck, next_name};
+use super::{join_path, root};
+use crate::erase::{MAX_PASSES, Removal, RemovalError, RemovalResult, next_name};
 
-/// Which of a folder's entries are to go.
-pub(super) enum Names {
-    /// This one, until it has been taken.
+/// The entries of one folder that must be deleted.
+pub(super) enum Targets {
+    /// One entry. The name is taken out when its deletion starts.
     Only(Option<Vec<u8>>),
+    /// Every entry except these.
     AllBut(HashSet<Vec<u8>>),
 }
 
-/// It goes on past an entry that is stuck, so that as much as possible is done.
+/// A queue of deletions, done one entry at a time. It carries on past an entry that cannot be
+/// removed, so that as much as possible is deleted.
 #[derive(Default)]
 pub(super) struct Cleanup {
-    waiting: Vec<(Vec<u8>, Names)>,
-    current: Option<Folder>,
-    /// Its path starts at the archive's top.
-    pub(super) stuck: Option<Stuck>,
+    pending: Vec<(Vec<u8>, Targets)>,
+    current: Option<FolderCleanup>,
+    /// The first failure. Its path is relative to the archive's root.
+    pub(super) first_error: Option<RemovalError>,
 }
 
-struct Folder {
+/// The progress of the deletions in one folder.
+struct FolderCleanup {
     path: Vec<u8>,
     entries: Dir,
-    names: Names,
+    targets: Targets,
     passes: u32,
     has_removed: bool,
-    /// A full folder in this one, by its name.
+    /// The name and the removal of the non-empty subfolder that is being removed.
     removal: Option<(Vec<u8>, Removal)>,
 }
 
 impl Cleanup {
-    pub(super) fn add(&mut self, folder: Vec<u8>, names: Names) {
-        self.waiting.push((folder, names));
+    pub(super) fn add(&mut self, folder: Vec<u8>, targets: Targets) {
+        self.pending.push((folder, targets));
     }
 
-    /// Deals with one entry. Returns whether there is more.
+    /// Handles one entry. Returns `false` when nothing is left to do.
     pub(super) fn step(&mut self, root: &OwnedFd) -> bool {
-        let done = match &mut self.current {
-            Some(folder) => match folder.step() {
-                Some(done) => done,
-                None => {
-                    self.current = None;
-                    Ok(())
-                }
-            },
-            None => match self.waiting.pop() {
-                Some((path, names)) => self.enter(root, path, names),
-                None => return false,
-            },
+        let result = if let Some(folder) = &mut self.current {
+            let Some(result) = folder.step() else {
+                self.current = None;
+                return true;
+            };
+            result
+        } else if let Some((path, targets)) = self.pending.pop() {
+            self.enter(root, path, targets)
+        } else {
+            return false;
         };
-        if let Err(stuck) = done
-            && stuck.errno != Errno::NOENT
+
+        if let Err(error) = result
+            && error.errno != Errno::NOENT
         {
-            self.stuck.get_or_insert(stuck);
+            self.first_error.get_or_insert(error);
         }
         true
     }
 
-    fn enter(
-        &mut self,
-        root: &OwnedFd,
-        path: Vec<u8>,
-        names: Names,
-    ) -> std::result::Result<(), Stuck> {
-        let entries = match root::read_folder(root, &path) {
+    fn enter(&mut self, root: &OwnedFd, path: Vec<u8>, targets: Targets) -> RemovalResult {
+        let entries = match root::open_entries(root, &path) {
             Ok(entries) => entries,
-            Err(errno) => return Err(Stuck { errno, path }),
+            Err(errno) => return Err(RemovalError { errno, path }),
         };
-        self.current =
-            Some(Folder { path, entries, names, passes: 1, has_removed: false, removal: None });
+        self.current = Some(FolderCleanup {
+            path,
+            entries,
+            targets,
+            passes: 1,
+            has_removed: false,
+            removal: None,
+        });
         Ok(())
     }
 }
 
-impl Folder {
-    /// Gives nothing once the folder is done.
-    fn step(&mut self) -> Option<std::result::Result<(), Stuck>> {
+impl FolderCleanup {
+    /// Handles one entry. Returns `None` once the folder is done.
+    fn step(&mut self) -> Option<RemovalResult> {
         if let Some((name, removal)) = &mut self.removal {
-            let Some(removed) = removal.step(self.entries.fd().ok()?) else { return Some(Ok(())) };
-            let folder = below(&self.path, name);
+            let parent = self.entries.fd().ok()?;
+            let Some(mut result) = removal.step(parent) else { return Some(Ok(())) };
+
+            // The subfolder is done. Make an error's path relative to the archive's root.
+            let subfolder = join_path(&self.path, name);
+            match &mut result {
+                Ok(()) => self.has_removed = true,
+                Err(error) if error.path.is_empty() => error.path = subfolder,
+                Err(error) => error.path = join_path(&subfolder, &error.path),
+            }
             self.removal = None;
-            self.has_removed |= removed.is_ok();
-            return Some(removed.map_err(|stuck| Stuck {
-                errno: stuck.errno,
-                path: if stuck.path.is_empty() { folder } else { below(&folder, &stuck.path) },
-            }));
+            return Some(result);
         }
-        let name = match self.next_to_go() {
+
+        let name = match self.next_to_remove() {
             Ok(name) => name?,
-            Err(errno) => return Some(Err(Stuck { errno, path: self.path.clone() })),
+            Err(errno) => return Some(Err(RemovalError { errno, path: self.path.clone() })),
         };
         match self.entries.fd().and_then(|folder| Removal::start(folder, &name)) {
             Ok(None) => self.has_removed = true,
             Ok(Some(removal)) => self.removal = Some((name, removal)),
-            Err(errno) => return Some(Err(Stuck { errno, path: below(&self.path, &name) })),
+            Err(errno) => {
+                return Some(Err(RemovalError { errno, path: join_path(&self.path, &name) }));
+            }
         }
         Some(Ok(()))
     }
 
-    fn next_to_go(&mut self) -> Result<Option<Vec<u8>>> {
-        let kept = match &mut self.names {
-            Names::Only(name) => return Ok(name.take()),
-            Names::AllBut(kept) => kept,
+    fn next_to_remove(&mut self) -> Result<Option<Vec<u8>>> {
+        let kept = match &mut self.targets {
+            Targets::Only(name) => return Ok(name.take()),
+            Targets::AllBut(kept) => kept,
         };
-        let name = next_extra(&mut self.entries, kept)?;
+        let name = next_unkept_name(&mut self.entries, kept)?;
         if name.is_some() || !self.has_removed || self.passes == MAX_PASSES {
             return Ok(name);
         }
-        // Some file systems skip names in a folder that changes while it is read.
+
+        // Read the folder again, because some file systems skip entries of a folder that changes
+        // while it is being read.
         self.passes += 1;
         self.has_removed = false;
         self.entries.rewind();
-        next_extra(&mut self.entries, kept)
+        next_unkept_name(&mut self.entries, kept)
     }
 }
 
-/// The next name in a folder that is not among the `kept` ones.
-pub(super) fn next_extra(entries: &mut Dir, kept: &HashSet<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+/// Returns the next name in a folder that is not in `kept`.
+pub(super) fn next_unkept_name(
+    entries: &mut Dir,
+    kept: &HashSet<Vec<u8>>,
+) -> Result<Option<Vec<u8>>> {
     while let Some(name) = next_name(entries)? {
         if !kept.contains(&name) {
             return Ok(Some(name));

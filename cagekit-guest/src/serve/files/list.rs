@@ -1,26 +1,27 @@
-//! Lists a folder, shallowest entries first, following no link below it.
+//! Lists a folder, shallowest entries first, without following any symlink below it.
 
 use std::collections::VecDeque;
 use std::fs::{DirEntry, ReadDir};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, describe, root};
+use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, as_path, join_path, root, to_wire_metadata};
 use crate::wire::{self, Entry, Failure, Lane, MAX_UNLISTED};
 
-/// More than any one entry takes.
-const ENTRY_ROOM: usize = 8 * 1024;
+/// An upper bound on the size of one encoded entry.
+const MAX_ENTRY_BYTES: usize = 8 * 1024;
 
 pub(in crate::serve) struct List {
     root: Vec<u8>,
     /// The folder being read, relative to the root.
     folder: Vec<u8>,
     entries: ReadDir,
-    queue: VecDeque<Vec<u8>>,
+    pending_folders: VecDeque<Vec<u8>>,
     recursive: bool,
-    left: u64,
-    /// The first folders of which some entries are missing.
-    unlisted: Vec<Vec<u8>>,
+    /// How many more entries may be sent.
+    remaining: u64,
+    /// The first few folders that could not be listed completely.
+    incomplete_folders: Vec<Vec<u8>>,
 }
 
 impl List {
@@ -31,48 +32,50 @@ impl List {
             root,
             folder: Vec::new(),
             entries,
-            queue: VecDeque::new(),
+            pending_folders: VecDeque::new(),
             recursive,
-            left: limit,
-            unlisted: Vec::new(),
+            remaining: limit,
+            incomplete_folders: Vec::new(),
         })
     }
 
-    pub(super) fn take_turn(&mut self, port: &mut Port, out: &mut Outbox) -> Turn {
+    pub(super) fn take_turn(&mut self, stream: &mut Stream, outbox: &mut Outbox) -> Turn {
         let mut bytes = Vec::new();
         let mut turn = Turn::Again;
         for _ in 0..ENTRIES_PER_TURN {
-            if bytes.len() + ENTRY_ROOM > port.credit(Lane::Output) {
+            if bytes.len() + MAX_ENTRY_BYTES > stream.credit(Lane::Output) {
                 turn = Turn::Wait;
                 break;
             }
-            if self.left == 0 || !self.step(&mut bytes) {
-                for folder in &self.unlisted {
-                    port.send(out, Lane::Errors, &[folder, &b"\0"[..]].concat());
+            if self.remaining == 0 || !self.step(&mut bytes) {
+                for folder in &self.incomplete_folders {
+                    stream.send(outbox, Lane::Errors, &[folder, &b"\0"[..]].concat());
                 }
                 turn = Turn::Finished;
                 break;
             }
         }
-        port.send(out, Lane::Output, &bytes);
+        stream.send(outbox, Lane::Output, &bytes);
         turn
     }
 
-    /// Returns whether there is more.
+    /// Encodes one entry into `bytes`, or enters the next folder. Returns `false` when the listing
+    /// is complete.
     fn step(&mut self, bytes: &mut Vec<u8>) -> bool {
-        let done = match self.entries.next() {
-            Some(entry) => entry.and_then(|entry| self.add(&entry, bytes)),
-            None => match self.queue.pop_front() {
+        let result = match self.entries.next() {
+            Some(entry) => entry.and_then(|entry| self.add_entry(&entry, bytes)),
+            None => match self.pending_folders.pop_front() {
                 Some(folder) => self.enter(folder),
                 None => return false,
             },
         };
-        // What has vanished meanwhile is not missing.
-        if done.is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
-            && self.unlisted.len() < MAX_UNLISTED
-            && self.unlisted.last() != Some(&self.folder)
+
+        // An entry that has been deleted in the meantime does not make the listing incomplete.
+        if result.is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
+            && self.incomplete_folders.len() < MAX_UNLISTED
+            && self.incomplete_folders.last() != Some(&self.folder)
         {
-            self.unlisted.push(self.folder.clone());
+            self.incomplete_folders.push(self.folder.clone());
         }
         true
     }
@@ -83,15 +86,16 @@ impl List {
         Ok(())
     }
 
-    fn add(&mut self, entry: &DirEntry, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let path = below(&self.folder, entry.file_name().as_bytes());
+    fn add_entry(&mut self, entry: &DirEntry, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let path = join_path(&self.folder, entry.file_name().as_bytes());
         root::check_length(&self.root, &path)?;
-        let found = entry.metadata()?;
-        if self.recursive && found.is_dir() {
-            self.queue.push_back(path.clone());
+        let metadata = entry.metadata()?;
+        if self.recursive && metadata.is_dir() {
+            self.pending_folders.push_back(path.clone());
         }
-        bytes.extend(wire::encode(&Entry { path, metadata: describe(&found) }));
-        self.left -= 1;
+
+        bytes.extend(wire::encode(&Entry { path, metadata: to_wire_metadata(&metadata) }));
+        self.remaining -= 1;
         Ok(())
     }
 }

@@ -1,5 +1,11 @@
-//! File calls. They run inside the boundary as the sandbox's user, so no path or link can lead
+//! File calls. They run inside the boundary as the sandbox's user, so no path or symlink can lead
 //! them anywhere that a command could not go.
+//!
+//! Each call has a module: [`read`], [`write`](mod@write), [`list`], [`remove`], and [`pack`] and
+//! [`unpack`] for archives. `stat` needs no turn, and is answered here. The other modules are
+//! helpers: [`root`] opens the folder that a listing or an archive starts at, [`temp_file`] holds a
+//! write's content until it is complete, and [`cleanup`] deletes what an unpacked archive has
+//! replaced.
 
 mod cleanup;
 mod list;
@@ -23,14 +29,17 @@ use rustix::io::Errno;
 
 pub(super) use root::remember_workspace_mode;
 
+use super::call::{Opened, Turn, finish_call};
 use super::errno;
-use super::event_loop::{Turn, finish};
-use super::stream::{Outbox, Port};
+use super::stream::{Outbox, Stream};
 use crate::wire::archive::{MAX_RECORD, Record};
 use crate::wire::{self, Failure, FileKind, Lane, Metadata, Outcome, Request};
 
 /// How many folder entries a call handles in one turn.
 const ENTRIES_PER_TURN: usize = 256;
+
+/// The size of the length that precedes each record of an archive.
+const RECORD_LENGTH_BYTES: usize = 4;
 
 pub(super) enum FileCall {
     Read(read::Read),
@@ -42,8 +51,7 @@ pub(super) enum FileCall {
 }
 
 impl FileCall {
-    /// Begins the call, or gives the outcome of one that needs no turn.
-    pub(super) fn open(request: Request) -> Result<Self, Result<Outcome, Failure>> {
+    pub(super) fn open(request: Request) -> Opened<Self> {
         let opened = match request {
             Request::Read { path, offset, length, refuse_over } => {
                 read::Read::open(as_path(&path), offset, length, refuse_over).map(Self::Read)
@@ -69,19 +77,19 @@ impl FileCall {
         opened.map_err(Err)
     }
 
-    pub(super) fn take_turn(&mut self, port: &mut Port, out: &mut Outbox) -> Turn {
+    pub(super) fn take_turn(&mut self, stream: &mut Stream, outbox: &mut Outbox) -> Turn {
         let turn = match self {
-            Self::Read(read) => read.take_turn(port, out),
-            Self::Write(write) => write.take_turn(port, out),
-            Self::List(list) => Ok(list.take_turn(port, out)),
-            Self::Remove(remove) => remove.take_turn(port, out),
-            Self::Pack(pack) => pack.take_turn(port, out),
-            Self::Unpack(unpack) => unpack.take_turn(port, out),
+            Self::Read(read) => read.take_turn(stream, outbox),
+            Self::Write(write) => write.take_turn(stream, outbox),
+            Self::List(list) => Ok(list.take_turn(stream, outbox)),
+            Self::Remove(remove) => remove.take_turn(stream, outbox),
+            Self::Pack(pack) => pack.take_turn(stream, outbox),
+            Self::Unpack(unpack) => unpack.take_turn(stream, outbox),
         };
         match turn {
-            Ok(Turn::Finished) => finish(out, port.stream, Ok(Outcome::Done)),
+            Ok(Turn::Finished) => finish_call(outbox, stream.id, Ok(Outcome::Done)),
             Ok(unfinished) => return unfinished,
-            Err(failure) => finish(out, port.stream, Err(failure)),
+            Err(failure) => finish_call(outbox, stream.id, Err(failure)),
         }
         Turn::Finished
     }
@@ -99,13 +107,13 @@ impl From<Errno> for Failure {
     }
 }
 
-/// Joins a relative path, which is empty at the top, and a name.
-fn below(folder: &[u8], name: &[u8]) -> Vec<u8> {
+/// Joins a relative path and a name. An empty `folder` is the root.
+fn join_path(folder: &[u8], name: &[u8]) -> Vec<u8> {
     if folder.is_empty() { name.to_vec() } else { [folder, b"/", name].concat() }
 }
 
-/// A relative path's folder, which is empty at the top, and its name.
-fn split(path: &[u8]) -> (&[u8], &[u8]) {
+/// Splits a relative path into its folder, which is empty for the root, and its last name.
+fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
     match path.iter().rposition(|&byte| byte == b'/') {
         Some(slash) => (&path[..slash], &path[slash + 1..]),
         None => (&[], path),
@@ -116,55 +124,63 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// Takes an archive's next record from the input lane, if all of it has come.
-fn next_record(port: &mut Port, out: &mut Outbox) -> Result<Option<Record>, Errno> {
-    let incomplete = if port.has_input_ended() { Err(Errno::IO) } else { Ok(None) };
-    let Some(&[a, b, c, d]) = port.first_input(4) else { return incomplete };
+/// Takes an archive's next record from the input lane. Returns `None` if it has not fully arrived
+/// yet, and fails if the input has ended before it.
+fn next_record(stream: &mut Stream, outbox: &mut Outbox) -> Result<Option<Record>, Errno> {
+    let incomplete = if stream.has_input_ended() { Err(Errno::IO) } else { Ok(None) };
+
+    let Some(&[a, b, c, d]) = stream.peek_input(RECORD_LENGTH_BYTES) else { return incomplete };
     let length = u32::from_le_bytes([a, b, c, d]) as usize;
     if length > MAX_RECORD {
         return Err(Errno::INVAL);
     }
-    let Some(bytes) = port.first_input(4 + length) else { return incomplete };
-    let record = wire::decode(&bytes[4..]).map_err(|_| Errno::INVAL)?;
-    port.consume_input(out, 4 + length);
+
+    let Some(bytes) = stream.peek_input(RECORD_LENGTH_BYTES + length) else { return incomplete };
+    let record = wire::decode(&bytes[RECORD_LENGTH_BYTES..]).map_err(|_| Errno::INVAL)?;
+    stream.consume_input(outbox, RECORD_LENGTH_BYTES + length);
     Ok(Some(record))
 }
 
-/// Tells the host that a call with nothing else to send has done a whole turn's work.
-fn report_progress(port: &mut Port, out: &mut Outbox) {
-    if port.credit(Lane::Output) > 0 {
-        port.send(out, Lane::Output, &[0]);
+/// Sends one byte to show the host that a call with no other output has done a whole turn's work.
+fn report_progress(stream: &mut Stream, outbox: &mut Outbox) {
+    if stream.credit(Lane::Output) > 0 {
+        stream.send(outbox, Lane::Output, &[0]);
     }
 }
 
 fn stat(path: &Path, follow_links: bool) -> Result<Outcome, Failure> {
-    let found =
+    let metadata =
         if follow_links { std::fs::metadata(path) } else { std::fs::symlink_metadata(path) };
-    Ok(Outcome::Metadata(describe(&found?)))
+    Ok(Outcome::Metadata(to_wire_metadata(&metadata?)))
 }
 
-fn describe(found: &std::fs::Metadata) -> Metadata {
-    let kind = match found.file_type() {
+fn to_wire_metadata(metadata: &std::fs::Metadata) -> Metadata {
+    let kind = match metadata.file_type() {
         kind if kind.is_file() => FileKind::File,
         kind if kind.is_dir() => FileKind::Folder,
         kind if kind.is_symlink() => FileKind::Link,
         _ => FileKind::Other,
     };
-    let modified = (found.mtime(), found.mtime_nsec() as u32);
-    Metadata { kind, size: found.len(), mode: found.mode() & 0o7777, modified }
+    let modified = (metadata.mtime(), metadata.mtime_nsec() as u32);
+    Metadata { kind, size: metadata.len(), mode: metadata.mode() & 0o7777, modified }
 }
 
-/// Opens a regular file, and nothing else: a FIFO would block, a device may never end, and a link
-/// to `/proc/self/fd` would lead into the guest's own stream.
+/// Opens a regular file, and refuses anything else. A FIFO would block, a device may never end, and
+/// a symlink to `/proc/self/fd` would lead to the guest's own stream.
 fn open_regular(path: &Path, flags: OFlags) -> Result<(File, std::fs::Metadata), Failure> {
     let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = match rustix::fs::open(path, flags, Mode::from_raw_mode(0o666)) {
+        // The kernel gives `ENXIO` for a socket, and for writing to a FIFO that has no reader.
         Err(Errno::NXIO) => return Err(Failure::NotRegular),
         opened => File::from(opened?),
     };
-    match file.metadata()? {
-        found if found.is_file() => Ok((file, found)),
-        found if found.is_dir() => Err(Errno::ISDIR.into()),
-        _ => Err(Failure::NotRegular),
+
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        Ok((file, metadata))
+    } else if metadata.is_dir() {
+        Err(Errno::ISDIR.into())
+    } else {
+        Err(Failure::NotRegular)
     }
 }

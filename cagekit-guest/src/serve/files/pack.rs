@@ -1,7 +1,9 @@
-//! Sends a folder as an archive, following no link below it.
+//! Sends a folder as an archive, without following any symlink below it.
 //!
-//! It either walks the whole folder, or looks only at the items that the host asks about. A restore
-//! asks about those of its snapshot, so nothing else in the folder can slow it down or stop it.
+//! There are two modes. A *walk* sends the whole folder. With
+//! [`only_asked`](archive::Pack::only_asked), the guest looks only at the items that the host
+//! sends. A restore asks about the items of its snapshot, so nothing else in the folder can slow it
+//! down or make it fail.
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
@@ -10,83 +12,104 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use super::{ENTRIES_PER_TURN, Outbox, Port, Turn, below, next_record, root, split};
-use crate::erase::{mode_of_handle, next_name, set_mode_of_handle};
+use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, join_path, next_record, root, split_path};
+use crate::erase::{SETTABLE_MODE_BITS, mode_of_handle, next_name, set_mode_of_handle};
 use crate::wire::archive::{self, Item, Kind, MAX_RECORD, Record, Time, Version};
 use crate::wire::{Failure, Lane, MAX_CHUNK};
 
-const READ_FOLDER: Mode = Mode::RUSR.union(Mode::XUSR);
+const READ_AND_SEARCH: Mode = Mode::RUSR.union(Mode::XUSR);
 
 pub(in crate::serve) struct Pack {
     request: archive::Pack,
     root: OwnedFd,
-    began: Time,
+    started_at: Time,
+    /// See [`mapped_inodes`].
     mapped_inodes: HashSet<u64>,
     /// The folder being read, and its path.
     folder: Dir,
     folder_path: Vec<u8>,
-    /// In a walk, the names in it that are still to come, in reverse order.
+    /// In a walk, the names in `folder` that are still to be sent, in reverse order.
     names: Vec<Vec<u8>>,
     /// In a walk, the folders that are still to be read.
-    waiting_folders: Vec<Vec<u8>>,
-    /// When the host asks, the folders that have been sent. No other path is known to have no link.
+    pending_folders: Vec<Vec<u8>>,
+    /// With `only_asked`, the folders that have been sent. Items are looked up only in these,
+    /// because any other path might pass through a symlink.
     sent_folders: HashSet<Vec<u8>>,
-    /// The file being sent, and how much of it is still owed.
-    content: Option<(OwnedFd, u64)>,
-    first_names: HashMap<(u64, u64), Vec<u8>>,
-    last_path: Vec<u8>,
-    unlocked: Unlocked,
+    /// The file whose content is being sent.
+    content: Option<PendingContent>,
+    /// The first path that was sent for each file with several hard links, by device and inode.
+    hard_link_targets: HashMap<(u64, u64), Vec<u8>>,
+    /// The path to report if the current step fails.
+    current_path: Vec<u8>,
+    mode_restorer: ModeRestorer,
 }
 
-/// What was closed to its own owner, with the modes that dropping this puts back.
-struct Unlocked {
+struct PendingContent {
+    file: OwnedFd,
+    /// How many bytes of the announced size are still to be sent.
+    remaining: u64,
+}
+
+/// The original modes of the entries that had to be made readable to their owner. Dropping this
+/// restores them.
+struct ModeRestorer {
     root: OwnedFd,
     root_mode: Option<Mode>,
-    below: Vec<(Vec<u8>, Mode)>,
+    entry_modes: Vec<(Vec<u8>, Mode)>,
 }
 
-/// The files that a process can write to through memory, which leaves no trace in their times.
+/// Returns the inodes of the files that some process has mapped shared and writable. A write
+/// through such a mapping need not change the file's times, so the file must be treated as changed.
 fn mapped_inodes() -> HashSet<u64> {
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut inodes = HashSet::new();
-    for maps in processes.filter_map(|entry| std::fs::read(entry.path().join("maps")).ok()) {
-        inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(|line| {
-            let mut fields = line.split_ascii_whitespace();
-            let is_shared = matches!(fields.nth(1)?.as_bytes(), [_, b'w', _, b's']);
-            fields.nth(2)?.parse::<u64>().ok().filter(|_| is_shared)
-        }));
+    for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Ok(maps) = std::fs::read(process.path().join("maps")) else { continue };
+        inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(shared_writable_inode));
     }
     inodes
+}
+
+/// Parses a line of `/proc/<pid>/maps`, which has the addresses, the permissions, an offset, the
+/// device and the inode.
+fn shared_writable_inode(line: &str) -> Option<u64> {
+    let mut fields = line.split_ascii_whitespace();
+    let permissions = fields.nth(1)?;
+    if !matches!(permissions.as_bytes(), [_, b'w', _, b's']) {
+        return None;
+    }
+    fields.nth(2)?.parse().ok()
 }
 
 impl Pack {
     pub(super) fn open(request: archive::Pack) -> Result<Self> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let root = root::open(&request.path)?;
-        let mut unlocked = Unlocked {
+
+        let mut mode_restorer = ModeRestorer {
             root: rustix::io::fcntl_dupfd_cloexec(&root, 3)?,
             root_mode: None,
-            below: Vec::new(),
+            entry_modes: Vec::new(),
         };
         let mode = mode_of_handle(&root)?;
-        if !mode.contains(READ_FOLDER)
+        if !mode.contains(READ_AND_SEARCH)
             && !request.lenient
-            && set_mode_of_handle(&root, mode | READ_FOLDER).is_ok()
+            && set_mode_of_handle(&root, mode | READ_AND_SEARCH).is_ok()
         {
-            unlocked.root_mode = Some(mode);
+            mode_restorer.root_mode = Some(mode);
         }
+
         let mut pack = Self {
-            began: (now.as_secs() as i64, now.subsec_nanos()),
+            started_at: (now.as_secs() as i64, now.subsec_nanos()),
             mapped_inodes: if request.lenient { HashSet::new() } else { mapped_inodes() },
-            folder: root::read_folder(&root, b"")?,
+            folder: root::open_entries(&root, b"")?,
             folder_path: Vec::new(),
             names: Vec::new(),
-            waiting_folders: Vec::new(),
+            pending_folders: Vec::new(),
             sent_folders: HashSet::from([Vec::new()]),
             content: None,
-            first_names: HashMap::new(),
-            last_path: Vec::new(),
-            unlocked,
+            hard_link_targets: HashMap::new(),
+            current_path: Vec::new(),
+            mode_restorer,
             request,
             root,
         };
@@ -98,77 +121,90 @@ impl Pack {
 
     pub(super) fn take_turn(
         &mut self,
-        port: &mut Port,
-        out: &mut Outbox,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
     ) -> std::result::Result<Turn, Failure> {
-        let room = port.credit(Lane::Output).min(MAX_CHUNK);
-        let mut bytes = Vec::with_capacity(room);
-        let mut turn = if room > MAX_RECORD { Turn::Again } else { Turn::Wait };
+        let capacity = stream.credit(Lane::Output).min(MAX_CHUNK);
+        let mut bytes = Vec::with_capacity(capacity);
+        let mut turn = if capacity > MAX_RECORD { Turn::Again } else { Turn::Wait };
+
         for _ in 0..ENTRIES_PER_TURN {
-            let Some(room @ 1..) = room.checked_sub(bytes.len() + MAX_RECORD) else { break };
-            let stepped = if self.content.is_some() {
-                self.send_content(&mut bytes, room)
-            } else if self.request.only_asked {
-                self.answer_next(&mut bytes, port, out)
-            } else {
-                self.walk_on(&mut bytes)
+            // Always leave enough space for one more record.
+            let Some(free_bytes @ 1..) = capacity.checked_sub(bytes.len() + MAX_RECORD) else {
+                break;
             };
-            match stepped {
+            let result = if self.content.is_some() {
+                self.send_content(&mut bytes, free_bytes)
+            } else if self.request.only_asked {
+                self.answer_next(&mut bytes, stream, outbox)
+            } else {
+                self.walk_next(&mut bytes)
+            };
+
+            match result {
                 Ok(Turn::Again) => {}
                 Ok(Turn::Wait) => {
                     turn = Turn::Wait;
                     break;
                 }
                 Ok(Turn::Finished) => {
-                    Record::End(self.began).put(&mut bytes);
+                    Record::End(self.started_at).put(&mut bytes);
                     turn = Turn::Finished;
                     break;
                 }
                 Err(errno) => {
-                    port.send(out, Lane::Errors, &self.last_path);
+                    stream.send(outbox, Lane::Errors, &self.current_path);
                     return Err(errno.into());
                 }
             }
         }
-        port.send(out, Lane::Output, &bytes);
+        stream.send(outbox, Lane::Output, &bytes);
         Ok(turn)
     }
 
-    fn send_content(&mut self, bytes: &mut Vec<u8>, room: usize) -> Result<Turn> {
-        let Some((file, left)) = &mut self.content else { return Ok(Turn::Again) };
-        let (start, wanted) = (bytes.len(), room.min(*left as usize));
+    /// Appends up to `max_bytes` of the current file's content.
+    fn send_content(&mut self, bytes: &mut Vec<u8>, max_bytes: usize) -> Result<Turn> {
+        let Some(content) = &mut self.content else { return Ok(Turn::Again) };
+        let start = bytes.len();
+        let wanted = max_bytes.min(content.remaining as usize);
         bytes.resize(start + wanted, 0);
-        // A file that has shrunk is filled up with zeros, since its size has been sent.
-        let count = match rustix::io::read(&*file, &mut bytes[start..]).map_err(|_| Errno::IO)? {
-            0 => wanted,
-            count => count,
-        };
+
+        let count =
+            match rustix::io::read(&content.file, &mut bytes[start..]).map_err(|_| Errno::IO)? {
+                // The file has shrunk. Its size has already been sent, so pad it with zeros.
+                0 => wanted,
+                count => count,
+            };
         bytes.truncate(start + count);
-        *left -= count as u64;
-        self.content.take_if(|(_, left)| *left == 0);
+
+        content.remaining -= count as u64;
+        if content.remaining == 0 {
+            self.content = None;
+        }
         Ok(Turn::Again)
     }
 
-    fn walk_on(&mut self, bytes: &mut Vec<u8>) -> Result<Turn> {
-        let done = if let Some(name) = self.names.pop() {
+    /// Sends the next entry of the walk, or enters the next folder.
+    fn walk_next(&mut self, bytes: &mut Vec<u8>) -> Result<Turn> {
+        let result = if let Some(name) = self.names.pop() {
             self.send_entry(&name, bytes)
-        } else if let Some(path) = self.waiting_folders.pop() {
+        } else if let Some(path) = self.pending_folders.pop() {
             self.enter(&path).and_then(|()| self.read_names())
         } else {
             return Ok(Turn::Finished);
         };
-        match done {
-            // It has gone, or become something else, since it was listed.
+        match result {
+            // These errors mean that the entry was deleted or replaced after it was listed.
             Ok(()) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => {}
-            Err(_) if self.request.lenient => Record::LeftOut(self.last_path.clone()).put(bytes),
+            Err(_) if self.request.lenient => Record::LeftOut(self.current_path.clone()).put(bytes),
             Err(errno) => return Err(errno),
         }
         Ok(Turn::Again)
     }
 
     fn enter(&mut self, path: &[u8]) -> Result<()> {
-        self.last_path = path.to_vec();
-        self.folder = root::read_folder(&self.root, path)?;
+        self.current_path = path.to_vec();
+        self.folder = root::open_entries(&self.root, path)?;
         self.folder_path = path.to_vec();
         Ok(())
     }
@@ -182,42 +218,48 @@ impl Pack {
     }
 
     fn send_entry(&mut self, name: &[u8], bytes: &mut Vec<u8>) -> Result<()> {
-        let path = below(&self.folder_path, name);
-        let has = |list: &[String], wanted: &[u8]| list.iter().any(|one| one.as_bytes() == wanted);
-        if has(&self.request.skip, &path) || has(&self.request.skip_names, name) {
+        let path = join_path(&self.folder_path, name);
+        let contains =
+            |list: &[String], wanted: &[u8]| list.iter().any(|item| item.as_bytes() == wanted);
+        if contains(&self.request.skip, &path) || contains(&self.request.skip_names, name) {
             return Ok(());
         }
-        self.last_path.clone_from(&path);
-        // Other file calls must be able to take what a search has found.
-        root::check_length(if self.request.lenient { &self.request.path } else { b"." }, &path)?;
+
+        self.current_path.clone_from(&path);
+        // A search, which is lenient, must report only paths that other file calls can accept, so
+        // its root counts towards the length.
+        let root_path: &[u8] = if self.request.lenient { &self.request.path } else { b"." };
+        root::check_length(root_path, &path)?;
         let stat = rustix::fs::statat(self.folder.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if let Some(item) = self.describe(name, path, &stat)? {
             if item.kind == Kind::Folder {
-                self.waiting_folders.push(item.path.clone());
+                self.pending_folders.push(item.path.clone());
             }
             Record::Item(item).put(bytes);
         }
         Ok(())
     }
 
+    /// Answers the host's question about the next item on the input lane.
     fn answer_next(
         &mut self,
         bytes: &mut Vec<u8>,
-        port: &mut Port,
-        out: &mut Outbox,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
     ) -> Result<Turn> {
-        let asked = match next_record(port, out)? {
+        let requested = match next_record(stream, outbox)? {
             Some(Record::Item(item)) => item,
             Some(Record::End(_)) => return Ok(Turn::Finished),
             Some(_) => return Err(Errno::INVAL),
             None => return Ok(Turn::Wait),
         };
-        if self.sent_folders.contains(split(&asked.path).0) {
-            match self.find(&asked) {
+
+        if self.sent_folders.contains(split_path(&requested.path).0) {
+            match self.find_requested(&requested) {
                 Ok(Some(item)) => Record::Item(item).put(bytes),
                 // The host replaces what is missing, different or unreadable.
                 Ok(None) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ACCESS) => {
-                    Record::LeftOut(asked.path).put(bytes);
+                    Record::LeftOut(requested.path).put(bytes);
                 }
                 Err(errno) => return Err(errno),
             }
@@ -225,37 +267,40 @@ impl Pack {
         Ok(Turn::Again)
     }
 
-    /// What is at the asked item's path, unless that cannot be the same.
-    fn find(&mut self, asked: &Item) -> Result<Option<Item>> {
-        let (folder, name) = split(&asked.path);
+    /// Describes what is at the requested item's path. Returns `None` if that certainly differs
+    /// from the item.
+    fn find_requested(&mut self, requested: &Item) -> Result<Option<Item>> {
+        let (folder, name) = split_path(&requested.path);
         if folder != self.folder_path {
             self.enter(folder)?;
         }
-        self.last_path.clone_from(&asked.path);
+        self.current_path.clone_from(&requested.path);
         let stat = rustix::fs::statat(self.folder.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let could_match = match (&asked.kind, FileType::from_raw_mode(stat.st_mode)) {
+
+        let could_match = match (&requested.kind, FileType::from_raw_mode(stat.st_mode)) {
             (Kind::Folder, FileType::Directory) => {
-                self.sent_folders.insert(asked.path.clone());
+                self.sent_folders.insert(requested.path.clone());
                 true
             }
             (Kind::File { size, .. }, FileType::RegularFile) => {
-                (*size, asked.mode, asked.modified)
-                    == (stat.st_size as u64, stat.st_mode & 0o1777, modified(&stat))
+                *size == stat.st_size as u64
+                    && requested.mode == stat.st_mode & SETTABLE_MODE_BITS
+                    && requested.modified == modified_time(&stat)
             }
             (Kind::HardLink(_), FileType::RegularFile) => {
-                self.first_names.contains_key(&(stat.st_dev, stat.st_ino))
+                self.hard_link_targets.contains_key(&(stat.st_dev, stat.st_ino))
             }
             (Kind::Link(_), FileType::Symlink) | (Kind::Fifo, FileType::Fifo) => true,
             _ => false,
         };
-        if could_match { self.describe(name, asked.path.clone(), &stat) } else { Ok(None) }
+        if could_match { self.describe(name, requested.path.clone(), &stat) } else { Ok(None) }
     }
 
-    /// Gives nothing for a socket or a device.
+    /// Builds the item for an entry of the current folder. Returns `None` for a socket or a device.
     fn describe(&mut self, name: &[u8], path: Vec<u8>, stat: &Stat) -> Result<Option<Item>> {
         let kind = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => {
-                self.unlock(&path, stat, READ_FOLDER);
+                self.make_readable(&path, stat, READ_AND_SEARCH);
                 Kind::Folder
             }
             FileType::RegularFile => self.describe_file(name, &path, stat)?,
@@ -265,14 +310,20 @@ impl Pack {
             FileType::Fifo => Kind::Fifo,
             _ => return Ok(None),
         };
-        Ok(Some(Item { path, kind, mode: stat.st_mode & 0o1777, modified: modified(stat) }))
+        let mode = stat.st_mode & SETTABLE_MODE_BITS;
+        Ok(Some(Item { path, kind, mode, modified: modified_time(stat) }))
     }
 
+    /// Describes a regular file, and opens it if its content is to be sent.
     fn describe_file(&mut self, name: &[u8], path: &[u8], stat: &Stat) -> Result<Kind> {
-        let (device, inode, size) = (stat.st_dev, stat.st_ino, stat.st_size as u64);
-        if let Some(first) = self.first_names.get(&(device, inode)) {
+        let device = stat.st_dev;
+        let inode = stat.st_ino;
+        let size = stat.st_size as u64;
+        if let Some(first) = self.hard_link_targets.get(&(device, inode)) {
             return Ok(Kind::HardLink(first.clone()));
         }
+
+        // A mapped file gets a time that is later than any other, so it always counts as changed.
         let changed = if self.mapped_inodes.contains(&inode) {
             (i64::MAX, 0)
         } else {
@@ -281,39 +332,41 @@ impl Pack {
         let mut has_content = size <= self.request.contents_up_to
             && self.request.contents_since.is_none_or(|since| changed >= since);
         if has_content && size > 0 {
-            self.unlock(path, stat, Mode::RUSR);
+            self.make_readable(path, stat, Mode::RUSR);
             let flags = OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
             match rustix::fs::openat(self.folder.fd()?, name, flags, Mode::empty()) {
-                Ok(file) => self.content = Some((file, size)),
+                Ok(file) => self.content = Some(PendingContent { file, remaining: size }),
                 Err(errno) if self.request.lenient && errno != Errno::NOENT => has_content = false,
                 Err(errno) => return Err(errno),
             }
         }
+
         if stat.st_nlink > 1 && !self.request.lenient {
-            self.first_names.insert((device, inode), path.to_vec());
+            self.hard_link_targets.insert((device, inode), path.to_vec());
         }
         Ok(Kind::File { size, has_content, version: Version { device, inode, changed } })
     }
 
-    fn unlock(&mut self, path: &[u8], stat: &Stat, needed: Mode) {
-        // A set-id bit would have the change refused.
-        let mode = Mode::from_raw_mode(stat.st_mode & 0o1777);
+    /// Gives the owner the `needed` permissions until the call ends, unless the request is lenient.
+    fn make_readable(&mut self, path: &[u8], stat: &Stat, needed: Mode) {
+        let mode = Mode::from_raw_mode(stat.st_mode & SETTABLE_MODE_BITS);
         if !mode.contains(needed)
             && !self.request.lenient
             && rustix::fs::chmodat(&self.root, path, mode | needed, AtFlags::empty()).is_ok()
         {
-            self.unlocked.below.push((path.to_vec(), mode));
+            self.mode_restorer.entry_modes.push((path.to_vec(), mode));
         }
     }
 }
 
-fn modified(stat: &Stat) -> Time {
+fn modified_time(stat: &Stat) -> Time {
     (stat.st_mtime, stat.st_mtime_nsec as u32)
 }
 
-impl Drop for Unlocked {
+impl Drop for ModeRestorer {
     fn drop(&mut self) {
-        for (path, mode) in self.below.iter().rev() {
+        // Restore children before their parents, while the parents can still be searched.
+        for (path, mode) in self.entry_modes.iter().rev() {
             let _ = rustix::fs::chmodat(&self.root, &**path, *mode, AtFlags::empty());
         }
         if let Some(mode) = self.root_mode {

@@ -7,12 +7,12 @@ use std::path::Path;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::{Outbox, Port, Turn, open_regular};
+use super::{Outbox, Stream, Turn, open_regular};
 use crate::wire::{Failure, Lane};
 
 pub(in crate::serve) struct Read {
     file: File,
-    left: u64,
+    remaining: u64,
 }
 
 impl Read {
@@ -22,32 +22,42 @@ impl Read {
         length: u64,
         refuse_over: u64,
     ) -> Result<Self, Failure> {
-        let (mut file, found) = open_regular(path, OFlags::RDONLY)?;
-        // Stop at today's size, or a file that keeps growing would never end. Files in /proc claim
-        // to be empty, and are read to their end.
-        let left = match found.len() {
+        let (mut file, metadata) = open_regular(path, OFlags::RDONLY)?;
+        // Stop at the size that the file has now, or a file that keeps growing would never end.
+        // Files in `/proc` report a size of 0, so such a file is read to its end.
+        let remaining = match metadata.len() {
             0 => length.min(refuse_over),
             size => size.saturating_sub(offset).min(length),
         };
-        if left > refuse_over {
+        if remaining > refuse_over {
             return Err(Errno::FBIG.into());
         }
-        if offset > 0 && left > 0 {
+
+        if offset > 0 && remaining > 0 {
             file.seek(SeekFrom::Start(offset))?;
         }
-        Ok(Self { file, left })
+        Ok(Self { file, remaining })
     }
 
-    pub(super) fn take_turn(&mut self, port: &mut Port, out: &mut Outbox) -> Result<Turn, Failure> {
-        if self.left > 0 {
-            if port.credit(Lane::Output) == 0 {
+    pub(super) fn take_turn(
+        &mut self,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+    ) -> Result<Turn, Failure> {
+        if self.remaining > 0 {
+            if stream.credit(Lane::Output) == 0 {
                 return Ok(Turn::Wait);
             }
-            self.left = match port.send_from(out, Lane::Output, &self.file, self.left as usize)? {
+            self.remaining = match stream.send_from(
+                outbox,
+                Lane::Output,
+                &self.file,
+                self.remaining as usize,
+            )? {
                 0 => 0,
-                count => self.left - count as u64,
+                count => self.remaining - count as u64,
             };
         }
-        Ok(if self.left == 0 { Turn::Finished } else { Turn::Again })
+        Ok(if self.remaining == 0 { Turn::Finished } else { Turn::Again })
     }
 }

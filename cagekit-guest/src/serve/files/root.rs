@@ -1,4 +1,4 @@
-//! The folder at the top of a listing or an archive, which is often the workspace itself.
+//! The root folder of a listing or an archive, which is often the workspace itself.
 
 use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
@@ -8,27 +8,30 @@ use rustix::io::{Errno, Result};
 
 use crate::erase::{mode_of_handle, next_name};
 
+/// The workspace is the guest's working directory.
 const WORKSPACE: &[u8] = b".";
 
-static FIRST_WORKSPACE_MODE: OnceLock<Mode> = OnceLock::new();
+static INITIAL_WORKSPACE_MODE: OnceLock<Mode> = OnceLock::new();
 
-/// Notes the workspace's mode before any command has run. A snapshot does not hold that.
+/// Records the workspace's mode before any command has run, because a snapshot does not store it.
 pub(in crate::serve) fn remember_workspace_mode() {
     if let Ok(mode) = open(WORKSPACE).and_then(|handle| mode_of_handle(&handle)) {
-        FIRST_WORKSPACE_MODE.get_or_init(|| mode);
+        INITIAL_WORKSPACE_MODE.get_or_init(|| mode);
     }
 }
 
-/// The mode that a restore gives to a workspace that a command has closed, or opened to others.
-pub(super) fn first_workspace_mode() -> Mode {
-    FIRST_WORKSPACE_MODE.get().copied().unwrap_or(Mode::RWXU)
+/// Returns the mode that a restore gives to the workspace, if a command has locked its owner out or
+/// opened it to others.
+pub(super) fn initial_workspace_mode() -> Mode {
+    INITIAL_WORKSPACE_MODE.get().copied().unwrap_or(Mode::RWXU)
 }
 
-/// A handle to a folder, which takes no right to the folder itself.
+/// Opens an `O_PATH` handle to a folder, which needs no permission on the folder itself.
 pub(super) fn open(path: &[u8]) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let handle = match rustix::fs::open(path, flags, Mode::empty()) {
-        // Looking up `.` takes the right to search the folder.
+        // Looking up `.` needs search permission on the workspace, but the link in `/proc` does
+        // not.
         Err(Errno::ACCESS) if path == WORKSPACE => {
             rustix::fs::open("/proc/self/cwd", flags, Mode::empty())?
         }
@@ -40,26 +43,27 @@ pub(super) fn open(path: &[u8]) -> Result<OwnedFd> {
     Ok(handle)
 }
 
-/// A mount keeps a folder that the host has deleted in sight, where it would pass for an empty one.
+/// Whether the host has deleted the folder. A bind mount keeps a deleted folder visible, where it
+/// would look like an empty one.
 fn is_deleted(handle: &OwnedFd) -> Result<bool> {
     if rustix::fs::fstat(handle)?.st_nlink > 0 {
         return Ok(false);
     }
-    // Some network file systems count no links at all.
-    Ok(next_name(&mut read_folder(handle, b"")?)?.is_none())
+    // Some network file systems report no links for any folder, so check that it is empty too.
+    Ok(next_name(&mut open_entries(handle, b"")?)?.is_none())
 }
 
-/// Opens a folder below the top to read its names. An empty path is the top.
-pub(super) fn read_folder(top: &OwnedFd, path: &[u8]) -> Result<Dir> {
+/// Opens a folder below the root, to read its entries. An empty path means the root itself.
+pub(super) fn open_entries(root: &OwnedFd, path: &[u8]) -> Result<Dir> {
     let path = if path.is_empty() { b"." } else { path };
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Dir::new(rustix::fs::openat(top, path, flags, Mode::empty())?)
+    Dir::new(rustix::fs::openat(root, path, flags, Mode::empty())?)
 }
 
-/// Fails for a path below the top that is too long for a file call to take.
-pub(super) fn check_length(top: &[u8], path: &[u8]) -> Result<()> {
-    let prefix = if top == WORKSPACE { 0 } else { top.len() + 1 };
-    if prefix + path.len() >= libc::PATH_MAX as usize {
+/// Fails if `path`, joined to `root`, is too long to be passed to another file call.
+pub(super) fn check_length(root: &[u8], path: &[u8]) -> Result<()> {
+    let prefix_length = if root == WORKSPACE { 0 } else { root.len() + 1 };
+    if prefix_length + path.len() >= libc::PATH_MAX as usize {
         return Err(Errno::NAMETOOLONG);
     }
     Ok(())

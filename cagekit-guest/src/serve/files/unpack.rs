@@ -1,8 +1,9 @@
-//! Applies an archive to a folder: all of it, or in the end none.
+//! Applies an archive to a folder, either completely or not at all.
 //!
-//! Nothing is removed until the archive's end shows that it is whole. Until then what an item
-//! replaces is only moved aside, and every change can be undone. From then on the call is committed,
-//! and runs to its end even if it is cancelled.
+//! Nothing is deleted until the `End` record shows that the archive is complete. Until then, an
+//! entry that an item replaces is only renamed ("moved aside"), and every change is logged so that
+//! it can be undone. At `End` the call *commits*: it deletes what was moved aside, and runs to
+//! completion even if it is cancelled.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,57 +12,73 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use super::cleanup::{Cleanup, Names, next_extra};
+use super::cleanup::{Cleanup, Targets, next_unkept_name};
 use super::{
-    ENTRIES_PER_TURN, Outbox, Port, Turn, as_path, below, next_record, report_progress, root, split,
+    ENTRIES_PER_TURN, Outbox, Stream, Turn, as_path, join_path, next_record, report_progress, root,
+    split_path,
 };
-use crate::erase::{Removal, mode_of_handle, set_mode_of_handle};
+use crate::erase::{Removal, SETTABLE_MODE_BITS, mode_of_handle, set_mode_of_handle};
 use crate::wire::archive::{Item, Kind, Record, Time};
 use crate::wire::{Failure, Lane};
 
 const NOFOLLOW: AtFlags = AtFlags::SYMLINK_NOFOLLOW;
 
-/// The most extra entries that one restore moves aside. Each takes memory and time.
+/// The most extra entries (those that a `Prune` removes) that one restore moves aside. Each takes
+/// memory and time.
 const MAX_EXTRAS_MOVED: usize = 2048;
+
+/// The permission bits that the guest's umask clears.
+const UMASK_BITS: u32 = 0o022;
 
 pub(in crate::serve) struct Unpack {
     root: OwnedFd,
+    /// Whether the archive began with [`Record::Reset`], which makes it a restore.
     is_reset: bool,
-    /// The mode of a root that a reset has had to open.
-    closed_root: Option<Mode>,
-    /// The file being written, how much of it is still to come, and its time.
-    content: Option<(OwnedFd, u64, Time)>,
-    done: Vec<Change>,
-    /// A folder gets its mode and its time once it is full.
-    folders: Vec<Item>,
-    /// The names that the next [`Record::Prune`] spares.
-    kept: HashSet<Vec<u8>>,
+    /// The root's original mode, if a reset had to give its owner access.
+    locked_root_mode: Option<Mode>,
+    /// The file whose content is being received.
+    content: Option<PendingContent>,
+    undo_log: Vec<Change>,
+    /// The folders whose mode and time are still to be set. That happens last, when their contents
+    /// are in place.
+    unfinished_folders: Vec<Item>,
+    /// The names that the next [`Record::Prune`] keeps.
+    kept_names: HashSet<Vec<u8>>,
     extras_moved: usize,
     cleanup: Cleanup,
     is_committed: bool,
-    last_path: Vec<u8>,
-    unique: u128,
+    /// The path to report if the current step fails.
+    current_path: Vec<u8>,
+    /// Makes the names of the entries that are moved aside unique to this call.
+    name_nonce: u128,
 }
 
+struct PendingContent {
+    file: OwnedFd,
+    /// How many bytes are still to come.
+    remaining: u64,
+    modified: Time,
+}
+
+/// A change that can be undone.
 enum Change {
-    Made(Vec<u8>),
-    /// The path, and the name that it now has in the same folder.
+    Created(Vec<u8>),
+    /// The entry at `path` was renamed to `aside_name`, in the same folder.
     MovedAside {
         path: Vec<u8>,
-        aside: Vec<u8>,
+        aside_name: Vec<u8>,
     },
-    /// A folder that was there, as it was.
-    Entered(Item),
+    /// A folder that already existed, with the mode and the time that it had.
+    ReusedFolder(Item),
 }
 
-fn times((seconds, nanoseconds): Time) -> Timestamps {
+fn timestamps((seconds, nanoseconds): Time) -> Timestamps {
     let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.min(999_999_999).into() };
     Timestamps { last_access: time, last_modification: time }
 }
 
-/// A set-id bit would have the call refused.
 fn mode_of(item: &Item) -> Mode {
-    Mode::from_raw_mode(item.mode & 0o1777)
+    Mode::from_raw_mode(item.mode & SETTABLE_MODE_BITS)
 }
 
 impl Unpack {
@@ -76,71 +93,77 @@ impl Unpack {
         Ok(Self {
             root,
             is_reset: false,
-            closed_root: None,
+            locked_root_mode: None,
             content: None,
-            done: Vec::new(),
-            folders: Vec::new(),
-            kept: HashSet::new(),
+            undo_log: Vec::new(),
+            unfinished_folders: Vec::new(),
+            kept_names: HashSet::new(),
             extras_moved: 0,
             cleanup: Cleanup::default(),
             is_committed: false,
-            last_path: Vec::new(),
-            unique: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
+            current_path: Vec::new(),
+            name_nonce: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
         })
     }
 
     pub(super) fn take_turn(
         &mut self,
-        port: &mut Port,
-        out: &mut Outbox,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
     ) -> std::result::Result<Turn, Failure> {
         for _ in 0..ENTRIES_PER_TURN {
             if self.is_committed {
                 if !self.commit_step() {
-                    let Some(stuck) = &self.cleanup.stuck else { return Ok(Turn::Finished) };
-                    port.send(out, Lane::Errors, &stuck.path);
-                    return Err(Failure::LeftBehind(stuck.errno.raw_os_error()));
+                    let Some(error) = &self.cleanup.first_error else { return Ok(Turn::Finished) };
+                    stream.send(outbox, Lane::Errors, &error.path);
+                    return Err(Failure::LeftBehind(error.errno.raw_os_error()));
                 }
                 continue;
             }
-            match self.step(port, out) {
+            match self.step(stream, outbox) {
                 Ok(Turn::Wait) => return Ok(Turn::Wait),
                 Ok(_) => {}
                 Err(errno) => {
-                    // Before the host hears of it.
+                    // Undo first, so that the folder is back to normal when the host sees the
+                    // failure.
                     self.undo();
-                    port.send(out, Lane::Errors, &self.last_path);
+                    stream.send(outbox, Lane::Errors, &self.current_path);
                     return Err(errno.into());
                 }
             }
         }
-        report_progress(port, out);
+        report_progress(stream, outbox);
         Ok(Turn::Again)
     }
 
-    fn step(&mut self, port: &mut Port, out: &mut Outbox) -> Result<Turn> {
-        if let Some((file, left, modified)) = &mut self.content {
-            if *left == 0 {
-                fs::futimens(&*file, &times(*modified))?;
+    /// Writes some of the current file's content, or applies the next record.
+    fn step(&mut self, stream: &mut Stream, outbox: &mut Outbox) -> Result<Turn> {
+        if let Some(content) = &mut self.content {
+            if content.remaining == 0 {
+                fs::futimens(&content.file, &timestamps(content.modified))?;
                 self.content = None;
                 return Ok(Turn::Again);
             }
-            let input = port.some_input();
-            let piece = &input[..input.len().min(*left as usize)];
-            if piece.is_empty() {
-                return if port.has_input_ended() { Err(Errno::IO) } else { Ok(Turn::Wait) };
+
+            let input = stream.contiguous_input();
+            let chunk = &input[..input.len().min(content.remaining as usize)];
+            if chunk.is_empty() {
+                return if stream.has_input_ended() { Err(Errno::IO) } else { Ok(Turn::Wait) };
             }
-            let count = rustix::io::write(&*file, piece)?;
-            *left -= count as u64;
-            port.consume_input(out, count);
+            let count = rustix::io::write(&content.file, chunk)?;
+            content.remaining -= count as u64;
+            stream.consume_input(outbox, count);
             return Ok(Turn::Again);
         }
-        let Some(record) = next_record(port, out)? else { return Ok(Turn::Wait) };
+
+        let Some(record) = next_record(stream, outbox)? else { return Ok(Turn::Wait) };
         match record {
-            Record::Item(item) => self.put(item)?,
+            Record::Item(item) => self.apply_item(item)?,
             Record::Remove(path) => self.move_aside(&path)?,
             Record::Reset => self.reset()?,
-            Record::Keep(name) => drop(self.kept.insert(name)),
+            Record::Keep(name) => {
+                self.kept_names.insert(name);
+            }
             Record::Prune(folder) => self.prune(folder)?,
             Record::LeftOut(_) => return Err(Errno::INVAL),
             Record::End(_) => self.commit(),
@@ -148,64 +171,79 @@ impl Unpack {
         Ok(Turn::Again)
     }
 
+    /// Starts a restore, and gives the root's owner full access to it.
     fn reset(&mut self) -> Result<()> {
         self.is_reset = true;
         let mode = mode_of_handle(&self.root)?;
-        // It may be another user's, and open to this one all the same.
+        // A failure is ignored: the root may belong to another user and still be accessible.
         if !mode.contains(Mode::RWXU) && set_mode_of_handle(&self.root, mode | Mode::RWXU).is_ok() {
-            self.closed_root = Some(mode);
+            self.locked_root_mode = Some(mode);
         }
         Ok(())
     }
 
-    fn put(&mut self, item: Item) -> Result<()> {
-        self.last_path.clone_from(&item.path);
-        let mut made = self.make(&item);
-        if made == Err(Errno::EXIST) {
-            let stat = fs::statat(&self.root, &*item.path, NOFOLLOW)?;
-            // A folder goes, or takes a file's place, only after a record that removes that path.
-            let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
-            if is_folder != (item.kind == Kind::Folder) {
-                return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR });
-            }
-            if is_folder {
-                let modified = (stat.st_mtime, stat.st_mtime_nsec as u32);
-                let before = Item { mode: stat.st_mode, modified, ..item.clone() };
-                if !mode_of(&before).contains(Mode::RWXU) {
-                    self.set_mode(&item.path, mode_of(&before) | Mode::RWXU);
+    fn apply_item(&mut self, item: Item) -> Result<()> {
+        self.current_path.clone_from(&item.path);
+        match self.create(&item) {
+            Err(Errno::EXIST) => {
+                let stat = fs::statat(&self.root, &*item.path, NOFOLLOW)?;
+                // A folder can replace a file, or a file a folder, only after a `Remove` record for
+                // that path.
+                let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
+                if is_folder != (item.kind == Kind::Folder) {
+                    return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR });
                 }
-                self.done.push(Change::Entered(before));
-                self.folders.push(item);
-                return Ok(());
+                if is_folder {
+                    self.reuse_folder(item, &stat);
+                    return Ok(());
+                }
+                self.move_aside(&item.path)?;
+                self.create(&item)?;
             }
-            self.move_aside(&item.path)?;
-            made = self.make(&item);
+            result => result?,
         }
-        made?;
-        self.done.push(Change::Made(item.path.clone()));
-        // The umask takes bits from a new entry, and so may a default ACL that a command has set.
+        self.undo_log.push(Change::Created(item.path.clone()));
+        self.fix_new_entry_mode(item)
+    }
+
+    /// Keeps an existing folder for `item`, and makes sure that its owner can write to it.
+    fn reuse_folder(&mut self, item: Item, stat: &fs::Stat) {
+        let modified = (stat.st_mtime, stat.st_mtime_nsec as u32);
+        let original = Item { mode: stat.st_mode, modified, ..item.clone() };
+        if !mode_of(&original).contains(Mode::RWXU) {
+            self.set_mode(&item.path, mode_of(&original) | Mode::RWXU);
+        }
+        self.undo_log.push(Change::ReusedFolder(original));
+        self.unfinished_folders.push(item);
+    }
+
+    /// Corrects the mode of an entry that has just been created. The umask takes permission bits
+    /// from a new entry, and so may a default ACL that a command has set.
+    fn fix_new_entry_mode(&mut self, item: Item) -> Result<()> {
         match (&item.kind, &self.content) {
             (Kind::Folder, _) => {
                 if self.is_reset {
                     self.set_mode(&item.path, Mode::RWXU);
                 }
-                self.folders.push(item);
+                self.unfinished_folders.push(item);
             }
-            (_, Some((file, ..))) => {
-                let has_lost_bits = item.mode & 0o022 != 0
-                    || (self.is_reset && mode_of_handle(file)? != mode_of(&item));
+            (_, Some(content)) => {
+                let has_lost_bits = item.mode & UMASK_BITS != 0
+                    || (self.is_reset && mode_of_handle(&content.file)? != mode_of(&item));
                 if has_lost_bits {
-                    fs::fchmod(file, mode_of(&item))?;
+                    fs::fchmod(&content.file, mode_of(&item))?;
                 }
             }
-            (Kind::Link(_) | Kind::Fifo, _) => self.finish(&item),
+            (Kind::Link(_) | Kind::Fifo, _) => self.set_mode_and_time(&item),
             _ => {}
         }
         Ok(())
     }
 
-    fn make(&mut self, item: &Item) -> Result<()> {
-        let (root, path) = (&self.root, &*item.path);
+    /// Creates the item's entry. Fails with `EEXIST` if something is already at its path.
+    fn create(&mut self, item: &Item) -> Result<()> {
+        let root = &self.root;
+        let path = item.path.as_slice();
         match &item.kind {
             Kind::Folder => fs::mkdirat(root, path, Mode::RWXU),
             Kind::Link(target) => fs::symlinkat(&**target, root, path),
@@ -214,27 +252,30 @@ impl Unpack {
             Kind::File { has_content: false, .. } => Err(Errno::INVAL),
             Kind::File { size, .. } => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let file = fs::openat(root, path, flags, mode_of(item))?;
                 self.content =
-                    Some((fs::openat(root, path, flags, mode_of(item))?, *size, item.modified));
+                    Some(PendingContent { file, remaining: *size, modified: item.modified });
                 Ok(())
             }
         }
     }
 
-    /// It stays in its own folder, since the next may be another mount.
+    /// Renames an entry out of the way, if it exists. It stays in its own folder, because any other
+    /// folder may be on a different mount.
     fn move_aside(&mut self, path: &[u8]) -> Result<()> {
-        self.last_path = path.to_vec();
-        let aside = format!("{}{}", self.aside_prefix(), self.done.len()).into_bytes();
-        let (folder, name) = split(path);
-        match self.rename_within(folder, name, &aside) {
-            Ok(()) => self.done.push(Change::MovedAside { path: path.to_vec(), aside }),
+        self.current_path = path.to_vec();
+        let aside_name = format!("{}{}", self.aside_prefix(), self.undo_log.len()).into_bytes();
+        let (folder, name) = split_path(path);
+        match self.rename_within(folder, name, &aside_name) {
+            Ok(()) => self.undo_log.push(Change::MovedAside { path: path.to_vec(), aside_name }),
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(errno),
         }
         Ok(())
     }
 
-    /// It goes through the folder, because the longer name may make too long a path.
+    /// Renames an entry within its folder. The rename is relative to a handle of that folder,
+    /// because the full path with the new name could exceed `PATH_MAX`.
     fn rename_within(&self, folder: &[u8], from: &[u8], to: &[u8]) -> Result<()> {
         if folder.is_empty() {
             return fs::renameat(&self.root, from, &self.root, to);
@@ -244,16 +285,20 @@ impl Unpack {
         fs::renameat(&folder, from, &folder, to)
     }
 
-    /// Moves the extra entries aside, which shows that they can go while the call can still be
-    /// undone. There may be millions, so past a few thousand it only plans their removal.
+    /// Handles a `Prune` record: every entry of `folder` that was not named by a `Keep` must go.
+    ///
+    /// Moving these extra entries aside shows that they can be removed, while the call can still be
+    /// undone. There may be millions, so beyond [`MAX_EXTRAS_MOVED`] they are only queued for
+    /// deletion at the commit.
     fn prune(&mut self, folder: Vec<u8>) -> Result<()> {
-        self.last_path.clone_from(&folder);
-        let kept = std::mem::take(&mut self.kept);
-        let mut entries = root::read_folder(&self.root, &folder)?;
-        let own_prefix = self.aside_prefix();
+        self.current_path.clone_from(&folder);
+        let kept_names = std::mem::take(&mut self.kept_names);
+        let mut entries = root::open_entries(&self.root, &folder)?;
+        let aside_prefix = self.aside_prefix();
+
         let mut has_extras = false;
-        while let Some(name) = next_extra(&mut entries, &kept)? {
-            if name.starts_with(own_prefix.as_bytes()) {
+        while let Some(name) = next_unkept_name(&mut entries, &kept_names)? {
+            if name.starts_with(aside_prefix.as_bytes()) {
                 continue;
             }
             has_extras = true;
@@ -261,91 +306,100 @@ impl Unpack {
                 break;
             }
             self.extras_moved += 1;
-            match self.move_aside(&below(&folder, &name)) {
-                // A new name may take room, and an overlay cannot rename a lower layer's folder.
+            match self.move_aside(&join_path(&folder, &name)) {
+                // A new name may need disk space, and overlayfs cannot rename a folder from a lower
+                // layer. Leave the rest for the commit to delete.
                 Err(Errno::NOSPC | Errno::DQUOT | Errno::XDEV) => break,
                 moved => moved?,
             }
         }
         if has_extras {
-            self.cleanup.add(folder, Names::AllBut(kept));
+            self.cleanup.add(folder, Targets::AllBut(kept_names));
         }
         Ok(())
     }
 
     fn aside_prefix(&self) -> String {
-        format!(".cagekit-{:x}-", self.unique)
+        format!(".cagekit-{:x}-", self.name_nonce)
     }
 
+    /// Passes the point of no return, and queues the deletion of everything that was moved aside.
     fn commit(&mut self) {
         self.is_committed = true;
-        for change in std::mem::take(&mut self.done) {
-            if let Change::MovedAside { path, aside } = change {
-                self.cleanup.add(split(&path).0.to_vec(), Names::Only(Some(aside)));
+        for change in std::mem::take(&mut self.undo_log) {
+            if let Change::MovedAside { path, aside_name } = change {
+                self.cleanup.add(split_path(&path).0.to_vec(), Targets::Only(Some(aside_name)));
             }
         }
     }
 
-    /// Returns whether there is more.
+    /// Does one piece of the commit's work: first the deletions, then the folders' modes and times,
+    /// and last the root's mode. Returns `false` when the commit is complete.
     fn commit_step(&mut self) -> bool {
         if self.cleanup.step(&self.root) {
             return true;
         }
-        if let Some(folder) = self.folders.pop() {
-            self.finish(&folder);
+        if let Some(folder) = self.unfinished_folders.pop() {
+            self.set_mode_and_time(&folder);
             return true;
         }
-        if self.closed_root.take().is_some() {
-            let _ = set_mode_of_handle(&self.root, root::first_workspace_mode());
+
+        if self.locked_root_mode.take().is_some() {
+            let _ = set_mode_of_handle(&self.root, root::initial_workspace_mode());
         } else if self.is_reset
             && let Ok(mode) = mode_of_handle(&self.root)
-            && !root::first_workspace_mode().contains(mode)
+            && !root::initial_workspace_mode().contains(mode)
         {
-            // Rights that were taken away stay away, since the host may have taken them.
-            let _ = set_mode_of_handle(&self.root, mode & root::first_workspace_mode());
+            // Take back only the permissions that were added. Those that were removed stay so,
+            // because the host may have removed them.
+            let _ = set_mode_of_handle(&self.root, mode & root::initial_workspace_mode());
         }
         false
     }
 
+    /// Reverts every logged change, newest first.
     fn undo(&mut self) {
         self.content = None;
-        while let Some(change) = self.done.pop() {
+        while let Some(change) = self.undo_log.pop() {
             match change {
-                Change::Made(path) => {
+                Change::Created(path) => {
                     if let Ok(Some(removal)) = Removal::start(self.root.as_fd(), &path) {
                         let _ = removal.finish(self.root.as_fd());
                     }
                 }
-                Change::MovedAside { path, aside } => {
-                    let (folder, name) = split(&path);
-                    let _ = self.rename_within(folder, &aside, name);
+                Change::MovedAside { path, aside_name } => {
+                    let (folder, name) = split_path(&path);
+                    let _ = self.rename_within(folder, &aside_name, name);
                 }
-                Change::Entered(folder) => self.finish(&folder),
+                Change::ReusedFolder(folder) => self.set_mode_and_time(&folder),
             }
         }
-        if let Some(mode) = self.closed_root.take() {
+        if let Some(mode) = self.locked_root_mode.take() {
             let _ = set_mode_of_handle(&self.root, mode);
         }
     }
 
-    /// It fails for a folder that is another user's, which is no reason to give up its files.
-    fn finish(&self, item: &Item) {
-        let _ = fs::utimensat(&self.root, &*item.path, &times(item.modified), NOFOLLOW);
+    /// Sets an entry's time and mode. Failures are ignored: both calls fail on another user's
+    /// folder, which is no reason to give up the files in it.
+    fn set_mode_and_time(&self, item: &Item) {
+        let _ = fs::utimensat(&self.root, &*item.path, &timestamps(item.modified), NOFOLLOW);
         if !matches!(item.kind, Kind::Link(_)) {
             self.set_mode(&item.path, mode_of(item));
         }
     }
 
-    /// A needless change would cost a shared folder its set-gid bit.
+    /// Sets an entry's mode if it differs. A needless `chmod` would clear the set-gid bit of a
+    /// shared folder.
     fn set_mode(&self, path: &[u8], mode: Mode) {
-        if fs::statat(&self.root, path, NOFOLLOW)
-            .is_ok_and(|now| now.st_mode & 0o1777 != mode.bits())
+        if let Ok(stat) = fs::statat(&self.root, path, NOFOLLOW)
+            && stat.st_mode & SETTABLE_MODE_BITS != mode.bits()
         {
             let _ = fs::chmodat(&self.root, path, mode, AtFlags::empty());
         }
     }
 }
 
+/// Completes or undoes a call that is cancelled, or whose host has gone.
 impl Drop for Unpack {
     fn drop(&mut self) {
         if self.is_committed {

@@ -1,5 +1,7 @@
-//! Writes a file from the host. Unless it appends, a write that fails or is cancelled changes
-//! nothing: the content gathers in a draft, and the file is touched only when all of it is there.
+//! Writes a file with content from the host.
+//!
+//! Unless it appends, a write that fails or is cancelled changes nothing. The content is collected
+//! in a temporary file, and the target is touched only when all of it has arrived.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek};
@@ -9,108 +11,129 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::Errno;
 
-use super::temp_file::Draft;
-use super::{Outbox, Port, Turn, open_regular};
+use super::temp_file::TempFile;
+use super::{Outbox, Stream, Turn, open_regular};
 use crate::wire::Failure;
 
-const MOST_LINKS: usize = 40;
+/// The most symlinks in a row that [`follow_links`] follows.
+const MAX_SYMLINKS: usize = 39;
 
 pub(in crate::serve) struct Write {
-    way: Way,
+    strategy: Strategy,
     mode: Option<u32>,
 }
 
-enum Way {
+/// How the content reaches its file.
+enum Strategy {
     Append(File),
-    Create { draft: Draft, path: PathBuf },
-    Replace { draft: Draft, path: PathBuf, old: File },
+    Create { temp: TempFile, path: PathBuf },
+    Replace { temp: TempFile, path: PathBuf, old: File },
 }
 
 impl Write {
     pub(super) fn open(path: &Path, append: bool, mode: Option<u32>) -> Result<Self, Failure> {
         let flags = if append { OFlags::WRONLY | OFlags::APPEND } else { OFlags::WRONLY };
-        let old = match open_ordinary(path, flags) {
-            Err(missing) if missing == Errno::NOENT.into() => None,
+        let old = match open_for_writing(path, flags) {
+            Err(failure) if failure == Errno::NOENT.into() => None,
             opened => Some(opened?),
         };
+
         if old.is_none() {
             if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
                 return Err(Errno::ISDIR.into());
             }
             fs::create_dir_all(folder_of(path))?;
         }
-        let way = match old {
-            Some(old) if append => Way::Append(old),
-            None if append => Way::Append(open_ordinary(path, flags | OFlags::CREATE)?),
+
+        let strategy = match old {
+            Some(old) if append => Strategy::Append(old),
+            None if append => Strategy::Append(open_for_writing(path, flags | OFlags::CREATE)?),
             None => {
                 let path = follow_links(path);
-                Way::Create { draft: Draft::new(folder_of(&path), 0o666)?, path }
+                Strategy::Create { temp: TempFile::new(folder_of(&path), 0o666)?, path }
             }
             Some(old) => {
                 let path = follow_links(path);
-                // A writable file may lie in a read-only folder.
-                let draft = match Draft::new(folder_of(&path), 0o600) {
-                    Err(Errno::ROFS | Errno::ACCESS) => Draft::new(&std::env::temp_dir(), 0o600)?,
-                    beside => beside?,
+                // A writable file may be in a read-only folder.
+                let temp = match TempFile::new(folder_of(&path), 0o600) {
+                    Err(Errno::ROFS | Errno::ACCESS) => {
+                        TempFile::new(&std::env::temp_dir(), 0o600)?
+                    }
+                    result => result?,
                 };
-                Way::Replace { draft, path, old }
+                Strategy::Replace { temp, path, old }
             }
         };
-        Ok(Self { way, mode })
+        Ok(Self { strategy, mode })
     }
 
-    pub(super) fn take_turn(&mut self, port: &mut Port, out: &mut Outbox) -> Result<Turn, Failure> {
-        let sink = match &self.way {
-            Way::Append(file) => file,
-            Way::Create { draft, .. } | Way::Replace { draft, .. } => &draft.file,
+    pub(super) fn take_turn(
+        &mut self,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+    ) -> Result<Turn, Failure> {
+        let sink = match &self.strategy {
+            Strategy::Append(file) => file,
+            Strategy::Create { temp, .. } | Strategy::Replace { temp, .. } => &temp.file,
         };
-        if !port.write_input(out, sink)? {
+        if !stream.write_input(outbox, sink)? {
             return Ok(Turn::Wait);
         }
         self.commit()?;
         Ok(Turn::Finished)
     }
 
+    /// Puts the complete content in place, and sets the file's mode.
     fn commit(&mut self) -> io::Result<()> {
-        match &mut self.way {
-            Way::Append(file) => set_mode(file, self.mode),
-            Way::Create { draft, path } => {
-                set_mode(&draft.file, self.mode)?;
-                draft.rename_to(path)
+        match &mut self.strategy {
+            Strategy::Append(file) => set_mode(file, self.mode),
+            Strategy::Create { temp, path } => {
+                set_mode(&temp.file, self.mode)?;
+                temp.rename_to(path)
             }
-            Way::Replace { draft, path, old } => {
-                let (before, after) = (old.metadata()?, draft.file.metadata()?);
-                set_mode(&draft.file, self.mode.or(Some(before.mode())))?;
-                // A rename would part the file from its other names or its owner, and cannot
-                // replace a mount point.
-                let is_plain = before.nlink() <= 1
-                    && (before.uid(), before.gid()) == (after.uid(), after.gid());
-                if is_plain && draft.rename_to(path).is_ok() {
+            Strategy::Replace { temp, path, old } => {
+                let old_metadata = old.metadata()?;
+                let new_metadata = temp.file.metadata()?;
+                set_mode(&temp.file, self.mode.or(Some(old_metadata.mode())))?;
+
+                // A rename would separate the file from its other hard links, or change its owner.
+                // It also fails on a mount point. In those cases, overwrite in place.
+                let has_same_owner = old_metadata.uid() == new_metadata.uid()
+                    && old_metadata.gid() == new_metadata.gid();
+                let can_rename = old_metadata.nlink() <= 1 && has_same_owner;
+                if can_rename && temp.rename_to(path).is_ok() {
                     return Ok(());
                 }
-                overwrite(old, &mut draft.file, after.len())?;
+                overwrite(old, &mut temp.file, new_metadata.len())?;
                 set_mode(old, self.mode)
             }
         }
     }
 }
 
-/// Through a link, a regular file may be the guest's own memory or the cgroup that it holds open.
-fn open_ordinary(path: &Path, flags: OFlags) -> Result<File, Failure> {
-    const PROC: u64 = 0x9fa0;
-    const CGROUP: u64 = 0x27_e0eb;
-    const CGROUP2: u64 = 0x6367_7270;
+/// Opens a regular file, unless it is in procfs or a cgroup file system. Through a symlink, such a
+/// file could be the guest's own memory, or a cgroup file that the guest holds open.
+fn open_for_writing(path: &Path, flags: OFlags) -> Result<File, Failure> {
+    const PROC_SUPER_MAGIC: u64 = 0x9fa0;
+    const CGROUP_SUPER_MAGIC: u64 = 0x27_e0eb;
+    const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
+
     let (file, _) = open_regular(path, flags)?;
     match rustix::fs::fstatfs(&file)?.f_type as u64 {
-        PROC | CGROUP | CGROUP2 => Err(Failure::NotRegular),
+        PROC_SUPER_MAGIC | CGROUP_SUPER_MAGIC | CGROUP2_SUPER_MAGIC => Err(Failure::NotRegular),
         _ => Ok(file),
     }
 }
 
-/// Where the last name of `path` leads, whether or not a file is there.
+/// Follows symlinks at the last component of `path`, and returns where they lead, whether or not a
+/// file is there.
 fn follow_links(path: &Path) -> PathBuf {
-    let next = |path: &PathBuf| Some(folder_of(path).join(fs::read_link(path).ok()?));
-    std::iter::successors(Some(path.to_owned()), next).take(MOST_LINKS).last().unwrap_or_default()
+    let mut path = path.to_owned();
+    for _ in 0..MAX_SYMLINKS {
+        let Ok(target) = fs::read_link(&path) else { break };
+        path = folder_of(&path).join(target);
+    }
+    path
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -118,17 +141,22 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn overwrite(target: &mut File, content: &mut File, length: u64) -> io::Result<()> {
-    // Running out of room half-way would leave a mix of old and new.
+    // Reserve the space first, because running out half-way would leave a mix of old and new
+    // content.
     if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =
         rustix::fs::fallocate(&*target, FallocateFlags::KEEP_SIZE, 0, length)
     {
         return Err(errno.into());
     }
+
     content.rewind()?;
     io::copy(content, target)?;
     target.set_len(length)
 }
 
 fn set_mode(file: &File, mode: Option<u32>) -> io::Result<()> {
-    mode.map_or(Ok(()), |mode| file.set_permissions(Permissions::from_mode(mode & 0o777)))
+    if let Some(mode) = mode {
+        file.set_permissions(Permissions::from_mode(mode & 0o777))?;
+    }
+    Ok(())
 }

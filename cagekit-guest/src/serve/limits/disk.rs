@@ -1,89 +1,134 @@
-//! Stands in for a capped tmpfs, where the private folder lies on the host's disk.
+//! Enforces the size limit of a private folder that is on the host's disk, where no tmpfs caps it.
+//!
+//! Measuring the folder means walking it, which can be slow. `statvfs` is cheap, so the monitor
+//! tracks how much the whole file system changes, and uses that to decide when a walk is needed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-/// What an entry costs at least, so that empty files count too.
-const ENTRY_BYTES: u64 = 4096;
+/// The least that an entry is counted as, so that empty files count too.
+const MIN_ENTRY_BYTES: u64 = 4096;
 
-/// A folder that took no longer than this to walk is walked often.
+/// The unit of `st_blocks`.
+const BLOCK_BYTES: u64 = 512;
+
+/// A folder whose last walk took less than this is walked regularly, even if it seems to be under
+/// its limit.
 const QUICK_WALK: Duration = Duration::from_millis(2);
 
-/// One with no more entries than this is walked after every command.
+/// A folder with at most this many entries is walked after every command.
 const FEW_ENTRIES: usize = 16;
 
+/// While a command runs and the folder may be over its limit, the time between walks is this many
+/// times the last walk's duration.
+const URGENT_INTERVAL_FACTOR: u32 = 10;
+
+/// The same factor for the regular walks of a folder that is quick to walk.
+const ROUTINE_INTERVAL_FACTOR: u32 = 100;
+
+/// The occasion on which the folder is checked.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Moment {
+pub(super) enum CheckPoint {
     BeforeCall,
     DuringCommand,
     AfterCommand,
 }
 
-pub(super) struct DiskWatch {
+pub(super) struct DiskMonitor {
     folder: PathBuf,
     limit: u64,
-    measured: u64,
+    /// The size and the number of entries that the last walk found.
+    measured_bytes: u64,
     entries: usize,
-    /// When it was measured, and how long that took.
-    last_walk: (Instant, Duration),
-    /// What the whole file system held at the last look.
-    level: u64,
-    /// By how much that has moved since the walk, up or down: others free space too.
+    last_walk_start: Instant,
+    last_walk_duration: Duration,
+    /// The bytes in use on the whole file system at the last check.
+    file_system_bytes: u64,
+    /// The sum of the changes in `file_system_bytes` since the last walk. Decreases count too,
+    /// because other programs can free space while the sandbox fills it.
     churn: u64,
 }
 
-impl DiskWatch {
+impl DiskMonitor {
     pub(super) fn new(folder: PathBuf, limit: u64) -> Self {
-        let last_walk = (Instant::now(), Duration::ZERO);
-        Self { folder, limit, measured: 0, entries: 0, last_walk, level: 0, churn: 0 }
+        Self {
+            folder,
+            limit,
+            measured_bytes: 0,
+            entries: 0,
+            last_walk_start: Instant::now(),
+            last_walk_duration: Duration::ZERO,
+            file_system_bytes: 0,
+            churn: 0,
+        }
     }
 
-    /// Whether the folder has grown, and is over the limit. One that only stays over is left alone,
-    /// so that a command can free it.
-    pub(super) fn has_overflowed(&mut self, moment: Moment) -> bool {
-        let (level, began, (walked_at, took)) = (self.level(), Instant::now(), self.last_walk);
-        self.churn = self.churn.saturating_add(level.abs_diff(self.level));
-        self.level = level;
-        let could_be_over = self.measured.saturating_add(self.churn) > self.limit;
-        let is_due = match could_be_over {
-            true => moment != Moment::DuringCommand || began > walked_at + took * 10,
-            false if moment == Moment::AfterCommand && self.entries <= FEW_ENTRIES => true,
-            false => took < QUICK_WALK && began > walked_at + took * 100,
-        };
-        if !is_due {
+    /// Walks the folder if that is due, and returns whether it has grown and is over the limit. A
+    /// folder that merely stays over the limit is tolerated, so that a command can free space in
+    /// it.
+    pub(super) fn has_overflowed(&mut self, check_point: CheckPoint) -> bool {
+        let file_system_bytes = self.read_file_system_bytes();
+        let now = Instant::now();
+        self.churn = self.churn.saturating_add(file_system_bytes.abs_diff(self.file_system_bytes));
+        self.file_system_bytes = file_system_bytes;
+        if !self.is_walk_due(check_point, now) {
             return false;
         }
-        let size = self.measure();
-        (self.churn, self.last_walk) = (0, (began, began.elapsed()));
-        size > self.limit.max(std::mem::replace(&mut self.measured, size))
+
+        let previous_bytes = self.measured_bytes;
+        self.measured_bytes = self.walk();
+        self.churn = 0;
+        self.last_walk_start = now;
+        self.last_walk_duration = now.elapsed();
+        self.measured_bytes > previous_bytes && self.is_over_limit()
     }
 
-    pub(super) fn is_over(&self) -> bool {
-        self.measured > self.limit
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.measured_bytes > self.limit
     }
 
-    fn level(&self) -> u64 {
-        rustix::fs::statvfs(&self.folder).map_or(0, |disk| {
-            let blocks = disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize);
-            blocks.saturating_add(
-                disk.f_files.saturating_sub(disk.f_ffree).saturating_mul(ENTRY_BYTES),
-            )
-        })
+    fn is_walk_due(&self, check_point: CheckPoint, now: Instant) -> bool {
+        let interval_has_passed =
+            |factor: u32| now > self.last_walk_start + self.last_walk_duration * factor;
+
+        let could_be_over_limit = self.measured_bytes.saturating_add(self.churn) > self.limit;
+        if could_be_over_limit {
+            return check_point != CheckPoint::DuringCommand
+                || interval_has_passed(URGENT_INTERVAL_FACTOR);
+        }
+        if check_point == CheckPoint::AfterCommand && self.entries <= FEW_ENTRIES {
+            return true;
+        }
+        self.last_walk_duration < QUICK_WALK && interval_has_passed(ROUTINE_INTERVAL_FACTOR)
     }
 
-    fn measure(&mut self) -> u64 {
+    fn read_file_system_bytes(&self) -> u64 {
+        let Ok(stat) = rustix::fs::statvfs(&self.folder) else { return 0 };
+        let block_bytes = stat.f_blocks.saturating_sub(stat.f_bfree).saturating_mul(stat.f_frsize);
+        let inode_bytes = stat.f_files.saturating_sub(stat.f_ffree).saturating_mul(MIN_ENTRY_BYTES);
+        block_bytes.saturating_add(inode_bytes)
+    }
+
+    /// Counts the folder's entries, and returns their total size.
+    fn walk(&mut self) -> u64 {
         self.entries = 0;
-        let (mut size, mut folders) = (0_u64, vec![self.folder.clone()]);
+        let mut total_bytes: u64 = 0;
+        let mut folders = vec![self.folder.clone()];
         while let Some(folder) = folders.pop() {
             for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-                let Ok(found) = entry.metadata() else { continue };
+                let Ok(metadata) = entry.metadata() else { continue };
                 self.entries += 1;
-                let names = if found.is_dir() { 1 } else { found.nlink().max(1) };
-                size = size.saturating_add((found.blocks() * 512 / names).max(ENTRY_BYTES));
-                folders.extend(found.is_dir().then(|| entry.path()));
+
+                // Each hard link counts for its share of the file.
+                let links = if metadata.is_dir() { 1 } else { metadata.nlink().max(1) };
+                let bytes = metadata.blocks() * BLOCK_BYTES / links;
+                total_bytes = total_bytes.saturating_add(bytes.max(MIN_ENTRY_BYTES));
+                if metadata.is_dir() {
+                    folders.push(entry.path());
+                }
             }
         }
-        size
+        total_bytes
     }
 }

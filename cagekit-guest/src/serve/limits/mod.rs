@@ -1,4 +1,14 @@
-//! Tells which limit a command met, and stands in for the cgroup where there is none.
+//! Works out which limit a command has hit, and enforces the limits that no cgroup or tmpfs does.
+//!
+//! The event loop calls [`LimitMonitor`] before a command starts, after it exits, and at intervals
+//! while any process is alive. The monitor covers three resources:
+//!
+//! - **Memory.** With a cgroup, it reads the `oom_kill` counter. Without one, [`memory`] adds up
+//!   the sandbox's memory, and the monitor kills what holds the most.
+//! - **Processes.** With a cgroup, it reads the counter of refused forks. Without one it counts
+//!   threads, unless [`thread_bound`] shows that there is no need.
+//! - **Disk.** With a tmpfs, it checks whether that is full. Without one, [`disk`] measures the
+//!   private folder.
 
 mod disk;
 pub(super) mod memory;
@@ -10,36 +20,42 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, StatVfs};
 use rustix::process::Signal;
 
-use self::disk::{DiskWatch, Moment};
-use self::memory::{Culprit, MemoryWatch, PrivateFiles, SocketBuffers};
+use self::disk::{CheckPoint, DiskMonitor};
+use self::memory::{Culprit, MemoryMonitor, PrivateFiles, SocketBuffers};
 use self::thread_bound::ThreadBound;
-use crate::serve::process_table::{Usage, field};
-use crate::serve::processes::{Ended, Processes};
+use super::process_table::{ProcessUsage, parse_field};
+use super::processes::{CommandExit, Processes};
 use crate::wire::{Exit, Limit, Limits};
 
-/// About as fast as a process can touch new memory. It sets how soon the next sample is due.
-const BYTES_PER_MILLISECOND: u64 = 4 << 20;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// Where nothing else limits processes, they multiply faster than memory fills.
-const PAUSE_BETWEEN_COUNTS: Duration = Duration::from_millis(50);
+/// About how fast a process can fill new memory. The next memory check is due by the time that the
+/// free memory could have been filled.
+const MAX_FILL_BYTES_PER_MILLISECOND: u64 = 4 << 20;
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
-/// How often a limit has been met: a cgroup's own count, or else the guest's.
+/// How often processes are counted where nothing else limits them. They multiply faster than memory
+/// fills.
+const UNLIMITED_FORKS_SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Counts how often a limit has been hit. The count comes from a cgroup's file if there is one.
+/// Otherwise the guest keeps it.
 struct Counter {
     file: Option<OwnedFd>,
+    /// The start of the counter's line in the file.
     key: &'static str,
     count: u64,
 }
 
 impl Counter {
+    /// Reads the file again, if there is one, and returns the count.
     fn refresh(&mut self) -> u64 {
         let mut text = [0; 512];
         if let Some(file) = &self.file
             && let Ok(length) = rustix::io::pread(file, &mut text, 0)
-            && let Some(count) = field(&String::from_utf8_lossy(&text[..length]), self.key)
+            && let Some(count) = parse_field(&String::from_utf8_lossy(&text[..length]), self.key)
         {
             self.count = count;
         }
@@ -47,53 +63,70 @@ impl Counter {
     }
 }
 
-/// The state of things when a command started.
+/// The counters as they were when a command started, for comparison when it exits.
 #[derive(Clone, Copy)]
 pub(super) struct Baseline {
     oom_kills: u64,
     refused_forks: u64,
     disk_was_full: bool,
-    overflows: u64,
-    /// Which command this is, if no other was running.
-    alone_as: Option<u64>,
+    disk_overflows: u64,
+    /// The command's serial number, if no other command was running when it started. If that is
+    /// still the latest number when it exits, the command ran alone.
+    serial_if_alone: Option<u64>,
 }
 
-pub(super) struct Watch {
+/// Watches the sandbox's use of memory, processes and disk.
+pub(super) struct LimitMonitor {
     process_limit: u64,
     threads: ThreadBound,
-    memory: Option<MemoryWatch>,
+    memory: Option<MemoryMonitor>,
     private_folders: Vec<OwnedFd>,
-    disk: Option<DiskWatch>,
-    /// How often the watched disk has overflowed.
-    overflows: u64,
+    disk: Option<DiskMonitor>,
+    /// How often the folder that `disk` monitors has overflowed.
+    disk_overflows: u64,
     oom_kills: Counter,
     refused_forks: Counter,
+    /// The count of refused forks that the guest has already reacted to.
     refusals_handled: u64,
     commands_started: u64,
-    /// When the processes and the disk are next looked at.
+    /// When the processes and the disk are next checked.
     next_count: Instant,
-    /// When memory is next added up, and when it last was.
     next_memory_check: Instant,
     last_memory_check: Instant,
 }
 
-impl Watch {
+impl LimitMonitor {
     pub(super) fn new(
         limits: &Limits,
         oom_kills: Option<OwnedFd>,
         refused_forks: Option<OwnedFd>,
-        sockets: Option<SocketBuffers>,
+        socket_buffers: Option<SocketBuffers>,
     ) -> io::Result<Self> {
-        let open = |path| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-        // Where the guest does the killing, a cgroup that it can see is not the sandbox's own.
+        // If the guest enforces the memory limit, any cgroup that it can see is not the sandbox's
+        // own, and its counter means nothing here.
         let oom_kills = oom_kills.filter(|_| limits.watch_memory.is_none());
+
+        let mut private_folders = Vec::new();
+        for path in &limits.private_folders {
+            private_folders.push(rustix::fs::open(
+                path,
+                OFlags::RDONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
+        }
+
         Ok(Self {
             process_limit: limits.processes.into(),
             threads: ThreadBound::new(limits.own_kernel),
-            memory: limits.watch_memory.map(|limit| MemoryWatch::new(limit, limits, sockets)),
-            private_folders: limits.private_folders.iter().map(open).collect::<Result<_, _>>()?,
-            disk: limits.watch_disk.as_ref().map(|(path, most)| DiskWatch::new(path.into(), *most)),
-            overflows: 0,
+            memory: limits
+                .watch_memory
+                .map(|limit| MemoryMonitor::new(limit, limits, socket_buffers)),
+            private_folders,
+            disk: limits
+                .watch_disk
+                .as_ref()
+                .map(|(path, limit)| DiskMonitor::new(path.into(), *limit)),
+            disk_overflows: 0,
             oom_kills: Counter { file: oom_kills, key: "oom_kill ", count: 0 },
             refused_forks: Counter { file: refused_forks, key: "max ", count: 0 },
             refusals_handled: 0,
@@ -104,66 +137,92 @@ impl Watch {
         })
     }
 
+    /// Enforces the limits before a command starts, and returns the baseline for
+    /// [`after_command`](Self::after_command).
     pub(super) fn before_command(&mut self, processes: &mut Processes) -> Baseline {
         if processes.any_alive() {
-            self.count_full_process_table(processes, 0);
+            self.check_process_count(processes, 0);
         } else {
-            self.next_count = Instant::now() + SHORTEST_PAUSE;
+            self.next_count = Instant::now() + MIN_SAMPLE_INTERVAL;
             self.next_memory_check = self.next_count;
         }
         self.free_process_table(processes);
-        self.enforce_disk(processes, Moment::BeforeCall);
+        self.enforce_disk(processes, CheckPoint::BeforeCall);
+
         self.commands_started += 1;
+        let is_alone = processes.running_commands() == 0;
         Baseline {
             oom_kills: self.oom_kills.refresh(),
             refused_forks: self.refused_forks.count,
             disk_was_full: self.is_disk_full(),
-            overflows: self.overflows,
-            alone_as: (processes.running_commands() == 0).then_some(self.commands_started),
+            disk_overflows: self.disk_overflows,
+            serial_if_alone: is_alone.then_some(self.commands_started),
         }
     }
 
-    /// The limits are the whole sandbox's. One is put down to a command that failed while it was
-    /// met, or that ran alone: a pipeline can exit with 0 after losing a member.
+    /// Enforces the limits after a command has exited, and describes the exit for the host.
+    ///
+    /// The limits apply to the whole sandbox, so the guest cannot be sure which command hit one. It
+    /// blames a command that failed while the limit was hit. It also blames a command that
+    /// succeeded if that ran alone, because a pipeline can exit with 0 after losing a member.
     pub(super) fn after_command(
         &mut self,
         baseline: Baseline,
-        ended: &Ended,
+        exit: &CommandExit,
         processes: &mut Processes,
     ) -> Exit {
-        let signal = ended.status.terminating_signal();
-        let code = signal.or(ended.status.exit_status()).unwrap_or(255) as u8;
+        let signal = exit.status.terminating_signal();
+        let code = signal.or(exit.status.exit_status()).unwrap_or(255) as u8;
         let failed = code != 0;
+
         if processes.any_alive() {
-            // The command's own process has just left the table, and perhaps its shell.
-            self.count_full_process_table(processes, if failed { 2 } else { 1 });
-        } else if self.last_memory_check.elapsed() > LONGEST_PAUSE {
+            // The command's own process has just left the table, and perhaps its shell too.
+            let just_exited = if failed { 2 } else { 1 };
+            self.check_process_count(processes, just_exited);
+        } else if self.last_memory_check.elapsed() > MAX_SAMPLE_INTERVAL {
             // Commands that are too short to be sampled can still leave System V objects behind.
             self.enforce_memory(processes, Vec::new());
         }
         self.free_process_table(processes);
-        self.enforce_disk(processes, Moment::AfterCommand);
+        self.enforce_disk(processes, CheckPoint::AfterCommand);
 
-        let limit = if self.oom_kills.refresh() > baseline.oom_kills {
-            Some(Limit::Memory)
-        } else if self.refused_forks.count > baseline.refused_forks {
-            Some(Limit::Processes)
-        } else if self.overflows > baseline.overflows {
-            Some(Limit::Disk)
-        } else {
-            ((failed || !baseline.disk_was_full) && self.is_disk_full()).then_some(Limit::Disk)
-        };
-        let is_to_blame = failed || baseline.alone_as == Some(self.commands_started);
-        let limit = limit.filter(|_| is_to_blame);
-        Exit { code, signalled: signal.is_some(), timed_out: ended.timed_out, limit }
+        let limit = self.limit_hit_since(baseline, failed);
+        let ran_alone = baseline.serial_if_alone == Some(self.commands_started);
+        let limit = if failed || ran_alone { limit } else { None };
+        Exit { code, signalled: signal.is_some(), timed_out: exit.timed_out, limit }
     }
 
-    /// When the next sample is due. An idle sandbox takes none, nor does one with a cgroup.
+    fn limit_hit_since(&mut self, baseline: Baseline, command_failed: bool) -> Option<Limit> {
+        if self.oom_kills.refresh() > baseline.oom_kills {
+            return Some(Limit::Memory);
+        }
+        if self.refused_forks.count > baseline.refused_forks {
+            return Some(Limit::Processes);
+        }
+        if self.disk_overflows > baseline.disk_overflows {
+            return Some(Limit::Disk);
+        }
+        // A disk that was full already counts only if the command failed.
+        if (command_failed || !baseline.disk_was_full) && self.is_disk_full() {
+            return Some(Limit::Disk);
+        }
+        None
+    }
+
+    /// Returns when the next sample is due. An idle sandbox needs none, and neither does one whose
+    /// limits the kernel enforces.
     pub(super) fn next_sample(&self, processes: &Processes) -> Option<Instant> {
-        let is_counting = self.disk.is_some() || self.refused_forks.file.is_none();
-        let count = is_counting.then_some(self.next_count);
-        let memory_check = self.memory.is_some().then_some(self.next_memory_check);
-        count.into_iter().chain(memory_check).min().filter(|_| processes.any_alive())
+        if !processes.any_alive() {
+            return None;
+        }
+        let needs_count = self.disk.is_some() || self.refused_forks.file.is_none();
+        let needs_memory_check = self.memory.is_some();
+        match (needs_count, needs_memory_check) {
+            (true, true) => Some(self.next_count.min(self.next_memory_check)),
+            (true, false) => Some(self.next_count),
+            (false, true) => Some(self.next_memory_check),
+            (false, false) => None,
+        }
     }
 
     pub(super) fn sample_if_due(&mut self, processes: &mut Processes) {
@@ -171,127 +230,158 @@ impl Watch {
         if self.next_sample(processes).is_none_or(|due| due > now) {
             return;
         }
+
         if self.memory.is_some() && self.next_memory_check <= now {
-            let census = self.threads.census(processes);
-            self.enforce_memory(processes, census);
+            let usages = self.threads.read_usage(processes);
+            self.enforce_memory(processes, usages);
         }
-        self.count_full_process_table(processes, 0);
-        self.enforce_disk(processes, Moment::DuringCommand);
-        let is_urgent = self.is_counting_by_hand(processes);
-        self.next_count =
-            Instant::now() + if is_urgent { PAUSE_BETWEEN_COUNTS } else { LONGEST_PAUSE };
+        self.check_process_count(processes, 0);
+        self.enforce_disk(processes, CheckPoint::DuringCommand);
+
+        let interval = if self.are_forks_unlimited(processes) {
+            UNLIMITED_FORKS_SAMPLE_INTERVAL
+        } else {
+            MAX_SAMPLE_INTERVAL
+        };
+        self.next_count = Instant::now() + interval;
     }
 
-    /// With no cgroup and no user namespace, no fork is refused, so a tree that is too large is ended.
-    fn is_counting_by_hand(&self, processes: &Processes) -> bool {
+    /// Whether the kernel refuses no fork at the process limit, because there is neither a cgroup
+    /// nor a user namespace. The guest must then kill a tree that grows too large.
+    fn are_forks_unlimited(&self, processes: &Processes) -> bool {
         self.refused_forks.file.is_none() && processes.table.marks.is_some()
     }
 
-    /// Whether a file call must not write, because the watched disk is over its limit.
+    /// Whether a file call must not write, because the monitored folder is over its limit.
     pub(super) fn refuses_writes(&mut self, processes: &mut Processes) -> bool {
-        self.enforce_disk(processes, Moment::BeforeCall);
-        self.disk.as_ref().is_some_and(DiskWatch::is_over)
+        self.enforce_disk(processes, CheckPoint::BeforeCall);
+        self.disk.as_ref().is_some_and(DiskMonitor::is_over_limit)
     }
 
-    /// Nothing says who is writing, so everything that runs is ended.
-    fn enforce_disk(&mut self, processes: &mut Processes, moment: Moment) {
-        if self.disk.as_mut().is_some_and(|disk| disk.has_overflowed(moment)) {
-            self.overflows += 1;
-            end_largest_trees(processes, 0, |_, _| false);
+    /// Kills every command if the monitored folder has overflowed, since the guest cannot tell
+    /// which one is writing.
+    fn enforce_disk(&mut self, processes: &mut Processes, check_point: CheckPoint) {
+        if let Some(disk) = &mut self.disk
+            && disk.has_overflowed(check_point)
+        {
+            self.disk_overflows += 1;
+            kill_largest_trees(processes, 0, Spare::Nothing);
         }
     }
 
-    /// `RLIMIT_NPROC` keeps no count of refusals, so a full table has to stand for one.
-    fn count_full_process_table(&mut self, processes: &mut Processes, just_left: u64) {
-        let room = self.process_limit.saturating_sub(just_left);
-        if self.refused_forks.file.is_some() || self.threads.is_below(room, processes) {
+    /// Does the job of a cgroup's counter of refused forks, if there is no cgroup.
+    ///
+    /// `RLIMIT_NPROC` keeps no count of refusals, so a full process table counts as one.
+    /// `just_exited` is the number of processes that may have left the table since a refusal.
+    fn check_process_count(&mut self, processes: &mut Processes, just_exited: u64) {
+        let full_at = self.process_limit.saturating_sub(just_exited);
+        if self.refused_forks.file.is_some() || self.threads.is_below(full_at, processes) {
             return;
         }
-        let threads: u64 = self.threads.census(processes).iter().map(|usage| usage.threads).sum();
-        if !self.is_counting_by_hand(processes) {
-            self.refused_forks.count += u64::from(threads >= room);
-        } else if threads > self.process_limit {
-            let excess = end_largest_trees(processes, self.process_limit, |_, _| false);
-            self.refused_forks.count += u64::from(excess);
-            self.refusals_handled = self.refused_forks.count;
+
+        let threads: u64 =
+            self.threads.read_usage(processes).iter().map(|usage| usage.threads).sum();
+        if self.are_forks_unlimited(processes) {
+            if threads > self.process_limit {
+                if kill_largest_trees(processes, self.process_limit, Spare::Nothing) {
+                    self.refused_forks.count += 1;
+                }
+                self.refusals_handled = self.refused_forks.count;
+            }
+        } else if threads >= full_at {
+            self.refused_forks.count += 1;
         }
     }
 
-    /// After a refused fork, ends the largest trees that finished commands left behind, until half
-    /// of the table is free. A fork bomb in the background would otherwise fail every later call.
+    /// After a refused fork, kills the largest trees that finished commands have left behind, until
+    /// half of the process table is free. A fork bomb in the background would otherwise make every
+    /// later command fail.
     fn free_process_table(&mut self, processes: &mut Processes) {
-        let refusals = self.refused_forks.refresh();
-        if std::mem::replace(&mut self.refusals_handled, refusals) == refusals {
+        if self.refused_forks.refresh() == self.refusals_handled {
             return;
         }
-        end_largest_trees(processes, self.process_limit / 2, Processes::is_running);
+        kill_largest_trees(processes, self.process_limit / 2, Spare::RunningCommands);
         self.refusals_handled = self.refused_forks.refresh();
     }
 
-    /// Ends what holds the most if the sandbox is over its limit, and sets when to look again.
-    fn enforce_memory(&mut self, processes: &mut Processes, census: Vec<Usage>) {
+    /// Kills what holds the most memory if the sandbox is over its limit, and schedules the next
+    /// check.
+    fn enforce_memory(&mut self, processes: &mut Processes, usages: Vec<ProcessUsage>) {
         let Some(mut memory) = self.memory.take() else { return };
-        let result = memory.check(&processes.table, census, &self.private_files());
+        let result = memory.check(&processes.table, usages, &self.private_files());
         match result {
             Err(Culprit::Process(pid)) => {
-                let killed = rustix::process::kill_process(pid, Signal::KILL);
-                self.oom_kills.count += u64::from(killed.is_ok());
+                if rustix::process::kill_process(pid, Signal::KILL).is_ok() {
+                    self.oom_kills.count += 1;
+                }
             }
-            // Nothing says who made them or who needs them, so everything that runs is ended.
+            // The guest cannot tell who created these objects or who needs them, so it kills every
+            // command.
             Err(Culprit::SystemV) => {
-                end_largest_trees(processes, 0, |_, _| false);
+                kill_largest_trees(processes, 0, Spare::Nothing);
                 memory.remove_system_v_objects();
                 self.oom_kills.count += 1;
             }
             Ok(_) | Err(Culprit::Nobody) => {}
         }
         self.memory = Some(memory);
-        let time_to_fill = Duration::from_millis(result.unwrap_or(0) / BYTES_PER_MILLISECOND);
+
+        let free_bytes = result.unwrap_or(0);
+        let time_to_fill = Duration::from_millis(free_bytes / MAX_FILL_BYTES_PER_MILLISECOND);
         self.last_memory_check = Instant::now();
-        self.next_memory_check = Instant::now() + time_to_fill.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.next_memory_check =
+            Instant::now() + time_to_fill.clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL);
     }
 
-    fn disks(&self) -> impl Iterator<Item = rustix::fs::StatVfs> {
+    fn private_file_systems(&self) -> impl Iterator<Item = StatVfs> {
         self.private_folders.iter().filter_map(|folder| rustix::fs::fstatvfs(folder).ok())
     }
 
     fn private_files(&self) -> PrivateFiles {
-        let used =
-            self.disks().map(|disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize);
-        let folders =
-            self.private_folders.iter().filter_map(|folder| rustix::fs::fstat(folder).ok());
-        PrivateFiles { bytes: used.sum(), devices: folders.map(|status| status.st_dev).collect() }
+        let used_bytes = |stat: StatVfs| stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize;
+        let bytes = self.private_file_systems().map(used_bytes).sum();
+        let stats = self.private_folders.iter().filter_map(|folder| rustix::fs::fstat(folder).ok());
+        PrivateFiles { bytes, devices: stats.map(|stat| stat.st_dev).collect() }
     }
 
+    /// Whether a private file system is out of blocks or out of inodes.
     fn is_disk_full(&self) -> bool {
-        self.disks().any(|disk| disk.f_bavail == 0 || (disk.f_files > 0 && disk.f_ffree == 0))
+        self.private_file_systems()
+            .any(|stat| stat.f_bavail == 0 || (stat.f_files > 0 && stat.f_ffree == 0))
     }
 }
 
-/// Ends commands' trees, largest first, until `most` threads are left or one is to be spared. Returns
-/// whether it ended any.
-fn end_largest_trees(
-    processes: &mut Processes,
-    most: u64,
-    is_spared: fn(&Processes, u32) -> bool,
-) -> bool {
-    let mut sizes = BTreeMap::<u32, u64>::new();
-    for usage in processes.table.census() {
-        if let Some(stream) = processes.origin(usage.pid) {
-            *sizes.entry(stream).or_default() += usage.threads;
+/// The trees that [`kill_largest_trees`] must not kill.
+#[derive(Clone, Copy, PartialEq)]
+enum Spare {
+    Nothing,
+    RunningCommands,
+}
+
+/// Kills trees, largest first, until at most `max_threads` are left or the next tree must be
+/// spared. A tree is all the processes that carry one command's mark. Returns whether any was
+/// killed.
+fn kill_largest_trees(processes: &mut Processes, max_threads: u64, spare: Spare) -> bool {
+    let mut threads_by_stream = BTreeMap::<u32, u64>::new();
+    for usage in processes.table.read_usage() {
+        if let Some(stream_id) = processes.stream_of(usage.pid) {
+            *threads_by_stream.entry(stream_id).or_default() += usage.threads;
         }
     }
-    let before: u64 = sizes.values().sum();
-    let (mut used, mut trees) = (before, Vec::from_iter(sizes));
-    trees.sort_by_key(|&(_, size)| Reverse(size));
-    let mut doomed = Vec::new();
-    for (stream, size) in trees {
-        if used <= most || is_spared(processes, stream) {
+    let threads_before: u64 = threads_by_stream.values().sum();
+    let mut trees: Vec<(u32, u64)> = threads_by_stream.into_iter().collect();
+    trees.sort_by_key(|&(_, threads)| Reverse(threads));
+
+    let mut threads_left = threads_before;
+    let mut to_kill = Vec::new();
+    for (stream_id, threads) in trees {
+        let is_spared = spare == Spare::RunningCommands && processes.is_running(stream_id);
+        if threads_left <= max_threads || is_spared {
             break;
         }
-        doomed.push(stream);
-        used -= size;
+        to_kill.push(stream_id);
+        threads_left -= threads;
     }
-    processes.bury(&doomed);
-    used < before
+    processes.kill_and_wait(&to_kill);
+    threads_left < threads_before
 }

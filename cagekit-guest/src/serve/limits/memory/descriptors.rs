@@ -1,7 +1,8 @@
-//! Finds the memory that processes hold through open descriptors: memory files, pipes and sockets.
+//! Finds the memory that processes hold through open file descriptors: memory files (`memfd`),
+//! pipes and sockets.
 //!
 //! A sandbox can have millions of descriptors, and the guest has one thread. So the search stops at
-//! a deadline, and goes on later from where it was.
+//! a deadline, and resumes later where it left off.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
@@ -14,17 +15,22 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::socket_buffers::SocketBuffers;
-use crate::serve::process_table::Usage;
+use crate::serve::process_table::ProcessUsage;
 
-/// About what the kernel's own records of an empty pipe, socket or memory file take.
+/// The approximate size of the kernel's records for an empty pipe, socket or memory file.
 const OBJECT_BYTES: u64 = 2048;
-/// What a pipe holds when it is full, at its usual size and at its largest.
-const USUAL_PIPE_BYTES: u64 = 64 << 10;
-const LARGEST_PIPE_BYTES: u64 = 1 << 20;
 
-/// What a search has found. Each object counts once, for the first process that was seen with it.
+/// The unit of `stx_blocks`.
+const BLOCK_BYTES: u64 = 512;
+
+// The capacity of a pipe by default, and the most that a process can raise it to.
+const DEFAULT_PIPE_BYTES: u64 = 64 << 10;
+const MAX_PIPE_BYTES: u64 = 1 << 20;
+
+/// The memory that a search has found. Each object is counted once, for the first process that was
+/// seen to hold it.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct HeldMemory {
     pub(super) memory_file_bytes: u64,
     /// The bytes in pipes and sockets.
     pub(super) buffer_bytes: u64,
@@ -36,15 +42,17 @@ pub(super) struct Held {
     by_process: HashMap<Pid, u64>,
 }
 
+/// A search through every process's `/proc/<pid>/fd`, done a slice at a time.
 pub(super) struct DescriptorSearch {
     socket_buffers: Option<SocketBuffers>,
     /// Whether every socket that the kernel lists is the sandbox's.
     own_network: bool,
-    /// The processes that the present search has yet to reach, with their folders of descriptors.
-    waiting: Vec<(Pid, PathBuf)>,
+    /// The processes that the current search has not reached yet, with the paths of their `fd`
+    /// folders. The last one is searched first.
+    pending_processes: Vec<(Pid, PathBuf)>,
     current: Option<(Pid, Dir)>,
-    found_so_far: Held,
-    last_complete: Held,
+    found_so_far: HeldMemory,
+    last_complete: HeldMemory,
 }
 
 impl DescriptorSearch {
@@ -52,15 +60,16 @@ impl DescriptorSearch {
         Self {
             socket_buffers,
             own_network,
-            waiting: Vec::new(),
+            pending_processes: Vec::new(),
             current: None,
-            found_so_far: Held::default(),
-            last_complete: Held::default(),
+            found_so_far: HeldMemory::default(),
+            last_complete: HeldMemory::default(),
         }
     }
 
-    /// The result of the last complete search, unless the present one has found more already.
-    pub(super) fn held(&self) -> &Held {
+    /// Returns the result of the last complete search, unless the current one has already found
+    /// more.
+    pub(super) fn held(&self) -> &HeldMemory {
         if self.found_so_far.bytes() > self.last_complete.bytes() {
             &self.found_so_far
         } else {
@@ -68,22 +77,22 @@ impl DescriptorSearch {
         }
     }
 
-    /// Replaces the figures, which may be out of date, by what a new search finds before the deadline.
-    /// The processes that held the most come first.
-    pub(super) fn start_over(&mut self, census: &[Usage], deadline: Instant) {
-        let mut waiting = folders_of(census);
-        waiting.sort_by_key(|(pid, _)| self.held().by(*pid));
-        self.waiting = waiting;
+    /// Replaces the figures, which may be out of date, with what a new search finds before the
+    /// deadline. The processes that held the most are searched first.
+    pub(super) fn restart(&mut self, usages: &[ProcessUsage], deadline: Instant) {
+        let mut pending_processes = fd_folders(usages);
+        pending_processes.sort_by_key(|(pid, _)| self.held().bytes_of(*pid));
+        self.pending_processes = pending_processes;
         self.current = None;
-        self.found_so_far = Held::default();
+        self.found_so_far = HeldMemory::default();
         self.search_until(deadline);
         self.finish();
     }
 
-    /// Searches until the deadline. If no search is under way, one begins with these processes.
-    pub(super) fn go_on(&mut self, census: &[Usage], deadline: Instant) {
+    /// Searches until the deadline. If no search is in progress, starts one over these processes.
+    pub(super) fn resume(&mut self, usages: &[ProcessUsage], deadline: Instant) {
         if self.has_ended() {
-            self.waiting = folders_of(census);
+            self.pending_processes = fd_folders(usages);
         }
         self.search_until(deadline);
         if self.has_ended() {
@@ -92,7 +101,7 @@ impl DescriptorSearch {
     }
 
     fn has_ended(&self) -> bool {
-        self.current.is_none() && self.waiting.is_empty()
+        self.current.is_none() && self.pending_processes.is_empty()
     }
 
     fn search_until(&mut self, deadline: Instant) {
@@ -101,27 +110,29 @@ impl DescriptorSearch {
         }
     }
 
+    /// Ends the current search, and makes its result the last complete one.
     fn finish(&mut self) {
-        self.waiting.clear();
+        self.pending_processes.clear();
         self.current = None;
         self.add_socket_buffers();
         self.last_complete = std::mem::take(&mut self.found_so_far);
     }
 
-    /// Looks at one descriptor, or opens the next process's folder.
+    /// Counts one descriptor, or opens the next process's `fd` folder.
     fn take_step(&mut self) {
-        if let Some((pid, folder)) = &mut self.current {
-            match (folder.read(), folder.fd()) {
-                (Some(Ok(entry)), Ok(folder)) => {
-                    self.found_so_far.add(*pid, folder, entry.file_name())
+        if let Some((pid, fd_folder)) = &mut self.current {
+            match (fd_folder.read(), fd_folder.fd()) {
+                (Some(Ok(entry)), Ok(fd_folder)) => {
+                    self.found_so_far.add_descriptor(*pid, fd_folder, entry.file_name())
                 }
                 _ => self.current = None,
             }
             return;
         }
-        let Some((pid, path)) = self.waiting.pop() else { return };
-        let folder = rustix::fs::open(&path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-        self.current = folder.and_then(Dir::new).ok().map(|folder| (pid, folder));
+
+        let Some((pid, path)) = self.pending_processes.pop() else { return };
+        let fd_folder = rustix::fs::open(&path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        self.current = fd_folder.and_then(Dir::new).ok().map(|fd_folder| (pid, fd_folder));
     }
 
     fn add_socket_buffers(&mut self) {
@@ -130,20 +141,22 @@ impl DescriptorSearch {
         if found.sockets.is_empty() {
             return;
         }
+
         socket_buffers.visit_all(&mut |inode, bytes| {
             if let Some(&holder) = found.sockets.get(&inode) {
                 found.add_buffer(holder, bytes);
             } else if inode == 0 && self.own_network {
-                // The connection waits to be accepted, or has been closed with bytes unsent.
+                // A socket has no inode while it waits to be accepted, or after it has been closed
+                // with bytes unsent.
                 found.buffer_bytes += bytes;
             }
         });
     }
 }
 
-impl Held {
-    /// The bytes that count for this process.
-    pub(super) fn by(&self, pid: Pid) -> u64 {
+impl HeldMemory {
+    /// Returns the bytes that are counted for this process.
+    pub(super) fn bytes_of(&self, pid: Pid) -> u64 {
         self.by_process.get(&pid).copied().unwrap_or(0)
     }
 
@@ -156,30 +169,33 @@ impl Held {
         *self.by_process.entry(holder).or_default() += bytes;
     }
 
-    /// Counts the descriptor that has this name in a process's folder of them.
-    fn add(&mut self, holder: Pid, folder: BorrowedFd<'_>, name: &CStr) {
+    /// Counts the descriptor that is called `name` in a process's `fd` folder.
+    fn add_descriptor(&mut self, holder: Pid, fd_folder: BorrowedFd<'_>, name: &CStr) {
         if name.to_bytes().starts_with(b".") {
             return;
         }
-        // With this flag, a network file system that hangs cannot hold up the guest.
+
+        // With `STATX_DONT_SYNC`, a network file system that hangs cannot block the guest.
         let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::BLOCKS;
-        let Ok(status) = rustix::fs::statx(folder, name, AtFlags::STATX_DONT_SYNC, wanted) else {
+        let Ok(stat) = rustix::fs::statx(fd_folder, name, AtFlags::STATX_DONT_SYNC, wanted) else {
             return;
         };
-        let device = rustix::fs::makedev(status.stx_dev_major, status.stx_dev_minor);
-        let identity = (device, status.stx_ino);
-        match FileType::from_raw_mode(status.stx_mode.into()) {
-            FileType::Socket if !self.sockets.contains_key(&status.stx_ino) => {
-                self.sockets.insert(status.stx_ino, holder);
+        let device = rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
+        let identity = (device, stat.stx_ino);
+
+        match FileType::from_raw_mode(stat.stx_mode.into()) {
+            FileType::Socket if !self.sockets.contains_key(&stat.stx_ino) => {
+                self.sockets.insert(stat.stx_ino, holder);
                 self.add_buffer(holder, OBJECT_BYTES);
             }
             FileType::Fifo if self.pipes.insert(identity) => {
-                self.add_buffer(holder, OBJECT_BYTES + bytes_in_pipe(folder, name));
+                self.add_buffer(holder, OBJECT_BYTES + bytes_in_pipe(fd_folder, name));
             }
             FileType::RegularFile
-                if leads_to(folder, name, b"/memfd:") && self.memory_files.insert(identity) =>
+                if target_starts_with(fd_folder, name, b"/memfd:")
+                    && self.memory_files.insert(identity) =>
             {
-                let bytes = OBJECT_BYTES + status.stx_blocks * 512;
+                let bytes = OBJECT_BYTES + stat.stx_blocks * BLOCK_BYTES;
                 self.memory_file_bytes += bytes;
                 *self.by_process.entry(holder).or_default() += bytes;
             }
@@ -188,25 +204,27 @@ impl Held {
     }
 }
 
-fn folders_of(census: &[Usage]) -> Vec<(Pid, PathBuf)> {
-    census.iter().map(|usage| (usage.pid, usage.folder.join("fd"))).collect()
+fn fd_folders(usages: &[ProcessUsage]) -> Vec<(Pid, PathBuf)> {
+    usages.iter().map(|usage| (usage.pid, usage.proc_path.join("fd"))).collect()
 }
 
 /// Whether the kernel's name for an open file starts with `prefix`.
-fn leads_to(folder: BorrowedFd<'_>, name: &CStr, prefix: &[u8]) -> bool {
-    let target = rustix::fs::readlinkat(folder, name, Vec::new());
+fn target_starts_with(fd_folder: BorrowedFd<'_>, name: &CStr, prefix: &[u8]) -> bool {
+    let target = rustix::fs::readlinkat(fd_folder, name, Vec::new());
     target.is_ok_and(|target| target.as_bytes().starts_with(prefix))
 }
 
-fn bytes_in_pipe(folder: BorrowedFd<'_>, name: &CStr) -> u64 {
-    // Opening a named pipe would release a writer that waits for its reader, so it counts as full.
-    if !leads_to(folder, name, b"pipe:") {
-        return USUAL_PIPE_BYTES;
+fn bytes_in_pipe(fd_folder: BorrowedFd<'_>, name: &CStr) -> u64 {
+    // Opening a named pipe would unblock a writer that is waiting for a reader. So a named pipe is
+    // not opened, and counts as full.
+    if !target_starts_with(fd_folder, name, b"pipe:") {
+        return DEFAULT_PIPE_BYTES;
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    match rustix::fs::openat(folder, name, flags, Mode::empty()) {
+    match rustix::fs::openat(fd_folder, name, flags, Mode::empty()) {
         Ok(pipe) => rustix::io::ioctl_fionread(pipe).unwrap_or(0),
-        Err(Errno::ACCESS) if leads_to(folder, name, b"pipe:") => LARGEST_PIPE_BYTES,
+        // The pipe's mode does not let the guest open it, so assume the worst.
+        Err(Errno::ACCESS) if target_starts_with(fd_folder, name, b"pipe:") => MAX_PIPE_BYTES,
         Err(_) => 0,
     }
 }

@@ -1,77 +1,84 @@
-//! A closer look at one process's pages, which takes each shared page once.
+//! Measures a process's memory more exactly, so that each shared page is counted once.
+//!
+//! The kernel's *proportional set size* (PSS) divides each page among the processes that map it.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::time::Instant;
 
-use crate::serve::process_table::{Usage, field};
+use crate::serve::process_table::{ProcessUsage, parse_field};
 
-/// The shared memory that is counted as a whole elsewhere, mapped or not.
-pub(super) struct Counted<'a> {
+/// The shared memory that is already counted as a whole, whether or not any process maps it.
+pub(super) struct CountedElsewhere<'a> {
     /// The devices of the private folders.
     pub(super) devices: &'a [u64],
     /// Memory files, by device and inode.
     pub(super) memory_files: &'a HashSet<(u64, u64)>,
+    /// Whether System V segments are counted.
     pub(super) system_v: bool,
 }
 
-/// Lowers the resident size to the process's share of its pages. Returns how much of that is shared
-/// memory.
-pub(super) fn reduce_to_own_share(usage: &mut Usage) -> u64 {
+/// Lowers the resident size to the process's proportional share. Returns how many bytes of that
+/// share are shared memory.
+pub(super) fn reduce_to_proportional_share(usage: &mut ProcessUsage) -> u64 {
     if usage.resident_bytes == 0 {
         return 0;
     }
-    if let Some((anonymous, shared)) = own_share(usage) {
+    if let Some((anonymous, shared)) = read_proportional_share(usage) {
         usage.resident_bytes = anonymous + shared;
         return shared;
     }
-    if is_gone(usage) {
+    if has_released_memory(usage) {
         usage.resident_bytes = 0;
         usage.page_table_bytes = 0;
     }
     0
 }
 
-fn own_share(usage: &Usage) -> Option<(u64, u64)> {
-    let rollup = std::fs::read_to_string(usage.folder.join("smaps_rollup")).ok()?;
-    Some((field(&rollup, "Pss_Anon:")? * 1024, field(&rollup, "Pss_Shmem:")? * 1024))
+/// Returns the process's share of anonymous memory and of shared memory, in bytes.
+fn read_proportional_share(usage: &ProcessUsage) -> Option<(u64, u64)> {
+    let rollup = std::fs::read_to_string(usage.proc_path.join("smaps_rollup")).ok()?;
+    Some((parse_field(&rollup, "Pss_Anon:")? * 1024, parse_field(&rollup, "Pss_Shmem:")? * 1024))
 }
 
-/// Whether the process has let go of its memory since the census.
-fn is_gone(usage: &Usage) -> bool {
-    let sizes = std::fs::read_to_string(usage.folder.join("statm"));
+/// Whether the process has exited, or released its address space, since its usage was read.
+fn has_released_memory(usage: &ProcessUsage) -> bool {
+    let sizes = std::fs::read_to_string(usage.proc_path.join("statm"));
     sizes.ok().is_none_or(|sizes| sizes.starts_with("0 "))
 }
 
-/// How much of a process's share is counted elsewhere. It may have very many mappings, so this gives
-/// what it has found by the deadline.
+/// Returns how many bytes of a process's share are counted elsewhere. A process can have very many
+/// mappings, so this stops at the deadline and returns what it has found by then.
 pub(super) fn bytes_counted_elsewhere(
-    usage: &Usage,
-    counted: &Counted<'_>,
+    usage: &ProcessUsage,
+    counted: &CountedElsewhere<'_>,
     deadline: Instant,
 ) -> Option<u64> {
-    let smaps = BufReader::new(File::open(usage.folder.join("smaps")).ok()?);
-    let mut total = 0;
+    let smaps = BufReader::new(File::open(usage.proc_path.join("smaps")).ok()?);
+    let mut total_kibibytes = 0;
     let mut is_counted = false;
+
     for line in smaps.split(b'\n') {
         let line = line.ok()?;
         let line = String::from_utf8_lossy(&line);
-        // A mapping's first line starts with its address, and its figures with a capital.
+        // A mapping's first line starts with its address. The lines with its figures start with a
+        // capital letter.
         if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
             if Instant::now() >= deadline {
                 break;
             }
             is_counted = is_counted_mapping(&line, counted).unwrap_or(false);
         } else if is_counted {
-            total += field(&line, "Pss:").unwrap_or(0);
+            total_kibibytes += parse_field(&line, "Pss:").unwrap_or(0);
         }
     }
-    Some(total * 1024)
+    Some(total_kibibytes * 1024)
 }
 
-/// The line has the addresses, the permissions, an offset, the device, the inode and a name.
-fn is_counted_mapping(line: &str, counted: &Counted<'_>) -> Option<bool> {
+/// Whether the mapping that `line` introduces is counted elsewhere. The line has the addresses, the
+/// permissions, an offset, the device, the inode and a name.
+fn is_counted_mapping(line: &str, counted: &CountedElsewhere<'_>) -> Option<bool> {
     let mut words = line.split_ascii_whitespace();
     let is_shared = words.nth(1)?.ends_with('s');
     let (major, minor) = words.nth(1)?.split_once(':')?;
@@ -79,6 +86,7 @@ fn is_counted_mapping(line: &str, counted: &Counted<'_>) -> Option<bool> {
     let minor = u32::from_str_radix(minor, 16).ok()?;
     let device = rustix::fs::makedev(major, minor);
     let inode = words.next()?.parse().ok()?;
+
     let is_segment = counted.system_v && words.next()?.starts_with("/SYSV");
     let is_file =
         counted.devices.contains(&device) || counted.memory_files.contains(&(device, inode));

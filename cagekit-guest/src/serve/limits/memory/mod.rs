@@ -1,9 +1,13 @@
 //! Adds up a sandbox's memory, where no cgroup does.
 //!
-//! Memory lies in four places. `/proc` gives each process's own pages and page tables. `descriptors`
-//! finds the memory files, pipes and sockets that processes hold open, and `socket_buffers` asks the
-//! kernel what those sockets hold. System V objects belong to no process. The private folders are the
-//! fourth place, and the caller measures them.
+//! The memory is in four places:
+//!
+//! - Processes' own pages and page tables, which `/proc` reports. [`mappings`] and [`vfork`] keep
+//!   shared pages from being counted twice.
+//! - The memory files, pipes and sockets that processes hold open. [`descriptors`] finds them, and
+//!   [`socket_buffers`] asks the kernel how much each socket holds.
+//! - System V objects, which belong to no process. [`ipc`] measures them.
+//! - The private folders, which are on a tmpfs. The caller measures them.
 
 mod descriptors;
 mod mappings;
@@ -16,23 +20,25 @@ use rustix::process::Pid;
 
 pub(in crate::serve) use socket_buffers::SocketBuffers;
 
-use self::descriptors::DescriptorSearch;
-use self::vfork::Newborns;
-use crate::serve::process_table::{Table, Usage, field};
+use self::descriptors::{DescriptorSearch, HeldMemory};
+use self::vfork::VforkChildren;
+use crate::serve::process_table::{ProcessTable, ProcessUsage, parse_field};
 use crate::sys::ipc;
 use crate::wire::Limits;
 
 /// How long the search of descriptors may hold up the guest in an ordinary sample.
 const SEARCH_TIME: Duration = Duration::from_millis(10);
-/// How long a search may take when its figures are about to cost a process its life.
+/// How long that search may take when its result is about to get a process killed.
 const THOROUGH_SEARCH_TIME: Duration = Duration::from_millis(200);
-/// After each piece of the search, it rests for this many times as long as the piece took.
-const REST_FACTOR: u32 = 19;
+/// After each slice of the search, the guest pauses it for this many times as long as the slice
+/// took. The search therefore takes at most 5% of the guest's time.
+const SEARCH_PAUSE_FACTOR: u32 = 19;
 
-/// Processes that exit during a look make it read too high, so an excess must last this many more.
-const FURTHER_LOOKS: usize = 2;
+/// How many times an excess is measured again before anything is killed. Processes that exit during
+/// a measurement can make it too high.
+const MAX_RECHECKS: usize = 2;
 
-/// What the private folders hold in memory.
+/// The memory that the files in the private folders take.
 pub(super) struct PrivateFiles {
     pub(super) bytes: u64,
     /// The device numbers of their file systems.
@@ -45,51 +51,52 @@ pub(super) enum Culprit {
     Process(Pid),
     /// The System V objects together. They outlive the processes that made them.
     SystemV,
-    /// No process is left to end.
+    /// No process is left to kill.
     Nobody,
 }
 
-pub(super) struct MemoryWatch {
+pub(super) struct MemoryMonitor {
     limit: u64,
     own_kernel: bool,
     own_namespaces: bool,
     descriptors: DescriptorSearch,
     next_search: Instant,
-    newborns: Newborns,
+    vfork_children: VforkChildren,
 }
 
-impl MemoryWatch {
-    pub(super) fn new(limit: u64, limits: &Limits, sockets: Option<SocketBuffers>) -> Self {
+impl MemoryMonitor {
+    pub(super) fn new(limit: u64, limits: &Limits, socket_buffers: Option<SocketBuffers>) -> Self {
         Self {
             limit,
             own_kernel: limits.own_kernel,
             own_namespaces: limits.own_namespaces,
-            descriptors: DescriptorSearch::new(sockets, limits.own_namespaces),
+            descriptors: DescriptorSearch::new(socket_buffers, limits.own_namespaces),
             next_search: Instant::now(),
-            newborns: Newborns::default(),
+            vfork_children: VforkChildren::default(),
         }
     }
 
-    /// Returns how many bytes are left, or else what is to blame.
+    /// Returns how many bytes are free below the limit or, if the sandbox is over it, what to kill.
     pub(super) fn check(
         &mut self,
-        table: &Table,
-        census: Vec<Usage>,
+        table: &ProcessTable,
+        usages: Vec<ProcessUsage>,
         files: &PrivateFiles,
     ) -> Result<u64, Culprit> {
-        let began = Instant::now();
-        if began >= self.next_search {
-            self.descriptors.go_on(&census, began + SEARCH_TIME);
-            self.next_search = Instant::now() + began.elapsed() * REST_FACTOR;
+        let started = Instant::now();
+        if started >= self.next_search {
+            self.descriptors.resume(&usages, started + SEARCH_TIME);
+            self.next_search = Instant::now() + started.elapsed() * SEARCH_PAUSE_FACTOR;
         }
-        let mut result = self.look(census, files);
-        for _ in 0..FURTHER_LOOKS {
+
+        let mut result = self.measure(usages, files);
+        for _ in 0..MAX_RECHECKS {
             if result.is_ok() {
                 break;
             }
-            let census = table.census();
-            self.descriptors.start_over(&census, Instant::now() + THOROUGH_SEARCH_TIME);
-            result = self.look(census, files);
+            let usages = table.read_usage();
+            self.descriptors.restart(&usages, Instant::now() + THOROUGH_SEARCH_TIME);
+            result = self.measure(usages, files);
         }
         result
     }
@@ -101,61 +108,86 @@ impl MemoryWatch {
         }
     }
 
-    fn look(&mut self, mut census: Vec<Usage>, files: &PrivateFiles) -> Result<u64, Culprit> {
-        // gVisor's own count takes such a child's pages once.
+    /// Adds the memory up once. Returns the same as [`check`](Self::check).
+    fn measure(
+        &mut self,
+        mut usages: Vec<ProcessUsage>,
+        files: &PrivateFiles,
+    ) -> Result<u64, Culprit> {
+        // gVisor's own total already counts the pages of a `vfork` child once.
         if !self.own_kernel {
-            self.newborns.discount(&mut census);
+            self.vfork_children.discount(&mut usages);
         }
         let held = self.descriptors.held();
-        let system_v = if self.own_namespaces { ipc::bytes_in_use() } else { 0 };
-        let kernel_count = if self.own_kernel { gvisor_count() } else { None };
-        let room = |census: &[Usage]| {
-            let own: u64 = census.iter().map(Usage::bytes).sum();
-            // gVisor's count takes a shared page once, but lags behind a process's death.
-            let pages =
-                (own + held.memory_file_bytes + system_v).min(kernel_count.unwrap_or(u64::MAX));
-            self.limit.checked_sub(pages + held.buffer_bytes + files.bytes)
+        let system_v_bytes = if self.own_namespaces { ipc::bytes_in_use() } else { 0 };
+        let gvisor_total = if self.own_kernel { gvisor_total_bytes() } else { None };
+
+        // Returns `None` if the sandbox is over its limit.
+        let free_bytes = |usages: &[ProcessUsage]| {
+            let process_bytes: u64 = usages.iter().map(ProcessUsage::bytes).sum();
+            let summed_bytes = process_bytes + held.memory_file_bytes + system_v_bytes;
+            // The sum counts a shared page several times, and gVisor's total lags behind a
+            // process's death. Both err on the high side, so take the lower.
+            let page_bytes = summed_bytes.min(gvisor_total.unwrap_or(u64::MAX));
+            self.limit.checked_sub(page_bytes + held.buffer_bytes + files.bytes)
         };
-        if kernel_count.is_some() {
-            // gVisor hides the size of a process whose first thread has exited. Assume the worst.
-            for usage in &mut census {
+
+        if gvisor_total.is_some() {
+            // gVisor hides the size of a process whose main thread has exited. Assume the worst.
+            for usage in &mut usages {
                 if usage.resident_bytes == 0 && usage.threads > 1 {
                     usage.resident_bytes = self.limit + 1;
                 }
             }
         }
-        // Resident size counts a shared page once for each process, so look closer before killing.
-        if room(&census).is_none() && !self.own_kernel {
-            let shared = Vec::from_iter(census.iter_mut().map(mappings::reduce_to_own_share));
-            // A file or a segment that is mapped has now been counted twice.
-            if room(&census).is_none() {
-                let counted = mappings::Counted {
+
+        // The resident size counts a shared page once for each process that maps it. Before killing
+        // anything, switch to each process's proportional share.
+        if free_bytes(&usages).is_none() && !self.own_kernel {
+            let shared_bytes: Vec<u64> =
+                usages.iter_mut().map(mappings::reduce_to_proportional_share).collect();
+            // A mapped file or segment is still counted twice: as a whole, and in the shares.
+            if free_bytes(&usages).is_none() {
+                let counted = mappings::CountedElsewhere {
                     devices: &files.devices,
                     memory_files: &held.memory_files,
                     system_v: self.own_namespaces,
                 };
-                let deadline = Instant::now() + THOROUGH_SEARCH_TIME;
-                for (usage, shared) in census.iter_mut().zip(shared) {
-                    if shared > 0 && Instant::now() < deadline {
-                        let twice = mappings::bytes_counted_elsewhere(usage, &counted, deadline);
-                        usage.resident_bytes -= twice.unwrap_or(0).min(shared);
-                    }
-                }
+                subtract_counted_elsewhere(&mut usages, &shared_bytes, &counted);
             }
         }
-        if let Some(room) = room(&census) {
-            return Ok(room);
-        }
-        let sizes = census.iter().map(|usage| (usage.bytes() + held.by(usage.pid), usage.pid));
-        Err(match sizes.max_by_key(|&(bytes, _)| bytes) {
-            Some((bytes, pid)) if bytes > system_v => Culprit::Process(pid),
-            _ if system_v > 0 => Culprit::SystemV,
-            _ => Culprit::Nobody,
-        })
+
+        free_bytes(&usages).ok_or_else(|| find_culprit(&usages, held, system_v_bytes))
     }
 }
 
-/// The bytes in gVisor's processes, memory files and shared segments together.
-fn gvisor_count() -> Option<u64> {
-    Some(field(&std::fs::read_to_string("/proc/meminfo").ok()?, "AnonPages:")? * 1024)
+/// Takes the shared memory that is counted elsewhere out of each process's size. `shared_bytes` is
+/// each process's share of shared memory.
+fn subtract_counted_elsewhere(
+    usages: &mut [ProcessUsage],
+    shared_bytes: &[u64],
+    counted: &mappings::CountedElsewhere<'_>,
+) {
+    let deadline = Instant::now() + THOROUGH_SEARCH_TIME;
+    for (usage, &shared) in usages.iter_mut().zip(shared_bytes) {
+        if shared > 0 && Instant::now() < deadline {
+            let counted_twice = mappings::bytes_counted_elsewhere(usage, counted, deadline);
+            usage.resident_bytes -= counted_twice.unwrap_or(0).min(shared);
+        }
+    }
+}
+
+fn find_culprit(usages: &[ProcessUsage], held: &HeldMemory, system_v_bytes: u64) -> Culprit {
+    let sizes = usages.iter().map(|usage| (usage.bytes() + held.bytes_of(usage.pid), usage.pid));
+    match sizes.max_by_key(|&(bytes, _)| bytes) {
+        Some((bytes, pid)) if bytes > system_v_bytes => Culprit::Process(pid),
+        _ if system_v_bytes > 0 => Culprit::SystemV,
+        _ => Culprit::Nobody,
+    }
+}
+
+/// Returns gVisor's own total for its processes, memory files and shared segments.
+fn gvisor_total_bytes() -> Option<u64> {
+    let meminfo = std::fs::read_to_string("/proc/meminfo").ok()?;
+    Some(parse_field(&meminfo, "AnonPages:")? * 1024)
 }

@@ -30,17 +30,20 @@ const KINDS: [Kind; 6] = [
     Kind::Netlink,
 ];
 
-/// Where things are in the kernel's description of one socket.
+/// The positions of the fields in the kernel's message about one socket.
 struct Layout {
-    inode_at: usize,
-    attributes_at: usize,
+    inode_offset: usize,
+    attributes_offset: usize,
+    /// The type of the attribute that holds the socket's `SK_MEMINFO_*` array.
     memory_attribute: u16,
 }
 
+/// A netlink socket for `sock_diag` requests.
 pub(in crate::serve) struct SocketBuffers(OwnedFd);
 
 impl SocketBuffers {
-    /// Call this before the seccomp filter, which refuses the socket. gVisor has none to give.
+    /// Opens the socket. Call this before installing the seccomp filter, which refuses it. Returns
+    /// `None` on gVisor, which has no `sock_diag`.
     pub(in crate::serve) fn open() -> Option<Self> {
         let protocol = Some(netlink::SOCK_DIAG);
         let family = AddressFamily::NETLINK;
@@ -49,14 +52,16 @@ impl SocketBuffers {
             .map(Self)
     }
 
-    /// Calls `visit` with the inode and the bytes of each socket in the network namespace.
+    /// Calls `visit` with the inode number and the buffered bytes of each socket in the network
+    /// namespace.
     pub(super) fn visit_all(&self, visit: &mut dyn FnMut(u64, u64)) {
         let mut datagram = vec![0; DATAGRAM_BYTES];
         for kind in KINDS {
             if rustix::net::send(&self.0, &kind.request(), SendFlags::empty()).is_err() {
                 continue;
             }
-            // The kernel writes each datagram as the last one is read, so none is waited for.
+            // The kernel queues each datagram of the reply while the previous one is read, so there
+            // is never a need to wait.
             while let Ok((length, _)) =
                 rustix::net::recv(&self.0, &mut datagram[..], RecvFlags::DONTWAIT)
             {
@@ -67,11 +72,13 @@ impl SocketBuffers {
 }
 
 impl Kind {
+    /// Builds the request for a listing of all sockets of this kind.
     fn request(self) -> Vec<u8> {
         const UNIX_PEER_QUEUE_AND_MEMORY: u32 = 0x04 | 0x10 | 0x20;
         const INTERNET_MEMORY: u8 = 0x40;
         const NETLINK_MEMORY: u32 = 1;
         const TIME_WAIT: u32 = 1 << 6;
+
         let body = match self {
             // unix_diag_req: family and padding, states, inode, what to show, and a cookie
             Self::Unix => [
@@ -98,24 +105,28 @@ impl Kind {
             ]
             .concat(),
         };
+
         let length = (MESSAGE_HEADER_BYTES + body.len()) as u32;
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
         // nlmsghdr: length, type, flags, sequence and port
-        let kind = SOCK_DIAG_BY_FAMILY.to_ne_bytes();
-        [&length.to_ne_bytes()[..], &kind, &flags.to_ne_bytes(), &[0; 8], &body].concat()
+        let message_type = SOCK_DIAG_BY_FAMILY.to_ne_bytes();
+        [&length.to_ne_bytes()[..], &message_type, &flags.to_ne_bytes(), &[0; 8], &body].concat()
     }
 
     fn layout(self) -> Layout {
         match self {
-            Self::Unix => Layout { inode_at: 4, attributes_at: 16, memory_attribute: 5 },
+            Self::Unix => Layout { inode_offset: 4, attributes_offset: 16, memory_attribute: 5 },
             Self::Internet { .. } => {
-                Layout { inode_at: 68, attributes_at: 72, memory_attribute: 7 }
+                Layout { inode_offset: 68, attributes_offset: 72, memory_attribute: 7 }
             }
-            Self::Netlink => Layout { inode_at: 16, attributes_at: 28, memory_attribute: 0 },
+            Self::Netlink => {
+                Layout { inode_offset: 16, attributes_offset: 28, memory_attribute: 0 }
+            }
         }
     }
 }
 
+/// Calls `visit` for each socket that one datagram of the reply describes.
 fn visit_messages(kind: Kind, mut datagram: &[u8], visit: &mut dyn FnMut(u64, u64)) {
     while let Some(length) = u32_at(datagram, 0).map(|length| length as usize)
         && let Some(body) = datagram.get(MESSAGE_HEADER_BYTES..length)
@@ -131,38 +142,45 @@ fn visit_messages(kind: Kind, mut datagram: &[u8], visit: &mut dyn FnMut(u64, u6
 
 fn inode_and_bytes(kind: Kind, body: &[u8]) -> Option<(u64, u64)> {
     let layout = kind.layout();
-    let attributes = body.get(layout.attributes_at..)?;
+    let attributes = body.get(layout.attributes_offset..)?;
     let memory = attribute(attributes, layout.memory_attribute)?;
-    let figure = |index: i32| u32_at(memory, index as usize * 4).unwrap_or(0);
-    let to_send = figure(libc::SK_MEMINFO_WMEM_ALLOC).max(figure(libc::SK_MEMINFO_WMEM_QUEUED));
-    let mut bytes = figure(libc::SK_MEMINFO_RMEM_ALLOC) + to_send + figure(libc::SK_MEMINFO_OPTMEM);
+    let meminfo = |index: i32| u32_at(memory, index as usize * 4).unwrap_or(0);
+    let send_bytes =
+        meminfo(libc::SK_MEMINFO_WMEM_ALLOC).max(meminfo(libc::SK_MEMINFO_WMEM_QUEUED));
+    let mut bytes =
+        meminfo(libc::SK_MEMINFO_RMEM_ALLOC) + send_bytes + meminfo(libc::SK_MEMINFO_OPTMEM);
+
     if kind == Kind::Unix {
-        // Unread bytes count for the socket that sent them. Once that is closed, they count here.
-        let first_figure = |name| attribute(attributes, name).and_then(|value| u32_at(value, 0));
-        if first_figure(UNIX_DIAG_PEER).unwrap_or(0) == 0 {
-            bytes += first_figure(UNIX_DIAG_RQLEN).unwrap_or(0);
+        // The kernel charges a Unix socket's unread bytes to the socket that sent them. Once the
+        // sender is closed it is not listed, so count them here instead.
+        let first_u32 = |attribute_type| {
+            attribute(attributes, attribute_type).and_then(|value| u32_at(value, 0))
+        };
+        if first_u32(UNIX_DIAG_PEER).unwrap_or(0) == 0 {
+            bytes += first_u32(UNIX_DIAG_RQLEN).unwrap_or(0);
         }
     }
-    Some((u32_at(body, layout.inode_at)?, bytes))
+    Some((u32_at(body, layout.inode_offset)?, bytes))
 }
 
-/// Each attribute is its length, its name and its value.
-fn attribute(mut attributes: &[u8], name: u16) -> Option<&[u8]> {
+/// Finds the value of a netlink attribute. Each attribute is its length, its type and its value,
+/// padded to a multiple of four bytes.
+fn attribute(mut attributes: &[u8], attribute_type: u16) -> Option<&[u8]> {
     loop {
         let length = usize::from(u16_at(attributes, 0)?);
         let value = attributes.get(ATTRIBUTE_HEADER_BYTES..length)?;
-        if u16_at(attributes, 2)? == name {
+        if u16_at(attributes, 2)? == attribute_type {
             return Some(value);
         }
         attributes = attributes.get(length.next_multiple_of(4)..)?;
     }
 }
 
-fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
-    Some(u16::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+    Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-/// The number comes widened, so that several can be added.
-fn u32_at(bytes: &[u8], at: usize) -> Option<u64> {
-    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?).into())
+/// Reads a `u32`, and widens it so that several can be added without overflow.
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?).into())
 }

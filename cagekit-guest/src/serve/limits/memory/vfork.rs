@@ -1,39 +1,44 @@
 //! Keeps a child of `vfork` from counting its parent's memory a second time.
 //!
-//! Until it runs its program, such a child has the parent's very pages, and `/proc` shows all of them
-//! for both. Python starts its subprocesses so. Only `kcmp` could tell for sure, and containers refuse
-//! that. So a young process of its parent's size does not count yet.
+//! Until it calls `exec`, such a child shares its parent's address space, and `/proc` shows all the
+//! pages under both processes. Python starts its subprocesses in this way. Only `kcmp` could
+//! identify such a child for certain, and containers refuse that call. So a new process that has
+//! about its parent's size is not counted at first.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-use crate::serve::process_table::Usage;
+use crate::serve::process_table::ProcessUsage;
 
-/// Long enough for a child to reach its program on a busy host.
-const YOUTH: Duration = Duration::from_millis(500);
+/// How long a new process may go uncounted. This is enough to reach `exec` on a busy host.
+const GRACE_PERIOD: Duration = Duration::from_millis(500);
 
-/// The parent's other threads may take or free this fraction between the two looks.
-const TOLERANCE: u64 = 16;
+/// The two sizes may differ by one part in this many, because the parent's other threads can
+/// allocate or free memory between the two readings.
+const SIZE_TOLERANCE_DIVISOR: u64 = 16;
 
 #[derive(Default)]
-pub(super) struct Newborns {
+pub(super) struct VforkChildren {
     first_seen: HashMap<Pid, Instant>,
 }
 
-impl Newborns {
-    /// Sets the size of each such process to nothing.
-    pub(super) fn discount(&mut self, census: &mut [Usage]) {
+impl VforkChildren {
+    /// Sets the size of each process that looks like a `vfork` child to zero.
+    pub(super) fn discount(&mut self, usages: &mut [ProcessUsage]) {
         let now = Instant::now();
         let sizes: HashMap<Pid, u64> =
-            census.iter().map(|it| (it.pid, it.resident_bytes)).collect();
+            usages.iter().map(|usage| (usage.pid, usage.resident_bytes)).collect();
         self.first_seen.retain(|pid, _| sizes.contains_key(pid));
-        for usage in census {
-            let is_young = now - *self.first_seen.entry(usage.pid).or_insert(now) < YOUTH;
-            let parents_size = usage.parent.and_then(|parent| sizes.get(&parent));
-            let is_like_parent = parents_size
-                .is_some_and(|size| size.abs_diff(usage.resident_bytes) <= size / TOLERANCE);
+
+        for usage in usages {
+            let first_seen = *self.first_seen.entry(usage.pid).or_insert(now);
+            let is_young = now - first_seen < GRACE_PERIOD;
+            let parent_size = usage.parent.and_then(|parent| sizes.get(&parent));
+            let is_like_parent = parent_size.is_some_and(|size| {
+                size.abs_diff(usage.resident_bytes) <= size / SIZE_TOLERANCE_DIVISOR
+            });
             if is_young && is_like_parent {
                 usage.resident_bytes = 0;
                 usage.page_table_bytes = 0;

@@ -1,0 +1,156 @@
+//! Builds a boundary out of namespaces. The [parent module](super) lists the steps.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::CWD;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags};
+use rustix::thread::ThreadNameSpaceType;
+
+use super::ruleset::Ruleset;
+use super::{
+    Result, StepContext, capabilities, grants, gvisor, identity, network, raise_open_file_limit,
+    receive_controls, rootfs,
+};
+use crate::serve::Inherited;
+use crate::sys::boundary;
+use crate::wire::packet;
+use crate::wire::plan::{Plan, Report, Step};
+
+const NAMESPACES_EXCEPT_NETWORK: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// The guest's process id inside its PID namespace.
+const GUEST_PID: u32 = 1;
+
+/// Builds the boundary, and returns in its first process. With a runtime, returns only on failure.
+pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Result<Inherited> {
+    // Each grant takes a file descriptor until it is mounted. The guest sets the limit for commands
+    // later.
+    raise_open_file_limit().during(Step::Exchange, "raising the limit on open files")?;
+
+    // Only the host's root can id-map a mount, so root opens the grants before it enters the
+    // namespaces. An ordinary user can clone a mount only from inside them.
+    let mut id_mapped_trees = None;
+    if plan.privileged {
+        rustix::thread::set_thread_groups(&[]).during(Step::Identity, "dropping root's groups")?;
+        id_mapped_trees = Some(grants::open_all(&plan)?);
+    }
+    let from_parent = fork_first_process(&plan, host)?;
+
+    // From here on, this is PID 1 of the new namespaces.
+    rustix::process::setsid().during(Step::Identity, "leaving the caller's terminal")?;
+    rootfs::detach_from_host()?;
+    let grant_trees = match id_mapped_trees {
+        Some(trees) => trees,
+        None => grants::open_all(&plan)?,
+    };
+
+    // Open these two before switching to the sandbox's user, who may be unable to.
+    let mut image = None;
+    if let Some(path) = &plan.image {
+        let folder = grants::open_without_links(CWD, path);
+        image = Some(folder.during(Step::Grant, "the root file system")?);
+    }
+    let mut runtime = None;
+    if let Some(argv) = &plan.runtime {
+        let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj");
+        runtime = Some((argv, oom_score_adj.during(Step::Proc, "/proc")?));
+    }
+    identity::switch_to(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
+
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
+    let root = rootfs::build(&plan, &grant_trees, image.as_ref())?;
+    join_network(&from_parent).during(Step::Network, "the network")?;
+
+    if let Some((argv, oom_score_adj)) = runtime {
+        // Close the descriptors that lead out of the new root.
+        drop((image, grant_trees, from_parent));
+        join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
+        let built = Report::Built { landlock_abi: 0, guest: GUEST_PID };
+        packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
+
+        let Err(error) = gvisor::supervise(argv, &host_pidfd, oom_score_adj);
+        // After `Built`, the host reads failures from standard error.
+        let _ = writeln!(io::stderr(), "cannot run it: {error}");
+        std::process::exit(1);
+    }
+
+    let ruleset = Ruleset::for_namespaced_guest(&plan, &grant_trees, &root)?;
+    network::allow_low_ports().during(Step::Network, "loopback")?;
+    let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
+    let landlock_abi = ruleset.enforce()?;
+    capabilities::drop_all().during(Step::Privileges, "dropping capabilities")?;
+
+    let built = Report::Built { landlock_abi, guest: GUEST_PID };
+    packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
+    Inherited::from_socket(cgroup, host_pidfd).during(Step::Exchange, "taking the stream")
+}
+
+/// Forks the sandbox's first process into new namespaces.
+///
+/// Returns in the child once its ids are mapped, with the socket on which the network namespace
+/// will arrive. Creating that namespace takes about as long as building the root, so the parent
+/// does it in parallel and then exits. The host waits for that exit before any command runs.
+fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
+    let (from_parent, to_child) = packet::pair().during(Step::Exchange, "making a socket")?;
+    // With `CLONE_PARENT` the new process is the host's child, so no process has to stay behind to
+    // reap it.
+    let forked = boundary::fork_with_flags(NAMESPACES_EXCEPT_NETWORK | libc::CLONE_PARENT);
+    let Some(child) = forked.during(Step::Namespaces, "creating namespaces")? else {
+        drop(to_child);
+        wait_for_parent(&from_parent);
+        return Ok(from_parent);
+    };
+
+    let pidfd =
+        report_forked(child, host).during(Step::Exchange, "handing over the first process")?;
+    identity::write_id_maps(child, plan.inside(), plan.outside)
+        .during(Step::Identity, "mapping ids")?;
+    // A network namespace belongs to the user namespace of the process that creates it.
+    rustix::thread::move_into_thread_name_spaces(pidfd.as_fd(), ThreadNameSpaceType::USER)
+        .during(Step::Namespaces, "joining the user namespace")?;
+    packet::send(&to_child, &true, &[]).during(Step::Exchange, "releasing the first process")?;
+
+    // A runtime brings its own loopback interface.
+    let with_loopback = plan.runtime.is_none();
+    let network = network::create_namespace(with_loopback).during(Step::Network, "the network")?;
+    packet::send(&to_child, &true, &[network.as_fd()])
+        .during(Step::Exchange, "passing on the network")?;
+    std::process::exit(0)
+}
+
+/// Waits for the parent's next packet, and returns the file descriptor in it, if any.
+fn wait_for_parent(from_parent: &OwnedFd) -> Option<OwnedFd> {
+    match packet::receive::<bool>(from_parent, 1) {
+        Ok((_, mut fds)) => fds.pop(),
+        // The parent has failed, and has already told the host why.
+        Err(_) => std::process::exit(1),
+    }
+}
+
+/// Sends the child's process id and a pidfd of it to the host, and returns the pidfd.
+fn report_forked(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
+    packet::send(host, &Report::Forked(child.as_raw_pid()), &[pidfd.as_fd()])?;
+    Ok(pidfd)
+}
+
+fn join_network(from_parent: &OwnedFd) -> io::Result<()> {
+    // The packet arrives without its descriptor if this process has too many files open.
+    let namespace = wait_for_parent(from_parent).ok_or(Errno::MFILE)?;
+    network::join(namespace)
+}
+
+fn join_cgroup(host: BorrowedFd<'_>) -> io::Result<()> {
+    for join_file in receive_controls(host)?.join_files {
+        rustix::io::write(join_file, b"0")?;
+    }
+    Ok(())
+}
