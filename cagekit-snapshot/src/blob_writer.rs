@@ -1,8 +1,8 @@
 //! Puts the contents of one snapshot into the store.
 //!
-//! A blob's name does not prove its content. So a snapshot uses a blob that is already there only
-//! after reading it, or if the blob is untouched since the same sandbox last found it sound. A
-//! damaged blob is replaced, which mends the older snapshots that share it too.
+//! A blob's name does not prove its content. So a snapshot reuses an existing blob only after
+//! reading it, or if the blob is untouched since the same sandbox last verified it. A damaged blob
+//! is replaced, which also repairs the older snapshots that share it.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,15 +17,17 @@ use crate::blobs::Sink;
 use crate::layout::BLOBS;
 use crate::manifest::{self, Hash, Tree};
 use crate::stamp::{self, Stamp};
-use crate::{SnapshotStore, at, flush};
+use crate::{SnapshotStore, file_error, flush};
 
-/// Up to this size, content is hashed before it is written, which is not needed if the store has it.
-const SMALL: u64 = 1 << 20;
+/// Content up to this size is hashed in memory first, so nothing is written if the store already
+/// has it.
+const MAX_BUFFERED_BYTES: u64 = 1 << 20;
 
-/// Blobs that were sound when they had these stamps.
-pub(crate) type SoundBlobs = HashMap<Hash, Stamp>;
+/// Blobs whose content has been verified, each with the stamp that its file had at that time.
+pub(crate) type VerifiedBlobs = HashMap<Hash, Stamp>;
 
-/// Its user must have the store's shared lock. Clones add to the same snapshot.
+/// Writes the blobs of one snapshot. The caller must hold the store's shared lock. Clones add to
+/// the same snapshot.
 #[derive(Clone)]
 pub(crate) struct BlobWriter {
     store: SnapshotStore,
@@ -34,8 +36,9 @@ pub(crate) struct BlobWriter {
 
 #[derive(Default)]
 struct Progress {
-    sound: SoundBlobs,
-    /// This has the blobs that were found too, since their writer may not have flushed them.
+    verified: VerifiedBlobs,
+    /// The blobs to flush. Reused blobs are included, because their writer may not have flushed
+    /// them.
     unflushed: Vec<Hash>,
 }
 
@@ -45,78 +48,83 @@ impl BlobWriter {
     }
 
     /// Accepts those blobs of an earlier snapshot that are untouched, without reading them.
-    pub(crate) fn accept_untouched(&self, earlier: &SoundBlobs) {
+    pub(crate) fn accept_untouched(&self, earlier: &VerifiedBlobs) {
         for (hash, stamp) in earlier {
-            let found = fs::metadata(self.store.blob_path(hash));
-            if found.is_ok_and(|found| Stamp::from(&found) == *stamp) {
-                lock(&self.progress).sound.insert(*hash, *stamp);
+            let metadata = fs::metadata(self.store.blob_path(hash));
+            if metadata.is_ok_and(|metadata| Stamp::from(&metadata) == *stamp) {
+                lock(&self.progress).verified.insert(*hash, *stamp);
             }
         }
     }
 
-    /// Whether the store has a sound blob for each file of the tree.
+    /// Whether the store has an intact blob for each file of the tree.
     pub(crate) fn has_all(&self, tree: &Tree) -> bool {
-        manifest::files(tree).all(|(size, hash)| self.has(size, hash))
+        manifest::files(tree).all(|(size, hash)| self.has_intact_blob(size, hash))
     }
 
-    fn has(&self, size: u64, hash: &Hash) -> bool {
-        if lock(&self.progress).sound.contains_key(hash) {
+    fn has_intact_blob(&self, size: u64, hash: &Hash) -> bool {
+        if lock(&self.progress).verified.contains_key(hash) {
             return true;
         }
-        let Ok(found) = fs::metadata(self.store.blob_path(hash)) else { return false };
-        let is_sound = found.is_file()
-            && found.len() == size
-            && self.store.get_blob(size, hash, &mut |_| Ok(())).is_ok();
-        if is_sound {
-            self.record(hash, Stamp::from(&found));
+
+        let Ok(metadata) = fs::metadata(self.store.blob_path(hash)) else { return false };
+        let is_intact = metadata.is_file()
+            && metadata.len() == size
+            && self.store.verify_blob(size, hash).is_ok();
+        if is_intact {
+            self.record(hash, Stamp::from(&metadata));
         }
-        is_sound
+        is_intact
     }
 
     fn record(&self, hash: &Hash, stamp: Stamp) {
         let mut progress = lock(&self.progress);
-        progress.sound.insert(*hash, stamp);
+        progress.verified.insert(*hash, stamp);
         progress.unflushed.push(*hash);
     }
 
-    /// Keeps the `size` bytes that `fill` gives. A blob gets its name only when it is whole.
+    /// Stores the `size` bytes that `write_content` passes to its sink, and returns their hash. The
+    /// blob gets its name only once it is complete.
     pub(crate) fn put_blob(
         &self,
         size: u64,
-        fill: impl FnOnce(Sink<'_>) -> Result<()>,
+        write_content: impl FnOnce(Sink<'_>) -> Result<()>,
     ) -> Result<Hash> {
         let mut hasher = blake3::Hasher::new();
-        let mut small = Vec::new();
-        let mut draft = if size > SMALL { Some(self.store.draft()?) } else { None };
-        fill(&mut |piece| {
+        let mut buffer = Vec::new();
+        let mut draft = if size > MAX_BUFFERED_BYTES { Some(self.store.draft()?) } else { None };
+        write_content(&mut |piece| {
             hasher.update(piece);
             let written = match &mut draft {
                 Some(draft) => draft.write_all(piece),
-                None => small.write_all(piece),
+                None => buffer.write_all(piece),
             };
-            written.map_err(at(self.store.folder()))
+            written.map_err(file_error(self.store.folder()))
         })?;
         let hash = hasher.finalize().into();
-        if !self.has(size, &hash) {
+
+        if !self.has_intact_blob(size, &hash) {
             let mut draft = match draft {
                 Some(draft) => draft,
                 None => self.store.draft()?,
             };
-            let written = draft.write_all(&small).and_then(|()| self.publish(draft, &hash));
-            written.map_err(at(&self.store.blob_path(&hash)))?;
+            let written = draft.write_all(&buffer).and_then(|()| self.publish(draft, &hash));
+            written.map_err(file_error(&self.store.blob_path(&hash)))?;
         }
         Ok(hash)
     }
 
+    /// Renames a finished draft to the blob's name.
     fn publish(&self, draft: NamedTempFile, hash: &Hash) -> io::Result<()> {
         let path = self.store.blob_path(hash);
-        // Where the file system refuses this, the stamp is only less exact.
+        // If the file system refuses to set the time, the stamp is only less exact.
         let _ = stamp::backdate(draft.as_file());
         let file = match draft.persist_noclobber(&path) {
             Ok(file) => file,
             Err(failure) => {
-                // The name holds a damaged blob, or one that another snapshot has just written and
-                // may have acknowledged. So what takes its place must be on the disk first.
+                // A file with this name is a damaged blob, or one that another snapshot has just
+                // written and may have reported as stored. So the replacement is flushed before the
+                // rename.
                 if failure.error.kind() != ErrorKind::AlreadyExists {
                     return Err(failure.error);
                 }
@@ -128,16 +136,18 @@ impl BlobWriter {
         Ok(())
     }
 
-    /// Flushes the blobs to the disk, and gives the stamps of the tree's for the next snapshot. With
-    /// those of earlier snapshots too, each snapshot would take longer than the last.
-    pub(crate) fn finish(self, tree: &Tree) -> Result<SoundBlobs> {
+    /// Flushes the blobs to the disk, and returns the stamps for the next snapshot to use. Only the
+    /// blobs of `tree` are returned: keeping those of earlier snapshots too would make each
+    /// snapshot slower than the last.
+    pub(crate) fn finish(self, tree: &Tree) -> Result<VerifiedBlobs> {
         let progress = std::mem::take(&mut *lock(&self.progress));
         let folder = self.store.folder().join(BLOBS);
-        let paths =
-            Vec::from_iter(progress.unflushed.iter().map(|hash| self.store.blob_path(hash)));
-        flush::files(&folder, &paths).map_err(at(&folder))?;
-        let stamps =
-            manifest::files(tree).filter_map(|(_, hash)| Some((*hash, *progress.sound.get(hash)?)));
+        let paths: Vec<_> =
+            progress.unflushed.iter().map(|hash| self.store.blob_path(hash)).collect();
+        flush::files(&folder, &paths).map_err(file_error(&folder))?;
+
+        let stamps = manifest::files(tree)
+            .filter_map(|(_, hash)| Some((*hash, *progress.verified.get(hash)?)));
         Ok(stamps.collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Reads files' contents, each of which is kept once under its hash.
+//! Reads blobs. A blob is a file's content, stored once under its hash.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -9,11 +9,11 @@ use cagekit_core::{Error, Result};
 
 use crate::layout::BLOBS;
 use crate::manifest::Hash;
-use crate::{SnapshotStore, at};
+use crate::{SnapshotStore, file_error};
 
-const PIECE_BYTES: u64 = 128 * 1024;
+const CHUNK_BYTES: u64 = 128 * 1024;
 
-/// Takes the pieces of one file.
+/// A callback that receives a file's content, chunk by chunk.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl SnapshotStore {
@@ -21,8 +21,9 @@ impl SnapshotStore {
         self.folder().join(BLOBS).join(blake3::Hash::from(*hash).to_hex().as_str())
     }
 
-    /// Passes on at most `size` bytes, and fails at the end unless they were the right ones.
-    pub(crate) fn get_blob(&self, size: u64, hash: &Hash, take: Sink<'_>) -> Result<()> {
+    /// Passes at most `size` bytes of a blob to `sink`. The hash is checked at the end, so the sink
+    /// may already have received damaged content when this fails.
+    pub(crate) fn read_blob(&self, size: u64, hash: &Hash, sink: Sink<'_>) -> Result<()> {
         let path = self.blob_path(hash);
         let damaged = |fault: &str| {
             let cause = format!("the snapshot is damaged: the content {} {fault}", path.display());
@@ -31,26 +32,33 @@ impl SnapshotStore {
         let file = match File::open(&path) {
             Ok(file) => file,
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(damaged("is missing")),
-            Err(error) => return Err(at(&path)(error)),
+            Err(error) => return Err(file_error(&path)(error)),
         };
+
         let mut content = (&file).take(size);
         let mut hasher = blake3::Hasher::new();
-        let mut piece = vec![0; size.min(PIECE_BYTES) as usize];
+        let mut chunk = vec![0; size.min(CHUNK_BYTES) as usize];
         let fault = loop {
-            match content.read(&mut piece) {
+            match content.read(&mut chunk) {
                 Ok(0) if hasher.finalize() == *hash => return Ok(()),
                 Ok(0) => break "does not match its hash".to_owned(),
                 Ok(count) => {
-                    hasher.update(&piece[..count]);
-                    take(&piece[..count])?;
+                    hasher.update(&chunk[..count]);
+                    sink(&chunk[..count])?;
                 }
                 Err(error) => break format!("cannot be read ({error})"),
             }
         };
-        // A fault of the disk leaves the file's times alone. A new time makes the sandboxes that
-        // remember this blob as sound read it again. Removing it would be wrong: by now its name
-        // may belong to a sound copy, which another snapshot has put there.
+
+        // Corruption by the disk leaves the file's times unchanged. Touching the file makes the
+        // sandboxes that have verified this blob read it again. Removing the file would be wrong:
+        // another snapshot may have put an intact copy under that name in the meantime.
         let _ = file.set_modified(SystemTime::now());
         Err(damaged(&fault))
+    }
+
+    /// Reads a blob only to check it against its hash.
+    pub(crate) fn verify_blob(&self, size: u64, hash: &Hash) -> Result<()> {
+        self.read_blob(size, hash, &mut |_| Ok(()))
     }
 }

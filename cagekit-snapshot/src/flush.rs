@@ -1,18 +1,18 @@
-//! Makes what has been written last through a power cut.
+//! Flushes files and folders to the disk, so that they survive a power cut.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-/// Flushes the names in a folder.
+/// Flushes a folder's entries.
 pub(crate) fn folder(path: &Path) -> io::Result<()> {
     open_folder(&File::open(path)?)
 }
 
-/// The same, for a folder that is open.
+/// Flushes the entries of a folder that is already open.
 pub(crate) fn open_folder(folder: &File) -> io::Result<()> {
     match folder.sync_all() {
-        // Some file systems have no such operation for a folder.
+        // Some file systems do not support `fsync` on a folder.
         Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
         result => result,
     }
@@ -23,8 +23,8 @@ pub(crate) fn files(parent: &Path, paths: &[PathBuf]) -> io::Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
-    // Each flush waits for the disk, so many files are flushed with their whole file system. That
-    // waits for other programs' writes too, which is not worth it for a few.
+    // Each `fsync` waits for the disk, so for many files one `syncfs` flushes the whole file
+    // system. That also waits for other programs' writes, which is not worth it for a few files.
     #[cfg(target_os = "linux")]
     {
         const MAX_SINGLE_FLUSHES: usize = 32;
@@ -33,6 +33,7 @@ pub(crate) fn files(parent: &Path, paths: &[PathBuf]) -> io::Result<()> {
             return folder(parent);
         }
     }
+
     for path in paths {
         File::open(path)?.sync_all()?;
     }

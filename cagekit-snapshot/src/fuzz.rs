@@ -1,4 +1,5 @@
-//! What must hold of a manifest for any input. `scripts/fuzz` looks for one where it does not.
+//! The properties that decoding a manifest must have for any input. `scripts/fuzz` searches for an
+//! input that breaks them.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -6,25 +7,29 @@ use std::path::{Component, Path};
 
 use cagekit_link::archive::system_time;
 
-use crate::manifest::{Content, Manifest, in_order};
+use crate::manifest::{Content, Manifest, in_unpack_order};
 
-/// Reads a manifest. One that is accepted survives a round trip, and unpacks inside its folder.
+/// Decodes a manifest, and returns whether it was accepted. An accepted manifest must survive a
+/// round trip, and must unpack inside its folder.
 pub fn manifest(bytes: &[u8]) -> bool {
     let Some(manifest) = Manifest::decode(bytes) else { return false };
     assert_eq!(Manifest::decode(&manifest.encode()).as_ref(), Some(&manifest));
     system_time(manifest.created);
+
     let mut folders = vec![Path::new("")];
-    for (path, entry) in in_order(&manifest.tree) {
+    for (path, entry) in in_unpack_order(&manifest.tree) {
         let path = Path::new(OsStr::from_bytes(path));
         assert!(path.components().all(|name| matches!(name, Component::Normal(_))), "{path:?}");
         assert!(path.parent().is_some_and(|parent| folders.contains(&parent)), "{path:?}");
-        folders.extend((entry.content == Content::Folder).then_some(path));
+        if entry.content == Content::Folder {
+            folders.push(path);
+        }
         system_time(entry.modified);
     }
     true
 }
 
 #[test]
-fn it_holds_for_the_seed() {
+fn the_seed_manifest_is_accepted() {
     assert!(manifest(&std::fs::read("../fuzz/seeds/manifest/tree").unwrap()));
 }

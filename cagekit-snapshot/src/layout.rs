@@ -12,9 +12,11 @@ use cagekit_core::{Error, Result};
 use tempfile::NamedTempFile;
 
 use crate::manifest::Manifest;
-use crate::{SnapshotStore, at, flush};
+use crate::{SnapshotStore, file_error, flush};
 
+/// The content of the file `format`.
 const FORMAT: &str = "cagekit-snapshots 1\n";
+/// An id is this many hexadecimal digits from the start of the manifest's hash.
 const ID_LENGTH: usize = 32;
 
 /// The folders in a store.
@@ -22,9 +24,9 @@ pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const DRAFTS: &str = "drafts";
 pub(crate) const MANIFESTS: &str = "snapshots";
 
-/// What a store has under an id.
-pub(crate) enum Stored {
-    Sound(Manifest),
+/// The result of reading the manifest that has a given id.
+pub(crate) enum StoredManifest {
+    Intact(Manifest),
     /// The text says what is wrong with the manifest.
     Damaged(String),
     Missing,
@@ -35,26 +37,30 @@ fn is_id(name: &str) -> bool {
 }
 
 impl SnapshotStore {
-    /// Opens the file `format` and checks it. Makes the store if it is new, and any folder it has lost.
+    /// Opens the file `format` and checks its version. Creates the store if it is new, and any of
+    /// its folders that is missing.
     pub(crate) fn open(&self) -> Result<File> {
         let path = self.folder().join("format");
         if !path.exists() {
-            self.create().map_err(at(self.folder()))?;
+            self.create().map_err(file_error(self.folder()))?;
         }
-        let file = File::open(&path).map_err(at(&path))?;
-        if io::read_to_string(&file).map_err(at(&path))? != FORMAT {
+        let file = File::open(&path).map_err(file_error(&path))?;
+        if io::read_to_string(&file).map_err(file_error(&path))? != FORMAT {
             let cause = format!("the store {} is not of format 1", self.folder().display());
             return Err(Error::snapshot_failed(cause, "upgrade cagekit, or use another folder"));
         }
-        // Some ways to copy a store drop its empty folders. One that is read-only can do without.
+
+        // Some ways of copying a store drop its empty folders. A failure to create them is ignored,
+        // because a read-only store works without them.
         if let Ok(true) = self.create_folders() {
-            flush::folder(self.folder()).map_err(at(self.folder()))?;
+            flush::folder(self.folder()).map_err(file_error(self.folder()))?;
         }
         Ok(file)
     }
 
     fn create(&self) -> io::Result<()> {
         self.create_folders()?;
+
         let mut draft = NamedTempFile::new_in(self.folder())?;
         draft.write_all(FORMAT.as_bytes())?;
         draft.as_file().sync_all()?;
@@ -64,14 +70,16 @@ impl SnapshotStore {
             return Err(failure.error);
         }
         flush::folder(self.folder())?;
-        // The folders above may be new too. One that cannot be flushed was not made here.
+
+        // The folders above may be new too. A failure is ignored: a folder that cannot be flushed
+        // was not created here.
         for folder in self.folder().ancestors().skip(1) {
             let _ = flush::folder(folder);
         }
         Ok(())
     }
 
-    /// Returns whether any was missing.
+    /// Creates the store's subfolders. Returns whether any was missing.
     fn create_folders(&self) -> io::Result<bool> {
         let mut was_missing = false;
         for name in [BLOBS, DRAFTS, MANIFESTS] {
@@ -84,27 +92,30 @@ impl SnapshotStore {
         Ok(was_missing)
     }
 
+    /// Creates a temporary file in the store, to be renamed once it is complete.
     pub(crate) fn draft(&self) -> Result<NamedTempFile> {
-        NamedTempFile::new_in(self.folder().join(DRAFTS)).map_err(at(self.folder()))
+        NamedTempFile::new_in(self.folder().join(DRAFTS)).map_err(file_error(self.folder()))
     }
 
     /// The names in one of the store's folders.
-    pub(crate) fn names(&self, folder: &str) -> Result<Vec<OsString>> {
+    pub(crate) fn list_folder(&self, folder: &str) -> Result<Vec<OsString>> {
         let folder = self.folder().join(folder);
         let mut names = Vec::new();
-        for entry in fs::read_dir(&folder).map_err(at(&folder))? {
-            names.push(entry.map_err(at(&folder))?.file_name());
+        for entry in fs::read_dir(&folder).map_err(file_error(&folder))? {
+            names.push(entry.map_err(file_error(&folder))?.file_name());
         }
         Ok(names)
     }
 
-    /// The id of every snapshot, sound or not.
+    /// The id of every snapshot, damaged or not.
     pub(crate) fn ids(&self) -> Result<Vec<String>> {
-        let names = self.names(MANIFESTS)?.into_iter();
-        Ok(names.filter_map(|name| name.into_string().ok()).filter(|name| is_id(name)).collect())
+        let names = self.list_folder(MANIFESTS)?;
+        let names = names.into_iter().filter_map(|name| name.into_string().ok());
+        Ok(names.filter(|name| is_id(name)).collect())
     }
 
-    /// The id must be one that the store has, since a caller's text could name any path.
+    /// The path of a manifest. `id` must be an id that the store has, because unchecked text from a
+    /// caller could name any path.
     pub(crate) fn manifest_path(&self, id: &str) -> PathBuf {
         self.folder().join(MANIFESTS).join(id)
     }
@@ -114,45 +125,49 @@ impl SnapshotStore {
         let bytes = manifest.encode();
         let id = blake3::hash(&bytes).to_hex()[..ID_LENGTH].to_owned();
         let path = self.manifest_path(&id);
+
         let mut draft = self.draft()?;
-        draft.write_all(&bytes).map_err(at(&path))?;
-        draft.as_file().sync_all().map_err(at(&path))?;
-        draft.persist(&path).map_err(|failure| at(&path)(failure.error))?;
+        draft.write_all(&bytes).map_err(file_error(&path))?;
+        draft.as_file().sync_all().map_err(file_error(&path))?;
+        draft.persist(&path).map_err(|failure| file_error(&path)(failure.error))?;
         if let Err(error) = flush::folder(&self.folder().join(MANIFESTS)) {
             let _ = fs::remove_file(&path);
-            return Err(at(&path)(error));
+            return Err(file_error(&path)(error));
         }
         Ok(id)
     }
 
-    pub(crate) fn read_manifest(&self, id: &str) -> Result<Stored> {
+    pub(crate) fn read_manifest(&self, id: &str) -> Result<StoredManifest> {
         if !is_id(id) {
-            return Ok(Stored::Missing);
+            return Ok(StoredManifest::Missing);
         }
         let path = self.manifest_path(id);
         let bytes = match fs::read(&path) {
             Ok(bytes) => bytes,
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::Missing),
-            Err(error) if is_shortage(&error) => return Err(at(&path)(error)),
-            Err(error) => return Ok(Stored::Damaged(format!("cannot be read ({error})"))),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(StoredManifest::Missing);
+            }
+            Err(error) if is_shortage(&error) => return Err(file_error(&path)(error)),
+            Err(error) => return Ok(StoredManifest::Damaged(format!("cannot be read ({error})"))),
         };
+
         if blake3::hash(&bytes).to_hex().starts_with(id)
             && let Some(manifest) = Manifest::decode(&bytes)
         {
-            return Ok(Stored::Sound(manifest));
+            return Ok(StoredManifest::Intact(manifest));
         }
-        Ok(Stored::Damaged("does not match its id".to_owned()))
+        Ok(StoredManifest::Damaged("does not match its id".to_owned()))
     }
 
-    /// Reads a manifest that must be there and sound.
+    /// Reads a manifest, and fails if it is missing or damaged.
     pub(crate) fn load(&self, id: &str) -> Result<Manifest> {
         match self.read_manifest(id)? {
-            Stored::Sound(manifest) => Ok(manifest),
-            Stored::Damaged(fault) => {
+            StoredManifest::Intact(manifest) => Ok(manifest),
+            StoredManifest::Damaged(fault) => {
                 let cause = format!("the snapshot {id} is damaged: its list of files {fault}");
                 Err(Error::snapshot_failed(cause, "delete it"))
             }
-            Stored::Missing => Err(self.no_such_snapshot(id)),
+            StoredManifest::Missing => Err(self.no_such_snapshot(id)),
         }
     }
 

@@ -2,15 +2,38 @@
 //!
 //! Programs use the `cagekit` crate, which re-exports what they need from here.
 //!
-//! A [`SnapshotStore`] is a folder. It keeps each file's content once, as a *blob* under its hash,
-//! and each [`Snapshot`] as a *manifest*, which lists the paths and their hashes. `Workspace` joins
-//! a sandbox to a store: `scan` reads its files into a manifest's tree, `restore` writes a tree
-//! back, and `diff` compares two.
+//! A [`SnapshotStore`] is a folder. It keeps each file's content once, as a *blob* named by its
+//! hash, and each [`Snapshot`] as a *manifest*, which lists the paths and their hashes. A [`Diff`]
+//! says how a sandbox's workspace differs from a snapshot.
+//!
+//! Taking, restoring and comparing snapshots are calls on a sandbox, in the `cagekit` crate.
+//! Listing, verifying, exporting and deleting them need only the store:
+//!
+//! ```
+//! use cagekit_snapshot::SnapshotStore;
+//!
+//! # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+//! # let folder = tempfile::tempdir()?;
+//! let store = SnapshotStore::new(&folder);
+//! for snapshot in store.list().await? {
+//!     if snapshot.verify().await.is_err() {
+//!         println!("{} is damaged", snapshot.id);
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Inside the crate
+//!
+//! `Workspace` joins a sandbox to a store. The `scan` module reads the sandbox's files into a
+//! manifest's tree, `restore` writes a tree back, and `diff` compares two trees.
 //!
 //! Any number of processes share a store, and any of them may be killed. `locks` keeps a delete
-//! apart from all that reads or writes blobs. `blob_writer` makes sure that a snapshot's blobs are
-//! sound and on the disk before its manifest is written. `garbage` removes the blobs that no
-//! manifest needs, which `usage` keeps count of.
+//! from running while blobs are read or written. `blob_writer` makes sure that a snapshot's blobs
+//! are intact and on the disk before its manifest is written. `usage` tracks which blobs the
+//! manifests refer to, and `garbage` removes the others.
 
 #![forbid(unsafe_code)]
 
@@ -42,14 +65,16 @@ use std::path::Path;
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 
-/// Says which file of the store an error is about.
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+/// Returns a function for `map_err` that turns an I/O error into one that names `path`.
+fn file_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| {
         let cause = format!("cannot use {}: {error}", shown(path));
         Error::snapshot_failed(cause, "check its permissions, and the room on that disk")
     }
 }
 
+/// Runs blocking work on tokio's thread pool. The error is `SandboxClosed` if the task is cancelled
+/// or panics.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

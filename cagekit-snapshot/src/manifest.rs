@@ -1,4 +1,5 @@
-//! What a snapshot holds. These types are the stored format: a change needs a new version.
+//! The manifest, which lists what a snapshot holds. These types are the stored format, so changing
+//! them needs a new format version.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +8,25 @@ use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8] = b"cagekit-snapshot 1\n";
 
+/// The bits of a mode that a snapshot keeps: the permissions and the sticky bit, but not setuid or
+/// setgid.
+pub(crate) const STORED_MODE_BITS: u32 = 0o1777;
+
+/// The BLAKE3 hash of a file's content.
 pub(crate) type Hash = [u8; 32];
 
-/// By path, so a folder comes before what is in it.
+/// Entries by their path in the workspace. The order puts a folder before its contents.
 pub(crate) type Tree = BTreeMap<Vec<u8>, Entry>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    /// The id of the sandbox that it was taken of.
+    /// The id of the sandbox that the snapshot was taken of.
     pub(crate) sandbox: String,
+    /// Seconds and nanoseconds since the Unix epoch.
     pub(crate) created: (i64, u32),
     pub(crate) tree: Tree,
-    /// Paths that were mounted over or hidden. Their absence is no reason to remove them.
+    /// Paths that the sandbox could not see, because they were mounted over or hidden. A restore
+    /// must not remove them just because the tree lacks them.
     pub(crate) unseen: Vec<String>,
 }
 
@@ -36,8 +44,9 @@ pub(crate) enum Content {
         size: u64,
         hash: Hash,
     },
+    /// A symlink, with its target.
     Link(Vec<u8>),
-    /// A further name for the file at this path.
+    /// A hard link to the file at this path.
     HardLink(Vec<u8>),
     Fifo,
 }
@@ -49,9 +58,8 @@ impl Manifest {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes.strip_prefix(MAGIC)?)
-            .ok()
-            .filter(|one: &Self| is_sound(&one.tree))
+        let manifest: Self = postcard::from_bytes(bytes.strip_prefix(MAGIC)?).ok()?;
+        is_safe_to_unpack(&manifest.tree).then_some(manifest)
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = (u64, &Hash)> {
@@ -67,23 +75,24 @@ pub(crate) fn files(tree: &Tree) -> impl Iterator<Item = (u64, &Hash)> {
     })
 }
 
-/// Whether unpacking it in order would stay inside its folder, with any tool.
-pub(crate) fn is_sound(tree: &Tree) -> bool {
+/// Whether any tool that unpacks the tree in order would stay inside the target folder.
+pub(crate) fn is_safe_to_unpack(tree: &Tree) -> bool {
     let content_at = |path: &[u8]| tree.get(path).map(|entry| &entry.content);
     tree.iter().all(|(path, entry)| {
-        let is_placed =
+        let is_in_folder =
             parent(path).is_empty() || content_at(parent(path)) == Some(&Content::Folder);
-        is_plain(path)
-            && is_placed
-            && match &entry.content {
-                Content::HardLink(first) => matches!(content_at(first), Some(Content::File { .. })),
-                _ => true,
-            }
+        let has_target = match &entry.content {
+            Content::HardLink(target) => matches!(content_at(target), Some(Content::File { .. })),
+            _ => true,
+        };
+        is_plain(path) && is_in_folder && has_target
     })
 }
 
-/// Every entry, with hard links last, when the files that they name are there.
-pub(crate) fn in_order(tree: &Tree) -> impl Iterator<Item = (&Vec<u8>, &Entry)> {
+/// Every entry. Hard links come last, so that the files they point to exist by then.
+pub(crate) fn in_unpack_order(tree: &Tree) -> impl Iterator<Item = (&Vec<u8>, &Entry)> {
     let is_hard_link = |(_, entry): &(_, &Entry)| matches!(entry.content, Content::HardLink(_));
-    tree.iter().filter(move |one| !is_hard_link(one)).chain(tree.iter().filter(is_hard_link))
+    let others = tree.iter().filter(move |path_and_entry| !is_hard_link(path_and_entry));
+    let hard_links = tree.iter().filter(is_hard_link);
+    others.chain(hard_links)
 }

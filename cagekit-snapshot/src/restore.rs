@@ -1,7 +1,8 @@
-//! Makes a workspace what a snapshot holds.
+//! Makes a workspace match a snapshot.
 //!
-//! The sandbox is asked only about the snapshot's own paths, and is told which names to keep in each
-//! folder. So the host never sees what else a command has left, however much or deep that is.
+//! The sandbox is asked only about the snapshot's own paths, and is told which names to keep in
+//! each folder. So the host never has to read the other files that a command has left, however many
+//! or deeply nested they are.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
@@ -13,32 +14,33 @@ use cagekit_link::archive::{self, Item, Kind, Version, Writer, parent};
 use crate::manifest::{self, Content, Entry, Tree};
 use crate::{SnapshotStore, blocking};
 
-/// The tree that a restore is to leave.
+/// The state in which a restore should leave the workspace.
 pub(crate) struct Target {
     /// The snapshot's entries outside the spared paths.
     tree: Tree,
-    /// Mounts, and guarded and hidden files. They and all below them are left alone.
+    /// The paths of mounts, and of guarded and hidden files. These paths and everything below them
+    /// are left alone.
     spared: HashSet<Vec<u8>>,
-    /// The folders that lead to a spared path and that the snapshot lacks. They stay if they are there.
-    leading: Tree,
+    /// The folders above a spared path that the snapshot lacks. They are kept if they exist.
+    spared_parents: Tree,
 }
 
-/// A path and each folder above it, but for the top.
+/// A path and each folder above it, except the workspace's root.
 fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let above = std::iter::successors(Some(path), |path| Some(parent(path)));
-    above.take_while(|path| !path.is_empty())
+    std::iter::successors(Some(path), |path| Some(parent(path))).take_while(|path| !path.is_empty())
 }
 
 impl Target {
     pub(crate) fn new(mut tree: Tree, spared: Vec<String>) -> Self {
-        let spared = HashSet::from_iter(spared.into_iter().map(String::into_bytes));
-        let is_spared = |path: &[u8]| ancestors(path).any(|above| spared.contains(above));
-        // No link can be made to a file in a mount, so a further name for one becomes a copy.
+        let spared: HashSet<_> = spared.into_iter().map(String::into_bytes).collect();
+        let is_spared = |path: &[u8]| ancestors(path).any(|ancestor| spared.contains(ancestor));
+
+        // A hard link cannot point into a mount, so a hard link to a spared file becomes a copy.
         let mut copies = Vec::new();
         for (path, entry) in &tree {
-            if let Content::HardLink(first) = &entry.content
-                && is_spared(first)
-                && let Some(file) = tree.get(first)
+            if let Content::HardLink(original) = &entry.content
+                && is_spared(original)
+                && let Some(file) = tree.get(original)
             {
                 copies.push((path.clone(), file.clone()));
             }
@@ -47,23 +49,24 @@ impl Target {
         if !spared.is_empty() {
             tree.retain(|path, _| !is_spared(path));
         }
-        let mut leading = Tree::new();
+
+        let mut spared_parents = Tree::new();
         for folder in spared.iter().flat_map(|path| ancestors(parent(path))) {
             if !tree.contains_key(folder) && !is_spared(folder) {
                 let entry = Entry { content: Content::Folder, mode: 0, modified: (0, 0) };
-                leading.insert(folder.to_vec(), entry);
+                spared_parents.insert(folder.to_vec(), entry);
             }
         }
-        Self { tree, spared, leading }
+        Self { tree, spared, spared_parents }
     }
 
-    /// What to ask the sandbox about.
-    pub(crate) fn question(&self) -> Vec<u8> {
-        let entries = manifest::in_order(&self.tree).chain(&self.leading);
+    /// The encoded list of the entries that the sandbox should report on.
+    pub(crate) fn scan_request(&self) -> Vec<u8> {
+        let entries = manifest::in_unpack_order(&self.tree).chain(&self.spared_parents);
         archive::asking_about(entries.map(|(path, entry)| item(path, entry)))
     }
 
-    /// The size of all its files.
+    /// The total size of the target's files.
     pub(crate) fn bytes(&self) -> u64 {
         let size = |entry: &Entry| match entry.content {
             Content::File { size, .. } => size,
@@ -73,6 +76,7 @@ impl Target {
     }
 }
 
+/// Converts a manifest's entry to an item of the archive that is sent to the sandbox.
 fn item(path: &[u8], entry: &Entry) -> Item {
     let kind = match &entry.content {
         Content::Folder => Kind::Folder,
@@ -80,110 +84,124 @@ fn item(path: &[u8], entry: &Entry) -> Item {
             Kind::File { size: *size, has_content: true, version: Version::default() }
         }
         Content::Link(target) => Kind::Link(target.clone()),
-        Content::HardLink(first) => Kind::HardLink(first.clone()),
+        Content::HardLink(original) => Kind::HardLink(original.clone()),
         Content::Fifo => Kind::Fifo,
     };
     Item { path: path.to_vec(), kind, mode: entry.mode, modified: entry.modified }
 }
 
-/// One restore, once the sandbox has said what it has.
+/// One restore, after the sandbox has reported what it has at the target's paths.
 pub(crate) struct Restore {
     pub(crate) store: SnapshotStore,
     pub(crate) target: Target,
-    /// The sandbox's answer to [`Target::question`].
+    /// The sandbox's answer to [`Target::scan_request`].
     pub(crate) found: Tree,
-    /// The most that the workspace could ever hold, if that is known.
+    /// How many bytes the workspace can hold at most, if that is known.
     pub(crate) capacity: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pass {
     /// Writes what differs, and removes what is extra.
-    Whole,
-    /// Removes all that is not right already, and so needs no room.
-    MakeRoom,
+    Full,
+    /// Only removes entries that differ or are extra, and so needs no free space.
+    FreeSpace,
 }
 
 impl Restore {
-    /// It first tries the way that changes nothing if it fails, which needs room for the old files
-    /// beside the new. Without that room, it removes the old ones first.
+    /// Carries out the restore. The first attempt changes nothing if it fails, but needs space for
+    /// the old files beside the new ones. If the disk is too full for that, the old files are
+    /// removed first.
     pub(crate) async fn apply(self, sandbox: &dyn Sandbox) -> Result<()> {
         let could_fit = self.capacity.is_none_or(|capacity| self.target.bytes() <= capacity);
-        let this = Arc::new(self);
-        match this.send(sandbox, Pass::Whole).await {
+        let restore = Arc::new(self);
+        match restore.send(sandbox, Pass::Full).await {
             Err(error) if could_fit && matches!(error.code(), "ENOSPC" | "EDQUOT") => {}
             result => return result,
         }
-        // Nothing is given up for a snapshot that would turn out to be damaged.
-        let checking = Arc::clone(&this);
-        blocking(move || checking.check_content()).await?;
-        // Even if this pass could not remove everything, the files that it did remove must come back.
-        let consequence = match this.send(sandbox, Pass::MakeRoom).await {
+
+        // Verify the blobs first, so that no file is removed for a snapshot that turns out to be
+        // damaged.
+        let restore_to_check = Arc::clone(&restore);
+        blocking(move || restore_to_check.verify_needed_blobs()).await?;
+
+        // Carry on even if this pass fails, because the files that it did remove must be replaced.
+        let consequence = match restore.send(sandbox, Pass::FreeSpace).await {
             Ok(()) => "the workspace was changed to make room, and is only partly restored",
             Err(_) => "the workspace may have been changed to make room",
         };
-        this.send(sandbox, Pass::Whole).await.map_err(|error| after(consequence, error))
+        restore
+            .send(sandbox, Pass::Full)
+            .await
+            .map_err(|error| with_consequence(consequence, error))
     }
 
     async fn send(self: &Arc<Self>, sandbox: &dyn Sandbox, pass: Pass) -> Result<()> {
-        let this = Arc::clone(self);
-        archive::write(sandbox, ".", move |writer| this.write(writer, pass)).await
+        let restore = Arc::clone(self);
+        archive::write(sandbox, ".", move |writer| restore.write(writer, pass)).await
     }
 
-    fn check_content(&self) -> Result<()> {
+    fn verify_needed_blobs(&self) -> Result<()> {
         for (path, entry) in &self.target.tree {
             if let Content::File { size, hash } = &entry.content
-                && !self.is_right(path, entry)
+                && !self.is_up_to_date(path, entry)
             {
-                self.store.get_blob(*size, hash, &mut |_| Ok(()))?;
+                self.store.verify_blob(*size, hash)?;
             }
         }
         Ok(())
     }
 
     fn has_folder(&self, path: &[u8]) -> bool {
-        path.is_empty() || self.found.get(path).is_some_and(|it| it.content == Content::Folder)
+        path.is_empty()
+            || self.found.get(path).is_some_and(|found| found.content == Content::Folder)
     }
 
-    /// Whether what is at this path can stay. A folder's mode and time are set in any case.
-    fn is_right(&self, path: &[u8], entry: &Entry) -> bool {
+    /// Whether the workspace's entry at this path can stay. A folder's mode and time are set either
+    /// way.
+    fn is_up_to_date(&self, path: &[u8], entry: &Entry) -> bool {
         match &entry.content {
             Content::Folder => self.has_folder(path),
-            Content::HardLink(first) => {
+            Content::HardLink(original) => {
                 self.found.get(path).is_some_and(|found| found.content == entry.content)
-                    && self.found.get(first) == self.target.tree.get(first)
+                    && self.found.get(original) == self.target.tree.get(original)
             }
             _ => self.found.get(path) == Some(entry),
         }
     }
 
+    /// Writes the archive that tells the sandbox what to remove and what to write.
     fn write(&self, writer: &mut Writer, pass: Pass) -> Result<()> {
         writer.reset()?;
         let mut kept = KeptNames::new();
         kept.insert(b"", Vec::new());
+
         for (path, entry) in self.entries() {
-            let is_right = self.is_right(path, &entry);
-            if !is_right && pass == Pass::MakeRoom {
+            let is_up_to_date = self.is_up_to_date(path, &entry);
+            if !is_up_to_date && pass == Pass::FreeSpace {
                 continue;
             }
-            keep(&mut kept, path);
-            if is_right && entry.content != Content::Folder {
+            keep_name(&mut kept, path);
+            if is_up_to_date && entry.content != Content::Folder {
                 continue;
             }
-            if is_right {
+            if is_up_to_date {
                 kept.insert(path, Vec::new());
             } else if self.has_folder(parent(path)) {
-                // This fails for a folder on the way to a mount, which is a mount point itself.
+                // The removal fails for a folder above a mount, because that folder is a mount
+                // point itself.
                 writer.remove(path.to_vec())?;
             }
-            // A folder that is there is sent too, which opens it for what is to change in it.
+            // An existing folder is sent too. That makes the sandbox give it the permissions needed
+            // to change its contents.
             writer.item(item(path, &entry))?;
             if let Content::File { size, hash } = &entry.content {
-                self.store.get_blob(*size, hash, &mut |piece| writer.content(piece))?;
+                self.store.read_blob(*size, hash, &mut |chunk| writer.content(chunk))?;
             }
         }
+
         for path in &self.target.spared {
-            keep(&mut kept, path);
+            keep_name(&mut kept, path);
         }
         for (folder, names) in &kept {
             writer.prune(folder, names)?;
@@ -193,27 +211,32 @@ impl Restore {
 
     /// The snapshot's entries, and then the folders that only lead to a spared path.
     fn entries(&self) -> impl Iterator<Item = (&[u8], Cow<'_, Entry>)> {
-        let own = manifest::in_order(&self.target.tree);
-        let leading = self.target.leading.keys().filter_map(|path| {
+        let in_snapshot = manifest::in_unpack_order(&self.target.tree);
+        let spared_parents = self.target.spared_parents.keys().filter_map(|path| {
             let found = self.found.get(path).filter(|found| found.content == Content::Folder)?;
-            let opened = Entry { mode: found.mode | 0o700, ..found.clone() };
-            Some((path.as_slice(), Cow::Owned(opened)))
+            let accessible = Entry { mode: found.mode | 0o700, ..found.clone() };
+            Some((path.as_slice(), Cow::Owned(accessible)))
         });
-        own.map(|(path, entry)| (path.as_slice(), Cow::Borrowed(entry))).chain(leading)
+        in_snapshot
+            .map(|(path, entry)| (path.as_slice(), Cow::Borrowed(entry)))
+            .chain(spared_parents)
     }
 }
 
-/// The names to keep in each folder that was there already. A new folder has nothing extra in it.
+/// The names to keep in each folder that already existed. A new folder has nothing extra to remove.
 type KeptNames<'a> = BTreeMap<&'a [u8], Vec<&'a [u8]>>;
 
-fn keep<'a>(kept: &mut KeptNames<'a>, path: &'a [u8]) {
-    if let Some(names) = kept.get_mut(parent(path)) {
-        names.extend(path.rsplit(|&byte| byte == b'/').next());
+/// Adds the last component of `path` to the names to keep in its folder.
+fn keep_name<'a>(kept: &mut KeptNames<'a>, path: &'a [u8]) {
+    if let Some(names) = kept.get_mut(parent(path))
+        && let Some(name) = path.rsplit(|&byte| byte == b'/').next()
+    {
+        names.push(name);
     }
 }
 
-/// Has an error say what became of the workspace.
-fn after(consequence: &str, error: Error) -> Error {
+/// Adds to an error's message what happened to the workspace.
+fn with_consequence(consequence: &str, error: Error) -> Error {
     match error {
         Error::File(error) => error.after(consequence).into(),
         Error::SnapshotFailed { cause, cure, .. } => {

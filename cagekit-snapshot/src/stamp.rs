@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 /// More than a tick of any file system's clock.
 const BACKDATE_BY: Duration = Duration::from_secs(3);
 
-/// Which file this is, and when it last changed.
+/// The metadata that identifies a file and shows when it last changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Stamp {
     device: u64,
@@ -30,8 +30,8 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-/// Sets the time of modification a little into the past, and returns that time. Otherwise a further
-/// write within the same tick of the clock could leave the stamp as it is.
+/// Sets the modification time slightly into the past, and returns that time. Otherwise another
+/// write within the same clock tick could leave the stamp unchanged.
 pub(crate) fn backdate(file: &File) -> io::Result<SystemTime> {
     let time = SystemTime::now() - BACKDATE_BY;
     file.set_modified(time)?;

@@ -1,4 +1,4 @@
-//! The store and its snapshots, as programs see them.
+//! The public types: the store and its snapshots.
 
 use std::collections::HashSet;
 use std::fs;
@@ -10,105 +10,172 @@ use cagekit_core::{Error, Result};
 use cagekit_link::archive::system_time;
 
 use crate::blob_writer::BlobWriter;
-use crate::layout::Stored;
+use crate::layout::StoredManifest;
 use crate::locks::Access;
 use crate::manifest::{Manifest, Tree};
 use crate::{blocking, garbage, tarball};
 
 /// A folder of snapshots. Any number of processes may share it.
+///
+/// A sandbox's `snapshot` call writes to the store that its policy names in `snapshot_store`, or
+/// else to the [default store](Self::usual). Use this type to find those snapshots again, after a
+/// restart too, and to delete them.
+///
+/// # Examples
+///
+/// Delete the snapshots that are over a week old:
+///
+/// ```
+/// # use cagekit_snapshot::SnapshotStore;
+/// use std::time::{Duration, SystemTime};
+///
+/// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+/// # let folder = tempfile::tempdir()?;
+/// let store = SnapshotStore::new(&folder);
+/// let week_ago = SystemTime::now() - Duration::from_secs(7 * 24 * 60 * 60);
+/// for snapshot in store.list().await? {
+///     if snapshot.created < week_ago {
+///         let freed = store.delete(&snapshot.id).await?;
+///         println!("deleted {}, which freed {freed} bytes", snapshot.id);
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// # })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SnapshotStore(Arc<Path>);
 
-/// A workspace's files at one moment. It lasts until it is deleted.
+/// A workspace's files at one moment. A snapshot stays in its store until it is deleted: dropping
+/// this value does not delete it.
+///
+/// You get one from a sandbox's `snapshot` call, or from a [`SnapshotStore`].
+///
+/// # Examples
+///
+/// Move a snapshot to another store, by way of a tar file:
+///
+/// ```
+/// # use cagekit_snapshot::SnapshotStore;
+/// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+/// # let mut archive = tar::Builder::new(Vec::new());
+/// # archive.append_path("Cargo.toml")?;
+/// # std::fs::write(folder.join("first.tar"), archive.into_inner()?)?;
+/// # let store = SnapshotStore::new(folder.join("store"));
+/// # let snapshot = store.import(folder.join("first.tar")).await?;
+/// let tar = folder.join("workspace.tar");
+/// snapshot.export(&tar).await?;
+///
+/// let copy = SnapshotStore::new(folder.join("backup")).import(&tar).await?;
+/// copy.verify().await?;
+/// assert_eq!(copy.bytes, snapshot.bytes);
+///
+/// snapshot.delete().await?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// # })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// Its name in the store.
+    /// The snapshot's id in its store.
     pub id: String,
-    /// The id of the sandbox that it was taken of.
+    /// The id of the sandbox that the snapshot was taken of, or `imported`.
     pub sandbox: String,
-    /// When it was taken or imported.
+    /// When the snapshot was taken or imported.
     pub created: SystemTime,
-    /// How many files, folders and links it has.
+    /// The number of files, folders and links in the snapshot.
     pub entries: usize,
-    /// The size of its files together.
+    /// The total size of the snapshot's files.
     pub bytes: u64,
-    /// Where it is kept.
+    /// The store that holds the snapshot.
     pub store: SnapshotStore,
-    /// Whether its list of files is damaged, so that it can only be deleted. Then `sandbox` is
-    /// empty, `entries` and `bytes` are 0, and `created` is the time of the damaged file. Damage to
-    /// a file's content is for [`verify`](Self::verify) to find.
+    /// Whether the snapshot's list of files is damaged, so that the snapshot can only be deleted.
+    /// If so, `sandbox` is empty, `entries` and `bytes` are 0, and `created` is the time of the
+    /// damaged file. To detect damage to the files' content, call [`verify`](Self::verify).
     pub damaged: bool,
 }
 
 impl SnapshotStore {
-    /// The store in this folder, which is made when it is first used.
+    /// Returns the store in this folder. The folder is created on first use.
     pub fn new(folder: impl AsRef<Path>) -> Self {
-        Self(std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().into()).into())
+        let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().into());
+        Self(folder.into())
     }
 
-    /// The store in `cagekit/snapshots`, below `XDG_DATA_HOME` or `~/.local/share`.
+    /// Returns the default store: `cagekit/snapshots`, below `XDG_DATA_HOME` or `~/.local/share`.
     pub fn usual() -> Result<Self> {
-        let homeless = || {
-            Error::config("there is no home folder to keep snapshots in", "set `snapshot_store`")
+        let Some(data_folder) = cagekit_core::host::data_folder() else {
+            return Err(Error::config(
+                "there is no home folder to keep snapshots in",
+                "set `snapshot_store`",
+            ));
         };
-        Ok(Self::new(cagekit_core::host::data_folder().ok_or_else(homeless)?.join("snapshots")))
+        Ok(Self::new(data_folder.join("snapshots")))
     }
 
-    /// Its folder.
+    /// Returns the store's folder.
     pub fn folder(&self) -> &Path {
         &self.0
     }
 
-    /// The snapshot with this id. It is an error if that is missing or damaged.
+    /// Returns the snapshot with this id. Fails if it is missing or damaged.
     pub async fn get(&self, id: &str) -> Result<Snapshot> {
         let id = id.to_owned();
         self.without_lock(move |store| Ok(store.describe(&id, &store.load(&id)?))).await
     }
 
-    /// The snapshot with this id as [`list`](Self::list) would give it, if there is one.
+    /// Returns the snapshot with this id, if there is one. Like [`list`](Self::list), this returns
+    /// a damaged snapshot too.
     #[doc(hidden)]
     pub async fn find(&self, id: &str) -> Result<Option<Snapshot>> {
         let id = id.to_owned();
         self.without_lock(move |store| store.look_up(&id)).await
     }
 
-    /// Every snapshot, oldest first. That includes those that are [damaged](Snapshot::damaged).
+    /// Returns every snapshot, oldest first, including those that are [damaged](Snapshot::damaged).
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
         self.without_lock(|store| {
-            let mut all = Vec::new();
+            let mut snapshots = Vec::new();
             for id in store.ids()? {
-                all.extend(store.look_up(&id)?);
+                if let Some(snapshot) = store.look_up(&id)? {
+                    snapshots.push(snapshot);
+                }
             }
-            all.sort_by_key(|snapshot| snapshot.created);
-            Ok(all)
+            snapshots.sort_by_key(|snapshot| snapshot.created);
+            Ok(snapshots)
         })
         .await
     }
 
-    /// How many snapshots there are. It reads none of them.
+    /// Counts the snapshots, without reading any of them.
     #[doc(hidden)]
     pub async fn count(&self) -> Result<usize> {
         self.without_lock(|store| Ok(store.ids()?.len())).await
     }
 
-    /// Deletes a snapshot, and the content that no other needs. Returns how many bytes that freed.
-    /// It waits for snapshots and restores that are under way.
+    /// Deletes a snapshot, and the content that no other snapshot needs. Returns how many bytes
+    /// that freed. The call waits for snapshots and restores that are in progress.
     ///
-    /// A [damaged](Snapshot::damaged) snapshot may need any content, so none is freed until the last
-    /// such one is deleted.
+    /// A [damaged](Snapshot::damaged) snapshot may need any content, so no content is freed until
+    /// the last damaged snapshot is deleted.
     pub async fn delete(&self, id: &str) -> Result<u64> {
         let id = id.to_owned();
         self.with_lock(Access::Exclusive, move |store| garbage::delete(store, &id)).await
     }
 
-    /// Removes what no snapshot needs, such as what a killed process left. Returns how many bytes
-    /// that was. It waits, and spares content, as [`delete`](Self::delete) does.
+    /// Removes the files that no snapshot needs, such as those left by a killed process. Returns
+    /// how many bytes that freed.
+    ///
+    /// Like [`delete`](Self::delete), this waits for snapshots and restores that are in progress,
+    /// and frees no content while a snapshot is damaged.
     pub async fn reclaim(&self) -> Result<u64> {
         self.with_lock(Access::Exclusive, garbage::reclaim).await
     }
 
-    /// Makes a snapshot of a tar file, such as one from [`Snapshot::export`].
+    /// Creates a snapshot from an uncompressed tar file, such as one from [`Snapshot::export`].
     pub async fn import(&self, tar: impl AsRef<Path>) -> Result<Snapshot> {
         let tar = tar.as_ref().to_owned();
         let importing = self.with_lock(Access::Shared, move |store| {
@@ -117,10 +184,11 @@ impl SnapshotStore {
             blobs.finish(&tree)?;
             store.save("imported", tree, unseen)
         });
-        self.tidy_after(importing.await).await
+        self.clean_up_on_error(importing.await).await
     }
 
-    /// A manifest comes and goes whole, so work that reads no blob need not wait for a delete.
+    /// Does blocking work that reads no blob. Such work need not wait for a delete, because a
+    /// manifest appears and disappears atomically.
     async fn without_lock<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
@@ -133,23 +201,25 @@ impl SnapshotStore {
         .await
     }
 
-    /// What a failed snapshot has written may be what fills the disk. It stays if the store is in use.
-    pub(crate) async fn tidy_after(&self, taken: Result<Snapshot>) -> Result<Snapshot> {
-        if taken.is_err() {
+    /// If taking a snapshot failed, removes the blobs that it wrote, which may be what filled the
+    /// disk. They stay if the store is in use.
+    pub(crate) async fn clean_up_on_error(&self, result: Result<Snapshot>) -> Result<Snapshot> {
+        if result.is_err() {
             let store = self.clone();
-            let tidying = blocking(move || {
+            let cleanup = blocking(move || {
                 if let Some(_lock) = store.lock_if_idle()? {
                     garbage::reclaim(&store)?;
                 }
                 Ok(())
             });
-            // The first error is the one to report.
-            let _ = tidying.await;
+            // A failure of the clean-up is ignored, so that the original error is reported.
+            let _ = cleanup.await;
         }
-        taken
+        result
     }
 
-    /// The manifest goes last, so a snapshot is either whole or not there.
+    /// Writes the manifest. This must be the last step, so that a snapshot is either complete or
+    /// absent.
     pub(crate) fn save(&self, sandbox: &str, tree: Tree, unseen: Vec<String>) -> Result<Snapshot> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let created = (now.as_secs() as i64, now.subsec_nanos());
@@ -160,9 +230,9 @@ impl SnapshotStore {
 
     fn look_up(&self, id: &str) -> Result<Option<Snapshot>> {
         match self.read_manifest(id)? {
-            Stored::Sound(manifest) => Ok(Some(self.describe(id, &manifest))),
-            Stored::Damaged(_) => Ok(Some(self.describe_damaged(id))),
-            Stored::Missing => Ok(None),
+            StoredManifest::Intact(manifest) => Ok(Some(self.describe(id, &manifest))),
+            StoredManifest::Damaged(_) => Ok(Some(self.describe_damaged(id))),
+            StoredManifest::Missing => Ok(None),
         }
     }
 
@@ -179,7 +249,8 @@ impl SnapshotStore {
     }
 
     fn describe_damaged(&self, id: &str) -> Snapshot {
-        // The time of the damage would make an old snapshot the newest.
+        // Prefer the file's creation time. Its modification time may be that of the damage, which
+        // would make an old snapshot look like the newest.
         let file = fs::symlink_metadata(self.manifest_path(id));
         let created = file.and_then(|file| file.created().or_else(|_| file.modified()));
         Snapshot {
@@ -195,6 +266,7 @@ impl SnapshotStore {
 }
 
 impl Snapshot {
+    /// Loads the manifest, and does blocking work with it under the store's shared lock.
     async fn with_manifest(
         &self,
         work: impl FnOnce(&SnapshotStore, Manifest) -> Result<()> + Send + 'static,
@@ -203,13 +275,13 @@ impl Snapshot {
         self.store.with_lock(Access::Shared, move |store| work(store, store.load(&id)?)).await
     }
 
-    /// Reads all of it, and fails if any of it is damaged.
+    /// Reads the whole snapshot, and fails if any part of it is damaged.
     pub async fn verify(&self) -> Result<()> {
         self.with_manifest(|store, manifest| {
             let mut verified = HashSet::new();
             for (size, hash) in manifest.files() {
                 if verified.insert((size, hash)) {
-                    store.get_blob(size, hash, &mut |_| Ok(()))?;
+                    store.verify_blob(size, hash)?;
                 }
             }
             Ok(())
@@ -217,13 +289,13 @@ impl Snapshot {
         .await
     }
 
-    /// Writes it as a tar file, which any tar can read.
+    /// Writes the snapshot as an uncompressed tar file, which any `tar` program can read.
     pub async fn export(&self, tar: impl AsRef<Path>) -> Result<()> {
         let tar = tar.as_ref().to_owned();
         self.with_manifest(move |store, manifest| tarball::export(store, &manifest, &tar)).await
     }
 
-    /// Deletes it. Returns how many bytes that freed.
+    /// Deletes the snapshot, as [`SnapshotStore::delete`] does. Returns how many bytes that freed.
     pub async fn delete(&self) -> Result<u64> {
         self.store.delete(&self.id).await
     }

@@ -1,4 +1,4 @@
-//! Snapshots as tar files.
+//! Exports snapshots as tar files, and imports them.
 
 use std::collections::btree_map::Entry::Vacant;
 use std::ffi::OsStr;
@@ -13,55 +13,66 @@ use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
 use tar::{EntryType, Header};
 
 use crate::blob_writer::BlobWriter;
-use crate::manifest::{self, Content, Entry, Manifest, Tree};
-use crate::{SnapshotStore, at, flush};
+use crate::manifest::{self, Content, Entry, Manifest, STORED_MODE_BITS, Tree};
+use crate::{SnapshotStore, file_error, flush};
 
-const BLOCK: u64 = 512;
+/// A tar file pads each member's content to a multiple of this size.
+const BLOCK_BYTES: u64 = 512;
+const CHUNK_BYTES: usize = 64 * 1024;
+const MAX_PATH_BYTES: usize = 4095;
+const NANOSECONDS_PER_SECOND: i128 = 1_000_000_000;
 
 /// Starts the comment that lists, in JSON, the paths that the snapshot's sandbox could not see.
-const UNSEEN_MARK: &str = "cagekit-unseen 1 ";
+const UNSEEN_PREFIX: &str = "cagekit-unseen 1 ";
 const MAX_COMMENT_BYTES: u64 = 4 << 20;
 
+/// Writes a snapshot to a tar file, which appears at `path` only once it is complete.
 pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) -> Result<()> {
-    let folder = std::path::absolute(path).map_err(at(path))?.with_file_name("");
+    let folder = std::path::absolute(path).map_err(file_error(path))?.with_file_name("");
     let writable = WritableGrants::of_earlier_sandboxes();
-    let folder = writable.follow_for_call("the tar file's folder", &folder, at(path))?;
-    let folder = Folder::open(&folder.real).map_err(at(path))?;
+    let folder = writable.follow_for_call("the tar file's folder", &folder, file_error(path))?;
+    let folder = Folder::open(&folder.real).map_err(file_error(path))?;
     // A folder that may be written to but not read cannot be flushed.
     let readable_folder = folder.as_file().ok();
-    let draft = Draft::new(folder).map_err(at(path))?;
+    let draft = Draft::new(folder).map_err(file_error(path))?;
+
     let mut tar = tar::Builder::new(BufWriter::new(draft.file()));
     if !manifest.unseen.is_empty() {
-        put_unseen(&mut tar, &manifest.unseen).map_err(at(path))?;
+        write_unseen_paths(&mut tar, &manifest.unseen).map_err(file_error(path))?;
     }
-    for (name, entry) in manifest::in_order(&manifest.tree) {
-        put_header(&mut tar, name, entry).map_err(at(path))?;
+    for (name, entry) in manifest::in_unpack_order(&manifest.tree) {
+        write_header(&mut tar, name, entry).map_err(file_error(path))?;
         if let Content::File { size, hash } = &entry.content {
             let out = tar.get_mut();
-            store.get_blob(*size, hash, &mut |piece| out.write_all(piece).map_err(at(path)))?;
-            out.write_all(&vec![0; (size.next_multiple_of(BLOCK) - size) as usize])
-                .map_err(at(path))?;
+            store.read_blob(*size, hash, &mut |chunk| {
+                out.write_all(chunk).map_err(file_error(path))
+            })?;
+            let padding = vec![0; (size.next_multiple_of(BLOCK_BYTES) - size) as usize];
+            out.write_all(&padding).map_err(file_error(path))?;
         }
     }
-    tar.into_inner().and_then(|mut out| out.flush()).map_err(at(path))?;
-    // The caller may delete the snapshot next, and then this is the only copy.
-    draft.file().sync_all().map_err(at(path))?;
-    draft.publish(path.file_name().unwrap_or_default()).map_err(at(path))?;
+    tar.into_inner().and_then(|mut out| out.flush()).map_err(file_error(path))?;
+
+    // Flush the file: the caller may delete the snapshot next, which leaves this as the only copy.
+    draft.file().sync_all().map_err(file_error(path))?;
+    draft.publish(path.file_name().unwrap_or_default()).map_err(file_error(path))?;
     if let Some(folder) = readable_folder {
-        flush::open_folder(&folder).map_err(at(path))?;
+        flush::open_folder(&folder).map_err(file_error(path))?;
     }
     Ok(())
 }
 
-/// Without the list, a restore on the host would remove the files that were hidden. It goes in the
-/// comment of a global header, which every tar passes over.
-fn put_unseen(tar: &mut tar::Builder<impl Write>, unseen: &[String]) -> io::Result<()> {
-    let text = format!(" comment={UNSEEN_MARK}{}\n", serde_json::to_string(unseen)?);
-    // A record starts with its length, which counts its own digits.
+/// Writes the paths that the snapshot's sandbox could not see. Without them, a restore into a host
+/// folder would remove the files that were hidden. The list goes in the comment of a pax global
+/// header, which every tar program skips.
+fn write_unseen_paths(tar: &mut tar::Builder<impl Write>, unseen: &[String]) -> io::Result<()> {
+    let text = format!(" comment={UNSEEN_PREFIX}{}\n", serde_json::to_string(unseen)?);
+    // A pax record starts with its length, which includes the digits of the length itself.
     let mut length = text.len();
     while length != text.len() + length.to_string().len() {
         length += 1;
     }
+
     let mut header = Header::new_ustar();
     header.set_entry_type(EntryType::XGlobalHeader);
     header.set_size(length as u64);
@@ -69,12 +80,13 @@ fn put_unseen(tar: &mut tar::Builder<impl Write>, unseen: &[String]) -> io::Resu
     tar.append_data(&mut header, "pax_global_header", format!("{length}{text}").as_bytes())
 }
 
-/// Gives nothing for a global header of another program's.
-fn unseen_in(header: &mut tar::Entry<'_, impl Read>) -> io::Result<Vec<String>> {
+/// Reads the list that `write_unseen_paths` wrote. The list is empty for another program's global
+/// header.
+fn read_unseen_paths(header: &mut tar::Entry<'_, impl Read>) -> io::Result<Vec<String>> {
     let mut records = Vec::new();
     header.take(MAX_COMMENT_BYTES).read_to_end(&mut records)?;
     for record in tar::PaxExtensions::new(&records).map_while(io::Result::ok) {
-        if let Some(list) = record.value_bytes().strip_prefix(UNSEEN_MARK.as_bytes()) {
+        if let Some(list) = record.value_bytes().strip_prefix(UNSEEN_PREFIX.as_bytes()) {
             let paths: Vec<String> = serde_json::from_slice(list)?;
             if !paths.iter().all(|path| is_plain(path.as_bytes())) {
                 return Err(io::Error::other("a hidden path leaves the folder"));
@@ -85,19 +97,16 @@ fn unseen_in(header: &mut tar::Entry<'_, impl Read>) -> io::Result<Vec<String>> 
     Ok(Vec::new())
 }
 
-/// The content is left to the caller, which has it in pieces.
-fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) -> io::Result<()> {
-    let (seconds, nanoseconds) = entry.modified;
-    let exact = i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
-    let (sign, exact) = (if exact < 0 { "-" } else { "" }, exact.abs());
-    let time = format!("{sign}{}.{:09}", exact / 1_000_000_000, exact % 1_000_000_000);
-    tar.append_pax_extensions([("mtime", time.as_bytes())])?;
+/// Writes an entry's headers. The caller writes a file's content afterwards, chunk by chunk.
+fn write_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) -> io::Result<()> {
+    let (seconds, _) = entry.modified;
+    tar.append_pax_extensions([("mtime", format_pax_time(entry.modified).as_bytes())])?;
 
     let (kind, size, target) = match &entry.content {
         Content::Folder => (EntryType::Directory, 0, None),
         Content::File { size, .. } => (EntryType::Regular, *size, None),
         Content::Link(target) => (EntryType::Symlink, 0, Some(target)),
-        Content::HardLink(first) => (EntryType::Link, 0, Some(first)),
+        Content::HardLink(original) => (EntryType::Link, 0, Some(original)),
         Content::Fifo => (EntryType::Fifo, 0, None),
     };
     let mut header = Header::new_gnu();
@@ -107,7 +116,9 @@ fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) ->
     header.set_mtime(seconds.max(0) as u64);
     header.set_uid(0);
     header.set_gid(0);
-    // The library would tidy a target that fits the header, and a link's is kept to the byte.
+
+    // A link's target must be kept byte for byte. `append_link` would normalise a target that fits
+    // in the header, so it is used only for a target that does not fit.
     match target {
         Some(target) if header.set_link_name_literal(target).is_err() => {
             tar.append_link(&mut header, OsStr::from_bytes(name), OsStr::from_bytes(target))
@@ -116,35 +127,42 @@ fn put_header(tar: &mut tar::Builder<impl Write>, name: &[u8], entry: &Entry) ->
     }
 }
 
-/// Gives the files, and the paths that the snapshot's sandbox could not see.
+/// Stores the contents of a tar file as blobs. Returns its tree, and the paths that the snapshot's
+/// sandbox could not see.
 pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<(Tree, Vec<String>)> {
-    let refusal = |why: &dyn std::fmt::Display| {
-        let cause = format!("cannot import {}: {}", path.display(), quoted(&why.to_string()));
+    let refusal = |reason: &dyn std::fmt::Display| {
+        let cause = format!("cannot import {}: {}", path.display(), quoted(&reason.to_string()));
         Error::snapshot_failed(cause, "give an uncompressed tar of a folder's contents")
     };
     let unreadable = |error: io::Error| refusal(&error);
     let writable = WritableGrants::of_earlier_sandboxes();
-    let file = writable.open(&writable.follow_for_call("the tar file", path, unreadable)?);
-    let file = BufReader::new(file.map_err(unreadable)?);
-    let mut tar = tar::Archive::new(EndWatch { file, has_ended: false });
-    let (mut tree, mut name_bytes) = (Tree::new(), 0);
+    let location = writable.follow_for_call("the tar file", path, unreadable)?;
+    let file = BufReader::new(writable.open(&location).map_err(unreadable)?);
+    let mut tar = tar::Archive::new(EofDetector { file, reached_eof: false });
+
+    let mut tree = Tree::new();
+    let mut name_bytes = 0;
     let mut unseen = Vec::new();
     for member in tar.entries().map_err(unreadable)? {
         let mut member = member.map_err(unreadable)?;
         if member.header().entry_type() == EntryType::XGlobalHeader {
             if unseen.is_empty() {
-                unseen = unseen_in(&mut member).map_err(unreadable)?;
+                unseen = read_unseen_paths(&mut member).map_err(unreadable)?;
             }
             continue;
         }
-        let name = tidy(&member.path_bytes());
+
+        let name = normalise_name(&member.path_bytes());
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
         name_bytes += name.len() + target.len();
-        let (mode, modified) =
-            (member.header().mode().map_err(unreadable)? & 0o1777, time_of(&mut member));
+        let mode = member.header().mode().map_err(unreadable)? & STORED_MODE_BITS;
+        let modified = modification_time(&mut member);
         let content = match member.header().entry_type() {
             EntryType::Directory if name == b"." || name.is_empty() => continue,
-            _ if !is_plain(&name) || name.len() > 4095 || target.len() > 4095 => {
+            _ if !is_plain(&name)
+                || name.len() > MAX_PATH_BYTES
+                || target.len() > MAX_PATH_BYTES =>
+            {
                 return Err(refusal(&"a name leaves the folder, or is too long"));
             }
             _ if tree.len() >= MAX_ITEMS || name_bytes > MAX_NAME_BYTES => {
@@ -152,69 +170,104 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<(Tree, Vec<Strin
             }
             EntryType::Directory => Content::Folder,
             EntryType::Symlink => Content::Link(target),
-            EntryType::Link => Content::HardLink(tidy(&target)),
+            EntryType::Link => Content::HardLink(normalise_name(&target)),
             EntryType::Fifo => Content::Fifo,
             EntryType::Regular => {
-                let (size, mut piece) = (member.size(), [0; 64 * 1024]);
-                let hash = blobs.put_blob(size, |take| {
-                    (0..size).step_by(piece.len()).try_for_each(|offset| {
-                        let length = (size - offset).min(piece.len() as u64) as usize;
-                        member.read_exact(&mut piece[..length]).map_err(unreadable)?;
-                        take(&piece[..length])
-                    })
+                let size = member.size();
+                let mut buffer = [0; CHUNK_BYTES];
+                let hash = blobs.put_blob(size, |sink| {
+                    for offset in (0..size).step_by(CHUNK_BYTES) {
+                        let length = (size - offset).min(CHUNK_BYTES as u64) as usize;
+                        member.read_exact(&mut buffer[..length]).map_err(unreadable)?;
+                        sink(&buffer[..length])?;
+                    }
+                    Ok(())
                 })?;
                 Content::File { size, hash }
             }
             _ => return Err(refusal(&"it has a device or a sparse file")),
         };
-        let folders = std::iter::successors(Some(parent(&name)), |folder| Some(parent(folder)));
-        for folder in folders.take_while(|folder| !folder.is_empty()) {
-            let Vacant(missing) = tree.entry(folder.to_vec()) else { break };
-            missing.insert(Entry { content: Content::Folder, mode: 0o755, modified });
-            name_bytes += folder.len();
-        }
+        name_bytes += add_missing_parents(&mut tree, &name, modified);
         tree.insert(name, Entry { content, mode, modified });
     }
-    if tar.into_inner().has_ended {
+
+    if tar.into_inner().reached_eof {
         return Err(refusal(&"it is cut short, before the blocks that end a tar file"));
     }
-    if !manifest::is_sound(&tree) {
+    if !manifest::is_safe_to_unpack(&tree) {
         return Err(refusal(&"a path passes through a link, or a hard link has no file"));
     }
     Ok((tree, unseen))
 }
 
-/// Notes whether a read has met the file's end. The `tar` crate takes that for the archive's end
-/// too, so a file that is cut between two members would pass for a whole one.
-struct EndWatch<R> {
-    file: R,
-    has_ended: bool,
+/// Adds the folders above `path` that the tar file has not listed. Returns the total length of
+/// their paths.
+fn add_missing_parents(tree: &mut Tree, path: &[u8], modified: (i64, u32)) -> usize {
+    let mut name_bytes = 0;
+    let mut folder = parent(path);
+    while !folder.is_empty() {
+        let Vacant(missing) = tree.entry(folder.to_vec()) else { break };
+        missing.insert(Entry { content: Content::Folder, mode: 0o755, modified });
+        name_bytes += folder.len();
+        folder = parent(folder);
+    }
+    name_bytes
 }
 
-impl<R: Read> Read for EndWatch<R> {
+/// A reader that records whether it has reached the end of the file. The `tar` crate treats that as
+/// the end of the archive, so a file that is truncated between two members would look complete.
+struct EofDetector<R> {
+    file: R,
+    reached_eof: bool,
+}
+
+impl<R: Read> Read for EofDetector<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
-        self.has_ended |= count == 0 && !buffer.is_empty();
+        self.reached_eof |= count == 0 && !buffer.is_empty();
         Ok(count)
     }
 }
 
-fn tidy(name: &[u8]) -> Vec<u8> {
+/// Removes a leading `./` and a trailing `/`.
+fn normalise_name(name: &[u8]) -> Vec<u8> {
     let name = name.strip_prefix(b"./").unwrap_or(name);
     name.strip_suffix(b"/").unwrap_or(name).to_vec()
 }
 
-fn time_of(member: &mut tar::Entry<'_, impl Read>) -> (i64, u32) {
-    let rough = (member.header().mtime().unwrap_or(0) as i64, 0);
-    let mut extensions =
-        member.pax_extensions().into_iter().flatten().flatten().map_while(io::Result::ok);
-    let exact = extensions.find(|one| one.key() == Ok("mtime")).and_then(|one| {
-        let (whole, fraction) = one.value().ok()?.split_once('.')?;
-        let exact: i128 = format!("{whole}{fraction:0<9.9}").parse().ok()?;
-        Some((
-            exact.div_euclid(1_000_000_000).try_into().ok()?,
-            exact.rem_euclid(1_000_000_000) as u32,
-        ))
-    });
-    exact.unwrap_or(rough)
+/// A member's modification time: the exact one from its pax header, or else the whole seconds from
+/// its ordinary header.
+fn modification_time(member: &mut tar::Entry<'_, impl Read>) -> (i64, u32) {
+    let seconds = member.header().mtime().unwrap_or(0) as i64;
+    if let Ok(Some(extensions)) = member.pax_extensions()
+        && let Some(record) =
+            extensions.map_while(io::Result::ok).find(|record| record.key() == Ok("mtime"))
+        && let Ok(text) = record.value()
+        && let Some(time) = parse_pax_time(text)
+    {
+        return time;
+    }
+    (seconds, 0)
+}
+
+/// Formats a time as decimal seconds, such as `-1.500000000`.
+fn format_pax_time((seconds, nanoseconds): (i64, u32)) -> String {
+    let total = i128::from(seconds) * NANOSECONDS_PER_SECOND + i128::from(nanoseconds);
+    let sign = if total < 0 { "-" } else { "" };
+    let magnitude = total.abs();
+    format!(
+        "{sign}{}.{:09}",
+        magnitude / NANOSECONDS_PER_SECOND,
+        magnitude % NANOSECONDS_PER_SECOND
+    )
+}
+
+/// Parses decimal seconds that have a fractional part.
+fn parse_pax_time(text: &str) -> Option<(i64, u32)> {
+    let (integer, fraction) = text.split_once('.')?;
+    // Padding or cutting the fraction to nine digits gives the time in nanoseconds.
+    let total: i128 = format!("{integer}{fraction:0<9.9}").parse().ok()?;
+    let seconds = total.div_euclid(NANOSECONDS_PER_SECOND).try_into().ok()?;
+    let nanoseconds = total.rem_euclid(NANOSECONDS_PER_SECOND) as u32;
+    Some((seconds, nanoseconds))
 }

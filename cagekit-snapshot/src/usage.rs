@@ -1,12 +1,13 @@
-//! Which snapshots of a store need which blobs.
+//! Tracks which snapshots of a store need which blobs.
 //!
-//! Reading every manifest for each delete would make deleting many snapshots quadratic. So a process
-//! keeps what it has read in memory, and afterwards reads only the manifests that are new. None of
-//! this is on the disk, so no crash can leave it wrong.
+//! Reading every manifest for each delete would make deleting many snapshots quadratic. So a
+//! process caches what it has read, and afterwards reads only new manifests. The cache is in memory
+//! only, so a crash cannot leave it wrong.
 //!
-//! An id is its manifest's hash, so what is known about an id stays true. What can go stale is the
-//! set of ids. It is listed again unless the stamp of the manifests' folder proves that no name has
-//! come or gone. The kernel keeps that stamp, whichever program writes to the store.
+//! An id is the hash of its manifest, so the cached data for an id stays true. Only the set of ids
+//! can go stale. The ids are listed again unless the stamp of the manifests' folder proves that no
+//! entry has been added or removed. The kernel updates that stamp whichever program writes to the
+//! store.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fs::{self, File};
@@ -15,30 +16,31 @@ use std::sync::{Arc, Mutex};
 use cagekit_core::Result;
 use cagekit_core::sync::{PerProcess, lock};
 
-use crate::layout::{MANIFESTS, Stored};
+use crate::layout::{MANIFESTS, StoredManifest};
 use crate::manifest::Hash;
 use crate::stamp::{self, Stamp};
-use crate::{SnapshotStore, at, flush};
+use crate::{SnapshotStore, file_error, flush};
 
-/// About this much memory is kept for the stores other than the latest.
+/// The approximate limit on the cache's size, not counting the most recently used store.
 const MAX_CACHED_BYTES: usize = 32 << 20;
 
-/// The most recently used store comes last.
+/// The cached usage of each store. The most recently used store comes last.
 static CACHE: PerProcess<Mutex<VecDeque<Usage>>> = PerProcess::new();
 
-/// It may be used only under the store's exclusive lock.
+/// Reference counts for the blobs of one store. The caller must hold the store's exclusive lock.
 pub(crate) struct Usage {
     store: SnapshotStore,
     /// The blobs that are needed. Each has one reference here and one for each use in `snapshots`.
     blobs: HashSet<Arc<Hash>>,
+    /// The blobs of each intact snapshot, by id.
     snapshots: HashMap<String, Vec<Arc<Hash>>>,
-    /// How many files those snapshots have together.
-    files: usize,
+    /// The total number of files in `snapshots`.
+    file_count: usize,
     /// The snapshots whose manifests could not be read, and which may need any blob.
     damaged: BTreeSet<String>,
     /// The stamp that the manifests' folder had when it held exactly these ids.
-    listed: Option<Stamp>,
-    /// Whether the store may hold unneeded files that no delete will come across.
+    listed_stamp: Option<Stamp>,
+    /// Whether the store may hold unneeded files that only a sweep of the whole store would find.
     pub(crate) needs_sweep: bool,
 }
 
@@ -49,9 +51,9 @@ impl Usage {
             store: store.clone(),
             blobs: HashSet::new(),
             snapshots: HashMap::new(),
-            files: 0,
+            file_count: 0,
             damaged: BTreeSet::new(),
-            listed: None,
+            listed_stamp: None,
             needs_sweep: true,
         };
         usage.update()?;
@@ -71,42 +73,54 @@ impl Usage {
         cache.remove(position)
     }
 
-    /// Puts it in the cache for the next delete.
-    pub(crate) fn keep(self) {
+    /// Caches this usage for the next delete, and evicts the oldest stores if the cache is too
+    /// large.
+    pub(crate) fn return_to_cache(self) {
         let mut cache = lock(CACHE.get());
-        let mut bytes: usize = cache.iter().map(Self::rough_size).sum();
+        let mut bytes: usize = cache.iter().map(Self::estimated_bytes).sum();
         while bytes > MAX_CACHED_BYTES
             && let Some(oldest) = cache.pop_front()
         {
-            bytes -= oldest.rough_size();
+            bytes -= oldest.estimated_bytes();
         }
         if !self.snapshots.is_empty() || !self.damaged.is_empty() {
             cache.push_back(self);
         }
     }
 
-    /// The constant also bounds how many stores the cache has to search through.
-    fn rough_size(&self) -> usize {
+    /// Estimates the memory that this value uses. The fixed cost per store also bounds how many
+    /// stores the cache has to search through.
+    fn estimated_bytes(&self) -> usize {
+        const BYTES_PER_STORE: usize = 32 * 1024;
+        const BYTES_PER_ID: usize = 128;
+        const BYTES_PER_BLOB: usize = 80;
+        const BYTES_PER_FILE: usize = 8;
+
         let ids = self.snapshots.len() + self.damaged.len();
-        32 * 1024 + 128 * ids + 80 * self.blobs.len() + 8 * self.files
+        BYTES_PER_STORE
+            + BYTES_PER_ID * ids
+            + BYTES_PER_BLOB * self.blobs.len()
+            + BYTES_PER_FILE * self.file_count
     }
 
     pub(crate) fn is_needed(&self, hash: &Hash) -> bool {
         self.blobs.contains(hash)
     }
 
-    /// While there is a damaged snapshot, no blob is known to be unneeded.
+    /// The id of a damaged snapshot, if there is one. While there is, any blob may be needed.
     pub(crate) fn first_damaged(&self) -> Option<&String> {
         self.damaged.first()
     }
 
     fn update(&mut self) -> Result<()> {
         let folder = self.open_manifests()?;
-        if !self.is_listed(&folder) {
-            self.listed = fresh_stamp(&folder);
-            self.list_again()?;
+        if !self.is_listing_current(&folder) {
+            self.listed_stamp = fresh_stamp(&folder);
+            self.refresh_ids()?;
         }
-        // A damaged manifest may have been mended in place, which the folder's stamp does not show.
+
+        // Read the damaged manifests again, until one is still damaged. A manifest may have been
+        // repaired in place, which the folder's stamp does not show.
         while let Some(id) = self.damaged.pop_first() {
             self.add(&id)?;
             if self.damaged.contains(&id) {
@@ -116,22 +130,27 @@ impl Usage {
         Ok(())
     }
 
-    fn list_again(&mut self) -> Result<()> {
+    /// Lists the store's ids, forgets the snapshots that are gone, and reads the new ones.
+    fn refresh_ids(&mut self) -> Result<()> {
         let ids = self.store.ids()?;
-        let new = Vec::from_iter(
-            ids.iter()
-                .filter(|id| !self.snapshots.contains_key(*id) && !self.damaged.contains(*id)),
-        );
-        let any_has_gone = ids.len() - new.len() != self.snapshots.len() + self.damaged.len();
-        if any_has_gone {
-            let present = HashSet::<&String>::from_iter(&ids);
+        let new_ids: Vec<_> = ids
+            .iter()
+            .filter(|id| !self.snapshots.contains_key(*id) && !self.damaged.contains(*id))
+            .collect();
+
+        let any_was_deleted =
+            ids.len() - new_ids.len() != self.snapshots.len() + self.damaged.len();
+        if any_was_deleted {
+            let present: HashSet<&String> = ids.iter().collect();
             let known = self.snapshots.keys().chain(&self.damaged);
-            for id in Vec::from_iter(known.filter(|id| !present.contains(id)).cloned()) {
-                // Whoever deleted it has removed its blobs.
+            let deleted: Vec<_> = known.filter(|id| !present.contains(id)).cloned().collect();
+            for id in deleted {
+                // The process that deleted the snapshot has already removed its blobs.
                 self.forget(&id);
             }
         }
-        for id in new {
+
+        for id in new_ids {
             self.add(id)?;
         }
         Ok(())
@@ -139,21 +158,22 @@ impl Usage {
 
     fn add(&mut self, id: &str) -> Result<()> {
         match self.store.read_manifest(id)? {
-            Stored::Sound(manifest) => {
-                let hashes = Vec::from_iter(manifest.files().map(|(_, hash)| self.share(hash)));
-                self.files += hashes.len();
+            StoredManifest::Intact(manifest) => {
+                let hashes: Vec<_> = manifest.files().map(|(_, hash)| self.intern(hash)).collect();
+                self.file_count += hashes.len();
                 self.snapshots.insert(id.to_owned(), hashes);
             }
-            Stored::Damaged(_) => {
+            StoredManifest::Damaged(_) => {
                 self.damaged.insert(id.to_owned());
                 self.needs_sweep = true;
             }
-            Stored::Missing => {}
+            StoredManifest::Missing => {}
         }
         Ok(())
     }
 
-    fn share(&mut self, hash: &Hash) -> Arc<Hash> {
+    /// Returns the shared `Arc` for a hash. Its strong count serves as the blob's reference count.
+    fn intern(&mut self, hash: &Hash) -> Arc<Hash> {
         if let Some(shared) = self.blobs.get(hash) {
             return Arc::clone(shared);
         }
@@ -162,14 +182,14 @@ impl Usage {
         shared
     }
 
-    /// Returns the blobs that no other sound snapshot needs.
+    /// Drops a snapshot's references. Returns the blobs that no other intact snapshot needs.
     fn forget(&mut self, id: &str) -> Vec<Hash> {
         self.damaged.remove(id);
         let hashes = self.snapshots.remove(id).unwrap_or_default();
-        self.files -= hashes.len();
+        self.file_count -= hashes.len();
         let mut unneeded = Vec::new();
         for hash in hashes {
-            // The two references are this one and the set's.
+            // A count of two is the last use: one reference is `hash`, and the other is in `blobs`.
             if Arc::strong_count(&hash) == 2 {
                 self.blobs.remove(&*hash);
                 unneeded.push(*hash);
@@ -178,35 +198,40 @@ impl Usage {
         unneeded
     }
 
-    /// Removes a snapshot's manifest from the disk. Returns the blobs that no other sound snapshot
+    /// Removes a snapshot's manifest from the disk. Returns the blobs that no other intact snapshot
     /// needs.
     pub(crate) fn remove_manifest(&mut self, id: &str) -> Result<Vec<Hash>> {
         let folder = self.open_manifests()?;
         let path = self.store.manifest_path(id);
-        let was_listed = self.is_listed(&folder);
-        fs::remove_file(&path).map_err(at(&path))?;
-        // A stamp is trusted from here on only if it has been seen to change with this removal.
-        let stamp_works = was_listed && !self.is_listed(&folder);
-        self.listed = if stamp_works { fresh_stamp(&folder) } else { None };
-        // Otherwise a power cut could bring the manifest back without its blobs.
-        flush::open_folder(&folder).map_err(at(&path))?;
+        let was_current = self.is_listing_current(&folder);
+        fs::remove_file(&path).map_err(file_error(&path))?;
+
+        // Keep relying on the folder's stamp only if this removal visibly changed it.
+        let stamp_works = was_current && !self.is_listing_current(&folder);
+        self.listed_stamp = if stamp_works { fresh_stamp(&folder) } else { None };
+
+        // Flush the removal before any blob is removed, or a power cut could bring the manifest
+        // back without its blobs.
+        flush::open_folder(&folder).map_err(file_error(&path))?;
         Ok(self.forget(id))
     }
 
     fn open_manifests(&self) -> Result<File> {
         let path = self.store.folder().join(MANIFESTS);
-        File::open(&path).map_err(at(&path))
+        File::open(&path).map_err(file_error(&path))
     }
 
-    fn is_listed(&self, folder: &File) -> bool {
-        folder.metadata().is_ok_and(|found| self.listed == Some(Stamp::from(&found)))
+    /// Whether the manifests' folder is unchanged since its ids were listed.
+    fn is_listing_current(&self, folder: &File) -> bool {
+        folder.metadata().is_ok_and(|metadata| self.listed_stamp == Some(Stamp::from(&metadata)))
     }
 }
 
-/// Gives a folder a stamp that it has never had, and that any change to its names will end. There is
-/// none if the file system rounds times, since another process could then set the same one.
+/// Gives a folder a stamp that it has never had, and that any change to its entries will replace.
+/// Returns `None` if the file system rounds times, because another process could then set the same
+/// stamp.
 fn fresh_stamp(folder: &File) -> Option<Stamp> {
     let time = stamp::backdate(folder).ok()?;
-    let found = folder.metadata().ok()?;
-    (found.modified().ok()? == time).then(|| Stamp::from(&found))
+    let metadata = folder.metadata().ok()?;
+    (metadata.modified().ok()? == time).then(|| Stamp::from(&metadata))
 }

@@ -1,8 +1,8 @@
 //! A model of what `git apply` does to a copy of the snapshot.
 //!
-//! Git first removes files, and with them each folder that this leaves empty. Then it writes files
-//! anew, and makes the folders above them. So what it writes has no other name, and has the mode that
-//! the umask gives.
+//! Git first removes files, and each folder that this leaves empty. Then it writes files from
+//! scratch, and creates the folders above them. So a file that git writes has no hard links, and
+//! has the mode that the umask gives it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,12 +16,12 @@ const PATH_MAX: usize = 4096;
 
 /// The changes that are in the patch.
 #[derive(Default)]
-pub(super) struct Applied {
+pub(super) struct AppliedChanges {
     removed: HashSet<Vec<u8>>,
     written: HashSet<Vec<u8>>,
 }
 
-impl Applied {
+impl AppliedChanges {
     pub(super) fn record(&mut self, change: &Change) {
         // Git takes a change that involves a link as a removal and a creation.
         let is_edit = matches!(
@@ -36,34 +36,39 @@ impl Applied {
         }
     }
 
-    /// Whether git would accept this change, beside those that are recorded.
+    /// Whether git would accept this change together with those already recorded.
     pub(super) fn allows(&self, before: &Tree, change: &Change) -> bool {
         let path = change.path.as_slice();
-        let is_link = change.old.iter().chain(&change.new).any(|it| matches!(it, Leaf::Link(_)));
+        let is_link =
+            change.old.iter().chain(&change.new).any(|leaf| matches!(leaf, Leaf::Link(_)));
         if path.len() >= PATH_MAX || is_reserved(path, is_link) {
             return false;
         }
-        let is_way_open = match &change.obstacle {
-            Some(Obstacle::ClosedFolder) => false,
-            Some(Obstacle::NotAFolder(above)) => {
-                self.removed.contains(above) && can_be_looked_up(before, path)
+
+        let is_reachable = match &change.obstacle {
+            Some(Obstacle::InaccessibleFolder) => false,
+            Some(Obstacle::NotAFolder(obstacle_path)) => {
+                self.removed.contains(obstacle_path) && can_be_looked_up(before, path)
             }
             None => true,
         };
-        is_way_open
-            && match entry_at(before, path) {
-                Some(Entry { content: Content::Folder, .. }) => self.is_cleared(before, path),
-                Some(Entry { content: Content::Fifo, .. }) => false,
-                Some(Entry { content: Content::File { .. }, mode, .. }) => mode & 0o400 != 0,
-                _ => true,
-            }
+        if !is_reachable {
+            return false;
+        }
+
+        match entry_at(before, path) {
+            Some(Entry { content: Content::Folder, .. }) => self.is_cleared(before, path),
+            Some(Entry { content: Content::Fifo, .. }) => false,
+            Some(Entry { content: Content::File { .. }, mode, .. }) => mode & 0o400 != 0,
+            _ => true,
+        }
     }
 
     /// Whether git's removals leave nothing in a folder.
     fn is_cleared(&self, before: &Tree, folder: &[u8]) -> bool {
-        below(before, folder).all(|(path, entry)| {
+        descendants(before, folder).all(|(path, entry)| {
             if entry.content == Content::Folder {
-                below(before, path).next().is_some()
+                descendants(before, path).next().is_some()
             } else {
                 self.removed.contains(path)
             }
@@ -74,81 +79,90 @@ impl Applied {
         !self.removed.contains(path) && !self.written.contains(path)
     }
 
-    /// The paths at which git's result would not be the workspace.
+    /// The paths at which the patched snapshot would differ from the workspace.
     pub(super) fn differences<'a>(&self, trees: &'a Trees) -> Vec<&'a [u8]> {
         let outcome = Outcome::new(self, &trees.before);
         let old_links = hard_links(&trees.before, |path| self.is_untouched(path));
         let new_links = hard_links(&trees.now, |_| true);
         let mut paths = trees.paths();
         paths.retain(|path| {
-            !outcome.gives(path, entry_at(&trees.now, path))
+            !outcome.produces(path, entry_at(&trees.now, path))
                 || old_links.get(path) != new_links.get(path)
         });
         paths
     }
 }
 
-/// What becomes of each path of the snapshot.
+/// Predicts what the patch does to each path of the snapshot.
 struct Outcome<'a> {
-    applied: &'a Applied,
+    applied: &'a AppliedChanges,
     before: &'a Tree,
-    /// The folders that are never empty, or that are empty already.
+    /// The folders that git does not remove, because they hold an entry that the patch does not
+    /// affect.
     kept: HashSet<&'a [u8]>,
     /// The folders from which something is removed, at any depth.
-    thinned: HashSet<&'a [u8]>,
+    with_removals: HashSet<&'a [u8]>,
     /// The folders in which something is written, at any depth.
-    filled: HashSet<&'a [u8]>,
+    with_writes: HashSet<&'a [u8]>,
 }
 
 impl<'a> Outcome<'a> {
-    fn new(applied: &'a Applied, before: &'a Tree) -> Self {
-        let thinned = all_folders_above(applied.removed.iter());
-        let filled = all_folders_above(applied.written.iter());
-        let stays = |path: &&Vec<u8>| {
+    fn new(applied: &'a AppliedChanges, before: &'a Tree) -> Self {
+        let with_removals = all_folders_above(applied.removed.iter());
+        let with_writes = all_folders_above(applied.written.iter());
+        let is_unaffected = |path: &&Vec<u8>| {
             let path = path.as_slice();
-            applied.is_untouched(path) && !thinned.contains(path) && !filled.contains(path)
+            applied.is_untouched(path)
+                && !with_removals.contains(path)
+                && !with_writes.contains(path)
         };
-        let kept = all_folders_above(before.keys().filter(stays));
-        Self { applied, before, kept, thinned, filled }
+        let kept = all_folders_above(before.keys().filter(is_unaffected));
+        Self { applied, before, kept, with_removals, with_writes }
     }
 
-    /// Whether git leaves this entry at the path. Hard links are compared apart from this.
-    fn gives(&self, path: &[u8], wanted: Option<&Entry>) -> bool {
+    /// Whether applying the patch leaves `expected` at the path. Hard links are compared
+    /// separately.
+    fn produces(&self, path: &[u8], expected: Option<&Entry>) -> bool {
         let old = entry_at(self.before, path);
-        let may_be_emptied = self.thinned.contains(path) && !self.kept.contains(path);
+        let may_be_emptied = self.with_removals.contains(path) && !self.kept.contains(path);
         let old_folder = old.filter(|old| old.content == Content::Folder);
 
         if self.applied.written.contains(path) {
-            wanted.is_some_and(|wanted| is_mode_reproduced(old, wanted))
-        } else if self.filled.contains(path) && (old_folder.is_none() || may_be_emptied) {
-            // Whether an emptied folder is made anew can depend on the order of the patch.
-            wanted.is_some_and(|wanted| {
-                is_mode_reproduced(old_folder, wanted)
-                    && old_folder.is_none_or(|old| old.mode == wanted.mode)
+            expected.is_some_and(|expected| is_mode_reproduced(old, expected))
+        } else if self.with_writes.contains(path) && (old_folder.is_none() || may_be_emptied) {
+            // Whether git removes and recreates an emptied folder can depend on the order of the
+            // patch, so the mode must be right in both cases.
+            expected.is_some_and(|expected| {
+                is_mode_reproduced(old_folder, expected)
+                    && old_folder.is_none_or(|old| old.mode == expected.mode)
             })
         } else if may_be_emptied || self.applied.removed.contains(path) {
-            wanted.is_none()
+            expected.is_none()
         } else {
-            old.map(|old| (&old.content, old.mode)) == wanted.map(|new| (&new.content, new.mode))
+            old.map(|old| (&old.content, old.mode)) == expected.map(|new| (&new.content, new.mode))
         }
     }
 }
 
-/// Whether something that git makes gets this entry's mode. The umask is taken to be 022, or 002 if
-/// the path was writable by its group before.
+/// Whether a file or folder that git creates would get the mode of `new`. The umask is assumed to
+/// be 022, or 002 if the path was writable by its group before.
 fn is_mode_reproduced(old: Option<&Entry>, new: &Entry) -> bool {
     let is_link = |entry: &Entry| matches!(entry.content, Content::Link(_));
-    let full = if new.content == Content::Folder || new.mode & 0o100 != 0 { 0o777 } else { 0o666 };
+    let full_mode =
+        if new.content == Content::Folder || new.mode & 0o100 != 0 { 0o777 } else { 0o666 };
     let was_group_writable = old.is_some_and(|old| !is_link(old) && old.mode & 0o020 != 0);
-    is_link(new) || new.mode == full & !0o022 || (was_group_writable && new.mode == full & !0o002)
+    is_link(new)
+        || new.mode == full_mode & !0o022
+        || (was_group_writable && new.mode == full_mode & !0o002)
 }
 
-/// For each name of a file that has several, a hash of all those names.
+/// Maps each path of a hard-linked file to a hash of all that file's paths, so that two trees'
+/// groups of links can be compared.
 fn hard_links(tree: &Tree, is_included: impl Fn(&[u8]) -> bool) -> HashMap<&[u8], blake3::Hash> {
     let mut names_by_file = HashMap::<&[u8], Vec<&[u8]>>::new();
     for (path, entry) in tree {
-        if let Content::HardLink(first) = &entry.content {
-            names_by_file.entry(first).or_insert_with(|| vec![first]).push(path);
+        if let Content::HardLink(original) = &entry.content {
+            names_by_file.entry(original).or_insert_with(|| vec![original]).push(path);
         }
     }
     let mut links = HashMap::new();
@@ -163,16 +177,19 @@ fn hard_links(tree: &Tree, is_included: impl Fn(&[u8]) -> bool) -> HashMap<&[u8]
     links
 }
 
-/// Git looks for a new path before it has removed a link that is in its way, and fails if that link
-/// leads round in a circle. This follows the path as Linux would, as far as the snapshot can tell.
+/// Whether looking up `path` in the snapshot avoids a symlink loop. Git looks up a new path before
+/// it has removed a symlink that is in the way, and fails on a loop. The path is resolved as Linux
+/// would resolve it, as far as the snapshot can tell.
 fn can_be_looked_up(before: &Tree, path: &[u8]) -> bool {
     const MAX_LINKS: usize = 8;
     const MAX_STEPS: usize = 256;
-    let mut names_left = Vec::from_iter(parent(path).rsplit(|&byte| byte == b'/'));
+
+    // The components are in reverse order, so that `pop` gives the next one.
+    let mut remaining_names: Vec<_> = parent(path).rsplit(|&byte| byte == b'/').collect();
     let mut folder = Vec::new();
     let mut links = 0;
     for _ in 0..MAX_STEPS {
-        let next = match names_left.pop() {
+        let next = match remaining_names.pop() {
             None => return true,
             Some(b"" | b".") => continue,
             Some(b"..") if folder.is_empty() => return true,
@@ -188,7 +205,7 @@ fn can_be_looked_up(before: &Tree, path: &[u8]) -> bool {
             Some(Content::Link(_)) if links == MAX_LINKS => return false,
             Some(Content::Link(target)) if !target.starts_with(b"/") => {
                 links += 1;
-                names_left.extend(target.rsplit(|&byte| byte == b'/'));
+                remaining_names.extend(target.rsplit(|&byte| byte == b'/'));
             }
             _ => return true,
         }
@@ -197,8 +214,12 @@ fn can_be_looked_up(before: &Tree, path: &[u8]) -> bool {
 }
 
 /// Everything in a folder, at any depth.
-fn below<'a>(tree: &'a Tree, folder: &[u8]) -> impl Iterator<Item = (&'a Vec<u8>, &'a Entry)> {
-    // `0` is the character after `/`.
+fn descendants<'a>(
+    tree: &'a Tree,
+    folder: &[u8],
+) -> impl Iterator<Item = (&'a Vec<u8>, &'a Entry)> {
+    // `0` is the character after `/`, so this range has exactly the paths that start with
+    // `folder/`.
     tree.range([folder, b"/"].concat()..[folder, b"0"].concat())
 }
 
@@ -224,7 +245,8 @@ fn is_reserved(path: &[u8], is_link: bool) -> bool {
 }
 
 fn is_gitmodules(name: &str) -> bool {
-    // Windows makes a short name of eight characters from the start of the name, or from its hash.
+    // Windows derives an eight-character short name from the start of the name, or from its hash.
+    // For `.gitmodules`, the hashed form starts with `gi7eba`.
     let is_short_name = name.split_once('~').is_some_and(|(stem, number)| {
         name.len() == 8
             && (stem == "gitmod" || "gi7eba".starts_with(stem))

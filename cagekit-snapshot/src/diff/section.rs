@@ -8,10 +8,11 @@ use similar::{Algorithm, DiffOp};
 
 const CONTEXT_LINES: usize = 3;
 
-/// After this, the search for the shortest diff of a file gives way to a longer one, which is as right.
-const SEARCH_TIME: Duration = Duration::from_secs(1);
+/// How long to search for the shortest diff of a file. After that, a longer but equally correct
+/// diff is used.
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Comparing takes memory for each line, so a file with more is left out.
+/// A file with more lines than this is left out, because comparing takes memory for each line.
 const MAX_LINES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,9 +38,11 @@ pub(super) struct Side {
     pub(super) bytes: Vec<u8>,
 }
 
+/// The part of a patch for one path, or the reason why there is none.
 pub(super) enum Section {
     Text(String),
-    /// Git has a form for other content, but `patch -p1` fails on a patch that uses it.
+    /// The content is binary. Git has a format for that, but `patch -p1` fails on a patch that uses
+    /// it.
     NotText,
     TooManyLines,
 }
@@ -49,13 +52,14 @@ pub(super) fn mode_change(path: &[u8], old: GitMode, new: GitMode) -> String {
 }
 
 pub(super) fn content_change(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> Section {
-    // A link cannot become a file in one step, nor a file a link.
+    // A change between a symlink and a file takes two steps: a removal and a creation.
     let steps = match (old, new) {
         (Some(from), Some(to)) if (from.mode == GitMode::Link) != (to.mode == GitMode::Link) => {
             vec![(old, None), (None, new)]
         }
         _ => vec![(old, new)],
     };
+
     let mut section = String::new();
     for (old, new) in steps {
         let (Some(old_text), Some(new_text)) = (text_of(old), text_of(new)) else {
@@ -66,22 +70,23 @@ pub(super) fn content_change(path: &[u8], old: Option<&Side>, new: Option<&Side>
         }
         section += &header(path, old, new);
         if old_text != new_text {
-            let from = if old.is_some() { label("a", path) } else { "/dev/null".to_owned() };
-            let to = if new.is_some() { label("b", path) } else { "/dev/null".to_owned() };
+            let from =
+                if old.is_some() { prefixed_path("a", path) } else { "/dev/null".to_owned() };
+            let to = if new.is_some() { prefixed_path("b", path) } else { "/dev/null".to_owned() };
             section += &format!("--- {from}\n+++ {to}\n{}", hunks(old_text, new_text));
         }
     }
     Section::Text(section)
 }
 
-/// A side that is not there is empty.
+/// Returns a side's content, or `None` if it is not text. A missing side counts as empty text.
 fn text_of(side: Option<&Side>) -> Option<&str> {
     let Some(side) = side else { return Some("") };
     str::from_utf8(&side.bytes).ok().filter(|text| !text.contains('\0'))
 }
 
 fn first_line(path: &[u8]) -> String {
-    format!("diff --git {} {}\n", label("a", path), label("b", path))
+    format!("diff --git {} {}\n", prefixed_path("a", path), prefixed_path("b", path))
 }
 
 fn header(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> String {
@@ -96,21 +101,24 @@ fn header(path: &[u8], old: Option<&Side>, new: Option<&Side>) -> String {
     first_line(path) + &rest
 }
 
-/// Git's name for the content. `patch` tells an empty file by it, and `git apply --3way` needs it.
+/// Git's object id for the content. `patch` uses it to recognise an empty file, and `git apply
+/// --3way` needs it.
 fn object_id(side: Option<&Side>) -> String {
     let Some(Side { bytes, .. }) = side else { return "0".repeat(40) };
     let prefix = format!("blob {}\0", bytes.len());
     format!("{:x}", Sha1::new().chain_update(prefix).chain_update(bytes).finalize())
 }
 
-/// A path with its side's prefix. An odd one is quoted, so that it cannot pass for more of the patch.
-fn label(side: &str, path: &[u8]) -> String {
-    let is_odd = |c: char| c.is_control() || c.is_whitespace() || c == '"' || c == '\\';
+/// A path with its side's prefix, `a/` or `b/`. A path with special characters is quoted, so that
+/// it cannot be mistaken for more of the patch.
+fn prefixed_path(side: &str, path: &[u8]) -> String {
+    let needs_quoting = |c: char| c.is_control() || c.is_whitespace() || c == '"' || c == '\\';
     if let Ok(path) = str::from_utf8(path)
-        && !path.contains(is_odd)
+        && !path.contains(needs_quoting)
     {
         return format!("{side}/{path}");
     }
+
     let mut quoted = format!("\"{side}/");
     for &byte in path {
         match byte {
@@ -121,12 +129,13 @@ fn label(side: &str, path: &[u8]) -> String {
     quoted + "\""
 }
 
-/// Only a line feed ends a line in a patch. The writer in `similar` takes a last carriage return for
-/// an end too, so only its comparison is used.
+/// Formats the hunks of a unified diff. Only a line feed ends a line in a patch. The formatter in
+/// `similar` also treats a final carriage return as a line ending, so that crate is used only to
+/// compare the lines.
 fn hunks(old: &str, new: &str) -> String {
-    let old = Vec::from_iter(old.split_inclusive('\n'));
-    let new = Vec::from_iter(new.split_inclusive('\n'));
-    let deadline = Some(Instant::now() + SEARCH_TIME);
+    let old: Vec<_> = old.split_inclusive('\n').collect();
+    let new: Vec<_> = new.split_inclusive('\n').collect();
+    let deadline = Some(Instant::now() + DIFF_TIMEOUT);
     let operations = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);
 
     let mut text = String::new();
@@ -136,8 +145,10 @@ fn hunks(old: &str, new: &str) -> String {
             Some(&DiffOp::Equal { old_index, new_index, .. }) => (old_index, new_index),
             _ => (0, 0),
         };
-        let old_range = range(old_start, hunk.iter().map(|it| it.old_range().len()).sum());
-        let new_range = range(new_start, hunk.iter().map(|it| it.new_range().len()).sum());
+        let old_range =
+            hunk_range(old_start, hunk.iter().map(|operation| operation.old_range().len()).sum());
+        let new_range =
+            hunk_range(new_start, hunk.iter().map(|operation| operation.new_range().len()).sum());
         text += &format!("@@ -{old_range} +{new_range} @@\n");
         for operation in hunk {
             for (tag, lines) in operation.iter_slices(&old[..], &new[..]) {
@@ -154,7 +165,8 @@ fn hunks(old: &str, new: &str) -> String {
     text
 }
 
-fn range(start: usize, count: usize) -> String {
+/// Formats a range of lines for a hunk's header. `start` counts from 0.
+fn hunk_range(start: usize, count: usize) -> String {
     match count {
         0 => format!("{start},0"),
         1 => format!("{}", start + 1),
