@@ -1,6 +1,6 @@
 //! Runs one program on every backend. Only the backend's name changes.
 //!
-//! An argument names Docker's image, which needs `python3`.
+//! The optional argument names the Docker image, which must have `python3`.
 
 const PROGRAM: &str =
     "import os, platform; print(6 * 7, 'in', os.getcwd(), 'on', platform.release())";
@@ -9,7 +9,9 @@ const PROGRAM: &str =
 async fn main() -> cagekit::Result<()> {
     for backend in ["landlock", "docker", "gvisor"] {
         let mut builder = cagekit::builder().backend(backend).memory("256MiB");
-        if let Some(image) = std::env::args().nth(1).filter(|_| backend == "docker") {
+        if backend == "docker"
+            && let Some(image) = std::env::args().nth(1)
+        {
             builder = builder.image(image);
         }
         let sandbox = builder.file("main.py", PROGRAM).start().await?;

@@ -1,5 +1,5 @@
-//! A backend of your own, here over bubblewrap. It starts the guest and hands over the stream, and
-//! commands, files, tools and the audit log all work.
+//! Implements a backend of your own, here with bubblewrap. A backend only has to start the guest
+//! program and pass its stream to `connect`. Commands, files, tools and the audit log then work.
 
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -39,23 +39,28 @@ impl Backend for Bubblewrap {
         bwrap.env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = bwrap.spawn().map_err(unavailable)?;
 
-        // Claim only what was applied. The limits stay absent, so a policy that sets one is refused.
+        // Report only the protections that were applied. This backend reports no resource limits,
+        // so cagekit refuses a policy that sets one.
         options.enforcement = (options.enforcement)
             .with(Protection::Filesystem, Status::enforced("bubblewrap's mount namespace"))
             .with(Protection::Network, Status::enforced("bubblewrap's network namespace"));
+
         let (Some(from_guest), Some(to_guest)) = (child.stdout.take(), child.stdin.take()) else {
             return Err(Error::sandbox_lost("bubblewrap has no pipes"));
         };
-        connect(from_guest, to_guest, Running(Mutex::new(Some(child))), options).await
+        let boundary = BubblewrapProcess(Mutex::new(Some(child)));
+        connect(from_guest, to_guest, boundary, options).await
     }
 }
 
-/// The guest ends everything when its stream closes. A backend for hostile code must not rely on
-/// that, and kills the guest itself.
-struct Running(Mutex<Option<Child>>);
+/// The running `bwrap` process, which cagekit uses to end the sandbox.
+///
+/// The guest kills the sandbox's processes when its stream closes. A backend for hostile code must
+/// not rely on that, and has to be able to kill the guest itself.
+struct BubblewrapProcess(Mutex<Option<Child>>);
 
 #[async_trait]
-impl Boundary for Running {
+impl Boundary for BubblewrapProcess {
     fn kill(&self) {
         if let Ok(Some(child)) = self.0.lock().as_deref_mut() {
             let _ = child.start_kill();

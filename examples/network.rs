@@ -4,18 +4,21 @@ use cagekit::Secret;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-/// Stands in for an API. It answers with the authorization that it got.
+/// A stand-in for an API, which replies with the `Authorization` header that it received.
 async fn serve(listener: TcpListener) -> std::io::Result<()> {
     loop {
         let mut client = BufReader::new(listener.accept().await?.0).lines();
-        let mut login = String::new();
+        let mut authorization = String::new();
         while let Some(line) = client.next_line().await?.filter(|line| !line.is_empty()) {
             if line.starts_with("Authorization") {
-                login = line;
+                authorization = line;
             }
         }
-        println!("the server got:   {login}");
-        client.get_mut().write_all(format!("HTTP/1.0 200 OK\r\n\r\n{login}").as_bytes()).await?;
+        println!("the server got:   {authorization}");
+        client
+            .get_mut()
+            .write_all(format!("HTTP/1.0 200 OK\r\n\r\n{authorization}").as_bytes())
+            .await?;
     }
 }
 

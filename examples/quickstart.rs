@@ -18,8 +18,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let server = TcpListener::bind("127.0.0.1:0")?;
     let port = server.local_addr()?.port();
-    let connect = format!("import socket; socket.create_connection(('127.0.0.1', {port}))");
-    let connect = sandbox.run(["python3", "-c", &connect]).await?;
+    let script = format!("import socket; socket.create_connection(('127.0.0.1', {port}))");
+    let connect = sandbox.run(["python3", "-c", &script]).await?;
     assert!(!connect.success());
     println!("connecting to the host was refused: {}", last_line(&connect));
 

@@ -1,7 +1,7 @@
 //! Mounts a git repository, changes a file, runs its tests and prints the diff.
 //!
-//! It makes a small repository of its own. With `--repo PATH` it uses yours, and leaves a line
-//! added to its `README.md`.
+//! By default the example creates a small repository of its own. With `--repo PATH` it uses yours,
+//! and appends a line to that repository's `README.md`, which it does not take out again.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -29,10 +29,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let sandbox = cagekit::builder().workspace(&repository).hide([".env"]).start().await?;
 
-    let tests = match repository.join("Makefile").exists() {
-        true => "make test",
-        false => "python3 -B -m unittest",
-    };
+    let tests =
+        if repository.join("Makefile").exists() { "make test" } else { "python3 -B -m unittest" };
+    // The last two commands show the protections: `.env` is hidden, and git's hooks cannot be
+    // written.
     let hook = "echo 'echo hello' > .git/hooks/from-the-sandbox";
     for command in [change, tests, "git diff", "wc -c .env", hook] {
         let output = sandbox.run(command).await?;
@@ -47,6 +47,7 @@ fn make_repository(folder: &Path) -> Result<(), Box<dyn Error>> {
     std::fs::write(folder.join(".env"), "TOKEN=not-for-the-sandbox\n")?;
     let script = "git init -q && git add *.py && \
         git -c user.name=Example -c user.email=example@example.com commit -qm 'Add calc'";
+
     let mut shell = Command::new("sh");
     shell.args(["-c", script]).env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(folder);
     if shell.status()?.success() { Ok(()) } else { Err("git could not make a repository".into()) }

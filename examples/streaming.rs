@@ -6,6 +6,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sandbox = cagekit::builder().start().await?;
 
+    // This command never ends by itself, so the timeout stops it.
     let counting = sandbox
         .run("n=0; while :; do n=$((n + 1)); echo tick $n; sleep 0.2; done")
         .on_stdout(|text| print!("{text}"))
@@ -13,14 +14,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .await?;
     println!("timed out: {}", counting.timed_out);
 
-    let mut shouter = sandbox.spawn(["sed", "-u", "s/$/!/"]).await?;
-    let mut replies = BufReader::new(shouter.stdout.take().ok_or("no stdout")?).lines();
+    // `sed` adds an exclamation mark to each line that it is sent.
+    let mut sed = sandbox.spawn(["sed", "-u", "s/$/!/"]).await?;
+    let mut replies = BufReader::new(sed.stdout.take().ok_or("no stdout")?).lines();
     for word in ["hello", "goodbye"] {
-        shouter.write(format!("{word}\n")).await?;
-        println!("{}", replies.next_line().await?.ok_or("it ended early")?);
+        sed.write(format!("{word}\n")).await?;
+        println!("{}", replies.next_line().await?.ok_or("sed ended early")?);
     }
-    shouter.close_stdin();
-    println!("exit code: {}", shouter.wait().await?.exit_code);
+    sed.close_stdin();
+    println!("exit code: {}", sed.wait().await?.exit_code);
 
     Ok(sandbox.close().await?)
 }

@@ -1,8 +1,10 @@
-//! Offers tools to a model, one of them our own, and answers its calls. A script plays the model.
+//! Offers the built-in tools and a custom one to a model, and answers the model's calls. A fixed
+//! list of calls stands in for the model.
 
 use cagekit::tools::{parse_arguments, schema_for};
 use cagekit::{Approver, Call, Decision, Tool, ToolContext, ToolResult, Value, async_trait, json};
 
+/// A custom tool.
 struct CountLines;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -32,6 +34,7 @@ impl Tool for CountLines {
     }
 }
 
+/// An approver, which is asked before a call runs and can refuse it.
 struct KeepTheLicence;
 
 #[async_trait]
@@ -40,10 +43,10 @@ impl Approver for KeepTheLicence {
         &self,
         call: &Call,
     ) -> Result<Decision, Box<dyn std::error::Error + Send + Sync>> {
-        Ok(match call.tool == "file_write" && call.arguments["path"] == "LICENSE" {
-            true => Decision::Denied { reason: "the licence is not yours to change".into() },
-            false => Decision::Allowed,
-        })
+        if call.tool == "file_write" && call.arguments["path"] == "LICENSE" {
+            return Ok(Decision::Denied { reason: "the licence is not yours to change".into() });
+        }
+        Ok(Decision::Allowed)
     }
 }
 
@@ -70,7 +73,8 @@ async fn main() -> cagekit::Result<()> {
     for (name, arguments) in model_calls {
         println!("\n> {name} {arguments}");
         let result = sandbox.call_tool(name, arguments).await?;
-        println!("{}{}", if result.is_error { "error: " } else { "" }, result.text.trim_end());
+        let prefix = if result.is_error { "error: " } else { "" };
+        println!("{prefix}{}", result.text.trim_end());
     }
     sandbox.close().await
 }

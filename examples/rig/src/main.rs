@@ -9,18 +9,23 @@ use rig_agent::tool::{DynamicTool, ToolErrorKind, ToolExecutionError, ToolOutput
 use rig_core::completion::message::ToolName;
 use rig_core::test_utils::{MockCompletionModel, MockTurn};
 
-fn adapt(sandbox: &SandboxHandle, tool: ToolDefinition) -> Result<DynamicTool, Box<dyn Error>> {
-    let (sandbox, name) = (sandbox.clone(), ToolName::new(&tool.name)?);
+/// Wraps one of the sandbox's tools as a rig tool.
+fn to_rig_tool(
+    sandbox: &SandboxHandle,
+    tool: ToolDefinition,
+) -> Result<DynamicTool, Box<dyn Error>> {
+    let sandbox = sandbox.clone();
+    let name = ToolName::new(&tool.name)?;
     Ok(DynamicTool::new(name, tool.description, tool.input_schema, move |arguments| {
-        let (sandbox, name) = (sandbox.clone(), tool.name.clone());
+        let sandbox = sandbox.clone();
+        let name = tool.name.clone();
         Box::pin(async move {
-            let called = sandbox.call_tool(&name, arguments).await;
-            match called.map_err(ToolExecutionError::from_error)? {
-                result if result.is_error => {
-                    Err(ToolExecutionError::new(ToolErrorKind::Other, result.text))
-                }
-                result => Ok(ToolOutput::text(result.text)),
+            let result = sandbox.call_tool(&name, arguments).await;
+            let result = result.map_err(ToolExecutionError::from_error)?;
+            if result.is_error {
+                return Err(ToolExecutionError::new(ToolErrorKind::Other, result.text));
             }
+            Ok(ToolOutput::text(result.text))
         })
     }))
 }
@@ -28,7 +33,7 @@ fn adapt(sandbox: &SandboxHandle, tool: ToolDefinition) -> Result<DynamicTool, B
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let sandbox = cagekit::builder().start().await?;
-    let tools = sandbox.tool_definitions().into_iter().map(|tool| adapt(&sandbox, tool));
+    let tools = sandbox.tool_definitions().into_iter().map(|tool| to_rig_tool(&sandbox, tool));
 
     let model = MockCompletionModel::from_turns([
         MockTurn::tool_call("1", "shell_exec", json!({ "command": "rm -rf /" })),
@@ -41,8 +46,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .build();
     println!("{}", agent.prompt("Try two things.").await?.output());
 
-    let heard = format!("{:?}", model.requests().last());
-    assert!(heard.contains("refused: ") && heard.contains("sixteen"), "{heard}");
-    sandbox.audit_log().await?.iter().for_each(|record| println!("{record}"));
+    let last_request = format!("{:?}", model.requests().last());
+    assert!(
+        last_request.contains("refused: ") && last_request.contains("sixteen"),
+        "{last_request}"
+    );
+    for record in sandbox.audit_log().await? {
+        println!("{record}");
+    }
     Ok(sandbox.close().await?)
 }
