@@ -12,7 +12,8 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use support::{compare, compare_timed, run, spawn, time};
 
 fn code(criterion: &mut Criterion) {
-    let (runtime, mut peer) = (support::runtime(), Command::new("/usr/bin/python3"));
+    let runtime = support::runtime();
+    let mut peer = Command::new("/usr/bin/python3");
     let sandbox = runtime.block_on(cagekit::builder().start()).unwrap();
     peer.args(["-c", "1+1"]);
     let ours =
@@ -21,19 +22,24 @@ fn code(criterion: &mut Criterion) {
 }
 
 fn workspaces(criterion: &mut Criterion) {
-    // 10,000 different files of 20 kB. The peer's are in memory, as a private workspace is.
-    const FILL: &str = "import os\nfor d in range(100):\n  os.mkdir(str(d))\n  \
+    // The script writes 10,000 different files of 20 kB. The peer's copy is on tmpfs, as a private
+    // workspace is.
+    const FILL_SCRIPT: &str = "import os\nfor d in range(100):\n  os.mkdir(str(d))\n  \
                         for f in range(100): open(f'{d}/{f}', 'wb').write(os.urandom(20000))";
-    let (runtime, store) = (support::runtime(), tempfile::tempdir().unwrap());
+    let runtime = support::runtime();
+    let store = tempfile::tempdir().unwrap();
     let sandbox =
         runtime.block_on(cagekit::builder().snapshot_store(store.path()).start()).unwrap();
-    runtime.block_on(sandbox.run(["python3", "-c", FILL]).check(true).into_future()).unwrap();
+    runtime
+        .block_on(sandbox.run(["python3", "-c", FILL_SCRIPT]).check(true).into_future())
+        .unwrap();
     let source = tempfile::tempdir_in("/dev/shm").unwrap();
     runtime.block_on(sandbox.files().download(".", &source)).unwrap();
 
     let fork = || {
-        let (taken, fork) = time(|| runtime.block_on(sandbox.fork()).unwrap());
-        runtime.block_on(fork.close()).map(|()| taken).unwrap()
+        let (elapsed, fork) = time(|| runtime.block_on(sandbox.fork()).unwrap());
+        runtime.block_on(fork.close()).unwrap();
+        elapsed
     };
     let copy = || {
         let copy = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -51,21 +57,22 @@ fn workspaces(criterion: &mut Criterion) {
         snapshot()
     };
     let first = || {
-        for kept in runtime.block_on(store.list()).unwrap() {
-            runtime.block_on(kept.delete()).unwrap();
+        for stored in runtime.block_on(store.list()).unwrap() {
+            runtime.block_on(stored.delete()).unwrap();
         }
         snapshot()
     };
     compare_timed(criterion, "A snapshot after one change", second, ("the first", first));
 }
 
+/// Times getting a sandbox and running one command in it.
 async fn first_result(
     start: impl Future<Output = cagekit::Result<SandboxHandle>>,
 ) -> (Duration, SandboxHandle) {
-    let began = Instant::now();
+    let start_time = Instant::now();
     let sandbox = start.await.unwrap();
     run(&sandbox).await;
-    (began.elapsed(), sandbox)
+    (start_time.elapsed(), sandbox)
 }
 
 fn pool(criterion: &mut Criterion, name: &str, builder: Builder) {
@@ -73,13 +80,16 @@ fn pool(criterion: &mut Criterion, name: &str, builder: Builder) {
     let pooled = || {
         runtime.block_on(async {
             let pool = builder.pool(1).await.unwrap();
-            let (taken, sandbox) = first_result(pool.acquire()).await;
-            pool.close().await.and(sandbox.close().await).map(|()| taken).unwrap()
+            let (elapsed, sandbox) = first_result(pool.acquire()).await;
+            pool.close().await.unwrap();
+            sandbox.close().await.unwrap();
+            elapsed
         })
     };
     let cold = || {
-        let (taken, sandbox) = runtime.block_on(first_result(builder.start()));
-        runtime.block_on(sandbox.close()).map(|()| taken).unwrap()
+        let (elapsed, sandbox) = runtime.block_on(first_result(builder.start()));
+        runtime.block_on(sandbox.close()).unwrap();
+        elapsed
     };
     compare_timed(
         criterion,
@@ -91,9 +101,9 @@ fn pool(criterion: &mut Criterion, name: &str, builder: Builder) {
 
 fn pools(criterion: &mut Criterion) {
     pool(criterion, "gVisor", cagekit::builder().backend("gvisor"));
-    let setting = |name| std::env::var(name).expect("run it with `scripts/bench`");
-    let docker = cagekit::builder().image(setting("CAGEKIT_TEST_IMAGE"));
-    pool(criterion, "Docker", docker.docker_host(setting("CAGEKIT_TEST_DOCKER_HOST")));
+    let env_var = |name| std::env::var(name).expect("run it with `scripts/bench`");
+    let docker = cagekit::builder().image(env_var("CAGEKIT_TEST_IMAGE"));
+    pool(criterion, "Docker", docker.docker_host(env_var("CAGEKIT_TEST_DOCKER_HOST")));
 }
 
 criterion_group!(benches, code, workspaces, pools);

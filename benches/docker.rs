@@ -1,4 +1,4 @@
-//! The Docker backend beside `docker run` and an exec through the Engine API.
+//! The Docker backend, compared with `docker run` and an exec through the Engine API.
 //!
 //! `scripts/bench` provides DOCKER_HOST and CAGEKIT_TEST_IMAGE.
 
@@ -15,20 +15,22 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use futures_util::StreamExt;
 use support::{SCRIPT, compare, run, spawn};
 
-fn setting(name: &str) -> String {
+fn env_var(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("set {name}, or run `scripts/bench`"))
 }
 
 fn builder() -> cagekit::Builder {
-    let builder = cagekit::builder().backend("docker").docker_host(setting("DOCKER_HOST"));
-    builder.image(setting("CAGEKIT_TEST_IMAGE"))
+    let builder = cagekit::builder().backend("docker").docker_host(env_var("DOCKER_HOST"));
+    builder.image(env_var("CAGEKIT_TEST_IMAGE"))
 }
 
-/// Both sides include removing the container.
+/// Times creating a container, running a command and removing the container.
 fn create(criterion: &mut Criterion) {
-    let (runtime, builder, mut peer) = (support::runtime(), builder(), Command::new("docker"));
-    peer.args(["--host", &setting("DOCKER_HOST"), "run", "--rm", "--network=none"]);
-    peer.arg(setting("CAGEKIT_TEST_IMAGE")).args(SCRIPT);
+    let runtime = support::runtime();
+    let builder = builder();
+    let mut peer = Command::new("docker");
+    peer.args(["--host", &env_var("DOCKER_HOST"), "run", "--rm", "--network=none"]);
+    peer.arg(env_var("CAGEKIT_TEST_IMAGE")).args(SCRIPT);
     let ours = || {
         runtime.block_on(async {
             let sandbox = builder.start().await.unwrap();
@@ -53,7 +55,7 @@ async fn exec(api: &bollard::Docker, container: &str) {
     assert_eq!(api.inspect_exec(&id).await.unwrap().exit_code, Some(0));
 }
 
-/// Both sides run in the same container.
+/// Times one command. Both sides run it in the same container.
 fn call(criterion: &mut Criterion) {
     let runtime = support::runtime();
     let sandbox = runtime.block_on(builder().start()).unwrap();

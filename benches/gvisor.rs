@@ -1,4 +1,4 @@
-//! The gVisor backend beside `runsc exec`.
+//! The gVisor backend, compared with `runsc exec`.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 
@@ -31,15 +31,18 @@ impl Container {
         let mounts = folders.filter(|path| std::fs::exists(path).unwrap()).map(|path| {
             cagekit::json!({ "type": "bind", "source": path, "destination": path, "options": ["ro"] })
         });
+
         let spec = cagekit::json!({
             "root": { "path": "root" },
-            "mounts": Vec::from_iter(mounts),
+            "mounts": mounts.collect::<Vec<_>>(),
             "process": { "args": ["/bin/sh", "-c", "echo; read _"], "cwd": "/" },
         });
         std::fs::write(bundle.path().join("config.json"), spec.to_string()).unwrap();
+
         let mut run = runsc(&bundle);
         run.args(["run", "peer"]).current_dir(&bundle).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut runsc = run.spawn().unwrap();
+        // The shell prints a newline once the container is running.
         runsc.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         Self { bundle, runsc }
     }
@@ -53,20 +56,23 @@ impl Container {
 
 impl Drop for Container {
     fn drop(&mut self) {
-        // This closes its input, which ends it.
+        // `wait` closes the container's standard input, which ends the shell's `read` and so the
+        // container.
         self.runsc.wait().unwrap();
     }
 }
 
 fn calls(criterion: &mut Criterion) {
-    let (runtime, container) = (support::runtime(), Container::start());
+    let runtime = support::runtime();
+    let container = Container::start();
     let mut builder = cagekit::builder().backend("gvisor").file("file", vec![b'x'; 1024]);
     if let Ok(program) = std::env::var("CAGEKIT_TEST_RUNSC") {
         builder = builder.runsc(program);
     }
     let sandbox = runtime.block_on(builder.start()).unwrap();
 
-    let (ours, mut peer) = (|| runtime.block_on(run(&sandbox)), container.exec(&SCRIPT));
+    let ours = || runtime.block_on(run(&sandbox));
+    let mut peer = container.exec(&SCRIPT);
     compare(criterion, "gVisor: a call", ours, ("runsc exec", || spawn(&mut peer)));
 
     let ours = || assert_eq!(runtime.block_on(sandbox.files().read("file")).unwrap().len(), 1024);

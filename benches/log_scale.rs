@@ -1,7 +1,9 @@
-//! Each operation on an audit log of ten times the usual size, beside the same on the usual size.
+//! Times each operation on an audit log of ten times the base size, compared with a log of the base
+//! size.
 //!
-//! The ratio should be about 1 where the job stays the same, and about 10 where the job is to read
-//! the whole log. `tests/postgres.rs` counts the rows that PostgreSQL's query plans read.
+//! The ratio should be about 1 where the amount of work stays the same, and about 10 where the
+//! operation reads the whole log. For PostgreSQL, `tests/postgres.rs` counts the rows that the
+//! query plans read.
 
 #![allow(missing_docs, clippy::unwrap_used)]
 
@@ -16,13 +18,14 @@ use cagekit::json;
 use futures_util::FutureExt;
 use support::{is_timed, record_times, time};
 
-const USUAL_RECORDS: u64 = 10_000;
+const BASE_RECORDS: u64 = 10_000;
 const PAGE: u64 = 100;
 /// An operation is repeated at least this often, and for at least this long.
 const MIN_ROUNDS: usize = 3;
 const MIN_TIME: Duration = Duration::from_millis(500);
 
-/// Every other record is of the sandbox `long`. The rest are of short sandboxes, of 50 records each.
+/// A test log. Every other record belongs to the sandbox `long`. The rest belong to short-lived
+/// sandboxes, with 50 records each.
 struct Log {
     path: PathBuf,
     records: u64,
@@ -49,9 +52,9 @@ impl Log {
     }
 
     fn read(&self, filter: &Filter, expected: u64) -> Duration {
-        let (took, records) = time(|| audit::read(&self.path, filter).unwrap());
+        let (elapsed, records) = time(|| audit::read(&self.path, filter).unwrap());
         assert_eq!(records.len() as u64, expected);
-        took
+        elapsed
     }
 
     fn page_from(&self, filter: Filter, seq: u64) -> Duration {
@@ -63,9 +66,9 @@ impl Log {
         let mut command =
             Command::new(std::env::current_exe().unwrap().with_file_name("../cagekit"));
         command.args(["audit", arguments[0]]).arg(&self.path).args(&arguments[1..]);
-        let (took, status) = time(|| command.stdout(Stdio::null()).status().unwrap());
+        let (elapsed, status) = time(|| command.stdout(Stdio::null()).status().unwrap());
         assert!(status.success());
-        took
+        elapsed
     }
 }
 
@@ -95,38 +98,40 @@ const OPERATIONS: &[Operation] = &[
     ("`audit list --sandbox`", |log| log.command(&["list", "--sandbox", "sb-1"])),
     ("`audit list`", |log| log.command(&["list"])),
     ("`audit export`", |log| log.command(&["export"])),
-    // It comes last, because it lengthens the logs.
+    // This operation comes last, because it makes the logs longer.
     ("ten appends", |log| {
         let sink = audit::open(&log.path).unwrap();
         let append = |number| sink.append(draft(number)).now_or_never().unwrap().unwrap();
-        // The first write to a new write-ahead log syncs the disk.
+        // The first append is not timed, because the first write to a new write-ahead log syncs the
+        // disk.
         append(log.records);
         time(|| (0..10).map(|number| append(log.records + number)).collect::<Vec<_>>()).0
     }),
 ];
 
-/// An argument chooses the operations whose names hold it.
+/// An optional argument selects the operations whose names contain it.
 fn main() {
-    let chosen = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
-    let usual = if is_timed() { USUAL_RECORDS } else { 4 * PAGE };
+    let name_filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let base_records = if is_timed() { BASE_RECORDS } else { 4 * PAGE };
     for (format, extension) in [("JSON Lines", "jsonl"), ("SQLite", "db")] {
         let folder = tempfile::tempdir().unwrap();
         let [small, large] =
-            [usual, 10 * usual].map(|size| Log::new(folder.path(), extension, size));
+            [base_records, 10 * base_records].map(|size| Log::new(folder.path(), extension, size));
         for (operation, run) in OPERATIONS {
             let name = format!("{format}, ten times the log: {operation}");
-            if chosen.as_ref().is_some_and(|chosen| !name.contains(chosen)) {
+            if name_filter.as_ref().is_some_and(|name_filter| !name.contains(name_filter)) {
                 continue;
             }
             // The sides alternate, so that a machine whose speed drifts favours neither.
-            let (mut on_large, mut on_small) = (vec![run(&large)], vec![run(&small)]);
+            let mut on_large = vec![run(&large)];
+            let mut on_small = vec![run(&small)];
             if is_timed() {
-                let began = Instant::now();
-                while on_large.len() < MIN_ROUNDS || began.elapsed() < MIN_TIME {
+                let start = Instant::now();
+                while on_large.len() < MIN_ROUNDS || start.elapsed() < MIN_TIME {
                     on_large.push(run(&large));
                     on_small.push(run(&small));
                 }
-                record_times(&name, on_large, (&format!("{usual} records"), on_small));
+                record_times(&name, on_large, (&format!("{base_records} records"), on_small));
             }
         }
     }

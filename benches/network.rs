@@ -1,4 +1,5 @@
-//! The gateway on Landlock, beside direct loopback. Both use the same Python client.
+//! The gateway on Landlock, compared with a direct loopback connection. Both use the same Python
+//! client.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 
@@ -12,20 +13,23 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use support::{compare, spawn};
 use tokio::io::AsyncReadExt;
 
-const BULK: u64 = 64 << 20;
+const BULK_BYTES: u64 = 64 << 20;
 
-/// For each line of its input it connects, asks for that many bytes, and reads them.
+/// A client that reads a number from each line of its input, connects, asks the server for that
+/// many bytes, and reads them.
 const CLIENT: &str = "
 import socket, sys
-address, room = (socket.gethostbyname(sys.argv[1]), int(sys.argv[2])), bytearray(1 << 18)
+address = (socket.gethostbyname(sys.argv[1]), int(sys.argv[2]))
+buffer = bytearray(1 << 18)
 for line in sys.stdin.buffer:
     with socket.socket() as server:
         server.connect(address)
         server.sendall(line)
-        assert sum(iter(lambda: server.recv_into(room), 0)) == int(line)
+        assert sum(iter(lambda: server.recv_into(buffer), 0)) == int(line)
     print(flush=True)
 ";
 
+/// Starts a server that sends each client as many bytes as it asks for. Returns its port.
 fn start_server() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -43,7 +47,8 @@ fn start_server() -> String {
 }
 
 fn network(criterion: &mut Criterion) {
-    let (runtime, port) = (support::runtime(), start_server());
+    let runtime = support::runtime();
+    let port = start_server();
     let builder = cagekit::builder().backend("landlock").pinned_host("bench.test", "127.0.0.1");
     let sandbox =
         runtime.block_on(builder.network([format!("bench.test:{port}")]).start()).unwrap();
@@ -55,6 +60,7 @@ fn network(criterion: &mut Criterion) {
             inside.stdout.as_mut().unwrap().read_u8().await.unwrap();
         });
     };
+
     let mut python = Command::new("/usr/bin/python3");
     python.args(["-c", CLIENT, "127.0.0.1", &port]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut outside = python.spawn().unwrap();
@@ -63,7 +69,7 @@ fn network(criterion: &mut Criterion) {
         outside.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     };
 
-    // Below 1, the tunnel adds less than a spawn.
+    // A ratio below 1 means that the tunnel adds less time than one process spawn takes.
     let mut shell = support::plain_spawn();
     let direct_and_spawn = || {
         direct(1);
@@ -75,7 +81,12 @@ fn network(criterion: &mut Criterion) {
         || tunnelled(1),
         ("direct and a plain spawn", direct_and_spawn),
     );
-    compare(criterion, "64 MiB through a tunnel", || tunnelled(BULK), ("direct", || direct(BULK)));
+    compare(
+        criterion,
+        "64 MiB through a tunnel",
+        || tunnelled(BULK_BYTES),
+        ("direct", || direct(BULK_BYTES)),
+    );
     outside.wait().unwrap();
 }
 

@@ -1,4 +1,7 @@
-"""Prints the results of `scripts/bench`, and writes them to the page that is named after them."""
+"""Prints the results of `scripts/bench`, and can write them into a Markdown page and a chart.
+
+usage: report.py RESULTS_FILE [PAGE]
+"""
 
 import json
 import math
@@ -12,7 +15,7 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-# In the page's order, each with the highest ratio that is aimed for.
+# The highest acceptable ratio for each benchmark, in the order of the page's table.
 TARGETS = {
     "Create, run, close": None,
     "Create, run, close from Python": 0.8,
@@ -40,17 +43,21 @@ TARGETS = {
     "Docker: a call": 0.04,
     "Docker: a call from Python": 0.04,
 }
-# The same for the rows of benches/scale, by what comes before the colon.
+# The targets for the rows of benches/scale, by the part of the name before the colon.
 GROUP_TARGETS = {
     "Ten times the files": 15,
     "Ten times the snapshots": 15,
     "Beside ten times the snapshots": 1.5,
 }
-BEGIN, END = "<!-- scripts/bench writes from here -->", "<!-- to here -->"
+# The markers around the generated part of the page.
+BEGIN = "<!-- scripts/bench writes from here -->"
+END = "<!-- to here -->"
 
 
 @dataclass
 class Row:
+    """One benchmark's samples, in seconds, for cagekit and for its peer."""
+
     name: str
     ours: list[float]
     peer: str
@@ -69,28 +76,38 @@ class Row:
         return self.target is not None and self.ratio > self.target
 
 
-def figure(number: float) -> str:
-    """With three digits, and no exponent."""
-    return f"{number:,.{max(0, 2 - math.floor(math.log10(abs(number) or 100)))}f}"
+def format_number(number: float) -> str:
+    """Formats a number with at least three significant digits, and no exponent."""
+    magnitude = math.floor(math.log10(abs(number) or 100))
+    decimals = max(0, 2 - magnitude)
+    return f"{number:,.{decimals}f}"
 
 
-def times(samples: list[float]) -> str:
-    high = sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
-    return f"{figure(statistics.median(samples) * 1e3)} / {figure(high * 1e3)}"
+def format_times(samples: list[float]) -> str:
+    """Formats the median and the 99th percentile, in milliseconds."""
+    p99 = sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
+    return f"{format_number(statistics.median(samples) * 1e3)} / {format_number(p99 * 1e3)}"
 
 
 def tables(rows: list[Row], amounts: dict[str, float]) -> str:
     lines = ["| | cagekit, ms | Peer | Its ms | Ratio | Target |", "|---|--:|---|--:|--:|--:|"]
     for row in rows:
-        target = f"{row.target or ''}{', missed' * row.is_missed}"
-        cells = row.name, times(row.ours), row.peer, times(row.theirs), figure(row.ratio), target
+        target = str(row.target or "")
+        if row.is_missed:
+            target += ", missed"
+        ours = format_times(row.ours)
+        theirs = format_times(row.theirs)
+        cells = [row.name, ours, row.peer, theirs, format_number(row.ratio), target]
         lines.append(f"| {' | '.join(cells)} |")
+
     lines += ["", "| | Amount |", "|---|--:|"]
-    return "\n".join(lines + [f"| {name} | {figure(amount)} |" for name, amount in amounts.items()])
+    for name, amount in amounts.items():
+        lines.append(f"| {name} | {format_number(amount)} |")
+    return "\n".join(lines)
 
 
 def chart(rows: list[Row]) -> str:
-    """Each ratio as a bar from 1, on a logarithmic scale."""
+    """Draws an SVG with each ratio as a bar that starts at 1, on a logarithmic scale."""
 
     def x(ratio: float) -> int:
         return round(780 + 150 * math.log10(min(max(ratio, 0.005), 5)))
@@ -103,24 +120,29 @@ def chart(rows: list[Row]) -> str:
         '<text x="10" y="18" font-weight="bold">cagekit\'s time over its peer\'s.'
         " Left is faster, and a tick is a target.</text>",
     ]
-    for mark in 0.01, 0.1, 1:
-        parts.append(f'<path d="M{x(mark)} 26V{height - 20}" stroke="#bbb"/>')
-        parts.append(f'<text x="{x(mark)}" y="{height - 6}" text-anchor="middle">{mark}</text>')
+    for gridline in 0.01, 0.1, 1:
+        parts.append(f'<path d="M{x(gridline)} 26V{height - 20}" stroke="#bbb"/>')
+        parts.append(
+            f'<text x="{x(gridline)}" y="{height - 6}" text-anchor="middle">{gridline}</text>'
+        )
     for number, row in enumerate(rows):
-        y, colour = 38 + 20 * number, "#c60" if row.is_missed else "#27a"
+        y = 38 + 20 * number
+        colour = "#c60" if row.is_missed else "#27a"
         label = escape(f"{row.name} / {row.peer}".replace("`", ""))
         parts.append(f'<text x="420" y="{y + 4}" text-anchor="end">{label}</text>')
         parts.append(f'<path d="M{x(1)} {y}H{x(row.ratio)}" stroke="{colour}" stroke-width="12"/>')
-        parts.append(f'<text x="930" y="{y + 4}" text-anchor="end">{figure(row.ratio)}</text>')
+        parts.append(
+            f'<text x="930" y="{y + 4}" text-anchor="end">{format_number(row.ratio)}</text>'
+        )
         if row.target:
             parts.append(f'<path d="M{x(row.target)} {y - 8}v16" stroke="black"/>')
     return "\n".join([*parts, "</svg>\n"])
 
 
-def machine() -> str:
+def describe_machine() -> str:
     def version(*command: str) -> str:
-        printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        return str(re.findall(r"\d[\d.~]*\d", printed)[0])
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return str(re.findall(r"\d[\d.~]*\d", output)[0])
 
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown"]
     user = "an ordinary user" if os.geteuid() else "root"
@@ -136,14 +158,17 @@ def machine() -> str:
 
 def main(file: str, page: str | None = None) -> None:
     results = [json.loads(line) for line in Path(file).read_text().splitlines()]
-    order = {name: place for place, name in enumerate(TARGETS)}
+    order = {name: position for position, name in enumerate(TARGETS)}
     rows = [Row(**result) for result in results if "peer" in result]
     rows.sort(key=lambda row: (order.get(row.name, len(order)), ":" in row.name, row.name))
-    text = tables(rows, {one["name"]: one["amount"] for one in results if "amount" in one})
+    amounts = {result["name"]: result["amount"] for result in results if "amount" in result}
+    text = tables(rows, amounts)
     print(text)
+
     if page:
         before, rest = Path(page).read_text().split(BEGIN)
-        Path(page).write_text(f"{before}{BEGIN}\n{machine()}\n\n{text}\n{END}{rest.split(END)[1]}")
+        after = rest.split(END)[1]
+        Path(page).write_text(f"{before}{BEGIN}\n{describe_machine()}\n\n{text}\n{END}{after}")
         Path(page).with_suffix(".svg").write_text(chart(rows))
 
 

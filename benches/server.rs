@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 const TOKEN: &str = "the-token-of-this-benchmark";
 
-/// With every default, and its log going to a file.
+/// A server with default settings, whose log goes to a file.
 struct Server {
     process: Child,
     address: String,
@@ -38,6 +38,7 @@ impl Server {
             .spawn()
             .unwrap();
         let mut server = Self { process, address: String::new(), _folder: folder };
+        // The first line of the log has the server's address.
         while !server.address.ends_with('\n') {
             sleep(Duration::from_millis(10));
             server.address = std::fs::read_to_string(&log).unwrap();
@@ -46,7 +47,7 @@ impl Server {
         server
     }
 
-    fn mebibytes(&self) -> f64 {
+    fn resident_mib(&self) -> f64 {
         field(&format!("/proc/{}/status", self.process.id()), "VmRSS:") / 1024.0
     }
 }
@@ -79,21 +80,23 @@ impl Client {
     }
 
     fn post(&mut self, body: &Value) -> Value {
-        let (route, body) = (&self.route, body.to_string());
+        let route = &self.route;
+        let body = body.to_string();
         let request = format!(
             "POST {route} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\
              Content-Length: {}\r\n\r\n{body}",
             body.len()
         );
         self.connection.get_mut().write_all(request.as_bytes()).unwrap();
+
         let lines = (&mut self.connection).lines().map(Result::unwrap);
-        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
-        let mut answer = vec![0; length.unwrap().parse().unwrap()];
-        self.connection.read_exact(&mut answer).unwrap();
-        let answer = serde_json::from_slice(&answer).unwrap();
-        assert!(head[0].starts_with("HTTP/1.1 2"), "{answer}");
-        answer
+        let mut response = vec![0; length.unwrap().parse().unwrap()];
+        self.connection.read_exact(&mut response).unwrap();
+        let response = serde_json::from_slice(&response).unwrap();
+        assert!(head[0].starts_with("HTTP/1.1 2"), "{response}");
+        response
     }
 }
 
@@ -102,9 +105,10 @@ fn arguments() -> Value {
 }
 
 fn one_call(criterion: &mut Criterion) {
-    let (server, runtime) = (Server::start(), runtime());
-    let (mut client, sandbox) =
-        (Client::new(&server), runtime.block_on(cagekit::builder().start()).unwrap());
+    let server = Server::start();
+    let runtime = runtime();
+    let mut client = Client::new(&server);
+    let sandbox = runtime.block_on(cagekit::builder().start()).unwrap();
     let in_process = || {
         assert!(!runtime.block_on(sandbox.call_tool("shell_exec", arguments())).unwrap().is_error)
     };
@@ -117,27 +121,38 @@ fn one_call(criterion: &mut Criterion) {
     runtime.block_on(sandbox.close()).unwrap();
 }
 
-/// Each calls as fast as it is answered. The first half fills the log that is kept in memory.
+/// Runs many clients, each calling as fast as it is answered, and measures the server's memory. The
+/// first half of the run fills the audit log that is kept in memory.
 fn many_clients(_: &mut Criterion) {
-    let (count, half) = match is_timed() {
-        true => (200, Duration::from_secs(30)),
-        false => (20, Duration::from_millis(500)),
-    };
+    let (count, half_time) =
+        if is_timed() { (200, Duration::from_secs(30)) } else { (20, Duration::from_millis(500)) };
     let server = Server::start();
-    let clients = Vec::from_iter((0..count).map(|_| Client::new(&server)));
-    let (began, idle) = (Instant::now(), server.mebibytes());
+    let clients: Vec<_> = (0..count).map(|_| Client::new(&server)).collect();
+    let began = Instant::now();
+    let idle = server.resident_mib();
+
     let (calls, midway, last) = scope(|threads| {
-        let calling = Vec::from_iter(clients.into_iter().map(|mut client| {
-            threads.spawn(move || {
-                std::iter::from_fn(|| (began.elapsed() < 2 * half).then(|| client.call())).count()
-            })
-        }));
-        let [midway, last] = [half, 2 * half].map(|at| {
-            sleep(at.saturating_sub(began.elapsed()));
-            server.mebibytes()
-        });
-        (calling.into_iter().map(|thread| thread.join().unwrap()).sum::<usize>(), midway, last)
+        let mut workers = Vec::new();
+        for mut client in clients {
+            workers.push(threads.spawn(move || {
+                let mut calls = 0_usize;
+                while began.elapsed() < 2 * half_time {
+                    client.call();
+                    calls += 1;
+                }
+                calls
+            }));
+        }
+        let memory_at = |time: Duration| {
+            sleep(time.saturating_sub(began.elapsed()));
+            server.resident_mib()
+        };
+        let midway = memory_at(half_time);
+        let last = memory_at(2 * half_time);
+        let calls: usize = workers.into_iter().map(|worker| worker.join().unwrap()).sum();
+        (calls, midway, last)
     });
+
     let name = |what| format!("{count} HTTP clients on {count} sandboxes: {what}");
     record_amount(
         &name("calls a second, with no error"),

@@ -1,4 +1,4 @@
-//! A gibibyte of output and of a file, beside the same through a plain pipe.
+//! Transfers a gibibyte as output and as a file, compared with the same through a plain pipe.
 
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::support::{self, compare, field, is_timed, record_amount};
 
-const PIECE: usize = 128 * 1024;
+const CHUNK_BYTES: usize = 128 * 1024;
 
 fn shell(script: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
@@ -18,8 +18,10 @@ fn shell(script: &str) -> Command {
 
 fn read_from_pipe(script: &str) -> u64 {
     let mut child = shell(script).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut pipe, mut piece, mut total) = (child.stdout.take().unwrap(), vec![0; PIECE], 0);
-    while let count @ 1.. = pipe.read(&mut piece).unwrap() {
+    let mut pipe = child.stdout.take().unwrap();
+    let mut chunk = vec![0; CHUNK_BYTES];
+    let mut total = 0;
+    while let count @ 1.. = pipe.read(&mut chunk).unwrap() {
         total += count as u64;
     }
     assert!(child.wait().unwrap().success());
@@ -27,31 +29,37 @@ fn read_from_pipe(script: &str) -> u64 {
 }
 
 fn write_to_pipe(script: &str, size: u64) {
-    let (mut child, piece) = (shell(script).stdin(Stdio::piped()).spawn().unwrap(), vec![0; PIECE]);
-    (0..size).step_by(PIECE).for_each(|_| child.stdin.as_ref().unwrap().write_all(&piece).unwrap());
+    let mut child = shell(script).stdin(Stdio::piped()).spawn().unwrap();
+    let chunk = vec![0; CHUNK_BYTES];
+    for _ in (0..size).step_by(CHUNK_BYTES) {
+        child.stdin.as_ref().unwrap().write_all(&chunk).unwrap();
+    }
     assert!(child.wait().unwrap().success());
 }
 
 pub(crate) fn all(criterion: &mut Criterion) {
-    let (runtime, size) = (support::runtime(), if is_timed() { 1 << 30 } else { 1 << 20 });
+    let runtime = support::runtime();
+    let size = if is_timed() { 1 << 30 } else { 1 << 20 };
     let sandbox = runtime.block_on(cagekit::builder().memory("6GiB").start()).unwrap();
-    // This resets the peak.
+    // Writing 5 to `clear_refs` resets this process's peak resident size.
     std::fs::write("/proc/self/clear_refs", "5").unwrap();
     let peak_before = field("/proc/self/status", "VmHWM:");
 
-    let zeros = format!("dd if=/dev/zero bs={PIECE} count={} status=none", size / PIECE as u64);
+    let zeros =
+        format!("dd if=/dev/zero bs={CHUNK_BYTES} count={} status=none", size / CHUNK_BYTES as u64);
     let output = || {
         let mut total = 0;
-        let run = sandbox.run(&*zeros).on_stdout_bytes(|piece| total += piece.len() as u64);
+        let run = sandbox.run(&*zeros).on_stdout_bytes(|chunk| total += chunk.len() as u64);
         runtime.block_on(run.max_output("1MiB").into_future()).unwrap();
         assert_eq!(total, size);
     };
     let piped = || assert_eq!(read_from_pipe(&zeros), size);
     compare(criterion, "1 GiB of output", output, ("a plain pipe", piped));
 
-    // Like a private workspace, it is in memory.
+    // The peer's file is on tmpfs, as a private workspace is.
     let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-    let (files, file) = (sandbox.files(), folder.path().join("file").display().to_string());
+    let files = sandbox.files();
+    let file = folder.path().join("file").display().to_string();
     let write = || {
         let writing = files.write_from("file", tokio::io::repeat(0).take(size));
         assert_eq!(runtime.block_on(writing).unwrap(), size);

@@ -1,4 +1,4 @@
-//! Starts and single calls.
+//! Times starting a sandbox, and single calls.
 
 use std::process::Command;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use criterion::Criterion;
 
 use crate::support::{self, SCRIPT, compare, compare_timed, run, spawn, time};
 
-/// The same namespaces as a sandbox's, and a like file system.
+/// A bubblewrap command with the same namespaces as a sandbox, and a similar file system.
 fn bubblewrap() -> Command {
     let mut bwrap = Command::new("/usr/bin/bwrap");
     bwrap.args(["--unshare-all", "--die-with-parent", "--new-session", "--clearenv"]);
@@ -27,7 +27,8 @@ fn bubblewrap() -> Command {
 }
 
 pub(crate) fn all(criterion: &mut Criterion) {
-    let (runtime, builder) = (support::runtime(), cagekit::builder().backend("landlock"));
+    let runtime = support::runtime();
+    let builder = cagekit::builder().backend("landlock");
     let create = || {
         runtime.block_on(async {
             let sandbox = builder.start().await.unwrap();
@@ -49,17 +50,18 @@ pub(crate) fn all(criterion: &mut Criterion) {
     let call = || runtime.block_on(run(&bare));
     compare(criterion, "Bare mode: a call", call, ("a plain spawn", || spawn(&mut shell)));
 
-    // A pool helps only while it keeps up, so each side waits for as long as a refill takes.
+    // A pool helps only if it has time to refill, so both sides pause that long before each sample.
     let pause = || runtime.block_on(async { tokio::time::sleep(Duration::from_millis(15)).await });
     let pool = runtime.block_on(builder.pool(2)).unwrap();
     let pooled = || {
         pause();
-        let (taken, sandbox) = time(|| {
+        let (elapsed, sandbox) = time(|| {
             let sandbox = runtime.block_on(pool.acquire()).unwrap();
             runtime.block_on(run(&sandbox));
             sandbox
         });
-        runtime.block_on(sandbox.close()).map(|()| taken).unwrap()
+        runtime.block_on(sandbox.close()).unwrap();
+        elapsed
     };
     let plain = || {
         pause();

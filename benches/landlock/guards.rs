@@ -1,4 +1,4 @@
-//! A start in a large repository, beside the same with `protect` turned off.
+//! Times a start in a large repository, compared with the same start with `protect` turned off.
 
 use std::process::Command;
 
@@ -6,15 +6,16 @@ use cagekit::Builder;
 use criterion::Criterion;
 
 use crate::support::{self, compare, is_timed, spawn};
-use crate::work::repository;
+use crate::work::repository_script;
 
-/// What the coding profile finds in a typical project.
+/// A script that creates the settings files that the coding profile finds in a typical project.
 const SETTINGS: &str = "mkdir .vscode .claude
 touch .env .envrc .npmrc .mcp.json .vscode/settings.json .claude/settings.json";
 
 pub(crate) fn all(criterion: &mut Criterion) {
-    let (runtime, folder) = (support::runtime(), tempfile::tempdir().unwrap());
-    let script = format!("{}\n{SETTINGS}", repository(if is_timed() { 300 } else { 1 }));
+    let runtime = support::runtime();
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!("{}\n{SETTINGS}", repository_script(if is_timed() { 300 } else { 1 }));
     spawn(Command::new("/bin/sh").args(["-c", &script]).current_dir(&folder));
     let start_and_close = |builder: &Builder| {
         runtime.block_on(async { builder.start().await.unwrap().close().await.unwrap() });

@@ -8,45 +8,50 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::{self, field, is_timed, record_amount, record_times, run, time};
 
-const WATCH: Duration = Duration::from_secs(5);
+const IDLE_TIME: Duration = Duration::from_secs(5);
 
-/// Of the whole machine, the kernel's own included, less what is only cached from a disk.
+/// The memory in use on the whole machine, including the kernel's, but not the disk cache.
 fn used_kib() -> f64 {
     let kib = |key| field("/proc/meminfo", key);
     kib("MemTotal:") - kib("MemFree:") - kib("Buffers:") - kib("Cached:") + kib("Shmem:")
 }
 
-/// How long the tasks in `folder` whose status `is_meant` have run.
-fn nanoseconds(folder: &str, is_meant: impl Fn(String) -> bool) -> f64 {
+/// The total processor time of the tasks in a `/proc` folder whose `status` file `is_selected`
+/// accepts.
+fn cpu_nanoseconds(folder: &str, is_selected: impl Fn(String) -> bool) -> f64 {
     let tasks = fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path());
-    let meant = tasks.filter(|task| fs::read_to_string(task.join("status")).is_ok_and(&is_meant));
-    meant.map(|task| field(task.join("schedstat").to_str().unwrap(), "")).sum()
+    let selected =
+        tasks.filter(|task| fs::read_to_string(task.join("status")).is_ok_and(&is_selected));
+    selected.map(|task| field(task.join("schedstat").to_str().unwrap(), "")).sum()
 }
 
 fn host_nanoseconds() -> f64 {
-    nanoseconds("/proc/self/task", |_| true)
+    cpu_nanoseconds("/proc/self/task", |_| true)
 }
 
 fn guests_nanoseconds() -> f64 {
-    nanoseconds("/proc", |status| status.contains(&format!("PPid:\t{}\n", std::process::id())))
+    cpu_nanoseconds("/proc", |status| status.contains(&format!("PPid:\t{}\n", std::process::id())))
 }
 
 fn measure() {
-    let (count, watch) = if is_timed() { (2000, WATCH) } else { (20, Duration::ZERO) };
+    let (count, idle_time) = if is_timed() { (2000, IDLE_TIME) } else { (20, Duration::ZERO) };
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    let (runtime, builder) = (support::runtime(), cagekit::builder().backend("landlock"));
+    let runtime = support::runtime();
+    let builder = cagekit::builder().backend("landlock");
     let pause = |time| runtime.block_on(async { tokio::time::sleep(time).await });
-    pause(watch);
+    pause(idle_time);
 
-    let (memory, threads) = (used_kib(), field("/proc/self/status", "Threads:"));
+    let memory = used_kib();
+    let threads = field("/proc/self/status", "Threads:");
     let start = |_| {
-        let (taken, sandbox) = time(|| runtime.block_on(builder.start()).unwrap());
+        let (elapsed, sandbox) = time(|| runtime.block_on(builder.start()).unwrap());
         runtime.block_on(run(&sandbox));
-        (taken, sandbox)
+        (elapsed, sandbox)
     };
     let (times, sandboxes): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
-    let (first, last) = (times[..count / 20].to_vec(), times[count - count / 20..].to_vec());
+    let first = times[..count / 20].to_vec();
+    let last = times[count - count / 20..].to_vec();
     record_times("The last 100 of 2,000 starts", last, ("the first 100", first));
     record_amount(
         "Memory for each idle sandbox, MiB",
@@ -55,20 +60,27 @@ fn measure() {
     record_amount("Threads added by 2,000", field("/proc/self/status", "Threads:") - threads);
 
     let guests = guests_nanoseconds();
-    // A running thread's count is brought up to date when it sleeps.
+    // Sleep first: the kernel updates a running thread's processor time when it sleeps.
     pause(Duration::from_millis(1));
     let host = host_nanoseconds();
-    pause(watch);
+    pause(idle_time);
     let busy = host_nanoseconds() - host + guests_nanoseconds() - guests;
     record_amount("Processor time of 2,000 in 5 idle seconds, ms", busy / 1e6);
-    sandboxes.iter().for_each(|sandbox| runtime.block_on(sandbox.close()).unwrap());
+
+    for sandbox in &sandboxes {
+        runtime.block_on(sandbox.close()).unwrap();
+    }
 }
 
-/// Criterion only chooses it. It is measured once, however often that asks.
+/// Criterion is used only to select this benchmark by name. The measurement runs once, however
+/// often Criterion calls the closure.
 pub(crate) fn all(criterion: &mut Criterion) {
-    let mut once = Some(measure);
+    let mut is_measured = false;
     criterion.bench_function("Idle sandboxes", |bencher| {
-        once.take().inspect(|measure| measure());
+        if !is_measured {
+            is_measured = true;
+            measure();
+        }
         bencher.iter(|| ());
     });
 }

@@ -1,11 +1,11 @@
-//! The Landlock backend beside bubblewrap, a plain spawn, a plain pipe and unconfined work.
+//! The Landlock backend, compared with bubblewrap, a plain spawn, a plain pipe and unconfined work.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 
 mod audit;
 mod bulk;
 mod calls;
-mod crowd;
+mod concurrent_calls;
 mod guards;
 mod idle;
 #[path = "../support/mod.rs"]
@@ -14,11 +14,11 @@ mod work;
 
 use criterion::{Criterion, criterion_group};
 
-// The last one leaves the kernel with seconds of clean-up.
+// `idle` comes last, because it leaves the kernel with seconds of clean-up to do.
 criterion_group!(
     benches,
     calls::all,
-    crowd::all,
+    concurrent_calls::all,
     bulk::all,
     work::all,
     guards::all,
@@ -27,7 +27,7 @@ criterion_group!(
 );
 
 fn main() {
-    crowd::serve_as_copy();
+    concurrent_calls::run_if_child();
     benches();
     Criterion::default().configure_from_args().final_summary();
 }

@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 
 use crate::support;
 
-/// A folder on a real disk, which `/tmp` need not be.
+/// A temporary folder on a real disk. `/tmp` may be a tmpfs.
 pub(crate) fn on_disk() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
@@ -26,7 +26,8 @@ pub(crate) struct Fixture {
 }
 
 impl Fixture {
-    /// The workspace has this many different text files of 4 kB, in folders of 100.
+    /// Starts a sandbox whose workspace has `files` different text files of 4 kB, in folders of
+    /// 100.
     pub(crate) fn new(files: usize, store_folder: TempDir) -> Self {
         let runtime = support::runtime();
         let builder = cagekit::builder().snapshot_store(store_folder.path());
@@ -39,7 +40,8 @@ impl Fixture {
 
     /// Gives the first `count` files new content.
     pub(crate) fn rewrite(&self, count: usize) {
-        // After the pause, the next snapshot can tell that they have not changed again.
+        // The script ends with a pause, so that the files' `ctime` is old enough for a snapshot to
+        // tell later that they have not changed again.
         let script = format!(
             "import os, time\n\
              for n in range({count}):\n  \
@@ -47,34 +49,34 @@ impl Fixture {
                open(f'{{n // 100}}/{{n}}', 'w').write(os.urandom(2000).hex('\\n', 40))\n\
              time.sleep(0.05)"
         );
-        self.wait(self.sandbox.run(["python3", "-c", &script]).check(true));
+        self.block_on(self.sandbox.run(["python3", "-c", &script]).check(true));
     }
 
-    pub(crate) fn wait<T>(&self, call: impl IntoFuture<Output = Result<T>>) -> T {
+    pub(crate) fn block_on<T>(&self, call: impl IntoFuture<Output = Result<T>>) -> T {
         self.runtime.block_on(call.into_future()).unwrap()
     }
 
     pub(crate) fn time<T>(&self, call: impl IntoFuture<Output = Result<T>>) -> (Duration, T) {
-        support::time(|| self.wait(call))
+        support::time(|| self.block_on(call))
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        self.wait(self.sandbox.snapshot())
+        self.block_on(self.sandbox.snapshot())
     }
 
     pub(crate) fn empty_store(&self) {
-        for snapshot in self.wait(self.store.list()) {
-            self.wait(snapshot.delete());
+        for snapshot in self.block_on(self.store.list()) {
+            self.block_on(snapshot.delete());
         }
     }
 
     /// Times a snapshot into an empty store.
     pub(crate) fn first_snapshot(&self) -> Duration {
         self.empty_store();
-        let fork = self.wait(self.sandbox.fork());
-        let (taken, _) = self.time(fork.snapshot());
-        self.wait(fork.close());
-        taken
+        let fork = self.block_on(self.sandbox.fork());
+        let (elapsed, _) = self.time(fork.snapshot());
+        self.block_on(fork.close());
+        elapsed
     }
 
     /// Times a snapshot after one file has changed.

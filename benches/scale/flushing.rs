@@ -1,5 +1,5 @@
-//! What it costs to flush a snapshot, at most. The peer's store is on tmpfs, where a flush does
-//! nothing and writing is cheaper too.
+//! An upper bound on the cost of flushing a snapshot. The peer's store is on tmpfs, where a flush
+//! does nothing and writing is cheaper too.
 
 use criterion::Criterion;
 
@@ -10,7 +10,8 @@ const FILES: usize = 10_000;
 const PEER: &str = "a store on tmpfs";
 
 pub(crate) fn all(criterion: &mut Criterion) {
-    let (disk, memory) = (Fixture::new(FILES, on_disk()), Fixture::new(FILES, in_memory()));
+    let disk = Fixture::new(FILES, on_disk());
+    let memory = Fixture::new(FILES, in_memory());
     compare_timed(
         criterion,
         "Flushed to disk: a first snapshot",

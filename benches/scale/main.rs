@@ -1,5 +1,6 @@
-//! Each operation on a workspace and on a snapshot store, at ten times its usual size beside the
-//! usual size. One whose job has grown tenfold should have a ratio near 10, and any other near 1.
+//! Times each operation on a workspace and on a snapshot store at ten times the base size, compared
+//! with the base size. The ratio should be near 10 for an operation whose work grows with the size,
+//! and near 1 for any other.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 

@@ -1,4 +1,5 @@
-//! A store of 500 snapshots beside one of 50. Each has 5 files of its own, and 95 in common.
+//! A store of 500 snapshots, compared with one of 50. Each snapshot has 5 files of its own, and
+//! shares 95 with the others.
 
 use std::process::Command;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use criterion::Criterion;
 use crate::fixture::{Fixture, on_disk};
 use crate::support::{compare_timed, spawn, time};
 
-const USUAL_SNAPSHOTS: usize = 50;
+const BASE_SNAPSHOTS: usize = 50;
 const FILES: usize = 100;
 
 struct FullStore {
@@ -22,21 +23,18 @@ type Operation = fn(&FullStore) -> Duration;
 pub(crate) fn all(criterion: &mut Criterion) {
     let operations: [(&str, Operation); _] = [
         ("Ten times the snapshots: deleting each", FullStore::delete_each),
-        ("Ten times the snapshots: list", |it| it.fixture.time(it.fixture.store.list()).0),
-        ("Ten times the snapshots: reclaim", |it| it.fixture.time(it.fixture.store.reclaim()).0),
+        ("Ten times the snapshots: list", |store| store.fixture.time(store.fixture.store.list()).0),
+        ("Ten times the snapshots: reclaim", |store| {
+            store.fixture.time(store.fixture.store.reclaim()).0
+        }),
         ("Beside ten times the snapshots: get", FullStore::get),
         ("Beside ten times the snapshots: a restore", FullStore::restore),
         ("Beside ten times the snapshots: taking and deleting one", FullStore::take_and_delete),
     ];
-    let usual = FullStore::new(USUAL_SNAPSHOTS);
-    let large = FullStore::new(10 * USUAL_SNAPSHOTS);
+    let base = FullStore::new(BASE_SNAPSHOTS);
+    let large = FullStore::new(10 * BASE_SNAPSHOTS);
     for (name, operation) in operations {
-        compare_timed(
-            criterion,
-            name,
-            || operation(&large),
-            ("50 snapshots", || operation(&usual)),
-        );
+        compare_timed(criterion, name, || operation(&large), ("50 snapshots", || operation(&base)));
     }
 }
 
@@ -53,8 +51,9 @@ impl FullStore {
 
     fn change_own_files(&self) {
         for number in 0..5 {
-            let (path, content) = (format!("0/{number}"), fastrand::u128(..).to_string());
-            self.fixture.wait(self.fixture.sandbox.files().write(&path, content));
+            let path = format!("0/{number}");
+            let content = fastrand::u128(..).to_string();
+            self.fixture.block_on(self.fixture.sandbox.files().write(&path, content));
         }
     }
 
@@ -66,12 +65,12 @@ impl FullStore {
             Command::new("/bin/cp").arg("-a").args([self.fixture.store.folder(), store.folder()]),
         );
         spawn(Command::new("/bin/sync").arg("--file-system").arg(store.folder()));
-        let (taken, ()) = time(|| {
+        let (elapsed, ()) = time(|| {
             for snapshot in &self.snapshots {
-                assert_ne!(self.fixture.wait(store.delete(&snapshot.id)), 0);
+                assert_ne!(self.fixture.block_on(store.delete(&snapshot.id)), 0);
             }
         });
-        taken
+        elapsed
     }
 
     fn get(&self) -> Duration {
@@ -85,6 +84,6 @@ impl FullStore {
 
     fn take_and_delete(&self) -> Duration {
         self.change_own_files();
-        time(|| self.fixture.wait(self.fixture.snapshot().delete())).0
+        time(|| self.fixture.block_on(self.fixture.snapshot().delete())).0
     }
 }

@@ -1,4 +1,4 @@
-//! A workspace of 10,000 files beside one of 1,000.
+//! A workspace of 10,000 files, compared with one of 1,000.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use criterion::Criterion;
 use crate::fixture::{Fixture, in_memory, on_disk};
 use crate::support::compare_timed;
 
-const USUAL_FILES: usize = 1_000;
+const BASE_FILES: usize = 1_000;
 
 type Operation = fn(&Fixture) -> Duration;
 
@@ -28,89 +28,86 @@ pub(crate) fn all(criterion: &mut Criterion) {
         ("list", list),
         ("search", search),
     ];
-    let usual = Fixture::new(USUAL_FILES, on_disk());
-    let large = Fixture::new(10 * USUAL_FILES, on_disk());
+    let base = Fixture::new(BASE_FILES, on_disk());
+    let large = Fixture::new(10 * BASE_FILES, on_disk());
     for (name, operation) in operations {
         let name = format!("Ten times the files: {name}");
-        compare_timed(
-            criterion,
-            &name,
-            || operation(&large),
-            ("1,000 files", || operation(&usual)),
-        );
-        usual.empty_store();
+        compare_timed(criterion, &name, || operation(&large), ("1,000 files", || operation(&base)));
+        base.empty_store();
         large.empty_store();
     }
 }
 
-fn restore(it: &Fixture) -> Duration {
-    let snapshot = it.snapshot();
-    it.rewrite(it.files);
-    it.time(it.sandbox.restore(&snapshot)).0
+fn restore(fixture: &Fixture) -> Duration {
+    let snapshot = fixture.snapshot();
+    fixture.rewrite(fixture.files);
+    fixture.time(fixture.sandbox.restore(&snapshot)).0
 }
 
-fn diff(it: &Fixture) -> Duration {
-    let snapshot = it.snapshot();
-    it.wait(it.sandbox.run("for file in */*0; do echo more >> $file; done").check(true));
-    let (taken, diff) = it.time(it.sandbox.diff(&snapshot));
-    assert!(diff.complete && diff.changed.len() == it.files / 10);
-    taken
+fn diff(fixture: &Fixture) -> Duration {
+    let snapshot = fixture.snapshot();
+    fixture
+        .block_on(fixture.sandbox.run("for file in */*0; do echo more >> $file; done").check(true));
+    let (elapsed, diff) = fixture.time(fixture.sandbox.diff(&snapshot));
+    assert!(diff.complete && diff.changed.len() == fixture.files / 10);
+    elapsed
 }
 
-fn fork(it: &Fixture) -> Duration {
-    let (taken, fork) = it.time(it.sandbox.fork());
-    it.wait(fork.close());
-    taken
+fn fork(fixture: &Fixture) -> Duration {
+    let (elapsed, fork) = fixture.time(fixture.sandbox.fork());
+    fixture.block_on(fork.close());
+    elapsed
 }
 
-fn get(it: &Fixture) -> Duration {
-    it.time(it.store.get(&it.snapshot().id)).0
+fn get(fixture: &Fixture) -> Duration {
+    fixture.time(fixture.store.get(&fixture.snapshot().id)).0
 }
 
-fn verify(it: &Fixture) -> Duration {
-    it.time(it.snapshot().verify()).0
+fn verify(fixture: &Fixture) -> Duration {
+    fixture.time(fixture.snapshot().verify()).0
 }
 
-fn export(it: &Fixture) -> Duration {
-    it.time(it.snapshot().export(on_disk().path().join("tar"))).0
+fn export(fixture: &Fixture) -> Duration {
+    fixture.time(fixture.snapshot().export(on_disk().path().join("tar"))).0
 }
 
-fn import(it: &Fixture) -> Duration {
+fn import(fixture: &Fixture) -> Duration {
     let folder = in_memory();
     let tar = folder.path().join("tar");
-    it.wait(it.snapshot().export(&tar));
-    it.empty_store();
-    it.time(it.store.import(&tar)).0
+    fixture.block_on(fixture.snapshot().export(&tar));
+    fixture.empty_store();
+    fixture.time(fixture.store.import(&tar)).0
 }
 
-fn delete(it: &Fixture) -> Duration {
-    let (taken, freed) = it.time(it.snapshot().delete());
+fn delete(fixture: &Fixture) -> Duration {
+    let (elapsed, freed) = fixture.time(fixture.snapshot().delete());
     assert_ne!(freed, 0);
-    taken
+    elapsed
 }
 
-fn upload(it: &Fixture) -> Duration {
+fn upload(fixture: &Fixture) -> Duration {
     let folder = in_memory();
-    it.wait(it.sandbox.files().download(".", &folder));
-    let empty = it.wait(cagekit::builder().start());
-    let (taken, ()) = it.time(empty.files().upload(&folder, "."));
-    it.wait(empty.close());
-    taken
+    fixture.block_on(fixture.sandbox.files().download(".", &folder));
+    let empty = fixture.block_on(cagekit::builder().start());
+    let (elapsed, ()) = fixture.time(empty.files().upload(&folder, "."));
+    fixture.block_on(empty.close());
+    elapsed
 }
 
-fn download(it: &Fixture) -> Duration {
+fn download(fixture: &Fixture) -> Duration {
     let folder = in_memory();
-    it.time(it.sandbox.files().download(".", &folder)).0
+    fixture.time(fixture.sandbox.files().download(".", &folder)).0
 }
 
-fn list(it: &Fixture) -> Duration {
-    let (taken, listing) = it.time(it.sandbox.files().list_recursive("."));
-    assert!(listing.entries.len() > it.files);
-    taken
+fn list(fixture: &Fixture) -> Duration {
+    let (elapsed, listing) = fixture.time(fixture.sandbox.files().list_recursive("."));
+    assert!(listing.entries.len() > fixture.files);
+    elapsed
 }
 
-fn search(it: &Fixture) -> Duration {
-    let (taken, found) = it.time(it.sandbox.files().search("^abc[0-7]").max_matches(it.files));
+fn search(fixture: &Fixture) -> Duration {
+    let (elapsed, found) =
+        fixture.time(fixture.sandbox.files().search("^abc[0-7]").max_matches(fixture.files));
     assert!(!found.matches.is_empty() && !found.truncated);
-    taken
+    elapsed
 }

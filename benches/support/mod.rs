@@ -1,4 +1,5 @@
-//! Times cagekit and a peer in one run.
+//! Helpers that time cagekit and a *peer* in one run. The peer is whatever a benchmark compares
+//! cagekit with, such as bubblewrap or a plain spawn.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
@@ -11,13 +12,15 @@ use cagekit::{SandboxHandle, Value, json};
 use criterion::{Criterion, SamplingMode};
 use tokio::runtime::Runtime;
 
+/// The trivial command that both sides run.
 pub(crate) const SCRIPT: [&str; 3] = ["/bin/sh", "-c", "true"];
 
-/// The file in which `scripts/bench` collects every sample.
-const RESULTS: &str = "CAGEKIT_BENCH_RESULTS";
+/// The environment variable that names the file in which `scripts/bench` collects every sample.
+const RESULTS_VARIABLE: &str = "CAGEKIT_BENCH_RESULTS";
 
+/// In each round, each side runs repeatedly for `BLOCK_TIME`.
 const ROUNDS: usize = 20;
-const BLOCK: Duration = Duration::from_millis(150);
+const BLOCK_TIME: Duration = Duration::from_millis(150);
 
 pub(crate) fn runtime() -> Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
@@ -33,8 +36,8 @@ pub(crate) fn plain_spawn() -> Command {
     shell
 }
 
-/// Runs a peer as a call runs: with no input, its output collected, and a small environment.
-/// Cargo's `LD_LIBRARY_PATH` would slow it down.
+/// Runs a peer's command the way that a sandbox runs one: with no input, its output collected, and
+/// a small environment. The `LD_LIBRARY_PATH` that Cargo sets would slow the peer down.
 pub(crate) fn spawn(command: &mut Command) {
     command.env_clear().envs(cagekit::backend::layout::base_env());
     let output = command.stdin(Stdio::null()).output().unwrap();
@@ -56,19 +59,20 @@ fn timed(mut work: impl FnMut()) -> impl FnMut() -> Duration {
     move || time(&mut work).0
 }
 
-/// The same for sides that time themselves, to leave out their set-up and clean-up.
+/// Like `compare`, but each side returns its own time, so that it can leave out set-up and
+/// clean-up.
 pub(crate) fn compare_timed(
     criterion: &mut Criterion,
     name: &str,
     mut ours: impl FnMut() -> Duration,
     (peer_name, mut peer): (&str, impl FnMut() -> Duration),
 ) {
-    let mut was_chosen = false;
+    let mut is_selected = false;
     let mut group = criterion.benchmark_group(name);
     group.sampling_mode(SamplingMode::Flat).sample_size(10).warm_up_time(Duration::from_secs(1));
     group.measurement_time(Duration::from_secs(2));
     group.bench_function("cagekit", |bencher| {
-        was_chosen = true;
+        is_selected = true;
         bencher.iter_custom(|count| (0..count).map(|_| ours()).sum());
     });
     group.bench_function(peer_name, |bencher| {
@@ -76,8 +80,9 @@ pub(crate) fn compare_timed(
     });
     group.finish();
 
-    if was_chosen && is_timed() {
-        let (mut our_times, mut peer_times) = (Vec::new(), Vec::new());
+    if is_selected && is_timed() {
+        let mut our_times = Vec::new();
+        let mut peer_times = Vec::new();
         for _ in 0..ROUNDS {
             time_block(&mut ours, &mut our_times);
             time_block(&mut peer, &mut peer_times);
@@ -86,29 +91,34 @@ pub(crate) fn compare_timed(
     }
 }
 
-/// Otherwise it is `cargo test`, which only checks that each side runs.
+/// Whether this is a real benchmark run. If not, it is `cargo test`, which only checks that each
+/// side runs.
 pub(crate) fn is_timed() -> bool {
-    std::env::var_os(RESULTS).is_some() || std::env::args().any(|argument| argument == "--bench")
+    std::env::var_os(RESULTS_VARIABLE).is_some()
+        || std::env::args().any(|argument| argument == "--bench")
 }
 
+/// Records both sides' samples, and prints the ratio of their medians.
 pub(crate) fn record_times(name: &str, ours: Vec<Duration>, (peer, theirs): (&str, Vec<Duration>)) {
-    let seconds = |times: &[Duration]| Vec::from_iter(times.iter().map(Duration::as_secs_f64));
+    let seconds = |times: &[Duration]| times.iter().map(Duration::as_secs_f64).collect::<Vec<_>>();
     record(
         json!({ "name": name, "ours": seconds(&ours), "peer": peer, "theirs": seconds(&theirs) }),
     );
-    let (ours, theirs) = (median(ours), median(theirs));
+
+    let ours = median(ours);
+    let theirs = median(theirs);
     let ratio = ours.div_duration_f64(theirs);
     println!("{name}: cagekit {ours:.2?}, {peer} {theirs:.2?}, ratio {ratio:.4}\n");
 }
 
-/// For a figure that has no peer.
+/// Records and prints a figure that has no peer.
 pub(crate) fn record_amount(name: &str, amount: f64) {
     record(json!({ "name": name, "amount": amount }));
     println!("{name}: {amount:.2}\n");
 }
 
 fn record(result: Value) {
-    if let Some(path) = std::env::var_os(RESULTS) {
+    if let Some(path) = std::env::var_os(RESULTS_VARIABLE) {
         let mut file = File::options().append(true).create(true).open(path).unwrap();
         file.write_all(format!("{result}\n").as_bytes()).unwrap();
     }
@@ -122,14 +132,14 @@ pub(crate) fn field(file: &str, key: &str) -> f64 {
 }
 
 pub(crate) fn time<T>(work: impl FnOnce() -> T) -> (Duration, T) {
-    let began = Instant::now();
+    let start = Instant::now();
     let result = work();
-    (began.elapsed(), result)
+    (start.elapsed(), result)
 }
 
 fn time_block(work: &mut impl FnMut() -> Duration, times: &mut Vec<Duration>) {
-    let block = Instant::now();
-    while block.elapsed() < BLOCK {
+    let start = Instant::now();
+    while start.elapsed() < BLOCK_TIME {
         times.push(work());
     }
 }
