@@ -1,4 +1,5 @@
-//! The policy key `add`: what it adds to, what replaces it, and the checks that it meets.
+//! Tests the policy key `add`: which keys it can add to, what overrides an addition, and how
+//! additions are validated.
 
 #![allow(clippy::unwrap_used)]
 
@@ -11,11 +12,11 @@ fn toml(text: &str) -> Policy {
     Policy::from_toml(text).unwrap()
 }
 
-fn whole(policy: &Policy) -> Value {
+fn with_profile_applied(policy: &Policy) -> Value {
     json!(policy.with_profile().unwrap())
 }
 
-/// Each key, with three values for it.
+/// Each key that `add` accepts, with three different values for it.
 fn samples() -> Vec<(&'static str, [Value; 3])> {
     let sample = |key: &str, name: &str| match key {
         "require" => json!([name]),
@@ -28,7 +29,8 @@ fn samples() -> Vec<(&'static str, [Value; 3])> {
     Additions::KEYS.iter().map(|&key| (key, values(key))).collect()
 }
 
-fn joined(values: &[&Value]) -> Value {
+/// Joins several lists, or several tables, into one.
+fn concatenated(values: &[&Value]) -> Value {
     if values[0].is_array() {
         values.iter().flat_map(|value| value.as_array().unwrap().clone()).collect()
     } else {
@@ -43,7 +45,7 @@ fn every_list_and_table_can_be_added_to() {
         let property = &schema["properties"][**key];
         property["type"] == "object" || property["anyOf"][0].get("items").is_some()
     };
-    let mut expected = Vec::from_iter(Policy::KEYS.iter().filter(is_collection).copied());
+    let mut expected: Vec<_> = Policy::KEYS.iter().filter(is_collection).copied().collect();
     expected.retain(|key| *key != "profiles");
     expected.sort_unstable();
     let mut keys = Additions::KEYS.to_vec();
@@ -54,31 +56,31 @@ fn every_list_and_table_can_be_added_to() {
 #[test]
 fn additions_follow_the_inherited_value_and_a_plain_key_replaces_both() {
     for (key, [first, second, third]) in samples() {
-        let value_with = |mut top: Value| {
-            top["profile"] = json!("middle");
-            top["profiles"] = json!({
+        let value_with = |mut policy_json: Value| {
+            policy_json["profile"] = json!("middle");
+            policy_json["profiles"] = json!({
                 "base": { key: first },
                 "middle": { "profile": "base", "add": { key: second } },
             });
-            let policy = Policy::from_value(top).unwrap();
+            let policy = Policy::from_value(policy_json).unwrap();
             assert_eq!(Policy::from_value(json!(policy)).unwrap(), policy);
-            whole(&policy)[key].clone()
+            with_profile_applied(&policy)[key].clone()
         };
-        let all = joined(&[&first, &second, &third]);
-        assert_eq!(value_with(json!({})), joined(&[&first, &second]), "{key}");
+        let all = concatenated(&[&first, &second, &third]);
+        assert_eq!(value_with(json!({})), concatenated(&[&first, &second]), "{key}");
         assert_eq!(value_with(json!({ "add": { key: third } })), all, "{key}");
         if key == "deny_commands" {
             assert_eq!(value_with(json!({ key: third })), all);
         } else {
             assert_eq!(value_with(json!({ key: third })), third, "{key}");
             let both = json!({ key: third, "add": { key: first } });
-            assert_eq!(value_with(both), joined(&[&third, &first]), "{key}");
+            assert_eq!(value_with(both), concatenated(&[&third, &first]), "{key}");
         }
     }
 }
 
 #[test]
-fn each_format_and_the_builder_give_the_same() {
+fn each_format_and_the_builder_give_the_same_policy() {
     let secret = ScopedSecret::new(Secret::from_env("PATH"), ["a.test"]);
     let additions = Additions::default().network(["a.test"]).secrets([("KEY", secret)]);
     let built = cagekit::builder().id("a").profile("coding-agent").add(additions).check().unwrap();
@@ -100,18 +102,21 @@ fn each_format_and_the_builder_give_the_same() {
 }
 
 #[test]
-fn what_is_set_later_wins_over_an_addition() {
+fn a_later_setting_overrides_an_addition() {
     let file = toml(
         "profile = 'python-eval'\nadd = { network = 'a.test', tools = 'shell_exec', env.A = 'file' }",
     );
-    assert_eq!(whole(&toml("network = []").over(&file))["network"], json!([]));
-    assert_eq!(whole(&toml("add.env.A = 'later'").over(&file))["env"]["A"], "later");
+    assert_eq!(with_profile_applied(&toml("network = []").over(&file))["network"], json!([]));
+    assert_eq!(with_profile_applied(&toml("add.env.A = 'later'").over(&file))["env"]["A"], "later");
     let built = Builder::from(file).tools(["file_read"]).env("A", "later").check().unwrap();
     assert_eq!((json!(built.tools), built.env["A"].as_str()), (json!(["file_read"]), "later"));
 
-    let lifted =
+    let with_exception =
         toml("protect = '!Makefile'").over(&toml("protect = 'a'\nadd.protect = 'Makefile'"));
-    assert_eq!(whole(&lifted)["protect"], json!(["a", "Makefile", "!Makefile"]));
+    assert_eq!(
+        with_profile_applied(&with_exception)["protect"],
+        json!(["a", "Makefile", "!Makefile"])
+    );
 }
 
 #[test]
@@ -122,7 +127,7 @@ fn adding_nothing_or_adding_to_all_tools_changes_nothing() {
 }
 
 #[test]
-fn an_addition_meets_the_checks_of_the_plain_key() {
+fn an_addition_is_validated_like_the_plain_key() {
     for (key, value) in [
         ("network", json!(["githb"])),
         ("network", json!(vec!["a.test"; 1025])),
@@ -142,21 +147,22 @@ fn an_addition_meets_the_checks_of_the_plain_key() {
         let plain = error(json!({ key: value }));
         assert_eq!(error(json!({ "add": { key: value } })).to_string(), plain.to_string());
     }
-    for (text, words) in [
+    for (text, expected_phrase) in [
         ("add.memory = '1GiB'", "write `memory` outside `add`"),
         ("add.netwrok = 'a'", "did you mean `network`"),
         ("add.network = true", "`add.network` is a boolean"),
         ("add = ['a']", "write a table"),
     ] {
         let error = Policy::from_toml(text).unwrap_err().to_string();
-        assert!(error.contains(words), "{error}");
+        assert!(error.contains(expected_phrase), "{error}");
     }
-    let private = toml("add.env.A = 'canary'\nadd.secrets.B = { value = 'canary', send_to = 'a' }");
-    assert!(!format!("{private:?}").contains("canary"));
+    let with_secrets =
+        toml("add.env.A = 'canary'\nadd.secrets.B = { value = 'canary', send_to = 'a' }");
+    assert!(!format!("{with_secrets:?}").contains("canary"));
 }
 
 #[test]
-fn in_a_file_its_paths_are_relative_and_each_error_has_its_line() {
+fn in_a_file_paths_are_relative_and_each_error_names_its_line() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("policy.toml");
     let text = "add.mounts = 'data'\nprofiles.a.add.toolchains = ['bin/tool', 'python3']";
@@ -176,7 +182,7 @@ fn in_a_file_its_paths_are_relative_and_each_error_has_its_line() {
 }
 
 #[test]
-fn narrowing_takes_additions_away_and_a_request_can_make_none() {
+fn narrowing_can_remove_additions_but_cannot_make_any() {
     let policy = toml(
         r#"
         id = "same"

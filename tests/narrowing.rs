@@ -1,4 +1,4 @@
-//! What a request from a stranger can and cannot do to a policy.
+//! Tests narrowing: how an untrusted request can and cannot change a policy.
 
 #![allow(clippy::unwrap_used)]
 
@@ -24,6 +24,7 @@ files.a = "a"
 labels.a = "a"
 "#;
 
+/// The resolved policy, as JSON, after `request` has narrowed `POLICY`.
 fn narrowed(request: Value) -> Result<Value> {
     let builder = Builder::from(Policy::from_toml(POLICY)?).id("same");
     Ok(json!(builder.narrow(serde_json::from_value(request).unwrap())?.check()?))
@@ -31,9 +32,9 @@ fn narrowed(request: Value) -> Result<Value> {
 
 #[test]
 fn each_limit_can_be_kept_or_lowered_and_not_raised() {
-    let whole = narrowed(json!({})).unwrap();
+    let original = narrowed(json!({})).unwrap();
     assert_eq!(
-        whole,
+        original,
         json!(Builder::from(Policy::from_toml(POLICY).unwrap()).id("same").check().unwrap())
     );
     for (key, lower, higher) in [
@@ -48,10 +49,10 @@ fn each_limit_can_be_kept_or_lowered_and_not_raised() {
         ("network", json!([]), json!(["a.test"])),
         ("tools", json!([]), json!(["shell_exec"])),
     ] {
-        for value in [whole[key].clone(), Value::Null] {
-            assert_eq!(narrowed(json!({ key: value })).unwrap(), whole, "{key}");
+        for value in [original[key].clone(), Value::Null] {
+            assert_eq!(narrowed(json!({ key: value })).unwrap(), original, "{key}");
         }
-        let mut expected = whole.clone();
+        let mut expected = original.clone();
         expected[key] = lower.clone();
         assert_eq!(narrowed(json!({ key: lower })).unwrap(), expected);
         assert_eq!(narrowed(json!({ key: higher })).unwrap_err().code(), "PolicyDenied", "{key}");
@@ -64,7 +65,7 @@ fn each_limit_can_be_kept_or_lowered_and_not_raised() {
 }
 
 #[test]
-fn what_is_added_leaves_the_profiles_own_entries() {
+fn added_entries_do_not_replace_the_profiles_own() {
     let policy = narrowed(json!({
         "deny_network": ["c.a.test"], "deny_commands": ["make"], "deny_syscalls": ["chroot"],
         "require": ["cpus"], "env": { "B": "b" }, "files": { "b": "b" }, "labels": { "b": "b" },

@@ -18,9 +18,10 @@ fn psql(settings: &str, sql: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// The settings for a new one.
-fn database(options: &str) -> String {
-    let (server, name) = (std::env::var("CAGEKIT_TEST_POSTGRES").unwrap(), fastrand::u64(..));
+/// Creates a database, and returns its connection settings.
+fn new_database(options: &str) -> String {
+    let server = std::env::var("CAGEKIT_TEST_POSTGRES").unwrap();
+    let name = fastrand::u64(..);
     psql(&server, &format!("CREATE DATABASE test_{name} {options}"));
     format!("{server} dbname=test_{name}")
 }
@@ -30,7 +31,8 @@ fn setting<'a>(settings: &'a str, key: &str) -> &'a str {
     settings.rsplit(' ').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')).unwrap()
 }
 
-/// The URL of the database in `settings`, under the name `host`. It is never looked up.
+/// The URL of the database in `settings`, with `host` as the server's name. The name is never
+/// looked up, because `hostaddr` gives the address.
 fn url(settings: &str, host: &str, query: &str) -> String {
     let [password, port, name] = ["password", "port", "dbname"].map(|key| setting(settings, key));
     format!("postgres://cagekit:{password}@{host}:{port}/{name}?hostaddr=127.0.0.1&{query}")
@@ -43,36 +45,41 @@ fn tls_file(name: &str) -> String {
 }
 
 /// Connects, writes a record, and asks the server whether that came over TLS.
-async fn assert_works_over_tls(settings: &str, tried: &str) {
-    let connected = PostgresSink::connect(tried).await;
-    assert!(connected.is_ok(), "{tried}: {connected:?}");
+async fn assert_works_over_tls(settings: &str, connection_string: &str) {
+    let connected = PostgresSink::connect(connection_string).await;
+    assert!(connected.is_ok(), "{connection_string}: {connected:?}");
     let sink = connected.unwrap();
     sink.append(draft("one")).await.unwrap();
     let newest = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) \
         WHERE datname = current_database() AND application_name = 'cagekit' \
         ORDER BY backend_start DESC LIMIT 1";
-    assert_eq!(psql(settings, newest), "t", "{tried}");
+    assert_eq!(psql(settings, newest), "t", "{connection_string}");
 }
 
-async fn assert_refused(settings: &str, tried: &str, words: &str) {
-    let result = PostgresSink::connect(tried).await;
-    assert!(result.is_err(), "{tried}");
-    let said = format!("{0} {0:?}", result.unwrap_err());
-    assert!(said.contains(words), "{tried}: {said}");
-    assert!(!said.contains(setting(settings, "password")) && !said.contains("canary"), "{said}");
+/// Asserts that connecting fails with the expected phrase, and that the error reveals no password.
+async fn assert_refused(settings: &str, connection_string: &str, expected_phrase: &str) {
+    let result = PostgresSink::connect(connection_string).await;
+    assert!(result.is_err(), "{connection_string}");
+    let message = format!("{0} {0:?}", result.unwrap_err());
+    assert!(message.contains(expected_phrase), "{connection_string}: {message}");
+    assert!(
+        !message.contains(setting(settings, "password")) && !message.contains("canary"),
+        "{message}"
+    );
 }
 
+/// A record whose text looks like fields of the record itself, and has a zero byte.
 fn draft(sandbox: &str) -> Draft {
     Draft::new(sandbox, Event::closed("\"seq\":9,\"sandbox\":\"other\" \0".into()), None)
 }
 
-async fn all(sink: &PostgresSink) -> Vec<Record> {
+async fn all_records(sink: &PostgresSink) -> Vec<Record> {
     sink.records(&Filter::default()).await.unwrap().unwrap()
 }
 
 #[tokio::test]
 async fn a_sandbox_writes_a_keyed_chain_in_which_an_edit_shows() {
-    let settings = database("");
+    let settings = new_database("");
     let sink = Arc::new(PostgresSink::connect(&settings).await.unwrap());
     let builder = cagekit::builder().audit_sink(Arc::clone(&sink));
     let sandbox = builder.clone().audit_key(Secret::value("key")).start().await.unwrap();
@@ -83,14 +90,14 @@ async fn a_sandbox_writes_a_keyed_chain_in_which_an_edit_shows() {
     assert!(builder.start().await.unwrap_err().to_string().contains("the log is keyed"));
 
     psql(&settings, "UPDATE cagekit_audit SET line = replace(line, 'innocent', 'edited')");
-    assert!(verifier.records(&all(&sink).await).is_err());
+    assert!(verifier.records(&all_records(&sink).await).is_err());
 }
 
 #[tokio::test]
 async fn writers_that_race_or_are_cancelled_keep_one_chain() {
-    let settings = database("");
+    let settings = new_database("");
     let sinks = join_all((0..4).map(|_| PostgresSink::connect(&settings))).await;
-    let sinks = Vec::from_iter(sinks.into_iter().map(Result::unwrap));
+    let sinks: Vec<_> = sinks.into_iter().map(Result::unwrap).collect();
     join_all(sinks.iter().map(async |sink| {
         for _ in 0..25 {
             assert!(sink.append(draft("cancelled")).now_or_never().is_none());
@@ -100,27 +107,28 @@ async fn writers_that_race_or_are_cancelled_keep_one_chain() {
     .await;
     let kept = Filter::default().sandbox("kept");
     assert_eq!(sinks[0].records(&kept).await.unwrap().unwrap().len(), 100);
-    let records = all(&sinks[0]).await;
+    let records = all_records(&sinks[0]).await;
     Verifier::new().records(&records).unwrap();
 
     let page = kept.from_seq(50).page(7);
-    let seqs = |records: Vec<Record>| Vec::from_iter(records.iter().map(Record::seq));
+    let seqs = |records: Vec<Record>| records.iter().map(Record::seq).collect::<Vec<_>>();
     assert_eq!(seqs(sinks[1].records(&page).await.unwrap().unwrap()), seqs(page.select(records)));
 }
 
 #[tokio::test]
 async fn a_table_of_format_1_verifies_and_grows() {
-    let settings = database("");
+    let settings = new_database("");
     psql(&settings, include_str!("fixtures/audit-v1.sql"));
     let sink =
         PostgresSink::connect(&url(&settings, "127.0.0.1", "sslmode=disable")).await.unwrap();
     sink.append(draft("new")).await.unwrap();
-    assert_eq!(Verifier::new().records(&all(&sink).await).unwrap().records, 5);
+    assert_eq!(Verifier::new().records(&all_records(&sink).await).unwrap().records, 5);
 }
 
 #[tokio::test]
 async fn a_role_that_can_only_insert_and_select_is_enough() {
-    let (settings, role) = (database(""), format!("role_{}", fastrand::u64(..)));
+    let settings = new_database("");
+    let role = format!("role_{}", fastrand::u64(..));
     PostgresSink::connect(&settings).await.unwrap();
     psql(&settings, &format!("CREATE ROLE {role} LOGIN PASSWORD '{role}'"));
     psql(&settings, &format!("GRANT SELECT, INSERT ON cagekit_audit TO {role}"));
@@ -130,14 +138,14 @@ async fn a_role_that_can_only_insert_and_select_is_enough() {
 
 #[tokio::test]
 async fn a_table_that_is_cut_short_foreign_or_unfit_is_refused() {
-    let settings = database("");
+    let settings = new_database("");
     let sink = PostgresSink::connect(&settings).await.unwrap();
     sink.append(draft("one")).await.unwrap();
     psql(&settings, "DELETE FROM cagekit_audit");
     assert!(sink.append(draft("one")).await.unwrap_err().to_string().contains("cut short"));
 
     psql(&settings, "COMMENT ON TABLE cagekit_audit IS 'cagekit audit log, format 2'");
-    let latin = database("ENCODING LATIN1 TEMPLATE template0");
+    let latin = new_database("ENCODING LATIN1 TEMPLATE template0");
     for (settings, cure) in [(settings, "upgrade cagekit"), (latin, "UTF8")] {
         assert!(PostgresSink::connect(&settings).await.unwrap_err().to_string().contains(cure));
     }
@@ -145,21 +153,21 @@ async fn a_table_that_is_cut_short_foreign_or_unfit_is_refused() {
 
 #[tokio::test]
 async fn a_database_that_falls_silent_refuses_calls_and_does_not_hang_them() {
-    let settings = database("");
+    let settings = new_database("");
     let port = settings.split(' ').find_map(|pair| pair.strip_prefix("port=")).unwrap();
-    let (real, relay) =
-        (format!("127.0.0.1:{port}"), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let server_address = format!("127.0.0.1:{port}");
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let settings = settings
         .replace(&format!("port={port}"), &format!("port={}", relay.local_addr().unwrap().port()));
-    let (is_silent, silence) = tokio::sync::watch::channel(false);
+    let (is_silent, silence_receiver) = tokio::sync::watch::channel(false);
     tokio::spawn(async move {
         while let Ok((mut client, _)) = relay.accept().await {
-            let (mut server, mut silence) =
-                (TcpStream::connect(&real).await.unwrap(), silence.clone());
+            let mut server = TcpStream::connect(&server_address).await.unwrap();
+            let mut silence_receiver = silence_receiver.clone();
             tokio::spawn(async move {
                 tokio::select! {
                     _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
-                    _ = silence.wait_for(|&is_silent| is_silent).map(drop) => std::future::pending().await,
+                    _ = silence_receiver.wait_for(|&is_silent| is_silent).map(drop) => std::future::pending().await,
                 }
             });
         }
@@ -177,9 +185,9 @@ async fn a_database_that_falls_silent_refuses_calls_and_does_not_hang_them() {
 
 #[tokio::test]
 async fn a_table_that_was_emptied_and_has_grown_again_is_refused() {
-    // With 2 the new chain has the old one's last `seq`.
+    // With 2 records, the new chain ends at the same `seq` as the old one.
     for records in [2, 4] {
-        let settings = database("");
+        let settings = new_database("");
         let first = PostgresSink::connect(&settings).await.unwrap();
         for _ in 0..2 {
             first.append(draft("old")).await.unwrap();
@@ -198,7 +206,7 @@ async fn a_table_that_was_emptied_and_has_grown_again_is_refused() {
 
 #[tokio::test]
 async fn the_oldest_rows_may_be_deleted() {
-    let settings = database("");
+    let settings = new_database("");
     let idle = PostgresSink::connect(&settings).await.unwrap();
     idle.append(draft("idle")).await.unwrap();
     PostgresSink::connect(&settings).await.unwrap().append(draft("busy")).await.unwrap();
@@ -208,7 +216,7 @@ async fn the_oldest_rows_may_be_deleted() {
 
 #[tokio::test]
 async fn the_urls_of_hosted_databases_work() {
-    let settings = database("");
+    let settings = new_database("");
     let root = format!("sslrootcert={}", tls_file("authority.crt").replace('/', "%2F"));
     for query in [
         "sslmode=verify-full",
@@ -221,26 +229,27 @@ async fn the_urls_of_hosted_databases_work() {
         "sslmode=allow",
         "",
     ] {
-        let tried = url(&settings, "database.test", &format!("{query}&{root}"));
-        assert_works_over_tls(&settings, &tried).await;
+        let connection_string = url(&settings, "database.test", &format!("{query}&{root}"));
+        assert_works_over_tls(&settings, &connection_string).await;
     }
 
     // The login is in the query, and has an `@`.
     let role = format!("role_{}@server", fastrand::u64(..));
     psql(&settings, &format!("CREATE ROLE \"{role}\" SUPERUSER LOGIN PASSWORD 'a?b=c'"));
-    let place =
+    let location =
         format!("127.0.0.1:{}/{}", setting(&settings, "port"), setting(&settings, "dbname"));
-    let tried =
-        format!("postgresql://{place}?user={role}&password=a?b=c&sslmode=verify-full&{root}");
-    assert_works_over_tls(&settings, &tried).await;
+    let connection_string =
+        format!("postgresql://{location}?user={role}&password=a?b=c&sslmode=verify-full&{root}");
+    assert_works_over_tls(&settings, &connection_string).await;
     // The password has a `?` that was not escaped.
-    let tried = format!("postgres://{}:a?b=c@{place}?{root}", role.replace('@', "%40"));
-    assert_works_over_tls(&settings, &tried).await;
+    let connection_string =
+        format!("postgres://{}:a?b=c@{location}?{root}", role.replace('@', "%40"));
+    assert_works_over_tls(&settings, &connection_string).await;
 }
 
 #[tokio::test]
 async fn a_wrong_name_or_authority_is_refused() {
-    let settings = database("");
+    let settings = new_database("");
     let trusting = |file, host, mode| {
         url(&settings, host, &format!("sslmode={mode}&sslrootcert={}", tls_file(file)))
     };
@@ -274,45 +283,48 @@ async fn a_server_without_tls_gets_no_login() {
             client.write_all(b"N").await.unwrap();
             client.read(&mut [0; 1]).await.unwrap()
         };
-        let tried = format!("postgres://user:canary@{address}/database?{query}");
-        let (connected, sent) = tokio::join!(PostgresSink::connect(&tried), declining);
+        let connection_string = format!("postgres://user:canary@{address}/database?{query}");
+        let (connected, sent) = tokio::join!(PostgresSink::connect(&connection_string), declining);
         assert!(connected.unwrap_err().to_string().contains("does not support TLS"));
         assert_eq!(sent, 0);
     }
 }
 
-/// It runs itself again, with the test's authority as the system's, and then as the home folder's.
+/// The test reruns itself twice: once with the test's certificate authority as the system's, and
+/// once with it in the home folder.
 #[tokio::test]
 async fn the_system_and_the_home_folder_have_authorities_too() {
     const NAME: &str = "the_system_and_the_home_folder_have_authorities_too";
-    let Ok(place) = std::env::var("AUTHORITY_IS_IN") else {
-        for (place, systems) in [("system", "authority.crt"), ("home", "stranger.crt")] {
+    let Ok(location) = std::env::var("AUTHORITY_IS_IN") else {
+        for (location, system_authority) in [("system", "authority.crt"), ("home", "stranger.crt")]
+        {
             let home = tempfile::tempdir().unwrap();
-            if place == "home" {
+            if location == "home" {
                 std::fs::create_dir(home.path().join(".postgresql")).unwrap();
                 let root = home.path().join(".postgresql/root.crt");
                 std::fs::copy(tls_file("authority.crt"), root).unwrap();
             }
-            let mut again = Command::new(std::env::current_exe().unwrap());
-            again.args(["--exact", NAME]).env("AUTHORITY_IS_IN", place).env("HOME", home.path());
-            let output = again.env("SSL_CERT_FILE", tls_file(systems)).output().unwrap();
-            let said = String::from_utf8_lossy(&output.stdout);
-            assert!(said.contains("ok. 1 passed"), "{said}");
+            let mut child = Command::new(std::env::current_exe().unwrap());
+            child.args(["--exact", NAME]).env("AUTHORITY_IS_IN", location).env("HOME", home.path());
+            let output = child.env("SSL_CERT_FILE", tls_file(system_authority)).output().unwrap();
+            let message = String::from_utf8_lossy(&output.stdout);
+            assert!(message.contains("ok. 1 passed"), "{message}");
         }
         return;
     };
-    let settings = database("");
-    let right = |query| url(&settings, "database.test", query);
-    let wrong = |query| url(&settings, "other.test", query);
-    assert_works_over_tls(&settings, &right("sslmode=verify-full")).await;
-    assert_refused(&settings, &wrong("sslmode=verify-full"), "not valid for name").await;
-    if place == "home" {
-        assert_works_over_tls(&settings, &wrong("sslmode=verify-ca")).await;
-        return assert_refused(&settings, &right("sslrootcert=system"), "peer certificate").await;
+    let settings = new_database("");
+    let right_name = |query| url(&settings, "database.test", query);
+    let wrong_name = |query| url(&settings, "other.test", query);
+    assert_works_over_tls(&settings, &right_name("sslmode=verify-full")).await;
+    assert_refused(&settings, &wrong_name("sslmode=verify-full"), "not valid for name").await;
+    if location == "home" {
+        assert_works_over_tls(&settings, &wrong_name("sslmode=verify-ca")).await;
+        assert_refused(&settings, &right_name("sslrootcert=system"), "peer certificate").await;
+        return;
     }
     for query in ["sslrootcert=system", "sslmode=require", "sslmode=verify-ca"] {
-        assert_works_over_tls(&settings, &right(query)).await;
-        assert_refused(&settings, &wrong(query), "not valid for name").await;
+        assert_works_over_tls(&settings, &right_name(query)).await;
+        assert_refused(&settings, &wrong_name(query), "not valid for name").await;
     }
     // A file takes the place of the system's authorities, and does not add to them.
     let stranger = format!("sslmode=verify-full&sslrootcert={}", tls_file("stranger.crt"));
@@ -322,30 +334,32 @@ async fn the_system_and_the_home_folder_have_authorities_too() {
 
 #[tokio::test]
 async fn a_client_can_log_in_with_a_certificate() {
-    let (settings, folder) = (database(""), tempfile::tempdir().unwrap());
+    let settings = new_database("");
+    let folder = tempfile::tempdir().unwrap();
     let create = "DO $$ BEGIN CREATE ROLE certified SUPERUSER LOGIN; \
         EXCEPTION WHEN duplicate_object THEN END $$";
     psql(&settings, create);
     std::fs::copy(tls_file("authority.crt"), folder.path().join("it's a root")).unwrap();
-    let without = format!(
+    let without_certificate = format!(
         "sslmode = verify-ca sslrootcert='{}/it\\'s a root' hostaddr=127.0.0.1 port={} \
          user=certified dbname={}",
         folder.path().display(),
         setting(&settings, "port"),
         setting(&settings, "dbname"),
     );
-    assert_refused(&settings, &without, "client certificate").await;
-    let with =
-        |key| format!("{without} sslcert={} sslkey={}", tls_file("client.crt"), tls_file(key));
-    assert_works_over_tls(&settings, &with("client.key")).await;
-    assert_refused(&settings, &with("stranger.key"), "the certificate's own key").await;
+    assert_refused(&settings, &without_certificate, "client certificate").await;
+    let with_key = |key| {
+        format!("{without_certificate} sslcert={} sslkey={}", tls_file("client.crt"), tls_file(key))
+    };
+    assert_works_over_tls(&settings, &with_key("client.key")).await;
+    assert_refused(&settings, &with_key("stranger.key"), "the certificate's own key").await;
 }
 
 #[tokio::test]
 async fn settings_that_cannot_be_applied_are_refused_and_not_quoted() {
-    let settings = database("");
+    let settings = new_database("");
     let not_a_certificate = format!("sslrootcert={}", tls_file("client.key"));
-    for (query, words) in [
+    for (query, expected_phrase) in [
         ("sslmode=no-verify", "`sslmode` for PostgreSQL is unknown"),
         ("sslmode=canary", "`sslmode` for PostgreSQL is unknown"),
         ("sslmode=require&sslrootcert=system", "needs `sslmode=verify-full`"),
@@ -362,7 +376,7 @@ async fn settings_that_cannot_be_applied_are_refused_and_not_quoted() {
         ("port=canary", "cannot be read"),
         ("sslmode=disable&password=canary", "password authentication failed"),
     ] {
-        assert_refused(&settings, &url(&settings, "database.test", query), words).await;
+        assert_refused(&settings, &url(&settings, "database.test", query), expected_phrase).await;
     }
     assert_refused(&settings, &format!("{settings} password=a canary=b"), "is unknown").await;
     assert_refused(&settings, &format!("{settings} password='canary"), "cannot be read").await;
@@ -370,23 +384,27 @@ async fn settings_that_cannot_be_applied_are_refused_and_not_quoted() {
 
 #[tokio::test]
 async fn an_authority_that_a_sandbox_could_have_written_is_refused() {
-    let (settings, workspace) = (database(""), tempfile::tempdir().unwrap());
+    let settings = new_database("");
+    let workspace = tempfile::tempdir().unwrap();
     let root = workspace.path().join("root.crt");
     std::fs::copy(tls_file("authority.crt"), &root).unwrap();
-    let tried = url(&settings, "database.test", &format!("sslrootcert={}", root.display()));
-    assert_works_over_tls(&settings, &tried).await;
+    let connection_string =
+        url(&settings, "database.test", &format!("sslrootcert={}", root.display()));
+    assert_works_over_tls(&settings, &connection_string).await;
     cagekit::builder().workspace(workspace.path()).start().await.unwrap().close().await.unwrap();
-    assert_refused(&settings, &tried, "the sandbox could rewrite it").await;
+    assert_refused(&settings, &connection_string, "the sandbox could rewrite it").await;
 }
 
-/// It counts the rows that the server read, which a bad query plan makes grow with the table.
+/// The test counts the rows that the server read. With a bad query plan, that count grows with the
+/// table.
 #[tokio::test]
 async fn no_statement_reads_more_rows_than_it_gives() {
-    let settings = database("");
+    let settings = new_database("");
     let sink = PostgresSink::connect(&settings).await.unwrap();
     let first = sink.append(draft("first")).await.unwrap();
     drop(sink);
-    // Two long-lived sandboxes, one after the other, and then many short ones. Reads check no hash.
+    // Fill the table with two long-lived sandboxes, one after the other, and then many short ones.
+    // The rows' hashes are wrong, which does not matter because reads do not check them.
     let fill = format!(
         "INSERT INTO cagekit_audit (line) SELECT overlay(replace($line${}$line$, 'first', \
          CASE WHEN n <= 4000 THEN 'early' WHEN n <= 8000 THEN 'late' ELSE 'sb-' || n / 20 END) \
@@ -394,7 +412,8 @@ async fn no_statement_reads_more_rows_than_it_gives() {
         first.as_json()
     );
     psql(&settings, &fill);
-    // A session reports its counts before it ends.
+    // Wait for cagekit's sessions to end first, because a session reports its counts by the time it
+    // ends.
     let rows_read = async || {
         let others = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'cagekit' \
             AND datname = current_database()";

@@ -1,4 +1,4 @@
-//! Daemons that die, lack something, or are set up in another way.
+//! Daemons that die, lack a feature, or are configured unusually.
 
 use std::os::unix::fs::{MetadataExt, chown};
 
@@ -34,7 +34,8 @@ async fn a_memory_kill_of_the_guest_is_named() {
     let hog =
         "read go; for _ in 1 2 3 4; do dd if=/dev/zero of=/dev/null bs=12M count=9999 & done; wait";
     let mut hog = sandbox.spawn(hog).await.unwrap();
-    // The kernel then takes the guest, and not one of these smaller processes.
+    // Make the kernel's out-of-memory killer choose the guest, and not one of these smaller
+    // processes.
     let container = &containers_of(sandbox.id())[0];
     let guest = docker(&["inspect", "--format", "{{.State.Pid}}", container]);
     for pid in docker(&["top", container, "-o", "pid"]).split_whitespace().skip(1) {
@@ -60,7 +61,8 @@ async fn a_daemon_of_another_architecture_is_refused() {
 
 #[tokio::test]
 async fn limits_that_a_daemon_lacks_are_not_claimed() {
-    // On cgroup v1 a controller is a mount, and on v2 a word in a list.
+    // Hide the controllers from the daemon. On cgroup v1 a controller is a mount, and on v2 it is a
+    // word in a list.
     let hide = "cd /sys/fs/cgroup; if [ -e cgroup.controllers ]; \
                 then echo cpuset io > /run/list; mount --bind /run/list cgroup.controllers; \
                 else umount $(realpath memory pids cpu); fi; cd $OLDPWD;";
@@ -83,7 +85,9 @@ async fn a_daemon_that_remaps_users_still_leaves_files_to_their_owner() {
                   mount --bind /run/ids /etc/subgid;";
     let daemon = PrivateDaemon::start(json!({ "userns-remap": "daemon" }), ranges).await;
     let builder = daemon.builder();
-    assert!(once(builder.clone(), "touch file; cat /proc/self/uid_map").await.contains("900000"));
+    assert!(
+        run_once(builder.clone(), "touch file; cat /proc/self/uid_map").await.contains("900000")
+    );
 
     let workspace = tempfile::tempdir().unwrap();
     chown(&workspace, Some(4242), Some(4242)).unwrap();
@@ -99,10 +103,10 @@ async fn a_read_only_mount_leaves_out_the_mounts_below_it() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("below")).unwrap();
     let below =
-        format!("mount -t tmpfs tmpfs {0}/below; touch {0}/below/file;", text(folder.path()));
+        format!("mount -t tmpfs tmpfs {0}/below; touch {0}/below/file;", path_str(folder.path()));
     let daemon = PrivateDaemon::start(json!({}), &below).await;
     let mount = || Mount::new(folder.path());
     let both = daemon.builder().mount(mount().at("/fixed")).mount(mount().at("/open").writable());
     let script = "! touch /fixed/below/new && touch /open/below/other && ls /*/below/*";
-    assert_eq!(once(both, script).await, "/open/below/file\n/open/below/other");
+    assert_eq!(run_once(both, script).await, "/open/below/file\n/open/below/other");
 }

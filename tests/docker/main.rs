@@ -1,8 +1,8 @@
-//! What is particular to the Docker backend, tried against real daemons.
+//! Tests of what is specific to the Docker backend, against real daemons.
 //!
-//! `scripts/test docker` runs it as root, with a daemon that has the `cagekit-test-*` images. A
-//! test that needs a daemon set up otherwise, or a dead one, starts its own. `scripts/test podman`
-//! runs the module `podman`.
+//! `scripts/test docker` runs this suite as root, with a shared daemon that has the
+//! `cagekit-test-*` images. A test that needs a differently configured daemon, or kills one, starts
+//! its own. `scripts/test podman` runs the module `podman`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -17,41 +17,47 @@ async fn a_seccomp_profile_applies_besides_cagekits_filter() {
     let sandbox = start(builder().docker_seccomp(profile.path())).await;
     sh(&sandbox, "touch file && ! ln -s file link && ! chmod u+s file").await;
     assert!(sandbox.enforcement().get(Protection::ProcessIsolation).detail.contains("profile"));
-    once(builder(), "ln -s file link").await;
+    run_once(builder(), "ln -s file link").await;
 }
 
 #[tokio::test]
-async fn a_bad_seccomp_profile_gets_the_cure() {
+async fn a_bad_seccomp_profile_gives_an_error_with_advice() {
     let profile = tempfile::NamedTempFile::new().unwrap();
-    for (text, why) in [
+    for (text, reason) in [
         ("unconfined", "is not JSON"),
         ("[]", "no `defaultAction`"),
         (r#"{"defaultAction": "SCMP_ACT_MAYBE"}"#, "SCMP_ACT_MAYBE"),
     ] {
         fs::write(&profile, text).unwrap();
         let started = builder().docker_seccomp(profile.path()).start().await;
-        assert_error(started, "ConfigError", &[why, "`docker_seccomp`"]);
+        assert_error(started, "ConfigError", &[reason, "`docker_seccomp`"]);
     }
 }
 
 #[tokio::test]
 async fn the_named_runtime_starts_the_container() {
     let folder = tempfile::tempdir().unwrap();
-    let (program, trace) = (folder.path().join("traced"), folder.path().join("trace"));
-    fs::write(&program, format!("#!/bin/sh\ntouch {}\nexec runc \"$@\"\n", text(&trace))).unwrap();
+    let program = folder.path().join("traced");
+    let trace = folder.path().join("trace");
+    fs::write(&program, format!("#!/bin/sh\ntouch {}\nexec runc \"$@\"\n", path_str(&trace)))
+        .unwrap();
     fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
     let runtimes = json!({ "traced": { "path": program }, "broken": { "path": "/bin/false" } });
     let daemon = PrivateDaemon::start(json!({ "runtimes": runtimes }), "").await;
     let builder = daemon.builder();
-    let with = async |name: &str| builder.clone().docker_runtime(name).start().await;
+    let start_with_runtime = async |name: &str| builder.clone().docker_runtime(name).start().await;
 
-    once(builder.clone(), "true").await;
+    run_once(builder.clone(), "true").await;
     assert!(!trace.exists());
-    let sandbox = with("traced").await.unwrap();
+    let sandbox = start_with_runtime("traced").await.unwrap();
     assert!(trace.exists());
     assert!(sandbox.enforcement().get(Protection::ProcessIsolation).detail.contains("traced"));
-    assert_error(with("tracer").await, "ConfigError", &["no runtime", "did you mean `traced`?"]);
-    assert_error(with("broken").await, "ConfigError", &["docker run --runtime"]);
+    assert_error(
+        start_with_runtime("tracer").await,
+        "ConfigError",
+        &["no runtime", "did you mean `traced`?"],
+    );
+    assert_error(start_with_runtime("broken").await, "ConfigError", &["docker run --runtime"]);
 }
 
 #[tokio::test]
@@ -67,7 +73,7 @@ async fn the_private_folders_add_up_to_disk_and_fit_in_memory() {
     let fill = "for f in /workspace ~ /tmp /var/tmp /dev/shm; \
                 do head -c 50000000 /dev/zero > $f/x; stat -c %s $f/x; done";
     let sizes = sandbox.run(fill).await.unwrap();
-    let sizes = Vec::from_iter(sizes.stdout_text().lines().map(|n| n.parse::<u64>().unwrap()));
+    let sizes: Vec<_> = sizes.stdout_text().lines().map(|n| n.parse::<u64>().unwrap()).collect();
     assert_eq!(sizes, [24, 9, 9, 3, 3].map(|mebibytes| mebibytes << 20));
     assert!(sandbox.enforcement().get(Protection::Disk).detail.contains("/workspace 24MiB"));
 }

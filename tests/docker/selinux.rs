@@ -1,5 +1,5 @@
-//! What is asked of a daemon that has SELinux. A proxy makes a real daemon say that it has, so no
-//! label is ever enforced here.
+//! What cagekit requests from a daemon that has SELinux. A proxy makes a real daemon claim to have
+//! it, so no label is ever enforced here.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,8 @@ use crate::support::*;
 /// The text of each request to create a container.
 type Requests = Arc<Mutex<Vec<String>>>;
 
+/// Passes one connection on to the daemon. Records a request to create a container, and answers
+/// `GET /info` itself.
 async fn relay(mut client: UnixStream, daemon: PathBuf, requests: Requests) -> io::Result<()> {
     let mut daemon = UnixStream::connect(daemon).await?;
     let mut request = String::new();
@@ -38,9 +40,9 @@ fn has_whole_body(request: &str) -> bool {
 
 async fn answer_with_selinux(mut client: UnixStream, mut daemon: UnixStream) -> io::Result<()> {
     daemon.write_all(b"GET /info HTTP/1.0\r\n\r\n").await?;
-    let mut answer = String::new();
-    daemon.read_to_string(&mut answer).await?;
-    let mut info: Value = answer.split_once("\r\n\r\n").unwrap().1.parse().unwrap();
+    let mut response = String::new();
+    daemon.read_to_string(&mut response).await?;
+    let mut info: Value = response.split_once("\r\n\r\n").unwrap().1.parse().unwrap();
     info["SecurityOptions"].as_array_mut().unwrap().push(json!("name=selinux"));
     let body = info.to_string();
     let head = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}", body.len());
@@ -55,8 +57,9 @@ fn labelled_folder(label: &str) -> tempfile::TempDir {
     folder
 }
 
-/// Whether the daemon was told to leave out the label, which the report must agree with.
-async fn goes_without_label(builder: Builder, requests: &Requests) -> bool {
+/// Starts a sandbox, and returns whether the daemon was told to disable its label. Asserts that the
+/// enforcement report agrees, and that no host path is relabelled.
+async fn is_label_disabled(builder: Builder, requests: &Requests) -> bool {
     let sandbox = start(builder).await;
     let creation = requests.lock().unwrap().pop().unwrap();
     let detail = sandbox.enforcement().get(Protection::ProcessIsolation).detail.clone();
@@ -72,7 +75,7 @@ async fn goes_without_label(builder: Builder, requests: &Requests) -> bool {
     is_disabled
 }
 
-pub(crate) async fn assert_label_goes_only_when_it_must(host: &str) {
+pub(crate) async fn assert_label_is_disabled_only_when_needed(host: &str) {
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     let socket = folder.path().join("proxy.sock");
     let listener = UnixListener::bind(&socket).unwrap();
@@ -85,24 +88,27 @@ pub(crate) async fn assert_label_goes_only_when_it_must(host: &str) {
         }
     });
     let with_selinux = || builder().docker_host(format!("unix://{}", socket.display()));
-    let users = labelled_folder("user_home_t:s0");
-    let shared = labelled_folder("container_file_t:s0");
+    let home_labelled = labelled_folder("user_home_t:s0");
+    let container_labelled = labelled_folder("container_file_t:s0");
     let another_containers = labelled_folder("container_file_t:s0:c1,c2");
 
     for (builder, expected) in [
         (with_selinux(), false),
-        (with_selinux().workspace(shared.path()), false),
-        (with_selinux().workspace(users.path()), true),
-        (with_selinux().workspace(shared.path()).mount(another_containers.path()), true),
+        (with_selinux().workspace(container_labelled.path()), false),
+        (with_selinux().workspace(home_labelled.path()), true),
+        (
+            with_selinux().workspace(container_labelled.path()).mount(another_containers.path()),
+            true,
+        ),
     ] {
-        assert_eq!(goes_without_label(builder, &requests).await, expected);
+        assert_eq!(is_label_disabled(builder, &requests).await, expected);
     }
-    let plain = start(builder().docker_host(host).workspace(users.path())).await;
+    let plain = start(builder().docker_host(host).workspace(home_labelled.path())).await;
     assert!(!plain.enforcement().get(Protection::ProcessIsolation).detail.contains("SELinux"));
     plain.close().await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_container_loses_its_label_only_for_a_host_path_that_lacks_one() {
-    assert_label_goes_only_when_it_must(&host()).await;
+    assert_label_is_disabled_only_when_needed(&host()).await;
 }

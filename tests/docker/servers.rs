@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// It has its own mounts, processes and network, so all that it made ends with it.
+/// A Docker daemon in its own mount, PID and network namespaces, so that everything it creates ends
+/// with it.
 pub(crate) struct PrivateDaemon {
     namespaces: Child,
     folder: TempDir,
@@ -20,12 +21,13 @@ pub(crate) struct PrivateDaemon {
 }
 
 impl PrivateDaemon {
-    /// `launcher` is shell text that ends in a command to run `dockerd` with, or in `;`.
+    /// Starts a daemon with `settings` as its `daemon.json`. `launcher` is shell text that goes
+    /// before `dockerd`: a wrapper command, or set-up commands that end in `;`.
     pub(crate) async fn start(settings: Value, launcher: &str) -> Self {
         // A socket's path must be short.
         let folder = TempDir::with_prefix_in("cagekit-test.", "/tmp").unwrap();
         fs::write(folder.path().join("daemon.json"), settings.to_string()).unwrap();
-        let cgroup = unique();
+        let cgroup = unique_name();
         let dockerd = format!(
             "dockerd --config-file daemon.json --data-root $PWD/data --cgroup-parent /{cgroup} \
              --host unix://$PWD/docker.sock --iptables=false --ip6tables=false --ip-forward=false \
@@ -45,19 +47,19 @@ impl PrivateDaemon {
             .spawn()
             .unwrap();
         let daemon = Self { namespaces, folder, cgroup };
-        daemon.await_answer().await;
+        daemon.wait_until_ready().await;
         daemon
     }
 
-    async fn await_answer(&self) {
-        let answers = || self.docker(&["version"]).output().unwrap().status.success();
-        eventually("the daemon answers", answers).await;
+    async fn wait_until_ready(&self) {
+        let is_ready = || self.docker(&["version"]).output().unwrap().status.success();
+        eventually("the daemon answers", is_ready).await;
     }
 
-    /// After a crash.
+    /// Starts the daemon again after [`crash`](Self::crash).
     pub(crate) async fn restart(&self) {
         writeln!(self.namespaces.stdin.as_ref().unwrap()).unwrap();
-        self.await_answer().await;
+        self.wait_until_ready().await;
     }
 
     pub(crate) fn socket(&self) -> PathBuf {
@@ -72,11 +74,11 @@ impl PrivateDaemon {
         docker_command(&self.host(), arguments)
     }
 
-    /// Gives the daemon the small image, and describes a sandbox of it.
+    /// Loads the BusyBox image into the daemon, and returns a builder for a sandbox on that image.
     pub(crate) fn builder(&self) -> Builder {
         let archive = self.folder.path().join("image.tar");
-        docker(&["save", "--output", text(&archive), BUSYBOX]);
-        stdout_of(self.docker(&["load", "--input", text(&archive)]).output().unwrap());
+        docker(&["save", "--output", path_str(&archive), BUSYBOX]);
+        stdout_of(self.docker(&["load", "--input", path_str(&archive)]).output().unwrap());
         builder().docker_host(self.host())
     }
 
@@ -90,7 +92,8 @@ impl PrivateDaemon {
 
 impl Drop for PrivateDaemon {
     fn drop(&mut self) {
-        // This closes the shell's input, and its exit ends the rest.
+        // `wait` closes the shell's standard input. The shell then exits, which ends every process
+        // in its namespaces.
         let _ = self.namespaces.wait();
         if std::thread::panicking() {
             eprintln!("{}", fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
@@ -101,6 +104,7 @@ impl Drop for PrivateDaemon {
     }
 }
 
+/// An image registry on loopback.
 pub(crate) struct Registry {
     server: Child,
     pub(crate) address: String,
@@ -119,7 +123,7 @@ impl Registry {
         let file = folder.path().join("settings.yml");
         fs::write(&file, settings.to_string()).unwrap();
         let mut server = Command::new("docker-registry");
-        server.args(["serve", text(&file)]).stdout(Stdio::null()).stderr(Stdio::null());
+        server.args(["serve", path_str(&file)]).stdout(Stdio::null()).stderr(Stdio::null());
         let registry = Self { server: server.spawn().unwrap(), address, _folder: folder };
         eventually("the registry listens", || TcpStream::connect(&registry.address).is_ok()).await;
         registry

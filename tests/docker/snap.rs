@@ -10,7 +10,8 @@ use cagekit::{Level, Protection, json};
 use crate::servers::PrivateDaemon;
 use crate::support::*;
 
-/// It runs runc, and first adds a filter to a container that has `no-new-privileges`.
+/// A wrapper around runc. If a container has `no-new-privileges`, the wrapper adds a seccomp filter
+/// that refuses `execve`.
 const REFUSING_RUNTIME: &str = r#"#!/usr/bin/python3
 import json, os, sys
 if "--bundle" in sys.argv:
@@ -25,6 +26,7 @@ if "--bundle" in sys.argv:
 os.execvp("runc", ["runc", *sys.argv[1:]])
 "#;
 
+/// Each of these two set-up scripts makes a daemon look like the snap in one way.
 const WITH_THE_SNAPS_DATA_FOLDER: &str = "mount -t tmpfs tmpfs /var; ln -s /run /var/run; \
     mkdir -p /var/snap/docker/common; ln -s /var/snap/docker/common data;";
 const WITH_THE_SNAPS_SYSTEM: &str =
@@ -57,10 +59,11 @@ async fn on_the_snap_the_guest_gives_up_new_privileges_itself() {
         assert_eq!(sh(&sandbox, "stat -c %a /.cagekit-guest").await, "555");
         assert_eq!(sandbox.enforcement().get(Protection::ProcessIsolation).level, Level::Enforced);
 
-        // The control: what the daemon starts in the same container does not have the flag.
+        // As a control, a process that the daemon starts in the same container does not have the
+        // flag.
         let container = stdout_of(daemon.docker(&["ps", "--quiet"]).output().unwrap());
-        let mut beside = daemon.docker(&["exec", &container, "grep", "NoNew", "/proc/self/status"]);
-        assert_eq!(stdout_of(beside.output().unwrap()), "NoNewPrivs:\t0");
+        let mut exec = daemon.docker(&["exec", &container, "grep", "NoNew", "/proc/self/status"]);
+        assert_eq!(stdout_of(exec.output().unwrap()), "NoNewPrivs:\t0");
         sandbox.close().await.unwrap();
     }
 }

@@ -10,13 +10,15 @@ use cagekit::{Builder, Progress, SandboxHandle};
 
 pub(crate) const DEBIAN: &str = "cagekit-test-debian";
 pub(crate) const BUSYBOX: &str = "cagekit-test-busybox";
+/// An image that sets its own entry point, user, volumes, working folder and variables.
 pub(crate) const OPINIONATED: &str = "cagekit-test-opinionated";
 
-/// Far longer than anything here should take. It only keeps a fault from hanging the suite.
-pub(crate) const LONG: Duration = Duration::from_secs(120);
+/// Far longer than anything here should take. The timeout only keeps a bug from hanging the suite.
+pub(crate) const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
-const ROLE: &str = "CAGEKIT_TEST_ROLE";
+const ROLE_VARIABLE: &str = "CAGEKIT_TEST_ROLE";
 
+/// The address of the shared daemon.
 pub(crate) fn host() -> String {
     std::env::var("CAGEKIT_TEST_DOCKER_HOST").expect("run this suite with `scripts/test docker`")
 }
@@ -29,15 +31,15 @@ pub(crate) async fn start(builder: Builder) -> SandboxHandle {
     builder.start().await.unwrap()
 }
 
-/// The output of a script that must succeed.
+/// Runs a script that must succeed, and returns its output.
 pub(crate) async fn sh(sandbox: &SandboxHandle, script: &str) -> String {
     let output = sandbox.run(script).await.unwrap();
     assert!(output.success(), "{script}: {output:?}");
     output.stdout_text().trim_end().to_owned()
 }
 
-/// The same, in a sandbox of its own.
-pub(crate) async fn once(builder: Builder, script: &str) -> String {
+/// Like [`sh`], in a sandbox that is started for this script and then closed.
+pub(crate) async fn run_once(builder: Builder, script: &str) -> String {
     let sandbox = start(builder).await;
     let output = sh(&sandbox, script).await;
     sandbox.close().await.unwrap();
@@ -62,72 +64,76 @@ pub(crate) fn docker_command(host: &str, arguments: &[&str]) -> Command {
     docker
 }
 
-/// Asks the shared daemon through its own client.
+/// Runs the `docker` command on the shared daemon, and returns its output.
 pub(crate) fn docker(arguments: &[&str]) -> String {
     stdout_of(docker_command(&host(), arguments).output().unwrap())
 }
 
 /// The full ids of the containers with this label, running or not.
-pub(crate) fn labelled(label: &str) -> Vec<String> {
+pub(crate) fn containers_with_label(label: &str) -> Vec<String> {
     let found =
         docker(&["ps", "--all", "--quiet", "--no-trunc", "--filter", &format!("label={label}")]);
     found.lines().map(str::to_owned).collect()
 }
 
 pub(crate) fn containers_of(id: &str) -> Vec<String> {
-    labelled(&format!("cagekit.id={id}"))
+    containers_with_label(&format!("cagekit.id={id}"))
 }
 
 /// A name that no other test or run has.
-pub(crate) fn unique() -> String {
+pub(crate) fn unique_name() -> String {
     let random = std::fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap();
     format!("cagekit-test-{}", &random[..13])
 }
 
-/// Removes something from the shared daemon when it is dropped.
-pub(crate) struct Undo(Vec<String>);
+/// Runs a `docker` command on drop, to remove something from the shared daemon.
+pub(crate) struct CleanupGuard(Vec<String>);
 
-pub(crate) fn undo(arguments: &[&str]) -> Undo {
-    Undo(arguments.iter().map(|&argument| argument.to_owned()).collect())
+pub(crate) fn clean_up_on_drop(arguments: &[&str]) -> CleanupGuard {
+    CleanupGuard(arguments.iter().map(|&argument| argument.to_owned()).collect())
 }
 
-impl Drop for Undo {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         let _ = docker_command(&host(), &[]).args(&self.0).output();
     }
 }
 
-pub(crate) fn listening(builder: Builder) -> (Builder, Arc<Mutex<Vec<Progress>>>) {
-    let heard = Arc::new(Mutex::new(Vec::new()));
-    let sink = Arc::clone(&heard);
-    (builder.on_progress(move |step| sink.lock().unwrap().push(step.clone())), heard)
+/// Makes the builder collect its progress reports in the returned list.
+pub(crate) fn record_progress(builder: Builder) -> (Builder, Arc<Mutex<Vec<Progress>>>) {
+    let progress = Arc::new(Mutex::new(Vec::new()));
+    let sink = Arc::clone(&progress);
+    let builder = builder.on_progress(move |step| sink.lock().unwrap().push(step.clone()));
+    (builder, progress)
 }
 
-pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + LONG;
-    while !holds() {
+pub(crate) async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + HANG_TIMEOUT;
+    while !condition() {
         assert!(Instant::now() < deadline, "never happened: {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
-/// The part that this process was started to play by [`rerun`], if it was.
+/// The role that [`rerun`] gave this process, or `None` in the original test process.
 pub(crate) fn role() -> Option<String> {
-    std::env::var(ROLE).ok()
+    std::env::var(ROLE_VARIABLE).ok()
 }
 
-/// Runs the current test again in a process of its own, under `wrapper`, where [`role`] is set.
+/// A command that runs the current test again in a child process, under `wrapper`. In the child,
+/// [`role`] returns `role`.
 pub(crate) fn rerun(role: &str, wrapper: &[&str]) -> Command {
-    let (this, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-    let test = [this.to_str().unwrap(), "--exact", thread.name().unwrap(), "--nocapture"];
+    let executable = std::env::current_exe().unwrap();
+    let thread = std::thread::current();
+    let test = [executable.to_str().unwrap(), "--exact", thread.name().unwrap(), "--nocapture"];
     let argv = [wrapper, &test].concat();
     let mut command = Command::new(argv[0]);
-    command.args(&argv[1..]).env(ROLE, role);
+    command.args(&argv[1..]).env(ROLE_VARIABLE, role);
     command
 }
 
-/// Runs each at once, and returns what each one passed to [`answer`].
-pub(crate) fn answers<const N: usize>(reruns: [&mut Command; N]) -> [String; N] {
+/// Runs the commands concurrently, and returns what each one passed to [`print_answer`].
+pub(crate) fn run_for_answers<const N: usize>(reruns: [&mut Command; N]) -> [String; N] {
     let running = reruns.map(|rerun| rerun.stdout(std::process::Stdio::piped()).spawn().unwrap());
     running.map(|child| {
         let stdout = stdout_of(child.wait_with_output().unwrap());
@@ -135,10 +141,11 @@ pub(crate) fn answers<const N: usize>(reruns: [&mut Command; N]) -> [String; N] 
     })
 }
 
-pub(crate) fn answer(text: impl std::fmt::Display) {
+/// Reports a result from a child process to [`run_for_answers`].
+pub(crate) fn print_answer(text: impl std::fmt::Display) {
     println!("\nanswer {text}");
 }
 
-pub(crate) fn text(path: &Path) -> &str {
+pub(crate) fn path_str(path: &Path) -> &str {
     path.to_str().unwrap()
 }

@@ -1,4 +1,4 @@
-//! Images as folders, for backends that have no daemon.
+//! Unpacking images into folders, for backends that have no daemon.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -19,18 +19,19 @@ async fn unpack(host: &str, script: &str, rebuild: bool) -> cagekit::Result<Unpa
     Docker::new().unpack(&policy.resolve()?).await
 }
 
-/// Whether this is the process that plays the test, which has a cache folder of its own.
-fn has_own_cache() -> bool {
+/// Reruns the test in a child process that has a cache folder of its own. Returns true in the
+/// child, which should go on with the test, and false in the parent once the child has passed.
+fn isolate_cache() -> bool {
     if role().is_none() {
         let cache = tempfile::tempdir().unwrap();
-        answers([rerun("alone", &[]).env("XDG_CACHE_HOME", cache.path())]);
+        run_for_answers([rerun("alone", &[]).env("XDG_CACHE_HOME", cache.path())]);
     }
     role().is_some()
 }
 
 #[tokio::test]
 async fn an_unpacked_image_is_readable_by_all_and_holds_nothing_privileged() {
-    if !has_own_cache() {
+    if !isolate_cache() {
         return;
     }
     let script = "mkdir -m 0 /closed; cd /closed; echo text > secret; chmod 0 secret; \
@@ -48,47 +49,51 @@ async fn an_unpacked_image_is_readable_by_all_and_holds_nothing_privileged() {
     assert_eq!(fs::read_link(path("link")).unwrap(), Path::new("/etc/passwd"));
     assert_eq!(fs::read_to_string(path("secret")).unwrap(), "text\n");
     assert!(!path("null").exists() && !path("pipe").exists());
-    answer("done");
+    print_answer("done");
 }
 
 #[tokio::test]
 async fn the_cache_serves_again_and_without_a_daemon() {
-    if !has_own_cache() {
+    if !isolate_cache() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let (script, gone) =
-        (format!("# {}", unique()), format!("unix://{}/none", text(folder.path())));
-    assert_error(unpack(&gone, &script, false).await, "BackendUnavailable", &["start Docker"]);
+    let script = format!("# {}", unique_name());
+    let missing_daemon = format!("unix://{}/none", path_str(folder.path()));
+    assert_error(
+        unpack(&missing_daemon, &script, false).await,
+        "BackendUnavailable",
+        &["start Docker"],
+    );
 
     let first = unpack(&host(), &script, false).await.unwrap();
     fs::write(first.root.join("seen"), "").unwrap();
-    for address in [host(), gone.clone()] {
+    for address in [host(), missing_daemon.clone()] {
         let again = unpack(&address, &script, false).await.unwrap();
         assert!(again.root.join("seen").exists() && again.env == first.env);
     }
-    assert!(unpack(&gone, "another", false).await.is_err());
-    assert!(unpack(&gone, &script, true).await.is_err());
+    assert!(unpack(&missing_daemon, "another", false).await.is_err());
+    assert!(unpack(&missing_daemon, &script, true).await.is_err());
 
     let rebuilt = unpack(&host(), &script, true).await.unwrap();
     assert!(!rebuilt.root.join("seen").exists() && first.root.exists());
-    assert_eq!(unpack(&gone, &script, false).await.unwrap().root, rebuilt.root);
-    answer("done");
+    assert_eq!(unpack(&missing_daemon, &script, false).await.unwrap().root, rebuilt.root);
+    print_answer("done");
 }
 
 #[tokio::test]
 async fn two_processes_unpack_at_once_and_clear_a_dead_ones_draft() {
     match role().as_deref() {
-        Some("dead") => return answer(cagekit_link::Owner::current().unwrap()),
+        Some("dead") => return print_answer(cagekit_link::Owner::current().unwrap()),
         Some(script) => {
             let root = unpack(&host(), script, false).await.unwrap().root;
             assert_eq!(root.join("many").read_dir().unwrap().count(), 2000);
-            return answer(root.display());
+            return print_answer(root.display());
         }
         None => {}
     }
     let cache = tempfile::tempdir().unwrap();
-    let [dead] = answers([&mut rerun("dead", &[])]);
+    let [dead] = run_for_answers([&mut rerun("dead", &[])]);
     let images = cache.path().join("cagekit/images");
     let mut private = fs::DirBuilder::new();
     std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
@@ -97,7 +102,7 @@ async fn two_processes_unpack_at_once_and_clear_a_dead_ones_draft() {
     let script = "mkdir /many; cd /many; seq 2000 | xargs touch";
     let mut both = [rerun(script, &[]), rerun(script, &[])];
     let [first, second] =
-        answers(both.each_mut().map(|one| one.env("XDG_CACHE_HOME", cache.path())));
+        run_for_answers(both.each_mut().map(|command| command.env("XDG_CACHE_HOME", cache.path())));
     assert_eq!(first, second);
     let folders = images.read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir());
     assert_eq!(folders.count(), 1);
@@ -105,15 +110,15 @@ async fn two_processes_unpack_at_once_and_clear_a_dead_ones_draft() {
 
 #[tokio::test]
 async fn gvisor_runs_an_unpacked_image() {
-    if !has_own_cache() {
+    if !isolate_cache() {
         return;
     }
     let gvisor = || builder().backend("gvisor");
     let built = gvisor().image(OPINIONATED).build_script("echo built > /etc/mark");
     let script =
         "echo $FROM_IMAGE $(whoami) $(cat /etc/mark) $PWD > file; cat file; [ ! -e /usr/bin ]";
-    assert_eq!(once(built, script).await, "yes agent built /workspace");
+    assert_eq!(run_once(built, script).await, "yes agent built /workspace");
     let debian = "ls -d /etc/apt && python3 -c 'import platform; print(platform.release())'";
-    assert_eq!(once(gvisor().image(DEBIAN), debian).await, "/etc/apt\n4.4.0");
-    answer("done");
+    assert_eq!(run_once(gvisor().image(DEBIAN), debian).await, "/etc/apt\n4.4.0");
+    print_answer("done");
 }

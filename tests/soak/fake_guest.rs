@@ -12,18 +12,43 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use crate::calls::checked_call;
-use crate::census::Census;
 use crate::plan::*;
+use crate::resources::ResourceCounts;
 use crate::support::*;
 
-/// With 64 calls under way, each of which may fill two windows and its `max_output`.
-const MOST_GROWTH_MIB: u64 = 200;
+/// The limit on the growth of peak memory. 64 calls run at once, and each may fill two flow-control
+/// windows and its `max_output`.
+const MAX_GROWTH_MIB: u64 = 200;
 
-/// The kinds from here on are found out only by a deadline, which takes 15 seconds.
-const FIRST_SLOW_KIND: usize = 5;
+/// A way in which a fake guest breaks the protocol.
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    RandomBytes,
+    RandomFrames,
+    OversizedFrame,
+    UnknownStream,
+    MessageOutOfTurn,
+    /// Endless output that stays within the flow-control window.
+    EndlessOutput,
+    Silence,
+    /// One byte of output every 100 ms.
+    Trickle,
+}
 
-struct Fake {
-    kind: usize,
+/// The faults that the host detects at once.
+const FAST_FAULTS: [Fault; 5] = [
+    Fault::RandomBytes,
+    Fault::RandomFrames,
+    Fault::OversizedFrame,
+    Fault::UnknownStream,
+    Fault::MessageOutOfTurn,
+];
+
+/// The faults that only a deadline detects, which takes 15 seconds. Each is tried once.
+const SLOW_FAULTS: [Fault; 3] = [Fault::EndlessOutput, Fault::Silence, Fault::Trickle];
+
+struct FakeBackend {
+    fault: Fault,
     job: usize,
 }
 
@@ -39,15 +64,15 @@ impl Boundary for NoBoundary {
 }
 
 #[async_trait]
-impl Backend for Fake {
+impl Backend for FakeBackend {
     fn name(&self) -> &str {
         "fake"
     }
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let (host, socket) = UnixStream::pair().unwrap();
-        let guest = Guest { socket, decoder: Decoder::new(wire::MAX_REQUEST) };
-        tokio::spawn(guest.misbehave(self.kind, self.job));
+        let guest = FakeGuest { socket, decoder: Decoder::new(wire::MAX_REQUEST) };
+        tokio::spawn(guest.misbehave(self.fault, self.job));
         let mut options = Options::new(self.name(), policy)?;
         for protection in [Protection::Filesystem, Protection::Network] {
             options.enforcement =
@@ -68,12 +93,12 @@ fn frame(length: usize, stream: u32, tag: u8, body: &[u8]) -> Vec<u8> {
     [&(length as u32).to_le_bytes()[..], &stream.to_le_bytes(), &[tag], body].concat()
 }
 
-struct Guest {
+struct FakeGuest {
     socket: UnixStream,
     decoder: Decoder,
 }
 
-impl Guest {
+impl FakeGuest {
     async fn next(&mut self) -> io::Result<(u32, ToGuest)> {
         loop {
             while let Some(frame) = self.decoder.next_frame().unwrap() {
@@ -88,7 +113,8 @@ impl Guest {
         }
     }
 
-    /// Behaves until it is asked for a command, and gives that one's stream.
+    /// Follows the protocol until the host asks to run a command. Returns that command's stream
+    /// number.
     async fn await_command(&mut self) -> io::Result<u32> {
         self.socket.write_all(&[&wire::GREETING[..], &message(0, &ToHost::Ready)].concat()).await?;
         loop {
@@ -103,26 +129,30 @@ impl Guest {
         }
     }
 
-    /// It goes on until the host hangs up.
-    async fn misbehave(mut self, kind: usize, job: usize) -> io::Result<()> {
-        let (stream, mut dice) = (self.await_command().await?, dice(job));
+    /// Breaks the protocol again and again, until the host closes the socket.
+    async fn misbehave(mut self, fault: Fault, job: usize) -> io::Result<()> {
+        let stream = self.await_command().await?;
+        let mut rng = seeded_rng(job);
         let output = |size| frame(size, stream, Lane::Output as u8, &vec![0; size]);
         loop {
-            let noise = Vec::from_iter((0..dice.usize(1..64)).map(|_| dice.u8(..) >> dice.u8(..8)));
-            let bytes = match kind {
-                0 => noise,
-                1 => frame(noise.len(), stream, dice.u8(..4), &noise),
-                2 => frame(dice.usize(MAX_CHUNK + 1..1 << 32), stream, dice.u8(..4), &noise),
-                3 => message(stream + dice.u32(1..1000), &ToHost::End),
-                4 => [output(1), message(stream, &ToHost::Started { pid: 2 })].concat(),
-                // Endless output, within its window.
-                5 => {
+            let noise: Vec<_> = (0..rng.usize(1..64)).map(|_| rng.u8(..) >> rng.u8(..8)).collect();
+            let bytes = match fault {
+                Fault::RandomBytes => noise,
+                Fault::RandomFrames => frame(noise.len(), stream, rng.u8(..4), &noise),
+                Fault::OversizedFrame => {
+                    frame(rng.usize(MAX_CHUNK + 1..1 << 32), stream, rng.u8(..4), &noise)
+                }
+                Fault::UnknownStream => message(stream + rng.u32(1..1000), &ToHost::End),
+                Fault::MessageOutOfTurn => {
+                    [output(1), message(stream, &ToHost::Started { pid: 2 })].concat()
+                }
+                Fault::EndlessOutput => {
                     self.socket.write_all(&output(MAX_CHUNK)).await?;
                     while !matches!(self.next().await?.1, ToGuest::Credit(..)) {}
                     continue;
                 }
-                6 => return self.socket.read_to_end(&mut Vec::new()).await.map(drop),
-                _ => {
+                Fault::Silence => return self.socket.read_to_end(&mut Vec::new()).await.map(drop),
+                Fault::Trickle => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     output(1)
                 }
@@ -135,27 +165,35 @@ impl Guest {
 #[test]
 fn cannot_crash_stall_or_bloat_the_host() {
     block_on(async {
-        let (census, count) = (Census::begin().await, amount([500, 20_000], [500, 20_000]));
+        let baseline = ResourceCounts::baseline().await;
+        let count = count_for_run([500, 20_000], [500, 20_000]);
+        // Writing 5 to `clear_refs` resets this process's peak resident size.
         std::fs::write("/proc/self/clear_refs", "5").unwrap();
-        let (honest, peak_before) = (sandbox().await, peak_memory_mib());
+        let honest = sandbox().await;
+        let peak_before = peak_memory_mib();
         let attempts = (0..count).map(|job| {
-            let kind = if job < 3 { FIRST_SLOW_KIND + job } else { job % FIRST_SLOW_KIND };
+            let fault = if job < SLOW_FAULTS.len() {
+                SLOW_FAULTS[job]
+            } else {
+                FAST_FAULTS[job % FAST_FAULTS.len()]
+            };
             let honest = honest.clone();
-            tokio::spawn(without_a_hang(async move {
+            tokio::spawn(with_hang_timeout(async move {
                 let sandbox =
-                    start(builder().max_output("1MiB").custom_backend(Fake { kind, job })).await;
+                    start(builder().max_output("1MiB").custom_backend(FakeBackend { fault, job }))
+                        .await;
                 let error = sandbox.run("true").timeout("1s").await.unwrap_err();
-                assert_eq!(error.code(), "SandboxLost", "kind {kind}: {error}");
+                assert_eq!(error.code(), "SandboxLost", "{fault:?}: {error}");
                 if job % 10 == 0 {
-                    checked_call(&honest, job, &mut dice(job)).await.unwrap();
+                    checked_call(&honest, job, &mut seeded_rng(job)).await.unwrap();
                 }
             }))
         });
         stream::iter(attempts).buffer_unordered(64).for_each(async |ended| ended.unwrap()).await;
         let growth = peak_memory_mib() - peak_before;
         honest.close().await.unwrap();
-        census.assert_it_returns().await;
+        baseline.assert_nothing_leaked().await;
         println!("{count} fake guests lost their sandboxes; the peak grew by {growth} MiB");
-        assert!(growth < MOST_GROWTH_MIB);
+        assert!(growth < MAX_GROWTH_MIB);
     });
 }

@@ -1,4 +1,4 @@
-//! SIGKILL of the host and of the guest, at random moments. `tests/docker` kills the daemon.
+//! Kills the host and the guest with SIGKILL at random moments. `tests/docker` kills the daemon.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
@@ -12,13 +12,13 @@ use futures_util::future::join_all;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use crate::calls::checked_call;
-use crate::census::Census;
 use crate::plan::*;
+use crate::resources::ResourceCounts;
 use crate::support::*;
 
 const LOGS: [&str; 2] = ["log.db", "log.jsonl"];
 
-/// Starts, uses and closes sandboxes, and prints all that has been acknowledged.
+/// Starts, uses and closes sandboxes, and prints each command and snapshot that has succeeded.
 async fn work_until_killed(folder: &Path, log: &str) {
     loop {
         let sandbox =
@@ -45,8 +45,9 @@ fn commands_with_an_outcome(log: &Path) -> HashSet<String> {
     records.iter().filter_map(command).collect()
 }
 
-/// What a dead host had started falls to this process, which sees it end.
-async fn await_orphans() {
+/// Waits for all the processes of a killed host to end. This process is a subreaper, so it inherits
+/// them.
+async fn reap_orphans() {
     let reap = || while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {};
     eventually("all that it started ends", async || {
         reap();
@@ -68,34 +69,46 @@ fn the_host() {
 }
 
 async fn kill_hosts() {
-    let (census, folder, mut said) = (Census::begin().await, own_folder(), Vec::new());
-    let (rounds, most) = (amount([10, 200], [3, 30]), if has(FastStart) { 300 } else { 3000 });
+    let baseline = ResourceCounts::baseline().await;
+    let folder = untracked_folder();
+    let mut printed = Vec::new();
+    let rounds = count_for_run([10, 200], [3, 30]);
+    let max_delay_ms = if has(FastStart) { 300 } else { 3000 };
     process::set_child_subreaper(Some(process::getpid())).unwrap();
     for round in 0..rounds {
         let mut host = rerun("kills::the_host", folder.path().to_str().unwrap(), &[]);
         let mut host = host.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(host.stdout.take().unwrap()).lines().map(Result::unwrap);
-        // Every other one gets far enough to have something to lose.
+        // Every other host is killed only after its first snapshot, so that it has something to
+        // lose.
         let awaited = ["kept", "begun"][round % 2];
-        while !said.push_mut(lines.next().unwrap()).starts_with(awaited) {}
-        std::thread::sleep(moment(&mut dice(round), Duration::from_millis(most)));
+        while !printed.push_mut(lines.next().unwrap()).starts_with(awaited) {}
+        std::thread::sleep(random_delay(
+            &mut seeded_rng(round),
+            Duration::from_millis(max_delay_ms),
+        ));
         host.kill().unwrap();
         assert_eq!(host.wait().unwrap().code(), None, "it ended by itself");
-        await_orphans().await;
-        said.extend(lines);
+        reap_orphans().await;
+        printed.extend(lines);
     }
     process::set_child_subreaper(None).unwrap();
-    // A daemon may still be making a container for the last one, so the sweep is repeated.
+    // A new process cleans up after the killed hosts. That is done twice, because the daemon may
+    // still be creating a container for the last host.
     for _ in 0..2 {
         assert_passes(rerun("kills::the_host", "next", &[]));
     }
-    census.assert_it_returns().await;
+    baseline.assert_nothing_leaked().await;
 
     let logs = LOGS.map(|log| folder.path().join(log)).into_iter().filter(|log| log.exists());
-    let recorded = HashSet::<_>::from_iter(logs.flat_map(|log| commands_with_an_outcome(&log)));
-    let all = |kind| Vec::from_iter(said.iter().filter_map(|line| line.strip_prefix(kind)));
-    let (commands, snapshots) = (all("ran "), all("kept "));
-    commands.iter().for_each(|&command| assert!(recorded.contains(command), "{command}"));
+    let recorded: HashSet<_> = logs.flat_map(|log| commands_with_an_outcome(&log)).collect();
+    let lines_with_prefix =
+        |prefix| printed.iter().filter_map(|line| line.strip_prefix(prefix)).collect::<Vec<_>>();
+    let commands = lines_with_prefix("ran ");
+    let snapshots = lines_with_prefix("kept ");
+    for &command in &commands {
+        assert!(recorded.contains(command), "{command}");
+    }
     let store = SnapshotStore::new(folder.path().join("store"));
     store.reclaim().await.unwrap();
     for id in &snapshots {
@@ -109,16 +122,16 @@ async fn kill_hosts() {
 }
 
 /// The guest as the host sees it, or a process that it depends on: the broker, or a part of `runsc`.
-fn vital_process(sandbox: &SandboxHandle, round: usize) -> Pid {
+fn essential_process(sandbox: &SandboxHandle, round: usize) -> Pid {
     let pid = if has(Container) {
         docker(&["inspect", "-f", "{{.State.Pid}}", &container_of(sandbox.id())]).parse().ok()
     } else {
-        let is_vital = |pid: &u32| {
+        let is_essential = |pid: &u32| {
             let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             name.starts_with(b"cagekit-guest") || name.starts_with(b"runsc-sandbox")
         };
-        let vital = descendants(std::process::id()).into_iter().filter(is_vital);
-        dice(round).choice(Vec::from_iter(vital))
+        let essential = descendants(std::process::id()).into_iter().filter(is_essential);
+        seeded_rng(round).choice(essential.collect::<Vec<_>>())
     };
     Pid::from_raw(pid.unwrap() as i32).unwrap()
 }
@@ -126,17 +139,20 @@ fn vital_process(sandbox: &SandboxHandle, round: usize) -> Pid {
 #[test]
 fn the_guest() {
     block_on(async {
-        let (census, folder, rounds) =
-            (Census::begin().await, own_folder(), amount([20, 500], [3, 50]));
+        let baseline = ResourceCounts::baseline().await;
+        let folder = untracked_folder();
+        let rounds = count_for_run([20, 500], [3, 50]);
         for round in 0..rounds {
             let sandbox = start(builder().audit(folder.path().join(LOGS[0]))).await;
-            let victim = vital_process(&sandbox, round);
+            let victim = essential_process(&sandbox, round);
             sh(&sandbox, "setsid sleep 2000 &").await;
-            let top = if has(Container) { victim.as_raw_pid() as u32 } else { std::process::id() };
-            let running = descendants(top);
+            let root_pid =
+                if has(Container) { victim.as_raw_pid() as u32 } else { std::process::id() };
+            let running = descendants(root_pid);
             assert!(!running.is_empty());
             let calls = (0..4).map(async |worker| {
-                // A command that dies an instant before its guest reports the signal.
+                // A command that is killed an instant before its guest reports signal 9, and not a
+                // lost sandbox.
                 loop {
                     let script = format!("echo {worker}; head -c 300000 /dev/zero >&2");
                     match sandbox.run(script).await {
@@ -147,19 +163,27 @@ fn the_guest() {
                 }
             });
             let killing = async {
-                tokio::time::sleep(moment(&mut dice(round), Duration::from_millis(100))).await;
+                tokio::time::sleep(random_delay(
+                    &mut seeded_rng(round),
+                    Duration::from_millis(100),
+                ))
+                .await;
                 process::kill_process(victim, Signal::KILL).unwrap();
             };
-            for error in without_a_hang(async { tokio::join!(join_all(calls), killing).0 }).await {
+            for error in with_hang_timeout(async { tokio::join!(join_all(calls), killing).0 }).await
+            {
                 assert_eq!(error.code(), "SandboxLost", "{error}");
             }
-            let next = checked_call(&sandbox, round, &mut dice(round)).await;
+            let next = checked_call(&sandbox, round, &mut seeded_rng(round)).await;
             assert_eq!(next.unwrap_err().code(), "SandboxLost");
-            without_a_hang(sandbox.close()).await.unwrap();
-            eventually("all of it ends", async || running.iter().all(|&pid| is_dead(pid))).await;
+            with_hang_timeout(sandbox.close()).await.unwrap();
+            eventually("all of it ends", async || {
+                running.iter().lines_with_prefix(|&pid| is_dead(pid))
+            })
+            .await;
         }
         let records = audit::verify(folder.path().join(LOGS[0])).unwrap().records;
-        census.assert_it_returns().await;
+        baseline.assert_nothing_leaked().await;
         println!("{rounds} guests killed; {records} records verify");
     });
 }

@@ -1,11 +1,12 @@
-//! Load and faults, through the public API. `scripts/soak` runs it as root, one test at a time.
+//! Tests under load and with injected faults, through the public API. `scripts/soak` runs this
+//! suite as root, one test at a time.
 //!
-//! `CAGEKIT_TEST_SOAK=full` chooses the long form, and `CAGEKIT_TEST_SEED` the random choices.
+//! `CAGEKIT_TEST_SOAK=full` selects the long form, and `CAGEKIT_TEST_SEED` seeds the random
+//! choices.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod calls;
-mod census;
 mod descriptors;
 mod fake_guest;
 mod full_disk;
@@ -14,6 +15,7 @@ mod load;
 mod neighbours;
 mod plan;
 mod power_cut;
+mod resources;
 #[allow(dead_code, unused_imports, reason = "the conformance suite uses the rest")]
 #[path = "../conformance/support/mod.rs"]
 mod support;

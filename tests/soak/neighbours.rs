@@ -1,4 +1,4 @@
-//! A hostile sandbox, beside an honest one and a clock, all on one thread of the host.
+//! Runs a hostile sandbox beside an honest one and a timer, all on one thread of the host.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,14 @@ use crate::calls::checked_call;
 use crate::plan::*;
 use crate::support::*;
 
-const BOMB: &str =
+const FORK_BOMB: &str =
     "import os\nwhile True:\n  try: os.fork() or os.setsid()\n  except OSError: pass";
-const HOG: &str =
+const MEMORY_HOG: &str =
     "while :; do python3 -c 'held = []\nwhile True: held.append(b\"x\" * 2**20)'; done";
 
-/// Bounded attempts show that the limits hold, before anything unbounded runs.
-async fn with_proven_limits() -> SandboxHandle {
+/// Starts a sandbox, and checks with bounded attacks that its limits hold, before anything
+/// unbounded runs in it.
+async fn sandbox_with_proven_limits() -> SandboxHandle {
     let sandbox = start(builder().memory("128MiB").processes(24).max_output("1MiB")).await;
     let hog = "import time; held = [b'x' * 2**20 for _ in range(160)]; time.sleep(60)";
     assert_eq!(sandbox.run(["python3", "-c", hog]).await.unwrap().limit, Some(Limit::Memory));
@@ -23,15 +24,17 @@ async fn with_proven_limits() -> SandboxHandle {
     sandbox
 }
 
-async fn beside(name: &str, argv: &[&str]) {
-    let (hostile, honest) = (with_proven_limits().await, sandbox().await);
-    let lasts = Duration::from_secs(amount([1, 10], [1, 10]) as u64);
-    let (mut calls, mut longest_stall) = (0, Duration::ZERO);
-    let attack = hostile.run(argv).timeout(lasts).into_future();
+async fn run_beside_honest_sandbox(name: &str, argv: &[&str]) {
+    let hostile = sandbox_with_proven_limits().await;
+    let honest = sandbox().await;
+    let duration = Duration::from_secs(count_for_run([1, 10], [1, 10]) as u64);
+    let mut calls = 0;
+    let mut longest_stall = Duration::ZERO;
+    let attack = hostile.run(argv).timeout(duration).into_future();
     let working = async {
         let began = Instant::now();
-        while calls == 0 || began.elapsed() < lasts {
-            checked_call(&honest, calls, &mut dice(calls)).await.unwrap();
+        while calls == 0 || began.elapsed() < duration {
+            checked_call(&honest, calls, &mut seeded_rng(calls)).await.unwrap();
             calls += 1;
         }
     };
@@ -43,20 +46,21 @@ async fn beside(name: &str, argv: &[&str]) {
         }
     };
     let ended = tokio::select! {
-        (ended, ()) = without_a_hang(async { tokio::join!(attack, working) }) => ended.unwrap(),
+        (ended, ()) = with_hang_timeout(async { tokio::join!(attack, working) }) => ended.unwrap(),
         never = ticking => never,
     };
     // On Docker and gVisor, the memory limit may end the hog's whole sandbox.
     assert!(ended.timed_out || ended.limit.is_some(), "{ended:?}");
-    hostile.close().await.and(honest.close().await).unwrap();
+    hostile.close().await.unwrap();
+    honest.close().await.unwrap();
     println!(
-        "beside {name}: {calls} right calls in {lasts:?}; the longest tick took {longest_stall:.0?}"
+        "beside {name}: {calls} right calls in {duration:?}; the longest tick took {longest_stall:.0?}"
     );
 }
 
 #[tokio::test]
 async fn are_unharmed() {
-    beside("a fork bomb", &["python3", "-c", BOMB]).await;
-    beside("a memory hog", &["sh", "-c", HOG]).await;
-    beside("a flood", &["sh", "-c", "yes & yes >&2"]).await;
+    run_beside_honest_sandbox("a fork bomb", &["python3", "-c", FORK_BOMB]).await;
+    run_beside_honest_sandbox("a memory hog", &["sh", "-c", MEMORY_HOG]).await;
+    run_beside_honest_sandbox("a flood", &["sh", "-c", "yes & yes >&2"]).await;
 }

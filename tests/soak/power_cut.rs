@@ -11,19 +11,20 @@ use cagekit::{Snapshot, SnapshotStore};
 use crate::plan::*;
 use crate::support::*;
 
-fn host(folder: &Path, script: &str) {
+fn run_on_host(folder: &Path, script: &str) {
     let output = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
     assert!(output.status.success(), "{script}: {output:?}");
 }
 
-/// Mounts a copy of the disk as it is now at `after`, and checks that it has just these snapshots.
+/// Simulates a power cut: mounts a copy of the disk's current state at `after`, and checks that it
+/// has exactly these snapshots.
 async fn cut_power(folder: &Path, acknowledged: &[&Snapshot]) {
-    host(folder, "if mountpoint -q after; then umount after; fi; rm -f copy");
-    host(folder, "cp --sparse=always image copy; mount -o loop copy after");
+    run_on_host(folder, "if mountpoint -q after; then umount after; fi; rm -f copy");
+    run_on_host(folder, "cp --sparse=always image copy; mount -o loop copy after");
     let found = SnapshotStore::new(folder.join("after/new/store")).list().await.unwrap();
     assert_eq!(
-        Vec::from_iter(found.iter().map(|snapshot| &snapshot.id)),
-        Vec::from_iter(acknowledged.iter().map(|snapshot| &snapshot.id))
+        found.iter().map(|snapshot| &snapshot.id).collect::<Vec<_>>(),
+        acknowledged.iter().map(|snapshot| &snapshot.id).collect::<Vec<_>>()
     );
     for snapshot in found {
         snapshot.verify().await.unwrap();
@@ -34,32 +35,32 @@ async fn cut_power(folder: &Path, acknowledged: &[&Snapshot]) {
 fn what_was_acknowledged_is_on_the_disk() {
     const NAME: &str = "power_cut::what_was_acknowledged_is_on_the_disk";
     let Some(folder) = role() else {
-        let folder = own_folder();
-        // The mounts, and their loop devices, go with the namespace.
+        let folder = untracked_folder();
+        // The mounts and their loop devices disappear with the mount namespace.
         assert_passes(rerun(NAME, folder.path().to_str().unwrap(), &["unshare", "--mount"]));
         return;
     };
     let folder = Path::new(&folder);
-    host(folder, "truncate -s 64M image; /sbin/mkfs.ext4 -q image");
-    host(folder, "mkdir disk after; mount -o loop image disk");
+    run_on_host(folder, "truncate -s 64M image; /sbin/mkfs.ext4 -q image");
+    run_on_host(folder, "mkdir disk after; mount -o loop image disk");
     block_on(async {
         let sandbox = start(builder().snapshot_store(folder.join("disk/new/store"))).await;
         // A few files and many are flushed in different ways.
         for count in [3, 100] {
             let fill = format!("for n in $(seq {count}); do head -c 9000 /dev/urandom > $n; done");
             sh(&sandbox, &fill).await;
-            let taken = sandbox.snapshot().await.unwrap();
-            cut_power(folder, &[&taken]).await;
+            let snapshot = sandbox.snapshot().await.unwrap();
+            cut_power(folder, &[&snapshot]).await;
 
             let tar = folder.join("disk/tar");
-            taken.export(&tar).await.unwrap();
-            cut_power(folder, &[&taken]).await;
-            host(folder, "cmp disk/tar after/tar");
+            snapshot.export(&tar).await.unwrap();
+            cut_power(folder, &[&snapshot]).await;
+            run_on_host(folder, "cmp disk/tar after/tar");
 
-            taken.delete().await.unwrap();
+            snapshot.delete().await.unwrap();
             cut_power(folder, &[]).await;
 
-            let imported = taken.store.import(&tar).await.unwrap();
+            let imported = snapshot.store.import(&tar).await.unwrap();
             cut_power(folder, &[&imported]).await;
             imported.delete().await.unwrap();
         }

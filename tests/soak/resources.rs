@@ -1,17 +1,17 @@
-//! Counts all that a sandbox could leave behind.
+//! Counts every resource that a sandbox could leak.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::plan::amount;
+use crate::plan::count_for_run;
 use crate::support::*;
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Census {
+pub(crate) struct ResourceCounts {
     descriptors: usize,
     threads: usize,
-    /// Zombies too.
+    /// Descendant processes, including zombies.
     processes: usize,
     mounts: usize,
     cgroups: Vec<PathBuf>,
@@ -31,7 +31,7 @@ fn cgroups_below(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-impl Census {
+impl ResourceCounts {
     fn now() -> Self {
         let listing = ["ps", "--all", "--quiet", "--filter", "label=cagekit.name"];
         let containers = if has(Container) { docker(&listing) } else { String::new() };
@@ -46,8 +46,10 @@ impl Census {
         }
     }
 
-    /// One sandbox comes first, to make what a process keeps for good and sweep what others left.
-    pub(crate) async fn begin() -> Self {
+    /// Takes the counts to compare with later, once they are stable. One sandbox is started and
+    /// closed first, which creates what a process keeps permanently, and cleans up what other
+    /// processes left.
+    pub(crate) async fn baseline() -> Self {
         sandbox().await.close().await.unwrap();
         loop {
             let first = Self::now();
@@ -58,11 +60,12 @@ impl Census {
         }
     }
 
-    pub(crate) async fn assert_it_returns(&self) {
+    /// Waits for the counts to return to this baseline, and fails if they do not.
+    pub(crate) async fn assert_nothing_leaked(&self) {
         let began = Instant::now();
         while !Self::now().is_within(self) {
             assert!(
-                began.elapsed() < LONG / amount([6, 1], [2, 1]) as u32,
+                began.elapsed() < LONG / count_for_run([6, 1], [2, 1]) as u32,
                 "from {self:?}\nto {:?}",
                 Self::now()
             );
@@ -70,12 +73,14 @@ impl Census {
         }
     }
 
+    /// Whether no count exceeds `before`, and no cgroup, container or temporary file is new.
     fn is_within(&self, before: &Self) -> bool {
-        let counts = |it: &Self| [it.descriptors, it.threads, it.processes, it.mounts];
-        counts(self).into_iter().zip(counts(before)).all(|(now, then)| now <= then)
-            && self.cgroups.iter().all(|it| before.cgroups.contains(it))
-            && self.containers.iter().all(|it| before.containers.contains(it))
-            && self.temporary_files.iter().all(|it| before.temporary_files.contains(it))
+        let counts =
+            |sample: &Self| [sample.descriptors, sample.threads, sample.processes, sample.mounts];
+        counts(self).into_iter().zip(counts(before)).all(|(now, earlier)| now <= earlier)
+            && self.cgroups.iter().all(|cgroup| before.cgroups.contains(cgroup))
+            && self.containers.iter().all(|id| before.containers.contains(id))
+            && self.temporary_files.iter().all(|file| before.temporary_files.contains(file))
     }
 }
 
