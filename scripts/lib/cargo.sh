@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Asks cargo what the workspace holds and where its builds go.
+# Functions that list the workspace's targets, build them, and find the files that were built.
 
-# Prints a Python expression's items, with the workspace's metadata as `m`.
+# from_metadata EXPRESSION: prints each item of a Python expression on its own line. In the
+# expression, `m` is the output of `cargo metadata`.
 from_metadata() {
   cargo metadata --no-deps --format-version 1 |
     python3 -c "import json, sys; m = json.load(sys.stdin); print(*($1), sep='\n')"
@@ -14,9 +15,9 @@ targets() {
   from_metadata "t['name'] for p in m['packages'] for t in p['targets'] if '$1' in t['kind']"
 }
 
-# build_target KIND NAME CARGO_ARGUMENT...: builds that target and prints its path. Selecting the
-# whole workspace and an example, always, keeps the dependencies' features the same, so that they
-# are compiled once.
+# build_target KIND NAME CARGO_ARGUMENT...: builds that target and prints its path. The whole
+# workspace and one example are always selected, which keeps the dependencies' features the same, so
+# that the dependencies are compiled only once.
 build_target() {
   cargo build --quiet --workspace --locked --example quickstart "${@:3}" \
     --message-format json-render-diagnostics |
@@ -28,13 +29,14 @@ for m in map(json.loads, sys.stdin):
         print(m["executable"] or m["filenames"][0])' "$1" "$2"
 }
 
-# executable KIND NAME [PROFILE]
+# executable KIND NAME [PROFILE]: builds a test, example, bench or bin, and prints its path.
 executable() { build_target "$1" "$2" "--$1" "$2" --profile "${3:-dev}"; }
 
-# library NAME: a binding's shared library.
+# library NAME: builds a binding's shared library, and prints its path.
 library() { build_target cdylib "$1" --lib; }
 
-keep_guest() {
+# Copies the guest program that cargo has built into $scratch, for with_guest.
+save_guest() {
   cargo build --quiet --workspace --locked --example quickstart --message-format json | python3 -c '
 import json, shutil, sys
 for m in map(json.loads, sys.stdin):
@@ -42,7 +44,8 @@ for m in map(json.loads, sys.stdin):
         shutil.copy(m["out_dir"] + "/guest", sys.argv[1])' "${scratch:?}/guest"
 }
 
-# with_guest COMMAND...: spares its build the guest's, if keep_guest has run.
+# with_guest COMMAND...: runs a build that uses the guest from save_guest, if that has run, instead
+# of compiling the guest again.
 with_guest() {
   if [[ -e $scratch/guest ]]; then CAGEKIT_GUEST_BIN=$scratch/guest "$@"; else "$@"; fi
 }

@@ -1,13 +1,14 @@
 # shellcheck shell=bash
-# Sourced first by every script, from the top of the checkout. Gives it a folder, $scratch, and
-# on exit removes that and stops whatever the script started.
+# Every script sources this file first, from the top of the checkout. It creates a temporary folder,
+# $scratch. On exit it stops the script's child processes and removes that folder.
 
 die() {
   echo "error: $*" >&2
   exit 1
 }
 
-# CI can run everything, so a skip there means that something broke.
+# skip MESSAGE: reports a check that cannot run here. In CI that is an error, because CI can run
+# everything.
 skip() {
   [[ ${CI:-} != true ]] || die "CI may not skip $*"
   echo "*** SKIPPED $* ***" | tee -a "${CAGEKIT_SKIPPED:-/dev/null}" >&2
@@ -21,7 +22,7 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# Where this machine's apt gets its own release from.
+# Prints the address of the mirror that apt uses for this machine's release.
 apt_mirror() {
   local release mirror
   release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
@@ -32,12 +33,14 @@ apt_mirror() {
   echo "$mirror"
 }
 
-# snapshot_repository FOLDER: a repository of the working tree, so that uncommitted changes count.
+# snapshot_repository FOLDER: creates a git repository with a copy of the working tree, including
+# uncommitted changes.
 snapshot_repository() (
   mkdir "$1"
   git ls-files -z --cached --others --exclude-standard |
     tar -c --null --ignore-failed-read -T - | tar -x --no-same-owner -C "$1"
-  # A git hook sets these, and they would turn the next commands on the real repository.
+  # When this runs from a git hook, these variables would point the next commands at the real
+  # repository.
   unset "${!GIT_@}"
   cd "$1" || exit
   git init -q -b main
@@ -45,6 +48,7 @@ snapshot_repository() (
   GIT_CONFIG_GLOBAL=/dev/null git -c user.name=test -c user.email=test@example.com commit -qm Snapshot
 )
 
+# stop_children PID: sends SIGTERM to all descendants of a process, the deepest first.
 stop_children() {
   local child
   for child in $(pgrep -P "$1"); do
@@ -55,10 +59,10 @@ stop_children() {
 
 clean_up() {
   stop_children $$
-  # A test that was interrupted may leave root's files.
+  # An interrupted test may leave files that belong to root.
   rm -rf "$scratch" 2>/dev/null || as_root rm -rf "$scratch"
 }
 
-# Not in $TMPDIR, which may be closed to the other users that tests run as.
+# The folder is not in $TMPDIR, which the other users that tests run as may be unable to enter.
 scratch=$(mktemp -d /tmp/cagekit-test.XXXXXX)
 trap clean_up EXIT

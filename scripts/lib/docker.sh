@@ -1,17 +1,24 @@
 # shellcheck shell=bash
-# Gives the tests a Docker daemon and their images, with no registry.
+# Provides a Docker daemon for the tests, and builds their images without a registry.
 
 DEBIAN_IMAGE=cagekit-test-debian
 DEBIAN_PACKAGES=(
   ca-certificates curl gcc git libc6-dev nodejs openssh-client procps python3 python3-venv
 )
-# These triple the image's size for the sake of a few tests, so only `scripts/test --full` adds them.
+# These packages triple the image's size and only a few tests need them, so only `scripts/test
+# --full` adds them.
 # shellcheck disable=SC2034 # that script uses it
 LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib ruby)
-docker_folder='' docker_state='' debian_draft=''
 
-# Sets CAGEKIT_TEST_DOCKER_HOST, and docker_state to `ready` or to the reason that it cannot be.
-# It is never called as a condition, where bash would ignore its failures.
+# The folder of the private daemon, if one was started.
+docker_folder=''
+docker_state=''
+# The folder in which the Debian image is built, which stop_docker removes.
+debian_build_root=''
+
+# Finds or starts a daemon, and sets CAGEKIT_TEST_DOCKER_HOST. Sets docker_state to `ready`, or to
+# the reason why Docker is unavailable. Never call this as a condition, where bash would ignore its
+# failures.
 prepare_docker() {
   [[ -z $docker_state ]] || return 0
   if ! has docker || ! has debootstrap || ! has busybox; then
@@ -29,14 +36,16 @@ prepare_docker() {
 
 test_docker() { env -u DOCKER_CONTEXT docker --host "$CAGEKIT_TEST_DOCKER_HOST" "$@"; }
 
-# in_a_container USER FOLDER COMMAND...: runs it with Docker's defaults, and FOLDER at /given.
+# in_a_container USER FOLDER COMMAND...: runs the command in a container with Docker's default
+# settings, and with FOLDER mounted at /given.
 in_a_container() {
   test_docker run --rm --user "$1" --volume "$2:/given:ro" --workdir /tmp --env HOME=/tmp \
     --env LANG=C.UTF-8 --env CAGEKIT_TEST_LANDLOCK_MODE=auto "$DEBIAN_IMAGE" \
     sh -c '"$@"; exit' sh "${@:3}"
 }
 
-# The tests mount this machine's folders as two users, so a remote or rootless daemon will not do.
+# Looks for a running daemon that the tests can use. A remote or rootless daemon is not suitable,
+# because the tests mount this machine's folders as two different users.
 find_daemon() {
   local options address=${CAGEKIT_TEST_DOCKER_HOST:-${DOCKER_HOST:-}}
   [[ -n $address ]] || address=$(docker context inspect --format '{{.Endpoints.docker.Host}}')
@@ -51,43 +60,44 @@ find_daemon() {
   fi
 }
 
-# It has no bridge and no firewall rules, so the machine's network stays as it is.
+# Starts a private daemon. It has no bridge and no firewall rules, so the machine's network stays as
+# it is.
 start_daemon() {
   docker_folder=${scratch:?}/docker
-  local d=$docker_folder deadline=$((SECONDS + 120))
+  local folder=$docker_folder deadline=$((SECONDS + 120))
   echo "--- starting a private Docker daemon"
   chmod 755 "$scratch"
-  mkdir -m 755 "$d"
-  echo '{}' >"$d/daemon.json"
-  # In a session of its own, so that Ctrl-C leaves it to stop_docker.
-  as_root setsid --fork dockerd --config-file "$d/daemon.json" --data-root "$d/data" \
-    --exec-root "$d/exec" --pidfile "$d/pid" --host "unix://$d/docker.sock" \
+  mkdir -m 755 "$folder"
+  echo '{}' >"$folder/daemon.json"
+  # The daemon gets its own session, so that Ctrl-C does not reach it and stop_docker can stop it.
+  as_root setsid --fork dockerd --config-file "$folder/daemon.json" --data-root "$folder/data" \
+    --exec-root "$folder/exec" --pidfile "$folder/pid" --host "unix://$folder/docker.sock" \
     --containerd-namespace "cagekit-test-$$" --iptables=false --ip6tables=false \
-    --ip-forward=false --ip-masq=false --bridge=none </dev/null &>"$d/log"
-  export CAGEKIT_TEST_DOCKER_HOST=unix://$d/docker.sock
+    --ip-forward=false --ip-masq=false --bridge=none </dev/null &>"$folder/log"
+  export CAGEKIT_TEST_DOCKER_HOST=unix://$folder/docker.sock
   until as_root docker --host "$CAGEKIT_TEST_DOCKER_HOST" version &>/dev/null; do
-    ((SECONDS < deadline)) || die "dockerd did not start: $(tail "$d/log")"
+    ((SECONDS < deadline)) || die "dockerd did not start: $(tail "$folder/log")"
     sleep 0.2
   done
-  # Whoever can use the socket is root, so it is opened to one user and not to all.
-  as_root chown "${ordinary_uid:?}:$ordinary_uid" "$d/docker.sock"
+  # Access to the socket amounts to root access, so only one user is given it.
+  as_root chown "${ordinary_uid:?}:$ordinary_uid" "$folder/docker.sock"
 }
 
 # The group that lets the ordinary user of the tests reach the daemon.
 docker_group() { stat -Lc %g "${CAGEKIT_TEST_DOCKER_HOST#unix://}"; }
 
 stop_docker() {
-  [[ -z $debian_draft ]] || as_root rm -rf --one-file-system "$debian_draft"
+  [[ -z $debian_build_root ]] || as_root rm -rf --one-file-system "$debian_build_root"
   if [[ -n $docker_folder ]]; then
     stop_daemon
   elif [[ $docker_state == ready ]]; then
-    # A built image can go only after the guest's layer over it.
+    # Two passes are needed: a built image can be removed only after the guest's layer on top of it.
     remove_derived_images
     remove_derived_images
   fi
 }
 
-# What cagekit made from a test image has that image's label.
+# Removes the images that cagekit built from the test images, whose label they inherit.
 remove_derived_images() {
   test_docker images --filter label=cagekit-test --format '{{.ID}} {{.Repository}}' |
     awk '$2 !~ /^cagekit-test-/ { print $1 }' | while read -r image; do
@@ -99,9 +109,11 @@ stop_daemon() {
   local pid deadline=$((SECONDS + 60))
   pid=$(as_root cat "$docker_folder/pid" 2>/dev/null) || return 0
   as_root kill "$pid" || true
-  # It removes this file last of all.
+  # dockerd removes its pid file as the last step of shutting down.
   while [[ -e $docker_folder/pid && -e /proc/$pid ]]; do
-    ((SECONDS < deadline)) || { as_root kill -KILL "$pid" && break; }
+    if ((SECONDS >= deadline)); then
+      as_root kill -KILL "$pid" && break
+    fi
     sleep 0.1
   done
   findmnt --list --noheadings --output TARGET | awk -v d="$docker_folder/" 'index($0, d) == 1' |
@@ -114,53 +126,60 @@ load_images() {
   [[ -e $tarball ]] || bootstrap_debian "$tarball"
   load_image "$DEBIAN_IMAGE" "$tarball"
 
-  # It has no libc, no accounts and no /tmp.
+  # The BusyBox image has no libc, no accounts and no /tmp.
   local root=$scratch/busybox applet
   install -D -m 755 "$(static_busybox)" "$root/bin/busybox"
   for applet in $("$root/bin/busybox" --list); do
     [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"
   done
-  pack "$root"
+  make_tarball "$root"
   load_image cagekit-test-busybox "$root.tar"
 
+  # The "opinionated" image sets its own entry point, user, volumes, working folder and variables.
   install -d -m 755 "$root/etc" "$root/data"
   printf '%s\n' root:x:0:0::/root:/bin/sh app:x:777:777::/data:/bin/sh >"$root/etc/passwd"
   printf '%s\n' root:x:0: app:x:777: >"$root/etc/group"
-  pack "$root"
+  make_tarball "$root"
   load_image cagekit-test-opinionated "$root.tar" 'ENTRYPOINT ["/bin/false"]' 'CMD ["unwanted"]' \
     'USER app' 'VOLUME ["/data", "/var/lib/store/", "/tmp"]' 'WORKDIR /data' \
     'ENV FROM_IMAGE=yes HOME=/data PATH=/opt/bin:/bin'
 }
 
-# Installing the static one would remove a dynamic one that the machine boots with.
+# Prints the path of a static BusyBox. If the installed one is dynamic, the static package is only
+# unpacked: installing it would remove the dynamic one, which the machine boots with.
 static_busybox() {
-  ldd "$(command -v busybox)" &>/dev/null || { command -v busybox && return; }
+  if ! ldd "$(command -v busybox)" &>/dev/null; then
+    command -v busybox && return
+  fi
   (cd "$scratch" && apt-get download -qq busybox-static && dpkg-deb -x busybox-static*.deb static) >&2
   find "$scratch/static" -type f -path '*/bin/busybox'
 }
 
-# The same files make the same archive.
-pack() {
+# make_tarball FOLDER: writes FOLDER.tar reproducibly, so that the same files give the same archive.
+make_tarball() {
   tar -cf "$1.tar" --sort=name --mtime=@0 --owner=0 --group=0 --mode=a+rX -C "$1" .
 }
 
-# load_image NAME TARBALL [INSTRUCTION...]: imports it, unless the daemon has it already.
+# load_image NAME TARBALL [INSTRUCTION...]: imports an image, unless the daemon already has one from
+# the same tarball and instructions.
 load_image() {
-  local name=$1 tarball=$2 recipe loaded instruction changes=()
+  local name=$1 tarball=$2 checksum loaded instruction changes=()
   shift 2
-  recipe=$({ cat "$tarball" && echo "$@"; } | cksum | tr ' ' -)
-  loaded=$(test_docker images --quiet --filter "label=cagekit-test=$recipe" "$name")
+  checksum=$({ cat "$tarball" && echo "$@"; } | cksum | tr ' ' -)
+  loaded=$(test_docker images --quiet --filter "label=cagekit-test=$checksum" "$name")
   [[ -z $loaded ]] || return 0
   echo "--- loading $name"
-  for instruction in "$@" "LABEL cagekit-test=$recipe"; do changes+=(--change "$instruction"); done
+  for instruction in "$@" "LABEL cagekit-test=$checksum"; do changes+=(--change "$instruction"); done
   test_docker import "${changes[@]}" - "$name" <"$tarball" >/dev/null
 }
 
+# Prints where the Debian image's tarball is cached. The name depends on the list of packages.
 debian_tarball() {
   echo "$(target_folder)/test-images/debian-$(cksum <<<"${DEBIAN_PACKAGES[*]}" | cut -d' ' -f1).tar"
 }
 
-# This machine's own release, from the mirror that its apt uses.
+# bootstrap_debian TARBALL: builds a root file system of this machine's release, from the mirror
+# that its apt uses.
 bootstrap_debian() {
   local tarball=$1 release mirror proxy='' root=$1.root
   release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
@@ -168,9 +187,10 @@ bootstrap_debian() {
   eval "$(apt-config shell proxy Acquire::http::Proxy)"
   echo "--- building $DEBIAN_IMAGE, which takes some minutes once"
   mkdir -p "${tarball%/*}"
-  debian_draft=$root
+  debian_build_root=$root
   as_root rm -rf --one-file-system "$root"
-  # debootstrap cannot resolve npm's dependencies, so apt does. Their mounts end with the namespace.
+  # apt installs the packages, because debootstrap cannot resolve npm's dependencies. The mounts
+  # that both make disappear with the namespace.
   # shellcheck disable=SC2016 # the inner shell expands them
   as_root env "http_proxy=${proxy:-${http_proxy:-}}" DEBIAN_FRONTEND=noninteractive LC_ALL=C \
     unshare --mount --pid --fork --kill-child --mount-proc sh -ec '

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Installs the Debian packages that are missing.
 
-# A sandbox sees only the system's folders, so a program elsewhere on PATH does not count.
+# Each package, with a file that shows that it is installed. A program elsewhere on PATH does not
+# count, because a sandbox sees only the system's folders.
 declare -A PACKAGES=(
   [bubblewrap]=/usr/bin/bwrap
   [busybox-static]=/bin/busybox
@@ -36,12 +37,17 @@ add_podman_packages() {
   PACKAGES+=([crun]=/usr/bin/crun [podman]=/usr/bin/podman [uidmap]=/usr/bin/newuidmap)
 }
 
-# Left alone, docker.io would start a daemon that changes the firewall, and docker-registry,
-# openssh-server, podman and postgresql servers of their own, now and at each boot.
+# install_packages PACKAGE...: installs packages, and keeps their services from starting now or at
+# boot. Otherwise docker.io would start a daemon that changes the firewall, and docker-registry,
+# openssh-server, podman and postgresql would start servers.
 install_packages() {
   local service status=0 rule=/usr/sbin/policy-rc.d has_rule=''
-  [[ ! -e $rule ]] || has_rule=yes
-  [[ -n $has_rule ]] || printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$rule"
+  if [[ -e $rule ]]; then
+    has_rule=yes
+  else
+    # A policy-rc.d that exits with 101 forbids packages to start their services.
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$rule"
+  fi
   (
     trap '[[ -n $has_rule ]] || as_root rm "$rule"' EXIT
     as_root env DEBIAN_FRONTEND=noninteractive \

@@ -18,8 +18,8 @@ make_certificate() {
     -keyout "$1.key" -out "$1.crt" "${@:3}" 2>/dev/null
 }
 
-# make_certificates FOLDER: an authority, the server's and a client's certificates from it, and a
-# stranger, which is another authority of the same name.
+# make_certificates FOLDER: writes a certificate authority, and a server's and a client's
+# certificates signed by it. Also writes `stranger`, an unrelated authority with the same name.
 make_certificates() (
   local signed=(-CA authority.crt -CAkey authority.key -addext basicConstraints=CA:false)
   rm -rf "$1"
@@ -32,28 +32,29 @@ make_certificates() (
   chmod 644 ./*.crt
 )
 
-# Sets CAGEKIT_TEST_POSTGRES to its settings, CAGEKIT_TEST_POSTGRES_CONTROL to a program that takes
-# `stop` and `start`, and CAGEKIT_TEST_POSTGRES_CERTIFICATE to its authority's certificate, beside
-# which the others lie.
+# Starts a server, and sets these variables:
+#   CAGEKIT_TEST_POSTGRES              the connection settings
+#   CAGEKIT_TEST_POSTGRES_CONTROL      a program that takes `stop` and `start`
+#   CAGEKIT_TEST_POSTGRES_CERTIFICATE  the authority's certificate; the other ones are beside it
 start_postgres() {
-  local d=${scratch:?}/postgres tls=$scratch/postgres-tls programs port password
+  local folder=${scratch:?}/postgres tls=$scratch/postgres-tls programs port password
   programs=$(compgen -G '/usr/lib/postgresql/*/bin' | sort -V | tail -1)
   port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
   password=$(openssl rand -hex 16)
   echo "--- starting a private PostgreSQL server"
   chmod 755 "$scratch"
-  rm -rf "$d"
-  mkdir -m 700 "$d"
-  ((EUID != 0)) || chown nobody "$d"
-  as_postgres tee "$d/password" <<<"$password" >/dev/null
-  as_postgres env -C "$d" LC_ALL=C "$programs/initdb" --no-sync --encoding UTF8 --username cagekit \
+  rm -rf "$folder"
+  mkdir -m 700 "$folder"
+  ((EUID != 0)) || chown nobody "$folder"
+  as_postgres tee "$folder/password" <<<"$password" >/dev/null
+  as_postgres env -C "$folder" LC_ALL=C "$programs/initdb" --no-sync --encoding UTF8 --username cagekit \
     --auth scram-sha-256 --pwfile password data >/dev/null
   make_certificates "$tls"
-  as_postgres install -m 600 /dev/null "$d/data/server.key"
-  as_postgres tee "$d/data/server.key" <"$tls/server.key" >/dev/null
+  as_postgres install -m 600 /dev/null "$folder/data/server.key"
+  as_postgres tee "$folder/data/server.key" <"$tls/server.key" >/dev/null
   # The role `certified` logs in with its certificate alone.
-  as_postgres sed -i '1i hostssl all certified 127.0.0.1/32 cert' "$d/data/pg_hba.conf"
-  as_postgres tee -a "$d/data/postgresql.conf" >/dev/null <<EOF
+  as_postgres sed -i '1i hostssl all certified 127.0.0.1/32 cert' "$folder/data/pg_hba.conf"
+  as_postgres tee -a "$folder/data/postgresql.conf" >/dev/null <<EOF
 listen_addresses = '127.0.0.1'
 port = $port
 unix_socket_directories = ''
@@ -61,30 +62,34 @@ ssl = on
 ssl_cert_file = '$tls/server.crt'
 ssl_ca_file = '$tls/authority.crt'
 EOF
-  # It stops as a crash would.
+  # `--mode immediate` stops the server as a crash would.
   install -m 755 /dev/stdin "$scratch/postgres-control" <<EOF
 #!/usr/bin/env bash
 $(declare -f as_postgres)
-as_postgres env -C $d $programs/pg_ctl --silent --pgdata data --log log --mode immediate "\$1"
+as_postgres env -C $folder $programs/pg_ctl --silent --pgdata data --log log --mode immediate "\$1"
 EOF
   export CAGEKIT_TEST_POSTGRES_CONTROL=$scratch/postgres-control
   export CAGEKIT_TEST_POSTGRES_CERTIFICATE=$tls/authority.crt
   export CAGEKIT_TEST_POSTGRES="host=127.0.0.1 port=$port user=cagekit password=$password"
   CAGEKIT_TEST_POSTGRES+=' dbname=postgres sslmode=disable'
-  postgres_folder=$d
+  postgres_folder=$folder
   "$CAGEKIT_TEST_POSTGRES_CONTROL" start
 }
 
 stop_postgres() {
-  [[ -z $postgres_folder || ! -e $postgres_folder/data/postmaster.pid ]] ||
+  if [[ -n $postgres_folder && -e $postgres_folder/data/postmaster.pid ]]; then
     "$CAGEKIT_TEST_POSTGRES_CONTROL" stop
+  fi
   postgres_folder=''
 }
 
-# with_postgres WHAT COMMAND...: runs it beside a new server, or skips WHAT.
+# with_postgres DESCRIPTION COMMAND...: runs the command with a new server. If PostgreSQL is not
+# installed, reports DESCRIPTION as skipped.
 with_postgres() {
-  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
-    { skip "$1: PostgreSQL is not installed" && return; }
+  if ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+    skip "$1: PostgreSQL is not installed"
+    return
+  fi
   start_postgres
   "${@:2}"
   stop_postgres

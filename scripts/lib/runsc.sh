@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Gets Debian 13's runsc, to test beside the one that is installed.
 
-# Prints its path. A private apt state keeps that release out of the machine's own, and apt still
-# checks its signatures.
+# Downloads that runsc unless it is cached, and prints its path. A private apt state keeps Debian 13
+# out of the machine's own sources, and apt still checks the signatures.
 newer_runsc() {
   local cache state=${scratch:?}/apt
   cache=$(target_folder)/test-runsc
@@ -17,7 +17,7 @@ newer_runsc() {
     dpkg-deb -x "$state"/runsc_*.deb "$state/unpacked"
     mv "$state/unpacked/usr/bin/runsc" "$cache/runsc"
   fi
-  # The checkout may be closed to the other users that tests run as.
+  # Use a copy, because the other users that tests run as may be unable to read the checkout.
   chmod 755 "$scratch"
   install -m 755 "$cache/runsc" "$scratch/runsc"
   echo "$scratch/runsc"

@@ -7,10 +7,11 @@ unused_uid() {
   echo "$uid"
 }
 
-# run_as UID PROGRAM [ARGUMENT...]: runs a copy, since the checkout may be closed to that user, with
-# a home of its own and no variable of ours but CAGEKIT_TEST_*. It is also in $extra_group, if set.
+# run_as UID PROGRAM [ARGUMENT...]: runs a program as that user, with a home of its own. It runs a
+# copy, because the user may be unable to read the checkout. Only the CAGEKIT_TEST_* variables are
+# passed on. If $extra_group is set, the user is also in that group.
 run_as() {
-  local uid=$1 program=$2 folder name become=() settings=() groups=--clear-groups
+  local uid=$1 program=$2 folder name switch_user=() variables=() groups=--clear-groups
   shift 2
   folder=$(mktemp -d "${scratch:?}/user.XXXXXX")
   install -m 755 "$program" "$folder/program"
@@ -18,20 +19,21 @@ run_as() {
   install -d -m 755 "$folder/home" "$folder/tmp"
   if ((uid != EUID)); then
     as_root chown "$uid:$uid" "$folder/home" "$folder/tmp"
-    [[ -z ${extra_group:-} ]] || groups=--groups=$extra_group
-    become=(as_root setpriv --reuid "$uid" --regid "$uid" "$groups")
+    if [[ -n ${extra_group:-} ]]; then groups=--groups=$extra_group; fi
+    switch_user=(as_root setpriv --reuid "$uid" --regid "$uid" "$groups")
   fi
   for name in "${!CAGEKIT_TEST_@}"; do
-    [[ ! -v $name ]] || settings+=("$name=${!name}")
+    if [[ -v $name ]]; then variables+=("$name=${!name}"); fi
   done
-  "${become[@]}" env -i -C "$folder/home" HOME="$folder/home" TMPDIR="$folder/tmp" LANG=C.UTF-8 \
-    PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin "${settings[@]}" "$folder/program" "$@"
+  "${switch_user[@]}" env -i -C "$folder/home" HOME="$folder/home" TMPDIR="$folder/tmp" LANG=C.UTF-8 \
+    PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin "${variables[@]}" "$folder/program" "$@"
 }
 
-# test_as UID PROGRAM [ARGUMENT...]: is like run_as, for a test binary.
+# test_as UID PROGRAM [ARGUMENT...]: runs a test binary with run_as, and fails if no test ran.
 test_as() { expect_tests run_as "$@"; }
 
-# expect_tests COMMAND...: fails unless a Rust test passed, since a filter may match nothing.
+# expect_tests COMMAND...: runs the command, and fails unless at least one Rust test passed. A
+# filter that matches no test would otherwise look like success.
 expect_tests() {
   "$@" | tee "$scratch/tests.log"
   grep -q '^test result: ok\. [1-9]' "$scratch/tests.log" || die "no test ran"

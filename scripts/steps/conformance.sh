@@ -1,20 +1,22 @@
 # shellcheck shell=bash
-# The steps that run tests/conformance: on each backend, and where Landlock has less to work with.
+# The steps that run tests/conformance: on each backend, and on Landlock without namespaces or with
+# an older ABI.
 #
-# The default tier gives each run only the modules that its setting bears on. A new module runs on
-# every backend, unless it is listed here as being above the backend.
+# In the default tier, each run has only the modules whose result its configuration can affect. A
+# new module runs on every backend, unless it is listed in BACKEND_INDEPENDENT.
 
 # These modules work in the caller's process, or through the guest's protocol, so a backend seldom
 # changes their result. On each backend, the module `cases` still makes a call of most kinds.
 # The harness skips each test whose name contains one of these.
-ABOVE_THE_BACKEND=(
+BACKEND_INDEPENDENT=(
   audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
 )
-# These tests are about size. Together they take minutes on gVisor.
+# These tests use large amounts of data or work. Together they take minutes on gVisor.
 LARGE_TESTS=(
   a_flood_keeps_its_head_and_tail a_huge_folder_is_listed large_files_stream_in_flat_memory
   many_calls_run_at_once memory_that_was_freed a_tree_of_any_depth
 )
+# The modules that test the sandbox's boundary itself.
 BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
 
 # choose_tests SELECTION: sets `tests` to the suite's arguments.
@@ -24,7 +26,7 @@ choose_tests() {
   case $1 in
     everything) if is_full; then tests=(--include-ignored); fi ;;
     by-backend)
-      for name in "${ABOVE_THE_BACKEND[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
+      for name in "${BACKEND_INDEPENDENT[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
     by-user) tests=("${BOUNDARY[@]}" host_trust:: lifecycle:: limits:: projects::) ;;
     boundary) tests=("${BOUNDARY[@]}") ;;
@@ -34,12 +36,13 @@ choose_tests() {
   esac
 }
 
-# by_tier DEFAULT FULL: prints the one for this run.
+# by_tier DEFAULT FULL: prints the first argument in the default tier, and the second in the full
+# tier.
 by_tier() {
   if is_full; then echo "$2"; else echo "$1"; fi
 }
 
-# conformance_as UID SELECTION [ARGUMENT...]
+# conformance_as UID SELECTION [ARGUMENT...]: runs a selection of the suite as that user.
 conformance_as() {
   local tests suite
   choose_tests "$2"
@@ -47,24 +50,25 @@ conformance_as() {
   test_as "$1" "$suite" "${tests[@]}" "${@:3}"
 }
 
-# conformance_on BACKEND FOR_USER FOR_ROOT: runs a selection, or `nothing`, as each of the two.
+# conformance_on BACKEND FOR_USER FOR_ROOT: runs one selection as an ordinary user, and another as
+# root. FOR_ROOT may be `nothing`.
 conformance_on() {
-  local backend=$1 for_user=$2 for_root=$3 other others=(--skip bare_mode::)
+  local backend=$1 for_user=$2 for_root=$3 other skipped=(--skip bare_mode::)
   local -x CAGEKIT_TEST_BACKEND=${backend%-*}
   for other in landlock gvisor; do
-    [[ $other == "$CAGEKIT_TEST_BACKEND" ]] || others+=(--skip "${other}_launch::")
+    [[ $other == "$CAGEKIT_TEST_BACKEND" ]] || skipped+=(--skip "${other}_launch::")
   done
   echo "--- $backend, as an ordinary user: $for_user"
-  conformance_as "${ordinary_uid:?}" "$for_user" "${others[@]}"
+  conformance_as "${ordinary_uid:?}" "$for_user" "${skipped[@]}"
   [[ $for_root != nothing ]] || return 0
   echo "--- $backend, as root: $for_root"
   if ! can_be_root; then
     skip "the $backend conformance suite as root: it needs sudo"
   elif findmnt --types cgroup --options memory,rw >/dev/null; then
     # Only this run can cover cgroup v1. scripts/test-kernel covers v2.
-    CAGEKIT_TEST_CGROUP=v1 conformance_as 0 "$for_root" "${others[@]}"
+    CAGEKIT_TEST_CGROUP=v1 conformance_as 0 "$for_root" "${skipped[@]}"
   else
-    conformance_as 0 "$for_root" "${others[@]}"
+    conformance_as 0 "$for_root" "${skipped[@]}"
   fi
 }
 
@@ -95,19 +99,20 @@ step_conformance() {
 conformance_in_a_container() {
   local tests suite folder=${scratch:?}/for-the-container
   # These tests make namespaces for their own servers, so they run only outside.
-  local unable=(--skip _launch:: --skip the_hosts_own_proxy --skip lookups_are_made_only)
+  local unsupported=(--skip _launch:: --skip the_hosts_own_proxy --skip lookups_are_made_only)
   choose_tests "$2"
   suite=$(executable test conformance)
   install -D -m 755 "$suite" "$folder/conformance"
   chmod 755 "$folder"
   echo "--- in a default container, as $1: $2"
-  expect_tests in_a_container "$1" "$folder" /given/conformance "${tests[@]}" "${unable[@]}"
+  expect_tests in_a_container "$1" "$folder" /given/conformance "${tests[@]}" "${unsupported[@]}"
 }
 
-conformance_up_to_abi() {
+# conformance_up_to_landlock_abi ABI: runs the suite with Landlock's features limited to that ABI.
+conformance_up_to_landlock_abi() {
   local -x CAGEKIT_TEST_ABI=$1
   local uid=${ordinary_uid:?} selection
-  # Root has a cgroup, and gives the sandbox another user.
+  # One of the ABIs is tested as root, which has a cgroup and runs the sandbox as another user.
   if (($1 == 5)) && can_be_root; then uid=0; fi
   selection=$(by_tier boundary everything)
   echo "--- up to ABI $1, as uid $uid, in bare mode: $selection"
@@ -122,5 +127,5 @@ step_bare() {
   local abi what='the suite in a container'
   with_backend docker "$what" conformance_in_a_container nobody "$(by_tier by-backend everything)"
   with_backend docker "$what" conformance_in_a_container root "$(by_tier by-user everything)"
-  for abi in 4 5 6; do conformance_up_to_abi "$abi"; done
+  for abi in 4 5 6; do conformance_up_to_landlock_abi "$abi"; done
 }

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The step that runs the Docker backend on Podman, rootful and rootless.
 
-# with_podman UID COMMAND...: runs it with CAGEKIT_TEST_DOCKER_HOST set to a Podman of that user's.
+# with_podman UID COMMAND...: starts a Podman service as that user, and runs the command with
+# CAGEKIT_TEST_DOCKER_HOST set to it.
 with_podman() {
   local folder=${scratch:?}/podman-$1 deadline=$((SECONDS + 120)) input service
   local -x CAGEKIT_TEST_DOCKER_HOST=unix://$folder/podman.sock
@@ -24,12 +25,12 @@ with_podman() {
 conformance_on_podman() {
   local -x CAGEKIT_TEST_BACKEND=docker
   # Podman cannot cap the number of files. The Docker suite checks that the report says so.
-  local unable=(--skip bare_mode:: --skip _launch::)
-  unable+=(--skip empty_files_are_bounded_too --skip when_no_inode_is_left)
+  local unsupported=(--skip bare_mode:: --skip _launch::)
+  unsupported+=(--skip empty_files_are_bounded_too --skip when_no_inode_is_left)
   echo "--- rootful Podman, as an ordinary user: by-backend"
-  with_podman 0 conformance_as "${ordinary_uid:?}" by-backend "${unable[@]}"
+  with_podman 0 conformance_as "${ordinary_uid:?}" by-backend "${unsupported[@]}"
   echo "--- rootless Podman, which has no cgroup here: boundary and honest work"
-  with_podman "$ordinary_uid" conformance_as "$ordinary_uid" boundary-and-honest-work "${unable[@]}"
+  with_podman "$ordinary_uid" conformance_as "$ordinary_uid" boundary-and-honest-work "${unsupported[@]}"
 }
 
 podman_suites() {

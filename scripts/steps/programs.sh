@@ -1,17 +1,20 @@
 # shellcheck shell=bash
-# The steps that test the command, the server, and what is particular to Docker.
+# The steps that test the command, the server, and what is specific to Docker.
 
-# This suite starts daemons of its own, and plays other users.
+# This suite needs root, because it starts daemons of its own and runs as other users.
 docker_suite() {
   local suite
-  can_be_root || { skip "the Docker suite: it needs sudo" && return; }
+  if ! can_be_root; then
+    skip "the Docker suite: it needs sudo"
+    return
+  fi
   suite=$(executable test docker)
   test_as 0 "$suite" --skip podman::
 }
 
 step_docker() { with_backend docker "the Docker suite" docker_suite; }
 
-# with_command COMMAND...: runs it with CAGEKIT_TEST_COMMAND set to the built `cagekit`.
+# with_command COMMAND...: runs COMMAND with CAGEKIT_TEST_COMMAND set to the built `cagekit`.
 with_command() {
   local -x CAGEKIT_TEST_COMMAND
   CAGEKIT_TEST_COMMAND=$(executable bin cagekit)
@@ -35,8 +38,9 @@ server_suite() {
 step_server() {
   local tools dependencies
   dependencies=$(cargo tree -p cagekit --locked --edges normal,build --prefix none)
-  ! grep -E '^(axum|cagekit-server|tokio-postgres) ' <<<"$dependencies" ||
+  if grep -E '^(axum|cagekit-server|tokio-postgres) ' <<<"$dependencies"; then
     die "the library's users would compile the server"
+  fi
   python_tools cagekit-server
   with_postgres "the server's tests" with_backend docker "the server's tests" server_suite
 }

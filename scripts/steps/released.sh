@@ -1,12 +1,12 @@
 # shellcheck shell=bash
-# The steps that guard what has been released. docs/testing.md states the two promises.
+# The steps that check compatibility with the release. docs/testing.md states the two promises.
 
 RELEASED_COMMIT=6829719
 RELEASED_CHECKSUMS=tests/released.sha256
 SEMVER_CHECKS_VERSION=0.51.0
 
-# The list must match the folder exactly, so that no file is edited, removed or left unguarded by
-# accident.
+# Checks tests/released against its list of checksums. The two must match exactly, so that no file
+# is edited, removed or added without a checksum by accident.
 check_released_files() {
   local file
   git ls-files -z --cached --others --exclude-standard tests/released |
@@ -65,9 +65,9 @@ step_released() {
     with_command released_programs
 }
 
-# Prints the crates with a Rust interface that was promised. A crate is asked as it was when it was
-# released, so none can leave the check by calling itself internal later.
-promised_crates() {
+# Prints the crates whose Rust interface is public. Each crate's source is read at the released
+# commit, so that a crate cannot escape the check by calling itself internal later.
+public_crates() {
   local folder source manifest
   for folder in . $(git ls-tree -d --name-only "$RELEASED_COMMIT"); do
     source=$(git show "$RELEASED_COMMIT:./$folder/src/lib.rs" 2>/dev/null) || continue
@@ -87,11 +87,12 @@ step_semver() {
     cargo install --quiet --locked --debug --root "$folder" \
       "cargo-semver-checks@$SEMVER_CHECKS_VERSION"
   fi
-  crates=$(promised_crates)
+  crates=$(public_crates)
   for crate in $crates; do packages+=(--package "$crate"); done
-  # Before 1.0 a new minor version may break anything, so the versions must not choose the rules.
-  # With DOCS_RS set no guest is compiled, since none is run. The tool gives each crate and version
-  # a target folder of its own, so only a shared build folder lets them share their dependencies.
+  # The release type is fixed, because before 1.0 the version numbers would allow a new minor
+  # version to break anything. DOCS_RS skips building the guest, which is never run here. The tool
+  # gives each crate and version its own target folder, so a shared build folder is needed for them
+  # to share their dependencies.
   DOCS_RS=1 CARGO_BUILD_BUILD_DIR=$folder/build "$folder/bin/cargo-semver-checks" semver-checks \
     --baseline-rev "$RELEASED_COMMIT" --release-type minor --all-features "${packages[@]}"
 }

@@ -1,19 +1,19 @@
 # shellcheck shell=bash
 # The steps that build the workspace, and run its unit tests, examples and benchmarks.
 
-# In a whole run, what later steps have to download comes in while cargo compiles.
+# When all steps run, the downloads that later steps need are made while cargo compiles.
 step_build() {
   # shellcheck disable=SC2034 # python_tools sets `tools`
-  local building tools
+  local build_job tools
   cargo build --workspace --locked --lib --bins --tests --examples &
-  building=$!
+  build_job=$!
   if [[ -n ${is_whole_run?} ]]; then
     prepare_docker
     python_tools bindings-python
     python_tools cagekit-server
   fi
-  wait "$building"
-  keep_guest
+  wait "$build_job"
+  save_guest
   if [[ -n $is_whole_run ]]; then start_clippy; fi
 }
 
@@ -32,7 +32,7 @@ step_examples() {
   for name in $(targets example); do
     echo "--- $name"
     program=$(executable example "$name")
-    # Those that use Docker take an image's name.
+    # The examples that use Docker take an image's name as their argument.
     run_for "examples/$name.rs" "$program" "${DEBIAN_IMAGE:?}"
     if [[ $name == quickstart ]] && ((EUID == 0)); then
       echo "--- $name, as an ordinary user"
