@@ -99,6 +99,14 @@ async fn a_huge_folder_is_listed_up_to_the_limit_and_removed_whole() {
 }
 
 #[tokio::test]
+async fn a_write_follows_the_longest_chain_of_symlinks_that_linux_does() {
+    let sandbox = sandbox().await;
+    sh(&sandbox, "echo old > 0; for n in $(seq 40); do ln -s $((n - 1)) $n; done").await;
+    sandbox.files().write("40", "new").await.unwrap();
+    assert_eq!(sh(&sandbox, "cat 0").await, "new");
+}
+
+#[tokio::test]
 async fn remove_follows_no_symlink_and_never_empties_a_folder_that_it_cannot_remove() {
     let sandbox = sandbox().await;
     let files = sandbox.files();

@@ -15,8 +15,8 @@ use super::temp_file::TempFile;
 use super::{Outbox, Stream, Turn, open_regular};
 use crate::wire::Failure;
 
-/// The most symlinks in a row that [`follow_links`] follows.
-const MAX_SYMLINKS: usize = 39;
+/// The most symlinks in a row that Linux follows. Opening a longer chain fails with `ELOOP`.
+const MAX_SYMLINKS: usize = 40;
 
 pub(in crate::serve) struct Write {
     strategy: Strategy,
