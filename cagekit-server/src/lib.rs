@@ -7,23 +7,12 @@
 
 #![forbid(unsafe_code)]
 
-mod app;
-mod body;
-mod bulky;
 mod e2b;
-mod extract;
-mod failure;
-mod gate;
-mod listener;
-mod metrics;
-mod output;
-mod profiles;
+mod http;
+mod middleware;
 mod rest;
-mod separation;
-mod settings;
-mod tenant;
-mod transfer;
-mod workspace;
+mod server;
+mod service;
 
-pub use listener::Server;
-pub use settings::{Limits, Settings, Shared, TenantSettings};
+pub use server::Server;
+pub use service::settings::{Limits, Settings, Shared, TenantSettings};

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::connect::{frame, last_frame};
-use crate::failure::{Failure, Result};
-use crate::output::{self, Event};
+use crate::service::events::{self as output, Event};
+use crate::service::failure::{Failure, Result};
 
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
 /// Past this many frames, a client that does not read holds its command up, until it is dropped.

@@ -11,8 +11,8 @@ use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Result};
-use crate::{body, extract};
+use crate::http::{body, extract};
+use crate::service::failure::{Failure, Result};
 
 pub(super) const STREAM: &str = "application/connect+json";
 

@@ -15,11 +15,11 @@ use serde_json::{Map, Value};
 
 use super::listing::{identity, profile_of};
 use super::unsupported;
-use crate::app::App;
-use crate::extract::{Json, Sandbox};
-use crate::failure::Result;
-use crate::gate::Caller;
-use crate::tenant::{Entry, Order};
+use crate::http::extract::{Json, Sandbox};
+use crate::middleware::Caller;
+use crate::service::app::App;
+use crate::service::failure::Result;
+use crate::service::tenant::{Entry, Order};
 
 const USUAL_TIMEOUT: u32 = 300;
 const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];

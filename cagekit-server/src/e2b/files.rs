@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::form::Form;
 use super::inside::{Inside, check_user, named, split};
 use super::unsupported;
-use crate::extract::{Query, Upload};
-use crate::failure::{Failure, Result};
-use crate::gate::header;
-use crate::transfer::{self, Download};
+use crate::http::extract::{Query, Upload};
+use crate::http::transfer::{self, Download};
+use crate::middleware::header;
+use crate::service::failure::{Failure, Result};
 
 const MAX_FILES: usize = 10_000;
 

@@ -7,11 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::inside::{Inside, absolute, named, split};
-use crate::bulky::{Bulky, bulky};
-use crate::extract::Json;
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
+use crate::http::extract::Json;
+use crate::http::large_reply::{Bulky, bulky};
+use crate::middleware::Caller;
 use crate::rest::timestamp;
+use crate::service::failure::{Failure, Result};
 
 const EEXIST: i32 = 17;
 

@@ -5,8 +5,8 @@ use bytes::{Buf, BytesMut};
 use futures_util::TryStreamExt;
 use memchr::memmem::find;
 
-use crate::body::Pieces;
-use crate::failure::{Failure, Result};
+use crate::http::body::Pieces;
+use crate::service::failure::{Failure, Result};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const END_OF_HEAD: &[u8] = b"\r\n\r\n";

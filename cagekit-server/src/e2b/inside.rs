@@ -11,10 +11,10 @@ use cagekit::backend::layout;
 use cagekit_core::text::quoted;
 
 use super::{SANDBOX_ID, unsupported};
-use crate::extract;
-use crate::failure::{Failure, Result};
-use crate::gate::header;
-use crate::tenant::Entry;
+use crate::http::extract;
+use crate::middleware::header;
+use crate::service::failure::{Failure, Result};
+use crate::service::tenant::Entry;
 
 /// Where E2B's own guest listens.
 const GUEST_PORT: &str = "49983";

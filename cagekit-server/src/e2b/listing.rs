@@ -7,13 +7,13 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::bulky::bulky;
-use crate::extract::{Query, Sandbox};
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
-use crate::profiles;
+use crate::http::extract::{Query, Sandbox};
+use crate::http::large_reply::bulky;
+use crate::middleware::Caller;
 use crate::rest::timestamp;
-use crate::tenant::{Entry, Tenant};
+use crate::service::failure::{Failure, Result};
+use crate::service::profiles;
+use crate::service::tenant::{Entry, Tenant};
 
 /// The SDKs choose their calls by the guest's version. This is the last without file metadata.
 const GUEST_VERSION: &str = "0.5.7";

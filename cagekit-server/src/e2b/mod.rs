@@ -22,9 +22,9 @@ use cagekit_core::text::quoted;
 use serde_json::json;
 
 pub(crate) use self::commands::Commands;
-use crate::app::App;
-use crate::failure::Failure;
-use crate::gate::header;
+use crate::middleware::header;
+use crate::service::app::App;
+use crate::service::failure::Failure;
 
 pub(crate) const API_KEY: &str = "x-api-key";
 pub(crate) const SANDBOX_ID: &str = "e2b-sandbox-id";

@@ -15,11 +15,11 @@ use tokio::io::AsyncWriteExt;
 use super::commands::{Launch, Selector};
 use super::connect::{self, Opening};
 use super::inside::{Inside, absolute};
-use crate::bulky::{Bulky, bulky};
-use crate::extract::Json;
-use crate::failure::{Failure, Result};
-use crate::gate::{Caller, header};
-use crate::output;
+use crate::http::extract::Json;
+use crate::http::large_reply::{Bulky, bulky};
+use crate::middleware::{Caller, header};
+use crate::service::events as output;
+use crate::service::failure::{Failure, Result};
 
 const SIGTERM: i32 = 15;
 

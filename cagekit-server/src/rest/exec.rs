@@ -17,10 +17,10 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::openapi::{Api, Describe};
-use crate::extract::{Json, Sandbox};
-use crate::failure::Result;
-use crate::gate::Caller;
-use crate::output::{self, Event};
+use crate::http::extract::{Json, Sandbox};
+use crate::middleware::Caller;
+use crate::service::events::{self as output, Event};
+use crate::service::failure::Result;
 
 /// A command. It is killed if the client leaves.
 #[derive(Deserialize, JsonSchema)]

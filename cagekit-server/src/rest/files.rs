@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Reply;
 use super::openapi::{Api, Describe};
-use crate::extract::{self, Query, Sandbox, Upload};
-use crate::failure::{Failure, Result};
-use crate::transfer::{self, Download};
+use crate::http::extract::{self, Query, Sandbox, Upload};
+use crate::http::transfer::{self, Download};
+use crate::service::failure::{Failure, Result};
 
 /// A path inside the sandbox. The host never opens it.
 pub(super) struct FilePath(String);

@@ -4,10 +4,10 @@ use cagekit::audit::Record;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::bulky::{Bulky, bulky};
-use crate::extract::{Query, Sandbox};
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
+use crate::http::extract::{Query, Sandbox};
+use crate::http::large_reply::{Bulky, bulky};
+use crate::middleware::Caller;
+use crate::service::failure::{Failure, Result};
 
 const USUAL_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;

@@ -19,9 +19,9 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use self::openapi::Api;
-use crate::app::App;
-use crate::failure::Failure;
-use crate::gate::HEALTH;
+use crate::middleware::HEALTH;
+use crate::service::app::App;
+use crate::service::failure::Failure;
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     let v1 = |path: &str| format!("/api/v1/{path}");

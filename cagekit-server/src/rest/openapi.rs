@@ -12,12 +12,12 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::{Refusal, Reply};
-use crate::app::App;
-use crate::bulky::Bulky;
-use crate::extract::{Json, Query, Sandbox, Upload};
-use crate::failure::Result;
-use crate::gate::{Caller, HEALTH};
-use crate::transfer::Download;
+use crate::http::extract::{Json, Query, Sandbox, Upload};
+use crate::http::large_reply::Bulky;
+use crate::http::transfer::Download;
+use crate::middleware::{Caller, HEALTH};
+use crate::service::app::App;
+use crate::service::failure::Result;
 
 const BYTES: &str = "application/octet-stream";
 

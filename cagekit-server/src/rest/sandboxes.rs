@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Reply, timestamp};
-use crate::bulky::{Bulky, bulky};
-use crate::extract::{Json, Sandbox};
-use crate::failure::Result;
-use crate::gate::Caller;
-use crate::tenant::{Entry, Order};
-use crate::{body, profiles};
+use crate::http::body;
+use crate::http::extract::{Json, Sandbox};
+use crate::http::large_reply::{Bulky, bulky};
+use crate::middleware::Caller;
+use crate::service::failure::Result;
+use crate::service::profiles;
+use crate::service::tenant::{Entry, Order};
 
 /// A profile, and what to take from it or add to it.
 #[derive(Deserialize, JsonSchema)]

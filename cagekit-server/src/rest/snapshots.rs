@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::openapi::{Api, Describe};
 use super::{Reply, timestamp};
-use crate::bulky::{Bulky, bulky};
-use crate::extract::{self, Json, Sandbox};
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
+use crate::http::extract::{self, Json, Sandbox};
+use crate::http::large_reply::{Bulky, bulky};
+use crate::middleware::Caller;
+use crate::service::failure::{Failure, Result};
 
 /// A workspace's files at one moment. It outlasts its sandbox and the server.
 #[derive(Serialize, JsonSchema)]

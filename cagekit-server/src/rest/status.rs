@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::Reply;
 use super::openapi::{Api, Describe};
-use crate::app::App;
-use crate::failure::Result;
-use crate::gate::Caller;
+use crate::middleware::Caller;
+use crate::service::app::App;
+use crate::service::failure::Result;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

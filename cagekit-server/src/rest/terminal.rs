@@ -15,10 +15,10 @@ use serde::Deserialize;
 
 use super::exec::last_event;
 use super::openapi::{Api, Describe};
-use crate::body;
-use crate::extract::{Query, Sandbox};
-use crate::failure::{Failure, Result};
-use crate::output::{self, Event};
+use crate::http::body;
+use crate::http::extract::{Query, Sandbox};
+use crate::service::events::{self as output, Event};
+use crate::service::failure::{Failure, Result};
 
 const SHELL: &str = "command -v bash >/dev/null && exec bash || exec sh";
 const MAX_MESSAGE_BYTES: usize = 1 << 20;

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Reply;
-use crate::extract::{Json, Query, Sandbox};
-use crate::failure::Result;
-use crate::gate::Caller;
-use crate::{body, profiles};
+use crate::http::body;
+use crate::http::extract::{Json, Query, Sandbox};
+use crate::middleware::Caller;
+use crate::service::failure::Result;
+use crate::service::profiles;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -11,8 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Tenant;
 use crate::e2b::Commands;
-use crate::failure::{Failure, Result};
-use crate::workspace::Workspace;
+use crate::service::failure::{Failure, Result};
+use crate::service::workspace::Workspace;
 
 /// Names the tenant in the audit log.
 const LABEL: &str = "cagekit.tenant";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use axum::http::StatusCode;
 
-use crate::failure::Failure;
+use crate::service::failure::Failure;
 
 /// The right to use it. One sandbox has it at a time, among all servers: another could swap a
 /// folder for a link while the host looks through it for the next.

@@ -8,10 +8,10 @@ use axum::http::Extensions;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use crate::body::{self, Pieces};
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
-use crate::tenant::Entry;
+use crate::http::body::{self, Pieces};
+use crate::middleware::Caller;
+use crate::service::failure::{Failure, Result};
+use crate::service::tenant::Entry;
 
 /// The caller's sandbox that the path's `{id}` names.
 pub(crate) struct Sandbox(pub(crate) Arc<Entry>);

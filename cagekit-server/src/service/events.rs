@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use tokio_util::io::ReaderStream;
 
-use crate::failure::Result;
+use crate::service::failure::Result;
 
 const PIECE_BYTES: usize = 32 << 10;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cagekit::{Error, Result};
 
-use crate::metrics::Metrics;
-use crate::profiles::Profiles;
-use crate::tenant::Tenant;
+use crate::service::metrics::Metrics;
+use crate::service::profiles::Profiles;
+use crate::service::tenant::Tenant;
 use crate::{Limits, Settings};
 
 pub(crate) struct App {

@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::failure::{Failure, Result};
+use crate::service::failure::{Failure, Result};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use tokio_util::io::{ReaderStream, StreamReader};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::failure::{Failure, Result};
+use crate::service::failure::{Failure, Result};
 
 const PIECE_BYTES: usize = 128 << 10;
 

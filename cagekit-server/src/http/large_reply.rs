@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::failure::{Failure, Result};
-use crate::tenant::{LEAST_ROOM, Tenant};
+use crate::service::failure::{Failure, Result};
+use crate::service::tenant::{LEAST_ROOM, Tenant};
 
 pub(crate) struct Bulky<T>(Bytes, PhantomData<T>);
 

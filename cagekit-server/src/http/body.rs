@@ -8,8 +8,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::failure::{Failure, Result};
-use crate::gate::Caller;
+use crate::middleware::Caller;
+use crate::service::failure::{Failure, Result};
 
 const MAX_VALUES: usize = 20_000;
 const VALUE_BYTES: usize = 1024;

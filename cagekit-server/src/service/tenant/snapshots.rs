@@ -7,7 +7,7 @@ use cagekit::{Error, Snapshot};
 use cagekit_core::text::quoted;
 
 use super::{Entry, Tenant};
-use crate::failure::{Failure, Result};
+use crate::service::failure::{Failure, Result};
 
 impl Tenant {
     /// Once begun it runs to its end, or a client that hangs up could fill the store uncounted.

@@ -12,8 +12,8 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::time::{interval, sleep};
 
-use crate::app::App;
-use crate::{Settings, e2b, gate, rest};
+use crate::service::app::App;
+use crate::{Settings, e2b, middleware, rest};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 const CLEAN_UP_TIME: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ impl Server {
             .merge(e2b::routes())
             .fallback(unknown_route)
             .method_not_allowed_fallback(rest::wrong_method)
-            .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), gate::gate))
+            .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), middleware::gate))
             .with_state(Arc::clone(&app));
         Ok(Self { app, router })
     }
@@ -67,7 +67,7 @@ impl Server {
     }
 }
 
-async fn unknown_route(request: axum::extract::Request) -> crate::failure::Failure {
+async fn unknown_route(request: axum::extract::Request) -> crate::service::failure::Failure {
     match e2b::Plane::of(&request) {
         Some(_) => e2b::unknown_call(&request),
         None => rest::unknown_route(),

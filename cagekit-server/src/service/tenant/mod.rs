@@ -14,9 +14,9 @@ use cagekit_http::Rate;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) use self::sandboxes::{Entry, Order};
-use crate::failure::Result;
-use crate::metrics::{Counts, Metrics};
-use crate::profiles::Profiles;
+use crate::service::failure::Result;
+use crate::service::metrics::{Counts, Metrics};
+use crate::service::profiles::Profiles;
 use crate::{Limits, Settings, TenantSettings};
 
 /// With no other log, a tenant's sandboxes share this much memory for their newest records.

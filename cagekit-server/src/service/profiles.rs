@@ -6,7 +6,8 @@ use cagekit::policy::ResolvedPolicy;
 use cagekit::{Builder, Error, Policy, Result};
 use cagekit_core::text::{quoted, suggest};
 
-use crate::{Settings, separation};
+use crate::Settings;
+use crate::service::separation;
 
 /// The file's own keys, with the `profile` that it names.
 pub(crate) const DEFAULT: &str = "default";

@@ -17,9 +17,9 @@ use cagekit_core::text::quoted;
 use cagekit_http::Peer;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::app::App;
-use crate::failure::{Failure, Result};
-use crate::tenant::Tenant;
+use crate::service::app::App;
+use crate::service::failure::{Failure, Result};
+use crate::service::tenant::Tenant;
 use crate::{e2b, rest};
 
 pub(crate) const HEALTH: &str = "/healthz";
