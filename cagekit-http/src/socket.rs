@@ -1,68 +1,43 @@
-//! A client's connection: whose it is, and how long it may keep the server waiting.
+//! A TCP stream with a timeout on writes and a lingering close.
 
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use cagekit_core::sync::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, Sleep, sleep};
 
-/// Closing with a body unread would reset the connection, and the client would miss its refusal.
-/// So what it still sends is discarded, until it pauses or for this long in all.
-const LINGER: Duration = Duration::from_secs(5);
-const PAUSE: Duration = Duration::from_millis(250);
+use crate::Peer;
 
-/// The client of one connection. It lasts as long as the socket, which a WebSocket takes over.
-#[derive(Debug)]
-pub struct Peer {
-    /// The server's own address, as the client reached it.
-    pub dialled: IpAddr,
-    /// One of its token's connections, once it has shown a token.
-    permit: Mutex<Option<OwnedSemaphorePermit>>,
-    /// The server waits for these to be dropped before it stops.
-    pub(crate) is_stopping: watch::Receiver<bool>,
-}
+/// The longest that a lingering close takes in all.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A lingering close ends early when the client has sent nothing for this long.
+const LINGER_IDLE_TIMEOUT: Duration = Duration::from_millis(250);
+const DISCARD_BUFFER_BYTES: usize = 16 << 10;
 
-impl Peer {
-    pub(crate) fn new(dialled: IpAddr, is_stopping: watch::Receiver<bool>) -> Self {
-        Self { dialled: dialled.to_canonical(), permit: Mutex::default(), is_stopping }
-    }
-
-    /// Counts it among a token's connections, if there is room. Behind a proxy the token can change.
-    pub fn join(&self, connections: &Arc<Semaphore>) -> bool {
-        let held = &mut *lock(&self.permit);
-        if !held.as_ref().is_some_and(|permit| Arc::ptr_eq(permit.semaphore(), connections)) {
-            let Ok(permit) = Arc::clone(connections).try_acquire_owned() else {
-                return false;
-            };
-            *held = Some(permit);
-        }
-        true
-    }
-
-    pub(crate) fn is_stranger(&self) -> bool {
-        lock(&self.permit).is_none()
-    }
-}
-
-/// Fails a write that has made no progress for `patience`.
+/// A client's TCP stream. A write fails if it has made no progress for `write_timeout`.
 pub(crate) struct Socket {
     stream: TcpStream,
-    patience: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
-    lingering: Option<(Instant, Pin<Box<Sleep>>)>,
+    write_timeout: Duration,
+    /// Runs while a write is blocked.
+    stall_timer: Option<Pin<Box<Sleep>>>,
+    /// Set once the shutdown has begun.
+    linger: Option<Linger>,
+    /// Keeps the connection counted for as long as the socket is open.
     _peer: Arc<Peer>,
 }
 
+struct Linger {
+    deadline: Instant,
+    idle_timer: Pin<Box<Sleep>>,
+}
+
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, patience: Duration, peer: Arc<Peer>) -> Self {
-        Self { stream, patience, stalled: None, lingering: None, _peer: peer }
+    pub(crate) fn new(stream: TcpStream, write_timeout: Duration, peer: Arc<Peer>) -> Self {
+        Self { stream, write_timeout, stall_timer: None, linger: None, _peer: peer }
     }
 }
 
@@ -88,14 +63,16 @@ impl AsyncWrite for Socket {
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stalled, .. } = &mut *self;
-        if let Poll::Ready(written) = Pin::new(stream).poll_write_vectored(cx, pieces) {
-            *stalled = None;
+        let Self { stream, write_timeout, stall_timer, .. } = &mut *self;
+        if let Poll::Ready(written) = Pin::new(stream).poll_write_vectored(cx, slices) {
+            *stall_timer = None;
             return Poll::Ready(written);
         }
-        ready!(stalled.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
+
+        let timer = stall_timer.get_or_insert_with(|| Box::pin(sleep(*write_timeout)));
+        ready!(timer.as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
@@ -107,20 +84,27 @@ impl AsyncWrite for Socket {
         Poll::Ready(Ok(()))
     }
 
+    /// Shuts the write half down, and then discards what the client still sends.
+    ///
+    /// Closing a socket that has unread data resets the connection. A client that is still sending
+    /// a body would then never see the error response.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, lingering, .. } = &mut *self;
-        if lingering.is_none() {
+        let Self { stream, linger, .. } = &mut *self;
+        if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }
-        let (end, pause) =
-            lingering.get_or_insert_with(|| (Instant::now() + LINGER, Box::pin(sleep(PAUSE))));
-        let mut waste = [0; 16 << 10];
-        while Instant::now() < *end {
-            let mut waste = ReadBuf::new(&mut waste);
-            match Pin::new(&mut *stream).poll_read(cx, &mut waste)? {
-                Poll::Ready(()) if waste.filled().is_empty() => break,
-                Poll::Ready(()) => pause.as_mut().reset(Instant::now() + PAUSE),
-                Poll::Pending => return pause.as_mut().poll(cx).map(Ok),
+        let Linger { deadline, idle_timer } = linger.get_or_insert_with(|| Linger {
+            deadline: Instant::now() + LINGER_TIMEOUT,
+            idle_timer: Box::pin(sleep(LINGER_IDLE_TIMEOUT)),
+        });
+
+        let mut buffer = [0; DISCARD_BUFFER_BYTES];
+        while Instant::now() < *deadline {
+            let mut discarded = ReadBuf::new(&mut buffer);
+            match Pin::new(&mut *stream).poll_read(cx, &mut discarded)? {
+                Poll::Ready(()) if discarded.filled().is_empty() => break,
+                Poll::Ready(()) => idle_timer.as_mut().reset(Instant::now() + LINGER_IDLE_TIMEOUT),
+                Poll::Pending => return idle_timer.as_mut().poll(cx).map(Ok),
             }
         }
         Poll::Ready(Ok(()))

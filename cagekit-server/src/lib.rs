@@ -1,7 +1,67 @@
-//! The HTTP front of cagekit, which `cagekit serve` runs: a REST API, and E2B's protocol.
+//! The HTTP server that `cagekit serve` runs. It offers a REST API and E2B's protocol.
 //!
-//! It finds out who is calling, keeps count, and translates. What a sandbox may do is the library's
-//! to decide. Every request passes `gate`, and reaches sandboxes only through its own `Tenant`.
+//! Describe the server in [`Settings`], and create a [`Server`] from them. Each bearer token is a
+//! *tenant* ([`TenantSettings`]), which sees only its own sandboxes, snapshots and logs, and has
+//! its own [`Limits`]. The server refuses to start if a profile would show one tenant more of
+//! another than [`Sharing`] allows.
+//!
+//! The server only authenticates callers, enforces the limits, and translates requests into calls
+//! of the [`cagekit`] library. The library decides what a sandbox may do.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use cagekit_server::{Limits, Server, Settings, Sharing, TenantSettings};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let tenant = TenantSettings {
+//!     name: "alice".to_owned(),
+//!     token: std::env::var("ALICE_TOKEN")?,
+//!     persistent_workspace: false,
+//!     metrics: false,
+//!     max_sandboxes: None,
+//! };
+//! let limits = Limits {
+//!     max_sandboxes: 10,
+//!     max_snapshots: 100,
+//!     max_connections: 64,
+//!     max_rate: 100,
+//!     max_body_bytes: 8 << 20,
+//!     max_upload_bytes: 1 << 30,
+//!     idle_timeout: Duration::from_secs(30 * 60),
+//!     client_timeout: Duration::from_secs(30),
+//!     drain_timeout: Duration::from_secs(10),
+//! };
+//! let settings = Settings {
+//!     policy: cagekit::Policy::default(),
+//!     tenants: vec![tenant],
+//!     data_folder: "/var/lib/cagekit".into(),
+//!     audit: None,
+//!     private_files: Vec::new(),
+//!     trusted_files: Vec::new(),
+//!     private_values: Vec::new(),
+//!     sharing: Sharing::default(),
+//!     allowed_hosts: Vec::new(),
+//!     limits,
+//! };
+//!
+//! let server = Server::new(settings).await?;
+//! let listener = cagekit_http::listen(([127, 0, 0, 1], 8700).into())?;
+//! server.serve(listener, std::future::pending()).await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Layout
+//!
+//! Each layer uses only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `server`, `middleware` | Joins the two APIs, and checks every request |
+//! | `rest`, `e2b` | The routes and handlers of each API |
+//! | `http` | Extractors, bodies and responses that both APIs use |
+//! | `service` | Tenants, profiles, caps and workspaces, with no transport in it |
 //!
 //! This crate is a detail of cagekit. Its interface may change in any release.
 
@@ -15,4 +75,4 @@ mod server;
 mod service;
 
 pub use server::Server;
-pub use service::settings::{Limits, Settings, Shared, TenantSettings};
+pub use service::settings::{Limits, Settings, Sharing, TenantSettings};

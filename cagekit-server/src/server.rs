@@ -1,10 +1,12 @@
-//! Serves the routes, and at the end drains the connections and closes every sandbox.
+//! Serves both APIs, and shuts down in order: first the connections, then the sandboxes.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::middleware::from_fn_with_state;
 use cagekit::Result;
 use cagekit_http::Connections;
 use futures_util::future::join_all;
@@ -13,62 +15,75 @@ use tokio::net::TcpListener;
 use tokio::time::{interval, sleep};
 
 use crate::service::app::App;
-use crate::{Settings, e2b, middleware, rest};
+use crate::service::failure::Failure;
+use crate::service::settings::Settings;
+use crate::service::tenant::Tenant;
+use crate::{e2b, middleware, rest};
 
-const SWEEP_PERIOD: Duration = Duration::from_millis(200);
-const CLEAN_UP_TIME: Duration = Duration::from_secs(30);
-/// For streams to tell their clients that the sandbox has closed.
-const FAREWELL_TIME: Duration = Duration::from_secs(1);
+/// How often the server looks for sandboxes to remove.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a shutdown waits for all sandboxes to close.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long open streams then get to tell their clients that the sandbox has closed.
+const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A server whose settings have been checked.
+/// A server whose settings have been checked, and which is ready to serve.
+///
+/// The [crate's overview](crate) has an example.
 pub struct Server {
     app: Arc<App>,
     router: Router,
 }
 
 impl Server {
-    /// Checks the tenants and every profile.
+    /// Creates a server. Fails if a tenant or a profile is invalid, or unsafe to serve.
     pub async fn new(settings: Settings) -> Result<Self> {
         let app = Arc::new(App::new(settings).await?);
         let router = rest::routes()
             .merge(e2b::routes())
             .fallback(unknown_route)
             .method_not_allowed_fallback(rest::wrong_method)
-            .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), middleware::gate))
+            .layer(from_fn_with_state(Arc::clone(&app), middleware::handle_request))
             .with_state(Arc::clone(&app));
         Ok(Self { app, router })
     }
 
-    /// Serves until `stop`. Then it lets requests finish, and closes every sandbox.
+    /// Serves until `stop` completes. Then lets requests finish, and closes every sandbox.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
         let mut connections = Connections::new(self.app.limits.client_timeout);
         tokio::select! {
             () = connections.accept(listener, TowerToHyperService::new(self.router.clone())) => {}
-            () = self.sweep(false) => {}
+            () = self.sweep_forever(Tenant::sweep_closed) => {}
             () = stop => {}
         }
+
         tracing::info!("draining");
-        connections.drain(self.app.limits.drain).await;
+        connections.drain(self.app.limits.drain_timeout).await;
+
         tokio::select! {
-            _ = join_all(self.app.tenants.iter().map(|tenant| tenant.vacated())) => {}
-            () = self.sweep(true) => {}
-            () = sleep(CLEAN_UP_TIME) => tracing::error!("a sandbox has not closed in time"),
+            _ = join_all(self.app.tenants.iter().map(|tenant| tenant.wait_until_empty())) => {}
+            () = self.sweep_forever(Tenant::sweep_all) => {}
+            () = sleep(CLOSE_TIMEOUT) => tracing::error!("a sandbox has not closed in time"),
         }
-        connections.drain(FAREWELL_TIME).await;
+
+        connections.drain(FINAL_DRAIN_TIMEOUT).await;
         tracing::info!("stopped");
     }
 
-    async fn sweep(&self, all: bool) {
-        let mut period = interval(SWEEP_PERIOD);
+    /// Calls `sweep` on every tenant, at each `SWEEP_INTERVAL`.
+    async fn sweep_forever(&self, sweep: fn(&Arc<Tenant>)) {
+        let mut ticker = interval(SWEEP_INTERVAL);
         loop {
-            period.tick().await;
-            self.app.tenants.iter().for_each(|tenant| tenant.sweep(all));
+            ticker.tick().await;
+            for tenant in &self.app.tenants {
+                sweep(tenant);
+            }
         }
     }
 }
 
-async fn unknown_route(request: axum::extract::Request) -> crate::service::failure::Failure {
-    match e2b::Plane::of(&request) {
+async fn unknown_route(request: Request) -> Failure {
+    match e2b::RequestKind::of(&request) {
         Some(_) => e2b::unknown_call(&request),
         None => rest::unknown_route(),
     }

@@ -1,4 +1,4 @@
-//! Creating, connecting to and killing sandboxes.
+//! Creates sandboxes, connects to them, sets their timeouts, and kills them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,16 +13,17 @@ use cagekit_core::text::quoted;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::listing::{identity, profile_of};
+use super::listing::{profile_for_template, summary};
 use super::unsupported;
 use crate::http::extract::{Json, Sandbox};
-use crate::middleware::Caller;
 use crate::service::app::App;
+use crate::service::caller::Caller;
 use crate::service::failure::Result;
-use crate::service::tenant::{Entry, Order};
+use crate::service::tenant::{SandboxEntry, SandboxRequest};
 
-const USUAL_TIMEOUT: u32 = 300;
-const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];
+const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
+const ALL_IPV4: &str = "0.0.0.0/0";
+const ALL_IPV6: &str = "::/0";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -38,11 +39,11 @@ pub(super) struct NewSandbox {
     #[serde(rename = "allow_internet_access")]
     allow_internet_access: Option<bool>,
     network: Option<Network>,
-    /// Every sandbox is.
+    /// Accepted and ignored, because access to every sandbox needs a token anyway.
     #[serde(rename = "secure")]
     _secure: Option<bool>,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    unknown_options: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,100 +52,121 @@ struct Network {
     allow_out: Option<Vec<String>>,
     deny_out: Vec<String>,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    unknown_options: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Timeout {
+pub(super) struct TimeoutRequest {
     timeout: Option<u32>,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    unknown_options: Map<String, Value>,
 }
 
-/// An option that is not understood may be one that protects, so it is refused unless it is off.
-fn refuse_options(options: &Map<String, Value>) -> Result<()> {
-    let is_off = |value: &Value| match value {
-        Value::Array(items) => items.is_empty(),
-        Value::Object(members) => members.values().all(|member| member == false),
-        other => other.is_null() || other == false,
-    };
-    let asked = options.iter().find(|(_, value)| !is_off(value));
-    asked.map_or(Ok(()), |(name, _)| Err(unsupported(format!("E2B's option {}", quoted(name)))))
+/// Refuses any unknown option that is turned on. Ignoring one is not safe, because the client may
+/// be relying on it for protection.
+fn refuse_unknown_options(options: &Map<String, Value>) -> Result<()> {
+    for (name, value) in options {
+        let is_off = match value {
+            Value::Array(items) => items.is_empty(),
+            Value::Object(members) => members.values().all(|member| member == false),
+            other => other.is_null() || other == false,
+        };
+        if !is_off {
+            return Err(unsupported(format!("E2B's option {}", quoted(name))));
+        }
+    }
+    Ok(())
 }
 
-fn seconds(timeout: Option<u32>) -> Duration {
-    Duration::from_secs(timeout.unwrap_or(USUAL_TIMEOUT).into())
+fn timeout_or_default(seconds: Option<u32>) -> Duration {
+    Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into())
 }
 
 impl NewSandbox {
-    fn narrowing(self) -> Result<Narrowing> {
-        let Network { allow_out, mut deny_out, rest } = self.network.unwrap_or_default();
-        refuse_options(&self.rest).and(refuse_options(&rest))?;
-        // E2B makes an allowlist by denying everything, and letting what is allowed win.
-        let denies_all = deny_out.iter().any(|rule| rule == EVERYWHERE[0])
-            || self.allow_internet_access == Some(false);
-        deny_out.retain(|rule| !(denies_all && EVERYWHERE.contains(&rule.as_str())));
+    fn into_narrowing(self) -> Result<Narrowing> {
+        let Network { mut allow_out, mut deny_out, unknown_options } =
+            self.network.unwrap_or_default();
+        refuse_unknown_options(&self.unknown_options)?;
+        refuse_unknown_options(&unknown_options)?;
 
-        let mut asked = Narrowing::default();
-        asked.network = allow_out.or(denies_all.then(Vec::new));
-        asked.deny_network = deny_out;
-        asked.cpus = self.cpu_count;
-        asked.memory = self.memory_mib.map(|mib| Size::from_bytes(u64::from(mib) << 20));
-        asked.env = self.env_vars.unwrap_or_default();
-        asked.labels = self.metadata.unwrap_or_default();
-        Ok(asked)
+        // In E2B an allowlist is a rule that denies everything, plus allow rules that win over it.
+        // In cagekit a deny rule wins, so drop the catch-all and rely on the allowlist alone.
+        let denies_all = deny_out.iter().any(|rule| rule == ALL_IPV4)
+            || self.allow_internet_access == Some(false);
+        if denies_all {
+            deny_out.retain(|rule| rule != ALL_IPV4 && rule != ALL_IPV6);
+            allow_out = Some(allow_out.unwrap_or_default());
+        }
+
+        let mut narrowing = Narrowing::default();
+        narrowing.network = allow_out;
+        narrowing.deny_network = deny_out;
+        narrowing.cpus = self.cpu_count;
+        narrowing.memory = self.memory_mib.map(|mib| Size::from_bytes(u64::from(mib) << 20));
+        narrowing.env = self.env_vars.unwrap_or_default();
+        narrowing.labels = self.metadata.unwrap_or_default();
+        Ok(narrowing)
     }
 }
 
 pub(super) async fn create(
     State(app): State<Arc<App>>,
     caller: Caller,
-    Json(new): Json<NewSandbox>,
+    Json(new_sandbox): Json<NewSandbox>,
 ) -> Result<(StatusCode, axum::Json<Value>)> {
-    let (tenant, timeout) = (&caller.tenant, seconds(new.timeout));
-    let profile = profile_of(tenant, new.template.as_deref()).to_owned();
-    let entry =
-        tenant.start(Order { profile, narrowing: new.narrowing()?, ..Order::default() }).await?;
+    let tenant = &caller.tenant;
+    let timeout = timeout_or_default(new_sandbox.timeout);
+    let request = SandboxRequest {
+        profile: profile_for_template(tenant, new_sandbox.template.as_deref()).to_owned(),
+        narrowing: new_sandbox.into_narrowing()?,
+        ..SandboxRequest::default()
+    };
+
+    let entry = tenant.start_sandbox(request).await?;
     if let Err(error) = entry.handle.close_after(timeout).await {
-        tenant.remove(entry).await;
+        tenant.remove_sandbox(entry).await;
         return Err(error.into());
     }
-    Ok((StatusCode::CREATED, access(&app, &caller, &entry)))
+    Ok((StatusCode::CREATED, summary_with_token(&app, &caller, &entry)))
 }
 
-/// Its timeout can only put the end off.
+/// Returns a token for a running sandbox. The request's timeout can extend the sandbox's life, but
+/// never shorten it.
 pub(super) async fn connect(
     State(app): State<Arc<App>>,
     caller: Caller,
     Sandbox(entry): Sandbox,
-    Json(Timeout { timeout, rest }): Json<Timeout>,
+    Json(request): Json<TimeoutRequest>,
 ) -> Result<axum::Json<Value>> {
-    refuse_options(&rest)?;
-    let (sandbox, timeout) = (&entry.handle, seconds(timeout));
-    let _in_use = sandbox.keep_busy();
-    if sandbox.closes_at().is_some_and(|end| end < SystemTime::now() + timeout) {
+    refuse_unknown_options(&request.unknown_options)?;
+    let sandbox = &entry.handle;
+    let timeout = timeout_or_default(request.timeout);
+
+    let _busy = sandbox.keep_busy();
+    if sandbox.closes_at().is_some_and(|closes_at| closes_at < SystemTime::now() + timeout) {
         sandbox.close_after(timeout).await?;
     }
-    Ok(access(&app, &caller, &entry))
+    Ok(summary_with_token(&app, &caller, &entry))
 }
 
 pub(super) async fn set_timeout(
     Sandbox(entry): Sandbox,
-    Json(asked): Json<Timeout>,
+    Json(request): Json<TimeoutRequest>,
 ) -> Result<NoContent> {
-    refuse_options(&asked.rest)?;
-    let _in_use = entry.handle.keep_busy();
-    entry.handle.close_after(seconds(asked.timeout)).await?;
+    refuse_unknown_options(&request.unknown_options)?;
+    let _busy = entry.handle.keep_busy();
+    entry.handle.close_after(timeout_or_default(request.timeout)).await?;
     Ok(NoContent)
 }
 
 pub(super) async fn kill(caller: Caller, Sandbox(entry): Sandbox) -> NoContent {
-    caller.tenant.remove(entry).await;
+    caller.tenant.remove_sandbox(entry).await;
     NoContent
 }
 
-fn access(app: &App, caller: &Caller, entry: &Entry) -> axum::Json<Value> {
-    let mut access = identity(entry);
-    access["envdAccessToken"] = app.sandbox_token(&caller.tenant, entry.handle.id()).into();
-    axum::Json(access)
+/// Describes a sandbox, with the token that the SDK then sends with its calls into that sandbox.
+fn summary_with_token(app: &App, caller: &Caller, entry: &SandboxEntry) -> axum::Json<Value> {
+    let mut body = summary(entry);
+    body["envdAccessToken"] = app.sandbox_token(&caller.tenant, entry.handle.id()).into();
+    axum::Json(body)
 }

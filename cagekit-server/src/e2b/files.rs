@@ -1,4 +1,4 @@
-//! Reading and writing files.
+//! The `/files` route, which reads and writes the content of files.
 
 use axum::body::Bytes;
 use axum::http::HeaderMap;
@@ -8,62 +8,84 @@ use futures_util::{Stream, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::form::Form;
-use super::inside::{Inside, check_user, named, split};
-use super::unsupported;
+use super::multipart::MultipartReader;
+use super::target::{TargetSandbox, check_user};
+use super::{paths, unsupported};
 use crate::http::extract::{Query, Upload};
+use crate::http::headers::single_header;
 use crate::http::transfer::{self, Download};
-use crate::middleware::header;
 use crate::service::failure::{Failure, Result};
 
-const MAX_FILES: usize = 10_000;
+const MAX_FILES_PER_FORM: usize = 10_000;
 
 #[derive(Deserialize)]
-pub(super) struct Target {
+pub(super) struct FileQuery {
     path: Option<String>,
     username: Option<String>,
 }
 
-pub(super) async fn read(Inside(entry): Inside, Query(target): Query<Target>) -> Result<Download> {
-    check_user(target.username.as_deref())?;
-    transfer::read(&entry.handle, named(&entry.handle, &target.path.unwrap_or_default())?).await
+pub(super) async fn read(
+    TargetSandbox(entry): TargetSandbox,
+    Query(query): Query<FileQuery>,
+) -> Result<Download> {
+    check_user(query.username.as_deref())?;
+    let path = paths::checked_absolute(&entry.handle, &query.path.unwrap_or_default())?;
+    transfer::download(&entry.handle, path).await
 }
 
+/// Writes one file from a plain body, or several from a multipart form.
 pub(super) async fn write(
-    Inside(entry): Inside,
-    Query(target): Query<Target>,
+    TargetSandbox(entry): TargetSandbox,
+    Query(query): Query<FileQuery>,
     headers: HeaderMap,
-    Upload(pieces): Upload,
+    Upload(body): Upload,
 ) -> Result<axum::Json<Vec<Value>>> {
-    check_user(target.username.as_deref())?;
+    check_user(query.username.as_deref())?;
     if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(unsupported("compressed uploads"));
     }
-    let (sandbox, path) = (&entry.handle, target.path.as_deref());
-    let content_type = header(&headers, CONTENT_TYPE.as_str()).unwrap_or_default();
-    if !content_type.to_ascii_lowercase().starts_with("multipart/") {
-        return Ok(axum::Json(vec![write_one(sandbox, path, pieces).await?]));
-    }
-    let (mut form, mut written) = (Form::new(content_type, pieces)?, Vec::new());
-    while let Some(part) = form.next_part().await? {
-        if written.len() == MAX_FILES {
-            let cause = format!("the form has over {MAX_FILES} files");
-            return Err(Failure::invalid(cause, "send the rest in another"));
-        }
-        let content = stream::try_unfold(&mut form, |form| async move {
-            Ok(form.content().await?.map(|piece| (piece, form)))
-        });
-        written.push(write_one(sandbox, path.or(part.file_name.as_deref()), content).await?);
-    }
+
+    let sandbox = &entry.handle;
+    let path = query.path.as_deref();
+    let content_type = single_header(&headers, CONTENT_TYPE.as_str()).unwrap_or_default();
+    let written = if content_type.to_ascii_lowercase().starts_with("multipart/") {
+        write_form(sandbox, path, MultipartReader::new(content_type, body)?).await?
+    } else {
+        vec![write_file(sandbox, path, body).await?]
+    };
     Ok(axum::Json(written))
 }
 
-async fn write_one(
+/// Writes each part of a form: to `path` if there is one, and otherwise to the part's file name.
+async fn write_form(
     sandbox: &SandboxHandle,
     path: Option<&str>,
-    pieces: impl Stream<Item = Result<Bytes>> + Send,
+    mut form: MultipartReader,
+) -> Result<Vec<Value>> {
+    let mut written = Vec::new();
+    while let Some(part) = form.next_part().await? {
+        if written.len() == MAX_FILES_PER_FORM {
+            let cause = format!("the form has over {MAX_FILES_PER_FORM} files");
+            return Err(Failure::invalid(cause, "send the rest in another"));
+        }
+
+        let content = stream::try_unfold(&mut form, |form| async move {
+            let chunk = form.next_chunk().await?;
+            Ok(chunk.map(|chunk| (chunk, form)))
+        });
+        let path = path.or(part.file_name.as_deref());
+        written.push(write_file(sandbox, path, content).await?);
+    }
+    Ok(written)
+}
+
+/// Writes one file, and returns its entry for the response.
+async fn write_file(
+    sandbox: &SandboxHandle,
+    path: Option<&str>,
+    content: impl Stream<Item = Result<Bytes>> + Send,
 ) -> Result<Value> {
-    let path = named(sandbox, path.unwrap_or_default())?;
-    transfer::write(sandbox, &path, WriteOptions::default(), pieces).await?;
-    Ok(json!({ "name": split(&path).1, "type": "file", "path": path }))
+    let path = paths::checked_absolute(sandbox, path.unwrap_or_default())?;
+    transfer::upload(sandbox, &path, WriteOptions::default(), content).await?;
+    Ok(json!({ "name": paths::file_name(&path), "type": "file", "path": path }))
 }

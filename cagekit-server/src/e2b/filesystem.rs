@@ -1,4 +1,4 @@
-//! The calls of `filesystem.Filesystem`.
+//! The RPC service `filesystem.Filesystem`, which describes, lists, moves and removes files.
 
 use cagekit::backend::layout;
 use cagekit::{Error, FileError, FileInfo, FileKind, SandboxHandle};
@@ -6,122 +6,179 @@ use cagekit_core::text::quoted;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::inside::{Inside, absolute, named, split};
+use super::connect::{UnaryResult, empty_response};
+use super::paths;
+use super::target::TargetSandbox;
 use crate::http::extract::Json;
-use crate::http::large_reply::{Bulky, bulky};
-use crate::middleware::Caller;
-use crate::rest::timestamp;
+use crate::http::large_reply::LargeReply;
+use crate::http::timestamp::rfc3339;
+use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
 
 const EEXIST: i32 = 17;
 
-type Answer = Result<axum::Json<Value>>;
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Place {
+pub(super) struct PathRequest {
     path: String,
+    /// How many levels to list. Only `ListDir` uses this.
     depth: usize,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Move {
+pub(super) struct MoveRequest {
     source: String,
     destination: String,
 }
 
-fn describe(path: &str, file: &FileInfo) -> Value {
-    let (kind, letter) = match file.kind {
-        FileKind::Directory => ("FILE_TYPE_DIRECTORY", 'd'),
-        FileKind::Symlink => ("FILE_TYPE_SYMLINK", 'L'),
-        _ => ("FILE_TYPE_FILE", '-'),
-    };
-    let right = |(place, letter)| if file.mode & (0o400_u32 >> place) == 0 { '-' } else { letter };
-    let rights = "rwxrwxrwx".chars().enumerate().map(right);
-    json!({
-        "name": split(path).1, "path": path, "type": kind, "size": file.size.min(i64::MAX as u64).to_string(),
-        "mode": file.mode & 0o777, "permissions": String::from_iter([letter].into_iter().chain(rights)),
-        "owner": layout::USER, "group": layout::USER, "modifiedTime": timestamp(file.modified),
-    })
-}
-
-async fn entry(sandbox: &SandboxHandle, path: &str) -> Answer {
-    Ok(axum::Json(json!({ "entry": describe(path, &sandbox.files().lstat(path).await?) })))
-}
-
-/// The library has no such file call, and a command is confined and recorded just the same.
-async fn run(sandbox: &SandboxHandle, argv: &[&str]) -> Result<()> {
-    if argv.iter().any(|path| path.contains('\0')) {
-        let cause = "a name that is not UTF-8 cannot be renamed, or made as a folder";
-        return Err(Failure::invalid(cause, "use a command for it"));
-    }
-    let output = sandbox.run(argv).await?;
-    let cause = format!("`{}` failed with {}", argv[0], quoted(output.stderr_text().trim()));
-    output.success().then_some(()).ok_or_else(|| Failure::invalid(cause, "check the paths"))
-}
-
-pub(super) async fn stat(Inside(it): Inside, Json(place): Json<Place>) -> Answer {
-    entry(&it.handle, &absolute(&it.handle, &place.path)).await
+pub(super) async fn stat(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<PathRequest>,
+) -> UnaryResult {
+    let sandbox = &entry.handle;
+    stat_response(sandbox, &paths::absolute(sandbox, &request.path)).await
 }
 
 pub(super) async fn list(
     caller: Caller,
-    Inside(it): Inside,
-    Json(place): Json<Place>,
-) -> Result<Bulky<Value>> {
-    bulky(&caller.tenant, entries(&it.handle, place)).await
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<PathRequest>,
+) -> Result<LargeReply<Value>> {
+    LargeReply::build(&caller.tenant, list_folder(&entry.handle, request)).await
 }
 
-async fn entries(sandbox: &SandboxHandle, place: Place) -> Result<Value> {
-    let (files, folder) = (sandbox.files(), absolute(sandbox, &place.path));
-    let (depth, depth_of) = (place.depth.max(1), |file: &FileInfo| file.path.split('/').count());
-    let listing = match depth {
-        1 => files.list(&folder).await?,
-        _ => files.list_recursive(&folder).await?,
+/// Lists a folder to the requested depth. Fails if an entry within that depth would be missing.
+async fn list_folder(sandbox: &SandboxHandle, request: PathRequest) -> Result<Value> {
+    let folder = paths::absolute(sandbox, &request.path);
+    let full_path = |relative: &str| format!("{}/{relative}", folder.trim_end_matches('/'));
+    let max_depth = request.depth.max(1);
+    let is_within_depth = |file: &FileInfo| file.path.split('/').count() <= max_depth;
+
+    let files = sandbox.files();
+    let listing = if max_depth == 1 {
+        files.list(&folder).await?
+    } else {
+        files.list_recursive(&folder).await?
     };
+
     if let Some(unlisted) = listing.unlisted.first()
-        && unlisted.split_terminator('/').count() < depth
+        && unlisted.split_terminator('/').count() < max_depth
     {
-        let path = quoted(&format!("{}/{unlisted}", folder.trim_end_matches('/')));
+        let path = quoted(&full_path(unlisted));
         let cause = format!("the folder {path} cannot be read, or has too long a path in it");
         return Err(Failure::invalid(cause, "change that, or list less deeply"));
     }
-    // The deepest entries are the missing ones.
+
+    // A full listing lacks its deepest entries. If it has an entry below the requested depth, then
+    // nothing within that depth is missing.
     let is_full = listing.truncated && listing.len() == cagekit::MAX_LISTING;
-    if is_full && listing.iter().all(|file| depth_of(file) <= depth) {
+    if is_full && listing.iter().all(is_within_depth) {
         let cause = format!("the folder has more than {} entries", cagekit::MAX_LISTING);
         return Err(Failure::invalid(cause, "list a smaller one, or less deeply"));
     }
-    let entries = listing.iter().filter(|file| depth_of(file) <= depth);
-    let entries = entries
-        .map(|file| describe(&format!("{}/{}", folder.trim_end_matches('/'), file.path), file));
-    Ok(Value::from_iter([("entries", Value::from_iter(entries))]))
+
+    let entries: Value = listing
+        .iter()
+        .filter(|file| is_within_depth(file))
+        .map(|file| describe_file(&full_path(&file.path), file))
+        .collect();
+    // `json!` would copy the entries.
+    Ok(Value::from_iter([("entries", entries)]))
 }
 
-pub(super) async fn make_folder(Inside(it): Inside, Json(place): Json<Place>) -> Answer {
-    let path = named(&it.handle, &place.path)?;
-    if it.handle.files().stat(&path).await.is_ok_and(|found| found.kind == FileKind::Directory) {
+pub(super) async fn make_folder(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<PathRequest>,
+) -> UnaryResult {
+    let sandbox = &entry.handle;
+    let path = paths::checked_absolute(sandbox, &request.path)?;
+    if sandbox.files().stat(&path).await.is_ok_and(|file| file.kind == FileKind::Directory) {
         return Err(Error::from(FileError::from_errno(EEXIST, &path)).into());
     }
-    run(&it.handle, &["mkdir", "-p", &path]).await?;
-    entry(&it.handle, &path).await
+
+    run_command(sandbox, &["mkdir", "-p", &path]).await?;
+    stat_response(sandbox, &path).await
 }
 
-pub(super) async fn rename(Inside(it): Inside, Json(paths): Json<Move>) -> Answer {
-    let sandbox = &it.handle;
-    let (from, to) = (named(sandbox, &paths.source)?, named(sandbox, &paths.destination)?);
-    sandbox.files().lstat(&from).await?;
-    if from != to {
-        run(sandbox, &["mkdir", "-p", split(&to).0]).await?;
-        run(sandbox, &["mv", "-fT", &from, &to]).await?;
+pub(super) async fn rename(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<MoveRequest>,
+) -> UnaryResult {
+    let sandbox = &entry.handle;
+    let source = paths::checked_absolute(sandbox, &request.source)?;
+    let destination = paths::checked_absolute(sandbox, &request.destination)?;
+
+    // Fail with `ENOENT` if the source is missing, before any folder is made.
+    sandbox.files().lstat(&source).await?;
+    if source != destination {
+        run_command(sandbox, &["mkdir", "-p", paths::parent(&destination)]).await?;
+        run_command(sandbox, &["mv", "-fT", &source, &destination]).await?;
     }
-    entry(sandbox, &to).await
+    stat_response(sandbox, &destination).await
 }
 
-/// What is not there counts as removed.
-pub(super) async fn remove(Inside(it): Inside, Json(place): Json<Place>) -> Answer {
-    match it.handle.files().remove_recursive(&named(&it.handle, &place.path)?).await {
+/// Removes a file or a folder. A path that does not exist is not an error.
+pub(super) async fn remove(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<PathRequest>,
+) -> UnaryResult {
+    let sandbox = &entry.handle;
+    let path = paths::checked_absolute(sandbox, &request.path)?;
+    match sandbox.files().remove_recursive(&path).await {
         Err(error) if error.code() != "ENOENT" => Err(error.into()),
-        _ => Ok(axum::Json(json!({}))),
+        _ => Ok(empty_response()),
     }
+}
+
+/// Runs `mkdir` or `mv` in the sandbox. The library has no file calls for these, and a command is
+/// confined and audited just as a file call is.
+async fn run_command(sandbox: &SandboxHandle, argv: &[&str]) -> Result<()> {
+    // File calls use NUL to escape bytes that are not UTF-8, but an argument cannot contain one.
+    if argv.iter().any(|argument| argument.contains('\0')) {
+        let cause = "a name that is not UTF-8 cannot be renamed, or made as a folder";
+        return Err(Failure::invalid(cause, "use a command for it"));
+    }
+
+    let output = sandbox.run(argv).await?;
+    if !output.success() {
+        let cause = format!("`{}` failed with {}", argv[0], quoted(output.stderr_text().trim()));
+        return Err(Failure::invalid(cause, "check the paths"));
+    }
+    Ok(())
+}
+
+async fn stat_response(sandbox: &SandboxHandle, path: &str) -> UnaryResult {
+    let file = sandbox.files().lstat(path).await?;
+    Ok(axum::Json(json!({ "entry": describe_file(path, &file) })))
+}
+
+fn describe_file(path: &str, file: &FileInfo) -> Value {
+    let (file_type, type_letter) = match file.kind {
+        FileKind::Directory => ("FILE_TYPE_DIRECTORY", 'd'),
+        FileKind::Symlink => ("FILE_TYPE_SYMLINK", 'L'),
+        _ => ("FILE_TYPE_FILE", '-'),
+    };
+    json!({
+        "name": paths::file_name(path),
+        "path": path,
+        "type": file_type,
+        "size": file.size.min(i64::MAX as u64).to_string(),
+        "mode": file.mode & 0o777,
+        "permissions": permission_string(type_letter, file.mode),
+        "owner": layout::USER,
+        "group": layout::USER,
+        "modifiedTime": rfc3339(file.modified),
+    })
+}
+
+/// Formats a mode in the style of `ls -l`, such as `-rw-r--r--`.
+fn permission_string(type_letter: char, mode: u32) -> String {
+    const OWNER_READ: u32 = 0o400;
+
+    let mut text = String::from(type_letter);
+    for (index, letter) in "rwxrwxrwx".chars().enumerate() {
+        let is_set = mode & (OWNER_READ >> index) != 0;
+        text.push(if is_set { letter } else { '-' });
+    }
+    text
 }

@@ -1,6 +1,6 @@
-//! Describing and listing sandboxes.
+//! Describes and lists sandboxes.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use axum::response::{AppendHeaders, IntoResponse};
 use percent_encoding::percent_decode_str;
@@ -8,52 +8,60 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::http::extract::{Query, Sandbox};
-use crate::http::large_reply::bulky;
-use crate::middleware::Caller;
-use crate::rest::timestamp;
+use crate::http::large_reply::LargeReply;
+use crate::http::timestamp::rfc3339;
+use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
 use crate::service::profiles;
-use crate::service::tenant::{Entry, Tenant};
+use crate::service::tenant::{SandboxEntry, Tenant};
 
-/// The SDKs choose their calls by the guest's version. This is the last without file metadata.
-const GUEST_VERSION: &str = "0.5.7";
+/// The version of envd, E2B's daemon, that the server reports. The SDKs choose their calls by it.
+/// This is the last version without file metadata, which cagekit does not support.
+const ENVD_VERSION: &str = "0.5.7";
 
-const USUAL_TEMPLATE: &str = "base";
-const PAGE: usize = 100;
+const DEFAULT_TEMPLATE: &str = "base";
+const MAX_PAGE_SIZE: usize = 100;
 
-pub(super) fn profile_of<'a>(tenant: &Tenant, template: Option<&'a str>) -> &'a str {
-    match template.unwrap_or(USUAL_TEMPLATE) {
-        USUAL_TEMPLATE if !tenant.profiles.has(USUAL_TEMPLATE) => profiles::DEFAULT,
-        named => named,
+/// Maps a template to the profile of the same name. E2B's default template maps to the default
+/// profile, unless the server has a profile of that name.
+pub(super) fn profile_for_template<'a>(tenant: &Tenant, template: Option<&'a str>) -> &'a str {
+    match template.unwrap_or(DEFAULT_TEMPLATE) {
+        DEFAULT_TEMPLATE if !tenant.profiles.contains(DEFAULT_TEMPLATE) => profiles::DEFAULT,
+        name => name,
     }
 }
 
-pub(super) fn identity(entry: &Entry) -> Value {
+/// Returns the fields that every description of a sandbox has.
+pub(super) fn summary(entry: &SandboxEntry) -> Value {
     json!({
-        "sandboxID": entry.handle.id(), "templateID": entry.profile, "alias": entry.profile,
-        "clientID": "cagekit", "envdVersion": GUEST_VERSION,
+        "sandboxID": entry.handle.id(),
+        "templateID": entry.profile,
+        "alias": entry.profile,
+        "clientID": "cagekit",
+        "envdVersion": ENVD_VERSION,
     })
 }
 
-fn details(entry: &Entry) -> Value {
+fn details(entry: &SandboxEntry) -> Value {
     let policy = entry.handle.policy();
-    let if_left_idle =
-        SystemTime::now() + policy.idle_timeout.map_or_else(Default::default, |it| it.duration());
-    let all_cpus = || std::thread::available_parallelism().map_or(1, usize::from);
-    let mut details = identity(entry);
-    for (name, value) in [
-        ("startedAt", json!(timestamp(entry.created))),
-        ("endAt", json!(timestamp(entry.handle.closes_at().unwrap_or(if_left_idle)))),
-        ("cpuCount", json!(policy.cpus.map_or_else(all_cpus, |cpus| cpus.ceil() as usize))),
-        ("memoryMB", json!(policy.memory.bytes() >> 20)),
-        ("diskSizeMB", json!(policy.disk.bytes() >> 20)),
-        ("metadata", json!(entry.labels())),
-        ("state", json!("running")),
-        ("pausedRetentionSeconds", Value::Null),
-        ("expiresAt", Value::Null),
-    ] {
-        details[name] = value;
-    }
+    // A sandbox with no fixed end reports when it would close if it stayed idle.
+    let idle_timeout = policy.idle_timeout.map_or(Duration::ZERO, |timeout| timeout.duration());
+    let end_at = entry.handle.closes_at().unwrap_or(SystemTime::now() + idle_timeout);
+    let cpu_count = match policy.cpus {
+        Some(cpus) => cpus.ceil() as usize,
+        None => std::thread::available_parallelism().map_or(1, usize::from),
+    };
+
+    let mut details = summary(entry);
+    details["startedAt"] = json!(rfc3339(entry.created));
+    details["endAt"] = json!(rfc3339(end_at));
+    details["cpuCount"] = json!(cpu_count);
+    details["memoryMB"] = json!(policy.memory.bytes() >> 20);
+    details["diskSizeMB"] = json!(policy.disk.bytes() >> 20);
+    details["metadata"] = json!(entry.labels());
+    details["state"] = json!("running");
+    details["pausedRetentionSeconds"] = Value::Null;
+    details["expiresAt"] = Value::Null;
     details
 }
 
@@ -63,76 +71,100 @@ pub(super) async fn describe(Sandbox(entry): Sandbox) -> axum::Json<Value> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Choice {
-    /// A query of its own, whose names and values were each encoded before.
+pub(super) struct ListQuery {
+    /// The labels that a sandbox must have. See [`parse_metadata`].
     metadata: Option<String>,
+    /// The states to list, separated by commas. Every sandbox here is `running`.
     state: Option<String>,
     template: Option<String>,
     started_after: Option<String>,
-    order: Option<Order>,
-    /// When the last sandbox of the page before was started, in nanoseconds.
+    order: Option<SortOrder>,
+    /// The [`page_token`] of the last sandbox on the previous page.
     next_token: Option<u64>,
     limit: Option<usize>,
 }
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum SortOrder {
     Asc,
     Desc,
 }
 
 pub(super) async fn list(
     caller: Caller,
-    Query(choice): Query<Choice>,
+    Query(query): Query<ListQuery>,
 ) -> Result<impl IntoResponse> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let wanted = form_urlencoded::parse(choice.metadata.as_deref().unwrap_or_default().as_bytes());
-    let wanted = Vec::from_iter(wanted.map(|(name, value)| (decoded(&name), decoded(&value))));
-    let since = choice.started_after.as_deref().map(parse_time).transpose()?;
-    let profile = choice.template.as_deref().map(|name| profile_of(&caller.tenant, Some(name)));
-    let is_ascending = choice.order == Some(Order::Asc);
-    let place = |entry: &Entry| {
-        entry.created.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_nanos() as u64)
+    let tenant = &caller.tenant;
+    let required_labels = parse_metadata(query.metadata.as_deref().unwrap_or_default());
+    let started_after = query.started_after.as_deref().map(parse_time).transpose()?;
+    let profile = query.template.as_deref().map(|name| profile_for_template(tenant, Some(name)));
+    let includes_running =
+        query.state.as_ref().is_none_or(|states| states.split(',').any(|state| state == "running"));
+    let is_ascending = query.order == Some(SortOrder::Asc);
+    let is_after_previous_page = |entry: &SandboxEntry| match query.next_token {
+        None => true,
+        Some(last) if is_ascending => page_token(entry) > last,
+        Some(last) => page_token(entry) < last,
     };
 
-    let mut chosen = caller.tenant.list();
+    let mut entries = tenant.list_sandboxes();
     if !is_ascending {
-        chosen.reverse();
+        entries.reverse();
     }
-    chosen.retain(|entry| {
+    entries.retain(|entry| {
         let labels = &entry.handle.policy().labels;
-        wanted.iter().all(|(name, value)| labels.get(name) == Some(value))
-            && choice.state.as_ref().is_none_or(|all| all.split(',').any(|it| it == "running"))
+        required_labels.iter().all(|(name, value)| labels.get(name) == Some(value))
+            && includes_running
             && profile.is_none_or(|profile| profile == entry.profile)
-            && since.is_none_or(|since| entry.created >= since)
-            && choice.next_token.is_none_or(|last| match is_ascending {
-                true => place(entry) > last,
-                false => place(entry) < last,
-            })
+            && started_after.is_none_or(|time| entry.created >= time)
+            && is_after_previous_page(entry)
     });
-    let (page, rest) =
-        chosen.split_at(choice.limit.unwrap_or(PAGE).clamp(1, PAGE).min(chosen.len()));
-    let next = page.last().filter(|_| !rest.is_empty()).map(|last| ("x-next-token", place(last)));
-    let page = async { Ok(Vec::from_iter(page.iter().map(|entry| details(entry)))) };
-    Ok((AppendHeaders(next), bulky(&caller.tenant, page).await?))
+
+    let page_size = query.limit.unwrap_or(MAX_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
+    let (page, remaining) = entries.split_at(page_size.min(entries.len()));
+    let next_page_header = match page.last() {
+        Some(last) if !remaining.is_empty() => Some(("x-next-token", page_token(last))),
+        _ => None,
+    };
+
+    let describe_page = async { Ok(page.iter().map(|entry| details(entry)).collect::<Vec<_>>()) };
+    let reply = LargeReply::build(tenant, describe_page).await?;
+    Ok((AppendHeaders(next_page_header), reply))
 }
 
-/// RFC 3339, in any time zone.
+/// Returns a sandbox's position for paging: its start time, in nanoseconds since the Unix epoch.
+fn page_token(entry: &SandboxEntry) -> u64 {
+    entry.created.duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
+}
+
+/// Parses the `metadata` filter. The filter is a query string of its own, in which each name and
+/// value has been percent-encoded once more.
+fn parse_metadata(filter: &str) -> Vec<(String, String)> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    form_urlencoded::parse(filter.as_bytes())
+        .map(|(name, value)| (decode(&name), decode(&value)))
+        .collect()
+}
+
+/// Parses an RFC 3339 time, in any time zone.
 fn parse_time(text: &str) -> Result<SystemTime> {
-    let in_a_zone = || {
-        let (local, zone) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
-        let (local, (hours, minutes)) =
-            (humantime::parse_rfc3339_weak(local).ok()?, zone.get(1..)?.split_once(':')?);
-        let offset = humantime::parse_duration(&format!("{hours}h {minutes}m")).ok()?;
-        match zone.chars().next()? {
-            '+' => local.checked_sub(offset),
-            '-' => local.checked_add(offset),
-            _ => None,
-        }
-    };
-    let time = in_a_zone().or_else(|| humantime::parse_rfc3339(text).ok());
-    time.ok_or_else(|| {
+    parse_time_with_offset(text).or_else(|| humantime::parse_rfc3339(text).ok()).ok_or_else(|| {
         Failure::invalid("`startedAfter` is not a time", "write it as RFC 3339 does")
     })
+}
+
+/// Parses a time that ends in an offset such as `+05:30`. humantime itself reads only UTC.
+fn parse_time_with_offset(text: &str) -> Option<SystemTime> {
+    let zone_start = text.len().checked_sub("+00:00".len())?;
+    let (local_time, zone) = text.split_at_checked(zone_start)?;
+    let local_time = humantime::parse_rfc3339_weak(local_time).ok()?;
+
+    let (hours, minutes) = zone.get(1..)?.split_once(':')?;
+    let offset = humantime::parse_duration(&format!("{hours}h {minutes}m")).ok()?;
+    match zone.chars().next()? {
+        '+' => local_time.checked_sub(offset),
+        '-' => local_time.checked_add(offset),
+        _ => None,
+    }
 }

@@ -1,15 +1,26 @@
-//! E2B's protocol, as its SDKs speak it: a REST API for sandboxes, and Connect calls into each.
+//! E2B's protocol, as its SDKs speak it.
+//!
+//! The protocol has two parts. A REST API manages sandboxes: `control` creates and kills them, and
+//! `listing` describes them.
+//!
+//! The other part is the calls into one sandbox, which at E2B go to its daemon, envd. `target`
+//! finds the sandbox that such a call is for, and `paths` resolves paths in it. `files` transfers
+//! files over plain HTTP, with `multipart` for uploads. `process` and `filesystem` are RPC services
+//! over the Connect protocol, which `connect` implements. `process_events` encodes a command's
+//! output.
 
-mod commands;
 mod connect;
 mod control;
 mod files;
 mod filesystem;
-mod form;
-mod inside;
 mod listing;
+mod multipart;
+mod paths;
 mod process;
+mod process_events;
+mod target;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::Router;
@@ -21,14 +32,15 @@ use axum::routing::{get, post};
 use cagekit_core::text::quoted;
 use serde_json::json;
 
-pub(crate) use self::commands::Commands;
-use crate::middleware::header;
+use self::target::TargetSandbox;
+use crate::http::headers::single_header;
+use crate::http::status::status_code;
 use crate::service::app::App;
-use crate::service::failure::Failure;
+use crate::service::failure::{Failure, FailureKind};
 
-pub(crate) const API_KEY: &str = "x-api-key";
-pub(crate) const SANDBOX_ID: &str = "e2b-sandbox-id";
-pub(crate) const SANDBOX_TOKEN: &str = "x-access-token";
+pub(crate) const API_KEY_HEADER: &str = "x-api-key";
+pub(crate) const SANDBOX_ID_HEADER: &str = "e2b-sandbox-id";
+pub(crate) const SANDBOX_TOKEN_HEADER: &str = "x-access-token";
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -38,7 +50,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/sandboxes/{id}", get(listing::describe).delete(control::kill))
         .route("/sandboxes/{id}/connect", post(control::connect))
         .route("/sandboxes/{id}/timeout", post(control::set_timeout))
-        .route("/health", get(async |_: inside::Inside| NoContent))
+        .route("/health", get(async |_: TargetSandbox| NoContent))
         .route("/files", get(files::read).post(files::write))
         .route("/process.Process/Start", post(process::start))
         .route("/process.Process/Connect", post(process::attach))
@@ -54,64 +66,74 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/filesystem.Filesystem/Remove", post(filesystem::remove))
 }
 
-/// The parts of the protocol. Each has its own form for an error.
+/// The part of E2B's protocol that a request belongs to. Each part has its own format for errors.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Plane {
+pub(crate) enum RequestKind {
+    /// The REST API that manages sandboxes.
     Control,
-    Files,
-    Call,
-    Stream,
+    /// Plain HTTP into a sandbox: `/files` and `/health`.
+    SandboxHttp,
+    /// A Connect call with one response.
+    UnaryRpc,
+    /// A Connect call with a stream of responses.
+    StreamingRpc,
 }
 
-impl Plane {
+impl RequestKind {
+    /// Classifies a request. Returns `None` if it is not for E2B's protocol.
     pub(crate) fn of(request: &Request) -> Option<Self> {
-        let (headers, top) = (request.headers(), request.uri().path().split('/').nth(1));
-        let is_stream = header(headers, CONTENT_TYPE.as_str()) == Some(connect::STREAM);
-        match top.unwrap_or_default() {
-            "process.Process" | "filesystem.Filesystem" if is_stream => Some(Self::Stream),
-            "process.Process" | "filesystem.Filesystem" => Some(Self::Call),
-            "files" | "health" => Some(Self::Files),
+        let headers = request.headers();
+        let content_type = single_header(headers, CONTENT_TYPE.as_str());
+        let is_stream = content_type == Some(connect::STREAM_CONTENT_TYPE);
+
+        let first_segment = request.uri().path().split('/').nth(1).unwrap_or_default();
+        match first_segment {
+            "process.Process" | "filesystem.Filesystem" if is_stream => Some(Self::StreamingRpc),
+            "process.Process" | "filesystem.Filesystem" => Some(Self::UnaryRpc),
+            "files" | "health" => Some(Self::SandboxHttp),
             "api" => None,
             "sandboxes" | "v2" => Some(Self::Control),
-            _ => headers.contains_key(API_KEY).then_some(Self::Control),
+            _ if headers.contains_key(API_KEY_HEADER) => Some(Self::Control),
+            _ => None,
         }
     }
 
-    /// Where a sandbox's own token counts. Every route there takes its sandbox from the header that
-    /// the token was checked against.
-    pub(crate) fn is_inside_a_sandbox(self) -> bool {
+    /// Whether a sandbox token may authenticate this kind of request.
+    ///
+    /// The token is checked against [`SANDBOX_ID_HEADER`]. So every route of these kinds must take
+    /// its sandbox from that header, as [`TargetSandbox`] does.
+    pub(crate) fn accepts_sandbox_token(self) -> bool {
         self != Self::Control
     }
 
-    pub(crate) fn refusal(self, failure: &Failure) -> Response {
-        let (status, message) = match self {
-            Self::Call | Self::Stream => return connect::refusal(failure, self == Self::Stream),
-            Self::Control if failure.is_about_a_missing_sandbox() => {
-                (StatusCode::NOT_FOUND, message(failure))
-            }
-            Self::Files if failure.is_about_a_missing_sandbox() => {
-                (StatusCode::BAD_GATEWAY, message(failure))
-            }
-            Self::Control | Self::Files => (failure.status, message(failure)),
+    /// Renders a failure as E2B's SDKs expect it for this kind of request.
+    pub(crate) fn error_response(self, failure: &Failure) -> Response {
+        let status = match self {
+            Self::UnaryRpc => return connect::unary_error_response(failure),
+            Self::StreamingRpc => return connect::streaming_error_response(failure),
+            Self::Control if failure.is_sandbox_missing() => StatusCode::NOT_FOUND,
+            Self::SandboxHttp if failure.is_sandbox_missing() => StatusCode::BAD_GATEWAY,
+            Self::Control | Self::SandboxHttp => status_code(failure),
         };
-        let retry =
-            [("should-retry", if failure.code == "RateLimited" { "true" } else { "false" })];
-        let body = axum::Json(json!({ "code": status.as_u16(), "message": message }));
-        (status, retry, body).into_response()
+
+        let should_retry = if failure.code == "RateLimited" { "true" } else { "false" };
+        let body = json!({ "code": status.as_u16(), "message": error_message(failure) });
+        (status, [("should-retry", should_retry)], axum::Json(body)).into_response()
     }
 }
 
-/// The SDKs know that a sandbox is gone by these words.
-fn message(failure: &Failure) -> String {
-    match failure.is_about_a_missing_sandbox() {
-        true => format!("The sandbox was not found: {failure}"),
-        false => failure.to_string(),
+/// Returns a failure's message. The SDKs recognise a missing sandbox by the prefix that this adds.
+fn error_message(failure: &Failure) -> String {
+    if failure.is_sandbox_missing() {
+        format!("The sandbox was not found: {failure}")
+    } else {
+        failure.to_string()
     }
 }
 
-fn unsupported(what: impl std::fmt::Display) -> Failure {
-    let message = format!("cagekit does not support {what}; its docs list what it does");
-    Failure::new(StatusCode::NOT_IMPLEMENTED, "Unsupported", message)
+fn unsupported(feature: impl Display) -> Failure {
+    let message = format!("cagekit does not support {feature}; its docs list what it does");
+    Failure::new(FailureKind::Unsupported, "Unsupported", message)
 }
 
 pub(crate) fn unknown_call(request: &Request) -> Failure {

@@ -1,4 +1,4 @@
-//! The calls of `process.Process`.
+//! The RPC service `process.Process`, which starts commands and controls them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,38 +12,34 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use super::commands::{Launch, Selector};
-use super::connect::{self, Opening};
-use super::inside::{Inside, absolute};
+use super::connect::{StreamRequest, UnaryResult, empty_response};
+use super::target::TargetSandbox;
+use super::{paths, process_events};
 use crate::http::extract::Json;
-use crate::http::large_reply::{Bulky, bulky};
-use crate::middleware::{Caller, header};
-use crate::service::events as output;
+use crate::http::headers::single_header;
+use crate::http::large_reply::LargeReply;
+use crate::service::caller::Caller;
+use crate::service::commands::{CommandOptions, Selector};
+use crate::service::events;
 use crate::service::failure::{Failure, Result};
 
 const SIGTERM: i32 = 15;
 
-/// The server keeps these while the command runs.
+/// A command's tag and description are limited, because they stay in memory while it runs.
 const MAX_TAG_BYTES: usize = 256;
-const MAX_LISTED_BYTES: usize = 4096;
-
-type Answer = Result<axum::Json<Value>>;
-
-fn done() -> Answer {
-    Ok(axum::Json(json!({})))
-}
+const MAX_DESCRIPTION_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
-pub(super) struct Start {
-    process: Config,
-    pty: Option<Terminal>,
+pub(super) struct StartRequest {
+    process: ProcessConfig,
+    pty: Option<Pty>,
     tag: Option<String>,
     stdin: Option<bool>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
-struct Config {
+struct ProcessConfig {
     cmd: String,
     args: Vec<String>,
     envs: BTreeMap<String, String>,
@@ -51,31 +47,34 @@ struct Config {
 }
 
 #[derive(Deserialize)]
-struct Terminal {
-    size: Size,
+struct Pty {
+    size: PtySize,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Size {
+struct PtySize {
     cols: u16,
     rows: u16,
 }
 
-impl Config {
-    fn for_listing(&self) -> Value {
-        let whole = json!(self);
-        match whole.to_string().len() <= MAX_LISTED_BYTES {
-            true => whole,
-            false => json!({ "cmd": shorten(&self.program().to_string(), MAX_LISTED_BYTES) }),
+impl ProcessConfig {
+    /// Returns what `List` shows: this configuration, or if that is too large, a truncated command.
+    fn description(&self) -> Value {
+        let full = json!(self);
+        if full.to_string().len() <= MAX_DESCRIPTION_BYTES {
+            full
+        } else {
+            json!({ "cmd": shorten(&self.program().to_string(), MAX_DESCRIPTION_BYTES) })
         }
     }
 
-    /// The SDKs wrap each command in a login shell, which would reset the profile's `PATH`, and
-    /// which an image may lack.
+    /// Returns the program to run, without the login shell in which the SDKs wrap each command.
+    ///
+    /// A login shell would reset the profile's `PATH`, and an image may not have `/bin/bash`.
     fn program(&self) -> Program {
         match (self.cmd.as_str(), self.args.as_slice()) {
-            ("/bin/bash", [login, c, script]) if login == "-l" && c == "-c" => {
+            ("/bin/bash", [first, second, script]) if first == "-l" && second == "-c" => {
                 Program::bash(script)
             }
             (program, args) => Program::Argv([&[program.to_owned()], args].concat()),
@@ -84,78 +83,104 @@ impl Config {
 }
 
 pub(super) async fn start(
-    Inside(entry): Inside,
+    TargetSandbox(entry): TargetSandbox,
     headers: HeaderMap,
-    Opening(start): Opening<Start>,
+    StreamRequest(request): StreamRequest<StartRequest>,
 ) -> Result<Response> {
-    let (sandbox, config) = (&entry.handle, start.process);
-    if start.tag.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_BYTES) {
-        return Err(Failure::invalid(
-            format!("the tag is over {MAX_TAG_BYTES} bytes"),
-            "shorten it",
-        ));
+    if request.tag.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_BYTES) {
+        let cause = format!("the tag is over {MAX_TAG_BYTES} bytes");
+        return Err(Failure::invalid(cause, "shorten it"));
     }
-    let milliseconds = header(&headers, "connect-timeout-ms").and_then(|it| it.parse().ok());
-    let launch = Launch {
-        tag: start.tag,
-        config: config.for_listing(),
-        is_terminal: start.pty.is_some(),
-        timeout: milliseconds.filter(|&it| it > 0).map(Duration::from_millis),
+
+    let sandbox = &entry.handle;
+    let config = request.process;
+    let options = CommandOptions {
+        tag: request.tag,
+        description: config.description(),
+        is_terminal: request.pty.is_some(),
+        timeout: requested_timeout(&headers),
     };
-    let (busy, mut spawn) = (sandbox.keep_busy(), sandbox.spawn(config.program()));
-    if let Some(Terminal { size }) = start.pty {
+
+    let busy = sandbox.keep_busy();
+    let mut spawn = sandbox.spawn(config.program()).kill_after(options.timeout);
+    if let Some(Pty { size }) = request.pty {
         spawn = spawn.pty(size.cols, size.rows);
     }
-    let cwd = config.cwd.map(|cwd| absolute(sandbox, &cwd));
-    let mut process = output::placed(spawn.kill_after(launch.timeout), config.envs, cwd).await?;
-    if start.stdin == Some(false) && !launch.is_terminal {
+    let cwd = config.cwd.map(|cwd| paths::absolute(sandbox, &cwd));
+    let mut process = events::with_env_and_cwd(spawn, config.envs, cwd).await?;
+    if request.stdin == Some(false) && !options.is_terminal {
         process.close_stdin();
     }
-    entry.commands.adopt(process, launch, busy).map(connect::stream)
+
+    let attachment = entry.commands.register(process, options, process_events::encode)?;
+    Ok(process_events::response(attachment, busy))
 }
 
-/// A call about one command.
+/// Reads Connect's timeout header. Zero, or a value that is not a number, means no timeout.
+fn requested_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let milliseconds: u64 = single_header(headers, "connect-timeout-ms")?.parse().ok()?;
+    if milliseconds == 0 { None } else { Some(Duration::from_millis(milliseconds)) }
+}
+
+/// A request about one running command. `T` has the call's other fields.
 #[derive(Deserialize)]
-pub(super) struct About<T = Nothing> {
+pub(super) struct CommandRequest<T = NoFields> {
     process: Selector,
     #[serde(flatten)]
-    more: T,
+    fields: T,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Nothing {}
+pub(super) struct NoFields {}
 
 pub(super) async fn attach(
-    Inside(entry): Inside,
-    Opening(call): Opening<About>,
+    TargetSandbox(entry): TargetSandbox,
+    StreamRequest(request): StreamRequest<CommandRequest>,
 ) -> Result<Response> {
-    entry.commands.find(&call.process)?.attach(entry.handle.keep_busy()).map(connect::stream)
+    let command = entry.commands.find(&request.process)?;
+    let busy = entry.handle.keep_busy();
+    Ok(process_events::response(command.attach()?, busy))
 }
 
 pub(super) async fn list(
     caller: Caller,
-    Inside(entry): Inside,
-    _: Json<Nothing>,
-) -> Result<Bulky<Value>> {
-    bulky(&caller.tenant, async { Ok(json!({ "processes": entry.commands.list() })) }).await
+    TargetSandbox(entry): TargetSandbox,
+    _: Json<NoFields>,
+) -> Result<LargeReply<Value>> {
+    let list = async {
+        let mut processes = Vec::new();
+        for command in entry.commands.list() {
+            processes.push(json!({
+                "pid": command.pid,
+                "tag": command.tag,
+                "config": command.description,
+            }));
+        }
+        Ok(json!({ "processes": processes }))
+    };
+    LargeReply::build(&caller.tenant, list).await
 }
 
 #[derive(Deserialize)]
-pub(super) struct Resize {
-    pty: Terminal,
+pub(super) struct ResizeFields {
+    pty: Pty,
 }
 
-pub(super) async fn resize(Inside(entry): Inside, Json(call): Json<About<Resize>>) -> Answer {
-    let Size { cols, rows } = call.more.pty.size;
-    entry.commands.find(&call.process)?.control.resize(cols, rows);
-    done()
+pub(super) async fn resize(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<CommandRequest<ResizeFields>>,
+) -> UnaryResult {
+    let PtySize { cols, rows } = request.fields.pty.size;
+    entry.commands.find(&request.process)?.control.resize(cols, rows);
+    Ok(empty_response())
 }
 
 #[derive(Deserialize)]
-pub(super) struct Typing {
+pub(super) struct InputFields {
     input: Input,
 }
 
+/// Input for a command, in base64.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Input {
@@ -163,28 +188,38 @@ enum Input {
     Pty(String),
 }
 
-pub(super) async fn send_input(Inside(entry): Inside, Json(call): Json<About<Typing>>) -> Answer {
-    let (Input::Stdin(encoded) | Input::Pty(encoded)) = call.more.input;
-    let bytes = BASE64_STANDARD.decode(encoded);
-    let bytes = bytes.map_err(|_| Failure::invalid("the input is not base64", "encode it"))?;
-    let (command, _in_use) = (entry.commands.find(&call.process)?, entry.handle.keep_busy());
+pub(super) async fn send_input(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<CommandRequest<InputFields>>,
+) -> UnaryResult {
+    let (Input::Stdin(encoded) | Input::Pty(encoded)) = request.fields.input;
+    let bytes = BASE64_STANDARD
+        .decode(encoded)
+        .map_err(|_| Failure::invalid("the input is not base64", "encode it"))?;
+
+    let command = entry.commands.find(&request.process)?;
+    let _busy = entry.handle.keep_busy();
     let closed = || Failure::invalid("the command's input is closed", "start it with `stdin` on");
-    let stdin = &mut *command.stdin.lock().await;
-    stdin.as_mut().ok_or_else(closed)?.write_all(&bytes).await.map_err(|_| closed())?;
-    done()
+    let mut guard = command.stdin.lock().await;
+    let stdin = guard.as_mut().ok_or_else(closed)?;
+    stdin.write_all(&bytes).await.map_err(|_| closed())?;
+    Ok(empty_response())
 }
 
-pub(super) async fn close_stdin(Inside(entry): Inside, Json(call): Json<About>) -> Answer {
-    let command = entry.commands.find(&call.process)?;
+pub(super) async fn close_stdin(
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<CommandRequest>,
+) -> UnaryResult {
+    let command = entry.commands.find(&request.process)?;
     if command.is_terminal {
         return Err(Failure::invalid("a terminal's input cannot be closed", "send Ctrl-D"));
     }
-    command.stdin.lock().await.take();
-    done()
+    *command.stdin.lock().await = None;
+    Ok(empty_response())
 }
 
 #[derive(Deserialize)]
-pub(super) struct Signalling {
+pub(super) struct SignalFields {
     signal: Signal,
 }
 
@@ -197,16 +232,16 @@ enum Signal {
 }
 
 pub(super) async fn send_signal(
-    Inside(entry): Inside,
-    Json(call): Json<About<Signalling>>,
-) -> Answer {
-    let control = &entry.commands.find(&call.process)?.control;
-    match call.more.signal {
-        Signal::Terminate => control.signal(SIGTERM),
+    TargetSandbox(entry): TargetSandbox,
+    Json(request): Json<CommandRequest<SignalFields>>,
+) -> UnaryResult {
+    let command = entry.commands.find(&request.process)?;
+    match request.fields.signal {
+        Signal::Terminate => command.control.signal(SIGTERM),
         Signal::Kill => {
-            control.kill();
-            control.wait().await?;
+            command.control.kill();
+            command.control.wait().await?;
         }
     }
-    done()
+    Ok(empty_response())
 }

@@ -1,83 +1,105 @@
-//! Reads a request's body, within its tenant's caps.
+//! Reads and parses a request's body, within its tenant's caps.
 
 use axum::body::{Body, Bytes, HttpBody};
-use axum::http::StatusCode;
 use cagekit::policy::Size;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::middleware::Caller;
-use crate::service::failure::{Failure, Result};
+use crate::service::caller::Caller;
+use crate::service::failure::{Failure, FailureKind, Result};
 
-const MAX_VALUES: usize = 20_000;
-const VALUE_BYTES: usize = 1024;
+const MAX_JSON_VALUES: usize = 20_000;
+/// The memory that one parsed JSON value is assumed to take.
+const BYTES_PER_JSON_VALUE: usize = 1024;
 
-pub(crate) type Pieces = BoxStream<'static, Result<Bytes>>;
+pub(crate) type BodyStream = BoxStream<'static, Result<Bytes>>;
 
-/// The body as it arrives. It fails if it is over `most` bytes, stalls, or is cut short.
-pub(crate) fn pieces(body: Body, caller: &Caller, most: u64) -> Result<Pieces> {
+/// Streams a body as it arrives. Fails if the body is over `max_bytes`, stalls, or is cut short.
+pub(crate) fn stream(body: Body, caller: &Caller, max_bytes: u64) -> Result<BodyStream> {
     let too_large = move || {
-        let message = format!("the body is over {}; send less at a time", Size::from_bytes(most));
-        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", message)
+        let message =
+            format!("the body is over {}; send less at a time", Size::from_bytes(max_bytes));
+        Failure::new(FailureKind::TooLarge, "TooLarge", message)
     };
-    if body.size_hint().lower() > most {
+    if body.size_hint().lower() > max_bytes {
         return Err(too_large());
     }
-    let patience = caller.tenant.limits.client_timeout;
+
+    let timeout = caller.tenant.limits.client_timeout;
     let stalled = move |_| {
-        let message = format!("no more of the body came for {patience:?}; send it again");
-        Failure::new(StatusCode::REQUEST_TIMEOUT, "Stalled", message)
+        let message = format!("no more of the body came for {timeout:?}; send it again");
+        Failure::new(FailureKind::TimedOut, "Stalled", message)
     };
-    let pieces =
-        stream::try_unfold((body.into_data_stream(), most), move |(mut body, room)| async move {
-            let next = tokio::time::timeout(patience, body.try_next()).await.map_err(stalled)?;
-            let cut = |_| Failure::invalid("the body was cut short", "send it again");
-            let Some(piece) = next.map_err(cut)? else { return Ok(None) };
-            let room = room.checked_sub(piece.len() as u64).ok_or_else(too_large)?;
-            Ok(Some((piece, (body, room))))
-        });
-    Ok(pieces.boxed())
+    let cut_short = |_| Failure::invalid("the body was cut short", "send it again");
+
+    let initial_state = (body.into_data_stream(), max_bytes);
+    let chunks = stream::try_unfold(initial_state, move |(mut body, remaining)| async move {
+        let next = tokio::time::timeout(timeout, body.try_next()).await.map_err(stalled)?;
+        let Some(chunk) = next.map_err(cut_short)? else { return Ok(None) };
+        let remaining = remaining.checked_sub(chunk.len() as u64).ok_or_else(too_large)?;
+        Ok(Some((chunk, (body, remaining))))
+    });
+    Ok(chunks.boxed())
 }
 
-pub(crate) async fn whole(body: Body, caller: &Caller) -> Result<Vec<u8>> {
-    let (mut pieces, mut whole) = (pieces(body, caller, caller.tenant.limits.body)?, Vec::new());
-    while let Some(piece) = pieces.try_next().await? {
-        caller.take_room(piece.len())?;
-        whole.extend_from_slice(&piece);
+/// Reads a whole body into memory, and counts it against the tenant's memory budget.
+pub(crate) async fn read_to_end(body: Body, caller: &Caller) -> Result<Vec<u8>> {
+    let mut chunks = stream(body, caller, caller.tenant.limits.max_body_bytes)?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        caller.reserve_memory(chunk.len())?;
+        bytes.extend_from_slice(&chunk);
     }
-    Ok(whole)
+    Ok(bytes)
 }
 
-/// About how much memory some JSON will take besides its text, which can be hundreds of times that.
-pub(crate) fn weight(json: &[u8]) -> Result<usize> {
-    let (mut values, mut is_in_text, mut bytes) = (0, false, json.iter());
+/// Estimates how much memory some JSON takes once it is parsed, in addition to its text. Fails if
+/// the JSON has too many values.
+///
+/// Limiting the text's size is not enough: many tiny values can take hundreds of times as much
+/// memory as their text.
+pub(crate) fn estimate_parsed_size(json: &[u8]) -> Result<usize> {
+    let mut values = 0;
+    let mut is_in_string = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
-        match (is_in_text, byte) {
-            (_, b'"') => is_in_text = !is_in_text,
-            (true, b'\\') => drop(bytes.next()),
-            (false, b'{' | b'[' | b',') => values += 1,
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' if is_in_string => {
+                // Skip the escaped character, which may be a quote.
+                bytes.next();
+            }
+            b'{' | b'[' | b',' if !is_in_string => values += 1,
             _ => {}
         }
     }
-    if values > MAX_VALUES {
-        let message = format!("the JSON has over {MAX_VALUES} values; send large data as a file");
-        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", message));
+
+    if values > MAX_JSON_VALUES {
+        let message =
+            format!("the JSON has over {MAX_JSON_VALUES} values; send large data as a file");
+        return Err(Failure::new(FailureKind::TooLarge, "TooLarge", message));
     }
-    Ok(values * VALUE_BYTES)
+    Ok(values * BYTES_PER_JSON_VALUE)
 }
 
-/// An empty body is an empty object.
-pub(crate) fn parse<T: DeserializeOwned>(body: &[u8], caller: &Caller) -> Result<T> {
-    caller.take_room(weight(body)?)?;
-    let members = if body.is_empty() { Ok(Map::new()) } else { serde_json::from_slice(body) };
-    from_members(members.map_err(|error| {
-        Failure::invalid(format!("the body cannot be read ({error})"), "send one JSON object")
-    })?)
+/// Parses a body that is one JSON object. An empty body counts as an empty object.
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8], caller: &Caller) -> Result<T> {
+    caller.reserve_memory(estimate_parsed_size(body)?)?;
+
+    let object = if body.is_empty() {
+        Map::new()
+    } else {
+        serde_json::from_slice(body).map_err(|error| {
+            Failure::invalid(format!("the body cannot be read ({error})"), "send one JSON object")
+        })?
+    };
+    from_json_object(object)
 }
 
-pub(crate) fn from_members<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T> {
-    serde_path_to_error::deserialize(Value::Object(members))
+/// Deserialises a JSON object. An error names the field that is wrong.
+pub(crate) fn from_json_object<T: DeserializeOwned>(object: Map<String, Value>) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(object))
         .map_err(|error| Failure::invalid(format!("in the body, {error}"), "correct that"))
 }

@@ -1,4 +1,4 @@
-//! The parts of a request that handlers take. Each fails with a [`Failure`].
+//! The axum extractors that handlers take. Unlike axum's own, each rejects with a [`Failure`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,30 +8,37 @@ use axum::http::Extensions;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use crate::http::body::{self, Pieces};
-use crate::middleware::Caller;
+use super::body::{self, BodyStream};
+use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
-use crate::service::tenant::Entry;
+use crate::service::tenant::SandboxEntry;
 
-/// The caller's sandbox that the path's `{id}` names.
-pub(crate) struct Sandbox(pub(crate) Arc<Entry>);
+/// The caller's sandbox whose id is the path's `{id}`.
+pub(crate) struct Sandbox(pub(crate) Arc<SandboxEntry>);
 
+/// The parsed query string.
 pub(crate) struct Query<T>(pub(crate) T);
 
+/// A JSON body, read within the tenant's caps.
 pub(crate) struct Json<T>(pub(crate) T);
 
-/// A body of files, which is never held whole.
-pub(crate) struct Upload(pub(crate) Pieces);
+/// A body with the content of files. It is streamed, and never held in memory whole.
+pub(crate) struct Upload(pub(crate) BodyStream);
 
+/// Returns the caller that the middleware has authenticated.
 pub(crate) fn caller(extensions: &Extensions) -> Result<Caller> {
-    extensions.get().cloned().ok_or_else(|| Failure::internal("a route is outside the gate"))
+    extensions
+        .get()
+        .cloned()
+        .ok_or_else(|| Failure::internal("a route has no authenticated caller"))
 }
 
-/// One part of the path, decoded.
-pub(crate) async fn segment(parts: &mut Parts, name: &str) -> Result<String> {
-    let all = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
-    let all = all.map_err(|_| Failure::invalid("the path is not UTF-8", "encode it as that"));
-    all?.0.remove(name).ok_or_else(|| Failure::internal(format!("a route has no {name}")))
+/// Returns the percent-decoded value of a parameter in the route's path.
+pub(crate) async fn path_parameter(parts: &mut Parts, name: &str) -> Result<String> {
+    let Path(mut parameters) = Path::<HashMap<String, String>>::from_request_parts(parts, &())
+        .await
+        .map_err(|_| Failure::invalid("the path is not UTF-8", "encode it as that"))?;
+    parameters.remove(name).ok_or_else(|| Failure::internal(format!("a route has no {name}")))
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
@@ -46,8 +53,8 @@ impl<S: Sync> FromRequestParts<S> for Sandbox {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let id = segment(parts, "id").await?;
-        caller(&parts.extensions)?.tenant.find(&id).map(Self)
+        let id = path_parameter(parts, "id").await?;
+        caller(&parts.extensions)?.tenant.find_sandbox(&id).map(Self)
     }
 }
 
@@ -55,8 +62,10 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|why| Failure::invalid(why, "correct that"))
+        match axum::extract::Query::try_from_uri(&parts.uri) {
+            Ok(query) => Ok(Self(query.0)),
+            Err(error) => Err(Failure::invalid(error, "correct that")),
+        }
     }
 }
 
@@ -65,7 +74,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let caller = caller(request.extensions())?;
-        body::parse(&body::whole(request.into_body(), &caller).await?, &caller).map(Self)
+        let bytes = body::read_to_end(request.into_body(), &caller).await?;
+        body::parse_json(&bytes, &caller).map(Self)
     }
 }
 
@@ -74,6 +84,6 @@ impl<S: Sync> FromRequest<S> for Upload {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let caller = caller(request.extensions())?;
-        body::pieces(request.into_body(), &caller, caller.tenant.limits.upload).map(Self)
+        body::stream(request.into_body(), &caller, caller.tenant.limits.max_upload_bytes).map(Self)
     }
 }

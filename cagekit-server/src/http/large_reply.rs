@@ -1,4 +1,4 @@
-//! JSON answers that can be large. A tenant makes few at once, and each takes room until it is sent.
+//! JSON replies that can be large, such as lists, logs and diffs.
 
 use std::marker::PhantomData;
 
@@ -9,35 +9,51 @@ use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::service::failure::{Failure, Result};
-use crate::service::tenant::{LEAST_ROOM, Tenant};
+use crate::service::tenant::{MIN_MEMORY_BUDGET, Tenant};
 
-pub(crate) struct Bulky<T>(Bytes, PhantomData<T>);
+/// The most that one reply is charged, so that even the largest reply fits in the budget by itself.
+const MAX_RESERVED_BYTES: usize = MIN_MEMORY_BUDGET / 2;
 
-struct Unsent {
-    text: Vec<u8>,
-    _room: OwnedSemaphorePermit,
+/// A `T` serialised as JSON, which counts against its tenant's memory budget until it is sent.
+pub(crate) struct LargeReply<T> {
+    json: Bytes,
+    /// Lets the OpenAPI document describe the reply.
+    _schema: PhantomData<T>,
 }
 
-/// The work must change nothing, since its answer may be refused.
-pub(crate) async fn bulky<T: Serialize>(
-    tenant: &Tenant,
-    work: impl Future<Output = Result<T>>,
-) -> Result<Bulky<T>> {
-    let _turn = tenant.bulky_turns.acquire().await;
-    let text = serde_json::to_vec(&work.await?).map_err(Failure::internal)?;
-    // Even the largest must fit by itself.
-    let _room = tenant.take_room(text.len().min(LEAST_ROOM / 2))?;
-    Ok(Bulky(Bytes::from_owner(Unsent { text, _room }), PhantomData))
+/// Owns a reply's bytes, and releases their share of the memory budget when they are dropped.
+struct ReservedBuffer {
+    bytes: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.text
+impl<T: Serialize> LargeReply<T> {
+    /// Awaits `query` and serialises its result. A tenant builds only a few replies at once, so
+    /// this may wait first.
+    ///
+    /// `query` must have no side effects, because the request fails afterwards if the budget is
+    /// used up.
+    pub(crate) async fn build(
+        tenant: &Tenant,
+        query: impl Future<Output = Result<T>>,
+    ) -> Result<Self> {
+        let _build_permit = tenant.large_reply_permits.acquire().await;
+        let bytes = serde_json::to_vec(&query.await?).map_err(Failure::internal)?;
+
+        let permit = tenant.reserve_memory(bytes.len().min(MAX_RESERVED_BYTES))?;
+        let json = Bytes::from_owner(ReservedBuffer { bytes, _permit: permit });
+        Ok(Self { json, _schema: PhantomData })
     }
 }
 
-impl<T> IntoResponse for Bulky<T> {
+impl AsRef<[u8]> for ReservedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<T> IntoResponse for LargeReply<T> {
     fn into_response(self) -> Response {
-        ([(CONTENT_TYPE, "application/json")], self.0).into_response()
+        ([(CONTENT_TYPE, "application/json")], self.json).into_response()
     }
 }

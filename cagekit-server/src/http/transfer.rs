@@ -1,4 +1,4 @@
-//! Streams a file between a body and a sandbox.
+//! Streams a file between an HTTP body and a sandbox.
 
 use std::io;
 use std::pin::pin;
@@ -13,46 +13,62 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::service::failure::{Failure, Result};
 
-const PIECE_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 
-/// A file on its way out, as fast as the client reads it.
+/// A response that streams a file, only as fast as the client reads it.
 pub(crate) struct Download(Body);
 
-/// It waits for the first bytes, so that a file that cannot be opened gets its status. A later
-/// failure breaks the connection off, and the client cannot take a part for the whole.
-pub(crate) async fn read(sandbox: &SandboxHandle, path: String) -> Result<Download> {
-    let (sandbox, (writer, reader)) = (sandbox.clone(), tokio::io::duplex(PIECE_BYTES));
-    let reading = tokio::spawn(async move { sandbox.files().read_to(&path, writer).await });
-    let reading = AbortOnDropHandle::new(reading);
-    let failure = stream::once(reading).filter_map(async |read| match read {
-        Ok(read) => read.err().map(|error| Err(error.into())),
-        Err(error) => Some(Err(Failure::internal(error))),
+/// Starts to read a file from a sandbox.
+///
+/// Waits for the first chunk, so that a file that cannot be opened gives an error status. A later
+/// error aborts the connection, so that the client cannot mistake part of a file for all of it.
+pub(crate) async fn download(sandbox: &SandboxHandle, path: String) -> Result<Download> {
+    let sandbox = sandbox.clone();
+    let (writer, reader) = tokio::io::duplex(CHUNK_BYTES);
+    let read_task = tokio::spawn(async move { sandbox.files().read_to(&path, writer).await });
+    let read_task = AbortOnDropHandle::new(read_task);
+
+    let content = ReaderStream::with_capacity(reader, CHUNK_BYTES).map_err(Failure::internal);
+    let trailing_error = stream::once(read_task).filter_map(async |result| match result {
+        Ok(Ok(_)) => None,
+        Ok(Err(read_error)) => Some(Err(Failure::from(read_error))),
+        Err(join_error) => Some(Err(Failure::internal(join_error))),
     });
-    let pieces = ReaderStream::with_capacity(reader, PIECE_BYTES).map_err(Failure::internal);
-    let mut pieces = pieces.chain(failure).boxed().fuse();
-    let first = pieces.try_next().await?;
-    Ok(Download(Body::from_stream(stream::iter(first.map(Ok)).chain(pieces))))
+    let mut chunks = content.chain(trailing_error).boxed().fuse();
+
+    let first_chunk = chunks.try_next().await?;
+    Ok(Download(Body::from_stream(stream::iter(first_chunk.map(Ok)).chain(chunks))))
 }
 
 impl IntoResponse for Download {
     fn into_response(self) -> Response {
-        let never_a_page =
+        // These headers keep a browser from rendering a sandbox's file as a web page.
+        let headers =
             [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-        (never_a_page, self.0).into_response()
+        (headers, self.0).into_response()
     }
 }
 
-/// If the pieces fail, that is the error, and the file keeps its old content.
-pub(crate) async fn write(
+/// Writes a stream of chunks to a file in a sandbox, and returns the file's size.
+///
+/// If the stream fails, its error is returned, and the file keeps its old content.
+pub(crate) async fn upload(
     sandbox: &SandboxHandle,
     path: &str,
     options: WriteOptions,
-    pieces: impl Stream<Item = Result<Bytes>> + Send,
+    chunks: impl Stream<Item = Result<Bytes>> + Send,
 ) -> Result<u64> {
-    let mut failure = None;
-    let written = {
-        let pieces = pieces.map_err(|why| io::Error::other(failure.insert(why).clone()));
-        sandbox.files().write_with(path, pin!(StreamReader::new(pieces)), options).await
+    let mut stream_failure = None;
+    let write_result = {
+        let chunks = chunks.map_err(|failure| {
+            stream_failure = Some(failure.clone());
+            io::Error::other(failure)
+        });
+        sandbox.files().write_with(path, pin!(StreamReader::new(chunks)), options).await
     };
-    failure.map_or_else(|| Ok(written?), Err)
+
+    if let Some(failure) = stream_failure {
+        return Err(failure);
+    }
+    Ok(write_result?)
 }

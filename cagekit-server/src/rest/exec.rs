@@ -1,4 +1,4 @@
-//! A command, with its output as server-sent events.
+//! Runs a command, and streams its output as server-sent events.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -18,24 +18,24 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::openapi::{Api, Describe};
 use crate::http::extract::{Json, Sandbox};
-use crate::middleware::Caller;
-use crate::service::events::{self as output, Event};
+use crate::service::caller::Caller;
+use crate::service::events::{self, Event};
 use crate::service::failure::Result;
 
-/// A command. It is killed if the client leaves.
+/// A command to run. The command is killed if the client disconnects.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Exec {
     command: Command,
-    /// Its standard input.
+    /// The command's standard input.
     #[serde(default)]
     stdin: String,
-    /// Variables to add.
+    /// Environment variables to add.
     #[serde(default)]
     env: BTreeMap<String, String>,
-    /// Its working directory. A relative one starts at the workspace.
+    /// The working directory. A relative path starts at the workspace.
     cwd: Option<String>,
-    /// When to kill it, if sooner than `call_timeout`.
+    /// How long the command may run. The sandbox's `call_timeout` is the default and the maximum.
     timeout: Option<Span>,
 }
 
@@ -47,86 +47,100 @@ enum Command {
     Argv(Vec<String>),
 }
 
-pub(super) struct Events(BoxStream<'static, (&'static str, Value)>);
+/// An event as the client receives it.
+pub(super) struct NamedEvent {
+    pub(super) name: &'static str,
+    pub(super) data: Value,
+}
+
+/// A response of server-sent events.
+pub(super) struct EventStream(BoxStream<'static, NamedEvent>);
 
 pub(super) async fn exec(
     caller: Caller,
     Sandbox(entry): Sandbox,
-    Json(exec): Json<Exec>,
-) -> Result<Events> {
+    Json(request): Json<Exec>,
+) -> Result<EventStream> {
     let sandbox = &entry.handle;
-    let seconds = exec.timeout.map(|timeout| timeout.duration().as_secs_f64());
-    let timeout = bounded_timeout(seconds, sandbox.policy().call_timeout.duration())?;
-    let program = match exec.command {
+    let requested_seconds = request.timeout.map(|timeout| timeout.duration().as_secs_f64());
+    let timeout = bounded_timeout(requested_seconds, sandbox.policy().call_timeout.duration())?;
+    let program = match request.command {
         Command::Script(script) => Program::Shell(script),
         Command::Argv(argv) => Program::Argv(argv),
     };
-    let (busy, denials) = (sandbox.keep_busy(), sandbox.watch_denials());
+
+    let busy = sandbox.keep_busy();
+    let denials = sandbox.watch_denials();
     let spawn = sandbox.spawn(program).kill_after(Some(timeout));
-    let mut process = output::placed(spawn, exec.env, exec.cwd).await?;
-    let events = output::events(&mut process, Some(timeout));
-    let feeding = AbortOnDropHandle::new(tokio::spawn(async move {
+    let mut process = events::with_env_and_cwd(spawn, request.env, request.cwd).await?;
+    let process_events = events::stream(&mut process, Some(timeout));
+
+    let stdin_task = AbortOnDropHandle::new(tokio::spawn(async move {
         if let Some(mut stdin) = process.stdin.take() {
-            // A command is free not to read it.
-            let _ = stdin.write_all(exec.stdin.as_bytes()).await;
+            // A failed write is not an error, because a command need not read its input.
+            let _ = stdin.write_all(request.stdin.as_bytes()).await;
         }
-        // The input has taken room until now.
+        // The input counts against the tenant's memory budget until the caller is dropped.
         drop(caller);
     }));
 
-    let (mut stdout, mut stderr) = (Utf8Stream::default(), Utf8Stream::default());
-    let events = events.flat_map(move |event| {
-        let _until_the_end = (&busy, &feeding);
-        stream::iter(match event {
-            Event::Stdout(piece) => [text("stdout", &mut stdout, &piece), None, None],
-            Event::Stderr(piece) => [text("stderr", &mut stderr, &piece), None, None],
-            Event::End(ending) => [
-                text("stdout", &mut stdout, &[]),
-                text("stderr", &mut stderr, &[]),
-                Some(last_event(ending, denials.take())),
+    let mut stdout = Utf8Stream::default();
+    let mut stderr = Utf8Stream::default();
+    let named_events = process_events.flat_map(move |event| {
+        // Capture these two guards, so that they live as long as the stream.
+        let _guards = (&busy, &stdin_task);
+        let batch = match event {
+            Event::Stdout(chunk) => vec![text_event("stdout", &mut stdout, &chunk)],
+            Event::Stderr(chunk) => vec![text_event("stderr", &mut stderr, &chunk)],
+            // An empty chunk flushes an unfinished character from a decoder.
+            Event::End(exit) => vec![
+                text_event("stdout", &mut stdout, &[]),
+                text_event("stderr", &mut stderr, &[]),
+                Some(last_event(exit, denials.take())),
             ],
-        })
+        };
+        stream::iter(batch.into_iter().flatten())
     });
-    Ok(Events(events.filter_map(async |event| event).boxed()))
+    Ok(EventStream(named_events.boxed()))
 }
 
-fn text(
-    name: &'static str,
-    stream: &mut Utf8Stream,
-    piece: &[u8],
-) -> Option<(&'static str, Value)> {
-    let text = stream.decode(piece);
-    (!text.is_empty()).then(|| (name, json!({ "text": text })))
+/// Decodes a chunk of output. Returns `None` if that gives no text yet.
+fn text_event(name: &'static str, decoder: &mut Utf8Stream, chunk: &[u8]) -> Option<NamedEvent> {
+    let text = decoder.decode(chunk);
+    if text.is_empty() {
+        return None;
+    }
+    Some(NamedEvent { name, data: json!({ "text": text }) })
 }
 
-/// Its name and its data.
-pub(super) fn last_event(ending: Result<Exit>, denials: Vec<Denial>) -> (&'static str, Value) {
-    match ending {
+/// Makes the `exit` or `error` event that ends a command's stream.
+pub(super) fn last_event(exit: Result<Exit>, denials: Vec<Denial>) -> NamedEvent {
+    match exit {
         Ok(exit) => {
             let mut data = json!(exit);
             data["timed_out"] = json!(exit.timed_out);
             data["denials"] = json!(denials);
-            ("exit", data)
+            NamedEvent { name: "exit", data }
         }
-        Err(failure) => ("error", json!(failure)),
+        Err(failure) => NamedEvent { name: "error", data: json!(failure) },
     }
 }
 
-impl IntoResponse for Events {
+impl IntoResponse for EventStream {
     fn into_response(self) -> Response {
-        // JSON has no line ends, so no output can pass for an event.
-        let events = self.0.map(|(name, data)| {
+        // JSON escapes line breaks, so a command's output cannot forge an event.
+        let events = self.0.map(|NamedEvent { name, data }| {
             Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string()))
         });
         Sse::new(events).keep_alive(KeepAlive::new()).into_response()
     }
 }
 
-impl Describe for Events {
+impl Describe for EventStream {
     fn describe(api: &mut Api) {
-        let description = "Events with JSON data: `stdout` and `stderr` have `text`. The last is \
-                           `exit`, with `exit_code`, `signal`, `limit`, `timed_out` and `denials`, \
-                           or `error`, with `code` and `message`";
-        api.answers::<Value>("200", description, "text/event-stream");
+        let description = "Server-sent events with JSON data. `stdout` and `stderr` events have \
+                           `text`. The last event is `exit`, with `exit_code`, `signal`, `limit`, \
+                           `timed_out` and `denials`, or `error`, with `code` and `message`";
+        api.add_response::<Value>("200", description, "text/event-stream");
     }
 }

@@ -1,4 +1,10 @@
 //! The REST API.
+//!
+//! [`routes`] lists every route, and the other modules hold the handlers, by topic. `openapi`
+//! builds the OpenAPI document from the handlers' signatures.
+//!
+//! Names and comments here are therefore public. A handler's name is its `operationId`, the name of
+//! a body's type is its schema's name, and the doc comments on such a type are its descriptions.
 
 mod exec;
 mod files;
@@ -11,7 +17,6 @@ mod terminal;
 mod tools;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -19,53 +24,58 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use self::openapi::Api;
-use crate::middleware::HEALTH;
+use crate::http::status::status_code;
 use crate::service::app::App;
-use crate::service::failure::Failure;
+use crate::service::failure::{Failure, FailureKind};
+
+/// The only route that needs no token.
+pub(crate) const HEALTH_PATH: &str = "/healthz";
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     let v1 = |path: &str| format!("/api/v1/{path}");
-    let one = |path: &str| v1(&format!("sandboxes/{{id}}{path}"));
+    let sandbox = |path: &str| v1(&format!("sandboxes/{{id}}{path}"));
     Api::new()
-        .get(HEALTH, status::health, "See that the server is up")
+        .get(HEALTH_PATH, status::health, "Check that the server is up")
         .get("/metrics", status::metrics, "Read the Prometheus metrics")
         .get(&v1("tools"), tools::list_tools, "List a profile's tools")
         .post(&v1("sandboxes"), sandboxes::create_sandbox, "Start a sandbox")
         .get(&v1("sandboxes"), sandboxes::list_sandboxes, "List your sandboxes, oldest first")
-        .get(&one(""), sandboxes::get_sandbox, "Describe a sandbox")
-        .delete(&one(""), sandboxes::delete_sandbox, "Close a sandbox")
-        .post(&one("/tools/execute"), tools::execute_tool, "Make a model's tool call")
-        .get(&one("/logs"), logs::read_logs, "Read a page of the audit log")
-        .get(&one("/files/{*path}"), files::read_file, "Read a file")
-        .put(&one("/files/{*path}"), files::write_file, "Write a file, and make its folders")
-        .post(&one("/exec"), exec::exec, "Run a command, and stream its output")
-        .get(&one("/terminal"), terminal::terminal, "Open a terminal, as a WebSocket")
-        .post(&one("/snapshot"), snapshots::take_snapshot, "Keep the workspace's files")
-        .post(&one("/restore"), snapshots::restore, "Go back to a snapshot's files")
-        .post(&one("/diff"), snapshots::diff, "Compare the workspace with a snapshot")
-        .post(&one("/fork"), sandboxes::fork, "Start a sandbox with a copy of the workspace")
+        .get(&sandbox(""), sandboxes::get_sandbox, "Describe a sandbox")
+        .delete(&sandbox(""), sandboxes::delete_sandbox, "Close a sandbox")
+        .post(&sandbox("/tools/execute"), tools::execute_tool, "Run a model's tool call")
+        .get(&sandbox("/logs"), logs::read_logs, "Read a page of the audit log")
+        .get(&sandbox("/files/{*path}"), files::read_file, "Read a file")
+        .put(&sandbox("/files/{*path}"), files::write_file, "Write a file, creating its folders")
+        .post(&sandbox("/exec"), exec::exec, "Run a command, and stream its output")
+        .get(&sandbox("/terminal"), terminal::terminal, "Open a terminal, as a WebSocket")
+        .post(&sandbox("/snapshot"), snapshots::take_snapshot, "Take a snapshot of the workspace")
+        .post(&sandbox("/restore"), snapshots::restore, "Restore a snapshot's files")
+        .post(&sandbox("/diff"), snapshots::diff, "Compare the workspace with a snapshot")
+        .post(&sandbox("/fork"), sandboxes::fork, "Start a sandbox with a copy of the workspace")
         .get(&v1("snapshots"), snapshots::list_snapshots, "List your snapshots, oldest first")
         .delete(&v1("snapshots/{snapshot}"), snapshots::delete_snapshot, "Delete a snapshot")
-        .with_document_at("/openapi.json")
+        .into_router_with_document("/openapi.json")
 }
 
-/// A JSON answer.
+/// A JSON response. The status is part of the type, so that the OpenAPI document can state it.
 struct Reply<T, const STATUS: u16 = 200>(T);
 
 impl<T: Serialize, const STATUS: u16> IntoResponse for Reply<T, STATUS> {
     fn into_response(self) -> Response {
-        (StatusCode::from_u16(STATUS).unwrap_or_default(), axum::Json(self.0)).into_response()
+        let status = StatusCode::from_u16(STATUS).unwrap_or_default();
+        (status, axum::Json(self.0)).into_response()
     }
 }
 
-/// The body of every answer that is not a success.
+/// The body of every error response.
 #[derive(Serialize, schemars::JsonSchema)]
-struct Refusal {
+#[schemars(rename = "Refusal")]
+struct ErrorBody {
     error: Failure,
 }
 
-pub(crate) fn refusal(failure: &Failure) -> Response {
-    (failure.status, axum::Json(Refusal { error: failure.clone() })).into_response()
+pub(crate) fn error_response(failure: &Failure) -> Response {
+    (status_code(failure), axum::Json(ErrorBody { error: failure.clone() })).into_response()
 }
 
 pub(crate) fn unknown_route() -> Failure {
@@ -74,11 +84,5 @@ pub(crate) fn unknown_route() -> Failure {
 
 pub(crate) async fn wrong_method() -> Failure {
     let message = "the route does not take this method; see the header `Allow`";
-    Failure::new(StatusCode::METHOD_NOT_ALLOWED, "WrongMethod", message)
-}
-
-pub(crate) fn timestamp(time: SystemTime) -> String {
-    // Formatting panics outside this range, and a sandbox chooses its files' times.
-    let latest = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(253_402_300_799);
-    humantime::format_rfc3339_micros(time.clamp(SystemTime::UNIX_EPOCH, latest)).to_string()
+    Failure::new(FailureKind::WrongMethod, "WrongMethod", message)
 }

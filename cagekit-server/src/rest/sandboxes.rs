@@ -1,4 +1,4 @@
-//! Starting, describing and closing sandboxes.
+//! Starts, forks, lists, describes and closes sandboxes.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +8,29 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Reply, timestamp};
+use super::Reply;
 use crate::http::body;
 use crate::http::extract::{Json, Sandbox};
-use crate::http::large_reply::{Bulky, bulky};
-use crate::middleware::Caller;
+use crate::http::large_reply::LargeReply;
+use crate::http::timestamp::rfc3339;
+use crate::service::caller::Caller;
 use crate::service::failure::Result;
 use crate::service::profiles;
-use crate::service::tenant::{Entry, Order};
+use crate::service::tenant::{SandboxEntry, SandboxRequest};
 
-/// A profile, and what to take from it or add to it.
+/// The policy keys that `SandboxInfo::limits` shows.
+const LIMIT_KEYS: [&str; 8] = [
+    "memory",
+    "cpus",
+    "processes",
+    "disk",
+    "call_timeout",
+    "max_output",
+    "lifetime",
+    "idle_timeout",
+];
+
+/// A request for a sandbox: a profile, and keys that narrow it or add files, variables and labels.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub(super) struct NewSandbox {
@@ -25,7 +38,7 @@ pub(super) struct NewSandbox {
     profile: Option<String>,
     /// The id of a snapshot whose files the workspace starts with.
     snapshot: Option<String>,
-    /// Uses the token's persistent workspace.
+    /// Whether to use your persistent workspace.
     #[serde(default)]
     persistent: bool,
     #[serde(flatten)]
@@ -39,21 +52,21 @@ pub(super) struct SandboxInfo {
     id: String,
     profile: String,
     backend: String,
-    /// The workspace's path inside.
+    /// The workspace's path inside the sandbox.
     workdir: String,
     persistent: bool,
     #[schemars(extend("format" = "date-time"))]
     created: String,
-    /// When it closes, unless it is idle for too long before then.
+    /// When the sandbox will close, unless its idle timeout closes it sooner.
     #[schemars(extend("format" = "date-time"))]
     closes: Option<String>,
     labels: BTreeMap<String, String>,
-    /// The tools that it offers, if not all.
+    /// The tools that the sandbox offers, or null if it offers all of them.
     tools: Option<Vec<String>>,
-    /// The presets and rules that it may reach.
+    /// The network presets and rules that the sandbox is allowed.
     network: Vec<String>,
     /// `memory`, `cpus`, `processes`, `disk`, `call_timeout`, `max_output`, `lifetime` and
-    /// `idle_timeout`, as a policy writes them.
+    /// `idle_timeout`, in the same form as in a policy file.
     limits: Map<String, Value>,
     /// The `level` and the `detail` of each protection.
     #[schemars(with = "BTreeMap<String, BTreeMap<String, String>>")]
@@ -66,31 +79,23 @@ pub(super) struct Sandboxes {
 }
 
 impl SandboxInfo {
-    fn of(entry: &Entry) -> Self {
-        const LIMITS: [&str; 8] = [
-            "memory",
-            "cpus",
-            "processes",
-            "disk",
-            "call_timeout",
-            "max_output",
-            "lifetime",
-            "idle_timeout",
-        ];
-        let Entry { handle, profile, created, .. } = entry;
-        let (policy, written) = (handle.policy(), serde_json::json!(handle.policy()));
+    fn new(entry: &SandboxEntry) -> Self {
+        let SandboxEntry { handle, profile, created, .. } = entry;
+        let policy = handle.policy();
+        let policy_json = serde_json::json!(policy);
+        let limits = LIMIT_KEYS.iter().map(|&key| (key.to_owned(), policy_json[key].clone()));
         Self {
             id: policy.id.clone(),
             profile: profile.clone(),
             backend: handle.backend().to_owned(),
             workdir: handle.workdir().to_owned(),
             persistent: policy.workspace.is_some(),
-            created: timestamp(*created),
-            closes: handle.closes_at().map(timestamp),
+            created: rfc3339(*created),
+            closes: handle.closes_at().map(rfc3339),
             labels: entry.labels(),
             tools: policy.tools.clone(),
             network: policy.network.clone().unwrap_or_default(),
-            limits: LIMITS.iter().map(|&key| (key.to_owned(), written[key].clone())).collect(),
+            limits: limits.collect(),
             enforcement: handle.enforcement().clone(),
         }
     }
@@ -98,28 +103,33 @@ impl SandboxInfo {
 
 pub(super) async fn create_sandbox(
     caller: Caller,
-    Json(new): Json<NewSandbox>,
+    Json(new_sandbox): Json<NewSandbox>,
 ) -> Result<Reply<SandboxInfo, 201>> {
-    let order = Order {
-        profile: new.profile.unwrap_or_else(|| profiles::DEFAULT.to_owned()),
-        narrowing: body::from_members(new.narrowing)?,
-        snapshot: new.snapshot,
-        persistent: new.persistent,
+    let request = SandboxRequest {
+        profile: new_sandbox.profile.unwrap_or_else(|| profiles::DEFAULT.to_owned()),
+        narrowing: body::from_json_object(new_sandbox.narrowing)?,
+        snapshot: new_sandbox.snapshot,
+        persistent: new_sandbox.persistent,
     };
-    Ok(Reply(SandboxInfo::of(&*caller.tenant.start(order).await?)))
+    let entry = caller.tenant.start_sandbox(request).await?;
+    Ok(Reply(SandboxInfo::new(&entry)))
 }
 
-pub(super) async fn list_sandboxes(Caller { tenant, .. }: Caller) -> Result<Bulky<Sandboxes>> {
-    let all = || tenant.list().iter().map(|entry| SandboxInfo::of(entry)).collect();
-    bulky(&tenant, async { Ok(Sandboxes { sandboxes: all() }) }).await
+pub(super) async fn list_sandboxes(caller: Caller) -> Result<LargeReply<Sandboxes>> {
+    let list = async {
+        let entries = caller.tenant.list_sandboxes();
+        let sandboxes = entries.iter().map(|entry| SandboxInfo::new(entry)).collect();
+        Ok(Sandboxes { sandboxes })
+    };
+    LargeReply::build(&caller.tenant, list).await
 }
 
 pub(super) async fn get_sandbox(Sandbox(entry): Sandbox) -> Result<Reply<SandboxInfo>> {
-    Ok(Reply(SandboxInfo::of(&entry)))
+    Ok(Reply(SandboxInfo::new(&entry)))
 }
 
 pub(super) async fn delete_sandbox(caller: Caller, Sandbox(entry): Sandbox) -> Result<NoContent> {
-    caller.tenant.remove(entry).await;
+    caller.tenant.remove_sandbox(entry).await;
     Ok(NoContent)
 }
 
@@ -127,5 +137,6 @@ pub(super) async fn fork(
     caller: Caller,
     Sandbox(entry): Sandbox,
 ) -> Result<Reply<SandboxInfo, 201>> {
-    Ok(Reply(SandboxInfo::of(&*caller.tenant.fork(entry).await?)))
+    let forked = caller.tenant.fork_sandbox(entry).await?;
+    Ok(Reply(SandboxInfo::new(&forked)))
 }

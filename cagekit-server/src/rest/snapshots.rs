@@ -1,4 +1,4 @@
-//! Taking, restoring, comparing, listing and deleting snapshots.
+//! Takes, restores, compares, lists and deletes snapshots.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -7,32 +7,34 @@ use cagekit::{Diff, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Reply;
 use super::openapi::{Api, Describe};
-use super::{Reply, timestamp};
 use crate::http::extract::{self, Json, Sandbox};
-use crate::http::large_reply::{Bulky, bulky};
-use crate::middleware::Caller;
+use crate::http::large_reply::LargeReply;
+use crate::http::timestamp::rfc3339;
+use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
 
-/// A workspace's files at one moment. It outlasts its sandbox and the server.
+/// A workspace's files at one moment. A snapshot outlives its sandbox, and survives a restart.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct SnapshotInfo {
     id: String,
-    /// The id of the sandbox that it was taken of.
+    /// The id of the sandbox that the snapshot was taken of.
     sandbox: String,
     #[schemars(extend("format" = "date-time"))]
     created: String,
-    /// How many files, folders and links it has.
+    /// The number of files, folders and symlinks.
     entries: usize,
-    /// The size of its files together.
+    /// The total size of the files.
     bytes: u64,
-    /// Whether its list of files is damaged, so that it can only be deleted.
+    /// Whether the list of files is damaged. A damaged snapshot can only be deleted.
     damaged: bool,
 }
 
 impl From<Snapshot> for SnapshotInfo {
-    fn from(Snapshot { id, sandbox, created, entries, bytes, damaged, .. }: Snapshot) -> Self {
-        Self { id, sandbox, created: timestamp(created), entries, bytes, damaged }
+    fn from(snapshot: Snapshot) -> Self {
+        let Snapshot { id, sandbox, created, entries, bytes, damaged, .. } = snapshot;
+        Self { id, sandbox, created: rfc3339(created), entries, bytes, damaged }
     }
 }
 
@@ -63,7 +65,7 @@ pub(super) struct DiffInfo {
     removed: Vec<String>,
     /// A patch in git's format, for `git apply`.
     patch: String,
-    /// Whether the patch lacks some files because of their size, or its own.
+    /// Whether files were left out of the patch because they, or the patch, were too large.
     truncated: bool,
     /// Whether the patch turns the snapshot's files into the workspace's.
     complete: bool,
@@ -72,27 +74,26 @@ pub(super) struct DiffInfo {
 }
 
 impl From<Diff> for DiffInfo {
-    fn from(
-        Diff { added, changed, removed, patch, truncated, complete, omitted, .. }: Diff,
-    ) -> Self {
+    fn from(diff: Diff) -> Self {
+        let Diff { added, changed, removed, patch, truncated, complete, omitted, .. } = diff;
         Self { added, changed, removed, patch, truncated, complete, omitted }
     }
 }
 
-/// The snapshot's id in the path.
+/// The route's `{snapshot}`.
 pub(super) struct SnapshotId(String);
 
 impl<S: Sync> FromRequestParts<S> for SnapshotId {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        extract::segment(parts, "snapshot").await.map(Self)
+        extract::path_parameter(parts, "snapshot").await.map(Self)
     }
 }
 
 impl Describe for SnapshotId {
     fn describe(api: &mut Api) {
-        api.segment("snapshot", "The snapshot's id.");
+        api.add_path_parameter("snapshot", "The snapshot's id.");
     }
 }
 
@@ -100,7 +101,8 @@ pub(super) async fn take_snapshot(
     caller: Caller,
     Sandbox(entry): Sandbox,
 ) -> Result<Reply<SnapshotInfo, 201>> {
-    Ok(Reply(caller.tenant.snapshot(entry).await?.into()))
+    let snapshot = caller.tenant.take_snapshot(entry).await?;
+    Ok(Reply(snapshot.into()))
 }
 
 pub(super) async fn restore(
@@ -108,7 +110,8 @@ pub(super) async fn restore(
     Sandbox(entry): Sandbox,
     Json(Restore { snapshot }): Json<Restore>,
 ) -> Result<NoContent> {
-    entry.handle.restore(&caller.tenant.find_snapshot(&snapshot).await?).await?;
+    let snapshot = caller.tenant.find_snapshot(&snapshot).await?;
+    entry.handle.restore(&snapshot).await?;
     Ok(NoContent)
 }
 
@@ -116,13 +119,18 @@ pub(super) async fn diff(
     caller: Caller,
     Sandbox(entry): Sandbox,
     Json(Compare { snapshot }): Json<Compare>,
-) -> Result<Bulky<DiffInfo>> {
+) -> Result<LargeReply<DiffInfo>> {
     let snapshot = caller.tenant.find_snapshot(&snapshot).await?;
-    bulky(&caller.tenant, async { Ok(entry.handle.diff(&snapshot).await?.into()) }).await
+    let compare = async {
+        let diff = entry.handle.diff(&snapshot).await?;
+        Ok(DiffInfo::from(diff))
+    };
+    LargeReply::build(&caller.tenant, compare).await
 }
 
 pub(super) async fn list_snapshots(caller: Caller) -> Result<Reply<Snapshots>> {
-    let snapshots = caller.tenant.snapshots.list().await?.into_iter().map(Into::into).collect();
+    let stored = caller.tenant.snapshots.list().await?;
+    let snapshots = stored.into_iter().map(SnapshotInfo::from).collect();
     Ok(Reply(Snapshots { snapshots }))
 }
 

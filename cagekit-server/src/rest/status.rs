@@ -1,4 +1,4 @@
-//! How the server is.
+//! The health check and the metrics.
 
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use serde::Serialize;
 
 use super::Reply;
 use super::openapi::{Api, Describe};
-use crate::middleware::Caller;
 use crate::service::app::App;
+use crate::service::caller::Caller;
 use crate::service::failure::Result;
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const OPEN_METRICS_CONTENT_TYPE: &str =
+    "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Health {
@@ -27,28 +28,31 @@ pub(super) async fn health() -> Result<Reply<Health>> {
     Ok(Reply(Health { status: "ok" }))
 }
 
-pub(super) struct Exposition(String);
+/// A response in the OpenMetrics text format.
+pub(super) struct MetricsText(String);
 
-pub(super) async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Result<Exposition> {
-    if !caller.tenant.reads_metrics {
+pub(super) async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Result<MetricsText> {
+    if !caller.tenant.may_read_metrics {
         let cause = "the metrics tell of every tenant";
         return Err(Error::policy_denied(cause, "use a token that has `metrics`").into());
     }
+
+    // The gauge of connections is updated only here, from the permits that are in use.
     for tenant in &app.tenants {
-        let unused = tenant.connections.available_permits() as i64;
-        tenant.counts.connections.set(i64::from(tenant.limits.connections) - unused);
+        let available = tenant.connection_permits.available_permits() as i64;
+        tenant.metrics.connections.set(i64::from(tenant.limits.max_connections) - available);
     }
-    app.metrics.text().map(Exposition)
+    app.metrics.encode().map(MetricsText)
 }
 
-impl IntoResponse for Exposition {
+impl IntoResponse for MetricsText {
     fn into_response(self) -> Response {
-        ([(CONTENT_TYPE, OPEN_METRICS)], self.0).into_response()
+        ([(CONTENT_TYPE, OPEN_METRICS_CONTENT_TYPE)], self.0).into_response()
     }
 }
 
-impl Describe for Exposition {
+impl Describe for MetricsText {
     fn describe(api: &mut Api) {
-        api.answers::<String>("200", "The metrics", OPEN_METRICS);
+        api.add_response::<String>("200", "The metrics", OPEN_METRICS_CONTENT_TYPE);
     }
 }

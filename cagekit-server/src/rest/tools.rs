@@ -1,4 +1,4 @@
-//! A model's tools.
+//! Lists the tools to offer to a model, and runs the model's calls.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit::Builder;
@@ -9,13 +9,13 @@ use serde_json::Value;
 use super::Reply;
 use crate::http::body;
 use crate::http::extract::{Json, Query, Sandbox};
-use crate::middleware::Caller;
+use crate::service::caller::Caller;
 use crate::service::failure::Result;
 use crate::service::profiles;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Choice {
+pub(super) struct ToolsQuery {
     /// One of the server's profiles. The default is `default`.
     profile: Option<String>,
 }
@@ -25,47 +25,49 @@ pub(super) struct Tools {
     tools: Vec<ToolDefinition>,
 }
 
-/// A tool as a model's API wants it described.
+/// A tool's description, in the form that models' APIs take.
 #[derive(Serialize, JsonSchema)]
 struct ToolDefinition {
     name: String,
     description: String,
-    /// The JSON Schema of its arguments.
+    /// The JSON Schema of the tool's arguments.
     input_schema: Value,
 }
 
 pub(super) async fn list_tools(
     caller: Caller,
-    Query(choice): Query<Choice>,
+    Query(query): Query<ToolsQuery>,
 ) -> Result<Reply<Tools>> {
-    let profile =
-        caller.tenant.profiles.get(choice.profile.as_deref().unwrap_or(profiles::DEFAULT))?;
-    let tools = Builder::from(profile.clone()).tool_definitions()?.into_iter().map(|tool| {
+    let profile = query.profile.as_deref().unwrap_or(profiles::DEFAULT);
+    let policy = caller.tenant.profiles.get(profile)?;
+    let definitions = Builder::from(policy.clone()).tool_definitions()?;
+
+    let tools = definitions.into_iter().map(|tool| {
         let cagekit::ToolDefinition { name, description, input_schema, .. } = tool;
         ToolDefinition { name, description, input_schema }
     });
     Ok(Reply(Tools { tools: tools.collect() }))
 }
 
-/// A model's call.
+/// A tool call that a model has made.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ToolCall {
     /// The tool's name.
     tool: String,
-    /// A JSON object, or the text of one.
+    /// The arguments: a JSON object, or a string that contains one.
     #[serde(default)]
     arguments: Value,
 }
 
-/// A tool's answer. A refusal or a wrong argument is one too, for the model to read.
+/// A tool's result. A refused call or a wrong argument also gives a result, for the model to read.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ToolResult {
-    /// What to show the model.
+    /// The text to show to the model.
     text: String,
     /// Whether the call failed or was refused.
     is_error: bool,
-    /// Facts for the program, such as an exit code.
+    /// Details for your program rather than the model, such as an exit code.
     details: Value,
     /// PNG images, in base64.
     images: Vec<String>,
@@ -76,9 +78,11 @@ pub(super) async fn execute_tool(
     Sandbox(entry): Sandbox,
     Json(call): Json<ToolCall>,
 ) -> Result<Reply<ToolResult>> {
+    // The library parses arguments that come as a string, so count that memory too.
     if let Value::String(unparsed) = &call.arguments {
-        caller.take_room(body::weight(unparsed.as_bytes())?)?;
+        caller.reserve_memory(body::estimate_parsed_size(unparsed.as_bytes())?)?;
     }
+
     let cagekit::ToolResult { text, is_error, details, images, .. } =
         entry.handle.call_tool(&call.tool, call.arguments).await?;
     let images = images.iter().map(|image| BASE64_STANDARD.encode(image)).collect();

@@ -1,59 +1,75 @@
-//! A process as a stream of events.
+//! Sets a process up, and presents its output and exit as one stream of events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
+use bytes::Bytes;
 use cagekit::{Error, Exit, OutputStream, Process, ProcessControl, Spawn};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use tokio_util::io::ReaderStream;
 
-use crate::service::failure::Result;
+use super::failure::{Failure, Result};
 
-const PIECE_BYTES: usize = 32 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 
 pub(crate) enum Event {
     Stdout(Bytes),
     Stderr(Bytes),
-    /// The last.
+    /// How the process ended. This is always the last event.
     End(Result<Exit>),
 }
 
-pub(crate) fn placed(spawn: Spawn, env: BTreeMap<String, String>, cwd: Option<String>) -> Spawn {
-    let spawn = env.into_iter().fold(spawn, |spawn, (name, value)| spawn.env(name, value));
-    cwd.into_iter().fold(spawn, Spawn::cwd)
+/// Adds the environment variables and the working directory that a request asked for.
+pub(crate) fn with_env_and_cwd(
+    mut spawn: Spawn,
+    env: BTreeMap<String, String>,
+    cwd: Option<String>,
+) -> Spawn {
+    for (name, value) in env {
+        spawn = spawn.env(name, value);
+    }
+    if let Some(cwd) = cwd {
+        spawn = spawn.cwd(cwd);
+    }
+    spawn
 }
 
-/// Nothing is buffered: a process whose events are not taken pauses, though its time runs on.
-/// Dropping the stream kills it, unless it has ended. `timeout` is the one that it was started with.
-pub(crate) fn events(
+/// Streams a process's events. `timeout` must be the timeout that the process was started with.
+///
+/// Nothing is buffered: while the stream is not read, the process blocks on its output, and its
+/// timeout keeps running. Dropping the stream kills the process, unless it has already exited.
+pub(crate) fn stream(
     process: &mut Process,
     timeout: Option<Duration>,
 ) -> BoxStream<'static, Event> {
-    let (control, running) = (process.control(), KillOnDrop(process.control()));
-    let ending = tokio::spawn(cagekit_core::wait_or_kill(control, timeout));
+    let kill_guard = KillOnDrop(process.control());
+    let wait_task = tokio::spawn(cagekit_core::wait_or_kill(process.control(), timeout));
     let end = async move {
-        let (ending, _running) = (ending.await.unwrap_or(Err(Error::SandboxClosed)), running);
-        Event::End(ending.map_err(Into::into))
+        let exit = wait_task.await.unwrap_or(Err(Error::SandboxClosed));
+        drop(kill_guard);
+        Event::End(exit.map_err(Failure::from))
     };
-    let stdout = pieces(process.stdout.take()).map(Event::Stdout);
-    let stderr = pieces(process.stderr.take()).map(Event::Stderr);
+
+    let stdout = chunks(process.stdout.take()).map(Event::Stdout);
+    let stderr = chunks(process.stderr.take()).map(Event::Stderr);
     stream::select(stdout, stderr).chain(stream::once(end)).boxed()
 }
 
-/// A sandbox that is lost shows in the wait.
-fn pieces(stream: Option<OutputStream>) -> impl Stream<Item = Bytes> {
-    let pieces = stream::iter(stream).flat_map(|it| ReaderStream::with_capacity(it, PIECE_BYTES));
-    pieces.filter_map(async |piece| piece.ok())
+/// Reads output in chunks. Read errors are ignored, because waiting for the process reports a lost
+/// sandbox.
+fn chunks(output: Option<OutputStream>) -> impl Stream<Item = Bytes> {
+    stream::iter(output)
+        .flat_map(|output| ReaderStream::with_capacity(output, CHUNK_BYTES))
+        .filter_map(async |chunk| chunk.ok())
 }
 
 struct KillOnDrop(Arc<dyn ProcessControl>);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        // What an ended command left in the background is meant to stay.
+        // A kill would also end the background jobs of a command that has exited. Those must stay.
         if !self.0.has_exited() {
             self.0.kill();
         }

@@ -1,31 +1,52 @@
-//! Why a request failed. The gate puts it in the words of the client's protocol.
+//! The error type of a request. Each API renders it in its own format.
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use cagekit::Error;
 use cagekit_core::text::{quoted, shorten};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// A parser's message may quote any amount of the request.
+/// Messages are truncated to this size, because a parser's error may quote the whole request.
 const MAX_MESSAGE_BYTES: usize = 2048;
 
-/// A request that failed.
+/// Why a request failed.
 #[derive(Debug, Clone, serde::Serialize, schemars::JsonSchema)]
 pub(crate) struct Failure {
     #[serde(skip)]
-    pub(crate) status: StatusCode,
+    pub(crate) kind: FailureKind,
     /// A stable name for the kind of failure, such as `PolicyDenied` or `ENOENT`.
     pub(crate) code: &'static str,
-    /// The cause and the cure.
+    /// What went wrong, and how to fix it.
     pub(crate) message: String,
 }
 
+/// The broad class of a failure, from which a transport derives its status code.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum FailureKind {
+    InvalidArgument,
+    Unauthenticated,
+    PermissionDenied,
+    NotFound,
+    WrongMethod,
+    TimedOut,
+    /// The request conflicts with the current state, as when a file exists or a lock is taken.
+    Conflict,
+    /// The sandbox closed or was lost during the request.
+    SandboxGone,
+    TooLarge,
+    /// A cap has been reached, or the host is short of a resource.
+    Exhausted,
+    Internal,
+    Unsupported,
+    /// The backend or the audit log is down.
+    Unavailable,
+    DiskFull,
+}
+
 impl Failure {
-    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        Self { status, code, message: shorten(&message.to_string(), MAX_MESSAGE_BYTES) }
+    pub(crate) fn new(kind: FailureKind, code: &'static str, message: impl Display) -> Self {
+        Self { kind, code, message: shorten(&message.to_string(), MAX_MESSAGE_BYTES) }
     }
 
     pub(crate) fn invalid(cause: impl Display, cure: &str) -> Self {
@@ -33,49 +54,51 @@ impl Failure {
     }
 
     pub(crate) fn not_found(message: impl Display) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "NotFound", message)
+        Self::new(FailureKind::NotFound, "NotFound", message)
     }
 
-    pub(crate) fn no_sandbox(id: &str) -> Self {
+    pub(crate) fn sandbox_not_found(id: &str) -> Self {
         let message = format!("the sandbox {} was not found; it may have expired", quoted(id));
-        Self::new(StatusCode::NOT_FOUND, "SandboxNotFound", message)
+        Self::new(FailureKind::NotFound, "SandboxNotFound", message)
     }
 
-    pub(crate) fn is_about_a_missing_sandbox(&self) -> bool {
-        matches!(self.code, "SandboxNotFound" | "SandboxClosed" | "SandboxLost")
-    }
-
-    /// The cause is the owner's business, and only the log has it.
+    /// Logs `error`, and returns a failure that leaves it out. Only the server's owner may see the
+    /// cause of an internal error.
     pub(crate) fn internal(error: impl Display) -> Self {
         tracing::error!(%error, "a request failed");
         let message = "the server failed; its owner can find the cause in its log";
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "Internal", message)
+        Self::new(FailureKind::Internal, "Internal", message)
+    }
+
+    /// Whether the sandbox never existed, has closed or was lost.
+    pub(crate) fn is_sandbox_missing(&self) -> bool {
+        matches!(self.code, "SandboxNotFound" | "SandboxClosed" | "SandboxLost")
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let status = match &error {
-            Error::Config { .. } | Error::InvalidArgument { .. } => StatusCode::BAD_REQUEST,
-            Error::PolicyDenied { .. } => StatusCode::FORBIDDEN,
-            Error::Exhausted { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Error::SandboxClosed | Error::SandboxLost { .. } => StatusCode::GONE,
-            Error::BackendUnavailable { .. } => StatusCode::SERVICE_UNAVAILABLE,
-            Error::File(file) => match file.code() {
-                "ENOENT" => StatusCode::NOT_FOUND,
-                "EACCES" | "EPERM" | "EROFS" => StatusCode::FORBIDDEN,
-                "EEXIST" | "ENOTEMPTY" => StatusCode::CONFLICT,
-                "ENOSPC" | "EDQUOT" => StatusCode::INSUFFICIENT_STORAGE,
-                _ => StatusCode::BAD_REQUEST,
+        let kind = match &error {
+            Error::Config { .. } | Error::InvalidArgument { .. } => FailureKind::InvalidArgument,
+            Error::PolicyDenied { .. } => FailureKind::PermissionDenied,
+            Error::Exhausted { .. } => FailureKind::Exhausted,
+            Error::SandboxClosed | Error::SandboxLost { .. } => FailureKind::SandboxGone,
+            Error::BackendUnavailable { .. } => FailureKind::Unavailable,
+            Error::File(file_error) => match file_error.code() {
+                "ENOENT" => FailureKind::NotFound,
+                "EACCES" | "EPERM" | "EROFS" => FailureKind::PermissionDenied,
+                "EEXIST" | "ENOTEMPTY" => FailureKind::Conflict,
+                "ENOSPC" | "EDQUOT" => FailureKind::DiskFull,
+                _ => FailureKind::InvalidArgument,
             },
             Error::AuditFailed { .. } => {
                 tracing::error!(%error, "the audit log failed");
                 let message = "the audit log is unavailable, so calls are refused; try again later";
-                return Self::new(StatusCode::SERVICE_UNAVAILABLE, error.code(), message);
+                return Self::new(FailureKind::Unavailable, error.code(), message);
             }
             _ => return Self { code: error.code(), ..Self::internal(&error) },
         };
-        Self::new(status, error.code(), &error)
+        Self::new(kind, error.code(), &error)
     }
 }
 
@@ -86,11 +109,3 @@ impl Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let mut response = self.status.into_response();
-        response.extensions_mut().insert(self);
-        response
-    }
-}

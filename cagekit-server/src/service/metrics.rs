@@ -1,4 +1,7 @@
-//! Prometheus metrics. No label's value comes from a request, so their number is bounded.
+//! Prometheus metrics.
+//!
+//! No label's value is taken from a client's text, so a client cannot add time series without
+//! limit.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -6,52 +9,66 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::service::failure::{Failure, Result};
+use super::failure::{Failure, Result};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub(crate) struct Metrics {
     registry: Registry,
     requests: Family<Labels<4>, Counter>,
-    seconds: Family<Labels<1>, Histogram>,
+    request_seconds: Family<Labels<1>, Histogram>,
     sandboxes: Family<Labels<1>, Gauge>,
-    started: Family<Labels<1>, Counter>,
+    sandboxes_started: Family<Labels<1>, Counter>,
     connections: Family<Labels<1>, Gauge>,
 }
 
-/// One tenant's.
-pub(crate) struct Counts {
+/// The time series that have one tenant's label.
+pub(crate) struct TenantMetrics {
     pub(crate) sandboxes: Gauge,
-    pub(crate) started: Counter,
+    pub(crate) sandboxes_started: Counter,
     pub(crate) connections: Gauge,
+}
+
+fn latency_histogram() -> Histogram {
+    const FIRST_BUCKET_SECONDS: f64 = 0.0005;
+    const GROWTH_FACTOR: f64 = 4.0;
+    const BUCKETS: u16 = 10;
+    Histogram::new(exponential_buckets(FIRST_BUCKET_SECONDS, GROWTH_FACTOR, BUCKETS))
 }
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        let from_half_a_millisecond: fn() -> Histogram =
-            || Histogram::new(exponential_buckets(0.0005, 4.0, 10));
-        let mut all = Self {
+        let mut metrics = Self {
             registry: Registry::with_prefix("cagekit"),
             requests: Family::default(),
-            seconds: Family::new_with_constructor(from_half_a_millisecond),
+            request_seconds: Family::new_with_constructor(latency_histogram),
             sandboxes: Family::default(),
-            started: Family::default(),
+            sandboxes_started: Family::default(),
             connections: Family::default(),
         };
-        let registry = &mut all.registry;
-        registry.register("requests", "Requests that have ended", all.requests.clone());
-        registry.register("request_seconds", "Time until the answer began", all.seconds.clone());
-        registry.register("sandboxes", "Sandboxes that are running", all.sandboxes.clone());
-        registry.register("sandboxes_started", "Sandboxes that were started", all.started.clone());
-        registry.register("connections", "Connections that are open", all.connections.clone());
-        all
+
+        let registry = &mut metrics.registry;
+        registry.register("requests", "Requests that have ended", metrics.requests.clone());
+        registry.register(
+            "request_seconds",
+            "Time until the answer began",
+            metrics.request_seconds.clone(),
+        );
+        registry.register("sandboxes", "Sandboxes that are running", metrics.sandboxes.clone());
+        registry.register(
+            "sandboxes_started",
+            "Sandboxes that were started",
+            metrics.sandboxes_started.clone(),
+        );
+        registry.register("connections", "Connections that are open", metrics.connections.clone());
+        metrics
     }
 
-    pub(crate) fn counts(&self, tenant: &str) -> Counts {
+    pub(crate) fn for_tenant(&self, tenant: &str) -> TenantMetrics {
         let labels = [("tenant", tenant.to_owned())];
-        Counts {
+        TenantMetrics {
             sandboxes: self.sandboxes.get_or_create_owned(&labels),
-            started: self.started.get_or_create_owned(&labels),
+            sandboxes_started: self.sandboxes_started.get_or_create_owned(&labels),
             connections: self.connections.get_or_create_owned(&labels),
         }
     }
@@ -71,12 +88,14 @@ impl Metrics {
             ("status", status.to_string()),
         ];
         self.requests.get_or_create(&labels).inc();
-        self.seconds.get_or_create(&[("route", route.to_owned())]).observe(seconds);
+        self.request_seconds.get_or_create(&[("route", route.to_owned())]).observe(seconds);
     }
 
-    pub(crate) fn text(&self) -> Result<String> {
+    /// Encodes every metric in the OpenMetrics text format.
+    pub(crate) fn encode(&self) -> Result<String> {
         let mut text = String::new();
-        let encoded = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        encoded.map(|()| text).map_err(Failure::internal)
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .map_err(Failure::internal)?;
+        Ok(text)
     }
 }

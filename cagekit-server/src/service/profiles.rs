@@ -1,4 +1,6 @@
-//! The profiles that a request may pick: those of the server's own file, and no built-in one.
+//! The profiles that a request may pick.
+//!
+//! Only the profiles in the server's policy file are offered. A request cannot pick a built-in one.
 
 use std::collections::BTreeMap;
 
@@ -6,39 +8,45 @@ use cagekit::policy::ResolvedPolicy;
 use cagekit::{Builder, Error, Policy, Result};
 use cagekit_core::text::{quoted, suggest};
 
-use crate::Settings;
-use crate::service::separation;
+use super::separation;
+use super::settings::Settings;
 
-/// The file's own keys, with the `profile` that it names.
+/// The name for the policy file as it stands: its top-level keys, and the `profile` that they name.
 pub(crate) const DEFAULT: &str = "default";
 
+/// The policy of each profile, by name.
 pub(crate) struct Profiles(BTreeMap<String, Policy>);
 
 impl Profiles {
-    /// Checks each now, so that a fault in the file is its owner's error and not a client's.
+    /// Checks every profile at start-up, so that a mistake in the policy file is reported to the
+    /// server's owner and not to a client.
     pub(crate) async fn new(settings: &Settings) -> Result<Self> {
-        let file = &settings.policy;
-        let mut all = BTreeMap::from([(DEFAULT.to_owned(), file.clone())]);
-        for name in file.profiles.keys() {
-            all.entry(name.clone()).insert_entry(file.clone()).get_mut().profile =
-                Some(name.clone());
+        let policy_file = &settings.policy;
+        let mut policies = BTreeMap::from([(DEFAULT.to_owned(), policy_file.clone())]);
+        for name in policy_file.profiles.keys() {
+            let mut policy = policy_file.clone();
+            policy.profile = Some(name.clone());
+            policies.insert(name.clone(), policy);
         }
+
         let mut resolved = Vec::new();
-        for (name, policy) in &mut all {
-            let profile = prepare(policy, settings).map_err(within(name))?;
+        for (name, policy) in &mut policies {
+            let profile = prepare(policy, settings).map_err(in_profile(name))?;
             separation::keep_out_of_bare_mode(policy, &profile, settings)
                 .await
-                .map_err(within(name))?;
+                .map_err(in_profile(name))?;
             resolved.push((name, profile));
         }
+
+        let all_profiles: Vec<_> = resolved.iter().map(|(_, profile)| profile).collect();
         for (name, profile) in &resolved {
-            let others = resolved.iter().map(|(_, other)| other);
-            check_shared(profile, others, settings).map_err(within(name))?;
+            check_audit_key(profile, &all_profiles).map_err(in_profile(name))?;
+            separation::check_files(profile, &all_profiles, settings).map_err(in_profile(name))?;
         }
-        Ok(Self(all))
+        Ok(Self(policies))
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    pub(crate) fn contains(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
@@ -50,7 +58,8 @@ impl Profiles {
     }
 }
 
-fn within(name: &str) -> impl Fn(Error) -> Error {
+/// Returns a function that adds the profile's name to a configuration error.
+fn in_profile(name: &str) -> impl Fn(Error) -> Error {
     move |error| match error {
         Error::Config { cause, cure, .. } => {
             Error::config(format!("the profile {}: {cause}", quoted(name)), cure)
@@ -59,23 +68,24 @@ fn within(name: &str) -> impl Fn(Error) -> Error {
     }
 }
 
+/// Gives a policy the server's default idle timeout, resolves it, and refuses the keys that are not
+/// safe on a server.
 fn prepare(policy: &mut Policy, settings: &Settings) -> Result<ResolvedPolicy> {
-    let whole = policy.with_profile()?;
-    if whole.idle_timeout.is_none() {
+    let merged = policy.with_profile()?;
+    if merged.idle_timeout.is_none() {
         policy.idle_timeout = Some(settings.limits.idle_timeout.into());
     }
     let resolved = Builder::from(policy.clone()).check()?;
-    let tokens = settings.tenants.iter().map(|tenant| &tenant.token);
-    let is_shown = |private: &String| resolved.env.values().any(|value| value.contains(private));
-    let (cause, cure) = if whole.id.is_some() {
+
+    let (cause, cure) = if merged.id.is_some() {
         ("every sandbox would have the same `id`", "leave it out")
-    } else if whole.snapshot_store.is_some() {
+    } else if merged.snapshot_store.is_some() {
         ("tenants would share its `snapshot_store`", "leave it out, and name a data folder")
-    } else if whole.workspace.is_some() {
+    } else if merged.workspace.is_some() {
         ("every sandbox would share its `workspace`", "use a persistent workspace, or `mounts`")
-    } else if whole.audit.is_some() && settings.audit.is_some() {
+    } else if merged.audit.is_some() && settings.audit.is_some() {
         ("it has an `audit` file, and the server has a database", "use one of them")
-    } else if tokens.chain(&settings.private_values).any(is_shown) {
+    } else if env_has_private_value(&resolved, settings) {
         ("its sandboxes would see a token or the database's login", "narrow `env_passthrough`")
     } else {
         return Ok(resolved);
@@ -83,16 +93,21 @@ fn prepare(policy: &mut Policy, settings: &Settings) -> Result<ResolvedPolicy> {
     Err(Error::config(cause, cure))
 }
 
-/// Checks a profile against what it has in common with `all`, which include itself.
-fn check_shared<'a>(
-    profile: &ResolvedPolicy,
-    all: impl Iterator<Item = &'a ResolvedPolicy> + Clone,
-    settings: &'a Settings,
-) -> Result<()> {
-    if all.clone().any(|other| other.audit == profile.audit && other.audit_key != profile.audit_key)
-    {
+/// Whether a variable in the sandbox would contain a token or another private value.
+fn env_has_private_value(profile: &ResolvedPolicy, settings: &Settings) -> bool {
+    let tokens = settings.tenants.iter().map(|tenant| &tenant.token);
+    let mut private_values = tokens.chain(&settings.private_values);
+    private_values.any(|private| profile.env.values().any(|value| value.contains(private)))
+}
+
+/// Refuses a profile that shares its audit log with a profile whose `audit_key` is different.
+fn check_audit_key(profile: &ResolvedPolicy, all_profiles: &[&ResolvedPolicy]) -> Result<()> {
+    let has_conflict = all_profiles
+        .iter()
+        .any(|other| other.audit == profile.audit && other.audit_key != profile.audit_key);
+    if has_conflict {
         let cause = "another profile writes to the same log with another `audit_key`, or none";
         return Err(Error::config(cause, "set the key at the top of the file"));
     }
-    separation::check_files(profile, all, settings)
+    Ok(())
 }

@@ -1,57 +1,68 @@
-//! Refuses a set-up in which one tenant could see another, or what the server keeps private.
+//! Refuses a set-up in which a tenant could see another tenant, or the server's private files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cagekit::policy::{BackendKind, LandlockMode, MountPurpose, ResolvedPolicy};
 use cagekit::{Error, Policy, Protection, Result};
 use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
 
-use crate::Settings;
+use super::settings::Settings;
 
-const OWN_PATH: &str = "the server's own path";
+/// How error messages refer to one of the server's files.
+const SERVER_PATH_LABEL: &str = "the server's own path";
 
-/// Whether more than one tenant can have sandboxes.
-fn runs_for_several(settings: &Settings) -> bool {
+/// Whether more than one tenant can start sandboxes.
+fn has_several_active_tenants(settings: &Settings) -> bool {
     settings.tenants.iter().filter(|tenant| tenant.max_sandboxes != Some(0)).count() > 1
 }
 
-/// Checks a profile against the server's own files, and against `all` profiles, itself included.
-pub(crate) fn check_files<'a>(
+/// Checks that a profile's sandboxes cannot read the server's private files, nor change a file that
+/// the server or any profile relies on. `all_profiles` includes `profile`.
+pub(super) fn check_files(
     profile: &ResolvedPolicy,
-    all: impl Iterator<Item = &'a ResolvedPolicy> + Clone,
-    settings: &'a Settings,
+    all_profiles: &[&ResolvedPolicy],
+    settings: &Settings,
 ) -> Result<()> {
-    let logs = all.clone().filter_map(|other| other.audit.as_ref());
-    for path in logs.chain([&settings.data]).chain(&settings.private_files) {
-        profile.refuse_if_writable(OWN_PATH, path)?;
-        check_unreadable(profile, path, settings)?;
+    let audit_logs = all_profiles.iter().filter_map(|other| other.audit.as_ref());
+    let private_paths = audit_logs.chain([&settings.data_folder]).chain(&settings.private_files);
+    for path in private_paths {
+        profile.refuse_if_writable(SERVER_PATH_LABEL, path)?;
+        refuse_if_readable(profile, path, settings)?;
     }
+
     for path in &settings.trusted_files {
-        profile.refuse_if_writable(OWN_PATH, path)?;
+        profile.refuse_if_writable(SERVER_PATH_LABEL, path)?;
     }
-    for other in all {
+    for other in all_profiles {
         for path in [&other.rootfs, &other.runsc, &other.docker_seccomp].into_iter().flatten() {
             profile.refuse_if_writable("another profile's path", path)?;
         }
     }
-    if runs_for_several(settings) {
+
+    if has_several_active_tenants(settings) {
         check_mounts(profile, settings)?;
     }
     Ok(())
 }
 
-fn check_unreadable(profile: &ResolvedPolicy, path: &Path, settings: &Settings) -> Result<()> {
-    let Some(found) = WritableGrants::default().trace(OWN_PATH, path)? else { return Ok(()) };
-    let overlaps =
-        |source: &PathBuf| found.real.starts_with(source) || source.starts_with(&found.real);
-    let shown_mounts = profile.mounts.iter().filter(|mount| mount.purpose != MountPurpose::Hidden);
+/// Refuses a profile that shows `path` through a mount or its `rootfs`. With several tenants, also
+/// refuses one that shows `path` as part of the host's system folders.
+fn refuse_if_readable(profile: &ResolvedPolicy, path: &Path, settings: &Settings) -> Result<()> {
+    let Some(traced) = WritableGrants::default().trace(SERVER_PATH_LABEL, path)? else {
+        return Ok(());
+    };
     let path = shown(path);
-    if shown_mounts.map(|mount| &mount.source).chain(&profile.rootfs).any(overlaps) {
+
+    let visible_mounts =
+        profile.mounts.iter().filter(|mount| mount.purpose != MountPurpose::Hidden);
+    let mut visible_paths = visible_mounts.map(|mount| &mount.source).chain(&profile.rootfs);
+    if visible_paths.any(|visible| overlap(&traced.real, visible)) {
         let cause = format!("it mounts {path}, which has what other tenants keep private");
         return Err(Error::config(cause, "keep the two apart"));
     }
-    if settings.tenants.len() > 1 && profile.shows_in_system(&found.real) {
+
+    if settings.tenants.len() > 1 && profile.shows_in_system(&traced.real) {
         return Err(Error::config(
             format!(
                 "its sandboxes can read the system folders, and {path} there has what other \
@@ -63,16 +74,17 @@ fn check_unreadable(profile: &ResolvedPolicy, path: &Path, settings: &Settings) 
     Ok(())
 }
 
+/// Refuses the mounts through which tenants would see each other, unless the owner accepts that.
 fn check_mounts(profile: &ResolvedPolicy, settings: &Settings) -> Result<()> {
     for mount in profile.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Asked) {
         let source = shown(&mount.source);
-        if !mount.readonly && !settings.shared.mounts {
+        if !mount.readonly && !settings.sharing.mounts {
             return Err(Error::config(
                 format!("every tenant would read and write the mount {source}"),
                 "make it read-only, or accept that with `--tenants-share mounts`",
             ));
         }
-        if mount.is_dir && lists_processes(&mount.source) && !settings.shared.processes {
+        if mount.is_dir && exposes_processes(&mount.source) && !settings.sharing.processes {
             return Err(Error::config(
                 format!("the mount {source} would show each tenant the others' processes"),
                 "leave it out, or accept that with `--tenants-share processes`",
@@ -82,46 +94,55 @@ fn check_mounts(profile: &ResolvedPolicy, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn lists_processes(source: &Path) -> bool {
-    let overlaps =
-        |folder: &str| source.starts_with(folder) || Path::new(folder).starts_with(source);
-    overlaps("/proc") || overlaps("/sys/fs/cgroup")
+/// Whether mounting this folder would show the host's processes.
+fn exposes_processes(folder: &Path) -> bool {
+    overlap(folder, Path::new("/proc")) || overlap(folder, Path::new("/sys/fs/cgroup"))
+}
+
+/// Whether two paths are the same, or one is inside the other.
+fn overlap(first: &Path, second: &Path) -> bool {
+    first.starts_with(second) || second.starts_with(first)
 }
 
 /// Keeps a profile out of bare mode, where `/proc` shows every tenant's command lines.
-pub(crate) async fn keep_out_of_bare_mode(
+pub(super) async fn keep_out_of_bare_mode(
     policy: &mut Policy,
     profile: &ResolvedPolicy,
     settings: &Settings,
 ) -> Result<()> {
     let uses_landlock = matches!(profile.backend, BackendKind::Auto | BackendKind::Landlock)
         && profile.shows_host_system();
-    if !uses_landlock || !runs_for_several(settings) || settings.shared.processes {
+    if !uses_landlock || !has_several_active_tenants(settings) || settings.sharing.processes {
         return Ok(());
     }
-    let why = match profile.landlock_mode {
+
+    let bare_mode_reason = match profile.landlock_mode {
         LandlockMode::Bare => Some("`landlock_mode` asks for it"),
         LandlockMode::Auto if falls_back_to_bare_mode().await => {
             Some("this host refuses user namespaces")
         }
         _ => None,
     };
-    if let Some(why) = why {
+    if let Some(reason) = bare_mode_reason {
         return Err(Error::config(
             format!(
-                "it would run in bare mode, since {why}, and there each tenant sees the \
+                "it would run in bare mode, since {reason}, and there each tenant sees the \
                  others' command lines"
             ),
             "allow user namespaces, use another backend, or accept that with \
              `--tenants-share processes`",
         ));
     }
-    // A host that stops giving namespaces later must then fail each start, and not fall back.
+
+    // Pin the mode. If the host disables user namespaces later, each start must fail rather than
+    // fall back to bare mode.
     policy.landlock_mode = Some(LandlockMode::Namespaced);
     Ok(())
 }
 
-/// A host on which no sandbox starts at all tells each request so.
+/// Starts a trial sandbox to see whether this host falls back to bare mode.
+///
+/// Returns `false` if no sandbox starts at all. Each request then reports that error itself.
 async fn falls_back_to_bare_mode() -> bool {
     let Ok(sandbox) = cagekit::builder().start().await else { return false };
     let is_bare = sandbox.enforcement().get(Protection::Filesystem).detail.starts_with("bare mode");

@@ -1,4 +1,4 @@
-//! What the server's owner decides.
+//! The server's configuration.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,76 +7,78 @@ use std::time::Duration;
 
 use cagekit::{AuditSink, Policy};
 
-/// All that a server is made from.
+/// The configuration of a [`Server`](crate::Server). The [crate's overview](crate) has an example.
 pub struct Settings {
-    /// The default profile, with the others in its `profiles`.
+    /// The default profile. The other profiles are in its `profiles`.
     pub policy: Policy,
-    /// Who may call.
+    /// The tenants that may call the server.
     pub tenants: Vec<TenantSettings>,
-    /// Keeps each tenant's snapshots and persistent workspace.
-    pub data: PathBuf,
-    /// One log for every sandbox, instead of the policy's `audit`.
+    /// The folder for each tenant's snapshots and persistent workspace.
+    pub data_folder: PathBuf,
+    /// One audit log for every sandbox, to use instead of the policy's `audit` file.
     pub audit: Option<Arc<dyn AuditSink>>,
-    /// Files that no sandbox may be shown, besides the data folder and the audit logs.
+    /// Files that no sandbox may read, in addition to the data folder and the audit logs.
     pub private_files: Vec<PathBuf>,
     /// Files that a sandbox may read, but must not be able to change.
     pub trusted_files: Vec<PathBuf>,
-    /// Values that no sandbox's environment may hold, besides the tokens.
+    /// Values that must not appear in any sandbox's environment, in addition to the tokens.
     pub private_values: Vec<String>,
-    /// What the owner accepts that tenants see of one another.
-    pub shared: Shared,
-    /// Names that `Host` may have, besides loopback's and the address that was dialled.
-    pub hosts: Vec<String>,
-    /// They hold for each tenant by itself.
+    /// What tenants are allowed to see of each other.
+    pub sharing: Sharing,
+    /// Names to accept in the `Host` header. Loopback names, and the address that the client
+    /// connected to, are always accepted.
+    pub allowed_hosts: Vec<String>,
+    /// Limits for each tenant.
     pub limits: Limits,
 }
 
-/// What tenants may see of one another. A set-up that shows them more is refused.
+/// What tenants may see of each other. The server refuses to start if a profile would show more.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Shared {
-    /// The files in a profile's writable mounts.
+pub struct Sharing {
+    /// Whether tenants may share the files in a profile's writable mounts.
     pub mounts: bool,
-    /// Their processes' command lines.
+    /// Whether tenants may see the command lines of each other's processes.
     pub processes: bool,
 }
 
-/// One caller.
+/// The configuration of one tenant: a token, and what its holder may do.
 pub struct TenantSettings {
-    /// Its name in logs, metrics and the data folder.
+    /// The tenant's name in logs, in metrics and in the data folder.
     pub name: String,
-    /// What proves that a request is this tenant's.
+    /// The bearer token that authenticates the tenant's requests.
     pub token: String,
-    /// Whether it may have a workspace on the host's disk.
+    /// Whether the tenant may have a workspace on the host's disk.
     pub persistent_workspace: bool,
-    /// Whether it may read the metrics, which tell of every tenant.
+    /// Whether the tenant may read the metrics, which cover every tenant.
     pub metrics: bool,
-    /// Instead of [`Limits::sandboxes`].
+    /// Overrides [`Limits::max_sandboxes`] for this tenant.
     pub max_sandboxes: Option<u32>,
 }
 
-/// The caps on a tenant.
+/// Limits that apply to each tenant separately, and the server's timeouts.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// Sandboxes at once.
-    pub sandboxes: u32,
-    /// Snapshots that are kept.
-    pub snapshots: u32,
-    /// Connections at once, and so requests and streams at once.
-    pub connections: u32,
-    /// Requests in a second.
-    pub rate: u32,
-    /// Bytes in a JSON body.
-    pub body: u64,
-    /// Bytes in a body of files.
-    pub upload: u64,
-    /// The `idle_timeout` of a profile that has none.
+    /// How many sandboxes may run at once.
+    pub max_sandboxes: u32,
+    /// How many snapshots may be stored.
+    pub max_snapshots: u32,
+    /// How many connections may be open at once. This also limits concurrent requests and streams.
+    pub max_connections: u32,
+    /// How many requests may be made in a second.
+    pub max_rate: u32,
+    /// The size of the largest JSON body.
+    pub max_body_bytes: u64,
+    /// The size of the largest file upload.
+    pub max_upload_bytes: u64,
+    /// The `idle_timeout` for profiles that do not set one.
     pub idle_timeout: Duration,
-    /// How long a client may neither send nor read, while it is waited for.
+    /// How long the server waits for a client that neither sends nor reads.
     pub client_timeout: Duration,
     /// How long requests get to finish when the server stops.
-    pub drain: Duration,
+    pub drain_timeout: Duration,
 }
 
+// These two are written by hand to leave out the tokens and other private values.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Settings").field("tenants", &self.tenants).finish_non_exhaustive()

@@ -1,31 +1,34 @@
-//! A tenant's persistent workspace.
+//! The lock on a tenant's persistent workspace.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use axum::http::StatusCode;
+use super::failure::{Failure, FailureKind, Result};
 
-use crate::service::failure::Failure;
-
-/// The right to use it. One sandbox has it at a time, among all servers: another could swap a
-/// folder for a link while the host looks through it for the next.
-pub(crate) struct Workspace {
-    pub(crate) folder: PathBuf,
-    lock: File,
+/// Exclusive use of a tenant's persistent workspace, also against other servers.
+///
+/// Only one sandbox may use the workspace at a time. The host scans the folder when a sandbox
+/// starts, and a sandbox that was already running could swap a folder for a symlink during the
+/// scan.
+pub(super) struct WorkspaceLock {
+    pub(super) folder: PathBuf,
+    lock_file: File,
 }
 
-impl Workspace {
-    pub(crate) fn claim(home: &Path) -> Result<Self, Failure> {
-        let folder = home.join("workspace");
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        let lock = made.and_then(|()| File::create(home.join("workspace.lock")));
-        let lock = lock.map_err(Failure::internal)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { folder, lock }),
+impl WorkspaceLock {
+    /// Creates the workspace if need be, and locks it. Fails at once if it is already locked.
+    pub(super) fn acquire(tenant_folder: &Path) -> Result<Self> {
+        let folder = tenant_folder.join("workspace");
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Failure::internal)?;
+
+        let lock_file =
+            File::create(tenant_folder.join("workspace.lock")).map_err(Failure::internal)?;
+        match lock_file.try_lock() {
+            Ok(()) => Ok(Self { folder, lock_file }),
             Err(TryLockError::Error(error)) => Err(Failure::internal(error)),
             Err(TryLockError::WouldBlock) => Err(Failure::new(
-                StatusCode::CONFLICT,
+                FailureKind::Conflict,
                 "WorkspaceInUse",
                 "another sandbox has the persistent workspace; use that one, fork it or delete it",
             )),
@@ -33,9 +36,10 @@ impl Workspace {
     }
 }
 
-impl Drop for Workspace {
-    /// Closing the file would not release it while a child that is starting has a copy.
+impl Drop for WorkspaceLock {
     fn drop(&mut self) {
-        let _ = self.lock.unlock();
+        // Closing the file is not enough. A child process that is being spawned has a copy of the
+        // file descriptor, which would keep the lock held.
+        let _ = self.lock_file.unlock();
     }
 }

@@ -1,4 +1,8 @@
-//! One token's sandboxes, snapshots and caps. No handler reaches a sandbox any other way.
+//! A tenant: the sandboxes, snapshots and caps that belong to one token.
+//!
+//! Handlers reach sandboxes only through their caller's [`Tenant`], which keeps tenants apart. This
+//! file has the type and its memory budget. `sandboxes` and `snapshots` have the rest of its
+//! methods.
 
 mod sandboxes;
 mod snapshots;
@@ -10,90 +14,117 @@ use std::sync::{Arc, Mutex};
 use cagekit::audit::MemorySink;
 use cagekit::{AuditSink, Error, SnapshotStore};
 use cagekit_core::text::quoted;
-use cagekit_http::Rate;
+use cagekit_http::RateLimiter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use self::sandboxes::{Entry, Order};
-use crate::service::failure::Result;
-use crate::service::metrics::{Counts, Metrics};
-use crate::service::profiles::Profiles;
-use crate::{Limits, Settings, TenantSettings};
+pub(crate) use self::sandboxes::{SandboxEntry, SandboxRequest};
+use super::failure::Result;
+use super::metrics::{Metrics, TenantMetrics};
+use super::profiles::Profiles;
+use super::settings::{Limits, Settings, TenantSettings};
 
-/// With no other log, a tenant's sandboxes share this much memory for their newest records.
-const LOG_RECORDS: usize = 50_000;
-const LOG_BYTES: usize = 16 << 20;
+const MAX_NAME_BYTES: usize = 64;
 
-/// The memory for its JSON bodies and large answers is this, or 8 of the largest bodies.
-pub(crate) const LEAST_ROOM: usize = 64 << 20;
-const BODIES_AT_ONCE: u64 = 8;
-const BULKY_AT_ONCE: usize = 4;
+/// If no audit log is configured, each tenant's newest records are kept in memory, within these
+/// two limits.
+const MEMORY_LOG_MAX_RECORDS: usize = 50_000;
+const MEMORY_LOG_MAX_BYTES: usize = 16 << 20;
+
+/// The smallest memory budget that a tenant has for its JSON bodies and large replies.
+pub(crate) const MIN_MEMORY_BUDGET: usize = 64 << 20;
+/// The memory budget is raised, if need be, to hold this many bodies of the largest size.
+const BODIES_IN_MEMORY_BUDGET: u64 = 8;
+/// How many large replies a tenant may be building at once.
+const MAX_CONCURRENT_LARGE_REPLIES: usize = 4;
 
 pub(crate) struct Tenant {
     pub(crate) name: String,
     pub(crate) limits: Limits,
-    pub(crate) reads_metrics: bool,
+    pub(crate) may_read_metrics: bool,
     pub(crate) profiles: Arc<Profiles>,
-    pub(crate) counts: Counts,
-    pub(crate) rate: Rate,
-    pub(crate) connections: Arc<Semaphore>,
-    pub(crate) bulky_turns: Semaphore,
+    pub(crate) metrics: TenantMetrics,
+    pub(crate) rate_limiter: RateLimiter,
+    pub(crate) connection_permits: Arc<Semaphore>,
+    pub(crate) large_reply_permits: Semaphore,
     pub(crate) snapshots: SnapshotStore,
-    /// Snapshots are counted and taken under this lock.
-    snapshotting: Arc<tokio::sync::Mutex<()>>,
-    room: Arc<Semaphore>,
-    home: PathBuf,
-    may_persist: bool,
-    log: Arc<dyn AuditSink>,
-    places: Arc<Semaphore>,
-    sandboxes: Mutex<HashMap<String, Arc<Entry>>>,
+    /// Held while a snapshot is counted and taken, so that concurrent requests cannot pass the cap.
+    snapshot_lock: Arc<tokio::sync::Mutex<()>>,
+    /// Has one permit for each byte.
+    memory_budget: Arc<Semaphore>,
+    /// The tenant's part of the data folder.
+    folder: PathBuf,
+    may_use_persistent_workspace: bool,
+    /// The audit log for profiles that have no `audit` file.
+    audit_sink: Arc<dyn AuditSink>,
+    sandbox_permits: Arc<Semaphore>,
+    sandboxes: Mutex<HashMap<String, Arc<SandboxEntry>>>,
 }
 
 impl Tenant {
-    pub(crate) fn new(
-        own: &TenantSettings,
+    pub(super) fn new(
+        settings: &TenantSettings,
         server: &Settings,
         profiles: &Arc<Profiles>,
         metrics: &Metrics,
     ) -> cagekit::Result<Self> {
-        // It becomes a folder's name, a label and a part of tokens.
-        let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-');
-        if !(1..=64).contains(&own.name.len()) || !own.name.chars().all(is_plain) {
-            let cause = format!("{} is no name for a tenant", quoted(&own.name));
-            return Err(Error::config(cause, "use 1 to 64 of a-z, 0-9, `_` and `-`"));
-        }
-        let sandboxes = own.max_sandboxes.unwrap_or(server.limits.sandboxes);
-        let limits = Limits { sandboxes, ..server.limits };
-        let room_for = |count: u64| {
-            let count = usize::try_from(count).unwrap_or(usize::MAX);
-            Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
+        check_name(&settings.name)?;
+
+        let max_sandboxes = settings.max_sandboxes.unwrap_or(server.limits.max_sandboxes);
+        let limits = Limits { max_sandboxes, ..server.limits };
+        let memory_budget = limits
+            .max_body_bytes
+            .saturating_mul(BODIES_IN_MEMORY_BUDGET)
+            .max(MIN_MEMORY_BUDGET as u64);
+        let folder = server.data_folder.join("tenants").join(&settings.name);
+        let audit_sink: Arc<dyn AuditSink> = match &server.audit {
+            Some(shared_sink) => Arc::clone(shared_sink),
+            None => Arc::new(MemorySink::with_bounds(MEMORY_LOG_MAX_RECORDS, MEMORY_LOG_MAX_BYTES)),
         };
-        let in_memory = || Arc::new(MemorySink::with_bounds(LOG_RECORDS, LOG_BYTES)) as _;
-        let home = server.data.join("tenants").join(&own.name);
+
         Ok(Self {
-            name: own.name.clone(),
+            name: settings.name.clone(),
             limits,
-            reads_metrics: own.metrics,
+            may_read_metrics: settings.metrics,
             profiles: Arc::clone(profiles),
-            counts: metrics.counts(&own.name),
-            rate: Rate::new(limits.rate),
-            connections: room_for(limits.connections.into()),
-            bulky_turns: Semaphore::new(BULKY_AT_ONCE),
-            room: room_for(limits.body.saturating_mul(BODIES_AT_ONCE).max(LEAST_ROOM as u64)),
-            snapshots: SnapshotStore::new(home.join("snapshots")),
-            snapshotting: Default::default(),
-            home,
-            may_persist: own.persistent_workspace,
-            log: server.audit.clone().unwrap_or_else(in_memory),
-            places: room_for(limits.sandboxes.into()),
+            metrics: metrics.for_tenant(&settings.name),
+            rate_limiter: RateLimiter::new(limits.max_rate),
+            connection_permits: semaphore(limits.max_connections.into()),
+            large_reply_permits: Semaphore::new(MAX_CONCURRENT_LARGE_REPLIES),
+            snapshots: SnapshotStore::new(folder.join("snapshots")),
+            snapshot_lock: Arc::default(),
+            memory_budget: semaphore(memory_budget),
+            folder,
+            may_use_persistent_workspace: settings.persistent_workspace,
+            audit_sink,
+            sandbox_permits: semaphore(limits.max_sandboxes.into()),
             sandboxes: Mutex::default(),
         })
     }
 
-    pub(crate) fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+    /// Reserves part of the memory budget until the permit is dropped. Fails rather than waits.
+    pub(crate) fn reserve_memory(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        Arc::clone(&self.room).try_acquire_many_owned(bytes).map_err(|_| {
+        Arc::clone(&self.memory_budget).try_acquire_many_owned(bytes).map_err(|_| {
             let cause = "this token has too many large requests or unread answers at once";
             Error::exhausted(cause, "let one finish").into()
         })
     }
+}
+
+/// Checks that a tenant's name is safe as a folder's name, as a label and as part of a sandbox
+/// token.
+fn check_name(name: &str) -> cagekit::Result<()> {
+    let is_allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-');
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.chars().all(is_allowed) {
+        let cause = format!("{} is no name for a tenant", quoted(name));
+        let cure = format!("use 1 to {MAX_NAME_BYTES} of a-z, 0-9, `_` and `-`");
+        return Err(Error::config(cause, cure));
+    }
+    Ok(())
+}
+
+/// Creates a semaphore with this many permits, or with as many as a semaphore can have.
+fn semaphore(permits: u64) -> Arc<Semaphore> {
+    let permits = usize::try_from(permits).unwrap_or(usize::MAX);
+    Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)))
 }

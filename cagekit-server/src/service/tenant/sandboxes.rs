@@ -1,4 +1,4 @@
-//! A tenant's sandboxes, from the request for one until it is gone.
+//! Starts, finds and removes a tenant's sandboxes.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,78 +10,98 @@ use cagekit_core::sync::lock;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Tenant;
-use crate::e2b::Commands;
+use crate::service::commands::Commands;
 use crate::service::failure::{Failure, Result};
-use crate::service::workspace::Workspace;
+use crate::service::workspace::WorkspaceLock;
 
-/// Names the tenant in the audit log.
-const LABEL: &str = "cagekit.tenant";
+/// The label that names a sandbox's tenant in the audit log.
+const TENANT_LABEL: &str = "cagekit.tenant";
 
-pub(crate) struct Entry {
+/// A running sandbox, with what the server knows about it.
+pub(crate) struct SandboxEntry {
     pub(crate) handle: SandboxHandle,
     pub(crate) profile: String,
     pub(crate) created: SystemTime,
     pub(crate) commands: Arc<Commands>,
-    is_swept: AtomicBool,
-    /// Given back once the sandbox is gone, whoever still holds this entry.
-    held: Mutex<Option<Held>>,
+    /// Set once a sweep has spawned a task to remove this sandbox.
+    is_being_removed: AtomicBool,
+    /// Released as soon as the sandbox is gone, even if a request still holds this entry.
+    reservation: Mutex<Option<Reservation>>,
 }
 
-type Held = (Option<Workspace>, OwnedSemaphorePermit);
+/// What a sandbox holds from before it starts until it has been removed.
+struct Reservation {
+    _workspace: Option<WorkspaceLock>,
+    /// Counts the sandbox against its tenant's cap.
+    _permit: OwnedSemaphorePermit,
+}
 
-impl Entry {
-    /// Without the one that the server adds.
+impl SandboxEntry {
+    /// Returns the sandbox's labels, without the tenant label that the server adds.
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         let mut labels = self.handle.policy().labels.clone();
-        labels.remove(LABEL);
+        labels.remove(TENANT_LABEL);
         labels
     }
 }
 
-/// A request for a sandbox.
+/// A request for a new sandbox.
 #[derive(Default)]
-pub(crate) struct Order {
+pub(crate) struct SandboxRequest {
     pub(crate) profile: String,
     pub(crate) narrowing: Narrowing,
+    /// The id of a snapshot whose files the workspace starts with.
     pub(crate) snapshot: Option<String>,
+    /// Whether to use the tenant's persistent workspace.
     pub(crate) persistent: bool,
 }
 
 impl Tenant {
-    /// Another tenant's sandbox is missing in just the way that nobody's is.
-    pub(crate) fn find(&self, id: &str) -> Result<Arc<Entry>> {
+    /// Finds one of this tenant's open sandboxes. The id of another tenant's sandbox gives the same
+    /// error as an id that does not exist.
+    pub(crate) fn find_sandbox(&self, id: &str) -> Result<Arc<SandboxEntry>> {
         let entry = lock(&self.sandboxes).get(id).cloned();
-        entry.filter(|entry| !entry.handle.is_closed()).ok_or_else(|| Failure::no_sandbox(id))
+        entry
+            .filter(|entry| !entry.handle.is_closed())
+            .ok_or_else(|| Failure::sandbox_not_found(id))
     }
 
-    /// Oldest first.
-    pub(crate) fn list(&self) -> Vec<Arc<Entry>> {
-        let mut all = Vec::from_iter(lock(&self.sandboxes).values().cloned());
-        all.retain(|entry| !entry.handle.is_closed());
-        all.sort_by_key(|entry| entry.created);
-        all
+    /// Lists the open sandboxes, oldest first.
+    pub(crate) fn list_sandboxes(&self) -> Vec<Arc<SandboxEntry>> {
+        let mut entries: Vec<_> = lock(&self.sandboxes).values().cloned().collect();
+        entries.retain(|entry| !entry.handle.is_closed());
+        entries.sort_by_key(|entry| entry.created);
+        entries
     }
 
-    pub(crate) async fn start(self: &Arc<Self>, order: Order) -> Result<Arc<Entry>> {
-        let mut policy = self.profiles.get(&order.profile)?.clone();
-        let (place, whole) = (self.place()?, policy.with_profile()?);
-        policy.add.labels.insert(LABEL.to_owned(), self.name.clone());
+    pub(crate) async fn start_sandbox(
+        self: &Arc<Self>,
+        request: SandboxRequest,
+    ) -> Result<Arc<SandboxEntry>> {
+        let mut policy = self.profiles.get(&request.profile)?.clone();
+        let permit = self.acquire_sandbox_permit()?;
+        let merged = policy.with_profile()?;
+
+        policy.add.labels.insert(TENANT_LABEL.to_owned(), self.name.clone());
         policy.snapshot_store = Some(self.snapshots.folder().into());
         let has_own_protect = policy.has_own_protect()?;
-        let mut builder = Builder::from(policy).narrow(order.narrowing)?;
-        if whole.audit.is_none() {
-            builder = builder.audit_sink(Arc::clone(&self.log));
+
+        let mut builder = Builder::from(policy).narrow(request.narrowing)?;
+        if merged.audit.is_none() {
+            builder = builder.audit_sink(Arc::clone(&self.audit_sink));
         }
-        if let Some(id) = &order.snapshot {
+        if let Some(id) = &request.snapshot {
             builder = builder.snapshot(&self.find_snapshot(id).await?);
         }
-        let workspace = order.persistent.then(|| self.workspace()).transpose()?;
+
+        let workspace = if request.persistent { Some(self.lock_workspace()?) } else { None };
         if let Some(workspace) = &workspace {
             builder = builder.workspace(&workspace.folder);
-            // The guards are for a folder in which the host runs git and editors. Here they would
-            // only keep the tenant from its own files, unless a mount needs them.
-            if whole.mounts.iter().all(|mount| mount.readonly) {
-                if whole.writable_git_config.is_none() {
+            // The default guards protect a folder in which the host runs git and editors. In this
+            // one they would only lock the tenant out of its own files, so turn them off, unless a
+            // writable mount needs them.
+            if merged.mounts.iter().all(|mount| mount.readonly) {
+                if merged.writable_git_config.is_none() {
                     builder = builder.writable_git_config(true);
                 }
                 if !has_own_protect {
@@ -89,87 +109,131 @@ impl Tenant {
                 }
             }
         }
-        self.adopt(order.profile, (workspace, place), async move { builder.start().await }).await
+
+        let reservation = Reservation { _workspace: workspace, _permit: permit };
+        let start = async move { builder.start().await };
+        self.start_and_register(request.profile, reservation, start).await
     }
 
-    pub(crate) async fn fork(self: &Arc<Self>, parent: Arc<Entry>) -> Result<Arc<Entry>> {
-        let (profile, held) = (parent.profile.clone(), (None, self.place()?));
-        self.adopt(profile, held, async move { parent.handle.fork().await }).await
+    pub(crate) async fn fork_sandbox(
+        self: &Arc<Self>,
+        parent: Arc<SandboxEntry>,
+    ) -> Result<Arc<SandboxEntry>> {
+        let profile = parent.profile.clone();
+        let reservation = Reservation { _workspace: None, _permit: self.acquire_sandbox_permit()? };
+        let start = async move { parent.handle.fork().await };
+        self.start_and_register(profile, reservation, start).await
     }
 
-    fn place(&self) -> Result<OwnedSemaphorePermit> {
-        Arc::clone(&self.places).try_acquire_owned().map_err(|_| {
-            let cause = format!("this token may have {} sandboxes at once", self.limits.sandboxes);
+    fn acquire_sandbox_permit(&self) -> Result<OwnedSemaphorePermit> {
+        Arc::clone(&self.sandbox_permits).try_acquire_owned().map_err(|_| {
+            let cause =
+                format!("this token may have {} sandboxes at once", self.limits.max_sandboxes);
             Error::exhausted(cause, "delete one first").into()
         })
     }
 
-    fn workspace(&self) -> Result<Workspace> {
-        if !self.may_persist {
+    fn lock_workspace(&self) -> Result<WorkspaceLock> {
+        if !self.may_use_persistent_workspace {
             let cause = "this token has no persistent workspace";
             return Err(Error::policy_denied(cause, "ask the server's owner for one").into());
         }
-        Workspace::claim(&self.home)
+        WorkspaceLock::acquire(&self.folder)
     }
 
-    /// The start has a task of its own. So a client that hangs up keeps its place until its sandbox
-    /// is gone again, and cannot get past the cap that way.
-    async fn adopt(
+    /// Runs `start` in a task of its own, and registers the sandbox.
+    ///
+    /// If the client disconnects meanwhile, the task finishes the start and then removes the
+    /// sandbox. The reservation is held until then, so a client cannot get past its cap by
+    /// disconnecting.
+    async fn start_and_register(
         self: &Arc<Self>,
         profile: String,
-        held: Held,
-        starting: impl Future<Output = cagekit::Result<SandboxHandle>> + Send + 'static,
-    ) -> Result<Arc<Entry>> {
-        let (tenant, (answer, answered)) = (Arc::clone(self), oneshot::channel());
+        reservation: Reservation,
+        start: impl Future<Output = cagekit::Result<SandboxHandle>> + Send + 'static,
+    ) -> Result<Arc<SandboxEntry>> {
+        let tenant = Arc::clone(self);
+        let (sender, receiver) = oneshot::channel();
         tokio::spawn(async move {
-            let started = starting.await.map(|handle| tenant.insert(handle, profile, held));
-            if let Err(Ok(unwanted)) = answer.send(started) {
-                tenant.remove(unwanted).await;
+            let result = start.await.map(|handle| tenant.register(handle, profile, reservation));
+            if let Err(Ok(abandoned)) = sender.send(result) {
+                tenant.remove_sandbox(abandoned).await;
             }
         });
-        Ok(answered.await.map_err(Failure::internal)??)
+
+        let result = receiver.await.map_err(Failure::internal)?;
+        Ok(result?)
     }
 
-    fn insert(&self, handle: SandboxHandle, profile: String, held: Held) -> Arc<Entry> {
+    fn register(
+        &self,
+        handle: SandboxHandle,
+        profile: String,
+        reservation: Reservation,
+    ) -> Arc<SandboxEntry> {
         tracing::info!(tenant = self.name, sandbox = handle.id(), profile, "sandbox started");
-        self.counts.started.inc();
-        self.counts.sandboxes.inc();
-        let (id, created, held) = (handle.id().to_owned(), SystemTime::now(), Some(held).into());
-        let (commands, is_swept) = Default::default();
-        let entry = Arc::new(Entry { handle, profile, created, commands, is_swept, held });
+        self.metrics.sandboxes_started.inc();
+        self.metrics.sandboxes.inc();
+
+        let id = handle.id().to_owned();
+        let entry = Arc::new(SandboxEntry {
+            handle,
+            profile,
+            created: SystemTime::now(),
+            commands: Arc::default(),
+            is_being_removed: AtomicBool::new(false),
+            reservation: Mutex::new(Some(reservation)),
+        });
         lock(&self.sandboxes).insert(id, Arc::clone(&entry));
         entry
     }
 
-    /// If this is cancelled, the sweep finishes it.
-    pub(crate) async fn remove(&self, entry: Arc<Entry>) {
-        let (tenant, sandbox) = (&self.name, entry.handle.id());
-        // It is closed even if that could not be recorded.
-        let closed = entry.handle.close().await;
-        let held = &mut *lock(&entry.held);
+    /// Closes a sandbox and releases its reservation. If this future is cancelled, the next sweep
+    /// finishes the job.
+    pub(crate) async fn remove_sandbox(&self, entry: Arc<SandboxEntry>) {
+        let tenant = &self.name;
+        let sandbox = entry.handle.id();
+        // The sandbox is closed even if this fails because the audit log could not record it.
+        let close_result = entry.handle.close().await;
+
+        let mut reservation = lock(&entry.reservation);
         if lock(&self.sandboxes).remove(sandbox).is_some() {
-            self.counts.sandboxes.dec();
-            match closed {
+            self.metrics.sandboxes.dec();
+            match close_result {
                 Ok(()) => tracing::info!(tenant, sandbox, "sandbox closed"),
                 Err(error) => tracing::warn!(tenant, sandbox, %error, "sandbox closed"),
             }
         }
-        *held = None;
+        *reservation = None;
     }
 
-    /// Begins to remove those that have expired or were lost, or else all.
-    pub(crate) fn sweep(self: &Arc<Self>, all: bool) {
+    /// Starts to remove the sandboxes that have expired or were lost.
+    pub(crate) fn sweep_closed(self: &Arc<Self>) {
+        self.sweep(|entry| entry.handle.is_closed());
+    }
+
+    /// Starts to remove every sandbox.
+    pub(crate) fn sweep_all(self: &Arc<Self>) {
+        self.sweep(|_| true);
+    }
+
+    fn sweep(self: &Arc<Self>, should_remove: impl Fn(&SandboxEntry) -> bool) {
         for entry in lock(&self.sandboxes).values() {
-            if (all || entry.handle.is_closed()) && !entry.is_swept.swap(true, Ordering::Relaxed) {
-                let (tenant, entry) = (Arc::clone(self), Arc::clone(entry));
-                tokio::spawn(async move { tenant.remove(entry).await });
+            if should_remove(entry) && !entry.is_being_removed.swap(true, Ordering::Relaxed) {
+                let tenant = Arc::clone(self);
+                let entry = Arc::clone(entry);
+                tokio::spawn(async move { tenant.remove_sandbox(entry).await });
             }
         }
     }
 
-    /// Waits until no sandbox is left or starting. None can start from when this is first polled.
-    pub(crate) async fn vacated(&self) {
-        let places = self.places.acquire_many(self.limits.sandboxes).await;
-        places.into_iter().for_each(|places| places.forget());
+    /// Waits until no sandbox is running or starting.
+    ///
+    /// The wait takes every sandbox permit for good, so no sandbox can start once this future has
+    /// been polled.
+    pub(crate) async fn wait_until_empty(&self) {
+        if let Ok(permits) = self.sandbox_permits.acquire_many(self.limits.max_sandboxes).await {
+            permits.forget();
+        }
     }
 }

@@ -1,48 +1,57 @@
-//! A tenant's snapshots, which have a store of their own.
+//! Takes, finds and deletes a tenant's snapshots. Each tenant has a snapshot store of its own.
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
 use cagekit::{Error, Snapshot};
 use cagekit_core::text::quoted;
 
-use super::{Entry, Tenant};
-use crate::service::failure::{Failure, Result};
+use super::{SandboxEntry, Tenant};
+use crate::service::failure::{Failure, FailureKind, Result};
 
 impl Tenant {
-    /// Once begun it runs to its end, or a client that hangs up could fill the store uncounted.
-    pub(crate) async fn snapshot(self: Arc<Self>, entry: Arc<Entry>) -> Result<Snapshot> {
-        let alone = Arc::clone(&self.snapshotting).lock_owned().await;
-        let taking = tokio::spawn(async move {
-            let _alone = alone;
-            if self.snapshots.count().await? >= self.limits.snapshots as usize {
-                let cause = format!("this token may keep {} snapshots", self.limits.snapshots);
+    /// Takes a snapshot, if the tenant is below its cap.
+    ///
+    /// The work runs in a task of its own, so it finishes even if the client disconnects. Otherwise
+    /// a client could fill the store with half-written snapshots, which the cap does not count.
+    pub(crate) async fn take_snapshot(
+        self: Arc<Self>,
+        entry: Arc<SandboxEntry>,
+    ) -> Result<Snapshot> {
+        let guard = Arc::clone(&self.snapshot_lock).lock_owned().await;
+        let task = tokio::spawn(async move {
+            let _guard = guard;
+            if self.snapshots.count().await? >= self.limits.max_snapshots as usize {
+                let cause = format!("this token may keep {} snapshots", self.limits.max_snapshots);
                 return Err(Error::exhausted(cause, "delete one first"));
             }
-            let taken = entry.handle.snapshot().await;
-            if taken.is_err() {
+
+            let result = entry.handle.snapshot().await;
+            if result.is_err() {
                 let _ = self.snapshots.reclaim().await;
             }
-            taken
+            result
         });
-        Ok(taking.await.map_err(Failure::internal)??)
+
+        let result = task.await.map_err(Failure::internal)?;
+        Ok(result?)
     }
 
-    /// A snapshot that is there and can be used.
+    /// Finds a snapshot that can be used. Fails if it is missing or damaged.
     pub(crate) async fn find_snapshot(&self, id: &str) -> Result<Snapshot> {
         let Some(snapshot) = self.snapshots.find(id).await? else {
             return Err(not_found(id));
         };
         if snapshot.damaged {
             let message = format!("the snapshot {} is damaged; delete it", quoted(id));
-            return Err(Failure::new(StatusCode::CONFLICT, "SnapshotDamaged", message));
+            return Err(Failure::new(FailureKind::Conflict, "SnapshotDamaged", message));
         }
         Ok(snapshot)
     }
 
     /// Deletes a snapshot, even a damaged one.
     pub(crate) async fn delete_snapshot(&self, id: &str) -> Result<()> {
-        // A wrong id should not wait for the store's lock, nor hold up others by doing so.
+        // Deleting takes the store's exclusive lock. Look the id up first, so that a wrong one
+        // neither waits for that lock nor delays other requests.
         if self.snapshots.find(id).await?.is_none() {
             return Err(not_found(id));
         }
@@ -53,5 +62,5 @@ impl Tenant {
 
 fn not_found(id: &str) -> Failure {
     let message = format!("the snapshot {} was not found; list the snapshots", quoted(id));
-    Failure::new(StatusCode::NOT_FOUND, "SnapshotNotFound", message)
+    Failure::new(FailureKind::NotFound, "SnapshotNotFound", message)
 }
