@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line. The doc comments on clap's types, here and in other modules, are the `--help`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,19 +6,19 @@ use std::time::Duration;
 use cagekit::policy::Span;
 use clap::{Args, Parser, Subcommand};
 
-use crate::options::Options;
+use crate::policy_flags::PolicyFlags;
 use crate::{audit, doctor, mcp, prune, validate};
 
 const EXAMPLES: &str = "\
 Examples:
-  cagekit run -- make test                    this folder, no network, nothing else of yours
-  cagekit run -n pypi -- python3 setup.py     with your package index
-  cagekit run --profile claude-code           a whole agent, which never sees its API key
-  cagekit init && cagekit shell               write cagekit.toml, and look around inside
+  cagekit run -- make test                    run with only this folder, and no network
+  cagekit run -n pypi -- python3 setup.py     also allow your Python package index
+  cagekit run --profile claude-code           run a whole agent, which never sees its API key
+  cagekit init && cagekit shell               write cagekit.toml, and open a shell in the sandbox
   cagekit mcp                                 serve the tools to an MCP client
   cagekit serve --port 8700                   serve sandboxes over HTTP
 
-A flag wins over its CAGEKIT_* variable, that over the policy file, and that over its profile.
+Precedence, highest first: a flag, its CAGEKIT_* variable, the policy file, the profile.
 The exit code is the command's own, or 125 if cagekit failed.";
 
 /// Runs programs and AI agents in a sandbox.
@@ -31,19 +31,19 @@ pub(crate) struct Arguments {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run a command, with the current folder as its workspace
+    /// Run a command in a sandbox, with the current folder as its workspace
     #[command(after_help = EXAMPLES)]
     Run {
         #[command(flatten)]
-        session: Session,
+        flags: RunFlags,
         /// The program and its arguments [default: the policy's `command` and `args`]
         #[arg(trailing_var_arg = true)]
         command: Vec<String>,
     },
-    /// Open a shell, with the current folder as its workspace
+    /// Open a shell in a sandbox, with the current folder as its workspace
     Shell {
         #[command(flatten)]
-        session: Session,
+        flags: RunFlags,
     },
     /// Write ./cagekit.toml, and trust it
     Init {
@@ -52,62 +52,65 @@ pub(crate) enum Command {
         profile: Option<String>,
     },
     /// Check a policy file, and list every error in it
-    Validate(validate::Validate),
-    /// Let `run` and `shell` use ./cagekit.toml as it is now
+    Validate(validate::ValidateFlags),
+    /// Allow `run` and `shell` to use ./cagekit.toml, until the file changes
     Trust {
-        /// Take that back
+        /// Stop trusting the file
         #[arg(long)]
         forget: bool,
     },
-    /// Start each backend, and say what it enforces or how to make it work
-    Doctor(doctor::Doctor),
+    /// Try each backend, and report what it enforces or how to make it work
+    Doctor(doctor::DoctorFlags),
     /// Read and verify an audit log
     #[command(subcommand)]
-    Audit(audit::Audit),
-    /// Remove what killed processes left, and cached images that are not in use
-    Prune(prune::Prune),
+    Audit(audit::AuditCommand),
+    /// Remove what killed cagekit processes left behind, and cached images that are not in use
+    Prune(prune::PruneFlags),
     /// Serve the policy's tools over MCP
-    Mcp(mcp::Mcp),
-    /// Serve sandboxes over HTTP: a REST API, and E2B's
+    Mcp(mcp::McpFlags),
+    /// Serve sandboxes over HTTP, with a REST API and an E2B-compatible API
     #[cfg(feature = "server")]
-    Serve(crate::serve::Serve),
-    /// Print the policy file's JSON Schema, for an editor
+    Serve(crate::serve::ServeFlags),
+    /// Print the policy file's JSON Schema, for use in an editor
     Schema,
-    /// Print a completion script
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
 }
 
-/// What `run` and `shell` share.
+/// The flags that `run` and `shell` share.
 #[derive(Args)]
-pub(crate) struct Session {
-    /// Leave ./cagekit.toml aside
+pub(crate) struct RunFlags {
+    /// Ignore ./cagekit.toml
     #[arg(long)]
     pub(crate) no_config: bool,
-    /// Give the command a terminal [default: if all three streams are one]
+    /// Give the command a terminal [default: only if stdin, stdout and stderr are all terminals]
     #[arg(short, long, overrides_with = "no_tty")]
     pub(crate) tty: bool,
-    /// Give it pipes
+    /// Give the command pipes, not a terminal
     #[arg(long)]
     pub(crate) no_tty: bool,
-    /// Make a port inside reachable on the host's loopback
+    /// Make a port in the sandbox reachable on the host's loopback address
     #[arg(short = 'p', long, value_name = "PORT")]
     pub(crate) forward: Vec<u16>,
-    /// Print the resolved policy, what is enforced, and the audit trail
+    /// Print the resolved policy, what is enforced, and the audit log
     #[arg(long, env = "CAGEKIT_DEBUG", value_parser = clap::builder::FalseyValueParser::new())]
     pub(crate) debug: bool,
     #[command(flatten)]
-    pub(crate) options: Options,
+    pub(crate) policy: PolicyFlags,
 }
 
-/// The policy file in the current folder.
-pub(crate) fn local_file() -> PathBuf {
+/// Returns the relative path of the policy file in the current folder.
+pub(crate) fn local_policy_path() -> PathBuf {
     "cagekit.toml".into()
 }
 
-/// Reads the value of a flag that takes a duration.
-pub(crate) fn time(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-    let time = text.parse::<Span>().map_err(|error| error.to_string())?.duration();
-    let is_fit = !time.is_zero() && time <= YEAR;
-    is_fit.then_some(time).ok_or_else(|| "write a duration above zero and at most 365d".into())
+/// Parses the value of a flag that takes a duration.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+    let duration = text.parse::<Span>().map_err(|error| error.to_string())?.duration();
+    if duration.is_zero() || duration > MAX_DURATION {
+        return Err("write a duration above zero and at most 365d".into());
+    }
+    Ok(duration)
 }

@@ -1,13 +1,14 @@
-//! `doctor`.
+//! `cagekit doctor`: tries each backend, and reports what it enforces or how to fix it.
 
 use cagekit::policy::BackendKind;
 use cagekit::{Builder, Enforcement, Error, Level, Policy, Protection, Result, json};
 
-use crate::options::Options;
-use crate::{FOUND_A_FAULT, output, progress};
+use crate::policy_flags::PolicyFlags;
+use crate::{exit_code, output, progress};
 
-/// Words in a cause or a detail, and the command that removes it on Debian and Ubuntu.
-const FIXES: [(&str, &str); 6] = [
+/// Pairs of a phrase in an error or in an enforcement detail, and the command that fixes that
+/// problem on Debian and Ubuntu.
+const KNOWN_FIXES: [(&str, &str); 6] = [
     ("may not use the Docker socket", "sudo usermod -aG docker $USER && newgrp docker"),
     ("no Docker daemon answers", "sudo apt install docker.io && sudo systemctl start docker"),
     ("install gVisor", "sudo apt install runsc"),
@@ -16,86 +17,133 @@ const FIXES: [(&str, &str); 6] = [
     ("has no systemd manager", "sudo apt install dbus-user-session  # and log in again"),
 ];
 
-/// Each setting that can refuse user namespaces, the value that does, and one that does not.
-const SETTINGS: [(&str, &str, &str); 3] = [
-    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-    ("user.max_user_namespaces", "0", "65536"),
+/// A kernel setting that can block user namespaces.
+struct Sysctl {
+    name: &'static str,
+    blocking_value: &'static str,
+    allowing_value: &'static str,
+}
+
+const USER_NAMESPACE_SYSCTLS: [Sysctl; 3] = [
+    Sysctl {
+        name: "kernel.apparmor_restrict_unprivileged_userns",
+        blocking_value: "1",
+        allowing_value: "0",
+    },
+    Sysctl { name: "kernel.unprivileged_userns_clone", blocking_value: "0", allowing_value: "1" },
+    Sysctl { name: "user.max_user_namespaces", blocking_value: "0", allowing_value: "65536" },
 ];
 
+impl Sysctl {
+    fn is_blocking(&self) -> bool {
+        let path = format!("/proc/sys/{}", self.name.replace('.', "/"));
+        std::fs::read_to_string(path).is_ok_and(|value| value.trim() == self.blocking_value)
+    }
+}
+
 #[derive(clap::Args)]
-pub(crate) struct Doctor {
-    /// Print JSON
+pub(crate) struct DoctorFlags {
+    /// Print the report as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    options: Options,
+    policy: PolicyFlags,
 }
 
-/// It succeeds if any backend that it tried works.
-pub(crate) async fn doctor(Doctor { json, options }: Doctor) -> Result<i32> {
-    let policy = options.over(&options.named_file()?)?;
+/// Tries the policy's backend, or every backend if it names none. Succeeds if any of them works.
+pub(crate) async fn doctor(flags: DoctorFlags) -> Result<i32> {
+    let policy = flags.policy.to_policy()?;
     let backends = match policy.with_profile()?.backend {
         None | Some(BackendKind::Auto) => {
-            vec![BackendKind::Landlock, BackendKind::Docker, BackendKind::Gvisor]
+            BackendKind::ALL.iter().copied().filter(|&kind| kind != BackendKind::Auto).collect()
         }
-        Some(named) => vec![named],
+        Some(backend) => vec![backend],
     };
-    let (mut report, mut any_works) = (serde_json::Map::new(), false);
+
+    let mut report = serde_json::Map::new();
+    let mut any_works = false;
     for backend in backends {
-        let found = try_out(backend, policy.clone()).await;
-        let (error, fixes) = (found.as_ref().err().map(Error::to_string), fixes(&found));
-        any_works |= found.is_ok();
-        if !json {
-            output::print(describe(backend, &found, &fixes))?;
+        let result = try_backend(backend, policy.clone()).await;
+        let fixes = suggest_fixes(&result);
+        any_works |= result.is_ok();
+        if !flags.json {
+            output::print(format_result(backend, &result, &fixes))?;
         }
-        let entry = json!({ "works": found.is_ok(), "enforcement": found.ok(), "error": error, "fixes": fixes });
+
+        let entry = json!({
+            "works": result.is_ok(),
+            "enforcement": result.as_ref().ok(),
+            "error": result.as_ref().err().map(Error::to_string),
+            "fixes": fixes,
+        });
         report.insert(backend.to_string(), entry);
     }
-    if json {
+
+    if flags.json {
         output::print(format!("{:#}", json!(report)))?;
     }
-    Ok(if any_works { 0 } else { FOUND_A_FAULT })
+    Ok(if any_works { exit_code::SUCCESS } else { exit_code::CHECK_FAILED })
 }
 
-async fn try_out(backend: BackendKind, mut policy: Policy) -> Result<Enforcement> {
+/// Starts a sandbox, runs a command in it, closes it, and returns what it enforced.
+async fn try_backend(backend: BackendKind, mut policy: Policy) -> Result<Enforcement> {
+    // Landlock cannot use an image. The policy's is meant for the other backends.
     if backend == BackendKind::Landlock {
-        (policy.image, policy.build_script) = (None, None);
+        policy.image = None;
+        policy.build_script = None;
     }
-    let sandbox = progress::start(Builder::from(policy).backend(backend)).await?;
+
+    let sandbox = progress::start_sandbox(Builder::from(policy).backend(backend)).await?;
     sandbox.run("true").check(true).await?;
-    sandbox.close().await.map(|()| sandbox.enforcement().clone())
+    sandbox.close().await?;
+    Ok(sandbox.enforcement().clone())
 }
 
-fn fixes(found: &Result<Enforcement>) -> Vec<String> {
-    let text = match found {
-        Ok(enforcement) => {
-            let is_weak =
-                |name, level| level == Level::Approximate || name == Protection::Filesystem;
-            let weak = enforcement.iter().filter(|(name, status)| is_weak(*name, status.level));
-            weak.map(|(_, status)| status.detail.as_str()).collect()
-        }
+/// Returns the commands that would make a backend work, or make it enforce more.
+fn suggest_fixes(result: &Result<Enforcement>) -> Vec<String> {
+    let symptoms = match result {
+        Ok(enforcement) => weakness_details(enforcement),
         Err(error) => error.to_string(),
     };
-    let known = FIXES.iter().filter(|(words, _)| text.contains(words));
-    let mut fixes = Vec::from_iter(known.map(|(_, command)| command.to_string()));
-    if text.contains("bare mode, since") || text.contains("user namespaces") {
-        let is_set = |name: &str, to| {
-            let path = format!("/proc/sys/{}", name.replace('.', "/"));
-            std::fs::read_to_string(path).is_ok_and(|value| value.trim() == to)
-        };
-        let refusing = SETTINGS.iter().filter(|(name, refuses, _)| is_set(name, *refuses));
-        fixes.extend(refusing.map(|(name, _, allows)| format!("sudo sysctl {name}={allows}")));
+
+    let mut fixes = Vec::new();
+    for (phrase, command) in KNOWN_FIXES {
+        if symptoms.contains(phrase) {
+            fixes.push(command.to_owned());
+        }
+    }
+    if symptoms.contains("bare mode, since") || symptoms.contains("user namespaces") {
+        for sysctl in USER_NAMESPACE_SYSCTLS.iter().filter(|sysctl| sysctl.is_blocking()) {
+            fixes.push(format!("sudo sysctl {}={}", sysctl.name, sysctl.allowing_value));
+        }
     }
     fixes
 }
 
-fn describe(backend: BackendKind, found: &Result<Enforcement>, fixes: &[String]) -> String {
-    let (verdict, facts) = match found {
+/// Joins the details of the approximate protections, and the file system's, which reports bare
+/// mode.
+fn weakness_details(enforcement: &Enforcement) -> String {
+    let mut details = String::new();
+    for (protection, status) in enforcement.iter() {
+        if status.level == Level::Approximate || protection == Protection::Filesystem {
+            details.push_str(&status.detail);
+        }
+    }
+    details
+}
+
+fn format_result(backend: BackendKind, result: &Result<Enforcement>, fixes: &[String]) -> String {
+    let (verdict, details) = match result {
         Ok(enforcement) => ("works", enforcement.to_string()),
         Err(error) => ("does not work", error.to_string()),
     };
-    let lines =
-        facts.lines().map(str::to_owned).chain(fixes.iter().map(|it| format!("to fix it: {it}")));
-    lines.fold(format!("{backend}: {verdict}\n"), |text, line| format!("{text}  {line}\n"))
+
+    let mut text = format!("{backend}: {verdict}\n");
+    for line in details.lines() {
+        text += &format!("  {line}\n");
+    }
+    for fix in fixes {
+        text += &format!("  to fix it: {fix}\n");
+    }
+    text
 }

@@ -1,14 +1,36 @@
-//! The `cagekit` command, as a function, so that the Python and Node packages can carry it too.
+//! The `cagekit` command, as a library, so that the Python and Node packages can ship it too.
+//!
+//! The whole interface is [`main`], which parses a command line, runs it and exits:
+//!
+//! ```no_run
+//! cagekit_cli::main(["run", "--", "make", "test"].map(Into::into))
+//! ```
+//!
+//! The command only translates: flags become a [`Policy`], and the [`cagekit`] library does the
+//! sandboxing.
+//!
+//! # Layout
+//!
+//! `arguments` defines the command line, and each subcommand has a module of its name. They share
+//! `policy_flags`, which turns flags into a policy, and `output`, which escapes whatever cagekit
+//! prints. `trust` decides whether `./cagekit.toml` may be used.
+//!
+//! # Features
+//!
+//! Both features are on by default. `server` adds `cagekit serve`, and `postgres` lets that server
+//! keep its audit log in PostgreSQL.
 
 #![forbid(unsafe_code)]
 
 mod arguments;
 mod audit;
 mod doctor;
+mod exit_code;
+mod host;
 mod init;
 mod mcp;
-mod options;
 mod output;
+mod policy_flags;
 mod progress;
 mod prune;
 mod run;
@@ -20,87 +42,71 @@ mod validate;
 
 use std::ffi::OsString;
 
-use cagekit::{Error, Policy, Result};
+use cagekit::{Policy, Result};
 use clap::{CommandFactory, Parser};
-use tokio::signal::unix::{SignalKind, signal};
 
 use arguments::{Arguments, Command};
+use host::host_error;
 
-/// cagekit itself failed. As with `env` and `docker run`, few commands exit with this.
-const FAILED: i32 = 125;
-
-/// A check ran, and found a fault.
-const FOUND_A_FAULT: i32 = 1;
-
-/// Runs the command with these arguments, which leave out its name, and ends the process.
+/// Runs the command, and exits the process. `arguments` must not include the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ! {
-    let code = match Arguments::try_parse_from(["cagekit".into()].into_iter().chain(arguments)) {
+    let command_line = std::iter::once("cagekit".into()).chain(arguments);
+    let code = match Arguments::try_parse_from(command_line) {
         Ok(arguments) => dispatch(arguments.command).unwrap_or_else(|error| {
             output::error(&error);
-            FAILED
+            exit_code::CAGEKIT_FAILED
         }),
-        // It quotes the argument, which may be a file's name that a sandbox chose.
-        Err(error) if error.use_stderr() => {
-            output::note(error.render().to_string().trim_end());
-            FAILED
+        // Print a usage error through `output`, which escapes it. The error quotes the wrong
+        // argument, which may be a file name that a sandbox chose.
+        Err(usage_error) if usage_error.use_stderr() => {
+            output::note(usage_error.render().to_string().trim_end());
+            exit_code::CAGEKIT_FAILED
         }
-        Err(help) => help.print().map_or(FAILED, |()| 0),
+        // clap also returns `--help` and `--version` as errors.
+        Err(help) => match help.print() {
+            Ok(()) => exit_code::SUCCESS,
+            Err(_) => exit_code::CAGEKIT_FAILED,
+        },
     };
     std::process::exit(code)
 }
 
+/// Runs a subcommand, and returns its exit code.
 fn dispatch(command: Command) -> Result<i32> {
     match command {
-        Command::Run { session, command } => block_on(run::run(session, Some(command)))?,
-        Command::Shell { session } => block_on(run::run(session, None))?,
+        Command::Run { flags, command } => block_on(run::run(flags, Some(command))),
+        Command::Shell { flags } => block_on(run::run(flags, None)),
         Command::Init { profile } => init::init(profile),
-        Command::Validate(validate) => validate::validate(validate),
-        Command::Trust { forget } => trust::command(forget),
-        Command::Doctor(doctor) => block_on(doctor::doctor(doctor))?,
+        Command::Validate(flags) => validate::validate(flags),
+        Command::Trust { forget: false } => trust::trust(),
+        Command::Trust { forget: true } => trust::forget(),
+        Command::Doctor(flags) => block_on(doctor::doctor(flags)),
         Command::Audit(command) => audit::audit(command),
-        Command::Prune(prune) => block_on(prune::prune(prune))?,
-        Command::Mcp(mcp) => block_on(mcp::serve(mcp))?,
+        Command::Prune(flags) => block_on(prune::prune(flags)),
+        Command::Mcp(flags) => block_on(mcp::serve(flags)),
         #[cfg(feature = "server")]
         Command::Serve(flags) => serve::serve(flags),
-        Command::Schema => output::print(format!("{:#}", Policy::json_schema())).map(|()| 0),
+        Command::Schema => {
+            output::print(format!("{:#}", Policy::json_schema()))?;
+            Ok(exit_code::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "cagekit", &mut script);
-            output::print(String::from_utf8_lossy(&script)).map(|()| 0)
+            output::print(String::from_utf8_lossy(&script))?;
+            Ok(exit_code::SUCCESS)
         }
     }
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(failed("starting"))?;
-    let result = runtime.block_on(work);
-    // A read of standard input may never return.
+/// Runs an async subcommand on a single-threaded runtime.
+fn block_on(subcommand: impl Future<Output = Result<i32>>) -> Result<i32> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(host_error("starting"))?;
+    let result = runtime.block_on(subcommand);
+    // Do not wait for blocking tasks, because a read of standard input may never return.
     runtime.shutdown_background();
-    Ok(result)
-}
-
-/// Ends at the first SIGINT or SIGTERM from now on.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let listen = |kind| signal(kind).map_err(failed("listening for signals"));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-fn current_folder() -> Result<std::path::PathBuf> {
-    std::env::current_dir().map_err(failed("finding the current folder"))
-}
-
-/// For an error of the host's own.
-fn failed<E: std::fmt::Display>(doing: &str) -> impl Fn(E) -> Error {
-    move |error| {
-        let cause = format!("{doing} failed: {error}");
-        cagekit_core::host::blame_shortage(Error::config(cause, "remove that cause, and try again"))
-    }
+    result
 }

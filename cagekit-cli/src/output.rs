@@ -1,50 +1,63 @@
-//! cagekit's own words. Whatever they quote stays text.
+//! Prints cagekit's own messages.
+//!
+//! A message may quote text that a sandbox chose, so everything is escaped before it is printed.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
 use cagekit::{Error, Result};
 use clap::builder::styling::{AnsiColor, Style};
+use rustix::process::Signal;
 
-/// Whether a character can steer a terminal, or change the order in which it shows text.
-fn is_live(c: char) -> bool {
-    (c.is_control() && c != '\n')
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+use crate::exit_code;
+use crate::host::host_error;
+
+/// Whether a character can control a terminal, or change the order in which it shows text.
+fn needs_escape(c: char) -> bool {
+    let is_control = c.is_control() && c != '\n' && c != '\t';
+    // Bidirectional marks, embeddings, overrides and isolates, and line and paragraph separators.
+    let changes_layout = matches!(
+        c,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    );
+    is_control || changes_layout
 }
 
-/// It escapes as JSON does, so JSON keeps its meaning.
-pub(crate) fn inert(text: impl Display) -> String {
-    let mut shown = String::new();
+/// Makes text safe to show on a terminal. The escapes are JSON's `\uXXXX`, so JSON keeps its
+/// meaning.
+pub(crate) fn escape(text: impl Display) -> String {
+    let mut escaped = String::new();
     for c in text.to_string().chars() {
-        let _ = if is_live(c) && c != '\t' {
-            write!(shown, "\\u{:04x}", u32::from(c))
+        if needs_escape(c) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
         } else {
-            shown.write_char(c)
-        };
-    }
-    shown
-}
-
-/// Prints a line to standard output. If nobody reads it any more, the process ends.
-pub(crate) fn print(line: impl Display) -> Result<()> {
-    const AS_IF_BY_SIGPIPE: i32 = 141;
-    match writeln!(io::stdout(), "{}", inert(line)) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            std::process::exit(AS_IF_BY_SIGPIPE)
+            escaped.push(c);
         }
-        printed => printed.map_err(crate::failed("printing")),
+    }
+    escaped
+}
+
+/// Prints a line to standard output. If the reader has gone, exits as if killed by SIGPIPE.
+pub(crate) fn print(line: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", escape(line)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            std::process::exit(exit_code::killed_by(Signal::PIPE))
+        }
+        result => result.map_err(host_error("printing")),
     }
 }
 
+/// Prints a message to standard error.
 pub(crate) fn note(text: impl Display) {
-    say(Style::new().bold(), text);
+    print_to_stderr(Style::new().bold(), text);
 }
 
+/// Prints an error to standard error.
 pub(crate) fn error(error: &Error) {
-    say(AnsiColor::Red.on_default().bold(), error);
+    print_to_stderr(AnsiColor::Red.on_default().bold(), error);
 }
 
-/// The stream drops the style under `NO_COLOR`, and off a terminal.
-fn say(style: Style, text: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{style}cagekit:{style:#} {}", inert(text));
+/// anstream strips the style if `NO_COLOR` is set, or if standard error is not a terminal.
+fn print_to_stderr(prefix_style: Style, text: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{prefix_style}cagekit:{prefix_style:#} {}", escape(text));
 }

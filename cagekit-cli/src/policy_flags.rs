@@ -1,74 +1,75 @@
-//! The flags that make a policy, over its file.
+//! The flags that override or add to a policy file.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cagekit::policy::ScopedSecret;
 use cagekit::{Error, Mount, Policy, Result, Secret, json};
 use cagekit_core::text::quoted;
 
-/// A list adds to the file's, as the key `add` does. Any other flag replaces its key.
+/// A flag that takes a list adds to the file's list, as the key `add` does. Any other flag replaces
+/// the file's value.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Policy")]
-pub(crate) struct Options {
+pub(crate) struct PolicyFlags {
     /// The policy file: TOML, YAML or JSON
     #[arg(short, long, env = "CAGEKIT_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// A built-in profile, or one of the file's
+    /// A built-in profile, or one that the policy file defines
     #[arg(long, env = "CAGEKIT_PROFILE", value_name = "NAME")]
     profile: Option<String>,
-    /// The host folder to work in
+    /// The host folder to use as the workspace
     #[arg(short, long, env = "CAGEKIT_WORKSPACE", value_name = "FOLDER")]
     workspace: Option<PathBuf>,
-    /// auto, landlock, docker or gvisor
+    /// The backend: auto, landlock, docker or gvisor
     #[arg(short, long, env = "CAGEKIT_BACKEND")]
     backend: Option<String>,
-    /// auto, namespaced or bare
+    /// The Landlock backend's mode: auto, namespaced or bare
     #[arg(long, env = "CAGEKIT_LANDLOCK_MODE", value_name = "MODE")]
     landlock_mode: Option<String>,
-    /// The root file system, on Docker or gVisor
+    /// The image to use as the root file system, on Docker or gVisor
     #[arg(long, env = "CAGEKIT_IMAGE")]
     image: Option<String>,
     /// Run the policy's `build_script` again
     #[arg(long)]
     rebuild: bool,
-    /// Allow hosts or presets, such as github,api.example.com
+    /// Allow network access to hosts or presets, such as github,api.example.com
     #[arg(short, long, env = "CAGEKIT_NETWORK", value_delimiter = ',', value_name = "RULE")]
     network: Vec<String>,
-    /// Show a host path, read-only unless it ends in :rw
+    /// Mount a host path in the sandbox, read-only unless it ends in :rw
     #[arg(short, long, value_name = "SOURCE[:TARGET][:rw]")]
     mount: Vec<String>,
-    /// Make a program on your PATH usable
+    /// Make a program on your PATH usable in the sandbox
     #[arg(long, value_delimiter = ',', value_name = "PROGRAM")]
     toolchain: Vec<PathBuf>,
-    /// Cover files, such as .env
+    /// Hide the content of matching files, such as .env
     #[arg(long, value_name = "GLOB")]
     hide: Vec<String>,
-    /// Make files read-only, such as .envrc, or with a leading ! lift that
+    /// Make matching files read-only, such as .envrc. A leading ! makes an exception
     #[arg(long, value_name = "GLOB")]
     protect: Vec<String>,
-    /// Set a variable, or pass yours on
+    /// Set an environment variable. Without a value, pass your own on
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Send your variable's value to these hosts alone; the sandbox sees a placeholder
+    /// Send the value of your environment variable only to these hosts; the sandbox sees a
+    /// placeholder
     #[arg(long, value_name = "NAME@HOST,...")]
     secret: Vec<String>,
-    /// Such as 512MiB
+    /// The memory limit, such as 512MiB
     #[arg(long, env = "CAGEKIT_MEMORY", value_name = "SIZE")]
     memory: Option<String>,
-    /// Such as 1.5
+    /// The CPU limit, such as 1.5
     #[arg(long, env = "CAGEKIT_CPUS")]
     cpus: Option<String>,
-    /// How many may exist at once
+    /// How many processes may exist at once
     #[arg(long, env = "CAGEKIT_PROCESSES", value_name = "COUNT")]
     processes: Option<String>,
-    /// Room for private files
+    /// The size limit for the sandbox's private files, such as 1GiB
     #[arg(long, env = "CAGEKIT_DISK", value_name = "SIZE")]
     disk: Option<String>,
     /// End the sandbox after this long, such as 10min
     #[arg(long, env = "CAGEKIT_LIFETIME", value_name = "TIME")]
     lifetime: Option<String>,
-    /// Do not start unless these are enforced, such as memory
+    /// Refuse to start unless these protections are enforced, such as memory
     #[arg(long, value_delimiter = ',', value_name = "PROTECTION")]
     require: Vec<String>,
     /// Keep the audit log in a .db or .jsonl file
@@ -76,31 +77,42 @@ pub(crate) struct Options {
     audit: Option<PathBuf>,
 }
 
-impl Options {
-    /// The file that `-c` names, or an empty policy.
-    pub(crate) fn named_file(&self) -> Result<Policy> {
-        self.config.as_ref().map_or_else(|| Ok(Policy::default()), Policy::from_file)
+impl PolicyFlags {
+    /// Applies the flags to the file that `-c` names, or to an empty policy if there is none.
+    pub(crate) fn to_policy(&self) -> Result<Policy> {
+        let base = match &self.config {
+            Some(path) => Policy::from_file(path)?,
+            None => Policy::default(),
+        };
+        self.apply_to(&base)
     }
 
-    pub(crate) fn over(&self, file: &Policy) -> Result<Policy> {
-        let mut flags = Policy::from_value(json!({
-            "profile": self.profile, "backend": self.backend, "landlock_mode": self.landlock_mode,
-            "image": self.image, "rebuild": self.rebuild, "memory": self.memory, "cpus": self.cpus,
-            "processes": self.processes, "disk": self.disk, "lifetime": self.lifetime,
+    /// Returns `base` with the flags applied.
+    pub(crate) fn apply_to(&self, base: &Policy) -> Result<Policy> {
+        // These values go through the policy's own parser, so they are checked as a file's are.
+        let mut overrides = Policy::from_value(json!({
+            "profile": self.profile,
+            "backend": self.backend,
+            "landlock_mode": self.landlock_mode,
+            "image": self.image,
+            "rebuild": self.rebuild,
+            "memory": self.memory,
+            "cpus": self.cpus,
+            "processes": self.processes,
+            "disk": self.disk,
+            "lifetime": self.lifetime,
             "add": { "require": self.require },
         }))?;
-        (flags.workspace, flags.audit) = (self.workspace.clone(), self.audit.clone());
-        // In a variable it is more likely the remains of `$UNSET/`.
-        let is_root = |path: &OsStr| Path::new(path) == Path::new("/");
-        flags.allow_root_workspace = self.workspace.as_ref().is_some_and(|it| is_root(it.as_ref()))
-            && !std::env::var_os("CAGEKIT_WORKSPACE").is_some_and(|it| is_root(&it));
+        overrides.workspace = self.workspace.clone();
+        overrides.audit = self.audit.clone();
+        overrides.allow_root_workspace = self.asks_for_root_workspace();
 
-        let add = &mut flags.add;
+        let add = &mut overrides.add;
         add.network.clone_from(&self.network);
         add.toolchains.clone_from(&self.toolchain);
         add.hide.clone_from(&self.hide);
         add.protect.clone_from(&self.protect);
-        add.mounts = self.mount.iter().map(|text| mount(text)).collect();
+        add.mounts = self.mount.iter().map(|text| parse_mount(text)).collect();
         for variable in &self.env {
             if let Some((name, value)) = variable.split_once('=') {
                 add.env.insert(name.to_owned(), value.to_owned());
@@ -108,30 +120,48 @@ impl Options {
                 add.env_passthrough.push(variable.clone());
             }
         }
-        for secret in &self.secret {
-            // A slip here is often the value itself, so it is not repeated.
-            let no_host = || Error::config("a `--secret` has no host", "write NAME@HOST");
-            let (name, hosts) = secret.split_once('@').ok_or_else(no_host)?;
-            if name.contains('=') {
-                let name = quoted(name.split('=').next().unwrap_or_default());
-                return Err(Error::config(
-                    format!("`--secret` gives {name} a value"),
-                    "export it, and write NAME@HOST",
-                ));
-            }
-            add.secrets.insert(
-                name.to_owned(),
-                ScopedSecret::new(Secret::from_env(name), hosts.split(',')),
-            );
+        for text in &self.secret {
+            let (name, secret) = parse_secret(text)?;
+            add.secrets.insert(name, secret);
         }
-        Ok(flags.over(file))
+
+        Ok(overrides.over(base))
+    }
+
+    /// Whether the user wrote `-w /`.
+    ///
+    /// `CAGEKIT_WORKSPACE=/` does not count, because it is more likely the result of `$UNSET/`.
+    fn asks_for_root_workspace(&self) -> bool {
+        let root = Path::new("/");
+        let is_from_variable =
+            std::env::var_os("CAGEKIT_WORKSPACE").is_some_and(|value| Path::new(&value) == root);
+        self.workspace.as_deref() == Some(root) && !is_from_variable
     }
 }
 
-fn mount(text: &str) -> Mount {
-    let writable = text.strip_suffix(":rw");
-    let paths = writable.or(text.strip_suffix(":ro")).unwrap_or(text);
-    let mount =
-        paths.split_once(':').map_or(Mount::new(paths), |(from, to)| Mount::new(from).at(to));
-    if writable.is_some() { mount.writable() } else { mount }
+/// Parses `SOURCE[:TARGET][:rw]`. A final `:ro` is accepted too.
+fn parse_mount(text: &str) -> Mount {
+    let (paths, is_writable) = match text.strip_suffix(":rw") {
+        Some(paths) => (paths, true),
+        None => (text.strip_suffix(":ro").unwrap_or(text), false),
+    };
+    let mount = match paths.split_once(':') {
+        Some((source, target)) => Mount::new(source).at(target),
+        None => Mount::new(paths),
+    };
+    if is_writable { mount.writable() } else { mount }
+}
+
+/// Parses `NAME@HOST,...`.
+///
+/// Errors do not quote `text`, because a common mistake is to pass the secret's value itself.
+fn parse_secret(text: &str) -> Result<(String, ScopedSecret)> {
+    let Some((name, hosts)) = text.split_once('@') else {
+        return Err(Error::config("a `--secret` has no host", "write NAME@HOST"));
+    };
+    if let Some((name, _value)) = name.split_once('=') {
+        let cause = format!("`--secret` gives {} a value", quoted(name));
+        return Err(Error::config(cause, "export it, and write NAME@HOST"));
+    }
+    Ok((name.to_owned(), ScopedSecret::new(Secret::from_env(name), hosts.split(','))))
 }

@@ -2,30 +2,35 @@
 
 use cagekit::{Error, Result};
 
-use crate::{failed, output};
+use crate::host::host_error;
+use crate::output;
 
-const VARIABLE: &str = "CAGEKIT_TOKEN";
+const TOKEN_VARIABLE: &str = "CAGEKIT_TOKEN";
+const MIN_TOKEN_BYTES: usize = 16;
 
-const SHORTEST: usize = 16;
-
-/// The one in the variable, or else a new one, which is printed.
-pub(crate) fn given_or_new() -> Result<String> {
-    if let Some(token) = std::env::var_os(VARIABLE) {
-        return checked(VARIABLE, token.as_encoded_bytes());
+/// Returns the token in `CAGEKIT_TOKEN`. If that is unset, generates a token and prints it.
+pub(crate) fn from_env_or_generate() -> Result<String> {
+    if let Some(token) = std::env::var_os(TOKEN_VARIABLE) {
+        return validate(TOKEN_VARIABLE, token.as_encoded_bytes());
     }
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(failed("making a token"))?;
-    let token = blake3::Hash::from_bytes(bytes).to_string();
+
+    let mut random_bytes = [0; 32];
+    getrandom::fill(&mut random_bytes).map_err(host_error("making a token"))?;
+    // `Hash` is used only to format the bytes as hexadecimal.
+    let token = blake3::Hash::from_bytes(random_bytes).to_string();
     output::note(format!("the token is {token}"));
     Ok(token)
 }
 
-/// `what` names it in the error.
-pub(crate) fn checked(what: &str, token: &[u8]) -> Result<String> {
+/// Trims a token, and checks that it is long enough and can be sent in a header. An error refers to
+/// the token as `label`.
+pub(crate) fn validate(label: &str, token: &[u8]) -> Result<String> {
     let token = token.trim_ascii();
-    if token.len() >= SHORTEST && token.iter().all(u8::is_ascii_graphic) {
-        return Ok(String::from_utf8_lossy(token).into_owned());
+    if token.len() < MIN_TOKEN_BYTES || !token.iter().all(u8::is_ascii_graphic) {
+        let cause = format!("{label} is too short, or cannot go in a header");
+        let cure =
+            format!("use {MIN_TOKEN_BYTES} or more printable ASCII characters, chosen at random");
+        return Err(Error::config(cause, cure));
     }
-    let cure = format!("use {SHORTEST} or more printable ASCII characters, chosen at random");
-    Err(Error::config(format!("{what} is too short, or cannot go in a header"), cure))
+    Ok(String::from_utf8_lossy(token).into_owned())
 }

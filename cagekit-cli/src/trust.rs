@@ -1,7 +1,11 @@
-//! Which `./cagekit.toml` may be used unasked. A cloned repository or the sandbox can write one.
+//! `cagekit trust`, and the records of which `./cagekit.toml` files are trusted.
 //!
-//! A record is a file in `cagekit/trusted` of the data folder. Its name is the hash of the policy
-//! file's path, and it holds `1`, a space and the hash of that file's content.
+//! A cloned repository or a sandbox can write that file, so `run` and `shell` use it only with the
+//! content that the user has trusted.
+//!
+//! Each record is a file in `cagekit/trusted`, in the user's data folder. The record's name is the
+//! hash of the policy file's path. Its text is the format's version, a space, and the hash of the
+//! policy file's content.
 
 use std::fs;
 use std::io::{self, Write};
@@ -9,120 +13,151 @@ use std::path::{Path, PathBuf};
 
 use cagekit::policy::PolicyFile;
 use cagekit::{Error, Policy, Result};
-
-use crate::arguments::local_file;
 use cagekit_core::host::{WritableGrants, is_shortage};
 use cagekit_core::text::shown;
+use tempfile::NamedTempFile;
 
-use crate::{current_folder, failed, output};
+use crate::arguments::local_policy_path;
+use crate::host::{current_folder, host_error};
+use crate::{exit_code, output};
 
-const FORMAT: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
-pub(crate) fn folder() -> Result<PathBuf> {
-    let homeless = || Error::config("there is no home folder", "set HOME or XDG_DATA_HOME");
-    Ok(cagekit_core::host::data_folder().ok_or_else(homeless)?.join("trusted"))
+/// Runs `cagekit trust`.
+pub(crate) fn trust() -> Result<i32> {
+    let file = PolicyFile::read(local_policy_path())?;
+    file.parse()?;
+    write_record(file.bytes())?;
+    output::print("./cagekit.toml is trusted, until it changes.")?;
+    Ok(exit_code::SUCCESS)
 }
 
-fn record_for(project: &Path) -> Result<PathBuf> {
-    let name = blake3::hash(project.join(local_file()).as_os_str().as_encoded_bytes());
-    Ok(folder()?.join(name.to_string()))
+/// Runs `cagekit trust --forget`.
+pub(crate) fn forget() -> Result<i32> {
+    if let Err(error) = fs::remove_file(record_path(&current_folder()?)?)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        return Err(host_error("forgetting it")(error));
+    }
+    output::print("./cagekit.toml is not trusted.")?;
+    Ok(exit_code::SUCCESS)
 }
 
-fn record_path() -> Result<PathBuf> {
-    record_for(&current_folder()?)
-}
-
-fn record_of(content: &[u8]) -> String {
-    format!("{FORMAT} {}\n", blake3::hash(content))
-}
-
-pub(crate) fn record(content: &[u8]) -> Result<()> {
-    let path = record_path()?;
-    let write = |folder: &Path| -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(record_of(content).as_bytes())?;
-        Ok(draft.into_temp_path().persist(&path)?)
+pub(crate) fn records_folder() -> Result<PathBuf> {
+    let Some(data_folder) = cagekit_core::host::data_folder() else {
+        return Err(Error::config("there is no home folder", "set HOME or XDG_DATA_HOME"));
     };
-    write(path.parent().unwrap_or(&path)).map_err(failed("recording the trust"))
+    Ok(data_folder.join("trusted"))
 }
 
-/// The policy in the current folder, if it is as it was when it was trusted.
+/// Returns the path of the record for a folder's policy file.
+fn record_path(project_folder: &Path) -> Result<PathBuf> {
+    let policy_path = project_folder.join(local_policy_path());
+    let path_hash = blake3::hash(policy_path.as_os_str().as_encoded_bytes());
+    Ok(records_folder()?.join(path_hash.to_string()))
+}
+
+fn record_text(policy_content: &[u8]) -> String {
+    format!("{FORMAT_VERSION} {}\n", blake3::hash(policy_content))
+}
+
+/// Records that the current folder's policy file is trusted with this content.
+pub(crate) fn write_record(policy_content: &[u8]) -> Result<()> {
+    let path = record_path(&current_folder()?)?;
+    write_atomically(&path, &record_text(policy_content)).map_err(host_error("recording the trust"))
+}
+
+fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+
+    let mut temp_file = NamedTempFile::new_in(folder)?;
+    temp_file.write_all(text.as_bytes())?;
+    temp_file.into_temp_path().persist(path)?;
+    Ok(())
+}
+
+/// Loads the current folder's policy file if it is trusted, and otherwise returns an empty policy.
 ///
-/// One that has changed or gone is an error: going on without it would let a sandbox lift the
-/// file's own limits by touching it.
-pub(crate) fn local_policy() -> Result<Policy> {
-    let exists = local_file().symlink_metadata().is_ok();
-    let recorded = match record_path().map(fs::read) {
-        Ok(Ok(recorded)) => recorded,
-        Ok(Err(error))
-            if is_shortage(&error) || (exists && error.kind() != io::ErrorKind::NotFound) =>
-        {
-            return Err(failed("reading the record of trust")(error));
-        }
-        _ => {
-            say_what_is_left_aside(exists)?;
-            return Ok(Policy::default());
-        }
+/// A trusted file that has changed or gone is an error. If cagekit carried on without the file, a
+/// sandbox could lift the file's limits just by editing or deleting it.
+pub(crate) fn load_local_policy() -> Result<Policy> {
+    let file_exists = local_policy_path().symlink_metadata().is_ok();
+    let Some(record) = read_record(file_exists)? else {
+        note_unused_files(file_exists)?;
+        return Ok(Policy::default());
     };
-    if !exists {
+    if !file_exists {
         let cure = "bring it back, or run `cagekit trust --forget`";
         return Err(Error::config("the trusted ./cagekit.toml has gone", cure));
     }
-    // The bytes that are checked are the ones that are used.
-    let file = PolicyFile::read(local_file())?;
-    if recorded != record_of(file.bytes()).as_bytes() {
+
+    // Read the file only once, so that the bytes that are parsed are the ones that were checked.
+    let file = PolicyFile::read(local_policy_path())?;
+    if record != record_text(file.bytes()).as_bytes() {
         let cure = "read it and run `cagekit trust`, or pass `--no-config`";
         return Err(Error::config("./cagekit.toml has changed since it was trusted", cure));
     }
-    file.parse_verified().and_then(refuse_links_out)
+
+    let policy = file.parse_verified()?;
+    refuse_escaping_symlinks(&policy)?;
+    Ok(policy)
 }
 
-fn say_what_is_left_aside(exists: bool) -> Result<()> {
-    if exists {
+/// Reads the current folder's record. Returns `None` if there is none.
+///
+/// A record that cannot be read is an error if there is a policy file for it to cover, or if the
+/// host is only short of file descriptors or memory.
+fn read_record(policy_file_exists: bool) -> Result<Option<Vec<u8>>> {
+    let Ok(path) = current_folder().and_then(|folder| record_path(&folder)) else {
+        return Ok(None);
+    };
+    match fs::read(path) {
+        Ok(record) => Ok(Some(record)),
+        Err(error)
+            if is_shortage(&error)
+                || (policy_file_exists && error.kind() != io::ErrorKind::NotFound) =>
+        {
+            Err(host_error("reading the record of trust")(error))
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+/// Tells the user of policy files that they might expect to apply: an untrusted one in this folder,
+/// and a trusted one in a folder above.
+fn note_unused_files(local_file_exists: bool) -> Result<()> {
+    if local_file_exists {
         output::note(
             "./cagekit.toml is not trusted, so it is not used; read it, and run `cagekit trust`",
         );
     }
-    let here = current_folder()?;
-    let is_trusted = |folder: &&Path| record_for(folder).is_ok_and(|record| record.exists());
-    if let Some(above) = here.ancestors().skip(1).find(is_trusted) {
-        let file = shown(&above.join(local_file()));
+
+    let current = current_folder()?;
+    let is_trusted = |folder: &&Path| record_path(folder).is_ok_and(|record| record.exists());
+    if let Some(ancestor) = current.ancestors().skip(1).find(is_trusted) {
+        let file = shown(&ancestor.join(local_policy_path()));
         output::note(format!("{file} is not used in this folder; to use it, pass `-c`"));
     }
     Ok(())
 }
 
-/// The trust covers the file's text, and not the links in its repository.
-fn refuse_links_out(policy: Policy) -> Result<Policy> {
+/// Refuses a workspace or a mount that leaves the current folder through a symlink.
+///
+/// The user has trusted the policy file's text, but not the symlinks in the repository around it.
+fn refuse_escaping_symlinks(policy: &Policy) -> Result<()> {
     let writable = WritableGrants::new([current_folder()?]);
-    for profile in [&policy].into_iter().chain(policy.profiles.values()) {
+    for profile in std::iter::once(policy).chain(policy.profiles.values()) {
         let mounts = profile.mounts.iter().chain(&profile.add.mounts);
-        for path in profile.workspace.iter().chain(mounts.map(|mount| &mount.source)) {
-            let Some(found) = writable.trace("the path", path)? else { continue };
-            if writable.refuse_planted_links(&found).is_err() {
+        let host_paths = profile.workspace.iter().chain(mounts.map(|mount| &mount.source));
+        for path in host_paths {
+            let Some(traced) = writable.trace("the path", path)? else { continue };
+            if writable.refuse_planted_links(&traced).is_err() {
                 let cause = format!("{} leaves this folder through a symbolic link", shown(path));
                 let cure = "if you trust it, write the real path in ./cagekit.toml";
                 return Err(Error::config(cause, cure));
             }
         }
     }
-    Ok(policy)
-}
-
-pub(crate) fn command(forget: bool) -> Result<i32> {
-    if forget {
-        match fs::remove_file(record_path()?) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(failed("forgetting it")(error))
-            }
-            _ => output::print("./cagekit.toml is not trusted."),
-        }?;
-    } else {
-        let file = PolicyFile::read(local_file())?;
-        file.parse()?;
-        record(file.bytes())?;
-        output::print("./cagekit.toml is trusted, until it changes.")?;
-    }
-    Ok(0)
+    Ok(())
 }

@@ -1,13 +1,14 @@
-//! Streamable HTTP on loopback, behind the listener of `serve`.
+//! MCP's streamable HTTP transport, on loopback, with the same listener as `cagekit serve`.
 //!
-//! rmcp checks `Host` and `Origin`, and ends idle sessions. This checks the token and the caps.
+//! This module checks the token and the caps. The rmcp library checks `Host` and `Origin`, and ends
+//! idle sessions.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use cagekit::Result;
-use cagekit_http::{Connections, Peer, Rate};
+use cagekit_http::{Connections, Peer, RateLimiter};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
@@ -21,125 +22,137 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use super::caps::Caps;
-use super::connection::{Connection, Shared};
-use crate::{failed, output, token};
+use super::session::{ServerState, Session};
+use crate::host::host_error;
+use crate::{output, token};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 
 type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 
-pub(super) async fn serve(port: u16, caps: Caps, shared: &Arc<Shared>) -> Result<()> {
+pub(super) async fn serve(port: u16, caps: Caps, state: &Arc<ServerState>) -> Result<()> {
     cagekit_http::raise_descriptor_limit();
-    let listening = format!("listening on port {port}");
+    let action = format!("listening on port {port}");
     let listener =
-        cagekit_http::listen((Ipv4Addr::LOCALHOST, port).into()).map_err(failed(&listening))?;
-    let endpoint = Arc::new(Endpoint::new(&token::given_or_new()?, caps, shared));
-    output::note(format!(
-        "serving MCP at http://{}/mcp",
-        listener.local_addr().map_err(failed(&listening))?
-    ));
+        cagekit_http::listen((Ipv4Addr::LOCALHOST, port).into()).map_err(host_error(&action))?;
+
+    let endpoint = Arc::new(Endpoint::new(&token::from_env_or_generate()?, caps, state));
+    let address = listener.local_addr().map_err(host_error(&action))?;
+    output::note(format!("serving MCP at http://{address}/mcp"));
+
     let service = service_fn(move |request| {
         let endpoint = Arc::clone(&endpoint);
         async move {
-            let answer = endpoint.answer(request).await;
-            Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| refusal.response(caps)))
+            let result = endpoint.handle(request).await;
+            Ok::<_, Infallible>(result.unwrap_or_else(|rejection| rejection.into_response(caps)))
         }
     });
     Connections::new(caps.client_timeout).accept(listener, service).await;
     Ok(())
 }
 
-/// What all requests share.
+/// Checks each request, and passes it on to rmcp.
 struct Endpoint {
-    /// Comparing hashes takes the same time however much of a guess is right.
-    token: blake3::Hash,
+    /// This hash compares in constant time, so timing does not reveal how much of a guess is right.
+    token_hash: blake3::Hash,
     caps: Caps,
-    connections: Arc<Semaphore>,
-    rate: Rate,
-    sessions: Arc<LocalSessionManager>,
-    /// Sessions are counted and opened under this lock.
-    opening: Mutex<()>,
-    mcp: StreamableHttpService<Connection, LocalSessionManager>,
+    connection_permits: Arc<Semaphore>,
+    rate_limiter: RateLimiter,
+    session_manager: Arc<LocalSessionManager>,
+    /// Held while a session is counted and opened, so that concurrent requests cannot pass the cap.
+    new_session_lock: Mutex<()>,
+    mcp: StreamableHttpService<Session, LocalSessionManager>,
 }
 
 impl Endpoint {
-    fn new(token: &str, caps: Caps, shared: &Arc<Shared>) -> Self {
-        let mut sessions = LocalSessionManager::default();
-        sessions.session_config.keep_alive = Some(caps.idle_timeout);
-        let sessions = Arc::new(sessions);
+    fn new(token: &str, caps: Caps, state: &Arc<ServerState>) -> Self {
+        let mut session_manager = LocalSessionManager::default();
+        session_manager.session_config.keep_alive = Some(caps.idle_timeout);
+        let session_manager = Arc::new(session_manager);
+
         let config = StreamableHttpServerConfig::default()
             .with_allowed_origins(["http://localhost:*", "http://127.0.0.1:*"])
             .with_max_request_body_bytes(MAX_BODY_BYTES);
-        let shared = Arc::clone(shared);
-        let new_connection = move || Ok(Connection::new(&shared));
+        let state = Arc::clone(state);
+        let new_session = move || Ok(Session::new(&state));
+        let mcp = StreamableHttpService::new(new_session, Arc::clone(&session_manager), config);
+
         Self {
-            token: blake3::hash(token.as_bytes()),
+            token_hash: blake3::hash(token.as_bytes()),
             caps,
-            connections: Arc::new(Semaphore::new(caps.max_connections as usize)),
-            rate: Rate::new(caps.max_rate),
-            mcp: StreamableHttpService::new(new_connection, Arc::clone(&sessions), config),
-            sessions,
-            opening: Mutex::new(()),
+            connection_permits: Arc::new(Semaphore::new(caps.max_connections as usize)),
+            rate_limiter: RateLimiter::new(caps.max_rate),
+            session_manager,
+            new_session_lock: Mutex::new(()),
+            mcp,
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response, Refusal> {
+    async fn handle(&self, request: Request<Incoming>) -> Result<Response, Rejection> {
         let (head, body) = request.into_parts();
-        if !self.has_token(&head.headers) {
-            return Err(Refusal::Unauthorized);
+        if !self.has_valid_token(&head.headers) {
+            return Err(Rejection::Unauthorized);
         }
-        if !head.extensions.get::<Arc<Peer>>().is_some_and(|peer| peer.join(&self.connections)) {
-            return Err(Refusal::TooManyConnections);
+        let peer = head.extensions.get::<Arc<Peer>>();
+        if !peer.is_some_and(|peer| peer.try_count_against(&self.connection_permits)) {
+            return Err(Rejection::TooManyConnections);
         }
-        if !self.rate.try_take() {
-            return Err(Refusal::RateLimited);
+        if !self.rate_limiter.try_acquire() {
+            return Err(Rejection::RateLimited);
         }
+
         let has_session = head.headers.get(HEADER_SESSION_ID).is_some_and(|id| id.to_str().is_ok());
         let opens_session = head.method == Method::POST && !has_session;
         let request = Request::from_parts(head, self.read_body(body).await?);
         if !opens_session {
             return Ok(self.mcp.handle(request).await);
         }
-        let _opening = self.opening.lock().await;
-        if self.sessions.sessions.read().await.len() >= self.caps.max_sessions as usize {
-            return Err(Refusal::TooManySessions);
+
+        let _guard = self.new_session_lock.lock().await;
+        let open_sessions = self.session_manager.sessions.read().await.len();
+        if open_sessions >= self.caps.max_sessions as usize {
+            return Err(Rejection::TooManySessions);
         }
         Ok(self.mcp.handle(request).await)
     }
 
-    fn has_token(&self, headers: &HeaderMap) -> bool {
-        let login = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
-        login.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && blake3::hash(token.trim().as_bytes()) == self.token
-        })
+    fn has_valid_token(&self, headers: &HeaderMap) -> bool {
+        let authorization = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let Some((scheme, token)) = authorization.and_then(|value| value.split_once(' ')) else {
+            return false;
+        };
+        scheme.eq_ignore_ascii_case("bearer")
+            && blake3::hash(token.trim().as_bytes()) == self.token_hash
     }
 
-    /// rmcp would wait for ever for a body that has stalled.
-    async fn read_body(&self, mut body: Incoming) -> Result<Full<Bytes>, Refusal> {
+    /// Reads a whole body with a timeout, because rmcp would wait for ever for one that has
+    /// stalled.
+    async fn read_body(&self, mut body: Incoming) -> Result<Full<Bytes>, Rejection> {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(Refusal::TooLarge);
+            return Err(Rejection::TooLarge);
         }
+
         let mut bytes = Vec::new();
         loop {
             let frame = match timeout(self.caps.client_timeout, body.frame()).await {
                 Ok(None) => return Ok(Full::from(bytes)),
                 Ok(Some(Ok(frame))) => frame,
-                Ok(Some(Err(_))) => return Err(Refusal::CutShort),
-                Err(_) => return Err(Refusal::Stalled),
+                Ok(Some(Err(_))) => return Err(Rejection::CutShort),
+                Err(_) => return Err(Rejection::Stalled),
             };
-            if let Some(piece) = frame.data_ref() {
-                bytes.extend_from_slice(piece);
+            if let Some(chunk) = frame.data_ref() {
+                bytes.extend_from_slice(chunk);
             }
             if bytes.len() > MAX_BODY_BYTES {
-                return Err(Refusal::TooLarge);
+                return Err(Rejection::TooLarge);
             }
         }
     }
 }
 
+/// Why a request was not passed on to rmcp.
 #[derive(Clone, Copy)]
-enum Refusal {
+enum Rejection {
     Unauthorized,
     TooManyConnections,
     TooManySessions,
@@ -149,41 +162,46 @@ enum Refusal {
     Stalled,
 }
 
-impl Refusal {
-    fn response(self, caps: Caps) -> Response {
-        let over = |count: u32, what: &str| {
-            (StatusCode::TOO_MANY_REQUESTS, format!("this server allows {count} {what}"))
-        };
-        let (status, message) = match self {
-            Self::Unauthorized => {
-                (StatusCode::UNAUTHORIZED, "send `Authorization: Bearer TOKEN`".to_owned())
+impl Rejection {
+    fn status(self) -> StatusCode {
+        match self {
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::TooManyConnections | Self::TooManySessions | Self::RateLimited => {
+                StatusCode::TOO_MANY_REQUESTS
             }
-            Self::TooManyConnections => over(
-                caps.max_connections,
-                "connections at once; close some, or raise `--max-connections`",
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::CutShort => StatusCode::BAD_REQUEST,
+            Self::Stalled => StatusCode::REQUEST_TIMEOUT,
+        }
+    }
+
+    fn message(self, caps: Caps) -> String {
+        let Caps { max_connections, max_sessions, max_rate, client_timeout, .. } = caps;
+        match self {
+            Self::Unauthorized => "send `Authorization: Bearer TOKEN`".to_owned(),
+            Self::TooManyConnections => format!(
+                "this server allows {max_connections} connections at once; close some, or raise \
+                 `--max-connections`"
             ),
-            Self::TooManySessions => over(
-                caps.max_sessions,
-                "sessions at once; end one with DELETE, or raise `--max-sessions`",
+            Self::TooManySessions => format!(
+                "this server allows {max_sessions} sessions at once; end one with DELETE, or raise \
+                 `--max-sessions`"
             ),
-            Self::RateLimited => {
-                over(caps.max_rate, "requests a second; slow down, or raise `--max-rate`")
-            }
-            Self::TooLarge => {
-                let message = "the body is over 32MiB; send less at a time";
-                (StatusCode::PAYLOAD_TOO_LARGE, message.to_owned())
-            }
-            Self::CutShort => {
-                (StatusCode::BAD_REQUEST, "the body was cut short; send it again".to_owned())
-            }
+            Self::RateLimited => format!(
+                "this server allows {max_rate} requests a second; slow down, or raise `--max-rate`"
+            ),
+            Self::TooLarge => "the body is over 32MiB; send less at a time".to_owned(),
+            Self::CutShort => "the body was cut short; send it again".to_owned(),
             Self::Stalled => {
-                let time = caps.client_timeout;
-                let message = format!("no more of the body came for {time:?}; send it again");
-                (StatusCode::REQUEST_TIMEOUT, message)
+                format!("no more of the body came for {client_timeout:?}; send it again")
             }
-        };
-        let mut response = Response::new(Full::from(message + "\n").boxed());
-        *response.status_mut() = status;
+        }
+    }
+
+    fn into_response(self, caps: Caps) -> Response {
+        let mut response = Response::new(Full::from(self.message(caps) + "\n").boxed());
+        *response.status_mut() = self.status();
+
         let headers = response.headers_mut();
         if matches!(self, Self::RateLimited) {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));

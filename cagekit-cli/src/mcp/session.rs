@@ -1,7 +1,9 @@
-//! One client, and its sandbox.
+//! One MCP client's session, and the sandbox that its tool calls run in.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,100 +19,132 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::sync::watch;
 
-const MOST_SANDBOXES: usize = 64;
+const MAX_SANDBOXES: usize = 64;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// What all connections share.
-pub(super) struct Shared {
-    builder: Builder,
-    needs_sessions: bool,
-    /// By connection. A place is empty while its sandbox starts.
-    open: Mutex<BTreeMap<u64, Option<SandboxHandle>>>,
-    last_number: Mutex<u64>,
+#[derive(PartialEq)]
+pub(super) enum Transport {
+    Stdio,
+    Http,
 }
 
-impl Shared {
-    pub(super) fn new(builder: Builder, needs_sessions: bool) -> Self {
-        Self { builder, needs_sessions, open: Mutex::default(), last_number: Mutex::default() }
+/// The state that all sessions share.
+pub(super) struct ServerState {
+    builder: Builder,
+    transport: Transport,
+    /// The sandboxes, by session id. An entry is `None` while its sandbox starts, so that it counts
+    /// towards [`MAX_SANDBOXES`] already.
+    sandboxes: Mutex<BTreeMap<u64, Option<SandboxHandle>>>,
+    next_session_id: AtomicU64,
+}
+
+impl ServerState {
+    pub(super) fn new(builder: Builder, transport: Transport) -> Self {
+        Self { builder, transport, sandboxes: Mutex::default(), next_session_id: AtomicU64::new(1) }
     }
 
     pub(super) async fn close_all(&self) {
-        let open = std::mem::take(&mut *lock(&self.open));
-        for sandbox in open.into_values().flatten() {
+        let sandboxes = std::mem::take(&mut *lock(&self.sandboxes));
+        for sandbox in sandboxes.into_values().flatten() {
             let _ = sandbox.close().await;
         }
     }
+
+    /// Counts a session's sandbox against [`MAX_SANDBOXES`], before that sandbox starts.
+    fn reserve_sandbox(&self, session_id: u64) -> cagekit::Result<()> {
+        let mut sandboxes = lock(&self.sandboxes);
+        if sandboxes.len() >= MAX_SANDBOXES && !sandboxes.contains_key(&session_id) {
+            let cause = format!("{MAX_SANDBOXES} clients have a sandbox, the most allowed");
+            return Err(Error::exhausted(cause, "try again once one has left"));
+        }
+        sandboxes.insert(session_id, None);
+        Ok(())
+    }
 }
 
-pub(super) struct Connection {
-    shared: Arc<Shared>,
-    number: u64,
-    /// It starts with the first call, so that a slow pull has a request to report on.
+/// Handles the requests of one client.
+pub(super) struct Session {
+    state: Arc<ServerState>,
+    id: u64,
+    /// The sandbox starts at the first tool call, so that a slow image pull has a request to report
+    /// its progress on.
     sandbox: tokio::sync::Mutex<Option<SandboxHandle>>,
 }
 
-impl Connection {
-    pub(super) fn new(shared: &Arc<Shared>) -> Self {
-        let mut last = lock(&shared.last_number);
-        *last += 1;
-        Self { shared: Arc::clone(shared), number: *last, sandbox: Default::default() }
+impl Session {
+    pub(super) fn new(state: &Arc<ServerState>) -> Self {
+        let id = state.next_session_id.fetch_add(1, Ordering::Relaxed);
+        Self { state: Arc::clone(state), id, sandbox: Default::default() }
     }
 
-    async fn start(&self, status: watch::Sender<String>) -> cagekit::Result<SandboxHandle> {
-        {
-            let mut open = lock(&self.shared.open);
-            if open.len() >= MOST_SANDBOXES && !open.contains_key(&self.number) {
-                let cause = format!("{MOST_SANDBOXES} clients have a sandbox, the most allowed");
-                return Err(Error::exhausted(cause, "try again once one has left"));
-            }
-            open.insert(self.number, None);
-        }
-        let builder = self.shared.builder.clone();
-        let started =
-            builder.on_progress(move |news| drop(status.send(news.message.clone()))).start().await;
-        match &started {
-            Ok(sandbox) => lock(&self.shared.open).insert(self.number, Some(sandbox.clone())),
-            Err(_) => lock(&self.shared.open).remove(&self.number),
+    /// Starts this session's sandbox, and sends its progress messages to `status`.
+    async fn start_sandbox(&self, status: watch::Sender<String>) -> cagekit::Result<SandboxHandle> {
+        self.state.reserve_sandbox(self.id)?;
+
+        let builder = self.state.builder.clone().on_progress(move |progress| {
+            let _ = status.send(progress.message.clone());
+        });
+        let result = builder.start().await;
+
+        match &result {
+            Ok(sandbox) => lock(&self.state.sandboxes).insert(self.id, Some(sandbox.clone())),
+            Err(_) => lock(&self.state.sandboxes).remove(&self.id),
         };
-        started
+        result
     }
 
-    async fn call(
+    /// Returns the session's sandbox, and starts one if there is none.
+    ///
+    /// If the sandbox has closed, returns `None` once, so that the model learns that its files are
+    /// gone. The next call then starts a new one.
+    async fn get_or_start_sandbox(
+        &self,
+        status: &watch::Sender<String>,
+    ) -> cagekit::Result<Option<SandboxHandle>> {
+        let mut current = self.sandbox.lock().await;
+        match &*current {
+            None => *current = Some(self.start_sandbox(status.clone()).await?),
+            Some(sandbox) if sandbox.is_closed() => *current = None,
+            Some(_) => {}
+        }
+        Ok(current.clone())
+    }
+
+    async fn run_tool(
         &self,
         request: CallToolRequestParams,
         status: &watch::Sender<String>,
     ) -> cagekit::Result<ToolResult> {
-        let sandbox = match &mut *self.sandbox.lock().await {
-            place @ None => place.insert(self.start(status.clone()).await?).clone(),
-            Some(sandbox) if !sandbox.is_closed() => sandbox.clone(),
-            ended => {
-                *ended = None;
-                let news = "the sandbox has ended, and its private files with it; call again for a new one";
-                return Ok(ToolResult::error(news));
-            }
+        let Some(sandbox) = self.get_or_start_sandbox(status).await? else {
+            return Ok(ToolResult::error(
+                "the sandbox has ended, and its private files with it; call again for a new one",
+            ));
         };
         status.send_replace(format!("running {}", request.name));
         sandbox.call_tool(&request.name, request.arguments.unwrap_or_default()).await
     }
 }
 
-/// Its sandbox is closed properly, or at the latest when the server ends.
-impl Drop for Connection {
+impl Drop for Session {
+    /// Closes the sandbox in a new task. If that task cannot run, [`ServerState::close_all`] closes
+    /// the sandbox when the server stops.
     fn drop(&mut self) {
-        let (shared, number, sandbox) =
-            (Arc::clone(&self.shared), self.number, self.sandbox.get_mut().take());
+        let state = Arc::clone(&self.state);
+        let id = self.id;
+        let sandbox = self.sandbox.get_mut().take();
+
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 if let Some(sandbox) = sandbox {
                     let _ = sandbox.close().await;
                 }
-                lock(&shared.open).remove(&number);
+                lock(&state.sandboxes).remove(&id);
             });
         }
     }
 }
 
-impl ServerHandler for Connection {
+impl ServerHandler for Session {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("cagekit", env!("CARGO_PKG_VERSION")))
@@ -119,11 +153,14 @@ impl ServerHandler for Connection {
             )
     }
 
-    /// Later versions have no sessions over HTTP, so nothing would tie a call to its sandbox.
+    /// Over HTTP, offers only the versions that have sessions. In the later ones, nothing would tie
+    /// a call to its client's sandbox.
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        let has_sessions = |version: &ProtocolVersion| *version < ProtocolVersion::NO_INITIALIZE;
-        let known = ProtocolVersion::KNOWN_VERSIONS.iter();
-        known.filter(|it| !self.shared.needs_sessions || has_sessions(it)).cloned().collect()
+        let mut versions = ProtocolVersion::KNOWN_VERSIONS.to_vec();
+        if self.state.transport == Transport::Http {
+            versions.retain(|version| *version < ProtocolVersion::NO_INITIALIZE);
+        }
+        versions.into()
     }
 
     async fn list_tools(
@@ -131,10 +168,13 @@ impl ServerHandler for Connection {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let definitions = self.shared.builder.tool_definitions();
-        let tools =
-            definitions.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-        let tools = tools.into_iter().map(|tool| {
+        let definitions = self
+            .state
+            .builder
+            .tool_definitions()
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+
+        let tools = definitions.into_iter().map(|tool| {
             let schema = tool.input_schema.as_object().cloned().unwrap_or_default();
             Tool::new(tool.name, tool.description, schema)
         });
@@ -148,37 +188,38 @@ impl ServerHandler for Connection {
     ) -> Result<CallToolResponse, ErrorData> {
         let status = watch::Sender::new("starting the sandbox".to_owned());
         let result = tokio::select! {
-            result = self.call(request, &status) => result,
-            never = report(&context, &status) => match never {},
+            result = self.run_tool(request, &status) => result,
+            never = report_progress(&context, &status) => match never {},
             () = context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
         };
+
         let result = result.unwrap_or_else(|error| ToolResult::error(error.to_string()));
-        let images = result
-            .images
-            .iter()
-            .map(|png| ContentBlock::image(BASE64_STANDARD.encode(png), "image/png"));
-        let content = [ContentBlock::text(result.text.clone())].into_iter().chain(images).collect();
-        Ok(if result.is_error {
-            CallToolResult::error(content)
-        } else {
-            CallToolResult::success(content)
-        }
-        .into())
+        Ok(to_mcp_result(result).into())
     }
 }
 
-/// Tells a client that asked what is going on. Its progress is the number of seconds.
-async fn report(
+fn to_mcp_result(result: ToolResult) -> CallToolResult {
+    let mut content = vec![ContentBlock::text(result.text)];
+    for png in &result.images {
+        content.push(ContentBlock::image(BASE64_STANDARD.encode(png), "image/png"));
+    }
+    if result.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }
+}
+
+/// Sends `status` to the client at each interval, if the client has asked for progress. The
+/// progress value is the number of seconds so far. Never returns.
+async fn report_progress(
     context: &RequestContext<RoleServer>,
     status: &watch::Sender<String>,
-) -> std::convert::Infallible {
+) -> Infallible {
     let mut seconds = 0.0;
     while let Some(token) = context.meta.get_progress_token() {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         seconds += PROGRESS_INTERVAL.as_secs_f64();
-        let news =
+
+        let notification =
             ProgressNotificationParam::new(token, seconds).with_message(status.borrow().clone());
-        let _ = context.peer.notify_progress(news).await;
+        let _ = context.peer.notify_progress(notification).await;
     }
     std::future::pending().await
 }

@@ -1,4 +1,4 @@
-//! Tells the user of the writes that a guard refused, and of those that none could.
+//! Tells the user which writes a guard refused, and which guarded files changed all the same.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -8,11 +8,12 @@ use cagekit_core::text::shown;
 
 use crate::output;
 
-/// A longer line is looked at in parts.
+/// How much of an unfinished line is kept. A longer line is scanned in parts.
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_EXPLANATIONS: usize = 8;
 
-/// Looks through a command's error output for writes that a guard refused.
+/// Scans a command's error output for writes that a guard refused, and collects an explanation of
+/// each.
 pub(super) struct RefusedWrites<'a> {
     policy: &'a ResolvedPolicy,
     unfinished_line: RefCell<Vec<u8>>,
@@ -24,50 +25,58 @@ impl<'a> RefusedWrites<'a> {
         Self { policy, unfinished_line: RefCell::default(), explanations: RefCell::default() }
     }
 
-    pub(super) fn look_at(&self, piece: &[u8]) {
+    /// Scans the lines that this chunk completes, and keeps the rest for the next chunk.
+    pub(super) fn scan(&self, chunk: &[u8]) {
         let mut text = self.unfinished_line.take();
-        text.extend_from_slice(piece);
-        let rest =
+        text.extend_from_slice(chunk);
+
+        let unfinished_bytes =
             text.iter().rev().take(MAX_LINE_BYTES).take_while(|&&byte| byte != b'\n').count();
-        self.unfinished_line.replace(text.split_off(text.len() - rest));
-        self.look_at_lines(&text);
+        let unfinished_line = text.split_off(text.len() - unfinished_bytes);
+        self.unfinished_line.replace(unfinished_line);
+
+        self.scan_lines(&text);
     }
 
-    fn look_at_lines(&self, lines: &[u8]) {
-        let mut known = self.explanations.borrow_mut();
+    fn scan_lines(&self, lines: &[u8]) {
+        let mut explanations = self.explanations.borrow_mut();
         for explanation in self.policy.explain_output(&String::from_utf8_lossy(lines)) {
-            if known.len() < MAX_EXPLANATIONS && !known.contains(&explanation) {
-                known.push(explanation);
+            if explanations.len() < MAX_EXPLANATIONS && !explanations.contains(&explanation) {
+                explanations.push(explanation);
             }
         }
     }
 
-    pub(super) fn explain(self) {
-        self.look_at_lines(&self.unfinished_line.take());
-        self.explanations.take().iter().for_each(output::note);
+    /// Prints the explanations.
+    pub(super) fn report(self) {
+        self.scan_lines(&self.unfinished_line.take());
+        for explanation in self.explanations.take() {
+            output::note(explanation);
+        }
     }
 }
 
-/// Lists the guarded files that have appeared or changed. Call it when the sandbox has closed.
-pub(super) fn list_changes(watch: &GuardWatch, workspace: Option<&Path>) {
-    let (changes, failure) = watch.changes();
+/// Lists the guarded files that have appeared or changed. Call this after the sandbox has closed.
+pub(super) fn report_changes(watch: &GuardWatch, workspace: Option<&Path>) {
+    let (changes, scan_error) = watch.changes();
     if !changes.is_empty() {
         let mut text = "programs on the host run what these files say; read them first:".to_owned();
         for (path, change) in &changes {
-            let in_workspace = workspace.and_then(|top| path.strip_prefix(top).ok());
-            text +=
-                &format!("\n  {:<9}  {}", word_for(*change), shown(in_workspace.unwrap_or(path)));
+            let relative_path = workspace.and_then(|workspace| path.strip_prefix(workspace).ok());
+            let path = shown(relative_path.unwrap_or(path));
+            text += &format!("\n  {:<9}  {path}", change_label(*change));
         }
         output::note(text);
     }
-    if let Some(error) = failure {
+
+    if let Some(error) = scan_error {
         output::note(format!(
             "not every file that the host's programs run could be checked for changes: {error}"
         ));
     }
 }
 
-fn word_for(change: Change) -> &'static str {
+fn change_label(change: Change) -> &'static str {
     match change {
         Change::Appeared => "appeared",
         Change::Changed => "changed",

@@ -1,5 +1,10 @@
-//! `run` and `shell`.
+//! `cagekit run` and `cagekit shell`: run one command in a sandbox, as if it ran directly.
+//!
+//! `plan` decides on the policy and the command line. `relay` connects the command to this
+//! process's streams, with `signals` and `terminal`. When the command has ended, `guards` and
+//! `denials` tell the user what the sandbox refused, and which guarded files have changed.
 
+mod denials;
 mod guards;
 mod plan;
 mod relay;
@@ -9,103 +14,102 @@ mod terminal;
 use std::io::{self, IsTerminal};
 
 use cagekit::policy::GuardWatch;
-use cagekit::{Builder, Denial, Error, Exit, Result, SandboxHandle, json};
-
+use cagekit::{Builder, Error, Result, SandboxHandle, json};
 use signal_hook::consts::SIGINT;
 
-use crate::arguments::Session;
+use crate::arguments::RunFlags;
 use crate::{output, progress};
 use guards::RefusedWrites;
+use relay::Outcome;
 use signals::Signals;
-use terminal::Terminal;
+use terminal::RawTerminal;
 
-/// With no `command`, it opens a shell.
-pub(crate) async fn run(session: Session, command: Option<Vec<String>>) -> Result<i32> {
+/// Runs `command`, or a shell if that is `None`, and returns its exit code.
+pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result<i32> {
     tokio::task::spawn_blocking(cagekit::warm_up);
-    let (policy, argv) = plan::plan(&session, command)?;
-    let sandbox = progress::start(Builder::from(policy)).await?;
-    if session.debug {
-        output::note(format!(
-            "the policy is {:#}\n{}",
-            json!(sandbox.policy()),
-            sandbox.enforcement()
-        ));
+    let (policy, argv) = plan::plan(&flags, command)?;
+    let sandbox = progress::start_sandbox(Builder::from(policy)).await?;
+    let policy = sandbox.policy();
+    if flags.debug {
+        output::note(format!("the policy is {:#}\n{}", json!(policy), sandbox.enforcement()));
     }
-    let denials = sandbox.watch_denials();
-    let watch = GuardWatch::begin(sandbox.policy());
-    let refused_writes = RefusedWrites::new(sandbox.policy());
-    let exit = attend(&sandbox, &session, argv, &refused_writes).await;
-    let closed = sandbox.close().await;
-    refused_writes.explain();
-    guards::list_changes(&watch, sandbox.policy().workspace.as_deref());
-    sum_up(&denials.take(), sandbox.policy().network.as_deref().unwrap_or_default());
-    if session.debug {
-        sandbox.audit_log().await?.iter().for_each(output::note);
+
+    let denial_watch = sandbox.watch_denials();
+    let guard_watch = GuardWatch::begin(policy);
+    let refused_writes = RefusedWrites::new(policy);
+
+    // Both results are checked only after the reports, which matter also when the run has failed.
+    let run_result = run_command(&sandbox, &flags, argv, &refused_writes).await;
+    let close_result = sandbox.close().await;
+
+    refused_writes.report();
+    guards::report_changes(&guard_watch, policy.workspace.as_deref());
+    denials::report(&denial_watch.take(), policy.network.as_deref().unwrap_or_default());
+    if flags.debug {
+        for record in sandbox.audit_log().await? {
+            output::note(record);
+        }
     }
-    let (exit, was_interrupted) =
-        exit.map_err(|error| match (error, sandbox.policy().lifetime) {
-            (Error::SandboxClosed, Some(time)) => {
-                Error::config(format!("its `lifetime` of {time} ran out"), "raise that")
-            }
-            (error, _) => error,
-        })?;
+
+    if let Err(Error::SandboxClosed) = run_result
+        && let Some(lifetime) = policy.lifetime
+    {
+        return Err(Error::config(format!("its `lifetime` of {lifetime} ran out"), "raise that"));
+    }
+    let Outcome { exit, was_interrupted } = run_result?;
     if let Some(limit) = exit.limit {
         output::note(format!("the command met the `{0}` limit; raise it with --{0}", limit.name()));
     }
-    closed?;
+    close_result?;
+
     if was_interrupted && exit.signal == Some(SIGINT) {
-        // A shell goes on with its script unless its child died of the signal too.
+        // Die of SIGINT too. After Ctrl-C, a shell stops its script only if its child did.
         let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
     }
     Ok(exit.exit_code)
 }
 
-async fn attend(
+/// Forwards the ports, starts the command, and relays its streams until it ends.
+async fn run_command(
     sandbox: &SandboxHandle,
-    session: &Session,
+    flags: &RunFlags,
     argv: Vec<String>,
     refused_writes: &RefusedWrites<'_>,
-) -> Result<(Exit, bool)> {
-    for &port in &session.forward {
-        output::note(format!("port {port} is at http://{}", sandbox.forward(port).await?));
+) -> Result<Outcome> {
+    for &port in &flags.forward {
+        let address = sandbox.forward(port).await?;
+        output::note(format!("port {port} is at http://{address}"));
     }
-    // One terminal would mix a stream that the caller has redirected with the others.
-    let is_attended =
-        io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
-    // Before the terminal is changed, so that no signal can leave it so.
+
+    // Catch signals before the terminal goes raw, so that none can kill this process and leave it
+    // raw.
     let signals = Signals::listen()?;
     let mut spawn = sandbox.spawn(argv);
-    let mut terminal = None;
-    if session.tty || (is_attended && !session.no_tty && !terminal::is_in_the_background()) {
+    let mut raw_terminal = None;
+    if should_use_terminal(flags) {
         let (columns, rows) = terminal::size();
-        spawn = terminal::description(sandbox.policy())
-            .fold(spawn, |it, (name, value)| it.env(name, value));
+        for (name, value) in terminal::env_vars(sandbox.policy()) {
+            spawn = spawn.env(name, value);
+        }
         spawn = spawn.pty(columns, rows);
-        terminal = Terminal::take_over();
+        raw_terminal = RawTerminal::enter();
     }
-    let exit = relay::relay(spawn.await?, signals, terminal.as_ref(), refused_writes).await;
-    if let Some(terminal) =
-        terminal.filter(|_| !exit.as_ref().is_ok_and(|(exit, _)| exit.signal.is_none()))
-    {
-        terminal.undo_screen_modes();
+
+    let process = spawn.await?;
+    let result = relay::relay(process, signals, raw_terminal.as_ref(), refused_writes).await;
+
+    let exited_normally = result.as_ref().is_ok_and(|outcome| outcome.exit.signal.is_none());
+    if !exited_normally && let Some(raw_terminal) = &raw_terminal {
+        raw_terminal.reset_screen_modes();
     }
-    exit
+    result
 }
 
-fn sum_up(denials: &[Denial], allowed: &[String]) {
-    let mut rules: Vec<&str> = Vec::new();
-    for denial in denials {
-        let port = denial.port.map(|port| format!(" port {port}")).unwrap_or_default();
-        output::note(format!("blocked {}{port}: {}", denial.host, denial.reason));
-        rules.extend(denial.rule.as_deref().filter(|rule| !rules.contains(rule)));
-    }
-    if !rules.is_empty() {
-        let all = Vec::from_iter(
-            allowed.iter().map(String::as_str).chain(rules).map(|it| json!(it).to_string()),
-        );
-        output::note(format!(
-            "to allow that, use --network, or put this in the policy file:\nnetwork = [{}]",
-            all.join(", ")
-        ));
-    }
+/// Decides whether the command gets a pseudo-terminal rather than pipes.
+fn should_use_terminal(flags: &RunFlags) -> bool {
+    // A pseudo-terminal has one output stream. If the caller has redirected a stream, that would be
+    // mixed with the others.
+    let is_interactive =
+        io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+    flags.tty || (is_interactive && !flags.no_tty && !terminal::is_background_job())
 }

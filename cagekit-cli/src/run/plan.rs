@@ -1,4 +1,4 @@
-//! Decides what `run` and `shell` start, and under which policy.
+//! Decides which program `run` and `shell` start, and under which policy.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,92 +8,135 @@ use cagekit::{Error, Policy, Result};
 use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
 
-use crate::arguments::{Session, local_file};
-use crate::{current_folder, trust};
+use crate::arguments::{RunFlags, local_policy_path};
+use crate::host::current_folder;
+use crate::trust;
 
-const SHELL: &str =
+/// Starts bash, with a prompt that shows it is in a sandbox, or sh if there is no bash.
+const SHELL_SCRIPT: &str =
     r"command -v bash >/dev/null && PS1='(cagekit) \w \$ ' exec bash --norc; exec sh";
 
+/// Returns the policy, and the program with its arguments. `command` is `None` for a shell.
 pub(super) fn plan(
-    session: &Session,
+    flags: &RunFlags,
     command: Option<Vec<String>>,
 ) -> Result<(Policy, Vec<String>)> {
-    let file = match session.options.config.is_some() || session.no_config {
-        true => session.options.named_file()?,
-        false => trust::local_policy()?,
-    };
-    let mut policy = session.options.over(&file)?;
-    // Even where it is not used, it may be the user's own, with a secret in it.
-    match PolicyFile::read(local_file()) {
-        Ok(local) => local.keep_secrets_from(&mut policy),
-        Err(error @ Error::Exhausted { .. }) => return Err(error),
-        Err(_) => {}
-    }
+    let mut policy = load_policy(flags)?;
+    // `run` scans the guarded files again at the end, so the start must keep its list of them.
     policy.has_guard_watch = true;
-    // A command that runs is never idle.
+    // The sandbox lives as long as its command, which does not count as activity by itself.
     policy.idle_timeout = None;
-    policy.profiles.values_mut().for_each(|profile| profile.idle_timeout = None);
-    let whole = policy.with_profile()?;
-    if whole.workspace.is_none() {
-        policy.workspace = Some(unnamed_workspace()?);
+    for profile in policy.profiles.values_mut() {
+        profile.idle_timeout = None;
     }
-    let argv = match command {
-        None => ["/bin/sh", "-c", SHELL].map(str::to_owned).into(),
-        Some(given) if given.first().is_some_and(|first| !first.starts_with('-')) => given,
-        Some(flags) => {
-            let cure = "write `cagekit run -- PROGRAM`, or set `command` in the policy";
-            let program =
-                whole.command.clone().ok_or_else(|| Error::config("there is no command", cure))?;
-            [vec![program], whole.args.clone(), flags].concat()
-        }
-    };
-    let sees_the_host = whole.image.is_none()
-        && whole.rootfs.is_none()
-        && whole.backend != Some(BackendKind::Docker);
-    if let Some(program) = argv.first().filter(|it| sees_the_host && is_out_of_view(it)) {
-        bring_along(&mut policy, program.into())?;
+
+    let merged = policy.with_profile()?;
+    if merged.workspace.is_none() {
+        policy.workspace = Some(default_workspace()?);
+    }
+
+    let argv = choose_argv(command, &merged)?;
+    let uses_host_system = merged.image.is_none()
+        && merged.rootfs.is_none()
+        && merged.backend != Some(BackendKind::Docker);
+    if uses_host_system
+        && let Some(program) = argv.first()
+        && is_outside_sandbox_path(program)
+    {
+        try_add_toolchain(&mut policy, program.into())?;
     }
     Ok((policy, argv))
 }
 
-/// The current folder, unless that is more than anyone would give without saying so.
-fn unnamed_workspace() -> Result<PathBuf> {
-    let here = current_folder()?;
-    let writable = WritableGrants::new([here.clone()]);
-    let holds = |path: Option<PathBuf>| -> Result<bool> {
-        let Some(path) = path.filter(|path| path.is_absolute()) else { return Ok(false) };
-        Ok(writable.trace("the folder", &path)?.is_some_and(|path| !writable.trusts(&path)))
+/// Applies the flags to the file that `-c` names, or else to the trusted `./cagekit.toml`.
+fn load_policy(flags: &RunFlags) -> Result<Policy> {
+    let mut policy = if flags.policy.config.is_some() || flags.no_config {
+        flags.policy.to_policy()?
+    } else {
+        flags.policy.apply_to(&trust::load_local_policy()?)?
     };
-    let what = if here == Path::new("/") || holds(env::home_dir())? {
+
+    // Hide `./cagekit.toml` if it holds a secret. Even when the file is not used, it may be the
+    // user's own.
+    match PolicyFile::read(local_policy_path()) {
+        Ok(local_file) => local_file.keep_secrets_from(&mut policy),
+        Err(error @ Error::Exhausted { .. }) => return Err(error),
+        Err(_) => {}
+    }
+    Ok(policy)
+}
+
+/// Chooses the program and its arguments. If `command` is empty or starts with a flag, it is
+/// appended to the policy's `command` and `args`.
+fn choose_argv(command: Option<Vec<String>>, policy: &Policy) -> Result<Vec<String>> {
+    let Some(command) = command else {
+        return Ok(["/bin/sh", "-c", SHELL_SCRIPT].map(str::to_owned).into());
+    };
+    if command.first().is_some_and(|first| !first.starts_with('-')) {
+        return Ok(command);
+    }
+
+    let Some(program) = &policy.command else {
+        let cure = "write `cagekit run -- PROGRAM`, or set `command` in the policy";
+        return Err(Error::config("there is no command", cure));
+    };
+    Ok([vec![program.clone()], policy.args.clone(), command].concat())
+}
+
+/// Returns the current folder, as the workspace for a run that names none.
+///
+/// Refuses the root folder, and any folder from which a sandbox could write to the user's home or
+/// to the trust records. The user must pass such a folder with `-w`.
+fn default_workspace() -> Result<PathBuf> {
+    let current = current_folder()?;
+    let writable = WritableGrants::new([current.clone()]);
+    let would_expose = |path: Option<PathBuf>| -> Result<bool> {
+        let Some(path) = path.filter(|path| path.is_absolute()) else { return Ok(false) };
+        let traced = writable.trace("the folder", &path)?;
+        Ok(traced.is_some_and(|traced| !writable.trusts(&traced)))
+    };
+
+    let exposed = if current == Path::new("/") || would_expose(env::home_dir())? {
         "all of your own files"
-    } else if holds(trust::folder().ok())? {
+    } else if would_expose(trust::records_folder().ok())? {
         "the records of what you trust"
     } else {
-        return Ok(here);
+        return Ok(current);
     };
-    let cause = format!("the workspace would be {}, with {what}", shown(&here));
+    let cause = format!("the workspace would be {}, with {exposed}", shown(&current));
     Err(Error::config(cause, "go to a project's folder, or name this one with `-w`"))
 }
 
-/// Whether the caller's shell would find this name outside the folders that a sandbox searches.
-fn is_out_of_view(name: &str) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&path).find(|folder| folder.join(name).is_file());
-    !name.contains('/')
-        && found.is_some_and(|found| !env::split_paths(DEFAULT_PATH).any(|it| it == found))
+/// Whether the caller's `PATH` finds this program in a folder that is not on the sandbox's `PATH`.
+fn is_outside_sandbox_path(program: &str) -> bool {
+    if program.contains('/') {
+        return false;
+    }
+
+    let caller_path = env::var_os("PATH").unwrap_or_default();
+    match env::split_paths(&caller_path).find(|folder| folder.join(program).is_file()) {
+        Some(folder) => !env::split_paths(DEFAULT_PATH).any(|default| default == folder),
+        None => false,
+    }
 }
 
-/// Makes the program a toolchain, unless the policy has none on purpose or it cannot be one.
-fn bring_along(policy: &mut Policy, program: PathBuf) -> Result<()> {
-    let toolchains = policy.with_profile()?.toolchains;
-    if toolchains.is_none_or(|all| !all.is_empty() && !all.contains(&program)) {
-        let mut with_it = policy.clone();
-        with_it.add.toolchains.push(program);
-        match with_it.resolve() {
-            Ok(_) => *policy = with_it,
-            Err(error @ Error::Exhausted { .. }) => return Err(error),
-            Err(_) => {}
-        }
+/// Adds a program to the policy's toolchains, so that the sandbox can run it.
+///
+/// Does nothing if the policy sets `toolchains` to an empty list, which turns this off, or if the
+/// program cannot be a toolchain.
+fn try_add_toolchain(policy: &mut Policy, program: PathBuf) -> Result<()> {
+    if let Some(toolchains) = policy.with_profile()?.toolchains
+        && (toolchains.is_empty() || toolchains.contains(&program))
+    {
+        return Ok(());
+    }
+
+    let mut extended = policy.clone();
+    extended.add.toolchains.push(program);
+    match extended.resolve() {
+        Ok(_) => *policy = extended,
+        Err(error @ Error::Exhausted { .. }) => return Err(error),
+        Err(_) => {}
     }
     Ok(())
 }

@@ -1,7 +1,11 @@
-//! Joins a process's streams and signals to this one's.
+//! Connects the sandboxed command to this process's standard streams and signals.
+//!
+//! The standard streams may be regular files, and their flags are shared with the calling shell. So
+//! they are never made non-blocking: each read and write runs on a blocking thread instead.
 
 use std::cell::Cell;
 use std::os::fd::BorrowedFd;
+use std::pin::pin;
 use std::time::Duration;
 
 use cagekit::{Exit, InputStream, OutputStream, Process, ProcessControl, Result};
@@ -14,127 +18,151 @@ use tokio::task::spawn_blocking;
 
 use super::guards::RefusedWrites;
 use super::signals::Signals;
-use super::terminal::{self, Terminal};
+use super::terminal::{self, RawTerminal};
+use crate::exit_code;
+use crate::host::host_error;
 
-const PIECE_BYTES: usize = 256 * 1024;
+const CHUNK_BYTES: usize = 256 * 1024;
+/// How often a background job checks whether it has been brought to the foreground.
+const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a command gets to exit after SIGPIPE.
+const SIGPIPE_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
-/// Gives how it ended, and whether this process was interrupted.
+/// How a command ended.
+pub(super) struct Outcome {
+    pub(super) exit: Exit,
+    /// Whether this process received SIGINT while the command ran.
+    pub(super) was_interrupted: bool,
+}
+
+/// Relays streams and signals until the command has exited and all its output has been written.
 pub(super) async fn relay(
     mut process: Process,
     mut signals: Signals,
-    terminal: Option<&Terminal>,
+    raw_terminal: Option<&RawTerminal>,
     refused_writes: &RefusedWrites<'_>,
-) -> Result<(Exit, bool)> {
-    let (control, has_ended) = (process.control(), Cell::new(false));
+) -> Result<Outcome> {
+    let control = process.control();
+    let has_exited = Cell::new(false);
     let mut was_interrupted = false;
-    tokio::spawn(feed(process.stdin.take()));
-    let (stdout, stderr) = (process.stdout.take(), process.stderr.take());
-    let mut ending = std::pin::pin!(async {
-        let waiting = async {
+
+    if let Some(stdin) = process.stdin.take() {
+        tokio::spawn(copy_input(stdin));
+    }
+    let stdout = process.stdout.take();
+    let stderr = process.stderr.take();
+
+    let mut run_to_end = pin!(async {
+        let wait = async {
             let exit = process.wait().await;
-            has_ended.set(true);
+            has_exited.set(true);
             exit
         };
-        // A terminal has one stream, with the errors in it.
-        let in_stdout = stderr.is_none().then_some(refused_writes);
-        let out = copy(stdout, stdio::stdout(), &*control, in_stdout);
-        let err = copy(stderr, stdio::stderr(), &*control, Some(refused_writes));
-        let (exit, out, err) = tokio::join!(waiting, out, err);
-        out.and(err).map_err(crate::failed("writing the command's output")).and(exit)
+        // A pseudo-terminal has no separate error stream, so its errors are in standard output.
+        let stdout_scanner = if stderr.is_none() { Some(refused_writes) } else { None };
+        let (exit, stdout_result, stderr_result) = tokio::join!(
+            wait,
+            copy_output(stdout, stdio::stdout(), &*control, stdout_scanner),
+            copy_output(stderr, stdio::stderr(), &*control, Some(refused_writes)),
+        );
+        stdout_result.and(stderr_result).map_err(host_error("writing the command's output"))?;
+        exit
     });
+
     loop {
         let signal = tokio::select! {
-            exit = &mut ending => return exit.map(|exit| (exit, was_interrupted)),
+            exit = &mut run_to_end => return exit.map(|exit| Outcome { exit, was_interrupted }),
             signal = signals.next() => signal,
         };
         was_interrupted |= signal == Signal::INT;
+
         match signal {
+            // The size is passed on below, after every signal.
             Signal::WINCH => {}
-            // It leads a session of its own, where only SIGSTOP stops it.
-            Signal::TSTP => {
-                control.signal(Signal::STOP.as_raw());
-                terminal.iter().for_each(|terminal| terminal.give_back());
-                let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-                terminal.iter().for_each(|terminal| terminal.make_raw());
-                control.signal(Signal::CONT.as_raw());
-            }
-            // On a pipe of its own, it would still be writing, and the signal would end it.
-            _ if has_ended.get() => {
+            Signal::TSTP => suspend(&*control, raw_terminal),
+            // The command has exited, but its output is still being written. Had it run directly,
+            // it would still be writing, and this signal would kill it. So report that.
+            _ if has_exited.get() => {
                 let mut exit = control.wait().await?;
-                (exit.exit_code, exit.signal) = (128 + signal.as_raw(), Some(signal.as_raw()));
-                return Ok((exit, was_interrupted));
+                exit.exit_code = exit_code::killed_by(signal);
+                exit.signal = Some(signal.as_raw());
+                return Ok(Outcome { exit, was_interrupted });
             }
-            other => control.signal(other.as_raw()),
+            _ => control.signal(signal.as_raw()),
         }
+
         let (columns, rows) = terminal::size();
         control.resize(columns, rows);
     }
 }
 
-/// The caller's streams may be files, and their flags are shared with it, so they are used as they
-/// are, on other threads. This waits if someone has made one non-blocking.
-fn patiently(
-    fd: BorrowedFd<'_>,
-    ready: PollFlags,
-    mut act: impl FnMut() -> rustix::io::Result<usize>,
-) -> rustix::io::Result<usize> {
-    loop {
-        match act() {
-            Err(Errno::AGAIN) => _ = rustix::event::poll(&mut [PollFd::new(&fd, ready)], None),
-            Err(Errno::INTR) => {}
-            done => return done,
-        }
+/// Stops the command and then this process, as Ctrl-Z does. Returns when this process is continued.
+fn suspend(control: &dyn ProcessControl, raw_terminal: Option<&RawTerminal>) {
+    // The command leads a session of its own, where SIGTSTP would not stop it. Only SIGSTOP does.
+    control.signal(Signal::STOP.as_raw());
+    if let Some(raw_terminal) = raw_terminal {
+        raw_terminal.restore();
     }
+
+    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+
+    if let Some(raw_terminal) = raw_terminal {
+        raw_terminal.make_raw();
+    }
+    control.signal(Signal::CONT.as_raw());
 }
 
-async fn feed(to: Option<InputStream>) -> Option<()> {
-    let (mut to, mut piece) = (to?, vec![0; PIECE_BYTES]);
+/// Copies this process's standard input to the command, until it ends or either side fails.
+async fn copy_input(mut command_stdin: InputStream) {
+    let mut buffer = vec![0; CHUNK_BYTES];
     loop {
-        // Reading would stop this process, even if the command wants no input.
-        while terminal::is_in_the_background() {
-            tokio::time::sleep(Duration::from_millis(200)).await;
+        // A background job that reads its terminal is stopped, even if the command wants no input.
+        while terminal::is_background_job() {
+            tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
         }
-        let reading = spawn_blocking(move || {
-            (
-                patiently(stdio::stdin(), PollFlags::IN, || {
-                    rustix::io::read(stdio::stdin(), &mut piece[..])
-                }),
-                piece,
-            )
+
+        let read_task = spawn_blocking(move || {
+            let stdin = stdio::stdin();
+            let result =
+                retry_io(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]));
+            (result, buffer)
         });
-        let count;
-        (count, piece) = reading.await.ok()?;
-        to.write_all(&piece[..count.ok().filter(|&count| count > 0)?]).await.ok()?;
+        let Ok((Ok(count), filled)) = read_task.await else { return };
+        buffer = filled;
+
+        if count == 0 || command_stdin.write_all(&buffer[..count]).await.is_err() {
+            return;
+        }
     }
 }
 
-/// If the reader has gone, the process learns of it as it would from a pipe, and that is no error.
-async fn copy(
-    from: Option<OutputStream>,
-    to: BorrowedFd<'static>,
-    process: &dyn ProcessControl,
-    refused_writes: Option<&RefusedWrites<'_>>,
+/// Copies one of the command's output streams to one of this process's.
+///
+/// If the reader has gone, the command gets SIGPIPE, as it would on a pipe. That is not an error.
+async fn copy_output(
+    source: Option<OutputStream>,
+    destination: BorrowedFd<'static>,
+    control: &dyn ProcessControl,
+    scanner: Option<&RefusedWrites<'_>>,
 ) -> rustix::io::Result<()> {
-    let (Some(mut from), mut piece) = (from, Vec::with_capacity(PIECE_BYTES)) else {
-        return Ok(());
-    };
-    // A lost sandbox shows in the wait.
-    while from.read_buf(&mut piece).await.is_ok_and(|count| count > 0) {
-        if let Some(refused_writes) = refused_writes {
-            refused_writes.look_at(&piece);
+    let Some(mut source) = source else { return Ok(()) };
+    let mut buffer = Vec::with_capacity(CHUNK_BYTES);
+
+    // A read error just ends the copy, because waiting for the process reports a lost sandbox.
+    while source.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+        if let Some(scanner) = scanner {
+            scanner.scan(&buffer);
         }
-        let writing = spawn_blocking(move || {
-            let mut rest = &piece[..];
-            while !rest.is_empty() {
-                rest = &rest[patiently(to, PollFlags::OUT, || rustix::io::write(to, rest))?..];
-            }
-            piece.clear();
-            Ok(piece)
+
+        let write_task = spawn_blocking(move || {
+            write_all(destination, &buffer)?;
+            buffer.clear();
+            Ok(buffer)
         });
-        piece = match writing.await.unwrap_or(Err(Errno::IO)) {
-            Ok(piece) => piece,
+        buffer = match write_task.await.unwrap_or(Err(Errno::IO)) {
+            Ok(emptied) => emptied,
             Err(errno) => {
-                hang_up(from, process).await;
+                emulate_broken_pipe(source, control).await;
                 return if errno == Errno::PIPE { Ok(()) } else { Err(errno) };
             }
         };
@@ -142,11 +170,41 @@ async fn copy(
     Ok(())
 }
 
-/// A program that ignores the signal would be told by its next write, which nothing here can fail.
-async fn hang_up(mut from: OutputStream, process: &dyn ProcessControl) {
-    const GRACE: Duration = Duration::from_secs(1);
-    process.signal(Signal::PIPE.as_raw());
-    if tokio::time::timeout(GRACE, process.wait()).await.is_err() && from.read_u8().await.is_ok() {
-        process.kill();
+/// Sends the command SIGPIPE, and kills it if it is still running and writing after a grace period.
+///
+/// On a real pipe, a program that ignores SIGPIPE would get `EPIPE` from its next write. That write
+/// cannot be made to fail from here, so the kill takes its place.
+async fn emulate_broken_pipe(mut source: OutputStream, control: &dyn ProcessControl) {
+    control.signal(Signal::PIPE.as_raw());
+    let is_still_running =
+        tokio::time::timeout(SIGPIPE_GRACE_PERIOD, control.wait()).await.is_err();
+    if is_still_running && source.read_u8().await.is_ok() {
+        control.kill();
+    }
+}
+
+fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
+    while !bytes.is_empty() {
+        let written = retry_io(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?;
+        bytes = &bytes[written..];
+    }
+    Ok(())
+}
+
+/// Runs a read or a write as if `fd` were blocking, even if another program has made it
+/// non-blocking. Also retries after `EINTR`.
+fn retry_io(
+    fd: BorrowedFd<'_>,
+    wait_for: PollFlags,
+    mut operation: impl FnMut() -> rustix::io::Result<usize>,
+) -> rustix::io::Result<usize> {
+    loop {
+        match operation() {
+            Err(Errno::AGAIN) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&fd, wait_for)], None);
+            }
+            Err(Errno::INTR) => {}
+            result => return result,
+        }
     }
 }

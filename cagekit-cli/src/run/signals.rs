@@ -1,4 +1,4 @@
-//! The signals that this process takes on the command's behalf.
+//! Catches the signals that this process handles on the command's behalf.
 
 use std::task::Poll;
 
@@ -6,7 +6,9 @@ use cagekit::Result;
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-const TAKEN: [Signal; 9] = [
+use crate::host::host_error;
+
+const RELAYED_SIGNALS: [Signal; 9] = [
     Signal::HUP,
     Signal::INT,
     Signal::QUIT,
@@ -18,33 +20,45 @@ const TAKEN: [Signal; 9] = [
     Signal::WINCH,
 ];
 
-pub(super) struct Signals(Vec<(Signal, unix::Signal)>);
+pub(super) struct Signals {
+    listeners: Vec<(Signal, unix::Signal)>,
+}
 
 impl Signals {
-    /// One that the caller has ignored, as `nohup` does, stays ignored.
+    /// Starts to catch the signals. A signal that was inherited as ignored, as under `nohup`, stays
+    /// ignored.
     pub(super) fn listen() -> Result<Self> {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let ignored =
-            ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
-        let wanted = TAKEN.into_iter().filter(|signal| ignored >> (signal.as_raw() - 1) & 1 == 0);
-        let listen =
-            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        wanted
-            .map(listen)
-            .collect::<std::io::Result<_>>()
-            .map(Self)
-            .map_err(crate::failed("listening for signals"))
+        let ignored_mask = ignored_signal_mask().unwrap_or(0);
+
+        let mut listeners = Vec::new();
+        for signal in RELAYED_SIGNALS {
+            let is_ignored = ignored_mask & (1 << (signal.as_raw() - 1)) != 0;
+            if !is_ignored {
+                let listener = unix::signal(SignalKind::from_raw(signal.as_raw()))
+                    .map_err(host_error("listening for signals"))?;
+                listeners.push((signal, listener));
+            }
+        }
+        Ok(Self { listeners })
     }
 
+    /// Waits for the next signal.
     pub(super) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|cx| {
-            let mut ready = self
-                .0
-                .iter_mut()
-                .filter_map(|(signal, it)| it.poll_recv(cx).is_ready().then_some(*signal));
-            ready.next().map_or(Poll::Pending, Poll::Ready)
+            for (signal, listener) in &mut self.listeners {
+                if listener.poll_recv(cx).is_ready() {
+                    return Poll::Ready(*signal);
+                }
+            }
+            Poll::Pending
         })
         .await
     }
+}
+
+/// Reads which signals this process ignores. Bit 0 stands for signal 1.
+fn ignored_signal_mask() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
+    u64::from_str_radix(mask.trim(), 16).ok()
 }

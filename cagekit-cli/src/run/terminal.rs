@@ -1,63 +1,79 @@
-//! The caller's terminal, while a command has one inside.
+//! Manages the caller's terminal while the command has a pseudo-terminal in the sandbox.
 
 use cagekit::policy::ResolvedPolicy;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 
-const USUAL_SIZE: (u16, u16) = (80, 24);
+const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
 /// Leaves the alternate screen without moving the cursor, shows the cursor, and turns off colours,
 /// mouse and focus reports, and bracketed paste.
-const PLAIN_SCREEN: &[u8] = b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000;1002;1003;1004;1006;2004l";
+const RESET_SCREEN_MODES: &[u8] =
+    b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000;1002;1003;1004;1006;2004l";
 
-/// It passes every key on. Dropping this restores it.
-pub(super) struct Terminal(Termios);
-
+/// Returns the terminal's columns and rows, or a default if there is no terminal.
 pub(super) fn size() -> (u16, u16) {
-    let found = termios::tcgetwinsize(stdout()).or_else(|_| termios::tcgetwinsize(stdin()));
-    found.ok().filter(|size| size.ws_col > 0).map_or(USUAL_SIZE, |size| (size.ws_col, size.ws_row))
+    match termios::tcgetwinsize(stdout()).or_else(|_| termios::tcgetwinsize(stdin())) {
+        Ok(size) if size.ws_col > 0 => (size.ws_col, size.ws_row),
+        _ => DEFAULT_SIZE,
+    }
 }
 
-/// Whether standard input is a terminal that another job has now.
-pub(super) fn is_in_the_background() -> bool {
-    termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
+/// Whether standard input is a terminal that has another job in the foreground.
+pub(super) fn is_background_job() -> bool {
+    termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// The variables that say what kind it is, unless the policy sets them.
-pub(super) fn description(policy: &ResolvedPolicy) -> impl Iterator<Item = (&'static str, String)> {
-    let value = |name| policy.env.get(name).cloned().or_else(|| std::env::var(name).ok());
-    ["TERM", "COLORTERM", "NO_COLOR"].into_iter().filter_map(move |name| Some((name, value(name)?)))
+/// Returns the variables that describe the terminal. The policy's values win over the caller's.
+pub(super) fn env_vars(policy: &ResolvedPolicy) -> Vec<(&'static str, String)> {
+    let mut variables = Vec::new();
+    for name in ["TERM", "COLORTERM", "NO_COLOR"] {
+        if let Some(value) = policy.env.get(name).cloned().or_else(|| std::env::var(name).ok()) {
+            variables.push((name, value));
+        }
+    }
+    variables
 }
 
-impl Terminal {
-    /// Gives none if standard input is not one.
-    pub(super) fn take_over() -> Option<Self> {
-        termios::tcgetattr(stdin()).ok().map(Self).inspect(Self::make_raw)
+/// Keeps the caller's terminal in raw mode, so that every key reaches the command. Dropping this
+/// guard restores the terminal.
+pub(super) struct RawTerminal {
+    original_settings: Termios,
+}
+
+impl RawTerminal {
+    /// Puts the terminal in raw mode. Returns `None` if standard input is not a terminal.
+    pub(super) fn enter() -> Option<Self> {
+        let terminal = Self { original_settings: termios::tcgetattr(stdin()).ok()? };
+        terminal.make_raw();
+        Some(terminal)
     }
 
     pub(super) fn make_raw(&self) {
-        let mut raw = self.0.clone();
-        raw.make_raw();
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &raw);
+        let mut settings = self.original_settings.clone();
+        settings.make_raw();
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &settings);
     }
 
-    /// Unread input is dropped: the command may have had the terminal type an answer, for the
-    /// caller's shell to run.
-    pub(super) fn give_back(&self) {
+    /// Discards unread input, and restores the original settings.
+    ///
+    /// The command can send escape sequences that make the terminal type a reply. If that reply
+    /// were left unread, the caller's shell would run it.
+    pub(super) fn restore(&self) {
         let _ = termios::tcflush(stdin(), QueueSelector::IFlush);
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.original_settings);
     }
 
-    /// For a program that was killed before it could.
-    pub(super) fn undo_screen_modes(&self) {
+    /// Resets the screen after a program that was killed before it could do so itself.
+    pub(super) fn reset_screen_modes(&self) {
         if termios::isatty(stdout()) {
-            let _ = rustix::io::write(stdout(), PLAIN_SCREEN);
+            let _ = rustix::io::write(stdout(), RESET_SCREEN_MODES);
         }
     }
 }
 
-impl Drop for Terminal {
+impl Drop for RawTerminal {
     fn drop(&mut self) {
-        self.give_back();
+        self.restore();
     }
 }
