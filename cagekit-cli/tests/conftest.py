@@ -1,4 +1,4 @@
-"""Runs the program that CAGEKIT_TEST_COMMAND names, in a project and a home of its own."""
+"""Fixtures that run CAGEKIT_TEST_COMMAND, with a temporary home folder and project folder."""
 
 import os
 import signal
@@ -9,34 +9,38 @@ import pytest
 PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin"
 
 
-def default_signals():
-    """A background job inherits these as ignored."""
+def reset_signals():
+    """Resets the signals that a background job inherits as ignored."""
     for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP:
         signal.signal(number, signal.SIG_DFL)
 
 
 class Command:
-    def __init__(self, top):
+    """The command under test. Calling it runs it to its end."""
+
+    def __init__(self, folder):
         self.path = os.environ["CAGEKIT_TEST_COMMAND"]
-        self.home, self.project = top / "home", top / "home/project"
+        self.home = folder / "home"
+        self.project = folder / "home/project"
         self.project.mkdir(parents=True)
         self.env = {"PATH": PATH, "HOME": str(self.home), "LANG": "C.UTF-8"}
 
-    def start(self, *words, env=None, **options):
+    def start(self, *arguments, env=None, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        options = {"cwd": self.project, "preexec_fn": default_signals, **pipes, **options}
+        options = {"cwd": self.project, "preexec_fn": reset_signals, **pipes, **options}
         return subprocess.Popen(
-            [self.path, *map(str, words)], env=self.env | (env or {}), **options
+            [self.path, *map(str, arguments)], env=self.env | (env or {}), **options
         )
 
-    def __call__(self, *words, code=0, input=b"", **options):
-        """Gives what it printed on each stream, once it has exited with this code."""
-        with self.start(*words, **options) as process:
-            printed = process.communicate(input, timeout=120)
-        assert process.returncode == code, printed
-        return [text.decode(errors="surrogateescape") for text in printed]
+    def __call__(self, *arguments, code=0, input=b"", **options):
+        """Runs the command, checks that it exits with `code`, and returns [stdout, stderr]."""
+        with self.start(*arguments, **options) as process:
+            outputs = process.communicate(input, timeout=120)
+        assert process.returncode == code, outputs
+        return [text.decode(errors="surrogateescape") for text in outputs]
 
     def sh(self, script, *flags, **options):
+        """Runs a script with `cagekit run`, and returns its standard output."""
         return self("run", *flags, "--", "sh", "-c", script, **options)[0]
 
 

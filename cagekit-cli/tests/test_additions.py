@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import tomllib
 
-BUILT_IN = Path(__file__).parents[2] / "cagekit-core/src/policy/profiles.toml"
-PROFILES = list(tomllib.loads(BUILT_IN.read_text())["profiles"])
-KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GITHUB_TOKEN"], "a-dummy-key")
+BUILT_IN_PROFILES = Path(__file__).parents[2] / "cagekit-core/src/policy/profiles.toml"
+PROFILES = list(tomllib.loads(BUILT_IN_PROFILES.read_text())["profiles"])
+DUMMY_KEYS = dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GITHUB_TOKEN"], "a-dummy-key")
 
 
-def resolved(cagekit, *flags):
-    policy = json.loads(cagekit("validate", "--json", *flags, env=KEYS)[0])
+def resolved_policy(cagekit, *flags):
+    policy = json.loads(cagekit("validate", "--json", *flags, env=DUMMY_KEYS)[0])
     del policy["id"]
     return policy
 
@@ -23,20 +23,20 @@ def test_each_line_of_init_keeps_what_the_profile_has(cagekit, profile):
     cagekit("init", *(["--profile", profile] if profile else []))
     file = cagekit.project / "cagekit.toml"
     text = file.read_text()
-    before = resolved(cagekit)
+    before = resolved_policy(cagekit)
     lines = re.findall(r"(?m)^# ((?!profile)\S+ = .*)$", text)
     assert len(lines) == 7
     for line in lines:
         file.write_text(text.replace(f"# {line}", line))
         written = tomllib.loads(line)
         expected = before | written
-        for key, more in expected.pop("add", {}).items():
+        for key, added in expected.pop("add", {}).items():
             if key == "secrets":
-                more = {name: {"send_to": secret["send_to"]} for name, secret in more.items()}
-                expected[key] = before[key] | more
+                added = {name: {"send_to": secret["send_to"]} for name, secret in added.items()}
+                expected[key] = before[key] | added
             elif key != "toolchains":  # The system's Python needs no mount.
-                expected[key] = (before[key] or []) + more
-        after = resolved(cagekit)
+                expected[key] = (before[key] or []) + added
+        after = resolved_policy(cagekit)
         if "toolchains" in line:
             expected["env"] = after["env"]
             assert set(after["env"]) >= set(before["env"])
@@ -49,10 +49,12 @@ def test_the_agent_keeps_its_key_with_every_line_uncommented(cagekit):
     cagekit("init", "--profile", "claude-code")
     file = cagekit.project / "cagekit.toml"
     file.write_text(re.sub(r"(?m)^# (\S+ = )", r"\1", file.read_text()))
-    assert "changed" in cagekit("run", "true", env=KEYS, code=125)[1]
+    assert "changed" in cagekit("run", "true", env=DUMMY_KEYS, code=125)[1]
     cagekit("trust")
     (cagekit.project / ".env.local").write_text("private")
-    words = cagekit.sh("cat .env.local; echo $ANTHROPIC_API_KEY $GITHUB_TOKEN", env=KEYS).split()
+    words = cagekit.sh(
+        "cat .env.local; echo $ANTHROPIC_API_KEY $GITHUB_TOKEN", env=DUMMY_KEYS
+    ).split()
     assert len(words) == 2
     assert not any("dummy" in word or "private" in word for word in words)
 
@@ -64,7 +66,8 @@ def test_trust_does_not_cover_a_link_in_an_added_mount(cagekit, key):
     for name in "work", "real":
         (cagekit.project / name).mkdir()
     cagekit("trust")
-    (link := cagekit.project / "data").symlink_to("real")
+    link = cagekit.project / "data"
+    link.symlink_to("real")
     cagekit("run", "ls", "/data")
     link.unlink()
     link.symlink_to(cagekit.home)
@@ -82,5 +85,5 @@ def test_a_file_with_an_added_secrets_value_is_hidden(cagekit):
 def test_a_flag_adds_after_the_files_additions(cagekit):
     text = "profile = 'coding-agent'\nadd = { network = 'a.test', env.A = 'file', env.B = 'file' }"
     (cagekit.project / "cagekit.toml").write_text(text)
-    assert resolved(cagekit, "-n", "b.test")["network"] == ["github", "a.test", "b.test"]
+    assert resolved_policy(cagekit, "-n", "b.test")["network"] == ["github", "a.test", "b.test"]
     assert cagekit.sh("echo $A $B", "-c", "cagekit.toml", "-e", "A=flag") == "flag file\n"

@@ -1,4 +1,4 @@
-"""What `cagekit run` guards in the workspace, and what it says when it ends."""
+"""What `cagekit run` guards in the workspace, and what it reports when it ends."""
 
 import re
 import resource
@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 SECRET = 'secrets.KEY = { value = "a-dummy-secret", send_to = ["api.test"] }\n'
-CODING = ["--profile", "coding-agent"]
+CODING_PROFILE = ["--profile", "coding-agent"]
 
 
-def listed(stderr):
-    """The files in the closing note, as {path: what became of it}."""
+def reported_changes(stderr):
+    """Parses the list of guarded files that ends a run, as {path: kind of change}."""
     rows = [line.split(maxsplit=1) for line in stderr.splitlines() if line.startswith("  ")]
     return {path.strip('"'): change for change, path in rows}
 
@@ -38,50 +38,50 @@ def test_files_that_were_missing_and_have_appeared_are_listed(cagekit, backend):
         git init -q nested
         touch .envrc .mcp.json .vscode/tasks.json real/settings.json .env.d/.envrc app/.npmrc
         touch nested/.git/hooks/pre-commit main.py node_modules/a/.npmrc"""
-    _, stderr = run(cagekit, script, *CODING, *flags, env=env)
+    _, stderr = run(cagekit, script, *CODING_PROFILE, *flags, env=env)
     names = """.envrc .mcp.json .vscode/tasks.json .claude real/settings.json .env.d/.envrc
         app/.npmrc nested/.git/config nested/.git/hooks/pre-commit"""
-    assert listed(stderr) == dict.fromkeys(names.split(), "appeared")
+    assert reported_changes(stderr) == dict.fromkeys(names.split(), "appeared")
 
 
-def test_a_new_file_is_found_in_an_old_folder_whose_time_was_put_back(cagekit):
+def test_a_new_file_is_found_even_if_its_folders_mtime_was_restored(cagekit):
     for name in "a/b/c", "d":
         (cagekit.project / name).mkdir(parents=True)
-    # The first run ages the folders, so that the second may take its own listing of them on trust.
+    # This run only lets the folders age, so that the next one may rely on its listing of them.
     run(cagekit, "sleep 0.2")
-    _, stderr = run(cagekit, "touch a/b/c/.envrc; touch -r d a/b/c", *CODING)
-    assert listed(stderr) == {"a/b/c/.envrc": "appeared"}
+    _, stderr = run(cagekit, "touch a/b/c/.envrc; touch -r d a/b/c", *CODING_PROFILE)
+    assert reported_changes(stderr) == {"a/b/c/.envrc": "appeared"}
 
 
 def test_nothing_is_listed_when_nothing_has_changed(cagekit):
     subprocess.run(["git", "init", "--quiet", cagekit.project], check=True)
     (cagekit.project / ".envrc").touch()
     (cagekit.project / ".npmrc").touch()
-    assert run(cagekit, "touch main.py; git add .", *CODING, "--hide", ".npmrc") == ["", ""]
+    assert run(cagekit, "touch main.py; git add .", *CODING_PROFILE, "--hide", ".npmrc") == ["", ""]
 
 
-def test_bare_mode_lists_what_it_could_not_keep_from_changing(cagekit):
+def test_bare_mode_lists_the_changes_that_it_cannot_prevent(cagekit):
     subprocess.run(["git", "init", "--quiet", cagekit.project], check=True)
     for name in ".envrc", ".npmrc", ".mcp.json":
         (cagekit.project / name).write_text("a")
     script = """cp -p .envrc old; printf b > .envrc; touch -r old .envrc; rm .npmrc
         touch .mcp.json .git/hooks/pre-push"""
-    _, stderr = run(cagekit, script, *CODING, "--landlock-mode", "bare")
+    _, stderr = run(cagekit, script, *CODING_PROFILE, "--landlock-mode", "bare")
     expected = {".envrc": "changed", ".npmrc": "removed", ".git/hooks/pre-push": "appeared"}
-    assert listed(stderr) == expected
+    assert reported_changes(stderr) == expected
 
 
-def test_a_search_that_the_command_spoils_is_not_taken_for_a_clean_one(cagekit):
+def test_an_incomplete_scan_is_reported_as_incomplete(cagekit):
     script = "for n in $(seq 1100); do mkdir $n; touch $n/.envrc; done"
-    _, stderr = run(cagekit, script, *CODING)
+    _, stderr = run(cagekit, script, *CODING_PROFILE)
     assert "could be checked" in stderr
-    assert listed(stderr)
+    assert reported_changes(stderr)
 
 
 def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
     for name in ".envrc", ".npmrc", "Makefile":
         (cagekit.project / name).touch()
-    flags = [*CODING, "--protect", "Makefile", "--protect", "!.npmrc"]
+    flags = [*CODING_PROFILE, "--protect", "Makefile", "--protect", "!.npmrc"]
     script = "for f in .envrc .npmrc Makefile; do echo x >> $f && echo $f; done; true"
     stdout, stderr = run(cagekit, script, *flags)
     assert stdout == ".npmrc\n"
@@ -89,7 +89,7 @@ def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
 
 
 @pytest.mark.parametrize(
-    ("script", "named"),
+    ("script", "guarded_path"),
     [
         ("echo >> .vscode/tasks.json", ".vscode"),
         ("sed -i s/a/b/ app/.npmrc", "app/.npmrc"),
@@ -100,22 +100,22 @@ def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
         ("git -C lib config a.b c", "lib/.git/config"),
     ],
 )
-def test_the_exception_that_an_explanation_names_lifts_the_guard(cagekit, script, named):
+def test_the_exception_that_an_explanation_names_lifts_the_guard(cagekit, script, guarded_path):
     setup = """mkdir .vscode app scripts; touch .vscode/tasks.json app/.npmrc scripts/env
         ln -s scripts/env .envrc; git init -q lib
         touch scripts/launch; ln -s ../scripts/launch .vscode/launch.json"""
     subprocess.run(["sh", "-ec", setup], cwd=cagekit.project, check=True)
-    stdout, stderr = run(cagekit, f"{script} || echo refused", *CODING)
+    stdout, stderr = run(cagekit, f"{script} || echo refused", *CODING_PROFILE)
     assert stdout == "refused\n"
-    if "config" not in named:
-        assert f'"{named}" is read-only' in stderr
+    if "config" not in guarded_path:
+        assert f'"{guarded_path}" is read-only' in stderr
     exception = re.search(r'the exception "(.*?)"', stderr)[1]
-    run(cagekit, script, *CODING, "--protect", exception)
+    run(cagekit, script, *CODING_PROFILE, "--protect", exception)
 
 
 def test_a_write_to_a_hidden_file_is_explained(cagekit):
     (cagekit.project / ".env").touch()
-    assert '".env" is hidden' in run(cagekit, "echo >> .env", *CODING, code=2)[1]
+    assert '".env" is hidden' in run(cagekit, "echo >> .env", *CODING_PROFILE, code=2)[1]
 
 
 @pytest.mark.parametrize(
@@ -136,10 +136,10 @@ def test_a_write_to_a_hidden_file_is_explained(cagekit):
     ],
 )
 def test_whatever_git_would_take_for_a_repository_is_listed(cagekit, script, path):
-    assert listed(run(cagekit, script, *CODING)[1])[path] == "appeared"
+    assert reported_changes(run(cagekit, script, *CODING_PROFILE)[1])[path] == "appeared"
 
 
-def test_planted_links_and_settings_cannot_drag_a_start_out(cagekit):
+def test_planted_symlinks_and_git_settings_cannot_stall_a_start(cagekit):
     subprocess.run(["git", "init", "--quiet", cagekit.project], check=True)
     (cagekit.project / "/".join("a" * 500)).mkdir(parents=True)
     (cagekit.project / "far").symlink_to("/".join("a" * 500))
@@ -148,13 +148,17 @@ def test_planted_links_and_settings_cannot_drag_a_start_out(cagekit):
     assert "too many long paths and links" in run(cagekit, "true", code=125)[1]
 
 
-def test_a_crowd_of_files_hides_no_change(cagekit):
+def test_a_huge_number_of_files_cannot_hide_a_change(cagekit):
     (cagekit.project / ".idea").mkdir()
     for number in range(10_001):
         (cagekit.project / ".idea" / str(number)).touch()
     script = "echo >> .idea/0; mkdir .codex; touch .envrc $(seq -f .codex/%g 250)"
-    _, stderr = run(cagekit, script, *CODING, "--landlock-mode", "bare")
-    assert listed(stderr) == {".codex": "appeared", ".envrc": "appeared", ".idea": "unchecked"}
+    _, stderr = run(cagekit, script, *CODING_PROFILE, "--landlock-mode", "bare")
+    assert reported_changes(stderr) == {
+        ".codex": "appeared",
+        ".envrc": "appeared",
+        ".idea": "unchecked",
+    }
 
 
 def test_hundreds_of_nested_repositories_start_with_few_descriptors(cagekit):
@@ -166,7 +170,8 @@ def test_hundreds_of_nested_repositories_start_with_few_descriptors(cagekit):
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 4096))
 
     script = "touch 199/.git/hooks/a"
-    assert "Read-only" in run(cagekit, script, *CODING, code=1, preexec_fn=limit_descriptors)[1]
+    _, stderr = run(cagekit, script, *CODING_PROFILE, code=1, preexec_fn=limit_descriptors)
+    assert "Read-only" in stderr
 
 
 def test_the_command_itself_is_read_only_in_the_workspace(cagekit):
@@ -181,13 +186,13 @@ def test_the_command_itself_is_read_only_in_the_workspace(cagekit):
 @pytest.mark.parametrize("is_trusted", [False, True])
 def test_a_secret_in_the_local_policy_file_is_never_readable(cagekit, flags, is_trusted):
     file = cagekit.project / "cagekit.toml"
-    for text, seen in (SECRET, ""), ('memory = "1GiB"', 'memory = "1GiB"'):
+    for text, expected in (SECRET, ""), ('memory = "1GiB"', 'memory = "1GiB"'):
         file.write_text(text)
         if is_trusted:
             cagekit("trust")
-        assert cagekit.sh("cat cagekit.toml", *flags) == seen
+        assert cagekit.sh("cat cagekit.toml", *flags) == expected
 
 
-def test_a_slip_in_the_local_policy_file_does_not_uncover_its_secret(cagekit):
+def test_a_syntax_error_in_the_local_policy_file_does_not_expose_its_secret(cagekit):
     (cagekit.project / "cagekit.toml").write_text(SECRET + "memory = 1GiB")
     assert cagekit.sh("cat cagekit.toml") == ""

@@ -11,14 +11,14 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 TOKEN = "a-canary-that-is-the-token"
-NO_SLEEPERS = "while grep -qx sleep /proc/[0-9]*/comm; do :; done"
+WAIT_UNTIL_NO_SLEEP = "while grep -qx sleep /proc/[0-9]*/comm; do :; done"
 
 
 def over_stdio(cagekit, *flags):
-    words = ["mcp", *map(str, flags)]
+    arguments = ["mcp", *map(str, flags)]
     return Client(
         StdioServerParameters(
-            command=cagekit.path, args=words, env=cagekit.env, cwd=cagekit.project
+            command=cagekit.path, args=arguments, env=cagekit.env, cwd=cagekit.project
         )
     )
 
@@ -75,20 +75,22 @@ async def test_a_call_reports_progress_and_can_be_cancelled(connect):
     async with connect() as client:
         running = asyncio.Event()
 
-        async def hear(progress, total, message):
+        async def on_progress(progress, total, message):
             if message == "running shell_exec" and progress > 1:
                 running.set()
 
-        call = asyncio.create_task(sh(client, "touch began; sleep 1000", progress_callback=hear))
+        call = asyncio.create_task(
+            sh(client, "touch began; sleep 1000", progress_callback=on_progress)
+        )
         await asyncio.wait_for(running.wait(), 60)
         call.cancel()
-        assert (
-            "began" in (await sh(client, f"timeout 60 sh -c '{NO_SLEEPERS}' && ls")).content[0].text
-        )
+        result = await sh(client, f"timeout 60 sh -c '{WAIT_UNTIL_NO_SLEEP}' && ls")
+        assert "began" in result.content[0].text
 
 
-async def test_it_serves_the_policys_tools_and_closes_its_log(cagekit):
-    (file := cagekit.home / "p.toml").write_text("tools = 'file_list'\naudit = 'log.jsonl'")
+async def test_the_server_offers_the_policys_tools_and_closes_its_log(cagekit):
+    file = cagekit.home / "p.toml"
+    file.write_text("tools = 'file_list'\naudit = 'log.jsonl'")
     async with over_stdio(cagekit, "-c", file) as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == ["file_list"]
         assert (await sh(client, "true")).is_error
@@ -113,33 +115,38 @@ async def test_a_client_that_leaves_loses_its_sandbox(cagekit, url):
             await asyncio.sleep(0.05)
 
 
-def status(url, **headers):
-    hello = {
+def initialize_status(url, **headers):
+    params = {
         "protocolVersion": "2025-11-25",
         "capabilities": {},
         "clientInfo": {"name": "", "version": ""},
     }
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello})
-    usual = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params})
+    default_headers = {
+        "Accept": "application/json, text/event-stream",
+        "Content-Type": "application/json",
+    }
     with contextlib.closing(http.client.HTTPConnection(url.split("/")[2])) as connection:
-        connection.request("POST", "/mcp", body, usual | headers)
+        connection.request("POST", "/mcp", body, default_headers | headers)
         return connection.getresponse().status
 
 
 def test_http_checks_the_token_the_origin_and_the_host(url):
-    login = f"Bearer {TOKEN}"
+    authorization = f"Bearer {TOKEN}"
     assert url.startswith("http://127.0.0.1:")
-    assert status(url) == status(url, Authorization=login[:-1]) == 401
-    assert status(url, Authorization=login) == 200
-    assert status(url, Authorization=login, Origin="http://localhost:6274") == 200
+    assert initialize_status(url) == initialize_status(url, Authorization=authorization[:-1]) == 401
+    assert initialize_status(url, Authorization=authorization) == 200
+    assert (
+        initialize_status(url, Authorization=authorization, Origin="http://localhost:6274") == 200
+    )
     for header in {"Origin": "https://page.test"}, {"Origin": "null"}, {"Host": "rebound.test"}:
-        assert status(url, Authorization=login, **header) == 403
+        assert initialize_status(url, Authorization=authorization, **header) == 403
 
 
 def test_a_token_is_made_if_none_is_given_and_a_weak_one_is_refused(cagekit):
     assert "too short" in cagekit("mcp", "--http", 0, env={"CAGEKIT_TOKEN": ""}, code=125)[1]
     with cagekit.start("mcp", "--http", 0) as server:
         token, url = (server.stderr.readline().decode().split()[-1] for _ in range(2))
-        codes = status(url), status(url, Authorization=f"Bearer {token}")
+        codes = initialize_status(url), initialize_status(url, Authorization=f"Bearer {token}")
         server.terminate()
     assert codes == (401, 200)

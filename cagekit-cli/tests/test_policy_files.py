@@ -1,4 +1,4 @@
-"""`init`, `trust`, `validate`, and what wins over what."""
+"""`init`, `trust`, `validate`, and the precedence of flags, variables, files and profiles."""
 
 import json
 import re
@@ -7,16 +7,17 @@ from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).parents[2]
+REPOSITORY = Path(__file__).parents[2]
 
 
-def test_init_writes_a_file_whose_every_line_works_and_replaces_none(cagekit):
+def test_init_writes_a_file_whose_every_line_works_and_never_overwrites_one(cagekit):
     file = cagekit.project / "cagekit.toml"
     assert "claude-code" in cagekit("init", "--profile", "claude", code=125)[1]
     assert not file.exists()
     cagekit("init")
     assert cagekit("run", "true") == ["", ""]
-    file.write_text(text := re.sub(r"(?m)^# (\S+ = )", r"\1", file.read_text()))
+    text = re.sub(r"(?m)^# (\S+ = )", r"\1", file.read_text())
+    file.write_text(text)
     assert "exists" in cagekit("init", code=125)[1]
     assert file.read_text() == text
     policy = json.loads(cagekit("validate", "--json", env={"GITHUB_TOKEN": "a-canary"})[0])
@@ -25,8 +26,9 @@ def test_init_writes_a_file_whose_every_line_works_and_replaces_none(cagekit):
 
 
 def test_a_local_file_is_used_only_as_it_was_trusted(cagekit):
-    file, grant = cagekit.project / "cagekit.toml", "env = { FROM = 'file' }"
-    file.write_text(grant)
+    file = cagekit.project / "cagekit.toml"
+    policy = "env = { FROM = 'file' }"
+    file.write_text(policy)
     out, err = cagekit("run", "sh", "-c", "echo $FROM")
     assert (out, "cagekit trust" in err) == ("\n", True)
     assert cagekit.sh("echo $FROM", "-c", "cagekit.toml") == "file\n"
@@ -35,8 +37,9 @@ def test_a_local_file_is_used_only_as_it_was_trusted(cagekit):
     assert cagekit.sh("echo $FROM; echo '\nmounts = \"~\"' >> cagekit.toml") == "file\n"
     assert "changed" in cagekit("shell", code=125)[1]
 
-    (other := cagekit.home / "other").mkdir()
-    (other / "cagekit.toml").write_text(grant)
+    other = cagekit.home / "other"
+    other.mkdir()
+    (other / "cagekit.toml").write_text(policy)
     assert cagekit.sh("echo $FROM", cwd=other) == "\n"
     file.unlink()
     assert "has gone" in cagekit("run", "true", code=125)[1]
@@ -82,7 +85,8 @@ def test_a_flag_wins_over_a_variable_a_file_and_a_profile(cagekit):
     def resolved(*flags, **env):
         return json.loads(cagekit("validate", "--json", *flags, env=env)[0])
 
-    (file := cagekit.project / "cagekit.toml").write_text("profile = 'coding-agent'")
+    file = cagekit.project / "cagekit.toml"
+    file.write_text("profile = 'coding-agent'")
     assert resolved()["processes"] == 2048
     assert resolved("-n", "a.test,b.test")["network"] == ["github", "a.test", "b.test"]
     file.write_text("profile = 'coding-agent'\nprocesses = 300")
@@ -109,7 +113,7 @@ def test_validate_names_the_line_and_the_cure_of_every_error(cagekit):
         assert cure in error
 
 
-def test_a_name_like_no_other_gets_no_guess(cagekit):
+def test_a_name_that_resembles_no_known_one_gets_no_suggestion(cagekit):
     (cagekit.project / "cagekit.toml").write_text("network = 'zzz'")
     assert "use a known one" in cagekit("validate", code=1)[1]
 
@@ -119,7 +123,7 @@ LOOSE = "id = 'a'\nbackend = ' LandLock'\nmemory = ' 512 mib '\nnetwork = 'githu
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_file_as_people_save_it_means_the_same(cagekit, encoding):
+def test_encoding_case_and_spacing_do_not_change_a_files_meaning(cagekit, encoding):
     (cagekit.project / "a.toml").write_text(CLEAN)
     (cagekit.project / "b.TOML").write_text(LOOSE, encoding=encoding, newline="\r\n")
     assert cagekit("validate", "--json", "-c", "a.toml") == cagekit(
@@ -128,17 +132,17 @@ def test_a_file_as_people_save_it_means_the_same(cagekit, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [("", "is valid"), ("#" * (2 << 20), "1MiB"), ("a = " + "[" * 99 + "]" * 99, "line 1")],
     ids=["empty", "large", "deep"],
 )
-def test_a_file_at_the_edges(cagekit, text, said):
+def test_empty_huge_and_deeply_nested_files(cagekit, text, expected):
     (cagekit.project / "cagekit.toml").write_text(text)
-    assert said in "".join(cagekit("validate", code=1 if text else 0))
+    assert expected in "".join(cagekit("validate", code=1 if text else 0))
 
 
 def test_the_schema_is_the_published_one(cagekit):
-    published = (TOP / "docs/policy.schema.json").read_text()
+    published = (REPOSITORY / "docs/policy.schema.json").read_text()
     assert json.loads(cagekit("schema")[0]) == json.loads(published)
 
 

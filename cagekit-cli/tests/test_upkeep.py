@@ -21,22 +21,30 @@ def log(cagekit, request):
     return path
 
 
-def test_records_can_be_chosen(cagekit, log):
-    def chosen(*flags):
-        return [it["seq"] for it in json.loads(cagekit("audit", "list", log, "--json", *flags)[0])]
+def test_records_can_be_filtered(cagekit, log):
+    def selected(*flags):
+        return [
+            record["seq"]
+            for record in json.loads(cagekit("audit", "list", log, "--json", *flags)[0])
+        ]
 
     records = json.loads(cagekit("audit", "list", log, "--json")[0])
-    assert chosen() == chosen("--since", "1h") == chosen("--since", "2020-01-01") == [*range(1, 8)]
-    assert chosen("--sandbox", records[0]["sandbox"]) == [1, 2, 3, 4]
-    assert chosen("--tool", "spawn") == [2, 3, 6]
-    assert chosen("--decision", "denied") == [6]
-    assert chosen("--since", records[1]["time"], "--until", records[3]["time"]) == [2, 3]
-    assert chosen("--until", "1h") == []
+    assert (
+        selected()
+        == selected("--since", "1h")
+        == selected("--since", "2020-01-01")
+        == [*range(1, 8)]
+    )
+    assert selected("--sandbox", records[0]["sandbox"]) == [1, 2, 3, 4]
+    assert selected("--tool", "spawn") == [2, 3, 6]
+    assert selected("--decision", "denied") == [6]
+    assert selected("--since", records[1]["time"], "--until", records[3]["time"]) == [2, 3]
+    assert selected("--until", "1h") == []
     assert json.loads(cagekit("audit", "show", log, 6)[0]) == records[5]
     assert "no record 99" in cagekit("audit", "show", log, 99, code=125)[1]
 
 
-def test_no_escape_gets_through(cagekit, log):
+def test_terminal_escapes_in_a_record_are_never_printed(cagekit, log):
     table = cagekit("audit", "list", log)[0]
     show, export = cagekit("audit", "show", log, 2)[0], cagekit("audit", "export", log)[0]
     for text in table, show, export, cagekit("audit", "list", log, "--json")[0]:
@@ -68,9 +76,12 @@ def test_a_keyed_log_needs_its_key(cagekit):
 
 
 def test_doctor_says_how_to_fix_what_is_missing(cagekit):
-    lacking = {"PATH": str(cagekit.home), "DOCKER_HOST": f"unix://{cagekit.home}/none.sock"}
+    without_backends = {
+        "PATH": str(cagekit.home),
+        "DOCKER_HOST": f"unix://{cagekit.home}/none.sock",
+    }
     (cagekit.home / "p.toml").write_text("runsc = '/bin/false'")
-    report = json.loads(cagekit("doctor", "--json", env=lacking)[0])
+    report = json.loads(cagekit("doctor", "--json", env=without_backends)[0])
     assert report["landlock"]["enforcement"]["syscalls"]["level"] == "enforced"
     assert "apt install docker.io" in report["docker"]["fixes"][0]
     assert "apt install runsc" in report["gvisor"]["fixes"][0]
@@ -79,35 +90,38 @@ def test_doctor_says_how_to_fix_what_is_missing(cagekit):
 
 def test_doctor_starts_docker_and_gvisor(cagekit, docker):
     for flags in ["-b", "docker", "--image", docker[1]], ["-b", "gvisor"]:
-        said = cagekit("doctor", *flags, env={"DOCKER_HOST": docker[0]})[0]
-        assert said.startswith(f"{flags[1]}: works\n  filesystem ")
+        output = cagekit("doctor", *flags, env={"DOCKER_HOST": docker[0]})[0]
+        assert output.startswith(f"{flags[1]}: works\n  filesystem ")
 
 
 @pytest.fixture
 def prune(cagekit):
-    """It is kept from any daemon that this machine has."""
-    nowhere = {"DOCKER_HOST": f"unix://{cagekit.home}/none.sock"}
-    return lambda *flags: cagekit("prune", *flags, env=nowhere)[0]
+    """A function that runs `prune`, without access to this machine's Docker daemon."""
+    no_docker = {"DOCKER_HOST": f"unix://{cagekit.home}/none.sock"}
+    return lambda *flags: cagekit("prune", *flags, env=no_docker)[0]
 
 
 @pytest.mark.alone
 def test_prune_removes_a_dead_hosts_folder_and_not_a_live_ones(cagekit, prune):
     script = "echo $HOME $(ps -o ppid= $PPID); read line"
     bare = ["run", "--landlock-mode", "bare", "--", "sh", "-c", script]
-    with cagekit.start(*bare) as live, cagekit.start(*bare) as doomed:
-        (kept, _), (left, broker) = (it.stdout.readline().decode().split() for it in (live, doomed))
-        doomed.send_signal(signal.SIGSTOP)
-        os.waitpid(doomed.pid, os.WUNTRACED)
+    with cagekit.start(*bare) as live, cagekit.start(*bare) as killed:
+        (kept, _), (orphaned, broker) = (
+            process.stdout.readline().decode().split() for process in (live, killed)
+        )
+        killed.send_signal(signal.SIGSTOP)
+        os.waitpid(killed.pid, os.WUNTRACED)
         os.kill(int(broker), signal.SIGKILL)
-        doomed.kill()
-        doomed.wait()
+        killed.kill()
+        killed.wait()
         time.sleep(0.2)
-        assert f"Removed the folder {Path(left).parent}" in prune()
-        assert (Path(kept).exists(), Path(left).exists()) == (True, False)
+        assert f"Removed the folder {Path(orphaned).parent}" in prune()
+        assert (Path(kept).exists(), Path(orphaned).exists()) == (True, False)
 
 
 def test_prune_deletes_snapshots_only_when_asked(cagekit, prune):
-    (store := cagekit.home / ".local/share/cagekit/snapshots").mkdir(parents=True)
+    store = cagekit.home / ".local/share/cagekit/snapshots"
+    store.mkdir(parents=True)
     subprocess.run(["tar", "xf", SNAPSHOTS, "-C", store], check=True)
     for flags in [], ["--snapshots", "--older-than", "9000d"], ["--snapshots"]:
         assert list((store / "snapshots").iterdir())
@@ -116,7 +130,8 @@ def test_prune_deletes_snapshots_only_when_asked(cagekit, prune):
 
 
 def test_prune_names_a_damaged_snapshot_and_can_delete_it(cagekit, prune):
-    (store := cagekit.home / ".local/share/cagekit/snapshots").mkdir(parents=True)
+    store = cagekit.home / ".local/share/cagekit/snapshots"
+    store.mkdir(parents=True)
     subprocess.run(["tar", "xf", SNAPSHOTS, "-C", store], check=True)
     [manifest] = (store / "snapshots").iterdir()
     manifest.write_bytes(b"")

@@ -1,4 +1,4 @@
-"""Starts the program that CAGEKIT_TEST_COMMAND names as a server, with a home of its own."""
+"""Fixtures that run CAGEKIT_TEST_COMMAND as a server, with a temporary home folder."""
 
 import pytest
 from serving import TENANTS, Server
@@ -6,17 +6,18 @@ from serving import TENANTS, Server
 
 @pytest.fixture
 def serve(tmp_path):
-    """Starts servers, and checks at the end that each stops cleanly."""
+    """A function that starts a server. After the test, each server must stop cleanly."""
     started = []
 
     def serve(*flags, **options):
-        started.append(Server(tmp_path, *flags, **options))
-        return started[-1]
+        server = Server(tmp_path, *flags, **options)
+        started.append(server)
+        return server
 
     yield serve
-    codes = [server.stop() for server in started if server.process.returncode is None]
-    assert not any(codes)
-    assert not any("panicked" in server.printed() for server in started)
+    exit_codes = [server.stop() for server in started if server.process.returncode is None]
+    assert not any(exit_codes)
+    assert not any("panicked" in server.stderr() for server in started)
 
 
 @pytest.fixture
@@ -35,5 +36,5 @@ def sandbox(api):
 
 
 @pytest.fixture
-def shared(serve):
+def two_tenant_server(serve):
     return serve(tenants=TENANTS)

@@ -16,8 +16,8 @@ import httpx
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
-# Far longer than anything here should take. It only keeps a fault from hanging the suite.
-LONG = 120
+# Far longer than anything here should take. The timeout only keeps a bug from hanging the suite.
+TIMEOUT = 120
 
 TOKEN, ALICE, BOB = (uuid.uuid4().hex for _ in range(3))
 TENANTS = f"""
@@ -27,68 +27,84 @@ tenants.bob = {{ token.from_env = "BOB_TOKEN", max_sandboxes = 2 }}
 """
 
 
-def eventually(is_so):
-    deadline = time.monotonic() + LONG
-    while not (found := is_so()):
+def eventually(condition):
+    """Polls until `condition` returns something true, and returns that."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    return found
+    return result
 
 
-def marker():
-    """An argument of `sleep` that no other process has."""
+def unique_sleep_argument():
+    """Returns a random number of seconds, by which a test finds its own `sleep` process."""
     return f"9{uuid.uuid4().int % 10**8:08}"
 
 
-def is_running(marker):
-    found = subprocess.run(["pgrep", "-fx", f"sleep {marker}"], capture_output=True, check=False)
-    return found.returncode == 0
+def is_sleep_running(argument):
+    pgrep = subprocess.run(["pgrep", "-fx", f"sleep {argument}"], capture_output=True, check=False)
+    return pgrep.returncode == 0
 
 
-def command(top, *flags, policy=None, tenants=None, env=None):
-    words = [os.environ["CAGEKIT_TEST_COMMAND"], "serve", "--port", "0", *map(str, flags)]
+def serve_command(folder, *flags, policy=None, tenants=None, env=None):
+    """Returns the `subprocess` arguments for `cagekit serve`. A variable set to None is unset."""
+    argv = [os.environ["CAGEKIT_TEST_COMMAND"], "serve", "--port", "0", *map(str, flags)]
     for flag, text in ("--config", policy), ("--tenants", tenants):
         if text is not None:
-            file = top / f"{flag[2:]}.toml"
+            file = folder / f"{flag[2:]}.toml"
             file.write_text(text)
-            words += [flag, str(file)]
-    usual = {"PATH": "/usr/bin:/bin", "HOME": str(top), "CAGEKIT_TOKEN": TOKEN, "BOB_TOKEN": BOB}
-    env = {name: value for name, value in (usual | (env or {})).items() if value is not None}
-    return {"args": words, "env": env, "cwd": top, "stdin": subprocess.DEVNULL}
+            argv += [flag, str(file)]
+    default_env = {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(folder),
+        "CAGEKIT_TOKEN": TOKEN,
+        "BOB_TOKEN": BOB,
+    }
+    env = {name: value for name, value in (default_env | (env or {})).items() if value is not None}
+    return {"args": argv, "env": env, "cwd": folder, "stdin": subprocess.DEVNULL}
 
 
-def refusal_to_start(top, *flags, **options):
-    ended = subprocess.run(
-        **command(top, *flags, **options), capture_output=True, text=True, timeout=LONG, check=False
+def startup_error(folder, *flags, **options):
+    """Checks that the server refuses to start, and returns its error output."""
+    result = subprocess.run(
+        **serve_command(folder, *flags, **options),
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+        check=False,
     )
-    assert ended.returncode == 125, ended
-    return ended.stderr
+    assert result.returncode == 125, result
+    return result.stderr
 
 
 class Server:
-    def __init__(self, top, *flags, **options):
-        self.log = top / f"{uuid.uuid4()}.log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(**command(top, *flags, **options), stderr=log)
-        eventually(lambda: "serving at" in self.printed() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.printed()
-        self.url, port = re.search(r"serving at (http://\S+:(\d+))", self.printed()).groups()
-        self.port, self.clients = int(port), []
+    """A running `cagekit serve`."""
 
-    def printed(self):
+    def __init__(self, folder, *flags, **options):
+        self.log = folder / f"{uuid.uuid4()}.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(**serve_command(folder, *flags, **options), stderr=log)
+        eventually(lambda: "serving at" in self.stderr() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.stderr()
+        self.url, port = re.search(r"serving at (http://\S+:(\d+))", self.stderr()).groups()
+        self.port = int(port)
+        self.clients = []
+
+    def stderr(self):
         return self.log.read_text()
 
-    def logged(self):
-        return [json.loads(line) for line in self.printed().splitlines() if line.startswith("{")]
+    def log_entries(self):
+        return [json.loads(line) for line in self.stderr().splitlines() if line.startswith("{")]
 
     def client(self, token=TOKEN):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.clients.append(Client(base_url=self.url, headers=headers, timeout=LONG))
-        return self.clients[-1]
+        client = Client(base_url=self.url, headers=headers, timeout=TIMEOUT)
+        self.clients.append(client)
+        return client
 
-    def dial(self, request="", token=TOKEN, headers="", body=b""):
-        """A bare connection, on which a request has been sent."""
-        connection = socket.create_connection(("127.0.0.1", self.port), timeout=LONG)
+    def raw_connection(self, request="", token=TOKEN, headers="", body=b""):
+        """Opens a TCP connection, and sends `request`, such as "GET /path", if there is one."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=TIMEOUT)
         if request:
             head = f"{request} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
             if body and not headers:
@@ -96,8 +112,8 @@ class Server:
             connection.sendall(f"{head}{headers}\r\n".encode() + body)
         return connection
 
-    def memory(self):
-        """The most bytes that it has ever had."""
+    def peak_memory(self):
+        """Returns the server's peak resident memory, in bytes."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
 
@@ -105,7 +121,7 @@ class Server:
         for client in self.clients:
             client.close()
         self.process.terminate()
-        return self.process.wait(LONG)
+        return self.process.wait(TIMEOUT)
 
 
 class Client(httpx.Client):
@@ -113,22 +129,29 @@ class Client(httpx.Client):
         super().__init__(trust_env=False, **options)
 
     def start(self, **request):
-        return Sandbox(self, answer(self.post("/api/v1/sandboxes", json=request), 201))
+        return Sandbox(self, expect_json(self.post("/api/v1/sandboxes", json=request), 201))
 
     def ids(self):
-        return [one["id"] for one in answer(self.get("/api/v1/sandboxes"))["sandboxes"]]
+        return [info["id"] for info in expect_json(self.get("/api/v1/sandboxes"))["sandboxes"]]
 
     def metric(self, name, **labels):
+        """Returns the sum of a metric's samples that have these labels."""
         families = text_string_to_metric_families(self.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples]
         return sum(
-            it.value for it in samples if it.name == name and labels.items() <= it.labels.items()
+            sample.value
+            for sample in samples
+            if sample.name == name and labels.items() <= sample.labels.items()
         )
 
 
 class Sandbox:
+    """A sandbox on the server. Calling it sends a request to one of its routes."""
+
     def __init__(self, api, info):
-        self.api, self.info, self.id = api, info, info["id"]
+        self.api = api
+        self.info = info
+        self.id = info["id"]
         self.path = f"/api/v1/sandboxes/{self.id}"
 
     def __call__(self, method, route="", **options):
@@ -138,51 +161,55 @@ class Sandbox:
         return self("POST", "/tools/execute", json={"tool": name, "arguments": arguments})
 
     @contextmanager
-    def exec(self, command, **more):
-        """Gives the events, each a name and its data, as they arrive."""
-        request = {"command": command, **more}
+    def exec(self, command, **options):
+        """Runs a command, and yields an iterator of its events as (name, data)."""
+        request = {"command": command, **options}
         with self.api.stream("POST", f"{self.path}/exec", json=request) as response:
             assert response.status_code == 200, response.read()
             assert response.headers["content-type"] == "text/event-stream"
-            fields = (it.split(": ", 1)[1] for it in response.iter_lines() if it.strip(":"))
+            fields = (line.split(": ", 1)[1] for line in response.iter_lines() if line.strip(":"))
             yield ((name, json.loads(next(fields))) for name in fields)
 
-    def run(self, command, **more):
-        """Gives each stream's text, and the last event's data."""
-        with self.exec(command, **more) as events:
-            *output, (_, last) = events
-        out, err = ("".join(d["text"] for n, d in output if n == it) for it in ("stdout", "stderr"))
-        return out, err, last
+    def run(self, command, **options):
+        """Runs a command to its end. Returns its stdout, its stderr and the last event's data."""
+        with self.exec(command, **options) as events:
+            *output, (_, last_event) = events
+        out = "".join(data["text"] for name, data in output if name == "stdout")
+        err = "".join(data["text"] for name, data in output if name == "stderr")
+        return out, err, last_event
 
     def sh(self, script):
-        out, err, last = self.run(script)
-        assert last["exit_code"] == 0, (out, err, last)
+        """Runs a script that must succeed, and returns its stripped output."""
+        out, err, last_event = self.run(script)
+        assert last_event["exit_code"] == 0, (out, err, last_event)
         return out.strip()
 
     def terminal(self, query="", **options):
         url = f"ws://{self.api.base_url.netloc.decode()}{self.path}/terminal{query}"
-        login = {"Authorization": self.api.headers["Authorization"]}
-        return connect(url, additional_headers=login, proxy=None, **options)
+        headers = {"Authorization": self.api.headers["Authorization"]}
+        return connect(url, additional_headers=headers, proxy=None, **options)
 
     def records(self):
-        return answer(self("GET", "/logs?limit=1000"))["records"]
+        return expect_json(self("GET", "/logs?limit=1000"))["records"]
 
 
-def answer(response, status=200):
+def expect_json(response, status=200):
+    """Checks a response's status, and returns its JSON, or None if it has no body."""
     assert response.status_code == status, response.text
     return response.json() if response.content else None
 
 
-def refused(response, status, code, saying=""):
-    error = answer(response, status)["error"]
+def assert_refused(response, status, code, message_part=""):
+    """Checks that a response is this error, and returns the error's message."""
+    error = expect_json(response, status)["error"]
     assert error["code"] == code, error
-    assert saying in error["message"]
+    assert message_part in error["message"]
     return error["message"]
 
 
 @contextmanager
-def greeter():
-    """The address of a web server on loopback that says hello."""
+def hello_server():
+    """Runs a web server on loopback that answers "hello", and yields its address."""
 
     class Hello(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

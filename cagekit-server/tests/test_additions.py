@@ -1,6 +1,6 @@
 """The policy key `add` in a server's file, and `encoding` in its tools."""
 
-from serving import ALICE, TENANTS, answer, refusal_to_start
+from serving import ALICE, TENANTS, assert_refused, expect_json, startup_error
 
 POLICY = """
 profile = "first"
@@ -18,20 +18,20 @@ def test_an_addition_at_the_top_or_in_a_flag_adds_to_each_profile(serve):
     assert {"code_run", "file_edit"} < set(second["tools"])
 
 
-def test_a_request_can_take_an_addition_away_and_make_none(serve):
+def test_a_request_can_narrow_an_addition_but_cannot_use_add(serve):
     api = serve(policy=POLICY).client()
     narrowed = api.start(profile="second", network=["second.test"], tools=["file_read"]).info
     assert (narrowed["network"], narrowed["tools"]) == (["second.test"], ["file_read"])
     request = {"add": {"network": ["other.test"]}}
-    assert "add" in answer(api.post("/api/v1/sandboxes", json=request), 400)["error"]["message"]
+    assert_refused(api.post("/api/v1/sandboxes", json=request), 400, "InvalidArgument", "add")
 
 
-def test_an_addition_meets_the_servers_checks(tmp_path):
+def test_the_startup_checks_cover_additions(tmp_path):
     (tmp_path / "shared").mkdir()
     mount = "add.mounts = { source = 'shared', readonly = false }"
-    assert "every tenant" in refusal_to_start(tmp_path, policy=mount, tenants=TENANTS)
+    assert "every tenant" in startup_error(tmp_path, policy=mount, tenants=TENANTS)
     passed_on = "profiles.a.add.env_passthrough = 'CAGEKIT_*'"
-    assert "a token" in refusal_to_start(tmp_path, policy=passed_on)
+    assert "a token" in startup_error(tmp_path, policy=passed_on)
 
 
 def test_an_added_label_cannot_rename_the_tenant(serve):
@@ -51,6 +51,6 @@ def test_an_added_protection_holds_in_a_persistent_workspace(serve):
 def test_the_tools_take_an_encoding(sandbox):
     sandbox("PUT", "/files/menu", content=b"caf\xe9 2")
     edit = {"path": "menu", "old": "2", "new": "3 €"}
-    assert "`encoding`" in answer(sandbox.tool("file_edit", **edit))["text"]
+    assert "`encoding`" in expect_json(sandbox.tool("file_edit", **edit))["text"]
     sandbox.tool("file_edit", **edit, encoding="windows-1252")
     assert sandbox("GET", "/files/menu").content == b"caf\xe9 3 \x80"

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from serving import ALICE, BOB, answer, command, refusal_to_start, refused
+from serving import ALICE, BOB, assert_refused, expect_json, serve_command, startup_error
 
 
-def test_metrics_count_what_happened(shared):
-    alice, bob = shared.client(ALICE), shared.client(BOB)
+def test_metrics_count_what_happened(two_tenant_server):
+    alice, bob = two_tenant_server.client(ALICE), two_tenant_server.client(BOB)
     kept, deleted = bob.start(), bob.start()
     deleted("DELETE")
     for number in range(3):
@@ -25,18 +25,21 @@ def test_metrics_count_what_happened(shared):
     assert alice.metric("cagekit_requests_total", tenant="bob", route=route, status="404") == 3
     assert alice.metric("cagekit_request_seconds_count", route=route) == 3
     assert alice.metric("cagekit_requests_total", method="other", route="other") == 3
-    refused(bob.get("/metrics"), 403, "PolicyDenied")
+    assert_refused(bob.get("/metrics"), 403, "PolicyDenied")
 
 
-def test_logs_are_json_and_hold_no_word_of_a_client(shared):
-    sandbox = shared.client(ALICE).start(env={"A": "canary"})
+def test_logs_are_json_and_contain_no_text_from_a_client(two_tenant_server):
+    sandbox = two_tenant_server.client(ALICE).start(env={"A": "canary"})
     sandbox("GET", "/files/canary")
-    shared.client("canary").get("/canary?canary")
-    shared.stop()
-    assert len(shared.logged()) == len(shared.printed().splitlines()) - 1
-    assert "canary" not in shared.printed()
-    assert ALICE not in shared.printed()
-    assert [(it["message"], it.get("tenant"), it.get("code")) for it in shared.logged()] == [
+    two_tenant_server.client("canary").get("/canary?canary")
+    two_tenant_server.stop()
+    assert len(two_tenant_server.log_entries()) == len(two_tenant_server.stderr().splitlines()) - 1
+    assert "canary" not in two_tenant_server.stderr()
+    assert ALICE not in two_tenant_server.stderr()
+    assert [
+        (entry["message"], entry.get("tenant"), entry.get("code"))
+        for entry in two_tenant_server.log_entries()
+    ] == [
         ("sandbox started", "alice", None),
         ("request", "alice", None),
         ("request", "alice", "ENOENT"),
@@ -53,8 +56,9 @@ def psql(settings, sql):
 
 @pytest.fixture
 def database():
-    """The settings for a new one."""
-    server, name = os.environ["CAGEKIT_TEST_POSTGRES"], f"test_{uuid.uuid4().hex}"
+    """Creates a database, and returns its connection string."""
+    server = os.environ["CAGEKIT_TEST_POSTGRES"]
+    name = f"test_{uuid.uuid4().hex}"
     psql(server, f"CREATE DATABASE {name}")
     return f"{server} dbname={name}"
 
@@ -69,11 +73,11 @@ def database_down():
         subprocess.run([control, "start"], check=True)
 
 
-def verified(database, tmp_path):
-    """The records, once the command has found their chain whole."""
+def verified_records(database, tmp_path):
+    """Checks the log's hash chain with `cagekit audit verify`, and returns the records."""
     log = tmp_path / "export.jsonl"
     log.write_text(psql(database, "SELECT line FROM cagekit_audit ORDER BY seq"))
-    subprocess.run([command(tmp_path)["args"][0], "audit", "verify", log], check=True)
+    subprocess.run([serve_command(tmp_path)["args"][0], "audit", "verify", log], check=True)
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
@@ -83,20 +87,23 @@ def test_two_servers_write_one_chain(serve, database, tmp_path):
 
     def work(sandbox):
         for _ in range(10):
-            answer(sandbox.tool("file_write", path="f", content="'); \0 \\ é"))
+            expect_json(sandbox.tool("file_write", path="f", content="'); \0 \\ é"))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, sandboxes))
-    records = verified(database, tmp_path)
+    records = verified_records(database, tmp_path)
     assert len(records) == 4 * 21
-    assert sandboxes[0].records() == [it for it in records if it["sandbox"] == sandboxes[0].id]
+    assert sandboxes[0].records() == [
+        record for record in records if record["sandbox"] == sandboxes[0].id
+    ]
 
 
 def test_large_records_are_read_in_pages(serve, database):
     sandbox = serve(env={"CAGEKIT_AUDIT_POSTGRES": database}).client().start()
     for _ in range(5):
         sandbox.tool("none", command="a" * (3 << 20))
-    assert [answer(sandbox("GET", f"/logs?after={after}"))["next"] for after in (0, 4)] == [4, None]
+    pages = [expect_json(sandbox("GET", f"/logs?after={after}")) for after in (0, 4)]
+    assert [page["next"] for page in pages] == [4, None]
 
 
 @pytest.mark.alone
@@ -112,35 +119,37 @@ def test_calls_are_refused_while_the_database_is_down_and_then_resume(serve, dat
             sandbox("PUT", "/files/during"),
             api.post("/api/v1/sandboxes"),
         ):
-            assert "PostgreSQL" not in refused(response, 503, "AuditFailed")
-        answer(unwanted("DELETE"), 204)
+            assert "PostgreSQL" not in assert_refused(response, 503, "AuditFailed")
+        expect_json(unwanted("DELETE"), 204)
     assert sandbox.sh("ls") == "before"
     assert api.ids() == [sandbox.id]
     with database_down():
         pass
     assert sandbox.sh("echo at once") == "at once"
-    assert "PostgreSQL failed" in server.printed()
-    assert "during" not in json.dumps(verified(database, tmp_path))
+    assert "PostgreSQL failed" in server.stderr()
+    assert "during" not in json.dumps(verified_records(database, tmp_path))
 
 
 def test_the_database_is_checked_at_the_start(serve, database, tmp_path):
-    def refusal(settings, **options):
-        return refusal_to_start(tmp_path, env={"CAGEKIT_AUDIT_POSTGRES": settings}, **options)
+    def error_for(settings, **options):
+        return startup_error(tmp_path, env={"CAGEKIT_AUDIT_POSTGRES": settings}, **options)
 
     for settings in f"{database} password=canary", f"{database} password='canary":
-        assert "canary" not in refusal(settings)
-    assert "use one of them" in refusal(database, policy="audit = 'audit.db'")
-    assert "database's login" in refusal(database, policy="env_passthrough = '*_POSTGRES'")
+        assert "canary" not in error_for(settings)
+    assert "use one of them" in error_for(database, policy="audit = 'audit.db'")
+    assert "database's login" in error_for(database, policy="env_passthrough = '*_POSTGRES'")
     over_tls = f"{database} sslmode=require"
-    assert "SSL_CERT_FILE" in refusal(over_tls)
-    trusting = {"SSL_CERT_FILE": os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"]}
-    serve(env={"CAGEKIT_AUDIT_POSTGRES": over_tls, **trusting}).client().start()
+    assert "SSL_CERT_FILE" in error_for(over_tls)
+    trust_env = {"SSL_CERT_FILE": os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"]}
+    serve(env={"CAGEKIT_AUDIT_POSTGRES": over_tls, **trust_env}).client().start()
 
 
-def test_no_sandbox_may_write_the_databases_authority(database, tmp_path):
+def test_no_sandbox_may_write_the_databases_ca_certificate(database, tmp_path):
     (tmp_path / "shared").mkdir()
-    authority = shutil.copy(os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"], tmp_path / "shared")
-    env = {"CAGEKIT_AUDIT_POSTGRES": f"{database} sslmode=verify-ca sslrootcert={authority}"}
-    refusal = refusal_to_start(tmp_path, "-m", f"{tmp_path}/shared:/shared:rw", env=env)
-    assert authority in refusal
-    assert "writ" in refusal
+    ca_certificate = shutil.copy(
+        os.environ["CAGEKIT_TEST_POSTGRES_CERTIFICATE"], tmp_path / "shared"
+    )
+    env = {"CAGEKIT_AUDIT_POSTGRES": f"{database} sslmode=verify-ca sslrootcert={ca_certificate}"}
+    error = startup_error(tmp_path, "-m", f"{tmp_path}/shared:/shared:rw", env=env)
+    assert ca_certificate in error
+    assert "writ" in error

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from serving import ALICE, BOB, TOKEN, refused
+from serving import ALICE, BOB, TOKEN, assert_refused
 
 
 def samples(page, language):
@@ -13,17 +13,17 @@ def samples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
 
 
-def test_the_clients(server):
+def test_the_client_samples_run(server):
     env = {"CAGEKIT_TOKEN": TOKEN, "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
-    for sample, answers in (samples("server.md", "sh")[1], 2), (*samples("e2b.md", "sh"), 1):
+    for sample, expected_count in (samples("server.md", "sh")[1], 2), (*samples("e2b.md", "sh"), 1):
         script = sample.replace("8700", str(server.port))
-        printed = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
-        assert len(re.findall(r"\b42\b", printed)) == answers, printed
+        output = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
+        assert len(re.findall(r"\b42\b", output)) == expected_count, output
 
 
-def test_the_files(serve):
+def test_the_sample_policy_and_tenants_files_work(serve):
     [policy], [tenants] = samples("server.md", "toml"), samples("server.md", "text")
     server = serve(policy=policy, tenants=tenants, env={"ALICE_TOKEN": ALICE, "METRICS_TOKEN": BOB})
     server.client(ALICE).start(profile="eval", persistent=True)
     assert server.client(BOB).metric("cagekit_sandboxes", tenant="alice") == 1
-    refused(server.client(BOB).post("/api/v1/sandboxes"), 429, "Exhausted")
+    assert_refused(server.client(BOB).post("/api/v1/sandboxes"), 429, "Exhausted")

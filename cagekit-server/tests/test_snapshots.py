@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from serving import answer, refused
+from serving import assert_refused, expect_json
 
 SNAPSHOTS = "/api/v1/snapshots"
 
@@ -18,47 +18,52 @@ def manifests(tmp_path):
     return tmp_path / "data/tenants/default/snapshots/snapshots"
 
 
-def take(sandbox):
-    return answer(sandbox("POST", "/snapshot"), 201)["id"]
+def take_snapshot(sandbox):
+    return expect_json(sandbox("POST", "/snapshot"), 201)["id"]
 
 
 def test_a_diff_says_whether_its_patch_is_complete(sandbox):
-    request = {"snapshot": take(sandbox)}
+    request = {"snapshot": take_snapshot(sandbox)}
     sandbox.sh("touch new")
-    diff = answer(sandbox("POST", "/diff", json=request))
+    diff = expect_json(sandbox("POST", "/diff", json=request))
     assert "new file mode 100644" in diff["patch"]
     assert (diff["added"], diff["complete"], diff["omitted"]) == (["new"], True, [])
 
     sandbox.sh("mkdir empty")
-    diff = answer(sandbox("POST", "/diff", json=request))
+    diff = expect_json(sandbox("POST", "/diff", json=request))
     assert (diff["complete"], diff["omitted"], diff["truncated"]) == (False, ["empty"], False)
     for wrong in "0" * 32, "../format":
-        refused(sandbox("POST", "/diff", json={"snapshot": wrong}), 404, "SnapshotNotFound")
+        assert_refused(sandbox("POST", "/diff", json={"snapshot": wrong}), 404, "SnapshotNotFound")
 
 
 def test_a_damaged_snapshot_is_listed_and_deleted_and_the_others_work(api, manifests):
     sandbox = api.start(files={"file": "old"})
-    broken, doomed, kept = take(sandbox), take(sandbox), take(sandbox)
+    broken, unwanted, kept = take_snapshot(sandbox), take_snapshot(sandbox), take_snapshot(sandbox)
     (manifests / broken).write_bytes(b"")
-    listed = {it["id"]: it["damaged"] for it in answer(api.get(SNAPSHOTS))["snapshots"]}
-    assert listed == {broken: True, doomed: False, kept: False}
+    listed = {
+        snapshot["id"]: snapshot["damaged"]
+        for snapshot in expect_json(api.get(SNAPSHOTS))["snapshots"]
+    }
+    assert listed == {broken: True, unwanted: False, kept: False}
     for path in f"{sandbox.path}/restore", f"{sandbox.path}/diff", "/api/v1/sandboxes":
-        refused(api.post(path, json={"snapshot": broken}), 409, "SnapshotDamaged", "delete it")
+        assert_refused(
+            api.post(path, json={"snapshot": broken}), 409, "SnapshotDamaged", "delete it"
+        )
 
-    for deleted in doomed, broken:
-        answer(api.delete(f"{SNAPSHOTS}/{deleted}"), 204)
+    for deleted in unwanted, broken:
+        expect_json(api.delete(f"{SNAPSHOTS}/{deleted}"), 204)
         assert api.start(snapshot=kept).sh("cat file") == "old"
-    assert [it["id"] for it in answer(api.get(SNAPSHOTS))["snapshots"]] == [kept]
+    assert [snapshot["id"] for snapshot in expect_json(api.get(SNAPSHOTS))["snapshots"]] == [kept]
 
 
 def test_using_or_counting_snapshots_reads_no_other_manifest(api, manifests):
     sandbox = api.start(files={"file": "old"})
-    request = {"snapshot": take(sandbox)}
-    # A request that opened this would wait for good.
+    request = {"snapshot": take_snapshot(sandbox)}
+    # Opening a FIFO blocks, so any request that read this manifest would hang.
     os.mkfifo(manifests / ("0" * 32))
-    answer(sandbox("POST", "/restore", json=request), 204)
-    answer(sandbox("POST", "/diff", json=request))
+    expect_json(sandbox("POST", "/restore", json=request), 204)
+    expect_json(sandbox("POST", "/diff", json=request))
     assert api.start(**request).sh("cat file") == "old"
-    refused(api.delete(f"{SNAPSHOTS}/{'1' * 32}"), 404, "SnapshotNotFound")
-    take(sandbox)
-    refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "3 snapshots")
+    assert_refused(api.delete(f"{SNAPSHOTS}/{'1' * 32}"), 404, "SnapshotNotFound")
+    take_snapshot(sandbox)
+    assert_refused(sandbox("POST", "/snapshot"), 429, "Exhausted", "3 snapshots")
