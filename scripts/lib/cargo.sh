@@ -35,9 +35,10 @@ executable() { build_target "$1" "$2" "--$1" "$2" --profile "${3:-dev}"; }
 # library NAME: builds a binding's shared library, and prints its path.
 library() { build_target cdylib "$1" --lib; }
 
-# Copies the guest program that cargo has built into $scratch, for with_guest.
+# save_guest CARGO_ARGUMENT...: runs cargo, and copies the guest program that cagekit-link's build
+# script made into $scratch, for with_guest.
 save_guest() {
-  cargo build --quiet --workspace --locked --example quickstart --message-format json | python3 -c '
+  cargo "$@" --quiet --locked --message-format json | python3 -c '
 import json, shutil, sys
 for m in map(json.loads, sys.stdin):
     if "out_dir" in m and "cagekit-link" in m["package_id"]:

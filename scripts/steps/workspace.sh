@@ -13,7 +13,7 @@ step_build() {
     python_tools cagekit-server
   fi
   wait "$build_job"
-  save_guest
+  save_guest build --workspace --example quickstart
   if [[ -n $is_whole_run ]]; then start_clippy; fi
 }
 
