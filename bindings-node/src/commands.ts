@@ -4,7 +4,7 @@ import { Files } from "./files.js";
 import type { Handle } from "./native.js";
 import type { Command, RunOptions, SpawnOptions } from "./options.js";
 import { Process } from "./process.js";
-import { Remote } from "./remote.js";
+import { Remote } from "./handle.js";
 import type { Output } from "./results.js";
 
 /** The sandbox, as a tool of your own sees it. What it does here is checked and recorded too. */

@@ -1,7 +1,7 @@
 // The methods behind `sandbox.files`.
 
 import type { Abortable, Content, Optional } from "./options.js";
-import type { Remote } from "./remote.js";
+import type { Remote } from "./handle.js";
 import type { Bounded, FileInfo, Match } from "./results.js";
 
 type With<T> = Abortable & Optional<T>;

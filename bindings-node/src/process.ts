@@ -4,7 +4,7 @@ import { constants } from "node:os";
 import { Readable } from "node:stream";
 
 import type { Abortable, Content } from "./options.js";
-import type { Remote } from "./remote.js";
+import type { Remote } from "./handle.js";
 import type { Exit } from "./results.js";
 
 /** One of Node's readable streams, whose pieces are buffers. */

@@ -1,7 +1,7 @@
 // The methods behind `sandbox.processes`.
 
 import type { Abortable, Command, Duration, Optional } from "./options.js";
-import type { Remote } from "./remote.js";
+import type { Remote } from "./handle.js";
 import type { Job, JobOutput } from "./results.js";
 
 /** A sandbox's background processes, a model's too. Up to 64 are kept. */

@@ -12,7 +12,7 @@ import type {
   Tool,
 } from "./options.js";
 import { Processes } from "./processes.js";
-import { copyOf, Remote } from "./remote.js";
+import { copyOf, Remote } from "./handle.js";
 import type {
   Address,
   AuditRecord,

@@ -1,6 +1,6 @@
 // Snapshots outside any sandbox.
 
-import { Remote } from "./remote.js";
+import { Remote } from "./handle.js";
 import type { Snapshot } from "./results.js";
 
 /** A folder of snapshots. The default is the one that sandboxes use by default. */

@@ -2,9 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-mod bell;
 mod from_python;
 mod to_python;
+mod wakeup;
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use cagekit_bridge::{Data, Event, Object, Spelling};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use bell::Bell;
 use to_python::{TYPES, raise};
+use wakeup::Bell;
 
 /// Python handles a signal only between calls, so no call blocks for longer.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from ._commands import AsyncCommands
 from ._facts import Facts
+from ._handle import Remote
 from ._native import Handle
 from ._opening import Lazy, Opening
 from ._options import Duration, Language, Manager, Names, Options, Size
 from ._processes import AsyncProcesses
-from ._remote import Remote
 from ._results import Address, AuditRecord, CodeOutput, Diff, Output, Snapshot, ToolResult
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ._files import AsyncFiles, Files
+from ._handle import Remote
 from ._native import Handle
 from ._options import Command, Content, Duration, Listener, Size, StrPath
 from ._process import AsyncProcess, Process
-from ._remote import Remote
 from ._results import Output
 
 

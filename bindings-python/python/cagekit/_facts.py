@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._commands import Place
+from ._handle import Remote
 from ._options import Protection
-from ._remote import Remote
 from ._results import Status, ToolDefinition
 
 if TYPE_CHECKING:

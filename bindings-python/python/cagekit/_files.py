@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 
+from ._handle import Remote
 from ._options import Content, StrPath
-from ._remote import Remote
 from ._results import Bounded, FileInfo, Match
 
 

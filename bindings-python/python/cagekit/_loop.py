@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from ._handle import Remote, answering
 from ._native import Bell, Handle
-from ._remote import Remote, answering
 
 _DECISIONS = ("approve", "tool")
 """These may take long, and the call may end without them."""

@@ -6,8 +6,8 @@ from collections.abc import Coroutine, Generator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import SandboxClosed
+from ._handle import Remote
 from ._native import Handle
-from ._remote import Remote
 
 if TYPE_CHECKING:
     from typing_extensions import Self

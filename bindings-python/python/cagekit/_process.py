@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ._handle import Remote
 from ._options import Content
-from ._remote import Remote
 from ._results import Exit
 from ._streams import AsyncStream, Stream
 

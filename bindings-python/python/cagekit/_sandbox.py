@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from ._commands import Commands
 from ._facts import Facts
+from ._handle import Remote
 from ._native import Handle
 from ._options import Duration, Language, Manager, Names, Options, Size
 from ._processes import Processes
-from ._remote import Remote
 from ._results import Address, AuditRecord, CodeOutput, Diff, Output, Snapshot, ToolResult
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ._handle import Remote
 from ._options import StrPath
-from ._remote import Remote
 from ._results import Snapshot
 
 

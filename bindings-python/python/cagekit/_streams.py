@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._errors import CagekitError
-from ._remote import Remote, next_event
+from ._handle import Remote, next_event
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 
 from ._commands import AsyncCommands, Commands
-from ._remote import Remote
+from ._handle import Remote
 
 
 class ToolContext(Commands):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ._adapters import both_ways, needs, require_shell
 from ._async_sandbox import AsyncSandbox
 from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied
-from ._extras import both_ways, needs, require_shell
 from ._results import Output
 from ._sandbox import Sandbox
 

@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterator
 from typing import Literal, overload
 
+from ._adapters import needs, require_shell
 from ._async_sandbox import AsyncSandbox
 from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied, SandboxClosed, SandboxLost
-from ._extras import needs, require_shell
 
 with needs("inspect"):
     from inspect_ai.tool import ToolError

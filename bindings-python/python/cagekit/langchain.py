@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from ._adapters import as_base64, both_ways, needs
 from ._async_sandbox import AsyncSandbox
-from ._extras import as_base64, both_ways, needs
 from ._results import ToolDefinition, ToolResult
 from ._sandbox import Sandbox
 

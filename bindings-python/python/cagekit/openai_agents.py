@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ._adapters import as_base64, both_ways, needs
 from ._async_sandbox import AsyncSandbox
-from ._extras import as_base64, both_ways, needs
 from ._results import ToolDefinition
 from ._sandbox import Sandbox
 
