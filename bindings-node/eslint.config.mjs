@@ -1,4 +1,4 @@
-// It is run from the top of the repository, so that it covers the code driver and the examples too.
+// ESLint is run from the top of the repository, so that it covers the code driver and the examples too.
 import js from "@eslint/js";
 import globals from "globals";
 import typescript from "typescript-eslint";

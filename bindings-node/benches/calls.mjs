@@ -1,4 +1,4 @@
-// A call from Node, beside `execFile`.
+// Times a call from Node against `execFile`.
 import { Sandbox } from "cagekit";
 
 import { compare, spawn } from "./timing.mjs";

@@ -1,4 +1,5 @@
-// A start from Node, beside @anthropic-ai/sandbox-runtime. The argument is that package's main file.
+// Times a start from Node against @anthropic-ai/sandbox-runtime. The argument is that package's
+// main file.
 import { Sandbox } from "cagekit";
 
 import { compare, spawn } from "./timing.mjs";
@@ -11,7 +12,7 @@ async function create() {
   await sb.close();
 }
 
-// Its proxies start once, and are not timed. Each command then gets a sandbox of its own.
+// The peer's proxies start once, and are not timed. Each command then gets a sandbox of its own.
 await SandboxManager.initialize({
   network: { allowedDomains: [], deniedDomains: [] },
   filesystem: { denyRead: [], allowWrite: [], denyWrite: [] },

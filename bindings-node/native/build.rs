@@ -1,4 +1,4 @@
-//! Links as Node's addons must be.
+//! Sets the linker flags that a Node addon needs.
 
 fn main() {
     napi_build::setup();

@@ -1,6 +1,11 @@
-//! The addon: the bridge's calls, with JavaScript's values. Only `wait` and `command` block.
+//! The addon of the npm package.
 //!
-//! A function gives `{ value }`, `{ failure }`, or a question: `{ name, values, reply }`.
+//! It exposes the calls of [`cagekit_bridge`], and converts between JavaScript's values and the
+//! bridge's. The public classes are written in TypeScript on top of it, and `src/native.ts`
+//! declares its types. Only `wait` and `command` block.
+//!
+//! A failed call does not throw here. A function returns `{ value }` or `{ failure }`, and
+//! TypeScript makes the error. A task's event may also be a question: `{ name, values, reply }`.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "src/native.ts declares these")]
 
@@ -19,19 +24,26 @@ use napi_derive::napi;
 
 type Handle = External<Object>;
 
-/// It is weak, so it does not keep the process alive.
-type Ringer = ThreadsafeFunction<u32, (), u32, Status, false, true>;
+/// A JavaScript function that takes a token, and that any thread may call. The reference is weak,
+/// so it does not keep the process alive.
+type WakeupFunction = ThreadsafeFunction<u32, (), u32, Status, false, true>;
 
-pub struct Bell(Arc<Ringer>);
+/// Tells the event loop which task has an event. Each waiting task is known by a token that
+/// JavaScript chose.
+pub struct Notifier(Arc<WakeupFunction>);
 
-struct Ring(Arc<Ringer>, u32);
+struct TokenWaker {
+    function: Arc<WakeupFunction>,
+    token: u32,
+}
 
-impl Wake for Ring {
+impl Wake for TokenWaker {
     fn wake(self: Arc<Self>) {
-        self.0.call(self.1, ThreadsafeFunctionCallMode::NonBlocking);
+        self.function.call(self.token, ThreadsafeFunctionCallMode::NonBlocking);
     }
 }
 
+/// Converts a result to `{ value }` or `{ failure }`.
 fn outcome(result: cagekit_bridge::Result<Data>) -> Data {
     let field = match result {
         Ok(value) => ("value", value),
@@ -40,7 +52,8 @@ fn outcome(result: cagekit_bridge::Result<Data>) -> Data {
     Data::Record("Outcome", vec![field])
 }
 
-fn news(event: cagekit_bridge::Result<Option<Event>>) -> Data {
+/// Converts a task's event to a question or an outcome, and no event to null.
+fn event_to_data(event: cagekit_bridge::Result<Option<Event>>) -> Data {
     match event {
         Ok(None) => ().into(),
         Ok(Some(Event::Question(name, values, reply))) => {
@@ -54,9 +67,9 @@ fn news(event: cagekit_bridge::Result<Option<Event>>) -> Data {
 }
 
 #[napi(catch_unwind)]
-pub fn bell(ring: Function<'_, u32, ()>) -> Result<External<Bell>> {
-    let ringer = ring.build_threadsafe_function().weak::<true>().callee_handled::<false>();
-    Ok(External::new(Bell(Arc::new(ringer.build()?))))
+pub fn create_notifier(on_ready: Function<'_, u32, ()>) -> Result<External<Notifier>> {
+    let builder = on_ready.build_threadsafe_function().weak::<true>().callee_handled::<false>();
+    Ok(External::new(Notifier(Arc::new(builder.build()?))))
 }
 
 #[napi(catch_unwind)]
@@ -64,14 +77,19 @@ pub fn begin<'env>(
     env: &'env Env,
     name: String,
     target: Option<&Handle>,
-    given: Unknown<'_>,
+    arguments: Unknown<'_>,
     options: Unknown<'_>,
 ) -> Result<Unknown<'env>> {
-    let (given, options) = (from_js::arguments(env, given)?, from_js::arguments(env, options)?);
-    let begin = || {
-        cagekit_bridge::begin(&name, target.map(AsRef::as_ref), given?, options?, Spelling::Camel)
+    let target = target.map(AsRef::as_ref);
+    let arguments = from_js::arguments(env, arguments)?;
+    let options = from_js::arguments(env, options)?;
+    let task = match (arguments, options) {
+        (Ok(arguments), Ok(options)) => {
+            cagekit_bridge::begin(&name, target, arguments, options, Spelling::Camel)
+        }
+        (Err(failure), _) | (_, Err(failure)) => Err(failure),
     };
-    to_js::value(env, outcome(begin().map(Data::Object)))
+    to_js::value(env, outcome(task.map(Data::Object)))
 }
 
 #[napi(catch_unwind)]
@@ -79,45 +97,47 @@ pub fn query<'env>(
     env: &'env Env,
     name: String,
     target: &Handle,
-    given: Unknown<'_>,
+    arguments: Unknown<'_>,
 ) -> Result<Unknown<'env>> {
-    let given = from_js::arguments(env, given)?;
-    let query = || cagekit_bridge::query(&name, target, given?, Spelling::Camel);
-    to_js::value(env, outcome(query()))
+    let result = from_js::arguments(env, arguments)?
+        .and_then(|arguments| cagekit_bridge::query(&name, target, arguments, Spelling::Camel));
+    to_js::value(env, outcome(result))
 }
 
 #[napi(catch_unwind)]
 pub fn poll<'env>(
     env: &'env Env,
     task: &Handle,
-    bell: &External<Bell>,
+    notifier: &External<Notifier>,
     token: u32,
 ) -> Result<Unknown<'env>> {
-    let waker = Arc::new(Ring(Arc::clone(&bell.0), token)).into();
-    to_js::value(env, news(task.task().map(|task| task.poll(&waker))))
+    let waker = Arc::new(TokenWaker { function: Arc::clone(&notifier.0), token }).into();
+    let event = task.task().map(|task| task.poll(&waker));
+    to_js::value(env, event_to_data(event))
 }
 
 #[napi(catch_unwind)]
 pub fn wait<'env>(env: &'env Env, task: &Handle, milliseconds: u32) -> Result<Unknown<'env>> {
-    let most = Duration::from_millis(milliseconds.into());
-    to_js::value(env, news(task.task().map(|task| task.wait(most))))
+    let timeout = Duration::from_millis(milliseconds.into());
+    let event = task.task().map(|task| task.wait(timeout));
+    to_js::value(env, event_to_data(event))
 }
 
-/// Names the files of the package, which every sandbox has read-only.
 #[napi(catch_unwind)]
-pub fn declare_installation(parts: Vec<String>) {
-    cagekit_bridge::declare_installation(parts.into_iter().map(Into::into).collect());
+pub fn declare_installation(paths: Vec<String>) {
+    cagekit_bridge::declare_installation(paths.into_iter().map(Into::into).collect());
 }
 
-/// Runs the `cagekit` command, and ends the process.
 #[napi(catch_unwind)]
-pub fn command(words: Vec<String>) {
-    cagekit_cli::main(words.into_iter().map(Into::into))
+pub fn command(arguments: Vec<String>) {
+    cagekit_cli::main(arguments.into_iter().map(Into::into))
 }
 
 #[napi(catch_unwind)]
 pub fn cancel(task: &Handle) {
-    task.task().iter().for_each(|task| task.cancel());
+    if let Ok(task) = task.task() {
+        task.cancel();
+    }
 }
 
 #[napi(catch_unwind)]

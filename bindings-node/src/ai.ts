@@ -9,7 +9,10 @@ export type ToolOutput = Pick<ToolResult, "text" | "details"> & { images: string
 
 /** The tools that the policy allows, by name. A refusal or a failure is a tool error. */
 export function tools(sandbox: Sandbox): Record<string, Tool<object, ToolOutput>> {
-  return Object.fromEntries(sandbox.toolDefinitions().map((it) => [it.name, adapt(sandbox, it)]));
+  const entries = sandbox
+    .toolDefinitions()
+    .map((definition) => [definition.name, adapt(sandbox, definition)] as const);
+  return Object.fromEntries(entries);
 }
 
 function adapt(sandbox: Sandbox, definition: ToolDefinition): Tool<object, ToolOutput> {
@@ -25,8 +28,8 @@ function adapt(sandbox: Sandbox, definition: ToolDefinition): Tool<object, ToolO
     toModelOutput({ output: { text, images } }) {
       if (images.length === 0) return { type: "text", value: text };
       const mediaType = "image/png";
-      const shown = images.map((data) => ({ type: "image-data" as const, data, mediaType }));
-      return { type: "content", value: [{ type: "text", text }, ...shown] };
+      const parts = images.map((data) => ({ type: "image-data" as const, data, mediaType }));
+      return { type: "content", value: [{ type: "text", text }, ...parts] };
     },
   });
 }

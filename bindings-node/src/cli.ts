@@ -3,9 +3,12 @@
 
 import { native } from "./native.js";
 
-// Node's own handlers would end the process, or open its debugger, under the command. Removing the
-// last listener leaves a signal with its default action.
+// Remove Node's own signal handlers, which would end the process or open the debugger while the
+// command runs. Adding a listener and removing it again restores a signal's default action.
 const ignore = (): void => undefined;
-for (const signal of ["SIGINT", "SIGTERM", "SIGUSR1"]) process.on(signal, ignore).off(signal, ignore);
+for (const signal of ["SIGINT", "SIGTERM", "SIGUSR1"]) {
+  process.on(signal, ignore);
+  process.off(signal, ignore);
+}
 
 native.command(process.argv.slice(2));

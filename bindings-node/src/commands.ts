@@ -1,39 +1,48 @@
-// Running commands.
+// The methods that a sandbox shares with a custom tool's context.
 
+import type { Command, RunOptions, SpawnOptions } from "./arguments.js";
 import { Files } from "./files.js";
+import { NativeHandle } from "./handle.js";
 import type { Handle } from "./native.js";
-import type { Command, RunOptions, SpawnOptions } from "./options.js";
 import { Process } from "./process.js";
-import { Remote } from "./handle.js";
-import type { Output } from "./results.js";
+import type { Json, Output } from "./results.js";
 
-/** The sandbox, as a tool of your own sees it. What it does here is checked and recorded too. */
+/** The sandbox, as a tool of your own sees it. The tool's calls are checked and recorded too. */
 export class ToolContext {
-  readonly #remote: Remote;
+  readonly #native: NativeHandle;
 
-  /** The workspace's path inside, where commands and relative paths start. */
+  /** The workspace's path inside the sandbox, where commands and relative paths start. */
   readonly workdir: string;
+  /** The sandbox's files. */
   readonly files: Files;
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = remote;
-    this.workdir = remote.query("workdir");
-    this.files = new Files(remote);
+  constructor(native: NativeHandle) {
+    this.#native = native;
+    this.workdir = native.query("workdir");
+    this.files = new Files(native);
+  }
+
+  /**
+   * The policy with every default filled in, and with its keys spelt as in a policy file. It holds
+   * no secret, so it is safe to log.
+   */
+  get resolvedPolicy(): Record<string, Json> {
+    return this.#native.query("resolved_policy");
   }
 
   /**
    * Runs a command to its end. A string goes to `/bin/sh`, and an array is an argument vector.
-   * A failure, a timeout or a limit is a result, unless `check` is set.
+   * A command that fails, times out or meets a limit still gives a result, unless `check` is set.
    */
   run(cmd: Command, options?: RunOptions): Promise<Output> {
-    return this.#remote.call("run", { cmd }, options);
+    return this.#native.call("run", { cmd }, options);
   }
 
-  /** Starts a command with no timeout. Its `signal` kills it, whenever that comes. */
+  /** Starts a command with no timeout. Aborting `signal` kills the process, even much later. */
   async spawn(cmd: Command, options?: SpawnOptions): Promise<Process> {
-    const handle = await this.#remote.call<Handle>("spawn", { cmd }, options);
-    const started = new Process(new Remote(handle));
+    const handle = await this.#native.call<Handle>("spawn", { cmd }, options);
+    const started = new Process(new NativeHandle(handle));
     if (options?.signal?.aborted) started.kill();
     options?.signal?.addEventListener("abort", () => started.kill(), { once: true });
     return started;

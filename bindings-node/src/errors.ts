@@ -1,4 +1,4 @@
-// The errors, and how a failure becomes one.
+// The error classes, and the conversion from a native failure.
 
 import type { Output } from "./results.js";
 
@@ -13,6 +13,7 @@ export class CagekitError extends Error {
     this.code = code;
   }
 
+  // An OptionError extends TypeError, so this makes it count as a ConfigError too.
   static override [Symbol.hasInstance](value: unknown): boolean {
     if (value instanceof OptionError) return this === CagekitError || this === ConfigError;
     return super[Symbol.hasInstance](value);
@@ -22,7 +23,7 @@ export class CagekitError extends Error {
 /** The policy is wrong, or this machine cannot apply it. */
 export class ConfigError extends CagekitError {}
 
-/** An argument of one call is wrong. */
+/** An argument of a call has a wrong value. */
 export class InvalidArgument extends CagekitError {}
 
 /** The backend cannot start a sandbox on this machine. */
@@ -31,7 +32,7 @@ export class BackendUnavailable extends CagekitError {}
 /** The policy or the approver refused the call. Nothing ran. */
 export class PolicyDenied extends CagekitError {}
 
-/** The sandbox has no room for the call now. It may work later. */
+/** A resource that the call needs is used up. The call may work later. */
 export class Exhausted extends CagekitError {}
 
 /** A tool of your own failed. */
@@ -59,7 +60,7 @@ export class CommandFailed extends CagekitError {
   }
 }
 
-/** A file call failed. As with Node's own, `code` is such as `ENOENT`, and `errno` is negative. */
+/** A file call failed. As in Node's errors, `code` is a name like `ENOENT` and `errno` is negative. */
 export class FileError extends CagekitError {
   constructor(
     message: string,
@@ -87,7 +88,7 @@ export interface Failure {
   output: Output | null;
 }
 
-const BY_CODE: Record<string, typeof CagekitError> = {
+const CLASS_BY_CODE: Record<string, typeof CagekitError> = {
   AuditFailed,
   BackendUnavailable,
   ConfigError,
@@ -104,7 +105,10 @@ const BY_CODE: Record<string, typeof CagekitError> = {
 export function fromFailure({ code, message, isTypeError, errno, path, output }: Failure): Error {
   if (errno !== null) return new FileError(message, code, -errno, path ?? "");
   if (output !== null) return new CommandFailed(message, output);
-  if (!isTypeError) return new (BY_CODE[code] ?? CagekitError)(message, code);
+  if (!isTypeError) {
+    const ErrorClass = CLASS_BY_CODE[code] ?? CagekitError;
+    return new ErrorClass(message, code);
+  }
   if (code === "ConfigError") return new OptionError(message);
   return Object.assign(new TypeError(message), { code });
 }

@@ -1,27 +1,39 @@
-// Waits for a native task's events, and keeps the process alive only while somebody does.
+// Waits for a native task's events, and keeps the process alive only while a call is waiting.
 
 import { setInterval } from "node:timers";
 
 import { type Handle, native, type Outcome, type Question } from "./native.js";
 
-const waiting = new Map<number, () => void>();
-const bell = native.bell((token) => waiting.get(token)?.());
-const keepAlive = setInterval(() => undefined, 2 ** 30).unref();
-let lastToken = 0;
-let holds = 0;
+/** About 12 days. The timer is only there to hold the event loop open. */
+const KEEP_ALIVE_INTERVAL_MS = 2 ** 30;
 
-/** A background task alone does not keep the process alive. */
-export async function nextEvent(task: Handle, isBackground = false): Promise<Outcome | Question> {
-  const token = (lastToken = (lastToken + 1) >>> 0);
-  if (!isBackground && holds++ === 0) keepAlive.ref();
+const wakeByToken = new Map<number, () => void>();
+const notifier = native.createNotifier((token) => wakeByToken.get(token)?.());
+const keepAlive = setInterval(() => undefined, KEEP_ALIVE_INTERVAL_MS).unref();
+let lastToken = 0;
+let foregroundWaiters = 0;
+
+/** Waits until a task has an event. Waiting for a background task does not keep the process alive. */
+export async function nextEvent(task: Handle, isBackground: boolean): Promise<Outcome | Question> {
+  // The addon takes a token as an unsigned 32-bit number, so the counter wraps around.
+  lastToken = (lastToken + 1) >>> 0;
+  const token = lastToken;
+
+  if (!isBackground) {
+    foregroundWaiters += 1;
+    if (foregroundWaiters === 1) keepAlive.ref();
+  }
   try {
     for (;;) {
-      const event = native.poll(task, bell, token);
+      const event = native.poll(task, notifier, token);
       if (event) return event;
-      await new Promise<void>((wake) => waiting.set(token, wake));
+      await new Promise<void>((wake) => wakeByToken.set(token, wake));
     }
   } finally {
-    waiting.delete(token);
-    if (!isBackground && --holds === 0) keepAlive.unref();
+    wakeByToken.delete(token);
+    if (!isBackground) {
+      foregroundWaiters -= 1;
+      if (foregroundWaiters === 0) keepAlive.unref();
+    }
   }
 }

@@ -1,33 +1,40 @@
-// Closes what is open when the process or the worker exits. The sandboxes would end with the
-// process anyway; this also completes their audit files.
+// Closes the open sandboxes and pools when the process or the worker exits. They would end with the
+// process anyway, but closing completes their audit files.
 
 import { type Handle, native } from "./native.js";
 
-const MILLISECONDS_AT_EXIT = 10_000;
+const EXIT_TIMEOUT_MS = 10_000;
+const WAIT_INTERVAL_MS = 100;
 
-const open = new Set<WeakRef<Handle>>();
-const collected = new FinalizationRegistry<WeakRef<Handle>>((entry) => open.delete(entry));
-const background = new Set<Handle>();
+const openHandles = new Set<WeakRef<Handle>>();
+const finalizer = new FinalizationRegistry<WeakRef<Handle>>((entry) => openHandles.delete(entry));
+const backgroundTasks = new Set<Handle>();
 
+/** Closes a sandbox or a pool at exit, without keeping it from being garbage collected. */
 export function closeAtExit(handle: Handle): void {
   const entry = new WeakRef(handle);
-  open.add(entry);
-  collected.register(handle, entry);
+  openHandles.add(entry);
+  finalizer.register(handle, entry);
 }
 
-/** Gives the function to call when the task has ended by itself. */
-export function stopAtExit(task: Handle): () => void {
-  background.add(task);
-  return () => background.delete(task);
+/** Cancels a background task at exit. Call the returned function if the task ends before that. */
+export function cancelAtExit(task: Handle): () => void {
+  backgroundTasks.add(task);
+  return () => backgroundTasks.delete(task);
 }
 
 process.on("exit", () => {
-  // No callback can be awaited now, so nothing may wait for one.
-  for (const task of background) native.cancel(task);
-  const handles = [...open].flatMap((entry) => entry.deref() ?? []);
-  const closing = handles.map((handle) => native.begin("close", handle, {}, null));
-  const deadline = performance.now() + MILLISECONDS_AT_EXIT;
-  for (const begun of closing) {
-    while ("value" in begun && performance.now() < deadline && !native.wait(begun.value, 100));
+  // The event loop has stopped, so no callback can run. Cancelling the tasks that carry callbacks
+  // keeps a closing sandbox from waiting for one.
+  for (const task of backgroundTasks) native.cancel(task);
+
+  const handles = [...openHandles].flatMap((entry) => entry.deref() ?? []);
+  const outcomes = handles.map((handle) => native.begin("close", handle, {}, null));
+  const deadline = performance.now() + EXIT_TIMEOUT_MS;
+  for (const outcome of outcomes) {
+    if ("failure" in outcome) continue;
+    while (performance.now() < deadline) {
+      if (native.wait(outcome.value, WAIT_INTERVAL_MS)) break;
+    }
   }
 });

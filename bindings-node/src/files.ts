@@ -1,94 +1,98 @@
-// The methods behind `sandbox.files`.
+// The methods of `sandbox.files`.
 
-import type { Abortable, Content, Optional } from "./options.js";
-import type { Remote } from "./handle.js";
+import type { Abortable, Content, Optional } from "./arguments.js";
+import type { NativeHandle } from "./handle.js";
 import type { Bounded, FileInfo, Match } from "./results.js";
 
-type With<T> = Abortable & Optional<T>;
+type FileOptions<T> = Abortable & Optional<T>;
 
-/** A sandbox's files, as its user sees them. Relative paths start at the workspace. */
+/** A sandbox's files, as the user inside sees them. Relative paths start at the workspace. */
 export class Files {
-  readonly #remote: Remote;
+  readonly #native: NativeHandle;
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = remote;
+  constructor(native: NativeHandle) {
+    this.#native = native;
   }
 
   /** Reads a file, or a part of one, of up to 256 MiB. */
-  read(path: string, options?: With<{ offset: number; length: number }>): Promise<Buffer> {
-    return this.#remote.call("files.read", { path }, options);
+  read(path: string, options?: FileOptions<{ offset: number; length: number }>): Promise<Buffer> {
+    return this.#native.call("files.read", { path }, options);
   }
 
   /**
-   * Reads a text file of up to 256 MiB. It is UTF-8, unless it has a byte-order mark or `encoding`
-   * gives a WHATWG label, such as `shift_jis`.
+   * Reads a text file of up to 256 MiB. The file is read as UTF-8, unless it has a byte-order mark,
+   * or `encoding` names another encoding by its WHATWG label, such as `shift_jis`.
    */
-  readText(path: string, options?: With<{ encoding: string }>): Promise<string> {
-    return this.#remote.call("files.read_text", { path }, options);
+  readText(path: string, options?: FileOptions<{ encoding: string }>): Promise<string> {
+    return this.#native.call("files.read_text", { path }, options);
   }
 
   /** Writes a file, making its parent folders. If that fails, the old content stays. */
   async write(
     path: string,
     content: Content,
-    options?: With<{ append: boolean; mode: number }>,
+    options?: FileOptions<{ append: boolean; mode: number }>,
   ): Promise<void> {
-    await this.#remote.call("files.write", { path, content }, options);
+    await this.#native.call("files.write", { path, content }, options);
   }
 
-  /** Lists up to 100,000 entries of a folder, following no link below it. */
-  list(path = ".", options?: With<{ recursive: boolean }>): Promise<Bounded<FileInfo>> {
-    return bounded(this.#remote.call("files.list", { path }, options));
+  /** Lists up to 100,000 entries of a folder, and follows no symlink below it. */
+  list(path = ".", options?: FileOptions<{ recursive: boolean }>): Promise<Bounded<FileInfo>> {
+    return toBounded(this.#native.call("files.list", { path }, options));
   }
 
   /** Describes a file. */
-  stat(path: string, options?: With<{ followLinks: boolean }>): Promise<FileInfo> {
-    return this.#remote.call("files.stat", { path }, options);
+  stat(path: string, options?: FileOptions<{ followLinks: boolean }>): Promise<FileInfo> {
+    return this.#native.call("files.stat", { path }, options);
   }
 
-  /** Removes a file, a link or a folder, which must be empty unless `recursive` is set. */
-  async remove(path: string, options?: With<{ recursive: boolean }>): Promise<void> {
-    await this.#remote.call("files.remove", { path }, options);
+  /** Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder. */
+  async remove(path: string, options?: FileOptions<{ recursive: boolean }>): Promise<void> {
+    await this.#native.call("files.remove", { path }, options);
   }
 
   /**
-   * Replaces text that is in a file once, or everywhere. Gives how many places changed. Every other
-   * byte stays. For a file that is not UTF-8, give `encoding` as for `readText`.
+   * Replaces `old` in a file, and returns how many places changed. `old` must occur exactly once,
+   * unless `replaceAll` is set. Every other byte stays as it is. For a file that is not UTF-8, give
+   * `encoding` as for `readText`.
    */
   edit(
     path: string,
     old: string,
     replacement: string,
-    options?: With<{ replaceAll: boolean; encoding: string }>,
+    options?: FileOptions<{ replaceAll: boolean; encoding: string }>,
   ): Promise<number> {
-    return this.#remote.call("files.edit", { path, old, new: replacement }, options);
+    return this.#native.call("files.edit", { path, old, new: replacement }, options);
   }
 
-  /** Finds the lines that match a regular expression. With an empty one, it finds files by name. */
+  /** Finds the lines that match a regular expression. With an empty pattern, finds files by name. */
   search(
     pattern: string,
-    options?: With<{ path: string; glob: string; ignoreCase: boolean; maxMatches: number }>,
+    options?: FileOptions<{ path: string; glob: string; ignoreCase: boolean; maxMatches: number }>,
   ): Promise<Bounded<Match>> {
-    return bounded(this.#remote.call("files.search", { pattern }, options));
+    return toBounded(this.#native.call("files.search", { pattern }, options));
   }
 
-  /** Copies a file of the host's to `path`, or a folder's contents into it. */
+  /** Copies a host file to `path`, or a host folder's contents into `path`. */
   async upload(source: string, path: string, options?: Abortable): Promise<void> {
-    await this.#remote.call("files.upload", { source, path }, options);
+    await this.#native.call("files.upload", { source, path }, options);
   }
 
   /**
-   * Copies a file or a folder's contents to the host. Links stay links: do not trust them. Hidden and
-   * guarded files, such as git's hooks, are left out, with a process warning if the host's copies differ.
+   * Copies a file or a folder's contents to the host. Symlinks are copied as they are and may point
+   * anywhere, so do not trust them. Hidden and guarded files, such as git's hooks, are left out,
+   * with a process warning if the host's copies differ.
    */
   async download(path: string, destination: string, options?: Abortable): Promise<void> {
-    const warning: unknown = await this.#remote.call("files.download", { path, destination }, options);
+    const args = { path, destination };
+    const warning: unknown = await this.#native.call("files.download", args, options);
     if (typeof warning === "string") process.emitWarning(warning, "CagekitWarning");
   }
 }
 
-async function bounded<T>(call: Promise<{ items: T[]; truncated: boolean }>): Promise<Bounded<T>> {
+/** Attaches `truncated` to the array, as a property that is not enumerable. */
+async function toBounded<T>(call: Promise<{ items: T[]; truncated: boolean }>): Promise<Bounded<T>> {
   const { items, truncated } = await call;
   return Object.defineProperty(items, "truncated", { value: truncated }) as Bounded<T>;
 }

@@ -1,96 +1,124 @@
-// Makes the native calls, waits for them, and runs the callbacks that they ask for.
+// Makes the native calls, waits for them, and runs their callbacks.
+//
+// A native call never runs JavaScript. When it needs a callback, its task sends a question, which
+// names the callback. This file runs the callback, and sends back the answer.
 
 import { setImmediate } from "node:timers/promises";
 import { inspect } from "node:util";
 
+import type { Abortable } from "./arguments.js";
 import { fromFailure } from "./errors.js";
 import { nextEvent } from "./events.js";
-import { closeAtExit, stopAtExit } from "./exit.js";
+import { cancelAtExit, closeAtExit } from "./exit.js";
 import { type Handle, native, type Outcome, type Question } from "./native.js";
-import type { Abortable } from "./options.js";
 
-/** By the name that a question has. */
+/** Callbacks, by the name that a question uses. */
 export type Callbacks = Readonly<Record<string, unknown>>;
 
-/** These may take long, and the call may end without them. What they throw is their answer. */
-const VERDICTS = ["approve", "tool", "audit"];
+/** The name of a question whose only value is another task, to be served until it ends. */
+const SERVE_IN_BACKGROUND = "serveInBackground";
+
+/**
+ * An error from one of these callbacks is its answer, whereas one from any other ends the call.
+ * These may take long, and the call may end without them, so they are not awaited.
+ */
+const REFUSING_CALLBACKS = ["approve", "tool", "audit"];
+
+/**
+ * A native object, with the callbacks that its calls may need. The handle is `null` for the calls
+ * that need no object, such as `start`. A call's name is one in the table of `cagekit-bridge`.
+ */
+export class NativeHandle {
+  constructor(
+    private readonly handle: Handle | null,
+    private readonly callbacks: Callbacks = {},
+  ) {}
+
+  /**
+   * Wraps a sandbox or a pool that a call on this handle made. The result has the same callbacks,
+   * and is closed when the process exits.
+   */
+  adopt(handle: Handle): NativeHandle {
+    closeAtExit(handle);
+    return new NativeHandle(handle, this.callbacks);
+  }
+
+  /** Makes a call that never waits. */
+  query<T>(name: string, args: object = {}): T {
+    return unwrap(native.query(name, this.handle as Handle, args)) as T;
+  }
+
+  /** Makes a call that may wait. `options` is the user's own object, which the addon checks. */
+  async call<T>(name: string, args: object = {}, options?: unknown): Promise<T> {
+    const { signal, otherOptions } = takeSignal(options);
+    signal?.throwIfAborted();
+    const task = unwrap(native.begin(name, this.handle, args, otherOptions));
+    const callbacks = { ...this.callbacks, ...(otherOptions as object) };
+    const result = runToEnd(task, callbacks, { isBackground: false });
+    if (!signal) return (await result) as T;
+
+    let onAbort = (): void => undefined;
+    const aborted = new Promise<never>((_, reject) => {
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- the caller chose it
+      onAbort = () => reject(signal.reason);
+    });
+    signal.addEventListener("abort", onAbort);
+    try {
+      return (await Promise.race([aborted, result])) as T;
+    } finally {
+      signal.removeEventListener("abort", onAbort);
+      native.cancel(task);
+    }
+  }
+}
+
+/**
+ * Gives a copy of some options the prototype of the original. The addon refuses options with
+ * inherited members, and could not tell from a plain copy.
+ */
+export function withPrototypeOf(original: object, copy: object): object {
+  return Object.setPrototypeOf(copy, Object.getPrototypeOf(original) as object | null) as object;
+}
 
 function unwrap<T>(outcome: Outcome<T>): T {
   if ("failure" in outcome) throw fromFailure(outcome.failure);
   return outcome.value;
 }
 
-/** Gives a copy the original's prototype, so that the addon can refuse what it inherits. */
-export function copyOf(original: object, members: object): object {
-  return Object.setPrototypeOf(members, Object.getPrototypeOf(original) as object | null) as object;
-}
-
-/** Anything else is left as it is, for the addon to refuse. */
-function withoutSignal(options: unknown): [unknown, AbortSignal | undefined] {
+/** Separates `signal` from the other options. A non-object is passed on, for the addon to refuse. */
+function takeSignal(options: unknown): { signal: AbortSignal | undefined; otherOptions: unknown } {
   if (typeof options !== "object" || options === null || !("signal" in options)) {
-    return [options, undefined];
+    return { signal: undefined, otherOptions: options };
   }
   const { signal, ...rest } = options as Abortable;
   if (signal != null && typeof signal.throwIfAborted !== "function") {
     throw new TypeError("`signal` must be an AbortSignal");
   }
-  return [copyOf(options, rest), signal];
+  return { signal, otherOptions: withPrototypeOf(options, rest) };
 }
 
-/** A native object, with the callbacks that its calls may need. */
-export class Remote {
-  constructor(
-    private readonly handle: Handle | null,
-    readonly callbacks: Callbacks = {},
-  ) {}
-
-  /** A sandbox or a pool that came of this, and so has the same callbacks. */
-  adopt(handle: Handle): Remote {
-    closeAtExit(handle);
-    return new Remote(handle, this.callbacks);
-  }
-
-  query<T>(name: string, given: object = {}): T {
-    return unwrap(native.query(name, this.handle as Handle, given)) as T;
-  }
-
-  async call<T>(name: string, given: object = {}, options?: unknown): Promise<T> {
-    const [rest, signal] = withoutSignal(options);
-    signal?.throwIfAborted();
-    const task = unwrap(native.begin(name, this.handle, given, rest));
-    const attending = attend(task, { ...this.callbacks, ...(rest as object) }, false);
-    if (!signal) return (await attending) as T;
-
-    let abort = (): void => undefined;
-    const aborted = new Promise<never>((_, reject) => {
-      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- the caller's own
-      abort = () => reject(signal.reason);
-    });
-    signal.addEventListener("abort", abort);
-    try {
-      return (await Promise.race([aborted, attending])) as T;
-    } finally {
-      signal.removeEventListener("abort", abort);
-      native.cancel(task);
-    }
-  }
-}
-
-async function attend(task: Handle, callbacks: Callbacks, isBackground: boolean): Promise<unknown> {
+/** Answers a task's questions until it ends, and returns its result. An error cancels the task. */
+async function runToEnd(
+  task: Handle,
+  callbacks: Callbacks,
+  { isBackground }: { isBackground: boolean },
+): Promise<unknown> {
   try {
     for (;;) {
       const event = await nextEvent(task, isBackground);
       if (!("reply" in event)) return unwrap(event);
-      if (event.name === "attend") {
-        const records = event.values[0] as Handle;
-        void attend(records, callbacks, true).finally(stopAtExit(records));
+
+      if (event.name === SERVE_IN_BACKGROUND) {
+        const backgroundTask = event.values[0] as Handle;
+        const serving = runToEnd(backgroundTask, callbacks, { isBackground: true });
+        void serving.finally(cancelAtExit(backgroundTask));
         native.answer(event.reply, null);
-      } else if (VERDICTS.includes(event.name)) {
-        void decide(event, callbacks);
+      } else if (REFUSING_CALLBACKS.includes(event.name)) {
+        void answerOrRefuse(event, callbacks);
       } else {
-        await invoke(event, callbacks);
+        await runCallback(event, callbacks);
         native.answer(event.reply, null);
-        // Output that never pauses must not keep the loop from its other work.
+        // Yield, or a command whose output never pauses would starve the rest of the event loop.
         await setImmediate();
       }
     }
@@ -99,13 +127,13 @@ async function attend(task: Handle, callbacks: Callbacks, isBackground: boolean)
   }
 }
 
-function invoke({ name, values }: Question, callbacks: Callbacks): unknown {
+function runCallback({ name, values }: Question, callbacks: Callbacks): unknown {
   return (callbacks[name] as (...values: unknown[]) => unknown)(...values);
 }
 
-async function decide(question: Question, callbacks: Callbacks): Promise<void> {
+async function answerOrRefuse(question: Question, callbacks: Callbacks): Promise<void> {
   try {
-    const returned = await invoke(question, callbacks);
+    const returned = await runCallback(question, callbacks);
     native.answer(question.reply, question.name === "audit" ? null : returned);
   } catch (error) {
     native.refuse(question.reply, error instanceof Error ? String(error) : inspect(error));

@@ -3,7 +3,10 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 /// <reference types="node" preserve="true" />
 
+export type * from "./arguments.js";
+export type { Busy } from "./busy.js";
 export type { ToolContext } from "./commands.js";
+export type { DenialWatch } from "./denials.js";
 export {
   AuditFailed,
   BackendUnavailable,
@@ -21,6 +24,7 @@ export {
 } from "./errors.js";
 export type { Files } from "./files.js";
 export type * from "./options.js";
+export type * from "./policy.js";
 export type { OutputStream, Process } from "./process.js";
 export type { Processes } from "./processes.js";
 export type * from "./results.js";

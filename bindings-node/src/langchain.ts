@@ -15,8 +15,9 @@ function adapt(sandbox: Sandbox, definition: ToolDefinition): StructuredToolInte
   const call = async (args: unknown, { signal, toolCall }: ToolRunnableConfig) => {
     const json = JSON.stringify(args);
     const { text, isError, images } = await sandbox.callTool(name, json, { signal });
+    // A tool that is invoked directly, not by a model, has no call to address a message to.
     if (toolCall?.id === undefined) return text;
-    const shown = images.map((image) => ({
+    const imageBlocks = images.map((image) => ({
       type: "image" as const,
       mimeType: "image/png",
       data: image.toString("base64"),
@@ -25,7 +26,7 @@ function adapt(sandbox: Sandbox, definition: ToolDefinition): StructuredToolInte
       name,
       tool_call_id: toolCall.id,
       status: isError ? "error" : "success",
-      content: shown.length ? [{ type: "text", text }, ...shown] : text,
+      content: imageBlocks.length ? [{ type: "text", text }, ...imageBlocks] : text,
     });
   };
   return tool(call, { name, description, schema, verboseParsingErrors: true });

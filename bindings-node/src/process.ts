@@ -1,96 +1,100 @@
-// A process that runs on its own.
+// A process that `spawn` started.
 
 import { constants } from "node:os";
 import { Readable } from "node:stream";
 
-import type { Abortable, Content } from "./options.js";
-import type { Remote } from "./handle.js";
+import type { Abortable, Content } from "./arguments.js";
+import type { NativeHandle } from "./handle.js";
 import type { Exit } from "./results.js";
 
-/** One of Node's readable streams, whose pieces are buffers. */
+/** One of Node's readable streams, whose chunks are buffers. */
 export type OutputStream = Omit<Readable, typeof Symbol.asyncIterator> & AsyncIterable<Buffer>;
 
-function outputOf(remote: Remote, isStderr: boolean): OutputStream {
-  const stop = new AbortController();
+function openOutput(native: NativeHandle, name: "stdout" | "stderr"): OutputStream {
+  const isStderr = name === "stderr";
+  const pendingRead = new AbortController();
   return new Readable({
-    // Reading ahead would keep the process alive for output that nobody wants.
+    // Do not read ahead: a pending read would keep Node alive for output that nobody wants.
     highWaterMark: 0,
     read() {
-      remote.call<Buffer>("read", { isStderr }, { signal: stop.signal }).then(
-        (piece) => this.push(piece.length ? piece : null),
+      native.call<Buffer>("process.read", { isStderr }, { signal: pendingRead.signal }).then(
+        (chunk) => this.push(chunk.length ? chunk : null),
         (error: Error) => this.destroy(error),
       );
     },
     destroy(error, done) {
-      stop.abort();
-      remote.query("discard", { isStderr });
+      pendingRead.abort();
+      native.query("process.discard", { isStderr });
       done(error);
     },
   });
 }
 
-/** A running process. It pauses if its output is not read. `await using` kills it at its end. */
+/** A running process. It pauses if its output is not read, and `await using` kills it at the end. */
 export class Process implements AsyncDisposable {
-  readonly #remote: Remote;
-  #lastInput: Promise<unknown> = Promise.resolve();
+  readonly #native: NativeHandle;
+  #inputQueue: Promise<unknown> = Promise.resolve();
 
-  /** Its id inside the sandbox. */
+  /** The process's id inside the sandbox. */
   readonly pid: number;
-  /** On a terminal, all that it prints is here. */
+  /** Standard output. On a terminal, all output is here. */
   readonly stdout: OutputStream;
+  /** Standard error. */
   readonly stderr: OutputStream;
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = remote;
-    this.pid = remote.query("pid");
-    this.stdout = outputOf(remote, false);
-    this.stderr = outputOf(remote, true);
+  constructor(native: NativeHandle) {
+    this.#native = native;
+    this.pid = native.query("process.pid");
+    this.stdout = openOutput(native, "stdout");
+    this.stderr = openOutput(native, "stderr");
   }
 
-  /** Whether it is known to have ended. */
+  /** Whether the process is known to have ended. */
   get hasExited(): boolean {
-    return this.#remote.query("has_exited");
+    return this.#native.query("process.has_exited");
   }
 
-  /** Writes to its standard input, after all earlier writes. */
+  /** Writes to the process's standard input, after all earlier writes. */
   write(data: Content): Promise<void> {
-    return this.#inTurn("write", { data });
+    return this.#queueInput("process.write", { data });
   }
 
-  /** Closes its standard input, after what was written. On a terminal, this types Ctrl-D. */
+  /** Closes standard input, after all earlier writes. On a terminal, this types Ctrl-D. */
   closeStdin(): Promise<void> {
-    return this.#inTurn("close_stdin", {});
+    return this.#queueInput("process.close_stdin", {});
   }
 
-  async #inTurn(name: string, given: object): Promise<void> {
-    const calling = this.#lastInput.then(() => this.#remote.call(name, given));
-    this.#lastInput = calling.catch(() => undefined);
-    await calling;
+  /** Makes a call on standard input once the earlier ones have ended, so that they stay in order. */
+  async #queueInput(name: string, args: object): Promise<void> {
+    const queued = this.#inputQueue.then(() => this.#native.call(name, args));
+    this.#inputQueue = queued.catch(() => undefined);
+    await queued;
   }
 
-  /** Sends a signal to its process group. */
+  /** Sends a signal to the process's group. */
   signal(signal: NodeJS.Signals | number): void {
-    const named = typeof signal === "string" ? constants.signals[signal] : undefined;
-    this.#remote.query("signal", { signal: named ?? signal });
+    const number = typeof signal === "string" ? constants.signals[signal] : undefined;
+    this.#native.query("process.signal", { signal: number ?? signal });
   }
 
-  /** Kills it and everything that it started. */
+  /** Kills the process and everything that it started. */
   kill(): void {
-    this.#remote.query("kill");
+    this.#native.query("process.kill");
   }
 
-  /** Changes the size of its terminal, if it has one. */
+  /** Changes the size of the process's terminal, if it has one. */
   resize(columns: number, rows: number): void {
-    this.#remote.query("resize", { columns, rows });
+    this.#native.query("process.resize", { columns, rows });
   }
 
-  /** Waits for it to end. Its output can still be read afterwards. */
+  /** Waits for the process to end. Its output can still be read afterwards. */
   wait(options?: Abortable): Promise<Exit> {
-    return this.#remote.call("wait", {}, options);
+    return this.#native.call("process.wait", {}, options);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
-    return Promise.resolve(this.kill());
+    this.kill();
+    return Promise.resolve();
   }
 }

@@ -1,38 +1,41 @@
-// The methods behind `sandbox.processes`.
+// The methods of `sandbox.processes`.
 
-import type { Abortable, Command, Duration, Optional } from "./options.js";
-import type { Remote } from "./handle.js";
+import type { Abortable, Command, Duration, Optional } from "./arguments.js";
+import type { NativeHandle } from "./handle.js";
 import type { Job, JobOutput } from "./results.js";
 
-/** A sandbox's background processes, a model's too. Up to 64 are kept. */
+/** A sandbox's background processes, including those that a model started. Up to 64 are kept. */
 export class Processes {
-  readonly #remote: Remote;
+  readonly #native: NativeHandle;
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = remote;
+  constructor(native: NativeHandle) {
+    this.#native = native;
   }
 
   /** Starts a command with no input and no timeout, and keeps its output. */
   start(cmd: Command): Promise<Job> {
-    return this.#remote.call("processes.start", { cmd });
+    return this.#native.call("processes.start", { cmd });
   }
 
-  /** All of them, oldest first. */
+  /** Lists the background processes, oldest first. */
   list(): Promise<Job[]> {
-    return this.#remote.call("processes.list");
+    return this.#native.call("processes.list");
   }
 
-  /** Takes what one has printed since it was last read. With nothing, it waits this long. */
+  /**
+   * Returns what a process has printed since it was last read. If there is nothing yet, it waits
+   * for up to `wait`.
+   */
   read(
     id: number,
     options?: Abortable & Optional<{ wait: Duration; waitMs: number }>,
   ): Promise<JobOutput> {
-    return this.#remote.call("processes.read", { id }, options);
+    return this.#native.call("processes.read", { id }, options);
   }
 
-  /** Kills one, and all that it started. */
+  /** Kills a process and everything that it started. */
   kill(id: number): Promise<Job> {
-    return this.#remote.call("processes.kill", { id });
+    return this.#native.call("processes.kill", { id });
   }
 }

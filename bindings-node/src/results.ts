@@ -1,21 +1,11 @@
-// The values that calls give.
+// The values that calls return.
 
 /** What JSON can hold. */
 export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
 
 export type Limit = "memory" | "processes" | "disk";
 
-export type Protection =
-  | "filesystem"
-  | "network"
-  | "syscalls"
-  | "process_isolation"
-  | "memory"
-  | "cpus"
-  | "processes"
-  | "disk";
-
-/** How far one protection really holds, with the mechanism or the reason. */
+/** How well one protection is enforced. `detail` names the mechanism, or what is lacking. */
 export interface Status {
   level: "enforced" | "approximate" | "absent";
   detail: string;
@@ -26,15 +16,15 @@ export interface Denial {
   host: string;
   port: number | null;
   reason: string;
-  /** The entry of `network` that would allow it, if one would. */
+  /** The entry of `network` that would allow the connection, if there is such an entry. */
   rule: string | null;
-  /** All of that, as a sentence. */
+  /** The denial as a sentence. */
   message: string;
 }
 
 /** How a process ended. */
 export interface Exit {
-  /** After signal n, it is 128 + n. */
+  /** If signal n ended the process, this is 128 + n. */
   exitCode: number;
   signal: number | null;
   limit: Limit | null;
@@ -42,7 +32,7 @@ export interface Exit {
 
 /** How a command ended, and what it printed. */
 export interface Output extends Exit {
-  /** Whether it exited with 0, in time and within the limits. */
+  /** Whether the command exited with 0, in time and within the limits. */
   success: boolean;
   stdout: string;
   stderr: string;
@@ -55,7 +45,7 @@ export interface Output extends Exit {
   durationMs: number;
 }
 
-/** What a cell of code threw. */
+/** The error that a cell of code threw. */
 export interface CodeError {
   name: string;
   message: string;
@@ -67,10 +57,10 @@ export interface CodeOutput {
   success: boolean;
   stdout: string;
   stderr: string;
-  /** Its last expression's value, as text. */
+  /** The value of the cell's last expression, as text. */
   value: string | null;
   error: CodeError | null;
-  /** Its matplotlib figures, as PNG. */
+  /** The cell's matplotlib figures, as PNG. */
   images: Buffer[];
   truncated: boolean;
   timedOut: boolean;
@@ -81,7 +71,7 @@ export interface CodeOutput {
   durationMs: number;
 }
 
-/** A file, a folder or a link. In a listing, its path starts at the folder that was listed. */
+/** A file, a folder or a symlink. In a listing, `path` is relative to the listed folder. */
 export interface FileInfo {
   path: string;
   kind: "file" | "directory" | "symlink" | "other";
@@ -97,7 +87,7 @@ export interface Match {
   text: string;
 }
 
-/** An array that may lack some items: past a limit, or because they could not be read. */
+/** An array that may be incomplete. `truncated` is set if a limit or a failed read cut it. */
 export type Bounded<T> = T[] & { readonly truncated: boolean };
 
 /** A background process. */
@@ -122,9 +112,9 @@ export interface Snapshot {
   created: Date;
   entries: number;
   bytes: number;
-  /** The folder that keeps it. */
+  /** The folder of the store that keeps the snapshot. */
   store: string;
-  /** Whether its list of files is damaged, so that it can only be deleted. A result always has this. */
+  /** Whether its list of files is damaged, so that it can only be deleted. Results always set it. */
   damaged?: boolean;
 }
 
@@ -135,7 +125,7 @@ export interface Diff {
   removed: string[];
   /** A patch in git's format, for `git apply`. */
   patch: string;
-  /** Whether the patch lacks some files because of their size, or its own. */
+  /** Whether files were left out of the patch because they, or the patch, were too large. */
   truncated: boolean;
   /** Whether the patch turns the snapshot's files into the workspace's. */
   complete: boolean;
@@ -151,7 +141,7 @@ export interface Address {
   url: string;
 }
 
-/** A tool as a model's API wants it described. */
+/** A tool's description, in the form that a model's API takes. */
 export interface ToolDefinition {
   name: string;
   description: string;
@@ -171,12 +161,12 @@ export interface ToolResult {
 /** A call that the policy allows, and that waits for `approve`. */
 export interface Call {
   sandbox: string;
-  /** A tool's name, or a method's as the audit log has it: `run`, `files.read` and so on. */
+  /** The name of a tool, or of a method as the audit log spells it, such as `files.read`. */
   tool: string;
   arguments: Record<string, Json>;
 }
 
-/** One step in getting an image ready. Its text comes from a daemon or a script. */
+/** One step in getting an image ready. The message comes from a daemon or a script. */
 export interface Progress {
   phase: "pull" | "build" | "unpack";
   message: string;

@@ -1,18 +1,14 @@
 // The sandbox and the pool.
 
+import type { Abortable, CodeOptions, Duration, Names, Optional } from "./arguments.js";
+import { Busy } from "./busy.js";
 import { ToolContext } from "./commands.js";
+import { DenialWatch } from "./denials.js";
+import { NativeHandle, withPrototypeOf } from "./handle.js";
 import type { Handle } from "./native.js";
-import type {
-  Abortable,
-  CodeOptions,
-  Names,
-  Optional,
-  Options,
-  PoolOptions,
-  Tool,
-} from "./options.js";
+import type { Options, PoolOptions, Tool } from "./options.js";
+import type { Protection } from "./policy.js";
 import { Processes } from "./processes.js";
-import { copyOf, Remote } from "./handle.js";
 import type {
   Address,
   AuditRecord,
@@ -20,78 +16,101 @@ import type {
   Diff,
   Json,
   Output,
-  Protection,
   Snapshot,
   Status,
   ToolDefinition,
   ToolResult,
 } from "./results.js";
 
-/** A tool may be an instance of a class, with members of its own. */
+/**
+ * Replaces each custom tool with a plain object of the members that the addon reads. A tool may be
+ * an instance of a class, whose inherited or extra members the addon would refuse.
+ */
 function withPlainTools(options: Options | undefined): unknown {
   if (!options || !Array.isArray(options.customTools)) return options;
   const customTools = options.customTools.map((tool: Optional<Tool> | undefined) => {
     const { name, description, inputSchema, call } = tool ?? {};
     return { name, description, inputSchema, call };
   });
-  return copyOf(options, { ...options, customTools });
+  return withPrototypeOf(options, { ...options, customTools });
 }
 
-async function open(call: "start" | "pool", options: Options | undefined): Promise<Remote> {
+/** Returns the handle for a call that takes a sandbox's options, such as `start`. */
+function handleForOptions(options: Options | undefined): NativeHandle {
   const { approve, audit, customTools } = options ?? {};
-  const tool = (name: string, args: Record<string, Json>, context: Handle): unknown =>
-    customTools
-      ?.find((custom) => custom.name === name)
-      ?.call(args, new ToolContext(new Remote(context)));
-  const origin = new Remote(null, { approve, audit, tool });
-  return origin.adopt(await origin.call(call, {}, withPlainTools(options)));
+  const tool = (name: string, args: Record<string, Json>, context: Handle): unknown => {
+    const customTool = customTools?.find((candidate) => candidate.name === name);
+    return customTool?.call(args, new ToolContext(new NativeHandle(context)));
+  };
+  return new NativeHandle(null, { approve, audit, tool });
 }
 
-function refuseNew(remote: Remote, name: string): Remote {
-  if (remote instanceof Remote) return remote;
+/** Starts a sandbox or a pool. */
+async function start(call: "start" | "pool", options: Options | undefined): Promise<NativeHandle> {
+  const starter = handleForOptions(options);
+  return starter.adopt(await starter.call(call, {}, withPlainTools(options)));
+}
+
+/** Explains the mistake to a program that calls `new Sandbox(options)` or `new Pool(options)`. */
+function requireHandle(native: NativeHandle, name: string): NativeHandle {
+  if (native instanceof NativeHandle) return native;
   throw new TypeError(`a ${name} takes time to start; use \`await ${name}.create(options)\``);
 }
 
 /**
- * A running sandbox. It closes at the end of an `await using` block, when it is garbage, or when
- * the process exits. While it is idle, it does not keep the process alive.
+ * A running sandbox. It closes at the end of an `await using` block, when it is garbage collected,
+ * or when the process exits. While it is idle, it does not keep the process alive.
  */
 export class Sandbox extends ToolContext implements AsyncDisposable {
-  readonly #remote: Remote;
+  readonly #native: NativeHandle;
 
-  /** Its name. */
+  /** The sandbox's name. */
   readonly id: string;
-  /** The name of the backend that runs it. */
+  /** The name of the backend that runs the sandbox. */
   readonly backend: string;
+  /** The sandbox's background processes. */
   readonly processes: Processes;
 
   /** Starts a sandbox. With no options it has a private workspace and no network. */
   static async create(options?: Options): Promise<Sandbox> {
-    return new Sandbox(await open("start", options));
+    return new Sandbox(await start("start", options));
+  }
+
+  /**
+   * Throws what is wrong with the options, or returns the policy as `resolvedPolicy` would. It
+   * starts nothing, so it cannot tell whether the backend works on this machine.
+   */
+  static async checkOptions(options?: Options): Promise<Record<string, Json>> {
+    return handleForOptions(options).call("check", {}, withPlainTools(options));
+  }
+
+  /** Returns the tools that a sandbox with these options would offer. It starts nothing. */
+  static async toolDefinitionsFor(options?: Options): Promise<ToolDefinition[]> {
+    return handleForOptions(options).call("tool_definitions_for", {}, withPlainTools(options));
   }
 
   /** @internal */
-  constructor(remote: Remote) {
-    super(refuseNew(remote, "Sandbox"));
-    this.#remote = remote;
-    this.id = remote.query("id");
-    this.backend = remote.query("backend");
-    this.processes = new Processes(remote);
+  constructor(native: NativeHandle) {
+    super(requireHandle(native, "Sandbox"));
+    this.#native = native;
+    this.id = native.query("id");
+    this.backend = native.query("backend");
+    this.processes = new Processes(native);
   }
 
-  /** How far each protection really holds. */
+  /** How well each protection is enforced. */
   get enforcement(): Record<Protection, Status> {
-    return this.#remote.query("enforcement");
+    return this.#native.query("enforcement");
   }
 
-  /** Whether it has been closed, has expired, or is known to be lost. */
+  /** Whether the sandbox has been closed, has expired, or is known to be lost. */
   get isClosed(): boolean {
-    return this.#remote.query("is_closed");
+    return this.#native.query("is_closed");
   }
 
   /** Runs a cell of code, by default Python, in an interpreter that keeps its state. */
   runCode(code: string, options?: CodeOptions): Promise<CodeOutput> {
-    return this.#remote.call("run_code", { code }, options);
+    return this.#native.call("run_code", { code }, options);
   }
 
   /** Installs packages, by default with pip. `network` must allow their index. */
@@ -99,53 +118,95 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
     packages: Names,
     options?: Abortable & Optional<{ manager: "pip" | "npm" }>,
   ): Promise<Output> {
-    return this.#remote.call("install", { packages }, options);
+    return this.#native.call("install", { packages }, options);
   }
 
-  /** An address on the host's loopback that reaches this port inside, open to any program. */
+  /**
+   * Returns an address on the host's loopback that reaches this port inside the sandbox. Any
+   * program on the host can connect to the address.
+   */
   async forward(port: number): Promise<Address> {
-    const at = await this.#remote.call<Omit<Address, "url">>("forward", { port });
-    return { ...at, url: `http://${at.host}:${at.port}` };
+    const address = await this.#native.call<Omit<Address, "url">>("forward", { port });
+    return { ...address, url: `http://${address.host}:${address.port}` };
   }
 
-  /** Keeps the workspace's files as they are now. */
+  /**
+   * Begins to collect what the network policy refuses. Use it with a spawned or background process,
+   * which has no result to list its denials in.
+   */
+  watchDenials(): DenialWatch {
+    return new DenialWatch(new NativeHandle(this.#native.query<Handle>("watch_denials")));
+  }
+
+  /** Saves the workspace's files as they are now. */
   snapshot(options?: Abortable): Promise<Snapshot> {
-    return this.#remote.call("snapshot", {}, options);
+    return this.#native.call("snapshot", {}, options);
   }
 
-  /** Makes the workspace's files those of a snapshot. If that fails, they stay as they were. */
+  /** Replaces the workspace's files with a snapshot's. If that fails, they do not change. */
   async restore(snapshot: Snapshot | string, options?: Abortable): Promise<void> {
-    await this.#remote.call("restore", { snapshot }, options);
+    await this.#native.call("restore", { snapshot }, options);
   }
 
-  /** What has changed in the workspace since a snapshot. */
+  /** Returns what has changed in the workspace since a snapshot. */
   diff(snapshot: Snapshot | string, options?: Abortable): Promise<Diff> {
-    return this.#remote.call("diff", { snapshot }, options);
+    return this.#native.call("diff", { snapshot }, options);
   }
 
   /** Starts a sandbox with the same options and a private copy of this one's workspace. */
   async fork(options?: Abortable): Promise<Sandbox> {
-    return new Sandbox(this.#remote.adopt(await this.#remote.call("fork", {}, options)));
+    return new Sandbox(this.#native.adopt(await this.#native.call("fork", {}, options)));
   }
 
-  /** The tools that the policy allows, to offer to a model. */
+  /** Returns the tools that the policy allows, to offer to a model. */
   toolDefinitions(): ToolDefinition[] {
-    return this.#remote.query("tool_definitions");
+    return this.#native.query("tool_definitions");
   }
 
-  /** Makes a model's call. A refusal or a failure is a result, for the model to read. */
+  /** Runs a tool that a model called. A refusal or a failure is a result, for it to read. */
   callTool(name: string, args?: object | string, options?: Abortable): Promise<ToolResult> {
-    return this.#remote.call("call_tool", { name, arguments: args }, options);
+    return this.#native.call("call_tool", { name, arguments: args }, options);
   }
 
-  /** This sandbox's audit records, oldest first. It works after closing too. */
+  /** Returns the sandbox's audit records, oldest first. It works after closing too. */
   auditLog(): Promise<AuditRecord[]> {
-    return this.#remote.call("audit_log");
+    return this.#native.call("audit_log");
+  }
+
+  /**
+   * Returns a page of `auditLog`: the records whose `seq` is `fromSeq` or more. The page ends after
+   * `maxRecords` records, or once they fill 8 MiB of memory.
+   */
+  auditPage(fromSeq: number, maxRecords: number): Promise<AuditRecord[]> {
+    return this.#native.call("audit_page", { fromSeq, maxRecords });
+  }
+
+  /**
+   * Has the sandbox close itself this long from now, replacing any earlier `closeAfter`. A number
+   * is in seconds, and `{ delayMs }` takes milliseconds. The policy's `lifetime` and `idleTimeout`
+   * still apply.
+   */
+  async closeAfter(delay: Duration | { delayMs: number }): Promise<void> {
+    const isMilliseconds = typeof delay === "object" && delay !== null && "delayMs" in delay;
+    await this.#native.call("close_after", isMilliseconds ? delay : { delay });
+  }
+
+  /** When `lifetime` or `closeAfter` will close the sandbox, if either will. */
+  get closesAt(): Date | null {
+    return this.#native.query("closes_at");
+  }
+
+  /**
+   * Holds off `idleTimeout`, as a running call does, until the result is released. A spawned or
+   * background process does not keep the sandbox busy by itself.
+   */
+  keepBusy(): Busy {
+    return new Busy(new NativeHandle(this.#native.query<Handle>("keep_busy")));
   }
 
   /** Ends every process and removes the private files. Closing twice is fine. */
   async close(): Promise<void> {
-    await this.#remote.call("close");
+    await this.#native.call("close");
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -155,26 +216,26 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
 
 /** Keeps `size` sandboxes started. Each is handed out once, and never reused. */
 export class Pool implements AsyncDisposable {
-  readonly #remote: Remote;
+  readonly #native: NativeHandle;
 
   /** Starts a pool, and resolves when all of its sandboxes are ready. */
   static async create(options: PoolOptions): Promise<Pool> {
-    return new Pool(await open("pool", options));
+    return new Pool(await start("pool", options));
   }
 
   /** @internal */
-  constructor(remote: Remote) {
-    this.#remote = refuseNew(remote, "Pool");
+  constructor(native: NativeHandle) {
+    this.#native = requireHandle(native, "Pool");
   }
 
-  /** A fresh sandbox. It waits while `maxConcurrent` acquired ones are open. */
+  /** Returns a fresh sandbox. It waits while `maxConcurrent` acquired ones are open. */
   async acquire(options?: Abortable): Promise<Sandbox> {
-    return new Sandbox(this.#remote.adopt(await this.#remote.call("acquire", {}, options)));
+    return new Sandbox(this.#native.adopt(await this.#native.call("acquire", {}, options)));
   }
 
-  /** Closes the sandboxes that wait. Those that were acquired live on. */
+  /** Closes the sandboxes that wait in the pool. Those that were acquired stay open. */
   async close(): Promise<void> {
-    await this.#remote.call("close");
+    await this.#native.call("close");
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,48 +1,48 @@
-// Snapshots outside any sandbox.
+// The store that keeps snapshots, which needs no sandbox.
 
-import { Remote } from "./handle.js";
+import { NativeHandle } from "./handle.js";
 import type { Snapshot } from "./results.js";
 
-/** A folder of snapshots. The default is the one that sandboxes use by default. */
+/** A folder of snapshots. With no folder, it is the store that sandboxes use by default. */
 export class SnapshotStore {
   constructor(readonly folder?: string) {}
 
-  #call<T>(name: string, given: object = {}): Promise<T> {
-    return new Remote(null).call(`snapshots.${name}`, { folder: this.folder, ...given });
+  #call<T>(name: string, args: object = {}): Promise<T> {
+    return new NativeHandle(null).call(name, { folder: this.folder, ...args });
   }
 
-  /** Every snapshot, oldest first. That includes those that are `damaged`. */
+  /** Lists every snapshot, oldest first, including those that are `damaged`. */
   list(): Promise<Snapshot[]> {
-    return this.#call("list");
+    return this.#call("snapshots.list");
   }
 
-  /** The snapshot with this id. */
+  /** Returns the snapshot with this id. */
   get(id: string): Promise<Snapshot> {
-    return this.#call("get", { snapshot: id });
+    return this.#call("snapshots.get", { snapshot: id });
   }
 
   /** Reads all of a snapshot, and fails if any of it is damaged. */
   async verify(snapshot: Snapshot | string): Promise<void> {
-    await this.#call("verify", { snapshot });
+    await this.#call("snapshots.verify", { snapshot });
   }
 
   /** Writes a snapshot as a tar file. */
   async exportTar(snapshot: Snapshot | string, tar: string): Promise<void> {
-    await this.#call("export", { snapshot, tar });
+    await this.#call("snapshots.export", { snapshot, tar });
   }
 
-  /** Makes a snapshot of a tar file. */
+  /** Makes a snapshot from a tar file. */
   importTar(tar: string): Promise<Snapshot> {
-    return this.#call("import", { tar });
+    return this.#call("snapshots.import", { tar });
   }
 
-  /** Deletes a snapshot. Gives how many bytes that freed. */
+  /** Deletes a snapshot. Returns how many bytes that freed. */
   delete(snapshot: Snapshot | string): Promise<number> {
-    return this.#call("delete", { snapshot });
+    return this.#call("snapshots.delete", { snapshot });
   }
 
-  /** Removes what no snapshot needs. Gives how many bytes that freed. */
+  /** Removes the stored data that no snapshot uses. Returns how many bytes that freed. */
   reclaim(): Promise<number> {
-    return this.#call("reclaim");
+    return this.#call("snapshots.reclaim");
   }
 }

@@ -14,8 +14,8 @@ const CALLS = [
 
 const loaders = { import: (name) => import(name), require: createRequire(import.meta.url) };
 
-for (const [way, load] of Object.entries(loaders)) {
-  test(`${way}: an AI SDK agent works, and hears of a refusal`, async (t) => {
+for (const [loader, load] of Object.entries(loaders)) {
+  test(`${loader}: an AI SDK agent works, and is told of a refusal`, async (t) => {
     const [{ generateText, stepCountIs }, { MockLanguageModelV3 }, { tools }] = await Promise.all(
       ["ai", "ai/test", "cagekit/ai"].map((name) => load(name)),
     );
@@ -33,24 +33,24 @@ for (const [way, load] of Object.entries(loaders)) {
     const settings = { model, prompt: "Go.", tools: tools(await open(t)), stopWhen: stepCountIs(9) };
     assert.equal((await generateText(settings)).text, "done");
     const { prompt } = model.doGenerateCalls.at(-1);
-    const said = prompt.filter(({ role }) => role === "tool").map(({ content }) => content[0].output);
-    assert.deepEqual(said.map(({ type }) => type), ["text", "error-text", "text", "content"]);
-    assert.match(said[1].value, /refused/);
-    assert.match(said[2].value, /42/);
-    assert.match(said[3].value[1].data, /^iVBOR/);
+    const replies = prompt.filter(({ role }) => role === "tool").map(({ content }) => content[0].output);
+    assert.deepEqual(replies.map(({ type }) => type), ["text", "error-text", "text", "content"]);
+    assert.match(replies[1].value, /refused/);
+    assert.match(replies[2].value, /42/);
+    assert.match(replies[3].value[1].data, /^iVBOR/);
   });
 
-  test(`${way}: a LangChain agent works, and hears of a refusal`, async (t) => {
+  test(`${loader}: a LangChain agent works, and is told of a refusal`, async (t) => {
     const [{ createAgent, FakeToolCallingModel }, { tools }] = await Promise.all(
       ["langchain", "cagekit/langchain"].map((name) => load(name)),
     );
     const toolCalls = [...CALLS.map(([name, args], index) => [{ name, args, id: `call-${index}` }]), []];
     const agent = createAgent({ model: new FakeToolCallingModel({ toolCalls }), tools: tools(await open(t)) });
     const { messages } = await agent.invoke({ messages: "Go." });
-    const said = messages.filter(({ type }) => type === "tool");
-    assert.deepEqual(said.map(({ status }) => status), ["success", "error", "success", "success"]);
-    assert.match(said[1].text, /refused/);
-    assert.match(said[2].text, /42/);
-    assert.match(said[3].content[1].data, /^iVBOR/);
+    const replies = messages.filter(({ type }) => type === "tool");
+    assert.deepEqual(replies.map(({ status }) => status), ["success", "error", "success", "success"]);
+    assert.match(replies[1].text, /refused/);
+    assert.match(replies[2].text, /42/);
+    assert.match(replies[3].content[1].data, /^iVBOR/);
   });
 }

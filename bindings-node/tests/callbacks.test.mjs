@@ -1,3 +1,4 @@
+// Each callback, as a plain function and as one that returns a promise.
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -13,7 +14,8 @@ const styles = {
 
 for (const [name, style] of Object.entries(styles)) {
   test(`${name}: output arrives whole, and what a listener throws ends the command`, async (t) => {
-    const [sb, pieces] = [await open(t), []];
+    const sb = await open(t);
+    const pieces = [];
     const output = await sb.run("seq 50000", { onStdout: style((piece) => pieces.push(piece)) });
     assert.equal(pieces.join(""), output.stdout);
     const onStderr = style(() => assert.fail("mine"));
@@ -27,9 +29,10 @@ for (const [name, style] of Object.entries(styles)) {
       tool === "fork" || (command === "throw" ? assert.fail("mine") : answers[command]);
     const fork = await (await open(t, { approve: style(approve) })).fork();
     assert.ok((await fork.run("true")).success);
-    const said = { false: "denied", why: "not today", one: "number", forgot: "nothing", throw: "mine" };
-    for (const [command, reason] of Object.entries(said)) {
-      await assert.rejects(fork.run(command), (it) => it instanceof PolicyDenied && it.message.includes(reason));
+    const reasons = { false: "denied", why: "not today", one: "number", forgot: "nothing", throw: "mine" };
+    for (const [command, reason] of Object.entries(reasons)) {
+      const isDenial = (error) => error instanceof PolicyDenied && error.message.includes(reason);
+      await assert.rejects(fork.run(command), isDenial);
     }
   });
 
@@ -65,15 +68,16 @@ test("a call's options cannot replace the approver", async (t) => {
 });
 
 test("cancelling a tool's call ends what its context does", async (t) => {
-  const [cancelling, ends] = [new AbortController(), []];
+  const cancelling = new AbortController();
+  const contextCalls = [];
   const call = (_, sandbox) => {
     const first = sandbox.run("echo; sleep 1000", { onStdout: () => cancelling.abort() });
-    ends.push(first, first.catch(() => sandbox.run("touch late")));
+    contextCalls.push(first, first.catch(() => sandbox.run("touch late")));
     return first;
   };
   const sb = await open(t, { customTools: [{ name: "slow", description: "", inputSchema: {}, call }] });
   await assert.rejects(sb.callTool("slow", {}, { signal: cancelling.signal }), { name: "AbortError" });
-  for (const end of ends) await assert.rejects(end, /cancelled/);
+  for (const contextCall of contextCalls) await assert.rejects(contextCall, /cancelled/);
   await assertNoSleepers(sb);
   assert.equal((await sb.run("ls")).stdout, "");
 });

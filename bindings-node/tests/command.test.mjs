@@ -28,10 +28,10 @@ const transports = {
   async http(t) {
     const server = spawn(process.execPath, [cli, "mcp", "--http", "0"], { env: { CAGEKIT_TOKEN: token } });
     t.after(() => server.kill());
-    let said = "";
-    while (!said.endsWith("\n")) said += (await once(server.stderr, "data"))[0];
+    let stderr = "";
+    while (!stderr.endsWith("\n")) stderr += (await once(server.stderr, "data"))[0];
     const requestInit = { headers: { authorization: `Bearer ${token}` } };
-    return new StreamableHTTPClientTransport(new URL(said.trim().split(" ").at(-1)), { requestInit });
+    return new StreamableHTTPClientTransport(new URL(stderr.trim().split(" ").at(-1)), { requestInit });
   },
 };
 

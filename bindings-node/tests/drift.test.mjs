@@ -1,4 +1,4 @@
-// The published types against what the addon takes and gives.
+// Checks the published types against what the addon takes and returns.
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,17 +7,15 @@ import { test } from "node:test";
 import * as cagekit from "cagekit";
 import ts from "typescript";
 
+import { checker, declaredType, entry, project } from "./declarations.mjs";
 import { open } from "./support.mjs";
 
 const read = (path) => readFileSync(join(import.meta.dirname, path), "utf8");
-const entry = join(import.meta.dirname, "../dist/index.d.ts");
-const project = ts.createProgram([entry], { strict: true, module: ts.ModuleKind.Node20 });
-const checker = project.getTypeChecker();
-const exported = checker.getExportsOfModule(checker.getSymbolAtLocation(project.getSourceFile(entry)));
-const declared = (name) => checker.getDeclaredTypeOfSymbol(exported.find((it) => it.name === name));
-const members = (name) => declared(name).getProperties().map((member) => member.name);
+const members = (name) => declaredType(name).getProperties().map((member) => member.name);
+/** An object that has every member of a type, each as `undefined`. */
 const unset = (name) => Object.fromEntries(members(name).map((member) => [member, undefined]));
 
+/** Whether a value has a type, with no member missing and none extra. */
 function conforms(value, type) {
   if (type.isUnion()) return type.types.some((part) => conforms(value, part));
   if (type.isLiteral()) return value === type.value;
@@ -36,14 +34,14 @@ function conforms(value, type) {
 }
 
 test("the types stand by themselves, and have no any", () => {
-  assert.deepEqual(ts.getPreEmitDiagnostics(project).map((it) => it.messageText), []);
+  assert.deepEqual(ts.getPreEmitDiagnostics(project).map((problem) => problem.messageText), []);
   for (const file of readdirSync(join(entry, "..")).filter((name) => name.includes(".d."))) {
     assert.doesNotMatch(read(`../dist/${file}`).replace(/\/\*\*.*?\*\//gs, ""), /\bany\b/, file);
   }
 });
 
 test("the options are the keys of the schema, and the addon knows each", async (t) => {
-  const snake = (name) => name.replace(/Ms$/, "").replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`);
+  const snake = (name) => name.replace(/Ms$/, "").replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
   const { properties, $defs } = JSON.parse(read("../../docs/policy.schema.json"));
   assert.deepEqual(new Set(members("Policy").map(snake)), new Set(Object.keys(properties)));
   assert.deepEqual(new Set(members("Additions").map(snake)), new Set(Object.keys($defs.Additions.properties)));
@@ -63,7 +61,8 @@ test("every error code has its class", () => {
 test("results have the types that they declare", async (t) => {
   const calls = [];
   const sb = await open(t, { approve: (call) => calls.push(call) > 0 });
-  const [snapshot, job] = [await sb.snapshot(), await sb.processes.start("echo a | tee a")];
+  const snapshot = await sb.snapshot();
+  const job = await sb.processes.start("echo a | tee a");
   const results = {
     Output: await sb.run("getent hosts denied.test"),
     CodeOutput: await sb.runCode("1 / 0"),
@@ -80,7 +79,7 @@ test("results have the types that they declare", async (t) => {
     Status: sb.enforcement.disk,
     Call: calls[0],
   };
-  for (const [name, value] of Object.entries(results)) assert.ok(conforms(value, declared(name)), name);
-  assert.ok(!conforms({ ...results.Output, exitCode: "0" }, declared("Output")));
-  assert.ok(!conforms({ ...results.Output, more: 1 }, declared("Output")));
+  for (const [name, value] of Object.entries(results)) assert.ok(conforms(value, declaredType(name)), name);
+  assert.ok(!conforms({ ...results.Output, exitCode: "0" }, declaredType("Output")));
+  assert.ok(!conforms({ ...results.Output, more: 1 }, declaredType("Output")));
 });

@@ -14,11 +14,11 @@ const token = "a-canary-that-is-the-token";
 let server, sandbox;
 
 before(async () => {
-  const words = [join(import.meta.dirname, "../dist/cli.js"), "serve", "--port", "0", "--data", scratch];
-  server = spawn(process.execPath, words, { env: { CAGEKIT_TOKEN: token } });
-  let said = "";
-  while (!said.endsWith("\n")) said += (await once(server.stderr, "data"))[0];
-  const url = said.trim().split(" ").at(-1);
+  const argv = [join(import.meta.dirname, "../dist/cli.js"), "serve", "--port", "0", "--data", scratch];
+  server = spawn(process.execPath, argv, { env: { CAGEKIT_TOKEN: token } });
+  let stderr = "";
+  while (!stderr.endsWith("\n")) stderr += (await once(server.stderr, "data"))[0];
+  const url = stderr.trim().split(" ").at(-1);
   for (const name of Object.keys(process.env)) if (name.startsWith("E2B_")) delete process.env[name];
   Object.assign(process.env, { E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_API_KEY: token });
   sandbox = await Sandbox.create();
@@ -29,8 +29,8 @@ after(async () => {
   assert.deepEqual(await once(server, "exit"), [0, null]);
 });
 
-async function until(isSo) {
-  for (let tries = 0; !(await isSo()); tries++) {
+async function until(condition) {
+  for (let tries = 0; !(await condition()); tries++) {
     assert.ok(tries < 2400);
     await sleep(50);
   }
@@ -39,7 +39,7 @@ async function until(isSo) {
 test("create, list, connect and kill", async () => {
   const metadata = { job: "a b&c=%41+é" };
   const { sandboxId } = await Sandbox.create({ metadata, envs: { A: "b" } });
-  const listed = async (options) => (await Sandbox.list(options).nextItems()).map((it) => it.sandboxId);
+  const listed = async (options) => (await Sandbox.list(options).nextItems()).map((info) => info.sandboxId);
   assert.deepEqual(await listed(), [sandboxId, sandbox.sandboxId]);
   assert.deepEqual(await listed({ query: { metadata } }), [sandboxId]);
   const again = await Sandbox.connect(sandboxId);
@@ -50,7 +50,8 @@ test("create, list, connect and kill", async () => {
 });
 
 test("a timeout really expires", async () => {
-  const [kept, short] = [await Sandbox.create({ timeoutMs: 2000 }), await Sandbox.create()];
+  const kept = await Sandbox.create({ timeoutMs: 2000 });
+  const short = await Sandbox.create();
   await kept.setTimeout(1_000_000);
   await short.setTimeout(3000);
   await until(async () => !(await short.isRunning()));
@@ -71,21 +72,21 @@ test("commands stream, take input, run in the background and are killed", async 
   assert.equal((await second.wait()).stdout, "é\n");
 
   const endless = await sandbox.commands.run("sleep 2000", { background: true });
-  assert.deepEqual((await sandbox.commands.list()).map((it) => it.pid), [endless.pid]);
+  assert.deepEqual((await sandbox.commands.list()).map((info) => info.pid), [endless.pid]);
   assert.deepEqual([await endless.kill(), await endless.kill()], [true, false]);
   await assert.rejects(endless.wait(), CommandExitError);
 });
 
 test("a PTY", async () => {
-  let shown = "";
-  const onData = (bytes) => void (shown += Buffer.from(bytes));
+  let screen = "";
+  const onData = (bytes) => void (screen += Buffer.from(bytes));
   const terminal = await sandbox.pty.create({ cols: 100, rows: 30, onData });
   await sandbox.pty.sendInput(terminal.pid, Buffer.from("stty size\n"));
-  await until(() => shown.includes("30 100"));
+  await until(() => screen.includes("30 100"));
   await sandbox.pty.resize(terminal.pid, { cols: 50, rows: 10 });
   await sandbox.pty.sendInput(terminal.pid, Buffer.from("stty size; exit\n"));
   assert.equal((await terminal.wait()).exitCode, 0);
-  assert.match(shown, /10 50/);
+  assert.match(screen, /10 50/);
 });
 
 test("files are written, read, listed, moved and removed", async () => {
@@ -96,7 +97,7 @@ test("files are written, read, listed, moved and removed", async () => {
   await files.write([{ path: 'd/"é"', data: "one" }, { path: "d/e/f", data: "two" }]);
   await files.rename("d/e/f", "d/moved");
   await files.remove("d/large");
-  const entries = (await files.list("d")).map((it) => [it.name, it.type]);
+  const entries = (await files.list("d")).map((entry) => [entry.name, entry.type]);
   assert.deepEqual(entries, [['"é"', "file"], ["e", "dir"], ["moved", "file"]]);
   assert.equal(await files.read("d/moved"), "two");
   await assert.rejects(files.read("d/large"), FileNotFoundError);

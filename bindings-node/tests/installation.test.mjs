@@ -36,12 +36,12 @@ for (const [manager, folder] of Object.entries(layouts)) {
   test(`the package is read-only as ${manager} installs it`, async (t) => {
     const cwd = install(folder);
     for (const script of rewrites) {
-      const words = ["run", "--", "sh", "-c", script];
-      const ended = spawnSync("node_modules/.bin/cagekit", words, { cwd, encoding: "utf8" });
-      assert.ok([1, 2].includes(ended.status), script);
-      assert.match(ended.stderr, /cagekit's own installation/, script);
+      const argv = ["run", "--", "sh", "-c", script];
+      const result = spawnSync("node_modules/.bin/cagekit", argv, { cwd, encoding: "utf8" });
+      assert.ok([1, 2].includes(result.status), script);
+      assert.match(result.stderr, /cagekit's own installation/, script);
     }
-    // The control is this process, whose installation is another.
+    // As a control, this process can make the same changes, since it runs another installation.
     const control = await open(t, { workspace: cwd });
     for (const script of rewrites) await control.run(script, { check: true });
   });

@@ -11,7 +11,7 @@ import { assertNoSleepers, open, program, scratch } from "./support.mjs";
 
 const lastEvent = (log) => JSON.parse(readFileSync(log, "utf8").trim().split("\n").at(-1)).event;
 
-test("the loop turns while calls wait", async (t) => {
+test("the event loop runs while calls wait", async (t) => {
   const sb = await open(t);
   await sb.run("mkfifo pipe");
   const waiting = sb.run("cat pipe");
@@ -23,7 +23,8 @@ test("the loop turns while calls wait", async (t) => {
 });
 
 test("a timer can abort a flood of output, and all that it started", async (t) => {
-  const [sb, stop] = [await open(t), new AbortController()];
+  const sb = await open(t);
+  const stop = new AbortController();
   const onStdout = () => setTimeout(() => stop.abort("enough"), 50);
   const flood = sb.run("setsid sleep 1000 & yes", { onStdout, signal: stop.signal });
   assert.equal(await flood.catch((reason) => reason), "enough");
@@ -52,7 +53,7 @@ test("an idle process exits, and completes its audit file", async () => {
   assert.deepEqual([printed, lastEvent(log)], ["awaited\n", "closed"]);
 });
 
-test("a sandbox that is garbage closes", async () => {
+test("a sandbox that is garbage collected closes", async () => {
   const printed = await program(
     `import { setTimeout } from "node:timers/promises";
     import { Sandbox } from "cagekit";

@@ -19,18 +19,20 @@ export const backend = {
   runsc: process.env.CAGEKIT_TEST_RUNSC,
 };
 
+/** Starts a sandbox that is closed when the test `t` ends. */
 export async function open(t, options) {
   const sandbox = await Sandbox.create(options);
   t.after(() => sandbox.close());
   return sandbox;
 }
 
+/** Waits until no `sleep` process is left in the sandbox. */
 export async function assertNoSleepers(sandbox) {
-  const gone = "while grep -qx sleep /proc/[0-9]*/comm; do :; done";
-  await sandbox.run(gone, { timeout: "60s", check: true });
+  const script = "while grep -qx sleep /proc/[0-9]*/comm; do :; done";
+  await sandbox.run(script, { timeout: "60s", check: true });
 }
 
-/** Runs a module in a Node of its own, which must exit cleanly, and gives what it printed. */
+/** Runs a module in a Node of its own, which must exit cleanly, and returns what it printed. */
 export async function program(code, ...flags) {
   const args = [...flags, "--input-type=module", "--eval", code];
   const options = { cwd: import.meta.dirname, timeout: 120_000 };

@@ -1,4 +1,4 @@
-// JavaScript's own types, and what a wrong one gets.
+// How JavaScript's own types are converted, and the errors for a wrong type.
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createRequire } from "node:module";
@@ -128,15 +128,16 @@ test("a forwarded port answers fetch", async (t) => {
 
 test("a snapshot moves between stores", async (t) => {
   const snapshot = await (await open(t, { files: { a: "kept" } })).snapshot();
-  const [usual, other] = [new SnapshotStore(), new SnapshotStore(join(scratch, "other"))];
-  assert.deepEqual(await usual.list(), [snapshot]);
-  await usual.exportTar(snapshot.id, join(scratch, "a.tar"));
+  const defaultStore = new SnapshotStore();
+  const other = new SnapshotStore(join(scratch, "other"));
+  assert.deepEqual(await defaultStore.list(), [snapshot]);
+  await defaultStore.exportTar(snapshot.id, join(scratch, "a.tar"));
   const moved = await other.importTar(join(scratch, "a.tar"));
-  assert.ok((await usual.delete(snapshot)) > 0);
+  assert.ok((await defaultStore.delete(snapshot)) > 0);
   assert.equal(await (await open(t, { snapshot: moved })).files.readText("a"), "kept");
 });
 
-test("a pool waits for a place, and both dispose of themselves", async () => {
+test("a pool waits at maxConcurrent, and pools and sandboxes can be disposed of", async () => {
   const pool = await Pool.create({ size: 1, maxConcurrent: 1 });
   const first = await pool.acquire();
   await assert.rejects(pool.acquire({ signal: AbortSignal.timeout(100) }), { name: "TimeoutError" });

@@ -14,7 +14,7 @@ def build_wheel(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    # maturin drops the executable bit in an sdist, and a wheel gets the mode that it finds.
+    # maturin drops the executable bit in an sdist, and copies the file's mode into a wheel.
     if not LAUNCHER.stat().st_mode & stat.S_IXUSR:
         LAUNCHER.chmod(0o755)
     name: str = maturin.build_wheel(wheel_directory, config_settings, metadata_directory)

@@ -1,4 +1,4 @@
-"""Calls from Python beside `subprocess.run`, and starts from a large process and a small one."""
+"""Times calls against `subprocess.run`, and starts from a large process against a small one."""
 
 import asyncio
 import mmap
@@ -7,9 +7,9 @@ import sys
 import time
 
 import cagekit
-from timing import BLOCK_SECONDS, IS_CHECK, Block, block_of, compare, spawn
+from timing import BLOCK_SECONDS, IS_CHECK, Block, compare, spawn, timed_block
 
-LARGE = 4 << 30
+LARGE_PROCESS_BYTES = 4 << 30
 
 
 async def awaited_block(sandbox: cagekit.AsyncSandbox) -> list[float]:
@@ -22,39 +22,45 @@ async def awaited_block(sandbox: cagekit.AsyncSandbox) -> list[float]:
 
 
 def serve_starts(size: int) -> None:
-    """Holds that much memory, and times a block of starts for each line of its input."""
+    """Holds `size` bytes of memory, and times a block of starts for each line of its input."""
     held = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     for offset in range(0, size, mmap.PAGESIZE):
         held[offset] = 1
     for _ in sys.stdin:
-        print(*block_of(lambda: cagekit.Sandbox().close())(), flush=True)
+        print(*timed_block(lambda: cagekit.Sandbox().close())(), flush=True)
 
 
-def starts_in(server: "subprocess.Popen[str]") -> Block:
+def starts_timed_by(server: "subprocess.Popen[str]") -> Block:
     def block() -> list[float]:
         print(file=server.stdin, flush=True)
-        return [float(taken) for taken in next(iter(server.stdout or ())).split()]
+        return [float(seconds) for seconds in next(iter(server.stdout or ())).split()]
 
     return block
 
 
-def holding(size: int) -> "subprocess.Popen[str]":
+def process_holding(size: int) -> "subprocess.Popen[str]":
     command = [sys.executable, __file__, "--hold", str(size), *sys.argv[1:]]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def main() -> None:
-    peer = block_of(spawn)
+    peer = timed_block(spawn)
     with cagekit.Sandbox() as sb:
-        call = block_of(lambda: sb.run("true", check=True))
+        call = timed_block(lambda: sb.run("true", check=True))
         compare("A call from Python", call, "subprocess.run", peer)
     awaiting = asyncio.run(cagekit.AsyncSandbox.create())
     compare(
         "A call from asyncio", lambda: asyncio.run(awaited_block(awaiting)), "subprocess.run", peer
     )
-    with holding(mmap.PAGESIZE if IS_CHECK else LARGE) as large, holding(mmap.PAGESIZE) as small:
+    with (
+        process_holding(mmap.PAGESIZE if IS_CHECK else LARGE_PROCESS_BYTES) as large,
+        process_holding(mmap.PAGESIZE) as small,
+    ):
         compare(
-            "A start from 4 GiB of Python", starts_in(large), "a small process", starts_in(small)
+            "A start from 4 GiB of Python",
+            starts_timed_by(large),
+            "a small process",
+            starts_timed_by(small),
         )
 
 

@@ -1,14 +1,15 @@
-"""From Python, beside bubblewrap, sandlock and Docker's SDK. `scripts/bench` provides them."""
+"""Times cagekit against bubblewrap, sandlock and Docker's SDK, which `scripts/bench` provides."""
 
 import importlib
 import os
 import shlex
 
 import cagekit
-from timing import SCRIPT, block_of, compare, spawn
+from timing import SCRIPT, compare, spawn, timed_block
 
-# They are not installed where the types are checked.
-docker, sandlock = map(importlib.import_module, ["docker", "sandlock"])
+# These are imported dynamically, because they are not installed where mypy runs.
+docker = importlib.import_module("docker")
+sandlock = importlib.import_module("sandlock")
 
 SYSTEM = ["/usr", "/lib", "/lib64", "/bin", "/etc", "/proc", "/dev"]
 
@@ -26,8 +27,8 @@ def create_sandlock() -> None:
 def starts() -> None:
     name = "Create, run, close from Python"
     bubblewrap = shlex.split(os.environ["CAGEKIT_BENCH_BUBBLEWRAP"]) + SCRIPT
-    compare(name, block_of(create), "bubblewrap", block_of(lambda: spawn(bubblewrap)))
-    compare(name, block_of(create), "sandlock", block_of(create_sandlock))
+    compare(name, timed_block(create), "bubblewrap", timed_block(lambda: spawn(bubblewrap)))
+    compare(name, timed_block(create), "sandlock", timed_block(create_sandlock))
 
 
 def docker_calls() -> None:
@@ -38,8 +39,8 @@ def docker_calls() -> None:
         def exec_run() -> None:
             assert container.exec_run(SCRIPT).exit_code == 0
 
-        call = block_of(lambda: sb.run("true", check=True))
-        compare("Docker: a call from Python", call, "the SDK's exec_run", block_of(exec_run))
+        call = timed_block(lambda: sb.run("true", check=True))
+        compare("Docker: a call from Python", call, "the SDK's exec_run", timed_block(exec_run))
 
 
 starts()

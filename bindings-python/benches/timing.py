@@ -1,4 +1,4 @@
-"""Times cagekit and a peer in turns."""
+"""Times cagekit and a peer in alternating blocks, so that both see the same load."""
 
 import json
 import os
@@ -11,14 +11,16 @@ from collections.abc import Callable, Sequence
 SCRIPT = ["/bin/sh", "-c", "true"]
 ENV = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
-# With this argument it only checks that each side runs.
+# With --check, a benchmark only checks that each side runs.
 IS_CHECK = "--check" in sys.argv
-ROUNDS, BLOCK_SECONDS = (1, 0.001) if IS_CHECK else (20, 0.15)
+ROUNDS = 1 if IS_CHECK else 20
+BLOCK_SECONDS = 0.001 if IS_CHECK else 0.15
 
 Block = Callable[[], list[float]]
+"""Repeats some work for `BLOCK_SECONDS`, and returns the seconds that each repeat took."""
 
 
-def block_of(work: Callable[[], object]) -> Block:
+def timed_block(work: Callable[[], object]) -> Block:
     def block() -> list[float]:
         times: list[float] = []
         end = time.perf_counter() + BLOCK_SECONDS
@@ -31,13 +33,19 @@ def block_of(work: Callable[[], object]) -> Block:
 
 
 def compare(name: str, ours: Block, peer_name: str, peer: Block) -> None:
-    rounds = [(ours(), peer()) for _ in range(ROUNDS)]
-    sides = [[taken for pair in rounds for taken in pair[side]] for side in (0, 1)]
-    a, b = (statistics.median(times) * 1e3 for times in sides)
-    print(f"{name}: cagekit {a:.2f} ms, {peer_name} {b:.2f} ms, ratio {a / b:.3f}")
+    our_times: list[float] = []
+    peer_times: list[float] = []
+    for _ in range(ROUNDS):
+        our_times += ours()
+        peer_times += peer()
+
+    our_ms = statistics.median(our_times) * 1e3
+    peer_ms = statistics.median(peer_times) * 1e3
+    ratio = our_ms / peer_ms
+    print(f"{name}: cagekit {our_ms:.2f} ms, {peer_name} {peer_ms:.2f} ms, ratio {ratio:.3f}")
     if path := os.environ.get("CAGEKIT_BENCH_RESULTS"):
         with open(path, "a") as results:
-            result = {"name": name, "ours": sides[0], "peer": peer_name, "theirs": sides[1]}
+            result = {"name": name, "ours": our_times, "peer": peer_name, "theirs": peer_times}
             print(json.dumps(result), file=results)
 
 

@@ -1,4 +1,4 @@
-//! Python's values as the bridge's.
+//! Converts Python's values to the bridge's.
 
 use cagekit_bridge::{Failure, Input, MAX_DEPTH};
 use pyo3::intern;
@@ -8,72 +8,91 @@ use pyo3::types::{
     PyMemoryView, PySequence, PySet, PyString,
 };
 
-use crate::Handle;
-use crate::to_python::raise;
+use crate::handle::Handle;
+use crate::to_python;
 
-pub(crate) fn arguments(given: &Bound<'_, PyDict>) -> PyResult<Input> {
-    let argument = |(name, given): (Bound<'_, PyAny>, _)| {
+/// Converts a call's keyword arguments.
+pub(crate) fn arguments(keywords: &Bound<'_, PyDict>) -> PyResult<Input> {
+    let mut entries = Vec::with_capacity(keywords.len());
+    for (name, object) in keywords {
         let name = name.str()?.to_string_lossy().into_owned();
-        value(&given, &name).map(|value| (name, value))
-    };
-    given.iter().map(argument).collect::<PyResult<_>>().map(Input::Map)
+        let input = value(&object, &name)?;
+        entries.push((name, input));
+    }
+    Ok(Input::Map(entries))
 }
 
-pub(crate) fn value(given: &Bound<'_, PyAny>, name: &str) -> PyResult<Input> {
-    convert(given, name, MAX_DEPTH)
+/// Converts one value. An error names the argument `name`.
+pub(crate) fn value(object: &Bound<'_, PyAny>, name: &str) -> PyResult<Input> {
+    convert(object, name, MAX_DEPTH)
 }
 
-fn convert(given: &Bound<'_, PyAny>, name: &str, depth: usize) -> PyResult<Input> {
-    let py = given.py();
-    let depth = depth.checked_sub(1).ok_or_else(|| raise(py, Failure::too_deep(name)))?;
-    let inner = |value: &Bound<'_, PyAny>| convert(value, name, depth);
-    let foreign = |kind: &str| Input::Foreign(kind.to_owned());
+/// A value that cannot be converted becomes [`Input::Foreign`], so that the bridge can say which
+/// type it expected.
+fn convert(object: &Bound<'_, PyAny>, name: &str, depth_left: usize) -> PyResult<Input> {
+    let py = object.py();
+    if depth_left == 0 {
+        return Err(to_python::exception(py, Failure::too_deep(name)));
+    }
+    let nested = |object: &Bound<'_, PyAny>| convert(object, name, depth_left - 1);
+    let foreign = |description: &str| Input::Foreign(description.to_owned());
 
-    Ok(if given.is_none() {
+    Ok(if object.is_none() {
         Input::Nothing
-    } else if given.is_instance_of::<PyString>() {
-        given.extract().map_or_else(|_| foreign("text that is not valid Unicode"), Input::Text)
-    } else if let Ok(flag) = given.cast::<PyBool>() {
+    } else if object.is_instance_of::<PyString>() {
+        match object.extract() {
+            Ok(text) => Input::Text(text),
+            Err(_) => foreign("text that is not valid Unicode"),
+        }
+    } else if let Ok(flag) = object.cast::<PyBool>() {
         Input::Bool(flag.is_true())
-    } else if given.is_instance_of::<PyInt>() {
-        given.extract().map_or_else(|_| foreign("a number past 64 bits"), Input::Integer)
-    } else if let Ok(number) = given.cast::<PyFloat>() {
+    } else if object.is_instance_of::<PyInt>() {
+        match object.extract() {
+            Ok(integer) => Input::Integer(integer),
+            Err(_) => foreign("a number past 64 bits"),
+        }
+    } else if let Ok(number) = object.cast::<PyFloat>() {
         Input::Number(number.value())
-    } else if let Ok(bytes) = given.cast::<PyBytes>() {
+    } else if let Ok(bytes) = object.cast::<PyBytes>() {
         Input::Bytes(bytes.as_bytes().to_vec())
-    } else if given.is_instance_of::<PyByteArray>() || given.is_instance_of::<PyMemoryView>() {
-        inner(&py.get_type::<PyBytes>().call1((given,))?)?
-    } else if let Ok(handle) = given.cast::<Handle>() {
+    } else if object.is_instance_of::<PyByteArray>() || object.is_instance_of::<PyMemoryView>() {
+        nested(&py.get_type::<PyBytes>().call1((object,))?)?
+    } else if let Ok(handle) = object.cast::<Handle>() {
         Input::Object(handle.get().0.clone())
-    } else if let Ok(mapping) = given.cast::<PyMapping>() {
+    } else if let Ok(mapping) = object.cast::<PyMapping>() {
         let mut entries = Vec::new();
         for item in mapping.items()? {
             let (key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>) = item.extract()?;
-            let Input::Text(key) = inner(&key)? else {
+            let Input::Text(key) = nested(&key)? else {
                 return Ok(foreign("a table with a key that is not text"));
             };
-            entries.push((key, inner(&value)?));
+            entries.push((key, nested(&value)?));
         }
         Input::Map(entries)
-    } else if given.cast::<PySequence>().is_ok()
-        || given.is_instance_of::<PySet>()
-        || given.is_instance_of::<PyFrozenSet>()
+    } else if object.cast::<PySequence>().is_ok()
+        || object.is_instance_of::<PySet>()
+        || object.is_instance_of::<PyFrozenSet>()
     {
-        Input::List(given.try_iter()?.map(|item| inner(&item?)).collect::<PyResult<_>>()?)
-    } else if given.is_callable() {
+        let mut items = Vec::new();
+        for item in object.try_iter()? {
+            items.push(nested(&item?)?);
+        }
+        Input::List(items)
+    } else if object.is_callable() {
         Input::Function
-    } else if given.hasattr(intern!(py, "__fspath__"))? {
-        inner(&py.import("os")?.call_method1("fsdecode", (given,))?)?
-    } else if given.is_instance_of::<PyDelta>() {
-        inner(&given.call_method0("total_seconds")?)?
-    } else if given.hasattr(intern!(py, "__dataclass_fields__"))? {
-        let fields = given.getattr("__dataclass_fields__")?;
-        let field = |name: PyResult<Bound<'_, PyAny>>| {
-            let name: String = name?.extract()?;
-            inner(&given.getattr(&name)?).map(|value| (name, value))
-        };
-        Input::Map(fields.try_iter()?.map(field).collect::<PyResult<_>>()?)
+    } else if object.hasattr(intern!(py, "__fspath__"))? {
+        nested(&py.import("os")?.call_method1("fsdecode", (object,))?)?
+    } else if object.is_instance_of::<PyDelta>() {
+        nested(&object.call_method0("total_seconds")?)?
+    } else if object.hasattr(intern!(py, "__dataclass_fields__"))? {
+        let mut entries = Vec::new();
+        for field in object.getattr("__dataclass_fields__")?.try_iter()? {
+            let field: String = field?.extract()?;
+            let input = nested(&object.getattr(&field)?)?;
+            entries.push((field, input));
+        }
+        Input::Map(entries)
     } else {
-        Input::Foreign(format!("an object of type {}", given.get_type().name()?))
+        Input::Foreign(format!("an object of type {}", object.get_type().name()?))
     })
 }

@@ -10,7 +10,7 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def own_snapshot_store(tmp_path, monkeypatch):
+def private_snapshot_store(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
@@ -27,45 +27,46 @@ def sb():
         yield sandbox
 
 
+@pytest.fixture(params=[cagekit.Sandbox, cagekit.AsyncSandbox])
+def sandbox_class(request):
+    return request.param
+
+
 @pytest.fixture
 def eventually():
-    def wait(holds):
+    """Waits until a condition is true."""
+
+    def wait(condition):
         deadline = time.monotonic() + 60
-        while not holds():
+        while not condition():
             assert time.monotonic() < deadline
             time.sleep(0.01)
 
     return wait
 
 
-@pytest.fixture
-def sleepers():
-    """Counts a sandbox's `sleep` processes."""
-    return lambda sandbox: int(sandbox.run("grep -lx sleep /proc/[0-9]*/comm | wc -l").stdout)
-
-
 # On a busy machine any step can be slow, and asyncio would say so on standard error.
-NO_NOTE_OF_SLOW_STEPS = """import logging
-logging.getLogger("asyncio").addFilter(lambda it: not str(it.msg).startswith("Executing"))
+SILENCE_SLOW_STEP_WARNINGS = """import logging
+logging.getLogger("asyncio").addFilter(lambda record: not str(record.msg).startswith("Executing"))
 """
 
 
 @pytest.fixture
 def program(tmp_path):
-    """Runs code in a Python of its own, which must exit cleanly, and gives what it printed."""
+    """Runs code in a Python of its own, which must exit cleanly, and returns what it printed."""
 
     def run(code):
-        (tmp_path / "program.py").write_text(NO_NOTE_OF_SLOW_STEPS + textwrap.dedent(code))
-        done = subprocess.run(
+        (tmp_path / "program.py").write_text(SILENCE_SLOW_STEP_WARNINGS + textwrap.dedent(code))
+        finished = subprocess.run(
             [sys.executable, "-X", "dev", "-W", "ignore::DeprecationWarning", "program.py"],
             cwd=tmp_path,
             capture_output=True,
             text=True,
             timeout=120,
-            # A background job inherits Ctrl-C as ignored.
+            # A shell's background job ignores SIGINT, and the program would inherit that.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
-        assert (done.returncode, done.stderr) == (0, "")
-        return done.stdout
+        assert (finished.returncode, finished.stderr) == (0, "")
+        return finished.stdout
 
     return run

@@ -11,30 +11,32 @@ import pytest
 CASES = json.loads((Path(__file__).parents[2] / "tests/cases.json").read_text())
 
 
-def decoded(value):
+def decode_hex(value):
     if isinstance(value, dict) and "hex" in value:
         return bytes.fromhex(value["hex"])
     return value
 
 
-def check(found, wanted):
-    wanted = decoded(wanted)
-    if isinstance(wanted, dict) and "has" in wanted:
-        assert wanted["has"] in found
-    elif isinstance(wanted, dict):
-        for name, member in wanted.items():
-            check(found[name] if isinstance(found, dict) else getattr(found, name), member)
-    elif isinstance(wanted, list):
-        for item, member in zip(found, wanted, strict=True):
+def check(actual, expected):
+    expected = decode_hex(expected)
+    if isinstance(expected, dict) and "has" in expected:
+        assert expected["has"] in actual
+    elif isinstance(expected, dict):
+        for name, member in expected.items():
+            check(actual[name] if isinstance(actual, dict) else getattr(actual, name), member)
+    elif isinstance(expected, list):
+        for item, member in zip(actual, expected, strict=True):
             check(item, member)
     else:
-        assert (found, type(found)) == (wanted, type(wanted))
+        assert (actual, type(actual)) == (expected, type(expected))
 
 
-async def outcome(step, call, *args, **options):
+async def run_step(step, call, *args, **options):
+    """Returns the result of a call or a property, or checks that it fails as the step says."""
+
     async def finish():
-        found = call(*args, **options) if callable(call) else call
-        return await found if inspect.isawaitable(found) else found
+        actual = call(*args, **options) if callable(call) else call
+        return await actual if inspect.isawaitable(actual) else actual
 
     if "fails" not in step:
         return await finish()
@@ -45,20 +47,21 @@ async def outcome(step, call, *args, **options):
     return None
 
 
-@pytest.mark.parametrize("kind", [cagekit.Sandbox, cagekit.AsyncSandbox])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-async def test_case(case, kind, backend):
-    sandbox = await outcome(case, kind, **{**backend, **case["options"]})
-    kept = None
+async def test_case(case, sandbox_class, backend):
+    sandbox = await run_step(case, sandbox_class, **{**backend, **case["options"]})
+    snapshot = None
     for step in case.get("steps", []):
         name = step["call"]
-        args = [kept] if name in ("diff", "restore") else map(decoded, step.get("args", []))
-        options = {key: decoded(value) for key, value in step.get("with", {}).items()}
+        args = [snapshot] if name in ("diff", "restore") else map(decode_hex, step.get("args", []))
+        options = {key: decode_hex(value) for key, value in step.get("with", {}).items()}
         call = functools.reduce(getattr, name.split("."), sandbox)
-        found = await outcome(step, call, *args, **options)
+        actual = await run_step(step, call, *args, **options)
         if "gives" in step:
-            check(found, step["gives"])
-        kept = found if name == "snapshot" else kept
-        sandbox = found if name == "fork" else sandbox
+            check(actual, step["gives"])
+        if name == "snapshot":
+            snapshot = actual
+        if name == "fork":
+            sandbox = actual
     if sandbox:
-        await outcome({}, sandbox.close)
+        await run_step({}, sandbox.close)

@@ -34,8 +34,8 @@ async def test_cancelling_a_task_ends_its_command():
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-        gone = "while grep -qx sleep /proc/[0-9]*/comm; do :; done"
-        assert (await sb.run(gone, timeout=60)).success
+        wait_for_sleepers = "while grep -qx sleep /proc/[0-9]*/comm; do :; done"
+        assert (await sb.run(wait_for_sleepers, timeout=60)).success
 
 
 async def test_a_read_that_is_cancelled_loses_nothing():
@@ -47,7 +47,7 @@ async def test_a_read_that_is_cancelled_loses_nothing():
         assert [line async for line in cat.stdout] == [b"one\n", b"two"]
 
 
-async def test_what_starts_can_be_awaited_or_entered():
+async def test_a_sandbox_or_a_pool_can_be_awaited_or_entered():
     with pytest.raises(cagekit.SandboxClosed, match="not started"):
         await AsyncSandbox().run("true")
     async with AsyncPool(1, max_concurrent=1) as pool:
@@ -101,7 +101,8 @@ def test_a_forked_process_has_its_own_sandboxes(program):
     assert (
         program("""
         import multiprocessing, os, sys, threading, cagekit
-        sb, stop = cagekit.Sandbox(), threading.Event()
+        sb = cagekit.Sandbox()
+        stop = threading.Event()
         process = sb.spawn("cat")
 
         def churn():
@@ -116,7 +117,7 @@ def test_a_forked_process_has_its_own_sandboxes(program):
                 with sb, process, cagekit.Sandbox() as own:
                     return int(own.run(["echo", str(number)]).stdout)
 
-        # It exits the ordinary way, with every destructor and exit handler.
+        # This child exits the ordinary way, with every destructor and exit handler.
         if (child := os.fork()) == 0:
             sys.exit(work(0))
         assert os.waitpid(child, 0)[1] == 0
@@ -136,6 +137,10 @@ def test_the_interpreter_exits_with_sandboxes_open(program, tmp_path):
         program("""
         import asyncio, threading, cagekit
 
+        def print_closing(record):
+            if record["event"] == "closed":
+                print("closed")
+
         def busy(sandbox):
             try:
                 sandbox.run("yes", on_stdout=len, max_output=1000)
@@ -143,9 +148,10 @@ def test_the_interpreter_exits_with_sandboxes_open(program, tmp_path):
                 pass
 
         logged = cagekit.Sandbox(audit="audit.jsonl")
-        heard = cagekit.Sandbox(audit=lambda it: it["event"] == "closed" and print("closed"))
-        pool, process = cagekit.Pool(2), heard.spawn("sleep 1000")
-        for sandbox in logged, heard:
+        with_callback = cagekit.Sandbox(audit=print_closing)
+        pool = cagekit.Pool(2)
+        process = with_callback.spawn("sleep 1000")
+        for sandbox in logged, with_callback:
             threading.Thread(target=busy, args=[sandbox], daemon=True).start()
 
         async def leave_open():

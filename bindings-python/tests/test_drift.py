@@ -1,4 +1,4 @@
-"""The types against the code. mypy's stubtest does the same for the native module."""
+"""Checks the declared types against the code. mypy's stubtest does that for the native module."""
 
 import inspect
 import json
@@ -10,10 +10,10 @@ import cagekit
 import pytest
 
 ROOT = Path(__file__).parents[2]
-TWINS = [name[5:] for name in cagekit.__all__ if name.startswith("Async") and name != "AsyncStream"]
+BLOCKING_CLASSES = [name for name in cagekit.__all__ if f"Async{name}" in cagekit.__all__]
 
 
-def public(kind):
+def public_members(kind):
     return {name: member for name, member in inspect.getmembers(kind) if name[0] != "_"}
 
 
@@ -34,9 +34,10 @@ def test_every_error_code_has_its_class():
     assert [getattr(cagekit, code).code for code in codes] == codes
 
 
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", BLOCKING_CLASSES)
 def test_the_async_class_mirrors_the_blocking_one(name):
-    blocking, awaiting = public(getattr(cagekit, name)), public(getattr(cagekit, f"Async{name}"))
+    blocking = public_members(getattr(cagekit, name))
+    awaiting = public_members(getattr(cagekit, f"Async{name}"))
     assert set(blocking) == set(awaiting) - {"create"}
     for method, member in blocking.items():
         assert member.__doc__
@@ -49,7 +50,9 @@ def test_the_async_class_mirrors_the_blocking_one(name):
 
 
 def conforms(value, kind):
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    """Whether a value has the type `kind`, down to the fields of a result."""
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if origin is typing.Literal:
         return value in parts
     if origin in (list, dict):
@@ -66,7 +69,8 @@ def conforms(value, kind):
 
 
 def test_results_have_the_types_that_they_declare(sb):
-    snapshot, job = sb.snapshot(), sb.processes.start("echo a | tee a")
+    snapshot = sb.snapshot()
+    job = sb.processes.start("echo a | tee a")
     results = [
         sb.run("getent hosts denied.test"),
         sb.run_code("1 / 0"),

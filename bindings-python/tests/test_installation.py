@@ -21,7 +21,7 @@ REWRITES = [
 
 @pytest.fixture
 def project(tmp_path):
-    """Its venv has a copy of the installed package, and an editable install of its `src`."""
+    """A project whose venv has a copy of the package, and an editable install of its `src`."""
     venv = tmp_path / "project/.venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
@@ -34,17 +34,17 @@ def project(tmp_path):
     return venv.parent
 
 
-def host(project, *words):
-    return subprocess.run(words, cwd=project, capture_output=True, text=True, check=False)
+def run_on_host(project, *argv):
+    return subprocess.run(argv, cwd=project, capture_output=True, text=True, check=False)
 
 
 def test_the_command_keeps_its_own_venv_read_only(project):
     for script in REWRITES:
-        ended = host(project, ".venv/bin/cagekit", "run", "--", "bash", "-c", script)
-        assert ended.returncode in (1, 2), script
-        assert "cagekit's own installation" in ended.stderr, script
+        result = run_on_host(project, ".venv/bin/cagekit", "run", "--", "bash", "-c", script)
+        assert result.returncode in (1, 2), script
+        assert "cagekit's own installation" in result.stderr, script
 
-    # The control is this process, whose installation is another.
+    # As a control, this process can make the same changes, since it runs another installation.
     with cagekit.Sandbox(workspace=project) as sb:
         for script in REWRITES:
             sb.run(["bash", "-c", script], check=True)
@@ -55,9 +55,9 @@ def test_the_library_keeps_its_own_venv_read_only(project):
 with cagekit.Sandbox(workspace=".") as sb:
     print(sb.call_tool("shell_exec", {"command": "touch .venv/lib/new"}).text)
     sb.files.write(".venv/pyvenv.cfg", "")"""
-    ended = host(project, ".venv/bin/python", "-c", code)
-    assert "cagekit's own installation" in ended.stdout
-    assert "cagekit's own installation" in ended.stderr
+    result = run_on_host(project, ".venv/bin/python", "-c", code)
+    assert "cagekit's own installation" in result.stdout
+    assert "cagekit's own installation" in result.stderr
 
 
 @pytest.mark.parametrize("module", ["signal", "sitecustomize"])
@@ -66,14 +66,14 @@ def test_the_command_imports_nothing_of_the_projects(project, tmp_path, module):
     with cagekit.Sandbox(workspace=project) as sb:
         sb.files.write(f"src/{module}.py", planted)
     (tmp_path / "link").symlink_to(project / ".venv/bin/cagekit")
-    # Debian's Python has a `sitecustomize` of its own, which only this variable comes before.
+    # Debian's Python has a `sitecustomize` of its own, and only PYTHONPATH comes before it.
     with_path = ["env", f"PYTHONPATH={project}/src"]
     for command in ".venv/bin/cagekit", tmp_path / "link":
-        assert host(project, *with_path, command, "run", "--", "echo", "42").stdout == "42\n"
+        assert run_on_host(project, *with_path, command, "run", "--", "echo", "42").stdout == "42\n"
     assert not (tmp_path / "ran").exists()
 
-    # The control is an ordinary console script.
-    host(project, *with_path, ".venv/bin/cagekit-python", "--version")
+    # As a control, an ordinary console script does run the planted module.
+    run_on_host(project, *with_path, ".venv/bin/cagekit-python", "--version")
     assert (tmp_path / "ran").exists()
 
 

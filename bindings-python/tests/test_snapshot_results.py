@@ -1,4 +1,4 @@
-"""What a diff and a list of snapshots say of themselves."""
+"""How a diff reports that it is incomplete, and how a store reports a damaged snapshot."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Python's own types, and what a wrong one gets."""
+"""How Python's own types are converted, and the errors for a wrong type."""
 
 import datetime
 import errno
@@ -134,8 +134,8 @@ def test_a_process_has_files_for_streams(sb):
 
 def test_a_forwarded_address_suits_a_socket(sb):
     serve = (
-        "import socket; it = socket.create_server(('', 8000)); print(flush=True);"
-        "it.accept()[0].send(b'hi')"
+        "import socket; server = socket.create_server(('', 8000)); print(flush=True);"
+        "server.accept()[0].send(b'hi')"
     )
     server = sb.spawn(["python3", "-c", serve])
     server.stdout.readline()
@@ -145,12 +145,13 @@ def test_a_forwarded_address_suits_a_socket(sb):
 
 def test_a_snapshot_moves_between_stores(sb, tmp_path):
     sb.files.write("a", "kept")
-    snapshot, usual = sb.snapshot(), cagekit.SnapshotStore()
-    assert usual.list() == [usual.get(snapshot.id)] == [snapshot]
-    usual.export_tar(snapshot, tmp_path / "a.tar")
+    snapshot = sb.snapshot()
+    default_store = cagekit.SnapshotStore()
+    assert default_store.list() == [default_store.get(snapshot.id)] == [snapshot]
+    default_store.export_tar(snapshot, tmp_path / "a.tar")
     other = cagekit.SnapshotStore(tmp_path / "other")
     other.verify(moved := other.import_tar(tmp_path / "a.tar"))
-    assert usual.delete(snapshot.id) > 0
+    assert default_store.delete(snapshot.id) > 0
     assert Sandbox(snapshot=moved).files.read_text("a") == "kept"
     with pytest.raises(cagekit.SnapshotFailed):
         sb.restore(snapshot)

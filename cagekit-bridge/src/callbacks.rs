@@ -1,4 +1,4 @@
-//! An approver, a sink and a tool that are functions in the other language.
+//! The approver, the audit sink and the custom tool that call functions in the other language.
 
 use std::error::Error as StdError;
 use std::time::Duration;
@@ -9,21 +9,17 @@ use cagekit::{
 use tokio::sync::watch;
 
 use crate::arguments::{Arguments, Content, FromInput, Function};
-use crate::object::{Answer, Held};
-use crate::task::{Asker, Task};
-use crate::{Data, Failure, Input, Object, Result, Spelling};
+use crate::task::{Task, Work, ask_caller};
+use crate::{Failure, Input, Object, Result, Spelling};
 
-/// While a record waits for the callback, so does every call.
-const AUDIT_TIME: Duration = Duration::from_secs(60);
+/// The time that the `audit` callback has for one record. Every call on the sandbox waits meanwhile.
+const AUDIT_CALLBACK_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) async fn ask_caller(name: &'static str, values: Vec<Data>) -> Answer {
-    Asker::caller()?.ask(name, values).await
-}
-
-pub(crate) struct Approve;
+/// An approver that asks the `approve` callback.
+pub(crate) struct CallbackApprover;
 
 #[async_trait]
-impl Approver for Approve {
+impl Approver for CallbackApprover {
     async fn approve(&self, call: &Call) -> Result<Decision, Box<dyn StdError + Send + Sync>> {
         match ask_caller("approve", vec![call.clone().into()]).await? {
             Input::Bool(true) => Ok(Decision::Allowed),
@@ -34,22 +30,54 @@ impl Approver for Approve {
     }
 }
 
-/// Records also come between calls, so the binding is first handed a task of their own to attend.
+/// Makes a sink that passes each record to the `audit` callback.
+///
+/// Records also arrive between calls, when the binding waits for no task. So the records get a task
+/// of their own, which the binding is asked to serve in the background.
 pub(crate) async fn audit_sink() -> Result<impl AuditSink> {
-    let (asker, records) = Task::of_questions();
-    let attending = ask_caller("attend", vec![Object::new(Held::Task(records)).into()]).await;
-    attending.map_err(|cause| Error::audit_failed(cause, "try again"))?;
+    let (caller, task) = Task::for_callbacks();
+    let answer = ask_caller("serve_in_background", vec![Object::new(task).into()]).await;
+    answer.map_err(|cause| Error::audit_failed(cause, "try again"))?;
+
     Ok(cagekit::audit::from_fn(move |record| {
-        let asker = asker.clone();
+        let caller = caller.clone();
         async move {
-            let delivered =
-                tokio::time::timeout(AUDIT_TIME, asker.ask("audit", vec![record.into()]));
-            delivered.await.map_err(|_| format!("the callback took over {AUDIT_TIME:?}"))??;
+            let delivery = caller.ask("audit", vec![record.into()]);
+            let answer = tokio::time::timeout(AUDIT_CALLBACK_TIMEOUT, delivery)
+                .await
+                .map_err(|_| format!("the callback took over {AUDIT_CALLBACK_TIMEOUT:?}"))?;
+            answer?;
             Ok(())
         }
     }))
 }
 
+/// The context that a custom tool's function gets, for one call of the tool.
+pub(crate) struct ToolCallContext {
+    pub(crate) context: ToolContext,
+    /// Becomes true when the function returns. If the sender is dropped before that, the tool's call
+    /// was cancelled.
+    has_returned: watch::Receiver<bool>,
+}
+
+impl ToolCallContext {
+    /// Makes `work` fail as soon as the tool's call is cancelled. The other language may have no
+    /// way to stop the tool's function, so the calls that the function makes are ended instead.
+    pub(crate) fn fail_when_cancelled(&self, work: Work) -> Work {
+        const CANCELLED: &str = "the tool's call was cancelled, so its context has ended";
+        let mut has_returned = self.has_returned.clone();
+        Box::pin(async move {
+            let is_cancelled = async { has_returned.wait_for(|returned| *returned).await.is_err() };
+            tokio::select! {
+                biased;
+                true = is_cancelled => Err(Error::tool_failed(CANCELLED).into()),
+                result = work => result,
+            }
+        })
+    }
+}
+
+/// One entry of the `custom_tools` option.
 pub(crate) struct CustomTool {
     name: String,
     description: String,
@@ -58,8 +86,9 @@ pub(crate) struct CustomTool {
 }
 
 impl CustomTool {
-    pub(crate) fn new(tool: Input, name: &str, spelling: Spelling) -> Result<Self> {
-        let mut fields = Arguments::new(tool, name, spelling)?;
+    /// Reads a tool's description. An error names the option `option_name`.
+    pub(crate) fn new(tool: Input, option_name: &str, spelling: Spelling) -> Result<Self> {
+        let mut fields = Arguments::new(tool, option_name, spelling)?;
         fields.required::<Function>("call")?;
         let schema = Input::Map(fields.required("input_schema")?);
         let tool = Self {
@@ -68,28 +97,28 @@ impl CustomTool {
             input_schema: schema.into_json(&spelling.of("input_schema"))?,
             spelling,
         };
-        fields.finish().map(|()| tool)
+        fields.finish()?;
+        Ok(tool)
     }
 
+    /// Converts what the tool's function returned.
     fn read_result(&self, returned: Input) -> Result<ToolResult> {
+        const NAME: &str = "its result";
         let mut fields = match returned {
             Input::Text(text) => return Ok(ToolResult::text(text)),
-            Input::Map(_) => Arguments::new(returned, "its result", self.spelling)?,
-            other => {
-                return Err(Failure::wrong_type(
-                    "its result",
-                    "text or a ToolResult",
-                    other.kind(),
-                ));
-            }
+            Input::Map(_) => Arguments::new(returned, NAME, self.spelling)?,
+            other => return Err(Failure::wrong_type(NAME, "text or a ToolResult", other.kind())),
         };
+
         let mut result = ToolResult::text(fields.required::<String>("text")?);
         result.is_error = fields.flag("is_error")?;
         result.details = fields.required::<Input>("details")?.into_json("details")?;
         for image in fields.optional::<Vec<Input>>("images")?.unwrap_or_default() {
-            result.images.push(Content::from_input(image, "images")?.0);
+            let Content(png) = Content::from_input(image, "images")?;
+            result.images.push(png);
         }
-        fields.finish().map(|()| result)
+        fields.finish()?;
+        Ok(result)
     }
 }
 
@@ -108,12 +137,13 @@ impl Tool for CustomTool {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> cagekit::Result<ToolResult> {
-        let (finishing, has_returned) = watch::channel(false);
-        let context = Object::new(Held::Context(sandbox.clone(), has_returned));
+        let (has_returned_sender, has_returned) = watch::channel(false);
+        let context = Object::new(ToolCallContext { context: sandbox.clone(), has_returned });
         let values = vec![self.name.as_str().into(), arguments.into(), context.into()];
-        let returned = ask_caller("tool", values).await;
-        finishing.send_replace(true);
-        let returned = returned.map_err(Error::tool_failed)?;
+        let answer = ask_caller("tool", values).await;
+        has_returned_sender.send_replace(true);
+
+        let returned = answer.map_err(Error::tool_failed)?;
         self.read_result(returned).map_err(|failure| Error::tool_failed(failure.message()))
     }
 }

@@ -4,30 +4,32 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use cagekit::audit::Record;
+use cagekit::policy::ResolvedPolicy;
 use cagekit::{
-    Call, CodeError, CodeOutput, Denial, Diff, Enforcement, Exit, FileInfo, Job, JobOutput, Limit,
-    Listing, Match, Matches, Output, Progress, Snapshot, ToolDefinition, ToolResult,
+    Call, CodeError, CodeOutput, Denial, Diff, Enforcement, Error, Exit, FileInfo, Job, JobOutput,
+    Limit, Listing, Match, Matches, Output, Policy, Progress, Snapshot, ToolDefinition, ToolResult,
 };
 use serde_json::{Value, json};
 
-use crate::Object;
+use crate::{Failure, Object, Spelling};
 
 /// A value for the other language.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "plain variants are named for what they hold")]
 pub enum Data {
-    /// The keys in it are data, and keep their spelling.
+    /// Plain JSON. Its keys are data, so a binding leaves their spelling alone.
     Json(Value),
     Bytes(Vec<u8>),
     Duration(Duration),
     Time(SystemTime),
     List(Vec<Data>),
-    /// A type's name, and its fields.
+    /// A struct: the name of its type, and its fields. A binding respells the fields' names.
     Record(&'static str, Vec<(&'static str, Data)>),
     Object(Object),
 }
 
-/// `record!(Type { field, other: value })`
+/// Builds a [`Data::Record`] from what looks like a struct literal:
+/// `record!(Type { field, other: value })`.
 macro_rules! record {
     ($type:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
         Data::Record(
@@ -38,8 +40,8 @@ macro_rules! record {
     (@ $field:ident) => { $field };
     (@ $field:ident $value:expr) => { $value };
 }
-pub(crate) use record;
 
+/// Implements `From<$type> for Data` for types that convert to JSON.
 macro_rules! as_json {
     ($($type:ty),*) => {$(
         impl From<$type> for Data {
@@ -52,6 +54,7 @@ macro_rules! as_json {
 
 as_json!((), bool, i32, u16, u32, u64, usize, &str, String, Value);
 
+/// Implements `From<$type> for Data` for each closure in a list.
 macro_rules! convert {
     ($(|$value:ident: $type:ty| $data:expr;)*) => {$(
         impl From<$type> for Data {
@@ -64,7 +67,10 @@ macro_rules! convert {
 
 impl<T: Into<Self>> From<Option<T>> for Data {
     fn from(value: Option<T>) -> Self {
-        value.map_or(().into(), Into::into)
+        match value {
+            Some(value) => value.into(),
+            None => Self::Json(Value::Null),
+        }
     }
 }
 
@@ -80,97 +86,137 @@ convert! {
     |time: SystemTime| Self::Time(time);
     |object: Object| Self::Object(object);
     |limit: Limit| limit.name().into();
-    |stored: Record| json!(stored).into();
-    |at: SocketAddr| record!(Address { host: at.ip().to_string(), port: at.port() });
-    |it: Denial| record!(Denial {
-        message: it.to_string(),
-        host: it.host,
-        port: it.port,
-        reason: it.reason,
-        rule: it.rule,
+    |record: Record| json!(record).into();
+    |address: SocketAddr| record!(Address { host: address.ip().to_string(), port: address.port() });
+    |denial: Denial| record!(Denial {
+        message: denial.to_string(),
+        host: denial.host,
+        port: denial.port,
+        reason: denial.reason,
+        rule: denial.rule,
     });
-    |it: Exit| record!(Exit { exit_code: it.exit_code, signal: it.signal, limit: it.limit });
-    |it: Output| record!(Output {
-        success: it.success(),
-        exit_code: it.exit_code,
-        signal: it.signal,
-        stdout: it.stdout_text().into_owned(),
-        stderr: it.stderr_text().into_owned(),
-        stdout_bytes: it.stdout,
-        stderr_bytes: it.stderr,
-        truncated: it.truncated,
-        timed_out: it.timed_out,
-        limit: it.limit,
-        denials: it.denials,
-        duration: it.duration,
+    |exit: Exit| record!(Exit {
+        exit_code: exit.exit_code,
+        signal: exit.signal,
+        limit: exit.limit,
     });
-    |it: CodeError| record!(CodeError {
-        name: it.name,
-        message: it.message,
-        traceback: it.traceback,
+    |output: Output| record!(Output {
+        success: output.success(),
+        exit_code: output.exit_code,
+        signal: output.signal,
+        stdout: output.stdout_text().into_owned(),
+        stderr: output.stderr_text().into_owned(),
+        stdout_bytes: output.stdout,
+        stderr_bytes: output.stderr,
+        truncated: output.truncated,
+        timed_out: output.timed_out,
+        limit: output.limit,
+        denials: output.denials,
+        duration: output.duration,
     });
-    |it: CodeOutput| record!(CodeOutput {
-        success: it.success(),
-        stdout: it.stdout,
-        stderr: it.stderr,
-        value: it.value,
-        error: it.error,
-        images: it.images,
-        truncated: it.truncated,
-        timed_out: it.timed_out,
-        state_lost: it.state_lost,
-        limit: it.limit,
-        denials: it.denials,
-        duration: it.duration,
+    |error: CodeError| record!(CodeError {
+        name: error.name,
+        message: error.message,
+        traceback: error.traceback,
     });
-    |it: FileInfo| record!(FileInfo {
-        path: it.path,
-        kind: json!(it.kind),
-        size: it.size,
-        mode: it.mode,
-        modified: it.modified,
+    |output: CodeOutput| record!(CodeOutput {
+        success: output.success(),
+        stdout: output.stdout,
+        stderr: output.stderr,
+        value: output.value,
+        error: output.error,
+        images: output.images,
+        truncated: output.truncated,
+        timed_out: output.timed_out,
+        state_lost: output.state_lost,
+        limit: output.limit,
+        denials: output.denials,
+        duration: output.duration,
     });
-    |it: Listing| record!(Bounded { items: it.entries, truncated: it.truncated });
-    |it: Match| record!(Match { path: it.path, line: it.line, text: it.text });
-    |it: Matches| record!(Bounded { items: it.matches, truncated: it.truncated });
-    |it: Job| record!(Job { id: it.id, pid: it.pid, command: it.command, exit: it.exit });
-    |it: JobOutput| record!(JobOutput { job: it.job, text: it.text, truncated: it.truncated });
-    |it: Snapshot| record!(Snapshot {
-        id: it.id,
-        sandbox: it.sandbox,
-        created: it.created,
-        entries: it.entries,
-        bytes: it.bytes,
-        store: it.store.folder().to_string_lossy().into_owned(),
-        damaged: it.damaged,
+    |info: FileInfo| record!(FileInfo {
+        path: info.path,
+        kind: json!(info.kind),
+        size: info.size,
+        mode: info.mode,
+        modified: info.modified,
     });
-    |it: Diff| record!(Diff {
-        added: it.added,
-        changed: it.changed,
-        removed: it.removed,
-        patch: it.patch,
-        truncated: it.truncated,
-        complete: it.complete,
-        omitted: it.omitted,
+    |listing: Listing| record!(Bounded { items: listing.entries, truncated: listing.truncated });
+    |found: Match| record!(Match { path: found.path, line: found.line, text: found.text });
+    |found: Matches| record!(Bounded { items: found.matches, truncated: found.truncated });
+    |job: Job| record!(Job { id: job.id, pid: job.pid, command: job.command, exit: job.exit });
+    |output: JobOutput| record!(JobOutput {
+        job: output.job,
+        text: output.text,
+        truncated: output.truncated,
     });
-    |it: ToolDefinition| record!(ToolDefinition {
-        name: it.name,
-        description: it.description,
-        input_schema: it.input_schema,
+    |snapshot: Snapshot| record!(Snapshot {
+        id: snapshot.id,
+        sandbox: snapshot.sandbox,
+        created: snapshot.created,
+        entries: snapshot.entries,
+        bytes: snapshot.bytes,
+        store: snapshot.store.folder().to_string_lossy().into_owned(),
+        damaged: snapshot.damaged,
     });
-    |it: ToolResult| record!(ToolResult {
-        text: it.text,
-        is_error: it.is_error,
-        details: it.details,
-        images: it.images,
+    |diff: Diff| record!(Diff {
+        added: diff.added,
+        changed: diff.changed,
+        removed: diff.removed,
+        patch: diff.patch,
+        truncated: diff.truncated,
+        complete: diff.complete,
+        omitted: diff.omitted,
     });
-    |it: Call| record!(Call { sandbox: it.sandbox, tool: it.tool, arguments: it.arguments });
-    |it: Progress| record!(Progress {
-        phase: json!(it.phase),
-        message: it.message,
-        layer: it.layer,
-        done_bytes: it.bytes.map(|(done, _)| done),
-        total_bytes: it.bytes.map(|(_, total)| total),
+    |definition: ToolDefinition| record!(ToolDefinition {
+        name: definition.name,
+        description: definition.description,
+        input_schema: definition.input_schema,
     });
-    |it: &Enforcement| json!(it).into();
+    |result: ToolResult| record!(ToolResult {
+        text: result.text,
+        is_error: result.is_error,
+        details: result.details,
+        images: result.images,
+    });
+    |call: Call| record!(Call { sandbox: call.sandbox, tool: call.tool, arguments: call.arguments });
+    |progress: Progress| record!(Progress {
+        phase: json!(progress.phase),
+        message: progress.message,
+        layer: progress.layer,
+        done_bytes: progress.bytes.map(|(done, _)| done),
+        total_bytes: progress.bytes.map(|(_, total)| total),
+    });
+    |enforcement: &Enforcement| json!(enforcement).into();
+    |policy: &ResolvedPolicy| json!(policy).into();
+}
+
+impl Failure {
+    /// Converts the failure to a record, from which the binding makes its exception.
+    pub fn into_data(self, spelling: Spelling) -> Data {
+        let mut message = self.message();
+        for key in Policy::KEYS {
+            message = message.replace(&format!("`{key}`"), &format!("`{}`", spelling.of(key)));
+        }
+
+        let code = match &self {
+            Self::Library(error) => error.code(),
+            Self::Type(_) => "InvalidArgument",
+            Self::Option(_) => "ConfigError",
+            Self::Inherited => Error::SandboxClosed.code(),
+        };
+        let is_type_error = matches!(self, Self::Type(_) | Self::Option(_));
+
+        let mut errno = None;
+        let mut path: Option<String> = None;
+        let mut output = None;
+        match self {
+            Self::Library(Error::File(file_error)) => {
+                errno = Some(file_error.errno());
+                path = Some(file_error.path().into());
+            }
+            Self::Library(Error::CommandFailed(failed)) => output = Some(*failed),
+            _ => {}
+        }
+        record!(Failure { code, message, is_type_error, errno, path, output })
+    }
 }

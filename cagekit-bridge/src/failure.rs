@@ -1,9 +1,6 @@
-//! Why a call from the other language failed.
+//! The error type of the bridge.
 
-use cagekit::{Error, Policy};
-
-use crate::data::{Data, record};
-use crate::{MAX_DEPTH, Spelling};
+use cagekit::Error;
 
 /// The result of a call from the other language.
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -11,11 +8,12 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 /// Why a call from the other language failed.
 #[derive(Debug)]
 pub enum Failure {
-    /// The library refused it, or it went wrong there.
+    /// The library returned an error.
     Library(Error),
-    /// An argument is unknown or of the wrong type. It is the language's `TypeError`.
+    /// An argument is unknown or has the wrong type. The binding raises its `TypeError`.
     Type(String),
-    /// The same for a sandbox's option, which makes it a `ConfigError` as well.
+    /// A sandbox's option is unknown or has the wrong type. The binding raises an error that is
+    /// both a `TypeError` and a `ConfigError`.
     Option(String),
     /// The object belongs to the process that this one was forked from.
     Inherited,
@@ -28,31 +26,28 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
-    /// For an argument that nests deeper than [`MAX_DEPTH`].
-    pub fn too_deep(name: &str) -> Self {
-        Self::Type(format!("`{name}` holds itself, or nests over {MAX_DEPTH} levels; flatten it"))
+    pub(crate) fn wrong_type(name: &str, expected: &str, actual: &str) -> Self {
+        Self::Type(format!("`{name}` must be {expected}, and is {actual}"))
     }
 
-    pub(crate) fn wrong_type(name: &str, wanted: &str, given: &str) -> Self {
-        Self::Type(format!("`{name}` must be {wanted}, and is {given}"))
+    /// The failure for an argument that holds a value which JSON cannot represent.
+    pub(crate) fn not_json(name: &str, actual: &str) -> Self {
+        Self::Type(format!("`{name}` has {actual}; use text, numbers, booleans, lists and tables"))
     }
 
-    pub(crate) fn not_plain(name: &str, given: &str) -> Self {
-        Self::Type(format!("`{name}` has {given}; use text, numbers, booleans, lists and tables"))
-    }
-
-    pub(crate) fn of_option(self) -> Self {
+    /// Reclassifies a wrong argument as a wrong option of a sandbox.
+    pub(crate) fn into_option_failure(self) -> Self {
         match self {
             Self::Type(message) => Self::Option(message),
             other => other,
         }
     }
 
-    pub(crate) fn panic() -> Self {
+    pub(crate) fn panicked() -> Self {
         Error::sandbox_lost("cagekit panicked, which is a bug to report").into()
     }
 
-    /// The cause and the cure.
+    /// The error message, which names the cause and the cure.
     pub fn message(&self) -> String {
         match self {
             Self::Library(error) => error.to_string(),
@@ -61,27 +56,5 @@ impl Failure {
                                 start a new one here"
                 .to_owned(),
         }
-    }
-
-    /// A record from which the binding makes its exception.
-    pub fn into_data(self, spelling: Spelling) -> Data {
-        let respell = |text: String, key: &&str| {
-            text.replace(&format!("`{key}`"), &format!("`{}`", spelling.of(key)))
-        };
-        let message = Policy::KEYS.iter().fold(self.message(), respell);
-        let (code, is_type_error) = match &self {
-            Self::Library(error) => (error.code(), false),
-            Self::Type(_) => ("InvalidArgument", true),
-            Self::Option(_) => ("ConfigError", true),
-            Self::Inherited => (Error::SandboxClosed.code(), false),
-        };
-        let (errno, path, output) = match self {
-            Self::Library(Error::File(file)) => {
-                (Some(file.errno()), Some(file.path().into()), None)
-            }
-            Self::Library(Error::CommandFailed(output)) => (None, None::<String>, Some(*output)),
-            _ => (None, None, None),
-        };
-        record!(Failure { code, message, is_type_error, errno, path, output })
     }
 }

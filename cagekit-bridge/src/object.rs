@@ -1,81 +1,58 @@
-//! What the other language holds and cannot look into.
+//! Opaque references to Rust values, which the other language holds and passes back.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use cagekit::{Pool, SandboxHandle, ToolContext};
-use cagekit_core::sync::lock;
-use tokio::sync::{oneshot, watch};
+use crate::{Failure, Result, runtime};
 
-use crate::calls::Running;
-use crate::{Failure, Input, Result, Task, runtime};
-
-/// A callback's value, or the text of what it raised.
-pub(crate) type Answer = std::result::Result<Input, String>;
-
-pub(crate) enum Held {
-    Sandbox(SandboxHandle),
-    /// With whether its tool has returned. If the sender goes first, the call was cancelled.
-    Context(ToolContext, watch::Receiver<bool>),
-    Process(Running),
-    Pool(Arc<Pool>),
-    Task(Task),
-    Reply(Mutex<Option<oneshot::Sender<Answer>>>),
-}
-
-/// A sandbox, a process, a pool, a task, or the way to answer a question. Clones share it.
+/// An opaque reference to a Rust value, such as a sandbox, a process, a pool, a task, or the reply
+/// to a question. Clones share the value.
 #[derive(Clone)]
 pub struct Object {
-    /// It is taken only when this is dropped.
-    held: Option<Arc<Held>>,
-    process: u32,
+    /// This is `None` only while the object is being dropped.
+    value: Option<Arc<dyn Any + Send + Sync>>,
+    /// The process that made the object.
+    owner_pid: u32,
 }
 
 impl Object {
-    pub(crate) fn new(held: Held) -> Self {
-        Self { held: Some(Arc::new(held)), process: std::process::id() }
+    pub(crate) fn new(value: impl Any + Send + Sync) -> Self {
+        Self { value: Some(Arc::new(value)), owner_pid: std::process::id() }
     }
 
+    /// Whether this process got the object from its parent, by forking.
     pub(crate) fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        self.owner_pid != std::process::id()
     }
 
-    /// In a forked process, its locks may be held by threads that are not there.
-    pub(crate) fn held(&self) -> Result<&Held> {
-        self.peek().filter(|_| !self.is_inherited()).ok_or(Failure::Inherited)
-    }
-
-    /// For reading what never changes, which a forked process may do too.
-    pub(crate) fn peek(&self) -> Option<&Held> {
-        self.held.as_deref()
-    }
-
-    /// The task that it is.
-    pub fn task(&self) -> Result<&Task> {
-        match self.held()? {
-            Held::Task(task) => Ok(task),
-            _ => Err(Failure::wrong_type("task", "a task", "another handle")),
+    /// Returns the value, or `None` if it is not a `T`.
+    ///
+    /// An inherited object is refused, because the value's locks may be held by threads that do not
+    /// exist in the forked process.
+    pub(crate) fn get<T: Any>(&self) -> Result<Option<&T>> {
+        if self.is_inherited() {
+            return Err(Failure::Inherited);
         }
+        Ok(self.peek())
     }
 
-    /// Answers the question that it came with: a callback's value, or the text of its error.
-    pub fn answer(&self, answer: Answer) {
-        if let Ok(Held::Reply(reply)) = self.held()
-            && let Some(reply) = lock(reply).take()
-        {
-            let _ = reply.send(answer);
-        }
+    /// Like [`get`](Self::get), but also works in a forked process. The caller may only read the
+    /// parts of the value that never change.
+    pub(crate) fn peek<T: Any>(&self) -> Option<&T> {
+        self.value.as_deref()?.downcast_ref()
     }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
         if self.is_inherited() {
-            std::mem::forget(self.held.take());
+            // The value still belongs to the parent, so its destructor must not run here.
+            std::mem::forget(self.value.take());
         } else {
-            // A sandbox that is dropped needs the runtime for its last audit record.
-            let _entered = runtime::get().map(tokio::runtime::Runtime::enter);
-            self.held = None;
+            // Dropping a sandbox writes its last audit record, which needs the runtime.
+            let _runtime_guard = runtime::get().map(tokio::runtime::Runtime::enter);
+            self.value = None;
         }
     }
 }

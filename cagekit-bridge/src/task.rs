@@ -1,6 +1,7 @@
-//! A call that is under way, as a series of events.
+//! A call that is under way, which the binding sees as a series of events.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -11,87 +12,94 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-use crate::object::{Answer, Held};
-use crate::{Data, Failure, Object, Result, runtime};
+use crate::process::SharedProcess;
+use crate::{Data, Failure, Input, Object, Result, runtime};
 
-const MOST_UNREAD_EVENTS: usize = 1024;
+const MAX_UNREAD_EVENTS: usize = 1024;
 
-/// What a task has to say.
+const CALLER_GONE: &str =
+    "nothing is left to run the callback, as its event loop or thread has ended";
+
+/// The work of a call whose arguments have been checked. Nothing happens until it is polled.
+pub(crate) type Work = Pin<Box<dyn Future<Output = Result<Data>> + Send>>;
+
+/// Boxes a library call, and converts its value and its error to the bridge's types.
+pub(crate) fn work<T: Into<Data>, E: Into<Failure>>(
+    call: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> Result<Work> {
+    Ok(Box::pin(async { call.await.map(Into::into).map_err(Into::into) }))
+}
+
+/// What a callback returned, or the text of the error that it raised.
+pub(crate) type Answer = std::result::Result<Input, String>;
+
+/// A message from a task to the binding.
 #[derive(Debug)]
 pub enum Event {
-    /// Call the callback of this name with these values, and give the object its answer.
+    /// Asks the binding to run the callback of this name with these values, and to pass its result
+    /// to [`Object::answer`] on the object.
     Question(&'static str, Vec<Data>, Object),
-    /// The call has ended.
+    /// The call has ended, with this result.
     Done(Result<Data>),
 }
 
-/// A call that is under way. Dropping it cancels it.
+/// A call that is under way. Dropping the task cancels the call.
 #[derive(Debug)]
 pub struct Task {
     events: Mutex<mpsc::Receiver<Event>>,
-    work: Option<AbortHandle>,
-}
-
-/// The way to put questions to whoever waits for a task.
-#[derive(Clone)]
-pub(crate) struct Asker(mpsc::Sender<Event>);
-
-tokio::task_local! {
-    static CALLER: Asker;
+    abort_handle: Option<AbortHandle>,
 }
 
 impl Task {
-    pub(crate) fn spawn(work: impl Future<Output = Result<Data>> + Send + 'static) -> Result<Self> {
-        let (asker, mut task) = Self::of_questions();
-        let working = CALLER.scope(asker.clone(), AssertUnwindSafe(work).catch_unwind());
-        let spawned = runtime::get()?.spawn(async move {
-            let result = working.await.unwrap_or_else(|_| Err(Failure::panic()));
-            if let Err(unsent) = asker.0.send(Event::Done(result)).await {
-                abandon(unsent.0);
+    pub(crate) fn spawn(work: Work) -> Result<Self> {
+        let (caller, mut task) = Self::for_callbacks();
+        let scoped_work = CALLER.scope(caller.clone(), AssertUnwindSafe(work).catch_unwind());
+        let join_handle = runtime::get()?.spawn(async move {
+            let result = scoped_work.await.unwrap_or_else(|_| Err(Failure::panicked()));
+            if let Err(unsent) = caller.events.send(Event::Done(result)).await {
+                discard_event(unsent.0);
             }
         });
-        task.work = Some(spawned.abort_handle());
+        task.abort_handle = Some(join_handle.abort_handle());
         Ok(task)
     }
 
-    /// A task that only asks, and ends when its last asker is dropped.
-    pub(crate) fn of_questions() -> (Asker, Self) {
-        let (sender, events) = mpsc::channel(MOST_UNREAD_EVENTS);
-        (Asker(sender), Self { events: Mutex::new(events), work: None })
+    /// Makes a task that does no work and only carries questions. The task ends when the last clone
+    /// of the [`Caller`] is dropped.
+    pub(crate) fn for_callbacks() -> (Caller, Self) {
+        let (sender, receiver) = mpsc::channel(MAX_UNREAD_EVENTS);
+        (Caller { events: sender }, Self { events: Mutex::new(receiver), abort_handle: None })
     }
 
-    /// The next event. If there is none yet, `waker` is woken when there is.
+    /// Returns the next event. If there is none yet, `waker` is woken when one arrives.
     pub fn poll(&self, waker: &Waker) -> Option<Event> {
         match lock(&self.events).poll_recv(&mut Context::from_waker(waker)) {
-            Poll::Ready(event) => Some(event.unwrap_or(Event::Done(Ok(().into())))),
+            Poll::Ready(Some(event)) => Some(event),
+            Poll::Ready(None) => Some(Event::Done(Ok(().into()))),
             Poll::Pending => None,
         }
     }
 
-    /// Blocks for the next event, for at most this long.
-    pub fn wait(&self, most: Duration) -> Option<Event> {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        self.poll(&waker).or_else(|| {
-            thread::park_timeout(most);
-            self.poll(&waker)
-        })
+    /// Blocks until the next event, for at most `timeout`.
+    pub fn wait(&self, timeout: Duration) -> Option<Event> {
+        let waker = Waker::from(Arc::new(ThreadWaker(thread::current())));
+        if let Some(event) = self.poll(&waker) {
+            return Some(event);
+        }
+        thread::park_timeout(timeout);
+        self.poll(&waker)
     }
 
-    /// Ends the call, and whatever it started. Its questions go unanswered.
+    /// Ends the call and whatever it started. Its pending questions get no answer.
     pub fn cancel(&self) {
-        self.work.iter().for_each(AbortHandle::abort);
+        if let Some(abort_handle) = &self.abort_handle {
+            abort_handle.abort();
+        }
         let mut events = lock(&self.events);
         events.close();
-        std::iter::from_fn(|| events.try_recv().ok()).for_each(abandon);
-    }
-}
-
-/// A process runs on when its handle is dropped, and nobody would be left to end this one.
-fn abandon(event: Event) {
-    if let Event::Done(Ok(Data::Object(object))) = event
-        && let Ok(Held::Process(process)) = object.held()
-    {
-        process.kill();
+        while let Ok(event) = events.try_recv() {
+            discard_event(event);
+        }
     }
 }
 
@@ -101,37 +109,85 @@ impl Drop for Task {
     }
 }
 
-struct Unpark(Thread);
+/// Drops an event that the binding will never read. If the event holds a newly spawned process, the
+/// process is killed: dropping its handle would leave it running, with nobody able to end it.
+fn discard_event(event: Event) {
+    if let Event::Done(Ok(Data::Object(object))) = event
+        && let Ok(Some(process)) = object.get::<SharedProcess>()
+    {
+        process.control().kill();
+    }
+}
 
-impl Wake for Unpark {
+struct ThreadWaker(Thread);
+
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }
 }
 
-const NOBODY: &str = "nothing is left to run the callback, as its event loop or thread has ended";
+/// Where the answer to one question goes. The sender is absent once it has been used, and for a
+/// notification, which needs no answer.
+struct Reply(Mutex<Option<oneshot::Sender<Answer>>>);
 
-impl Asker {
-    /// Of the call that this is part of. So a callback runs on the thread that made that call.
-    pub(crate) fn caller() -> std::result::Result<Self, String> {
-        CALLER.try_with(Clone::clone).map_err(|_| NOBODY.to_owned())
+impl Object {
+    /// Returns the task that this object refers to. [`begin`](crate::begin) gives such an object.
+    pub fn task(&self) -> Result<&Task> {
+        self.get()?.ok_or_else(|| Failure::wrong_type("task", "a task", "another handle"))
     }
 
-    pub(crate) async fn ask(&self, name: &'static str, values: Vec<Data>) -> Answer {
-        let (reply, answer) = oneshot::channel();
-        let reply = Object::new(Held::Reply(Mutex::new(Some(reply))));
-        self.0.send(Event::Question(name, values, reply)).await.map_err(|_| NOBODY)?;
-        answer.await.map_err(|_| NOBODY)?
+    /// Answers the question that this object came with. The answer is what the callback returned,
+    /// or the text of the error that it raised.
+    pub fn answer(&self, answer: Answer) {
+        if let Ok(Some(Reply(sender))) = self.get()
+            && let Some(sender) = lock(sender).take()
+        {
+            let _ = sender.send(answer);
+        }
+    }
+}
+
+/// The thread or event loop that waits for a task, and runs the task's callbacks.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    events: mpsc::Sender<Event>,
+}
+
+tokio::task_local! {
+    static CALLER: Caller;
+}
+
+impl Caller {
+    /// Returns the caller of the task that is running, so that a callback runs on the thread that
+    /// made the call.
+    pub(crate) fn current() -> std::result::Result<Self, String> {
+        CALLER.try_with(Clone::clone).map_err(|_| CALLER_GONE.to_owned())
     }
 
-    /// Gives a way to pass on news that needs no answer, and may be lost if it is not read in time.
-    pub(crate) fn teller(&self, name: &'static str) -> impl Fn(Data) + Send + Sync + use<> {
-        let events = self.0.downgrade();
-        move |news| {
+    /// Has the caller run a callback, and waits for the result.
+    pub(crate) async fn ask(&self, callback: &'static str, values: Vec<Data>) -> Answer {
+        let (sender, receiver) = oneshot::channel();
+        let reply = Object::new(Reply(Mutex::new(Some(sender))));
+        let question = Event::Question(callback, values, reply);
+        self.events.send(question).await.map_err(|_| CALLER_GONE)?;
+        receiver.await.map_err(|_| CALLER_GONE)?
+    }
+
+    /// Returns a function that sends a value to a callback without waiting. The value is dropped if
+    /// the caller has fallen too far behind, or if the task has ended.
+    pub(crate) fn notifier(&self, callback: &'static str) -> impl Fn(Data) + Send + Sync + use<> {
+        let events = self.events.downgrade();
+        move |value| {
             if let Some(events) = events.upgrade() {
-                let reply = Object::new(Held::Reply(Mutex::new(None)));
-                let _ = events.try_send(Event::Question(name, vec![news], reply));
+                let reply = Object::new(Reply(Mutex::new(None)));
+                let _ = events.try_send(Event::Question(callback, vec![value], reply));
             }
         }
     }
+}
+
+/// Has the caller of the running task run a callback, and waits for the result.
+pub(crate) async fn ask_caller(callback: &'static str, values: Vec<Data>) -> Answer {
+    Caller::current()?.ask(callback, values).await
 }

@@ -1,7 +1,7 @@
 """Packs the Python package around a library that is already built: wheel.py LIBRARY VERSION FOLDER
 
-maturin would compile every dependency again, with other features than the workspace's. This wheel
-is only for tests, and `scripts/test --full` tests maturin's in its place.
+This wheel is only for tests. It saves time, because maturin would compile every dependency again,
+with other cargo features than the workspace's. `scripts/test --full` tests maturin's wheel instead.
 """
 
 import sys

@@ -4,7 +4,8 @@
 # on_backend NAME COMMAND...
 on_backend() { CAGEKIT_TEST_BACKEND=$1 "${@:2}"; }
 
-# on_other_backends COMMAND...: a binding only translates, so the default tier leaves this out.
+# on_other_backends COMMAND...: runs the command on Docker and on gVisor. A binding only translates
+# calls, so the default tier skips this.
 on_other_backends() {
   local backend
   is_full || return 0
@@ -13,7 +14,8 @@ on_other_backends() {
   done
 }
 
-# wheel_in_a_container FOLDER: the folder is an environment that has the wheel and the quickstart.
+# wheel_in_a_container FOLDER: runs the quickstart in a default Docker container. FOLDER is a Python
+# environment that has the wheel installed, and a copy of the quickstart.
 wheel_in_a_container() {
   local user log=${scratch:?}/quickstart.log
   for user in root nobody; do
@@ -30,7 +32,7 @@ step_python() {
   "$tools/ruff" format --check .
   "$tools/ruff" check .
   MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{backend,python,benches} \
-    benches/*.py examples/*.py scripts/lib/*.py src/code/*.py
+    benches/*.py examples/*.py scripts/{generators,lib}/*.py src/code/*.py
   "$tools/stubtest" cagekit._native
   in_parallel "$tools/pytest" --quiet bindings-python/tests
   on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'

@@ -9,7 +9,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _installation, _native
+from ._async.commands import AsyncToolContext
+from ._async.files import AsyncFiles
+from ._async.process import AsyncProcess
+from ._async.processes import AsyncProcesses
+from ._async.snapshots import AsyncSnapshotStore
 from ._async_sandbox import AsyncPool, AsyncSandbox
+from ._blocking.commands import ToolContext
+from ._blocking.files import Files
+from ._blocking.process import Process
+from ._blocking.processes import Processes
+from ._blocking.snapshots import SnapshotStore
+from ._busy import Busy
+from ._denials import DenialWatch
 from ._errors import (
     AuditFailed,
     BackendUnavailable,
@@ -25,11 +37,9 @@ from ._errors import (
     SnapshotFailed,
     ToolFailed,
 )
-from ._files import AsyncFiles, Files
 from ._native import VERSION as __version__
-from ._options import Additions, Key, Mount, Options, Policy, Secret, Tool
-from ._process import AsyncProcess, Process
-from ._processes import AsyncProcesses, Processes
+from ._options import Options, Tool
+from ._policy import Additions, Key, Mount, Policy, Secret
 from ._results import (
     Address,
     AuditRecord,
@@ -52,11 +62,9 @@ from ._results import (
     ToolResult,
 )
 from ._sandbox import Pool, Sandbox
-from ._snapshots import AsyncSnapshotStore, SnapshotStore
 from ._streams import AsyncStream
-from ._tool_context import AsyncToolContext, ToolContext
 
-_native.declare_installation(_installation.parts())
+_native.declare_installation(_installation.installed_paths())
 
 __all__ = [
     "Additions",
@@ -73,6 +81,7 @@ __all__ = [
     "AuditRecord",
     "BackendUnavailable",
     "Bounded",
+    "Busy",
     "CagekitError",
     "Call",
     "CodeError",
@@ -80,6 +89,7 @@ __all__ = [
     "CommandFailed",
     "ConfigError",
     "Denial",
+    "DenialWatch",
     "Diff",
     "Exhausted",
     "Exit",
@@ -116,9 +126,10 @@ __all__ = [
     "__version__",
 ]
 
-# So that tracebacks and `help` show the names that a program uses.
+# Make tracebacks and `help` show an exception as `cagekit.Name`, not under its private module.
 for _name in __all__:
-    if type(_public := globals()[_name]) is type and issubclass(_public, CagekitError):
+    _public = globals()[_name]
+    if type(_public) is type and issubclass(_public, CagekitError):
         _public.__module__ = __name__
 
 

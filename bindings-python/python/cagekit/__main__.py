@@ -7,7 +7,8 @@ from . import _native
 
 
 def main() -> None:
-    # Python's own handler would only leave a note for code that never runs again.
+    # Restore the default action for Ctrl-C. Python's handler only sets a flag for the interpreter,
+    # which never runs again once the native command has started.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     _native.command(sys.argv[1:])

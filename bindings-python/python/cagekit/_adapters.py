@@ -1,4 +1,4 @@
-"""What the adapters share."""
+"""Helpers for the adapters to agent frameworks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from ._sandbox import Sandbox
 
 
 @contextlib.contextmanager
-def needs(extra: str) -> Iterator[None]:
+def requires_extra(extra: str) -> Iterator[None]:
+    """Wraps a framework's imports, and says which extra to install if one fails."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -20,15 +21,19 @@ def needs(extra: str) -> Iterator[None]:
         raise ModuleNotFoundError(f"{error}; {cure}", name=error.name) from error
 
 
-def both_ways(sandbox: Sandbox | AsyncSandbox) -> tuple[Sandbox, AsyncSandbox]:
-    """A framework decides for itself whether to block or to await."""
+def blocking_and_async(sandbox: Sandbox | AsyncSandbox) -> tuple[Sandbox, AsyncSandbox]:
+    """Returns both forms of one sandbox, since a framework chooses whether to block or to await."""
     if not isinstance(sandbox, Sandbox | AsyncSandbox):
         raise TypeError(f"`sandbox` must be a Sandbox, and is of type {type(sandbox).__name__}")
-    return Sandbox._of(sandbox._remote), AsyncSandbox._of(sandbox._remote)
+    return Sandbox._from_native(sandbox._native), AsyncSandbox._from_native(sandbox._native)
 
 
 def require_shell(sandbox: Sandbox | AsyncSandbox, framework: str) -> None:
-    """For a framework with tools of its own, which would get around the policy's `tools`."""
+    """Fails unless the policy allows `shell_exec`.
+
+    A framework with tools of its own runs commands directly, and so would bypass the policy's
+    `tools`.
+    """
     if all(tool["name"] != "shell_exec" for tool in sandbox.tool_definitions()):
         cause = f"{framework} runs commands, and the policy's `tools` does not allow that"
         raise ConfigError(f"{cause}; add `shell_exec`")

@@ -1,4 +1,7 @@
-"""What the `cagekit` script runs, with only the standard library on the interpreter's path."""
+"""The entry point of the `cagekit` launcher script.
+
+The launcher starts Python with only the standard library on its path, so this adds the package.
+"""
 
 import sys
 from pathlib import Path

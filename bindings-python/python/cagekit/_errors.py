@@ -1,4 +1,4 @@
-"""The exceptions, and how a failure becomes one."""
+"""The exception classes, and the conversion from a native failure."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _OptionError(ConfigError, TypeError):
 
 
 class InvalidArgument(CagekitError, ValueError):
-    """An argument of one call is wrong."""
+    """An argument of a call has a wrong value."""
 
 
 class BackendUnavailable(CagekitError):
@@ -48,7 +48,7 @@ class CommandFailed(CagekitError):
 
 
 class Exhausted(CagekitError):
-    """The sandbox has no room for the call now. It may work later."""
+    """A resource that the call needs is used up. The call may work later."""
 
 
 class ToolFailed(CagekitError):
@@ -72,7 +72,7 @@ class SandboxLost(CagekitError):
 
 
 class FileError(CagekitError, OSError):
-    """A file call failed. It is also Python's own error, such as `FileNotFoundError`.
+    """A file call failed. The error is also a built-in one, such as `FileNotFoundError`.
 
     Its `code` is the name of its `errno`, such as `ENOENT`.
     """
@@ -84,19 +84,23 @@ class FileError(CagekitError, OSError):
         return _file_error, (self.code, str(self), self.errno, self.filename)
 
 
-_BY_CODE = {kind.code: kind for kind in CagekitError.__subclasses__()}
+_CLASS_BY_CODE = {error_class.code: error_class for error_class in CagekitError.__subclasses__()}
 
 
 @functools.cache
-def _class_for(errno: int) -> type[FileError]:
+def _file_error_class(errno: int) -> type[FileError]:
+    """Makes a subclass of both `FileError` and the exception that Python has for `errno`."""
     builtin = type(OSError(errno, ""))
     bases = (FileError,) if builtin is OSError else (FileError, builtin)
     return type(builtin.__name__, bases, {"__module__": "cagekit"})
 
 
 def _file_error(code: str, message: str, errno: int, path: str | None) -> FileError:
-    error = _class_for(errno)(message)
-    error.code, error.errno, error.strerror, error.filename = code, errno, message, path
+    error = _file_error_class(errno)(message)
+    error.code = code
+    error.errno = errno
+    error.strerror = message
+    error.filename = path
     return error
 
 
@@ -108,11 +112,13 @@ def from_failure(
     path: str | None,
     output: Output | None,
 ) -> Exception:
+    """Makes the exception for a native failure, from the fields of its record."""
     if errno is not None:
         return _file_error(code, message, errno, path)
     if is_type_error:
-        return (_OptionError if code == "ConfigError" else TypeError)(message)
-    error = _BY_CODE.get(code, CagekitError)(message)
+        return _OptionError(message) if code == "ConfigError" else TypeError(message)
+
+    error = _CLASS_BY_CODE.get(code, CagekitError)(message)
     error.code = code
     if isinstance(error, CommandFailed) and output is not None:
         error.output = output

@@ -1,4 +1,4 @@
-"""Makes the native calls, waits for them, and runs the callbacks that they ask for."""
+"""Makes the native calls, and waits for those that block."""
 
 from __future__ import annotations
 
@@ -8,112 +8,121 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, TypeVar, cast
 
 from . import _errors, _native, _results
+from ._callbacks import (
+    DECIDING_CALLBACKS,
+    DONE,
+    SERVE_IN_BACKGROUND,
+    Callbacks,
+    Event,
+    refusing_on_error,
+)
 from ._native import Handle
 
 T = TypeVar("T")
 
-VERDICTS = ("approve", "tool", "audit")
-"""What these callbacks raise is their answer. What another raises ends the call."""
+_EXIT_TIMEOUT_SECONDS = 10
 
-_SECONDS_AT_EXIT = 10
-
-_native.register({**vars(_results), "Failure": _errors.from_failure})
+_native.register_record_types({**vars(_results), "Failure": _errors.from_failure})
 
 
-class Remote:
-    """A native object, with the options that hold its callbacks."""
+class NativeHandle:
+    """A native object, with the callbacks that its calls may need.
 
-    def __init__(self, handle: Handle | None, options: Mapping[str, Any]) -> None:
-        self.handle = handle
-        self.options = options
+    The handle is `None` for the calls that need no object, such as `start`. A call's name is one in
+    the table of `cagekit-bridge`. Its `_result_type` is only for the type checker.
+    """
 
-    def adopt(self, handle: Handle) -> Remote:
-        """A sandbox or a pool that came of this, and so has the same callbacks."""
-        remote = Remote(handle, self.options)
-        _open.add(remote)
-        return remote
+    def __init__(self, handle: Handle | None, callbacks: Callbacks | None = None) -> None:
+        self._handle = handle
+        self._callbacks = callbacks or Callbacks({})
 
-    def query(self, _kind: type[T], name: str, /, **arguments: Any) -> T:
-        return cast("T", _native.query(name, cast("Handle", self.handle), arguments))
+    def adopt(self, handle: Handle) -> NativeHandle:
+        """Wraps a sandbox or a pool that a call on this handle made.
 
-    def call(self, _kind: type[T], name: str, /, **arguments: Any) -> T:
-        task = _native.begin(name, self.handle, arguments)
-        return cast("T", self.attend(task, arguments))
+        The result has the same callbacks, and is closed when the interpreter exits.
+        """
+        adopted = NativeHandle(handle, self._callbacks)
+        _close_at_exit.add(adopted)
+        return adopted
 
-    async def acall(self, _kind: type[T], name: str, /, **arguments: Any) -> T:
-        # A program that never awaits is spared the import of asyncio.
+    def query(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
+        """Makes a call that never waits."""
+        return cast("T", _native.query(name, cast("Handle", self._handle), arguments))
+
+    def begin(self, name: str, /, **arguments: Any) -> Handle:
+        """Begins a call, and returns its task."""
+        return _native.begin(name, self._handle, arguments)
+
+    def call(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
+        """Makes a call, and blocks until it ends."""
+        task = _native.begin(name, self._handle, arguments)
+        return cast("T", _run_to_end(task, self._callbacks, arguments))
+
+    async def acall(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
+        """Makes a call, and waits for it on the running loop."""
+        # Imported here, so that a program that never awaits does not pay for importing asyncio.
         from . import _loop
 
-        task = _native.begin(name, self.handle, arguments)
-        return cast("T", await _loop.attend(self, task, arguments))
-
-    def attend(self, task: Handle, arguments: Mapping[str, Any]) -> Any:
-        try:
-            while True:
-                name, values, reply = next_event(task)
-                if name == "done":
-                    return values[0]
-                with answering(name, reply):
-                    reply.answer(self._run_callback(name, values, arguments))
-        finally:
-            task.cancel()
-
-    def _run_callback(self, name: str, values: list[Any], arguments: Mapping[str, Any]) -> object:
-        if name == "attend":
-            threading.Thread(None, self.attend, "cagekit", (values[0], {}), daemon=True).start()
-            return None
-        function, values = self.callback(name, values, arguments)
-        returned = function(*values)
-        if isinstance(returned, Awaitable):
-            from . import _loop
-
-            returned = _loop.run_apart(returned)
-        return returned if name in ("approve", "tool") else None
-
-    def callback(
-        self, name: str, values: list[Any], arguments: Mapping[str, Any]
-    ) -> tuple[Callable[..., object], list[Any]]:
-        """The function that a question is for, and what to give it."""
-        if name != "tool":
-            return {**self.options, **arguments}[name], values
-        from ._tool_context import context_for
-
-        tool_name, tool_arguments, context = values
-        function = next(it.call for it in self.options["custom_tools"] if it.name == tool_name)
-        return function, [tool_arguments, context_for(function, Remote(context, self.options))]
+        task = _native.begin(name, self._handle, arguments)
+        return cast("T", await _loop.run_to_end(task, self._callbacks, arguments))
 
 
-def next_event(task: Handle) -> tuple[str, list[Any], Handle]:
+def next_event(task: Handle) -> Event:
+    """Blocks until a task has an event. Each wait is short, so Ctrl-C is handled in between."""
     while (event := task.wait()) is None:
         pass
     return event
 
 
-@contextlib.contextmanager
-def answering(name: str, reply: Handle) -> Iterator[None]:
-    """Sends what a callback raises as its answer, where that is how it says no."""
+def _run_to_end(task: Handle, callbacks: Callbacks, arguments: Mapping[str, Any]) -> Any:
+    """Answers a task's questions until it ends, and returns its result.
+
+    An exception on the way, such as `KeyboardInterrupt`, cancels the task.
+    """
     try:
-        yield
-    except Exception as error:
-        if name not in VERDICTS:
-            raise
-        reply.refuse(f"{type(error).__name__}: {error}")
+        while True:
+            name, values, reply = next_event(task)
+            if name == DONE:
+                return values[0]
+            with refusing_on_error(name, reply):
+                reply.answer(_run_callback(name, values, callbacks, arguments))
+    finally:
+        task.cancel()
 
 
-_open: weakref.WeakSet[Remote] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_open.clear)
+def _run_callback(
+    name: str, values: list[Any], callbacks: Callbacks, arguments: Mapping[str, Any]
+) -> object:
+    """Returns the answer to one question."""
+    if name == SERVE_IN_BACKGROUND:
+        threading.Thread(
+            target=_run_to_end, args=(values[0], callbacks, {}), name="cagekit", daemon=True
+        ).start()
+        return None
+
+    function, values = callbacks.find(name, values, arguments)
+    returned = function(*values)
+    if isinstance(returned, Awaitable):
+        from . import _loop
+
+        returned = _loop.run_on_new_loop(returned)
+    return returned if name in DECIDING_CALLBACKS else None
+
+
+_close_at_exit: weakref.WeakSet[NativeHandle] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_at_exit.clear)
 
 
 @atexit.register
 def _close_all() -> None:
-    """The sandboxes would end with the process anyway. This also completes their audit logs."""
-    closing = [_native.begin("close", remote.handle, {}) for remote in list(_open)]
-    deadline = time.monotonic() + _SECONDS_AT_EXIT
-    for task in closing:
+    """Closes the open sandboxes. They would end anyway, but closing completes their audit logs."""
+    tasks = [handle.begin("close") for handle in list(_close_at_exit)]
+    deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
+    for task in tasks:
         with contextlib.suppress(_errors.CagekitError):
             while time.monotonic() < deadline and task.wait() is None:
                 pass

@@ -1,57 +1,53 @@
-"""Lets what starts asynchronously be awaited, or entered with `async with`."""
+"""Lets a sandbox or a pool be started either by `await` or by `async with`."""
 
 from __future__ import annotations
 
 from collections.abc import Coroutine, Generator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ._async.sandbox import AsyncSandboxBase
 from ._errors import SandboxClosed
-from ._handle import Remote
+from ._handle import NativeHandle
 from ._native import Handle
+from ._tool_context import handle_for_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Lazy:
-    """It is described when it is made, and starts when it is awaited or entered."""
+class DeferredStart:
+    """A mixin for an object that starts when it is awaited or entered, not in its constructor."""
 
-    _remote: Remote
+    _native: NativeHandle
 
-    def _plan(self, call: str, arguments: Mapping[str, Any]) -> None:
-        self._planned = call, arguments
+    def _defer_start(self, call: str, arguments: Mapping[str, Any]) -> None:
+        self._start_call = call
+        self._start_arguments = arguments
 
     async def __aenter__(self) -> Self:
-        if "_remote" not in vars(self):
-            call, arguments = self._planned
-            origin = Remote(None, arguments)
-            self._remote = origin.adopt(await origin.acall(Handle, call, **arguments))
+        if "_native" not in vars(self):
+            starter = handle_for_options(self._start_arguments)
+            handle = await starter.acall(Handle, self._start_call, **self._start_arguments)
+            self._native = starter.adopt(handle)
         return self
-
-    async def __aexit__(self, *_error: object) -> None:
-        await self.close()
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
-    async def close(self) -> None:
-        """Ends every process and removes the private files. Closing twice is fine."""
-        if "_remote" in vars(self):
-            await self._remote.acall(object, "close")
-
+    # A type checker that saw `__getattr__` would accept every misspelt attribute.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name == "_remote":
+            if name == "_native":
                 raise SandboxClosed("it has not started; await it, or use `async with`")
             return object.__getattribute__(self, name)
 
 
-T = TypeVar("T", bound=Lazy)
+T = TypeVar("T", bound=AsyncSandboxBase)
 
 
 class Opening(Coroutine[Any, Any, T]):
-    """A coroutine that gives a sandbox. With `async with`, it closes the sandbox too."""
+    """A coroutine that returns a sandbox. Used with `async with`, it also closes the sandbox."""
 
     def __init__(self, starting: Coroutine[Any, Any, T]) -> None:
         self._starting = starting
@@ -69,8 +65,8 @@ class Opening(Coroutine[Any, Any, T]):
         self._starting.close()
 
     async def __aenter__(self) -> T:
-        self._started = await self._starting
-        return self._started
+        self._sandbox = await self._starting
+        return self._sandbox
 
     async def __aexit__(self, *_error: object) -> None:
-        await self._started.close()
+        await self._sandbox.close()

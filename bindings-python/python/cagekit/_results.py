@@ -1,4 +1,4 @@
-"""The values that calls give."""
+"""The values that calls return."""
 
 from __future__ import annotations
 
@@ -14,24 +14,24 @@ AuditRecord: TypeAlias = dict[str, Any]
 
 T = TypeVar("T")
 
-_SHOWN_CHARACTERS = 500
+_MAX_REPR_CHARACTERS = 500
 
 
-def _brief(result: Output | CodeOutput, *always: str) -> str:
-    """Leaves out what is empty, and shortens what is long."""
+def _short_repr(result: Output | CodeOutput, always_shown: str) -> str:
+    """A `repr` that leaves out the empty fields, and shortens the long ones."""
     shown = []
-    for name, about in result.__dataclass_fields__.items():
+    for name, definition in result.__dataclass_fields__.items():
         value = getattr(result, name)
-        if name in always or (about.repr and value):
+        if name == always_shown or (definition.repr and value):
             text = repr(value)
-            cut = "..." if len(text) > _SHOWN_CHARACTERS else ""
-            shown.append(f"{name}={text[:_SHOWN_CHARACTERS]}{cut}")
+            ellipsis = "..." if len(text) > _MAX_REPR_CHARACTERS else ""
+            shown.append(f"{name}={text[:_MAX_REPR_CHARACTERS]}{ellipsis}")
     return f"{type(result).__name__}({', '.join(shown)})"
 
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """How far one protection really holds, with the mechanism or the reason."""
+    """How well one protection is enforced. `detail` names the mechanism, or what is lacking."""
 
     level: Literal["enforced", "approximate", "absent"]
     detail: str
@@ -45,9 +45,9 @@ class Denial:
     port: int | None
     reason: str
     rule: str | None
-    """The entry of `network` that would allow it, if one would."""
+    """The entry of `network` that would allow the connection, if there is such an entry."""
     message: str = field(repr=False)
-    """All of that, as a sentence."""
+    """The denial as a sentence."""
 
     def __str__(self) -> str:
         return self.message
@@ -58,7 +58,7 @@ class Exit:
     """How a process ended."""
 
     exit_code: int
-    """After signal n, it is 128 + n."""
+    """If signal n ended the process, this is 128 + n."""
     signal: int | None
     limit: Limit | None
 
@@ -68,9 +68,9 @@ class Output:
     """How a command ended, and what it printed."""
 
     success: bool = field(repr=False)
-    """Whether it exited with 0, in time and within the limits."""
+    """Whether the command exited with 0, in time and within the limits."""
     exit_code: int
-    """After signal n, it is 128 + n."""
+    """If signal n ended the process, this is 128 + n."""
     signal: int | None
     stdout: str
     stderr: str
@@ -85,12 +85,12 @@ class Output:
     """In seconds."""
 
     def __repr__(self) -> str:
-        return _brief(self, "exit_code")
+        return _short_repr(self, always_shown="exit_code")
 
 
 @dataclass(frozen=True, slots=True)
 class CodeError:
-    """What a cell of code raised."""
+    """The exception that a cell of code raised."""
 
     name: str
     message: str
@@ -105,10 +105,10 @@ class CodeOutput:
     stdout: str
     stderr: str
     value: str | None
-    """Its last expression's value, as text."""
+    """The value of the cell's last expression, as text."""
     error: CodeError | None
     images: list[bytes] = field(repr=False)
-    """Its matplotlib figures, as PNG."""
+    """The cell's matplotlib figures, as PNG."""
     truncated: bool
     timed_out: bool
     state_lost: bool
@@ -119,12 +119,12 @@ class CodeOutput:
     """In seconds."""
 
     def __repr__(self) -> str:
-        return _brief(self, "value")
+        return _short_repr(self, always_shown="value")
 
 
 @dataclass(frozen=True, slots=True)
 class FileInfo:
-    """A file, a folder or a link. In a listing, its path starts at the folder that was listed."""
+    """A file, a folder or a symlink. In a listing, `path` is relative to the listed folder."""
 
     path: str
     kind: Literal["file", "directory", "symlink", "other"]
@@ -154,7 +154,7 @@ class Match:
 
 
 class Bounded(list[T]):
-    """A list that may lack some items: past a limit, or because they could not be read."""
+    """A list that may be incomplete. `truncated` is set if a limit or a failed read cut it."""
 
     truncated: bool
 
@@ -193,7 +193,7 @@ class Snapshot:
     entries: int
     bytes: int
     store: str
-    """The folder that keeps it."""
+    """The folder of the store that keeps the snapshot."""
     damaged: bool = False
     """Whether its list of files is damaged, so that it can only be deleted."""
 
@@ -208,7 +208,7 @@ class Diff:
     patch: str = field(repr=False)
     """A patch in git's format, for `git apply`."""
     truncated: bool
-    """Whether the patch lacks some files because of their size, or its own."""
+    """Whether files were left out of the patch because they, or the patch, were too large."""
     complete: bool = True
     """Whether the patch turns the snapshot's files into the workspace's."""
     omitted: list[str] = field(default_factory=list)
@@ -231,7 +231,7 @@ class Address(NamedTuple):
 
 
 class ToolDefinition(TypedDict):
-    """A tool as a model's API wants it described."""
+    """A tool's description, in the form that a model's API takes."""
 
     name: str
     description: str
@@ -256,13 +256,13 @@ class Call:
 
     sandbox: str
     tool: str
-    """A tool's name, or a method's: `run`, `files.read` and so on."""
+    """The name of a tool, or of a method such as `run` or `files.read`."""
     arguments: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """One step in getting an image ready. Its text comes from a daemon or a script."""
+    """One step in getting an image ready. The message comes from a daemon or a script."""
 
     phase: Literal["pull", "build", "unpack"]
     message: str

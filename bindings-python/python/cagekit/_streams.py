@@ -1,4 +1,4 @@
-"""A process's output."""
+"""A process's output: a binary file for blocking code, and a reader for asyncio."""
 
 from __future__ import annotations
 
@@ -6,38 +6,42 @@ import io
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from . import _native
 from ._errors import CagekitError
-from ._handle import Remote, next_event
+from ._handle import NativeHandle, next_event
+from ._native import Handle
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 
 
-class _Source:
-    """A read that is interrupted is kept for the next one, so that no bytes are lost."""
+class _ReadBuffer:
+    """The bytes that have arrived from one stream, and the native read that is under way.
 
-    def __init__(self, remote: Remote, is_stderr: bool) -> None:
-        self._remote = remote
-        self._which = {"is_stderr": is_stderr}
-        self._reading: _native.Handle | None = None
+    If the wait for a read is interrupted, the read is kept for the next wait, so no bytes are lost.
+    """
+
+    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
+        self._native = native
+        self._is_stderr = is_stderr
+        self._read_task: Handle | None = None
         self.unread = bytearray()
 
-    def reading(self) -> _native.Handle:
-        if self._reading is None:
-            self._reading = _native.begin("read", self._remote.handle, self._which)
-        return self._reading
+    def read_task(self) -> Handle:
+        """Returns the task of the read that is under way, after beginning one if there is none."""
+        if self._read_task is None:
+            self._read_task = self._native.begin("process.read", is_stderr=self._is_stderr)
+        return self._read_task
 
-    def accept(self, piece: bytes) -> bool:
-        """Returns whether the stream is still open."""
-        self._reading = None
-        self.unread += piece
-        return bool(piece)
+    def finish_read(self, chunk: bytes) -> bool:
+        """Stores what a read returned. Returns whether the stream is still open."""
+        self._read_task = None
+        self.unread += chunk
+        return bool(chunk)
 
-    def fail(self) -> None:
-        self._reading = None
+    def forget_failed_read(self) -> None:
+        self._read_task = None
 
     def take(self, size: int) -> bytes:
         taken = bytes(self.unread[:size])
@@ -45,86 +49,98 @@ class _Source:
         return taken
 
     def discard(self) -> None:
-        self._reading = None
-        self._remote.query(object, "discard", **self._which)
+        """Cancels the read, and drops the rest of the stream."""
+        self._read_task = None
+        self._native.query(object, "process.discard", is_stderr=self._is_stderr)
 
 
 class _RawStream(io.RawIOBase):
-    def __init__(self, remote: Remote, *, is_stderr: bool) -> None:
-        self._source = _Source(remote, is_stderr)
+    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
+        self._buffer = _ReadBuffer(native, is_stderr=is_stderr)
         self.name = "stderr" if is_stderr else "stdout"
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: WriteableBuffer, /) -> int:
-        if not self._source.unread:
+        if not self._buffer.unread:
             try:
-                self._source.accept(next_event(self._source.reading())[1][0])
+                _, [chunk], _ = next_event(self._buffer.read_task())
+                self._buffer.finish_read(chunk)
             except CagekitError:
-                self._source.fail()
+                self._buffer.forget_failed_read()
                 raise
-        room = memoryview(buffer).cast("B")
-        piece = self._source.take(len(room))
-        room[: len(piece)] = piece
-        return len(piece)
+
+        destination = memoryview(buffer).cast("B")
+        taken = self._buffer.take(len(destination))
+        destination[: len(taken)] = taken
+        return len(taken)
 
     def close(self) -> None:
         if not self.closed:
-            self._source.discard()
+            self._buffer.discard()
         super().close()
 
 
 class Stream(io.BufferedReader):
     """A process's output, as a binary file."""
 
-    def __init__(self, remote: Remote, *, is_stderr: bool) -> None:
-        super().__init__(_RawStream(remote, is_stderr=is_stderr))
+    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
+        super().__init__(_RawStream(native, is_stderr=is_stderr))
 
     def readline(self, size: int | None = -1, /) -> bytes:
-        """The next line. With no size, a longer one than 1 MiB comes in pieces."""
-        return super().readline(_LONGEST_LINE if size is None or size < 0 else size)
+        """Reads the next line. With no `size`, a line over 1 MiB comes in pieces."""
+        return super().readline(_MAX_LINE_BYTES if size is None or size < 0 else size)
 
 
 class AsyncStream:
     """A process's output, as bytes. `async for` gives its lines. One task may read at a time."""
 
-    def __init__(self, remote: Remote, *, is_stderr: bool) -> None:
-        self._source = _Source(remote, is_stderr)
-        self._is_busy = False
+    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
+        self._buffer = _ReadBuffer(native, is_stderr=is_stderr)
+        self._is_reading = False
 
     async def _fill(self) -> bool:
+        """Waits for more bytes. Returns whether the stream is still open."""
         from . import _loop
 
-        if self._is_busy:
+        if self._is_reading:
             raise RuntimeError("another task is reading this stream; wait for it")
-        self._is_busy = True
+        self._is_reading = True
         try:
-            return self._source.accept((await _loop.next_event(self._source.reading()))[1][0])
+            _, [chunk], _ = await _loop.next_event(self._buffer.read_task())
+            return self._buffer.finish_read(chunk)
         except CagekitError:
-            self._source.fail()
+            self._buffer.forget_failed_read()
             raise
         finally:
-            self._is_busy = False
+            self._is_reading = False
 
     async def read(self, size: int = -1) -> bytes:
-        """Up to `size` bytes, as soon as there are any. With no size, all up to the end."""
-        unread = self._source.unread
-        while (size < 0 or (size and not unread)) and await self._fill():
-            pass
-        return self._source.take(len(unread) if size < 0 else size)
+        """Reads up to `size` bytes, as soon as there are any. With no `size`, reads to the end."""
+        if size < 0:
+            while await self._fill():
+                pass
+            return self._buffer.take(len(self._buffer.unread))
+
+        if size > 0 and not self._buffer.unread:
+            await self._fill()
+        return self._buffer.take(size)
 
     async def readline(self) -> bytes:
-        """The next line, or the next 1 MiB of a longer one. It is empty at the end."""
-        unread = self._source.unread
-        while b"\n" not in unread and len(unread) < _LONGEST_LINE and await self._fill():
-            pass
-        return self._source.take(unread.find(b"\n", 0, _LONGEST_LINE) + 1 or _LONGEST_LINE)
+        """Reads the next line, or the next 1 MiB of a longer one. Returns `b""` at the end."""
+        unread = self._buffer.unread
+        while b"\n" not in unread and len(unread) < _MAX_LINE_BYTES:
+            if not await self._fill():
+                break
+
+        newline = unread.find(b"\n", 0, _MAX_LINE_BYTES)
+        return self._buffer.take(newline + 1 if newline >= 0 else _MAX_LINE_BYTES)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while line := await self.readline():
             yield line
 
     def close(self) -> None:
-        """Discards the rest, so that the process does not pause on it."""
-        self._source.discard()
+        """Discards the rest of the output, so that the process does not pause on it."""
+        self._buffer.discard()

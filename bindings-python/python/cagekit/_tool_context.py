@@ -1,24 +1,39 @@
-"""The sandbox, as a tool of your own sees it."""
+"""Gives a custom tool its context, in the blocking or the asyncio form."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from ._commands import AsyncCommands, Commands
-from ._handle import Remote
-
-
-class ToolContext(Commands):
-    """The sandbox, as a tool of your own sees it. What it does here is checked and recorded too."""
-
-
-class AsyncToolContext(AsyncCommands):
-    """The same, for a tool that is an `async def`."""
+from ._async.commands import AsyncToolContext
+from ._blocking.commands import ToolContext
+from ._callbacks import Callbacks
+from ._handle import NativeHandle
 
 
-def context_for(function: Callable[..., object], remote: Remote) -> ToolContext | AsyncToolContext:
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    context = AsyncToolContext() if is_async else ToolContext()
-    context._remote = remote
-    return context
+def handle_for_options(options: Mapping[str, Any]) -> NativeHandle:
+    """The handle for a call that takes a sandbox's options, such as `start`."""
+    return NativeHandle(None, _CallbacksWithTools(options))
+
+
+class _CallbacksWithTools(Callbacks):
+    """Also finds the functions of `custom_tools`."""
+
+    def find(
+        self, name: str, values: list[Any], call_arguments: Mapping[str, Any]
+    ) -> tuple[Callable[..., object], list[Any]]:
+        if name != "tool":
+            return super().find(name, values, call_arguments)
+
+        tool_name, tool_arguments, context_handle = values
+        tool = next(tool for tool in self.options["custom_tools"] if tool.name == tool_name)
+        context = AsyncToolContext() if _is_async(tool.call) else ToolContext()
+        context._native = NativeHandle(context_handle, self)
+        return tool.call, [tool_arguments, context]
+
+
+def _is_async(function: Callable[..., object]) -> bool:
+    """Whether `function` is an `async def`, or an object whose `__call__` is one."""
+    call_method = type(function).__call__
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call_method)

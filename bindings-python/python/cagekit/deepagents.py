@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._adapters import both_ways, needs, require_shell
+from ._adapters import blocking_and_async, require_shell, requires_extra
 from ._async_sandbox import AsyncSandbox
 from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied
 from ._results import Output
 from ._sandbox import Sandbox
 
-with needs("deepagents"):
+with requires_extra("deepagents"):
     from deepagents.backends import CompositeBackend
     from deepagents.backends.protocol import (
         EditResult,
@@ -22,8 +22,8 @@ with needs("deepagents"):
 
 __all__ = ["CagekitBackend"]
 
-_NOT_RUN = 126
-_TIMED_OUT = 124
+_EXIT_CANNOT_EXECUTE = 126
+_EXIT_TIMED_OUT = 124
 
 _FILE_ERRORS = {
     "ENOENT": "file_not_found",
@@ -35,22 +35,23 @@ _FILE_ERRORS = {
     "InvalidArgument": "invalid_path",
 }
 
-# deepagents' words for cagekit's. Its prompts and its users' programs expect them.
+# Maps a phrase in cagekit's message to deepagents' wording, which its prompts and its users'
+# programs expect.
 _EDIT_ERRORS = {
     "no such file": "File not found",
     "does not have that text": "String not found",
     " places; ": "String appears multiple times",
 }
 
-# A model's text that is not valid Unicode is a TypeError.
+# The errors that go back to the model. Text that is not valid Unicode raises TypeError.
 _REFUSALS = (PolicyDenied, InvalidArgument, Exhausted, FileError, TypeError)
 
 
 class _Backend(BaseSandbox):
     def __init__(self, sandbox: Sandbox | AsyncSandbox) -> None:
-        self._blocking, self._awaiting = both_ways(sandbox)
+        self._blocking, self._asynchronous = blocking_and_async(sandbox)
         require_shell(sandbox, "a deep agent")
-        self._remote = sandbox._remote
+        self._native = sandbox._native
 
     @property
     def id(self) -> str:
@@ -58,25 +59,28 @@ class _Backend(BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(self._remote.call(Output, "run", **self._run(command, timeout)))
+            arguments = self._run_arguments(command, timeout)
+            return _response(self._native.call(Output, "run", **arguments))
         except _REFUSALS as refusal:
-            return ExecuteResponse(output=str(refusal), exit_code=_NOT_RUN)
+            return ExecuteResponse(output=str(refusal), exit_code=_EXIT_CANNOT_EXECUTE)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
-            return _response(await self._remote.acall(Output, "run", **self._run(command, timeout)))
+            arguments = self._run_arguments(command, timeout)
+            return _response(await self._native.acall(Output, "run", **arguments))
         except _REFUSALS as refusal:
-            return ExecuteResponse(output=str(refusal), exit_code=_NOT_RUN)
+            return ExecuteResponse(output=str(refusal), exit_code=_EXIT_CANNOT_EXECUTE)
 
-    def _run(self, command: str, timeout: int | None) -> dict[str, Any]:
-        """The model chooses the timeout, so it may not pass the policy's."""
-        most = self._remote.query(float, "call_timeout")
-        return {"cmd": command, "timeout": min(timeout or most, most), "prefer_bash": True}
+    def _run_arguments(self, command: str, timeout: int | None) -> dict[str, Any]:
+        """The model chooses `timeout`, so it is capped at the policy's `call_timeout`."""
+        max_seconds = self._native.query(float, "call_timeout")
+        seconds = min(timeout or max_seconds, max_seconds)
+        return {"cmd": command, "timeout": seconds, "prefer_bash": True}
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        """deepagents' own edit misses places in a file that has both kinds of line end."""
+        """Uses cagekit's edit, as deepagents' misses matches in a file with mixed line ends."""
         files = self._blocking.files
         try:
             count = files.edit(file_path, old_string, new_string, replace_all=replace_all)
@@ -87,7 +91,7 @@ class _Backend(BaseSandbox):
     async def aedit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        files = self._awaiting.files
+        files = self._asynchronous.files
         try:
             count = await files.edit(file_path, old_string, new_string, replace_all=replace_all)
         except _REFUSALS as refusal:
@@ -118,15 +122,16 @@ class _Backend(BaseSandbox):
 class CagekitBackend(_Backend, CompositeBackend):
     """Runs a deep agent's commands and file tools in a sandbox, which needs `python3` inside.
 
-    Its paths are absolute, so tell the model of `sandbox.workdir`. Large results and old messages
-    go under `artifacts_root`.
+    The file tools take absolute paths, so tell the model what `sandbox.workdir` is. Large results
+    and old messages are stored under `artifacts_root`.
     """
 
     def __init__(
         self, sandbox: Sandbox | AsyncSandbox, *, artifacts_root: str = "/var/tmp"
     ) -> None:
         _Backend.__init__(self, sandbox)
-        # deepagents asks only a composite for this folder, and otherwise writes to the root.
+        # deepagents reads `artifacts_root` only from a CompositeBackend. With any other backend it
+        # writes to `/`.
         CompositeBackend.__init__(self, _Backend(sandbox), {}, artifacts_root=artifacts_root)
 
 
@@ -141,19 +146,22 @@ def _file_error(refusal: Exception) -> str:
 
 
 def _edit_error(refusal: Exception) -> str:
-    for ours, theirs in _EDIT_ERRORS.items():
-        if ours in str(refusal):
-            return f"Error: {theirs}: {refusal}"
+    for phrase, wording in _EDIT_ERRORS.items():
+        if phrase in str(refusal):
+            return f"Error: {wording}: {refusal}"
     return f"Error: {refusal}"
 
 
 def _response(output: Output) -> ExecuteResponse:
     text = output.stdout + output.stderr
-    # deepagents parses the output of its own commands, and those succeed.
+    # Add notes only after a failure, because deepagents parses the output of its own commands, and
+    # those succeed.
     if not output.success:
         notes = [f"[Network: {denial}]" for denial in output.denials]
-        notes += ["[It timed out.]"] if output.timed_out else []
-        notes += [f"[It met the `{output.limit}` limit.]"] if output.limit else []
+        if output.timed_out:
+            notes.append("[It timed out.]")
+        if output.limit:
+            notes.append(f"[It met the `{output.limit}` limit.]")
         text = "\n".join([text, *notes])
-    code = _TIMED_OUT if output.timed_out else output.exit_code
+    code = _EXIT_TIMED_OUT if output.timed_out else output.exit_code
     return ExecuteResponse(output=text, exit_code=code, truncated=output.truncated)

@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterator
 from typing import Literal, overload
 
-from ._adapters import needs, require_shell
+from ._adapters import require_shell, requires_extra
 from ._async_sandbox import AsyncSandbox
 from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied, SandboxClosed, SandboxLost
 
-with needs("inspect"):
+with requires_extra("inspect"):
     from inspect_ai.tool import ToolError
     from inspect_ai.util import (
         ExecResult,
@@ -28,7 +28,7 @@ with needs("inspect"):
 
 __all__ = ["CagekitEnvironment"]
 
-_NOT_RUN = 126
+_EXIT_CANNOT_EXECUTE = 126
 
 
 @sandboxenv(name="cagekit")
@@ -46,7 +46,8 @@ class CagekitEnvironment(SandboxEnvironment):
         if config is not None and not isinstance(config, str):
             raise TypeError("the sandbox's config must be the path of a policy file")
         if config is None:
-            # To Inspect, no timeout means none, and it has a limit of its own on output.
+            # Lift the default limits: Inspect expects a call without a timeout to have none, and it
+            # limits output itself.
             return {"default": cls(await AsyncSandbox(call_timeout="365d", max_output="1GiB"))}
         sandbox = await AsyncSandbox(policy_file=config)
         require_shell(sandbox, "Inspect")
@@ -74,22 +75,27 @@ class CagekitEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        await self._check(user)
-        allowed = self.sandbox._remote.query(int, "max_output")
-        most = min(allowed, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
-        seconds = timeout or self.sandbox._remote.query(float, "call_timeout")
-        with _translated():
+        await self._check_user(user)
+        policy_max_bytes = self.sandbox._native.query(int, "max_output")
+        max_bytes = min(policy_max_bytes, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
+        seconds = timeout or self.sandbox._native.query(float, "call_timeout")
+        with _as_inspect_errors():
             output = await self.sandbox.run(
-                cmd, stdin=input, cwd=cwd, env=env, timeout=seconds, max_output=most
+                cmd, stdin=input, cwd=cwd, env=env, timeout=seconds, max_output=max_bytes
             )
         if output.timed_out:
             printed = output.stdout + output.stderr
             raise SandboxTimeoutError(f"timed out after {seconds:g} s", printed, reason="command")
         if output.truncated:
-            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
-            limit = f"{most} bytes" if most == allowed else limit
+            if max_bytes == policy_max_bytes:
+                limit = f"{max_bytes} bytes"
+            else:
+                limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
             raise OutputLimitExceededError(limit, output.stdout + output.stderr)
-        if output.exit_code == _NOT_RUN and "permission denied" in output.stderr.lower():
+        if (
+            output.exit_code == _EXIT_CANNOT_EXECUTE
+            and "permission denied" in output.stderr.lower()
+        ):
             raise PermissionError(errno.EACCES, output.stderr.strip())
         notes = [] if output.success else [f"[Network: {denial}]" for denial in output.denials]
         stderr = "\n".join([output.stderr, *notes])
@@ -98,8 +104,8 @@ class CagekitEnvironment(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        await self._check(user)
-        with _translated():
+        await self._check_user(user)
+        with _as_inspect_errors():
             await self.sandbox.files.write(file, contents)
 
     @overload
@@ -115,25 +121,26 @@ class CagekitEnvironment(SandboxEnvironment):
     async def read_file(
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
-        await self._check(user)
-        most = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        with _translated():
-            content = await self.sandbox.files.read(file, length=most + 1)
-        if len(content) > most:
+        await self._check_user(user)
+        max_bytes = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        with _as_inspect_errors():
+            content = await self.sandbox.files.read(file, length=max_bytes + 1)
+        if len(content) > max_bytes:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content
 
-    async def _check(self, user: str | None) -> None:
+    async def _check_user(self, user: str | None) -> None:
+        """Fails if `user` names anyone but the sandbox's only user."""
         if user is not None:
-            with _translated():
-                own = (await self.sandbox.run("id -u; id -un")).stdout.split()
-            if user not in own:
+            with _as_inspect_errors():
+                uid_and_name = (await self.sandbox.run("id -u; id -un")).stdout.split()
+            if user not in uid_and_name:
                 raise SandboxUserUnsupportedError(f"the sandbox has no user {user!r}; name none")
 
 
 @contextlib.contextmanager
-def _translated() -> Iterator[None]:
-    """Inspect shows the model these errors, and ends the sample on any other."""
+def _as_inspect_errors() -> Iterator[None]:
+    """Converts errors to those that Inspect shows to the model. Any other would end the sample."""
     try:
         yield
     except PolicyDenied as refusal:

@@ -5,9 +5,9 @@ from deepagents import create_deep_agent
 from langchain_tests.integration_tests import SandboxIntegrationTests
 from scripted import scripted, tool_messages
 
-# These expect what deepagents' own BaseSandbox does not do: relative paths and folders from a
+# These tests expect what deepagents' own BaseSandbox does not do: relative paths and folders from a
 # glob, and a refusal to overwrite.
-DISAGREE = {
+EXPECTED_FAILURES = {
     "test_glob",
     "test_glob_basic_pattern",
     "test_glob_hidden_files_explicitly",
@@ -28,13 +28,13 @@ class TestSandbox(SandboxIntegrationTests):
             yield CagekitBackend(sb)
 
     @pytest.fixture(autouse=True)
-    def _expect_disagreement(self, request):
-        if request.node.name in DISAGREE:
+    def _mark_expected_failure(self, request):
+        if request.node.name in EXPECTED_FAILURES:
             request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError))
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-async def test_an_agent_works_and_hears_of_a_refusal(is_async):
+async def test_an_agent_works_and_is_told_of_a_refusal(is_async):
     model = scripted(
         ("write_file", {"file_path": "/workspace/main.py", "content": "print(6 * 7)"}),
         ("execute", {"command": "rm -rf /"}),
@@ -44,11 +44,12 @@ async def test_an_agent_works_and_hears_of_a_refusal(is_async):
         ("execute", {"command": "sleep 100", "timeout": 1000}),
     )
     with cagekit.Sandbox(call_timeout="5s") as sb:
-        agent, ask = create_deep_agent(model, backend=CagekitBackend(sb)), {"messages": "Go."}
-        said = tool_messages(await agent.ainvoke(ask) if is_async else agent.invoke(ask))
-        wanted = ["main.py", "refused", "42", "add `denied.test`", "/var/tmp/large", "timed out"]
-        for message, words in zip(said, wanted, strict=True):
-            assert words in message.text
+        agent = create_deep_agent(model, backend=CagekitBackend(sb))
+        request = {"messages": "Go."}
+        replies = tool_messages(await agent.ainvoke(request) if is_async else agent.invoke(request))
+        expected = ["main.py", "refused", "42", "add `denied.test`", "/var/tmp/large", "timed out"]
+        for message, phrase in zip(replies, expected, strict=True):
+            assert phrase in message.text
         assert sb.run("grep -rx 54321 /var/tmp/large_tool_results").success
 
 

@@ -27,11 +27,11 @@ async def test_self_check(name):
 
 
 @pytest.mark.parametrize("has_policy", [False, True])
-def test_an_eval_works_and_hears_of_a_refusal(tmp_path, has_policy):
+def test_an_eval_works_and_is_told_of_a_refusal(tmp_path, has_policy):
     policy = tmp_path / "policy.toml"
     policy.write_text("env = {FROM = 'policy'}")
     commands = ["rm -rf /", "python3 main.py; echo $FROM"]
-    outputs = [ModelOutput.for_tool_call("mockllm", "bash", {"command": it}) for it in commands]
+    outputs = [ModelOutput.for_tool_call("mockllm", "bash", {"command": cmd}) for cmd in commands]
     outputs.append(ModelOutput.from_content("mockllm", "done"))
     for output in outputs:
         # Otherwise the mock counts tokens, with a table that it downloads.

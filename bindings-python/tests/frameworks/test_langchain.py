@@ -50,7 +50,7 @@ class TestIntegration(EveryTool, ToolsIntegrationTests):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-async def test_an_agent_works_and_hears_of_a_refusal(sb, is_async):
+async def test_an_agent_works_and_is_told_of_a_refusal(sb, is_async):
     model = scripted(
         ("file_write", {"path": "main.py", "content": "print(6 * 7)"}),
         ("shell_exec", {"command": "rm -rf /"}),
@@ -58,13 +58,20 @@ async def test_an_agent_works_and_hears_of_a_refusal(sb, is_async):
         ("shell_exec", {"command": "python3 main.py"}),
         ("code_run", {"code": "import matplotlib.pyplot as p; p.plot([1])"}),
     )
-    agent, ask = create_agent(model, cagekit.langchain.tools(sb)), {"messages": "Go."}
-    said = tool_messages(await agent.ainvoke(ask) if is_async else agent.invoke(ask))
-    assert [it.status for it in said] == ["success", "error", "error", "success", "success"]
-    assert "refused" in said[1].content
-    assert "cmd" in said[2].content
-    assert "42" in said[3].content
-    assert said[4].content_blocks[1]["base64"].startswith("iVBOR")
+    agent = create_agent(model, cagekit.langchain.tools(sb))
+    request = {"messages": "Go."}
+    replies = tool_messages(await agent.ainvoke(request) if is_async else agent.invoke(request))
+    assert [reply.status for reply in replies] == [
+        "success",
+        "error",
+        "error",
+        "success",
+        "success",
+    ]
+    assert "refused" in replies[1].content
+    assert "cmd" in replies[2].content
+    assert "42" in replies[3].content
+    assert replies[4].content_blocks[1]["base64"].startswith("iVBOR")
 
 
 @pytest.mark.parametrize("odd", [float("nan"), 1 << 70, "\ud800", "\0"])

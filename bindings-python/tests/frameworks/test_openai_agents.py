@@ -3,7 +3,7 @@ from agents import Agent, RunConfig, Runner
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 
-async def test_an_agent_works_and_hears_of_a_refusal():
+async def test_an_agent_works_and_is_told_of_a_refusal():
     calls = [
         ("file_write", {"path": "main.py", "content": "print(6 * 7)"}),
         ("shell_exec", {"command": "rm -rf /"}),
@@ -17,8 +17,8 @@ async def test_an_agent_works_and_hears_of_a_refusal():
         agent = Agent(name="coder", model=model, tools=cagekit.openai_agents.tools(sb))
         result = await Runner.run(agent, "Go.", run_config=RunConfig(tracing_disabled=True))
     assert result.final_output == "done"
-    said = [item["output"] for item in model.calls[-1].input if "output" in item]
-    assert said[1].startswith("Error: refused")
-    assert said[2].startswith("Error: ")
-    assert "42" in said[3]
-    assert said[4][1]["image_url"].startswith("data:image/png;base64,iVBOR")
+    replies = [item["output"] for item in model.calls[-1].input if "output" in item]
+    assert replies[1].startswith("Error: refused")
+    assert replies[2].startswith("Error: ")
+    assert "42" in replies[3]
+    assert replies[4][1]["image_url"].startswith("data:image/png;base64,iVBOR")

@@ -1,4 +1,4 @@
-//! `run` and `spawn`.
+//! The calls that start a command: `run` and `spawn`.
 
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
@@ -9,109 +9,191 @@ use cagekit::{Output, Program, Run};
 use cagekit_core::sync::lock;
 use cagekit_core::text::quoted;
 
-use super::{Place, Running, Work, files, work};
-use crate::arguments::{Arguments, Content, FromInput};
-use crate::callbacks::ask_caller;
-use crate::object::Held;
-use crate::{Failure, Input, Object, Result};
+use super::target::{SandboxOrContext, Target};
+use crate::arguments::{Arguments, Content, Entries, FromInput};
+use crate::process::SharedProcess;
+use crate::task::{Work, ask_caller, work};
+use crate::{Data, Failure, Input, Object, Result};
 
-const USUAL_TERMINAL: (u16, u16) = (80, 24);
+/// Columns and rows.
+const DEFAULT_TERMINAL_SIZE: (u16, u16) = (80, 24);
 
-/// Output that a callback has yet to hear, with that callback's name.
-type Unheard = Arc<Mutex<Vec<(&'static str, String)>>>;
+pub(super) fn run(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let program = arguments.required("cmd")?;
+    let prefer_bash = arguments.flag("prefer_bash")?;
+    let program = match program {
+        Program::Shell(script) if prefer_bash => Program::Bash(script),
+        program => program,
+    };
 
-pub(super) fn prepare(name: &str, place: Place, given: &mut Arguments) -> Result<Work> {
-    match name {
-        "run" => run(&place, given),
-        "spawn" => spawn(&place, given),
-        _ => files::prepare(name, place, given),
+    let mut run = sandbox.run(program).check(arguments.flag("check")?);
+    for (name, value) in take_env(arguments)? {
+        run = run.env(name, value);
     }
+    if let Some(cwd) = arguments.optional::<String>("cwd")? {
+        run = run.cwd(cwd);
+    }
+    if let Some(Content(bytes)) = arguments.optional("stdin")? {
+        run = run.stdin(bytes);
+    }
+    if let Some(timeout) = arguments.duration("timeout")? {
+        run = run.timeout(timeout);
+    }
+    if let Some(size) = arguments.optional::<Size>("max_output")? {
+        run = run.max_output(size);
+    }
+
+    let mut listeners = Vec::new();
+    if let Some(listener) = Listener::take(arguments, "on_stdout", "on_stdout_bytes")? {
+        run = if listener.wants_bytes {
+            run.on_stdout_bytes(listener.collector())
+        } else {
+            run.on_stdout(listener.collector())
+        };
+        listeners.push(listener);
+    }
+    if let Some(listener) = Listener::take(arguments, "on_stderr", "on_stderr_bytes")? {
+        run = if listener.wants_bytes {
+            run.on_stderr_bytes(listener.collector())
+        } else {
+            run.on_stderr(listener.collector())
+        };
+        listeners.push(listener);
+    }
+    work(run_to_end(run, listeners))
 }
 
-fn run(place: &Place, given: &mut Arguments) -> Result<Work> {
-    let program = match (given.required("cmd")?, given.flag("prefer_bash")?) {
-        (Program::Shell(script), true) => Program::Bash(script),
-        (program, _) => program,
-    };
-    let mut run = place.run(program).check(given.flag("check")?);
-    run = variables(given)?.into_iter().fold(run, |run, (name, value)| run.env(name, value));
-    run = given.optional::<String>("cwd")?.into_iter().fold(run, Run::cwd);
-    run = given.optional("stdin")?.into_iter().fold(run, |run, Content(bytes)| run.stdin(bytes));
-    run = given.duration("timeout")?.into_iter().fold(run, Run::timeout);
-    run = given.optional::<Size>("max_output")?.into_iter().fold(run, Run::max_output);
-
-    let unheard = Unheard::default();
-    let listener = |name| {
-        let unheard = Arc::clone(&unheard);
-        move |text: &str| lock(&unheard).push((name, text.to_owned()))
-    };
-    if given.has_function("on_stdout")? {
-        run = run.on_stdout(listener("on_stdout"));
-    }
-    if given.has_function("on_stderr")? {
-        run = run.on_stderr(listener("on_stderr"));
-    }
-    work(attend(run, unheard))
-}
-
-/// The command's output is not read while a callback is busy, so a slow one slows the command and
-/// nothing piles up.
-async fn attend(run: Run<'static>, unheard: Unheard) -> cagekit::Result<Output> {
+/// Runs the command, and passes its output to the listeners' callbacks as it arrives.
+///
+/// The command's output is not read while a callback is busy. So a slow callback slows the command
+/// down, and no output piles up in memory.
+async fn run_to_end(run: Run<'static>, listeners: Vec<Listener>) -> cagekit::Result<Output> {
     let mut running = run.into_future();
     loop {
-        let progress = poll_fn(|cx| match running.as_mut().poll(cx) {
-            Poll::Pending if lock(&unheard).is_empty() => Poll::Pending,
-            progress => Poll::Ready(progress),
-        });
-        let progress = progress.await;
-        let mut pieces = std::mem::take(&mut *lock(&unheard));
-        // In one piece for each stream, a slow callback soon catches up with a dead command.
-        pieces.sort_by_key(|(name, _)| *name == "on_stderr");
-        for pieces in pieces.chunk_by(|a, b| a.0 == b.0) {
-            let text = String::from_iter(pieces.iter().map(|(_, text)| text.as_str()));
-            // If the callback raises, the binding cancels this call and raises that.
-            let _ = ask_caller(pieces[0].0, vec![text.into()]).await;
+        // Wait until the command has ended, or a listener has output to deliver.
+        let state = poll_fn(|cx| match running.as_mut().poll(cx) {
+            Poll::Pending if !listeners.iter().any(Listener::has_pending) => Poll::Pending,
+            state => Poll::Ready(state),
+        })
+        .await;
+
+        for listener in &listeners {
+            listener.deliver().await;
         }
-        if let Poll::Ready(output) = progress {
+        if let Poll::Ready(output) = state {
             return output;
         }
     }
 }
 
-fn spawn(place: &Place, given: &mut Arguments) -> Result<Work> {
-    let mut spawn = place.spawn(given.required("cmd")?);
-    spawn = variables(given)?.into_iter().fold(spawn, |it, (name, value)| it.env(name, value));
-    spawn = given.optional::<String>("cwd")?.into_iter().fold(spawn, cagekit::Spawn::cwd);
-    spawn = terminal(given)?.into_iter().fold(spawn, |it, (columns, rows)| it.pty(columns, rows));
-    // A process does not keep its sandbox open in Rust. Here nobody can tell when that is dropped.
-    let sandbox = match place {
-        Place::Sandbox(sandbox) => Some(sandbox.clone()),
-        Place::Context(_) => None,
-    };
-    work(async { spawn.await.map(|it| Object::new(Held::Process(Running::new(it, sandbox)))) })
+/// A callback for one of a command's output streams.
+struct Listener {
+    callback: &'static str,
+    wants_bytes: bool,
+    /// The output that the callback has not been given yet.
+    pending: Arc<Mutex<Vec<u8>>>,
 }
 
-fn variables(given: &mut Arguments) -> Result<Vec<(String, String)>> {
-    let entries = given.optional::<Vec<(String, Input)>>("env")?.unwrap_or_default();
-    let variable = |(name, value): (String, Input)| {
-        String::from_input(value, &format!("env[{}]", quoted(&name))).map(|value| (name, value))
-    };
-    entries.into_iter().filter(|(_, it)| !matches!(it, Input::Nothing)).map(variable).collect()
-}
+impl Listener {
+    /// Reads the options for one stream's text callback and bytes callback. Only one may be given.
+    fn take(
+        arguments: &mut Arguments,
+        text_callback: &'static str,
+        bytes_callback: &'static str,
+    ) -> Result<Option<Self>> {
+        let wants_text = arguments.has_function(text_callback)?;
+        let wants_bytes = arguments.has_function(bytes_callback)?;
+        let callback = match (wants_text, wants_bytes) {
+            (false, false) => return Ok(None),
+            (true, false) => text_callback,
+            (false, true) => bytes_callback,
+            (true, true) => {
+                let text = arguments.spelling.of(text_callback);
+                let bytes = arguments.spelling.of(bytes_callback);
+                return Err(Failure::Type(format!("`{text}` and `{bytes}` are given; keep one")));
+            }
+        };
+        Ok(Some(Self { callback, wants_bytes, pending: Arc::default() }))
+    }
 
-fn terminal(given: &mut Arguments) -> Result<Option<(u16, u16)>> {
-    let size = match given.required("pty")? {
-        Input::Nothing | Input::Bool(false) => return Ok(None),
-        Input::Bool(true) => return Ok(Some(USUAL_TERMINAL)),
-        Input::List(pair) if pair.len() == 2 => {
-            Input::Map(["columns", "rows"].map(String::from).into_iter().zip(pair).collect())
+    /// Returns a function that adds text or bytes to the pending output.
+    fn collector<T: AsRef<[u8]> + ?Sized>(&self) -> impl FnMut(&T) + Send + use<T> {
+        let pending = Arc::clone(&self.pending);
+        move |chunk| lock(&pending).extend_from_slice(chunk.as_ref())
+    }
+
+    fn has_pending(&self) -> bool {
+        !lock(&self.pending).is_empty()
+    }
+
+    /// Passes all pending output to the callback in one piece, so that even a slow callback soon
+    /// catches up with a command that has ended.
+    async fn deliver(&self) {
+        let output = std::mem::take(&mut *lock(&self.pending));
+        if output.is_empty() {
+            return;
         }
-        size @ Input::Map(_) => size,
+        let value: Data = if self.wants_bytes {
+            output.into()
+        } else {
+            // The library has decoded the stream already, so nothing is lost here.
+            String::from_utf8_lossy(&output).into_owned().into()
+        };
+        // If the callback raises an error, the binding cancels this call and raises that error.
+        let _ = ask_caller(self.callback, vec![value]).await;
+    }
+}
+
+pub(super) fn spawn(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let mut spawn = sandbox.spawn(arguments.required("cmd")?);
+    for (name, value) in take_env(arguments)? {
+        spawn = spawn.env(name, value);
+    }
+    if let Some(cwd) = arguments.optional::<String>("cwd")? {
+        spawn = spawn.cwd(cwd);
+    }
+    if let Some((columns, rows)) = take_terminal_size(arguments)? {
+        spawn = spawn.pty(columns, rows);
+    }
+
+    let kept_open = match sandbox {
+        SandboxOrContext::Sandbox(sandbox) => Some(sandbox),
+        SandboxOrContext::Context(_) => None,
+    };
+    work(async { spawn.await.map(|process| Object::new(SharedProcess::new(process, kept_open))) })
+}
+
+/// Reads the `env` argument. A variable whose value is null is left out.
+fn take_env(arguments: &mut Arguments) -> Result<Vec<(String, String)>> {
+    let mut variables = Vec::new();
+    for (name, value) in arguments.optional::<Entries>("env")?.unwrap_or_default() {
+        if !matches!(value, Input::Nothing) {
+            let value = String::from_input(value, &format!("env[{}]", quoted(&name)))?;
+            variables.push((name, value));
+        }
+    }
+    Ok(variables)
+}
+
+/// Reads the `pty` argument: a boolean, a pair of columns and rows, or a table with those names.
+fn take_terminal_size(arguments: &mut Arguments) -> Result<Option<(u16, u16)>> {
+    let table = match arguments.required("pty")? {
+        Input::Nothing | Input::Bool(false) => return Ok(None),
+        Input::Bool(true) => return Ok(Some(DEFAULT_TERMINAL_SIZE)),
+        Input::List(pair) if pair.len() == 2 => {
+            let names = ["columns".to_owned(), "rows".to_owned()];
+            Input::Map(names.into_iter().zip(pair).collect())
+        }
+        table @ Input::Map(_) => table,
         other => {
             return Err(Failure::wrong_type("pty", "a boolean, or columns and rows", other.kind()));
         }
     };
-    let mut fields = Arguments::new(size, "pty", given.spelling)?;
-    let size = (fields.required("columns")?, fields.required("rows")?);
-    fields.finish().map(|()| Some(size))
+    let mut fields = Arguments::new(table, "pty", arguments.spelling)?;
+    let columns = fields.required("columns")?;
+    let rows = fields.required("rows")?;
+    fields.finish()?;
+    Ok(Some((columns, rows)))
 }

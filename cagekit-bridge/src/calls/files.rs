@@ -1,79 +1,124 @@
 //! The calls under `files`.
 
-use cagekit::{Edit, MAX_READ_BYTES, Search, WriteOptions};
+use cagekit::{Edit, MAX_READ_BYTES, WriteOptions};
 
-use super::{Place, Work, unknown, work};
+use super::target::Target;
 use crate::Result;
 use crate::arguments::{Arguments, Content};
+use crate::task::{Work, work};
 
-pub(super) fn prepare(name: &str, at: Place, given: &mut Arguments) -> Result<Work> {
-    let name = name.strip_prefix("files.").ok_or_else(|| unknown(name))?;
-    let path: String = match name {
-        "list" | "search" => given.optional("path")?.unwrap_or_else(|| ".".to_owned()),
-        _ => given.required("path")?,
-    };
-    match name {
-        "read" => match (given.optional("offset")?.unwrap_or(0), given.optional("length")?) {
-            (0, None) => work(async move { at.files().read(&path).await }),
-            (offset, length) => {
-                // One byte too many has a longer file refused, where the limit itself would cut it.
-                let length = length.unwrap_or(MAX_READ_BYTES + 1);
-                work(async move { at.files().read_range(&path, offset, length).await })
-            }
-        },
-        "read_text" => match given.optional::<String>("encoding")? {
-            Some(encoding) => work(async move { at.files().read_text_as(&path, &encoding).await }),
-            None => work(async move { at.files().read_text(&path).await }),
-        },
-        "write" => {
-            let (Content(bytes), mut options) =
-                (given.required("content")?, WriteOptions::default());
-            (options.append, options.mode) = (given.flag("append")?, given.optional("mode")?);
-            work(async move { at.files().write_with(&path, &*bytes, options).await.map(drop) })
-        }
-        "list" if given.flag("recursive")? => {
-            work(async move { at.files().list_recursive(&path).await })
-        }
-        "list" => work(async move { at.files().list(&path).await }),
-        "stat" if given.optional("follow_links")? == Some(false) => {
-            work(async move { at.files().lstat(&path).await })
-        }
-        "stat" => work(async move { at.files().stat(&path).await }),
-        "remove" if given.flag("recursive")? => {
-            work(async move { at.files().remove_recursive(&path).await })
-        }
-        "remove" => work(async move { at.files().remove(&path).await }),
-        "edit" => {
-            let (old, new): (String, String) = (given.required("old")?, given.required("new")?);
-            let all = given.flag("replace_all")?;
-            let encoding: Option<String> = given.optional("encoding")?;
-            work(async move {
-                let mut edit = Edit::new(&old, &new);
-                edit.all = all;
-                edit.encoding = encoding.as_deref();
-                at.files().edit_with(&path, edit).await
-            })
-        }
-        "search" => search(at, path, given),
-        "upload" => {
-            let source: String = given.required("source")?;
-            work(async move { at.files().upload(source, &path).await })
-        }
-        "download" => {
-            let destination: String = given.required("destination")?;
-            work(async move { at.files().download_with_warning(&path, destination.as_ref()).await })
-        }
-        _ => Err(unknown(name)),
+pub(super) fn read(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let offset = arguments.optional("offset")?.unwrap_or(0);
+    let length = arguments.optional("length")?;
+    if offset == 0 && length.is_none() {
+        return work(async move { sandbox.files().read(&path).await });
+    }
+    // Asking for one byte over the limit gets a longer file refused. Asking for exactly the limit
+    // would cut the file short in silence.
+    let length = length.unwrap_or(MAX_READ_BYTES + 1);
+    work(async move { sandbox.files().read_range(&path, offset, length).await })
+}
+
+pub(super) fn read_text(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    match arguments.optional::<String>("encoding")? {
+        Some(encoding) => work(async move { sandbox.files().read_text_as(&path, &encoding).await }),
+        None => work(async move { sandbox.files().read_text(&path).await }),
     }
 }
 
-fn search(at: Place, path: String, given: &mut Arguments) -> Result<Work> {
-    let pattern: String = given.optional("pattern")?.unwrap_or_default();
-    let (glob, most) = (given.optional::<String>("glob")?, given.optional("max_matches")?);
-    let ignore_case = given.flag("ignore_case")?;
+pub(super) fn write(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let Content(bytes) = arguments.required("content")?;
+    let mut options = WriteOptions::default();
+    options.append = arguments.flag("append")?;
+    options.mode = arguments.optional("mode")?;
+    work(async move { sandbox.files().write_with(&path, &*bytes, options).await.map(drop) })
+}
+
+pub(super) fn list(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path = take_path_or_workspace(arguments)?;
+    if arguments.flag("recursive")? {
+        work(async move { sandbox.files().list_recursive(&path).await })
+    } else {
+        work(async move { sandbox.files().list(&path).await })
+    }
+}
+
+pub(super) fn stat(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    if arguments.optional("follow_links")?.unwrap_or(true) {
+        work(async move { sandbox.files().stat(&path).await })
+    } else {
+        work(async move { sandbox.files().lstat(&path).await })
+    }
+}
+
+pub(super) fn remove(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    if arguments.flag("recursive")? {
+        work(async move { sandbox.files().remove_recursive(&path).await })
+    } else {
+        work(async move { sandbox.files().remove(&path).await })
+    }
+}
+
+pub(super) fn edit(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let old: String = arguments.required("old")?;
+    let new: String = arguments.required("new")?;
+    let replace_all = arguments.flag("replace_all")?;
+    let encoding: Option<String> = arguments.optional("encoding")?;
     work(async move {
-        let search = at.files().search(pattern).path(path).ignore_case(ignore_case);
-        let search = glob.into_iter().fold(search, Search::glob);
-        most.into_iter().fold(search, Search::max_matches).await
+        let mut edit = Edit::new(&old, &new);
+        edit.all = replace_all;
+        edit.encoding = encoding.as_deref();
+        sandbox.files().edit_with(&path, edit).await
     })
+}
+
+pub(super) fn search(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path = take_path_or_workspace(arguments)?;
+    let pattern: String = arguments.optional("pattern")?.unwrap_or_default();
+    let glob: Option<String> = arguments.optional("glob")?;
+    let max_matches = arguments.optional("max_matches")?;
+    let ignore_case = arguments.flag("ignore_case")?;
+    work(async move {
+        let mut search = sandbox.files().search(pattern).path(path).ignore_case(ignore_case);
+        if let Some(glob) = glob {
+            search = search.glob(glob);
+        }
+        if let Some(count) = max_matches {
+            search = search.max_matches(count);
+        }
+        search.await
+    })
+}
+
+pub(super) fn upload(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let source: String = arguments.required("source")?;
+    work(async move { sandbox.files().upload(source, &path).await })
+}
+
+/// The result is a warning about the files that were left out, if any were, for the binding to show.
+pub(super) fn download(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let destination: String = arguments.required("destination")?;
+    work(async move { sandbox.files().download_with_warning(&path, destination.as_ref()).await })
+}
+
+fn take_path_or_workspace(arguments: &mut Arguments) -> Result<String> {
+    Ok(arguments.optional("path")?.unwrap_or_else(|| ".".to_owned()))
 }

@@ -1,35 +1,124 @@
-//! Every call, by its name.
+//! The table of calls, and the two entry points that look a call up in it.
+//!
+//! Each call is a function in one of this folder's files. The function gets the object that the
+//! call is made on, and the arguments. It checks them, and returns the work to do or, if the call
+//! never waits, the result.
 
 mod commands;
 mod files;
+mod jobs;
+mod lifecycle;
 mod process;
 mod sandbox;
 mod snapshots;
+mod target;
+mod timers;
 
-use std::pin::Pin;
-use std::sync::Arc;
-
-use cagekit::{Error, Files, Program, Run, SandboxHandle, Spawn, ToolContext};
 use cagekit_core::text::quoted;
-use tokio::sync::watch;
 
-pub(crate) use process::Running;
-pub(crate) use snapshots::Named;
-
+use self::target::Target;
 use crate::arguments::Arguments;
-use crate::object::Held;
+use crate::task::Work;
 use crate::{Data, Failure, Input, Object, Result, Spelling, Task};
 
-/// A call whose arguments have been checked. Nothing happens until it is polled.
-type Work = Pin<Box<dyn Future<Output = Result<Data>> + Send>>;
+type WorkFn = fn(Target<'_>, &mut Arguments) -> Result<Work>;
+type QueryFn = fn(Target<'_>, &mut Arguments) -> Result<Data>;
 
-fn work<T: Into<Data>, E: Into<Failure>>(
-    call: impl Future<Output = Result<T, E>> + Send + 'static,
-) -> Result<Work> {
-    Ok(Box::pin(async { call.await.map(Into::into).map_err(Into::into) }))
+/// The function that implements a call.
+enum Handler {
+    /// The call may wait, so the binding makes it with [`begin`].
+    Waits(WorkFn),
+    /// Like `Waits`, and the arguments are a sandbox's options. A wrong one is a `ConfigError` too.
+    TakesOptions(WorkFn),
+    /// The call never waits, so the binding makes it with [`query`].
+    Query(QueryFn),
 }
 
-/// Begins a call, and gives its [task](Object::task). `arguments` and `options` are tables.
+/// Every call that a binding can make.
+fn find_handler(name: &str) -> Option<Handler> {
+    use Handler::{Query, TakesOptions, Waits};
+
+    Some(match name {
+        "start" => TakesOptions(lifecycle::start),
+        "pool" => TakesOptions(lifecycle::pool),
+        "check" => TakesOptions(lifecycle::check),
+        "tool_definitions_for" => TakesOptions(lifecycle::tool_definitions_for),
+        "acquire" => Waits(lifecycle::acquire),
+        "fork" => Waits(lifecycle::fork),
+        "close" => Waits(lifecycle::close),
+        "is_closed" => Query(lifecycle::is_closed),
+
+        "close_after" => Waits(timers::close_after),
+        "closes_at" => Query(timers::closes_at),
+        "keep_busy" => Query(timers::keep_busy),
+        "busy.release" => Query(timers::release_busy),
+
+        "id" => Query(sandbox::id),
+        "backend" => Query(sandbox::backend),
+        "workdir" => Query(sandbox::workdir),
+        "resolved_policy" => Query(sandbox::resolved_policy),
+        "call_timeout" => Query(sandbox::call_timeout),
+        "max_output" => Query(sandbox::max_output),
+        "enforcement" => Query(sandbox::enforcement),
+        "tool_definitions" => Query(sandbox::tool_definitions),
+        "call_tool" => Waits(sandbox::call_tool),
+        "run_code" => Waits(sandbox::run_code),
+        "install" => Waits(sandbox::install),
+        "forward" => Waits(sandbox::forward),
+        "audit_log" => Waits(sandbox::audit_log),
+        "audit_page" => Waits(sandbox::audit_page),
+        "watch_denials" => Query(sandbox::watch_denials),
+        "denials.take" => Query(sandbox::take_denials),
+
+        "run" => Waits(commands::run),
+        "spawn" => Waits(commands::spawn),
+
+        "process.pid" => Query(process::pid),
+        "process.has_exited" => Query(process::has_exited),
+        "process.signal" => Query(process::signal),
+        "process.kill" => Query(process::kill),
+        "process.resize" => Query(process::resize),
+        "process.discard" => Query(process::discard),
+        "process.read" => Waits(process::read),
+        "process.write" => Waits(process::write),
+        "process.close_stdin" => Waits(process::close_stdin),
+        "process.wait" => Waits(process::wait),
+
+        "processes.start" => Waits(jobs::start),
+        "processes.list" => Waits(jobs::list),
+        "processes.read" => Waits(jobs::read),
+        "processes.kill" => Waits(jobs::kill),
+
+        "files.read" => Waits(files::read),
+        "files.read_text" => Waits(files::read_text),
+        "files.write" => Waits(files::write),
+        "files.list" => Waits(files::list),
+        "files.stat" => Waits(files::stat),
+        "files.remove" => Waits(files::remove),
+        "files.edit" => Waits(files::edit),
+        "files.search" => Waits(files::search),
+        "files.upload" => Waits(files::upload),
+        "files.download" => Waits(files::download),
+
+        "snapshot" => Waits(snapshots::snapshot),
+        "restore" => Waits(snapshots::restore),
+        "diff" => Waits(snapshots::diff),
+        "snapshots.list" => Waits(snapshots::list),
+        "snapshots.get" => Waits(snapshots::get),
+        "snapshots.verify" => Waits(snapshots::verify),
+        "snapshots.export" => Waits(snapshots::export),
+        "snapshots.import" => Waits(snapshots::import),
+        "snapshots.delete" => Waits(snapshots::delete),
+        "snapshots.reclaim" => Waits(snapshots::reclaim),
+
+        _ => return None,
+    })
+}
+
+/// Begins the call `name` on `target`, and returns an object that holds its [task](Object::task).
+///
+/// `arguments` and `options` are tables, which are merged: JavaScript keeps a method's last
+/// parameter apart from the others. A call that needs no sandbox, such as `start`, has no target.
 pub fn begin(
     name: &str,
     target: Option<&Object>,
@@ -37,110 +126,36 @@ pub fn begin(
     options: Input,
     spelling: Spelling,
 ) -> Result<Object> {
-    let prepared = prepare(name, target, arguments, options, spelling);
-    let work = if matches!(name, "start" | "pool") {
-        prepared.map_err(Failure::of_option)
-    } else {
-        prepared
+    let target = Target::new(target);
+    let prepare = |function: WorkFn| {
+        let mut merged = Arguments::new(arguments, "arguments", spelling)?;
+        merged.extend(Arguments::new(options, "options", spelling)?);
+        let work = function(target, &mut merged)?;
+        merged.finish()?;
+        Ok(work)
     };
-    Ok(Object::new(Held::Task(Task::spawn(work?)?)))
-}
 
-fn prepare(
-    name: &str,
-    target: Option<&Object>,
-    arguments: Input,
-    options: Input,
-    spelling: Spelling,
-) -> Result<Work> {
-    let mut given = Arguments::new(arguments, "arguments", spelling)?;
-    given.extend(Arguments::new(options, "options", spelling)?);
-    let held = match target.map(Object::held).transpose() {
-        // Leaving a `with` block in a forked process must leave the parent's sandbox alone.
-        Err(Failure::Inherited) if name == "close" => return work(async { Ok::<_, Failure>(()) }),
-        held => held?,
+    let mut work = match find_handler(name) {
+        Some(Handler::Waits(function)) => prepare(function)?,
+        Some(Handler::TakesOptions(function)) => {
+            prepare(function).map_err(Failure::into_option_failure)?
+        }
+        Some(Handler::Query(_)) | None => return Err(unknown_call(name)),
     };
-    let work = match held {
-        None if name.starts_with("snapshot") => snapshots::prepare(name, &mut given),
-        None => sandbox::prepare_start(name, &mut given),
-        Some(Held::Sandbox(sandbox)) => sandbox::prepare(name, sandbox.clone(), &mut given),
-        Some(Held::Context(context, has_returned)) => {
-            commands::prepare(name, Place::Context(context.clone()), &mut given)
-                .map(|work| unless_cancelled(work, has_returned.clone()))
-        }
-        Some(Held::Process(process)) => process::prepare(name, process.clone(), &mut given),
-        Some(Held::Pool(pool)) => sandbox::prepare_in_pool(name, Arc::clone(pool)),
-        Some(Held::Task(_) | Held::Reply(_)) => Err(unknown(name)),
-    }?;
-    given.finish().map(|()| work)
+    if let Some(context) = target.tool_call_context() {
+        work = context.fail_when_cancelled(work);
+    }
+    Ok(Object::new(Task::spawn(work)?))
 }
 
-/// The other language may have no way to stop a tool's function, so its calls end instead.
-fn unless_cancelled(work: Work, mut has_returned: watch::Receiver<bool>) -> Work {
-    let cancelled =
-        || Error::tool_failed("the tool's call was cancelled, so its context has ended");
-    Box::pin(async move {
-        let is_cancelled = async { has_returned.wait_for(|it| *it).await.is_err() };
-        tokio::select! {
-            biased;
-            true = is_cancelled => Err(cancelled().into()),
-            result = work => result,
-        }
-    })
-}
-
-/// Makes a call that never waits.
+/// Makes a call that never waits, and returns its result. `arguments` is a table.
 pub fn query(name: &str, target: &Object, arguments: Input, spelling: Spelling) -> Result<Data> {
-    Ok(match (name, target.peek()) {
-        ("id", Some(Held::Sandbox(sandbox))) => sandbox.id().into(),
-        ("backend", Some(Held::Sandbox(sandbox))) => sandbox.backend().into(),
-        ("workdir", Some(Held::Sandbox(sandbox))) => sandbox.workdir().into(),
-        ("workdir", Some(Held::Context(context, _))) => context.workdir().into(),
-        ("call_timeout", Some(Held::Sandbox(it))) => it.policy().call_timeout.duration().into(),
-        ("max_output", Some(Held::Sandbox(it))) => it.policy().max_output.bytes().into(),
-        ("enforcement", Some(Held::Sandbox(sandbox))) => sandbox.enforcement().into(),
-        ("tool_definitions", Some(Held::Sandbox(sandbox))) => sandbox.tool_definitions().into(),
-        ("is_closed", Some(Held::Sandbox(it))) => (target.is_inherited() || it.is_closed()).into(),
-        ("pid", Some(Held::Process(process))) => process.pid().into(),
-        // A forked process that tidies up must leave its parent's processes alone.
-        ("discard" | "kill", _) if target.is_inherited() => ().into(),
-        (_, Some(Held::Process(process))) => {
-            target.held()?;
-            process.steer(name, &mut Arguments::new(arguments, "arguments", spelling)?)?
-        }
-        _ => return Err(unknown(name)),
-    })
+    let Some(Handler::Query(function)) = find_handler(name) else {
+        return Err(unknown_call(name));
+    };
+    function(Target::new(Some(target)), &mut Arguments::new(arguments, "arguments", spelling)?)
 }
 
-fn unknown(name: &str) -> Failure {
+fn unknown_call(name: &str) -> Failure {
     Failure::Type(format!("there is no call {} here; reinstall cagekit", quoted(name)))
-}
-
-/// What has commands and files.
-enum Place {
-    Sandbox(SandboxHandle),
-    Context(ToolContext),
-}
-
-impl Place {
-    fn run<'a>(&self, program: Program) -> Run<'a> {
-        match self {
-            Self::Sandbox(sandbox) => sandbox.run(program),
-            Self::Context(context) => context.run(program),
-        }
-    }
-
-    fn spawn(&self, program: Program) -> Spawn {
-        match self {
-            Self::Sandbox(sandbox) => sandbox.spawn(program),
-            Self::Context(context) => context.spawn(program),
-        }
-    }
-
-    fn files(&self) -> Files<'_> {
-        match self {
-            Self::Sandbox(sandbox) => sandbox.files(),
-            Self::Context(context) => context.files(),
-        }
-    }
 }

@@ -1,101 +1,73 @@
-//! A spawned process, which several threads may use at once.
+//! The calls on a process that `spawn` started.
 
-use std::sync::Arc;
-
-use cagekit::{Error, FileError, InputStream, OutputStream, Process, SandboxHandle};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Mutex;
-
-use super::{Work, unknown, work};
+use super::target::Target;
 use crate::arguments::{Arguments, Content};
+use crate::process::{SharedProcess, StreamName};
+use crate::task::{Work, work};
 use crate::{Data, Result, runtime};
 
-const PIECE_BYTES: usize = 128 * 1024;
-
-#[derive(Clone)]
-pub(crate) struct Running(Arc<Parts>);
-
-struct Parts {
-    stdin: Mutex<Option<InputStream>>,
-    stdout: Mutex<Option<OutputStream>>,
-    stderr: Mutex<Option<OutputStream>>,
-    process: Process,
-    _sandbox: Option<SandboxHandle>,
+pub(super) fn pid(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SharedProcess>()?.control().pid.into())
 }
 
-impl Running {
-    pub(super) fn new(mut process: Process, sandbox: Option<SandboxHandle>) -> Self {
-        Self(Arc::new(Parts {
-            stdin: process.stdin.take().into(),
-            stdout: process.stdout.take().into(),
-            stderr: process.stderr.take().into(),
-            process,
-            _sandbox: sandbox,
-        }))
-    }
-
-    pub(super) fn pid(&self) -> u32 {
-        self.0.process.pid
-    }
-
-    pub(crate) fn kill(&self) {
-        self.0.process.kill();
-    }
-
-    /// The calls that never wait.
-    pub(super) fn steer(&self, name: &str, given: &mut Arguments) -> Result<Data> {
-        let process = &self.0.process;
-        match name {
-            "has_exited" => return Ok(process.has_exited().into()),
-            "kill" => process.kill(),
-            "signal" => process.signal(given.required::<u16>("signal")?.into())?,
-            "resize" => process.resize(given.required("columns")?, given.required("rows")?),
-            "discard" => {
-                let (it, is_stderr) = (self.clone(), given.flag("is_stderr")?);
-                runtime::get()?.spawn(async move { *it.output(is_stderr).lock().await = None });
-            }
-            _ => return Err(unknown(name)),
-        }
-        Ok(().into())
-    }
-
-    fn output(&self, is_stderr: bool) -> &Mutex<Option<OutputStream>> {
-        if is_stderr { &self.0.stderr } else { &self.0.stdout }
-    }
-
-    /// It is empty at the end.
-    async fn read(self, is_stderr: bool) -> cagekit::Result<Vec<u8>> {
-        let mut piece = Vec::with_capacity(PIECE_BYTES);
-        if let Some(stream) = &mut *self.output(is_stderr).lock().await {
-            stream.read_buf(&mut piece).await.map_err(from_stream)?;
-        }
-        piece.shrink_to_fit();
-        Ok(piece)
-    }
-
-    async fn write(self, bytes: Vec<u8>) -> cagekit::Result<()> {
-        let mut stdin = self.0.stdin.lock().await;
-        stdin.as_mut().ok_or_else(closed)?.write_all(&bytes).await.map_err(from_stream)
-    }
+pub(super) fn has_exited(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.get::<SharedProcess>()?.control().has_exited().into())
 }
 
-pub(super) fn prepare(name: &str, it: Running, given: &mut Arguments) -> Result<Work> {
-    match name {
-        "read" => work(it.read(given.flag("is_stderr")?)),
-        "write" => work(it.write(given.required::<Content>("data")?.0)),
-        "wait" => work(async move { it.0.process.wait().await }),
-        "close_stdin" => work(async move {
-            *it.0.stdin.lock().await = None;
-            Ok::<_, Error>(())
-        }),
-        _ => Err(unknown(name)),
+pub(super) fn signal(target: Target<'_>, arguments: &mut Arguments) -> Result<Data> {
+    let process = target.get::<SharedProcess>()?;
+    let signal: u16 = arguments.required("signal")?;
+    process.control().signal(signal.into())?;
+    Ok(().into())
+}
+
+pub(super) fn kill(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    // A forked process that cleans up must leave its parent's processes alone.
+    if !target.is_inherited() {
+        target.get::<SharedProcess>()?.control().kill();
     }
+    Ok(().into())
 }
 
-fn closed() -> Error {
-    FileError::from_errno(FileError::BROKEN_PIPE, "stdin").into()
+pub(super) fn resize(target: Target<'_>, arguments: &mut Arguments) -> Result<Data> {
+    let process = target.get::<SharedProcess>()?;
+    process.control().resize(arguments.required("columns")?, arguments.required("rows")?);
+    Ok(().into())
 }
 
-fn from_stream(error: std::io::Error) -> Error {
-    error.downcast().unwrap_or_else(|_| closed())
+/// Discards the rest of an output stream. That may have to wait for a read, so it is done in the
+/// background.
+pub(super) fn discard(target: Target<'_>, arguments: &mut Arguments) -> Result<Data> {
+    // A forked process that cleans up must leave its parent's streams alone.
+    if !target.is_inherited() {
+        let process = target.get::<SharedProcess>()?.clone();
+        let stream = take_stream_name(arguments)?;
+        runtime::get()?.spawn(process.discard(stream));
+    }
+    Ok(().into())
+}
+
+pub(super) fn read(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let process = target.get::<SharedProcess>()?.clone();
+    work(process.read(take_stream_name(arguments)?))
+}
+
+pub(super) fn write(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let process = target.get::<SharedProcess>()?.clone();
+    let Content(bytes) = arguments.required("data")?;
+    work(process.write(bytes))
+}
+
+pub(super) fn close_stdin(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
+    let process = target.get::<SharedProcess>()?.clone();
+    work(process.close_stdin())
+}
+
+pub(super) fn wait(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
+    let process = target.get::<SharedProcess>()?.clone();
+    work(async move { process.control().wait().await })
+}
+
+fn take_stream_name(arguments: &mut Arguments) -> Result<StreamName> {
+    if arguments.flag("is_stderr")? { Ok(StreamName::Stderr) } else { Ok(StreamName::Stdout) }
 }

@@ -1,103 +1,111 @@
-//! Starting sandboxes and pools, and the calls that only a whole sandbox has.
-
-use std::sync::Arc;
+//! A sandbox's properties, and its calls for tools, code, the network and the audit log.
 
 use cagekit::policy::Size;
-use cagekit::{Error, Manager, Pool, RunCode, SandboxHandle};
+use cagekit::{DenialWatch, Manager, SandboxHandle};
 
-use super::{Named, Place, Work, commands, unknown, work};
-use crate::arguments::{Arguments, Words};
-use crate::object::Held;
-use crate::options::Options;
-use crate::{Failure, Input, Object, Result};
+use super::target::Target;
+use crate::arguments::{Arguments, StringList};
+use crate::task::{Work, work};
+use crate::{Data, Input, Object, Result};
 
-fn hold(sandbox: SandboxHandle) -> Object {
-    Object::new(Held::Sandbox(sandbox))
+pub(super) fn id(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.id().into())
 }
 
-pub(super) fn prepare_start(name: &str, given: &mut Arguments) -> Result<Work> {
-    let options = Options::take(given)?;
-    match name {
-        "start" => {
-            work(async { Ok::<_, Failure>(hold(options.into_builder().await?.start().await?)) })
-        }
-        "pool" => {
-            let (size, most) = (given.required("size")?, given.optional("max_concurrent")?);
-            if most == Some(0) {
-                let name = given.spelling.of("max_concurrent");
-                return Err(Error::config(format!("`{name}` is 0"), "give 1 or more").into());
-            }
-            work(async move {
-                let pool = options.into_builder().await?.pool(size).await?;
-                let pool = most.into_iter().fold(pool, Pool::max_concurrent);
-                Ok::<_, Failure>(Object::new(Held::Pool(Arc::new(pool))))
-            })
-        }
-        _ => Err(unknown(name)),
+pub(super) fn backend(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.backend().into())
+}
+
+pub(super) fn workdir(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    match target.tool_call_context() {
+        Some(tool_call) => Ok(tool_call.context.workdir().into()),
+        None => Ok(target.peek::<SandboxHandle>()?.workdir().into()),
     }
 }
 
-pub(super) fn prepare_in_pool(name: &str, pool: Arc<Pool>) -> Result<Work> {
-    match name {
-        "acquire" => work(async move { pool.acquire().await.map(hold) }),
-        "close" => work(async move { pool.close().await }),
-        _ => Err(unknown(name)),
+pub(super) fn resolved_policy(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    match target.tool_call_context() {
+        Some(tool_call) => Ok(tool_call.context.policy().into()),
+        None => Ok(target.peek::<SandboxHandle>()?.policy().into()),
     }
 }
 
-pub(super) fn prepare(name: &str, it: SandboxHandle, given: &mut Arguments) -> Result<Work> {
-    match name {
-        "close" => work(async move { it.close().await }),
-        "fork" => work(async move { it.fork().await.map(hold) }),
-        "audit_log" => work(async move { it.audit_log().await }),
-        "snapshot" => work(async move { it.snapshot().await }),
-        "restore" | "diff" => {
-            let store = it.policy().snapshot_store.clone();
-            let finding = given.required::<Named>("snapshot")?.find(store);
-            match name {
-                "restore" => work(async move { it.restore(&finding.await?).await }),
-                _ => work(async move { it.diff(&finding.await?).await }),
-            }
-        }
-        "run_code" => {
-            let mut cell = it.run_code(given.required::<String>("code")?);
-            cell = given.optional::<String>("language")?.into_iter().fold(cell, RunCode::language);
-            cell = given.duration("timeout")?.into_iter().fold(cell, RunCode::timeout);
-            cell =
-                given.optional::<Size>("max_output")?.into_iter().fold(cell, RunCode::max_output);
-            work(cell.into_future())
-        }
-        "install" => {
-            let (Words(packages), manager) =
-                (given.required("packages")?, given.optional("manager")?);
-            let manager = manager.map_or(Ok(Manager::default()), |name: String| name.parse())?;
-            work(async move { it.install(packages, manager).await })
-        }
-        "forward" => {
-            let port = given.required("port")?;
-            work(async move { it.forward(port).await })
-        }
-        "call_tool" => {
-            let tool: String = given.required("name")?;
-            let arguments = match given.required("arguments")? {
-                Input::Nothing => cagekit::json!({}),
-                arguments => arguments.into_json("arguments")?,
-            };
-            work(async move { it.call_tool(&tool, arguments).await })
-        }
-        "processes.start" => {
-            let program: cagekit::Program = given.required("cmd")?;
-            work(async move { it.processes().start(program).await })
-        }
-        "processes.list" => work(async move { it.processes().list().await }),
-        "processes.read" => {
-            let (id, wait) = (given.required("id")?, given.duration("wait")?.unwrap_or_default());
-            work(async move { it.processes().read(id, wait).await })
-        }
-        "processes.kill" => {
-            let id = given.required("id")?;
-            work(async move { it.processes().kill(id).await })
-        }
-        _ => commands::prepare(name, Place::Sandbox(it), given),
+/// The policy's `call_timeout`, for the adapters. The resolved policy has it only as text.
+pub(super) fn call_timeout(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.policy().call_timeout.duration().into())
+}
+
+/// The policy's `max_output` in bytes, for the adapters.
+pub(super) fn max_output(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.policy().max_output.bytes().into())
+}
+
+pub(super) fn enforcement(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.enforcement().into())
+}
+
+pub(super) fn tool_definitions(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.peek::<SandboxHandle>()?.tool_definitions().into())
+}
+
+pub(super) fn call_tool(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let name: String = arguments.required("name")?;
+    let tool_arguments = match arguments.required("arguments")? {
+        Input::Nothing => cagekit::json!({}),
+        given => given.into_json("arguments")?,
+    };
+    work(async move { sandbox.call_tool(&name, tool_arguments).await })
+}
+
+pub(super) fn run_code(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let mut cell = sandbox.run_code(arguments.required::<String>("code")?);
+    if let Some(language) = arguments.optional::<String>("language")? {
+        cell = cell.language(language);
     }
+    if let Some(timeout) = arguments.duration("timeout")? {
+        cell = cell.timeout(timeout);
+    }
+    if let Some(size) = arguments.optional::<Size>("max_output")? {
+        cell = cell.max_output(size);
+    }
+    work(cell.into_future())
+}
+
+pub(super) fn install(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let StringList(packages) = arguments.required("packages")?;
+    let manager = match arguments.optional::<String>("manager")? {
+        Some(name) => name.parse()?,
+        None => Manager::default(),
+    };
+    work(async move { sandbox.install(packages, manager).await })
+}
+
+pub(super) fn forward(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let port = arguments.required("port")?;
+    work(async move { sandbox.forward(port).await })
+}
+
+pub(super) fn audit_log(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    work(async move { sandbox.audit_log().await })
+}
+
+pub(super) fn audit_page(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let from_seq = arguments.required("from_seq")?;
+    let max_records = arguments.required("max_records")?;
+    work(async move { sandbox.audit_page(from_seq, max_records).await })
+}
+
+pub(super) fn watch_denials(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    let watch = target.get::<SandboxHandle>()?.watch_denials();
+    Ok(Object::new(watch).into())
+}
+
+pub(super) fn take_denials(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
+    Ok(target.get::<DenialWatch>()?.take().into())
 }

@@ -1,62 +1,86 @@
-//! Snapshots and their stores, which need no sandbox.
+//! The calls that take and use snapshots, and the calls of a snapshot store, which need no sandbox.
 
 use std::path::PathBuf;
 
-use cagekit::{Snapshot, SnapshotStore};
+use cagekit::SnapshotStore;
 
-use super::{Work, unknown, work};
-use crate::arguments::{Arguments, FromInput};
-use crate::{Failure, Input, Result, Spelling};
+use super::target::Target;
+use crate::Result;
+use crate::arguments::Arguments;
+use crate::snapshot::{SnapshotRef, open_store};
+use crate::task::{Work, work};
 
-/// A snapshot as the other language holds it: its record, or its id alone.
-pub(crate) struct Named {
-    id: String,
-    store: Option<String>,
+pub(super) fn snapshot(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    work(async move { sandbox.snapshot().await })
 }
 
-impl FromInput for Named {
-    fn from_input(input: Input, name: &str) -> Result<Self> {
-        let mut fields = match input {
-            Input::Text(id) => return Ok(Self { id, store: None }),
-            Input::Map(_) => Arguments::new(input, name, Spelling::Snake)?,
-            other => return Err(Failure::wrong_type(name, "a snapshot or its id", other.kind())),
-        };
-        Ok(Self { id: fields.required("id")?, store: fields.optional("store")? })
-    }
+pub(super) fn restore(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let snapshot: SnapshotRef = arguments.required("snapshot")?;
+    work(async move {
+        let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
+        sandbox.restore(&snapshot).await
+    })
 }
 
-impl Named {
-    /// An id alone is looked for in the policy's store.
-    pub(crate) async fn find(self, of_policy: Option<PathBuf>) -> cagekit::Result<Snapshot> {
-        store(self.store.map(PathBuf::from).or(of_policy))?.get(&self.id).await
-    }
+pub(super) fn diff(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let snapshot: SnapshotRef = arguments.required("snapshot")?;
+    work(async move {
+        let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
+        sandbox.diff(&snapshot).await
+    })
 }
 
-fn store(folder: Option<PathBuf>) -> cagekit::Result<SnapshotStore> {
-    folder.map_or_else(SnapshotStore::usual, |folder| Ok(SnapshotStore::new(folder)))
+pub(super) fn list(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(arguments)?;
+    work(async move { store.list().await })
 }
 
-pub(super) fn prepare(name: &str, given: &mut Arguments) -> Result<Work> {
-    let store = store(given.optional::<String>("folder")?.map(PathBuf::from))?;
-    match name {
-        "snapshots.list" => return work(async move { store.list().await }),
-        "snapshots.reclaim" => return work(async move { store.reclaim().await }),
-        "snapshots.import" => {
-            let tar: String = given.required("tar")?;
-            return work(async move { store.import(tar).await });
-        }
-        _ => {}
+pub(super) fn get(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(arguments)?;
+    work(async move { store.get(&id).await })
+}
+
+pub(super) fn verify(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(arguments)?;
+    work(async move { store.get(&id).await?.verify().await })
+}
+
+pub(super) fn export(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(arguments)?;
+    let tar: String = arguments.required("tar")?;
+    work(async move { store.get(&id).await?.export(tar).await })
+}
+
+pub(super) fn import(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(arguments)?;
+    let tar: String = arguments.required("tar")?;
+    work(async move { store.import(tar).await })
+}
+
+pub(super) fn delete(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(arguments)?;
+    work(async move { store.delete(&id).await })
+}
+
+pub(super) fn reclaim(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(arguments)?;
+    work(async move { store.reclaim().await })
+}
+
+fn take_store(arguments: &mut Arguments) -> Result<SnapshotStore> {
+    let folder = arguments.optional::<String>("folder")?;
+    Ok(open_store(folder.map(PathBuf::from))?)
+}
+
+/// Reads the `snapshot` argument. A snapshot's record names its own store, which overrides `folder`.
+fn take_store_and_id(arguments: &mut Arguments) -> Result<(SnapshotStore, String)> {
+    let mut store = take_store(arguments)?;
+    let snapshot: SnapshotRef = arguments.required("snapshot")?;
+    if let Some(folder) = snapshot.store {
+        store = SnapshotStore::new(folder);
     }
-    let Named { id, store: own } = given.required("snapshot")?;
-    let store = own.map_or(store, SnapshotStore::new);
-    match name {
-        "snapshots.get" => work(async move { store.get(&id).await }),
-        "snapshots.delete" => work(async move { store.delete(&id).await }),
-        "snapshots.verify" => work(async move { store.get(&id).await?.verify().await }),
-        "snapshots.export" => {
-            let tar: String = given.required("tar")?;
-            work(async move { store.get(&id).await?.export(tar).await })
-        }
-        _ => Err(unknown(name)),
-    }
+    Ok((store, snapshot.id))
 }

@@ -1,0 +1,23 @@
+// The result of `watchDenials`.
+
+import type { NativeHandle } from "./handle.js";
+import type { Denial } from "./results.js";
+
+/** Collects what the network policy refuses. Iterating over it is the same as over `take()`. */
+export class DenialWatch implements Iterable<Denial> {
+  readonly #native: NativeHandle;
+
+  /** @internal */
+  constructor(native: NativeHandle) {
+    this.#native = native;
+  }
+
+  /** Removes and returns the distinct denials collected so far, up to 32. It never waits. */
+  take(): Denial[] {
+    return this.#native.query("denials.take");
+  }
+
+  [Symbol.iterator](): Iterator<Denial> {
+    return this.take().values();
+  }
+}
