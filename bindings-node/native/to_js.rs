@@ -17,8 +17,8 @@ pub(crate) fn value(env: &Env, data: Data) -> Result<Unknown<'_>> {
         Data::Json(Value::Bool(flag)) => flag.into_unknown(env),
         Data::Json(Value::Number(number)) => number.as_f64().into_unknown(env),
         Data::Json(Value::String(text)) => text.into_unknown(env),
-        // Arrays and objects go through `JSON.parse`. A model chooses some of the keys, and assigning
-        // to `__proto__` would set the object's prototype instead of adding a member.
+        // Arrays and objects go through `JSON.parse`. A model chooses some of the keys, and
+        // assigning to `__proto__` would set the object's prototype instead of adding a member.
         Data::Json(nested) => {
             let json: Object<'_> = env.get_global()?.get_named_property_unchecked("JSON")?;
             let parse: Function<'_, String, Unknown<'_>> = json.get_named_property("parse")?;

@@ -60,7 +60,9 @@ export class CommandFailed extends CagekitError {
   }
 }
 
-/** A file call failed. As in Node's errors, `code` is a name like `ENOENT` and `errno` is negative. */
+/**
+ * A file call failed. As in Node's errors, `code` is a name like `ENOENT` and `errno` is negative.
+ */
 export class FileError extends CagekitError {
   constructor(
     message: string,

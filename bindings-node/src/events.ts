@@ -13,7 +13,9 @@ const keepAlive = setInterval(() => undefined, KEEP_ALIVE_INTERVAL_MS).unref();
 let lastToken = 0;
 let foregroundWaiters = 0;
 
-/** Waits until a task has an event. Waiting for a background task does not keep the process alive. */
+/**
+ * Waits until a task has an event. Waiting for a background task does not keep the process alive.
+ */
 export async function nextEvent(task: Handle, isBackground: boolean): Promise<Outcome | Question> {
   // The addon takes a token as an unsigned 32-bit number, so the counter wraps around.
   lastToken = (lastToken + 1) >>> 0;

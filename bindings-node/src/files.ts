@@ -66,7 +66,9 @@ export class Files {
     return this.#native.call("files.edit", { path, old, new: replacement }, options);
   }
 
-  /** Finds the lines that match a regular expression. With an empty pattern, finds files by name. */
+  /**
+   * Finds the lines that match a regular expression. With an empty pattern, finds files by name.
+   */
   search(
     pattern: string,
     options?: FileOptions<{ path: string; glob: string; ignoreCase: boolean; maxMatches: number }>,

@@ -59,7 +59,7 @@ export class NativeHandle {
 
     let onAbort = (): void => undefined;
     const aborted = new Promise<never>((_, reject) => {
-      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- the caller chose it
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- any reason
       onAbort = () => reject(signal.reason);
     });
     signal.addEventListener("abort", onAbort);
@@ -85,7 +85,9 @@ function unwrap<T>(outcome: Outcome<T>): T {
   return outcome.value;
 }
 
-/** Separates `signal` from the other options. A non-object is passed on, for the addon to refuse. */
+/**
+ * Separates `signal` from the other options. A non-object is passed on, for the addon to refuse.
+ */
 function takeSignal(options: unknown): { signal: AbortSignal | undefined; otherOptions: unknown } {
   if (typeof options !== "object" || options === null || !("signal" in options)) {
     return { signal: undefined, otherOptions: options };

@@ -30,7 +30,9 @@ interface Addon {
   begin(name: string, target: Handle | null, args: object, options: unknown): Outcome<Handle>;
   /** Makes a call that never waits. */
   query(name: string, target: Handle, args: object): Outcome;
-  /** Returns a task's next event. If there is none yet, `notifier` reports `token` when one comes. */
+  /**
+   * Returns a task's next event. If there is none yet, `notifier` reports `token` when one comes.
+   */
   poll(task: Handle, notifier: Handle, token: number): Outcome | Question | null;
   /** Blocks until a task's next event, for at most this long. */
   wait(task: Handle, milliseconds: number): Outcome | Question | null;

@@ -2,14 +2,14 @@
 
 import type { AuditCallback, Content, Duration, Names, Optional, Size } from "./arguments.js";
 
-/** What isolates a sandbox. */
+/** The technology that isolates a sandbox. */
 export type BackendKind =
   | "auto"
   | "landlock"
   | "docker"
   | "gvisor";
 
-/** How the Landlock backend builds its boundary. */
+/** Whether the Landlock backend uses namespaces. */
 export type LandlockMode =
   | "auto"
   | "namespaced"
@@ -26,180 +26,252 @@ export type Protection =
   | "processes"
   | "disk";
 
-/** Entries that add to a profile's lists and tables, instead of replacing them. */
+/** Entries to add to a profile's lists and tables, instead of replacing them. */
 export type Additions = Optional<{
   /** More arguments for `command`. */
   args: Names;
-  /** More commands to refuse. */
+  /** More patterns of commands to refuse. */
   denyCommands: Names;
-  /** More hosts to refuse. */
+  /** More hosts that the sandbox may not connect to. */
   denyNetwork: Names;
   /** More system calls to refuse. */
   denySyscalls: Names;
-  /** More environment variables. One replaces a variable of the same name. */
+  /** More environment variables. Each replaces an existing variable of the same name. */
   env: Readonly<Record<string, string | undefined>>;
-  /** More host variables to copy. */
+  /** More host environment variables to copy into the sandbox. */
   envPassthrough: Names;
-  /** More files to start with. One replaces a file of the same path. */
+  /** More files to create at the start. Each replaces an existing entry for the same path. */
   files: Readonly<Record<string, Content>>;
-  /** More globs of files to cover, or exceptions. */
+  /** More globs of files that the sandbox must not read, or exceptions to them. */
   hide: Names;
-  /** More tags. One replaces a tag of the same name. */
+  /** More tags. Each replaces an existing tag of the same name. */
   labels: Readonly<Record<string, string | undefined>>;
-  /** More host folders and files to show. */
+  /** More host folders and files to show in the sandbox. */
   mounts: readonly (Mount | string)[];
-  /** More presets and rules that may be reached. */
+  /** More presets and rules for hosts that the sandbox may connect to. */
   network: Names;
-  /** More addresses to use instead of DNS. One replaces an address for the same name. */
+  /**
+   * More IP addresses to use instead of DNS. Each replaces an existing address for the same
+   * host name.
+   */
   pinnedHosts: Readonly<Record<string, string>>;
-  /** More globs of files that are read-only, or exceptions. */
+  /** More globs of files that the sandbox must not change, or exceptions to them. */
   protect: Names;
   /** More protections that must be `enforced`. */
   require: Protection | readonly Protection[];
-  /** More secrets. One replaces a secret of the same name. */
+  /** More secrets. Each replaces an existing secret of the same name. */
   secrets: Readonly<Record<string, Secret>>;
-  /** More programs to make usable. */
+  /** More host programs to make usable in the sandbox. */
   toolchains: Names;
   /** More tools that may be called. */
   tools: Names;
 }>;
 
-/** A host folder or file to show in the sandbox. A path alone is a read-only mount. */
+/**
+ * A host folder or file to show in the sandbox. A path alone means a read-only mount at the
+ * same path.
+ */
 export type Mount = {
   /** The path on the host. */
   source: string;
 } & Optional<{
-  /** Whether the sandbox is kept from changing it. */
+  /** Whether the mount is read-only in the sandbox. The default is true. */
   readonly: boolean;
-  /** The path in the sandbox; a relative one starts at `/workspace`. The default is `source`. */
+  /**
+   * The path in the sandbox. A relative path starts at `/workspace`. The default is the same
+   * path as `source`.
+   */
   target: string;
 }>;
 
 /** A value that only the `sendTo` hosts get. The sandbox sees a placeholder. */
 export type Secret = {
-  /** The hosts that get it. */
+  /** The hosts that receive the real value, written as in `network`. */
   sendTo: Names;
 } & ({
-  /** The host variable that holds it. */
+  /** The name of the host environment variable that holds the secret. */
   fromEnv: string;
 } | {
-  /** The secret itself. */
+  /** The secret's value. */
   value: string;
 });
 
 /** A secret value, or the host variable that holds it. */
 export type Key = {
-  /** The host variable that holds it. */
+  /** The name of the host environment variable that holds the secret. */
   fromEnv: string;
 } | {
-  /** The secret itself. */
+  /** The secret's value. */
   value: string;
 };
 
 /** What a sandbox may use and do. Every key is optional. */
 export type Policy = Optional<{
-  /** Lists and tables that add to the profile's, where a plain key would replace them. */
+  /**
+   * Entries to add to the profile's lists and tables. Setting such a key outside `add` replaces
+   * the profile's value instead.
+   */
   add: Additions;
-  /** That program's arguments. */
+  /** The arguments for `command`. */
   args: Names;
-  /** The audit log: a `.db`, `.sqlite`, `.sqlite3` or `.jsonl` file. */
+  /**
+   * The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By
+   * default the log is kept in memory.
+   */
   audit: string | AuditCallback;
-  /** The key that authenticates the audit log. */
+  /** The secret key that authenticates the records in the audit log. */
   auditKey: Key;
-  /** What isolates the sandbox. The default is `auto`. */
+  /** The technology that isolates the sandbox. The default is `auto`. */
   backend: BackendKind;
-  /** A trusted shell script that is run once in `image`, as root and with the daemon's network. */
+  /**
+   * A shell script that prepares `image`. It runs once, as root and with the Docker daemon's
+   * network, so it must be trusted.
+   */
   buildScript: string;
-  /** How long a call may take. The default is 120s. */
+  /** The time limit for each call. The default is 120s. */
   callTimeout: Duration;
   /** `callTimeout` as a number of milliseconds. */
   callTimeoutMs: number;
   /** The program that `cagekit run` starts when it is given none. The library does not use it. */
   command: string;
-  /** How many processors' worth of time the sandbox gets. The default is all. */
+  /**
+   * The limit on processor time, as a number of processors, such as 1.5. The default is no
+   * limit.
+   */
   cpus: number;
-  /** Commands to refuse besides the built-in ones, such as `git push`. */
+  /**
+   * Patterns of commands to refuse, such as `git push`, in addition to those that are always
+   * refused.
+   */
   denyCommands: Names;
-  /** What may not be reached, whatever `network` says. No port means every port. */
+  /**
+   * The hosts that the sandbox may not connect to, even if `network` allows them. A rule
+   * without a port applies to every port.
+   */
   denyNetwork: Names;
-  /** System calls to take off the seccomp allowlist. */
+  /** The names of system calls to remove from the seccomp allowlist. */
   denySyscalls: Names;
-  /** Room for private files, which live in memory. The default is half of `memory`. */
+  /**
+   * The size limit for the sandbox's private files, which are kept in memory. The default is
+   * half of `memory`.
+   */
   disk: Size;
-  /** Docker: the daemon's address. The default is the one that the `docker` command would use. */
+  /**
+   * The address of the Docker daemon. The default is the one that the `docker` command would
+   * use.
+   */
   dockerHost: string;
-  /** Docker: the name of an OCI runtime that the daemon knows. */
+  /** The OCI runtime for the Docker backend, by a name that the daemon knows. */
   dockerRuntime: string;
-  /** Docker: a seccomp profile to use instead of the daemon's, besides cagekit's own filter. */
+  /**
+   * The path of a seccomp profile for the Docker backend to use instead of the daemon's.
+   * cagekit's own filter applies as well.
+   */
   dockerSeccomp: string;
-  /** Environment variables. */
+  /** Environment variables to set in the sandbox. */
   env: Readonly<Record<string, string | undefined>>;
-  /** Host variables to copy, by name, with `*` and `?` wildcards. */
+  /**
+   * The names of host environment variables to copy into the sandbox. A name may have `*` and
+   * `?` wildcards.
+   */
   envPassthrough: Names;
-  /** Files to start with, by their path in the sandbox. */
+  /** Files to create when the sandbox starts, as paths in the sandbox and their contents. */
   files: Readonly<Record<string, Content>>;
-  /** Globs, as in `.gitignore`, of files to cover in the workspace and the mounted folders. */
+  /**
+   * Files in the workspace and the mounted folders that the sandbox must not read, as globs in
+   * the style of `.gitignore`.
+   */
   hide: Names;
-  /** Your own name for the sandbox. The default is a random one. */
+  /** Your own name for the sandbox. The default is a random name. */
   id: string;
-  /** How long after its last call the sandbox closes itself. The default is never. */
+  /** The sandbox closes itself this long after its last call. The default is never. */
   idleTimeout: Duration;
   /** `idleTimeout` as a number of milliseconds. */
   idleTimeoutMs: number;
-  /** The image to use as the root file system. Docker's default is `python:3.12-slim`. */
+  /**
+   * The container image to use as the root file system. On Docker the default is
+   * `python:3.12-slim`.
+   */
   image: string;
-  /** Your own tags for the sandbox. */
+  /** Your own tags for the sandbox, as names and values. */
   labels: Readonly<Record<string, string | undefined>>;
-  /** Landlock: whether to use namespaces. The default is `auto`: where the host allows them. */
+  /**
+   * Whether the Landlock backend uses namespaces. The default is `auto`, which uses them where
+   * the host allows it.
+   */
   landlockMode: LandlockMode;
-  /** How long after its start the sandbox closes itself. The default is never. */
+  /** The sandbox closes itself this long after it starts. The default is never. */
   lifetime: Duration;
   /** `lifetime` as a number of milliseconds. */
   lifetimeMs: number;
-  /** How much of each output stream a call keeps. The default is 10MiB. */
+  /** The maximum amount that a call keeps of each output stream. The default is 10MiB. */
   maxOutput: Size;
-  /** Memory for the whole sandbox. The default is 2GiB. */
+  /** The memory limit for the whole sandbox. The default is 2GiB. */
   memory: Size;
-  /** Host folders and files to show in the sandbox. */
+  /** Host folders and files to show in the sandbox. They are read-only unless you say otherwise. */
   mounts: readonly (Mount | string)[];
   /**
-   * What may be reached: presets such as `github`, rules such as `*.example.com:8443`, or
-   * `public`. The default is nothing.
+   * The hosts that the sandbox may connect to: presets such as `github`, rules such as
+   * `*.example.com:8443`, or `public`. The default is no network.
    */
   network: Names;
-  /** Addresses to use instead of DNS, by host name. They may be private. */
+  /** IP addresses to use instead of DNS, by host name. An address may be a private one. */
   pinnedHosts: Readonly<Record<string, string>>;
-  /** How many processes may exist at once. The default is 512. */
+  /** The maximum number of processes that may exist at once. The default is 512. */
   processes: number;
   /**
-   * A named set of options, which other keys override: one of `profiles`, `python-eval`,
-   * `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
+   * The named set of options to start from, which other keys override: a name in `profiles`, or
+   * `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
    */
   profile: string;
-  /** Your own sets of options, by name. */
+  /** Your own named sets of options, which `profile` can choose from. */
   profiles: Readonly<Record<string, Policy>>;
-  /** Globs, as in `.gitignore`, of files in writable host folders that are read-only inside. */
+  /**
+   * Files in writable host folders that the sandbox must not change, as globs in the style of
+   * `.gitignore`.
+   */
   protect: Names;
-  /** Runs `buildScript` again, even if its result is cached. */
+  /** Whether to run `buildScript` again even if its result is cached. */
   rebuild: boolean;
-  /** Protections that must be `enforced`, or the sandbox does not start. */
+  /** The protections that must be `enforced`. If one is not, the sandbox does not start. */
   require: Protection | readonly Protection[];
-  /** gVisor: a host folder to use as the root file system, instead of the host's system. */
+  /**
+   * A host folder for the gVisor backend to use as the root file system, instead of the host's
+   * system folders.
+   */
   rootfs: string;
-  /** gVisor: the `runsc` program. The default is the one on `PATH`. */
+  /** The path of gVisor's `runsc` program. The default is the one on `PATH`. */
   runsc: string;
-  /** Variables whose real values only some hosts get. The sandbox sees a placeholder. */
+  /**
+   * Secret environment variables, by name. The sandbox sees a placeholder, and only the hosts
+   * in `sendTo` receive the real value.
+   */
   secrets: Readonly<Record<string, Secret>>;
-  /** The folder that keeps snapshots. The default is `cagekit/snapshots` in your data folder. */
+  /**
+   * The host folder that stores snapshots. The default is `cagekit/snapshots` in your data
+   * folder.
+   */
   snapshotStore: string;
-  /** Programs to make usable, read-only: names on your `PATH`, or paths. */
+  /**
+   * Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files
+   * that they need are mounted read-only.
+   */
   toolchains: Names;
-  /** The tools that may be called. The default is all; an empty list allows none. */
+  /**
+   * The names of the tools that may be called. The default is all of them, and an empty list
+   * allows none.
+   */
   tools: Names;
-  /** The version of the policy format: 1. */
+  /** The version of the policy format. The only version is 1. */
   version: number;
-  /** A host folder to use as `/workspace`. The default is a private, empty one. */
+  /**
+   * A host folder that the sandbox can read and write as `/workspace`. The default is a
+   * private, empty folder.
+   */
   workspace: string;
-  /** Lets the sandbox change a host repository's hooks and config, which the host's git runs. */
+  /**
+   * Whether the sandbox may change the hooks and config of a git repository on the host. The
+   * default is false, because the host's git runs what they say.
+   */
   writableGitConfig: boolean;
 }>;

@@ -30,7 +30,9 @@ function openOutput(native: NativeHandle, name: "stdout" | "stderr"): OutputStre
   });
 }
 
-/** A running process. It pauses if its output is not read, and `await using` kills it at the end. */
+/**
+ * A running process. It pauses if its output is not read, and `await using` kills it at the end.
+ */
 export class Process implements AsyncDisposable {
   readonly #native: NativeHandle;
   #inputQueue: Promise<unknown> = Promise.resolve();
@@ -65,7 +67,9 @@ export class Process implements AsyncDisposable {
     return this.#queueInput("process.close_stdin", {});
   }
 
-  /** Makes a call on standard input once the earlier ones have ended, so that they stay in order. */
+  /**
+   * Makes a call on standard input once the earlier ones have ended, so that they stay in order.
+   */
   async #queueInput(name: string, args: object): Promise<void> {
     const queued = this.#inputQueue.then(() => this.#native.call(name, args));
     this.#inputQueue = queued.catch(() => undefined);

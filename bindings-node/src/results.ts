@@ -114,7 +114,9 @@ export interface Snapshot {
   bytes: number;
   /** The folder of the store that keeps the snapshot. */
   store: string;
-  /** Whether its list of files is damaged, so that it can only be deleted. Results always set it. */
+  /**
+   * Whether its list of files is damaged, so that it can only be deleted. Results always set it.
+   */
   damaged?: boolean;
 }
 

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use crate::handle::Handle;
 
-/// Maps the name of each record type to the Python class or function that builds it from its fields.
+/// Maps the name of each record type to the Python class or function that builds it from its
+/// fields.
 pub(crate) static RECORD_TYPES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
 
 /// Makes the exception for a failure.

@@ -22,7 +22,7 @@ GENERATOR_FILES = [
 
 
 def generate(top, *flags):
-    command = [sys.executable, top / "scripts/generators/bindings.py", *flags]
+    command = [sys.executable, "-B", top / "scripts/generators/bindings.py", *flags]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

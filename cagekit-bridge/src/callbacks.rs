@@ -12,7 +12,8 @@ use crate::arguments::{Arguments, Content, FromInput, Function};
 use crate::task::{Task, Work, ask_caller};
 use crate::{Failure, Input, Object, Result, Spelling};
 
-/// The time that the `audit` callback has for one record. Every call on the sandbox waits meanwhile.
+/// The time that the `audit` callback has for one record. Every call on the sandbox waits
+/// meanwhile.
 const AUDIT_CALLBACK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An approver that asks the `approve` callback.
@@ -55,8 +56,8 @@ pub(crate) async fn audit_sink() -> Result<impl AuditSink> {
 /// The context that a custom tool's function gets, for one call of the tool.
 pub(crate) struct ToolCallContext {
     pub(crate) context: ToolContext,
-    /// Becomes true when the function returns. If the sender is dropped before that, the tool's call
-    /// was cancelled.
+    /// Becomes true when the function returns. If the sender is dropped before that, the tool's
+    /// call was cancelled.
     has_returned: watch::Receiver<bool>,
 }
 

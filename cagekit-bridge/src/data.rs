@@ -87,7 +87,10 @@ convert! {
     |object: Object| Self::Object(object);
     |limit: Limit| limit.name().into();
     |record: Record| json!(record).into();
-    |address: SocketAddr| record!(Address { host: address.ip().to_string(), port: address.port() });
+    |address: SocketAddr| record!(Address {
+        host: address.ip().to_string(),
+        port: address.port(),
+    });
     |denial: Denial| record!(Denial {
         message: denial.to_string(),
         host: denial.host,

@@ -9,9 +9,9 @@ from typing import Literal, TypeAlias, TypedDict
 from ._types import AuditCallback, Content, Duration, Names, Size, StrPath
 
 BackendKind: TypeAlias = Literal["auto", "landlock", "docker", "gvisor"]
-"""What isolates a sandbox."""
+"""The technology that isolates a sandbox."""
 LandlockMode: TypeAlias = Literal["auto", "namespaced", "bare"]
-"""How the Landlock backend builds its boundary."""
+"""Whether the Landlock backend uses namespaces."""
 Protection: TypeAlias = Literal[
     "filesystem", "network", "syscalls", "process_isolation", "memory", "cpus", "processes", "disk"
 ]
@@ -19,53 +19,56 @@ Protection: TypeAlias = Literal[
 
 
 class Additions(TypedDict, total=False):
-    """Entries that add to a profile's lists and tables, instead of replacing them."""
+    """Entries to add to a profile's lists and tables, instead of replacing them."""
 
     args: Names | None
     """More arguments for `command`."""
     deny_commands: Names | None
-    """More commands to refuse."""
+    """More patterns of commands to refuse."""
     deny_network: Names | None
-    """More hosts to refuse."""
+    """More hosts that the sandbox may not connect to."""
     deny_syscalls: Names | None
     """More system calls to refuse."""
     env: Mapping[str, str] | None
-    """More environment variables. One replaces a variable of the same name."""
+    """More environment variables. Each replaces an existing variable of the same name."""
     env_passthrough: Names | None
-    """More host variables to copy."""
+    """More host environment variables to copy into the sandbox."""
     files: Mapping[str, Content] | None
-    """More files to start with. One replaces a file of the same path."""
+    """More files to create at the start. Each replaces an existing entry for the same path."""
     hide: Names | None
-    """More globs of files to cover, or exceptions."""
+    """More globs of files that the sandbox must not read, or exceptions to them."""
     labels: Mapping[str, str] | None
-    """More tags. One replaces a tag of the same name."""
+    """More tags. Each replaces an existing tag of the same name."""
     mounts: Sequence[Mount | StrPath] | None
-    """More host folders and files to show."""
+    """More host folders and files to show in the sandbox."""
     network: Names | None
-    """More presets and rules that may be reached."""
+    """More presets and rules for hosts that the sandbox may connect to."""
     pinned_hosts: Mapping[str, str] | None
-    """More addresses to use instead of DNS. One replaces an address for the same name."""
+    """More IP addresses to use instead of DNS. Each replaces an existing address for the same
+    host name."""
     protect: Names | None
-    """More globs of files that are read-only, or exceptions."""
+    """More globs of files that the sandbox must not change, or exceptions to them."""
     require: Protection | Sequence[Protection] | None
     """More protections that must be `enforced`."""
     secrets: Mapping[str, Secret] | None
-    """More secrets. One replaces a secret of the same name."""
+    """More secrets. Each replaces an existing secret of the same name."""
     toolchains: StrPath | Sequence[StrPath] | None
-    """More programs to make usable."""
+    """More host programs to make usable in the sandbox."""
     tools: Names | None
     """More tools that may be called."""
 
 
 class Mount(TypedDict, total=False):
-    """A host folder or file to show in the sandbox. A path alone is a read-only mount."""
+    """A host folder or file to show in the sandbox. A path alone means a read-only mount at the
+    same path."""
 
     readonly: bool
-    """Whether the sandbox is kept from changing it."""
+    """Whether the mount is read-only in the sandbox. The default is true."""
     source: StrPath
     """The path on the host."""
     target: StrPath
-    """The path in the sandbox; a relative one starts at `/workspace`. The default is `source`."""
+    """The path in the sandbox. A relative path starts at `/workspace`. The default is the same
+    path as `source`."""
 
 
 class Secret(TypedDict, total=False):
@@ -73,116 +76,138 @@ class Secret(TypedDict, total=False):
     `from_env` or `value`."""
 
     from_env: str
-    """The host variable that holds it."""
+    """The name of the host environment variable that holds the secret."""
     send_to: Names
-    """The hosts that get it."""
+    """The hosts that receive the real value, written as in `network`."""
     value: str
-    """The secret itself."""
+    """The secret's value."""
 
 
 class Key(TypedDict, total=False):
     """A secret value, or the host variable that holds it. Give either `from_env` or `value`."""
 
     from_env: str
-    """The host variable that holds it."""
+    """The name of the host environment variable that holds the secret."""
     value: str
-    """The secret itself."""
+    """The secret's value."""
 
 
 class Policy(TypedDict, total=False):
     """What a sandbox may use and do. Every key is optional."""
 
     add: Additions | None
-    """Lists and tables that add to the profile's, where a plain key would replace them."""
+    """Entries to add to the profile's lists and tables. Setting such a key outside `add`
+    replaces the profile's value instead."""
     args: Names | None
-    """That program's arguments."""
+    """The arguments for `command`."""
     audit: StrPath | AuditCallback | None
-    """The audit log: a `.db`, `.sqlite`, `.sqlite3` or `.jsonl` file."""
+    """The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By
+    default the log is kept in memory."""
     audit_key: Key | None
-    """The key that authenticates the audit log."""
+    """The secret key that authenticates the records in the audit log."""
     backend: BackendKind | None
-    """What isolates the sandbox. The default is `auto`."""
+    """The technology that isolates the sandbox. The default is `auto`."""
     build_script: str | None
-    """A trusted shell script that is run once in `image`, as root and with the daemon's network."""
+    """A shell script that prepares `image`. It runs once, as root and with the Docker daemon's
+    network, so it must be trusted."""
     call_timeout: Duration | None
-    """How long a call may take. The default is 120s."""
+    """The time limit for each call. The default is 120s."""
     command: str | None
     """The program that `cagekit run` starts when it is given none. The library does not use it."""
     cpus: float | None
-    """How many processors' worth of time the sandbox gets. The default is all."""
+    """The limit on processor time, as a number of processors, such as 1.5. The default is no
+    limit."""
     deny_commands: Names | None
-    """Commands to refuse besides the built-in ones, such as `git push`."""
+    """Patterns of commands to refuse, such as `git push`, in addition to those that are always
+    refused."""
     deny_network: Names | None
-    """What may not be reached, whatever `network` says. No port means every port."""
+    """The hosts that the sandbox may not connect to, even if `network` allows them. A rule
+    without a port applies to every port."""
     deny_syscalls: Names | None
-    """System calls to take off the seccomp allowlist."""
+    """The names of system calls to remove from the seccomp allowlist."""
     disk: Size | None
-    """Room for private files, which live in memory. The default is half of `memory`."""
+    """The size limit for the sandbox's private files, which are kept in memory. The default is
+    half of `memory`."""
     docker_host: str | None
-    """Docker: the daemon's address. The default is the one that the `docker` command would use."""
+    """The address of the Docker daemon. The default is the one that the `docker` command would
+    use."""
     docker_runtime: str | None
-    """Docker: the name of an OCI runtime that the daemon knows."""
+    """The OCI runtime for the Docker backend, by a name that the daemon knows."""
     docker_seccomp: StrPath | None
-    """Docker: a seccomp profile to use instead of the daemon's, besides cagekit's own filter."""
+    """The path of a seccomp profile for the Docker backend to use instead of the daemon's.
+    cagekit's own filter applies as well."""
     env: Mapping[str, str] | None
-    """Environment variables."""
+    """Environment variables to set in the sandbox."""
     env_passthrough: Names | None
-    """Host variables to copy, by name, with `*` and `?` wildcards."""
+    """The names of host environment variables to copy into the sandbox. A name may have `*` and
+    `?` wildcards."""
     files: Mapping[str, Content] | None
-    """Files to start with, by their path in the sandbox."""
+    """Files to create when the sandbox starts, as paths in the sandbox and their contents."""
     hide: Names | None
-    """Globs, as in `.gitignore`, of files to cover in the workspace and the mounted folders."""
+    """Files in the workspace and the mounted folders that the sandbox must not read, as globs in
+    the style of `.gitignore`."""
     id: str | None
-    """Your own name for the sandbox. The default is a random one."""
+    """Your own name for the sandbox. The default is a random name."""
     idle_timeout: Duration | None
-    """How long after its last call the sandbox closes itself. The default is never."""
+    """The sandbox closes itself this long after its last call. The default is never."""
     image: str | None
-    """The image to use as the root file system. Docker's default is `python:3.12-slim`."""
+    """The container image to use as the root file system. On Docker the default is
+    `python:3.12-slim`."""
     labels: Mapping[str, str] | None
-    """Your own tags for the sandbox."""
+    """Your own tags for the sandbox, as names and values."""
     landlock_mode: LandlockMode | None
-    """Landlock: whether to use namespaces. The default is `auto`: where the host allows them."""
+    """Whether the Landlock backend uses namespaces. The default is `auto`, which uses them where
+    the host allows it."""
     lifetime: Duration | None
-    """How long after its start the sandbox closes itself. The default is never."""
+    """The sandbox closes itself this long after it starts. The default is never."""
     max_output: Size | None
-    """How much of each output stream a call keeps. The default is 10MiB."""
+    """The maximum amount that a call keeps of each output stream. The default is 10MiB."""
     memory: Size | None
-    """Memory for the whole sandbox. The default is 2GiB."""
+    """The memory limit for the whole sandbox. The default is 2GiB."""
     mounts: Sequence[Mount | StrPath] | None
-    """Host folders and files to show in the sandbox."""
+    """Host folders and files to show in the sandbox. They are read-only unless you say
+    otherwise."""
     network: Names | None
-    """What may be reached: presets such as `github`, rules such as `*.example.com:8443`, or
-    `public`. The default is nothing."""
+    """The hosts that the sandbox may connect to: presets such as `github`, rules such as
+    `*.example.com:8443`, or `public`. The default is no network."""
     pinned_hosts: Mapping[str, str] | None
-    """Addresses to use instead of DNS, by host name. They may be private."""
+    """IP addresses to use instead of DNS, by host name. An address may be a private one."""
     processes: int | None
-    """How many processes may exist at once. The default is 512."""
+    """The maximum number of processes that may exist at once. The default is 512."""
     profile: str | None
-    """A named set of options, which other keys override: one of `profiles`, `python-eval`,
-    `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`."""
+    """The named set of options to start from, which other keys override: a name in `profiles`,
+    or `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`."""
     profiles: Mapping[str, Policy] | None
-    """Your own sets of options, by name."""
+    """Your own named sets of options, which `profile` can choose from."""
     protect: Names | None
-    """Globs, as in `.gitignore`, of files in writable host folders that are read-only inside."""
+    """Files in writable host folders that the sandbox must not change, as globs in the style of
+    `.gitignore`."""
     rebuild: bool | None
-    """Runs `build_script` again, even if its result is cached."""
+    """Whether to run `build_script` again even if its result is cached."""
     require: Protection | Sequence[Protection] | None
-    """Protections that must be `enforced`, or the sandbox does not start."""
+    """The protections that must be `enforced`. If one is not, the sandbox does not start."""
     rootfs: StrPath | None
-    """gVisor: a host folder to use as the root file system, instead of the host's system."""
+    """A host folder for the gVisor backend to use as the root file system, instead of the host's
+    system folders."""
     runsc: StrPath | None
-    """gVisor: the `runsc` program. The default is the one on `PATH`."""
+    """The path of gVisor's `runsc` program. The default is the one on `PATH`."""
     secrets: Mapping[str, Secret] | None
-    """Variables whose real values only some hosts get. The sandbox sees a placeholder."""
+    """Secret environment variables, by name. The sandbox sees a placeholder, and only the hosts
+    in `send_to` receive the real value."""
     snapshot_store: StrPath | None
-    """The folder that keeps snapshots. The default is `cagekit/snapshots` in your data folder."""
+    """The host folder that stores snapshots. The default is `cagekit/snapshots` in your data
+    folder."""
     toolchains: StrPath | Sequence[StrPath] | None
-    """Programs to make usable, read-only: names on your `PATH`, or paths."""
+    """Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The
+    files that they need are mounted read-only."""
     tools: Names | None
-    """The tools that may be called. The default is all; an empty list allows none."""
+    """The names of the tools that may be called. The default is all of them, and an empty list
+    allows none."""
     version: int | None
-    """The version of the policy format: 1."""
+    """The version of the policy format. The only version is 1."""
     workspace: StrPath | None
-    """A host folder to use as `/workspace`. The default is a private, empty one."""
+    """A host folder that the sandbox can read and write as `/workspace`. The default is a
+    private, empty folder."""
     writable_git_config: bool | None
-    """Lets the sandbox change a host repository's hooks and config, which the host's git runs."""
+    """Whether the sandbox may change the hooks and config of a git repository on the host. The
+    default is false, because the host's git runs what they say."""

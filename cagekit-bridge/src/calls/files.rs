@@ -111,7 +111,8 @@ pub(super) fn upload(target: Target<'_>, arguments: &mut Arguments) -> Result<Wo
     work(async move { sandbox.files().upload(source, &path).await })
 }
 
-/// The result is a warning about the files that were left out, if any were, for the binding to show.
+/// The result is a warning about the files that were left out, if any were, for the binding to
+/// show.
 pub(super) fn download(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;

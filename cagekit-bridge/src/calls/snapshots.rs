@@ -75,7 +75,8 @@ fn take_store(arguments: &mut Arguments) -> Result<SnapshotStore> {
     Ok(open_store(folder.map(PathBuf::from))?)
 }
 
-/// Reads the `snapshot` argument. A snapshot's record names its own store, which overrides `folder`.
+/// Reads the `snapshot` argument. A snapshot's record names its own store, which overrides
+/// `folder`.
 fn take_store_and_id(arguments: &mut Arguments) -> Result<(SnapshotStore, String)> {
     let mut store = take_store(arguments)?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
