@@ -94,7 +94,9 @@ export class Files {
 }
 
 /** Attaches `truncated` to the array, as a property that is not enumerable. */
-async function toBounded<T>(call: Promise<{ items: T[]; truncated: boolean }>): Promise<Bounded<T>> {
+async function toBounded<T>(
+  call: Promise<{ items: T[]; truncated: boolean }>,
+): Promise<Bounded<T>> {
   const { items, truncated } = await call;
   return Object.defineProperty(items, "truncated", { value: truncated }) as Bounded<T>;
 }

@@ -181,7 +181,11 @@ convert! {
         details: result.details,
         images: result.images,
     });
-    |call: Call| record!(Call { sandbox: call.sandbox, tool: call.tool, arguments: call.arguments });
+    |call: Call| record!(Call {
+        sandbox: call.sandbox,
+        tool: call.tool,
+        arguments: call.arguments,
+    });
     |progress: Progress| record!(Progress {
         phase: json!(progress.phase),
         message: progress.message,
