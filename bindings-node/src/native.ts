@@ -1,9 +1,7 @@
-// Loads the addon, and declares its types. Its source is in ../native.
+// The addon, with its types. Its source is in ../native.
 
-import { existsSync } from "node:fs";
-import { join } from "node:path";
-
-import { BackendUnavailable, type Failure } from "./errors.js";
+import { loadAddon } from "./addon.js";
+import type { Failure } from "./errors.js";
 import { installedPaths } from "./installation.js";
 
 declare const opaque: unique symbol;
@@ -47,16 +45,5 @@ interface Addon {
   refuse(reply: Handle, cause: string): void;
 }
 
-function load(): Addon {
-  const platform = `${process.platform}-${process.arch}`;
-  const path = join(__dirname, `cagekit.${platform}.node`);
-  if (!existsSync(path)) {
-    const cure = "build it from source, with `npm run build` in bindings-node";
-    throw new BackendUnavailable(`this package of cagekit has no addon for ${platform}; ${cure}`);
-  }
-  // eslint-disable-next-line @typescript-eslint/no-require-imports -- an addon cannot be imported
-  return require(path) as Addon;
-}
-
-export const native = load();
+export const native = loadAddon() as Addon;
 native.declareInstallation(installedPaths());
