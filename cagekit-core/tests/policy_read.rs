@@ -228,9 +228,6 @@ fn the_schemas_descriptions_leave_out_the_rust_examples() {
 #[test]
 fn the_published_schema_is_current() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/policy.schema.json");
-    if std::env::var_os("UPDATE_SCHEMA").is_some() {
-        fs::write(path, format!("{:#}\n", Policy::json_schema())).unwrap();
-    }
     let published: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    assert!(published == Policy::json_schema(), "run this test again with UPDATE_SCHEMA=1");
+    assert!(published == Policy::json_schema(), "run scripts/generate");
 }

@@ -32,7 +32,7 @@ step_python() {
   "$tools/ruff" format --check .
   "$tools/ruff" check .
   MYPYPATH=bindings-python/python "$tools/mypy" --strict bindings-python/{backend,python,benches} \
-    benches/*.py examples/*.py scripts/{generators,lib}/*.py src/code/*.py
+    benches/*.py examples/*.py scripts/*.py scripts/{generators,lib}/*.py src/code/*.py
   "$tools/stubtest" cagekit._native
   in_parallel "$tools/pytest" --quiet bindings-python/tests
   on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'

@@ -16,7 +16,7 @@ step_imports() {
 
 step_shell() {
   has shellcheck || { skip "shellcheck: it is not installed" && return; }
-  find .ci scripts src/code/driver.bash bindings-python/data -type f ! -name '*.py' \
+  find .ci scripts src/code/driver.bash bindings-python/data -type f ! -name '*.py' ! -name '*.pyc' \
     -exec shellcheck --external-sources {} +
 }
 

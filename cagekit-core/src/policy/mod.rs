@@ -26,20 +26,7 @@
 // | `origin` | Remembers which files a policy was read from |
 // | `schema` | Generates the JSON Schema |
 //
-// To add a key:
-//
-// 1. Add a field to `keys!` in `keys.rs`. That alone makes the key parse, serialise, inherit from
-//    a profile and appear in the schema. Its doc comment is the description that users read. A new
-//    type of value goes in `values/` and implements `FromNode`.
-// 2. If the key is a list or a table, add it to `additions!` in `additions.rs` too.
-// 3. If the key is a host path, add it to `host_paths` in `parse/file.rs`, so that it is relative
-//    to the policy file.
-// 4. Add a field to `ResolvedPolicy`, and fill it in. The top of `resolve/mod.rs` says how.
-// 5. Regenerate `docs/policy.schema.json` with
-//    `UPDATE_SCHEMA=1 cargo test -p cagekit-core --test policy_read`, and add a row to the table
-//    in `docs/policy.md`.
-//
-// `CONTRIBUTING.md` has the steps outside this crate.
+// `CONTRIBUTING.md` has the steps for adding a key.
 
 mod additions;
 mod guards;

@@ -17,7 +17,7 @@
 //!
 //! # Adding a key
 //!
-//! `policy/mod.rs` lists all the steps. Those in this module are:
+//! `CONTRIBUTING.md` lists all the steps. Those in this module are:
 //!
 //! 1. Fill in the new field of [`ResolvedPolicy`] in `resolve_keys` below. The compiler insists on
 //!    it.
