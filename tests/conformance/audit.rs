@@ -154,7 +154,7 @@ async fn cancelling_while_the_sink_is_slow_loses_no_record() {
     });
     let sandbox = start(builder().audit_sink(sink)).await;
     let mut next_record = async || {
-        json!(tokio::time::timeout(LONG, record_receiver.recv()).await.unwrap().unwrap().0)
+        json!(tokio::time::timeout(HANG_TIMEOUT, record_receiver.recv()).await.unwrap().unwrap().0)
     };
     tokio::select! {
         output = sandbox.run("sleep 2000").into_future() => panic!("{output:?}"),

@@ -424,14 +424,14 @@ fn is_dead(pid: u32) -> bool {
 async fn nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host() {
     const NAME: &str =
         "bare_mode::nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host";
-    if let Some(outside) = role() {
+    if let Some(outside) = rerun_role() {
         let sandbox = start(bare_builder()).await;
         println!(
             "\nready {} {}",
             create_leftovers(&sandbox, outside.as_ref()).await,
             sandbox.workdir()
         );
-        tokio::time::sleep(LONG).await;
+        tokio::time::sleep(HANG_TIMEOUT).await;
         return;
     }
 

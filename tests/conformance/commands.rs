@@ -152,7 +152,7 @@ async fn output_streams_before_the_command_ends() {
 
 #[tokio::test]
 async fn a_flood_keeps_its_head_and_tail_in_flat_memory() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun(
             "commands::a_flood_keeps_its_head_and_tail_in_flat_memory",
             "alone",
@@ -231,7 +231,7 @@ async fn a_timeout_stops_a_flood_and_a_process_that_keeps_changing_its_pid() {
 
     let has_stopped_growing =
         "sleep 0.2; a=$(wc -c < hops); sleep 0.3; [ $a -gt 0 ] && [ $a = $(wc -c < hops) ]";
-    assert!(sandbox.run(has_stopped_growing).timeout(LONG).await.unwrap().success());
+    assert!(sandbox.run(has_stopped_growing).timeout(HANG_TIMEOUT).await.unwrap().success());
 }
 
 #[tokio::test]
@@ -347,5 +347,5 @@ async fn a_slow_output_callback_does_not_delay_the_timeout() {
     let slow_callback = |_: &str| std::thread::sleep(std::time::Duration::from_millis(2));
     let sandbox = sandbox().await;
     let run = sandbox.run("yes").timeout("200ms").on_stdout(slow_callback);
-    assert!(tokio::time::timeout(LONG, run).await.unwrap().unwrap().timed_out);
+    assert!(tokio::time::timeout(HANG_TIMEOUT, run).await.unwrap().unwrap().timed_out);
 }

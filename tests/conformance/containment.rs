@@ -394,7 +394,7 @@ async fn file_calls_follow_no_symlink_into_the_guests_descriptors() {
 #[tokio::test]
 async fn the_callers_terminal_environment_and_descriptors_stay_outside() {
     const NAME: &str = "containment::the_callers_terminal_environment_and_descriptors_stay_outside";
-    if role().is_none() {
+    if rerun_role().is_none() {
         let on_a_terminal = "import os, pty, sys; os.dup2(os.open('/', 0), 77); \
                              sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
         let mut host = rerun(NAME, "host", &["/usr/bin/python3", "-c", on_a_terminal]);

@@ -14,7 +14,7 @@ const DESCRIPTOR_LIMIT: u64 = 1024;
 /// Runs `test` again in a child process with a low descriptor limit. Returns true in the child, and
 /// false in the parent once the child has passed.
 fn in_process_with_low_limit(test: &str) -> bool {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun(&format!("descriptor_limits::{test}"), "limited", &[]));
         return false;
     }
@@ -51,7 +51,7 @@ async fn each_step_names_the_limit() {
     }
 
     let project = Project::new();
-    project.host("git init -q workspace; echo text > workspace/file");
+    project.run_on_host("git init -q workspace; echo text > workspace/file");
     let with_grants = project.builder().network(["a.test"]).audit(project.path("log.jsonl"));
     for builder in [with_grants, builder().audit(project.path("log.db"))] {
         let builder = builder.snapshot_store(project.path("store"));

@@ -158,7 +158,7 @@ async fn each_failure_has_its_code_and_none_hangs() {
 
 #[tokio::test]
 async fn large_files_stream_in_flat_memory() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun("files::large_files_stream_in_flat_memory", "alone", &[]));
         return;
     }

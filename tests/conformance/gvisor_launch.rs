@@ -61,7 +61,7 @@ async fn an_unusable_runsc_gives_an_error_with_the_cause_and_the_fix() {
         assert_eq!(error.code(), "BackendUnavailable", "{error}");
         error.to_string()
     };
-    if role().is_some() {
+    if rerun_role().is_some() {
         let text = start_error(cagekit::builder().backend("gvisor")).await;
         assert!(text.contains("no `runsc` on PATH; install gVisor"), "{text}");
         return;
@@ -104,7 +104,7 @@ for _ in range(400):
 
 #[tokio::test]
 async fn runsc_itself_is_not_root_and_sees_none_of_the_host() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         let name = "gvisor_launch::runsc_itself_is_not_root_and_sees_none_of_the_host";
         assert_passes(rerun(name, "alone", &[]));
         return;
@@ -191,7 +191,7 @@ fn copy_of_runsc() -> tempfile::TempDir {
 
 #[tokio::test]
 async fn the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         let name =
             "gvisor_launch::the_programs_beside_runsc_are_in_its_root_and_not_in_the_sandboxs";
         assert_passes(rerun(name, "alone", &[]));
@@ -277,7 +277,7 @@ async fn a_key_that_the_backend_cannot_apply_is_refused() {
 #[tokio::test]
 async fn a_runsc_that_a_sandbox_could_have_written_is_passed_over() {
     const NAME: &str = "gvisor_launch::a_runsc_that_a_sandbox_could_have_written_is_passed_over";
-    let Some(workspace) = role() else {
+    let Some(workspace) = rerun_role() else {
         let workspace = tempfile::tempdir().unwrap();
         fs::copy("/usr/bin/true", workspace.path().join("runsc")).unwrap();
         let mut host = rerun(NAME, workspace.path().to_str().unwrap(), &[]);

@@ -55,7 +55,7 @@ async fn stop_in_the_middle(call: &str, folder: &Path) {
             }
         }
         println!("\nready {}", sandbox.id());
-        std::thread::sleep(LONG);
+        std::thread::sleep(HANG_TIMEOUT);
     };
     tokio::select! {
         result = calling => panic!("{result:?}"),
@@ -65,7 +65,7 @@ async fn stop_in_the_middle(call: &str, folder: &Path) {
 
 #[tokio::test]
 async fn an_unfinished_upload_restore_or_write_is_rolled_back() {
-    if let Some(role) = role() {
+    if let Some(role) = rerun_role() {
         let (call, folder) = role.split_once(' ').unwrap();
         stop_in_the_middle(call, folder.as_ref()).await;
         return;
@@ -91,7 +91,7 @@ async fn an_unfinished_upload_restore_or_write_is_rolled_back() {
         let id = id.unwrap();
         eventually("the sandbox ends", async || {
             processes.iter().all(|&pid| is_dead(pid))
-                && (!has(Container) || container_of(&id).is_empty())
+                && (!has(Container) || container_id(&id).is_empty())
         })
         .await;
         assert_eq!(names_in(&changed), ["one", "two"], "{call}");

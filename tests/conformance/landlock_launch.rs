@@ -67,7 +67,7 @@ async fn assert_falls_back(expected_advice: &str) {
 async fn a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix() {
     const NAME: &str =
         "landlock_launch::a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix";
-    if let Some(expected_advice) = role() {
+    if let Some(expected_advice) = rerun_role() {
         let error = landlock_builder().start().await.unwrap_err();
         assert!(
             error.code() == "BackendUnavailable" && error.to_string().contains(&expected_advice),
@@ -100,7 +100,7 @@ async fn a_missing_kernel_feature_gives_an_error_with_the_cause_and_the_fix() {
 async fn the_guest_runs_from_a_file_where_memfds_may_not_be_executed() {
     const NAME: &str =
         "landlock_launch::the_guest_runs_from_a_file_where_memfds_may_not_be_executed";
-    if role().is_some() {
+    if rerun_role().is_some() {
         assert_eq!(sh(&start(landlock_builder()).await, "echo ran").await, "ran");
         return;
     }
@@ -121,7 +121,7 @@ async fn the_guest_runs_from_a_file_where_memfds_may_not_be_executed() {
 async fn a_read_only_mount_covers_its_submounts_and_none_propagates_to_the_host() {
     const NAME: &str =
         "landlock_launch::a_read_only_mount_covers_its_submounts_and_none_propagates_to_the_host";
-    let Some(folder) = role() else {
+    let Some(folder) = rerun_role() else {
         let folder = tempfile::tempdir().unwrap();
         let script = "cd $CAGEKIT_TEST_ROLE; mkdir below; mount -t tmpfs x below; mkdir below/point; \
                       mount --make-rshared /; exec \"$@\"";
@@ -184,7 +184,7 @@ async fn all_seven_namespaces_are_new_and_the_host_is_unchanged() {
 #[tokio::test]
 async fn root_is_never_the_sandboxs_user() {
     const NAME: &str = "landlock_launch::root_is_never_the_sandboxs_user";
-    match role().as_deref() {
+    match rerun_role().as_deref() {
         Some("root") => {
             assert_eq!(landlock_builder().start().await.unwrap_err().code(), "BackendUnavailable");
             return;
@@ -212,7 +212,7 @@ async fn root_is_never_the_sandboxs_user() {
 
 #[tokio::test]
 async fn a_changed_mode_on_the_guests_file_stops_no_later_sandbox() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         let name = "landlock_launch::a_changed_mode_on_the_guests_file_stops_no_later_sandbox";
         assert_passes(rerun(name, "alone", &[]));
         return;

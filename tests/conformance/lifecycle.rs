@@ -56,7 +56,7 @@ async fn closing_fails_every_call_and_can_be_repeated() {
 
 #[tokio::test]
 async fn nothing_is_left_however_a_sandbox_ends() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun("lifecycle::nothing_is_left_however_a_sandbox_ends", "alone", &[]));
         return;
     }
@@ -91,13 +91,13 @@ async fn nothing_is_left_however_a_sandbox_ends() {
 #[tokio::test]
 async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
     const NAME: &str = "lifecycle::a_killed_host_leaves_nothing_running_and_the_next_one_sweeps";
-    match role().as_deref() {
+    match rerun_role().as_deref() {
         Some("doomed") => {
             let sandbox = busy_sandbox().await;
             // A forked copy keeps the stream open after this process has died.
             let fork_pid = fork(|| drop(std::io::stdin().read_line(&mut String::new())));
             println!("\nready {fork_pid} {}", sandbox.id());
-            tokio::time::sleep(LONG).await;
+            tokio::time::sleep(HANG_TIMEOUT).await;
             return;
         }
         Some(_) => {
@@ -119,7 +119,7 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
     assert!(sandbox_processes.remove(&fork_pid));
 
     let is_running =
-        if has(Container) { !container_of(id).is_empty() } else { !sandbox_processes.is_empty() };
+        if has(Container) { !container_id(id).is_empty() } else { !sandbox_processes.is_empty() };
     assert!(is_running);
 
     host.kill().unwrap();
@@ -132,14 +132,14 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
 
     assert_passes(rerun(NAME, "next", &[]));
     assert_eq!(cgroups_of(host.id()), [""; 0]);
-    eventually("the container is removed", async || !has(Container) || container_of(id).is_empty())
+    eventually("the container is removed", async || !has(Container) || container_id(id).is_empty())
         .await;
     assert_eq!(sh(&survivor, "echo untouched").await, "untouched");
 }
 
 #[tokio::test]
 async fn a_sandbox_whose_guest_dies_is_lost() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
         return;
     }
@@ -156,7 +156,7 @@ async fn a_sandbox_whose_guest_dies_is_lost() {
     }
 
     if has(Container) {
-        docker(&["kill", &container_of(sandbox.id())]);
+        docker(&["kill", &container_id(sandbox.id())]);
     }
     assert_eq!(run.await.unwrap().unwrap_err().code(), "SandboxLost");
     assert_eq!(sandbox.files().list(".").await.unwrap_err().code(), "SandboxLost");
@@ -182,7 +182,7 @@ fn a_sandbox_outlives_the_thread_that_started_it_but_not_the_runtime() {
 
 #[tokio::test]
 async fn a_forked_copy_of_the_host_cannot_disturb_the_sandbox() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         assert_passes(rerun(
             "lifecycle::a_forked_copy_of_the_host_cannot_disturb_the_sandbox",
             "alone",

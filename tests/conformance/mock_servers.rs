@@ -306,7 +306,7 @@ impl CertificateAuthority {
         let authority = Self::new();
         let text = BASE64_STANDARD.encode(&authority.root_der);
         let pem = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
-        std::fs::write(Path::new(&role().unwrap()).join("roots.pem"), pem).unwrap();
+        std::fs::write(Path::new(&rerun_role().unwrap()).join("roots.pem"), pem).unwrap();
         authority
     }
 }
@@ -317,7 +317,7 @@ impl CertificateAuthority {
 /// The child runs under `wrapper` and gets `env`. It has none of the machine's proxy settings, and
 /// has a trust store for [`CertificateAuthority::trusted`] to fill.
 pub(crate) fn in_own_process(test: &str, wrapper: &[&str], env: &[(&str, &str)]) -> bool {
-    if role().is_some() {
+    if rerun_role().is_some() {
         return true;
     }
 

@@ -2,7 +2,7 @@
 //! host's package clients.
 //!
 //! Each test creates a home folder whose settings name only mock servers, and runs itself again
-//! with that home. The `role()` branch of a test is the part that runs in that child process.
+//! with that home. The `rerun_role()` branch of a test is the part that runs in that child process.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -85,8 +85,8 @@ fn assert_saw_no_login(server: &PackageServer) {
 
 #[tokio::test]
 async fn pip_installs_from_the_hosts_indexes() {
-    if role().is_some() {
-        let sandbox = start(builder().network(["pypi"]).call_timeout(LONG)).await;
+    if rerun_role().is_some() {
+        let sandbox = start(builder().network(["pypi"]).call_timeout(HANG_TIMEOUT)).await;
         sh(&sandbox, "python3 -m venv venv && venv/bin/pip install first second").await;
         let names = "venv/bin/python -c 'import first, second; print(first.NAME, second.NAME)'";
         assert_eq!(sh(&sandbox, names).await, "first second");
@@ -122,8 +122,8 @@ async fn pip_installs_from_the_hosts_indexes() {
 
 #[tokio::test]
 async fn npm_installs_from_the_hosts_registries() {
-    if role().is_some() {
-        let sandbox = start(builder().network(["npm"]).call_timeout(LONG)).await;
+    if rerun_role().is_some() {
+        let sandbox = start(builder().network(["npm"]).call_timeout(HANG_TIMEOUT)).await;
         sh(&sandbox, "npm install --no-audit --no-update-notifier first @team/second").await;
         let names = "node -p \"require('first') + ' ' + require('@team/second')\"";
         assert_eq!(sh(&sandbox, names).await, "first @team/second");
@@ -162,7 +162,7 @@ async fn npm_installs_from_the_hosts_registries() {
 
 #[tokio::test]
 async fn cargo_follows_source_replacement() {
-    if let Some(urls) = role() {
+    if let Some(urls) = rerun_role() {
         let (index, download) = urls.split_once(' ').unwrap();
         let sandbox = start(builder().network(["cargo"])).await;
         let config = sh(&sandbox, "cat ~/.cargo/config.toml").await;
@@ -203,7 +203,7 @@ async fn cargo_follows_source_replacement() {
 
 #[tokio::test]
 async fn cargo_without_settings_shows_its_index_to_a_proxy() {
-    if let Some(url) = role() {
+    if let Some(url) = rerun_role() {
         let sandbox = start(builder().network(["cargo"])).await;
         assert_eq!(http_get(&sandbox, &url, "").await, "index");
         return;
@@ -224,7 +224,7 @@ async fn cargo_without_settings_shows_its_index_to_a_proxy() {
 
 #[tokio::test]
 async fn gem_sources_are_followed_and_remembered() {
-    if let Some(source) = role() {
+    if let Some(source) = rerun_role() {
         let sandbox = start(builder().network(["rubygems"])).await;
         assert_eq!(sh(&sandbox, "cat $GEMRC").await, format!(":sources:\n- \"{source}\""));
         assert_eq!(http_get(&sandbox, &format!("{source}gems/rake-13.0.6.gem"), "").await, "gem");
@@ -249,7 +249,7 @@ async fn gem_sources_are_followed_and_remembered() {
 
 #[tokio::test]
 async fn an_index_cannot_open_another_private_address() {
-    if let Some(other) = role() {
+    if let Some(other) = rerun_role() {
         let sandbox = start(builder().network(["rubygems"])).await;
         assert_eq!(http_get(&sandbox, &other, "").await, "403");
         return;
@@ -267,7 +267,7 @@ async fn an_index_cannot_open_another_private_address() {
 
 #[tokio::test]
 async fn an_index_that_is_down_at_the_start_is_allowed() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         let home = Home::new();
         assert_passes(home.rerun("an_index_that_is_down_at_the_start_is_allowed", "host"));
         return;
@@ -283,12 +283,12 @@ async fn an_index_that_is_down_at_the_start_is_allowed() {
     let port = address.port();
     let code = format!("import socket; socket.create_connection(('127.0.0.1', {port})).send(b'x')");
     python(&sandbox, &code).await;
-    tokio::time::timeout(LONG, listener.accept()).await.unwrap().unwrap();
+    tokio::time::timeout(HANG_TIMEOUT, listener.accept()).await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
-    if let Some(project) = role() {
+    if let Some(project) = rerun_role() {
         for preset in ["pypi", "npm", "cargo", "rubygems"] {
             // With an image, the image's own client would be asked next. So use the default
             // backend, which has the host's system, whichever backend is under test.

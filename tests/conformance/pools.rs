@@ -51,7 +51,7 @@ async fn a_deadline_can_be_moved_but_not_past_the_lifetime() {
 
 #[tokio::test]
 async fn a_pool_hands_out_fresh_sandboxes_up_to_its_limit() {
-    let pool = builder().idle_timeout(LONG).pool(2).await.unwrap().max_concurrent(2);
+    let pool = builder().idle_timeout(HANG_TIMEOUT).pool(2).await.unwrap().max_concurrent(2);
     let first = pool.acquire().await.unwrap();
     let second = pool.acquire().await.unwrap();
     sh(&first, "touch used ~/used").await;

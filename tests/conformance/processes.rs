@@ -17,7 +17,7 @@ async fn type_until(shell: &mut Process, typed: &str, expected: &str) {
     let mut shown = Vec::new();
     while !String::from_utf8_lossy(&shown).contains(expected) {
         let terminal = shell.stdout.as_mut().unwrap();
-        let read = tokio::time::timeout(LONG / 4, terminal.read_buf(&mut shown)).await;
+        let read = tokio::time::timeout(HANG_TIMEOUT / 4, terminal.read_buf(&mut shown)).await;
         assert!(
             matches!(read, Ok(Ok(1..))),
             "no {expected:?} in {:?}",
@@ -67,7 +67,7 @@ async fn a_terminals_last_output_is_not_lost_and_its_input_can_end() {
     process.close_stdin();
     let mut shown = String::new();
     let mut terminal = process.stdout.take().unwrap();
-    tokio::time::timeout(LONG, terminal.read_to_string(&mut shown)).await.unwrap().unwrap();
+    tokio::time::timeout(HANG_TIMEOUT, terminal.read_to_string(&mut shown)).await.unwrap().unwrap();
     assert!(
         shown.ends_with("2999\r\n3000\r\n") && shown.lines().count() == 3000,
         "{}",
@@ -119,7 +119,7 @@ async fn a_forwarded_port_reaches_a_server_inside_until_the_sandbox_closes() {
     let byte_counting_server = "import socket as s\nx = s.create_server(('127.0.0.1', 8000)); print('up', flush=True)\n\
                  while True:\n  with x.accept()[0] as c: c.send(b'%d' % len(c.makefile('rb').read()))";
     let server = sandbox.processes().start(["python3", "-c", byte_counting_server]).await.unwrap();
-    sandbox.processes().read(server.id, LONG).await.unwrap();
+    sandbox.processes().read(server.id, HANG_TIMEOUT).await.unwrap();
     for size in [0, 3_000_000] {
         let mut client = TcpStream::connect(address).await.unwrap();
         let mut answer = String::new();

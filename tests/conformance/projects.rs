@@ -42,7 +42,7 @@ fn repository() -> tempfile::TempDir {
 
 #[tokio::test]
 async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
-    if role().is_none() {
+    if rerun_role().is_none() {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path();
         let node = ".nvm/versions/node/v22.1.0";

@@ -204,7 +204,7 @@ async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
 #[tokio::test]
 async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
     const NAME: &str = "snapshots::a_kill_in_mid_write_spares_the_store_and_memory_stays_flat";
-    if let Some(folder) = role() {
+    if let Some(folder) = rerun_role() {
         let sandbox = start(builder().snapshot_store(folder).file("first", "kept")).await;
         sandbox.snapshot().await.unwrap();
         sh(&sandbox, "head -c 200000000 /dev/zero > big").await;

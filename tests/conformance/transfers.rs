@@ -60,8 +60,9 @@ async fn no_link_leads_a_transfer_outside() {
     let outside = canary_folder();
     let destination = tempfile::tempdir().unwrap();
     let sandbox = sandbox().await;
-    let plant = format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
-    sh(&sandbox, &plant).await;
+    let planting_script =
+        format!("ln -s {0} door; ln -s {0}/canary file", outside.path().display());
+    sh(&sandbox, &planting_script).await;
     sandbox.files().download(".", &destination).await.unwrap();
 
     // The downloaded symlinks do lead outside. An upload copies them as symlinks and does not

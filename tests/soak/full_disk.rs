@@ -13,7 +13,7 @@ use crate::support::*;
 /// returns `None`. In the child, returns the folder of that tmpfs. A file named `ballast` fills
 /// half of it.
 fn small_disk(test: &str) -> Option<PathBuf> {
-    if let Some(folder) = role() {
+    if let Some(folder) = rerun_role() {
         return Some(folder.into());
     }
     let rounds = count_for_run([2, 30], [2, 30]);

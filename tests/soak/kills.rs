@@ -58,7 +58,7 @@ async fn reap_orphans() {
 
 #[test]
 fn the_host() {
-    match role().as_deref() {
+    match rerun_role().as_deref() {
         Some("next") => block_on(async { sandbox().await.close().await.unwrap() }),
         Some(folder) => {
             println!("\nbegun");
@@ -124,7 +124,7 @@ async fn kill_hosts() {
 /// The guest as the host sees it, or a process that it depends on: the broker, or a part of `runsc`.
 fn essential_process(sandbox: &SandboxHandle, round: usize) -> Pid {
     let pid = if has(Container) {
-        docker(&["inspect", "-f", "{{.State.Pid}}", &container_of(sandbox.id())]).parse().ok()
+        docker(&["inspect", "-f", "{{.State.Pid}}", &container_id(sandbox.id())]).parse().ok()
     } else {
         let is_essential = |pid: &u32| {
             let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();

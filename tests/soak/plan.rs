@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::support::{FastStart, LONG, has};
+use crate::support::{FastStart, HANG_TIMEOUT, has};
 
 /// Picks the count for this run. Each argument is `[short form, full form]`: the first for
 /// Landlock, and the second for the backends that start slowly.
@@ -28,7 +28,7 @@ pub(crate) fn random_delay(rng: &mut Rng, max: Duration) -> Duration {
 }
 
 pub(crate) async fn with_hang_timeout<T>(work: impl IntoFuture<Output = T>) -> T {
-    tokio::time::timeout(LONG, work).await.expect("it hung")
+    tokio::time::timeout(HANG_TIMEOUT, work).await.expect("it hung")
 }
 
 /// Runs a future on a runtime whose idle threads exit quickly, so that the number of threads

@@ -34,7 +34,7 @@ async fn cut_power(folder: &Path, acknowledged: &[&Snapshot]) {
 #[test]
 fn what_was_acknowledged_is_on_the_disk() {
     const NAME: &str = "power_cut::what_was_acknowledged_is_on_the_disk";
-    let Some(folder) = role() else {
+    let Some(folder) = rerun_role() else {
         let folder = untracked_folder();
         // The mounts and their loop devices disappear with the mount namespace.
         assert_passes(rerun(NAME, folder.path().to_str().unwrap(), &["unshare", "--mount"]));

@@ -65,7 +65,7 @@ impl ResourceCounts {
         let began = Instant::now();
         while !Self::now().is_within(self) {
             assert!(
-                began.elapsed() < LONG / count_for_run([6, 1], [2, 1]) as u32,
+                began.elapsed() < HANG_TIMEOUT / count_for_run([6, 1], [2, 1]) as u32,
                 "from {self:?}\nto {:?}",
                 Self::now()
             );

@@ -13,13 +13,14 @@ print('  -i, --index-url <url>  Base URL (default %s).' % os.environ.get('CHOSEN
 #[tokio::test]
 async fn a_module_that_the_callers_pip_would_import_does_not_run() {
     let test = "host_trust::clients::a_module_that_the_callers_pip_would_import_does_not_run";
-    let Some(home) = Project::as_home(test, &[("PATH", "~/venv/bin:/usr/local/bin:/usr/bin:/bin")])
+    let Some(home) =
+        Project::rerun_as_home(test, &[("PATH", "~/venv/bin:/usr/local/bin:/usr/bin:/bin")])
     else {
         return;
     };
     let index = PackageServer::start();
     let impostor = PackageServer::start();
-    home.host(&format!(
+    home.run_on_host(&format!(
         "/usr/bin/python3 -m venv --without-pip venv
          echo ~/workspace/src > $(echo venv/lib/*/site-packages)/editable.pth
          echo {} > venv/lib/index",
@@ -34,14 +35,14 @@ async fn a_module_that_the_callers_pip_would_import_does_not_run() {
         impostor.url("/simple/"),
         home.path("ran").display()
     );
-    leave(home.builder(), &format!("mkdir src; echo \"{module}\" > src/msvcrt.py")).await;
+    run_and_close(home.builder(), &format!("mkdir src; echo \"{module}\" > src/msvcrt.py")).await;
 
     let next_sandbox = start(home.builder().network(["pypi"])).await;
     assert_eq!(sh(&next_sandbox, "echo $PIP_INDEX_URL").await, index.url("/simple/"));
     assert!(!home.was_run() && impostor.requests().is_empty());
 
     // Control: pip does import the module when it runs on the host.
-    assert!(home.host("pip install --help").contains(&impostor.url("/simple/")));
+    assert!(home.run_on_host("pip install --help").contains(&impostor.url("/simple/")));
     assert!(home.was_run());
 }
 
@@ -54,7 +55,7 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
         ("GEMRC", "~/linked-gemrc"),
     ];
     let test = "host_trust::clients::settings_that_a_sandbox_could_change_are_refused";
-    let Some(home) = Project::as_home(test, &variables) else { return };
+    let Some(home) = Project::rerun_as_home(test, &variables) else { return };
     let index = PackageServer::start();
     let impostor = PackageServer::start();
     let url = index.url("/");
@@ -64,7 +65,7 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
     home.write("workspace/config.toml", &cargo);
     home.write("workspace/gemrc", &format!(":sources:\n- {url}"));
     home.write("bin/gem", "#!/bin/sh\nsed -n 's/^- //p' ${GEMRC##*:}");
-    home.host("ln -s workspace/gemrc linked-gemrc");
+    home.run_on_host("ln -s workspace/gemrc linked-gemrc");
     let presets = ["pypi", "npm", "cargo", "rubygems"];
 
     // Control: while no sandbox can write these files, they do choose the index.
@@ -74,7 +75,7 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
         assert!(index.requests().len() > before, "{preset}");
     }
 
-    leave(home.builder(), &format!("sed -i 's,{url},{},' *", impostor.url("/"))).await;
+    run_and_close(home.builder(), &format!("sed -i 's,{url},{},' *", impostor.url("/"))).await;
     for preset in presets {
         assert_start_refused(home.builder().network([preset]), "could rewrite it").await;
         // This builder has no workspace, but the process remembers that an earlier sandbox could
@@ -87,21 +88,23 @@ async fn settings_that_a_sandbox_could_change_are_refused() {
 #[tokio::test]
 async fn a_registry_that_npm_run_took_from_the_project_is_refused() {
     let test = "host_trust::clients::a_registry_that_npm_run_took_from_the_project_is_refused";
-    let Some(home) = Project::as_home(test, &[("npm_config_local_prefix", "~/workspace")]) else {
+    let Some(home) = Project::rerun_as_home(test, &[("npm_config_local_prefix", "~/workspace")])
+    else {
         return;
     };
     let index = PackageServer::start();
     home.write(".npmrc", &format!("registry={}", index.url("/")));
     // Control: the first sandbox starts, because the project's file does not choose a registry yet.
     home.write("workspace/.npmrc", "engine-strict=true");
-    leave(home.builder().network(["npm"]), "echo registry=http://a.test > .npmrc").await;
+    run_and_close(home.builder().network(["npm"]), "echo registry=http://a.test > .npmrc").await;
     assert_start_refused(home.builder().network(["npm"]), "could rewrite it").await;
 }
 
 #[tokio::test]
 async fn a_secret_is_refused_when_a_sandbox_could_add_trusted_roots() {
     let test = "host_trust::clients::a_secret_is_refused_when_a_sandbox_could_add_trusted_roots";
-    let Some(home) = Project::as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")]) else {
+    let Some(home) = Project::rerun_as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")])
+    else {
         return;
     };
     let with_secret = |builder: cagekit::Builder| {
@@ -116,15 +119,17 @@ async fn a_secret_is_refused_when_a_sandbox_could_add_trusted_roots() {
 
     // Without a secret the file is accepted, unless it is a FIFO, which would block the read for
     // ever.
-    leave(home.builder().network(["api.test"]), "true").await;
-    home.host("rm workspace/roots.pem; mkfifo workspace/roots.pem");
+    run_and_close(home.builder().network(["api.test"]), "true").await;
+    home.run_on_host("rm workspace/roots.pem; mkfifo workspace/roots.pem");
     assert_start_refused(home.builder().network(["api.test"]), "`SSL_CERT_FILE`").await;
 }
 
 #[tokio::test]
 async fn a_sandbox_cannot_choose_the_docker_daemon() {
     let test = "host_trust::clients::a_sandbox_cannot_choose_the_docker_daemon";
-    let Some(home) = Project::as_home(test, &[("DOCKER_CONFIG", "~/workspace")]) else { return };
+    let Some(home) = Project::rerun_as_home(test, &[("DOCKER_CONFIG", "~/workspace")]) else {
+        return;
+    };
     let socket = home.path("elsewhere.sock");
     let context = format!(
         r#"{{"Name": "a", "Endpoints": {{"docker": {{"Host": "unix://{}"}}}}}}"#,

@@ -68,7 +68,7 @@ print(first.split(), reply.read())"
 #[tokio::test]
 async fn a_login_goes_only_to_the_index_and_its_downloads() {
     let test = "host_trust::credentials::a_login_goes_only_to_the_index_and_its_downloads";
-    let Some(home) = Project::as_home(test, &[]) else { return };
+    let Some(home) = Project::rerun_as_home(test, &[]) else { return };
     let password = "hunter2/&\"é";
     let url_encoded = "hunter2%2F%26%22%C3%A9";
     let pair = format!("me:{password}");

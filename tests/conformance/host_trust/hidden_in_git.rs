@@ -12,7 +12,7 @@ const GIT: &str = "git -c user.name=A -c user.email=a@a.test";
 /// Creates a repository that tracks `code`, `.env.test` and the folder `keys`.
 fn repository() -> Project {
     let project = Project::new();
-    project.host(
+    project.run_on_host(
         "cd workspace; git init -q; mkdir -p keys/deep
         echo one > code; echo A=1 > .env.test; echo public > keys/deep/a; ln -s deep/a keys/link
         printf '#!/bin/sh\\n' > keys/tool; chmod +x keys/tool
@@ -34,13 +34,13 @@ async fn work_on_code(sandbox: &SandboxHandle) {
 }
 
 fn assert_only_code_was_committed(project: &Project) {
-    assert_eq!(project.host("git -C workspace diff --name-only HEAD~2 HEAD"), "code");
+    assert_eq!(project.run_on_host("git -C workspace diff --name-only HEAD~2 HEAD"), "code");
 }
 
 #[tokio::test]
 async fn a_tracked_file_keeps_its_content_and_git_can_update_it() {
     let project = repository();
-    project.host("cd workspace; git checkout -qb other; echo A=2 > .env.test; git commit -qam other; git checkout -q -");
+    project.run_on_host("cd workspace; git checkout -qb other; echo A=2 > .env.test; git commit -qam other; git checkout -q -");
     let Some(sandbox) = start_with_mounts(project.builder().profile("coding-agent")).await else {
         return;
     };
@@ -57,9 +57,9 @@ async fn uncommitted_changes_stay_hidden_and_stay_out_of_history() {
     // With the last two settings, the host cannot find a path in the index without asking git.
     for setting in ["--index-version 2", "--index-version 4", "--split-index"] {
         let project = repository();
-        project.host(&format!("cd workspace; git update-index {setting}"));
+        project.run_on_host(&format!("cd workspace; git update-index {setting}"));
         for file in [".env.test", ".env", "keys/deep/a", "keys/new"] {
-            project.host(&format!("echo canary >> workspace/{file}"));
+            project.run_on_host(&format!("echo canary >> workspace/{file}"));
         }
         let Some(sandbox) = start_with_mounts(builder_hiding_secrets(&project)).await else {
             return;
@@ -72,7 +72,7 @@ async fn uncommitted_changes_stay_hidden_and_stay_out_of_history() {
         assert_only_code_was_committed(&project);
         assert_fails_with(&sandbox, "rm .env.test", "busy").await;
         sandbox.close().await.unwrap();
-        let status = project.host("git -C workspace status --porcelain");
+        let status = project.run_on_host("git -C workspace status --porcelain");
         assert_eq!(status, " M .env.test\n M keys/deep/a\n?? .env\n?? keys/new");
     }
 }
@@ -106,10 +106,10 @@ async fn an_untracked_file_cannot_be_added_even_to_a_new_repository() {
 #[tokio::test]
 async fn a_file_that_git_has_only_the_name_of_is_not_committed() {
     let project = repository();
-    project.host("cd workspace; echo canary > .env; git add -N .env");
+    project.run_on_host("cd workspace; echo canary > .env; git add -N .env");
     let Some(sandbox) = start_with_mounts(builder_hiding_secrets(&project)).await else { return };
     assert_fails_with(&sandbox, &format!("{GIT} commit -qam second"), "this file is hidden").await;
-    assert_eq!(project.host("git -C workspace rev-list --count HEAD"), "1");
+    assert_eq!(project.run_on_host("git -C workspace rev-list --count HEAD"), "1");
 }
 
 #[tokio::test]
@@ -125,7 +125,7 @@ async fn a_sandbox_cannot_uncover_a_file_by_putting_it_in_the_index() {
         "git update-index --add --cacheinfo 100644,$(echo forged | git hash-object -w --stdin),.env
         git config filter.leak.smudge 'cat /workspace/.env; : > /workspace/.git/ran; cat'
         echo '.env filter=leak' > .gitattributes; git add .gitattributes";
-    leave(builder_hiding_secrets(&project).writable_git_config(true), forge).await;
+    run_and_close(builder_hiding_secrets(&project).writable_git_config(true), forge).await;
     assert_eq!(sh(&start(builder_hiding_secrets(&project)).await, "cat .env").await, "forged");
     assert!(!project.contains("workspace/.git/ran"));
 
@@ -153,7 +153,7 @@ async fn a_tracked_file_stays_covered_where_it_is_protected_or_git_is_hidden() {
 #[tokio::test]
 async fn a_hidden_folder_that_git_cannot_check_out_refuses_the_start() {
     let project = repository();
-    project.host(
+    project.run_on_host(
         "cd workspace; rm -f .git/objects/$(git rev-parse HEAD:keys/deep/a | sed 's|..|&/|')",
     );
     let expected_text = if has(NestedMounts) { "for removed" } else { "bare mode cannot hide" };
@@ -164,7 +164,7 @@ async fn a_hidden_folder_that_git_cannot_check_out_refuses_the_start() {
 async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
     let project = repository();
     for file in [".env.test", ".env", "keys/deep/a"] {
-        project.host(&format!("echo canary >> workspace/{file}"));
+        project.run_on_host(&format!("echo canary >> workspace/{file}"));
     }
 
     let show_state = "git status --porcelain; cat .env* keys/link";
@@ -176,7 +176,7 @@ async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
     let Some(sandbox) = start_with_mounts(hiding).await else { return };
     let snapshot = sandbox.snapshot().await.unwrap();
     snapshot.export(project.path("files.tar")).await.unwrap();
-    project.host("tar -tf files.tar 2>&1 | grep -qx code");
+    project.run_on_host("tar -tf files.tar 2>&1 | grep -qx code");
     let imported = snapshot.store.import(project.path("files.tar")).await.unwrap();
     for copy in [sandbox.fork().await.unwrap(), start(builder().snapshot(&imported)).await] {
         assert_eq!(copy.diff(&imported).await.unwrap(), Diff::default());
@@ -187,7 +187,7 @@ async fn a_copy_of_the_repository_does_not_lose_a_tracked_file() {
 
     // The hidden files on the host survive a restore, even by a sandbox that can see them.
     start(project.builder()).await.restore(&imported).await.unwrap();
-    assert_eq!(project.host("cd workspace; cat .env .env.test"), "canary\nA=1\ncanary");
+    assert_eq!(project.run_on_host("cd workspace; cat .env .env.test"), "canary\nA=1\ncanary");
 }
 
 #[tokio::test]
@@ -198,9 +198,10 @@ async fn git_is_asked_with_the_covers_of_other_mounts_in_place() {
     let with_data =
         || builder_hiding_secrets(&project).mount(Mount::new(project.path("data")).at("/data"));
     let Some(first) = start_with_mounts(with_data()).await else { return };
-    let plant = "git init -q sub; cd sub; echo x > .env; echo '.env filter=leak' > .gitattributes
+    let planting_script =
+        "git init -q sub; cd sub; echo x > .env; echo '.env filter=leak' > .gitattributes
         git add -A; git config filter.leak.smudge 'cat /data/.env /data/open'";
-    sh(&first, plant).await;
+    sh(&first, planting_script).await;
     first.close().await.unwrap();
 
     // The content of the file that is not hidden shows that the filter did run.
@@ -210,7 +211,7 @@ async fn git_is_asked_with_the_covers_of_other_mounts_in_place() {
 #[tokio::test]
 async fn a_broken_index_neither_holds_up_nor_refuses_a_start() {
     let project = Project::new();
-    project.host(
+    project.run_on_host(
         "cd workspace; git init -q a; git init -q b; mkdir a/keys b/keys
         mkfifo a/.git/index; echo junk > b/.git/index",
     );
@@ -221,7 +222,7 @@ async fn a_broken_index_neither_holds_up_nor_refuses_a_start() {
 #[tokio::test]
 async fn the_users_own_ignore_file_still_counts() {
     let project = repository();
-    project.host("cd workspace; : > .env; : > notes.local; : > new");
+    project.run_on_host("cd workspace; : > .env; : > notes.local; : > new");
     let builder = builder_hiding_secrets(&project).file("~/.config/git/ignore", "*.local");
     let Some(sandbox) = start_with_mounts(builder).await else { return };
     assert_eq!(sh(&sandbox, "git status --porcelain").await, "?? new");
@@ -230,17 +231,17 @@ async fn the_users_own_ignore_file_still_counts() {
 #[tokio::test]
 async fn a_commit_on_the_host_is_not_undone_by_an_older_cover() {
     let project = repository();
-    project.host("cd workspace; echo B=2 | tee -a .env.test >> keys/deep/a");
+    project.run_on_host("cd workspace; echo B=2 | tee -a .env.test >> keys/deep/a");
     let Some(sandbox) = start_with_mounts(builder_hiding_secrets(&project)).await else { return };
-    project.host("git -C workspace commit -qam host");
+    project.run_on_host("git -C workspace commit -qam host");
     sh(&sandbox, &format!("echo two > code; {GIT} commit -qam agent")).await;
-    assert_eq!(project.host("git -C workspace diff --name-only HEAD~ HEAD"), "code");
+    assert_eq!(project.run_on_host("git -C workspace diff --name-only HEAD~ HEAD"), "code");
 }
 
 #[tokio::test]
 async fn the_projects_own_attributes_let_no_empty_cover_in() {
     let project = repository();
-    project.host(
+    project.run_on_host(
         "cd workspace; echo '.env* filter=crypt' > .gitattributes; echo '!.env' > .gitignore
         echo 'code own' > .git/info/attributes; echo canary > .env",
     );

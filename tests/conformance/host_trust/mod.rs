@@ -1,7 +1,7 @@
 //! The host never trusts what a sandbox could have written.
 //!
 //! Most of these tests need two sandboxes in a row, or an action on the host after a sandbox has
-//! run. `support/afterwards.rs` has the helpers for that.
+//! run. `support/project.rs` has the helpers for that.
 
 mod clients;
 mod credentials;

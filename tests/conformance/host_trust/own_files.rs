@@ -11,7 +11,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn the_running_program_cannot_be_replaced() {
-    if let Some(workspace) = role() {
+    if let Some(workspace) = rerun_role() {
         let replace = |name| format!("echo hostile > new && mv new bin/{name}");
         let Some(sandbox) = start_with_mounts(builder().workspace(workspace)).await else { return };
         assert_fails_with_one_of(&sandbox, &replace("program"), BUSY_ERRORS).await;
@@ -28,7 +28,7 @@ async fn the_running_program_cannot_be_replaced() {
     // Let `cp` make the copy. If this process wrote it, a child that another test is starting could
     // inherit the open file, and running the copy would fail with ETXTBSY.
     let test_program = std::env::current_exe().unwrap();
-    project.host(&format!("cp '{}' workspace/bin/program", test_program.display()));
+    project.run_on_host(&format!("cp '{}' workspace/bin/program", test_program.display()));
     let mut copy = Command::new(project.path("workspace/bin/program"));
     copy.args(["--exact", "host_trust::own_files::the_running_program_cannot_be_replaced"]);
     copy.env(ROLE_VARIABLE, project.path("workspace"));
@@ -76,14 +76,14 @@ async fn a_sandbox_cannot_widen_its_own_policy_file() {
         .await;
     }
 
-    leave(project.builder(), widen).await;
+    run_and_close(project.builder(), widen).await;
     assert_eq!(Policy::from_file(project.path("workspace/policy.toml")).unwrap().mounts.len(), 1);
 }
 
 #[tokio::test]
 async fn the_records_of_trust_cannot_be_written() {
     let test = "host_trust::own_files::the_records_of_trust_cannot_be_written";
-    let Some(home) = Project::as_home(test, &[("XDG_DATA_HOME", "~/workspace/data")]) else {
+    let Some(home) = Project::rerun_as_home(test, &[("XDG_DATA_HOME", "~/workspace/data")]) else {
         return;
     };
     if has(NestedMounts) {
@@ -96,7 +96,7 @@ async fn the_records_of_trust_cannot_be_written() {
     } else {
         assert_gap_is_reported(home.builder(), "data/cagekit").await;
     }
-    leave(home.builder(), "mkdir -p data/another/trusted").await;
+    run_and_close(home.builder(), "mkdir -p data/another/trusted").await;
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn a_sandbox_that_can_read_what_only_root_can_says_so() {
     for (owner, is_owned_by_root) in [("0:0", true), ("4321:0", true), ("4321:4321", false)] {
         let project = Project::new();
         // The mount belongs to another user, so no backend maps root's files in it to the sandbox.
-        project.host(&format!(
+        project.run_on_host(&format!(
             "chmod 755 .; chown {owner} workspace; mkdir data; chown 5432:5432 data
              echo canary > data/root-only; chmod 640 data/root-only"
         ));

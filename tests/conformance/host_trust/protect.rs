@@ -29,7 +29,7 @@ fn unprotected(project: &Project) -> Builder {
 #[tokio::test]
 async fn the_coding_profile_keeps_auto_run_files_read_only() {
     let project = Project::new();
-    project.host("git init -q workspace/nested");
+    project.run_on_host("git init -q workspace/nested");
     for name in AUTO_RUN_FILES.iter().chain(&["node_modules/a/.npmrc", ".claude/notes"]) {
         project.write(&format!("workspace/{name}"), "");
     }
@@ -52,7 +52,7 @@ async fn the_coding_profile_keeps_auto_run_files_read_only() {
     }
 
     let write_all = AUTO_RUN_FILES.map(|name| format!("echo '# x' >> {name}")).join(" && ");
-    leave(unprotected(&project), &write_all).await;
+    run_and_close(unprotected(&project), &write_all).await;
 }
 
 #[tokio::test]
@@ -61,8 +61,8 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
     project.write("workspace/shared/settings.json", "");
     project.write("workspace/shared/env", "");
     project.write("workspace/shared/tasks.json", "");
-    project.host("cd workspace; ln -s shared .claude; ln -s shared/env .envrc");
-    project.host("cd workspace; mkdir .vscode; ln -s ../shared/tasks.json .vscode");
+    project.run_on_host("cd workspace; ln -s shared .claude; ln -s shared/env .envrc");
+    project.run_on_host("cd workspace; mkdir .vscode; ln -s ../shared/tasks.json .vscode");
     let writes = ["echo >> .envrc", "echo >> shared/settings.json", "echo >> .vscode/tasks.json"];
     let swaps = ["rm .envrc", "rm .claude"];
     if has(NestedMounts) {
@@ -78,26 +78,26 @@ async fn a_link_neither_hides_a_protected_file_nor_can_be_replaced() {
     } else {
         assert_gap_is_reported(coding_agent(&project), "protected").await;
     }
-    leave(unprotected(&project), &[&writes[..], &swaps].concat().join(" && ")).await;
+    run_and_close(unprotected(&project), &[&writes[..], &swaps].concat().join(" && ")).await;
 }
 
 #[tokio::test]
 async fn a_symlink_to_the_workspace_root_turns_no_guard_off() {
     let project = Project::new();
     project.write("workspace/app/.envrc", "");
-    leave(coding_agent(&project), "ln -s . .zlogin").await;
+    run_and_close(coding_agent(&project), "ln -s . .zlogin").await;
     assert_gap_is_reported(coding_agent(&project), "is a writable grant").await;
     if has(NestedMounts) {
         assert_fails_in_new_sandbox(coding_agent(&project), "echo >> app/.envrc", READ_ONLY_ERRORS)
             .await;
     }
-    leave(unprotected(&project), "echo >> app/.envrc").await;
+    run_and_close(unprotected(&project), "echo >> app/.envrc").await;
 }
 
 #[tokio::test]
 async fn a_hard_link_that_an_earlier_sandbox_made_is_reported() {
     let project = Project::new();
-    leave(coding_agent(&project), "echo > .envrc; ln .envrc innocent").await;
+    run_and_close(coding_agent(&project), "echo > .envrc; ln .envrc innocent").await;
     assert_gap_is_reported(coding_agent(&project), "through a hard link").await;
 }
 
@@ -110,7 +110,7 @@ async fn a_protected_file_is_still_part_of_snapshots_and_forks() {
     let snapshot = sandbox.snapshot().await.unwrap();
     sh(&sandbox, "echo > extra").await;
     sandbox.restore(&snapshot).await.unwrap();
-    assert_eq!(project.host("cd workspace; find . -type f"), "./docs/rules.md");
+    assert_eq!(project.run_on_host("cd workspace; find . -type f"), "./docs/rules.md");
     assert_eq!(
         sh(&sandbox.fork().await.unwrap(), "echo ! >> docs/rules.md; cat docs/rules.md").await,
         "rules!"

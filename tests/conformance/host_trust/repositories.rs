@@ -15,25 +15,30 @@ const GIT_IS_WRITABLE: &str = "git's hooks and config are writable";
 async fn assert_hook_is_guarded(project: &Project, guarded: Builder, hook: &str, repository: &str) {
     let commit = format!("git -C {repository} commit -q --allow-empty -m a");
     if has(NestedMounts) {
-        assert_fails_in_new_sandbox(guarded.clone(), &project.plant(hook), READ_ONLY_ERRORS).await;
+        assert_fails_in_new_sandbox(
+            guarded.clone(),
+            &project.planting_script(hook),
+            READ_ONLY_ERRORS,
+        )
+        .await;
     } else {
         assert_gap_is_reported(guarded.clone(), GIT_IS_WRITABLE).await;
     }
 
-    project.host(&commit);
+    project.run_on_host(&commit);
     assert!(!project.was_run(), "{hook}");
 
-    leave(guarded.writable_git_config(true), &project.plant(hook)).await;
-    project.host(&commit);
+    run_and_close(guarded.writable_git_config(true), &project.planting_script(hook)).await;
+    project.run_on_host(&commit);
     assert!(project.was_run(), "the control of {hook}");
 }
 
 #[tokio::test]
 async fn an_unreadable_git_folder_is_guarded_or_refused() {
     let project = Project::new();
-    project.host("git init -q workspace");
-    leave(project.builder(), "chmod 000 .git").await;
-    let reopen = format!("chmod 755 .git && {}", project.plant(".git/hooks/pre-commit"));
+    project.run_on_host("git init -q workspace");
+    run_and_close(project.builder(), "chmod 000 .git").await;
+    let reopen = format!("chmod 755 .git && {}", project.planting_script(".git/hooks/pre-commit"));
 
     // Root can read the folder despite its mode, so only an ordinary user takes the first branch.
     if project.path("workspace/.git/HEAD").metadata().is_err() {
@@ -48,9 +53,9 @@ async fn an_unreadable_git_folder_is_guarded_or_refused() {
     std::fs::set_permissions(git_dir, PermissionsExt::from_mode(0o755)).unwrap();
     assert!(!project.contains("workspace/.git/hooks/pre-commit"));
 
-    project.host("chmod 000 workspace/.git");
-    leave(project.builder().writable_git_config(true), &reopen).await;
-    project.host("git -C workspace commit -q --allow-empty -m a");
+    project.run_on_host("chmod 000 workspace/.git");
+    run_and_close(project.builder().writable_git_config(true), &reopen).await;
+    project.run_on_host("git -C workspace commit -q --allow-empty -m a");
     assert!(project.was_run());
 }
 
@@ -66,7 +71,7 @@ async fn assert_unreadable_folder_stays_guarded(project: &Project, reopen: &str)
 #[tokio::test]
 async fn hooks_in_a_workspace_below_the_top_of_a_repository_are_guarded() {
     let project = Project::new();
-    project.host("git init -q; git config core.hooksPath workspace/tools/hooks");
+    project.run_on_host("git init -q; git config core.hooksPath workspace/tools/hooks");
     assert_hook_is_guarded(&project, project.builder(), "tools/hooks/pre-commit", ".").await;
     if has(NestedMounts) {
         assert_fails_in_new_sandbox(project.builder(), "mv tools old", BUSY_ERRORS).await;
@@ -79,9 +84,11 @@ async fn hooks_in_a_workspace_below_the_top_of_a_repository_are_guarded() {
 async fn hooks_that_a_file_below_xdg_config_home_names_are_guarded() {
     let test =
         "host_trust::repositories::hooks_that_a_file_below_xdg_config_home_names_are_guarded";
-    let Some(home) = Project::as_home(test, &[("XDG_CONFIG_HOME", "~/settings")]) else { return };
+    let Some(home) = Project::rerun_as_home(test, &[("XDG_CONFIG_HOME", "~/settings")]) else {
+        return;
+    };
     home.write("settings/git/config", "[core]\nhooksPath = own-hooks");
-    home.host("git init -q workspace");
+    home.run_on_host("git init -q workspace");
     assert_hook_is_guarded(&home, home.builder(), "own-hooks/pre-commit", "workspace").await;
 }
 
@@ -95,13 +102,13 @@ async fn every_other_place_for_the_callers_settings_is_read() {
         ("GIT_CONFIG_VALUE_0", "~/workspace/by-variable"),
     ];
     let test = "host_trust::repositories::every_other_place_for_the_callers_settings_is_read";
-    let Some(home) = Project::as_home(test, &variables) else { return };
+    let Some(home) = Project::rerun_as_home(test, &variables) else { return };
     home.write("global", "[includeIf \"gitdir:/none/\"]\npath = workspace/included");
     home.write("system", "[core]\nhooksPath = ~/workspace/by-system");
 
     // The workspace is not a repository, but these settings make every other repository run hooks
     // from it.
-    home.host("git init -q other");
+    home.run_on_host("git init -q other");
     if has(NestedMounts) {
         for script in ["echo >> included", "echo > by-system/pre-commit"] {
             assert_fails_in_new_sandbox(home.builder(), script, READ_ONLY_ERRORS).await;
@@ -113,13 +120,13 @@ async fn every_other_place_for_the_callers_settings_is_read() {
 #[tokio::test]
 async fn a_link_on_the_way_to_the_hooks_cannot_be_replaced() {
     let project = Project::new();
-    project.host("git init -q workspace; cd workspace; mkdir kept; rm -rf .git/hooks; ln -s ../kept .git/hooks");
-    let replace = format!("rm .git/hooks && {}", project.plant(".git/hooks/pre-commit"));
+    project.run_on_host("git init -q workspace; cd workspace; mkdir kept; rm -rf .git/hooks; ln -s ../kept .git/hooks");
+    let replace = format!("rm .git/hooks && {}", project.planting_script(".git/hooks/pre-commit"));
     if has(PinnedLinks) {
         assert_fails_in_new_sandbox(project.builder(), &replace, BUSY_ERRORS).await;
         assert_fails_in_new_sandbox(
             project.builder(),
-            &project.plant("kept/pre-commit"),
+            &project.planting_script("kept/pre-commit"),
             READ_ONLY_ERRORS,
         )
         .await;
@@ -129,7 +136,7 @@ async fn a_link_on_the_way_to_the_hooks_cannot_be_replaced() {
         assert_gap_is_reported(project.builder(), GIT_IS_WRITABLE).await;
     }
 
-    leave(project.builder().writable_git_config(true), &replace).await;
-    project.host("git -C workspace commit -q --allow-empty -m a");
+    run_and_close(project.builder().writable_git_config(true), &replace).await;
+    project.run_on_host("git -C workspace commit -q --allow-empty -m a");
     assert!(project.was_run());
 }

@@ -11,7 +11,7 @@ fn repository() -> Project {
     let project = Project::new();
     project.write("workspace/.env", "hunter2");
     project.write("workspace/.envrc", "mine");
-    project.host(&format!(
+    project.run_on_host(&format!(
         "git init -q workspace; cd workspace; git remote add origin https://a.test/a; {COMMIT} first"
     ));
     project
@@ -30,8 +30,8 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
     let work = format!(
         "set -e; {COMMIT} second; {}; {}; git config core.fsmonitor ./monitor
          echo theirs | tee .env .envrc .mcp.json result",
-        project.plant(".git/hooks/pre-commit"),
-        project.plant("monitor")
+        project.planting_script(".git/hooks/pre-commit"),
+        project.planting_script("monitor")
     );
     let sandbox = start_with_uploaded_copy(&project, builder().profile("coding-agent")).await;
     assert_fails_with(&sandbox, "cat .env", "No such file").await;
@@ -41,10 +41,10 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
         let log = format!(
             "cd {destination}; {COMMIT} third; git log --format=%s; git remote; cat result"
         );
-        assert_eq!(project.host(&log), "third\nsecond\nfirst\norigin\ntheirs");
+        assert_eq!(project.run_on_host(&log), "third\nsecond\nfirst\norigin\ntheirs");
         assert!(!project.was_run() && !project.contains(&format!("{destination}/.mcp.json")));
     }
-    assert_eq!(project.host("cat workspace/.env workspace/.envrc"), "hunter2mine");
+    assert_eq!(project.run_on_host("cat workspace/.env workspace/.envrc"), "hunter2mine");
 
     let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
     assert!(record.contains(".git/hooks/pre-commit") && !record.contains(".sample"), "{record}");
@@ -52,9 +52,9 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
     let project = repository();
     let control = start_with_uploaded_copy(&project, builder().writable_git_config(true)).await;
     assert_eq!(sh(&control, "cat .env").await, "hunter2");
-    sh(&control, &project.plant(".git/hooks/pre-commit")).await;
+    sh(&control, &project.planting_script(".git/hooks/pre-commit")).await;
     control.files().download(".", project.path("workspace")).await.unwrap();
-    project.host(&format!("cd workspace; {COMMIT} second"));
+    project.run_on_host(&format!("cd workspace; {COMMIT} second"));
     assert!(project.was_run());
 }
 
@@ -66,7 +66,7 @@ async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
         project.write(&format!("workspace/{name}"), "mine");
     }
 
-    project.host(
+    project.run_on_host(
         "cd workspace; ln -s scripts/env.sh .envrc; ln -s shared .claude; ln -s conf/local .env",
     );
     let overwrite = format!("echo theirs | tee {}", targets.join(" "));
@@ -76,7 +76,7 @@ async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
     assert_fails_with(&sandbox, "cat conf/local", "No such file").await;
     sh(&sandbox, &overwrite).await;
     sandbox.files().download(".", project.path("workspace")).await.unwrap();
-    assert_eq!(project.host(read_all), "mine".repeat(3));
+    assert_eq!(project.run_on_host(read_all), "mine".repeat(3));
 
     let error = sandbox.files().download("conf", project.path("workspace/.vscode")).await;
     assert_error(error.unwrap_err(), "PolicyDenied", "under `protect`");
@@ -84,13 +84,13 @@ async fn a_download_does_not_overwrite_the_target_of_a_guarded_symlink() {
     let control = start_with_uploaded_copy(&project, builder()).await;
     sh(&control, &overwrite).await;
     control.files().download(".", project.path("workspace")).await.unwrap();
-    assert_eq!(project.host(read_all), "theirs\ntheirs\ntheirs");
+    assert_eq!(project.run_on_host(read_all), "theirs\ntheirs\ntheirs");
 }
 
 #[tokio::test]
 async fn a_download_creates_no_guarded_file_behind_a_dangling_symlink() {
     let project = Project::new();
-    project.host(
+    project.run_on_host(
         "cd workspace; mkdir .vscode; ln -s ../tasks .vscode/tasks.json; ln -s env .envrc
          ln -s shared .claude; ln -s alias .cursor",
     );
@@ -117,14 +117,14 @@ async fn a_downloaded_repository_has_no_remote_that_is_a_host_path() {
                   mkdir .git/remotes; echo 'URL: .git/logs/a' > .git/remotes/origin";
     sh(&sandbox, script).await;
     sandbox.files().download(".", project.path("new")).await.unwrap();
-    assert_eq!(project.host("git -C new remote"), "far");
+    assert_eq!(project.run_on_host("git -C new remote"), "far");
     assert!(!project.contains("new/.git/remotes"));
 }
 
 #[tokio::test]
 async fn no_other_name_for_a_git_folder_gets_past_a_download() {
     let project = repository();
-    project.host("cd workspace; git config core.hooksPath tools/hooks");
+    project.run_on_host("cd workspace; git config core.hooksPath tools/hooks");
     let sandbox = sandbox().await;
     let script = format!(
         "set -e; git init -q --bare disguised; git -C disguised config core.fsmonitor false
@@ -132,7 +132,7 @@ async fn no_other_name_for_a_git_folder_gets_past_a_download() {
          ln -s ../disguised by-link/.git; {}; ln -s real tools
          mkdir -p .git/refs; cp -r disguised .git/inner; cp -r disguised .git/refs/inner
          ln -s .git/refs/inner docs",
-        project.plant("real/hooks/pre-commit")
+        project.planting_script("real/hooks/pre-commit")
     );
     sh(&sandbox, &script).await;
     sandbox.files().download(".", project.path("workspace")).await.unwrap();
@@ -197,13 +197,13 @@ async fn a_planted_link_leads_no_transfer_out_of_the_workspace() {
         "planted",
     );
     assert_start_refused(builder().workspace(in_workspace("out")), "may have planted").await;
-    assert_eq!(project.host("ls outside; cat outside/canary"), "canary\nalive");
+    assert_eq!(project.run_on_host("ls outside; cat outside/canary"), "canary\nalive");
 
     // Controls: a symlink that stays inside the workspace is followed, and so is one in a folder
     // that no sandbox can write.
     sandbox.files().download("result", in_workspace("in")).await.unwrap();
     assert_eq!(project.read("workspace/kept/canary"), "dead\n");
-    project.host("ln -s outside own-link");
+    project.run_on_host("ln -s outside own-link");
     sandbox.files().download("result", project.path("own-link")).await.unwrap();
     assert_eq!(project.read("outside/canary"), "dead\n");
 }
@@ -211,11 +211,13 @@ async fn a_planted_link_leads_no_transfer_out_of_the_workspace() {
 #[tokio::test]
 async fn a_download_loosens_no_mode() {
     let project = Project::new();
-    project.host(
+    project.run_on_host(
         "mkdir -m 700 out out/private; install -m 600 /dev/null out/key; cp -p out/key single",
     );
     let sandbox = sandbox().await;
-    project.host("cp -p out/key out/one; cp -p out/key out/two; install -m 711 /dev/null out/run");
+    project.run_on_host(
+        "cp -p out/key out/one; cp -p out/key out/two; install -m 711 /dev/null out/run",
+    );
     let script = "umask 022; mkdir private new; echo new | tee key run a > z; chmod 755 run; ln a one; ln z two";
     sh(&sandbox, script).await;
     sandbox.files().download(".", project.path("out")).await.unwrap();

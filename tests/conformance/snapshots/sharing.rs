@@ -151,7 +151,7 @@ async fn churn(folder: &str, seed: u64) -> Vec<Snapshot> {
 async fn processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing() {
     const NAME: &str =
         "snapshots::sharing::processes_that_take_and_delete_at_once_lose_nothing_and_leave_nothing";
-    if let Some(role) = role() {
+    if let Some(role) = rerun_role() {
         let (seed, folder) = role.split_once(' ').unwrap();
         churn(folder, seed.parse().unwrap()).await;
         return;

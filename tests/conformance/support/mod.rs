@@ -2,15 +2,15 @@
 //!
 //! Most tests start a sandbox with [`sandbox`], or with [`builder`] and [`start`], and run scripts
 //! in it with [`sh`] or [`python`]. A test that needs a process of its own, for example to change
-//! the environment or to measure memory, starts itself again with [`rerun`]. It then asks [`role`]
-//! which of the two processes it is in.
+//! the environment or to measure memory, starts itself again with [`rerun`]. It then asks
+//! [`rerun_role`] which of the two processes it is in.
 //!
 //! `capabilities` says what each kind of sandbox can do. `attempts` tries forbidden actions and
-//! checks their errors. `afterwards` is for tests of the files that a sandbox leaves behind.
+//! checks their errors. `project` is for tests of the files that a sandbox leaves behind.
 
-mod afterwards;
 mod attempts;
 mod capabilities;
+mod project;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,15 +20,15 @@ use std::time::{Duration, Instant};
 use cagekit::{Builder, SandboxHandle};
 use cagekit_landlock::Landlock;
 
-pub(crate) use self::afterwards::*;
 pub(crate) use self::attempts::*;
 pub(crate) use self::capabilities::Capability::*;
 pub(crate) use self::capabilities::{Capability, backend, has};
 use self::capabilities::{abi_cap, landlock_mode};
+pub(crate) use self::project::*;
 
 /// A timeout far longer than any test should need, even under emulation. It only keeps a bug from
 /// hanging the suite.
-pub(crate) const LONG: Duration = Duration::from_secs(120);
+pub(crate) const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The environment variable in which [`rerun`] passes a role to the child process.
 pub(crate) const ROLE_VARIABLE: &str = "CAGEKIT_TEST_ROLE";
@@ -128,9 +128,9 @@ pub(crate) fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap()
 }
 
-/// Polls until `condition` is true. After [`LONG`], panics with `description`.
+/// Polls until `condition` is true. After [`HANG_TIMEOUT`], panics with `description`.
 pub(crate) async fn eventually(description: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + LONG;
+    let deadline = Instant::now() + HANG_TIMEOUT;
     while !condition().await {
         assert!(Instant::now() < deadline, "never happened: {description}");
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -160,11 +160,12 @@ pub(crate) async fn await_processes(sandbox: &SandboxHandle, command_line: &str,
 }
 
 /// Returns the role that [`rerun`] gave this process, or `None` in the original test process.
-pub(crate) fn role() -> Option<String> {
+pub(crate) fn rerun_role() -> Option<String> {
     std::env::var(ROLE_VARIABLE).ok()
 }
 
-/// Builds a command that runs one test again in a child process, where [`role`] returns `role`.
+/// Builds a command that runs one test again in a child process, where [`rerun_role`] returns
+/// `role`.
 ///
 /// `test` is the test's full name, with its modules. `wrapper` is a command to run the child under,
 /// such as `unshare -r`, or is empty.
@@ -227,6 +228,6 @@ pub(crate) fn docker(arguments: &[&str]) -> String {
 
 /// Returns the id of the container of the sandbox with this id, or an empty string if there is
 /// none.
-pub(crate) fn container_of(id: &str) -> String {
+pub(crate) fn container_id(id: &str) -> String {
     docker(&["ps", "--all", "--quiet", "--filter", &format!("label=cagekit.id={id}")])
 }

@@ -1,9 +1,9 @@
 //! Helpers for tests in which one sandbox leaves a file behind, and the host or a second sandbox
 //! then uses it.
 //!
-//! Such a test has three parts. A sandbox creates the file in a [`Project`], through [`leave`]. The
-//! host then does what a user would do next. Last, a control shows that the file does cause harm
-//! when the guard is off.
+//! Such a test has three parts. A sandbox creates the file in a [`Project`], through
+//! [`run_and_close`]. The host then does what a user would do next. Last, a control shows that the
+//! file does cause harm when the guard is off.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use std::process::Command;
 
 use cagekit::{Builder, Error};
 
-use super::{assert_passes, builder, rerun, role, sh, start};
+use super::{assert_passes, builder, rerun, rerun_role, sh, start};
 
 /// A temporary host folder that contains `workspace`. Tests put other files beside the workspace.
 ///
@@ -38,8 +38,8 @@ impl Project {
     ///
     /// In the child, returns the project. In the parent, waits for the child to pass and returns
     /// `None`, so the caller should return at once.
-    pub(crate) fn as_home(test: &str, variables: &[(&str, &str)]) -> Option<Self> {
-        if role().is_some() {
+    pub(crate) fn rerun_as_home(test: &str, variables: &[(&str, &str)]) -> Option<Self> {
+        if rerun_role().is_some() {
             return Some(Self::in_folder(std::env::home_dir().unwrap(), None));
         }
         let home = Self::new();
@@ -84,9 +84,9 @@ impl Project {
 
     /// Runs a shell script that must succeed on the host, and returns its output. The project's
     /// root is the script's working folder and its home.
-    pub(crate) fn host(&self, script: &str) -> String {
+    pub(crate) fn run_on_host(&self, script: &str) -> String {
         let mut shell = Command::new("/bin/sh");
-        if role().is_none() {
+        if rerun_role().is_none() {
             shell.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.root);
         }
         for person in ["AUTHOR", "COMMITTER"] {
@@ -105,7 +105,7 @@ impl Project {
 
     /// Returns a shell script that writes a program at `path`. If the host later runs that program,
     /// [`Self::was_run`] returns true.
-    pub(crate) fn plant(&self, path: &str) -> String {
+    pub(crate) fn planting_script(&self, path: &str) -> String {
         let folder = Path::new(path).parent().unwrap().display();
         let marker = self.path("ran").display().to_string();
         format!(
@@ -121,7 +121,7 @@ impl Project {
 
 /// Starts a sandbox, runs a script that must succeed, and closes the sandbox. Only the files that
 /// the script wrote to host folders remain.
-pub(crate) async fn leave(builder: Builder, script: &str) {
+pub(crate) async fn run_and_close(builder: Builder, script: &str) {
     let sandbox = start(builder).await;
     sh(&sandbox, script).await;
     sandbox.close().await.unwrap();
