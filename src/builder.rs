@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cagekit_core::audit::AuditSink;
-use cagekit_core::host::blame_shortage;
+use cagekit_core::host::reclassify_shortage;
 use cagekit_core::policy::{
     Additions, FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret,
     Secret, Span,
@@ -71,7 +71,7 @@ impl Builder {
     pub(crate) async fn start_without_timers(&self) -> Result<SandboxHandle> {
         self.check_values()?;
         let started = start::start(&self.policy, &self.parts, self.snapshot.as_ref()).await;
-        started.map(SandboxHandle::new).map_err(blame_shortage)
+        started.map(SandboxHandle::new).map_err(reclassify_shortage)
     }
 
     /// Returns the policy with every default filled in, or says what is wrong with it.

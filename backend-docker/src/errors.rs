@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bollard::errors::Error as ApiError;
-use cagekit_core::host::unless_short;
+use cagekit_core::host::propagate_shortage;
 use cagekit_core::text::{inert, shorten, shown};
 use cagekit_core::{Error, Result};
 
@@ -18,7 +18,7 @@ pub(crate) fn unavailable(cause: impl Into<String>, cure: impl Into<String>) -> 
 /// Reads a host file. A file that is missing or unreadable counts as empty, but running out of file
 /// descriptors or memory is an error.
 pub(crate) fn read_or_empty(file: &Path) -> Result<Vec<u8>> {
-    match unless_short(std::fs::read(file)) {
+    match propagate_shortage(std::fs::read(file)) {
         Ok(result) => Ok(result.unwrap_or_default()),
         Err(error) => {
             Err(unavailable(format!("reading {} failed: {error}", shown(file)), "close some files"))

@@ -61,7 +61,7 @@ pub mod tools;
 
 pub use approval::{Approver, Call};
 pub use backend::{
-    Backend, Connection, Datagrams, Denial, Duplex, Enforcement, Level, Loopback, OWN_FOLDER,
+    Backend, Connection, Datagrams, Denial, Duplex, Enforcement, INTERNAL_FOLDER, Level, Loopback,
     Phase, Progress, ProgressListener, Protection, Sandbox, Status,
 };
 pub use command::{
@@ -71,7 +71,7 @@ pub use command::{
 pub use error::{Error, Result};
 pub use files::path::check_path;
 #[doc(hidden)]
-pub use files::path::{USUAL_HOME, expand_home, path_bytes, spell_path, spell_workspace_path};
+pub use files::path::{DEFAULT_HOME, escape_path, escape_workspace_path, expand_home, path_bytes};
 pub use files::{
     Edit, FileError, FileInfo, FileKind, Files, Listing, MAX_LISTING, MAX_READ_BYTES, Match,
     Matches, PackOptions, Query, ReadOptions, Search, WriteOptions,

@@ -1,6 +1,6 @@
 //! Properties of the escaping of file names that are not UTF-8.
 
-use cagekit_core::{path_bytes, spell_path};
+use cagekit_core::{escape_path, path_bytes};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -11,12 +11,12 @@ proptest! {
 
     #[test]
     fn escaping_a_name_round_trips(name in vec(1..=u8::MAX, 0..12)) {
-        prop_assert_eq!(path_bytes(&spell_path(&name)).ok(), Some(name));
+        prop_assert_eq!(path_bytes(&escape_path(&name)).ok(), Some(name));
     }
 
     #[test]
     fn utf8_is_not_escaped(text in "[^\0]{0,12}") {
-        prop_assert_eq!(&spell_path(text.as_bytes()), &text);
+        prop_assert_eq!(&escape_path(text.as_bytes()), &text);
         prop_assert_eq!(path_bytes(&text).ok(), Some(text.into_bytes()));
     }
 
@@ -27,7 +27,7 @@ proptest! {
         let path = pieces.concat();
         if let Ok(bytes) = path_bytes(&path) {
             prop_assert!(!bytes.contains(&0) && !bytes.contains(&b'/'));
-            prop_assert_eq!(spell_path(&bytes), path);
+            prop_assert_eq!(escape_path(&bytes), path);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Error, Files, Loopback, OWN_FOLDER, Result, Sandbox};
+use cagekit_core::{Error, Files, INTERNAL_FOLDER, Loopback, Result, Sandbox};
 
 use crate::denials::DenialWatch;
 use crate::package_indexes::{PackageConfig, PackageIndexes};
@@ -169,7 +169,7 @@ impl Gateway {
             return Ok(Vec::new());
         }
 
-        let path = format!("{OWN_FOLDER}/roots.pem");
+        let path = format!("{INTERNAL_FOLDER}/roots.pem");
         files.write(&path, [authority_pem, &trust.bundle].concat()).await?;
         Ok(BUNDLE_VARIABLES.map(|name| (name.to_owned(), path.clone())).into())
     }

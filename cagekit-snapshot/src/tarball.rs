@@ -6,7 +6,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cagekit_core::host::{Draft, Folder, WritableGrants};
+use cagekit_core::host::{Folder, PendingFile, WritableGrants};
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, Result};
 use cagekit_link::archive::{MAX_ITEMS, MAX_NAME_BYTES, is_plain, parent};
@@ -34,9 +34,9 @@ pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) ->
     let folder = Folder::open(&folder.real).map_err(file_error(path))?;
     // A folder that may be written to but not read cannot be flushed.
     let readable_folder = folder.as_file().ok();
-    let draft = Draft::new(folder).map_err(file_error(path))?;
+    let pending_file = PendingFile::new(folder).map_err(file_error(path))?;
 
-    let mut tar = tar::Builder::new(BufWriter::new(draft.file()));
+    let mut tar = tar::Builder::new(BufWriter::new(pending_file.file()));
     if !manifest.unseen.is_empty() {
         write_unseen_paths(&mut tar, &manifest.unseen).map_err(file_error(path))?;
     }
@@ -54,8 +54,8 @@ pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) ->
     tar.into_inner().and_then(|mut out| out.flush()).map_err(file_error(path))?;
 
     // Flush the file: the caller may delete the snapshot next, which leaves this as the only copy.
-    draft.file().sync_all().map_err(file_error(path))?;
-    draft.publish(path.file_name().unwrap_or_default()).map_err(file_error(path))?;
+    pending_file.file().sync_all().map_err(file_error(path))?;
+    pending_file.publish(path.file_name().unwrap_or_default()).map_err(file_error(path))?;
     if let Some(folder) = readable_folder {
         flush::open_folder(&folder).map_err(file_error(path))?;
     }

@@ -200,7 +200,7 @@ async fn run_with_timeout(
         let time_allowed = timeout.saturating_add(GRACE_PERIOD);
         if let Some(result) = deadline::within(time_allowed, &mut exchange).await {
             result?;
-            return Ok(control.has_alarm_rung());
+            return Ok(control.has_alarm_fired());
         }
     } else {
         if let Some(result) = deadline::within(timeout, &mut exchange).await {

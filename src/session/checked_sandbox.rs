@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use cagekit_core::tools::ToolContext;
 use cagekit_core::{
     Command, Edit, Enforcement, Error, FileInfo, Listing, Matches, Output, Process, Program, Query,
-    ReadOptions, Result, RunRequest, Sandbox, WriteOptions, check_path, spell_path,
+    ReadOptions, Result, RunRequest, Sandbox, WriteOptions, check_path, escape_path,
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -240,7 +240,7 @@ fn summarise_download(left_out: &[PathBuf]) -> Value {
     let named: Vec<_> = left_out
         .iter()
         .take(MAX_NAMED_PATHS)
-        .map(|path| spell_path(path.as_os_str().as_encoded_bytes()))
+        .map(|path| escape_path(path.as_os_str().as_encoded_bytes()))
         .collect();
     tracing::warn!(?named, "a download left out guarded files");
     json!({ "left_out": named, "left_out_count": left_out.len() })

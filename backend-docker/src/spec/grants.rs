@@ -112,7 +112,7 @@ pub(crate) fn metadata_without_symlinks(source: &Path) -> io::Result<std::fs::Me
     if source.parent().is_none() {
         return Folder::open(source)?.metadata();
     }
-    let (folder, name) = Folder::holding(source)?;
+    let (folder, name) = Folder::open_parent(source)?;
     if folder.kind_of(name)? == Some(EntryKind::File) {
         folder.file(name)?.metadata()
     } else {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
-use cagekit_core::{OWN_FOLDER, Result, Sandbox};
+use cagekit_core::{INTERNAL_FOLDER, Result, Sandbox};
 use cagekit_link::{BareMode, GuardSupport, Options, PathMap, layout};
 use cagekit_stage::Request;
 use cagekit_stage::bare::{PrivateFolder, choose_user};
@@ -76,7 +76,7 @@ fn path_map(workdir: &str, private_folder: &PrivateFolder, grants: Vec<PathBuf>)
     let moved_folders = vec![
         (layout::WORKSPACE, workdir.to_owned()),
         (layout::HOME, private_folder.join("home")),
-        (OWN_FOLDER, private_folder.join("cagekit")),
+        (INTERNAL_FOLDER, private_folder.join("cagekit")),
     ];
     let mut real_folders = grants;
     real_folders.push(private_folder.path().into());

@@ -11,7 +11,7 @@ use crate::Result;
 /// The folder inside a sandbox where cagekit puts its own files, such as the gateway's
 /// certificates. No mount can cover this folder, and programs do not routinely empty it.
 #[doc(hidden)]
-pub const OWN_FOLDER: &str = "/dev/shm/.cagekit";
+pub const INTERNAL_FOLDER: &str = "/dev/shm/.cagekit";
 
 /// A byte stream that can be both read and written.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}

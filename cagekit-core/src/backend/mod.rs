@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use denial::Denial;
 pub use enforcement::{Enforcement, Level, Protection, Status};
-pub use loopback::{Connection, Datagrams, Duplex, Loopback, OWN_FOLDER};
+pub use loopback::{Connection, Datagrams, Duplex, INTERNAL_FOLDER, Loopback};
 pub use progress::{Phase, Progress, ProgressListener};
 
 use crate::policy::ResolvedPolicy;

@@ -156,7 +156,7 @@ pub async fn wait_or_kill(
     process: Arc<dyn ProcessControl>,
     timeout: Option<Duration>,
 ) -> Result<Exit> {
-    let Some(timeout) = timeout.filter(|_| !process.keeps_time()) else {
+    let Some(timeout) = timeout.filter(|_| !process.enforces_timeout()) else {
         return process.wait().await;
     };
     if let Some(exit) = deadline::within(timeout, process.wait()).await {

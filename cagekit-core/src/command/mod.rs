@@ -117,8 +117,8 @@ pub struct Command {
     /// The columns and rows of a terminal to run the command on, instead of pipes.
     pub terminal: Option<(u16, u16)>,
     /// How long the command may run before it is killed. A backend that enforces this returns true
-    /// from [`keeps_time`](crate::ProcessControl::keeps_time). With any other backend, the caller
-    /// enforces it.
+    /// from [`enforces_timeout`](crate::ProcessControl::enforces_timeout). With any other backend,
+    /// the caller enforces it.
     pub timeout: Option<Duration>,
 }
 

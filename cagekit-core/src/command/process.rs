@@ -40,7 +40,7 @@ pub trait ProcessControl: Send + Sync + 'static {
 
     /// Whether the backend itself kills the process at its [timeout](crate::Command::timeout), and
     /// reports that in [`Exit::timed_out`].
-    fn keeps_time(&self) -> bool {
+    fn enforces_timeout(&self) -> bool {
         false
     }
 
@@ -54,7 +54,7 @@ pub trait ProcessControl: Send + Sync + 'static {
 
     /// Whether the latest alarm has fired and interrupted the process.
     #[doc(hidden)]
-    fn has_alarm_rung(&self) -> bool {
+    fn has_alarm_fired(&self) -> bool {
         false
     }
 }

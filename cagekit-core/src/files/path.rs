@@ -12,7 +12,7 @@ use crate::text::quoted;
 use crate::{Error, Result};
 
 /// The home folder, unless the policy sets `HOME`.
-pub const USUAL_HOME: &str = "/home/agent";
+pub const DEFAULT_HOME: &str = "/home/agent";
 
 /// The longest path that Linux accepts.
 const MAX_PATH_BYTES: usize = 4095;
@@ -34,9 +34,9 @@ fn invalid_path(path: &str, cause: &str, cure: &str) -> Error {
 /// escaped, and valid UTF-8 is unchanged.
 ///
 /// ```
-/// assert_eq!(cagekit_core::spell_path(b"caf\xe9.txt"), "caf\0e9.txt");
+/// assert_eq!(cagekit_core::escape_path(b"caf\xe9.txt"), "caf\0e9.txt");
 /// ```
-pub fn spell_path(bytes: &[u8]) -> String {
+pub fn escape_path(bytes: &[u8]) -> String {
     let mut path = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         path.push_str(chunk.valid());
@@ -47,20 +47,20 @@ pub fn spell_path(bytes: &[u8]) -> String {
     path
 }
 
-/// Like [`spell_path`], for a path relative to the workspace that will be used with no prefix. If
+/// Like [`escape_path`], for a path relative to the workspace that will be used with no prefix. If
 /// its first component is `~`, it gets a leading `./`, so that it does not mean the home folder.
-pub fn spell_workspace_path(bytes: &[u8]) -> String {
-    let path = spell_path(bytes);
+pub fn escape_workspace_path(bytes: &[u8]) -> String {
+    let path = escape_path(bytes);
     if strip_home_prefix(&path).is_some() { format!("./{path}") } else { path }
 }
 
-/// Returns the bytes that a path stands for. This is the reverse of [`spell_path`].
+/// Returns the bytes that a path stands for. This is the reverse of [`escape_path`].
 pub fn path_bytes(path: &str) -> Result<Vec<u8>> {
     if !path.contains('\0') {
         return Ok(path.into());
     }
     match unescape(path) {
-        Some(bytes) if !bytes.contains(&0) && spell_path(&bytes) == path => Ok(bytes),
+        Some(bytes) if !bytes.contains(&0) && escape_path(&bytes) == path => Ok(bytes),
         _ => Err(invalid_path(
             path,
             "has a NUL character that does not spell a byte outside UTF-8",
@@ -98,7 +98,7 @@ impl ResolvedPolicy {
     /// The home folder inside the sandbox, which `~` means both in file calls and in a shell.
     #[doc(hidden)]
     pub fn home_inside(&self) -> &str {
-        self.env.get("HOME").map_or(USUAL_HOME, String::as_str)
+        self.env.get("HOME").map_or(DEFAULT_HOME, String::as_str)
     }
 }
 

@@ -87,7 +87,7 @@ impl Folder {
     }
 
     /// Opens the parent folder of a real path, and returns it with the path's last component.
-    pub fn holding(real: &Path) -> io::Result<(Self, &OsStr)> {
+    pub fn open_parent(real: &Path) -> io::Result<(Self, &OsStr)> {
         match (real.parent(), real.file_name()) {
             (Some(parent), Some(name)) => Ok((Self::open(parent)?, name)),
             _ => Err(Errno::ISDIR.into()),

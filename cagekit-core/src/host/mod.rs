@@ -4,7 +4,7 @@
 //! later. One type, [`WritableGrants`], says which paths those are, and all host-side code that may
 //! touch one goes through it. It resolves a path to a [`HostPath`], which records every symlink on
 //! the way. A [`Folder`] then opens that path without following any symlink that was planted since.
-//! A [`Draft`] writes a new file in such a folder atomically.
+//! A [`PendingFile`] writes a new file in such a folder atomically.
 //!
 //! A *real path*, here, is an absolute path with no symlink in it.
 //!
@@ -12,11 +12,11 @@
 //! read, [`mountinfo`] parses the mount table, [`installation`] names cagekit's own files, and
 //! `shortage` recognises a lack of file descriptors or memory.
 
-mod draft;
 mod folder;
 pub mod installation;
 pub mod mountinfo;
 mod path;
+mod pending_file;
 mod shortage;
 pub mod system;
 mod writable;
@@ -24,10 +24,10 @@ mod writable;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use draft::Draft;
 pub use folder::{Entry, EntryKind, Folder};
 pub use path::{HostPath, Link};
-pub use shortage::{blame_shortage, is_shortage, unless_short};
+pub use pending_file::PendingFile;
+pub use shortage::{is_shortage, propagate_shortage, reclassify_shortage};
 pub use writable::WritableGrants;
 
 use crate::Error;
@@ -38,7 +38,7 @@ use crate::text::shown;
 pub fn cannot_read(what: &str, path: &Path, error: &io::Error) -> Error {
     let cause = format!("cannot read {what} {}: {}", shown(path), error.to_string().to_lowercase());
     if is_shortage(error) {
-        blame_shortage(Error::exhausted(cause, "try again when the host has more memory free"))
+        reclassify_shortage(Error::exhausted(cause, "try again when the host has more memory free"))
     } else {
         Error::config(cause, "check the path and its permissions")
     }

@@ -20,7 +20,7 @@ pub fn is_shortage(error: &io::Error) -> bool {
 
 /// Returns a [shortage](is_shortage) as the outer error, so that a caller can propagate it with `?`
 /// and still handle any other error itself.
-pub fn unless_short<T>(result: io::Result<T>) -> io::Result<io::Result<T>> {
+pub fn propagate_shortage<T>(result: io::Result<T>) -> io::Result<io::Result<T>> {
     match result {
         Err(error) if is_shortage(&error) => Err(error),
         other => Ok(other),
@@ -33,7 +33,7 @@ pub fn unless_short<T>(result: io::Result<T>) -> io::Result<io::Result<T>> {
 /// Any step can run out of descriptors, and its own cure, such as checking a permission, would then
 /// mislead. The error is recognised by its text, because it may come from another process or from a
 /// library that passes on only text.
-pub fn blame_shortage(error: Error) -> Error {
+pub fn reclassify_shortage(error: Error) -> Error {
     let cause = match &error {
         Error::Config { cause, .. }
         | Error::BackendUnavailable { cause, .. }

@@ -131,7 +131,7 @@ impl WritableGrants {
         if is_loop && self.trusts(&path) {
             return Ok(None);
         }
-        Ok(self.if_there(what, &path.real, outcome)?.map(|()| path))
+        Ok(self.none_if_absent(what, &path.real, outcome)?.map(|()| path))
     }
 
     /// Whether there is an entry at `path`, even a dangling symlink.
@@ -141,7 +141,7 @@ impl WritableGrants {
             return Ok(false);
         };
         let real = folder.real.join(name);
-        Ok(self.if_there(what, &real, real.symlink_metadata())?.is_some())
+        Ok(self.none_if_absent(what, &real, real.symlink_metadata())?.is_some())
     }
 
     /// Like [`trace`](Self::trace), and returns `None` unless the path exists.
@@ -251,7 +251,7 @@ impl WritableGrants {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(path.refusal("is larger than 1MiB", "shorten it, or remove it"));
         }
-        Ok(self.if_there(path.what, &path.real, read)?.map(|_| bytes))
+        Ok(self.none_if_absent(path.what, &path.real, read)?.map(|_| bytes))
     }
 
     /// Lists a folder. The list is empty if the path is missing or is not a folder.
@@ -261,7 +261,7 @@ impl WritableGrants {
         };
         let listed: io::Result<Vec<Entry>> = Folder::open(&path.real)
             .and_then(|folder| folder.entries()?.take(MAX_ENTRIES + 1).collect());
-        let entries = self.if_there(what, &path.real, listed)?.unwrap_or_default();
+        let entries = self.none_if_absent(what, &path.real, listed)?.unwrap_or_default();
         if entries.len() > MAX_ENTRIES {
             let reason = format!("has more than {MAX_ENTRIES} entries");
             return Err(path.refusal(&reason, "remove some"));
@@ -275,7 +275,7 @@ impl WritableGrants {
         let Some(program) = self.find(WHAT, path)?.filter(HostPath::is_file) else {
             return Ok(None);
         };
-        let metadata = self.if_there(WHAT, &program.real, program.real.symlink_metadata())?;
+        let metadata = self.none_if_absent(WHAT, &program.real, program.real.symlink_metadata())?;
         let is_executable =
             metadata.is_some_and(|metadata| metadata.permissions().mode() & 0o111 != 0);
         Ok(is_executable.then_some(program))
@@ -304,7 +304,12 @@ impl WritableGrants {
 
     /// Applies this type's rule about errors to the result of an operation on a real path. Returns
     /// `None` if the path counts as absent.
-    pub fn if_there<T>(&self, what: &str, real: &Path, result: io::Result<T>) -> Result<Option<T>> {
+    pub fn none_if_absent<T>(
+        &self,
+        what: &str,
+        real: &Path,
+        result: io::Result<T>,
+    ) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -362,6 +367,6 @@ fn resolve(what: &'static str, path: &Path) -> Result<(HostPath, io::Result<()>)
 }
 
 fn open_regular_file(real: &Path) -> io::Result<File> {
-    let (folder, name) = Folder::holding(real)?;
+    let (folder, name) = Folder::open_parent(real)?;
     folder.file(name)
 }

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use cagekit_core::{OWN_FOLDER, Result};
+use cagekit_core::{INTERNAL_FOLDER, Result};
 use serde_json::json;
 
 use super::ask::Question;
@@ -39,7 +39,7 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     if let [index] = &indexes[..] {
         package_config.env.insert("BUNDLE_MIRROR__ALL".to_owned(), index.url.to_string());
     }
-    let path = format!("{OWN_FOLDER}/gemrc");
+    let path = format!("{INTERNAL_FOLDER}/gemrc");
     let sources: String =
         indexes.iter().map(|index| format!("- {}\n", json!(index.url.as_str()))).collect();
     package_config.files.insert(path.clone(), format!(":sources:\n{sources}"));

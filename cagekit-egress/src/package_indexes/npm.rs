@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cagekit_core::host::path_in_variable;
-use cagekit_core::{OWN_FOLDER, Result};
+use cagekit_core::{INTERNAL_FOLDER, Result};
 use serde_json::Value;
 
 use super::ask::Question;
@@ -36,7 +36,7 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     // Before npm 9, a login whose key names no registry belonged to the main registry.
     let main = main.or_login(npmrc::login_at(&config, ""));
 
-    let path = format!("{OWN_FOLDER}/npmrc");
+    let path = format!("{INTERNAL_FOLDER}/npmrc");
     let env = BTreeMap::from([
         ("NPM_CONFIG_REGISTRY".to_owned(), main.url.to_string()),
         ("NPM_CONFIG_GLOBALCONFIG".to_owned(), path.clone()),

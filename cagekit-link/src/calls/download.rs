@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cagekit_core::host::{Draft, Folder};
+use cagekit_core::host::{Folder, PendingFile};
 use cagekit_core::policy::{DownloadGuard, MountPurpose, ResolvedPolicy};
 use cagekit_core::text::quoted;
 use cagekit_core::{Error, FileKind, PackOptions, ReadOptions, Result, Sandbox};
@@ -77,13 +77,13 @@ async fn download_file(
     let info = sandbox.stat(path, true).await?;
     let folder = Folder::create(&parent).map_err(to_error)?;
     let mode = allowed_mode(&folder, name, info.mode).map_err(to_error)?;
-    let draft = Draft::new(folder).map_err(to_error)?;
-    let mut file = tokio::fs::File::from_std(draft.file().try_clone().map_err(to_error)?);
+    let pending_file = PendingFile::new(folder).map_err(to_error)?;
+    let mut file = tokio::fs::File::from_std(pending_file.file().try_clone().map_err(to_error)?);
 
     let mut options = ReadOptions::default();
     options.refuse_over = Some(sandbox.max_download_bytes);
     sandbox.read_file(path, options, &mut file).await?;
 
     set_mode_and_time(&file.into_std().await, mode, info.modified).map_err(to_error)?;
-    draft.publish(name).map_err(to_error)
+    pending_file.publish(name).map_err(to_error)
 }

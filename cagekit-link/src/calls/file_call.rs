@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cagekit_core::{Error, FileError, Result, spell_path};
+use cagekit_core::{Error, FileError, Result, escape_path};
 use cagekit_guest::wire::{Failure, Lane, MAX_CHUNK, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -169,7 +169,7 @@ impl<'a> FileCall<'a> {
         if entry.is_empty() {
             return Err(error.into());
         }
-        let path = format!("{}/{}", self.path.trim_end_matches('/'), spell_path(&entry));
+        let path = format!("{}/{}", self.path.trim_end_matches('/'), escape_path(&entry));
         Err(error.at(&path).into())
     }
 

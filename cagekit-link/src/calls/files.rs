@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cagekit_core::{
     Error, FileError, FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, Result,
-    Sandbox, WriteOptions, spell_path, spell_workspace_path,
+    Sandbox, WriteOptions, escape_path, escape_workspace_path,
 };
 use cagekit_guest::wire::{self, MAX_UNLISTED, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -146,12 +146,12 @@ pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Resul
     let mut listing = Listing::default();
     let unlisted = folder.read_error_lane(MAX_UNLISTED as u64 * MAX_ERROR_PATH_BYTES).await;
     for name in unlisted.split_inclusive(|&byte| byte == 0).take(MAX_UNLISTED) {
-        listing.unlisted.push(spell_path(name.strip_suffix(b"\0").unwrap_or(name)));
+        listing.unlisted.push(escape_path(name.strip_suffix(b"\0").unwrap_or(name)));
     }
     listing.truncated = entries.len() > MAX_LISTING || !listing.unlisted.is_empty();
 
     let is_workspace = path.trim_end_matches('/') == ".";
-    let path_to_string = if is_workspace { spell_workspace_path } else { spell_path };
+    let path_to_string = if is_workspace { escape_workspace_path } else { escape_path };
     for entry in entries.into_iter().take(MAX_LISTING) {
         // A name must stay inside the folder, because callers may join it to a host path.
         if !is_plain(&entry.path) {

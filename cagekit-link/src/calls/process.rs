@@ -149,7 +149,7 @@ impl ProcessControl for LinkedProcess {
         self.call.stream.has_outcome()
     }
 
-    fn keeps_time(&self) -> bool {
+    fn enforces_timeout(&self) -> bool {
         self.timeout.is_some()
     }
 
@@ -159,8 +159,8 @@ impl ProcessControl for LinkedProcess {
         true
     }
 
-    fn has_alarm_rung(&self) -> bool {
-        self.call.stream.has_alarm_rung()
+    fn has_alarm_fired(&self) -> bool {
+        self.call.stream.has_alarm_fired()
     }
 }
 

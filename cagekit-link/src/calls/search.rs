@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use cagekit_core::text::quoted;
 use cagekit_core::{
-    Error, FileKind, Match, Matches, PackOptions, Query, ReadOptions, Result, Sandbox, spell_path,
-    spell_workspace_path,
+    Error, FileKind, Match, Matches, PackOptions, Query, ReadOptions, Result, Sandbox, escape_path,
+    escape_workspace_path,
 };
 use globset::{GlobBuilder, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
@@ -138,7 +138,7 @@ impl Searcher {
             None => true,
             // A NUL in the glob means that it has a name that is not UTF-8, escaped as in a
             // listing. The path must be escaped in the same way.
-            Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(spell_path(path)),
+            Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(escape_path(path)),
             Some(glob) => glob.is_match(OsStr::from_bytes(path)),
         }
     }
@@ -146,9 +146,9 @@ impl Searcher {
     /// Turns a path relative to the searched folder into one that other file calls accept.
     fn reported_path(&self, path: &[u8]) -> String {
         if self.path_prefix.is_empty() {
-            spell_workspace_path(path)
+            escape_workspace_path(path)
         } else {
-            format!("{}{}", self.path_prefix, spell_path(path))
+            format!("{}{}", self.path_prefix, escape_path(path))
         }
     }
 

@@ -84,7 +84,7 @@ async fn upload_file(
     let name = PathBuf::from(OsString::from_vec(name));
     let write_archive = move |writer: &mut Writer| {
         let (folder, source_name) =
-            Folder::holding(&source.real).map_err(|error| host_error(&source.real, &error))?;
+            Folder::open_parent(&source.real).map_err(|error| host_error(&source.real, &error))?;
         add_file(&folder, source_name, &name, writer).map_err(|error| error.at(&source.real))
     };
     let parent = if parent.is_empty() { "/" } else { parent };

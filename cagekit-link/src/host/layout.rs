@@ -11,7 +11,7 @@ pub const WORKSPACE: &str = "/workspace";
 pub const USER: &str = "agent";
 
 /// The sandbox user's home folder.
-pub const HOME: &str = cagekit_core::USUAL_HOME;
+pub const HOME: &str = cagekit_core::DEFAULT_HOME;
 
 /// The sandbox's host name.
 pub const HOSTNAME: &str = "sandbox";

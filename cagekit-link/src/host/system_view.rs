@@ -77,7 +77,7 @@ fn classify(path: &Path, no_grants: &WritableGrants) -> Result<Option<Entry>> {
         resolved.real.starts_with("/usr") || resolved.real.starts_with("/nix/store");
     if stays_in_view && resolved.real != path {
         let link_metadata =
-            no_grants.if_there(PATH_DESCRIPTION, path, fs::symlink_metadata(path))?;
+            no_grants.none_if_absent(PATH_DESCRIPTION, path, fs::symlink_metadata(path))?;
         if link_metadata.is_some_and(|metadata| metadata.is_symlink()) {
             return Ok(resolved.real.to_str().map(|real| Entry::Link(real.to_owned())));
         }

@@ -57,7 +57,7 @@ enum Alarm {
     #[default]
     NeverSet,
     Set,
-    Rung,
+    Fired,
 }
 
 /// A lane from the guest.
@@ -150,7 +150,7 @@ impl State {
             }
             ToHost::AlarmRang => {
                 require(self.alarm == Alarm::Set, "a report of an alarm that was not set")?;
-                self.alarm = Alarm::Rung;
+                self.alarm = Alarm::Fired;
             }
             ToHost::Ready | ToHost::SetupFailed(_) => {
                 return Err(protocol_violation("a second set-up"));
@@ -237,8 +237,8 @@ impl Stream {
         lock(&self.state).alarm = Alarm::Set;
     }
 
-    pub(crate) fn has_alarm_rung(&self) -> bool {
-        lock(&self.state).alarm == Alarm::Rung
+    pub(crate) fn has_alarm_fired(&self) -> bool {
+        lock(&self.state).alarm == Alarm::Fired
     }
 
     pub(crate) fn is_cancelling(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cagekit_core::spell_workspace_path;
+use cagekit_core::escape_workspace_path;
 use cagekit_link::archive::parent;
 
 use super::Diff;
@@ -162,9 +162,9 @@ impl Trees {
                 (Some(old), Some(new)) if old.content == new.content && old.mode == new.mode => {
                     continue;
                 }
-                (Some(_), Some(_)) => diff.changed.push(spell_workspace_path(path)),
-                (Some(_), None) => diff.removed.push(spell_workspace_path(path)),
-                (None, _) => diff.added.push(spell_workspace_path(path)),
+                (Some(_), Some(_)) => diff.changed.push(escape_workspace_path(path)),
+                (Some(_), None) => diff.removed.push(escape_workspace_path(path)),
+                (None, _) => diff.added.push(escape_workspace_path(path)),
             }
 
             let old = old.and_then(Leaf::from_entry);

@@ -1,6 +1,6 @@
 //! Fetches the old and the new content of what has changed.
 
-use cagekit_core::{Error, Files, Result, spell_workspace_path};
+use cagekit_core::{Error, Files, Result, escape_workspace_path};
 
 use super::changes::Leaf;
 use crate::SnapshotStore;
@@ -28,7 +28,7 @@ pub(super) async fn read_new(files: Files<'_>, path: &[u8], new: &Leaf) -> Resul
         Leaf::File { size: 0, .. } => return Ok(Some(Vec::new())),
         Leaf::File { size, hash, .. } => (*size, *hash),
     };
-    match files.read_range(&spell_workspace_path(path), 0, size).await {
+    match files.read_range(&escape_workspace_path(path), 0, size).await {
         Ok(bytes) if blake3::hash(&bytes) == hash => Ok(Some(bytes)),
         // The file may have changed or been removed, or its path may be too long for a file call.
         Ok(_) | Err(Error::File(_) | Error::InvalidArgument { .. }) => Ok(None),

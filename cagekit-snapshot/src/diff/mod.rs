@@ -12,7 +12,7 @@ mod section;
 
 use std::collections::BTreeMap;
 
-use cagekit_core::{Files, Result, Sandbox, spell_workspace_path};
+use cagekit_core::{Files, Result, Sandbox, escape_workspace_path};
 
 use self::changes::{Change, Trees};
 use self::git_apply::AppliedChanges;
@@ -138,7 +138,7 @@ pub(crate) async fn diff(
 
     blocking(move || {
         diff.patch = sections.into_values().collect();
-        diff.omitted = applied.differences(&trees).into_iter().map(spell_workspace_path).collect();
+        diff.omitted = applied.differences(&trees).into_iter().map(escape_workspace_path).collect();
         diff.complete = diff.omitted.is_empty();
         Ok(diff)
     })

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
-use cagekit_core::host::{is_shortage, unless_short};
+use cagekit_core::host::{is_shortage, propagate_shortage};
 pub(crate) use parents::remove_abandoned_groups;
 use parents::{Parent, Parents};
 
@@ -241,7 +241,7 @@ fn limit_memory(folder: &Path, version: CgroupVersion, bytes: u64) -> io::Result
             write_value(folder, "memory.swap.max", 0)
         }
     };
-    Ok(unless_short(swap_limited)?.is_ok())
+    Ok(propagate_shortage(swap_limited)?.is_ok())
 }
 
 fn limit_cpu(folder: &Path, version: CgroupVersion, cpus: f64) -> io::Result<()> {
@@ -258,7 +258,7 @@ fn limit_cpu(folder: &Path, version: CgroupVersion, cpus: f64) -> io::Result<()>
 }
 
 fn host_has_swap() -> io::Result<bool> {
-    let swaps = unless_short(fs::read_to_string("/proc/swaps"))?;
+    let swaps = propagate_shortage(fs::read_to_string("/proc/swaps"))?;
     // The first line is a heading.
     Ok(swaps.is_ok_and(|table| table.lines().count() > 1))
 }

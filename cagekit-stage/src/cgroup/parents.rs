@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
 use cagekit_core::host::mountinfo::{self, MountEntry};
-use cagekit_core::host::{is_shortage, unless_short};
+use cagekit_core::host::{is_shortage, propagate_shortage};
 use cagekit_core::sync::{PerProcess, lock};
 use cagekit_link::Owner;
 use rustix::fs::{Access, AtFlags, CWD};
@@ -75,7 +75,7 @@ impl Parents {
     }
 
     fn find() -> io::Result<Self> {
-        let caller = match unless_short(Caller::read())? {
+        let caller = match propagate_shortage(Caller::read())? {
             Ok(caller) => caller,
             Err(error) => {
                 let unreadable = || Err(format!("/proc is unreadable: {error}"));
@@ -235,12 +235,12 @@ fn enable_for_children(folder: &Path, controller: &str) -> io::Result<bool> {
     if lists_controller(folder, FILE, controller)? {
         return Ok(true);
     }
-    let written = unless_short(write_value(folder, FILE, format!("+{controller}")))?;
+    let written = propagate_shortage(write_value(folder, FILE, format!("+{controller}")))?;
     Ok(written.is_ok())
 }
 
 fn lists_controller(folder: &Path, file: &str, controller: &str) -> io::Result<bool> {
-    let names = unless_short(fs::read_to_string(folder.join(file)))?.unwrap_or_default();
+    let names = propagate_shortage(fs::read_to_string(folder.join(file)))?.unwrap_or_default();
     Ok(names.split_whitespace().any(|name| name == controller))
 }
 

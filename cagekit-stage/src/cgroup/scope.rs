@@ -12,7 +12,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
-use cagekit_core::host::unless_short;
+use cagekit_core::host::propagate_shortage;
 use cagekit_link::Owner;
 
 use super::manager::{ANSWER_TIMEOUT, Manager, system_command, system_program};
@@ -123,7 +123,7 @@ fn check_limits(old_scope: &Path, slice: &Path) -> Result<u64, NoCgroup> {
     for group in old_scope.ancestors().take_while(|group| !slice.starts_with(group)) {
         // A file is missing if its controller is not enabled, which means that there is no limit.
         let read_limit = |file| {
-            unless_short(fs::read_to_string(group.join(file))).map(Result::unwrap_or_default)
+            propagate_shortage(fs::read_to_string(group.join(file))).map(Result::unwrap_or_default)
         };
         for file in LIMIT_FILES {
             if read_limit(file)?.split_whitespace().next().is_some_and(|limit| limit != "max") {

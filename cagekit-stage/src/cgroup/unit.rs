@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use cagekit_core::host::unless_short;
+use cagekit_core::host::propagate_shortage;
 use cagekit_link::Owner;
 
 use super::manager::Manager;
@@ -136,7 +136,7 @@ fn move_processes_to_subgroup(parent: &Path) -> io::Result<()> {
         for process in processes.lines() {
             // A failure is ignored, because the process may have ended. If it stays in `parent`,
             // the controllers cannot be enabled, and that failure is reported.
-            let _ = unless_short(write_value(&host_group, "cgroup.procs", process))?;
+            let _ = propagate_shortage(write_value(&host_group, "cgroup.procs", process))?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cagekit_core::audit::{Decision, Event};
-use cagekit_core::host::blame_shortage;
+use cagekit_core::host::reclassify_shortage;
 use cagekit_core::{Error, Result};
 use serde_json::{Value, json};
 
@@ -107,7 +107,7 @@ impl AdmittedCall {
         result: Result<T>,
         summarise: fn(&T) -> Value,
     ) -> Result<T> {
-        let result = result.map_err(blame_shortage);
+        let result = result.map_err(reclassify_shortage);
         let summary = match &result {
             Ok(value) => summarise(value),
             Err(error) => json!({ "error": error.code(), "message": error.to_string() }),

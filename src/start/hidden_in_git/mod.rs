@@ -16,7 +16,7 @@ mod settings;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cagekit_core::host::blame_shortage;
+use cagekit_core::host::reclassify_shortage;
 use cagekit_core::policy::{Covered, Repository, ResolvedPolicy, Tracked};
 use cagekit_core::text::shown;
 use cagekit_core::{Backend, Error, Result, Sandbox};
@@ -83,7 +83,7 @@ impl HiddenInGit {
             may_be_tracked.iter().map(|covered| path_in_work_tree(covered, repository)).collect();
         let result =
             checkout::check_out(policy, backend, repository, &names, &mut self.budget).await;
-        let checked_out = match result.map_err(blame_shortage) {
+        let checked_out = match result.map_err(reclassify_shortage) {
             Ok(checked_out) => checked_out,
             Err(error @ Error::Exhausted { .. }) => return Err(error),
             Err(Error::CommandFailed(output)) if output.exit_code == COMMAND_NOT_FOUND => {

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cagekit_core::policy::{Covered, Repository, ResolvedPolicy};
-use cagekit_core::{Error, Files, OWN_FOLDER, Result, Sandbox};
+use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
 use cagekit_link::layout;
 
 const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
@@ -84,7 +84,7 @@ pub(super) async fn write(
             }
             attributes.extend(rule.attributes_line(tree).bytes());
         }
-        let name = format!("{OWN_FOLDER}/git-{number}");
+        let name = format!("{INTERNAL_FOLDER}/git-{number}");
         let repository_config = format!(
             "[core]\n\texcludesFile = {name}.ignore\n\tattributesFile = {name}.attributes\n{FILTERS}"
         );
@@ -94,7 +94,7 @@ pub(super) async fn write(
         config +=
             &format!("[includeIf \"gitdir:{}\"]\n\tpath = {name}.config\n", pattern(&git_dir));
     }
-    let path = format!("{OWN_FOLDER}/gitconfig");
+    let path = format!("{INTERNAL_FOLDER}/gitconfig");
     files.write(&path, config).await?;
     Ok((CONFIG_VARIABLE.to_owned(), path))
 }

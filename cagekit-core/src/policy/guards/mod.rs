@@ -243,7 +243,7 @@ impl Guards {
                 continue;
             }
             let metadata =
-                self.writable.if_there("the guarded path", path, path.symlink_metadata())?;
+                self.writable.none_if_absent("the guarded path", path, path.symlink_metadata())?;
             if metadata.is_some_and(|metadata| metadata.nlink() > 1) {
                 let path = shown(path);
                 return Ok(Some(format!(

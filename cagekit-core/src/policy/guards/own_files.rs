@@ -36,7 +36,8 @@ fn find_installation(guards: &mut Guards) -> Result<()> {
     // An executable that has been deleted, or has no path, needs no guard: the next start cannot
     // run it.
     let exe_link = Path::new("/proc/self/exe");
-    let executable = guards.writable.if_there(PATH_LABEL, exe_link, std::env::current_exe())?;
+    let executable =
+        guards.writable.none_if_absent(PATH_LABEL, exe_link, std::env::current_exe())?;
 
     for part in installation::declared().iter().chain(&executable) {
         let Some(path) = guards.writable.find("a part of cagekit's installation", part)? else {

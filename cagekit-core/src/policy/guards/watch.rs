@@ -163,7 +163,7 @@ fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change
 
 fn fingerprints_of(top: &Path) -> io::Result<Fingerprints> {
     let mut fingerprinter = Fingerprinter { fingerprints: Fingerprints::new(), entries: 0 };
-    match Folder::holding(top) {
+    match Folder::open_parent(top) {
         Ok((folder, _)) => fingerprinter.add(&folder, top, 0)?,
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         Err(error) => return Err(error),

@@ -21,7 +21,7 @@ use crate::{Error, Result};
 /// that stops the sandbox too: its file system is read-only, or it belongs to another user.
 pub(super) fn reserve(file: &Path) -> Result<bool> {
     let cannot_read = |error| host::cannot_read("the folder of", file, &error);
-    let (git_dir, _) = Folder::holding(file).map_err(cannot_read)?;
+    let (git_dir, _) = Folder::open_parent(file).map_err(cannot_read)?;
     let is_owner = git_dir.metadata().map_err(cannot_read)?.uid() == effective_uid();
     match write_atomically(&git_dir, &format!("commondir.{}", random_id()?)) {
         Ok(()) => Ok(true),

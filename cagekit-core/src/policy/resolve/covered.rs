@@ -255,9 +255,9 @@ fn can_create(path: &Path) -> bool {
 fn has_same_content(real: &Path, tracked: &TrackedFiles) -> Result<bool> {
     let Some(content) = tracked.as_one_file() else { return Ok(false) };
     let mut on_disk = Vec::new();
-    let file = Folder::holding(real).and_then(|(folder, name)| folder.file(name));
+    let file = Folder::open_parent(real).and_then(|(folder, name)| folder.file(name));
     let read = file.and_then(|file| file.take(content.len() as u64 + 1).read_to_end(&mut on_disk));
-    let read = host::unless_short(read)
+    let read = host::propagate_shortage(read)
         .map_err(|error| host::cannot_read("the hidden file", real, &error))?;
     Ok(read.is_ok() && on_disk == content)
 }

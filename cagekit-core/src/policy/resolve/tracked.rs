@@ -8,7 +8,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::random_id;
-use crate::host::unless_short;
+use crate::host::propagate_shortage;
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -88,7 +88,7 @@ impl TrackedFiles {
             let path = join_relative(root, relative);
             let is_intact = match entry {
                 Tracked::File { content, .. } => {
-                    unless_short(fs::read(path))?.is_ok_and(|stored| stored == *content)
+                    propagate_shortage(fs::read(path))?.is_ok_and(|stored| stored == *content)
                 }
                 Tracked::Folder | Tracked::Link(_) => path.symlink_metadata().is_ok(),
             };

@@ -59,6 +59,7 @@ pub(super) fn add(requirements: &mut Requirements<'_>, program: &Path) -> Result
 /// Returns the device and the inode of the file that a path leads to.
 fn file_id(path: &Path, writable: &WritableGrants) -> Result<Option<(u64, u64)>> {
     let Some(found) = writable.find(PATH_LABEL, path)? else { return Ok(None) };
-    let metadata = writable.if_there(PATH_LABEL, &found.real, found.real.symlink_metadata())?;
+    let metadata =
+        writable.none_if_absent(PATH_LABEL, &found.real, found.real.symlink_metadata())?;
     Ok(metadata.map(|metadata| (metadata.dev(), metadata.ino())))
 }

@@ -11,13 +11,13 @@ use super::Folder;
 /// A file with a temporary name in a [`Folder`]. It is removed if it is dropped before it is
 /// [published](Self::publish).
 #[derive(Debug)]
-pub struct Draft {
+pub struct PendingFile {
     folder: Folder,
     name: OsString,
     file: File,
 }
 
-impl Draft {
+impl PendingFile {
     /// Creates an empty file with a random name, which only its owner can read.
     pub fn new(folder: Folder) -> io::Result<Self> {
         let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
@@ -38,7 +38,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PendingFile {
     fn drop(&mut self) {
         // After `publish` the temporary name is gone, so this fails harmlessly.
         let _ = rustix::fs::unlinkat(&self.folder, &self.name, AtFlags::empty());
