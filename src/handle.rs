@@ -148,7 +148,7 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn watch_denials(&self) -> DenialWatch {
-        self.session().gateway.watch()
+        self.session().gateway.watch_denials()
     }
 
     /// The sandbox's background processes, whose output is kept until it is read.

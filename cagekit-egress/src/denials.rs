@@ -18,7 +18,7 @@ const PERIOD: Duration = Duration::from_secs(60);
 type DenialList = Mutex<Vec<Denial>>;
 
 /// Collects the denials that happen while it exists. Get one from
-/// [`Gateway::watch`](crate::Gateway::watch).
+/// [`Gateway::watch_denials`](crate::Gateway::watch_denials).
 ///
 /// The gateway cannot tell which command made a connection, so every watch sees every denial.
 #[derive(Debug)]

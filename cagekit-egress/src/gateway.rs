@@ -52,7 +52,7 @@ const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
 ///     let sandbox = backend.start(policy).await?;
 ///     gateway.serve(&*sandbox).await?;
 ///
-///     let denials = gateway.watch();
+///     let denials = gateway.watch_denials();
 ///     // Run commands here, with the variables from `gateway.env()`.
 ///     for denial in denials.take() {
 ///         println!("{denial}");
@@ -94,7 +94,7 @@ impl Gateway {
 
     /// Checks the policy's rules without looking up any package index. Use the result to validate a
     /// policy, not to serve a sandbox.
-    pub fn unfurnished(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
+    pub fn for_validation(policy: &ResolvedPolicy, observer: impl Observer) -> Result<Self> {
         let rules = Rules::from_policy(policy)?;
         let secrets = Secrets::new(policy, &rules)?;
         Ok(Self {
@@ -181,7 +181,7 @@ impl Gateway {
     }
 
     /// Starts collecting denials.
-    pub fn watch(&self) -> DenialWatch {
+    pub fn watch_denials(&self) -> DenialWatch {
         lock(&self.state.denials).watch()
     }
 

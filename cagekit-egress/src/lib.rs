@@ -39,7 +39,7 @@ use cagekit_core::sync::lock;
 pub use denials::DenialWatch;
 pub use gateway::Gateway;
 pub use http::tool::HttpRequest;
-pub use package_indexes::{AskingBackends, PackageIndexes};
+pub use package_indexes::{ClientQueryBackends, PackageIndexes};
 pub use proxy::listener::MAX_CONNECTIONS;
 pub use rules::narrowing::check_within;
 pub use state::Observer;

@@ -64,7 +64,7 @@ impl Interpreters {
         }
         let mut slot = self.slots[cell.language as usize].lock().await;
         let started = Instant::now();
-        let denials = self.gateway.watch();
+        let denials = self.gateway.watch_denials();
 
         let alive = slot.idle.take().filter(|idle| !idle.process.has_exited());
         let was_state_lost_earlier = alive.is_none() && slot.is_state_expected;

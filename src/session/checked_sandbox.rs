@@ -110,7 +110,7 @@ impl Sandbox for CheckedSandbox {
         let call = self.admit_command("run", &request.command, arguments).await?;
 
         self.add_cagekit_variables(&mut request.command);
-        let denials = self.session.gateway.watch();
+        let denials = self.session.gateway.watch_denials();
         let mut result = self.unchecked().run(request).await;
         if let Ok(output) = &mut result {
             output.denials = denials.take();

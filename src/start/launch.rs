@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cagekit_core::audit::Event;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Backend, Error, Files, Result, Sandbox};
-use cagekit_egress::{AskingBackends, PackageIndexes};
+use cagekit_egress::{ClientQueryBackends, PackageIndexes};
 use cagekit_snapshot::{Snapshot, Workspace};
 use serde_json::json;
 
@@ -102,8 +102,10 @@ async fn find_package_indexes(
     policy: &mut ResolvedPolicy,
     backend: &Arc<dyn Backend>,
 ) -> Result<PackageIndexes> {
-    let backends =
-        AskingBackends { for_host: backends::for_host_programs(), own: Arc::clone(backend) };
+    let backends = ClientQueryBackends {
+        host_backend: backends::for_host_programs(),
+        policy_backend: Arc::clone(backend),
+    };
     let indexes = PackageIndexes::find(policy, &backends).await?;
     for file in indexes.private_files() {
         policy.cover_private_file(file)?;

@@ -37,7 +37,7 @@ impl Services {
         let connections = ConnectionRecorder { recorder };
         let gateway = Arc::new(match indexes {
             Some(indexes) => Gateway::new(policy, indexes, connections)?,
-            None => Gateway::unfurnished(policy, connections)?,
+            None => Gateway::for_validation(policy, connections)?,
         });
 
         let interpreters = Arc::new(Interpreters::new(Arc::clone(&gateway)));

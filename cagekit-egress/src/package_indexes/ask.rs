@@ -30,16 +30,18 @@ const MAX_PROGRAMS: usize = 3;
 static ANSWERS: PerProcess<Cache<String>> = PerProcess::new();
 
 /// The backends that can run a package client, when cagekit has to ask it for its default index.
-pub struct AskingBackends {
+pub struct ClientQueryBackends {
     /// The fastest backend that can run the host's own programs, if this build has one.
-    pub for_host: Option<Arc<dyn Backend>>,
+    pub host_backend: Option<Arc<dyn Backend>>,
     /// The backend that the policy uses.
-    pub own: Arc<dyn Backend>,
+    pub policy_backend: Arc<dyn Backend>,
 }
 
-impl fmt::Debug for AskingBackends {
+impl fmt::Debug for ClientQueryBackends {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AskingBackends").field("own", &self.own.name()).finish_non_exhaustive()
+        f.debug_struct("AskingBackends")
+            .field("own", &self.policy_backend.name())
+            .finish_non_exhaustive()
     }
 }
 
@@ -126,7 +128,7 @@ impl HostSettings<'_> {
                 let policy = self.policy.for_asking(program).map_err(failed)?;
                 self.start_with_host_program(&policy).await
             }
-            None => self.backends.own.start(&self.policy.for_asking_inside()?).await,
+            None => self.backends.policy_backend.start(&self.policy.for_asking_inside()?).await,
         };
         let sandbox = started.map_err(failed)?;
         let answer = run_question(question, Command::new(argv), &*sandbox).await;
@@ -148,7 +150,7 @@ impl HostSettings<'_> {
     /// unavailable, it falls back to the policy's own, provided that one shows the host's system
     /// too.
     async fn start_with_host_program(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
-        let started = match &self.backends.for_host {
+        let started = match &self.backends.host_backend {
             Some(backend) => backend.start(policy).await,
             None => {
                 Err(Error::backend_unavailable("landlock", "it is not built in", "use an image"))
@@ -156,7 +158,7 @@ impl HostSettings<'_> {
         };
         match started {
             Err(Error::BackendUnavailable { .. }) if self.policy.shows_host_system() => {
-                self.backends.own.start(policy).await
+                self.backends.policy_backend.start(policy).await
             }
             started => started,
         }

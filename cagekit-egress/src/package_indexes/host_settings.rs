@@ -7,7 +7,7 @@ use cagekit_core::host::{WritableGrants, path_in_variable};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
 
-use super::{AskingBackends, PackageClient};
+use super::{ClientQueryBackends, PackageClient};
 
 /// How error messages refer to a client's settings file.
 const SETTINGS_FILE: &str = "its settings file";
@@ -16,7 +16,7 @@ const SETTINGS_FILE: &str = "its settings file";
 pub(super) struct HostSettings<'a> {
     pub(super) client: PackageClient,
     pub(super) policy: &'a ResolvedPolicy,
-    pub(super) backends: &'a AskingBackends,
+    pub(super) backends: &'a ClientQueryBackends,
     writable: WritableGrants,
     /// The real path of each settings file that was read.
     pub(super) files_read: Vec<PathBuf>,
@@ -26,7 +26,7 @@ impl<'a> HostSettings<'a> {
     pub(super) fn new(
         client: PackageClient,
         policy: &'a ResolvedPolicy,
-        backends: &'a AskingBackends,
+        backends: &'a ClientQueryBackends,
     ) -> Self {
         let writable = policy.writable_grants().and_earlier();
         Self { client, policy, backends, writable, files_read: Vec::new() }

@@ -35,7 +35,7 @@ use cagekit_core::{Error, Result};
 use futures_util::future::{join_all, try_join_all};
 use hyper::header::HeaderValue;
 
-pub use self::ask::AskingBackends;
+pub use self::ask::ClientQueryBackends;
 use self::downloads::Downloads;
 use self::host_settings::HostSettings;
 use self::index::Index;
@@ -113,9 +113,9 @@ struct ResolvedPreset {
 /// ```no_run
 /// use cagekit_core::Result;
 /// use cagekit_core::policy::ResolvedPolicy;
-/// use cagekit_egress::{AskingBackends, PackageIndexes};
+/// use cagekit_egress::{ClientQueryBackends, PackageIndexes};
 ///
-/// async fn find(policy: &mut ResolvedPolicy, backends: &AskingBackends) -> Result<PackageIndexes> {
+/// async fn find(policy: &mut ResolvedPolicy, backends: &ClientQueryBackends) -> Result<PackageIndexes> {
 ///     let indexes = PackageIndexes::find(policy, backends).await?;
 ///     for file in indexes.private_files() {
 ///         policy.cover_private_file(file)?;
@@ -127,7 +127,7 @@ pub struct PackageIndexes(Vec<ResolvedPreset>);
 
 impl PackageIndexes {
     /// Reads the settings of each client that `network` names, and finds where its downloads are.
-    pub async fn find(policy: &ResolvedPolicy, backends: &AskingBackends) -> Result<Self> {
+    pub async fn find(policy: &ResolvedPolicy, backends: &ClientQueryBackends) -> Result<Self> {
         let (_, clients) = Rules::with_package_clients(policy)?;
         let lookups = clients.into_iter().map(|client| resolve_preset(client, policy, backends));
         try_join_all(lookups).await.map(Self)
@@ -175,7 +175,7 @@ impl fmt::Debug for PackageIndexes {
 async fn resolve_preset(
     client: PackageClient,
     policy: &ResolvedPolicy,
-    backends: &AskingBackends,
+    backends: &ClientQueryBackends,
 ) -> Result<ResolvedPreset> {
     let mut host = HostSettings::new(client, policy, backends);
     let settings = match client {
