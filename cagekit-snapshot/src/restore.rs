@@ -63,7 +63,7 @@ impl Target {
     /// The encoded list of the entries that the sandbox should report on.
     pub(crate) fn scan_request(&self) -> Vec<u8> {
         let entries = manifest::in_unpack_order(&self.tree).chain(&self.spared_parents);
-        archive::asking_about(entries.map(|(path, entry)| item(path, entry)))
+        archive::encode_items(entries.map(|(path, entry)| item(path, entry)))
     }
 
     /// The total size of the target's files.

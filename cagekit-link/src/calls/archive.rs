@@ -198,7 +198,7 @@ impl Reader {
 
 /// Encodes items for `PackOptions::only`, which limits an archive to those items. A folder must
 /// come before its content, and a file before its hard links.
-pub fn asking_about(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
+pub fn encode_items(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for item in items {
         Record::Item(item).put(&mut bytes);
