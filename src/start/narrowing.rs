@@ -150,7 +150,7 @@ impl Narrowing {
         policy.deny_syscalls = concat(with_profile.deny_syscalls, self.deny_syscalls);
         policy.require = concat(with_profile.require, self.require);
         policy.files = concat(with_profile.files, self.files);
-        policy.guessed_env.extend(self.env.keys().cloned());
+        policy.untrusted_env.extend(self.env.keys().cloned());
         policy.env = concat(with_profile.env, self.env);
         policy.labels = concat(with_profile.labels, self.labels);
         Ok(())

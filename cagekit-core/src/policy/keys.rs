@@ -54,7 +54,7 @@ macro_rules! keys {
             /// with the secrets, because a refusal would confirm a guess at a secret's value.
             #[doc(hidden)]
             #[serde(skip)]
-            pub guessed_env: BTreeSet<String>,
+            pub untrusted_env: BTreeSet<String>,
             /// Whether a `GuardWatch` will search the grants again later. If so, the first search
             /// caches its folder listings.
             #[doc(hidden)]

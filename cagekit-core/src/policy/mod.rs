@@ -46,7 +46,7 @@ pub use keys::Policy;
 pub use parse::PolicyFile;
 pub use resolve::DEFAULT_PATH;
 #[doc(hidden)]
-pub use resolve::{Covered, Repository, Tracked, TrackedFiles};
+pub use resolve::{CoveredPath, Repository, TrackedEntry, TrackedFiles};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use values::{
     BackendKind, FileContent, IntoDuration, IntoSize, LandlockMode, Mount, ResolvedSecret,

@@ -125,10 +125,12 @@ impl HostSettings<'_> {
         let started = match &attempt.host_program {
             Some(program) => {
                 argv.splice(..1, [program.to_string_lossy().into_owned()]);
-                let policy = self.policy.for_asking(program).map_err(failed)?;
+                let policy = self.policy.helper_for_host_program(program).map_err(failed)?;
                 self.start_with_host_program(&policy).await
             }
-            None => self.backends.policy_backend.start(&self.policy.for_asking_inside()?).await,
+            None => {
+                self.backends.policy_backend.start(&self.policy.helper_for_sandbox_program()?).await
+            }
         };
         let sandbox = started.map_err(failed)?;
         let answer = run_question(question, Command::new(argv), &*sandbox).await;

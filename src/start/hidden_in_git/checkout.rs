@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cagekit_core::policy::{Repository, ResolvedPolicy, Tracked, TrackedFiles};
+use cagekit_core::policy::{Repository, ResolvedPolicy, TrackedEntry, TrackedFiles};
 use cagekit_core::{
     Backend, Command, Error, Level, PackOptions, Result, RunRequest, Sandbox, deadline,
 };
@@ -41,7 +41,7 @@ impl Default for Budget {
 
 /// The files that git has checked out, by their path in the work tree.
 #[derive(Default)]
-pub(super) struct CheckedOut(BTreeMap<PathBuf, Tracked>);
+pub(super) struct CheckedOut(BTreeMap<PathBuf, TrackedEntry>);
 
 impl CheckedOut {
     /// Returns the entries at or below `top`, by their path relative to it.
@@ -69,7 +69,7 @@ pub(super) async fn check_out(
     }
     // The time of the start is given back to the budget, because it may include an image pull.
     let started = Instant::now();
-    let sandbox = backend.start(&policy.for_asking_git(repository)?).await?;
+    let sandbox = backend.start(&policy.helper_for_git(repository)?).await?;
     budget.deadline += started.elapsed();
 
     let time_left = budget.deadline - Instant::now();
@@ -158,15 +158,15 @@ fn read_files(
     reader: &mut Reader,
     mut bytes_left: u64,
     max_entries: usize,
-) -> Result<(BTreeMap<PathBuf, Tracked>, u64)> {
+) -> Result<(BTreeMap<PathBuf, TrackedEntry>, u64)> {
     let mut files = BTreeMap::new();
     while let Some(item) = reader.next_item()? {
         if files.len() == max_entries {
             return Err(too_large());
         }
         let entry = match item.kind {
-            Kind::Folder => Tracked::Folder,
-            Kind::Link(target) => Tracked::Link(path_of(target)),
+            Kind::Folder => TrackedEntry::Folder,
+            Kind::Link(target) => TrackedEntry::Link(path_of(target)),
             Kind::File { size, .. } => {
                 bytes_left = bytes_left.checked_sub(size).ok_or_else(too_large)?;
                 let mut content = Vec::new();
@@ -174,7 +174,7 @@ fn read_files(
                     content.extend(chunk);
                     Ok(())
                 })?;
-                Tracked::File { content, is_executable: item.mode & OWNER_EXECUTE_BIT != 0 }
+                TrackedEntry::File { content, is_executable: item.mode & OWNER_EXECUTE_BIT != 0 }
             }
             _ => continue,
         };

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use cagekit_core::host::reclassify_shortage;
-use cagekit_core::policy::{Covered, Repository, ResolvedPolicy, Tracked};
+use cagekit_core::policy::{CoveredPath, Repository, ResolvedPolicy, TrackedEntry};
 use cagekit_core::text::shown;
 use cagekit_core::{Backend, Error, Result, Sandbox};
 
@@ -43,7 +43,7 @@ impl HiddenInGit {
         backend: &dyn Backend,
     ) -> Result<Self> {
         let mut hidden = Self::default();
-        let mut by_repository = BTreeMap::<Repository, Vec<Covered>>::new();
+        let mut by_repository = BTreeMap::<Repository, Vec<CoveredPath>>::new();
         for covered in policy.covered_paths()? {
             match covered.repository.clone() {
                 Some(repository) => by_repository.entry(repository).or_default().push(covered),
@@ -64,7 +64,7 @@ impl HiddenInGit {
         policy: &mut ResolvedPolicy,
         backend: &dyn Backend,
         repository: &Repository,
-        paths: Vec<Covered>,
+        paths: Vec<CoveredPath>,
     ) -> Result<()> {
         let index = index::Index::read(&repository.real_git_dir)?;
         let mut may_be_tracked = Vec::new();
@@ -103,7 +103,7 @@ impl HiddenInGit {
             let tracked = checked_out.files_below(path_in_work_tree(&covered, repository));
             // The empty path is the covered path itself. It must be of the same kind in git.
             match (tracked.0.get(Path::new("")), covered.is_dir) {
-                (Some(Tracked::Folder), true) | (Some(Tracked::File { .. }), false) => {
+                (Some(TrackedEntry::Folder), true) | (Some(TrackedEntry::File { .. }), false) => {
                     if policy.show_tracked(&covered, &tracked)? {
                         self.rules.push(Rule { covered, is_tracked: true });
                     }
@@ -115,7 +115,7 @@ impl HiddenInGit {
     }
 
     /// Leaves a path's cover empty, and keeps git from adding it.
-    fn leave_empty(&mut self, covered: Covered) {
+    fn leave_empty(&mut self, covered: CoveredPath) {
         // An empty folder needs no rule, because git does not record folders.
         if !covered.is_dir {
             self.rules.push(Rule { covered, is_tracked: false });
@@ -139,11 +139,11 @@ impl HiddenInGit {
     }
 }
 
-fn path_in_work_tree<'a>(covered: &'a Covered, repository: &Repository) -> &'a Path {
+fn path_in_work_tree<'a>(covered: &'a CoveredPath, repository: &Repository) -> &'a Path {
     covered.target.strip_prefix(&repository.tree).unwrap_or(&covered.target)
 }
 
-fn cannot_cover(folder: &Covered, error: &Error) -> Error {
+fn cannot_cover(folder: &CoveredPath, error: &Error) -> Error {
     let folder = shown(&folder.target);
     Error::config(
         format!(

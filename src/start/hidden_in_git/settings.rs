@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cagekit_core::policy::{Covered, Repository, ResolvedPolicy};
+use cagekit_core::policy::{CoveredPath, Repository, ResolvedPolicy};
 use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
 use cagekit_link::layout;
 
@@ -33,7 +33,7 @@ const FILTERS: &str = r#"[filter "hidden-by-cagekit"]
 
 /// A covered path, and whether its cover shows what git tracks.
 pub(super) struct Rule {
-    pub(super) covered: Covered,
+    pub(super) covered: CoveredPath,
     pub(super) is_tracked: bool,
 }
 
@@ -104,7 +104,7 @@ pub(super) async fn write(
 fn by_git_dir(rules: &[Rule]) -> BTreeMap<(PathBuf, &Path), Vec<&Rule>> {
     let mut by_git_dir = BTreeMap::<_, Vec<&Rule>>::new();
     for rule in rules {
-        let Covered { target, grant, repository, .. } = &rule.covered;
+        let CoveredPath { target, grant, repository, .. } = &rule.covered;
         for tree in target.ancestors().skip(1).take_while(|tree| tree.starts_with(grant)) {
             let git_dir = match repository {
                 Some(repository) if repository.tree == tree => repository.git_dir.clone(),

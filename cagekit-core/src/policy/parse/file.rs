@@ -90,13 +90,13 @@ impl PolicyFile {
     #[doc(hidden)]
     pub fn parse_verified(&self) -> Result<Policy> {
         let mut policy = Policy { origins: Origins::default(), ..self.parse()? };
-        self.keep_secrets_from(&mut policy);
+        self.hide_if_it_holds_secrets(&mut policy);
         Ok(policy)
     }
 
     /// Hides this file from the sandboxes that `policy` starts, if the file holds a secret's value.
     #[doc(hidden)]
-    pub fn keep_secrets_from(&self, policy: &mut Policy) {
+    pub fn hide_if_it_holds_secrets(&self, policy: &mut Policy) {
         let holds_secret = match self.document() {
             Ok(document) => holds_secret(&document, false),
             // A syntax error elsewhere in the file must not expose a secret, so fall back to a

@@ -11,7 +11,7 @@ use rustix::fs::Access;
 
 use super::grants::Grants;
 use super::views::{self, SystemView, View};
-use super::{Tracked, TrackedFiles, empty};
+use super::{TrackedEntry, TrackedFiles, empty};
 use crate::Result;
 use crate::host::{self, Folder, HostPath};
 use crate::policy::guards;
@@ -23,7 +23,7 @@ const PATH_LABEL: &str = "a part of a repository";
 
 /// A hidden file or folder in a writable grant.
 #[derive(Debug, Clone)]
-pub struct Covered {
+pub struct CoveredPath {
     /// The path in the sandbox.
     pub target: PathBuf,
     /// The top of the grant that holds it, in the sandbox.
@@ -61,7 +61,7 @@ struct VisibleFolder {
 #[doc(hidden)]
 impl ResolvedPolicy {
     /// Returns every hidden path that has a cover in a writable grant.
-    pub fn covered_paths(&self) -> Result<Vec<Covered>> {
+    pub fn covered_paths(&self) -> Result<Vec<CoveredPath>> {
         let is_cover = |mount: &&ResolvedMount| {
             mount.purpose == MountPurpose::Hidden
                 && mount.cover_content != Some(CoverContent::GitAttributes)
@@ -77,7 +77,7 @@ impl ResolvedPolicy {
             let target = Path::new(&cover.target);
             let Some(view) = grants.view_at(target).filter(|view| !view.readonly) else { continue };
             let Ok(relative) = target.strip_prefix(view.target) else { continue };
-            covered.push(Covered {
+            covered.push(CoveredPath {
                 target: target.to_owned(),
                 grant: view.target.to_owned(),
                 is_dir: cover.is_dir,
@@ -146,8 +146,8 @@ impl ResolvedPolicy {
     /// Git runs whatever an earlier sandbox put in the repository's config. The helper therefore
     /// gets this policy's covers and limits, so that it can learn nothing that this policy's own
     /// sandbox cannot.
-    pub fn for_asking_git(&self, repository: &Repository) -> Result<Self> {
-        let mut helper = self.for_asking_inside()?;
+    pub fn helper_for_git(&self, repository: &Repository) -> Result<Self> {
+        let mut helper = self.helper_for_sandbox_program()?;
         let mut grants = Grants::empty(self.writable_grants(), SystemView::None);
         grants.mounts = std::mem::take(&mut helper.mounts);
         let common_dir = &repository.common_dir;
@@ -186,7 +186,7 @@ impl ResolvedPolicy {
 
     /// Replaces a path's empty cover with the version that git tracks. Returns whether the path is
     /// still covered.
-    pub fn show_tracked(&mut self, covered: &Covered, tracked: &TrackedFiles) -> Result<bool> {
+    pub fn show_tracked(&mut self, covered: &CoveredPath, tracked: &TrackedFiles) -> Result<bool> {
         let is_its_cover = |mount: &ResolvedMount| Path::new(&mount.target) == covered.target;
         if self.is_only_hidden(covered) && has_same_content(&covered.real, tracked)? {
             // Drop the cover. It would keep nothing secret, and would stop git from updating the
@@ -226,7 +226,7 @@ impl ResolvedPolicy {
 
         let mut content = grants.writable.read(PATH_LABEL, &real)?.unwrap_or_default();
         content.extend(lines.bytes());
-        let file = Tracked::File { content, is_executable: false };
+        let file = TrackedEntry::File { content, is_executable: false };
         let files = TrackedFiles([(PathBuf::new(), file)].into());
         let source = files.store_in(&empty::covers_folder(&grants.writable)?)?;
 
@@ -238,7 +238,7 @@ impl ResolvedPolicy {
     }
 
     /// Whether only `hide` keeps the path from being an ordinary, writable one.
-    fn is_only_hidden(&self, covered: &Covered) -> bool {
+    fn is_only_hidden(&self, covered: &CoveredPath) -> bool {
         self.hidden.contains_key(&covered.real)
             && !guards::would_be_guarded(self, &covered.real, &covered.target)
     }

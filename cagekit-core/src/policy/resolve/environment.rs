@@ -34,7 +34,7 @@ pub(super) fn resolve(
 
     let leaks_secret = |name: &String, value: &str| {
         secrets.contains_key(name)
-            || (!policy.guessed_env.contains(name) && contains_secret(value, secrets))
+            || (!policy.untrusted_env.contains(name) && contains_secret(value, secrets))
     };
     if let Some((name, _)) = policy.env.iter().find(|(name, value)| leaks_secret(name, value)) {
         let cause = format!("{} in `env` has a secret's name or its value", quoted(name));

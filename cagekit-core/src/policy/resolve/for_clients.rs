@@ -34,7 +34,7 @@ impl ResolvedPolicy {
     /// Returns the policy of a helper sandbox in which to query one of the host's programs. The
     /// helper sees the host's system folders and that program. It has no network, and sees nothing
     /// that a sandbox could have written.
-    pub fn for_asking(&self, program: &Path) -> Result<Self> {
+    pub fn helper_for_host_program(&self, program: &Path) -> Result<Self> {
         let mut helper = self.default_on_same_backend()?;
         helper.image = None;
         helper.build_script = None;
@@ -60,10 +60,10 @@ impl ResolvedPolicy {
         Ok(helper)
     }
 
-    /// Like [`for_asking`](Self::for_asking), for a program that this policy's own sandbox would
-    /// run. The helper gets this policy's root file system, and those of its mounts that lie
-    /// outside every writable grant.
-    pub fn for_asking_inside(&self) -> Result<Self> {
+    /// Like [`helper_for_host_program`](Self::helper_for_host_program), for a program that this
+    /// policy's own sandbox would run. The helper gets this policy's root file system, and those of
+    /// its mounts that lie outside every writable grant.
+    pub fn helper_for_sandbox_program(&self) -> Result<Self> {
         let mut helper = self.default_on_same_backend()?;
         // Copy only these variables. Others may come from an untrusted request, and could steer the
         // program's answer.

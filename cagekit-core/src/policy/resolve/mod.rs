@@ -53,14 +53,14 @@ use crate::{Error, Protection, Result};
 use checks::{
     MAX_NAMES, check_collections, check_entries, checked_id, checked_image, checked_text,
 };
-pub use covered::{Covered, Repository};
+pub use covered::{CoveredPath, Repository};
 pub(super) use grants::writable_grants_of;
 use grants::{Grants, PathKind};
 pub(super) use hide::HiddenPaths;
 pub(super) use target::{WORKSPACE, normalised};
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::is_bare_name;
-pub use tracked::{Tracked, TrackedFiles};
+pub use tracked::{TrackedEntry, TrackedFiles};
 use views::SystemView;
 
 impl Policy {

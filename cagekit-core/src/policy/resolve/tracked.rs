@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// One file, symlink or folder that git has checked out.
 #[derive(Debug, Clone)]
-pub enum Tracked {
+pub enum TrackedEntry {
     /// A folder. Its contents are separate entries.
     Folder,
     /// A regular file.
@@ -34,13 +34,13 @@ pub enum Tracked {
 /// The entries come from a sandbox. Each path must consist of plain names, and its parent must be a
 /// folder among the entries.
 #[derive(Debug, Default)]
-pub struct TrackedFiles(pub BTreeMap<PathBuf, Tracked>);
+pub struct TrackedFiles(pub BTreeMap<PathBuf, TrackedEntry>);
 
 impl TrackedFiles {
     /// Returns the content, if the hidden path is a single file.
     pub(super) fn as_one_file(&self) -> Option<&[u8]> {
         match self.0.get(Path::new("")) {
-            Some(Tracked::File { content, .. }) => Some(content),
+            Some(TrackedEntry::File { content, .. }) => Some(content),
             _ => None,
         }
     }
@@ -87,10 +87,10 @@ impl TrackedFiles {
         for (relative, entry) in &self.0 {
             let path = join_relative(root, relative);
             let is_intact = match entry {
-                Tracked::File { content, .. } => {
+                TrackedEntry::File { content, .. } => {
                     propagate_shortage(fs::read(path))?.is_ok_and(|stored| stored == *content)
                 }
-                Tracked::Folder | Tracked::Link(_) => path.symlink_metadata().is_ok(),
+                TrackedEntry::Folder | TrackedEntry::Link(_) => path.symlink_metadata().is_ok(),
             };
             if !is_intact {
                 return Ok(false);
@@ -104,10 +104,10 @@ impl TrackedFiles {
         let mut hasher = blake3::Hasher::new();
         for (path, entry) in &self.0 {
             let (kind, bytes) = match entry {
-                Tracked::Folder => (b"d", &[][..]),
-                Tracked::File { content, is_executable: true } => (b"x", &content[..]),
-                Tracked::File { content, .. } => (b"f", &content[..]),
-                Tracked::Link(target) => (b"l", target.as_os_str().as_encoded_bytes()),
+                TrackedEntry::Folder => (b"d", &[][..]),
+                TrackedEntry::File { content, is_executable: true } => (b"x", &content[..]),
+                TrackedEntry::File { content, .. } => (b"f", &content[..]),
+                TrackedEntry::Link(target) => (b"l", target.as_os_str().as_encoded_bytes()),
             };
             hasher.update(kind);
             hasher.update(blake3::hash(path.as_os_str().as_encoded_bytes()).as_bytes());
@@ -121,22 +121,22 @@ impl TrackedFiles {
     fn write_to(&self, root: &Path) -> io::Result<()> {
         for (relative, entry) in &self.0 {
             let parent = relative.parent().map(|parent| self.0.get(parent));
-            if !matches!(parent, None | Some(Some(Tracked::Folder))) {
+            if !matches!(parent, None | Some(Some(TrackedEntry::Folder))) {
                 return Err(io::Error::other("an entry lies outside the tracked folders"));
             }
             let path = join_relative(root, relative);
             match entry {
-                Tracked::Folder => {
+                TrackedEntry::Folder => {
                     fs::create_dir(&path)?;
                     fs::set_permissions(&path, Permissions::from_mode(0o755))?;
                 }
-                Tracked::File { content, is_executable } => {
+                TrackedEntry::File { content, is_executable } => {
                     let mut file = OpenOptions::new().write(true).create_new(true).open(&path)?;
                     file.write_all(content)?;
                     let mode = if *is_executable { 0o755 } else { 0o644 };
                     file.set_permissions(Permissions::from_mode(mode))?;
                 }
-                Tracked::Link(target) => symlink(target, &path)?,
+                TrackedEntry::Link(target) => symlink(target, &path)?,
             }
         }
         Ok(())
