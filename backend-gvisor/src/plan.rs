@@ -33,12 +33,12 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
         root.grant(&program, format!("/{SIDECAR_FOLDER}/{name}"), GrantAccess::ReadOnly);
     }
     root.add("/config.json", NodeKind::File(spec::oci_config(policy).to_string().into_bytes()));
-    root.add("/tmp", NodeKind::Private(0o700));
+    root.add("/tmp", NodeKind::PrivateFolder(0o700));
     root.add("/proc", NodeKind::Proc);
     root.add("/dev/null", NodeKind::Device);
 
     root.add_sandbox_files(ROOTFS, policy);
-    root.add(&format!("{ROOTFS}{GUEST_PATH}"), NodeKind::Guest);
+    root.add(&format!("{ROOTFS}{GUEST_PATH}"), NodeKind::GuestBinary);
     if runsc.is_from_2022() {
         let shim = include_bytes!(concat!(env!("OUT_DIR"), "/statx.so"));
         root.add(&format!("{ROOTFS}{SHIM_PATH}"), NodeKind::File(shim.to_vec()));
@@ -99,7 +99,7 @@ fn add_image(root: &mut Root, image: &Path) -> io::Result<()> {
                 let target = fs::read_link(entry.path())?.to_string_lossy().into_owned();
                 root.add(&path, NodeKind::Link(target));
             } else if file_type.is_dir() || file_type.is_file() {
-                root.add(&path, NodeKind::System { source, is_dir: file_type.is_dir() });
+                root.add(&path, NodeKind::HostBind { source, is_dir: file_type.is_dir() });
             }
         }
     }

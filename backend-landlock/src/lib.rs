@@ -52,7 +52,7 @@ const NAME: &str = "landlock";
 /// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Landlock {
-    newest_abi: u8,
+    max_landlock_abi: u8,
 }
 
 impl Default for Landlock {
@@ -64,19 +64,19 @@ impl Default for Landlock {
 impl Landlock {
     /// Makes the backend, which uses the newest Landlock ABI that the kernel has.
     pub fn new() -> Self {
-        Self { newest_abi: u8::MAX }
+        Self { max_landlock_abi: u8::MAX }
     }
 
-    /// Stops the backend from using any feature of a Landlock ABI later than `newest_abi`, to test
-    /// what happens on an older kernel. The `enforcement` report shows the ABI in use.
+    /// Stops the backend from using any feature of a Landlock ABI later than `max_landlock_abi`, to
+    /// test what happens on an older kernel. The `enforcement` report shows the ABI in use.
     #[must_use]
-    pub fn up_to_abi(self, newest_abi: u8) -> Self {
-        Self { newest_abi }
+    pub fn up_to_abi(self, max_landlock_abi: u8) -> Self {
+        Self { max_landlock_abi }
     }
 
     async fn launch(self, policy: &ResolvedPolicy, root: Root) -> Result<Launched> {
         let mut request = Request::new(NAME, policy, root)?;
-        request.use_landlock_up_to(self.newest_abi);
+        request.use_landlock_up_to(self.max_landlock_abi);
         request.launch().await
     }
 

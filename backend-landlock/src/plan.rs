@@ -27,7 +27,7 @@ pub(crate) fn root(policy: &ResolvedPolicy) -> Result<Root> {
     if Path::new(CPU_INFO_FOLDER).is_dir() {
         root.add(
             CPU_INFO_FOLDER,
-            NodeKind::System { source: CPU_INFO_FOLDER.to_owned(), is_dir: true },
+            NodeKind::HostBind { source: CPU_INFO_FOLDER.to_owned(), is_dir: true },
         );
     }
 

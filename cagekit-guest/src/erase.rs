@@ -34,11 +34,11 @@ pub(crate) const SETTABLE_MODE_BITS: u32 = 0o1777;
 /// let folder = std::env::temp_dir().join(format!("erase-example-{}", std::process::id()));
 /// std::fs::create_dir_all(folder.join("nested"))?;
 ///
-/// cagekit_guest::erase::erase(&folder)?;
+/// cagekit_guest::erase::remove_tree(&folder)?;
 /// assert!(!folder.exists());
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub fn erase(path: &Path) -> Result<()> {
+pub fn remove_tree(path: &Path) -> Result<()> {
     match Removal::enter(CWD, path.as_os_str().as_bytes()) {
         Ok(removal) => removal.finish(CWD).map_err(|error| error.errno),
         Err(Errno::NOENT) => Ok(()),

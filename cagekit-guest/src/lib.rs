@@ -30,21 +30,23 @@
 //! The host asks for a file's metadata, and the guest decodes the request:
 //!
 //! ```
-//! use cagekit_guest::wire::{self, Body, Decoder, GREETING, MAX_REQUEST, Request, ToGuest};
+//! use cagekit_guest::wire::{
+//!     self, Decoder, FrameBody, GREETING, MAX_REQUEST_BYTES, Request, ToGuest,
+//! };
 //!
 //! let request = ToGuest::Open(Request::Stat { path: b"notes.txt".to_vec(), follow_links: true });
 //! let mut bytes = GREETING.to_vec();
-//! wire::put_message(&mut bytes, 1, &request);
+//! wire::append_message(&mut bytes, 1, &request);
 //!
-//! let mut decoder = Decoder::new(MAX_REQUEST);
-//! decoder.space()[..bytes.len()].copy_from_slice(&bytes);
-//! decoder.filled(bytes.len());
+//! let mut decoder = Decoder::new(MAX_REQUEST_BYTES);
+//! decoder.unfilled()[..bytes.len()].copy_from_slice(&bytes);
+//! decoder.advance(bytes.len());
 //!
 //! let frame = decoder.next_frame()?.expect("the whole frame has arrived");
-//! let Body::Message(message) = frame.body else { panic!("expected a message") };
+//! let FrameBody::Message(message) = frame.body else { panic!("expected a message") };
 //! assert_eq!(frame.stream, 1);
 //! assert_eq!(wire::decode::<ToGuest>(message)?, request);
-//! # Ok::<(), wire::Malformed>(())
+//! # Ok::<(), wire::DecodeError>(())
 //! ```
 
 pub mod wire;

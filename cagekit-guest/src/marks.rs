@@ -19,16 +19,16 @@ use crate::sys;
 /// The upper 32 bits of a mark identify the sandbox, and the lower 32 bits identify the command.
 ///
 /// ```no_run
-/// use cagekit_guest::marks::Marks;
+/// use cagekit_guest::marks::MarkRange;
 ///
 /// # let (broker_pid, salt) = (4242, 7);
 /// // The broker has died without cleaning up, so the host kills what is left.
-/// Marks::new(broker_pid, salt).kill_all();
+/// MarkRange::new(broker_pid, salt).kill_all();
 /// ```
 #[derive(Debug, Clone, Copy)]
-pub struct Marks(u64);
+pub struct MarkRange(u64);
 
-impl Marks {
+impl MarkRange {
     /// Returns the range of the sandbox whose broker has the process id `broker_pid`.
     ///
     /// `salt` separates brokers that have the same id in different PID namespaces.

@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use cagekit_guest::wire::{
-    Body, Decoder, Entry, Exit, Failure, FileKind, GREETING, Lane, Limit, MAX_CHUNK, Malformed,
-    Metadata, Outcome, Program, Request, Setup, Spawn, ToGuest, ToHost, VERSION, decode,
-    decode_entries, encode, put_data, put_message,
+    DecodeError, Decoder, Entry, Exit, Failure, FileKind, FrameBody, GREETING, Lane, Limit,
+    MAX_CHUNK_BYTES, Metadata, Outcome, Program, Request, Setup, Spawn, ToGuest, ToHost, VERSION,
+    append_data, append_message, decode, decode_entries, encode,
 };
 use proptest::collection::vec;
 use proptest::option;
@@ -31,31 +31,35 @@ fn decode_in_reads(
     limit: usize,
     mut bytes: &[u8],
     reads: &[usize],
-) -> Result<Vec<OwnedFrame>, Malformed> {
+) -> Result<Vec<OwnedFrame>, DecodeError> {
     let mut decoder = Decoder::new(limit);
     let mut frames = Vec::new();
     // The bytes after the greeting that the decoder holds, but has not returned as frames yet.
     let mut buffered = 0;
-    let bound = decoder.space().len().max(2 * (HEADER_BYTES + limit));
+    let bound = decoder.unfilled().len().max(2 * (HEADER_BYTES + limit));
     let mut greeting_remaining = GREETING.len();
     for (read_index, &size) in reads.iter().cycle().enumerate() {
         if bytes.is_empty() {
             break;
         }
-        let space = decoder.space();
-        assert!(!space.is_empty(), "a read into no room would look like the stream's end");
-        assert!(buffered + space.len() <= bound, "{buffered} + {} is over {bound}", space.len());
-        let count = size.min(space.len()).min(bytes.len());
-        space[..count].copy_from_slice(&bytes[..count]);
-        decoder.filled(count);
+        let unfilled = decoder.unfilled();
+        assert!(!unfilled.is_empty(), "a read into no room would look like the stream's end");
+        assert!(
+            buffered + unfilled.len() <= bound,
+            "{buffered} + {} is over {bound}",
+            unfilled.len()
+        );
+        let count = size.min(unfilled.len()).min(bytes.len());
+        unfilled[..count].copy_from_slice(&bytes[..count]);
+        decoder.advance(count);
         bytes = &bytes[count..];
         let greeting_bytes = greeting_remaining.min(count);
         greeting_remaining -= greeting_bytes;
         buffered += count - greeting_bytes;
         while let Some(frame) = decoder.next_frame()? {
             let (lane, body) = match frame.body {
-                Body::Message(body) => (None, body),
-                Body::Data(lane, body) => (Some(lane), body),
+                FrameBody::Message(body) => (None, body),
+                FrameBody::Data(lane, body) => (Some(lane), body),
             };
             buffered -= HEADER_BYTES + body.len();
             frames.push((frame.stream, lane, body.to_vec()));
@@ -81,7 +85,7 @@ fn reads() -> impl Strategy<Value = Vec<usize>> {
 }
 
 fn lane() -> impl Strategy<Value = Lane> {
-    select(vec![Lane::Input, Lane::Output, Lane::Errors])
+    select(vec![Lane::Input, Lane::Output, Lane::Stderr])
 }
 
 fn metadata() -> impl Strategy<Value = Metadata> {
@@ -102,11 +106,11 @@ fn to_host() -> impl Strategy<Value = ToHost> {
         });
     let outcome = prop_oneof![exit, metadata().prop_map(Outcome::Metadata), Just(Outcome::Done)];
     let failure = any::<i32>().prop_flat_map(|errno| {
-        use Failure::{Cancelled, Cwd, File, NotRegular, Start};
-        select(vec![File(errno), NotRegular, Cwd(errno), Start(errno), Cancelled])
+        use Failure::{Cancelled, Cwd, File, NotRegularFile, Start};
+        select(vec![File(errno), NotRegularFile, Cwd(errno), Start(errno), Cancelled])
     });
     prop_oneof![
-        select(vec![ToHost::Ready, ToHost::InputClosed, ToHost::End, ToHost::AlarmRang]),
+        select(vec![ToHost::Ready, ToHost::InputClosed, ToHost::End, ToHost::AlarmFired]),
         TEXT.prop_map(ToHost::SetupFailed),
         any::<u32>().prop_map(|pid| ToHost::Started { pid }),
         any::<u32>().prop_map(ToHost::Credit),
@@ -129,8 +133,8 @@ prop_compose! {
         (offset, length, limit) in any::<(u64, u64, u64)>(),
     ) -> Vec<ToGuest> {
         let requests = [
-            Request::Spawn(Spawn { program, env: env.clone(), cwd, stdin: flag, terminal: other_flag.then_some((80, 24)), announce: other_flag, timeout: flag.then_some(Duration::from_nanos(offset)) }),
-            Request::Read { path: path.clone(), offset, length, refuse_over: limit },
+            Request::Spawn(Spawn { program, env: env.clone(), cwd, has_stdin: flag, terminal_size: other_flag.then_some((80, 24)), report_events: other_flag, timeout: flag.then_some(Duration::from_nanos(offset)) }),
+            Request::Read { path: path.clone(), offset, length, max_bytes: limit },
             Request::Write { path: path.clone(), append: flag, mode },
             Request::List { path: path.clone(), recursive: flag, limit },
             Request::Stat { path: path.clone(), follow_links: flag },
@@ -143,7 +147,7 @@ prop_compose! {
             ToGuest::Discard(lane),
             ToGuest::Signal(signal),
             ToGuest::Cancel,
-            ToGuest::Alarm { after: Duration::from_nanos(length), unless_printed: b"mark".to_vec() },
+            ToGuest::Alarm { after: Duration::from_nanos(length), cancel_marker: b"mark".to_vec() },
         ];
         requests.into_iter().map(ToGuest::Open).chain(others).collect()
     }
@@ -159,19 +163,19 @@ proptest! {
 
     #[test]
     fn frames_round_trip_however_they_are_split(
-        calls in vec((any::<u32>(), to_host(), lane(), prop_oneof![8 => 0..6000_usize, 1 => MAX_CHUNK - 1..MAX_CHUNK + 2]), 0..6),
+        calls in vec((any::<u32>(), to_host(), lane(), prop_oneof![8 => 0..6000_usize, 1 => MAX_CHUNK_BYTES - 1..MAX_CHUNK_BYTES + 2]), 0..6),
         reads in reads(),
     ) {
         let mut bytes = GREETING.to_vec();
         let mut sent = Vec::new();
         for (stream, message, lane, length) in calls {
             let data = pattern(length);
-            put_message(&mut bytes, stream, &message);
-            put_data(&mut bytes, stream, lane, &data);
+            append_message(&mut bytes, stream, &message);
+            append_data(&mut bytes, stream, lane, &data);
             sent.push((stream, None, encode(&message)));
-            sent.extend(data.chunks(MAX_CHUNK).map(|chunk| (stream, Some(lane), chunk.to_vec())));
+            sent.extend(data.chunks(MAX_CHUNK_BYTES).map(|chunk| (stream, Some(lane), chunk.to_vec())));
         }
-        prop_assert!(decode_in_reads(MAX_CHUNK, &bytes, &reads)? == sent);
+        prop_assert!(decode_in_reads(MAX_CHUNK_BYTES, &bytes, &reads)? == sent);
     }
 
     // Random bytes alone would fail at their first header, so valid frames that make the buffer
@@ -194,29 +198,29 @@ proptest! {
 
     #[test]
     fn an_oversized_header_is_refused_before_its_body(
-        limit in 0..=MAX_CHUNK,
-        excess in prop_oneof![Just(1), 1..u32::MAX as usize - MAX_CHUNK],
+        limit in 0..=MAX_CHUNK_BYTES,
+        excess in prop_oneof![Just(1), 1..u32::MAX as usize - MAX_CHUNK_BYTES],
         tag in 0..4_u8,
         reads in reads(),
     ) {
         let decode_header = |length| decode_in_reads(limit, &[&GREETING[..], &header(length, 1, tag)].concat(), &reads);
         let length = limit + excess;
-        prop_assert_eq!(decode_header(length), Err(Malformed::Oversized { length, limit }));
+        prop_assert_eq!(decode_header(length), Err(DecodeError::Oversized { length, limit }));
         prop_assert!(decode_header(limit).is_ok());
     }
 
     #[test]
     fn an_unknown_tag_is_refused_before_its_body(tag in 4..=u8::MAX, reads in reads()) {
         let bytes = [&GREETING[..], &header(1, 1, tag)].concat();
-        prop_assert_eq!(decode_in_reads(MAX_CHUNK, &bytes, &reads), Err(Malformed::Tag(tag)));
+        prop_assert_eq!(decode_in_reads(MAX_CHUNK_BYTES, &bytes, &reads), Err(DecodeError::Tag(tag)));
     }
 
     #[test]
     fn a_wrong_greeting_is_told_from_a_wrong_version(index in 0..8_usize, flip in 1..=u8::MAX, reads in reads()) {
         let mut greeting = GREETING;
         greeting[index] ^= flip;
-        let expected = if index == 7 { Malformed::Version(VERSION ^ flip) } else { Malformed::Greeting };
-        prop_assert_eq!(decode_in_reads(MAX_CHUNK, &greeting, &reads), Err(expected));
+        let expected = if index == 7 { DecodeError::Version(VERSION ^ flip) } else { DecodeError::Greeting };
+        prop_assert_eq!(decode_in_reads(MAX_CHUNK_BYTES, &greeting, &reads), Err(expected));
     }
 
     #[test]
@@ -230,8 +234,8 @@ proptest! {
     #[test]
     fn a_message_must_fill_its_frame(message in to_host(), cut in any::<Index>(), extra in any::<u8>()) {
         let bytes = encode(&message);
-        prop_assert_eq!(decode::<ToHost>(&bytes[..cut.index(bytes.len())]), Err(Malformed::Message));
-        prop_assert_eq!(decode::<ToHost>(&[bytes, vec![extra]].concat()), Err(Malformed::Message));
+        prop_assert_eq!(decode::<ToHost>(&bytes[..cut.index(bytes.len())]), Err(DecodeError::Message));
+        prop_assert_eq!(decode::<ToHost>(&[bytes, vec![extra]].concat()), Err(DecodeError::Message));
     }
 
     // The bytes are mostly small, to select real enum variants, or 0xff, to make huge lengths.
@@ -247,8 +251,8 @@ proptest! {
     #[test]
     fn a_listing_decodes_only_if_it_is_whole_and_within_its_limit(entries in entries(), limit in 0..10_usize) {
         let bytes: Vec<u8> = entries.iter().flat_map(encode).collect();
-        let expected = if entries.len() <= limit { Ok(entries) } else { Err(Malformed::Message) };
+        let expected = if entries.len() <= limit { Ok(entries) } else { Err(DecodeError::Message) };
         prop_assert_eq!(decode_entries(&bytes, limit), expected);
-        prop_assert_eq!(decode_entries(&bytes[..bytes.len() - 1], limit), Err(Malformed::Message));
+        prop_assert_eq!(decode_entries(&bytes[..bytes.len() - 1], limit), Err(DecodeError::Message));
     }
 }

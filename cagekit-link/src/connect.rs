@@ -6,7 +6,7 @@ use std::time::Duration;
 use cagekit_core::text::{inert, shorten};
 use cagekit_core::{Error, Result, Sandbox, deadline};
 use cagekit_guest::wire::{
-    self, Body, Decoder, GREETING, MAX_CHUNK, SETUP_STREAM, Setup, ToGuest, ToHost,
+    self, Decoder, FrameBody, GREETING, MAX_CHUNK_BYTES, SETUP_STREAM, Setup, ToGuest, ToHost,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -91,7 +91,7 @@ pub async fn connect(
         }
     };
 
-    let mut decoder = Decoder::new(MAX_CHUNK);
+    let mut decoder = Decoder::new(MAX_CHUNK_BYTES);
     let handshake =
         handshake(&mut from_guest, &mut to_guest, &mut decoder, options.setup_message());
     let result = deadline::within(HANDSHAKE_TIMEOUT, handshake)
@@ -136,7 +136,7 @@ async fn handshake(
     setup: Setup,
 ) -> std::result::Result<(), String> {
     let mut bytes = GREETING.to_vec();
-    wire::put_message(&mut bytes, SETUP_STREAM, &ToGuest::Setup(setup));
+    wire::append_message(&mut bytes, SETUP_STREAM, &ToGuest::Setup(setup));
     // A write error is ignored. If the guest has exited, its last message explains more.
     if to_guest.write_all(&bytes).await.is_ok() {
         let _ = to_guest.flush().await;
@@ -144,7 +144,9 @@ async fn handshake(
 
     loop {
         if let Some(frame) = decoder.next_frame().map_err(|error| format!("sent {error}"))? {
-            let Body::Message(bytes) = frame.body else { return Err("sent data too early".into()) };
+            let FrameBody::Message(bytes) = frame.body else {
+                return Err("sent data too early".into());
+            };
             return match wire::decode(bytes).map_err(|error| format!("sent {error}"))? {
                 ToHost::Ready => Ok(()),
                 ToHost::SetupFailed(reason) => {
@@ -153,9 +155,9 @@ async fn handshake(
                 _ => Err("sent a message too early".into()),
             };
         }
-        match from_guest.read(decoder.space()).await {
+        match from_guest.read(decoder.unfilled()).await {
             Ok(0) | Err(_) => return Err("ended before it was ready".into()),
-            Ok(count) => decoder.filled(count),
+            Ok(count) => decoder.advance(count),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Enforcement, PackOptions, Result};
-use cagekit_guest::wire::{Filter, Limits, Setup};
+use cagekit_guest::wire::{Limits, SeccompProgram, Setup};
 
 use crate::host::layout;
 use crate::host::path_map::PathMap;
@@ -123,7 +123,7 @@ pub(crate) struct StartRequest {
     pub(crate) backend: String,
     pub(crate) policy: Arc<ResolvedPolicy>,
     /// The policy's `deny_syscalls`, compiled. Compiling also validates the names.
-    command_filter: Option<Filter>,
+    command_filter: Option<SeccompProgram>,
 }
 
 impl Options {
@@ -182,7 +182,7 @@ impl Options {
         }
     }
 
-    fn allowlist(&self) -> Filter {
+    fn allowlist(&self) -> SeccompProgram {
         let variant = if self.own_kernel {
             Variant::Gvisor
         } else if self.pin_cores {
@@ -201,13 +201,13 @@ impl Options {
         let policy = &self.request.policy;
         let watched_folder = self.bare.as_ref().map(|bare| bare.private_folder.clone());
         Limits {
-            processes: policy.processes,
-            limit_processes: self.limit_processes,
-            watch_memory: self.watch_memory.then_some(policy.memory.bytes()),
-            own_kernel: self.own_kernel,
-            own_namespaces: self.boundary.own_namespaces,
+            max_processes: policy.processes,
+            use_rlimit_nproc: self.limit_processes,
+            memory_limit: self.watch_memory.then_some(policy.memory.bytes()),
+            has_own_kernel: self.own_kernel,
+            has_own_namespaces: self.boundary.own_namespaces,
             private_folders: self.private_folders.clone(),
-            watch_disk: watched_folder.map(|folder| (folder, policy.disk.bytes())),
+            disk_limit: watched_folder.map(|folder| (folder, policy.disk.bytes())),
         }
     }
 }

@@ -10,8 +10,8 @@ use cagekit_core::{
     Command, MAX_LISTING, Output, ReadOptions, Result, RunRequest, Sandbox, WriteOptions,
 };
 use cagekit_guest::wire::{
-    Entry, Exit, Failure, FileKind, GREETING, Lane, MAX_CHUNK, Metadata, Outcome, ToGuest, ToHost,
-    VERSION, WINDOW, encode,
+    Entry, Exit, Failure, FileKind, GREETING, Lane, MAX_CHUNK_BYTES, Metadata, Outcome, ToGuest,
+    ToHost, VERSION, WINDOW_BYTES, encode,
 };
 use fake_guest::{FIRST_STREAM, FakeGuest, data, fail_on_hang, greeting_and, messages, raw_frame};
 use proptest::collection::vec;
@@ -167,7 +167,7 @@ async fn a_frame_that_breaks_the_protocol_ends_the_sandbox() {
     for (bytes, cause) in [
         (raw_frame(1, 0, &[0x7f]), "a malformed message"),
         (raw_frame(0, 9, &[]), "unknown tag 9"),
-        (raw_frame(MAX_CHUNK + 1, Lane::Output as u8, &[]), "an oversized frame"),
+        (raw_frame(MAX_CHUNK_BYTES + 1, Lane::Output as u8, &[]), "an oversized frame"),
         (messages(FIRST_STREAM + 1, &[ToHost::InputClosed]), "a frame that nobody asked for"),
         (messages(FIRST_STREAM, &[ToHost::End]), "without its outcome"),
         (messages(FIRST_STREAM, &[ToHost::Credit(1)]), "credit for bytes that it was not sent"),
@@ -189,7 +189,7 @@ async fn one_byte_past_the_window_ends_the_sandbox() {
     let started = messages(FIRST_STREAM, &[ToHost::Started { pid: 2 }]);
     // Nobody reads this process's output, so the guest earns no credit.
     let process = guest.answer(sandbox.spawn(Command::new("yes")), &started).await.unwrap();
-    guest.send(&data(Lane::Output, &vec![0; WINDOW])).await;
+    guest.send(&data(Lane::Output, &vec![0; WINDOW_BYTES])).await;
     assert!(guest.final_boundary_calls().await.is_empty());
     guest.send(&data(Lane::Output, &[0])).await;
     assert_error(fail_on_hang(process.wait()).await, "SandboxLost", "its window");

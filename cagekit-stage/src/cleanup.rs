@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
-use cagekit_guest::marks::Marks;
+use cagekit_guest::marks::MarkRange;
 use cagekit_link::{Boundary, Ending};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
@@ -48,7 +48,7 @@ pub(crate) struct CleanupGuard {
 pub(crate) struct Broker {
     pub(crate) pidfd: OwnedFd,
     /// Identifies the sandbox's processes among the host's.
-    pub(crate) marks: Marks,
+    pub(crate) mark_range: MarkRange,
     pub(crate) private_folder: Arc<PrivateFolder>,
 }
 
@@ -88,7 +88,7 @@ impl CleanupGuard {
                 let cause = "its commands may still run, as this process is out of open files";
                 return Err(Error::sandbox_lost(cause));
             }
-            broker.marks.kill_all();
+            broker.mark_range.kill_all();
         }
         // The broker's user may have lacked the right to remove the private folder itself.
         broker.private_folder.erase()

@@ -12,8 +12,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cagekit_core::{Error, Result, Sandbox};
-use cagekit_guest::marks::Marks;
-use cagekit_guest::wire::plan::{Controls, Order, Plan, Report, STAGE_ARGUMENT};
+use cagekit_guest::marks::MarkRange;
+use cagekit_guest::wire::plan::{
+    BoundaryPlan, NamespacePlan, ResourceControls, STAGE_ARGUMENT, StageReport,
+};
 use cagekit_guest::wire::{self, GREETING, packet};
 use cagekit_link::Options;
 use rustix::io::{Errno, retry_on_intr};
@@ -88,7 +90,7 @@ fn launch_from(executable: &Executable, request: &Request) -> Result<Launched> {
         stream_pair().map_err(|error| host_error("making a socket", error))?;
     let mut stage = Stage::spawn(executable, guest_end, request)
         .map_err(|error| host_error("starting the set-up stage", error))?;
-    stage.send_order(&request.order);
+    stage.send_plan(&request.plan);
 
     // The cgroup is made while the stage makes the namespaces. A failure is returned only further
     // down, once there is a guard to clean up the process that the stage forks.
@@ -97,7 +99,7 @@ fn launch_from(executable: &Executable, request: &Request) -> Result<Launched> {
         Err(error) => (Group::default(), Err(host_error("making a cgroup", error))),
     };
 
-    let (Report::Forked(forked_pid), mut pidfds) = stage.receive_report()? else {
+    let (StageReport::Forked(forked_pid), mut pidfds) = stage.receive_report()? else {
         return Err(unexpected_report());
     };
     let Some(guest_pidfd) = pidfds.pop() else {
@@ -105,10 +107,10 @@ fn launch_from(executable: &Executable, request: &Request) -> Result<Launched> {
         stage.abandon(forked_pid);
         return Err(host_error("taking over the sandbox", Errno::MFILE.into()));
     };
-    let broker = match (&request.order, pidfds.pop(), &request.private_folder) {
-        (Order::Bare(plan), Some(pidfd), Some(private_folder)) => Some(Broker {
+    let broker = match (&request.plan, pidfds.pop(), &request.private_folder) {
+        (BoundaryPlan::Bare(plan), Some(pidfd), Some(private_folder)) => Some(Broker {
             pidfd,
-            marks: Marks::new(stage.process.id(), plan.salt),
+            mark_range: MarkRange::new(stage.process.id(), plan.mark_salt),
             private_folder: Arc::clone(private_folder),
         }),
         _ => None,
@@ -126,7 +128,7 @@ fn launch_from(executable: &Executable, request: &Request) -> Result<Launched> {
     let pinned_cores = cores.as_ref().map(Vec::len);
     stage.send_controls(&files, cores);
 
-    let (Report::Built { landlock_abi, guest: guest_pid }, _) = stage.receive_report()? else {
+    let (StageReport::Built { landlock_abi, guest_pid }, _) = stage.receive_report()? else {
         return Err(unexpected_report());
     };
     let stderr = stage.process.stderr.take();
@@ -144,7 +146,7 @@ fn stream_pair() -> io::Result<(UnixStream, UnixStream)> {
     // With a buffer as large as a lane's window, a bulk transfer seldom blocks. The system may
     // grant a smaller one.
     for end in [&host_end, &guest_end] {
-        let _ = set_socket_send_buffer_size(end, wire::WINDOW);
+        let _ = set_socket_send_buffer_size(end, wire::WINDOW_BYTES);
     }
     Ok((host_end, guest_end))
 }
@@ -169,7 +171,10 @@ impl Stage {
         set_socket_timeout(&control, Timeout::Recv, Some(STAGE_TIMEOUT))?;
 
         // A runtime's error output is kept, because it may explain a crash.
-        let has_runtime = matches!(request.order, Order::Namespaced(Plan { runtime: Some(_), .. }));
+        let has_runtime = matches!(
+            request.plan,
+            BoundaryPlan::Namespaced(NamespacePlan { runtime_argv: Some(_), .. })
+        );
         let stderr = if has_runtime { Stdio::piped() } else { Stdio::null() };
 
         // With these settings std uses `posix_spawn`, which does not copy the host's memory.
@@ -183,21 +188,21 @@ impl Stage {
         Ok(Self { process, control, is_broker: false })
     }
 
-    /// Sends the greeting and the order. A send error is ignored: a stage that has failed has sent
+    /// Sends the greeting and the plan. A send error is ignored: a stage that has failed has sent
     /// the reason, which [`receive_report`](Self::receive_report) finds.
-    fn send_order(&self, order: &Order) {
+    fn send_plan(&self, plan: &BoundaryPlan) {
         if packet::send(&self.control, &GREETING, &[]).is_ok() {
-            let _ = packet::send(&self.control, order, &[]);
+            let _ = packet::send(&self.control, plan, &[]);
         }
     }
 
     /// Sends the cgroup's files, and the cores to pin the sandbox to. A send error is ignored, as
-    /// in [`send_order`](Self::send_order).
+    /// in [`send_plan`](Self::send_plan).
     fn send_controls(&self, files: &ControlFiles, cores: Option<Vec<usize>>) {
-        let controls = Controls {
-            joins: files.joins.len(),
-            counts_oom_kills: files.oom_kills.is_some(),
-            counts_refused_forks: files.refused_forks.is_some(),
+        let controls = ResourceControls {
+            join_file_count: files.joins.len(),
+            has_oom_kill_counter: files.oom_kills.is_some(),
+            has_refused_fork_counter: files.refused_forks.is_some(),
             cores,
         };
         let mut fds: Vec<BorrowedFd<'_>> = files.joins.iter().map(AsFd::as_fd).collect();
@@ -211,7 +216,7 @@ impl Stage {
     }
 
     /// Receives the next report and its file descriptors. A report of a failure becomes an error.
-    fn receive_report(&self) -> Result<(Report, Vec<OwnedFd>)> {
+    fn receive_report(&self) -> Result<(StageReport, Vec<OwnedFd>)> {
         let mut received = packet::receive(&self.control, MAX_REPORT_BYTES);
         // A stage that exits with unread packets resets the socket. The kernel reports the reset
         // before the stage's last report, so read again.
@@ -219,7 +224,7 @@ impl Stage {
             received = packet::receive(&self.control, MAX_REPORT_BYTES);
         }
         match received.map_err(|error| host_error("hearing from the set-up stage", error))? {
-            (Report::Failed(error), _) => Err(stage_error(error)),
+            (StageReport::Failed(error), _) => Err(stage_error(error)),
             report => Ok(report),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire;
-use cagekit_guest::wire::plan::{Access, BarePlan, MAX_PACKET, Order, Plan};
+use cagekit_guest::wire::plan::{Access, BarePlan, BoundaryPlan, MAX_PACKET_BYTES, NamespacePlan};
 use cagekit_link::layout;
 
 use crate::bare::PrivateFolder;
@@ -31,7 +31,7 @@ pub struct Request {
     /// The backend's name, for error messages.
     backend: &'static str,
     /// The message that tells the stage what to build.
-    pub(crate) order: Order,
+    pub(crate) plan: BoundaryPlan,
     /// Present only in bare mode.
     pub(crate) private_folder: Option<Arc<PrivateFolder>>,
     /// The limits of the sandbox's cgroup. They start as the policy's, and a backend may change
@@ -45,8 +45,8 @@ impl Request {
     pub fn new(backend: &'static str, policy: &ResolvedPolicy, mut root: Root) -> Result<Self> {
         let user = identity::choose_user().map_err(|error| with_backend_name(backend, error))?;
         let private_bytes = layout::private_bytes(policy);
-        let plan = Plan {
-            outside: user.ids,
+        let plan = NamespacePlan {
+            host_ids: user.ids,
             privileged: user.differs_from_caller,
             hostname: layout::HOSTNAME.to_owned(),
             private_bytes,
@@ -55,10 +55,10 @@ impl Request {
             nodes: root.take_nodes(),
             grants: root.grants,
             image: None,
-            runtime: None,
-            newest_abi: u8::MAX,
+            runtime_argv: None,
+            max_landlock_abi: u8::MAX,
         };
-        Self::from_order(backend, policy, Order::Namespaced(plan))
+        Self::from_plan(backend, policy, BoundaryPlan::Namespaced(plan))
     }
 
     /// Describes a boundary with no namespaces, in which `user` may use only the real host `paths`.
@@ -73,17 +73,21 @@ impl Request {
             user: user.differs_from_caller.then_some(user.ids),
             paths,
             private_folder: private_folder.path().into(),
-            salt: RandomState::new().hash_one(()) as u8,
-            newest_abi: u8::MAX,
+            mark_salt: RandomState::new().hash_one(()) as u8,
+            max_landlock_abi: u8::MAX,
         };
-        let mut request = Self::from_order(backend, policy, Order::Bare(plan))?;
+        let mut request = Self::from_plan(backend, policy, BoundaryPlan::Bare(plan))?;
         request.private_folder = Some(Arc::new(private_folder));
         Ok(request)
     }
 
-    fn from_order(backend: &'static str, policy: &ResolvedPolicy, order: Order) -> Result<Self> {
-        if wire::encode(&order).len() > MAX_PACKET - PACKET_HEADROOM {
-            let cause = format!("the mounts' paths take more than {MAX_PACKET} bytes");
+    fn from_plan(
+        backend: &'static str,
+        policy: &ResolvedPolicy,
+        plan: BoundaryPlan,
+    ) -> Result<Self> {
+        if wire::encode(&plan).len() > MAX_PACKET_BYTES - PACKET_HEADROOM {
+            let cause = format!("the mounts' paths take more than {MAX_PACKET_BYTES} bytes");
             return Err(Error::config(cause, "mount a common parent instead"));
         }
         let limits = CgroupLimits {
@@ -91,14 +95,14 @@ impl Request {
             processes: policy.processes,
             cpus: policy.cpus,
         };
-        Ok(Self { backend, order, private_folder: None, limits })
+        Ok(Self { backend, plan, private_folder: None, limits })
     }
 
     /// Stops the stage from using any feature of a Landlock ABI later than `abi`.
     pub fn use_landlock_up_to(&mut self, abi: u8) {
-        match &mut self.order {
-            Order::Namespaced(plan) => plan.newest_abi = abi,
-            Order::Bare(plan) => plan.newest_abi = abi,
+        match &mut self.plan {
+            BoundaryPlan::Namespaced(plan) => plan.max_landlock_abi = abi,
+            BoundaryPlan::Bare(plan) => plan.max_landlock_abi = abi,
         }
     }
 
@@ -107,8 +111,8 @@ impl Request {
     /// Relative source paths in the [`Root`] are resolved against `image`. This method has no
     /// effect in bare mode.
     pub fn run_runtime(&mut self, argv: Vec<String>, image: Option<&Path>) {
-        let Order::Namespaced(plan) = &mut self.order else { return };
-        plan.runtime = Some(argv);
+        let BoundaryPlan::Namespaced(plan) = &mut self.plan else { return };
+        plan.runtime_argv = Some(argv);
         plan.image = image.map(|folder| folder.as_os_str().as_encoded_bytes().to_vec());
         // The runtime's copy of the guest is on the same tmpfs as the private folders.
         plan.private_bytes += cagekit_link::guest::BYTES.len() as u64;

@@ -88,7 +88,7 @@ impl Backend for UnconfinedBackend {
 
     async fn start(&self, policy: &ResolvedPolicy) -> cagekit::Result<Arc<dyn Sandbox>> {
         let mut ready = cagekit_guest::wire::GREETING.to_vec();
-        cagekit_guest::wire::put_message(&mut ready, 0, &cagekit_guest::wire::ToHost::Ready);
+        cagekit_guest::wire::append_message(&mut ready, 0, &cagekit_guest::wire::ToHost::Ready);
         let options = cagekit::backend::Options::new(self.name(), policy)?;
         cagekit::backend::connect(
             std::io::Cursor::new(ready),

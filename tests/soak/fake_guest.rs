@@ -6,7 +6,9 @@ use std::time::Duration;
 use cagekit::backend::{Boundary, Options, connect};
 use cagekit::policy::ResolvedPolicy;
 use cagekit::{Backend, Protection, Result, Sandbox, Status, async_trait};
-use cagekit_guest::wire::{self, Body, Decoder, Lane, MAX_CHUNK, Request, ToGuest, ToHost};
+use cagekit_guest::wire::{
+    self, Decoder, FrameBody, Lane, MAX_CHUNK_BYTES, Request, ToGuest, ToHost,
+};
 use futures_util::{StreamExt, stream};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -71,7 +73,7 @@ impl Backend for FakeBackend {
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let (host, socket) = UnixStream::pair().unwrap();
-        let guest = FakeGuest { socket, decoder: Decoder::new(wire::MAX_REQUEST) };
+        let guest = FakeGuest { socket, decoder: Decoder::new(wire::MAX_REQUEST_BYTES) };
         tokio::spawn(guest.misbehave(self.fault, self.job));
         let mut options = Options::new(self.name(), policy)?;
         for protection in [Protection::Filesystem, Protection::Network] {
@@ -85,7 +87,7 @@ impl Backend for FakeBackend {
 
 fn message(stream: u32, message: &ToHost) -> Vec<u8> {
     let mut bytes = Vec::new();
-    wire::put_message(&mut bytes, stream, message);
+    wire::append_message(&mut bytes, stream, message);
     bytes
 }
 
@@ -102,13 +104,13 @@ impl FakeGuest {
     async fn next(&mut self) -> io::Result<(u32, ToGuest)> {
         loop {
             while let Some(frame) = self.decoder.next_frame().unwrap() {
-                if let Body::Message(bytes) = frame.body {
+                if let FrameBody::Message(bytes) = frame.body {
                     return Ok((frame.stream, wire::decode(bytes).unwrap()));
                 }
             }
-            match self.socket.read(self.decoder.space()).await? {
+            match self.socket.read(self.decoder.unfilled()).await? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                count => self.decoder.filled(count),
+                count => self.decoder.advance(count),
             }
         }
     }
@@ -140,14 +142,14 @@ impl FakeGuest {
                 Fault::RandomBytes => noise,
                 Fault::RandomFrames => frame(noise.len(), stream, rng.u8(..4), &noise),
                 Fault::OversizedFrame => {
-                    frame(rng.usize(MAX_CHUNK + 1..1 << 32), stream, rng.u8(..4), &noise)
+                    frame(rng.usize(MAX_CHUNK_BYTES + 1..1 << 32), stream, rng.u8(..4), &noise)
                 }
                 Fault::UnknownStream => message(stream + rng.u32(1..1000), &ToHost::End),
                 Fault::MessageOutOfTurn => {
                     [output(1), message(stream, &ToHost::Started { pid: 2 })].concat()
                 }
                 Fault::EndlessOutput => {
-                    self.socket.write_all(&output(MAX_CHUNK)).await?;
+                    self.socket.write_all(&output(MAX_CHUNK_BYTES)).await?;
                     while !matches!(self.next().await?.1, ToGuest::Credit(..)) {}
                     continue;
                 }

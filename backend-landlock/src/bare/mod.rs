@@ -43,7 +43,7 @@ pub(crate) async fn start(
     let private_path = private_folder.path().to_owned();
     let rules = paths::landlock_rules(policy, &private_folder, &path_map)?;
     let mut request = Request::bare(NAME, policy, user, private_folder, rules)?;
-    request.use_landlock_up_to(backend.newest_abi);
+    request.use_landlock_up_to(backend.max_landlock_abi);
     let launched = request.launch().await?;
 
     let applied = &launched.applied;

@@ -48,7 +48,7 @@ pub trait ProcessControl: Send + Sync + 'static {
     /// has printed the given marker on standard error by then. Returns false if the backend has no
     /// alarms.
     #[doc(hidden)]
-    fn set_alarm(&self, _after: Duration, _unless_printed: &[u8]) -> bool {
+    fn set_alarm(&self, _after: Duration, _cancel_marker: &[u8]) -> bool {
         false
     }
 

@@ -52,7 +52,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use crate::ROLLBACK_TIMEOUT;
-use crate::marks::{Marks, all_processes};
+use crate::marks::{MarkRange, all_processes};
 use crate::sys::broker::{Listener, Notification, Response};
 use crate::wire::packet;
 use caller::Caller;
@@ -77,14 +77,14 @@ pub(crate) struct BrokerConfig {
     /// Closing this socket tells the guest to exit. The guest cannot rely on the end of its stream
     /// for that, because a fork of the host can keep the stream open.
     pub(crate) lifeline: OwnedFd,
-    pub(crate) marks: Marks,
+    pub(crate) mark_range: MarkRange,
     pub(crate) writable: WritablePaths,
     pub(crate) loopback: Loopback,
 }
 
 struct Broker {
     listener: Arc<Listener>,
-    marks: Marks,
+    mark_range: MarkRange,
     writable: WritablePaths,
     sockets: Sockets,
 }
@@ -92,16 +92,23 @@ struct Broker {
 /// Answers system calls until the sandbox ends, and then removes what is left of it. Exit code 0
 /// tells the host that the clean-up has run.
 pub(crate) fn run(config: BrokerConfig, private_folder: &Path) -> ! {
-    let marks = config.marks;
+    let mark_range = config.mark_range;
     let _ = serve(config);
-    kill_descendants(marks);
-    let _ = crate::erase::erase(private_folder);
+    kill_descendants(mark_range);
+    let _ = crate::erase::remove_tree(private_folder);
     std::process::exit(0)
 }
 
 fn serve(config: BrokerConfig) -> io::Result<()> {
-    let BrokerConfig { from_guest, guest_pidfd, host_pidfd, lifeline, marks, writable, loopback } =
-        config;
+    let BrokerConfig {
+        from_guest,
+        guest_pidfd,
+        host_pidfd,
+        lifeline,
+        mark_range,
+        writable,
+        loopback,
+    } = config;
     let guest_and_host = [&guest_pidfd, &host_pidfd];
 
     if !wait_until_readable(&from_guest, &guest_and_host, None)? {
@@ -110,7 +117,8 @@ fn serve(config: BrokerConfig) -> io::Result<()> {
     let (true, mut fds) = packet::receive(&from_guest, 1)? else { return Ok(()) };
     let listener = Arc::new(Listener::new(fds.pop().ok_or(Errno::BADF)?));
 
-    let mut broker = Broker { listener, marks, writable, sockets: Sockets::new(marks, loopback) };
+    let mut broker =
+        Broker { listener, mark_range, writable, sockets: Sockets::new(mark_range, loopback) };
     while wait_until_readable(&broker.listener.0, &guest_and_host, None)? {
         broker.answer_next_call();
     }
@@ -120,7 +128,7 @@ fn serve(config: BrokerConfig) -> io::Result<()> {
 
     // The host has died. Commands are killed at once, but the guest gets time to roll back its
     // unfinished file calls. It needs the broker for that, to restore modes and times.
-    marks.kill_all();
+    mark_range.kill_all();
     drop(lifeline);
     let deadline = Instant::now() + ROLLBACK_TIMEOUT;
     while let Some(remaining) = deadline.checked_duration_since(Instant::now())
@@ -192,7 +200,7 @@ impl Broker {
             }
             // The filter sends only `TIOCGPTPEER` here.
             libc::SYS_ioctl => terminals::open_peer(&caller, arg0, arg2)?,
-            libc::SYS_kill => processes::kill(&caller, self.marks, arg0, arg1)?,
+            libc::SYS_kill => processes::kill(&caller, self.mark_range, arg0, arg1)?,
             libc::SYS_tkill => processes::kill_thread(&caller, arg0, arg1)?,
             libc::SYS_tgkill | libc::SYS_rt_sigqueueinfo | libc::SYS_rt_tgsigqueueinfo => {
                 processes::allow_on_self(&caller, arg0)?
@@ -223,13 +231,13 @@ fn is_child(pid: Pid) -> bool {
 ///
 /// The broker is a subreaper, so every orphan becomes its child. Once it has no children, nothing
 /// of the sandbox is left.
-fn kill_descendants(marks: Marks) {
+fn kill_descendants(mark_range: MarkRange) {
     let started = Instant::now();
     while started.elapsed() < KILL_TIMEOUT {
         if !reap_children() {
             return;
         }
-        marks.kill_all();
+        mark_range.kill_all();
         // The guest has no mark, so kill the children too. A child's id cannot be reused until it
         // is reaped, so no pidfd is needed.
         for child in all_processes().filter(|&pid| is_child(pid)) {

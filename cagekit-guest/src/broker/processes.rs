@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::caller::Caller;
-use crate::marks::{Marks, all_processes, signal_if};
+use crate::marks::{MarkRange, all_processes, signal_if};
 use crate::sys::broker::{Response, signal_thread};
 
 /// Lets the kernel make the call if `target` is the calling thread or its process.
@@ -37,7 +37,12 @@ pub(super) fn set_scheduling(caller: &Caller, target: i32) -> Result<Response> {
 
 /// Handles `kill`. The broker sends the signal itself, and only to processes with the sandbox's
 /// mark. So `kill -1` reaches nothing outside the sandbox, and spares the guest, which has no mark.
-pub(super) fn kill(caller: &Caller, marks: Marks, target: i32, signal: i32) -> Result<Response> {
+pub(super) fn kill(
+    caller: &Caller,
+    mark_range: MarkRange,
+    target: i32,
+    signal: i32,
+) -> Result<Response> {
     let caller_pid = caller.process()?;
     let target_id = Pid::from_raw(target.checked_abs().ok_or(Errno::SRCH)?).ok_or(Errno::SRCH)?;
 
@@ -46,7 +51,7 @@ pub(super) fn kill(caller: &Caller, marks: Marks, target: i32, signal: i32) -> R
         if target_id == caller_pid {
             return Ok(Response::Continue);
         }
-        signal_if(target_id, signal, || marks.has_process(target_id))?;
+        signal_if(target_id, signal, || mark_range.has_process(target_id))?;
         return Ok(Response::Done);
     }
 
@@ -56,9 +61,9 @@ pub(super) fn kill(caller: &Caller, marks: Marks, target: i32, signal: i32) -> R
         _ => rustix::process::getpgid(Some(pid)) == Ok(target_id),
     };
     let mut has_signalled = false;
-    for pid in all_processes().filter(|&pid| marks.has_process(pid)) {
+    for pid in all_processes().filter(|&pid| mark_range.has_process(pid)) {
         // The mark is checked again once the pidfd is open, in case the id has been reused.
-        if signal_if(pid, signal, || marks.has_process(pid) && is_target(pid)).is_ok() {
+        if signal_if(pid, signal, || mark_range.has_process(pid) && is_target(pid)).is_ok() {
             has_signalled = true;
         }
     }

@@ -23,7 +23,7 @@ use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlag
 
 use super::caller::{Caller, proc_fd_path};
 use super::{Loopback, WritablePaths, is_child};
-use crate::marks::{Marks, all_processes};
+use crate::marks::{MarkRange, all_processes};
 use crate::sys::broker::{Response, pin_to_loopback};
 
 const MAX_DUPLICATES: usize = 4096;
@@ -48,7 +48,7 @@ pub(super) struct Sockets {
     duplicates: Duplicates,
     /// The number of duplicates at which the next [sweep](Self::sweep) is due.
     sweep_threshold: usize,
-    marks: Marks,
+    mark_range: MarkRange,
     loopback: Loopback,
 }
 
@@ -72,8 +72,8 @@ fn inode_of(caller: &Caller, fd: i32) -> Result<u64> {
 }
 
 impl Sockets {
-    pub(super) fn new(marks: Marks, loopback: Loopback) -> Self {
-        Self { duplicates: Duplicates::default(), sweep_threshold: 0, marks, loopback }
+    pub(super) fn new(mark_range: MarkRange, loopback: Loopback) -> Self {
+        Self { duplicates: Duplicates::default(), sweep_threshold: 0, mark_range, loopback }
     }
 
     /// Handles `socket`.
@@ -131,7 +131,8 @@ impl Sockets {
         let started = Instant::now();
         let mut unseen: BTreeSet<u64> = duplicates.keys().copied().collect();
 
-        let members = all_processes().filter(|&pid| self.marks.has_process(pid) || is_child(pid));
+        let members =
+            all_processes().filter(|&pid| self.mark_range.has_process(pid) || is_child(pid));
         let fd_entries =
             members.flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd"))).flatten();
         for entry in fd_entries {

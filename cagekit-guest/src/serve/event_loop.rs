@@ -24,7 +24,8 @@ use super::sockets::{Listeners, SocketCall};
 use super::stream::{Outbox, Stream};
 use super::{BareMode, CgroupFiles, Inherited};
 use crate::wire::{
-    self, Body, Decoder, Failure, MAX_REQUEST, Request, SETUP_STREAM, Setup, ToGuest, ToHost,
+    self, Decoder, Failure, FrameBody, MAX_REQUEST_BYTES, Request, SETUP_STREAM, Setup, ToGuest,
+    ToHost,
 };
 
 /// The longest time spent on the host's frames in one round, so that a burst of requests cannot
@@ -70,7 +71,7 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
     let Inherited { from_host, to_host, host_liveness, cgroup, bare } = inherited;
     let host_liveness = host_liveness.as_ref();
     let mut outbox = Outbox::new(to_host);
-    let mut decoder = Decoder::new(MAX_REQUEST);
+    let mut decoder = Decoder::new(MAX_REQUEST_BYTES);
 
     // A new outbox holds the greeting.
     outbox.flush()?;
@@ -115,14 +116,14 @@ fn initialise(
 ) -> io::Result<Initialised> {
     // This socket must be opened before the seccomp filter is installed.
     let socket_buffers =
-        if setup.limits.watch_memory.is_some() { SocketBuffers::open() } else { None };
+        if setup.limits.memory_limit.is_some() { SocketBuffers::open() } else { None };
     confine_self(&setup, bare.as_ref())?;
 
-    let marks = bare.as_ref().map(|bare| bare.marks);
+    let mark_range = bare.as_ref().map(|bare| bare.mark_range);
     let limits =
         LimitMonitor::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks, socket_buffers)?;
     let launcher = Launcher::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
-    let processes = Processes::new(marks)?;
+    let processes = Processes::new(mark_range)?;
     Ok(Initialised { launcher, processes, limits })
 }
 
@@ -134,7 +135,7 @@ fn receive_setup(
 ) -> io::Result<Option<Setup>> {
     loop {
         if let Some(frame) = decoder.next_frame().map_err(io::Error::other)? {
-            if let Body::Message(bytes) = frame.body
+            if let FrameBody::Message(bytes) = frame.body
                 && let Ok(ToGuest::Setup(setup)) = wire::decode(bytes)
             {
                 return Ok(Some(setup));
@@ -157,9 +158,9 @@ fn receive_setup(
 
 /// Reads once into the decoder. Returns whether the host's stream is still open.
 fn read_from_host(from_host: &OwnedFd, decoder: &mut Decoder) -> io::Result<bool> {
-    match rustix::io::read(from_host, decoder.space()) {
+    match rustix::io::read(from_host, decoder.unfilled()) {
         Ok(0) | Err(Errno::CONNRESET) => return Ok(false),
-        Ok(count) => decoder.filled(count),
+        Ok(count) => decoder.advance(count),
         Err(Errno::AGAIN | Errno::INTR) => {}
         Err(errno) => return Err(errno.into()),
     }
@@ -227,14 +228,14 @@ impl Guest {
         Ok(())
     }
 
-    fn handle_frame(&mut self, stream_id: u32, body: Body<'_>) -> io::Result<()> {
+    fn handle_frame(&mut self, stream_id: u32, body: FrameBody<'_>) -> io::Result<()> {
         match body {
-            Body::Message(bytes) => match wire::decode(bytes).map_err(io::Error::other)? {
+            FrameBody::Message(bytes) => match wire::decode(bytes).map_err(io::Error::other)? {
                 ToGuest::Open(request) => self.open(stream_id, request),
                 ToGuest::Cancel => self.cancel(stream_id),
                 message => self.handle_control_message(stream_id, message),
             },
-            Body::Data(_, bytes) => self.handle_input(stream_id, bytes),
+            FrameBody::Data(_, bytes) => self.handle_input(stream_id, bytes),
         }
         Ok(())
     }
@@ -331,8 +332,8 @@ impl Guest {
             (ToGuest::Resize(columns, rows), CallKind::Command(command)) => {
                 command.resize((columns, rows));
             }
-            (ToGuest::Alarm { after, unless_printed }, CallKind::Command(command)) => {
-                command.set_alarm(Alarm::new(after, unless_printed));
+            (ToGuest::Alarm { after, cancel_marker }, CallKind::Command(command)) => {
+                command.set_alarm(Alarm::new(after, cancel_marker));
             }
             (ToGuest::Signal(signal), _) => self.processes.signal(stream_id, signal),
             _ => {}
@@ -371,7 +372,7 @@ impl Guest {
             {
                 command.set_alarm(None);
                 self.processes.signal(stream_id, libc::SIGINT);
-                self.outbox.send(stream_id, &ToHost::AlarmRang);
+                self.outbox.send(stream_id, &ToHost::AlarmFired);
             }
             true
         });

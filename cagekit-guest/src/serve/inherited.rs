@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use crate::marks::Marks;
+use crate::marks::MarkRange;
 
 /// What the guest receives from the set-up stage, or from the runtime that started it.
 pub(crate) struct Inherited {
@@ -20,7 +20,7 @@ pub(crate) struct Inherited {
 
 /// What the guest uses in bare mode, in place of namespaces.
 pub(crate) struct BareMode {
-    pub(crate) marks: Marks,
+    pub(crate) mark_range: MarkRange,
     /// The socket on which the guest sends its seccomp filter's listener to the broker.
     pub(crate) to_broker: OwnedFd,
     /// The Landlock ruleset that each command enforces, so that it cannot trace the guest.

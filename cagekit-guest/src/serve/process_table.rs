@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use rustix::process::Pid;
 
-use crate::marks::Marks;
+use crate::marks::MarkRange;
 
 /// An open `/proc`. It stays open so that a kill works even when no file descriptor is free.
 pub(super) struct ProcessTable {
     proc_folder: OwnedFd,
     /// The sandbox's marks, in bare mode, where `/proc` lists the host's processes too.
-    pub(super) marks: Option<Marks>,
+    pub(super) mark_range: Option<MarkRange>,
 }
 
 /// The threads and the memory that one process uses.
@@ -38,10 +38,10 @@ impl ProcessUsage {
 }
 
 impl ProcessTable {
-    pub(super) fn open(marks: Option<Marks>) -> io::Result<Self> {
+    pub(super) fn open(mark_range: Option<MarkRange>) -> io::Result<Self> {
         let proc_folder =
             rustix::fs::open("/proc", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { proc_folder, marks })
+        Ok(Self { proc_folder, mark_range })
     }
 
     /// Returns the id of every process in the sandbox except the guest.
@@ -70,8 +70,8 @@ impl ProcessTable {
 
     /// Whether the process is in the sandbox and is not the guest.
     fn is_member(&self, pid: Pid) -> bool {
-        match self.marks {
-            Some(marks) => marks.has_process(pid),
+        match self.mark_range {
+            Some(mark_range) => mark_range.has_process(pid),
             None => pid != Pid::INIT,
         }
     }

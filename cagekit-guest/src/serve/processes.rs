@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Signal, WaitOptions, WaitStatus};
 
 use super::process_table::ProcessTable;
-use crate::marks::{Marks, kill_until_none_is_new};
+use crate::marks::{MarkRange, kill_until_none_is_new};
 use crate::sys;
 
 /// Marks count down from this value. It is far above any real memory size, in case a program does
@@ -71,14 +71,14 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    pub(super) fn new(marks: Option<Marks>) -> io::Result<Self> {
+    pub(super) fn new(mark_range: Option<MarkRange>) -> io::Result<Self> {
         let hard_limit = rustix::process::getrlimit(Resource::Rss).maximum.unwrap_or(u64::MAX);
-        let highest_mark = match marks {
-            Some(marks) => marks.highest(),
+        let highest_mark = match mark_range {
+            Some(mark_range) => mark_range.highest(),
             None => hard_limit.min(HIGHEST_MARK),
         };
         Ok(Self {
-            table: ProcessTable::open(marks)?,
+            table: ProcessTable::open(mark_range)?,
             sigchld_fd: sys::sigchld_fd()?,
             highest_mark,
             leaders: BTreeMap::new(),
@@ -284,7 +284,7 @@ impl Processes {
     /// Before Landlock ABI 6 the guest's signals go through the broker, so without it they fail,
     /// and the host has to do the killing.
     pub(super) fn kill_all_if_bare(&self) {
-        if self.table.marks.is_some() {
+        if self.table.mark_range.is_some() {
             kill_until_none_is_new(|| self.table.pids().into_iter(), kill);
         }
     }

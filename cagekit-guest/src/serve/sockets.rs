@@ -12,7 +12,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFla
 use super::call::{Opened, Turn, finish_call};
 use super::drains::Drains;
 use super::stream::{Outbox, Stream};
-use crate::wire::{Lane, Outcome, Socket, ToHost};
+use crate::wire::{Lane, Outcome, SocketRequest, ToHost};
 
 const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const MAX_LISTENERS: usize = 2048;
@@ -63,26 +63,28 @@ fn listen(address: SocketAddrV4, listeners: &mut Listeners) -> Result<()> {
 
 impl SocketCall {
     pub(super) fn open(
-        request: Socket,
+        request: SocketRequest,
         listeners: &mut Listeners,
         stream: &Stream,
         outbox: &mut Outbox,
     ) -> Opened<Self> {
         let opened = match request {
-            Socket::Listen(address) => match listen(address, listeners) {
+            SocketRequest::Listen(address) => match listen(address, listeners) {
                 // The call is already over.
                 Ok(()) => return Err(Ok(Outcome::Done)),
                 Err(errno) => Err(errno),
             },
-            Socket::Accept => Ok(Self::Accepting),
-            Socket::Connect(port_number) => {
+            SocketRequest::Accept => Ok(Self::Accepting),
+            SocketRequest::Connect(port_number) => {
                 let fallback = (Ipv6Addr::LOCALHOST, port_number).into();
                 Self::connecting((Ipv4Addr::LOCALHOST, port_number).into(), Some(fallback))
             }
-            Socket::Datagrams(address) => bind_socket(address, SocketType::DGRAM).map(|socket| {
-                outbox.send(stream.id, &ToHost::Connected(address));
-                Self::Datagrams(socket)
-            }),
+            SocketRequest::Datagrams(address) => {
+                bind_socket(address, SocketType::DGRAM).map(|socket| {
+                    outbox.send(stream.id, &ToHost::Connected(address));
+                    Self::Datagrams(socket)
+                })
+            }
         };
         opened.map_err(|errno| Err(errno.into()))
     }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::io::Errno;
 
-use crate::wire::{self, CREDIT_STEP, GREETING, Lane, MAX_CHUNK, ToHost, WINDOW};
+use crate::wire::{self, CREDIT_STEP_BYTES, GREETING, Lane, MAX_CHUNK_BYTES, ToHost, WINDOW_BYTES};
 
 /// The capacity that the outbox shrinks to when the guest is idle.
 const IDLE_CAPACITY: usize = 4096;
@@ -26,11 +26,11 @@ pub(super) struct Outbox {
 impl Outbox {
     /// Creates an outbox with the greeting already queued.
     pub(super) fn new(to_host: OwnedFd) -> Self {
-        Self { to_host, bytes: GREETING.to_vec(), sent: 0, read_buffer: vec![0; MAX_CHUNK] }
+        Self { to_host, bytes: GREETING.to_vec(), sent: 0, read_buffer: vec![0; MAX_CHUNK_BYTES] }
     }
 
     pub(super) fn send(&mut self, stream_id: u32, message: &ToHost) {
-        wire::put_message(&mut self.bytes, stream_id, message);
+        wire::append_message(&mut self.bytes, stream_id, message);
     }
 
     /// Returns the descriptor to poll for writing, if any frames are still queued.
@@ -76,7 +76,7 @@ impl Outbox {
 /// Writes data straight to the host where possible, and queues the rest in `unsent`. A failed write
 /// is ignored here, because the next flush fails in the same way.
 fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, stream_and_lane: (u32, Lane), bytes: &[u8]) {
-    wire::offer_data(unsent, stream_and_lane, bytes, |parts| {
+    wire::write_or_append_data(unsent, stream_and_lane, bytes, |parts| {
         rustix::io::writev(to_host, parts).unwrap_or(0)
     });
 }
@@ -84,9 +84,9 @@ fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, stream_and_lane: (u32, Lane), 
 /// The flow control and the buffered input of one call.
 pub(super) struct Stream {
     pub(super) id: u32,
-    /// How many more bytes the host will accept on the output lane, and on the error lane.
+    /// How many more bytes the host will accept on the output lane, and on the stderr lane.
     output_credit: usize,
-    errors_credit: usize,
+    stderr_credit: usize,
     input: VecDeque<u8>,
     input_ended: bool,
     /// The bytes of input that have been consumed, but not yet credited back to the host.
@@ -97,8 +97,8 @@ impl Stream {
     pub(super) fn new(id: u32) -> Self {
         Self {
             id,
-            output_credit: WINDOW,
-            errors_credit: WINDOW,
+            output_credit: WINDOW_BYTES,
+            stderr_credit: WINDOW_BYTES,
             input: VecDeque::new(),
             input_ended: false,
             unacknowledged: 0,
@@ -107,11 +107,11 @@ impl Stream {
 
     /// Returns how many bytes may be sent on a lane now.
     pub(super) fn credit(&self, lane: Lane) -> usize {
-        if lane == Lane::Errors { self.errors_credit } else { self.output_credit }
+        if lane == Lane::Stderr { self.stderr_credit } else { self.output_credit }
     }
 
     fn credit_mut(&mut self, lane: Lane) -> &mut usize {
-        if lane == Lane::Errors { &mut self.errors_credit } else { &mut self.output_credit }
+        if lane == Lane::Stderr { &mut self.stderr_credit } else { &mut self.output_credit }
     }
 
     pub(super) fn add_credit(&mut self, lane: Lane, bytes: u32) {
@@ -133,7 +133,7 @@ impl Stream {
         source: impl AsFd,
         max_bytes: usize,
     ) -> Result<usize, Errno> {
-        let capacity = self.credit(lane).min(max_bytes).min(MAX_CHUNK);
+        let capacity = self.credit(lane).min(max_bytes).min(MAX_CHUNK_BYTES);
         if capacity == 0 {
             return Err(Errno::AGAIN);
         }
@@ -193,7 +193,7 @@ impl Stream {
 
     fn acknowledge(&mut self, outbox: &mut Outbox, count: usize) {
         self.unacknowledged += count;
-        if self.unacknowledged >= CREDIT_STEP {
+        if self.unacknowledged >= CREDIT_STEP_BYTES {
             outbox.send(self.id, &ToHost::Credit(self.unacknowledged as u32));
             self.unacknowledged = 0;
         }

@@ -20,11 +20,11 @@ use super::{
     Result, StepContext, capabilities, grants, identity, raise_open_file_limit, receive_controls,
 };
 use crate::broker::{self, BrokerConfig, Loopback, WritablePaths};
-use crate::marks::Marks;
+use crate::marks::MarkRange;
 use crate::serve::{BareMode, Inherited};
 use crate::sys::boundary;
 use crate::wire::packet;
-use crate::wire::plan::{Access, BarePlan, Report, Step};
+use crate::wire::plan::{Access, BarePlan, StageReport, Step};
 
 /// Builds the boundary, and returns in the guest. The original process becomes the broker, and
 /// returns only on failure.
@@ -37,20 +37,20 @@ pub(super) fn build(
     drop_privileges(plan).during(Step::Bare, "becoming the sandbox's user")?;
     let paths = open_paths(plan)?;
     let private_folder = Path::new(OsStr::from_bytes(&plan.private_folder));
-    Ruleset::for_broker(plan.newest_abi, &paths, private_folder)?.enforce()?;
+    Ruleset::for_broker(plan.max_landlock_abi, &paths, private_folder)?.enforce()?;
 
     let (from_guest, to_broker) = packet::pair().during(Step::Exchange, "making a socket")?;
     // Nothing is sent on this pair. The guest exits when the broker closes its end, or dies.
     let (broker_lifeline, guest_lifeline) =
         packet::pair().during(Step::Exchange, "making a socket")?;
     let broker_pidfd = open_pidfd(getpid())?;
-    let marks = Marks::new(std::process::id(), plan.salt);
+    let mark_range = MarkRange::new(std::process::id(), plan.mark_salt);
     let loopback = Loopback::claim().during(Step::Exchange, "claiming a loopback address")?;
     become_subreaper().during(Step::Exchange, "becoming a subreaper")?;
 
     if let Some(guest) = boundary::fork_with_flags(0).during(Step::Exchange, "forking the guest")? {
         // This is the parent, which becomes the broker.
-        let forked = Report::Forked(guest.as_raw_pid());
+        let forked = StageReport::Forked(guest.as_raw_pid());
         let guest_pidfd = open_pidfd(guest)?;
         packet::send(host, &forked, &[broker_pidfd.as_fd(), guest_pidfd.as_fd()])
             .and_then(|()| prepare_broker_process())
@@ -62,7 +62,7 @@ pub(super) fn build(
             guest_pidfd,
             host_pidfd,
             lifeline: broker_lifeline,
-            marks,
+            mark_range,
             writable: keep_writable(paths),
             loopback,
         };
@@ -77,13 +77,13 @@ pub(super) fn build(
         .and_then(|_| become_subreaper())
         .during(Step::Exchange, "starting a session")?;
     let command_ruleset = ruleset::command_ruleset()?;
-    let landlock_abi = Ruleset::for_bare_guest(plan.newest_abi, &paths)?.enforce()?;
+    let landlock_abi = Ruleset::for_bare_guest(plan.max_landlock_abi, &paths)?.enforce()?;
 
-    let built = Report::Built { landlock_abi, guest: std::process::id() };
+    let built = StageReport::Built { landlock_abi, guest_pid: std::process::id() };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
     let mut inherited = Inherited::from_socket(cgroup, guest_lifeline)
         .during(Step::Exchange, "taking the stream")?;
-    inherited.bare = Some(BareMode { marks, to_broker, command_ruleset });
+    inherited.bare = Some(BareMode { mark_range, to_broker, command_ruleset });
     Ok(inherited)
 }
 

@@ -9,11 +9,11 @@ use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use super::{Result, StepContext, identity};
 use crate::sys::boundary::MountChange;
-use crate::wire::plan::{Grant, Ids, Plan, Step};
+use crate::wire::plan::{Grant, Ids, NamespacePlan, Step};
 
 /// Returns a detached clone of each grant's mount tree, in the plan's order.
-pub(super) fn open_all(plan: &Plan) -> Result<Vec<OwnedFd>> {
-    let mut id_mapper = IdMapper { sandbox: plan.outside, namespaces: Vec::new() };
+pub(super) fn open_all(plan: &NamespacePlan) -> Result<Vec<OwnedFd>> {
+    let mut id_mapper = IdMapper { sandbox: plan.host_ids, namespaces: Vec::new() };
     let mut trees = Vec::new();
     for grant in &plan.grants {
         let source = String::from_utf8_lossy(&grant.source);

@@ -1,5 +1,5 @@
-//! The set-up stage: builds the boundary that a backend's [`Order`] describes, and then becomes the
-//! guest or runs gVisor's `runsc`.
+//! The set-up stage: builds the boundary that a backend's [`BoundaryPlan`] describes, and then
+//! becomes the guest or runs gVisor's `runsc`.
 //!
 //! The host may be large and have many threads, which makes forking it slow and unsafe. So the host
 //! only spawns this small program, and the program builds the boundary around itself. The messages
@@ -49,7 +49,9 @@ use rustix::thread::CpuSet;
 pub(crate) use gvisor::leave_root;
 
 use crate::serve::{CgroupFiles, Inherited};
-use crate::wire::plan::{Controls, MAX_PACKET, Order, Report, StageError, Step};
+use crate::wire::plan::{
+    BoundaryPlan, MAX_PACKET_BYTES, ResourceControls, StageError, StageReport, Step,
+};
 use crate::wire::{GREETING, packet};
 
 const MAX_CONTROLS_BYTES: usize = 8192;
@@ -80,18 +82,18 @@ pub(crate) fn enter() -> io::Result<Inherited> {
     match build(host) {
         Ok(inherited) => Ok(inherited),
         Err(error) => {
-            packet::send(host, &Report::Failed(error), &[])?;
+            packet::send(host, &StageReport::Failed(error), &[])?;
             Err(io::Error::other("the boundary could not be built"))
         }
     }
 }
 
 fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
-    let order = receive_order(host).during(Step::Exchange, "reading the plan")?;
+    let plan = receive_plan(host).during(Step::Exchange, "reading the plan")?;
     let host_pidfd = open_parent_pidfd().during(Step::Exchange, "watching the host process")?;
-    match order {
-        Order::Namespaced(plan) => namespaced::build(plan, host, host_pidfd),
-        Order::Bare(plan) => bare::build(&plan, host, host_pidfd),
+    match plan {
+        BoundaryPlan::Namespaced(plan) => namespaced::build(plan, host, host_pidfd),
+        BoundaryPlan::Bare(plan) => bare::build(&plan, host, host_pidfd),
     }
 }
 
@@ -100,19 +102,19 @@ fn open_parent_pidfd() -> rustix::io::Result<OwnedFd> {
     rustix::process::pidfd_open(parent, PidfdFlags::empty())
 }
 
-fn receive_order(host: BorrowedFd<'_>) -> io::Result<Order> {
+fn receive_plan(host: BorrowedFd<'_>) -> io::Result<BoundaryPlan> {
     let (greeting, _) = packet::receive::<[u8; 8]>(host, GREETING.len())?;
     if greeting != GREETING {
         return Err(io::Error::other("the guest is from another version of cagekit"));
     }
-    let (order, _) = packet::receive(host, MAX_PACKET)?;
-    Ok(order)
+    let (plan, _) = packet::receive(host, MAX_PACKET_BYTES)?;
+    Ok(plan)
 }
 
-/// Receives the [`Controls`], pins this process to their cores if they name any, and returns the
-/// cgroup's files.
+/// Receives the [`ResourceControls`], pins this process to their cores if they name any, and
+/// returns the cgroup's files.
 fn receive_controls(host: BorrowedFd<'_>) -> io::Result<CgroupFiles> {
-    let (controls, fds) = packet::receive::<Controls>(host, MAX_CONTROLS_BYTES)?;
+    let (controls, fds) = packet::receive::<ResourceControls>(host, MAX_CONTROLS_BYTES)?;
     if let Some(cores) = &controls.cores {
         pin_to_cores(cores)?;
     }
@@ -120,13 +122,13 @@ fn receive_controls(host: BorrowedFd<'_>) -> io::Result<CgroupFiles> {
     let mut fds = fds.into_iter();
     let mut next_file = || fds.next().ok_or_else(|| io::Error::other("a cgroup file is missing"));
     let mut files = CgroupFiles::default();
-    for _ in 0..controls.joins {
+    for _ in 0..controls.join_file_count {
         files.join_files.push(next_file()?);
     }
-    if controls.counts_oom_kills {
+    if controls.has_oom_kill_counter {
         files.oom_kills = Some(next_file()?);
     }
-    if controls.counts_refused_forks {
+    if controls.has_refused_fork_counter {
         files.refused_forks = Some(next_file()?);
     }
     Ok(files)

@@ -17,7 +17,7 @@ use super::{
 use crate::serve::Inherited;
 use crate::sys::boundary;
 use crate::wire::packet;
-use crate::wire::plan::{Plan, Report, Step};
+use crate::wire::plan::{NamespacePlan, StageReport, Step};
 
 const NAMESPACES_EXCEPT_NETWORK: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -30,7 +30,11 @@ const NAMESPACES_EXCEPT_NETWORK: i32 = libc::CLONE_NEWUSER
 const GUEST_PID: u32 = 1;
 
 /// Builds the boundary, and returns in its first process. With a runtime, returns only on failure.
-pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Result<Inherited> {
+pub(super) fn build(
+    plan: NamespacePlan,
+    host: BorrowedFd<'_>,
+    host_pidfd: OwnedFd,
+) -> Result<Inherited> {
     // Each grant takes a file descriptor until it is mounted. The guest sets the limit for commands
     // later.
     raise_open_file_limit().during(Step::Exchange, "raising the limit on open files")?;
@@ -59,11 +63,12 @@ pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Re
         image = Some(folder.during(Step::Grant, "the root file system")?);
     }
     let mut runtime = None;
-    if let Some(argv) = &plan.runtime {
+    if let Some(argv) = &plan.runtime_argv {
         let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj");
         runtime = Some((argv, oom_score_adj.during(Step::Proc, "/proc")?));
     }
-    identity::switch_to(plan.inside()).during(Step::Identity, "becoming the sandbox's user")?;
+    identity::switch_to(plan.sandbox_ids())
+        .during(Step::Identity, "becoming the sandbox's user")?;
 
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
     let root = rootfs::build(&plan, &grant_trees, image.as_ref())?;
@@ -73,7 +78,7 @@ pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Re
         // Close the descriptors that lead out of the new root.
         drop((image, grant_trees, from_parent));
         join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
-        let built = Report::Built { landlock_abi: 0, guest: GUEST_PID };
+        let built = StageReport::Built { landlock_abi: 0, guest_pid: GUEST_PID };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
 
         let Err(error) = gvisor::supervise(argv, &host_pidfd, oom_score_adj);
@@ -88,7 +93,7 @@ pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Re
     let landlock_abi = ruleset.enforce()?;
     capabilities::drop_all().during(Step::Privileges, "dropping capabilities")?;
 
-    let built = Report::Built { landlock_abi, guest: GUEST_PID };
+    let built = StageReport::Built { landlock_abi, guest_pid: GUEST_PID };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
     Inherited::from_socket(cgroup, host_pidfd).during(Step::Exchange, "taking the stream")
 }
@@ -98,7 +103,7 @@ pub(super) fn build(plan: Plan, host: BorrowedFd<'_>, host_pidfd: OwnedFd) -> Re
 /// Returns in the child once its ids are mapped, with the socket on which the network namespace
 /// will arrive. Creating that namespace takes about as long as building the root, so the parent
 /// does it in parallel and then exits. The host waits for that exit before any command runs.
-fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
+fn fork_first_process(plan: &NamespacePlan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
     let (from_parent, to_child) = packet::pair().during(Step::Exchange, "making a socket")?;
     // With `CLONE_PARENT` the new process is the host's child, so no process has to stay behind to
     // reap it.
@@ -111,7 +116,7 @@ fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
 
     let pidfd =
         report_forked(child, host).during(Step::Exchange, "handing over the first process")?;
-    identity::write_id_maps(child, plan.inside(), plan.outside)
+    identity::write_id_maps(child, plan.sandbox_ids(), plan.host_ids)
         .during(Step::Identity, "mapping ids")?;
     // A network namespace belongs to the user namespace of the process that creates it.
     rustix::thread::move_into_thread_name_spaces(pidfd.as_fd(), ThreadNameSpaceType::USER)
@@ -119,7 +124,7 @@ fn fork_first_process(plan: &Plan, host: BorrowedFd<'_>) -> Result<OwnedFd> {
     packet::send(&to_child, &true, &[]).during(Step::Exchange, "releasing the first process")?;
 
     // A runtime brings its own loopback interface.
-    let with_loopback = plan.runtime.is_none();
+    let with_loopback = plan.runtime_argv.is_none();
     let network = network::create_namespace(with_loopback).during(Step::Network, "the network")?;
     packet::send(&to_child, &true, &[network.as_fd()])
         .during(Step::Exchange, "passing on the network")?;
@@ -138,7 +143,7 @@ fn wait_for_parent(from_parent: &OwnedFd) -> Option<OwnedFd> {
 /// Sends the child's process id and a pidfd of it to the host, and returns the pidfd.
 fn report_forked(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
-    packet::send(host, &Report::Forked(child.as_raw_pid()), &[pidfd.as_fd()])?;
+    packet::send(host, &StageReport::Forked(child.as_raw_pid()), &[pidfd.as_fd()])?;
     Ok(pidfd)
 }
 

@@ -13,7 +13,7 @@ use rustix::mount::{
 
 use super::{Result, StepContext, grants};
 use crate::sys::boundary::MountChange;
-use crate::wire::plan::{Node, NodeKind, Plan, Step};
+use crate::wire::plan::{NamespacePlan, Node, NodeKind, Step};
 
 const READ_ONLY: u64 = MountAttrFlags::MOUNT_ATTR_RDONLY.bits() as u64;
 const NOSUID_NODEV: MountAttrFlags =
@@ -31,7 +31,7 @@ pub(super) fn detach_from_host() -> Result<()> {
 /// Until the pivot, the working directory is the new root. An absolute path therefore refers to the
 /// host's files, and a relative path to the sandbox's.
 pub(super) fn build(
-    plan: &Plan,
+    plan: &NamespacePlan,
     grant_trees: &[OwnedFd],
     image: Option<&OwnedFd>,
 ) -> Result<OwnedFd> {
@@ -62,7 +62,7 @@ pub(super) fn build(
 /// Mounts the new root and makes it the working directory.
 ///
 /// One tmpfs backs the root and all private folders, so that one size limit covers them together.
-fn mount_root(plan: &Plan) -> io::Result<OwnedFd> {
+fn mount_root(plan: &NamespacePlan) -> io::Result<OwnedFd> {
     let tmpfs = rustix::mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
     rustix::mount::fsconfig_set_string(&tmpfs, "size", plan.private_bytes.to_string())?;
     rustix::mount::fsconfig_set_string(&tmpfs, "nr_inodes", plan.private_inodes.to_string())?;
@@ -85,13 +85,13 @@ fn create_node(node: &Node, image: &Path) -> io::Result<()> {
     let mkdir = |mode| rustix::fs::mkdir(path, Mode::from_raw_mode(mode));
     match &node.kind {
         NodeKind::Folder | NodeKind::Proc | NodeKind::Terminals => mkdir(0o755)?,
-        NodeKind::System { is_dir: true, .. } => mkdir(0o755)?,
-        NodeKind::Private(mode) => mkdir(*mode)?,
+        NodeKind::HostBind { is_dir: true, .. } => mkdir(0o755)?,
+        NodeKind::PrivateFolder(mode) => mkdir(*mode)?,
         NodeKind::Link(target) => symlink(target, path)?,
-        NodeKind::Device | NodeKind::System { is_dir: false, .. } => {
+        NodeKind::Device | NodeKind::HostBind { is_dir: false, .. } => {
             rustix::fs::mknodat(CWD, path, FileType::RegularFile, Mode::RUSR, 0)?;
         }
-        NodeKind::Guest => {
+        NodeKind::GuestBinary => {
             std::fs::copy("/proc/self/exe", path)?;
         }
         NodeKind::File(content) => {
@@ -101,7 +101,7 @@ fn create_node(node: &Node, image: &Path) -> io::Result<()> {
         }
     }
 
-    if let NodeKind::System { source, .. } = &node.kind {
+    if let NodeKind::HostBind { source, .. } = &node.kind {
         rustix::mount::mount_bind_recursive(image.join(source), path)?;
     }
     Ok(())
@@ -122,7 +122,7 @@ fn mount_writable(node: &Node) -> rustix::io::Result<()> {
     let nosuid_noexec = MountFlags::NOSUID | MountFlags::NOEXEC;
     match node.kind {
         NodeKind::Device => rustix::mount::mount_bind(&node.path, path),
-        NodeKind::Private(_) => rustix::mount::mount_bind(path, path),
+        NodeKind::PrivateFolder(_) => rustix::mount::mount_bind(path, path),
         NodeKind::Proc => {
             rustix::mount::mount("proc", path, "proc", nosuid_noexec | MountFlags::NODEV, None)
         }

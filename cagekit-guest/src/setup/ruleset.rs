@@ -14,7 +14,7 @@ use landlock::{
 };
 
 use super::{Result, StepContext};
-use crate::wire::plan::{Access, NodeKind, Plan, Step};
+use crate::wire::plan::{Access, NamespacePlan, NodeKind, Step};
 
 /// The oldest usable ABI version. Version 1 refuses every rename from one folder to another.
 const OLDEST_ABI: ABI = ABI::V2;
@@ -63,16 +63,16 @@ impl Ruleset {
     /// The rules for a guest in namespaces: read anything in the root, and write only where the
     /// plan allows. Call this inside the new root, since it opens the plan's paths.
     pub(super) fn for_namespaced_guest(
-        plan: &Plan,
+        plan: &NamespacePlan,
         grant_trees: &[OwnedFd],
         root: &OwnedFd,
     ) -> Result<Self> {
         build_ruleset(|| {
             let mut ruleset =
-                Self::deny_all(plan.newest_abi, Tcp::Unrestricted)?.allow(root, READ)?;
+                Self::deny_all(plan.max_landlock_abi, Tcp::Unrestricted)?.allow(root, READ)?;
             for node in &plan.nodes {
                 let rights = match node.kind {
-                    NodeKind::Private(_) => rights(Access::Write),
+                    NodeKind::PrivateFolder(_) => rights(Access::Write),
                     NodeKind::Device | NodeKind::Terminals => DEVICE,
                     NodeKind::Proc => WRITE_EXISTING,
                     _ => continue,
@@ -90,20 +90,23 @@ impl Ruleset {
 
     /// The rules for the guest in bare mode. They also deny TCP `bind` and `connect`, in case such
     /// a call ever gets past the broker.
-    pub(super) fn for_bare_guest(newest_abi: u8, paths: &[(OwnedFd, Access)]) -> Result<Self> {
-        build_ruleset(|| Self::deny_all(newest_abi, Tcp::Denied)?.allow_all(paths))
+    pub(super) fn for_bare_guest(
+        max_landlock_abi: u8,
+        paths: &[(OwnedFd, Access)],
+    ) -> Result<Self> {
+        build_ruleset(|| Self::deny_all(max_landlock_abi, Tcp::Denied)?.allow_all(paths))
     }
 
     /// The rules for the broker. Besides using the sandbox's paths, the broker may open terminals
     /// and remove the private folder.
     pub(super) fn for_broker(
-        newest_abi: u8,
+        max_landlock_abi: u8,
         paths: &[(OwnedFd, Access)],
         private_folder: &Path,
     ) -> Result<Self> {
         build_ruleset(|| {
             let parent = PathFd::new(private_folder.parent().unwrap_or(private_folder))?;
-            let mut ruleset = Self::deny_all(newest_abi, Tcp::Unrestricted)?
+            let mut ruleset = Self::deny_all(max_landlock_abi, Tcp::Unrestricted)?
                 .allow_all(paths)?
                 .allow(parent, AccessFs::RemoveDir.into())?
                 .allow(PathFd::new(private_folder)?, rights(Access::Write))?;
@@ -116,8 +119,8 @@ impl Ruleset {
 
     /// Starts a ruleset that denies all file access. Where the ABI has scopes, it also denies
     /// signals and abstract socket connections to processes outside the domain.
-    fn deny_all(newest_abi: u8, tcp: Tcp) -> BuildResult<Self> {
-        let abi = ABI::from(i32::from(newest_abi)).clamp(OLDEST_ABI, NEWEST_ABI);
+    fn deny_all(max_landlock_abi: u8, tcp: Tcp) -> BuildResult<Self> {
+        let abi = ABI::from(i32::from(max_landlock_abi)).clamp(OLDEST_ABI, NEWEST_ABI);
         let mut rules = landlock::Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(AccessFs::from_all(OLDEST_ABI))?

@@ -112,7 +112,7 @@ pub(crate) fn signal_group(leader: Pid, signal: i32) -> io::Result<()> {
 pub(crate) struct SeccompFilter(Vec<libc::sock_filter>);
 
 impl SeccompFilter {
-    pub(crate) fn new(filter: &crate::wire::Filter) -> Self {
+    pub(crate) fn new(filter: &crate::wire::SeccompProgram) -> Self {
         let instructions =
             filter.iter().map(|&(code, jt, jf, k)| libc::sock_filter { code, jt, jf, k });
         Self(instructions.collect())

@@ -9,7 +9,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The largest encoded record, which is enough for a path and a symlink's target.
-pub const MAX_RECORD: usize = 16 * 1024;
+pub const MAX_RECORD_BYTES: usize = 16 * 1024;
 
 /// Seconds and nanoseconds since 1970.
 pub type Time = (i64, u32);
@@ -21,7 +21,7 @@ pub type Time = (i64, u32);
 ///
 /// let record = Record::Remove(b"build".to_vec());
 /// let mut bytes = Vec::new();
-/// record.put(&mut bytes);
+/// record.append_to(&mut bytes);
 ///
 /// let (length, encoding) = bytes.split_at(4);
 /// assert_eq!(length, (encoding.len() as u32).to_le_bytes());
@@ -36,7 +36,7 @@ pub enum Record {
     /// the sender began to walk the folder.
     End(Time),
     /// The guest has skipped this path and everything below it.
-    LeftOut(Vec<u8>),
+    Skipped(Vec<u8>),
     /// The first record of a restore. If a command has taken away the owner's permissions on the
     /// workspace, the guest gives them back.
     Reset,
@@ -85,27 +85,27 @@ pub struct Version {
 
 /// A request for an archive: which folder to send, and how much of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pack {
+pub struct PackRequest {
     pub path: Vec<u8>,
     /// Relative paths to leave out.
-    pub skip: Vec<String>,
+    pub skip_paths: Vec<String>,
     /// Names to leave out at any depth.
     pub skip_names: Vec<String>,
     /// Leaves out the content of files that last changed before this.
     pub contents_since: Option<Time>,
     /// Leaves out the content of files that are larger than this many bytes.
-    pub contents_up_to: u64,
+    pub max_content_bytes: u64,
     /// Skips what cannot be read instead of failing, and sends each hard link as a separate file.
     pub lenient: bool,
     /// Looks only at the items that the host sends on the input lane, instead of walking the
-    /// folder. The guest answers [`Record::LeftOut`] for an item that is missing or certainly
+    /// folder. The guest answers [`Record::Skipped`] for an item that is missing or certainly
     /// differs.
-    pub only_asked: bool,
+    pub only_requested_items: bool,
 }
 
 impl Record {
     /// Appends the record's length and encoding to `out`.
-    pub fn put(&self, out: &mut Vec<u8>) {
+    pub fn append_to(&self, out: &mut Vec<u8>) {
         let bytes = super::encode(self);
         out.extend((bytes.len() as u32).to_le_bytes());
         out.extend(bytes);

@@ -9,14 +9,14 @@ use std::io::IoSlice;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{GREETING, MAX_CHUNK, VERSION};
+use super::{GREETING, MAX_CHUNK_BYTES, VERSION};
 
 const HEADER_BYTES: usize = 9;
 const MESSAGE_TAG: u8 = 0;
 const IDLE_BUFFER_BYTES: usize = 4096;
 
-/// The smallest chunk that [`offer_data`] writes directly. A smaller one is cheaper to copy, and to
-/// write together with the frames that follow it.
+/// The smallest chunk that [`write_or_append_data`] writes directly. A smaller one is cheaper to
+/// copy, and to write together with the frames that follow it.
 const MIN_DIRECT_WRITE_BYTES: usize = 16 * 1024;
 
 /// One of a stream's three byte channels.
@@ -27,7 +27,7 @@ pub enum Lane {
     /// Guest to host: a command's standard output, a file, or a listing.
     Output = 2,
     /// Guest to host: a command's standard error.
-    Errors = 3,
+    Stderr = 3,
 }
 
 /// One frame, borrowed from a [`Decoder`].
@@ -36,12 +36,12 @@ pub struct Frame<'a> {
     /// The stream that the frame belongs to.
     pub stream: u32,
     /// The frame's payload.
-    pub body: Body<'a>,
+    pub body: FrameBody<'a>,
 }
 
 /// The payload of a frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Body<'a> {
+pub enum FrameBody<'a> {
     /// One message, for [`decode`].
     Message(&'a [u8]),
     /// Bytes on a lane.
@@ -50,7 +50,7 @@ pub enum Body<'a> {
 
 /// The peer sent bytes that are not this protocol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Malformed {
+pub enum DecodeError {
     /// The stream does not begin with the greeting.
     Greeting,
     /// The greeting names another version.
@@ -68,7 +68,7 @@ pub enum Malformed {
     Message,
 }
 
-impl fmt::Display for Malformed {
+impl fmt::Display for DecodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Greeting => write!(f, "something other than cagekit's greeting"),
@@ -82,7 +82,7 @@ impl fmt::Display for Malformed {
     }
 }
 
-impl std::error::Error for Malformed {}
+impl std::error::Error for DecodeError {}
 
 /// Serialises a message.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
@@ -92,36 +92,36 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// Deserialises a message, which must fill `bytes` exactly.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     match postcard::take_from_bytes(bytes) {
         Ok((message, [])) => Ok(message),
-        _ => Err(Malformed::Message),
+        _ => Err(DecodeError::Message),
     }
 }
 
 /// Appends a message frame to `out`.
-pub fn put_message(out: &mut Vec<u8>, stream: u32, message: &impl Serialize) {
-    put_frame(out, stream, MESSAGE_TAG, &encode(message));
+pub fn append_message(out: &mut Vec<u8>, stream: u32, message: &impl Serialize) {
+    append_frame(out, stream, MESSAGE_TAG, &encode(message));
 }
 
 /// Appends `bytes` to `out` as data frames.
-pub fn put_data(out: &mut Vec<u8>, stream: u32, lane: Lane, bytes: &[u8]) {
-    for chunk in bytes.chunks(MAX_CHUNK) {
-        put_frame(out, stream, lane as u8, chunk);
+pub fn append_data(out: &mut Vec<u8>, stream: u32, lane: Lane, bytes: &[u8]) {
+    for chunk in bytes.chunks(MAX_CHUNK_BYTES) {
+        append_frame(out, stream, lane as u8, chunk);
     }
 }
 
-/// Like [`put_data`], but avoids copying large chunks.
+/// Like [`append_data`], but avoids copying large chunks.
 ///
 /// While `out` is empty, each large chunk is first passed to `write`, which returns how many bytes
 /// it wrote. Only the rest is appended to `out`.
-pub fn offer_data(
+pub fn write_or_append_data(
     out: &mut Vec<u8>,
     (stream, lane): (u32, Lane),
     bytes: &[u8],
     mut write: impl FnMut(&[IoSlice<'_>]) -> usize,
 ) {
-    for chunk in bytes.chunks(MAX_CHUNK) {
+    for chunk in bytes.chunks(MAX_CHUNK_BYTES) {
         let header = header(stream, lane as u8, chunk);
         let write_directly = out.is_empty() && chunk.len() >= MIN_DIRECT_WRITE_BYTES;
         let written =
@@ -139,7 +139,7 @@ fn header(stream: u32, tag: u8, body: &[u8]) -> [u8; HEADER_BYTES] {
     [l0, l1, l2, l3, s0, s1, s2, s3, tag]
 }
 
-fn put_frame(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
+fn append_frame(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
     out.reserve(HEADER_BYTES + body.len());
     out.extend(header(stream, tag, body));
     out.extend_from_slice(body);
@@ -147,24 +147,24 @@ fn put_frame(out: &mut Vec<u8>, stream: u32, tag: u8, body: &[u8]) {
 
 /// Checks the greeting, and splits the bytes after it into frames.
 ///
-/// Read into [`space`](Self::space), pass the number of bytes to [`filled`](Self::filled), and call
-/// [`next_frame`](Self::next_frame) until it returns `None`. The buffer never grows past twice the
-/// largest frame allowed.
+/// Read into [`unfilled`](Self::unfilled), pass the number of bytes to [`advance`](Self::advance),
+/// and call [`next_frame`](Self::next_frame) until it returns `None`. The buffer never grows past
+/// twice the largest frame allowed.
 ///
 /// ```
 /// use std::io::Read;
 ///
-/// use cagekit_guest::wire::{self, Body, Decoder, GREETING, Lane, MAX_CHUNK};
+/// use cagekit_guest::wire::{self, Decoder, FrameBody, GREETING, Lane, MAX_CHUNK_BYTES};
 ///
 /// let mut sent = GREETING.to_vec();
-/// wire::put_data(&mut sent, 7, Lane::Output, b"hello");
+/// wire::append_data(&mut sent, 7, Lane::Output, b"hello");
 ///
-/// let mut decoder = Decoder::new(MAX_CHUNK);
-/// let count = sent.as_slice().read(decoder.space())?;
-/// decoder.filled(count);
+/// let mut decoder = Decoder::new(MAX_CHUNK_BYTES);
+/// let count = sent.as_slice().read(decoder.unfilled())?;
+/// decoder.advance(count);
 ///
 /// let body = decoder.next_frame()?.map(|frame| frame.body);
-/// assert_eq!(body, Some(Body::Data(Lane::Output, b"hello")));
+/// assert_eq!(body, Some(FrameBody::Data(Lane::Output, b"hello")));
 /// assert_eq!(decoder.next_frame()?, None);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -185,7 +185,7 @@ impl Decoder {
     }
 
     /// Returns the free part of the buffer, for the next read.
-    pub fn space(&mut self) -> &mut [u8] {
+    pub fn unfilled(&mut self) -> &mut [u8] {
         let was_full = self.end == self.buffer.len();
         if self.start > 0 && (was_full || self.start == self.end) {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -196,14 +196,14 @@ impl Decoder {
         // Grow if a frame does not fit. Also grow if a read filled the buffer, so that a busy
         // stream takes fewer system calls.
         let size = self.buffer.len();
-        if self.end == size || (was_full && size < self.limit.min(2 * MAX_CHUNK)) {
+        if self.end == size || (was_full && size < self.limit.min(2 * MAX_CHUNK_BYTES)) {
             self.buffer.resize(size * 2, 0);
         }
         &mut self.buffer[self.end..]
     }
 
-    /// Accepts `count` bytes that were read into [`space`](Self::space).
-    pub fn filled(&mut self, count: usize) {
+    /// Accepts `count` bytes that were read into [`unfilled`](Self::unfilled).
+    pub fn advance(&mut self, count: usize) {
         self.end = self.end.saturating_add(count).min(self.buffer.len());
     }
 
@@ -216,7 +216,7 @@ impl Decoder {
 
     /// Returns the next complete frame, if there is one. A bad header is refused before its body
     /// arrives.
-    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Malformed> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, DecodeError> {
         if !self.has_greeting && !self.take_greeting()? {
             return Ok(None);
         }
@@ -228,24 +228,24 @@ impl Decoder {
 
         let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
         if length > self.limit {
-            return Err(Malformed::Oversized { length, limit: self.limit });
+            return Err(DecodeError::Oversized { length, limit: self.limit });
         }
-        let lane = [Lane::Input, Lane::Output, Lane::Errors].into_iter().find(|&l| l as u8 == tag);
+        let lane = [Lane::Input, Lane::Output, Lane::Stderr].into_iter().find(|&l| l as u8 == tag);
         if lane.is_none() && tag != MESSAGE_TAG {
-            return Err(Malformed::Tag(tag));
+            return Err(DecodeError::Tag(tag));
         }
 
         let Some(bytes) = rest.get(..length) else { return Ok(None) };
         self.start += HEADER_BYTES + length;
         let body = match lane {
-            Some(lane) => Body::Data(lane, bytes),
-            None => Body::Message(bytes),
+            Some(lane) => FrameBody::Data(lane, bytes),
+            None => FrameBody::Message(bytes),
         };
         Ok(Some(Frame { stream: u32::from_le_bytes([s0, s1, s2, s3]), body }))
     }
 
     /// Consumes the greeting. Returns `false` if it has not fully arrived yet.
-    fn take_greeting(&mut self) -> Result<bool, Malformed> {
+    fn take_greeting(&mut self) -> Result<bool, DecodeError> {
         let Some(&greeting) = self.buffer[self.start..self.end].first_chunk::<8>() else {
             return Ok(false);
         };
@@ -255,8 +255,10 @@ impl Decoder {
                 self.has_greeting = true;
                 Ok(true)
             }
-            [name @ .., version] if GREETING.starts_with(&name) => Err(Malformed::Version(version)),
-            _ => Err(Malformed::Greeting),
+            [name @ .., version] if GREETING.starts_with(&name) => {
+                Err(DecodeError::Version(version))
+            }
+            _ => Err(DecodeError::Greeting),
         }
     }
 }

@@ -3,7 +3,8 @@
 
 use super::archive::Record;
 use super::{
-    Body, Decoder, GREETING, MAX_CHUNK, Malformed, ToGuest, ToHost, decode, decode_entries, encode,
+    DecodeError, Decoder, FrameBody, GREETING, MAX_CHUNK_BYTES, ToGuest, ToHost, decode,
+    decode_entries, encode,
 };
 
 /// Decodes `bytes` as what follows a greeting, and returns the number of frames.
@@ -20,12 +21,12 @@ pub fn frames(bytes: &[u8]) -> usize {
 }
 
 /// Returns the debug text of each frame, and the error that ended the stream, if any.
-fn decode_stream(mut stream: &[u8], max_read_size: usize) -> (Vec<String>, Option<Malformed>) {
-    let mut decoder = Decoder::new(MAX_CHUNK);
+fn decode_stream(mut stream: &[u8], max_read_size: usize) -> (Vec<String>, Option<DecodeError>) {
+    let mut decoder = Decoder::new(MAX_CHUNK_BYTES);
     let mut frames = Vec::new();
     loop {
         match decoder.next_frame() {
-            Err(malformed) => return (frames, Some(malformed)),
+            Err(error) => return (frames, Some(error)),
             Ok(Some(frame)) => {
                 check_body(frame.body);
                 frames.push(format!("{frame:?}"));
@@ -33,12 +34,12 @@ fn decode_stream(mut stream: &[u8], max_read_size: usize) -> (Vec<String>, Optio
             Ok(None) if stream.is_empty() => return (frames, None),
             Ok(None) => {
                 decoder.shrink();
-                let space = decoder.space();
-                assert!((1..=2 * MAX_CHUNK).contains(&space.len()));
+                let unfilled = decoder.unfilled();
+                assert!((1..=2 * MAX_CHUNK_BYTES).contains(&unfilled.len()));
                 let (piece, rest) =
-                    stream.split_at(space.len().min(max_read_size).min(stream.len()));
-                space[..piece.len()].copy_from_slice(piece);
-                decoder.filled(piece.len());
+                    stream.split_at(unfilled.len().min(max_read_size).min(stream.len()));
+                unfilled[..piece.len()].copy_from_slice(piece);
+                decoder.advance(piece.len());
                 stream = rest;
             }
         }
@@ -46,15 +47,15 @@ fn decode_stream(mut stream: &[u8], max_read_size: usize) -> (Vec<String>, Optio
 }
 
 /// Checks that no body makes decoding panic, and that a message to the host survives a round trip.
-fn check_body(body: Body<'_>) {
+fn check_body(body: FrameBody<'_>) {
     match body {
-        Body::Message(bytes) => {
+        FrameBody::Message(bytes) => {
             let _ = decode::<ToGuest>(bytes);
             if let Ok(message) = decode::<ToHost>(bytes) {
                 assert_eq!(decode(&encode(&message)), Ok(message));
             }
         }
-        Body::Data(_, bytes) => {
+        FrameBody::Data(_, bytes) => {
             let _ = decode::<Record>(bytes);
             let _ = decode_entries(bytes, 100);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lane, Malformed};
+use super::{DecodeError, Lane};
 
 /// A message from the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,8 +30,8 @@ pub enum ToGuest {
     /// Abandons a file or socket call, or kills a command and everything that it started.
     Cancel,
     /// Sends SIGINT to the command's process group once `after` has passed, unless the command has
-    /// printed `unless_printed` on standard error by then. Replaces any earlier alarm.
-    Alarm { after: Duration, unless_printed: Vec<u8> },
+    /// printed `cancel_marker` on standard error by then. Replaces any earlier alarm.
+    Alarm { after: Duration, cancel_marker: Vec<u8> },
 }
 
 /// A message from the guest.
@@ -41,7 +41,7 @@ pub enum ToHost {
     Ready,
     /// The guest could not confine itself, for this reason, and exits.
     SetupFailed(String),
-    /// The command is running. Sent only if [`Spawn::announce`] is set.
+    /// The command is running. Sent only if [`Spawn::report_events`] is set.
     Started { pid: u32 },
     /// A socket call's lanes are open. The address is the one inside the sandbox that was connected
     /// to or bound.
@@ -50,14 +50,15 @@ pub enum ToHost {
     Credit(u32),
     /// The command or socket has stopped reading the input lane.
     InputClosed,
-    /// No more bytes follow on this lane. A command sends it only if [`Spawn::announce`] is set.
+    /// No more bytes follow on this lane. A command sends it only if [`Spawn::report_events`] is
+    /// set.
     LaneEnd(Lane),
     /// The call's result, sent once. A command's output may still follow it.
     Outcome(Result<Outcome, Failure>),
     /// The stream's last frame.
     End,
     /// The guest has interrupted the command, as [`ToGuest::Alarm`] asked.
-    AlarmRang,
+    AlarmFired,
 }
 
 /// The settings that the guest applies to itself and to every command.
@@ -66,9 +67,9 @@ pub struct Setup {
     pub workdir: String,
     pub env: Vec<(String, String)>,
     /// The seccomp filter for the guest and for every process that it starts.
-    pub filter: Filter,
+    pub filter: SeccompProgram,
     /// A second seccomp filter, for commands only, on top of `filter`.
-    pub command_filter: Option<Filter>,
+    pub command_filter: Option<SeccompProgram>,
     /// The key that lets the guest set a command's mark. `filter` allows `prlimit64` to change
     /// `RLIMIT_RSS` only if the call's otherwise unused fifth argument has this value.
     pub mark_key: u64,
@@ -76,43 +77,43 @@ pub struct Setup {
 }
 
 /// A seccomp program. Each instruction is `(code, jump if true, jump if false, operand)`.
-pub type Filter = Vec<(u16, u8, u8, u32)>;
+pub type SeccompProgram = Vec<(u16, u8, u8, u32)>;
 
 /// The limits that the guest applies or reports on.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The sandbox's limit on processes and threads.
-    pub processes: u32,
-    /// Whether to enforce `processes` with `RLIMIT_NPROC`, because no cgroup does.
-    pub limit_processes: bool,
+    pub max_processes: u32,
+    /// Whether to enforce `max_processes` with `RLIMIT_NPROC`, because no cgroup does.
+    pub use_rlimit_nproc: bool,
     /// The memory limit in bytes, if no cgroup enforces it. Above the limit, the guest kills the
     /// largest process.
-    pub watch_memory: Option<u64>,
+    pub memory_limit: Option<u64>,
     /// Whether the sandbox has a kernel to itself (gVisor), so that `/proc/meminfo` counts nothing
     /// else.
-    pub own_kernel: bool,
+    pub has_own_kernel: bool,
     /// Whether the sandbox has its own IPC and network namespaces, so that every System V object
     /// and socket in them counts towards its memory.
-    pub own_namespaces: bool,
+    pub has_own_namespaces: bool,
     /// One folder on each private file system.
     pub private_folders: Vec<String>,
     /// A folder and its size limit in bytes, if no tmpfs caps it. Above the limit, the guest kills
     /// every running command.
-    pub watch_disk: Option<(String, u64)>,
+    pub disk_limit: Option<(String, u64)>,
 }
 
 /// A call that the host asks the guest to make.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Spawn(Spawn),
-    Socket(Socket),
+    Socket(SocketRequest),
     /// Sends up to `length` bytes of a file, starting at `offset`. Fails at once if that would be
-    /// more than `refuse_over` bytes.
+    /// more than `max_bytes` bytes.
     Read {
         path: Vec<u8>,
         offset: u64,
         length: u64,
-        refuse_over: u64,
+        max_bytes: u64,
     },
     /// Writes the input lane to a file, making its parent folders.
     Write {
@@ -120,8 +121,9 @@ pub enum Request {
         append: bool,
         mode: Option<u32>,
     },
-    /// Sends up to `limit` entries of a folder, shallowest first, for [`decode_entries`]. The error
-    /// lane names the first folders that could not be listed completely, each followed by NUL.
+    /// Sends up to `limit` entries of a folder, shallowest first, for [`decode_entries`]. The
+    /// stderr lane names the first folders that could not be listed completely, each followed by
+    /// NUL.
     List {
         path: Vec<u8>,
         recursive: bool,
@@ -131,10 +133,10 @@ pub enum Request {
         path: Vec<u8>,
         follow_links: bool,
     },
-    /// Sends a folder as an [archive](super::archive). After a failure, the error lane has the path
-    /// that failed.
-    Pack(super::archive::Pack),
-    /// Applies the archive on the input lane to a folder. After a failure, the error lane has the
+    /// Sends a folder as an [archive](super::archive). After a failure, the stderr lane has the
+    /// path that failed.
+    Pack(super::archive::PackRequest),
+    /// Applies the archive on the input lane to a folder. After a failure, the stderr lane has the
     /// path that failed. The guest sends an occasional byte on the output lane to show progress.
     Unpack {
         path: Vec<u8>,
@@ -148,7 +150,7 @@ pub enum Request {
 
 /// A call that uses the sandbox's loopback interface.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Socket {
+pub enum SocketRequest {
     /// Adds a listener, which lasts as long as the guest.
     Listen(SocketAddrV4),
     /// Waits for the next connection to any listener, and relays it over the call's lanes.
@@ -168,12 +170,12 @@ pub struct Spawn {
     pub env: Vec<(String, String)>,
     pub cwd: Option<Vec<u8>>,
     /// Whether standard input reads the input lane. Otherwise it is `/dev/null`.
-    pub stdin: bool,
+    pub has_stdin: bool,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
-    pub terminal: Option<(u16, u16)>,
+    pub terminal_size: Option<(u16, u16)>,
     /// Whether to send [`ToHost::Started`] and [`ToHost::LaneEnd`]. They are optional because each
     /// one wakes the host.
-    pub announce: bool,
+    pub report_events: bool,
     /// How long the command may run before the guest kills it and everything that it started.
     pub timeout: Option<Duration>,
 }
@@ -203,9 +205,9 @@ pub enum Failure {
     /// A file operation failed.
     File(i32),
     /// The path is a FIFO, a socket, a device or a kernel control file.
-    NotRegular,
+    NotRegularFile,
     /// An archive was applied, but an entry that it replaces or removes could not be deleted.
-    LeftBehind(i32),
+    CleanupFailed(i32),
     /// The command's working directory cannot be entered.
     Cwd(i32),
     /// No process could be made or confined.
@@ -260,12 +262,12 @@ pub struct Entry {
 }
 
 /// Decodes the bytes of a listing, which must hold at most `limit` entries.
-pub fn decode_entries(mut bytes: &[u8], limit: usize) -> Result<Vec<Entry>, Malformed> {
+pub fn decode_entries(mut bytes: &[u8], limit: usize) -> Result<Vec<Entry>, DecodeError> {
     let mut entries = Vec::new();
     while !bytes.is_empty() && entries.len() < limit {
-        let (entry, rest) = postcard::take_from_bytes(bytes).map_err(|_| Malformed::Message)?;
+        let (entry, rest) = postcard::take_from_bytes(bytes).map_err(|_| DecodeError::Message)?;
         entries.push(entry);
         bytes = rest;
     }
-    if bytes.is_empty() { Ok(entries) } else { Err(Malformed::Message) }
+    if bytes.is_empty() { Ok(entries) } else { Err(DecodeError::Message) }
 }

@@ -9,9 +9,9 @@
 //! 3. The guest sends the result as [`ToHost::Outcome`], and closes the stream with
 //!    [`ToHost::End`].
 //!
-//! Each lane has its own flow control. A sender may have at most [`WINDOW`] unacknowledged bytes on
-//! a lane, and the receiver acknowledges them with `Credit` messages. A stalled lane therefore
-//! holds up nothing else.
+//! Each lane has its own flow control. A sender may have at most [`WINDOW_BYTES`] unacknowledged
+//! bytes on a lane, and the receiver acknowledges them with `Credit` messages. A stalled lane
+//! therefore holds up nothing else.
 //!
 //! Messages are encoded with `postcard`, which writes positions and not names, so the order of
 //! fields and variants is part of the protocol.
@@ -29,11 +29,12 @@ pub mod packet;
 pub mod plan;
 
 pub use frame::{
-    Body, Decoder, Frame, Lane, Malformed, decode, encode, offer_data, put_data, put_message,
+    DecodeError, Decoder, Frame, FrameBody, Lane, append_data, append_message, decode, encode,
+    write_or_append_data,
 };
 pub use message::{
-    Entry, Exit, Failure, FileKind, Filter, Limit, Limits, Metadata, Outcome, Program, Request,
-    Setup, Socket, Spawn, ToGuest, ToHost, decode_entries,
+    Entry, Exit, Failure, FileKind, Limit, Limits, Metadata, Outcome, Program, Request,
+    SeccompProgram, Setup, SocketRequest, Spawn, ToGuest, ToHost, decode_entries,
 };
 
 /// The protocol's version. Increase it with any change to a frame, a message or the plan.
@@ -46,16 +47,16 @@ pub const GREETING: [u8; 8] = [b'c', b'a', b'g', b'e', b'k', b'i', b't', VERSION
 pub const SETUP_STREAM: u32 = 0;
 
 /// The most bytes that may be unacknowledged on one lane.
-pub const WINDOW: usize = 512 * 1024;
+pub const WINDOW_BYTES: usize = 512 * 1024;
 
 /// A receiver acknowledges in steps of at least this many bytes.
-pub const CREDIT_STEP: usize = WINDOW / 4;
+pub const CREDIT_STEP_BYTES: usize = WINDOW_BYTES / 4;
 
 /// The largest data frame, and the largest frame of any kind that the guest may send.
-pub const MAX_CHUNK: usize = 128 * 1024;
+pub const MAX_CHUNK_BYTES: usize = 128 * 1024;
 
 /// The most folders that a listing reports as incomplete.
-pub const MAX_UNLISTED: usize = 8;
+pub const MAX_INCOMPLETE_FOLDERS: usize = 8;
 
 /// The largest frame that the host may send. A whole command line must fit in one frame.
-pub const MAX_REQUEST: usize = 8 * 1024 * 1024;
+pub const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;

@@ -3,14 +3,14 @@
 //! The backend decides everything, and the stage only carries it out. They exchange packets over a
 //! socket on the stage's standard output, which is closed before any command runs:
 //!
-//! 1. The host sends the [`GREETING`](super::GREETING), then an [`Order`].
-//! 2. The stage sends [`Report::Forked`], with a pidfd of the broker (in bare mode) and one of the
-//!    guest.
-//! 3. The host sends [`Controls`], with the cgroup's files. It creates the cgroup while the stage
-//!    works.
-//! 4. The stage sends [`Report::Built`].
+//! 1. The host sends the [`GREETING`](super::GREETING), then a [`BoundaryPlan`].
+//! 2. The stage sends [`StageReport::Forked`], with a pidfd of the broker (in bare mode) and one of
+//!    the guest.
+//! 3. The host sends [`ResourceControls`], with the cgroup's files. It creates the cgroup while the
+//!    stage works.
+//! 4. The stage sends [`StageReport::Built`].
 //!
-//! The stage may send [`Report::Failed`] at any point instead.
+//! The stage may send [`StageReport::Failed`] at any point instead.
 
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
 
@@ -30,12 +30,12 @@ pub const CRASH_LOG: &str = "/tmp/crash";
 pub const SANDBOX_USER: Ids = Ids { uid: 1000, gid: 1000 };
 
 /// The size of the largest packet, in bytes.
-pub const MAX_PACKET: usize = 192 * 1024;
+pub const MAX_PACKET_BYTES: usize = 192 * 1024;
 
 /// The boundary to build.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
-    Namespaced(Plan),
+pub enum BoundaryPlan {
+    Namespaced(NamespacePlan),
     Bare(BarePlan),
 }
 
@@ -48,10 +48,10 @@ pub struct BarePlan {
     pub paths: Vec<(Vec<u8>, Access)>,
     /// The sandbox's private folder on the host, which the broker removes at the end.
     pub private_folder: Vec<u8>,
-    /// The salt for the sandbox's range of marks. See `Marks::new`.
-    pub salt: u8,
+    /// The salt for the sandbox's range of marks. See `MarkRange::new`.
+    pub mark_salt: u8,
     /// The newest Landlock ABI version to use, even if the kernel has a later one.
-    pub newest_abi: u8,
+    pub max_landlock_abi: u8,
 }
 
 /// What a bare sandbox may do at and below a path.
@@ -69,10 +69,10 @@ pub enum Access {
 
 /// The plan for a boundary made of namespaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct NamespacePlan {
     /// The sandbox's user, as the host sees it.
-    pub outside: Ids,
-    /// Whether the caller is root and `outside` is another user. Grants must then be id-mapped.
+    pub host_ids: Ids,
+    /// Whether the caller is root and `host_ids` is another user. Grants must then be id-mapped.
     pub privileged: bool,
     pub hostname: String,
     /// The size in bytes of the one tmpfs behind the root and every private folder.
@@ -83,19 +83,19 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// Host files and folders, parents first.
     pub grants: Vec<Grant>,
-    /// The host folder that relative sources of [`NodeKind::System`] are resolved against.
+    /// The host folder that relative sources of [`NodeKind::HostBind`] are resolved against.
     pub image: Option<Vec<u8>>,
     /// The command line of a runtime (`runsc`). If set, the stage runs it as the namespace's root
     /// user instead of becoming the guest.
-    pub runtime: Option<Vec<String>>,
+    pub runtime_argv: Option<Vec<String>>,
     /// The newest Landlock ABI version to use, even if the kernel has a later one.
-    pub newest_abi: u8,
+    pub max_landlock_abi: u8,
 }
 
-impl Plan {
+impl NamespacePlan {
     /// Returns the ids of the only user in the new user namespace, as seen from inside.
-    pub fn inside(&self) -> Ids {
-        if self.runtime.is_some() { Ids::ROOT } else { SANDBOX_USER }
+    pub fn sandbox_ids(&self) -> Ids {
+        if self.runtime_argv.is_some() { Ids::ROOT } else { SANDBOX_USER }
     }
 }
 
@@ -128,13 +128,13 @@ pub enum NodeKind {
     /// A symbolic link to this target.
     Link(String),
     /// A read-only bind mount of a host file or folder.
-    System { source: String, is_dir: bool },
+    HostBind { source: String, is_dir: bool },
     /// A copy of the guest.
-    Guest,
+    GuestBinary,
     /// The host's device of the same path.
     Device,
     /// An empty, writable folder with this mode.
-    Private(u32),
+    PrivateFolder(u32),
     /// The sandbox's own `/proc`.
     Proc,
     /// The sandbox's own pseudo-terminals.
@@ -158,26 +158,26 @@ pub struct Grant {
 /// The packet carries one file descriptor for each file that the fields count, in the fields'
 /// order.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Controls {
+pub struct ResourceControls {
     /// How many files a command writes `0` to, to join its cgroups.
-    pub joins: usize,
+    pub join_file_count: usize,
     /// Whether there is a file with an `oom_kill` counter.
-    pub counts_oom_kills: bool,
+    pub has_oom_kill_counter: bool,
     /// Whether there is a file with a `max` counter of refused forks.
-    pub counts_refused_forks: bool,
+    pub has_refused_fork_counter: bool,
     /// The cores to pin the sandbox to, if no cgroup limits its processor time.
     pub cores: Option<Vec<usize>>,
 }
 
 /// What the stage tells the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Report {
+pub enum StageReport {
     /// The stage has forked the guest, which has this process id on the host.
     Forked(i32),
-    /// The boundary is complete. `guest` is the guest's process id as commands see it.
+    /// The boundary is complete. `guest_pid` is the guest's process id as commands see it.
     Built {
         landlock_abi: u8,
-        guest: u32,
+        guest_pid: u32,
     },
     Failed(StageError),
 }

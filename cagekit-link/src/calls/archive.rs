@@ -41,8 +41,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cagekit_core::{Error, FileError, PackOptions, Result, Sandbox};
 pub use cagekit_guest::wire::archive::{Item, Kind, Time, Version};
-use cagekit_guest::wire::archive::{MAX_RECORD, Record};
-use cagekit_guest::wire::{self, WINDOW};
+use cagekit_guest::wire::archive::{MAX_RECORD_BYTES, Record};
+use cagekit_guest::wire::{self, WINDOW_BYTES};
 use tokio::io::DuplexStream;
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
@@ -54,7 +54,7 @@ pub const MAX_ITEMS: usize = 1_000_000;
 pub const MAX_NAME_BYTES: usize = 256 << 20;
 
 /// How many of the paths that an archive leaves out are remembered.
-pub(crate) const MAX_LEFT_OUT: usize = 8;
+pub(crate) const MAX_SKIPPED: usize = 8;
 
 /// Error numbers below this one mean the same on every Unix as on Linux.
 const FIRST_UNPORTABLE_ERRNO: i32 = 35;
@@ -100,12 +100,12 @@ pub struct Reader {
     counts_omitted_content: bool,
     /// Whether the guest may skip paths. It may not for a snapshot or a download, which must be
     /// complete.
-    allows_left_out: bool,
+    allows_skipped: bool,
     /// When the guest began to walk the folder, by the sandbox's clock. This field is set once
     /// [`next_item`](Self::next_item) has returned `None`.
     pub began: Time,
     /// The first few paths that the guest says it has skipped.
-    pub(crate) left_out: Vec<Vec<u8>>,
+    pub(crate) skipped: Vec<Vec<u8>>,
 }
 
 fn malformed_archive() -> Error {
@@ -126,9 +126,9 @@ impl Reader {
         let item = loop {
             match self.next_record()? {
                 Record::Item(item) => break item,
-                Record::LeftOut(path) if self.allows_left_out => {
-                    if self.left_out.len() < MAX_LEFT_OUT {
-                        self.left_out.push(path);
+                Record::Skipped(path) if self.allows_skipped => {
+                    if self.skipped.len() < MAX_SKIPPED {
+                        self.skipped.push(path);
                     }
                 }
                 Record::End(began) => {
@@ -165,7 +165,7 @@ impl Reader {
         let mut length = [0; 4];
         stream.read_exact(&mut length).map_err(|_| malformed_archive())?;
         let length = u32::from_le_bytes(length) as usize;
-        let mut bytes = vec![0; length.min(MAX_RECORD)];
+        let mut bytes = vec![0; length.min(MAX_RECORD_BYTES)];
         stream.read_exact(&mut bytes).map_err(|_| malformed_archive())?;
         let record = wire::decode(&bytes).map_err(|_| malformed_archive())?;
 
@@ -201,9 +201,9 @@ impl Reader {
 pub fn encode_items(items: impl IntoIterator<Item = Item>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for item in items {
-        Record::Item(item).put(&mut bytes);
+        Record::Item(item).append_to(&mut bytes);
     }
-    Record::End((0, 0)).put(&mut bytes);
+    Record::End((0, 0)).append_to(&mut bytes);
     bytes
 }
 
@@ -214,8 +214,8 @@ pub async fn read<T: Send + 'static>(
     options: PackOptions,
     consume: impl FnOnce(&mut Reader) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (mut into, from) = tokio::io::duplex(WINDOW);
-    let stream = BufReader::with_capacity(WINDOW / 2, SyncIoBridge::new(from)).take(0);
+    let (mut into, from) = tokio::io::duplex(WINDOW_BYTES);
+    let stream = BufReader::with_capacity(WINDOW_BYTES / 2, SyncIoBridge::new(from)).take(0);
     let mut reader = Reader {
         stream,
         // The top folder has the empty path, and no item of its own.
@@ -224,9 +224,9 @@ pub async fn read<T: Send + 'static>(
         name_bytes: 0,
         remaining_bytes: options.most_bytes,
         counts_omitted_content: !options.lenient,
-        allows_left_out: options.lenient || options.only.is_some(),
+        allows_skipped: options.lenient || options.only.is_some(),
         began: (0, 0),
-        left_out: Vec::new(),
+        skipped: Vec::new(),
     };
 
     // The thread returns the reader so that it stays open. Closing it would make `pack` fail first,
@@ -283,7 +283,7 @@ impl Writer {
 
     fn record(&mut self, record: &Record) -> Result<()> {
         let mut bytes = Vec::new();
-        record.put(&mut bytes);
+        record.append_to(&mut bytes);
         self.content(&bytes)
     }
 
@@ -304,8 +304,8 @@ pub async fn write(
     path: &str,
     produce: impl FnOnce(&mut Writer) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let (into, mut from) = tokio::io::duplex(WINDOW);
-    let stream = BufWriter::with_capacity(WINDOW / 4, SyncIoBridge::new(into));
+    let (into, mut from) = tokio::io::duplex(WINDOW_BYTES);
+    let stream = BufWriter::with_capacity(WINDOW_BYTES / 4, SyncIoBridge::new(into));
     let producing = spawn_blocking(move || {
         let mut writer = Writer { stream, is_broken: false };
         let produced = produce(&mut writer).and_then(|()| writer.record(&Record::End((0, 0))));

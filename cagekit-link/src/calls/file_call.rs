@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit_core::{Error, FileError, Result, escape_path};
-use cagekit_guest::wire::{Failure, Lane, MAX_CHUNK, Outcome, Request};
+use cagekit_guest::wire::{Failure, Lane, MAX_CHUNK_BYTES, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::mux::connection::Link;
 use crate::mux::lanes::{Call, CancelOnDrop, InputWriter};
 use crate::mux::stall_timeout::StallTimeout;
 
-/// An upper bound on the length of one path that the guest sends on the error lane.
+/// An upper bound on the length of one path that the guest sends on the stderr lane.
 pub(super) const MAX_ERROR_PATH_BYTES: u64 = 8192;
 
 /// The waiting time that each progress report adds. While it removes files, the guest sends one
@@ -77,7 +77,7 @@ impl<'a> FileCall<'a> {
         max_bytes: u64,
     ) -> Result<Option<u64>> {
         let mut lane = self.call.reader(Lane::Output);
-        let mut chunk = Vec::with_capacity(MAX_CHUNK);
+        let mut chunk = Vec::with_capacity(MAX_CHUNK_BYTES);
         let mut total = 0_u64;
         loop {
             chunk.clear();
@@ -101,7 +101,7 @@ impl<'a> FileCall<'a> {
     /// number of bytes.
     pub(super) async fn send(&mut self, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<u64> {
         self.input = Some(self.call.writer());
-        let mut chunk = Vec::with_capacity(MAX_CHUNK);
+        let mut chunk = Vec::with_capacity(MAX_CHUNK_BYTES);
         let mut total = 0;
         loop {
             chunk.clear();
@@ -135,10 +135,10 @@ impl<'a> FileCall<'a> {
         let error = match answer.ok_or_else(|| self.timed_out())?? {
             Ok(outcome) => return Ok(outcome),
             Err(Failure::File(errno)) => self.error(errno),
-            Err(Failure::LeftBehind(errno)) => self
+            Err(Failure::CleanupFailed(errno)) => self
                 .error(errno)
                 .after("the workspace or folder was changed, but this could not be removed"),
-            Err(Failure::NotRegular) => self.error(FileError::INVALID).because(
+            Err(Failure::NotRegularFile) => self.error(FileError::INVALID).because(
                 "it is a FIFO, a socket, a device or a kernel file, not a regular file",
                 "use a command for it",
             ),
@@ -159,13 +159,13 @@ impl<'a> FileCall<'a> {
     }
 
     /// Like [`finish`](Self::finish), for a call on a folder. An error names the entry that failed,
-    /// which the guest sends on the error lane.
+    /// which the guest sends on the stderr lane.
     pub(super) async fn finish_folder_call(&mut self) -> Result<()> {
         let error = match self.finish().await {
             Err(Error::File(error)) if error.errno() != FileError::TIMED_OUT => error,
             other => return other,
         };
-        let entry = self.read_error_lane(MAX_ERROR_PATH_BYTES).await;
+        let entry = self.read_stderr_lane(MAX_ERROR_PATH_BYTES).await;
         if entry.is_empty() {
             return Err(error.into());
         }
@@ -194,9 +194,9 @@ impl<'a> FileCall<'a> {
         self.finish_folder_call().await
     }
 
-    /// Reads up to `max_bytes` from the error lane.
-    pub(super) async fn read_error_lane(&mut self, max_bytes: u64) -> Vec<u8> {
-        let mut lane = self.call.reader(Lane::Errors).take(max_bytes);
+    /// Reads up to `max_bytes` from the stderr lane.
+    pub(super) async fn read_stderr_lane(&mut self, max_bytes: u64) -> Vec<u8> {
+        let mut lane = self.call.reader(Lane::Stderr).take(max_bytes);
         let mut bytes = Vec::new();
         self.stall_timeout.wait(lane.read_to_end(&mut bytes)).await;
         bytes

@@ -6,7 +6,7 @@ use cagekit_core::{
     Error, FileError, FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, Result,
     Sandbox, WriteOptions, escape_path, escape_workspace_path,
 };
-use cagekit_guest::wire::{self, MAX_UNLISTED, Outcome, Request};
+use cagekit_guest::wire::{self, MAX_INCOMPLETE_FOLDERS, Outcome, Request};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::archive::{is_plain, system_time};
@@ -24,11 +24,11 @@ pub(crate) async fn read(
 ) -> Result<u64> {
     let offset = options.offset;
     let length = options.length.unwrap_or(u64::MAX);
-    let refuse_over = options.refuse_over.unwrap_or(u64::MAX);
-    let request = |path| Request::Read { path, offset, length, refuse_over };
+    let max_bytes = options.refuse_over.unwrap_or(u64::MAX);
+    let request = |path| Request::Read { path, offset, length, max_bytes };
 
     let mut file = FileCall::open(link, path, request).await?;
-    let received = file.receive(into, length.min(refuse_over)).await?;
+    let received = file.receive(into, length.min(max_bytes)).await?;
     let size = received.ok_or_else(|| file.call.abort_link("more of a file than was asked for"))?;
     file.finish().await?;
     Ok(size)
@@ -63,23 +63,23 @@ pub(crate) async fn pack(
 ) -> Result<()> {
     let PackOptions { skip, skip_names, contents_since, contents_up_to, lenient, only, .. } =
         options;
-    let only_asked = only.is_some();
+    let only_requested_items = only.is_some();
     let request = |path| {
-        Request::Pack(wire::archive::Pack {
+        Request::Pack(wire::archive::PackRequest {
             path,
-            skip,
+            skip_paths: skip,
             skip_names,
             contents_since,
-            contents_up_to,
+            max_content_bytes: contents_up_to,
             lenient,
-            only_asked,
+            only_requested_items,
         })
     };
     let mut folder = FileCall::open(link, path, request).await?;
 
     // The guest starts answering before it has read all of `only`, so sending and receiving run
     // together. A write error can be ignored, because the call then fails too.
-    let input = if only_asked { Some(folder.call.writer()) } else { None };
+    let input = if only_requested_items { Some(folder.call.writer()) } else { None };
     let sending = async {
         if let (Some(mut input), Some(items)) = (input, only) {
             let _ = input.write_all(&items).await;
@@ -142,10 +142,11 @@ pub(crate) async fn list(link: &Arc<Link>, path: &str, recursive: bool) -> Resul
     let entries =
         wire::decode_entries(&bytes, limit).map_err(|error| folder.call.abort_link(error))?;
 
-    // The error lane has the folders that the guest could not list, each ended by a NUL byte.
+    // The stderr lane has the folders that the guest could not list, each ended by a NUL byte.
     let mut listing = Listing::default();
-    let unlisted = folder.read_error_lane(MAX_UNLISTED as u64 * MAX_ERROR_PATH_BYTES).await;
-    for name in unlisted.split_inclusive(|&byte| byte == 0).take(MAX_UNLISTED) {
+    let unlisted =
+        folder.read_stderr_lane(MAX_INCOMPLETE_FOLDERS as u64 * MAX_ERROR_PATH_BYTES).await;
+    for name in unlisted.split_inclusive(|&byte| byte == 0).take(MAX_INCOMPLETE_FOLDERS) {
         listing.unlisted.push(escape_path(name.strip_suffix(b"\0").unwrap_or(name)));
     }
     listing.truncated = entries.len() > MAX_LISTING || !listing.unlisted.is_empty();

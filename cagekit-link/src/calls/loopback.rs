@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::{Connection, Datagrams, Error, FileError, Loopback, Result, deadline};
-use cagekit_guest::wire::{Failure, Lane, Outcome, Request, Socket};
+use cagekit_guest::wire::{Failure, Lane, Outcome, Request, SocketRequest};
 
 use crate::mux::connection::Link;
 use crate::mux::lanes::Call;
@@ -19,11 +19,11 @@ pub(crate) struct LinkedLoopback {
 
 impl LinkedLoopback {
     /// Opens a socket. Returns the address that it was reached at, and its byte stream.
-    async fn open(&self, socket: Socket) -> Result<(SocketAddrV4, Connection)> {
-        let call = Call::open(&self.link, Request::Socket(socket)).await?;
+    async fn open(&self, request: SocketRequest) -> Result<(SocketAddrV4, Connection)> {
+        let call = Call::open(&self.link, Request::Socket(request)).await?;
         let cancel_guard = call.cancel_on_drop();
         let Some(address) = call.stream.connected().await? else {
-            return Err(socket_error(&call, socket).await);
+            return Err(socket_error(&call, request).await);
         };
         cancel_guard.disarm();
 
@@ -39,17 +39,17 @@ impl LinkedLoopback {
 }
 
 /// Waits for the outcome of a socket call that has failed, and turns it into an error.
-async fn socket_error(call: &Call, socket: Socket) -> Error {
-    match (call.stream.outcome().await, socket) {
+async fn socket_error(call: &Call, request: SocketRequest) -> Error {
+    match (call.stream.outcome().await, request) {
         (Err(error), _) => error,
-        (Ok(Err(Failure::File(errno))), Socket::Connect(port)) => {
+        (Ok(Err(Failure::File(errno))), SocketRequest::Connect(port)) => {
             let cure = "start a server on that port in the sandbox";
             FileError::from_errno(errno, &format!("port {port}"))
                 .because("nothing answers", cure)
                 .into()
         }
         (Ok(Err(Failure::File(errno))), _) => Error::exhausted(
-            format!("the sandbox could not open the socket {socket:?} (errno {errno})"),
+            format!("the sandbox could not open the socket {request:?} (errno {errno})"),
             "free that port, or close some connections",
         ),
         _ => call.abort_link("the wrong answer to a socket call"),
@@ -63,25 +63,26 @@ impl Loopback for LinkedLoopback {
     }
 
     async fn listen(&self, address: SocketAddrV4) -> Result<()> {
-        let socket = Socket::Listen(address);
-        let call = Call::open(&self.link, Request::Socket(socket)).await?;
+        let request = SocketRequest::Listen(address);
+        let call = Call::open(&self.link, Request::Socket(request)).await?;
         match self.with_timeout(call.stream.outcome()).await? {
             Ok(Outcome::Done) => Ok(()),
-            _ => Err(socket_error(&call, socket).await),
+            _ => Err(socket_error(&call, request).await),
         }
     }
 
     async fn accept(&self) -> Result<(SocketAddrV4, Connection)> {
-        self.open(Socket::Accept).await
+        self.open(SocketRequest::Accept).await
     }
 
     async fn connect(&self, port: u16) -> Result<Connection> {
-        let (_, connection) = self.with_timeout(self.open(Socket::Connect(port))).await?;
+        let (_, connection) = self.with_timeout(self.open(SocketRequest::Connect(port))).await?;
         Ok(connection)
     }
 
     async fn datagrams(&self, address: SocketAddrV4) -> Result<Datagrams> {
-        let (_, connection) = self.with_timeout(self.open(Socket::Datagrams(address))).await?;
+        let (_, connection) =
+            self.with_timeout(self.open(SocketRequest::Datagrams(address))).await?;
         Ok(Datagrams::new(connection))
     }
 }

@@ -57,9 +57,9 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, mode: StartMode) -
         program,
         env: link.paths.path_map.map_env(command.env),
         cwd: command.cwd.as_deref().map(|path| link.paths.real_path(path)).transpose()?,
-        stdin: command.pipe_stdin,
-        terminal: command.terminal,
-        announce: confirm,
+        has_stdin: command.pipe_stdin,
+        terminal_size: command.terminal,
+        report_events: confirm,
         timeout: command.timeout,
     });
     let call = Call::open(link, request).await?;
@@ -75,7 +75,7 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, mode: StartMode) -
         process.stdin = Some(Box::new(call.writer()));
     }
     process.stdout = Some(Box::new(call.reader(Lane::Output)));
-    process.stderr = Some(Box::new(call.reader(Lane::Errors)));
+    process.stderr = Some(Box::new(call.reader(Lane::Stderr)));
     if confirm {
         process.pid = control.wait_for_start().await?;
     }
@@ -153,9 +153,9 @@ impl ProcessControl for LinkedProcess {
         self.timeout.is_some()
     }
 
-    fn set_alarm(&self, after: Duration, unless_printed: &[u8]) -> bool {
+    fn set_alarm(&self, after: Duration, cancel_marker: &[u8]) -> bool {
         self.call.stream.expect_alarm();
-        self.call.send(&ToGuest::Alarm { after, unless_printed: unless_printed.to_vec() });
+        self.call.send(&ToGuest::Alarm { after, cancel_marker: cancel_marker.to_vec() });
         true
     }
 

@@ -14,7 +14,7 @@ use cagekit_core::{
 use globset::{GlobBuilder, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::archive::{self, Kind, MAX_LEFT_OUT, Reader};
+use super::archive::{self, Kind, MAX_SKIPPED, Reader};
 
 /// Larger files are not searched.
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -126,7 +126,7 @@ impl Searcher {
             self.search_file(&self.reported_path(&item.path), &content);
         }
 
-        for path in &reader.left_out {
+        for path in &reader.skipped {
             self.note_unsearched(path);
         }
         self.results.matches.sort_by(|a, b| a.path.cmp(&b.path));
@@ -154,7 +154,7 @@ impl Searcher {
 
     fn note_unsearched(&mut self, path: &[u8]) {
         self.results.truncated = true;
-        if self.results.unsearched.len() < MAX_LEFT_OUT {
+        if self.results.unsearched.len() < MAX_SKIPPED {
             self.results.unsearched.push(self.reported_path(path));
         }
     }

@@ -70,14 +70,14 @@ impl<R: AsyncRead + Unpin> Driver<R> {
             self.link.receive(frame)?;
         }
 
-        let mut buffer = ReadBuf::new(self.decoder.space());
+        let mut buffer = ReadBuf::new(self.decoder.unfilled());
         let result = ready!(Pin::new(&mut self.from_guest).poll_read(cx, &mut buffer));
         budget.made_progress();
         let count = buffer.filled().len();
         if result.is_err() || count == 0 {
             return Poll::Ready(Ok(false));
         }
-        self.decoder.filled(count);
+        self.decoder.advance(count);
         Poll::Ready(Ok(true))
     }
 }

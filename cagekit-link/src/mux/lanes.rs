@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use cagekit_core::{Error, Result};
-use cagekit_guest::wire::{Lane, MAX_CHUNK, Request, ToGuest};
+use cagekit_guest::wire::{Lane, MAX_CHUNK_BYTES, Request, ToGuest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::connection::Link;
@@ -73,7 +73,7 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Reads the output lane or the error lane. Dropping it discards the rest of the lane.
+/// Reads the output lane or the stderr lane. Dropping it discards the rest of the lane.
 pub(crate) struct LaneReader {
     call: Call,
     lane: Lane,
@@ -128,7 +128,7 @@ impl AsyncWrite for InputWriter {
         let Call { link, stream } = &self.call;
         ready!(link.poll_capacity(stream.id, cx))?;
         let reserved = if self.is_open {
-            ready!(stream.poll_reserve(bytes.len().min(MAX_CHUNK), cx))?
+            ready!(stream.poll_reserve(bytes.len().min(MAX_CHUNK_BYTES), cx))?
         } else {
             None
         };

@@ -58,7 +58,7 @@ impl Outbox {
     }
 
     pub(crate) fn send(&mut self, stream_id: u32, message: &ToGuest) -> io::Result<()> {
-        wire::put_message(&mut self.buffer, stream_id, message);
+        wire::append_message(&mut self.buffer, stream_id, message);
         if self.unsent_bytes() > MAX_UNSENT_BYTES {
             return Err(io::Error::other("the guest has stopped reading"));
         }
@@ -69,7 +69,7 @@ impl Outbox {
     pub(crate) fn send_input(&mut self, stream_id: u32, bytes: &[u8]) -> io::Result<()> {
         let writer = &mut self.writer;
         let mut cx = Context::from_waker(&self.driver_waker);
-        wire::offer_data(&mut self.buffer, (stream_id, Lane::Input), bytes, |parts| {
+        wire::write_or_append_data(&mut self.buffer, (stream_id, Lane::Input), bytes, |parts| {
             if !writer.is_write_vectored() {
                 return 0;
             }

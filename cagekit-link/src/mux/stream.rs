@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::{
-    self, Body, CREDIT_STEP, Failure, Lane, Outcome, Request, ToHost, WINDOW,
+    self, CREDIT_STEP_BYTES, Failure, FrameBody, Lane, Outcome, Request, ToHost, WINDOW_BYTES,
 };
 use tokio::io::ReadBuf;
 use tokio::sync::Notify;
@@ -38,7 +38,7 @@ pub(crate) struct Stream {
 #[derive(Default)]
 struct State {
     output: InboundLane,
-    errors: InboundLane,
+    stderr: InboundLane,
     input: OutboundLane,
     /// A command's process id, once it has started.
     pid: Option<u32>,
@@ -112,19 +112,19 @@ impl State {
     fn inbound_lane(&mut self, lane: Lane) -> Result<&mut InboundLane> {
         match lane {
             Lane::Output => Ok(&mut self.output),
-            Lane::Errors => Ok(&mut self.errors),
+            Lane::Stderr => Ok(&mut self.stderr),
             Lane::Input => Err(protocol_violation("a frame on the host's own lane")),
         }
     }
 
     fn end_inbound_lanes(&mut self) {
         self.output.has_ended = true;
-        self.errors.has_ended = true;
+        self.stderr.has_ended = true;
     }
 
     fn wake_lanes(&mut self) {
         wake(&mut self.output.reader_waker);
-        wake(&mut self.errors.reader_waker);
+        wake(&mut self.stderr.reader_waker);
         wake(&mut self.input.writer_waker);
     }
 
@@ -148,7 +148,7 @@ impl State {
                 require(self.outcome.is_some(), "the end of a call without its outcome")?;
                 self.end_inbound_lanes();
             }
-            ToHost::AlarmRang => {
+            ToHost::AlarmFired => {
                 require(self.alarm == Alarm::Set, "a report of an alarm that was not set")?;
                 self.alarm = Alarm::Fired;
             }
@@ -170,21 +170,21 @@ impl Stream {
     }
 
     /// Checks and applies a frame from the guest. Returns whether it was the stream's last.
-    pub(crate) fn receive(&self, body: Body<'_>) -> Result<bool> {
+    pub(crate) fn receive(&self, body: FrameBody<'_>) -> Result<bool> {
         match body {
-            Body::Message(bytes) => {
+            FrameBody::Message(bytes) => {
                 let message = wire::decode(bytes).map_err(protocol_violation)?;
                 let is_last = message == ToHost::End;
                 lock(&self.state).apply(message)?;
                 self.changed.notify_waiters();
                 Ok(is_last)
             }
-            Body::Data(lane, bytes) => {
+            FrameBody::Data(lane, bytes) => {
                 let mut state = lock(&self.state);
                 let lane = state.inbound_lane(lane)?;
                 lane.window_used += bytes.len();
                 require(!bytes.is_empty() && !lane.has_ended, "an empty or late frame")?;
-                require(lane.window_used <= WINDOW, "more data than its window allows")?;
+                require(lane.window_used <= WINDOW_BYTES, "more data than its window allows")?;
                 if !lane.is_discarded {
                     lane.buffer.extend(bytes);
                     wake(&mut lane.reader_waker);
@@ -318,7 +318,7 @@ impl Stream {
         lane.buffer.drain(..count);
 
         let consumed = lane.window_used - lane.buffer.len();
-        if consumed < CREDIT_STEP || lane.has_ended {
+        if consumed < CREDIT_STEP_BYTES || lane.has_ended {
             return Poll::Ready(Ok(None));
         }
         lane.window_used -= consumed;
@@ -348,12 +348,12 @@ impl Stream {
         if let Some(error) = &state.link_error {
             return Poll::Ready(Err(error.clone()));
         }
-        if state.input.window_used == WINDOW {
+        if state.input.window_used == WINDOW_BYTES {
             state.input.writer_waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
 
-        let count = max_bytes.min(WINDOW - state.input.window_used);
+        let count = max_bytes.min(WINDOW_BYTES - state.input.window_used);
         state.input.window_used += count;
         Poll::Ready(Ok(Some(count)))
     }

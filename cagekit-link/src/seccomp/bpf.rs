@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use cagekit_guest::wire::Filter;
+use cagekit_guest::wire::SeccompProgram;
 
 // BPF opcodes. An instruction is (opcode, jump if true, jump if false, operand).
 pub(super) const LOAD: u16 = 0x20;
@@ -110,8 +110,8 @@ impl Verdict {
         self
     }
 
-    fn compile(&self) -> Filter {
-        let mut code = Filter::new();
+    fn compile(&self) -> SeccompProgram {
+        let mut code = SeccompProgram::new();
         for (conditions, action) in &self.cases {
             code.extend(compile_case(conditions, *action));
         }
@@ -122,7 +122,7 @@ impl Verdict {
 
 /// Compiles code that returns `action` if all conditions hold, and otherwise jumps past its own
 /// end.
-fn compile_case(conditions: &[Condition], action: Action) -> Filter {
+fn compile_case(conditions: &[Condition], action: Action) -> SeccompProgram {
     // The code is built backwards, so that each jump knows how far away the end is.
     let mut code = vec![(RETURN, 0, 0, action.value())];
     for condition in conditions.iter().rev() {
@@ -169,7 +169,11 @@ impl Condition {
 
 /// Compiles a filter that gives each call in `verdicts` its verdict, and every other call
 /// `fallback`. The filter kills a process that makes a call through an ABI other than `arch`.
-pub(super) fn compile(arch: u32, verdicts: &BTreeMap<u32, &Verdict>, fallback: &Verdict) -> Filter {
+pub(super) fn compile(
+    arch: u32,
+    verdicts: &BTreeMap<u32, &Verdict>,
+    fallback: &Verdict,
+) -> SeccompProgram {
     let first_unlisted = verdicts.keys().next_back().map_or(0, |last| last + 1);
     let mut ranges: Vec<(u32, &Verdict)> = (0..=first_unlisted)
         .map(|number| (number, verdicts.get(&number).copied().unwrap_or(fallback)))
@@ -188,9 +192,9 @@ pub(super) fn compile(arch: u32, verdicts: &BTreeMap<u32, &Verdict>, fallback: &
 
 /// Compiles a search for the loaded call number. Each range is given by its first number, and ends
 /// where the next one starts.
-fn binary_search(ranges: &[(u32, &Verdict)]) -> Filter {
+fn binary_search(ranges: &[(u32, &Verdict)]) -> SeccompProgram {
     let (lower, upper) = ranges.split_at(ranges.len() / 2);
-    let Some(&(pivot, verdict)) = upper.first() else { return Filter::new() };
+    let Some(&(pivot, verdict)) = upper.first() else { return SeccompProgram::new() };
     if lower.is_empty() {
         return verdict.compile();
     }

@@ -20,7 +20,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use cagekit_core::text::{quoted, suggest};
 use cagekit_core::{Error, Result};
-use cagekit_guest::wire::Filter;
+use cagekit_guest::wire::SeccompProgram;
 
 pub(crate) use bare::BareParameters;
 use bpf::{Action, Verdict};
@@ -84,8 +84,8 @@ pub(crate) fn mark_key() -> u64 {
 }
 
 /// The filter for the guest and everything that it starts.
-pub(crate) fn allowlist(variant: Variant, bare: Option<BareParameters>) -> Filter {
-    static FILTERS: [OnceLock<Filter>; 3] = [const { OnceLock::new() }; 3];
+pub(crate) fn allowlist(variant: Variant, bare: Option<BareParameters>) -> SeccompProgram {
+    static FILTERS: [OnceLock<SeccompProgram>; 3] = [const { OnceLock::new() }; 3];
     let compile = || allowlist_for(Arch::NATIVE, variant, bare);
     if bare.is_some() {
         // A bare filter contains its guest's process id, so it cannot be cached.
@@ -95,7 +95,7 @@ pub(crate) fn allowlist(variant: Variant, bare: Option<BareParameters>) -> Filte
     }
 }
 
-fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> Filter {
+fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> SeccompProgram {
     let mut rules = table::rules(mark_key(), variant);
     if let Some(bare) = bare {
         rules.extend(bare::rules(bare, &rules, variant == Variant::PinnedCores));
@@ -123,7 +123,7 @@ fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> 
 /// The filter that denies the system calls in `names` to commands, or `None` if there are no names.
 ///
 /// The filter does not apply to the guest, which may need those calls to kill and to clean up.
-pub(crate) fn denylist(names: &[String]) -> Result<Option<Filter>> {
+pub(crate) fn denylist(names: &[String]) -> Result<Option<SeccompProgram>> {
     if names.is_empty() {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use super::*;
 const ARCHES: [Arch; 2] = [Arch::X86_64, Arch::Aarch64];
 
 /// Returns the filter's action for one system call.
-fn evaluate(filter: &Filter, arch: u32, number: u32, arguments: &[u64]) -> u32 {
+fn evaluate(filter: &SeccompProgram, arch: u32, number: u32, arguments: &[u64]) -> u32 {
     let mut words = vec![number, arch, 0, 0];
     words.extend(arguments.iter().flat_map(|&value| [value as u32, (value >> 32) as u32]));
     words.resize(16, 0);

@@ -6,7 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cagekit_core::policy::Policy;
 use cagekit_core::{Result, Sandbox};
-use cagekit_guest::wire::{self, Body, Decoder, GREETING, Lane, MAX_REQUEST, ToGuest, ToHost};
+use cagekit_guest::wire::{
+    self, Decoder, FrameBody, GREETING, Lane, MAX_REQUEST_BYTES, ToGuest, ToHost,
+};
 use cagekit_link::{Boundary, Options, connect};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
@@ -24,14 +26,14 @@ pub(crate) async fn fail_on_hang<T>(future: impl Future<Output = T>) -> T {
 pub(crate) fn messages(stream: u32, messages: &[ToHost]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for message in messages {
-        wire::put_message(&mut bytes, stream, message);
+        wire::append_message(&mut bytes, stream, message);
     }
     bytes
 }
 
 pub(crate) fn data(lane: Lane, content: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    wire::put_data(&mut bytes, FIRST_STREAM, lane, content);
+    wire::append_data(&mut bytes, FIRST_STREAM, lane, content);
     bytes
 }
 
@@ -74,7 +76,7 @@ impl FakeGuest {
         let boundary = RecordingBoundary::default();
         let options = Options::new("fake", &Policy::default().resolve().unwrap()).unwrap();
         let connecting = fail_on_hang(connect(from_guest, to_guest, boundary.clone(), options));
-        (Self { stream, decoder: Decoder::new(MAX_REQUEST), boundary }, connecting)
+        (Self { stream, decoder: Decoder::new(MAX_REQUEST_BYTES), boundary }, connecting)
     }
 
     /// A guest that has been set up, and its sandbox.
@@ -94,8 +96,8 @@ impl FakeGuest {
 
     /// Sends output as fast as the host gives credit, until it ends or the host stops reading.
     pub(crate) async fn send_within_window(&mut self, content: &[u8]) {
-        let mut window = wire::WINDOW;
-        for chunk in content.chunks(wire::MAX_CHUNK) {
+        let mut window = wire::WINDOW_BYTES;
+        for chunk in content.chunks(wire::MAX_CHUNK_BYTES) {
             while window < chunk.len() {
                 let Some(ToGuest::Credit(_, credit)) = self.next_message().await else { return };
                 window += credit as usize;
@@ -113,13 +115,13 @@ impl FakeGuest {
     pub(crate) async fn next_message(&mut self) -> Option<ToGuest> {
         loop {
             while let Some(frame) = self.decoder.next_frame().unwrap() {
-                if let Body::Message(bytes) = frame.body {
+                if let FrameBody::Message(bytes) = frame.body {
                     return Some(wire::decode(bytes).unwrap());
                 }
             }
-            match fail_on_hang(self.stream.read(self.decoder.space())).await.unwrap() {
+            match fail_on_hang(self.stream.read(self.decoder.unfilled())).await.unwrap() {
                 0 => return None,
-                count => self.decoder.filled(count),
+                count => self.decoder.advance(count),
             }
         }
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cagekit_core::host::is_shortage;
 use cagekit_core::sync::PerProcess;
 use cagekit_core::{Error, FileError, Result};
-use cagekit_guest::erase::erase;
+use cagekit_guest::erase::remove_tree;
 use cagekit_link::Owner;
 use rustix::fs::{Access, StatVfsMountFlags};
 
@@ -104,7 +104,7 @@ impl PrivateFolder {
         if self.creator_pid != std::process::id() {
             return Ok(());
         }
-        let Err(errno) = erase(self.path.as_ref()) else { return Ok(()) };
+        let Err(errno) = remove_tree(self.path.as_ref()) else { return Ok(()) };
         if is_shortage(&errno.into()) && self.remove_if_empty() {
             return Ok(());
         }
@@ -187,7 +187,7 @@ fn remove_abandoned_in(parent: &str, this_process: &Owner) -> Vec<PathBuf> {
         }
         let may_remove = caller.is_root()
             || entry.metadata().is_ok_and(|metadata| metadata.uid() == caller.as_raw());
-        if may_remove && erase(&entry.path()).is_ok() {
+        if may_remove && remove_tree(&entry.path()).is_ok() {
             removed.push(entry.path());
         }
     }

@@ -55,7 +55,7 @@ impl Root {
     /// Adds the host's system folders and files, read-only.
     pub fn add_system(&mut self, prefix: &str) -> Result<()> {
         for (path, entry) in system_view::try_entries()?.iter() {
-            let bind_mount = |is_dir| NodeKind::System { source: path.clone(), is_dir };
+            let bind_mount = |is_dir| NodeKind::HostBind { source: path.clone(), is_dir };
             let kind = match entry {
                 system_view::Entry::Link(target) => NodeKind::Link(target.clone()),
                 system_view::Entry::Folder => bind_mount(true),
@@ -73,7 +73,7 @@ impl Root {
         }
         self.add(&format!("{prefix}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
         for (path, mode) in layout::private_folders(policy) {
-            self.add(&format!("{prefix}{path}"), NodeKind::Private(mode));
+            self.add(&format!("{prefix}{path}"), NodeKind::PrivateFolder(mode));
         }
 
         if let Some(source) = &policy.workspace {

@@ -46,14 +46,14 @@ impl Launcher {
         command_ruleset: Option<OwnedFd>,
     ) -> io::Result<Self> {
         // `RLIMIT_NPROC` counts all of a user's threads, and the guest runs as the same user.
-        let process_limit = u64::from(setup.limits.processes) + 1;
+        let process_limit = u64::from(setup.limits.max_processes) + 1;
         Ok(Self {
             env: env_entries(&setup.env)?,
             dev_null: File::open("/dev/null")?,
             cgroup_join_files,
             mark_key: setup.mark_key,
             command_ruleset,
-            process_limit: setup.limits.limit_processes.then_some(process_limit),
+            process_limit: setup.limits.use_rlimit_nproc.then_some(process_limit),
             filter: setup.command_filter.as_ref().map(SeccompFilter::new),
         })
     }
@@ -102,7 +102,7 @@ impl Launcher {
                 env: &env,
                 cwd: cwd.as_deref(),
                 stdio: [stdin, ends.stdout.as_fd(), stderr],
-                has_terminal: request.terminal.is_some(),
+                has_terminal: request.terminal_size.is_some(),
                 cgroup_join_files: &self.cgroup_join_files,
                 mark,
                 mark_key: self.mark_key,

@@ -25,7 +25,7 @@ use super::limits::Baseline;
 use super::processes::Processes;
 use super::stream::{Outbox, Stream};
 use crate::sys::spawn::SpawnError;
-use crate::wire::{Exit, Failure, Lane, MAX_CHUNK, Outcome, Program, Spawn, ToHost};
+use crate::wire::{Exit, Failure, Lane, MAX_CHUNK_BYTES, Outcome, Program, Spawn, ToHost};
 
 /// Ctrl-D, which a terminal takes as the end of input.
 const END_OF_INPUT_KEY: &[u8] = b"\x04";
@@ -44,8 +44,8 @@ pub(super) struct Command {
     outputs: [Output; 2],
     /// The master end of the command's terminal, if it has one.
     terminal: Option<OwnedFd>,
-    /// See [`Spawn::announce`].
-    announce: bool,
+    /// See [`Spawn::report_events`].
+    report_events: bool,
     has_exited: bool,
 }
 
@@ -71,13 +71,13 @@ impl Command {
     ) -> Opened<Self> {
         let start_failure = |error: io::Error| -> CallResult { Err(Failure::Start(errno(&error))) };
 
-        let ends = match spawn.terminal {
+        let ends = match spawn.terminal_size {
             Some(size) => stdio::open_terminal(size),
-            None => stdio::open_pipes(spawn.stdin),
+            None => stdio::open_pipes(spawn.has_stdin),
         };
         let (guest_ends, child_ends) = ends.map_err(start_failure)?;
         let terminal = match &guest_ends.stdin {
-            Some(master) if spawn.terminal.is_some() => {
+            Some(master) if spawn.terminal_size.is_some() => {
                 Some(master.try_clone().map_err(start_failure)?)
             }
             _ => None,
@@ -92,7 +92,7 @@ impl Command {
             }
         };
         processes.register(pid, stream.id, spawn.timeout);
-        if spawn.announce {
+        if spawn.report_events {
             outbox.send(stream.id, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
         }
 
@@ -101,10 +101,10 @@ impl Command {
             stdin: guest_ends.stdin,
             outputs: [
                 Output::new(Lane::Output, Some(guest_ends.stdout)),
-                Output::new(Lane::Errors, guest_ends.stderr),
+                Output::new(Lane::Stderr, guest_ends.stderr),
             ],
             terminal,
-            announce: spawn.announce,
+            report_events: spawn.report_events,
             has_exited: false,
         })
     }
@@ -152,7 +152,8 @@ impl Command {
             };
             // On a terminal, `FIONREAD` leaves out the bytes that are still on their way through
             // the kernel, so allow a whole chunk instead.
-            output.remaining = Some(if self.terminal.is_some() { MAX_CHUNK } else { buffered });
+            output.remaining =
+                Some(if self.terminal.is_some() { MAX_CHUNK_BYTES } else { buffered });
         }
         outbox.send(stream.id, &ToHost::Outcome(Ok(Outcome::Exited(exit))));
     }
@@ -166,7 +167,7 @@ impl Command {
         self.forward_input(stream, outbox);
         for output in &mut self.outputs {
             let lane_has_ended = output.forward_chunk(stream, outbox, drains);
-            if lane_has_ended && self.announce {
+            if lane_has_ended && self.report_events {
                 outbox.send(stream.id, &ToHost::LaneEnd(output.lane));
             }
         }
@@ -262,6 +263,6 @@ fn report_exec_failure(
         libc::ENOENT => (EXIT_NOT_FOUND, "command not found".to_owned()),
         _ => (EXIT_NOT_EXECUTABLE, error.to_string()),
     };
-    stream.send(outbox, Lane::Errors, format!("{name}: {reason}\n").as_bytes());
+    stream.send(outbox, Lane::Stderr, format!("{name}: {reason}\n").as_bytes());
     Ok(Outcome::Exited(Exit { code, signalled: false, timed_out: false, limit: None }))
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, as_path, join_path, root, to_wire_metadata};
-use crate::wire::{self, Entry, Failure, Lane, MAX_UNLISTED};
+use crate::wire::{self, Entry, Failure, Lane, MAX_INCOMPLETE_FOLDERS};
 
 /// An upper bound on the size of one encoded entry.
 const MAX_ENTRY_BYTES: usize = 8 * 1024;
@@ -49,7 +49,7 @@ impl List {
             }
             if self.remaining == 0 || !self.step(&mut bytes) {
                 for folder in &self.incomplete_folders {
-                    stream.send(outbox, Lane::Errors, &[folder, &b"\0"[..]].concat());
+                    stream.send(outbox, Lane::Stderr, &[folder, &b"\0"[..]].concat());
                 }
                 turn = Turn::Finished;
                 break;
@@ -72,7 +72,7 @@ impl List {
 
         // An entry that has been deleted in the meantime does not make the listing incomplete.
         if result.is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
-            && self.incomplete_folders.len() < MAX_UNLISTED
+            && self.incomplete_folders.len() < MAX_INCOMPLETE_FOLDERS
             && self.incomplete_folders.last() != Some(&self.folder)
         {
             self.incomplete_folders.push(self.folder.clone());

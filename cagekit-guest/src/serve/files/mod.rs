@@ -32,7 +32,7 @@ pub(super) use root::remember_workspace_mode;
 use super::call::{Opened, Turn, finish_call};
 use super::errno;
 use super::stream::{Outbox, Stream};
-use crate::wire::archive::{MAX_RECORD, Record};
+use crate::wire::archive::{MAX_RECORD_BYTES, Record};
 use crate::wire::{self, Failure, FileKind, Lane, Metadata, Outcome, Request};
 
 /// How many folder entries a call handles in one turn.
@@ -53,8 +53,8 @@ pub(super) enum FileCall {
 impl FileCall {
     pub(super) fn open(request: Request) -> Opened<Self> {
         let opened = match request {
-            Request::Read { path, offset, length, refuse_over } => {
-                read::Read::open(as_path(&path), offset, length, refuse_over).map(Self::Read)
+            Request::Read { path, offset, length, max_bytes } => {
+                read::Read::open(as_path(&path), offset, length, max_bytes).map(Self::Read)
             }
             Request::Write { path, append, mode } => {
                 write::Write::open(as_path(&path), append, mode).map(Self::Write)
@@ -131,7 +131,7 @@ fn next_record(stream: &mut Stream, outbox: &mut Outbox) -> Result<Option<Record
 
     let Some(&[a, b, c, d]) = stream.peek_input(RECORD_LENGTH_BYTES) else { return incomplete };
     let length = u32::from_le_bytes([a, b, c, d]) as usize;
-    if length > MAX_RECORD {
+    if length > MAX_RECORD_BYTES {
         return Err(Errno::INVAL);
     }
 
@@ -171,7 +171,7 @@ fn open_regular(path: &Path, flags: OFlags) -> Result<(File, std::fs::Metadata),
     let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = match rustix::fs::open(path, flags, Mode::from_raw_mode(0o666)) {
         // The kernel gives `ENXIO` for a socket, and for writing to a FIFO that has no reader.
-        Err(Errno::NXIO) => return Err(Failure::NotRegular),
+        Err(Errno::NXIO) => return Err(Failure::NotRegularFile),
         opened => File::from(opened?),
     };
 
@@ -181,6 +181,6 @@ fn open_regular(path: &Path, flags: OFlags) -> Result<(File, std::fs::Metadata),
     } else if metadata.is_dir() {
         Err(Errno::ISDIR.into())
     } else {
-        Err(Failure::NotRegular)
+        Err(Failure::NotRegularFile)
     }
 }

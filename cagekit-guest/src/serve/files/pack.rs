@@ -1,9 +1,9 @@
 //! Sends a folder as an archive, without following any symlink below it.
 //!
 //! There are two modes. A *walk* sends the whole folder. With
-//! [`only_asked`](archive::Pack::only_asked), the guest looks only at the items that the host
-//! sends. A restore asks about the items of its snapshot, so nothing else in the folder can slow it
-//! down or make it fail.
+//! [`only_requested_items`](archive::PackRequest::only_requested_items), the guest looks only at
+//! the items that the host sends. A restore asks about the items of its snapshot, so nothing else
+//! in the folder can slow it down or make it fail.
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
@@ -14,13 +14,13 @@ use rustix::io::{Errno, Result};
 
 use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, join_path, next_record, root, split_path};
 use crate::erase::{SETTABLE_MODE_BITS, mode_of_handle, next_name, set_mode_of_handle};
-use crate::wire::archive::{self, Item, Kind, MAX_RECORD, Record, Time, Version};
-use crate::wire::{Failure, Lane, MAX_CHUNK};
+use crate::wire::archive::{self, Item, Kind, MAX_RECORD_BYTES, Record, Time, Version};
+use crate::wire::{Failure, Lane, MAX_CHUNK_BYTES};
 
 const READ_AND_SEARCH: Mode = Mode::RUSR.union(Mode::XUSR);
 
 pub(in crate::serve) struct Pack {
-    request: archive::Pack,
+    request: archive::PackRequest,
     root: OwnedFd,
     started_at: Time,
     /// See [`mapped_inodes`].
@@ -32,8 +32,8 @@ pub(in crate::serve) struct Pack {
     names: Vec<Vec<u8>>,
     /// In a walk, the folders that are still to be read.
     pending_folders: Vec<Vec<u8>>,
-    /// With `only_asked`, the folders that have been sent. Items are looked up only in these,
-    /// because any other path might pass through a symlink.
+    /// With `only_requested_items`, the folders that have been sent. Items are looked up only in
+    /// these, because any other path might pass through a symlink.
     sent_folders: HashSet<Vec<u8>>,
     /// The file whose content is being sent.
     content: Option<PendingContent>,
@@ -81,7 +81,7 @@ fn shared_writable_inode(line: &str) -> Option<u64> {
 }
 
 impl Pack {
-    pub(super) fn open(request: archive::Pack) -> Result<Self> {
+    pub(super) fn open(request: archive::PackRequest) -> Result<Self> {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let root = root::open(&request.path)?;
 
@@ -113,7 +113,7 @@ impl Pack {
             request,
             root,
         };
-        if !pack.request.only_asked {
+        if !pack.request.only_requested_items {
             pack.read_names()?;
         }
         Ok(pack)
@@ -124,18 +124,19 @@ impl Pack {
         stream: &mut Stream,
         outbox: &mut Outbox,
     ) -> std::result::Result<Turn, Failure> {
-        let capacity = stream.credit(Lane::Output).min(MAX_CHUNK);
+        let capacity = stream.credit(Lane::Output).min(MAX_CHUNK_BYTES);
         let mut bytes = Vec::with_capacity(capacity);
-        let mut turn = if capacity > MAX_RECORD { Turn::Again } else { Turn::Wait };
+        let mut turn = if capacity > MAX_RECORD_BYTES { Turn::Again } else { Turn::Wait };
 
         for _ in 0..ENTRIES_PER_TURN {
             // Always leave enough space for one more record.
-            let Some(free_bytes @ 1..) = capacity.checked_sub(bytes.len() + MAX_RECORD) else {
+            let Some(free_bytes @ 1..) = capacity.checked_sub(bytes.len() + MAX_RECORD_BYTES)
+            else {
                 break;
             };
             let result = if self.content.is_some() {
                 self.send_content(&mut bytes, free_bytes)
-            } else if self.request.only_asked {
+            } else if self.request.only_requested_items {
                 self.answer_next(&mut bytes, stream, outbox)
             } else {
                 self.walk_next(&mut bytes)
@@ -148,12 +149,12 @@ impl Pack {
                     break;
                 }
                 Ok(Turn::Finished) => {
-                    Record::End(self.started_at).put(&mut bytes);
+                    Record::End(self.started_at).append_to(&mut bytes);
                     turn = Turn::Finished;
                     break;
                 }
                 Err(errno) => {
-                    stream.send(outbox, Lane::Errors, &self.current_path);
+                    stream.send(outbox, Lane::Stderr, &self.current_path);
                     return Err(errno.into());
                 }
             }
@@ -196,7 +197,9 @@ impl Pack {
         match result {
             // These errors mean that the entry was deleted or replaced after it was listed.
             Ok(()) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => {}
-            Err(_) if self.request.lenient => Record::LeftOut(self.current_path.clone()).put(bytes),
+            Err(_) if self.request.lenient => {
+                Record::Skipped(self.current_path.clone()).append_to(bytes)
+            }
             Err(errno) => return Err(errno),
         }
         Ok(Turn::Again)
@@ -221,7 +224,7 @@ impl Pack {
         let path = join_path(&self.folder_path, name);
         let contains =
             |list: &[String], wanted: &[u8]| list.iter().any(|item| item.as_bytes() == wanted);
-        if contains(&self.request.skip, &path) || contains(&self.request.skip_names, name) {
+        if contains(&self.request.skip_paths, &path) || contains(&self.request.skip_names, name) {
             return Ok(());
         }
 
@@ -235,7 +238,7 @@ impl Pack {
             if item.kind == Kind::Folder {
                 self.pending_folders.push(item.path.clone());
             }
-            Record::Item(item).put(bytes);
+            Record::Item(item).append_to(bytes);
         }
         Ok(())
     }
@@ -256,10 +259,10 @@ impl Pack {
 
         if self.sent_folders.contains(split_path(&requested.path).0) {
             match self.find_requested(&requested) {
-                Ok(Some(item)) => Record::Item(item).put(bytes),
+                Ok(Some(item)) => Record::Item(item).append_to(bytes),
                 // The host replaces what is missing, different or unreadable.
                 Ok(None) | Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR | Errno::ACCESS) => {
-                    Record::LeftOut(requested.path).put(bytes);
+                    Record::Skipped(requested.path).append_to(bytes);
                 }
                 Err(errno) => return Err(errno),
             }
@@ -329,7 +332,7 @@ impl Pack {
         } else {
             (stat.st_ctime, stat.st_ctime_nsec as u32)
         };
-        let mut has_content = size <= self.request.contents_up_to
+        let mut has_content = size <= self.request.max_content_bytes
             && self.request.contents_since.is_none_or(|since| changed >= since);
         if has_content && size > 0 {
             self.make_readable(path, stat, Mode::RUSR);

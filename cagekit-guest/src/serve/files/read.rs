@@ -20,16 +20,16 @@ impl Read {
         path: &Path,
         offset: u64,
         length: u64,
-        refuse_over: u64,
+        max_bytes: u64,
     ) -> Result<Self, Failure> {
         let (mut file, metadata) = open_regular(path, OFlags::RDONLY)?;
         // Stop at the size that the file has now, or a file that keeps growing would never end.
         // Files in `/proc` report a size of 0, so such a file is read to its end.
         let remaining = match metadata.len() {
-            0 => length.min(refuse_over),
+            0 => length.min(max_bytes),
             size => size.saturating_sub(offset).min(length),
         };
-        if remaining > refuse_over {
+        if remaining > max_bytes {
             return Err(Errno::FBIG.into());
         }
 

@@ -42,7 +42,7 @@ impl Remove {
                 None => {}
                 Some(Ok(())) => return Ok(Turn::Finished),
                 Some(Err(error)) => {
-                    stream.send(outbox, Lane::Errors, &error.path);
+                    stream.send(outbox, Lane::Stderr, &error.path);
                     return Err(error.errno.into());
                 }
             }

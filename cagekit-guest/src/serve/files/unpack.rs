@@ -115,8 +115,8 @@ impl Unpack {
             if self.is_committed {
                 if !self.commit_step() {
                     let Some(error) = &self.cleanup.first_error else { return Ok(Turn::Finished) };
-                    stream.send(outbox, Lane::Errors, &error.path);
-                    return Err(Failure::LeftBehind(error.errno.raw_os_error()));
+                    stream.send(outbox, Lane::Stderr, &error.path);
+                    return Err(Failure::CleanupFailed(error.errno.raw_os_error()));
                 }
                 continue;
             }
@@ -127,7 +127,7 @@ impl Unpack {
                     // Undo first, so that the folder is back to normal when the host sees the
                     // failure.
                     self.undo();
-                    stream.send(outbox, Lane::Errors, &self.current_path);
+                    stream.send(outbox, Lane::Stderr, &self.current_path);
                     return Err(errno.into());
                 }
             }
@@ -165,7 +165,7 @@ impl Unpack {
                 self.kept_names.insert(name);
             }
             Record::Prune(folder) => self.prune(folder)?,
-            Record::LeftOut(_) => return Err(Errno::INVAL),
+            Record::Skipped(_) => return Err(Errno::INVAL),
             Record::End(_) => self.commit(),
         }
         Ok(Turn::Again)

@@ -120,7 +120,7 @@ fn open_for_writing(path: &Path, flags: OFlags) -> Result<File, Failure> {
 
     let (file, _) = open_regular(path, flags)?;
     match rustix::fs::fstatfs(&file)?.f_type as u64 {
-        PROC_SUPER_MAGIC | CGROUP_SUPER_MAGIC | CGROUP2_SUPER_MAGIC => Err(Failure::NotRegular),
+        PROC_SUPER_MAGIC | CGROUP_SUPER_MAGIC | CGROUP2_SUPER_MAGIC => Err(Failure::NotRegularFile),
         _ => Ok(file),
     }
 }

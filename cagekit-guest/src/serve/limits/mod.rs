@@ -104,7 +104,7 @@ impl LimitMonitor {
     ) -> io::Result<Self> {
         // If the guest enforces the memory limit, any cgroup that it can see is not the sandbox's
         // own, and its counter means nothing here.
-        let oom_kills = oom_kills.filter(|_| limits.watch_memory.is_none());
+        let oom_kills = oom_kills.filter(|_| limits.memory_limit.is_none());
 
         let mut private_folders = Vec::new();
         for path in &limits.private_folders {
@@ -116,14 +116,14 @@ impl LimitMonitor {
         }
 
         Ok(Self {
-            process_limit: limits.processes.into(),
-            threads: ThreadBound::new(limits.own_kernel),
+            process_limit: limits.max_processes.into(),
+            threads: ThreadBound::new(limits.has_own_kernel),
             memory: limits
-                .watch_memory
+                .memory_limit
                 .map(|limit| MemoryMonitor::new(limit, limits, socket_buffers)),
             private_folders,
             disk: limits
-                .watch_disk
+                .disk_limit
                 .as_ref()
                 .map(|(path, limit)| DiskMonitor::new(path.into(), *limit)),
             disk_overflows: 0,
@@ -249,7 +249,7 @@ impl LimitMonitor {
     /// Whether the kernel refuses no fork at the process limit, because there is neither a cgroup
     /// nor a user namespace. The guest must then kill a tree that grows too large.
     fn are_forks_unlimited(&self, processes: &Processes) -> bool {
-        self.refused_forks.file.is_none() && processes.table.marks.is_some()
+        self.refused_forks.file.is_none() && processes.table.mark_range.is_some()
     }
 
     /// Whether a file call must not write, because the monitored folder is over its limit.

@@ -8,7 +8,7 @@ use crate::serve::process_table::ProcessUsage;
 use crate::serve::processes::Processes;
 
 pub(super) struct ThreadBound {
-    own_kernel: bool,
+    has_own_kernel: bool,
     last_count: Option<ExactCount>,
 }
 
@@ -22,8 +22,8 @@ struct ExactCount {
 }
 
 impl ThreadBound {
-    pub(super) fn new(own_kernel: bool) -> Self {
-        Self { own_kernel, last_count: None }
+    pub(super) fn new(has_own_kernel: bool) -> Self {
+        Self { has_own_kernel, last_count: None }
     }
 
     /// Whether the sandbox certainly has fewer threads than this.
@@ -33,7 +33,7 @@ impl ThreadBound {
 
     /// Reads every process's usage, and records the exact count that later bounds start from.
     pub(super) fn read_usage(&mut self, processes: &Processes) -> Vec<ProcessUsage> {
-        let latest_pid = if self.own_kernel { None } else { latest_pid() };
+        let latest_pid = if self.has_own_kernel { None } else { latest_pid() };
         let usages = processes.table.read_usage();
         let threads = usages.iter().map(|usage| usage.threads).sum();
         let reaped = processes.reaped();
@@ -42,7 +42,7 @@ impl ThreadBound {
     }
 
     fn upper_bound(&self, processes: &Processes) -> Option<u64> {
-        if self.own_kernel {
+        if self.has_own_kernel {
             // Every thread that this kernel has is the sandbox's.
             return Some(rustix::system::sysinfo().procs.into());
         }

@@ -57,8 +57,8 @@ pub(super) enum Culprit {
 
 pub(super) struct MemoryMonitor {
     limit: u64,
-    own_kernel: bool,
-    own_namespaces: bool,
+    has_own_kernel: bool,
+    has_own_namespaces: bool,
     descriptors: DescriptorSearch,
     next_search: Instant,
     vfork_children: VforkChildren,
@@ -68,9 +68,9 @@ impl MemoryMonitor {
     pub(super) fn new(limit: u64, limits: &Limits, socket_buffers: Option<SocketBuffers>) -> Self {
         Self {
             limit,
-            own_kernel: limits.own_kernel,
-            own_namespaces: limits.own_namespaces,
-            descriptors: DescriptorSearch::new(socket_buffers, limits.own_namespaces),
+            has_own_kernel: limits.has_own_kernel,
+            has_own_namespaces: limits.has_own_namespaces,
+            descriptors: DescriptorSearch::new(socket_buffers, limits.has_own_namespaces),
             next_search: Instant::now(),
             vfork_children: VforkChildren::default(),
         }
@@ -103,8 +103,8 @@ impl MemoryMonitor {
 
     /// Removes every System V object of the sandbox.
     pub(super) fn remove_system_v_objects(&self) {
-        if self.own_namespaces {
-            ipc::remove_all(self.own_kernel);
+        if self.has_own_namespaces {
+            ipc::remove_all(self.has_own_kernel);
         }
     }
 
@@ -115,12 +115,12 @@ impl MemoryMonitor {
         files: &PrivateFiles,
     ) -> Result<u64, Culprit> {
         // gVisor's own total already counts the pages of a `vfork` child once.
-        if !self.own_kernel {
+        if !self.has_own_kernel {
             self.vfork_children.discount(&mut usages);
         }
         let held = self.descriptors.held();
-        let system_v_bytes = if self.own_namespaces { ipc::bytes_in_use() } else { 0 };
-        let gvisor_total = if self.own_kernel { gvisor_total_bytes() } else { None };
+        let system_v_bytes = if self.has_own_namespaces { ipc::bytes_in_use() } else { 0 };
+        let gvisor_total = if self.has_own_kernel { gvisor_total_bytes() } else { None };
 
         // Returns `None` if the sandbox is over its limit.
         let free_bytes = |usages: &[ProcessUsage]| {
@@ -143,7 +143,7 @@ impl MemoryMonitor {
 
         // The resident size counts a shared page once for each process that maps it. Before killing
         // anything, switch to each process's proportional share.
-        if free_bytes(&usages).is_none() && !self.own_kernel {
+        if free_bytes(&usages).is_none() && !self.has_own_kernel {
             let shared_bytes: Vec<u64> =
                 usages.iter_mut().map(mappings::reduce_to_proportional_share).collect();
             // A mapped file or segment is still counted twice: as a whole, and in the shares.
@@ -151,7 +151,7 @@ impl MemoryMonitor {
                 let counted = mappings::CountedElsewhere {
                     devices: &files.devices,
                     memory_files: &held.memory_files,
-                    system_v: self.own_namespaces,
+                    system_v: self.has_own_namespaces,
                 };
                 subtract_counted_elsewhere(&mut usages, &shared_bytes, &counted);
             }
