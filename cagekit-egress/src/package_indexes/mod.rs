@@ -115,7 +115,10 @@ struct ResolvedPreset {
 /// use cagekit_core::policy::ResolvedPolicy;
 /// use cagekit_egress::{ClientQueryBackends, PackageIndexes};
 ///
-/// async fn find(policy: &mut ResolvedPolicy, backends: &ClientQueryBackends) -> Result<PackageIndexes> {
+/// async fn find(
+///     policy: &mut ResolvedPolicy,
+///     backends: &ClientQueryBackends,
+/// ) -> Result<PackageIndexes> {
 ///     let indexes = PackageIndexes::find(policy, backends).await?;
 ///     for file in indexes.private_files() {
 ///         policy.cover_private_file(file)?;
