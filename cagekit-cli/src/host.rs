@@ -12,7 +12,10 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(crate) fn host_error<E: Display>(action: &str) -> impl Fn(E) -> Error {
     move |error| {
         let cause = format!("{action} failed: {error}");
-        cagekit_core::host::blame_shortage(Error::config(cause, "remove that cause, and try again"))
+        cagekit_core::host::reclassify_shortage(Error::config(
+            cause,
+            "remove that cause, and try again",
+        ))
     }
 }
 

@@ -59,7 +59,7 @@ fn load_policy(flags: &RunFlags) -> Result<Policy> {
     // Hide `./cagekit.toml` if it holds a secret. Even when the file is not used, it may be the
     // user's own.
     match PolicyFile::read(local_policy_path()) {
-        Ok(local_file) => local_file.keep_secrets_from(&mut policy),
+        Ok(local_file) => local_file.hide_if_it_holds_secrets(&mut policy),
         Err(error @ Error::Exhausted { .. }) => return Err(error),
         Err(_) => {}
     }

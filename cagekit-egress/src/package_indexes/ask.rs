@@ -39,8 +39,8 @@ pub struct ClientQueryBackends {
 
 impl fmt::Debug for ClientQueryBackends {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AskingBackends")
-            .field("own", &self.policy_backend.name())
+        f.debug_struct("ClientQueryBackends")
+            .field("policy_backend", &self.policy_backend.name())
             .finish_non_exhaustive()
     }
 }
