@@ -1,5 +1,6 @@
 // Builds dist/: the addon for this machine, and the JavaScript with its types.
-// CAGEKIT_CARGO_PROFILE names another cargo profile, such as `dev`, and CAGEKIT_ADDON a built library.
+// CAGEKIT_CARGO_PROFILE chooses another cargo profile, such as `dev`. CAGEKIT_ADDON is the path of an
+// addon that is built already, to use instead of running cargo.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { createRequire } from "node:module";
@@ -20,12 +21,13 @@ function buildAddon() {
   const profile = process.env.CAGEKIT_CARGO_PROFILE ?? "release";
   const options = ["--locked", "--profile", profile, "--message-format=json-render-diagnostics"];
   const messages = run("cargo", ["build", ...options], "pipe").trim().split("\n");
-  const built = messages.map((line) => JSON.parse(line));
-  return built.findLast(({ target }) => target?.name === "cagekit_node").filenames[0];
+  const artifacts = messages.map((line) => JSON.parse(line));
+  return artifacts.findLast(({ target }) => target?.name === "cagekit_node").filenames[0];
 }
 
-// An adapter is built as a module too, so that it gets the copy of its framework that the program
-// has. The rest is built once, so that there is one of each class.
+// Everything is compiled to CommonJS. The adapters are also compiled to ES modules, so that each one
+// loads the same copy of its framework as the user's program does. The rest has only one build, so
+// that `import` and `require` give the same classes.
 function buildScripts() {
   fs.cpSync("src", "build", { recursive: true });
   for (const name of ["ai", "langchain"]) fs.copyFileSync(`src/${name}.ts`, `build/${name}.mts`);

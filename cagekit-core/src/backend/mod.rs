@@ -103,7 +103,7 @@ pub trait Sandbox: Send + Sync + 'static {
 
     /// Runs a command to its end.
     async fn run(&self, request: RunRequest<'_>) -> Result<Output> {
-        request.attend(|command| self.spawn(command)).await
+        request.run_to_end(|command| self.spawn(command)).await
     }
 
     /// Copies a file to `into`, and returns the number of bytes copied.

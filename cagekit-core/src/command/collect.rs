@@ -52,9 +52,17 @@ impl RunRequest<'_> {
         }
     }
 
+    /// Another name for [`run_to_end`](Self::run_to_end), which released programs use.
+    pub async fn attend<F>(self, spawn: impl FnOnce(Command) -> F) -> Result<Output>
+    where
+        F: Future<Output = Result<Process>>,
+    {
+        self.run_to_end(spawn).await
+    }
+
     /// Starts the command with `spawn`, and runs it to its end. Dropping the future kills the
     /// command.
-    pub async fn attend<F>(self, spawn: impl FnOnce(Command) -> F) -> Result<Output>
+    pub async fn run_to_end<F>(self, spawn: impl FnOnce(Command) -> F) -> Result<Output>
     where
         F: Future<Output = Result<Process>>,
     {

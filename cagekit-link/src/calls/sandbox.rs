@@ -41,7 +41,9 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn run(&self, request: RunRequest<'_>) -> Result<Output> {
-        request.attend(|command| process::start(&self.link, command, StartMode::Unconfirmed)).await
+        request
+            .run_to_end(|command| process::start(&self.link, command, StartMode::Unconfirmed))
+            .await
     }
 
     async fn read_file(

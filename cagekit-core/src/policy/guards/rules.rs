@@ -114,8 +114,11 @@ pub(super) fn granted_folders<'a>(
     }
     for mount in mounts.iter().filter(|mount| mount.is_dir && mount.purpose == MountPurpose::Asked)
     {
-        let (source, target) = (mount.source.as_path(), Path::new(&mount.target));
-        folders.push(GrantedFolder { source, target, is_writable: !mount.readonly });
+        folders.push(GrantedFolder {
+            source: &mount.source,
+            target: Path::new(&mount.target),
+            is_writable: !mount.readonly,
+        });
     }
     folders
 }
