@@ -1,4 +1,5 @@
-//! Decides whether a call may run. Every call of a program or a model passes through here.
+//! Decides whether a call may run. Every call that runs something in the sandbox, or touches its
+//! files, passes through here.
 //!
 //! Admission has three steps, always in this order:
 //!

@@ -1,5 +1,6 @@
 //! The state of an open sandbox, and the steps that close it.
 
+use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -27,6 +28,10 @@ pub(crate) struct Session {
     pub(super) git_variable: Option<(String, String)>,
     /// Serialises edits. An edit reads the file and then writes it, so two at once would lose one.
     pub(super) edit_lock: tokio::sync::Mutex<()>,
+    /// What must last as long as the sandbox does, such as its backend and its interpreters. A call
+    /// that is under way keeps the session alive, even after the last handle has been dropped.
+    _keep_alive: Box<dyn Any + Send + Sync>,
+    /// This field is last, so that a drop kills the sandbox before it releases the pool's permit.
     shutdown: Shutdown,
 }
 
@@ -56,6 +61,7 @@ impl Session {
         admission: Admission,
         gateway: Arc<Gateway>,
         git_variable: Option<(String, String)>,
+        keep_alive: impl Any + Send + Sync,
     ) -> Arc<Self> {
         Arc::new(Self {
             unchecked,
@@ -64,6 +70,7 @@ impl Session {
             gateway,
             git_variable,
             edit_lock: tokio::sync::Mutex::default(),
+            _keep_alive: Box::new(keep_alive),
             shutdown: Shutdown::default(),
         })
     }

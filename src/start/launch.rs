@@ -21,9 +21,6 @@ use crate::tools::Toolbox;
 
 /// A started sandbox. A `SandboxHandle` is a shared pointer to one.
 pub(crate) struct RunningSandbox {
-    pub(crate) session: Arc<Session>,
-    /// The session's sandbox, as the user's program calls it.
-    pub(crate) checked: Arc<CheckedSandbox>,
     pub(crate) workspace: Workspace,
     pub(crate) toolbox: Toolbox,
     pub(crate) interpreters: Arc<Interpreters>,
@@ -31,6 +28,11 @@ pub(crate) struct RunningSandbox {
     pub(crate) forwarded_ports: ForwardedPorts,
     pub(crate) backend: Arc<dyn Backend>,
     parts: CustomParts,
+
+    // These two fields are last, so that a drop ends with the session's own, in its own order.
+    /// The session's sandbox, as the user's program calls it.
+    pub(crate) checked: Arc<CheckedSandbox>,
+    pub(crate) session: Arc<Session>,
 }
 
 impl RunningSandbox {
@@ -82,14 +84,17 @@ pub(super) async fn launch(
         }
     };
 
-    let session = Session::new(sandbox, policy, services.admission, services.gateway, git_variable);
+    let Services { admission, gateway, interpreters, jobs, toolbox } = services;
+    let keep_alive =
+        (Arc::clone(&backend), parts.clone(), Arc::clone(&interpreters), Arc::clone(&jobs));
+    let session = Session::new(sandbox, policy, admission, gateway, git_variable, keep_alive);
     Ok(RunningSandbox {
         checked: CheckedSandbox::new(&session, Caller::Program),
         session,
         workspace,
-        toolbox: services.toolbox,
-        interpreters: services.interpreters,
-        jobs: services.jobs,
+        toolbox,
+        interpreters,
+        jobs,
         forwarded_ports: ForwardedPorts::default(),
         backend,
         parts,

@@ -47,7 +47,9 @@ pub(crate) async fn start(
         }
     };
     let backend = backends::choose(&policy, parts)?;
-    let parts = parts.clone().with_audit_file(&policy).await?;
+    let mut parts = parts.clone().with_audit_file(&policy).await?;
+    // A backend that reports progress has its own copy of the listener, so the sandbox keeps none.
+    parts.on_progress = None;
     launch(policy, backend, parts, initial_files).await
 }
 

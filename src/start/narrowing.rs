@@ -109,7 +109,8 @@ impl Narrowing {
         lower("processes", &mut policy.processes, self.processes, Some(granted.processes))?;
 
         // Private files live in memory, so a `disk` above the new `memory` is lowered to fit.
-        let fitting_disk = self.memory.filter(|&memory| stated_disk > Some(memory));
+        let fitting_disk =
+            self.memory.filter(|&memory| stated_disk.is_some_and(|disk| disk > memory));
         lower("disk", &mut policy.disk, self.disk.or(fitting_disk), Some(granted.disk))?;
 
         let max_call_timeout = Some(granted.call_timeout);

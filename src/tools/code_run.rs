@@ -21,7 +21,9 @@ use crate::code::{Cell, CodeOutput, Interpreters, Language};
 const MAX_PART_BYTES: u64 = 7 * 1024;
 const MAX_SHOWN_DENIALS: usize = 5;
 
-pub(super) struct CodeRun(pub(super) Arc<Interpreters>);
+pub(super) struct CodeRun {
+    pub(super) interpreters: Arc<Interpreters>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -66,7 +68,7 @@ impl Tool for CodeRun {
             timeout: bounded_timeout(timeout, policy.call_timeout.duration())?,
             max_output: policy.max_output.bytes().min(MAX_PART_BYTES),
         };
-        let output = self.0.run(sandbox, cell).await?;
+        let output = self.interpreters.run(sandbox, cell).await?;
 
         let mut result = ToolResult::text(describe(&output, policy)).with_details(output.summary());
         result.is_error = !output.success();

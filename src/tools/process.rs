@@ -16,10 +16,21 @@ use serde_json::{Value, json};
 
 use crate::processes::{Job, Jobs};
 
-pub(super) struct ProcessStart(pub(super) Arc<Jobs>);
-pub(super) struct ProcessList(pub(super) Arc<Jobs>);
-pub(super) struct ProcessRead(pub(super) Arc<Jobs>);
-pub(super) struct ProcessKill(pub(super) Arc<Jobs>);
+pub(super) struct ProcessStart {
+    pub(super) jobs: Arc<Jobs>,
+}
+
+pub(super) struct ProcessList {
+    pub(super) jobs: Arc<Jobs>,
+}
+
+pub(super) struct ProcessRead {
+    pub(super) jobs: Arc<Jobs>,
+}
+
+pub(super) struct ProcessKill {
+    pub(super) jobs: Arc<Jobs>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -88,7 +99,7 @@ impl Tool for ProcessStart {
         let StartArguments { command, cwd } = parse_arguments(arguments)?;
         let program = Program::Bash(command);
         let process = sandbox.spawn(program.clone()).cwd(cwd.as_deref().unwrap_or(".")).await?;
-        let job = self.0.add(process, &program)?;
+        let job = self.jobs.add(process, &program)?;
         Ok(result_with_status("", &job))
     }
 }
@@ -109,7 +120,7 @@ impl Tool for ProcessList {
 
     async fn call(&self, _: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let ListArguments {} = parse_arguments(arguments)?;
-        let lines: Vec<String> = self.0.list().iter().map(status_line).collect();
+        let lines: Vec<String> = self.jobs.list().iter().map(status_line).collect();
         if lines.is_empty() {
             return Ok(ToolResult::text("[none]"));
         }
@@ -137,7 +148,7 @@ impl Tool for ProcessRead {
         let seconds = wait.unwrap_or(1.0).max(0.0);
         let wait = Duration::try_from_secs_f64(seconds).unwrap_or(max_wait).min(max_wait);
 
-        let output = self.0.read(id, wait).await?;
+        let output = self.jobs.read(id, wait).await?;
         let mut text = output.text;
         for advice in guard_advice(&text, sandbox.policy()) {
             text = format!("{}\n{advice}", text.trim_end());
@@ -162,7 +173,7 @@ impl Tool for ProcessKill {
 
     async fn call(&self, _: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let KillArguments { id } = parse_arguments(arguments)?;
-        let job = self.0.kill(id).await?;
+        let job = self.jobs.kill(id).await?;
         Ok(result_with_status("", &job))
     }
 }

@@ -42,13 +42,13 @@ impl Toolbox {
         jobs: &Arc<Jobs>,
     ) -> Result<Self> {
         let per_sandbox: Vec<Arc<dyn Tool>> = vec![
-            Arc::new(CodeRun(Arc::clone(interpreters))),
+            Arc::new(CodeRun { interpreters: Arc::clone(interpreters) }),
             Arc::new(PackageInstall),
             Arc::new(gateway.tool()),
-            Arc::new(ProcessStart(Arc::clone(jobs))),
-            Arc::new(ProcessList(Arc::clone(jobs))),
-            Arc::new(ProcessRead(Arc::clone(jobs))),
-            Arc::new(ProcessKill(Arc::clone(jobs))),
+            Arc::new(ProcessStart { jobs: Arc::clone(jobs) }),
+            Arc::new(ProcessList { jobs: Arc::clone(jobs) }),
+            Arc::new(ProcessRead { jobs: Arc::clone(jobs) }),
+            Arc::new(ProcessKill { jobs: Arc::clone(jobs) }),
         ];
         let toolbox = Self { per_sandbox, custom: custom.to_vec(), allowed: policy.tools.clone() };
         toolbox.check_names(policy)?;
@@ -159,6 +159,7 @@ impl Toolbox {
             Caller::BuiltIn
         };
         let context = CheckedSandbox::tool_context(session, caller);
+        // `admit` has already refused the call if the tool was not found.
         let result = tool?.call(&context, arguments).await;
         let summarise =
             |result: &ToolResult| json!({ "is_error": result.is_error, "details": result.details });

@@ -55,6 +55,15 @@ async fn closing_fails_every_call_and_can_be_repeated() {
 }
 
 #[tokio::test]
+async fn a_call_that_outlives_the_handle_keeps_the_interpreters_running() {
+    let sandbox = sandbox().await;
+    let cell = sandbox.run_code("import os; os.getpid()").await.unwrap();
+    let is_interpreter_alive = sandbox.run(format!("sleep 0.2; kill -0 {}", cell.value.unwrap()));
+    drop(sandbox);
+    assert!(is_interpreter_alive.await.unwrap().success());
+}
+
+#[tokio::test]
 async fn nothing_is_left_however_a_sandbox_ends() {
     if rerun_role().is_none() {
         assert_passes(rerun("lifecycle::nothing_is_left_however_a_sandbox_ends", "alone", &[]));

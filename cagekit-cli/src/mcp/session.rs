@@ -212,14 +212,16 @@ async fn report_progress(
     context: &RequestContext<RoleServer>,
     status: &watch::Sender<String>,
 ) -> Infallible {
+    let Some(token) = context.meta.get_progress_token() else {
+        return std::future::pending().await;
+    };
     let mut seconds = 0.0;
-    while let Some(token) = context.meta.get_progress_token() {
+    loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         seconds += PROGRESS_INTERVAL.as_secs_f64();
 
-        let notification =
-            ProgressNotificationParam::new(token, seconds).with_message(status.borrow().clone());
+        let notification = ProgressNotificationParam::new(token.clone(), seconds)
+            .with_message(status.borrow().clone());
         let _ = context.peer.notify_progress(notification).await;
     }
-    std::future::pending().await
 }

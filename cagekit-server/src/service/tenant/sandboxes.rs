@@ -156,6 +156,7 @@ impl Tenant {
         let (sender, receiver) = oneshot::channel();
         tokio::spawn(async move {
             let result = start.await.map(|handle| tenant.register(handle, profile, reservation));
+            // If the client has gone, `send` hands the sandbox back, and nobody else knows of it.
             if let Err(Ok(abandoned)) = sender.send(result) {
                 tenant.remove_sandbox(abandoned).await;
             }
