@@ -153,9 +153,12 @@ fn find_on_path(policy: &ResolvedPolicy) -> Result<PathBuf> {
 fn check_architecture(path: &Path) -> Result<()> {
     const ELF_MACHINE_FIELD: std::ops::Range<usize> = 18..20;
     let mut header = [0; ELF_MACHINE_FIELD.end];
-    let read = fs::File::open(path).and_then(|mut file| file.read_exact(&mut header));
-    if read.is_err() || !header.starts_with(b"\x7fELF") {
-        return Err(unusable(path, "it is not an executable that can be read"));
+    let reason = "it is not an executable that can be read";
+    // The error keeps the system's words, by which a lack of file descriptors is recognised.
+    let mut file =
+        fs::File::open(path).map_err(|error| unusable(path, format!("{reason} ({error})")))?;
+    if file.read_exact(&mut header).is_err() || !header.starts_with(b"\x7fELF") {
+        return Err(unusable(path, reason));
     }
     if cagekit_link::guest::BYTES.get(ELF_MACHINE_FIELD) != header.get(ELF_MACHINE_FIELD) {
         let cure = format!("install the `runsc` that is built for {}", std::env::consts::ARCH);
