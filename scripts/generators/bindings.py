@@ -72,8 +72,10 @@ def main() -> None:
         return
     for path in stale:
         (TOP / path).write_text(files[path], encoding="utf-8")
+        print(f"wrote {path}")
     for path in orphans:
         (TOP / path).unlink()
+        print(f"removed {path}")
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ conformance_as() {
 # root. FOR_ROOT may be `nothing`.
 conformance_on() {
   local backend=$1 for_user=$2 for_root=$3 other skipped=(--skip bare_mode::)
+  # A name such as gvisor-2024 is a backend, and after the hyphen a version of it.
   local -x CAGEKIT_TEST_BACKEND=${backend%-*}
   for other in landlock gvisor; do
     [[ $other == "$CAGEKIT_TEST_BACKEND" ]] || skipped+=(--skip "${other}_launch::")
@@ -76,15 +77,15 @@ step_conformance() {
   local backend selections
   for backend in "${BACKENDS[@]}"; do
     has "use_$backend" ||
-      die "BACKENDS names '$backend'; choose from landlock, docker, gvisor and gvisor-2024"
+      die "BACKENDS names '$backend'; choose one that has a use_NAME in scripts/lib/backends.sh"
     # The first selection is the ordinary user's, and the second is root's. gVisor is slow, so even
     # the full tier runs everything as only one user on each runsc.
     case ${tier:?}:$backend in
       default:landlock) selections=(everything by-user) ;;
       # The daemon applies Docker's limits, whoever the caller is.
       default:docker) selections=(by-backend boundary-and-host-trust) ;;
-      default:gvisor) selections=(by-backend by-user) ;;
       default:gvisor-2024) selections=(boundary nothing) ;;
+      default:*) selections=(by-backend by-user) ;;
       full:gvisor) selections=(by-user everything) ;;
       full:gvisor-2024) selections=(everything by-user) ;;
       full:*) selections=(everything everything) ;;

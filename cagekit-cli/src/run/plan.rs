@@ -38,7 +38,7 @@ pub(super) fn plan(
     let argv = choose_argv(command, &merged)?;
     let uses_host_system = merged.image.is_none()
         && merged.rootfs.is_none()
-        && merged.backend != Some(BackendKind::Docker);
+        && !merged.backend.is_some_and(BackendKind::always_uses_an_image);
     if uses_host_system
         && let Some(program) = argv.first()
         && is_outside_sandbox_path(program)

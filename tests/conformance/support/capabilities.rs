@@ -109,7 +109,7 @@ fn row(capability: Capability) -> [Availability; 5] {
 
         OwnProcessList         => [Yes,      No,   No,       Yes,    Yes ],
         ControlOfOtherCommands => [Yes,      No,   No,       Yes,    Yes ],
-        UninspectableGuest            => [Yes,      Yes,  Yes,      Yes,    No  ],
+        UninspectableGuest     => [Yes,      Yes,  Yes,      Yes,    No  ],
         EmptyBoundingSet       => [Yes,      Root, Root,     Yes,    Yes ],
         SeparateHostUser       => [Root,     Root, Root,     Yes,    Root],
         OwnUserNamespace       => [Yes,      No,   No,       No,     Yes ],

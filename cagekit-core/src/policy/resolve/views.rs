@@ -24,7 +24,7 @@ impl SystemView {
     pub(super) fn new(backend: BackendKind, has_image: bool, rootfs: Option<&Path>) -> Self {
         match rootfs {
             Some(folder) => Self::Folder(folder.to_owned()),
-            None if has_image || backend == BackendKind::Docker => Self::None,
+            None if has_image || backend.always_uses_an_image() => Self::None,
             None if cfg!(target_os = "linux") => Self::Host,
             None => Self::None,
         }

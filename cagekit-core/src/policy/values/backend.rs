@@ -40,6 +40,16 @@ impl BackendKind {
             Self::Gvisor => "gvisor",
         }
     }
+
+    /// Whether the backend runs an image even if the policy names none, and so never shows the
+    /// host's system.
+    #[doc(hidden)]
+    pub fn always_uses_an_image(self) -> bool {
+        match self {
+            Self::Docker => true,
+            Self::Auto | Self::Landlock | Self::Gvisor => false,
+        }
+    }
 }
 
 impl fmt::Display for BackendKind {
