@@ -6,7 +6,7 @@ use cagekit_core::{Error, Result};
 use ipnet::IpNet;
 
 use crate::rules::destination::Host;
-use crate::rules::rule::{Hosts, Ports, Rule};
+use crate::rules::rule::{Hosts, Ports, Rule, without_credentials};
 use crate::rules::{Rules, WEB_PORTS, presets, special_addresses};
 
 const MAX_ENTRIES: usize = 1024;
@@ -57,7 +57,8 @@ pub fn check_within(requested: &[String], policy: &ResolvedPolicy) -> Result<()>
         if !rules.iter().all(is_granted)
             || !clients.iter().all(|client| granted_clients.contains(client))
         {
-            let cause = format!("{} goes beyond the policy's `network`", quoted(entry));
+            let entry = quoted(without_credentials(entry));
+            let cause = format!("{entry} goes beyond the policy's `network`");
             return Err(Error::policy_denied(cause, "ask for its entries, or names within them"));
         }
     }

@@ -74,6 +74,14 @@ fn a_subset_is_accepted_however_it_is_written() {
     assert!(!is_within(&["10.0.0.1"], &["0.0.0.0/0"]));
 }
 
+#[test]
+fn a_refusal_leaves_out_the_fragment_of_a_url() {
+    let requested = ["https://a.test/#token=hunter2".to_owned()];
+    let text = check_within(&requested, &policy(&["b.test"])).unwrap_err().to_string();
+    assert!(text.contains("https://a.test/") && text.contains("goes beyond"), "{text}");
+    assert!(!text.contains("hunter2"), "{text}");
+}
+
 proptest! {
     #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 

@@ -58,7 +58,8 @@ impl Rule {
             }
             (Some(hosts), _) => Ok(Self { hosts, ports }),
             (None, Some((host, _))) if matches!(Host::parse(host), Some(Host::Name(_))) => {
-                Err(invalid("has a path", &format!("write `{host}` for the whole host")))
+                let suggestion = format!("`{host}` for the whole host");
+                Err(invalid_with_suggestion(entry, key, "has a path", &suggestion))
             }
             (None, _) => Err(invalid("is not a rule", SYNTAX_HELP)),
         }
@@ -73,15 +74,24 @@ impl Rule {
         let rule = match url.port_or_known_default() {
             Some(HTTP_PORT | HTTPS_PORT) if url.port().is_none() => host.to_owned(),
             Some(port) => format!("{host}:{port}"),
-            None => return Err(invalid("has no port", &format!("write `{host}:PORT`"))),
+            None => {
+                let suggestion = format!("`{host}:PORT`");
+                return Err(invalid_with_suggestion(entry, key, "has no port", &suggestion));
+            }
         };
 
         let has_path_or_query = !["", "/"].contains(&url.path()) || url.query().is_some();
         if has_path_or_query || !url.username().is_empty() || url.password().is_some() {
             let problem = "has a path or a user, which no rule can hold a connection to";
-            return Err(invalid(problem, &format!("write `{rule}` for the whole host")));
+            let suggestion = format!("`{rule}` for the whole host");
+            return Err(invalid_with_suggestion(entry, key, problem, &suggestion));
         }
-        Self::parse(&rule, key)
+
+        match Self::parse(&rule, key) {
+            // The error quotes `rule`, which may have been read from a login.
+            Err(_) if has_ambiguous_host(entry) => Err(invalid("is not a rule", SYNTAX_HELP)),
+            result => result,
+        }
     }
 
     /// The rule that matches only this destination.
@@ -117,8 +127,25 @@ fn invalid_rule(entry: &str, key: &str, problem: &str, cure: &str) -> Error {
     Error::config(format!("{} in `{key}` {problem}", quoted(without_credentials(entry))), cure)
 }
 
+/// Like [`invalid_rule`], with a cure that suggests what to write. `suggestion` repeats the entry's
+/// host, so the general help takes its place if that host could be part of a login.
+fn invalid_with_suggestion(entry: &str, key: &str, problem: &str, suggestion: &str) -> Error {
+    if has_ambiguous_host(entry) {
+        invalid_rule(entry, key, problem, SYNTAX_HELP)
+    } else {
+        invalid_rule(entry, key, problem, &format!("write {suggestion}"))
+    }
+}
+
+/// Whether an `@` comes after a character that ends a URL's host. What was parsed as the host and
+/// port may then be a user and the start of a password, as in `https://user:1234?x@example.com`.
+fn has_ambiguous_host(entry: &str) -> bool {
+    let after_scheme = entry.split_once("://").map_or(entry, |(_, rest)| rest);
+    after_scheme.rsplit_once('@').is_some_and(|(login, _)| login.contains(['/', '\\', '?', '#']))
+}
+
 /// Leaves out the user, the query and the fragment, where a pasted URL may have a password or token.
-fn without_credentials(entry: &str) -> &str {
+pub(super) fn without_credentials(entry: &str) -> &str {
     let start = entry.rfind('@').map_or(0, |at_sign| at_sign + 1);
     let end = entry.find(['?', '#']).unwrap_or(entry.len());
     // If a `?` comes before the last `@`, the text on either side of it may be secret.

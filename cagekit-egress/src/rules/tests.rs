@@ -109,7 +109,7 @@ fn a_url_is_understood_or_answered_with_the_rule_to_write() {
     );
     let cases = [
         ("https://user:hunter2@a.test/v1?key=hunter2", "write `a.test`"),
-        ("https://a.test/v1?key=me@hunter2", "write `a.test`"),
+        ("https://a.test/v1?key=me@hunter2", "write a preset"),
         ("https://a.test/v1#token=hunter2", "write `a.test`"),
         ("user:hunter2?@a.test", "bad port"),
         ("a.test/v1", "write `a.test`"),
@@ -125,6 +125,23 @@ fn a_url_is_understood_or_answered_with_the_rule_to_write() {
     for (rule, expected) in cases {
         let text = try_rules(&format!("network = '{rule}'")).unwrap_err().to_string();
         assert!(text.contains(expected) && !text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn an_error_repeats_no_login_that_was_parsed_as_the_host() {
+    let entries = [
+        "https://alice:1234?x@a.test",
+        "https://alice:1234/x@a.test",
+        r"https://alice:1234\x@a.test",
+        "https://alice:0#x@a.test",
+        "ssh://alice?x@a.test",
+        "alice/x@a.test",
+    ];
+    for entry in entries {
+        let text = try_rules(&format!("network = '{entry}'")).unwrap_err().to_string();
+        assert!(!text.contains("alice") && !text.contains("1234"), "{text}");
+        assert!(text.contains("write a preset"), "{text}");
     }
 }
 
