@@ -70,12 +70,20 @@ pub(crate) async fn launch(
             podman::additions::refuse_mounts(&plan, &*sandbox).await?;
             EnforcedLimits::observed(&*sandbox, policy).await
         };
-        let observed = checks.await;
-        if observed.as_ref().is_ok_and(|&observed| claimed.intersect(observed) == claimed) {
+        let enforced = match checks.await {
+            Ok(observed) => claimed.intersect(observed),
+            Err(error) => {
+                let _ = sandbox.close().await;
+                return Err(error);
+            }
+        };
+        if enforced == claimed {
             return Ok(sandbox);
         }
+
+        // A claimed limit is not enforced, so start again without it.
         let _ = sandbox.close().await;
-        possible = claimed.intersect(observed?);
+        possible = enforced;
     }
 }
 
@@ -120,13 +128,13 @@ async fn start(
     options.enforcement = report::enforcement(policy, plan, &applied);
     options.watch_memory = !limits.memory;
     options.boundary.own_namespaces = true;
-    let (from_guest, boundary) = boundary::new(container, streams.output);
+    let (from_guest, boundary) = boundary::split(container, streams.output);
     let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
     Ok((sandbox, limits))
 }
 
-/// Returns the settings that the daemon actually gave the container. Fails if the daemon added a
-/// device or a volume, or if Podman chose another runtime.
+/// Returns the settings that the daemon actually gave the container. On Podman, fails if the daemon
+/// added a device or chose another runtime. On Docker, fails if it added a volume.
 async fn inspect_and_check(
     daemon: &Daemon,
     policy: &ResolvedPolicy,

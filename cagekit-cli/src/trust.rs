@@ -151,7 +151,7 @@ fn refuse_escaping_symlinks(policy: &Policy) -> Result<()> {
         let mounts = profile.mounts.iter().chain(&profile.add.mounts);
         let host_paths = profile.workspace.iter().chain(mounts.map(|mount| &mount.source));
         for path in host_paths {
-            let Some(traced) = writable.trace("the path", path)? else { continue };
+            let Some(traced) = writable.follow_any_symlinks("the path", path)? else { continue };
             if writable.refuse_planted_links(&traced).is_err() {
                 let cause = format!("{} leaves this folder through a symbolic link", shown(path));
                 let cure = "if you trust it, write the real path in ./cagekit.toml";

@@ -27,8 +27,8 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
 
     match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
         None => "there are none".to_owned(),
-        // No known name is similar, so make no guess. A guess could be `public`, the network preset
-        // that allows every host, and the user would take it as advice.
+        // No known name is similar, so make no guess. A guess could be `public`, the network rule
+        // that allows every public host, and the user would take it as advice.
         Some(nearest) if similarity(nearest) == 0.0 => {
             format!("use a known one ({})", known.join(", "))
         }

@@ -8,7 +8,8 @@
 //! To give a sandbox a network:
 //!
 //! 1. [`PackageIndexes::find`] works out which hosts the presets such as `pypi` stand for.
-//! 2. [`Gateway::new`] checks the rules. Its [`Observer`] is told of every connection and denial.
+//! 2. [`Gateway::new`] checks the rules. Its [`Observer`] is told of every connection, and of up to
+//!    50 denials a minute. Further denials are counted, and reported later in a summary.
 //! 3. [`Gateway::serve`] starts listening inside the sandbox. Commands then need the variables from
 //!    [`Gateway::env`].
 //!

@@ -18,7 +18,10 @@ use crate::secrets::Secrets;
 
 const MAX_CONCURRENT_LOOKUPS: usize = 16;
 
-/// Is told of every connection and every denial, so that it can keep a record.
+/// Is told of connections and denials, so that it can keep a record.
+///
+/// Every connection is reported. Past 50 in a minute, denials are only counted, and are reported
+/// later in one call whose arguments are `{count, hosts}`.
 ///
 /// # Examples
 ///
@@ -47,7 +50,8 @@ pub trait Observer: Send + Sync + 'static {
     /// is called with the outcome when the connection ends or fails.
     async fn connecting(&self, arguments: Value) -> Result<Box<dyn FnOnce(Value) + Send + Sync>>;
 
-    /// Called when a connection or a DNS lookup has been refused.
+    /// Called when a connection or a DNS lookup has been refused, and with the summary of the
+    /// denials that were only counted.
     fn denied(&self, arguments: Value, reason: &str);
 }
 

@@ -13,7 +13,7 @@ use cagekit_core::Result;
 use cagekit_core::sync::lock;
 use tempfile::NamedTempFile;
 
-use crate::blobs::Sink;
+use crate::blobs::ChunkCallback;
 use crate::layout::BLOBS;
 use crate::manifest::{self, Hash, Tree};
 use crate::stamp::{self, Stamp};
@@ -83,12 +83,12 @@ impl BlobWriter {
         progress.unflushed.push(*hash);
     }
 
-    /// Stores the `size` bytes that `write_content` passes to its sink, and returns their hash. The
-    /// blob gets its name only once it is complete.
+    /// Stores the `size` bytes that `write_content` passes to its callback, and returns their hash.
+    /// The blob gets its name only once it is complete.
     pub(crate) fn put_blob(
         &self,
         size: u64,
-        write_content: impl FnOnce(Sink<'_>) -> Result<()>,
+        write_content: impl FnOnce(ChunkCallback<'_>) -> Result<()>,
     ) -> Result<Hash> {
         let mut hasher = blake3::Hasher::new();
         let mut buffer = Vec::new();

@@ -14,16 +14,21 @@ use crate::{SnapshotStore, file_error};
 const CHUNK_BYTES: u64 = 128 * 1024;
 
 /// A callback that receives a file's content, chunk by chunk.
-pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub(crate) type ChunkCallback<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 impl SnapshotStore {
     pub(crate) fn blob_path(&self, hash: &Hash) -> PathBuf {
         self.folder().join(BLOBS).join(blake3::Hash::from(*hash).to_hex().as_str())
     }
 
-    /// Passes at most `size` bytes of a blob to `sink`. The hash is checked at the end, so the sink
-    /// may already have received damaged content when this fails.
-    pub(crate) fn read_blob(&self, size: u64, hash: &Hash, sink: Sink<'_>) -> Result<()> {
+    /// Passes at most `size` bytes of a blob to `on_chunk`. The hash is checked at the end, so the
+    /// callback may already have received damaged content when this fails.
+    pub(crate) fn read_blob(
+        &self,
+        size: u64,
+        hash: &Hash,
+        on_chunk: ChunkCallback<'_>,
+    ) -> Result<()> {
         let path = self.blob_path(hash);
         let damaged = |fault: &str| {
             let cause = format!("the snapshot is damaged: the content {} {fault}", path.display());
@@ -44,7 +49,7 @@ impl SnapshotStore {
                 Ok(0) => break "does not match its hash".to_owned(),
                 Ok(count) => {
                     hasher.update(&chunk[..count]);
-                    sink(&chunk[..count])?;
+                    on_chunk(&chunk[..count])?;
                 }
                 Err(error) => break format!("cannot be read ({error})"),
             }

@@ -16,13 +16,13 @@ use crate::{SnapshotStore, blocking};
 
 /// The state in which a restore should leave the workspace.
 pub(crate) struct Target {
-    /// The snapshot's entries outside the spared paths.
+    /// The snapshot's entries outside the excluded paths.
     tree: Tree,
     /// The paths of mounts, and of guarded and hidden files. These paths and everything below them
     /// are left alone.
-    spared: HashSet<Vec<u8>>,
-    /// The folders above a spared path that the snapshot lacks. They are kept if they exist.
-    spared_parents: Tree,
+    excluded: HashSet<Vec<u8>>,
+    /// The folders above an excluded path that the snapshot lacks. They are kept if they exist.
+    parents_of_excluded: Tree,
 }
 
 /// A path and each folder above it, except the workspace's root.
@@ -31,38 +31,38 @@ fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Target {
-    pub(crate) fn new(mut tree: Tree, spared: Vec<String>) -> Self {
-        let spared: HashSet<_> = spared.into_iter().map(String::into_bytes).collect();
-        let is_spared = |path: &[u8]| ancestors(path).any(|ancestor| spared.contains(ancestor));
+    pub(crate) fn new(mut tree: Tree, excluded: Vec<String>) -> Self {
+        let excluded: HashSet<_> = excluded.into_iter().map(String::into_bytes).collect();
+        let is_excluded = |path: &[u8]| ancestors(path).any(|ancestor| excluded.contains(ancestor));
 
-        // A hard link cannot point into a mount, so a hard link to a spared file becomes a copy.
+        // A hard link cannot point into a mount, so a hard link to an excluded file becomes a copy.
         let mut copies = Vec::new();
         for (path, entry) in &tree {
             if let Content::HardLink(original) = &entry.content
-                && is_spared(original)
+                && is_excluded(original)
                 && let Some(file) = tree.get(original)
             {
                 copies.push((path.clone(), file.clone()));
             }
         }
         tree.extend(copies);
-        if !spared.is_empty() {
-            tree.retain(|path, _| !is_spared(path));
+        if !excluded.is_empty() {
+            tree.retain(|path, _| !is_excluded(path));
         }
 
-        let mut spared_parents = Tree::new();
-        for folder in spared.iter().flat_map(|path| ancestors(parent(path))) {
-            if !tree.contains_key(folder) && !is_spared(folder) {
+        let mut parents_of_excluded = Tree::new();
+        for folder in excluded.iter().flat_map(|path| ancestors(parent(path))) {
+            if !tree.contains_key(folder) && !is_excluded(folder) {
                 let entry = Entry { content: Content::Folder, mode: 0, modified: (0, 0) };
-                spared_parents.insert(folder.to_vec(), entry);
+                parents_of_excluded.insert(folder.to_vec(), entry);
             }
         }
-        Self { tree, spared, spared_parents }
+        Self { tree, excluded, parents_of_excluded }
     }
 
     /// The encoded list of the entries that the sandbox should report on.
     pub(crate) fn scan_request(&self) -> Vec<u8> {
-        let entries = manifest::in_unpack_order(&self.tree).chain(&self.spared_parents);
+        let entries = manifest::in_unpack_order(&self.tree).chain(&self.parents_of_excluded);
         archive::encode_items(entries.map(|(path, entry)| item(path, entry)))
     }
 
@@ -200,7 +200,7 @@ impl Restore {
             }
         }
 
-        for path in &self.target.spared {
+        for path in &self.target.excluded {
             keep_name(&mut kept, path);
         }
         for (folder, names) in &kept {
@@ -209,17 +209,17 @@ impl Restore {
         Ok(())
     }
 
-    /// The snapshot's entries, and then the folders that only lead to a spared path.
+    /// The snapshot's entries, and then the folders that only lead to an excluded path.
     fn entries(&self) -> impl Iterator<Item = (&[u8], Cow<'_, Entry>)> {
         let in_snapshot = manifest::in_unpack_order(&self.target.tree);
-        let spared_parents = self.target.spared_parents.keys().filter_map(|path| {
+        let parents_of_excluded = self.target.parents_of_excluded.keys().filter_map(|path| {
             let found = self.found.get(path).filter(|found| found.content == Content::Folder)?;
             let accessible = Entry { mode: found.mode | 0o700, ..found.clone() };
             Some((path.as_slice(), Cow::Owned(accessible)))
         });
         in_snapshot
             .map(|(path, entry)| (path.as_slice(), Cow::Borrowed(entry)))
-            .chain(spared_parents)
+            .chain(parents_of_excluded)
     }
 }
 
@@ -238,7 +238,7 @@ fn keep_name<'a>(kept: &mut KeptNames<'a>, path: &'a [u8]) {
 /// Adds to an error's message what happened to the workspace.
 fn with_consequence(consequence: &str, error: Error) -> Error {
     match error {
-        Error::File(error) => error.after(consequence).into(),
+        Error::File(error) => error.with_consequence(consequence).into(),
         Error::SnapshotFailed { cause, cure, .. } => {
             Error::snapshot_failed(format!("{consequence}: {cause}"), cure)
         }

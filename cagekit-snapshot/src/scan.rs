@@ -42,7 +42,9 @@ pub(crate) fn scan(
             Kind::File { size, has_content, version } => {
                 let hash = if has_content {
                     match blobs {
-                        Some(blobs) => blobs.put_blob(size, |sink| reader.read_content(sink))?,
+                        Some(blobs) => {
+                            blobs.put_blob(size, |on_chunk| reader.read_content(on_chunk))?
+                        }
                         None => hash_content(reader)?,
                     }
                 } else if let Some(hash) = cache.hashes.get(&(version, size)) {

@@ -175,11 +175,11 @@ pub(crate) fn import(blobs: &BlobWriter, path: &Path) -> Result<(Tree, Vec<Strin
             EntryType::Regular => {
                 let size = member.size();
                 let mut buffer = [0; CHUNK_BYTES];
-                let hash = blobs.put_blob(size, |sink| {
+                let hash = blobs.put_blob(size, |on_chunk| {
                     for offset in (0..size).step_by(CHUNK_BYTES) {
                         let length = (size - offset).min(CHUNK_BYTES as u64) as usize;
                         member.read_exact(&mut buffer[..length]).map_err(unreadable)?;
-                        sink(&buffer[..length])?;
+                        on_chunk(&buffer[..length])?;
                     }
                     Ok(())
                 })?;

@@ -172,15 +172,15 @@ impl Workspace {
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         let (manifest, _lock) = self.load(snapshot).await?;
         let is_private = self.policy.workspace.is_none();
-        let mut spared = self.mount_paths(|_| true);
+        let mut excluded = self.mount_paths(|_| true);
         if !is_private {
-            // Spare the files that were hidden from the snapshot: they are still in the host's
+            // Exclude the files that were hidden from the snapshot: they are still in the host's
             // folder, and have no other copy.
-            spared.extend(manifest.unseen);
+            excluded.extend(manifest.unseen);
         }
 
         let (target, options) = blocking(move || {
-            let target = restore::Target::new(manifest.tree, spared);
+            let target = restore::Target::new(manifest.tree, excluded);
             let mut options = PackOptions::default();
             options.only = Some(target.scan_request());
             options.most_bytes = target.bytes();

@@ -39,7 +39,7 @@ const SIGKILL_STATUS: &str = "137";
 type Frames = BoxStream<'static, Result<LogOutput, ApiError>>;
 
 /// Splits a started container into the guest's output and its [`Boundary`].
-pub(crate) fn new(container: Container, frames: Frames) -> (GuestOutput, ContainerBoundary) {
+pub(crate) fn split(container: Container, frames: Frames) -> (GuestOutput, ContainerBoundary) {
     let stderr = Arc::default();
     let output = GuestOutput { frames, unread: Bytes::new(), stderr: Arc::clone(&stderr) };
     (output, ContainerBoundary { container, stderr })

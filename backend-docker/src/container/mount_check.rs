@@ -131,17 +131,17 @@ impl NestedSource {
             .filter(|outer| outer.writable && outer.source != bind.source)
             .filter(|outer| bind.source.starts_with(&outer.source))
             .min_by_key(|outer| outer.source.as_os_str().len())?;
+        let relative_path = bind.source.strip_prefix(&outer.source).ok()?.to_owned();
 
-        let other_device = device_of(&bind.source)
+        let mut other_device = device_of(&bind.source)
             .filter(|device| Some(device) != device_of(&outer.source).as_ref());
         // If the path has a symlink in it, the device is that of the symlink's target, and must not
         // be trusted.
         let has_no_symlink = || bind.source.canonicalize().is_ok_and(|real| real == bind.source);
-        Some(Self {
-            outer_target: outer.target.clone(),
-            relative_path: bind.source.strip_prefix(&outer.source).ok()?.to_owned(),
-            other_device: other_device.filter(|_| has_no_symlink()),
-        })
+        if other_device.is_some() && !has_no_symlink() {
+            other_device = None;
+        }
+        Some(Self { outer_target: outer.target.clone(), relative_path, other_device })
     }
 }
 

@@ -57,14 +57,15 @@ pub(crate) fn labels(name: &str) -> [(String, String); 4] {
 
 /// Sweeps when this process first uses a daemon, and after that at most once in [`SWEEP_INTERVAL`].
 pub(crate) async fn sweep_if_due(daemon: &Daemon) {
-    if is_due(&daemon.address.url)
+    if claim_sweep(&daemon.address.url)
         && let Err(why) = sweep(daemon).await
     {
         tracing::warn!(why, "abandoned containers could not be removed");
     }
 }
 
-fn is_due(url: &str) -> bool {
+/// Returns whether the daemon at `url` is due for a sweep, and if so records that one starts now.
+fn claim_sweep(url: &str) -> bool {
     static LAST_SWEEPS: PerProcess<Mutex<BTreeMap<String, Instant>>> = PerProcess::new();
     let mut last_sweeps = lock(LAST_SWEEPS.get());
     last_sweeps.retain(|_, time| time.elapsed() < SWEEP_INTERVAL);

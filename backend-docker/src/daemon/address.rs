@@ -27,9 +27,12 @@ impl Address {
     /// boundary.
     pub(crate) fn find(docker_host: Option<&str>, writable: &WritableGrants) -> Result<Self> {
         let address = Self::find_unchecked(docker_host, writable)?;
-        if let Some(socket) = address.socket()
-            && !writable.could_write(Path::new("/"))
-            && let Some(socket) = writable.trace("the Docker daemon's socket", socket)?
+        // With the whole host writable no path is trusted, so the check would refuse every socket.
+        let is_host_writable = writable.could_write(Path::new("/"));
+        if !is_host_writable
+            && let Some(socket) = address.socket()
+            && let Some(socket) =
+                writable.follow_any_symlinks("the Docker daemon's socket", socket)?
         {
             writable.refuse_untrusted(&socket)?;
         }
@@ -105,9 +108,11 @@ impl Address {
             let text = writable.read_trusted(SETTINGS, &file)?.unwrap_or_default();
             let meta: Value = serde_json::from_slice(&text).unwrap_or_default();
             let endpoint = &meta["Endpoints"]["docker"];
-            if let Some(url) = endpoint["Host"].as_str().filter(|_| meta["Name"] == name) {
+            if meta["Name"] == name
+                && let Some(url) = endpoint["Host"].as_str()
+            {
                 let keys = contexts.join("tls").join(&entry.name).join("docker");
-                let has_keys = writable.find(SETTINGS, &keys)?.is_some();
+                let has_keys = writable.find_via_any_symlinks(SETTINGS, &keys)?.is_some();
                 return Self::new(url, &source, has_keys || endpoint["SkipTLSVerify"] == true);
             }
         }

@@ -99,7 +99,7 @@ fn merge_accounts(ours: &str, from_image: &str) -> String {
 }
 
 /// Reads a file from the container. The result is empty if the path is missing or is not a regular
-/// file.
+/// file, or if the file is well over [`MAX_ACCOUNT_BYTES`]. One just over is cut to that size.
 async fn download(container: &Container, path: &str) -> Result<String, ApiError> {
     let options = DownloadFromContainerOptionsBuilder::new().path(path).build();
     let mut chunks = pin!(container.api.download_from_container(&container.name, Some(options)));

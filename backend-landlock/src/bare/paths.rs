@@ -95,7 +95,7 @@ pub(super) fn landlock_rules(
 
 /// Resolves the symlinks in a host path. Returns `None` if the path does not exist.
 fn real_path(grants: &WritableGrants, path: &Path) -> Result<Option<PathBuf>> {
-    let resolved = grants.find(PATH_DESCRIPTION, path)?;
+    let resolved = grants.find_via_any_symlinks(PATH_DESCRIPTION, path)?;
     Ok(resolved.map(|resolved| resolved.real))
 }
 

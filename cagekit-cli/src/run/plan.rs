@@ -92,7 +92,7 @@ fn default_workspace() -> Result<PathBuf> {
     let writable = WritableGrants::new([current.clone()]);
     let would_expose = |path: Option<PathBuf>| -> Result<bool> {
         let Some(path) = path.filter(|path| path.is_absolute()) else { return Ok(false) };
-        let traced = writable.trace("the folder", &path)?;
+        let traced = writable.follow_any_symlinks("the folder", &path)?;
         Ok(traced.is_some_and(|traced| !writable.trusts(&traced)))
     };
 

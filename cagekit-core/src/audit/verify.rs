@@ -219,7 +219,7 @@ impl<'a> ChainCheck<'a> {
             ));
         }
 
-        let head = self.end.filter(|_| self.records > 0).map(|end| end.hash().to_owned());
+        let head = if self.records > 0 { self.end.map(|end| end.hash().to_owned()) } else { None };
         Ok(Verified { records: self.records, head })
     }
 }

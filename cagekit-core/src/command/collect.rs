@@ -164,8 +164,9 @@ pub async fn wait_or_kill(
     process: Arc<dyn ProcessControl>,
     timeout: Option<Duration>,
 ) -> Result<Exit> {
-    let Some(timeout) = timeout.filter(|_| !process.enforces_timeout()) else {
-        return process.wait().await;
+    let timeout = match timeout {
+        Some(timeout) if !process.enforces_timeout() => timeout,
+        _ => return process.wait().await,
     };
     if let Some(exit) = deadline::within(timeout, process.wait()).await {
         return exit;

@@ -79,7 +79,7 @@ impl FileError {
     /// Replaces the path that the error is about.
     #[doc(hidden)]
     #[must_use]
-    pub fn at(self, path: &str) -> Self {
+    pub fn with_path(self, path: &str) -> Self {
         Self { path: path.to_owned(), ..self }
     }
 
@@ -87,7 +87,7 @@ impl FileError {
     /// files.
     #[doc(hidden)]
     #[must_use]
-    pub fn after(self, consequence: &str) -> Self {
+    pub fn with_consequence(self, consequence: &str) -> Self {
         Self { message: format!("{consequence}: {}", self.message), ..self }
     }
 

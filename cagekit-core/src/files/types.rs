@@ -142,8 +142,8 @@ pub struct PackOptions {
     pub lenient: bool,
     /// The most bytes of content that the archive's reader will accept.
     pub most_bytes: u64,
-    /// An archive without content, which limits the work to the items that it lists. Such an item
-    /// is sent only if it could match its entry there.
+    /// The only paths to examine, encoded as an archive without content. A path is sent only if it
+    /// could equal its entry in that archive.
     #[doc(hidden)]
     pub only: Option<Vec<u8>>,
 }

@@ -2,8 +2,8 @@
 //!
 //! The command guard gives an early, clear answer, but it is not a security boundary. Any script
 //! can hide a command from it, and it is the sandbox that confines the command. It is unrelated to
-//! the guards on host folders, which belong to the [`policy`](crate::policy) and keep files hidden
-//! or read-only.
+//! the guards on host folders, which belong to the [`policy`](crate::policy) and keep files
+//! read-only.
 //!
 //! [`CommandGuard::check`] applies the built-in rules and the policy's `deny_commands` patterns.
 //! [`CommandGuard::concerns`] lists the lesser signs of an attempt to escape, which do not refuse a

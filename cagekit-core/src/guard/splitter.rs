@@ -40,7 +40,7 @@ pub(super) fn split(script: &str, on_event: &mut EventHandler<'_>) -> Result<()>
 #[derive(Clone, Copy, PartialEq)]
 enum Expect {
     Command,
-    /// The word after `on_function_definition`.
+    /// The word after `function`.
     FunctionName,
     /// The file or end marker after this operator.
     RedirectionTarget(&'static str),

@@ -40,7 +40,7 @@ pub const ETC: &[&str] = &[
 pub const ETC_PREFIXES: &[&str] = &["java-", "python3."];
 
 /// Whether a real path is, or lies in, one of the paths that this module lists.
-pub fn holds(real: &Path) -> bool {
+pub fn contains(real: &Path) -> bool {
     let Ok(in_etc) = real.strip_prefix("/etc") else {
         return FOLDERS.iter().any(|folder| real.starts_with(folder));
     };

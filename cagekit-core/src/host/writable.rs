@@ -114,7 +114,7 @@ impl WritableGrants {
 
     /// Resolves a path wherever it leads, even through a planted symlink. So use the result only to
     /// take rights away, and never to grant any.
-    pub fn trace(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
+    pub fn follow_any_symlinks(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
         if self.lookups.as_ref().is_some_and(|count| count.load(Ordering::Relaxed) > MAX_LOOKUPS) {
             let cause =
                 format!("too many long paths and links had to be followed before {}", shown(path));
@@ -137,30 +137,36 @@ impl WritableGrants {
     /// Whether there is an entry at `path`, even a dangling symlink.
     pub fn has_entry(&self, what: &'static str, path: &Path) -> Result<bool> {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(true) };
-        let Some(folder) = self.find(what, folder)?.filter(HostPath::is_dir) else {
+        let Some(folder) = self.find_via_any_symlinks(what, folder)?.filter(HostPath::is_dir)
+        else {
             return Ok(false);
         };
         let real = folder.real.join(name);
         Ok(self.none_if_absent(what, &real, real.symlink_metadata())?.is_some())
     }
 
-    /// Like [`trace`](Self::trace), and returns `None` unless the path exists.
-    pub fn find(&self, what: &'static str, path: &Path) -> Result<Option<HostPath>> {
-        Ok(self.trace(what, path)?.filter(|path| path.file_type.is_some()))
+    /// Like [`follow_any_symlinks`](Self::follow_any_symlinks), and returns `None` unless the path
+    /// exists.
+    pub fn find_via_any_symlinks(
+        &self,
+        what: &'static str,
+        path: &Path,
+    ) -> Result<Option<HostPath>> {
+        Ok(self.follow_any_symlinks(what, path)?.filter(|path| path.file_type.is_some()))
     }
 
     /// Resolves a path that the user named, which need not exist. Fails if it leaves a grant
     /// through a symlink.
-    pub fn follow(&self, what: &'static str, path: &Path) -> Result<HostPath> {
+    pub fn follow_unless_planted(&self, what: &'static str, path: &Path) -> Result<HostPath> {
         let (path, outcome) = resolve(what, path)?;
         outcome.map_err(|error| cannot_read(what, &path.written, &error))?;
         self.refuse_planted_links(&path)?;
         Ok(path)
     }
 
-    /// Like [`follow`](Self::follow), for a call on a running sandbox or on a snapshot store.
-    /// `convert_error` converts an I/O error to that call's own error, and a planted symlink is an
-    /// [`Error::PolicyDenied`].
+    /// Like [`follow_unless_planted`](Self::follow_unless_planted), for a call on a running sandbox
+    /// or on a snapshot store. `convert_error` converts an I/O error to that call's own error, and
+    /// a planted symlink is an [`Error::PolicyDenied`].
     pub fn follow_for_call(
         &self,
         what: &'static str,
@@ -226,7 +232,7 @@ impl WritableGrants {
     /// Reads a small regular file, whose content may be hostile. Returns `None` if the path is
     /// missing or is not a regular file.
     pub fn read(&self, what: &'static str, path: &Path) -> Result<Option<Vec<u8>>> {
-        match self.find(what, path)? {
+        match self.find_via_any_symlinks(what, path)? {
             Some(path) => self.read_resolved(&path),
             None => Ok(None),
         }
@@ -235,7 +241,7 @@ impl WritableGrants {
     /// Like [`read`](Self::read), for a file that the host acts on. Fails if the file exists and is
     /// not [trusted](Self::trusts).
     pub fn read_trusted(&self, what: &'static str, path: &Path) -> Result<Option<Vec<u8>>> {
-        let Some(path) = self.find(what, path)? else { return Ok(None) };
+        let Some(path) = self.find_via_any_symlinks(what, path)? else { return Ok(None) };
         self.refuse_untrusted(&path)?;
         self.read_resolved(&path)
     }
@@ -256,7 +262,7 @@ impl WritableGrants {
 
     /// Lists a folder. The list is empty if the path is missing or is not a folder.
     pub fn list(&self, what: &'static str, folder: &Path) -> Result<Vec<Entry>> {
-        let Some(path) = self.find(what, folder)?.filter(HostPath::is_dir) else {
+        let Some(path) = self.find_via_any_symlinks(what, folder)?.filter(HostPath::is_dir) else {
             return Ok(Vec::new());
         };
         let listed: io::Result<Vec<Entry>> = Folder::open(&path.real)
@@ -272,7 +278,8 @@ impl WritableGrants {
     /// Resolves `path`, if it is an executable file.
     pub fn program_at(&self, path: &Path) -> Result<Option<HostPath>> {
         const WHAT: &str = "the program";
-        let Some(program) = self.find(WHAT, path)?.filter(HostPath::is_file) else {
+        let Some(program) = self.find_via_any_symlinks(WHAT, path)?.filter(HostPath::is_file)
+        else {
             return Ok(None);
         };
         let metadata = self.none_if_absent(WHAT, &program.real, program.real.symlink_metadata())?;

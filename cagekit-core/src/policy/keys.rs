@@ -50,8 +50,8 @@ macro_rules! keys {
             /// A policy file cannot set this.
             #[serde(skip)]
             pub allow_root_workspace: bool,
-            /// The names in `env` whose values an untrusted requester chose. They are not compared
-            /// with the secrets, because a refusal would confirm a guess at a secret's value.
+            /// The names in `env` whose values an untrusted requester chose. Their values are not
+            /// compared with the secrets, because a refusal would confirm a guess at a secret.
             #[doc(hidden)]
             #[serde(skip)]
             pub untrusted_env: BTreeSet<String>,

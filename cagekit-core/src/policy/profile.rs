@@ -29,7 +29,9 @@ impl Policy {
         while let Some(name) = next {
             // A name that comes up a second time means the built-in profile. That lets a user's
             // profile extend the built-in one of the same name.
-            let Some(profile) = self.profiles.get(name).filter(|_| seen.insert(name)) else {
+            let is_first_use = seen.insert(name);
+            let own_profile = if is_first_use { self.profiles.get(name) } else { None };
+            let Some(profile) = own_profile else {
                 return Ok((policy, Some(self.built_in_profile(name)?)));
             };
             policy = Cow::Owned(policy.into_owned().over(profile));

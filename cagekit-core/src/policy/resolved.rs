@@ -261,7 +261,7 @@ impl ResolvedPolicy {
     /// error, as in "the audit log".
     pub fn refuse_if_writable(&self, what: &'static str, path: &Path) -> crate::Result<()> {
         let writable = self.writable_grants();
-        match writable.trace(what, path)? {
+        match writable.follow_any_symlinks(what, path)? {
             Some(path) => writable.refuse_untrusted(&path),
             None => Ok(()),
         }

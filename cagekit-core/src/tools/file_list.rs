@@ -73,7 +73,7 @@ fn format_page(listing: &Listing, skip: usize) -> String {
     if end < total {
         text += &format!(
             "[Entries {}-{end} of {total}. For more, list a subfolder or call again with \
-                 skip={end}.]",
+             skip={end}.]",
             skip + 1
         );
     } else if text.is_empty() && !(total == 0 && listing.truncated) {

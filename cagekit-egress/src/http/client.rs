@@ -60,8 +60,11 @@ impl Client {
 
         state.rules.check(destination).map_err(|denial| state.deny(denial))?;
         check_host(&head, origin).map_err(deny)?;
-        let is_pinned = state.rules.pinned(&destination.host).is_some();
-        let mut sensitive = state.secrets.fill_in(&mut head, origin, is_pinned).map_err(deny)?;
+        // Without TLS nothing verifies the server, so a false DNS answer could divert a secret. A
+        // pinned host is never looked up: the user chose its address.
+        let allow_plain_http = state.rules.pinned(&destination.host).is_some();
+        let mut sensitive =
+            state.secrets.fill_in(&mut head, origin, allow_plain_http).map_err(deny)?;
 
         let open = self.connect(origin).await?;
         // A proxy echoes the request, including the proxy's own login, for `TRACE` and on some
@@ -182,6 +185,8 @@ fn mask_response(response: Response<Incoming>, mask: &Mask) -> Response<Body> {
         return Response::from_parts(head, body.map_err(Into::into).boxed_unsync());
     }
     mask.mask_headers(&mut head.headers);
+    // The server chooses the text of the status line, and could echo a secret there. Without this
+    // extension, hyper writes the standard text for the status.
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
     let body = MaskedBody { body, mask: mask.clone(), trailers: None };
     Response::from_parts(head, body.boxed_unsync())

@@ -105,7 +105,11 @@ impl HostSettings<'_> {
                 attempts.push(Attempt { host_program: Some(program), invocation });
             }
         }
-        if !attempts.is_empty() || !self.policy.shows_host_system() {
+
+        // A sandbox that shows the host's system folders gets its programs from the host. So if the
+        // host has no trusted client, there is no other to try.
+        let is_client_missing = attempts.is_empty() && self.policy.shows_host_system();
+        if !is_client_missing {
             for &invocation in question.programs {
                 attempts.push(Attempt { host_program: None, invocation });
             }

@@ -21,7 +21,7 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     let cycle_error = || host.preset_error("cargo's sources replace each other in a circle");
     let source = final_source(&config).ok_or_else(cycle_error)?;
     if source == DEFAULT_SOURCE {
-        // The default registry's token is only for publishing, so it is never read.
+        // The default registry's token is only for publishing, so it is never sent.
         let indexes = vec![ask_for_default(host).await?];
         return Ok(Settings { indexes, package_config: PackageConfig::default() });
     }

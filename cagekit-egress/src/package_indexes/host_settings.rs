@@ -67,7 +67,7 @@ impl<'a> HostSettings<'a> {
     }
 
     pub(super) fn real_path(&self, path: &Path) -> Result<PathBuf> {
-        Ok(self.writable.follow(SETTINGS_FILE, path)?.real)
+        Ok(self.writable.follow_unless_planted(SETTINGS_FILE, path)?.real)
     }
 
     pub(super) fn preset_error(&self, reason: &str) -> Error {

@@ -54,6 +54,7 @@ fn package_config(indexes: &[Index], trusted_on_host: &str) -> PackageConfig {
     // pip ignores a plain HTTP index unless it is told to trust that host.
     let plain_http = indexes.iter().filter(|index| !index.origin.is_tls);
     let mut trusted: Vec<&str> = plain_http.map(|index| index.url.authority()).collect();
+    // Leave out an entry with an `@`: it may hold a login, and the sandbox can read this variable.
     trusted.extend(trusted_on_host.split_whitespace().filter(|host| !host.contains('@')));
 
     let mut config = PackageConfig::default();

@@ -78,7 +78,8 @@ pub(crate) enum Peer {
 }
 
 impl GatewayState {
-    /// Connects to a destination if the rules allow it, and tells the observer either way.
+    /// Connects to a destination if the rules allow it, and tells the observer of the connection or
+    /// the denial. If the host's proxy is of an unsupported kind, this fails without telling it.
     pub(crate) async fn dial(
         &self,
         destination: &Destination,

@@ -9,6 +9,9 @@
 //!    [`host_proxy`]. [`meter`] counts the bytes for the audit log.
 //! 3. [`tunnel`] uses [`sniff`] to check that the first bytes name no other host, and then copies
 //!    bytes both ways. It hands the connection to [`crate::http`] if the requests have to be read.
+//!    An IP address to which no credential may go is not sniffed, since it has no name to check.
+//!
+//! A plain HTTP request to the proxy never enters [`tunnel`]: [`crate::http`] sends it on itself.
 
 pub(crate) mod dial;
 pub(crate) mod dns;

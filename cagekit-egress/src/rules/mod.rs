@@ -136,7 +136,11 @@ impl Rules {
             Host::Name(_) => false,
         };
         self.allowed.iter().filter(move |rule| match &rule.hosts {
-            Hosts::Range(range) if is_special && !special_addresses::contains_range(range) => false,
+            Hosts::Range(range)
+                if is_special && !special_addresses::is_inside_special_range(range) =>
+            {
+                false
+            }
             _ => rule.covers(destination),
         })
     }

@@ -65,7 +65,7 @@ pub(crate) fn kind(address: IpAddr) -> Option<&'static str> {
 
 /// Whether `range` lies wholly inside a special range, and so was clearly written to reach special
 /// addresses. `0.0.0.0/0` does not.
-pub(crate) fn contains_range(range: &IpNet) -> bool {
+pub(crate) fn is_inside_special_range(range: &IpNet) -> bool {
     PARSED_RANGES.iter().any(|(special, _)| special.contains(range))
 }
 

@@ -59,6 +59,8 @@ impl DownloadPaths {
     /// beside that folder, so its prefix is `/`.
     fn fallback_for(index: &str) -> Self {
         let folders = index.split_inclusive('/');
+        // The first part is the root, `/`. So two parts are the root and the top folder, and one
+        // part is the root alone.
         let count = if folders.clone().count() > 2 { 2 } else { 1 };
         Self { prefix: folders.take(count).collect(), suffix: None }
     }

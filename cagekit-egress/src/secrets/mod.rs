@@ -251,6 +251,7 @@ impl Secrets {
         let path = request.uri.path();
         let common_segments =
             |index: &str| index.split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count();
+        // On a tie the first index wins. `max_by_key` would pick the last.
         self.logins
             .iter()
             .filter(|login| login.origin == *origin && login.paths.covers(path))

@@ -96,10 +96,11 @@ impl TrustStore {
     }
 }
 
-/// Checks that no sandbox controls the paths in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+/// Checks that no sandbox can do harm through the paths in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 ///
-/// A sandbox that could add a root there could have a credential sent to an impostor. One that left
-/// a named pipe there would hang the start.
+/// If `sends_credentials` is true, a path that a sandbox controls is refused: by adding a root
+/// there, it could have a credential sent to an impostor. Otherwise such a path is accepted if it
+/// is an existing file or folder. Anything else is refused, as a named pipe would hang the start.
 pub(crate) fn check_settings(policy: &ResolvedPolicy, sends_credentials: bool) -> Result<()> {
     let writable = policy.writable_grants().and_earlier();
     let mut paths = Vec::new();
@@ -117,7 +118,7 @@ pub(crate) fn check_settings(policy: &ResolvedPolicy, sends_credentials: bool) -
     for (variable, path) in paths {
         // A path that does not exist yet counts too, because the store is read again while the
         // sandbox runs.
-        let Some(traced) = writable.trace(variable, &path)? else { continue };
+        let Some(traced) = writable.follow_any_symlinks(variable, &path)? else { continue };
         if sends_credentials || !(traced.is_file() || traced.is_dir()) {
             writable.refuse_untrusted(&traced)?;
         }

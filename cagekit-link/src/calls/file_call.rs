@@ -135,9 +135,9 @@ impl<'a> FileCall<'a> {
         let error = match answer.ok_or_else(|| self.timed_out())?? {
             Ok(outcome) => return Ok(outcome),
             Err(Failure::File(errno)) => self.error(errno),
-            Err(Failure::CleanupFailed(errno)) => self
-                .error(errno)
-                .after("the workspace or folder was changed, but this could not be removed"),
+            Err(Failure::CleanupFailed(errno)) => self.error(errno).with_consequence(
+                "the workspace or folder was changed, but this could not be removed",
+            ),
             Err(Failure::NotRegularFile) => self.error(FileError::INVALID).because(
                 "it is a FIFO, a socket, a device or a kernel file, not a regular file",
                 "use a command for it",
@@ -170,7 +170,7 @@ impl<'a> FileCall<'a> {
             return Err(error.into());
         }
         let path = format!("{}/{}", self.path.trim_end_matches('/'), escape_path(&entry));
-        Err(error.at(&path).into())
+        Err(error.with_path(&path).into())
     }
 
     /// Like [`finish_folder_call`](Self::finish_folder_call), for a call that may remove very many
@@ -181,7 +181,9 @@ impl<'a> FileCall<'a> {
         let mut total = 0;
         while total < MAX_PROGRESS_REPORTS {
             let Some(read) = self.stall_timeout.wait(lane.read(&mut reports)).await else {
-                let error = self.timed_out().after("the workspace or folder may have been changed");
+                let error = self
+                    .timed_out()
+                    .with_consequence("the workspace or folder may have been changed");
                 return Err(error.into());
             };
             let count = read.map_err(lane_error)?;

@@ -72,7 +72,9 @@ fn scan() -> Result<Entries> {
 
 /// Returns `None` for a path that is missing, or is neither a folder nor a regular file.
 fn classify(path: &Path, no_grants: &WritableGrants) -> Result<Option<Entry>> {
-    let Some(resolved) = no_grants.find(PATH_DESCRIPTION, path)? else { return Ok(None) };
+    let Some(resolved) = no_grants.find_via_any_symlinks(PATH_DESCRIPTION, path)? else {
+        return Ok(None);
+    };
     let stays_in_view =
         resolved.real.starts_with("/usr") || resolved.real.starts_with("/nix/store");
     if stays_in_view && resolved.real != path {

@@ -49,7 +49,8 @@ pub(super) fn check_files(
 /// Refuses a profile that shows `path` through a mount or its `rootfs`. With several tenants, also
 /// refuses one that shows `path` as part of the host's system folders.
 fn refuse_if_readable(profile: &ResolvedPolicy, path: &Path, settings: &Settings) -> Result<()> {
-    let Some(traced) = WritableGrants::default().trace(SERVER_PATH_LABEL, path)? else {
+    let Some(traced) = WritableGrants::default().follow_any_symlinks(SERVER_PATH_LABEL, path)?
+    else {
         return Ok(());
     };
     let path = shown(path);

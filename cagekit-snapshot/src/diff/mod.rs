@@ -31,9 +31,9 @@ const MAX_COMPARED_BYTES: u64 = 256 << 20;
 
 /// How a workspace differs from a snapshot. A sandbox's `diff` call returns this.
 ///
-/// A changed modification time alone does not count as a difference. The lists of paths cover every
-/// difference, but git's format cannot express them all, so check [`complete`](Self::complete)
-/// before you rely on the patch.
+/// A changed modification time alone does not count as a difference. The lists of paths leave out
+/// mounts and hidden paths, and cover every other difference. Git's format cannot express them all,
+/// so check [`complete`](Self::complete) before you rely on the patch.
 ///
 /// # Examples
 ///

@@ -41,8 +41,8 @@ pub(super) struct Side {
 /// The part of a patch for one path, or the reason why there is none.
 pub(super) enum Section {
     Text(String),
-    /// The content is binary. Git has a format for that, but `patch -p1` fails on a patch that uses
-    /// it.
+    /// The content is not UTF-8, or has a NUL. Git has a binary format for such content, but
+    /// `patch -p1` fails on a patch that uses it.
     NotText,
     TooManyLines,
 }

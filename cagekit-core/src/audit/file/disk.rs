@@ -79,7 +79,7 @@ impl FileIdentity {
     }
 
     /// Returns the file's metadata, or fails if the path no longer leads to this file.
-    pub(super) fn confirm(&self) -> Attempt<Metadata> {
+    pub(super) fn check_same_file(&self) -> Attempt<Metadata> {
         match fs::metadata(&self.path) {
             Ok(metadata) if (metadata.dev(), metadata.ino()) == self.inode => Ok(metadata),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),

@@ -101,8 +101,8 @@ impl JsonlStore {
 
     /// Returns the file's length, or fails if this store's last record is no longer where it was
     /// written.
-    fn confirm_in_place(&self) -> Attempt<u64> {
-        let length = self.identity.confirm()?.len();
+    fn check_last_record(&self) -> Attempt<u64> {
+        let length = self.identity.check_same_file()?.len();
         if length < self.length {
             return Err(self.identity.changed_error("cut short"));
         }
@@ -120,7 +120,7 @@ impl JsonlStore {
 impl Store for JsonlStore {
     fn try_append(&mut self, draft: &Draft) -> Attempt<Record> {
         let _lock = FileLock::exclusive(&self.file)?;
-        let length = self.confirm_in_place()?;
+        let length = self.check_last_record()?;
 
         let mut start = length;
         let mut separator = "";
@@ -153,8 +153,8 @@ impl Store for JsonlStore {
         Ok(record)
     }
 
-    fn confirm(&mut self) -> Attempt<()> {
-        self.confirm_in_place().map(drop)
+    fn check_intact(&mut self) -> Attempt<()> {
+        self.check_last_record().map(drop)
     }
 }
 

@@ -133,11 +133,14 @@ pub(super) fn scan(path: &Path, filter: &Filter, visit: LineVisitor<'_>) -> Resu
 
 /// Reads one page of the records that match `filter`.
 fn read_page(scan: Scan, path: &Path, filter: &Filter) -> Result<Vec<Record>> {
+    // Only an error can end a scan early, so a full page is signalled by one. The variant is
+    // arbitrary, and the caller never sees it.
+    const PAGE_IS_FULL: Error = Error::SandboxClosed;
+
     let mut page = Page::new(filter);
     let result = visit_records(scan, path, filter, |record| {
         page.push_if_matching(record);
-        // Only an error can end a scan early. This one is never returned to the caller.
-        if page.is_full() { Err(Error::SandboxClosed) } else { Ok(()) }
+        if page.is_full() { Err(PAGE_IS_FULL) } else { Ok(()) }
     });
     if !page.is_full() {
         result?;

@@ -105,7 +105,7 @@ impl SqliteStore {
         &mut self,
         work: impl FnOnce(&Self, &Connection) -> Attempt<T>,
     ) -> Attempt<T> {
-        let file = self.identity.confirm()?;
+        let file = self.identity.check_same_file()?;
         if self.is_damaged {
             return Err(self.lost_records_error());
         }
@@ -126,8 +126,8 @@ impl SqliteStore {
             }
         };
 
-        let wal_after = self.connection.insert(connection).confirm_wal()?;
-        self.damage_check.record_own_write(&self.identity.confirm()?, &wal, &wal_after);
+        let wal_after = self.connection.insert(connection).check_wal()?;
+        self.damage_check.record_own_write(&self.identity.check_same_file()?, &wal, &wal_after);
         result
     }
 
@@ -135,12 +135,12 @@ impl SqliteStore {
     /// the connection has lost that file.
     fn take_connection(&mut self) -> Attempt<(WalConnection, Metadata)> {
         if let Some(connection) = self.connection.take()
-            && let Ok(wal) = connection.confirm()
+            && let Ok(wal) = connection.check_wal_and_index()
         {
             return Ok((connection, wal));
         }
         let connection = WalConnection::open(self.identity.path())?;
-        let wal = connection.confirm()?;
+        let wal = connection.check_wal_and_index()?;
         Ok((connection, wal))
     }
 
@@ -200,7 +200,7 @@ impl Store for SqliteStore {
         Ok(record)
     }
 
-    fn confirm(&mut self) -> Attempt<()> {
+    fn check_intact(&mut self) -> Attempt<()> {
         self.with_connection(Self::tail).map(drop)
     }
 }

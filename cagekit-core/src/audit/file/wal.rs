@@ -57,23 +57,23 @@ struct ConnectionFiles {
 impl ConnectionFiles {
     /// Returns the WAL's metadata, or fails if the WAL or its index was replaced, or the index
     /// truncated.
-    fn confirm(&self) -> Attempt<Metadata> {
-        if self.index.confirm()?.len() < self.index_length {
+    fn check_wal_and_index(&self) -> Attempt<Metadata> {
+        if self.index.check_same_file()?.len() < self.index_length {
             return Err(self.index.changed_error("cut short"));
         }
-        self.wal.confirm()
+        self.wal.check_same_file()
     }
 
     /// Whether the index has been truncated. Touching a mapped page past a file's end would kill
     /// the process with SIGBUS.
     fn has_truncated_index(&self) -> bool {
-        self.index.confirm().is_ok_and(|metadata| metadata.len() < self.index_length)
+        self.index.check_same_file().is_ok_and(|metadata| metadata.len() < self.index_length)
     }
 }
 
 impl WalConnection {
     pub(super) fn open(path: &Path) -> Attempt<Self> {
-        check_no_stale_connection(path, |other| other.confirm().is_err())?;
+        check_no_stale_connection(path, |other| other.check_wal_and_index().is_err())?;
         let database = FileIdentity::at(path)?;
         let db = connect_to_write(path)?;
         let page_size = db.pragma_query_value(None, "page_size", |row| row.get::<_, u32>(0))?;
@@ -81,7 +81,7 @@ impl WalConnection {
         let (wal_file, wal) =
             open_regular(&sidecar_path(path, "-wal")?, OpenOptions::new().read(true))?;
         let index = FileIdentity::at(&sidecar_path(path, "-shm")?)?;
-        let index_length = index.confirm()?.len();
+        let index_length = index.check_same_file()?.len();
         let files = Arc::new(ConnectionFiles {
             database,
             wal,
@@ -98,13 +98,13 @@ impl WalConnection {
 
     /// Returns the WAL's metadata, or fails unless the WAL and the index that this connection uses
     /// are still the log's.
-    pub(super) fn confirm(&self) -> Attempt<Metadata> {
-        self.files.confirm()
+    pub(super) fn check_wal_and_index(&self) -> Attempt<Metadata> {
+        self.files.check_wal_and_index()
     }
 
-    /// Like [`confirm`](Self::confirm), without checking the index.
-    pub(super) fn confirm_wal(&self) -> Attempt<Metadata> {
-        self.files.wal.confirm()
+    /// Like [`check_wal_and_index`](Self::check_wal_and_index), without checking the index.
+    pub(super) fn check_wal(&self) -> Attempt<Metadata> {
+        self.files.wal.check_same_file()
     }
 
     /// Whether the WAL file holds every frame that its index says was committed. SQLite does not
@@ -149,7 +149,7 @@ impl Drop for WalConnection {
     fn drop(&mut self) {
         // If the WAL is stale, a normal close would copy it over newer pages of the database, and
         // delete the new WAL that has taken its name.
-        if self.confirm().is_err() {
+        if self.check_wal_and_index().is_err() {
             self.skip_checkpoint_on_close();
         } else {
             self.files.is_closing.store(true, Ordering::SeqCst);

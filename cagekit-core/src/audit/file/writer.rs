@@ -23,7 +23,7 @@ pub(super) trait Store: Send {
 
     /// Fails unless the path still leads to this file, and the file still holds what this store
     /// wrote.
-    fn confirm(&mut self) -> Attempt<()>;
+    fn check_intact(&mut self) -> Attempt<()>;
 }
 
 /// A sink for one log file. It retries while the file is locked, and refuses to append after a
@@ -43,12 +43,12 @@ impl Writer {
 
     /// Whether this writer can be reused for `path`, instead of opening the file again.
     pub(super) fn is_valid_for(&self, path: &Path) -> bool {
-        self.path == path && self.confirm().is_ok()
+        self.path == path && self.check_intact_unless_locked().is_ok()
     }
 
-    /// Like [`Store::confirm`]. A log that another process has locked counts as intact.
-    fn confirm(&self) -> Result<()> {
-        match self.lock_store()?.confirm() {
+    /// Like [`Store::check_intact`]. A log that another process has locked counts as intact.
+    fn check_intact_unless_locked(&self) -> Result<()> {
+        match self.lock_store()?.check_intact() {
             Ok(()) | Err(Failure::Busy) => Ok(()),
             Err(failure) => Err(failure.into_error(&self.path)),
         }
@@ -78,7 +78,7 @@ impl AuditSink for Writer {
         // Check the file first, so that the rest of a truncated or replaced log is not taken for
         // the whole log. A forked child cannot use the store, so it reads what is there unchecked.
         if self.opener_pid == process::id() {
-            self.confirm()?;
+            self.check_intact_unless_locked()?;
         }
 
         // The reader opens the file for itself, so that appends need not wait for it.

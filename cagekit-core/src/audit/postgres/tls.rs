@@ -39,6 +39,7 @@ pub(super) struct TlsSettings {
     /// Whether [`DEFAULT_ROOT`] takes the place of the system's authorities, if it exists.
     pub(super) reads_default_root: bool,
     /// Whether the host name in the server's certificate goes unchecked (`sslmode=verify-ca`).
+    /// This applies only with a custom root file: with the system's roots, it is always checked.
     pub(super) skips_name_check: bool,
     /// Whether the host name is left out of the handshake (`sslsni=0`).
     pub(super) disables_sni: bool,

@@ -119,7 +119,8 @@ impl<'a> Edit<'a> {
             return Err(EditError::NotFound);
         }
         if !self.all && pattern.is_ambiguous() {
-            // Two matches that overlap are counted as one.
+            // `matches` skips a match that overlaps the one before, as for `aa` in `aaa`, so the
+            // count may be 1. An ambiguous pattern has at least two matches, so report that many.
             return Err(EditError::Ambiguous(match_count.max(2)));
         }
 

@@ -165,7 +165,9 @@ impl Guards {
         reason: GuardReason,
         if_missing: Option<GuardKind>,
     ) -> Result<()> {
-        let Some(path) = self.writable.trace("the guarded path", path)? else { return Ok(()) };
+        let Some(path) = self.writable.follow_any_symlinks("the guarded path", path)? else {
+            return Ok(());
+        };
         self.add_found(&path, reason, if_missing)
     }
 

@@ -40,11 +40,15 @@ fn find_installation(guards: &mut Guards) -> Result<()> {
         guards.writable.none_if_absent(PATH_LABEL, exe_link, std::env::current_exe())?;
 
     for part in installation::declared().iter().chain(&executable) {
-        let Some(path) = guards.writable.find("a part of cagekit's installation", part)? else {
+        let Some(path) =
+            guards.writable.find_via_any_symlinks("a part of cagekit's installation", part)?
+        else {
             continue;
         };
         let is_grant = guards.writable.paths().contains(&path.real);
-        if is_grant && guards.writable.find(PATH_LABEL, &path.real.join("bin"))?.is_some() {
+        if is_grant
+            && guards.writable.find_via_any_symlinks(PATH_LABEL, &path.real.join("bin"))?.is_some()
+        {
             guards.add_links(&path, GuardReason::Installation)?;
             for name in PREFIX_PARTS {
                 guards.add(&path.real.join(name), GuardReason::Installation, None)?;

@@ -84,8 +84,11 @@ impl GuardRules {
         for folder in granted_folders(workspace, mounts) {
             let paths = [folder.source, folder.target];
             let hide = self.hide.with_absolute_paths(&paths).non_empty();
-            let protect =
-                self.protect.with_absolute_paths(&paths).non_empty().filter(|_| folder.is_writable);
+            let protect = if folder.is_writable {
+                self.protect.with_absolute_paths(&paths).non_empty()
+            } else {
+                None
+            };
             search.walk(folder.source, ActiveGlobs::new(hide, protect))?;
         }
         let found = search.finish();

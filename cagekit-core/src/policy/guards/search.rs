@@ -15,7 +15,7 @@ use super::globs::Globs;
 use super::listing_cache::{FolderStamp, ListingCache};
 use super::{GuardKind, GuardReason, Guards, MAX_GUARDS, git};
 use crate::host::{Entry, EntryKind, Folder, cannot_read};
-use crate::policy::resolve::HiddenPaths;
+use crate::policy::resolve::{HiddenPaths, PathKind};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -238,6 +238,7 @@ impl<'a, 'm> Search<'a, 'm> {
 
     /// Handles a folder that cannot be listed. If permission is denied, the whole folder is hidden
     /// or protected: a sandbox could have removed the permission, to restore it after the search.
+    /// For the top folder, or in an upload, denied permission is an error instead.
     fn handle_unlistable(
         &mut self,
         folder: &PendingFolder,
@@ -260,7 +261,7 @@ impl<'a, 'm> Search<'a, 'm> {
             self.guards.record_match(&path.join("**"));
         }
         if folder.active.hide.is_some() {
-            self.hide(path, true)?;
+            self.hide(path, PathKind::Folder)?;
         }
         Ok(())
     }
@@ -293,7 +294,8 @@ impl<'a, 'm> Search<'a, 'm> {
             } else {
                 let step = globs.step(&name, is_dir);
                 if step.is_match {
-                    return self.hide(path(), is_dir);
+                    let path_kind = if is_dir { PathKind::Folder } else { PathKind::File };
+                    return self.hide(path(), path_kind);
                 }
                 below.hide = step.below;
             }
@@ -347,7 +349,9 @@ impl<'a, 'm> Search<'a, 'm> {
     /// Guards the destination of `path`, on behalf of the `protect` match `matched`. If that is a
     /// folder, it is queued to be searched for symlinks.
     fn protect(&mut self, path: &Path, matched: &Rc<Path>) -> Result<()> {
-        let Some(found) = self.guards.writable.trace(PATH_LABEL, path)? else { return Ok(()) };
+        let Some(found) = self.guards.writable.follow_any_symlinks(PATH_LABEL, path)? else {
+            return Ok(());
+        };
         let if_missing =
             if self.purpose == SearchPurpose::Download { Some(GuardKind::EmptyFile) } else { None };
         self.guards.add_found(&found, GuardReason::Protect, if_missing)?;
@@ -381,10 +385,10 @@ impl<'a, 'm> Search<'a, 'm> {
         if !globs.step(name, true).is_match && !globs.step(name, false).is_match {
             return Ok(());
         }
-        match self.guards.writable.find(PATH_LABEL, link)? {
+        match self.guards.writable.find_via_any_symlinks(PATH_LABEL, link)? {
             Some(found) if globs.step(name, found.is_dir()).is_match => {
-                let is_dir = found.is_dir();
-                self.hide(found.real, is_dir)
+                let kind = PathKind::of(&found);
+                self.hide(found.real, kind)
             }
             _ => Ok(()),
         }
@@ -394,7 +398,9 @@ impl<'a, 'm> Search<'a, 'm> {
     /// `.claude` turns the `settings.json` of any folder into `.claude/settings.json`.
     fn protect_behind_link(&mut self, globs: &Globs, name: &str, link: PathBuf) -> Result<()> {
         let Some(globs_behind) = globs.behind_link(name) else { return Ok(()) };
-        let Some(found) = self.guards.writable.trace(PATH_LABEL, &link)? else { return Ok(()) };
+        let Some(found) = self.guards.writable.follow_any_symlinks(PATH_LABEL, &link)? else {
+            return Ok(());
+        };
         self.guards.add_links(&found, GuardReason::Protect)?;
         self.guards.record_match(&link.join("**"));
 
@@ -424,7 +430,7 @@ impl<'a, 'm> Search<'a, 'm> {
         ))
     }
 
-    fn hide(&mut self, path: PathBuf, is_dir: bool) -> Result<()> {
+    fn hide(&mut self, path: PathBuf, kind: PathKind) -> Result<()> {
         let is_full = self.purpose == SearchPurpose::Start && self.found.hidden.len() >= MAX_HIDDEN;
         if is_full && !self.found.hidden.contains_key(&path) {
             return Err(Error::config(
@@ -432,7 +438,7 @@ impl<'a, 'm> Search<'a, 'm> {
                 "hide the folders that hold them, or narrow the globs",
             ));
         }
-        self.found.hidden.insert(path, is_dir);
+        self.found.hidden.insert(path, kind);
         Ok(())
     }
 }

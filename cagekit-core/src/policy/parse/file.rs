@@ -56,7 +56,7 @@ impl PolicyFile {
 
         // A sandbox that this process started earlier may have planted a symlink on the way.
         let writable = WritableGrants::of_earlier_sandboxes();
-        let path = writable.follow("the policy", path)?;
+        let path = writable.follow_unless_planted("the policy", path)?;
         if path.file_type.is_some() && !path.is_file() {
             return Err(in_file(ParseError::new(
                 None,
@@ -117,7 +117,7 @@ impl PolicyFile {
     }
 
     /// Converts a document into a policy that records this file as its origin, and whose host paths
-    /// are absolute.
+    /// are absolute, except for empty paths and the bare names of toolchains.
     pub(super) fn policy(&self, document: Node) -> Result<Policy, ParseError> {
         let holds_secret = holds_secret(&document, false);
         let mut policy = Policy::from_document(document)?;
@@ -201,7 +201,12 @@ fn decode(bytes: Vec<u8>) -> Result<String, ParseError> {
             });
         }
     };
-    let (pairs, []) = bytes.as_chunks() else { return Err(undecodable(None)) };
+
+    let (pairs, remainder) = bytes.as_chunks::<2>();
+    // A code unit takes two bytes, so text of an odd length is not UTF-16.
+    if !remainder.is_empty() {
+        return Err(undecodable(None));
+    }
     let text = char::decode_utf16(pairs.iter().copied().map(to_code_unit));
     text.collect::<Result<_, _>>().map_err(|_| undecodable(None))
 }

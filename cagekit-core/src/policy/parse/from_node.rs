@@ -73,8 +73,8 @@ pub(in crate::policy) fn parse_scalar<T>(
 ) -> Result<T, ParseError> {
     let result = match &node.value {
         Value::Text(text) => parse(text),
-        Value::Integer(parse_number) => parse(&parse_number.to_string()),
-        Value::Number(parse_number) => parse(&parse_number.to_string()),
+        Value::Integer(number) => parse(&number.to_string()),
+        Value::Number(number) => parse(&number.to_string()),
         _ => return Err(wrong_type(node, key, expected)),
     };
     result.map_err(|error| ParseError::from_error(node.line, error).within(&format!("`{key}`")))

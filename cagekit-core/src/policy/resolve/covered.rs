@@ -127,7 +127,9 @@ impl ResolvedPolicy {
     /// Finds where the sandbox sees a host folder. Returns `None` if the folder is missing, hidden,
     /// or in no grant.
     fn visible_folder(&self, path: &Path, grants: &Grants) -> Result<Option<VisibleFolder>> {
-        let Some(found) = grants.writable.find(PATH_LABEL, path)?.filter(HostPath::is_dir) else {
+        let Some(found) =
+            grants.writable.find_via_any_symlinks(PATH_LABEL, path)?.filter(HostPath::is_dir)
+        else {
             return Ok(None);
         };
         if found.real.ancestors().any(|ancestor| self.hidden.contains_key(ancestor)) {
@@ -214,7 +216,9 @@ impl ResolvedPolicy {
         });
 
         let mut grants = Grants::of_resolved(self);
-        let Some(found) = grants.writable.trace(PATH_LABEL, &real)? else { return Ok(()) };
+        let Some(found) = grants.writable.follow_any_symlinks(PATH_LABEL, &real)? else {
+            return Ok(());
+        };
         if found.real != real {
             // There is a symlink on the way.
             return Ok(());

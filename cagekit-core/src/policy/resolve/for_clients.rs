@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::grants::Grants;
+use super::grants::{Grants, PathKind};
 use super::views::SystemView;
 use super::{hide, toolchain};
 use crate::policy::{MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
@@ -89,7 +89,8 @@ impl ResolvedPolicy {
     ///
     /// This is an allowlist. A key that is not named here has its default value, so a new key
     /// grants a helper sandbox nothing and needs no change here. Add a key only if the backend
-    /// needs it to start.
+    /// needs it to start. A key that restricts the sandbox is lost here too, so it must be copied
+    /// in [`helper_for_git`](Self::helper_for_git).
     fn default_on_same_backend(&self) -> Result<Self> {
         Ok(Self {
             backend: self.backend,
@@ -141,8 +142,11 @@ fn cover_writable_grants(mut grants: Grants) -> Result<Vec<ResolvedMount>> {
     for grant in grants.writable.paths_with_earlier() {
         let is_visible =
             grants.target_in_system(&grant).is_some() || !grants.placements(&grant).is_empty();
-        if is_visible && let Some(found) = grants.writable.find("the writable grant", &grant)? {
-            hide::cover(&found.real, found.is_dir(), &mut grants)?;
+        if is_visible
+            && let Some(found) =
+                grants.writable.find_via_any_symlinks("the writable grant", &grant)?
+        {
+            hide::cover(&found.real, PathKind::of(&found), &mut grants)?;
         }
     }
     Ok(grants.mounts)

@@ -21,11 +21,18 @@ pub(super) struct Grants {
     pub(super) system: SystemView,
 }
 
-/// What a host path must lead to.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum PathKind {
+/// What a host path leads to, or must lead to.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::policy) enum PathKind {
     File,
     Folder,
+}
+
+impl PathKind {
+    /// Returns the kind of `path`. Anything but a folder counts as a file.
+    pub(in crate::policy) fn of(path: &HostPath) -> Self {
+        if path.is_dir() { Self::Folder } else { Self::File }
+    }
 }
 
 impl Grants {
@@ -139,7 +146,7 @@ fn follow_workspace(
     allow_root: bool,
     earlier_grants: &WritableGrants,
 ) -> Result<HostPath> {
-    let path = earlier_grants.follow("the workspace", written)?;
+    let path = earlier_grants.follow_unless_planted("the workspace", written)?;
     match path.file_type {
         None => Err(not_found(&path, written)),
         Some(kind) if !kind.is_dir() => {
@@ -158,7 +165,7 @@ fn follow_mount(
     mount: &Mount,
     earlier_grants: &WritableGrants,
 ) -> Result<(HostPath, ResolvedMount)> {
-    let path = earlier_grants.follow("the mount source", &mount.source)?;
+    let path = earlier_grants.follow_unless_planted("the mount source", &mount.source)?;
     let kind = path.file_type.ok_or_else(|| not_found(&path, &mount.source))?;
     if !kind.is_dir() && !kind.is_file() {
         return Err(path

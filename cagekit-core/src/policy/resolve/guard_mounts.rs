@@ -28,12 +28,20 @@ pub(super) fn add(guards: &Guards, grants: &mut Grants) -> Result<Vec<ResolvedMo
             if readonly {
                 continue;
             }
+            if guard.kind == GuardKind::NewCommondir {
+                // Create the file on the host. If that is impossible, the sandbox cannot create it
+                // either, so it needs no mount.
+                let is_created = commondir::reserve(path)?;
+                if !is_created {
+                    continue;
+                }
+            }
+
             let is_dir = matches!(guard.kind, GuardKind::Folder | GuardKind::EmptyFolder);
             let source = match guard.kind {
                 GuardKind::EmptyFile | GuardKind::EmptyFolder => {
                     empty::source(&grants.writable, is_dir)?
                 }
-                GuardKind::NewCommondir if !commondir::reserve(path)? => continue,
                 _ => path.clone(),
             };
             let mut mount =

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::empty;
-use super::grants::Grants;
+use super::grants::{Grants, PathKind};
 use crate::policy::MountPurpose;
 use crate::policy::origin::Origins;
 use crate::text::shown;
 use crate::{Error, Result};
 
-/// The real paths that are hidden, each with whether it is a folder.
-pub(in crate::policy) type HiddenPaths = BTreeMap<PathBuf, bool>;
+/// The real paths that are hidden, each with its kind.
+pub(in crate::policy) type HiddenPaths = BTreeMap<PathBuf, PathKind>;
 
 /// Covers the paths that `hide` matched, and the policy files that hold a secret. Returns all of
 /// those paths.
@@ -26,26 +26,29 @@ pub(super) fn add(
 
     // Parents come first. A path inside a covered folder is no longer visible, so it gets no cover
     // of its own.
-    for (path, &is_dir) in &hidden {
+    for (path, &kind) in &hidden {
         refuse_mounts_within(grants, path)?;
-        cover(path, is_dir, grants)?;
+        cover(path, kind, grants)?;
     }
 
     for origin in origins.iter().filter(|origin| origin.holds_secret) {
-        if let Some(file) = grants.writable.find("the policy file", &origin.path)? {
+        if let Some(file) =
+            grants.writable.find_via_any_symlinks("the policy file", &origin.path)?
+        {
             cover_file(&file.real, grants)?;
-            hidden.insert(file.real, false);
+            hidden.insert(file.real, PathKind::File);
         }
     }
     Ok(hidden)
 }
 
 /// Covers a real path wherever the sandbox would see it.
-pub(super) fn cover(path: &Path, is_dir: bool, grants: &mut Grants) -> Result<()> {
+pub(super) fn cover(path: &Path, kind: PathKind, grants: &mut Grants) -> Result<()> {
     let mut targets: Vec<_> =
         grants.placements(path).into_iter().map(|placement| placement.target).collect();
     targets.extend(grants.target_in_system(path));
 
+    let is_dir = kind == PathKind::Folder;
     for target in targets {
         let source = empty::source(&grants.writable, is_dir)?;
         grants.add_read_only(&source, &target, is_dir, MountPurpose::Hidden)?;
@@ -55,7 +58,7 @@ pub(super) fn cover(path: &Path, is_dir: bool, grants: &mut Grants) -> Result<()
 
 /// Like [`cover`], for a path that is known to be a file.
 pub(super) fn cover_file(path: &Path, grants: &mut Grants) -> Result<()> {
-    cover(path, false, grants)
+    cover(path, PathKind::File, grants)
 }
 
 /// Fails if a mount lies inside a hidden path, or a toolchain is mounted from there. Such a

@@ -26,6 +26,9 @@
 //!    on, use `Grants::backend_path`, which refuses a path that a sandbox could have written.
 //! 3. A helper sandbox gets the key's default value. Only if it cannot start without the user's
 //!    value, as with `docker_host`, copy the key in `default_on_same_backend` in `for_clients.rs`.
+//! 4. That default is safe only for a key that grants something. A key that restricts the sandbox,
+//!    as `deny_syscalls` does, must also be copied in `helper_for_git` in `covered.rs`, because
+//!    that helper runs whatever a sandbox put in a repository's config.
 
 mod checks;
 mod commondir;
@@ -54,8 +57,8 @@ use checks::{
     MAX_NAMES, check_collections, check_entries, checked_id, checked_image, checked_text,
 };
 pub use covered::{CoveredPath, Repository};
-pub(super) use grants::writable_grants_of;
-use grants::{Grants, PathKind};
+use grants::Grants;
+pub(super) use grants::{PathKind, writable_grants_of};
 pub(super) use hide::HiddenPaths;
 pub(super) use target::{WORKSPACE, normalised};
 pub use toolchain::DEFAULT_PATH;

@@ -34,7 +34,7 @@ impl SystemView {
     pub(super) fn target_of(&self, host: &Path) -> Option<PathBuf> {
         match self {
             Self::None => None,
-            Self::Host => system::holds(host).then(|| host.to_owned()),
+            Self::Host => system::contains(host).then(|| host.to_owned()),
             Self::Folder(root) => Some(Path::new("/").join(host.strip_prefix(root).ok()?)),
         }
     }

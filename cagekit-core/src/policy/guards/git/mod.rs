@@ -95,8 +95,8 @@ impl NestedSearch {
                 _ => search.guard_bare_repository(path),
             };
             search.guards.propagate_or_record(result)?;
-            let is_git_folder = path.as_os_str().as_encoded_bytes().ends_with(b".git");
-            let config = if is_git_folder { "config" } else { ".git/config" };
+            let name_ends_in_dot_git = path.as_os_str().as_encoded_bytes().ends_with(b".git");
+            let config = if name_ends_in_dot_git { "config" } else { ".git/config" };
             search.guards.record_match(&path.join(config));
         }
         Ok(())
@@ -125,7 +125,9 @@ pub(in crate::policy) fn git_folders_of(
     writable: &WritableGrants,
 ) -> Result<Option<GitFolders>> {
     let dot_git = tree.join(".git");
-    let Some(found) = writable.find(PATH_LABEL, &dot_git)? else { return Ok(None) };
+    let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, &dot_git)? else {
+        return Ok(None);
+    };
     let git_dir = if found.is_dir() { Some(found.real) } else { named_git_dir(tree, writable)? };
     let Some(git_dir) = git_dir else { return Ok(None) };
     let common_dir = common_dir(&git_dir, writable)?;
@@ -206,7 +208,7 @@ impl<'a> RepositorySearch<'a> {
             let Some(git_dir) = self.follow_dot_git(&tree)? else { continue };
             self.guard_git_dir(&git_dir, &tree)?;
             for other in self.related_work_trees(&tree, &git_dir)? {
-                if let Some(found) = self.find(&other)?
+                if let Some(found) = self.find_via_any_symlinks(&other)?
                     && found.is_dir()
                     && self.guards.writable.could_write(&found.real)
                 {
@@ -221,7 +223,7 @@ impl<'a> RepositorySearch<'a> {
     /// symlink, or a file that names a folder.
     fn follow_dot_git(&mut self, tree: &Path) -> Result<Option<PathBuf>> {
         let dot_git = tree.join(".git");
-        let Some(found) = self.guards.writable.trace(PATH_LABEL, &dot_git)? else {
+        let Some(found) = self.guards.writable.follow_any_symlinks(PATH_LABEL, &dot_git)? else {
             return Ok(None);
         };
         if found.is_dir() {
@@ -311,7 +313,9 @@ impl<'a> RepositorySearch<'a> {
                     continue;
                 }
                 let path = self.included_file(&setting, file.parent().unwrap_or(&file))?;
-                if self.find(&path)?.is_some_and(|found| included.insert(found.real)) {
+                let Some(found) = self.find_via_any_symlinks(&path)? else { continue };
+                let is_new = included.insert(found.real);
+                if is_new {
                     files.push(path);
                 }
             }
@@ -351,7 +355,9 @@ impl<'a> RepositorySearch<'a> {
                 // `core.fsmonitor` may be a boolean or a command line, and then no file has its
                 // name.
                 self.guard(&path, None)?;
-            } else if let Some(scripts) = path.parent().filter(|_| path.ends_with(".husky/_")) {
+            } else if path.ends_with(".husky/_")
+                && let Some(scripts) = path.parent()
+            {
                 // Husky's hooks run the scripts in the folder above them.
                 self.guard_hooks(scripts, &path)?;
             } else {
@@ -361,12 +367,13 @@ impl<'a> RepositorySearch<'a> {
         Ok(())
     }
 
-    /// Guards `folder`, and the destinations of the symlinks in the folder `hooks`.
-    fn guard_hooks(&mut self, folder: &Path, hooks: &Path) -> Result<()> {
-        self.guard(folder, Some(GuardKind::EmptyFolder))?;
-        for entry in self.guards.writable.list(PATH_LABEL, hooks)? {
+    /// Guards `guarded_folder`, and the destinations of the symlinks in `hooks_folder`. The two
+    /// differ only for Husky, whose hooks folder lies inside the guarded one.
+    fn guard_hooks(&mut self, guarded_folder: &Path, hooks_folder: &Path) -> Result<()> {
+        self.guard(guarded_folder, Some(GuardKind::EmptyFolder))?;
+        for entry in self.guards.writable.list(PATH_LABEL, hooks_folder)? {
             if entry.kind == EntryKind::Link {
-                self.guard(&hooks.join(entry.name), Some(GuardKind::EmptyFile))?;
+                self.guard(&hooks_folder.join(entry.name), Some(GuardKind::EmptyFile))?;
             }
         }
         Ok(())
@@ -382,8 +389,8 @@ impl<'a> RepositorySearch<'a> {
         self.guards.writable.has_entry(PATH_LABEL, &folder.join(name))
     }
 
-    fn find(&self, path: &Path) -> Result<Option<HostPath>> {
-        self.guards.writable.find(PATH_LABEL, path)
+    fn find_via_any_symlinks(&self, path: &Path) -> Result<Option<HostPath>> {
+        self.guards.writable.find_via_any_symlinks(PATH_LABEL, path)
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) fn program(entry: &Path, writable: &WritableGrants) -> Result<PathBuf
     if is_bare_name(name) {
         candidates.extend(writable.programs_on_path(name)?);
     }
-    if writable.find(PATH_LABEL, &name.join("pyvenv.cfg"))?.is_some() {
+    if writable.find_via_any_symlinks(PATH_LABEL, &name.join("pyvenv.cfg"))?.is_some() {
         candidates.extend(writable.program_at(&name.join("bin/python"))?);
     }
     if !is_bare_name(name) {
@@ -61,7 +61,7 @@ pub(in crate::policy::resolve) fn resolve_shim(
     let Some(root) = root else { return Ok(Some(path.into())) };
     let Some(name) = path.file_name() else { return Ok(Some(path.into())) };
     let versions_folder = root.join("versions");
-    if writable.find(PATH_LABEL, &versions_folder)?.is_none() {
+    if writable.find_via_any_symlinks(PATH_LABEL, &versions_folder)?.is_none() {
         return Ok(Some(path.into()));
     }
 
@@ -70,8 +70,8 @@ pub(in crate::policy::resolve) fn resolve_shim(
         let Some(folder) = find_installed(&versions_folder, version, writable)? else { continue };
         // A version file that a sandbox could have written may choose an interpreter. It may not
         // choose a venv, which would expose another project's packages.
-        let is_allowed =
-            is_trusted || writable.find(PATH_LABEL, &folder.join("pyvenv.cfg"))?.is_none();
+        let is_allowed = is_trusted
+            || writable.find_via_any_symlinks(PATH_LABEL, &folder.join("pyvenv.cfg"))?.is_none();
         let program = folder.join("bin").join(name);
         if is_allowed && writable.program_at(&program)?.is_some() {
             return Ok(Some(program));
@@ -93,7 +93,7 @@ fn chosen_versions(
     let folders = project.into_iter().flat_map(Path::ancestors);
     let project_files = folders.map(|folder| folder.join(".python-version"));
     for file in project_files.chain([root.join("version")]) {
-        if let Some(found) = writable.find(PATH_LABEL, &file)?
+        if let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, &file)?
             && let Some(text) = writable.read(PATH_LABEL, &file)?
         {
             return Ok((String::from_utf8_lossy(&text).into_owned(), writable.trusts(&found)));

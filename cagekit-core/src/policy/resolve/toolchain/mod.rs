@@ -47,7 +47,7 @@ pub(super) fn add(
         if !is_already_visible(source, target, grants) {
             // The target must pass the same checks as that of a user's mount.
             target::resolve(None, target)?;
-            let is_dir = writable.follow(PATH_LABEL, source)?.is_dir();
+            let is_dir = writable.follow_unless_planted(PATH_LABEL, source)?.is_dir();
             grants.add_read_only(source, target, is_dir, MountPurpose::Toolchain)?;
         }
     }

@@ -41,8 +41,11 @@ impl Prefix {
     pub(super) fn of(program: &Path, writable: &WritableGrants) -> Result<Option<Self>> {
         let folder = program.parent().filter(|folder| folder.ends_with("bin"));
         let Some(path) = folder.and_then(Path::parent) else { return Ok(None) };
-        let has =
-            |part: &str| writable.find(PATH_LABEL, &path.join(part)).map(|found| found.is_some());
+        let has = |part: &str| {
+            writable
+                .find_via_any_symlinks(PATH_LABEL, &path.join(part))
+                .map(|found| found.is_some())
+        };
         let entries = writable.list(PATH_LABEL, &path.join("lib"))?.into_iter();
         let libraries: Vec<_> = entries.filter_map(|entry| entry.name.into_string().ok()).collect();
 
@@ -69,7 +72,7 @@ impl Prefix {
     /// Returns the paths to mount. They need not all exist.
     pub(super) fn parts(&self, writable: &WritableGrants) -> Result<Vec<PathBuf>> {
         let home = match std::env::home_dir().filter(|home| home.is_absolute()) {
-            Some(home) => writable.find("the home folder", &home)?,
+            Some(home) => writable.find_via_any_symlinks("the home folder", &home)?,
             None => None,
         };
         // `~/.local`, the home folder and the folders above it hold much else of the user's, so
@@ -102,7 +105,7 @@ impl Prefix {
     /// names.
     pub(super) fn base_interpreter(&self, writable: &WritableGrants) -> Result<Option<PathBuf>> {
         let venv_python = self.path.join("bin/python");
-        let traced = writable.trace(PATH_LABEL, &venv_python)?;
+        let traced = writable.follow_any_symlinks(PATH_LABEL, &venv_python)?;
         if traced.is_some_and(|traced| traced.links.iter().any(|link| link.at == venv_python)) {
             return Ok(Some(venv_python));
         }

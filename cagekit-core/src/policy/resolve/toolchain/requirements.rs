@@ -24,7 +24,9 @@ pub(super) struct Requirements<'a> {
     /// The real paths of files in the mounts that may hold credentials.
     pub(super) credential_files: Vec<PathBuf>,
     /// Programs that were reached through a symlink or a file that a sandbox could have planted.
-    /// They add no mounts, so each must be visible for another reason.
+    /// Such a symlink and its own installation are mounted, but the later steps of its chain are
+    /// not. That is safe because `check_untrusted_programs` refuses a program whose real file is
+    /// not visible for another reason.
     untrusted_programs: Vec<HostPath>,
 }
 
@@ -43,7 +45,8 @@ impl<'a> Requirements<'a> {
     /// Adds everything that one entry of `toolchains` needs.
     pub(super) fn add_entry(&mut self, entry: &Path) -> Result<()> {
         let found = find::program(entry, self.writable)?;
-        let folder = self.writable.follow(PATH_LABEL, found.parent().unwrap_or(&found))?;
+        let folder =
+            self.writable.follow_unless_planted(PATH_LABEL, found.parent().unwrap_or(&found))?;
         let program = folder.real.join(found.file_name().unwrap_or_default());
 
         rustup::add(self, &program)?;
@@ -76,7 +79,7 @@ impl<'a> Requirements<'a> {
         {
             if self.writable.could_write(&venv.path.join("pyvenv.cfg")) {
                 self.untrusted_programs
-                    .extend(self.writable.trace("the venv's interpreter", &base)?);
+                    .extend(self.writable.follow_any_symlinks("the venv's interpreter", &base)?);
             } else {
                 self.add_symlink_chain(&base)?;
             }
@@ -87,7 +90,9 @@ impl<'a> Requirements<'a> {
     /// Adds each step of the chain of symlinks from `program` to its real file. Returns the first
     /// installation on the way.
     fn add_symlink_chain(&mut self, program: &Path) -> Result<Option<Prefix>> {
-        let Some(path) = self.writable.find(PATH_LABEL, program)?.filter(HostPath::is_file) else {
+        let Some(path) =
+            self.writable.find_via_any_symlinks(PATH_LABEL, program)?.filter(HostPath::is_file)
+        else {
             let cause = format!("{PATH_LABEL} {} leads to no program", shown(program));
             return Err(Error::config(cause, "install it again"));
         };
@@ -146,7 +151,7 @@ impl<'a> Requirements<'a> {
             self.add_part(&prefix.path, &part)?;
         }
         for name in CREDENTIAL_FILES {
-            let found = self.writable.find(PATH_LABEL, &prefix.path.join(name))?;
+            let found = self.writable.find_via_any_symlinks(PATH_LABEL, &prefix.path.join(name))?;
             if let Some(file) = found.filter(HostPath::is_file) {
                 self.credential_files.push(file.real);
             }
@@ -159,7 +164,9 @@ impl<'a> Requirements<'a> {
     /// A part that is a symlink is skipped, with two exceptions: one that leads into `lib`, as
     /// `lib64` does, and rustup's `toolchains`, which people move to a larger disk.
     pub(super) fn add_part(&mut self, prefix: &Path, part: &Path) -> Result<()> {
-        let Some(found) = self.writable.find(PATH_LABEL, part)? else { return Ok(()) };
+        let Some(found) = self.writable.find_via_any_symlinks(PATH_LABEL, part)? else {
+            return Ok(());
+        };
         let is_allowed = found.real == part
             || found.real.starts_with(prefix.join("lib"))
             || (!self.writable.could_write(part) && part.ends_with("toolchains"));

@@ -31,7 +31,7 @@ pub(super) fn add(requirements: &mut Requirements<'_>, program: &Path) -> Result
 
     let home = path_in_variable("RUSTUP_HOME").or_else(|| Some(env::home_dir()?.join(".rustup")));
     let Some(home) = home else { return Ok(()) };
-    let home = writable.follow(PATH_LABEL, &home)?;
+    let home = writable.follow_unless_planted(PATH_LABEL, &home)?;
     // A sandbox could have made a program of its own look like a proxy. That must not expose a
     // rustup home outside the writable grants.
     if writable.could_write(program) && !writable.could_write(&home.real) {
@@ -58,7 +58,7 @@ pub(super) fn add(requirements: &mut Requirements<'_>, program: &Path) -> Result
 
 /// Returns the device and the inode of the file that a path leads to.
 fn file_id(path: &Path, writable: &WritableGrants) -> Result<Option<(u64, u64)>> {
-    let Some(found) = writable.find(PATH_LABEL, path)? else { return Ok(None) };
+    let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, path)? else { return Ok(None) };
     let metadata =
         writable.none_if_absent(PATH_LABEL, &found.real, found.real.symlink_metadata())?;
     Ok(metadata.map(|metadata| (metadata.dev(), metadata.ino())))
