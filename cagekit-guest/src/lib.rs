@@ -69,6 +69,16 @@ mod sys;
 #[cfg(target_os = "linux")]
 const ROLLBACK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// Lists a folder, and ignores errors: a folder that cannot be opened has no entries, and an entry
+/// that cannot be read is skipped.
+#[cfg(target_os = "linux")]
+fn readable_entries(
+    folder: impl AsRef<std::path::Path>,
+) -> impl Iterator<Item = std::fs::DirEntry> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(Result::ok)
+}
+
 /// Runs the guest program, and exits the process when the host disconnects.
 ///
 /// The process must be PID 1 of a PID namespace, unless its first argument is

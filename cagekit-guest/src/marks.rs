@@ -1,9 +1,12 @@
-//! Identifies a sandbox's processes in bare mode, where no PID namespace separates them from the
-//! host's.
+//! Finds and kills a sandbox's processes by their marks.
 //!
-//! Every command gets a *mark*: a unique value of the hard `RLIMIT_RSS`. Linux ignores that limit,
-//! but children inherit it, and the seccomp filter stops them from changing it. Each sandbox takes
-//! its marks from a range of its own, so a process's mark shows which sandbox it belongs to.
+//! On every backend, each command gets a *mark*: a unique value of the hard `RLIMIT_RSS`. Linux
+//! ignores that limit, but children inherit it, and the seccomp filter stops them from changing it.
+//! A process's mark therefore shows which command started it.
+//!
+//! In bare mode, no PID namespace separates a sandbox's processes from the host's. There each
+//! sandbox takes its marks from a [`MarkRange`] of its own, so a mark also shows which sandbox the
+//! process belongs to.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -12,9 +15,9 @@ use std::os::fd::AsFd;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::sys;
+use crate::{readable_entries, sys};
 
-/// The range of marks that belongs to one sandbox.
+/// The range of marks that belongs to one sandbox in bare mode.
 ///
 /// The upper 32 bits of a mark identify the sandbox, and the lower 32 bits identify the command.
 ///
@@ -92,8 +95,8 @@ pub(crate) fn signal_if(
 
 /// Returns the id of every process that `/proc` lists.
 pub(crate) fn all_processes() -> impl Iterator<Item = Pid> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    readable_entries("/proc")
+        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
 /// Kills each process that `scan` yields, and repeats until the scans find no new one. Returns the

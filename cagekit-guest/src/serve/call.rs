@@ -12,9 +12,22 @@ use crate::wire::{Failure, Outcome, ToHost};
 /// The result of a call, as it is sent to the host.
 pub(super) type CallResult = Result<Outcome, Failure>;
 
-/// The result of opening a call. `Ok` is a call that needs turns. `Err` is the final result of one
-/// that is already over, whether it failed or succeeded.
-pub(super) type Opened<T> = Result<T, CallResult>;
+/// The state of a call that has been opened without a failure.
+pub(super) enum Opened<T> {
+    /// The call needs turns.
+    InProgress(T),
+    /// The call is already over, with this outcome.
+    Finished(Outcome),
+}
+
+impl<T> Opened<T> {
+    pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Opened<U> {
+        match self {
+            Self::InProgress(call) => Opened::InProgress(convert(call)),
+            Self::Finished(outcome) => Opened::Finished(outcome),
+        }
+    }
+}
 
 /// What a call needs after its turn.
 pub(super) enum Turn {

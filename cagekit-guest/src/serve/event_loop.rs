@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::call::{Call, CallKind, Turn, finish_call};
+use super::call::{Call, CallKind, Opened, Turn, finish_call};
 use super::command::Command;
 use super::command::alarm::Alarm;
 use super::command::launcher::Launcher;
@@ -256,36 +256,45 @@ impl Guest {
         self.processes.finish_kills();
 
         let mut stream = Stream::new(stream_id);
-        let opened = match request {
-            Request::Spawn(spawn) => {
-                let baseline = self.limits.before_command(&mut self.processes);
-                Command::start(
-                    spawn,
-                    baseline,
-                    &self.launcher,
-                    &mut self.processes,
-                    &mut stream,
-                    &mut self.outbox,
-                )
-                .map(CallKind::Command)
-            }
-            Request::Socket(socket) => {
-                SocketCall::open(socket, &mut self.listeners, &stream, &mut self.outbox)
-                    .map(CallKind::Socket)
-            }
-            Request::Write { .. } if self.limits.refuses_writes(&mut self.processes) => {
-                Err(Err(Errno::NOSPC.into()))
-            }
-            request => FileCall::open(request).map(CallKind::File),
-        };
-
-        match opened {
-            Ok(kind) => {
+        match self.open_call(request, &mut stream) {
+            Ok(Opened::InProgress(kind)) => {
                 // A new command has nothing to do until one of its pipes is ready.
                 let is_due = !matches!(kind, CallKind::Command(_));
                 self.calls.insert(stream_id, Call { stream, kind, is_due });
             }
-            Err(result) => finish_call(&mut self.outbox, stream_id, result),
+            Ok(Opened::Finished(outcome)) => finish_call(&mut self.outbox, stream_id, Ok(outcome)),
+            Err(failure) => finish_call(&mut self.outbox, stream_id, Err(failure)),
+        }
+    }
+
+    /// Opens the kind of call that `request` asks for.
+    fn open_call(
+        &mut self,
+        request: Request,
+        stream: &mut Stream,
+    ) -> Result<Opened<CallKind>, Failure> {
+        match request {
+            Request::Spawn(spawn) => {
+                let baseline = self.limits.before_command(&mut self.processes);
+                let opened = Command::start(
+                    spawn,
+                    baseline,
+                    &self.launcher,
+                    &mut self.processes,
+                    stream,
+                    &mut self.outbox,
+                )?;
+                Ok(opened.map(CallKind::Command))
+            }
+            Request::Socket(socket) => {
+                let opened =
+                    SocketCall::open(socket, &mut self.listeners, stream, &mut self.outbox)?;
+                Ok(opened.map(CallKind::Socket))
+            }
+            Request::Write { .. } if self.limits.refuses_writes(&mut self.processes) => {
+                Err(Errno::NOSPC.into())
+            }
+            request => Ok(FileCall::open(request)?.map(CallKind::File)),
         }
     }
 

@@ -24,8 +24,10 @@
 //!    will accept. A message from the host, or a ready file descriptor, makes the call due.
 //! 3. In its turn, the call moves bytes between its `Stream` and its pipe, file or socket. Frames
 //!    for the host are queued in the one [`stream::Outbox`].
-//! 4. The call sends its outcome and then `End`, and is dropped. Dropping an unfinished file call
-//!    rolls it back, which is how cancellation works.
+//! 4. The call sends its outcome and then `End`, and is dropped.
+//!
+//! A file call is cancelled by dropping it early. That rolls back a write that does not append, and
+//! an unpack that has not committed. An append or a removal keeps what it has done so far.
 //!
 //! [`processes`] reaps and kills what commands start, and [`process_table`] reads `/proc` for it.
 //! [`drains`] takes over the pipes that background jobs still write to after their call has ended.

@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags, RawDir, SeekFrom};
 use rustix::process::Pid;
 
 use crate::marks::MarkRange;
+use crate::readable_entries;
 
 /// An open `/proc`. It stays open so that a kill works even when no file descriptor is free.
 pub(super) struct ProcessTable {
@@ -90,9 +91,7 @@ fn process_usage(pid: Pid) -> Option<ProcessUsage> {
 
     // Once a process's main thread has exited, the kernel shows its memory only under the other
     // threads.
-    let threads =
-        std::fs::read_dir(main_thread.proc_path.join("task")).into_iter().flatten().flatten();
-    for thread in threads {
+    for thread in readable_entries(main_thread.proc_path.join("task")) {
         if let Some(usage) = read_status(pid, &thread.path())
             && usage.resident_bytes > 0
         {

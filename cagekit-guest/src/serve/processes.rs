@@ -281,8 +281,8 @@ impl Processes {
     /// Kills every process of the sandbox in bare mode, where no PID namespace does so when the
     /// guest exits. This matters if the broker has died.
     ///
-    /// Before Landlock ABI 6 the guest's signals go through the broker, so without it they fail,
-    /// and the host has to do the killing.
+    /// Before Landlock ABI 6 the guest's signals go through the broker. If the broker has died,
+    /// those signals fail, and the host has to kill the processes instead.
     pub(super) fn kill_all_if_bare(&self) {
         if self.table.mark_range.is_some() {
             kill_until_none_is_new(|| self.table.pids().into_iter(), kill);

@@ -11,7 +11,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFla
 
 use super::call::{Opened, Turn, finish_call};
 use super::drains::Drains;
-use super::stream::{Outbox, Stream};
+use super::stream::{InputStatus, Outbox, Stream};
 use crate::wire::{Lane, Outcome, SocketRequest, ToHost};
 
 const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -67,26 +67,24 @@ impl SocketCall {
         listeners: &mut Listeners,
         stream: &Stream,
         outbox: &mut Outbox,
-    ) -> Opened<Self> {
-        let opened = match request {
-            SocketRequest::Listen(address) => match listen(address, listeners) {
-                // The call is already over.
-                Ok(()) => return Err(Ok(Outcome::Done)),
-                Err(errno) => Err(errno),
-            },
-            SocketRequest::Accept => Ok(Self::Accepting),
+    ) -> Result<Opened<Self>> {
+        let call = match request {
+            SocketRequest::Listen(address) => {
+                listen(address, listeners)?;
+                return Ok(Opened::Finished(Outcome::Done));
+            }
+            SocketRequest::Accept => Self::Accepting,
             SocketRequest::Connect(port_number) => {
                 let fallback = (Ipv6Addr::LOCALHOST, port_number).into();
-                Self::connecting((Ipv4Addr::LOCALHOST, port_number).into(), Some(fallback))
+                Self::connecting((Ipv4Addr::LOCALHOST, port_number).into(), Some(fallback))?
             }
             SocketRequest::Datagrams(address) => {
-                bind_socket(address, SocketType::DGRAM).map(|socket| {
-                    outbox.send(stream.id, &ToHost::Connected(address));
-                    Self::Datagrams(socket)
-                })
+                let socket = bind_socket(address, SocketType::DGRAM)?;
+                outbox.send(stream.id, &ToHost::Connected(address));
+                Self::Datagrams(socket)
             }
         };
-        opened.map_err(|errno| Err(errno.into()))
+        Ok(Opened::InProgress(call))
     }
 
     fn connecting(address: SocketAddr, fallback: Option<SocketAddr>) -> Result<Self> {
@@ -195,7 +193,7 @@ impl SocketCall {
             }
             Self::Connected { socket, is_reading, is_writing } => {
                 // Stop writing once all the input has been written, or a write has failed.
-                if *is_writing && stream.write_input(outbox, &*socket) != Ok(false) {
+                if *is_writing && stream.write_input(outbox, &*socket) != Ok(InputStatus::Pending) {
                     *is_writing = false;
                     let _ = net::shutdown(&*socket, Shutdown::Write);
                     outbox.send(stream.id, &ToHost::InputClosed);

@@ -75,10 +75,24 @@ impl Outbox {
 
 /// Writes data straight to the host where possible, and queues the rest in `unsent`. A failed write
 /// is ignored here, because the next flush fails in the same way.
-fn offer(to_host: &OwnedFd, unsent: &mut Vec<u8>, stream_and_lane: (u32, Lane), bytes: &[u8]) {
+fn write_or_queue(
+    to_host: &OwnedFd,
+    unsent: &mut Vec<u8>,
+    stream_and_lane: (u32, Lane),
+    bytes: &[u8],
+) {
     wire::write_or_append_data(unsent, stream_and_lane, bytes, |parts| {
         rustix::io::writev(to_host, parts).unwrap_or(0)
     });
+}
+
+/// How far [`Stream::write_input`] has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum InputStatus {
+    /// The host may send more input, or the sink has not taken all that is buffered.
+    Pending,
+    /// The input has ended, and all of it has been written.
+    Complete,
 }
 
 /// The flow control and the buffered input of one call.
@@ -121,7 +135,7 @@ impl Stream {
     /// Sends bytes that the caller has checked against [`credit`](Self::credit).
     pub(super) fn send(&mut self, outbox: &mut Outbox, lane: Lane, bytes: &[u8]) {
         *self.credit_mut(lane) = self.credit(lane).saturating_sub(bytes.len());
-        offer(&outbox.to_host, &mut outbox.bytes, (self.id, lane), bytes);
+        write_or_queue(&outbox.to_host, &mut outbox.bytes, (self.id, lane), bytes);
     }
 
     /// Reads up to `max_bytes` from `source` and sends them. Returns 0 at the end of `source`, and
@@ -140,7 +154,12 @@ impl Stream {
 
         let count = rustix::io::read(source, &mut outbox.read_buffer[..capacity])?;
         *self.credit_mut(lane) -= count;
-        offer(&outbox.to_host, &mut outbox.bytes, (self.id, lane), &outbox.read_buffer[..count]);
+        write_or_queue(
+            &outbox.to_host,
+            &mut outbox.bytes,
+            (self.id, lane),
+            &outbox.read_buffer[..count],
+        );
         Ok(count)
     }
 
@@ -199,19 +218,23 @@ impl Stream {
         }
     }
 
-    /// Writes buffered input to `sink`. Returns whether the input has ended and all of it has been
-    /// written.
+    /// Writes as much of the buffered input as `sink` will take.
     pub(super) fn write_input(
         &mut self,
         outbox: &mut Outbox,
         sink: impl AsFd,
-    ) -> Result<bool, Errno> {
+    ) -> Result<InputStatus, Errno> {
         while self.has_input() {
             match rustix::io::write(&sink, self.input.as_slices().0) {
                 Err(Errno::AGAIN) => break,
                 written => self.consume_input(outbox, written?),
             }
         }
-        Ok(self.input_ended && !self.has_input())
+
+        if self.input_ended && !self.has_input() {
+            Ok(InputStatus::Complete)
+        } else {
+            Ok(InputStatus::Pending)
+        }
     }
 }

@@ -69,7 +69,8 @@ pub(crate) fn leave_root() -> io::Result<()> {
     let failed = |step: &'static str| move |error| io::Error::other(format!("{step}: {error}"));
 
     // `/dev` is a tmpfs with no size limit. Give it to another user, or the sandbox could fill it.
-    std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY)).map_err(failed("closing /dev"))?;
+    std::os::unix::fs::chown("/dev", Some(NOBODY), Some(NOBODY))
+        .map_err(failed("changing the owner of /dev"))?;
     network::add_second_address().map_err(failed("setting up loopback"))?;
 
     sys::boundary::enter_user_namespace().map_err(failed("making a user namespace"))?;

@@ -60,25 +60,35 @@ impl Kind {
         const MSG_INFO: i32 = 12;
         const SEM_INFO: i32 = 19;
 
+        // The indexes of fields in `struct shm_info`, `struct msginfo` and `struct seminfo`. The
+        // requests above reuse the fields of the last two for totals: see msgctl(2) and semctl(2).
+        const USED_IDS: usize = 0;
+        const SHM_RSS: usize = 2;
+        const MSGPOOL: usize = 0;
+        const MSGMAP: usize = 1;
+        const MSGTQL: usize = 6;
+        const SEMUSZ: usize = 7;
+        const SEMAEM: usize = 9;
+
         let query = |request| self.control(0, request).unwrap_or_default().1;
         match self {
             Self::Segment => {
                 let shm_info = query(SHM_INFO);
-                let segments = shm_info.int(0);
-                let resident_pages = shm_info.long(2);
+                let segments = shm_info.int(USED_IDS);
+                let resident_pages = shm_info.long(SHM_RSS);
                 (segments, resident_pages.saturating_mul(rustix::param::page_size() as u64))
             }
             Self::Queue => {
                 let msginfo = query(MSG_INFO);
-                let queues = msginfo.int(0);
-                let messages = msginfo.int(1);
-                let payload_bytes = msginfo.int(6);
+                let queues = msginfo.int(MSGPOOL);
+                let messages = msginfo.int(MSGMAP);
+                let payload_bytes = msginfo.int(MSGTQL);
                 (queues, messages * MESSAGE_BYTES + payload_bytes)
             }
             Self::Semaphores => {
                 let seminfo = query(SEM_INFO);
-                let sets = seminfo.int(7);
-                let semaphores = seminfo.int(9);
+                let sets = seminfo.int(SEMUSZ);
+                let semaphores = seminfo.int(SEMAEM);
                 (sets, semaphores * SEMAPHORE_BYTES)
             }
         }

@@ -95,7 +95,15 @@ pub struct PackRequest {
     pub contents_since: Option<Time>,
     /// Leaves out the content of files that are larger than this many bytes.
     pub max_content_bytes: u64,
-    /// Skips what cannot be read instead of failing, and sends each hard link as a separate file.
+    /// Packs for a search rather than for an exact copy. The guest then:
+    ///
+    /// - skips what cannot be read, instead of failing;
+    /// - changes no mode to make an entry readable;
+    /// - sends each hard link as a separate file;
+    /// - does not scan for files that are mapped shared and writable, which otherwise always count
+    ///   as changed;
+    /// - counts `path` towards the length limit of each item's path, so that other file calls can
+    ///   accept every path that is reported.
     pub lenient: bool,
     /// Looks only at the items that the host sends on the input lane, instead of walking the
     /// folder. The guest answers [`Record::Skipped`] for an item that is missing or certainly

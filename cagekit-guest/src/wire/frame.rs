@@ -26,7 +26,7 @@ pub enum Lane {
     Input = 1,
     /// Guest to host: a command's standard output, a file, or a listing.
     Output = 2,
-    /// Guest to host: a command's standard error.
+    /// Guest to host: a command's standard error, or the paths that a file call failed on.
     Stderr = 3,
 }
 

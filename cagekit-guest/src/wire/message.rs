@@ -169,7 +169,8 @@ pub struct Spawn {
     /// Variables to add to the sandbox's environment.
     pub env: Vec<(String, String)>,
     pub cwd: Option<Vec<u8>>,
-    /// Whether standard input reads the input lane. Otherwise it is `/dev/null`.
+    /// Whether standard input is a pipe from the input lane, rather than `/dev/null`. Ignored if
+    /// `terminal_size` is set: standard input is then the terminal, which always gets that lane.
     pub has_stdin: bool,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
     pub terminal_size: Option<(u16, u16)>,

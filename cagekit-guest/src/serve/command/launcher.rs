@@ -117,6 +117,8 @@ impl Launcher {
             // As with execvp, an executable file with no `#!` line is a shell script.
             Err(SpawnError::Exec(error)) if error.raw_os_error() == Some(libc::ENOEXEC) => {
                 let shell = c_string(SHELL).map_err(SpawnError::Exec)?;
+                // Replace `argv[0]`, if there is one, with the shell and the script's path:
+                // `name args...` becomes `/bin/sh path args...`.
                 argv.splice(..argv.len().min(1), [shell.clone(), path]);
                 exec(&shell, &argv)
             }

@@ -23,7 +23,7 @@ use super::drains::Drains;
 use super::errno;
 use super::limits::Baseline;
 use super::processes::Processes;
-use super::stream::{Outbox, Stream};
+use super::stream::{InputStatus, Outbox, Stream};
 use crate::sys::spawn::SpawnError;
 use crate::wire::{Exit, Failure, Lane, MAX_CHUNK_BYTES, Outcome, Program, Spawn, ToHost};
 
@@ -68,8 +68,8 @@ impl Command {
         processes: &mut Processes,
         stream: &mut Stream,
         outbox: &mut Outbox,
-    ) -> Opened<Self> {
-        let start_failure = |error: io::Error| -> CallResult { Err(Failure::Start(errno(&error))) };
+    ) -> Result<Opened<Self>, Failure> {
+        let start_failure = |error: io::Error| Failure::Start(errno(&error));
 
         let ends = match spawn.terminal_size {
             Some(size) => stdio::open_terminal(size),
@@ -86,9 +86,10 @@ impl Command {
         let pid = match launcher.launch(&spawn, &child_ends, processes.mark(stream.id)) {
             Ok(pid) => pid,
             Err(SpawnError::Confine(error)) => return Err(start_failure(error)),
-            Err(SpawnError::Cwd(error)) => return Err(Err(Failure::Cwd(errno(&error)))),
+            Err(SpawnError::Cwd(error)) => return Err(Failure::Cwd(errno(&error))),
             Err(SpawnError::Exec(error)) => {
-                return Err(report_exec_failure(&spawn.program, error, stream, outbox));
+                let outcome = report_exec_failure(&spawn.program, error, stream, outbox)?;
+                return Ok(Opened::Finished(outcome));
             }
         };
         processes.register(pid, stream.id, spawn.timeout);
@@ -96,7 +97,7 @@ impl Command {
             outbox.send(stream.id, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
         }
 
-        Ok(Self {
+        Ok(Opened::InProgress(Self {
             baseline,
             stdin: guest_ends.stdin,
             outputs: [
@@ -106,7 +107,7 @@ impl Command {
             terminal,
             report_events: spawn.report_events,
             has_exited: false,
-        })
+        }))
     }
 
     /// Sets the terminal's columns and rows, if the command has a terminal.
@@ -129,7 +130,7 @@ impl Command {
     /// Returns the pipes to poll: each output whose lane has credit, and standard input if there is
     /// data for it.
     pub(super) fn interests(&self, stream: &Stream) -> impl Iterator<Item = (&OwnedFd, PollFlags)> {
-        let stdin = self.stdin.as_ref().filter(|_| stream.has_input());
+        let stdin = if stream.has_input() { self.stdin.as_ref() } else { None };
         let with_credit = self.outputs.iter().filter(|output| stream.credit(output.lane) > 0);
         with_credit
             .filter_map(|output| Some((output.pipe.as_ref()?, PollFlags::IN)))
@@ -188,7 +189,7 @@ impl Command {
     /// write fails.
     fn forward_input(&mut self, stream: &mut Stream, outbox: &mut Outbox) {
         let Some(stdin) = &self.stdin else { return };
-        if stream.write_input(outbox, stdin) == Ok(false) {
+        if stream.write_input(outbox, stdin) == Ok(InputStatus::Pending) {
             return;
         }
 

@@ -27,6 +27,8 @@ pub(in crate::serve) struct List {
 impl List {
     pub(super) fn open(root: Vec<u8>, recursive: bool, limit: u64) -> Result<Self, Failure> {
         let entries = as_path(&root).read_dir()?;
+        // The handle is not needed. Opening it fails if the host has deleted the folder, which
+        // would otherwise be listed as empty.
         root::open(&root)?;
         Ok(Self {
             root,

@@ -51,30 +51,28 @@ pub(super) enum FileCall {
 }
 
 impl FileCall {
-    pub(super) fn open(request: Request) -> Opened<Self> {
-        let opened = match request {
+    pub(super) fn open(request: Request) -> Result<Opened<Self>, Failure> {
+        let call = match request {
             Request::Read { path, offset, length, max_bytes } => {
-                read::Read::open(as_path(&path), offset, length, max_bytes).map(Self::Read)
+                Self::Read(read::Read::open(as_path(&path), offset, length, max_bytes)?)
             }
             Request::Write { path, append, mode } => {
-                write::Write::open(as_path(&path), append, mode).map(Self::Write)
+                Self::Write(write::Write::open(as_path(&path), append, mode)?)
             }
             Request::List { path, recursive, limit } => {
-                list::List::open(path, recursive, limit).map(Self::List)
+                Self::List(list::List::open(path, recursive, limit)?)
             }
             Request::Remove { path, recursive } => {
-                remove::Remove::open(&path, recursive).map(Self::Remove)
+                Self::Remove(remove::Remove::open(&path, recursive)?)
             }
-            Request::Pack(request) => {
-                pack::Pack::open(request).map(|pack| Self::Pack(Box::new(pack))).map_err(Into::into)
+            Request::Pack(request) => Self::Pack(Box::new(pack::Pack::open(request)?)),
+            Request::Unpack { path } => Self::Unpack(Box::new(unpack::Unpack::open(&path)?)),
+            Request::Stat { path, follow_links } => {
+                return Ok(Opened::Finished(stat(as_path(&path), follow_links)?));
             }
-            Request::Unpack { path } => {
-                unpack::Unpack::open(&path).map(|unpack| Self::Unpack(Box::new(unpack)))
-            }
-            Request::Stat { path, follow_links } => return Err(stat(as_path(&path), follow_links)),
-            Request::Spawn(_) | Request::Socket(_) => Err(Errno::INVAL.into()),
+            Request::Spawn(_) | Request::Socket(_) => return Err(Errno::INVAL.into()),
         };
-        opened.map_err(Err)
+        Ok(Opened::InProgress(call))
     }
 
     pub(super) fn take_turn(&mut self, stream: &mut Stream, outbox: &mut Outbox) -> Turn {

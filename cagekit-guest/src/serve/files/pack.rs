@@ -14,6 +14,7 @@ use rustix::io::{Errno, Result};
 
 use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, join_path, next_record, root, split_path};
 use crate::erase::{SETTABLE_MODE_BITS, mode_of_handle, next_name, set_mode_of_handle};
+use crate::readable_entries;
 use crate::wire::archive::{self, Item, Kind, MAX_RECORD_BYTES, Record, Time, Version};
 use crate::wire::{Failure, Lane, MAX_CHUNK_BYTES};
 
@@ -62,7 +63,7 @@ struct ModeRestorer {
 /// through such a mapping need not change the file's times, so the file must be treated as changed.
 fn mapped_inodes() -> HashSet<u64> {
     let mut inodes = HashSet::new();
-    for process in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+    for process in readable_entries("/proc") {
         let Ok(maps) = std::fs::read(process.path().join("maps")) else { continue };
         inodes.extend(String::from_utf8_lossy(&maps).lines().filter_map(shared_writable_inode));
     }

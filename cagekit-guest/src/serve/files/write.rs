@@ -13,6 +13,7 @@ use rustix::io::Errno;
 
 use super::temp_file::TempFile;
 use super::{Outbox, Stream, Turn, open_regular};
+use crate::serve::stream::InputStatus;
 use crate::wire::Failure;
 
 /// The most symlinks in a row that Linux follows. Opening a longer chain fails with `ELOOP`.
@@ -76,7 +77,7 @@ impl Write {
             Strategy::Append(file) => file,
             Strategy::Create { temp, .. } | Strategy::Replace { temp, .. } => &temp.file,
         };
-        if !stream.write_input(outbox, sink)? {
+        if stream.write_input(outbox, sink)? == InputStatus::Pending {
             return Ok(Turn::Wait);
         }
         self.commit()?;

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::readable_entries;
+
 /// The least that an entry is counted as, so that empty files count too.
 const MIN_ENTRY_BYTES: u64 = 4096;
 
@@ -116,7 +118,7 @@ impl DiskMonitor {
         let mut total_bytes: u64 = 0;
         let mut folders = vec![self.folder.clone()];
         while let Some(folder) = folders.pop() {
-            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            for entry in readable_entries(folder) {
                 let Ok(metadata) = entry.metadata() else { continue };
                 self.entries += 1;
 

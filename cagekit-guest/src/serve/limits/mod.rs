@@ -89,8 +89,7 @@ pub(super) struct LimitMonitor {
     /// The count of refused forks that the guest has already reacted to.
     refusals_handled: u64,
     commands_started: u64,
-    /// When the processes and the disk are next checked.
-    next_count: Instant,
+    next_process_and_disk_check: Instant,
     next_memory_check: Instant,
     last_memory_check: Instant,
 }
@@ -98,13 +97,15 @@ pub(super) struct LimitMonitor {
 impl LimitMonitor {
     pub(super) fn new(
         limits: &Limits,
-        oom_kills: Option<OwnedFd>,
+        mut oom_kills: Option<OwnedFd>,
         refused_forks: Option<OwnedFd>,
         socket_buffers: Option<SocketBuffers>,
     ) -> io::Result<Self> {
         // If the guest enforces the memory limit, any cgroup that it can see is not the sandbox's
         // own, and its counter means nothing here.
-        let oom_kills = oom_kills.filter(|_| limits.memory_limit.is_none());
+        if limits.memory_limit.is_some() {
+            oom_kills = None;
+        }
 
         let mut private_folders = Vec::new();
         for path in &limits.private_folders {
@@ -131,7 +132,7 @@ impl LimitMonitor {
             refused_forks: Counter { file: refused_forks, key: "max ", count: 0 },
             refusals_handled: 0,
             commands_started: 0,
-            next_count: Instant::now(),
+            next_process_and_disk_check: Instant::now(),
             next_memory_check: Instant::now(),
             last_memory_check: Instant::now(),
         })
@@ -143,8 +144,8 @@ impl LimitMonitor {
         if processes.any_alive() {
             self.check_process_count(processes, 0);
         } else {
-            self.next_count = Instant::now() + MIN_SAMPLE_INTERVAL;
-            self.next_memory_check = self.next_count;
+            self.next_process_and_disk_check = Instant::now() + MIN_SAMPLE_INTERVAL;
+            self.next_memory_check = self.next_process_and_disk_check;
         }
         self.free_process_table(processes);
         self.enforce_disk(processes, CheckPoint::BeforeCall);
@@ -215,11 +216,11 @@ impl LimitMonitor {
         if !processes.any_alive() {
             return None;
         }
-        let needs_count = self.disk.is_some() || self.refused_forks.file.is_none();
+        let needs_process_or_disk_check = self.disk.is_some() || self.refused_forks.file.is_none();
         let needs_memory_check = self.memory.is_some();
-        match (needs_count, needs_memory_check) {
-            (true, true) => Some(self.next_count.min(self.next_memory_check)),
-            (true, false) => Some(self.next_count),
+        match (needs_process_or_disk_check, needs_memory_check) {
+            (true, true) => Some(self.next_process_and_disk_check.min(self.next_memory_check)),
+            (true, false) => Some(self.next_process_and_disk_check),
             (false, true) => Some(self.next_memory_check),
             (false, false) => None,
         }
@@ -243,7 +244,7 @@ impl LimitMonitor {
         } else {
             MAX_SAMPLE_INTERVAL
         };
-        self.next_count = Instant::now() + interval;
+        self.next_process_and_disk_check = Instant::now() + interval;
     }
 
     /// Whether the kernel refuses no fork at the process limit, because there is neither a cgroup

@@ -31,7 +31,8 @@ const SEARCH_TIME: Duration = Duration::from_millis(10);
 /// How long that search may take when its result is about to get a process killed.
 const THOROUGH_SEARCH_TIME: Duration = Duration::from_millis(200);
 /// After each slice of the search, the guest pauses it for this many times as long as the slice
-/// took. The search therefore takes at most 5% of the guest's time.
+/// took. The search therefore takes at most 5% of the guest's time while the sandbox is under its
+/// limit. Over the limit, the thorough searches run without a pause.
 const SEARCH_PAUSE_FACTOR: u32 = 19;
 
 /// How many times an excess is measured again before anything is killed. Processes that exit during

@@ -10,8 +10,22 @@ const ATTRIBUTE_HEADER_BYTES: usize = 4;
 /// The kernel sends a listing in datagrams of at most this size.
 const DATAGRAM_BYTES: usize = 32 << 10;
 
+// The types of the attributes in a reply.
 const UNIX_DIAG_PEER: u16 = 2;
 const UNIX_DIAG_RQLEN: u16 = 4;
+const UNIX_DIAG_MEMINFO: u16 = 5;
+const INET_DIAG_SKMEMINFO: u16 = 7;
+const NETLINK_DIAG_MEMINFO: u16 = 0;
+
+// The flags with which a request asks for those attributes.
+const UDIAG_SHOW_PEER: u32 = 0x04;
+const UDIAG_SHOW_RQLEN: u32 = 0x10;
+const UDIAG_SHOW_MEMINFO: u32 = 0x20;
+const INET_SHOW_SKMEMINFO: u8 = 1 << (INET_DIAG_SKMEMINFO - 1);
+const NDIAG_SHOW_MEMINFO: u32 = 0x01;
+
+/// The bit of `TCP_TIME_WAIT` in a request's mask of socket states.
+const TCPF_TIME_WAIT: u32 = 1 << 6;
 
 /// The kinds of socket that the seccomp filter allows.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,25 +88,20 @@ impl SocketBuffers {
 impl Kind {
     /// Builds the request for a listing of all sockets of this kind.
     fn request(self) -> Vec<u8> {
-        const UNIX_PEER_QUEUE_AND_MEMORY: u32 = 0x04 | 0x10 | 0x20;
-        const INTERNET_MEMORY: u8 = 0x40;
-        const NETLINK_MEMORY: u32 = 1;
-        const TIME_WAIT: u32 = 1 << 6;
-
         let body = match self {
             // unix_diag_req: family and padding, states, inode, what to show, and a cookie
             Self::Unix => [
                 &[libc::AF_UNIX as u8, 0, 0, 0][..],
                 &u32::MAX.to_ne_bytes(),
                 &[0; 4],
-                &UNIX_PEER_QUEUE_AND_MEMORY.to_ne_bytes(),
+                &(UDIAG_SHOW_PEER | UDIAG_SHOW_RQLEN | UDIAG_SHOW_MEMINFO).to_ne_bytes(),
                 &[0; 8],
             ]
             .concat(),
             // inet_diag_req_v2: family, protocol, what to show and padding, states, and any address
             Self::Internet { family, protocol } => [
-                &[family as u8, protocol as u8, INTERNET_MEMORY, 0][..],
-                &(!TIME_WAIT).to_ne_bytes(),
+                &[family as u8, protocol as u8, INET_SHOW_SKMEMINFO, 0][..],
+                &(!TCPF_TIME_WAIT).to_ne_bytes(),
                 &[0; 48],
             ]
             .concat(),
@@ -100,7 +109,7 @@ impl Kind {
             Self::Netlink => [
                 &[libc::AF_NETLINK as u8, libc::NETLINK_ROUTE as u8, 0, 0][..],
                 &[0; 4],
-                &NETLINK_MEMORY.to_ne_bytes(),
+                &NDIAG_SHOW_MEMINFO.to_ne_bytes(),
                 &[0; 8],
             ]
             .concat(),
@@ -108,20 +117,28 @@ impl Kind {
 
         let length = (MESSAGE_HEADER_BYTES + body.len()) as u32;
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
-        // nlmsghdr: length, type, flags, sequence and port
         let message_type = SOCK_DIAG_BY_FAMILY.to_ne_bytes();
+        // nlmsghdr: length, type, flags, sequence and port
         [&length.to_ne_bytes()[..], &message_type, &flags.to_ne_bytes(), &[0; 8], &body].concat()
     }
 
     fn layout(self) -> Layout {
         match self {
-            Self::Unix => Layout { inode_offset: 4, attributes_offset: 16, memory_attribute: 5 },
-            Self::Internet { .. } => {
-                Layout { inode_offset: 68, attributes_offset: 72, memory_attribute: 7 }
-            }
-            Self::Netlink => {
-                Layout { inode_offset: 16, attributes_offset: 28, memory_attribute: 0 }
-            }
+            Self::Unix => Layout {
+                inode_offset: 4,       // unix_diag_msg.udiag_ino
+                attributes_offset: 16, // sizeof(unix_diag_msg)
+                memory_attribute: UNIX_DIAG_MEMINFO,
+            },
+            Self::Internet { .. } => Layout {
+                inode_offset: 68,      // inet_diag_msg.idiag_inode
+                attributes_offset: 72, // sizeof(inet_diag_msg)
+                memory_attribute: INET_DIAG_SKMEMINFO,
+            },
+            Self::Netlink => Layout {
+                inode_offset: 16,      // netlink_diag_msg.ndiag_ino
+                attributes_offset: 28, // sizeof(netlink_diag_msg)
+                memory_attribute: NETLINK_DIAG_MEMINFO,
+            },
         }
     }
 }
