@@ -12,11 +12,17 @@ use crate::plan::{GUEST_PATH, ROOTFS};
 
 const MAX_OPEN_FILES: u32 = 16_384;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    ReadOnly,
+    Writable,
+}
+
 pub(crate) fn oci_config(policy: &ResolvedPolicy) -> Value {
     let mounts: Vec<Value> = bind_mounts(policy)
         .into_iter()
-        .map(|(path, writable)| {
-            let options = ["rbind", if writable { "rw" } else { "ro" }];
+        .map(|(path, access)| {
+            let options = ["rbind", if access == Access::Writable { "rw" } else { "ro" }];
             let source = format!("{ROOTFS}{path}");
             json!({ "type": "bind", "source": source, "destination": path, "options": options })
         })
@@ -46,23 +52,24 @@ pub(crate) fn oci_config(policy: &ResolvedPolicy) -> Value {
     })
 }
 
-/// The paths to list as bind mounts, and whether each is writable. Parents sort first.
+/// The paths to list as bind mounts, each with its access. Parents sort first.
 ///
 /// The stage has already mounted all of these paths below the root. Listing them again makes gVisor
 /// treat them as writable, and makes it notice changes that the host makes.
-fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, bool> {
+fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, Access> {
     let mut grants = BTreeMap::new();
     if policy.workspace.is_some() {
-        grants.insert(layout::WORKSPACE, true);
+        grants.insert(layout::WORKSPACE, Access::Writable);
     }
     for mount in &policy.mounts {
-        grants.insert(mount.target.as_str(), !mount.readonly);
+        let access = if mount.readonly { Access::ReadOnly } else { Access::Writable };
+        grants.insert(mount.target.as_str(), access);
     }
 
     // The workspace is either a private folder or a grant.
     let mut binds = BTreeMap::new();
     for (path, _mode) in layout::private_folders(policy) {
-        binds.insert(path, true);
+        binds.insert(path, Access::Writable);
     }
     binds.extend(&grants);
 
@@ -70,12 +77,15 @@ fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, bool> {
     // Listing it would make `runsc` look it up again by its path in a host folder, where another
     // sandbox may have planted a symlink meanwhile. Listing it is also unnecessary: a recursive
     // bind brings the mounts below it, and the host's kernel keeps the read-only ones read-only.
-    binds.retain(|path, writable| {
+    binds.retain(|path, access| {
         let mut ancestors = Path::new(path).ancestors().skip(1);
-        match ancestors.find_map(|ancestor| grants.get(ancestor.to_str()?)) {
-            Some(outer_is_writable) => grants.contains_key(path) && *writable && !outer_is_writable,
-            None => true,
-        }
+        let Some(outer_access) = ancestors.find_map(|ancestor| grants.get(ancestor.to_str()?))
+        else {
+            return true;
+        };
+        let is_writable_grant = grants.contains_key(path) && *access == Access::Writable;
+        let is_inside_read_only_grant = *outer_access == Access::ReadOnly;
+        is_writable_grant && is_inside_read_only_grant
     });
     binds
 }

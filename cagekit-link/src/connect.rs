@@ -26,8 +26,8 @@ const MAX_SETUP_ERROR_LENGTH: usize = 500;
 
 /// Turns the stream to a freshly started guest into a [`Sandbox`].
 ///
-/// `from_guest` is the guest's standard output, and `to_guest` is its standard input. If the
-/// handshake fails, `boundary` is killed and removed.
+/// `from_guest` is the guest's standard output, and `to_guest` is its standard input. On any
+/// error, `boundary` is killed and removed.
 ///
 /// A task on the current tokio runtime serves the stream, so the sandbox cannot outlive that
 /// runtime.
@@ -100,13 +100,13 @@ pub async fn connect(
     if let Err(failure) = result {
         let ending = query_ending(&boundary).await;
         tear_down(&boundary).await;
-        return Err(handshake_error(options.request.backend, &failure, ending));
+        return Err(handshake_error(options.settings.backend, &failure, ending));
     }
 
     let link = Arc::new(Link::new(
         Box::new(to_guest),
         Arc::new(boundary),
-        options.request.stall_timeout(),
+        options.settings.stall_timeout(),
         SandboxPaths::new(&options),
     ));
     driver::spawn(Arc::clone(&link), from_guest, decoder);
@@ -114,8 +114,8 @@ pub async fn connect(
         link,
         workdir: options.workdir,
         enforcement,
-        max_download_bytes: options.request.max_download_bytes(),
-        policy: options.request.policy,
+        max_download_bytes: options.settings.max_download_bytes(),
+        policy: options.settings.policy,
         is_bare: options.bare.is_some(),
     }))
 }

@@ -73,12 +73,17 @@ pub struct Options {
     /// Makes the guest apply the policy's `processes` with `RLIMIT_NPROC`. Linux counts that limit
     /// for each user, so the sandbox must not share its user.
     pub limit_processes: bool,
-    /// Keeps commands on the cores that the guest was started on.
+    /// Keeps commands on the cores that the guest was started on. Ignored if `own_kernel` is set.
     pub pin_cores: bool,
 
     // What the boundary provides.
-    /// Whether the sandbox has a kernel to itself. The guest then watches that kernel's own count
-    /// of memory.
+    /// Whether the sandbox has a kernel to itself, as on gVisor.
+    ///
+    /// Setting this field selects the seccomp filter for gVisor, which overrides `pin_cores`. A
+    /// guest that watches memory then also uses that kernel's own count.
+    ///
+    /// The field is not in [`BoundaryFeatures`], because moving it would break the backends that
+    /// set it here.
     pub own_kernel: bool,
     /// The boundary's other features.
     pub boundary: BoundaryFeatures,
@@ -87,7 +92,7 @@ pub struct Options {
     #[doc(hidden)]
     pub bare: Option<BareMode>,
 
-    pub(crate) request: StartRequest,
+    pub(crate) settings: PolicySettings,
 }
 
 /// What a boundary provides, as [`Options::boundary`] states it.
@@ -116,9 +121,9 @@ pub struct BareMode {
     pub guest_pid: u32,
 }
 
-/// The arguments of [`Options::new`], and what follows from them.
+/// The policy and the backend's name as given to [`Options::new`], and what follows from them.
 #[derive(Debug, Clone)]
-pub(crate) struct StartRequest {
+pub(crate) struct PolicySettings {
     /// The backend's name, for error messages.
     pub(crate) backend: String,
     pub(crate) policy: Arc<ResolvedPolicy>,
@@ -146,7 +151,7 @@ impl Options {
                 guard_support: GuardSupport::Mounts,
             },
             bare: None,
-            request: StartRequest {
+            settings: PolicySettings {
                 backend: backend.to_owned(),
                 policy: Arc::new(policy.clone()),
                 command_filter,
@@ -168,7 +173,7 @@ impl Options {
 
     /// The first message to the guest, which tells it how to confine itself and its commands.
     pub(crate) fn setup_message(&self) -> Setup {
-        let policy = &self.request.policy;
+        let policy = &self.settings.policy;
         let mut env = self.base_env.clone();
         env.extend(policy.env.clone());
 
@@ -176,7 +181,7 @@ impl Options {
             workdir: self.workdir.clone(),
             env: self.path_map().map_env(env),
             filter: self.allowlist(),
-            command_filter: self.request.command_filter.clone(),
+            command_filter: self.settings.command_filter.clone(),
             mark_key: seccomp::mark_key(),
             limits: self.limits(),
         }
@@ -198,7 +203,7 @@ impl Options {
     }
 
     fn limits(&self) -> Limits {
-        let policy = &self.request.policy;
+        let policy = &self.settings.policy;
         let watched_folder = self.bare.as_ref().map(|bare| bare.private_folder.clone());
         Limits {
             max_processes: policy.processes,
@@ -212,7 +217,7 @@ impl Options {
     }
 }
 
-impl StartRequest {
+impl PolicySettings {
     /// How long a call waits for a silent guest.
     pub(crate) fn stall_timeout(&self) -> Duration {
         self.policy.call_timeout.duration().max(MIN_STALL_TIMEOUT)

@@ -57,7 +57,7 @@ impl GrantedFolder {
 
 impl SandboxPaths {
     pub(crate) fn new(options: &Options) -> Self {
-        let policy = &options.request.policy;
+        let policy = &options.settings.policy;
         let home = policy.env.get("HOME").or(options.base_env.get("HOME"));
 
         let mut granted_folders = Vec::new();

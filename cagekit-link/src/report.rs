@@ -23,7 +23,7 @@ pub enum GuardSupport {
 /// The report that will hold once the guest is ready. Fails if the backend cannot apply a
 /// mandatory guard.
 pub(crate) fn complete_enforcement(options: &Options) -> Result<Enforcement> {
-    let policy = &options.request.policy;
+    let policy = &options.settings.policy;
     let filesystem = options.enforcement.get(Protection::Filesystem).clone();
     let filesystem = add_guards(filesystem, policy, options.boundary.guard_support)?;
     let enforcement = options

@@ -22,7 +22,9 @@ use crate::rootfs::Root;
 const BASE_INODES: u64 = 1024;
 const BYTES_PER_INODE: u64 = 4096;
 
-/// An encoded plan must leave this many bytes of a packet unused.
+/// An encoded plan must leave this many bytes of a packet unused. They are kept for what
+/// [`Request::run_runtime`] adds after the size check: the runtime's arguments and the image's
+/// path.
 const PACKET_HEADROOM: usize = 8192;
 
 /// A description of a boundary to build. The [crate's documentation](crate) has an example.

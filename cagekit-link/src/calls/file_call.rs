@@ -100,6 +100,9 @@ impl<'a> FileCall<'a> {
     /// Copies `from` to the input lane, until `from` ends or the guest stops reading. Returns the
     /// number of bytes.
     pub(super) async fn send(&mut self, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<u64> {
+        // The writer is kept in `self`, so that after an error or a cancellation it is dropped only
+        // after `_cancel_guard`. A local variable would be dropped first, and end the input lane as
+        // if the file were complete.
         self.input = Some(self.call.writer());
         let mut chunk = Vec::with_capacity(MAX_CHUNK_BYTES);
         let mut total = 0;

@@ -18,7 +18,10 @@ pub(crate) struct LinkedLoopback {
 }
 
 impl LinkedLoopback {
-    /// Opens a socket. Returns the address that it was reached at, and its byte stream.
+    /// Opens a socket, and returns an address inside the sandbox and the socket's byte stream.
+    ///
+    /// The address is the listener's for `Accept`, the server's for `Connect`, and the socket's own
+    /// for `Datagrams`.
     async fn open(&self, request: SocketRequest) -> Result<(SocketAddrV4, Connection)> {
         let call = Call::open(&self.link, Request::Socket(request)).await?;
         let cancel_guard = call.cancel_on_drop();

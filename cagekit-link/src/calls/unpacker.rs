@@ -63,7 +63,8 @@ pub(crate) struct Unpacker {
     left_out_folders: HashSet<Vec<u8>>,
     /// The folders that this download made. A folder that existed before keeps its mode.
     new_folders: Vec<Item>,
-    /// The files that this download wrote, which are all that a hard link may point to.
+    /// The files that a hard link may point to: those that this download wrote straight from the
+    /// archive. Filtered and deferred files are left out, so that no hard link can reach them.
     written_files: HashSet<Vec<u8>>,
     /// Files named `HEAD`, with their content. One could turn its folder into a git repository, so
     /// the guard judges them when everything else has been written.
@@ -158,8 +159,7 @@ impl Unpacker {
                 let content = self.buffer_content(&item, reader)?;
                 self.deferred_bytes += content.len();
                 if self.deferred_bytes > MAX_DEFERRED_BYTES {
-                    let error = io::Error::other("too many files have its name");
-                    return Err(self.error_at(&item)(error));
+                    return Err(self.refusal(&item, "too many files have its name"));
                 }
                 self.deferred_files.push((item, content));
             }
@@ -215,8 +215,7 @@ impl Unpacker {
         reader.read_content(|chunk| {
             content.extend_from_slice(chunk);
             if content.len() > MAX_BUFFERED_FILE_BYTES {
-                let error = io::Error::other("git would read it, and it is larger than 1MiB");
-                return Err(self.error_at(item)(error));
+                return Err(self.refusal(item, "git would read it, and it is larger than 1MiB"));
             }
             Ok(())
         })?;
@@ -238,8 +237,7 @@ impl Unpacker {
             // Any other hard link could point to a file that was in the destination already, and
             // that the sandbox is not allowed to read.
             Kind::HardLink(_) => {
-                let error = io::Error::other("it is a hard link to a file that was not written");
-                return Err(self.error_at(&item)(error));
+                return Err(self.refusal(&item, "it is a hard link to a file that was not written"));
             }
             _ => {
                 let (mut file, mode) = self.make_file(&item).map_err(self.error_at(&item))?;
@@ -304,9 +302,18 @@ impl Unpacker {
         Ok((folder, as_path(path).file_name().unwrap_or_default()))
     }
 
-    /// Returns a function that turns an I/O error into an error about the item's host path.
+    fn host_path(&self, item: &Item) -> PathBuf {
+        self.destination.join(as_path(&item.path))
+    }
+
+    /// The error for an item that the download refuses to write.
+    fn refusal(&self, item: &Item, reason: &str) -> Error {
+        host_error(&self.host_path(item), &io::Error::other(reason))
+    }
+
+    /// Returns a function for `map_err` that turns an I/O error into an error about the item.
     fn error_at<'a>(&'a self, item: &'a Item) -> impl Fn(io::Error) -> Error + 'a {
-        |error| host_error(&self.destination.join(as_path(&item.path)), &error)
+        |error| host_error(&self.host_path(item), &error)
     }
 }
 

@@ -47,8 +47,12 @@ impl Owner {
         })
     }
 
-    /// Whether `name` has the form `{prefix}{owner}-{anything}`, and that owner has certainly
-    /// ended.
+    /// Whether the resource called `name` is abandoned, because the process that made it has
+    /// certainly ended. `self` is the current process.
+    ///
+    /// The maker is read from `name`, which has the form `{prefix}{owner}-{anything}`. The result
+    /// is `false` for a name that has no such prefix and owner, and whenever this process cannot
+    /// tell, as when the maker was in another PID namespace.
     pub fn has_outlived_maker(&self, name: &OsStr, prefix: &str) -> bool {
         let maker = name.to_str().and_then(|name| name.strip_prefix(prefix)?.split('-').next());
         maker.and_then(Self::parse).is_some_and(|maker| self.has_outlived(&maker))

@@ -50,6 +50,16 @@ impl From<io::Error> for NoCgroup {
     }
 }
 
+/// Returns a shortage as the outer error, to be propagated with `?`. The inner error is the lasting
+/// reason, which can be cached.
+fn fail_on_shortage<T>(result: Result<T, NoCgroup>) -> io::Result<Result<T, String>> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(NoCgroup::Unavailable(reason)) => Ok(Err(reason)),
+        Err(NoCgroup::Shortage(error)) => Err(error),
+    }
+}
+
 /// Each controller's parent, or the reason that it has none.
 pub(super) struct Parents {
     pub(super) memory: Result<Parent, String>,
@@ -87,15 +97,12 @@ impl Parents {
                 });
             }
         };
-        let v2_parent = match caller.v2_parent() {
-            Ok(folder) => Ok(folder),
-            Err(NoCgroup::Unavailable(reason)) => Err(reason),
-            Err(NoCgroup::Shortage(error)) => return Err(error),
-        };
+        let v2_parent = fail_on_shortage(caller.v2_parent())?;
 
         // The memory controller must be enabled first. It is the only one for which the kernel
         // checks that the parent holds no process.
-        let [memory, pids, cpu] = CONTROLLERS.map(|name| caller.parent(name, &v2_parent));
+        let [memory, pids, cpu] =
+            CONTROLLERS.map(|name| fail_on_shortage(caller.parent(name, &v2_parent)));
         let parents =
             Self { memory: memory?, pids: pids?, cpu: cpu?, owner: caller.owner.to_string() };
         for parent in [&parents.memory, &parents.pids, &parents.cpu].into_iter().flatten() {
@@ -195,36 +202,35 @@ impl Caller {
         if can_manage(&parent) { Ok(parent) } else { Err(not_permitted()) }
     }
 
-    /// The parent for one controller, or the reason that it has none. The outer error is a
-    /// shortage.
+    /// The group in which sandboxes' groups go, for one controller.
     fn parent(
         &self,
         controller: &str,
         v2_parent: &Result<PathBuf, String>,
-    ) -> io::Result<Result<Parent, String>> {
-        let not_permitted =
-            format!("this user may not make a cgroup with the {controller} controller");
+    ) -> Result<Parent, NoCgroup> {
+        let not_permitted = || {
+            NoCgroup::unavailable(format!(
+                "this user may not make a cgroup with the {controller} controller"
+            ))
+        };
         if let Some(group) = self.own_group(Hierarchy::V1(controller)) {
             if !is_writable(&group.folder) {
-                return Ok(Err(not_permitted));
+                return Err(not_permitted());
             }
-            return Ok(Ok(Parent { folder: group.folder, version: CgroupVersion::V1 }));
+            return Ok(Parent { folder: group.folder, version: CgroupVersion::V1 });
         }
 
-        let folder = match v2_parent {
-            Ok(folder) => folder,
-            Err(reason) => return Ok(Err(reason.clone())),
-        };
-        if !lists_controller(folder, "cgroup.controllers", controller)? {
-            return Ok(Err(format!(
+        let folder = v2_parent.clone().map_err(NoCgroup::Unavailable)?;
+        if !lists_controller(&folder, "cgroup.controllers", controller)? {
+            return Err(NoCgroup::unavailable(format!(
                 "the {controller} controller is not delegated; under systemd, add it to \
                  `Delegate=` in the service, or in user@.service for a login"
             )));
         }
-        if !enable_for_children(folder, controller)? {
-            return Ok(Err(not_permitted));
+        if !enable_for_children(&folder, controller)? {
+            return Err(not_permitted());
         }
-        Ok(Ok(Parent { folder: folder.clone(), version: CgroupVersion::V2 }))
+        Ok(Parent { folder, version: CgroupVersion::V2 })
     }
 }
 

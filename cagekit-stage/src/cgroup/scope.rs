@@ -58,6 +58,9 @@ trap '' HUP
 ) &
 "#;
 
+/// The `$0` of [`KEEPALIVE_SCRIPT`], under which the script shows in process lists.
+const KEEPALIVE_NAME: &str = "cagekit-anchor";
+
 /// Moves this process from `old_scope` to a new, delegated scope, and returns the new scope's
 /// folder.
 pub(super) fn move_to_delegated_scope(
@@ -144,10 +147,7 @@ fn check_limits(old_scope: &Path, slice: &Path) -> Result<u64, NoCgroup> {
 fn start_keepalive(manager: Manager, scope: &str, folder: &Path) -> Result<PipeWriter, NoCgroup> {
     let (input, writer) = io::pipe()?;
     let mut shell = system_command("sh")?;
-    shell
-        .args(["-c", KEEPALIVE_SCRIPT, "cagekit-anchor"])
-        .arg(folder)
-        .arg(system_program("sleep")?);
+    shell.args(["-c", KEEPALIVE_SCRIPT, KEEPALIVE_NAME]).arg(folder).arg(system_program("sleep")?);
     shell.arg(system_program("systemctl")?).args([manager.flag(), "--no-block", "stop", scope]);
     shell.envs(manager.environment()).process_group(0);
     let mut shell = shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
