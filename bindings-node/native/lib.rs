@@ -1,13 +1,13 @@
 //! The addon of the npm package.
 //!
 //! It exposes the calls of [`cagekit_bridge`], and converts between JavaScript's values and the
-//! bridge's. The public classes are written in TypeScript on top of it, and `src/native.ts`
+//! bridge's. The public classes are written in TypeScript on top of it, and `src/addon.ts`
 //! declares its types. Only `wait` and `command` block.
 //!
 //! A failed call does not throw here. A function returns `{ value }` or `{ failure }`, and
 //! TypeScript makes the error. A task's event may also be a question: `{ name, values, reply }`.
 
-#![allow(missing_docs, missing_debug_implementations, reason = "src/native.ts declares these")]
+#![allow(missing_docs, missing_debug_implementations, reason = "src/addon.ts declares these")]
 
 mod from_js;
 mod to_js;
@@ -22,7 +22,7 @@ use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Result, Status};
 use napi_derive::napi;
 
-type Handle = External<Object>;
+type RawHandle = External<Object>;
 
 /// A JavaScript function that takes a token, and that any thread may call. The reference is weak,
 /// so it does not keep the process alive.
@@ -76,7 +76,7 @@ pub fn create_notifier(on_ready: Function<'_, u32, ()>) -> Result<External<Notif
 pub fn begin<'env>(
     env: &'env Env,
     name: String,
-    target: Option<&Handle>,
+    target: Option<&RawHandle>,
     arguments: Unknown<'_>,
     options: Unknown<'_>,
 ) -> Result<Unknown<'env>> {
@@ -96,7 +96,7 @@ pub fn begin<'env>(
 pub fn query<'env>(
     env: &'env Env,
     name: String,
-    target: &Handle,
+    target: &RawHandle,
     arguments: Unknown<'_>,
 ) -> Result<Unknown<'env>> {
     let result = from_js::arguments(env, arguments)?
@@ -107,7 +107,7 @@ pub fn query<'env>(
 #[napi(catch_unwind)]
 pub fn poll<'env>(
     env: &'env Env,
-    task: &Handle,
+    task: &RawHandle,
     notifier: &External<Notifier>,
     token: u32,
 ) -> Result<Unknown<'env>> {
@@ -117,7 +117,7 @@ pub fn poll<'env>(
 }
 
 #[napi(catch_unwind)]
-pub fn wait<'env>(env: &'env Env, task: &Handle, milliseconds: u32) -> Result<Unknown<'env>> {
+pub fn wait<'env>(env: &'env Env, task: &RawHandle, milliseconds: u32) -> Result<Unknown<'env>> {
     let timeout = Duration::from_millis(milliseconds.into());
     let event = task.task().map(|task| task.wait(timeout));
     to_js::value(env, event_to_data(event))
@@ -134,20 +134,20 @@ pub fn command(arguments: Vec<String>) {
 }
 
 #[napi(catch_unwind)]
-pub fn cancel(task: &Handle) {
+pub fn cancel(task: &RawHandle) {
     if let Ok(task) = task.task() {
         task.cancel();
     }
 }
 
 #[napi(catch_unwind)]
-pub fn answer(env: &Env, reply: &Handle, value: Unknown<'_>) -> Result<()> {
+pub fn answer(env: &Env, reply: &RawHandle, value: Unknown<'_>) -> Result<()> {
     let value = from_js::value(env, value, "the callback's result")?;
     reply.answer(value.map_err(|failure| failure.message()));
     Ok(())
 }
 
 #[napi(catch_unwind)]
-pub fn refuse(reply: &Handle, cause: String) {
+pub fn refuse(reply: &RawHandle, cause: String) {
     reply.answer(Err(cause));
 }

@@ -7,16 +7,16 @@ import type { NativeHandle } from "./handle.js";
  * releases it at the end of the block.
  */
 export class Busy implements Disposable {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
   }
 
   /** Lets the sandbox be idle again. Releasing twice is fine. */
   release(): void {
-    this.#native.query("busy.release");
+    this.#handle.query("busy.release");
   }
 
   [Symbol.dispose](): void {

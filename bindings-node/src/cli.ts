@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // The `cagekit` command.
 
-import { native } from "./native.js";
+import { addon } from "./addon.js";
 
 // Remove Node's own signal handlers, which would end the process or open the debugger while the
 // command runs. Adding a listener and removing it again restores a signal's default action.
@@ -11,4 +11,4 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGUSR1"]) {
   process.off(signal, ignore);
 }
 
-native.command(process.argv.slice(2));
+addon.command(process.argv.slice(2));

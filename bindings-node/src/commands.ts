@@ -3,13 +3,13 @@
 import type { Command, RunOptions, SpawnOptions } from "./arguments.js";
 import { Files } from "./files.js";
 import { NativeHandle } from "./handle.js";
-import type { Handle } from "./native.js";
+import type { RawHandle } from "./addon.js";
 import { Process } from "./process.js";
 import type { Json, Output } from "./results.js";
 
 /** The sandbox, as a tool of your own sees it. The tool's calls are checked and recorded too. */
 export class ToolContext {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** The workspace's path inside the sandbox, where commands and relative paths start. */
   readonly workdir: string;
@@ -17,10 +17,10 @@ export class ToolContext {
   readonly files: Files;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
-    this.workdir = native.query("workdir");
-    this.files = new Files(native);
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
+    this.workdir = handle.query("workdir");
+    this.files = new Files(handle);
   }
 
   /**
@@ -28,7 +28,7 @@ export class ToolContext {
    * no secret, so it is safe to log.
    */
   get resolvedPolicy(): Record<string, Json> {
-    return this.#native.query("resolved_policy");
+    return this.#handle.query("resolved_policy");
   }
 
   /**
@@ -36,13 +36,13 @@ export class ToolContext {
    * A command that fails, times out or meets a limit still gives a result, unless `check` is set.
    */
   run(cmd: Command, options?: RunOptions): Promise<Output> {
-    return this.#native.call("run", { cmd }, options);
+    return this.#handle.call("run", { cmd }, options);
   }
 
   /** Starts a command with no timeout. Aborting `signal` kills the process, even much later. */
   async spawn(cmd: Command, options?: SpawnOptions): Promise<Process> {
-    const handle = await this.#native.call<Handle>("spawn", { cmd }, options);
-    const started = new Process(new NativeHandle(handle));
+    const rawHandle = await this.#handle.call<RawHandle>("spawn", { cmd }, options);
+    const started = new Process(new NativeHandle(rawHandle));
     if (options?.signal?.aborted) started.kill();
     options?.signal?.addEventListener("abort", () => started.kill(), { once: true });
     return started;

@@ -5,16 +5,16 @@ import type { Denial } from "./results.js";
 
 /** Collects what the network policy refuses. Iterating over it is the same as over `take()`. */
 export class DenialWatch implements Iterable<Denial> {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
   }
 
   /** Removes and returns the distinct denials collected so far, up to 32. It never waits. */
   take(): Denial[] {
-    return this.#native.query("denials.take");
+    return this.#handle.query("denials.take");
   }
 
   [Symbol.iterator](): Iterator<Denial> {

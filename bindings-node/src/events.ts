@@ -2,13 +2,13 @@
 
 import { setInterval } from "node:timers";
 
-import { type Handle, native, type Outcome, type Question } from "./native.js";
+import { addon, type Outcome, type Question, type RawHandle } from "./addon.js";
 
 /** About 12 days. The timer is only there to hold the event loop open. */
 const KEEP_ALIVE_INTERVAL_MS = 2 ** 30;
 
 const wakeByToken = new Map<number, () => void>();
-const notifier = native.createNotifier((token) => wakeByToken.get(token)?.());
+const notifier = addon.createNotifier((token) => wakeByToken.get(token)?.());
 const keepAlive = setInterval(() => undefined, KEEP_ALIVE_INTERVAL_MS).unref();
 let lastToken = 0;
 let foregroundWaiters = 0;
@@ -16,7 +16,7 @@ let foregroundWaiters = 0;
 /**
  * Waits until a task has an event. Waiting for a background task does not keep the process alive.
  */
-export async function nextEvent(task: Handle, isBackground: boolean): Promise<Outcome | Question> {
+export async function nextEvent(task: RawHandle, isBackground: boolean): Promise<Outcome | Question> {
   // The addon takes a token as an unsigned 32-bit number, so the counter wraps around.
   lastToken = (lastToken + 1) >>> 0;
   const token = lastToken;
@@ -27,7 +27,7 @@ export async function nextEvent(task: Handle, isBackground: boolean): Promise<Ou
   }
   try {
     for (;;) {
-      const event = native.poll(task, notifier, token);
+      const event = addon.poll(task, notifier, token);
       if (event) return event;
       await new Promise<void>((wake) => wakeByToken.set(token, wake));
     }

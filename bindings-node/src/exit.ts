@@ -1,24 +1,24 @@
 // Closes the open sandboxes and pools when the process or the worker exits. They would end with the
 // process anyway, but closing completes their audit files.
 
-import { type Handle, native } from "./native.js";
+import { addon, type RawHandle } from "./addon.js";
 
 const EXIT_TIMEOUT_MS = 10_000;
 const WAIT_INTERVAL_MS = 100;
 
-const openHandles = new Set<WeakRef<Handle>>();
-const finalizer = new FinalizationRegistry<WeakRef<Handle>>((entry) => openHandles.delete(entry));
-const backgroundTasks = new Set<Handle>();
+const openHandles = new Set<WeakRef<RawHandle>>();
+const finalizer = new FinalizationRegistry<WeakRef<RawHandle>>((entry) => openHandles.delete(entry));
+const backgroundTasks = new Set<RawHandle>();
 
 /** Closes a sandbox or a pool at exit, without keeping it from being garbage collected. */
-export function closeAtExit(handle: Handle): void {
+export function closeAtExit(handle: RawHandle): void {
   const entry = new WeakRef(handle);
   openHandles.add(entry);
   finalizer.register(handle, entry);
 }
 
 /** Cancels a background task at exit. Call the returned function if the task ends before that. */
-export function cancelAtExit(task: Handle): () => void {
+export function cancelAtExit(task: RawHandle): () => void {
   backgroundTasks.add(task);
   return () => backgroundTasks.delete(task);
 }
@@ -26,15 +26,15 @@ export function cancelAtExit(task: Handle): () => void {
 process.on("exit", () => {
   // The event loop has stopped, so no callback can run. Cancelling the tasks that carry callbacks
   // keeps a closing sandbox from waiting for one.
-  for (const task of backgroundTasks) native.cancel(task);
+  for (const task of backgroundTasks) addon.cancel(task);
 
   const handles = [...openHandles].flatMap((entry) => entry.deref() ?? []);
-  const outcomes = handles.map((handle) => native.begin("close", handle, {}, null));
+  const outcomes = handles.map((handle) => addon.begin("close", handle, {}, null));
   const deadline = performance.now() + EXIT_TIMEOUT_MS;
   for (const outcome of outcomes) {
     if ("failure" in outcome) continue;
     while (performance.now() < deadline) {
-      if (native.wait(outcome.value, WAIT_INTERVAL_MS)) break;
+      if (addon.wait(outcome.value, WAIT_INTERVAL_MS)) break;
     }
   }
 });

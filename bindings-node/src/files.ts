@@ -8,16 +8,16 @@ type FileOptions<T> = Abortable & Optional<T>;
 
 /** A sandbox's files, as the user inside sees them. Relative paths start at the workspace. */
 export class Files {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
   }
 
   /** Reads a file, or a part of one, of up to 256 MiB. */
   read(path: string, options?: FileOptions<{ offset: number; length: number }>): Promise<Buffer> {
-    return this.#native.call("files.read", { path }, options);
+    return this.#handle.call("files.read", { path }, options);
   }
 
   /**
@@ -25,7 +25,7 @@ export class Files {
    * or `encoding` names another encoding by its WHATWG label, such as `shift_jis`.
    */
   readText(path: string, options?: FileOptions<{ encoding: string }>): Promise<string> {
-    return this.#native.call("files.read_text", { path }, options);
+    return this.#handle.call("files.read_text", { path }, options);
   }
 
   /** Writes a file, making its parent folders. If that fails, the old content stays. */
@@ -34,22 +34,22 @@ export class Files {
     content: Content,
     options?: FileOptions<{ append: boolean; mode: number }>,
   ): Promise<void> {
-    await this.#native.call("files.write", { path, content }, options);
+    await this.#handle.call("files.write", { path, content }, options);
   }
 
   /** Lists up to 100,000 entries of a folder, and follows no symlink below it. */
   list(path = ".", options?: FileOptions<{ recursive: boolean }>): Promise<Bounded<FileInfo>> {
-    return toBounded(this.#native.call("files.list", { path }, options));
+    return toBounded(this.#handle.call("files.list", { path }, options));
   }
 
   /** Describes a file. */
   stat(path: string, options?: FileOptions<{ followLinks: boolean }>): Promise<FileInfo> {
-    return this.#native.call("files.stat", { path }, options);
+    return this.#handle.call("files.stat", { path }, options);
   }
 
   /** Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder. */
   async remove(path: string, options?: FileOptions<{ recursive: boolean }>): Promise<void> {
-    await this.#native.call("files.remove", { path }, options);
+    await this.#handle.call("files.remove", { path }, options);
   }
 
   /**
@@ -63,7 +63,7 @@ export class Files {
     replacement: string,
     options?: FileOptions<{ replaceAll: boolean; encoding: string }>,
   ): Promise<number> {
-    return this.#native.call("files.edit", { path, old, new: replacement }, options);
+    return this.#handle.call("files.edit", { path, old, new: replacement }, options);
   }
 
   /**
@@ -73,12 +73,12 @@ export class Files {
     pattern: string,
     options?: FileOptions<{ path: string; glob: string; ignoreCase: boolean; maxMatches: number }>,
   ): Promise<Bounded<Match>> {
-    return toBounded(this.#native.call("files.search", { pattern }, options));
+    return toBounded(this.#handle.call("files.search", { pattern }, options));
   }
 
   /** Copies a host file to `path`, or a host folder's contents into `path`. */
   async upload(source: string, path: string, options?: Abortable): Promise<void> {
-    await this.#native.call("files.upload", { source, path }, options);
+    await this.#handle.call("files.upload", { source, path }, options);
   }
 
   /**
@@ -88,7 +88,7 @@ export class Files {
    */
   async download(path: string, destination: string, options?: Abortable): Promise<void> {
     const args = { path, destination };
-    const warning: unknown = await this.#native.call("files.download", args, options);
+    const warning: unknown = await this.#handle.call("files.download", args, options);
     if (typeof warning === "string") process.emitWarning(warning, "CagekitWarning");
   }
 }

@@ -10,7 +10,7 @@ import type { Abortable } from "./arguments.js";
 import { fromFailure } from "./errors.js";
 import { nextEvent } from "./events.js";
 import { cancelAtExit, closeAtExit } from "./exit.js";
-import { type Handle, native, type Outcome, type Question } from "./native.js";
+import { addon, type Outcome, type Question, type RawHandle } from "./addon.js";
 
 /** Callbacks, by the name that a question uses. */
 export type Callbacks = Readonly<Record<string, unknown>>;
@@ -25,12 +25,12 @@ const SERVE_IN_BACKGROUND = "serveInBackground";
 const REFUSING_CALLBACKS = ["approve", "tool", "audit"];
 
 /**
- * A native object, with the callbacks that its calls may need. The handle is `null` for the calls
- * that need no object, such as `start`. A call's name is one in the table of `cagekit-bridge`.
+ * A native object, with the callbacks that its calls may need. The raw handle is `null` for the
+ * calls that need no object, such as `start`. A call's name is in the table of `cagekit-bridge`.
  */
 export class NativeHandle {
   constructor(
-    private readonly handle: Handle | null,
+    private readonly rawHandle: RawHandle | null,
     private readonly callbacks: Callbacks = {},
   ) {}
 
@@ -38,21 +38,21 @@ export class NativeHandle {
    * Wraps a sandbox or a pool that a call on this handle made. The result has the same callbacks,
    * and is closed when the process exits.
    */
-  adopt(handle: Handle): NativeHandle {
-    closeAtExit(handle);
-    return new NativeHandle(handle, this.callbacks);
+  adopt(rawHandle: RawHandle): NativeHandle {
+    closeAtExit(rawHandle);
+    return new NativeHandle(rawHandle, this.callbacks);
   }
 
   /** Makes a call that never waits. */
   query<T>(name: string, args: object = {}): T {
-    return unwrap(native.query(name, this.handle as Handle, args)) as T;
+    return unwrap(addon.query(name, this.rawHandle as RawHandle, args)) as T;
   }
 
   /** Makes a call that may wait. `options` is the user's own object, which the addon checks. */
   async call<T>(name: string, args: object = {}, options?: unknown): Promise<T> {
     const { signal, otherOptions } = takeSignal(options);
     signal?.throwIfAborted();
-    const task = unwrap(native.begin(name, this.handle, args, otherOptions));
+    const task = unwrap(addon.begin(name, this.rawHandle, args, otherOptions));
     const callbacks = { ...this.callbacks, ...(otherOptions as object) };
     const result = runToEnd(task, callbacks, { isBackground: false });
     if (!signal) return (await result) as T;
@@ -67,7 +67,7 @@ export class NativeHandle {
       return (await Promise.race([aborted, result])) as T;
     } finally {
       signal.removeEventListener("abort", onAbort);
-      native.cancel(task);
+      addon.cancel(task);
     }
   }
 }
@@ -101,7 +101,7 @@ function takeSignal(options: unknown): { signal: AbortSignal | undefined; otherO
 
 /** Answers a task's questions until it ends, and returns its result. An error cancels the task. */
 async function runToEnd(
-  task: Handle,
+  task: RawHandle,
   callbacks: Callbacks,
   { isBackground }: { isBackground: boolean },
 ): Promise<unknown> {
@@ -111,21 +111,21 @@ async function runToEnd(
       if (!("reply" in event)) return unwrap(event);
 
       if (event.name === SERVE_IN_BACKGROUND) {
-        const backgroundTask = event.values[0] as Handle;
+        const backgroundTask = event.values[0] as RawHandle;
         const serving = runToEnd(backgroundTask, callbacks, { isBackground: true });
         void serving.finally(cancelAtExit(backgroundTask));
-        native.answer(event.reply, null);
+        addon.answer(event.reply, null);
       } else if (REFUSING_CALLBACKS.includes(event.name)) {
         void answerOrRefuse(event, callbacks);
       } else {
         await runCallback(event, callbacks);
-        native.answer(event.reply, null);
+        addon.answer(event.reply, null);
         // Yield, or a command whose output never pauses would starve the rest of the event loop.
         await setImmediate();
       }
     }
   } finally {
-    native.cancel(task);
+    addon.cancel(task);
   }
 }
 
@@ -136,8 +136,8 @@ function runCallback({ name, values }: Question, callbacks: Callbacks): unknown 
 async function answerOrRefuse(question: Question, callbacks: Callbacks): Promise<void> {
   try {
     const returned = await runCallback(question, callbacks);
-    native.answer(question.reply, question.name === "audit" ? null : returned);
+    addon.answer(question.reply, question.name === "audit" ? null : returned);
   } catch (error) {
-    native.refuse(question.reply, error instanceof Error ? String(error) : inspect(error));
+    addon.refuse(question.reply, error instanceof Error ? String(error) : inspect(error));
   }
 }

@@ -10,21 +10,21 @@ import type { Exit } from "./results.js";
 /** One of Node's readable streams, whose chunks are buffers. */
 export type OutputStream = Omit<Readable, typeof Symbol.asyncIterator> & AsyncIterable<Buffer>;
 
-function openOutput(native: NativeHandle, name: "stdout" | "stderr"): OutputStream {
+function openOutput(handle: NativeHandle, name: "stdout" | "stderr"): OutputStream {
   const isStderr = name === "stderr";
   const pendingRead = new AbortController();
   return new Readable({
     // Do not read ahead: a pending read would keep Node alive for output that nobody wants.
     highWaterMark: 0,
     read() {
-      native.call<Buffer>("process.read", { isStderr }, { signal: pendingRead.signal }).then(
+      handle.call<Buffer>("process.read", { isStderr }, { signal: pendingRead.signal }).then(
         (chunk) => this.push(chunk.length ? chunk : null),
         (error: Error) => this.destroy(error),
       );
     },
     destroy(error, done) {
       pendingRead.abort();
-      native.query("process.discard", { isStderr });
+      handle.query("process.discard", { isStderr });
       done(error);
     },
   });
@@ -34,7 +34,7 @@ function openOutput(native: NativeHandle, name: "stdout" | "stderr"): OutputStre
  * A running process. It pauses if its output is not read, and `await using` kills it at the end.
  */
 export class Process implements AsyncDisposable {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
   #inputQueue: Promise<unknown> = Promise.resolve();
 
   /** The process's id inside the sandbox. */
@@ -45,16 +45,16 @@ export class Process implements AsyncDisposable {
   readonly stderr: OutputStream;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
-    this.pid = native.query("process.pid");
-    this.stdout = openOutput(native, "stdout");
-    this.stderr = openOutput(native, "stderr");
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
+    this.pid = handle.query("process.pid");
+    this.stdout = openOutput(handle, "stdout");
+    this.stderr = openOutput(handle, "stderr");
   }
 
   /** Whether the process is known to have ended. */
   get hasExited(): boolean {
-    return this.#native.query("process.has_exited");
+    return this.#handle.query("process.has_exited");
   }
 
   /** Writes to the process's standard input, after all earlier writes. */
@@ -71,7 +71,7 @@ export class Process implements AsyncDisposable {
    * Makes a call on standard input once the earlier ones have ended, so that they stay in order.
    */
   async #queueInput(name: string, args: object): Promise<void> {
-    const queued = this.#inputQueue.then(() => this.#native.call(name, args));
+    const queued = this.#inputQueue.then(() => this.#handle.call(name, args));
     this.#inputQueue = queued.catch(() => undefined);
     await queued;
   }
@@ -79,22 +79,22 @@ export class Process implements AsyncDisposable {
   /** Sends a signal to the process's group. */
   signal(signal: NodeJS.Signals | number): void {
     const number = typeof signal === "string" ? constants.signals[signal] : undefined;
-    this.#native.query("process.signal", { signal: number ?? signal });
+    this.#handle.query("process.signal", { signal: number ?? signal });
   }
 
   /** Kills the process and everything that it started. */
   kill(): void {
-    this.#native.query("process.kill");
+    this.#handle.query("process.kill");
   }
 
   /** Changes the size of the process's terminal, if it has one. */
   resize(columns: number, rows: number): void {
-    this.#native.query("process.resize", { columns, rows });
+    this.#handle.query("process.resize", { columns, rows });
   }
 
   /** Waits for the process to end. Its output can still be read afterwards. */
   wait(options?: Abortable): Promise<Exit> {
-    return this.#native.call("process.wait", {}, options);
+    return this.#handle.call("process.wait", {}, options);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -6,21 +6,21 @@ import type { Job, JobOutput } from "./results.js";
 
 /** A sandbox's background processes, including those that a model started. Up to 64 are kept. */
 export class Processes {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = native;
+  constructor(handle: NativeHandle) {
+    this.#handle = handle;
   }
 
   /** Starts a command with no input and no timeout, and keeps its output. */
   start(cmd: Command): Promise<Job> {
-    return this.#native.call("processes.start", { cmd });
+    return this.#handle.call("processes.start", { cmd });
   }
 
   /** Lists the background processes, oldest first. */
   list(): Promise<Job[]> {
-    return this.#native.call("processes.list");
+    return this.#handle.call("processes.list");
   }
 
   /**
@@ -31,11 +31,11 @@ export class Processes {
     id: number,
     options?: Abortable & Optional<{ wait: Duration; waitMs: number }>,
   ): Promise<JobOutput> {
-    return this.#native.call("processes.read", { id }, options);
+    return this.#handle.call("processes.read", { id }, options);
   }
 
   /** Kills a process and everything that it started. */
   kill(id: number): Promise<Job> {
-    return this.#native.call("processes.kill", { id });
+    return this.#handle.call("processes.kill", { id });
   }
 }

@@ -5,7 +5,7 @@ import { Busy } from "./busy.js";
 import { ToolContext } from "./commands.js";
 import { DenialWatch } from "./denials.js";
 import { NativeHandle, withPrototypeOf } from "./handle.js";
-import type { Handle } from "./native.js";
+import type { RawHandle } from "./addon.js";
 import type { Options, PoolOptions, Tool } from "./options.js";
 import type { Protection } from "./policy.js";
 import { Processes } from "./processes.js";
@@ -38,7 +38,7 @@ function withPlainTools(options: Options | undefined): unknown {
 /** Returns the handle for a call that takes a sandbox's options, such as `start`. */
 function handleForOptions(options: Options | undefined): NativeHandle {
   const { approve, audit, customTools } = options ?? {};
-  const tool = (name: string, args: Record<string, Json>, context: Handle): unknown => {
+  const tool = (name: string, args: Record<string, Json>, context: RawHandle): unknown => {
     const customTool = customTools?.find((candidate) => candidate.name === name);
     return customTool?.call(args, new ToolContext(new NativeHandle(context)));
   };
@@ -52,8 +52,8 @@ async function start(call: "start" | "pool", options: Options | undefined): Prom
 }
 
 /** Explains the mistake to a program that calls `new Sandbox(options)` or `new Pool(options)`. */
-function requireHandle(native: NativeHandle, name: string): NativeHandle {
-  if (native instanceof NativeHandle) return native;
+function requireHandle(handle: NativeHandle, name: string): NativeHandle {
+  if (handle instanceof NativeHandle) return handle;
   throw new TypeError(`a ${name} takes time to start; use \`await ${name}.create(options)\``);
 }
 
@@ -62,7 +62,7 @@ function requireHandle(native: NativeHandle, name: string): NativeHandle {
  * or when the process exits. While it is idle, it does not keep the process alive.
  */
 export class Sandbox extends ToolContext implements AsyncDisposable {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** The sandbox's name. */
   readonly id: string;
@@ -81,7 +81,7 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    * starts nothing, so it cannot tell whether the backend works on this machine.
    */
   static async checkOptions(options?: Options): Promise<Record<string, Json>> {
-    return handleForOptions(options).call("check", {}, withPlainTools(options));
+    return handleForOptions(options).call("check_options", {}, withPlainTools(options));
   }
 
   /** Returns the tools that a sandbox with these options would offer. It starts nothing. */
@@ -90,27 +90,27 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   }
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    super(requireHandle(native, "Sandbox"));
-    this.#native = native;
-    this.id = native.query("id");
-    this.backend = native.query("backend");
-    this.processes = new Processes(native);
+  constructor(handle: NativeHandle) {
+    super(requireHandle(handle, "Sandbox"));
+    this.#handle = handle;
+    this.id = handle.query("id");
+    this.backend = handle.query("backend");
+    this.processes = new Processes(handle);
   }
 
   /** How well each protection is enforced. */
   get enforcement(): Record<Protection, Status> {
-    return this.#native.query("enforcement");
+    return this.#handle.query("enforcement");
   }
 
   /** Whether the sandbox has been closed, has expired, or is known to be lost. */
   get isClosed(): boolean {
-    return this.#native.query("is_closed");
+    return this.#handle.query("is_closed");
   }
 
   /** Runs a cell of code, by default Python, in an interpreter that keeps its state. */
   runCode(code: string, options?: CodeOptions): Promise<CodeOutput> {
-    return this.#native.call("run_code", { code }, options);
+    return this.#handle.call("run_code", { code }, options);
   }
 
   /** Installs packages, by default with pip. `network` must allow their index. */
@@ -118,7 +118,7 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
     packages: Names,
     options?: Abortable & Optional<{ manager: "pip" | "npm" }>,
   ): Promise<Output> {
-    return this.#native.call("install", { packages }, options);
+    return this.#handle.call("install", { packages }, options);
   }
 
   /**
@@ -126,7 +126,7 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    * program on the host can connect to the address.
    */
   async forward(port: number): Promise<Address> {
-    const address = await this.#native.call<Omit<Address, "url">>("forward", { port });
+    const address = await this.#handle.call<Omit<Address, "url">>("forward", { port });
     return { ...address, url: `http://${address.host}:${address.port}` };
   }
 
@@ -135,42 +135,42 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    * which has no result to list its denials in.
    */
   watchDenials(): DenialWatch {
-    return new DenialWatch(new NativeHandle(this.#native.query<Handle>("watch_denials")));
+    return new DenialWatch(new NativeHandle(this.#handle.query<RawHandle>("watch_denials")));
   }
 
   /** Saves the workspace's files as they are now. */
   snapshot(options?: Abortable): Promise<Snapshot> {
-    return this.#native.call("snapshot", {}, options);
+    return this.#handle.call("snapshot", {}, options);
   }
 
   /** Replaces the workspace's files with a snapshot's. If that fails, they do not change. */
   async restore(snapshot: Snapshot | string, options?: Abortable): Promise<void> {
-    await this.#native.call("restore", { snapshot }, options);
+    await this.#handle.call("restore", { snapshot }, options);
   }
 
   /** Returns what has changed in the workspace since a snapshot. */
   diff(snapshot: Snapshot | string, options?: Abortable): Promise<Diff> {
-    return this.#native.call("diff", { snapshot }, options);
+    return this.#handle.call("diff", { snapshot }, options);
   }
 
   /** Starts a sandbox with the same options and a private copy of this one's workspace. */
   async fork(options?: Abortable): Promise<Sandbox> {
-    return new Sandbox(this.#native.adopt(await this.#native.call("fork", {}, options)));
+    return new Sandbox(this.#handle.adopt(await this.#handle.call("fork", {}, options)));
   }
 
   /** Returns the tools that the policy allows, to offer to a model. */
   toolDefinitions(): ToolDefinition[] {
-    return this.#native.query("tool_definitions");
+    return this.#handle.query("tool_definitions");
   }
 
   /** Runs a tool that a model called. A refusal or a failure is a result, for it to read. */
   callTool(name: string, args?: object | string, options?: Abortable): Promise<ToolResult> {
-    return this.#native.call("call_tool", { name, arguments: args }, options);
+    return this.#handle.call("call_tool", { name, arguments: args }, options);
   }
 
   /** Returns the sandbox's audit records, oldest first. It works after closing too. */
   auditLog(): Promise<AuditRecord[]> {
-    return this.#native.call("audit_log");
+    return this.#handle.call("audit_log");
   }
 
   /**
@@ -178,7 +178,7 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    * `maxRecords` records, or once they fill 8 MiB of memory.
    */
   auditPage(fromSeq: number, maxRecords: number): Promise<AuditRecord[]> {
-    return this.#native.call("audit_page", { fromSeq, maxRecords });
+    return this.#handle.call("audit_page", { fromSeq, maxRecords });
   }
 
   /**
@@ -188,12 +188,12 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    */
   async closeAfter(delay: Duration | { delayMs: number }): Promise<void> {
     const isMilliseconds = typeof delay === "object" && delay !== null && "delayMs" in delay;
-    await this.#native.call("close_after", isMilliseconds ? delay : { delay });
+    await this.#handle.call("close_after", isMilliseconds ? delay : { delay });
   }
 
   /** When `lifetime` or `closeAfter` will close the sandbox, if either will. */
   get closesAt(): Date | null {
-    return this.#native.query("closes_at");
+    return this.#handle.query("closes_at");
   }
 
   /**
@@ -201,12 +201,12 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
    * background process does not keep the sandbox busy by itself.
    */
   keepBusy(): Busy {
-    return new Busy(new NativeHandle(this.#native.query<Handle>("keep_busy")));
+    return new Busy(new NativeHandle(this.#handle.query<RawHandle>("keep_busy")));
   }
 
   /** Ends every process and removes the private files. Closing twice is fine. */
   async close(): Promise<void> {
-    await this.#native.call("close");
+    await this.#handle.call("close");
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -216,7 +216,7 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
 
 /** Keeps `size` sandboxes started. Each is handed out once, and never reused. */
 export class Pool implements AsyncDisposable {
-  readonly #native: NativeHandle;
+  readonly #handle: NativeHandle;
 
   /** Starts a pool, and resolves when all of its sandboxes are ready. */
   static async create(options: PoolOptions): Promise<Pool> {
@@ -224,18 +224,18 @@ export class Pool implements AsyncDisposable {
   }
 
   /** @internal */
-  constructor(native: NativeHandle) {
-    this.#native = requireHandle(native, "Pool");
+  constructor(handle: NativeHandle) {
+    this.#handle = requireHandle(handle, "Pool");
   }
 
   /** Returns a fresh sandbox. It waits while `maxConcurrent` acquired ones are open. */
   async acquire(options?: Abortable): Promise<Sandbox> {
-    return new Sandbox(this.#native.adopt(await this.#native.call("acquire", {}, options)));
+    return new Sandbox(this.#handle.adopt(await this.#handle.call("acquire", {}, options)));
   }
 
   /** Closes the sandboxes that wait in the pool. Those that were acquired stay open. */
   async close(): Promise<void> {
-    await this.#native.call("close");
+    await this.#handle.call("close");
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -8,7 +8,7 @@ use pyo3::types::{
     PyMemoryView, PySequence, PySet, PyString,
 };
 
-use crate::handle::Handle;
+use crate::handle::RawHandle;
 use crate::to_python;
 
 /// Converts a call's keyword arguments.
@@ -57,7 +57,7 @@ fn convert(object: &Bound<'_, PyAny>, name: &str, depth_left: usize) -> PyResult
         Input::Bytes(bytes.as_bytes().to_vec())
     } else if object.is_instance_of::<PyByteArray>() || object.is_instance_of::<PyMemoryView>() {
         nested(&py.get_type::<PyBytes>().call1((object,))?)?
-    } else if let Ok(handle) = object.cast::<Handle>() {
+    } else if let Ok(handle) = object.cast::<RawHandle>() {
         Input::Object(handle.get().0.clone())
     } else if let Ok(mapping) = object.cast::<PyMapping>() {
         let mut entries = Vec::new();

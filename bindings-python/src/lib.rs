@@ -4,8 +4,8 @@
 //! bridge's. The public classes are written in Python on top of it, and `_native.pyi` declares its
 //! types.
 //!
-//! `begin` starts a call and returns a `Handle` to its task. Blocking code reads the task's events
-//! with `Handle.wait`, and asyncio code with `Handle.poll` and a `WakeupFd`.
+//! `begin` starts a call and returns a `RawHandle` to its task. Blocking code reads the task's events
+//! with `RawHandle.wait`, and asyncio code with `RawHandle.poll` and a `WakeupFd`.
 
 #![forbid(unsafe_code)]
 
@@ -20,16 +20,16 @@ use cagekit_bridge::{Data, Event, Input, Spelling};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
-use handle::Handle;
+use handle::RawHandle;
 use to_python::RECORD_TYPES;
 use wakeup::WakeupFd;
 
-/// The longest that `Handle.wait` blocks. Python handles a signal such as Ctrl-C only between
+/// The longest that `RawHandle.wait` blocks. Python handles a signal such as Ctrl-C only between
 /// native calls.
 const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[pymethods]
-impl Handle {
+impl RawHandle {
     /// Waits briefly for a task's next event, with the GIL released. Returns `None` if none came.
     fn wait<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         let task = self.0.task().map_err(|failure| to_python::exception(py, failure))?;
@@ -73,7 +73,7 @@ impl Handle {
 fn event_to_tuple(py: Python<'_>, event: Event) -> PyResult<Bound<'_, PyTuple>> {
     match event {
         Event::Question(name, values, reply) => {
-            (name, to_python::value(py, Data::List(values))?, Handle(reply)).into_pyobject(py)
+            (name, to_python::value(py, Data::List(values))?, RawHandle(reply)).into_pyobject(py)
         }
         Event::Done(Ok(result)) => {
             ("done", vec![to_python::value(py, result)?], py.None()).into_pyobject(py)
@@ -84,19 +84,23 @@ fn event_to_tuple(py: Python<'_>, event: Event) -> PyResult<Bound<'_, PyTuple>> 
 
 /// Begins a call that may wait, and returns its task.
 #[pyfunction]
-fn begin(name: &str, target: Option<&Handle>, arguments: &Bound<'_, PyDict>) -> PyResult<Handle> {
+fn begin(
+    name: &str,
+    target: Option<&RawHandle>,
+    arguments: &Bound<'_, PyDict>,
+) -> PyResult<RawHandle> {
     let py = arguments.py();
     let target = target.map(|handle| &handle.0);
     let arguments = from_python::arguments(arguments)?;
     let task = cagekit_bridge::begin(name, target, arguments, Input::Nothing, Spelling::Snake);
-    task.map(Handle).map_err(|failure| to_python::exception(py, failure))
+    task.map(RawHandle).map_err(|failure| to_python::exception(py, failure))
 }
 
 /// Makes a call that never waits, and returns its result.
 #[pyfunction]
 fn query<'py>(
     name: &str,
-    target: &Handle,
+    target: &RawHandle,
     arguments: &Bound<'py, PyDict>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = arguments.py();
@@ -128,7 +132,7 @@ fn command(arguments: Vec<std::ffi::OsString>) {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<Handle>()?;
+    module.add_class::<RawHandle>()?;
     module.add_class::<WakeupFd>()?;
     module.add_function(wrap_pyfunction!(begin, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;

@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
 use serde_json::Value;
 
-use crate::handle::Handle;
+use crate::handle::RawHandle;
 
 /// Maps the name of each record type to the Python class or function that builds it from its
 /// fields.
@@ -50,7 +50,7 @@ pub(crate) fn value(py: Python<'_>, data: Data) -> PyResult<Bound<'_, PyAny>> {
             let constructor = types.bind(py).as_any().get_item(type_name)?;
             constructor.call((), Some(&keywords))
         }
-        Data::Object(object) => Handle(object).into_bound_py_any(py),
+        Data::Object(object) => RawHandle(object).into_bound_py_any(py),
     }
 }
 

@@ -9,6 +9,7 @@ use cagekit::{
 use tokio::sync::watch;
 
 use crate::arguments::{Arguments, Content, FromInput, Function};
+use crate::object::ObjectValue;
 use crate::task::{Task, Work, ask_caller};
 use crate::{Failure, Input, Object, Result, Spelling};
 
@@ -60,6 +61,8 @@ pub(crate) struct ToolCallContext {
     /// call was cancelled.
     has_returned: watch::Receiver<bool>,
 }
+
+impl ObjectValue for ToolCallContext {}
 
 impl ToolCallContext {
     /// Makes `work` fail as soon as the tool's call is cancelled. The other language may have no

@@ -4,7 +4,19 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use cagekit::{DenialWatch, Pool, SandboxHandle};
+
 use crate::{Failure, Result, runtime};
+
+/// Marks the types that an [`Object`] may hold. Without it, storing or asking for a wrong type, such
+/// as `Pool` for `Arc<Pool>`, would compile and then fail at run time.
+///
+/// This crate's own types implement the trait where they are defined.
+pub(crate) trait ObjectValue: Any + Send + Sync {}
+
+impl ObjectValue for SandboxHandle {}
+impl ObjectValue for Arc<Pool> {}
+impl ObjectValue for DenialWatch {}
 
 /// An opaque reference to a Rust value, such as a sandbox, a process, a pool, a task, or the reply
 /// to a question. Clones share the value.
@@ -17,7 +29,7 @@ pub struct Object {
 }
 
 impl Object {
-    pub(crate) fn new(value: impl Any + Send + Sync) -> Self {
+    pub(crate) fn new(value: impl ObjectValue) -> Self {
         Self { value: Some(Arc::new(value)), owner_pid: std::process::id() }
     }
 
@@ -30,7 +42,7 @@ impl Object {
     ///
     /// An inherited object is refused, because the value's locks may be held by threads that do not
     /// exist in the forked process.
-    pub(crate) fn get<T: Any>(&self) -> Result<Option<&T>> {
+    pub(crate) fn get<T: ObjectValue>(&self) -> Result<Option<&T>> {
         if self.is_inherited() {
             return Err(Failure::Inherited);
         }
@@ -39,7 +51,7 @@ impl Object {
 
     /// Like [`get`](Self::get), but also works in a forked process. The caller may only read the
     /// parts of the value that never change.
-    pub(crate) fn peek<T: Any>(&self) -> Option<&T> {
+    pub(crate) fn peek<T: ObjectValue>(&self) -> Option<&T> {
         self.value.as_deref()?.downcast_ref()
     }
 }

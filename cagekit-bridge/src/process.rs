@@ -6,6 +6,8 @@ use cagekit::{Error, FileError, InputStream, OutputStream, Process, Result, Sand
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
+use crate::object::ObjectValue;
+
 const READ_CHUNK_BYTES: usize = 128 * 1024;
 
 /// One of a process's two output streams.
@@ -18,6 +20,8 @@ pub(crate) enum StreamName {
 /// A [`Process`] with a lock for each stream, so that a read does not hold up a write.
 #[derive(Clone)]
 pub(crate) struct SharedProcess(Arc<Inner>);
+
+impl ObjectValue for SharedProcess {}
 
 struct Inner {
     stdin: Mutex<Option<InputStream>>,

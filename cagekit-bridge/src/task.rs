@@ -12,6 +12,7 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
+use crate::object::ObjectValue;
 use crate::process::SharedProcess;
 use crate::{Data, Failure, Input, Object, Result, runtime};
 
@@ -26,8 +27,8 @@ pub(crate) type Work = Pin<Box<dyn Future<Output = Result<Data>> + Send>>;
 /// Boxes a library call, and converts its value and its error to the bridge's types.
 pub(crate) fn work<T: Into<Data>, E: Into<Failure>>(
     call: impl Future<Output = Result<T, E>> + Send + 'static,
-) -> Result<Work> {
-    Ok(Box::pin(async { call.await.map(Into::into).map_err(Into::into) }))
+) -> Work {
+    Box::pin(async { call.await.map(Into::into).map_err(Into::into) })
 }
 
 /// What a callback returned, or the text of the error that it raised.
@@ -49,6 +50,8 @@ pub struct Task {
     events: Mutex<mpsc::Receiver<Event>>,
     abort_handle: Option<AbortHandle>,
 }
+
+impl ObjectValue for Task {}
 
 impl Task {
     pub(crate) fn spawn(work: Work) -> Result<Self> {
@@ -130,6 +133,8 @@ impl Wake for ThreadWaker {
 /// Where the answer to one question goes. The sender is absent once it has been used, and for a
 /// notification, which needs no answer.
 struct Reply(Mutex<Option<oneshot::Sender<Answer>>>);
+
+impl ObjectValue for Reply {}
 
 impl Object {
     /// Returns the task that this object refers to. [`begin`](crate::begin) gives such an object.

@@ -47,7 +47,7 @@ def render(schema: Schema) -> str:
 def render_record(record: Record) -> list[str]:
     indent = "    "
     description = record.description
-    if record.takes_one_optional:
+    if record.needs_exactly_one_optional:
         choices = [f"`{field.name}`" for field in record.fields if not field.is_required]
         description = f"{description} Give either {' or '.join(choices)}.".strip()
 

@@ -82,7 +82,7 @@ class Record:
     name: str
     description: str
     fields: list[Field]
-    takes_one_optional: bool
+    needs_exactly_one_optional: bool
     """Whether exactly one of the optional fields must be given."""
 
     @property
@@ -158,9 +158,9 @@ class SchemaReader:
             description = field_node.get("description", "")
             fields.append(Field(key, description, field_type, is_required=key in required))
 
-        takes_one_optional = node.get("maxProperties") == len(required) + 1
+        needs_exactly_one_optional = node.get("maxProperties") == len(required) + 1
         description = node.get("description") or DESCRIPTIONS.get(name, "")
-        return Record(name, description, fields, takes_one_optional)
+        return Record(name, description, fields, needs_exactly_one_optional)
 
     def read_type(self, node: Node, is_path: bool) -> Type:
         """Null is left out of a type, since each binding has its own way to leave a key unset."""

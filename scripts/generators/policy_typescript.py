@@ -50,7 +50,7 @@ def render_record(record: Record) -> str:
     parts = []
     if required:
         parts.append(render_object(required, record))
-    if record.takes_one_optional:
+    if record.needs_exactly_one_optional:
         choices = " | ".join(render_object([field], record) for field in optional)
         parts.append(f"({choices})" if required else choices)
     elif optional:

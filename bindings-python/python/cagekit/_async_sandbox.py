@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ._async.sandbox import AsyncPoolBase, AsyncSandboxBase
 from ._handle import NativeHandle
-from ._native import Handle
+from ._native import RawHandle
 from ._opening import DeferredStart, Opening
 from ._options import Options
 
@@ -30,7 +30,7 @@ class AsyncSandbox(DeferredStart, AsyncSandboxBase):
 
     def fork(self) -> Opening[AsyncSandbox]:
         """Starts a sandbox with the same options and a private copy of this one's workspace."""
-        return Opening(_open_sandbox(self._native, "fork"))
+        return Opening(_open_sandbox(self._handle, "fork"))
 
 
 class AsyncPool(DeferredStart, AsyncPoolBase):
@@ -44,10 +44,10 @@ class AsyncPool(DeferredStart, AsyncPoolBase):
 
     def acquire(self) -> Opening[AsyncSandbox]:
         """Returns a fresh sandbox. It waits while `max_concurrent` acquired ones are open."""
-        return Opening(_open_sandbox(self._native, "acquire"))
+        return Opening(_open_sandbox(self._handle, "acquire"))
 
 
 async def _open_sandbox(parent: NativeHandle, call: str) -> AsyncSandbox:
     """Makes a call that returns a new sandbox."""
-    handle = await parent.acall(Handle, call)
-    return AsyncSandbox._from_native(parent.adopt(handle))
+    raw_handle = await parent.acall(RawHandle, call)
+    return AsyncSandbox._from_handle(parent.adopt(raw_handle))

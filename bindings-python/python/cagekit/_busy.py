@@ -16,12 +16,12 @@ class Busy:
     A `with` block or an `async with` block releases it at the end.
     """
 
-    def __init__(self, native: NativeHandle) -> None:
-        self._native = native
+    def __init__(self, handle: NativeHandle) -> None:
+        self._handle = handle
 
     def release(self) -> None:
         """Lets the sandbox be idle again. Releasing twice is fine."""
-        self._native.query(object, "busy.release")
+        self._handle.query(object, "busy.release")
 
     def __enter__(self) -> Self:
         return self

@@ -10,9 +10,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from ._native import Handle
+from ._native import RawHandle
 
-Event: TypeAlias = tuple[str, list[Any], Handle]
+Event: TypeAlias = tuple[str, list[Any], RawHandle]
 """A callback's name, its arguments, and the handle that takes its answer."""
 
 DONE = "done"
@@ -43,7 +43,7 @@ class Callbacks:
 
 
 @contextlib.contextmanager
-def refusing_on_error(name: str, reply: Handle) -> Iterator[None]:
+def refusing_on_error(name: str, reply: RawHandle) -> Iterator[None]:
     """Sends an exception as the answer, if the callback is one of `REFUSING_CALLBACKS`."""
     try:
         yield

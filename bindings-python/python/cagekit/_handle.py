@@ -20,7 +20,7 @@ from ._callbacks import (
     Event,
     refusing_on_error,
 )
-from ._native import Handle
+from ._native import RawHandle
 
 T = TypeVar("T")
 
@@ -32,34 +32,34 @@ _native.register_record_types({**vars(_results), "Failure": _errors.from_failure
 class NativeHandle:
     """A native object, with the callbacks that its calls may need.
 
-    The handle is `None` for the calls that need no object, such as `start`. A call's name is one in
-    the table of `cagekit-bridge`. Its `_result_type` is only for the type checker.
+    The raw handle is `None` for the calls that need no object, such as `start`. A call's name is
+    in the table of `cagekit-bridge`. Its `_result_type` is only for the type checker.
     """
 
-    def __init__(self, handle: Handle | None, callbacks: Callbacks | None = None) -> None:
-        self._handle = handle
+    def __init__(self, raw_handle: RawHandle | None, callbacks: Callbacks | None = None) -> None:
+        self._raw_handle = raw_handle
         self._callbacks = callbacks or Callbacks({})
 
-    def adopt(self, handle: Handle) -> NativeHandle:
+    def adopt(self, raw_handle: RawHandle) -> NativeHandle:
         """Wraps a sandbox or a pool that a call on this handle made.
 
         The result has the same callbacks, and is closed when the interpreter exits.
         """
-        adopted = NativeHandle(handle, self._callbacks)
+        adopted = NativeHandle(raw_handle, self._callbacks)
         _close_at_exit.add(adopted)
         return adopted
 
     def query(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
         """Makes a call that never waits."""
-        return cast("T", _native.query(name, cast("Handle", self._handle), arguments))
+        return cast("T", _native.query(name, cast("RawHandle", self._raw_handle), arguments))
 
-    def begin(self, name: str, /, **arguments: Any) -> Handle:
+    def begin(self, name: str, /, **arguments: Any) -> RawHandle:
         """Begins a call, and returns its task."""
-        return _native.begin(name, self._handle, arguments)
+        return _native.begin(name, self._raw_handle, arguments)
 
     def call(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
         """Makes a call, and blocks until it ends."""
-        task = _native.begin(name, self._handle, arguments)
+        task = _native.begin(name, self._raw_handle, arguments)
         return cast("T", _run_to_end(task, self._callbacks, arguments))
 
     async def acall(self, _result_type: type[T], name: str, /, **arguments: Any) -> T:
@@ -67,18 +67,18 @@ class NativeHandle:
         # Imported here, so that a program that never awaits does not pay for importing asyncio.
         from . import _loop
 
-        task = _native.begin(name, self._handle, arguments)
+        task = _native.begin(name, self._raw_handle, arguments)
         return cast("T", await _loop.run_to_end(task, self._callbacks, arguments))
 
 
-def next_event(task: Handle) -> Event:
+def next_event(task: RawHandle) -> Event:
     """Blocks until a task has an event. Each wait is short, so Ctrl-C is handled in between."""
     while (event := task.wait()) is None:
         pass
     return event
 
 
-def _run_to_end(task: Handle, callbacks: Callbacks, arguments: Mapping[str, Any]) -> Any:
+def _run_to_end(task: RawHandle, callbacks: Callbacks, arguments: Mapping[str, Any]) -> Any:
     """Answers a task's questions until it ends, and returns its result.
 
     An exception on the way, such as `KeyboardInterrupt`, cancels the task.

@@ -20,7 +20,7 @@ from ._callbacks import (
     Event,
     refusing_on_error,
 )
-from ._native import Handle, WakeupFd
+from ._native import RawHandle, WakeupFd
 
 
 class _Waiters:
@@ -38,7 +38,7 @@ class _Waiters:
             if future is not None and not future.done():
                 future.set_result(None)
 
-    async def next_event(self, task: Handle) -> Event:
+    async def next_event(self, task: RawHandle) -> Event:
         token = next(self._tokens)
         try:
             while (event := task.poll(self._wakeup, token)) is None:
@@ -56,7 +56,7 @@ _waiters_by_loop = weakref.WeakKeyDictionary()
 _background_tasks: set[asyncio.Task[Any]] = set()
 
 
-async def next_event(task: Handle) -> Event:
+async def next_event(task: RawHandle) -> Event:
     """Waits until a native task has an event."""
     loop = asyncio.get_running_loop()
     if loop not in _waiters_by_loop:
@@ -64,7 +64,7 @@ async def next_event(task: Handle) -> Event:
     return await _waiters_by_loop[loop].next_event(task)
 
 
-async def run_to_end(task: Handle, callbacks: Callbacks, arguments: Mapping[str, Any]) -> Any:
+async def run_to_end(task: RawHandle, callbacks: Callbacks, arguments: Mapping[str, Any]) -> Any:
     """Answers a native task's questions until it ends, and returns its result.
 
     Cancelling this coroutine cancels the native task, and the callbacks that are still running.
@@ -89,7 +89,11 @@ async def run_to_end(task: Handle, callbacks: Callbacks, arguments: Mapping[str,
 
 
 async def _answer(
-    name: str, values: list[Any], reply: Handle, callbacks: Callbacks, arguments: Mapping[str, Any]
+    name: str,
+    values: list[Any],
+    reply: RawHandle,
+    callbacks: Callbacks,
+    arguments: Mapping[str, Any],
 ) -> None:
     """Runs the callback that a question asks for, and sends its answer."""
     if name == SERVE_IN_BACKGROUND:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ._async.sandbox import AsyncSandboxBase
 from ._errors import SandboxClosed
 from ._handle import NativeHandle
-from ._native import Handle
-from ._tool_context import handle_for_options
+from ._native import RawHandle
+from ._options import handle_for_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -18,17 +18,17 @@ if TYPE_CHECKING:
 class DeferredStart:
     """A mixin for an object that starts when it is awaited or entered, not in its constructor."""
 
-    _native: NativeHandle
+    _handle: NativeHandle
 
     def _defer_start(self, call: str, arguments: Mapping[str, Any]) -> None:
         self._start_call = call
         self._start_arguments = arguments
 
     async def __aenter__(self) -> Self:
-        if "_native" not in vars(self):
+        if "_handle" not in vars(self):
             starter = handle_for_options(self._start_arguments)
-            handle = await starter.acall(Handle, self._start_call, **self._start_arguments)
-            self._native = starter.adopt(handle)
+            raw_handle = await starter.acall(RawHandle, self._start_call, **self._start_arguments)
+            self._handle = starter.adopt(raw_handle)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -38,7 +38,7 @@ class DeferredStart:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name == "_native":
+            if name == "_handle":
                 raise SandboxClosed("it has not started; await it, or use `async with`")
             return object.__getattribute__(self, name)
 

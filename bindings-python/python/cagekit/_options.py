@@ -1,4 +1,7 @@
-"""The options that a program can give a sandbox besides the policy's keys."""
+"""The options that a program can give a sandbox besides the policy's keys.
+
+`handle_for_options` makes the handle that runs their callbacks.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ._handle import NativeHandle
 from ._policy import Policy
 from ._results import Call, Progress, Snapshot, ToolResult
+from ._tool_context import CallbacksWithTools
 from ._types import StrPath
 
 
@@ -40,3 +45,8 @@ class Options(Policy, total=False):
     """Tools of your own, to offer beside the built-in ones."""
     on_progress: Callable[[Progress], object] | None
     """Is told of each step while an image is pulled or built."""
+
+
+def handle_for_options(options: Mapping[str, Any]) -> NativeHandle:
+    """Returns the handle for a call that takes a sandbox's options, such as `start`."""
+    return NativeHandle(None, CallbacksWithTools(options))

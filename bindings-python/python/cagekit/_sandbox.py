@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ._blocking.sandbox import PoolBase, SandboxBase
-from ._native import Handle
-from ._options import Options
-from ._tool_context import handle_for_options
+from ._native import RawHandle
+from ._options import Options, handle_for_options
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -22,15 +21,15 @@ class Sandbox(SandboxBase):
 
     def __init__(self, **options: Unpack[Options]) -> None:
         starter = handle_for_options(options)
-        self._native = starter.adopt(starter.call(Handle, "start", **options))
+        self._handle = starter.adopt(starter.call(RawHandle, "start", **options))
 
     def __enter__(self) -> Self:
         return self
 
     def fork(self) -> Self:
         """Starts a sandbox with the same options and a private copy of this one's workspace."""
-        handle = self._native.call(Handle, "fork")
-        return self._from_native(self._native.adopt(handle))
+        raw_handle = self._handle.call(RawHandle, "fork")
+        return self._from_handle(self._handle.adopt(raw_handle))
 
 
 class Pool(PoolBase):
@@ -41,13 +40,15 @@ class Pool(PoolBase):
     ) -> None:
         self._size = size
         starter = handle_for_options(options)
-        handle = starter.call(Handle, "pool", size=size, max_concurrent=max_concurrent, **options)
-        self._native = starter.adopt(handle)
+        raw_handle = starter.call(
+            RawHandle, "pool", size=size, max_concurrent=max_concurrent, **options
+        )
+        self._handle = starter.adopt(raw_handle)
 
     def __enter__(self) -> Self:
         return self
 
     def acquire(self) -> Sandbox:
         """Returns a fresh sandbox. It waits while `max_concurrent` acquired ones are open."""
-        handle = self._native.call(Handle, "acquire")
-        return Sandbox._from_native(self._native.adopt(handle))
+        raw_handle = self._handle.call(RawHandle, "acquire")
+        return Sandbox._from_handle(self._handle.adopt(raw_handle))

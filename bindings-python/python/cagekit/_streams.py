@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ._errors import CagekitError
 from ._handle import NativeHandle, next_event
-from ._native import Handle
+from ._native import RawHandle
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -22,16 +22,16 @@ class _ReadBuffer:
     If the wait for a read is interrupted, the read is kept for the next wait, so no bytes are lost.
     """
 
-    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
-        self._native = native
+    def __init__(self, handle: NativeHandle, *, is_stderr: bool) -> None:
+        self._handle = handle
         self._is_stderr = is_stderr
-        self._read_task: Handle | None = None
+        self._read_task: RawHandle | None = None
         self.unread = bytearray()
 
-    def read_task(self) -> Handle:
+    def read_task(self) -> RawHandle:
         """Returns the task of the read that is under way, after beginning one if there is none."""
         if self._read_task is None:
-            self._read_task = self._native.begin("process.read", is_stderr=self._is_stderr)
+            self._read_task = self._handle.begin("process.read", is_stderr=self._is_stderr)
         return self._read_task
 
     def finish_read(self, chunk: bytes) -> bool:
@@ -51,12 +51,12 @@ class _ReadBuffer:
     def discard(self) -> None:
         """Cancels the read, and drops the rest of the stream."""
         self._read_task = None
-        self._native.query(object, "process.discard", is_stderr=self._is_stderr)
+        self._handle.query(object, "process.discard", is_stderr=self._is_stderr)
 
 
 class _RawStream(io.RawIOBase):
-    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
-        self._buffer = _ReadBuffer(native, is_stderr=is_stderr)
+    def __init__(self, handle: NativeHandle, *, is_stderr: bool) -> None:
+        self._buffer = _ReadBuffer(handle, is_stderr=is_stderr)
         self.name = "stderr" if is_stderr else "stdout"
 
     def readable(self) -> bool:
@@ -85,8 +85,8 @@ class _RawStream(io.RawIOBase):
 class Stream(io.BufferedReader):
     """A process's output, as a binary file."""
 
-    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
-        super().__init__(_RawStream(native, is_stderr=is_stderr))
+    def __init__(self, handle: NativeHandle, *, is_stderr: bool) -> None:
+        super().__init__(_RawStream(handle, is_stderr=is_stderr))
 
     def readline(self, size: int | None = -1, /) -> bytes:
         """Reads the next line. With no `size`, a line over 1 MiB comes in pieces."""
@@ -96,8 +96,8 @@ class Stream(io.BufferedReader):
 class AsyncStream:
     """A process's output, as bytes. `async for` gives its lines. One task may read at a time."""
 
-    def __init__(self, native: NativeHandle, *, is_stderr: bool) -> None:
-        self._buffer = _ReadBuffer(native, is_stderr=is_stderr)
+    def __init__(self, handle: NativeHandle, *, is_stderr: bool) -> None:
+        self._buffer = _ReadBuffer(handle, is_stderr=is_stderr)
         self._is_reading = False
 
     async def _fill(self) -> bool:

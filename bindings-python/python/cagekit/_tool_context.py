@@ -12,12 +12,7 @@ from ._callbacks import Callbacks
 from ._handle import NativeHandle
 
 
-def handle_for_options(options: Mapping[str, Any]) -> NativeHandle:
-    """The handle for a call that takes a sandbox's options, such as `start`."""
-    return NativeHandle(None, _CallbacksWithTools(options))
-
-
-class _CallbacksWithTools(Callbacks):
+class CallbacksWithTools(Callbacks):
     """Also finds the functions of `custom_tools`."""
 
     def find(
@@ -29,7 +24,7 @@ class _CallbacksWithTools(Callbacks):
         tool_name, tool_arguments, context_handle = values
         tool = next(tool for tool in self.options["custom_tools"] if tool.name == tool_name)
         context = AsyncToolContext() if _is_async(tool.call) else ToolContext()
-        context._native = NativeHandle(context_handle, self)
+        context._handle = NativeHandle(context_handle, self)
         return tool.call, [tool_arguments, context]
 
 

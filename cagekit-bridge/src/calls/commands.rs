@@ -61,7 +61,7 @@ pub(super) fn run(target: Target<'_>, arguments: &mut Arguments) -> Result<Work>
         };
         listeners.push(listener);
     }
-    work(run_to_end(run, listeners))
+    Ok(work(run_to_end(run, listeners)))
 }
 
 /// Runs the command, and passes its output to the listeners' callbacks as it arrives.
@@ -162,7 +162,9 @@ pub(super) fn spawn(target: Target<'_>, arguments: &mut Arguments) -> Result<Wor
         SandboxOrContext::Sandbox(sandbox) => Some(sandbox),
         SandboxOrContext::Context(_) => None,
     };
-    work(async { spawn.await.map(|process| Object::new(SharedProcess::new(process, kept_open))) })
+    Ok(work(async {
+        spawn.await.map(|process| Object::new(SharedProcess::new(process, kept_open)))
+    }))
 }
 
 /// Reads the `env` argument. A variable whose value is null is left out.

@@ -13,20 +13,22 @@ pub(super) fn read(target: Target<'_>, arguments: &mut Arguments) -> Result<Work
     let offset = arguments.optional("offset")?.unwrap_or(0);
     let length = arguments.optional("length")?;
     if offset == 0 && length.is_none() {
-        return work(async move { sandbox.files().read(&path).await });
+        return Ok(work(async move { sandbox.files().read(&path).await }));
     }
     // Asking for one byte over the limit gets a longer file refused. Asking for exactly the limit
     // would cut the file short in silence.
     let length = length.unwrap_or(MAX_READ_BYTES + 1);
-    work(async move { sandbox.files().read_range(&path, offset, length).await })
+    Ok(work(async move { sandbox.files().read_range(&path, offset, length).await }))
 }
 
 pub(super) fn read_text(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;
     match arguments.optional::<String>("encoding")? {
-        Some(encoding) => work(async move { sandbox.files().read_text_as(&path, &encoding).await }),
-        None => work(async move { sandbox.files().read_text(&path).await }),
+        Some(encoding) => {
+            Ok(work(async move { sandbox.files().read_text_as(&path, &encoding).await }))
+        }
+        None => Ok(work(async move { sandbox.files().read_text(&path).await })),
     }
 }
 
@@ -37,16 +39,16 @@ pub(super) fn write(target: Target<'_>, arguments: &mut Arguments) -> Result<Wor
     let mut options = WriteOptions::default();
     options.append = arguments.flag("append")?;
     options.mode = arguments.optional("mode")?;
-    work(async move { sandbox.files().write_with(&path, &*bytes, options).await.map(drop) })
+    Ok(work(async move { sandbox.files().write_with(&path, &*bytes, options).await.map(drop) }))
 }
 
 pub(super) fn list(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let path = take_path_or_workspace(arguments)?;
     if arguments.flag("recursive")? {
-        work(async move { sandbox.files().list_recursive(&path).await })
+        Ok(work(async move { sandbox.files().list_recursive(&path).await }))
     } else {
-        work(async move { sandbox.files().list(&path).await })
+        Ok(work(async move { sandbox.files().list(&path).await }))
     }
 }
 
@@ -54,9 +56,9 @@ pub(super) fn stat(target: Target<'_>, arguments: &mut Arguments) -> Result<Work
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;
     if arguments.optional("follow_links")?.unwrap_or(true) {
-        work(async move { sandbox.files().stat(&path).await })
+        Ok(work(async move { sandbox.files().stat(&path).await }))
     } else {
-        work(async move { sandbox.files().lstat(&path).await })
+        Ok(work(async move { sandbox.files().lstat(&path).await }))
     }
 }
 
@@ -64,9 +66,9 @@ pub(super) fn remove(target: Target<'_>, arguments: &mut Arguments) -> Result<Wo
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;
     if arguments.flag("recursive")? {
-        work(async move { sandbox.files().remove_recursive(&path).await })
+        Ok(work(async move { sandbox.files().remove_recursive(&path).await }))
     } else {
-        work(async move { sandbox.files().remove(&path).await })
+        Ok(work(async move { sandbox.files().remove(&path).await }))
     }
 }
 
@@ -77,12 +79,12 @@ pub(super) fn edit(target: Target<'_>, arguments: &mut Arguments) -> Result<Work
     let new: String = arguments.required("new")?;
     let replace_all = arguments.flag("replace_all")?;
     let encoding: Option<String> = arguments.optional("encoding")?;
-    work(async move {
+    Ok(work(async move {
         let mut edit = Edit::new(&old, &new);
         edit.all = replace_all;
         edit.encoding = encoding.as_deref();
         sandbox.files().edit_with(&path, edit).await
-    })
+    }))
 }
 
 pub(super) fn search(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
@@ -92,7 +94,7 @@ pub(super) fn search(target: Target<'_>, arguments: &mut Arguments) -> Result<Wo
     let glob: Option<String> = arguments.optional("glob")?;
     let max_matches = arguments.optional("max_matches")?;
     let ignore_case = arguments.flag("ignore_case")?;
-    work(async move {
+    Ok(work(async move {
         let mut search = sandbox.files().search(pattern).path(path).ignore_case(ignore_case);
         if let Some(glob) = glob {
             search = search.glob(glob);
@@ -101,14 +103,14 @@ pub(super) fn search(target: Target<'_>, arguments: &mut Arguments) -> Result<Wo
             search = search.max_matches(count);
         }
         search.await
-    })
+    }))
 }
 
 pub(super) fn upload(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;
     let source: String = arguments.required("source")?;
-    work(async move { sandbox.files().upload(source, &path).await })
+    Ok(work(async move { sandbox.files().upload(source, &path).await }))
 }
 
 /// The result is a warning about the files that were left out, if any were, for the binding to
@@ -117,7 +119,9 @@ pub(super) fn download(target: Target<'_>, arguments: &mut Arguments) -> Result<
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;
     let destination: String = arguments.required("destination")?;
-    work(async move { sandbox.files().download_with_warning(&path, destination.as_ref()).await })
+    Ok(work(
+        async move { sandbox.files().download_with_warning(&path, destination.as_ref()).await },
+    ))
 }
 
 fn take_path_or_workspace(arguments: &mut Arguments) -> Result<String> {

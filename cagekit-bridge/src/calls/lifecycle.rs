@@ -13,10 +13,10 @@ use crate::{Data, Failure, Object, Result};
 
 pub(super) fn start(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let options = Options::take(arguments)?;
-    work(async {
+    Ok(work(async {
         let sandbox = options.into_builder().await?.start().await?;
         Ok::<_, Failure>(Object::new(sandbox))
-    })
+    }))
 }
 
 pub(super) fn pool(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
@@ -28,55 +28,55 @@ pub(super) fn pool(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
         return Err(Error::config(format!("`{name}` is 0"), "give 1 or more").into());
     }
 
-    work(async move {
+    Ok(work(async move {
         let mut pool = options.into_builder().await?.pool(size).await?;
         if let Some(count) = max_concurrent {
             pool = pool.max_concurrent(count);
         }
         Ok::<_, Failure>(Object::new(Arc::new(pool)))
-    })
+    }))
 }
 
-pub(super) fn check(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+pub(super) fn check_options(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let options = Options::take(arguments)?;
-    work(async {
+    Ok(work(async {
         let builder = options.into_builder().await?;
         // Checking a policy searches its host folders, which may take a while.
         let policy = block_in_place(|| builder.check())?;
         Ok::<_, Failure>(Data::from(&policy))
-    })
+    }))
 }
 
 pub(super) fn tool_definitions_for(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let options = Options::take(arguments)?;
-    work(async {
+    Ok(work(async {
         let builder = options.into_builder().await?;
         block_in_place(|| builder.tool_definitions()).map_err(Failure::from)
-    })
+    }))
 }
 
 pub(super) fn acquire(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let pool = Arc::clone(target.get::<Arc<Pool>>()?);
-    work(async move { pool.acquire().await.map(Object::new) })
+    Ok(work(async move { pool.acquire().await.map(Object::new) }))
 }
 
 pub(super) fn fork(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
-    work(async move { sandbox.fork().await.map(Object::new) })
+    Ok(work(async move { sandbox.fork().await.map(Object::new) }))
 }
 
 /// Closes a sandbox or a pool.
 pub(super) fn close(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     // Leaving a `with` block in a forked process must leave the parent's sandbox alone.
     if target.is_inherited() {
-        return work(async { Ok::<_, Failure>(()) });
+        return Ok(work(async { Ok::<_, Failure>(()) }));
     }
     if let Ok(pool) = target.get::<Arc<Pool>>() {
         let pool = Arc::clone(pool);
-        return work(async move { pool.close().await });
+        return Ok(work(async move { pool.close().await }));
     }
     let sandbox = target.sandbox()?;
-    work(async move { sandbox.close().await })
+    Ok(work(async move { sandbox.close().await }))
 }
 
 pub(super) fn is_closed(target: Target<'_>, _: &mut Arguments) -> Result<Data> {

@@ -41,7 +41,7 @@ fn find_handler(name: &str) -> Option<Handler> {
     Some(match name {
         "start" => TakesOptions(lifecycle::start),
         "pool" => TakesOptions(lifecycle::pool),
-        "check" => TakesOptions(lifecycle::check),
+        "check_options" => TakesOptions(lifecycle::check_options),
         "tool_definitions_for" => TakesOptions(lifecycle::tool_definitions_for),
         "acquire" => Waits(lifecycle::acquire),
         "fork" => Waits(lifecycle::fork),

@@ -49,23 +49,23 @@ pub(super) fn discard(target: Target<'_>, arguments: &mut Arguments) -> Result<D
 
 pub(super) fn read(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let process = target.get::<SharedProcess>()?.clone();
-    work(process.read(take_stream_name(arguments)?))
+    Ok(work(process.read(take_stream_name(arguments)?)))
 }
 
 pub(super) fn write(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let process = target.get::<SharedProcess>()?.clone();
     let Content(bytes) = arguments.required("data")?;
-    work(process.write(bytes))
+    Ok(work(process.write(bytes)))
 }
 
 pub(super) fn close_stdin(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let process = target.get::<SharedProcess>()?.clone();
-    work(process.close_stdin())
+    Ok(work(process.close_stdin()))
 }
 
 pub(super) fn wait(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let process = target.get::<SharedProcess>()?.clone();
-    work(async move { process.control().wait().await })
+    Ok(work(async move { process.control().wait().await }))
 }
 
 fn take_stream_name(arguments: &mut Arguments) -> Result<StreamName> {

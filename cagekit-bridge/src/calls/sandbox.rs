@@ -55,7 +55,7 @@ pub(super) fn call_tool(target: Target<'_>, arguments: &mut Arguments) -> Result
         Input::Nothing => cagekit::json!({}),
         given => given.into_json("arguments")?,
     };
-    work(async move { sandbox.call_tool(&name, tool_arguments).await })
+    Ok(work(async move { sandbox.call_tool(&name, tool_arguments).await }))
 }
 
 pub(super) fn run_code(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
@@ -70,7 +70,7 @@ pub(super) fn run_code(target: Target<'_>, arguments: &mut Arguments) -> Result<
     if let Some(size) = arguments.optional::<Size>("max_output")? {
         cell = cell.max_output(size);
     }
-    work(cell.into_future())
+    Ok(work(cell.into_future()))
 }
 
 pub(super) fn install(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
@@ -80,25 +80,25 @@ pub(super) fn install(target: Target<'_>, arguments: &mut Arguments) -> Result<W
         Some(name) => name.parse()?,
         None => Manager::default(),
     };
-    work(async move { sandbox.install(packages, manager).await })
+    Ok(work(async move { sandbox.install(packages, manager).await }))
 }
 
 pub(super) fn forward(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     let port = arguments.required("port")?;
-    work(async move { sandbox.forward(port).await })
+    Ok(work(async move { sandbox.forward(port).await }))
 }
 
 pub(super) fn audit_log(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
-    work(async move { sandbox.audit_log().await })
+    Ok(work(async move { sandbox.audit_log().await }))
 }
 
 pub(super) fn audit_page(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     let from_seq = arguments.required("from_seq")?;
     let max_records = arguments.required("max_records")?;
-    work(async move { sandbox.audit_page(from_seq, max_records).await })
+    Ok(work(async move { sandbox.audit_page(from_seq, max_records).await }))
 }
 
 pub(super) fn watch_denials(target: Target<'_>, _: &mut Arguments) -> Result<Data> {

@@ -12,62 +12,62 @@ use crate::task::{Work, work};
 
 pub(super) fn snapshot(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
-    work(async move { sandbox.snapshot().await })
+    Ok(work(async move { sandbox.snapshot().await }))
 }
 
 pub(super) fn restore(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
-    work(async move {
+    Ok(work(async move {
         let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
         sandbox.restore(&snapshot).await
-    })
+    }))
 }
 
 pub(super) fn diff(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
-    work(async move {
+    Ok(work(async move {
         let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
         sandbox.diff(&snapshot).await
-    })
+    }))
 }
 
 pub(super) fn list(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let store = take_store(arguments)?;
-    work(async move { store.list().await })
+    Ok(work(async move { store.list().await }))
 }
 
 pub(super) fn get(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let (store, id) = take_store_and_id(arguments)?;
-    work(async move { store.get(&id).await })
+    Ok(work(async move { store.get(&id).await }))
 }
 
 pub(super) fn verify(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let (store, id) = take_store_and_id(arguments)?;
-    work(async move { store.get(&id).await?.verify().await })
+    Ok(work(async move { store.get(&id).await?.verify().await }))
 }
 
 pub(super) fn export(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let (store, id) = take_store_and_id(arguments)?;
     let tar: String = arguments.required("tar")?;
-    work(async move { store.get(&id).await?.export(tar).await })
+    Ok(work(async move { store.get(&id).await?.export(tar).await }))
 }
 
 pub(super) fn import(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let store = take_store(arguments)?;
     let tar: String = arguments.required("tar")?;
-    work(async move { store.import(tar).await })
+    Ok(work(async move { store.import(tar).await }))
 }
 
 pub(super) fn delete(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let (store, id) = take_store_and_id(arguments)?;
-    work(async move { store.delete(&id).await })
+    Ok(work(async move { store.delete(&id).await }))
 }
 
 pub(super) fn reclaim(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let store = take_store(arguments)?;
-    work(async move { store.reclaim().await })
+    Ok(work(async move { store.reclaim().await }))
 }
 
 fn take_store(arguments: &mut Arguments) -> Result<SnapshotStore> {

@@ -1,10 +1,9 @@
 //! The object that a call is made on.
 
-use std::any::Any;
-
 use cagekit::{Files, Program, Run, SandboxHandle, Spawn, ToolContext};
 
 use crate::callbacks::ToolCallContext;
+use crate::object::ObjectValue;
 use crate::{Failure, Object, Result};
 
 /// The object that a call is made on, if it has one. Each call asks for the type that it needs, so
@@ -23,13 +22,13 @@ impl<'a> Target<'a> {
     }
 
     /// Returns the object's value. It fails if that is not a `T`, or if the object is inherited.
-    pub(super) fn get<T: Any>(self) -> Result<&'a T> {
+    pub(super) fn get<T: ObjectValue>(self) -> Result<&'a T> {
         self.0.ok_or_else(wrong_target)?.get()?.ok_or_else(wrong_target)
     }
 
     /// Like [`get`](Self::get), but also works in a forked process. The caller may only read the
     /// parts of the value that never change.
-    pub(super) fn peek<T: Any>(self) -> Result<&'a T> {
+    pub(super) fn peek<T: ObjectValue>(self) -> Result<&'a T> {
         self.0.and_then(Object::peek).ok_or_else(wrong_target)
     }
 

@@ -7,16 +7,19 @@ use cagekit_core::sync::lock;
 
 use super::target::Target;
 use crate::arguments::Arguments;
+use crate::object::ObjectValue;
 use crate::task::{Work, work};
 use crate::{Data, Object, Result};
 
 /// A [`Busy`] guard that can be dropped without waiting for the garbage collector.
 struct ReleasableBusy(Mutex<Option<Busy>>);
 
+impl ObjectValue for ReleasableBusy {}
+
 pub(super) fn close_after(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     let delay = arguments.required_duration("delay")?;
-    work(async move { sandbox.close_after(delay).await })
+    Ok(work(async move { sandbox.close_after(delay).await }))
 }
 
 pub(super) fn closes_at(target: Target<'_>, _: &mut Arguments) -> Result<Data> {

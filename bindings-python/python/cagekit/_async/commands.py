@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._handle import NativeHandle
-from .._native import Handle
+from .._native import RawHandle
 from .._results import Output
 from .._types import BytesListener, Command, Content, Duration, Listener, Size, StrPath
 from .files import AsyncFiles
@@ -16,22 +16,22 @@ from .process import AsyncProcess
 class AsyncCommands:
     """The base of a sandbox and of a tool's context: commands and files."""
 
-    _native: NativeHandle
+    _handle: NativeHandle
 
     @property
     def workdir(self) -> str:
         """The workspace's path inside the sandbox, where commands and relative paths start."""
-        return self._native.query(str, "workdir")
+        return self._handle.query(str, "workdir")
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
         """The policy with every default filled in. It holds no secret, so it is safe to log."""
-        return self._native.query(dict[str, Any], "resolved_policy")
+        return self._handle.query(dict[str, Any], "resolved_policy")
 
     @property
     def files(self) -> AsyncFiles:
         """The sandbox's files."""
-        return AsyncFiles(self._native)
+        return AsyncFiles(self._handle)
 
     async def run(
         self,
@@ -56,7 +56,7 @@ class AsyncCommands:
         `on_stdout` and `on_stderr` get text as it arrives. To get a stream's exact bytes, give
         `on_stdout_bytes` or `on_stderr_bytes` instead.
         """
-        return await self._native.acall(
+        return await self._handle.acall(
             Output,
             "run",
             cmd=cmd,
@@ -84,8 +84,10 @@ class AsyncCommands:
 
         `pty` gives the command a terminal. It is `True`, or the size as `(columns, rows)`.
         """
-        handle = await self._native.acall(Handle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd)
-        return AsyncProcess(NativeHandle(handle))
+        raw_handle = await self._handle.acall(
+            RawHandle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd
+        )
+        return AsyncProcess(NativeHandle(raw_handle))
 
 
 class AsyncToolContext(AsyncCommands):

@@ -15,39 +15,39 @@ class AsyncSnapshotStore:
 
     def __init__(self, folder: StrPath | None = None) -> None:
         self.folder = folder
-        self._native = NativeHandle(None)
+        self._handle = NativeHandle(None)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.folder!r})"
 
     async def list(self) -> list[Snapshot]:
         """Lists every snapshot, oldest first, including those that are `damaged`."""
-        return await self._native.acall(list[Snapshot], "snapshots.list", folder=self.folder)
+        return await self._handle.acall(list[Snapshot], "snapshots.list", folder=self.folder)
 
     async def get(self, id: str) -> Snapshot:
         """Returns the snapshot with this id."""
-        return await self._native.acall(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
+        return await self._handle.acall(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
 
     async def verify(self, snapshot: Snapshot | str) -> None:
         """Reads all of a snapshot, and fails if any of it is damaged."""
-        await self._native.acall(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
+        await self._handle.acall(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
 
     async def export_tar(self, snapshot: Snapshot | str, tar: StrPath) -> None:
         """Writes a snapshot as a tar file."""
-        await self._native.acall(
+        await self._handle.acall(
             object, "snapshots.export", folder=self.folder, snapshot=snapshot, tar=tar
         )
 
     async def import_tar(self, tar: StrPath) -> Snapshot:
         """Makes a snapshot from a tar file."""
-        return await self._native.acall(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
+        return await self._handle.acall(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
 
     async def delete(self, snapshot: Snapshot | str) -> int:
         """Deletes a snapshot. Returns how many bytes that freed."""
-        return await self._native.acall(
+        return await self._handle.acall(
             int, "snapshots.delete", folder=self.folder, snapshot=snapshot
         )
 
     async def reclaim(self) -> int:
         """Removes the stored data that no snapshot uses. Returns how many bytes that freed."""
-        return await self._native.acall(int, "snapshots.reclaim", folder=self.folder)
+        return await self._handle.acall(int, "snapshots.reclaim", folder=self.folder)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._handle import NativeHandle
-from .._native import Handle
+from .._native import RawHandle
 from .._results import Output
 from .._types import BytesListener, Command, Content, Duration, Listener, Size, StrPath
 from .files import Files
@@ -17,22 +17,22 @@ from .process import Process
 class Commands:
     """The base of a sandbox and of a tool's context: commands and files."""
 
-    _native: NativeHandle
+    _handle: NativeHandle
 
     @property
     def workdir(self) -> str:
         """The workspace's path inside the sandbox, where commands and relative paths start."""
-        return self._native.query(str, "workdir")
+        return self._handle.query(str, "workdir")
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
         """The policy with every default filled in. It holds no secret, so it is safe to log."""
-        return self._native.query(dict[str, Any], "resolved_policy")
+        return self._handle.query(dict[str, Any], "resolved_policy")
 
     @property
     def files(self) -> Files:
         """The sandbox's files."""
-        return Files(self._native)
+        return Files(self._handle)
 
     def run(
         self,
@@ -57,7 +57,7 @@ class Commands:
         `on_stdout` and `on_stderr` get text as it arrives. To get a stream's exact bytes, give
         `on_stdout_bytes` or `on_stderr_bytes` instead.
         """
-        return self._native.call(
+        return self._handle.call(
             Output,
             "run",
             cmd=cmd,
@@ -85,8 +85,8 @@ class Commands:
 
         `pty` gives the command a terminal. It is `True`, or the size as `(columns, rows)`.
         """
-        handle = self._native.call(Handle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd)
-        return Process(NativeHandle(handle))
+        raw_handle = self._handle.call(RawHandle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd)
+        return Process(NativeHandle(raw_handle))
 
 
 class ToolContext(Commands):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from .._busy import Busy
 from .._denials import DenialWatch
 from .._handle import NativeHandle
-from .._native import Handle
-from .._options import Options
+from .._native import RawHandle
+from .._options import Options, handle_for_options
 from .._policy import Protection
 from .._results import (
     Address,
@@ -24,7 +24,6 @@ from .._results import (
     ToolDefinition,
     ToolResult,
 )
-from .._tool_context import handle_for_options
 from .._types import Duration, Language, Manager, Names, Size
 from .commands import Commands
 from .processes import Processes
@@ -34,13 +33,13 @@ if TYPE_CHECKING:
 
 
 class SandboxBase(Commands):
-    """The base of `Sandbox`. `_native` is set once the sandbox has started."""
+    """The base of `Sandbox`. `_handle` is set once the sandbox has started."""
 
     @classmethod
-    def _from_native(cls, native: NativeHandle) -> Self:
+    def _from_handle(cls, handle: NativeHandle) -> Self:
         """Wraps a sandbox that is already running."""
         sandbox = cls.__new__(cls)
-        sandbox._native = native
+        sandbox._handle = handle
         return sandbox
 
     @staticmethod
@@ -49,16 +48,16 @@ class SandboxBase(Commands):
 
         It starts nothing, so it cannot tell whether the backend works on this machine.
         """
-        return handle_for_options(options).call(dict[str, Any], "check", **options)
+        return handle_for_options(options).call(dict[str, Any], "check_options", **options)
 
     @staticmethod
     def tool_definitions_for(**options: Unpack[Options]) -> list[ToolDefinition]:
         """Returns the tools that a sandbox with these options would offer. It starts nothing."""
-        native = handle_for_options(options)
-        return native.call(list[ToolDefinition], "tool_definitions_for", **options)
+        handle = handle_for_options(options)
+        return handle.call(list[ToolDefinition], "tool_definitions_for", **options)
 
     def __repr__(self) -> str:
-        if "_native" not in vars(self):
+        if "_handle" not in vars(self):
             return f"<{type(self).__name__}, not started>"
         state = ", closed" if self.is_closed else ""
         return f"<{type(self).__name__} {self.id} on {self.backend}{state}>"
@@ -76,28 +75,28 @@ class SandboxBase(Commands):
     @property
     def id(self) -> str:
         """The sandbox's name."""
-        return self._native.query(str, "id")
+        return self._handle.query(str, "id")
 
     @property
     def backend(self) -> str:
         """The name of the backend that runs the sandbox."""
-        return self._native.query(str, "backend")
+        return self._handle.query(str, "backend")
 
     @property
     def enforcement(self) -> dict[Protection, Status]:
         """How well each protection is enforced."""
-        report = self._native.query(dict[Protection, Any], "enforcement")
+        report = self._handle.query(dict[Protection, Any], "enforcement")
         return {protection: Status(**status) for protection, status in report.items()}
 
     @property
     def is_closed(self) -> bool:
         """Whether the sandbox has been closed, has expired, or is known to be lost."""
-        return self._native.query(bool, "is_closed")
+        return self._handle.query(bool, "is_closed")
 
     @property
     def processes(self) -> Processes:
         """The sandbox's background processes."""
-        return Processes(self._native)
+        return Processes(self._handle)
 
     def run_code(
         self,
@@ -108,7 +107,7 @@ class SandboxBase(Commands):
         max_output: Size | None = None,
     ) -> CodeOutput:
         """Runs a cell of code in an interpreter that keeps its state between calls."""
-        return self._native.call(
+        return self._handle.call(
             CodeOutput,
             "run_code",
             code=code,
@@ -119,52 +118,52 @@ class SandboxBase(Commands):
 
     def install(self, packages: Names, manager: Manager = "pip") -> Output:
         """Installs packages, which the next call can import. `network` must allow their index."""
-        return self._native.call(Output, "install", packages=packages, manager=manager)
+        return self._handle.call(Output, "install", packages=packages, manager=manager)
 
     def forward(self, port: int) -> Address:
         """Returns an address on the host's loopback that reaches this port inside the sandbox.
 
         Any program on the host can connect to the address.
         """
-        return self._native.call(Address, "forward", port=port)
+        return self._handle.call(Address, "forward", port=port)
 
     def watch_denials(self) -> DenialWatch:
         """Begins to collect what the network policy refuses.
 
         Use it with a spawned or background process, which has no result to list its denials in.
         """
-        return DenialWatch(NativeHandle(self._native.query(Handle, "watch_denials")))
+        return DenialWatch(NativeHandle(self._handle.query(RawHandle, "watch_denials")))
 
     def snapshot(self) -> Snapshot:
         """Saves the workspace's files as they are now."""
-        return self._native.call(Snapshot, "snapshot")
+        return self._handle.call(Snapshot, "snapshot")
 
     def restore(self, snapshot: Snapshot | str) -> None:
         """Replaces the workspace's files with a snapshot's. If that fails, they do not change."""
-        self._native.call(object, "restore", snapshot=snapshot)
+        self._handle.call(object, "restore", snapshot=snapshot)
 
     def diff(self, snapshot: Snapshot | str) -> Diff:
         """Returns what has changed in the workspace since a snapshot."""
-        return self._native.call(Diff, "diff", snapshot=snapshot)
+        return self._handle.call(Diff, "diff", snapshot=snapshot)
 
     def tool_definitions(self) -> list[ToolDefinition]:
         """Returns the tools that the policy allows, to offer to a model."""
-        return self._native.query(list[ToolDefinition], "tool_definitions")
+        return self._handle.query(list[ToolDefinition], "tool_definitions")
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> ToolResult:
         """Runs a tool that a model called. A refusal or a failure is a result, for it to read."""
-        return self._native.call(ToolResult, "call_tool", name=name, arguments=arguments)
+        return self._handle.call(ToolResult, "call_tool", name=name, arguments=arguments)
 
     def audit_log(self) -> list[AuditRecord]:
         """Returns the sandbox's audit records, oldest first. It works after closing too."""
-        return self._native.call(list[AuditRecord], "audit_log")
+        return self._handle.call(list[AuditRecord], "audit_log")
 
     def audit_page(self, from_seq: int, max_records: int) -> list[AuditRecord]:
         """Returns a page of `audit_log`: the records whose `seq` is `from_seq` or more.
 
         The page ends after `max_records` records, or once they fill 8 MiB of memory.
         """
-        return self._native.call(
+        return self._handle.call(
             list[AuditRecord], "audit_page", from_seq=from_seq, max_records=max_records
         )
 
@@ -173,12 +172,12 @@ class SandboxBase(Commands):
 
         The policy's `lifetime` and `idle_timeout` still apply.
         """
-        self._native.call(object, "close_after", delay=delay)
+        self._handle.call(object, "close_after", delay=delay)
 
     @property
     def closes_at(self) -> datetime | None:
         """When `lifetime` or `close_after` will close the sandbox, in UTC, if either will."""
-        timestamp = self._native.query(object, "closes_at")
+        timestamp = self._handle.query(object, "closes_at")
         if not isinstance(timestamp, float):
             return None
         return datetime.fromtimestamp(timestamp, timezone.utc)
@@ -188,18 +187,18 @@ class SandboxBase(Commands):
 
         A spawned or background process does not keep the sandbox busy by itself.
         """
-        return Busy(NativeHandle(self._native.query(Handle, "keep_busy")))
+        return Busy(NativeHandle(self._handle.query(RawHandle, "keep_busy")))
 
     def close(self) -> None:
         """Ends every process and removes the private files. Closing twice is fine."""
-        if "_native" in vars(self):
-            self._native.call(object, "close")
+        if "_handle" in vars(self):
+            self._handle.call(object, "close")
 
 
 class PoolBase:
-    """The base of `Pool`. `_native` is set once the pool has started."""
+    """The base of `Pool`. `_handle` is set once the pool has started."""
 
-    _native: NativeHandle
+    _handle: NativeHandle
     _size: int
 
     def __repr__(self) -> str:
@@ -210,5 +209,5 @@ class PoolBase:
 
     def close(self) -> None:
         """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""
-        if "_native" in vars(self):
-            self._native.call(object, "close")
+        if "_handle" in vars(self):
+            self._handle.call(object, "close")

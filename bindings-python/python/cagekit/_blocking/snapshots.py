@@ -16,37 +16,37 @@ class SnapshotStore:
 
     def __init__(self, folder: StrPath | None = None) -> None:
         self.folder = folder
-        self._native = NativeHandle(None)
+        self._handle = NativeHandle(None)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.folder!r})"
 
     def list(self) -> list[Snapshot]:
         """Lists every snapshot, oldest first, including those that are `damaged`."""
-        return self._native.call(list[Snapshot], "snapshots.list", folder=self.folder)
+        return self._handle.call(list[Snapshot], "snapshots.list", folder=self.folder)
 
     def get(self, id: str) -> Snapshot:
         """Returns the snapshot with this id."""
-        return self._native.call(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
+        return self._handle.call(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
 
     def verify(self, snapshot: Snapshot | str) -> None:
         """Reads all of a snapshot, and fails if any of it is damaged."""
-        self._native.call(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
+        self._handle.call(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
 
     def export_tar(self, snapshot: Snapshot | str, tar: StrPath) -> None:
         """Writes a snapshot as a tar file."""
-        self._native.call(
+        self._handle.call(
             object, "snapshots.export", folder=self.folder, snapshot=snapshot, tar=tar
         )
 
     def import_tar(self, tar: StrPath) -> Snapshot:
         """Makes a snapshot from a tar file."""
-        return self._native.call(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
+        return self._handle.call(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
 
     def delete(self, snapshot: Snapshot | str) -> int:
         """Deletes a snapshot. Returns how many bytes that freed."""
-        return self._native.call(int, "snapshots.delete", folder=self.folder, snapshot=snapshot)
+        return self._handle.call(int, "snapshots.delete", folder=self.folder, snapshot=snapshot)
 
     def reclaim(self) -> int:
         """Removes the stored data that no snapshot uses. Returns how many bytes that freed."""
-        return self._native.call(int, "snapshots.reclaim", folder=self.folder)
+        return self._handle.call(int, "snapshots.reclaim", folder=self.folder)
