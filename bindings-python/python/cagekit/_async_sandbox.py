@@ -32,6 +32,11 @@ class AsyncSandbox(DeferredStart, AsyncSandboxBase):
         """Starts a sandbox with the same options and a private copy of this one's workspace."""
         return Opening(_open_sandbox(self._handle, "fork"))
 
+    async def close(self) -> None:
+        """Ends every process and removes the private files. Closing twice is fine."""
+        if self._has_started():
+            await super().close()
+
 
 class AsyncPool(DeferredStart, AsyncPoolBase):
     """A `Pool` for asyncio. Start it with `async with`, or with `await`."""
@@ -45,6 +50,11 @@ class AsyncPool(DeferredStart, AsyncPoolBase):
     def acquire(self) -> Opening[AsyncSandbox]:
         """Returns a fresh sandbox. It waits while `max_concurrent` acquired ones are open."""
         return Opening(_open_sandbox(self._handle, "acquire"))
+
+    async def close(self) -> None:
+        """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""
+        if self._has_started():
+            await super().close()
 
 
 async def _open_sandbox(parent: NativeHandle, call: str) -> AsyncSandbox:

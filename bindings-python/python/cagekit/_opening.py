@@ -24,8 +24,11 @@ class DeferredStart:
         self._start_call = call
         self._start_arguments = arguments
 
+    def _has_started(self) -> bool:
+        return "_handle" in vars(self)
+
     async def __aenter__(self) -> Self:
-        if "_handle" not in vars(self):
+        if not self._has_started():
             starter = handle_for_options(self._start_arguments)
             raw_handle = await starter.acall(RawHandle, self._start_call, **self._start_arguments)
             self._handle = starter.adopt(raw_handle)

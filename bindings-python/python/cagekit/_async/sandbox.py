@@ -192,8 +192,7 @@ class AsyncSandboxBase(AsyncCommands):
 
     async def close(self) -> None:
         """Ends every process and removes the private files. Closing twice is fine."""
-        if "_handle" in vars(self):
-            await self._handle.acall(object, "close")
+        await self._handle.acall(object, "close")
 
 
 class AsyncPoolBase:
@@ -210,5 +209,4 @@ class AsyncPoolBase:
 
     async def close(self) -> None:
         """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""
-        if "_handle" in vars(self):
-            await self._handle.acall(object, "close")
+        await self._handle.acall(object, "close")

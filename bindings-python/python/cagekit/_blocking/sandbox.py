@@ -191,8 +191,7 @@ class SandboxBase(Commands):
 
     def close(self) -> None:
         """Ends every process and removes the private files. Closing twice is fine."""
-        if "_handle" in vars(self):
-            self._handle.call(object, "close")
+        self._handle.call(object, "close")
 
 
 class PoolBase:
@@ -209,5 +208,4 @@ class PoolBase:
 
     def close(self) -> None:
         """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""
-        if "_handle" in vars(self):
-            self._handle.call(object, "close")
+        self._handle.call(object, "close")

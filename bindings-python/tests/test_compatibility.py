@@ -1,0 +1,41 @@
+"""Subclasses, types and pickles that programs written for the first release rely on."""
+
+import cagekit
+import pytest
+
+
+def forwarding_to(inner):
+    """Wraps an object in a subclass that holds no state, and looks every attribute up in it."""
+
+    class Forwarding(type(inner)):
+        def __init__(self):
+            pass
+
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+    return Forwarding()
+
+
+def test_a_forwarding_subclass_closes_its_sandbox(sb):
+    forwarding_to(sb).close()
+    assert sb.is_closed
+
+
+def test_a_forwarding_subclass_closes_its_pool():
+    with cagekit.Pool(1) as pool:
+        forwarding_to(pool).close()
+        with pytest.raises(cagekit.SandboxClosed):
+            pool.acquire()
+
+
+async def test_closing_before_the_start_does_nothing():
+    sandbox = cagekit.AsyncSandbox()
+    await sandbox.close()
+    async with sandbox:
+        assert not sandbox.is_closed
+
+    pool = cagekit.AsyncPool(1)
+    await pool.close()
+    async with pool, pool.acquire() as acquired:
+        assert not acquired.is_closed
