@@ -45,7 +45,7 @@ export type Additions = Optional<{
   /** More globs of files that the sandbox must not read, or exceptions to them. */
   hide: Names;
   /** More tags. Each replaces an existing tag of the same name. */
-  labels: Readonly<Record<string, string | undefined>>;
+  labels: Readonly<Record<string, string>>;
   /** More host folders and files to show in the sandbox. */
   mounts: readonly (Mount | string)[];
   /** More presets and rules for hosts that the sandbox may connect to. */
@@ -194,7 +194,7 @@ export type Policy = Optional<{
    */
   image: string;
   /** Your own tags for the sandbox, as names and values. */
-  labels: Readonly<Record<string, string | undefined>>;
+  labels: Readonly<Record<string, string>>;
   /**
    * Whether the Landlock backend uses namespaces. The default is `auto`, which uses them where
    * the host allows it.

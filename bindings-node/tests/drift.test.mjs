@@ -52,6 +52,13 @@ test("the options are the keys of the schema, and the addon knows each", async (
   await assert.rejects(sb.run("true", unset("SpawnOptions")), /pty/);
 });
 
+test("a program that reads a label gets a string", () => {
+  for (const name of ["Policy", "Additions"]) {
+    const labels = checker.getTypeOfSymbol(declaredType(name).getProperty("labels")).getNonNullableType();
+    assert.equal(checker.typeToString(labels.getStringIndexType()), "string", name);
+  }
+});
+
 test("every error code has its class", () => {
   const codes = [...read("../../cagekit-core/src/error.rs").matchAll(/Self::\w+.* => "(\w+)",/g)];
   assert.ok(codes.length > 10);

@@ -1,5 +1,9 @@
 """Subclasses, types and pickles that programs written for the first release rely on."""
 
+import typing
+from collections.abc import Sequence
+from os import PathLike
+
 import cagekit
 import pytest
 
@@ -39,3 +43,8 @@ async def test_closing_before_the_start_does_nothing():
     await pool.close()
     async with pool, pool.acquire() as acquired:
         assert not acquired.is_closed
+
+
+@pytest.mark.parametrize("record", [cagekit.Policy, cagekit.Additions])
+def test_toolchains_are_text_or_a_sequence(record):
+    assert typing.get_type_hints(record)["toolchains"] == str | Sequence[str | PathLike[str]] | None

@@ -67,6 +67,9 @@ def render_type(type_: Type) -> str:
             return name
         case ListOf(Scalar("string"), accepts_one=True):
             return "Names"
+        case ListOf(Scalar("path"), accepts_one=True):
+            # The released type has a single path only as text, and programs narrow it by `str`.
+            return "str | Sequence[StrPath]"
         case ListOf(item, accepts_one=True):
             return f"{render_type(item)} | Sequence[{render_type(item)}]"
         case ListOf(item):

@@ -60,10 +60,13 @@ class AnyOf:
 
 Type: TypeAlias = Scalar | Named | ListOf | TableOf | AnyOf
 
-# What the bindings accept that a policy file cannot hold: bytes, and a callback.
+# The keys whose type in the bindings differs from the schema's.
 BINDING_TYPES: dict[str, Type] = {
+    # A policy file cannot hold bytes or a callback.
     "files": TableOf(Named("Content"), accepts_null=False),
     "audit": AnyOf((Scalar("path"), Named("AuditCallback"))),
+    # The released type has no null values. A wider one would break programs that read the labels.
+    "labels": TableOf(Scalar("string"), accepts_null=False),
 }
 
 

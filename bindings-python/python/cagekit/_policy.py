@@ -52,7 +52,7 @@ class Additions(TypedDict, total=False):
     """More protections that must be `enforced`."""
     secrets: Mapping[str, Secret] | None
     """More secrets. Each replaces an existing secret of the same name."""
-    toolchains: StrPath | Sequence[StrPath] | None
+    toolchains: str | Sequence[StrPath] | None
     """More host programs to make usable in the sandbox."""
     tools: Names | None
     """More tools that may be called."""
@@ -197,7 +197,7 @@ class Policy(TypedDict, total=False):
     snapshot_store: StrPath | None
     """The host folder that stores snapshots. The default is `cagekit/snapshots` in your data
     folder."""
-    toolchains: StrPath | Sequence[StrPath] | None
+    toolchains: str | Sequence[StrPath] | None
     """Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The
     files that they need are mounted read-only."""
     tools: Names | None
