@@ -6,48 +6,54 @@ from .._handle import NativeHandle
 from .._results import Snapshot
 from .._types import StrPath
 
+_NO_OBJECT = NativeHandle(None)
+"""The handle for a store's calls, which name a folder and need no native object."""
+
 
 class AsyncSnapshotStore:
     """A folder of snapshots. With no folder, it is the store that sandboxes use by default."""
 
     folder: StrPath | None
-    """The folder that was given, or `None` for the default store."""
+    """The folder that was given, or `None` for the default store. Setting it has no effect."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
-        self.folder = folder
-        self._handle = NativeHandle(None)
+        self._folder = folder
+        # A subclass may use the name `folder` for something else, so no method reads it. Unlike
+        # `hasattr`, `dir` does not run a subclass's property.
+        if "folder" not in dir(self):
+            self.folder = folder
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.folder!r})"
+        return f"{type(self).__name__}({self._folder!r})"
 
     async def list(self) -> list[Snapshot]:
         """Lists every snapshot, oldest first, including those that are `damaged`."""
-        return await self._handle.acall(list[Snapshot], "snapshots.list", folder=self.folder)
+        return await _NO_OBJECT.acall(list[Snapshot], "snapshots.list", folder=self._folder)
 
     async def get(self, id: str) -> Snapshot:
         """Returns the snapshot with this id."""
-        return await self._handle.acall(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
+        return await _NO_OBJECT.acall(Snapshot, "snapshots.get", folder=self._folder, snapshot=id)
 
     async def verify(self, snapshot: Snapshot | str) -> None:
         """Reads all of a snapshot, and fails if any of it is damaged."""
-        await self._handle.acall(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
+        await _NO_OBJECT.acall(object, "snapshots.verify", folder=self._folder, snapshot=snapshot)
 
     async def export_tar(self, snapshot: Snapshot | str, tar: StrPath) -> None:
         """Writes a snapshot as a tar file."""
-        await self._handle.acall(
-            object, "snapshots.export", folder=self.folder, snapshot=snapshot, tar=tar
+        await _NO_OBJECT.acall(
+            object, "snapshots.export", folder=self._folder, snapshot=snapshot, tar=tar
         )
 
     async def import_tar(self, tar: StrPath) -> Snapshot:
         """Makes a snapshot from a tar file."""
-        return await self._handle.acall(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
+        return await _NO_OBJECT.acall(Snapshot, "snapshots.import", folder=self._folder, tar=tar)
 
     async def delete(self, snapshot: Snapshot | str) -> int:
         """Deletes a snapshot. Returns how many bytes that freed."""
-        return await self._handle.acall(
-            int, "snapshots.delete", folder=self.folder, snapshot=snapshot
+        return await _NO_OBJECT.acall(
+            int, "snapshots.delete", folder=self._folder, snapshot=snapshot
         )
 
     async def reclaim(self) -> int:
         """Removes the stored data that no snapshot uses. Returns how many bytes that freed."""
-        return await self._handle.acall(int, "snapshots.reclaim", folder=self.folder)
+        return await _NO_OBJECT.acall(int, "snapshots.reclaim", folder=self._folder)

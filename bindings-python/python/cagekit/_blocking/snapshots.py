@@ -7,46 +7,50 @@ from .._handle import NativeHandle
 from .._results import Snapshot
 from .._types import StrPath
 
+_NO_OBJECT = NativeHandle(None)
+"""The handle for a store's calls, which name a folder and need no native object."""
+
 
 class SnapshotStore:
     """A folder of snapshots. With no folder, it is the store that sandboxes use by default."""
 
     folder: StrPath | None
-    """The folder that was given, or `None` for the default store."""
+    """The folder that was given, or `None` for the default store. Setting it has no effect."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
-        self.folder = folder
-        self._handle = NativeHandle(None)
+        self._folder = folder
+        # A subclass may use the name `folder` for something else, so no method reads it. Unlike
+        # `hasattr`, `dir` does not run a subclass's property.
+        if "folder" not in dir(self):
+            self.folder = folder
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.folder!r})"
+        return f"{type(self).__name__}({self._folder!r})"
 
     def list(self) -> list[Snapshot]:
         """Lists every snapshot, oldest first, including those that are `damaged`."""
-        return self._handle.call(list[Snapshot], "snapshots.list", folder=self.folder)
+        return _NO_OBJECT.call(list[Snapshot], "snapshots.list", folder=self._folder)
 
     def get(self, id: str) -> Snapshot:
         """Returns the snapshot with this id."""
-        return self._handle.call(Snapshot, "snapshots.get", folder=self.folder, snapshot=id)
+        return _NO_OBJECT.call(Snapshot, "snapshots.get", folder=self._folder, snapshot=id)
 
     def verify(self, snapshot: Snapshot | str) -> None:
         """Reads all of a snapshot, and fails if any of it is damaged."""
-        self._handle.call(object, "snapshots.verify", folder=self.folder, snapshot=snapshot)
+        _NO_OBJECT.call(object, "snapshots.verify", folder=self._folder, snapshot=snapshot)
 
     def export_tar(self, snapshot: Snapshot | str, tar: StrPath) -> None:
         """Writes a snapshot as a tar file."""
-        self._handle.call(
-            object, "snapshots.export", folder=self.folder, snapshot=snapshot, tar=tar
-        )
+        _NO_OBJECT.call(object, "snapshots.export", folder=self._folder, snapshot=snapshot, tar=tar)
 
     def import_tar(self, tar: StrPath) -> Snapshot:
         """Makes a snapshot from a tar file."""
-        return self._handle.call(Snapshot, "snapshots.import", folder=self.folder, tar=tar)
+        return _NO_OBJECT.call(Snapshot, "snapshots.import", folder=self._folder, tar=tar)
 
     def delete(self, snapshot: Snapshot | str) -> int:
         """Deletes a snapshot. Returns how many bytes that freed."""
-        return self._handle.call(int, "snapshots.delete", folder=self.folder, snapshot=snapshot)
+        return _NO_OBJECT.call(int, "snapshots.delete", folder=self._folder, snapshot=snapshot)
 
     def reclaim(self) -> int:
         """Removes the stored data that no snapshot uses. Returns how many bytes that freed."""
-        return self._handle.call(int, "snapshots.reclaim", folder=self.folder)
+        return _NO_OBJECT.call(int, "snapshots.reclaim", folder=self._folder)
