@@ -64,7 +64,9 @@ function loadAddon(): Addon {
     // eslint-disable-next-line @typescript-eslint/no-require-imports -- an addon cannot be imported
     return require(path) as Addon;
   } catch (error) {
-    throw new BackendUnavailable(explainLoadFailure(error));
+    const unavailable = new BackendUnavailable(explainLoadFailure(error));
+    unavailable.cause = error;
+    throw unavailable;
   }
 }
 

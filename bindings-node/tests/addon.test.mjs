@@ -39,6 +39,12 @@ test("on glibc, a damaged addon is not blamed on musl", async () => {
   assert.match(error, /^BackendUnavailable: .*cannot be loaded \(.*\); install the package again/);
 });
 
+test("the loader's error is the cause", async () => {
+  const entry = JSON.stringify(join(copyWithBrokenAddon(), "index.js"));
+  const code = await program(`await import(${entry}).catch((error) => console.log(error.cause.code));`);
+  assert.match(code, /^ERR_DLOPEN_FAILED$/m);
+});
+
 test("a missing addon names the platform", async () => {
   const error = await importError(copyWithoutAddon());
   assert.match(error, new RegExp(`no addon for ${process.platform}-${process.arch}; build it`));
