@@ -35,13 +35,14 @@ def _adapt(definition: ToolDefinition, blocking: Sandbox, asynchronous: AsyncSan
         args_schema=definition["input_schema"],
         handle_tool_error=True,
         blocking=blocking,
-        asynchronous=asynchronous,
+        awaiting=asynchronous,
     )
 
 
 class _SandboxTool(BaseTool):
+    # Programs can read these fields on the tools that they get, so the names are public.
     blocking: Sandbox
-    asynchronous: AsyncSandbox
+    awaiting: AsyncSandbox
 
     # The arguments are passed as JSON text, so that a bad one gives an error result for the model
     # instead of raising an exception here.
@@ -49,7 +50,7 @@ class _SandboxTool(BaseTool):
         return _content(self.blocking.call_tool(self.name, json.dumps(arguments)))
 
     async def _arun(self, /, **arguments: Any) -> _Content:
-        return _content(await self.asynchronous.call_tool(self.name, json.dumps(arguments)))
+        return _content(await self.awaiting.call_tool(self.name, json.dumps(arguments)))
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         """Builds a Pydantic model from the JSON Schema. LangChain would build one from `_run`."""

@@ -85,3 +85,9 @@ def test_the_model_sees_each_schema_as_it_is(sb):
     for tool, definition in zip(cagekit.langchain.tools(sb), sb.tool_definitions(), strict=True):
         shown = convert_to_openai_tool(tool)["function"]["parameters"]
         assert shown["properties"] == definition["input_schema"]["properties"]
+
+
+async def test_a_tool_has_both_forms_of_its_sandbox(sb):
+    tool = cagekit.langchain.tools(sb)[0]
+    tool.blocking.files.write("a", "shared")
+    assert await tool.awaiting.files.read_text("a") == "shared"
