@@ -15,7 +15,10 @@ export type Size = number | string;
 export type Duration = number | string;
 /** A list of strings. A single string counts as a list of one. */
 export type Names = string | readonly string[];
-/** Gets each record of the audit log. Throwing refuses the call that the record is about. */
+/**
+ * Gets each record of the audit log. Throwing on the record that is written before a call refuses
+ * that call. Throwing on the record of its outcome does not, since the call has already run.
+ */
 export type AuditCallback = (record: AuditRecord) => unknown;
 
 export type Abortable = Optional<{

@@ -26,6 +26,9 @@ export class ToolContext {
   /**
    * The policy with every default filled in, and with its keys spelt as in a policy file. It holds
    * no secret, so it is safe to log.
+   *
+   * `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot be
+   * used as a policy file.
    */
   get resolvedPolicy(): Record<string, Json> {
     return this.#handle.query("resolved_policy");

@@ -116,7 +116,7 @@ export type Policy = Optional<{
   args: Names;
   /**
    * The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By
-   * default the log is kept in memory.
+   * default the log is kept in memory. Instead of a path, give a callback to get each record.
    */
   audit: string | AuditCallback;
   /** The secret key that authenticates the records in the audit log. */

@@ -183,8 +183,8 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
 
   /**
    * Has the sandbox close itself this long from now, replacing any earlier `closeAfter`. A number
-   * is in seconds, and `{ delayMs }` takes milliseconds. The policy's `lifetime` and `idleTimeout`
-   * still apply.
+   * is in seconds, and `{ delayMs }` takes milliseconds. The delay is at most a year. The policy's
+   * `lifetime` and `idleTimeout` still apply.
    */
   async closeAfter(delay: Duration | { delayMs: number }): Promise<void> {
     const isMilliseconds = typeof delay === "object" && delay !== null && "delayMs" in delay;

@@ -12,6 +12,7 @@ REPLACEMENTS = {
     r"\bAsync(?=[A-Z])": "",
     r"\b__a(enter|exit|iter|next)__\b": r"__\1__",
     r"\.acall\(": ".call(",
+    r"\basync streams of bytes\b": "binary files",
 }
 
 

@@ -69,6 +69,9 @@ BINDING_TYPES: dict[str, Type] = {
     "labels": TableOf(Scalar("string"), accepts_null=False),
 }
 
+# Sentences that follow a key's description in the schema.
+BINDING_NOTES = {"audit": "Instead of a path, give a callback to get each record."}
+
 
 @dataclass(frozen=True)
 class Field:
@@ -159,6 +162,8 @@ class SchemaReader:
             is_path = key in self.path_keys or (name == "Mount" and key in ("source", "target"))
             field_type = BINDING_TYPES.get(key) or self.read_type(field_node, is_path)
             description = field_node.get("description", "")
+            if key in BINDING_NOTES:
+                description += f" {BINDING_NOTES[key]}"
             fields.append(Field(key, description, field_type, is_required=key in required))
 
         needs_exactly_one_optional = node.get("maxProperties") == len(required) + 1

@@ -44,7 +44,7 @@ class Options(Policy, total=False):
     custom_tools: Sequence[Tool] | None
     """Tools of your own, to offer beside the built-in ones."""
     on_progress: Callable[[Progress], object] | None
-    """Is told of each step while an image is pulled or built."""
+    """Called for each step while an image is pulled or built."""
 
 
 def handle_for_options(options: Mapping[str, Any]) -> NativeHandle:

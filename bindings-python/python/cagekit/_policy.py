@@ -102,7 +102,7 @@ class Policy(TypedDict, total=False):
     """The arguments for `command`."""
     audit: StrPath | AuditCallback | None
     """The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By
-    default the log is kept in memory."""
+    default the log is kept in memory. Instead of a path, give a callback to get each record."""
     audit_key: Key | None
     """The secret key that authenticates the records in the audit log."""
     backend: BackendKind | None

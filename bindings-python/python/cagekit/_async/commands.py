@@ -25,7 +25,11 @@ class AsyncCommands:
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
-        """The policy with every default filled in. It holds no secret, so it is safe to log."""
+        """The policy with every default filled in. It holds no secret, so it is safe to log.
+
+        `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot
+        be used as a policy file.
+        """
         return self._handle.query(dict[str, Any], "resolved_policy")
 
     @property
@@ -91,4 +95,7 @@ class AsyncCommands:
 
 
 class AsyncToolContext(AsyncCommands):
-    """The sandbox, as a tool of your own sees it. The tool's calls are checked and recorded too."""
+    """The sandbox, as a tool of your own sees it if the tool is defined with `async def`.
+
+    The tool's calls are checked and recorded too.
+    """

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class AsyncProcess:
     """A running process. It pauses if its output is not read, and `async with` kills it at the end.
 
-    `stdout` and `stderr` are streams of bytes. On a terminal, all output is on `stdout`.
+    `stdout` and `stderr` are async streams of bytes. On a terminal, all output is on `stdout`.
     """
 
     def __init__(self, handle: NativeHandle) -> None:

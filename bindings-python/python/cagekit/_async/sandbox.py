@@ -171,7 +171,7 @@ class AsyncSandboxBase(AsyncCommands):
     async def close_after(self, delay: Duration) -> None:
         """Has the sandbox close itself this long from now, replacing any earlier `close_after`.
 
-        The policy's `lifetime` and `idle_timeout` still apply.
+        The delay is at most a year. The policy's `lifetime` and `idle_timeout` still apply.
         """
         await self._handle.acall(object, "close_after", delay=delay)
 

@@ -26,7 +26,11 @@ class Commands:
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
-        """The policy with every default filled in. It holds no secret, so it is safe to log."""
+        """The policy with every default filled in. It holds no secret, so it is safe to log.
+
+        `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot
+        be used as a policy file.
+        """
         return self._handle.query(dict[str, Any], "resolved_policy")
 
     @property
@@ -90,4 +94,7 @@ class Commands:
 
 
 class ToolContext(Commands):
-    """The sandbox, as a tool of your own sees it. The tool's calls are checked and recorded too."""
+    """The sandbox, as a tool of your own sees it if the tool is defined with `def`.
+
+    The tool's calls are checked and recorded too.
+    """

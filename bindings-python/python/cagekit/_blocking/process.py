@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Process:
     """A running process. It pauses if its output is not read, and `with` kills it at the end.
 
-    `stdout` and `stderr` are streams of bytes. On a terminal, all output is on `stdout`.
+    `stdout` and `stderr` are binary files. On a terminal, all output is on `stdout`.
     """
 
     def __init__(self, handle: NativeHandle) -> None:

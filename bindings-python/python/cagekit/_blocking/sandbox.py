@@ -170,7 +170,7 @@ class SandboxBase(Commands):
     def close_after(self, delay: Duration) -> None:
         """Has the sandbox close itself this long from now, replacing any earlier `close_after`.
 
-        The policy's `lifetime` and `idle_timeout` still apply.
+        The delay is at most a year. The policy's `lifetime` and `idle_timeout` still apply.
         """
         self._handle.call(object, "close_after", delay=delay)
 
