@@ -16,7 +16,10 @@ let foregroundWaiters = 0;
 /**
  * Waits until a task has an event. Waiting for a background task does not keep the process alive.
  */
-export async function nextEvent(task: RawHandle, isBackground: boolean): Promise<Outcome | Question> {
+export async function nextEvent(
+  task: RawHandle,
+  isBackground: boolean,
+): Promise<Outcome | Question> {
   // The addon takes a token as an unsigned 32-bit number, so the counter wraps around.
   lastToken = (lastToken + 1) >>> 0;
   const token = lastToken;

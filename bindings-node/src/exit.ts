@@ -7,7 +7,9 @@ const EXIT_TIMEOUT_MS = 10_000;
 const WAIT_INTERVAL_MS = 100;
 
 const openHandles = new Set<WeakRef<RawHandle>>();
-const finalizer = new FinalizationRegistry<WeakRef<RawHandle>>((entry) => openHandles.delete(entry));
+const finalizer = new FinalizationRegistry<WeakRef<RawHandle>>((entry) => {
+  openHandles.delete(entry);
+});
 const backgroundTasks = new Set<RawHandle>();
 
 /** Closes a sandbox or a pool at exit, without keeping it from being garbage collected. */

@@ -4,8 +4,8 @@
 //! bridge's. The public classes are written in Python on top of it, and `_native.pyi` declares its
 //! types.
 //!
-//! `begin` starts a call and returns a `RawHandle` to its task. Blocking code reads the task's events
-//! with `RawHandle.wait`, and asyncio code with `RawHandle.poll` and a `WakeupFd`.
+//! `begin` starts a call and returns a `RawHandle` to its task. Blocking code reads the task's
+//! events with `RawHandle.wait`, and asyncio code with `RawHandle.poll` and a `WakeupFd`.
 
 #![forbid(unsafe_code)]
 

@@ -8,8 +8,8 @@ use cagekit::{DenialWatch, Pool, SandboxHandle};
 
 use crate::{Failure, Result, runtime};
 
-/// Marks the types that an [`Object`] may hold. Without it, storing or asking for a wrong type, such
-/// as `Pool` for `Arc<Pool>`, would compile and then fail at run time.
+/// Marks the types that an [`Object`] may hold. Without it, storing or asking for a wrong type,
+/// such as `Pool` for `Arc<Pool>`, would compile and then fail at run time.
 ///
 /// This crate's own types implement the trait where they are defined.
 pub(crate) trait ObjectValue: Any + Send + Sync {}
