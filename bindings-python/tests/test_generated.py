@@ -44,11 +44,13 @@ def test_the_generated_files_are_current():
 def test_a_new_method_reaches_the_blocking_class(checkout):
     with open(checkout / PACKAGE / "_async/files.py", "a") as source:
         source.write("    async def touch(self) -> None:\n")
-        source.write('        await self._handle.acall(object, "files.touch")\n')
+        source.write('        await self._native_handle.acall(object, "files.touch")\n')
     assert "_blocking/files.py; run scripts/generate" in generate(checkout, "--check").stderr
 
     assert generate(checkout).returncode == 0
-    expected = '    def touch(self) -> None:\n        self._handle.call(object, "files.touch")\n'
+    expected = (
+        '    def touch(self) -> None:\n        self._native_handle.call(object, "files.touch")\n'
+    )
     assert (checkout / PACKAGE / "_blocking/files.py").read_text().endswith(expected)
 
 

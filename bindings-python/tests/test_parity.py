@@ -21,7 +21,7 @@ def public_members(class_name, sb):
     members = set(dir(cls))
     # These two set public attributes in `__init__`, so only an instance shows them.
     if class_name.endswith("Process"):
-        members.update(vars(cls(sb.spawn("true")._handle)))
+        members.update(vars(cls(sb.spawn("true")._native_handle)))
     if class_name.endswith("SnapshotStore"):
         members.update(vars(cls()))
     # `AsyncSandbox.create` is a form of the constructor.

@@ -25,7 +25,9 @@ def blocking_and_async(sandbox: Sandbox | AsyncSandbox) -> tuple[Sandbox, AsyncS
     """Returns both forms of one sandbox, since a framework chooses whether to block or to await."""
     if not isinstance(sandbox, Sandbox | AsyncSandbox):
         raise TypeError(f"`sandbox` must be a Sandbox, and is of type {type(sandbox).__name__}")
-    return Sandbox._from_handle(sandbox._handle), AsyncSandbox._from_handle(sandbox._handle)
+    return Sandbox._from_handle(sandbox._native_handle), AsyncSandbox._from_handle(
+        sandbox._native_handle
+    )
 
 
 def require_shell(sandbox: Sandbox | AsyncSandbox, framework: str) -> None:

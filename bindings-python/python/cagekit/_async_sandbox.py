@@ -30,7 +30,7 @@ class AsyncSandbox(DeferredStart, AsyncSandboxBase):
 
     def fork(self) -> Opening[AsyncSandbox]:
         """Starts a sandbox with the same options and a private copy of this one's workspace."""
-        return Opening(_open_sandbox(self._handle, "fork"))
+        return Opening(_open_sandbox(self._native_handle, "fork"))
 
     async def close(self) -> None:
         """Ends every process and removes the private files. Closing twice is fine."""
@@ -49,7 +49,7 @@ class AsyncPool(DeferredStart, AsyncPoolBase):
 
     def acquire(self) -> Opening[AsyncSandbox]:
         """Returns a fresh sandbox. It waits while `max_concurrent` acquired ones are open."""
-        return Opening(_open_sandbox(self._handle, "acquire"))
+        return Opening(_open_sandbox(self._native_handle, "acquire"))
 
     async def close(self) -> None:
         """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""

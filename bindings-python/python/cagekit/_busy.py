@@ -17,11 +17,11 @@ class Busy:
     """
 
     def __init__(self, handle: NativeHandle) -> None:
-        self._handle = handle
+        self._native_handle = handle
 
     def release(self) -> None:
         """Lets the sandbox be idle again. Releasing twice is fine."""
-        self._handle.query(object, "busy.release")
+        self._native_handle.query(object, "busy.release")
 
     def __enter__(self) -> Self:
         return self

@@ -18,20 +18,20 @@ if TYPE_CHECKING:
 class DeferredStart:
     """A mixin for an object that starts when it is awaited or entered, not in its constructor."""
 
-    _handle: NativeHandle
+    _native_handle: NativeHandle
 
     def _defer_start(self, call: str, arguments: Mapping[str, Any]) -> None:
         self._start_call = call
         self._start_arguments = arguments
 
     def _has_started(self) -> bool:
-        return "_handle" in vars(self)
+        return "_native_handle" in vars(self)
 
     async def __aenter__(self) -> Self:
         if not self._has_started():
             starter = handle_for_options(self._start_arguments)
             raw_handle = await starter.acall(RawHandle, self._start_call, **self._start_arguments)
-            self._handle = starter.adopt(raw_handle)
+            self._native_handle = starter.adopt(raw_handle)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -41,7 +41,7 @@ class DeferredStart:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name == "_handle":
+            if name == "_native_handle":
                 raise SandboxClosed("it has not started; await it, or use `async with`")
             return object.__getattribute__(self, name)
 

@@ -21,15 +21,15 @@ class Sandbox(SandboxBase):
 
     def __init__(self, **options: Unpack[Options]) -> None:
         starter = handle_for_options(options)
-        self._handle = starter.adopt(starter.call(RawHandle, "start", **options))
+        self._native_handle = starter.adopt(starter.call(RawHandle, "start", **options))
 
     def __enter__(self) -> Self:
         return self
 
     def fork(self) -> Self:
         """Starts a sandbox with the same options and a private copy of this one's workspace."""
-        raw_handle = self._handle.call(RawHandle, "fork")
-        return self._from_handle(self._handle.adopt(raw_handle))
+        raw_handle = self._native_handle.call(RawHandle, "fork")
+        return self._from_handle(self._native_handle.adopt(raw_handle))
 
 
 class Pool(PoolBase):
@@ -43,12 +43,12 @@ class Pool(PoolBase):
         raw_handle = starter.call(
             RawHandle, "pool", size=size, max_concurrent=max_concurrent, **options
         )
-        self._handle = starter.adopt(raw_handle)
+        self._native_handle = starter.adopt(raw_handle)
 
     def __enter__(self) -> Self:
         return self
 
     def acquire(self) -> Sandbox:
         """Returns a fresh sandbox. It waits while `max_concurrent` acquired ones are open."""
-        raw_handle = self._handle.call(RawHandle, "acquire")
-        return Sandbox._from_handle(self._handle.adopt(raw_handle))
+        raw_handle = self._native_handle.call(RawHandle, "acquire")
+        return Sandbox._from_handle(self._native_handle.adopt(raw_handle))

@@ -23,7 +23,7 @@ class _ReadBuffer:
     """
 
     def __init__(self, handle: NativeHandle, *, is_stderr: bool) -> None:
-        self._handle = handle
+        self._native_handle = handle
         self._is_stderr = is_stderr
         self._read_task: RawHandle | None = None
         self.unread = bytearray()
@@ -31,7 +31,7 @@ class _ReadBuffer:
     def read_task(self) -> RawHandle:
         """Returns the task of the read that is under way, after beginning one if there is none."""
         if self._read_task is None:
-            self._read_task = self._handle.begin("process.read", is_stderr=self._is_stderr)
+            self._read_task = self._native_handle.begin("process.read", is_stderr=self._is_stderr)
         return self._read_task
 
     def finish_read(self, chunk: bytes) -> bool:
@@ -51,7 +51,7 @@ class _ReadBuffer:
     def discard(self) -> None:
         """Cancels the read, and drops the rest of the stream."""
         self._read_task = None
-        self._handle.query(object, "process.discard", is_stderr=self._is_stderr)
+        self._native_handle.query(object, "process.discard", is_stderr=self._is_stderr)
 
 
 class _RawStream(io.RawIOBase):

@@ -24,7 +24,7 @@ class CallbacksWithTools(Callbacks):
         tool_name, tool_arguments, context_handle = values
         tool = next(tool for tool in self.options["custom_tools"] if tool.name == tool_name)
         context = AsyncToolContext() if _is_async(tool.call) else ToolContext()
-        context._handle = NativeHandle(context_handle, self)
+        context._native_handle = NativeHandle(context_handle, self)
         return tool.call, [tool_arguments, context]
 
 

@@ -51,7 +51,7 @@ class _Backend(BaseSandbox):
     def __init__(self, sandbox: Sandbox | AsyncSandbox) -> None:
         self._blocking, self._asynchronous = blocking_and_async(sandbox)
         require_shell(sandbox, "a deep agent")
-        self._handle = sandbox._handle
+        self._native_handle = sandbox._native_handle
 
     @property
     def id(self) -> str:
@@ -60,20 +60,20 @@ class _Backend(BaseSandbox):
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
             arguments = self._run_arguments(command, timeout)
-            return _response(self._handle.call(Output, "run", **arguments))
+            return _response(self._native_handle.call(Output, "run", **arguments))
         except _REFUSALS as refusal:
             return ExecuteResponse(output=str(refusal), exit_code=_EXIT_CANNOT_EXECUTE)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
             arguments = self._run_arguments(command, timeout)
-            return _response(await self._handle.acall(Output, "run", **arguments))
+            return _response(await self._native_handle.acall(Output, "run", **arguments))
         except _REFUSALS as refusal:
             return ExecuteResponse(output=str(refusal), exit_code=_EXIT_CANNOT_EXECUTE)
 
     def _run_arguments(self, command: str, timeout: int | None) -> dict[str, Any]:
         """The model chooses `timeout`, so it is capped at the policy's `call_timeout`."""
-        max_seconds = self._handle.query(float, "call_timeout")
+        max_seconds = self._native_handle.query(float, "call_timeout")
         seconds = min(timeout or max_seconds, max_seconds)
         return {"cmd": command, "timeout": seconds, "prefer_bash": True}
 

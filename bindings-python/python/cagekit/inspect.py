@@ -76,9 +76,9 @@ class CagekitEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         await self._check_user(user)
-        policy_max_bytes = self.sandbox._handle.query(int, "max_output")
+        policy_max_bytes = self.sandbox._native_handle.query(int, "max_output")
         max_bytes = min(policy_max_bytes, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
-        seconds = timeout or self.sandbox._handle.query(float, "call_timeout")
+        seconds = timeout or self.sandbox._native_handle.query(float, "call_timeout")
         with _as_inspect_errors():
             output = await self.sandbox.run(
                 cmd, stdin=input, cwd=cwd, env=env, timeout=seconds, max_output=max_bytes

@@ -16,12 +16,12 @@ from .process import AsyncProcess
 class AsyncCommands:
     """The base of a sandbox and of a tool's context: commands and files."""
 
-    _handle: NativeHandle
+    _native_handle: NativeHandle
 
     @property
     def workdir(self) -> str:
         """The workspace's path inside the sandbox, where commands and relative paths start."""
-        return self._handle.query(str, "workdir")
+        return self._native_handle.query(str, "workdir")
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
@@ -30,12 +30,12 @@ class AsyncCommands:
         `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot
         be used as a policy file.
         """
-        return self._handle.query(dict[str, Any], "resolved_policy")
+        return self._native_handle.query(dict[str, Any], "resolved_policy")
 
     @property
     def files(self) -> AsyncFiles:
         """The sandbox's files."""
-        return AsyncFiles(self._handle)
+        return AsyncFiles(self._native_handle)
 
     async def run(
         self,
@@ -60,7 +60,7 @@ class AsyncCommands:
         `on_stdout` and `on_stderr` get text as it arrives. To get a stream's exact bytes, give
         `on_stdout_bytes` or `on_stderr_bytes` instead.
         """
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             Output,
             "run",
             cmd=cmd,
@@ -88,7 +88,7 @@ class AsyncCommands:
 
         `pty` gives the command a terminal. It is `True`, or the size as `(columns, rows)`.
         """
-        raw_handle = await self._handle.acall(
+        raw_handle = await self._native_handle.acall(
             RawHandle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd
         )
         return AsyncProcess(NativeHandle(raw_handle))

@@ -13,14 +13,14 @@ class AsyncFiles:
     """A sandbox's files, as the user inside sees them. Relative paths start at the workspace."""
 
     def __init__(self, handle: NativeHandle) -> None:
-        self._handle = handle
+        self._native_handle = handle
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} in {self._handle.query(str, 'workdir')}>"
+        return f"<{type(self).__name__} in {self._native_handle.query(str, 'workdir')}>"
 
     async def read(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> bytes:
         """Reads a file, or a part of one, of up to 256 MiB."""
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             bytes, "files.read", path=path, offset=offset, length=length
         )
 
@@ -30,31 +30,31 @@ class AsyncFiles:
         The file is read as UTF-8, unless it has a byte-order mark, or `encoding` names another
         encoding by its WHATWG label, such as `shift_jis`.
         """
-        return await self._handle.acall(str, "files.read_text", path=path, encoding=encoding)
+        return await self._native_handle.acall(str, "files.read_text", path=path, encoding=encoding)
 
     async def write(
         self, path: StrPath, content: Content, *, append: bool = False, mode: int | None = None
     ) -> None:
         """Writes a file, making its parent folders. If that fails, the old content stays."""
-        await self._handle.acall(
+        await self._native_handle.acall(
             object, "files.write", path=path, content=content, append=append, mode=mode
         )
 
     async def list(self, path: StrPath = ".", *, recursive: bool = False) -> Bounded[FileInfo]:
         """Lists up to 100,000 entries of a folder, and follows no symlink below it."""
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             Bounded[FileInfo], "files.list", path=path, recursive=recursive
         )
 
     async def stat(self, path: StrPath, *, follow_links: bool = True) -> FileInfo:
         """Describes a file."""
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             FileInfo, "files.stat", path=path, follow_links=follow_links
         )
 
     async def remove(self, path: StrPath, *, recursive: bool = False) -> None:
         """Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder."""
-        await self._handle.acall(object, "files.remove", path=path, recursive=recursive)
+        await self._native_handle.acall(object, "files.remove", path=path, recursive=recursive)
 
     async def edit(
         self,
@@ -70,7 +70,7 @@ class AsyncFiles:
         `old` must occur exactly once, unless `replace_all` is set. Every other byte stays as it is.
         For a file that is not UTF-8, give `encoding` as for `read_text`.
         """
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             int,
             "files.edit",
             path=path,
@@ -90,7 +90,7 @@ class AsyncFiles:
         max_matches: int | None = None,
     ) -> Bounded[Match]:
         """Finds the lines that match a regular expression. With no pattern, finds files by name."""
-        return await self._handle.acall(
+        return await self._native_handle.acall(
             Bounded[Match],
             "files.search",
             pattern=pattern,
@@ -102,7 +102,7 @@ class AsyncFiles:
 
     async def upload(self, source: StrPath, path: StrPath) -> None:
         """Copies a host file to `path`, or a host folder's contents into `path`."""
-        await self._handle.acall(object, "files.upload", source=source, path=path)
+        await self._native_handle.acall(object, "files.upload", source=source, path=path)
 
     async def download(self, path: StrPath, destination: StrPath) -> None:
         """Copies a file or a folder's contents to the host.
@@ -111,7 +111,7 @@ class AsyncFiles:
         guarded files, such as git's hooks, are left out, with a `UserWarning` if the host's copies
         differ.
         """
-        warning = await self._handle.acall(
+        warning = await self._native_handle.acall(
             object, "files.download", path=path, destination=destination
         )
         if warning is not None:

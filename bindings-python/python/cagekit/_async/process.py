@@ -20,7 +20,7 @@ class AsyncProcess:
     """
 
     def __init__(self, handle: NativeHandle) -> None:
-        self._handle = handle
+        self._native_handle = handle
         self.stdout = AsyncStream(handle, is_stderr=False)
         self.stderr = AsyncStream(handle, is_stderr=True)
 
@@ -36,33 +36,33 @@ class AsyncProcess:
     @property
     def pid(self) -> int:
         """The process's id inside the sandbox."""
-        return self._handle.query(int, "process.pid")
+        return self._native_handle.query(int, "process.pid")
 
     @property
     def has_exited(self) -> bool:
         """Whether the process is known to have ended."""
-        return self._handle.query(bool, "process.has_exited")
+        return self._native_handle.query(bool, "process.has_exited")
 
     def signal(self, signal: int) -> None:
         """Sends a signal, by its Linux number, to the process's group."""
-        self._handle.query(object, "process.signal", signal=signal)
+        self._native_handle.query(object, "process.signal", signal=signal)
 
     def kill(self) -> None:
         """Kills the process and everything that it started."""
-        self._handle.query(object, "process.kill")
+        self._native_handle.query(object, "process.kill")
 
     def resize(self, columns: int, rows: int) -> None:
         """Changes the size of the process's terminal, if it has one."""
-        self._handle.query(object, "process.resize", columns=columns, rows=rows)
+        self._native_handle.query(object, "process.resize", columns=columns, rows=rows)
 
     async def write(self, data: Content) -> None:
         """Writes to the process's standard input."""
-        await self._handle.acall(object, "process.write", data=data)
+        await self._native_handle.acall(object, "process.write", data=data)
 
     async def close_stdin(self) -> None:
         """Closes the process's standard input. On a terminal, this types Ctrl-D."""
-        await self._handle.acall(object, "process.close_stdin")
+        await self._native_handle.acall(object, "process.close_stdin")
 
     async def wait(self) -> Exit:
         """Waits for the process to end. Its output can still be read afterwards."""
-        return await self._handle.acall(Exit, "process.wait")
+        return await self._native_handle.acall(Exit, "process.wait")

@@ -17,12 +17,12 @@ from .process import Process
 class Commands:
     """The base of a sandbox and of a tool's context: commands and files."""
 
-    _handle: NativeHandle
+    _native_handle: NativeHandle
 
     @property
     def workdir(self) -> str:
         """The workspace's path inside the sandbox, where commands and relative paths start."""
-        return self._handle.query(str, "workdir")
+        return self._native_handle.query(str, "workdir")
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
@@ -31,12 +31,12 @@ class Commands:
         `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot
         be used as a policy file.
         """
-        return self._handle.query(dict[str, Any], "resolved_policy")
+        return self._native_handle.query(dict[str, Any], "resolved_policy")
 
     @property
     def files(self) -> Files:
         """The sandbox's files."""
-        return Files(self._handle)
+        return Files(self._native_handle)
 
     def run(
         self,
@@ -61,7 +61,7 @@ class Commands:
         `on_stdout` and `on_stderr` get text as it arrives. To get a stream's exact bytes, give
         `on_stdout_bytes` or `on_stderr_bytes` instead.
         """
-        return self._handle.call(
+        return self._native_handle.call(
             Output,
             "run",
             cmd=cmd,
@@ -89,7 +89,9 @@ class Commands:
 
         `pty` gives the command a terminal. It is `True`, or the size as `(columns, rows)`.
         """
-        raw_handle = self._handle.call(RawHandle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd)
+        raw_handle = self._native_handle.call(
+            RawHandle, "spawn", cmd=cmd, pty=pty, env=env, cwd=cwd
+        )
         return Process(NativeHandle(raw_handle))
 
 

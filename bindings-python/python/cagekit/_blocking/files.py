@@ -14,14 +14,16 @@ class Files:
     """A sandbox's files, as the user inside sees them. Relative paths start at the workspace."""
 
     def __init__(self, handle: NativeHandle) -> None:
-        self._handle = handle
+        self._native_handle = handle
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} in {self._handle.query(str, 'workdir')}>"
+        return f"<{type(self).__name__} in {self._native_handle.query(str, 'workdir')}>"
 
     def read(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> bytes:
         """Reads a file, or a part of one, of up to 256 MiB."""
-        return self._handle.call(bytes, "files.read", path=path, offset=offset, length=length)
+        return self._native_handle.call(
+            bytes, "files.read", path=path, offset=offset, length=length
+        )
 
     def read_text(self, path: StrPath, *, encoding: str | None = None) -> str:
         """Reads a text file of up to 256 MiB.
@@ -29,27 +31,31 @@ class Files:
         The file is read as UTF-8, unless it has a byte-order mark, or `encoding` names another
         encoding by its WHATWG label, such as `shift_jis`.
         """
-        return self._handle.call(str, "files.read_text", path=path, encoding=encoding)
+        return self._native_handle.call(str, "files.read_text", path=path, encoding=encoding)
 
     def write(
         self, path: StrPath, content: Content, *, append: bool = False, mode: int | None = None
     ) -> None:
         """Writes a file, making its parent folders. If that fails, the old content stays."""
-        self._handle.call(
+        self._native_handle.call(
             object, "files.write", path=path, content=content, append=append, mode=mode
         )
 
     def list(self, path: StrPath = ".", *, recursive: bool = False) -> Bounded[FileInfo]:
         """Lists up to 100,000 entries of a folder, and follows no symlink below it."""
-        return self._handle.call(Bounded[FileInfo], "files.list", path=path, recursive=recursive)
+        return self._native_handle.call(
+            Bounded[FileInfo], "files.list", path=path, recursive=recursive
+        )
 
     def stat(self, path: StrPath, *, follow_links: bool = True) -> FileInfo:
         """Describes a file."""
-        return self._handle.call(FileInfo, "files.stat", path=path, follow_links=follow_links)
+        return self._native_handle.call(
+            FileInfo, "files.stat", path=path, follow_links=follow_links
+        )
 
     def remove(self, path: StrPath, *, recursive: bool = False) -> None:
         """Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder."""
-        self._handle.call(object, "files.remove", path=path, recursive=recursive)
+        self._native_handle.call(object, "files.remove", path=path, recursive=recursive)
 
     def edit(
         self,
@@ -65,7 +71,7 @@ class Files:
         `old` must occur exactly once, unless `replace_all` is set. Every other byte stays as it is.
         For a file that is not UTF-8, give `encoding` as for `read_text`.
         """
-        return self._handle.call(
+        return self._native_handle.call(
             int,
             "files.edit",
             path=path,
@@ -85,7 +91,7 @@ class Files:
         max_matches: int | None = None,
     ) -> Bounded[Match]:
         """Finds the lines that match a regular expression. With no pattern, finds files by name."""
-        return self._handle.call(
+        return self._native_handle.call(
             Bounded[Match],
             "files.search",
             pattern=pattern,
@@ -97,7 +103,7 @@ class Files:
 
     def upload(self, source: StrPath, path: StrPath) -> None:
         """Copies a host file to `path`, or a host folder's contents into `path`."""
-        self._handle.call(object, "files.upload", source=source, path=path)
+        self._native_handle.call(object, "files.upload", source=source, path=path)
 
     def download(self, path: StrPath, destination: StrPath) -> None:
         """Copies a file or a folder's contents to the host.
@@ -106,6 +112,8 @@ class Files:
         guarded files, such as git's hooks, are left out, with a `UserWarning` if the host's copies
         differ.
         """
-        warning = self._handle.call(object, "files.download", path=path, destination=destination)
+        warning = self._native_handle.call(
+            object, "files.download", path=path, destination=destination
+        )
         if warning is not None:
             warnings.warn(str(warning), stacklevel=2)

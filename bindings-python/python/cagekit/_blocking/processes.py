@@ -12,26 +12,26 @@ class Processes:
     """A sandbox's background processes, including those that a model started. Up to 64 are kept."""
 
     def __init__(self, handle: NativeHandle) -> None:
-        self._handle = handle
+        self._native_handle = handle
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self._handle.query(str, 'id')}>"
+        return f"<{type(self).__name__} of {self._native_handle.query(str, 'id')}>"
 
     def start(self, cmd: Command) -> Job:
         """Starts a command with no input and no timeout, and keeps its output."""
-        return self._handle.call(Job, "processes.start", cmd=cmd)
+        return self._native_handle.call(Job, "processes.start", cmd=cmd)
 
     def list(self) -> list[Job]:
         """Lists the background processes, oldest first."""
-        return self._handle.call(list[Job], "processes.list")
+        return self._native_handle.call(list[Job], "processes.list")
 
     def read(self, id: int, *, wait: Duration = 0) -> JobOutput:
         """Returns what a process has printed since it was last read.
 
         If there is nothing yet, it waits for up to `wait`.
         """
-        return self._handle.call(JobOutput, "processes.read", id=id, wait=wait)
+        return self._native_handle.call(JobOutput, "processes.read", id=id, wait=wait)
 
     def kill(self, id: int) -> Job:
         """Kills a process and everything that it started."""
-        return self._handle.call(Job, "processes.kill", id=id)
+        return self._native_handle.call(Job, "processes.kill", id=id)

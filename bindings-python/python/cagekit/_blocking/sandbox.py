@@ -33,13 +33,13 @@ if TYPE_CHECKING:
 
 
 class SandboxBase(Commands):
-    """The base of `Sandbox`. `_handle` is set once the sandbox has started."""
+    """The base of `Sandbox`. `_native_handle` is set once the sandbox has started."""
 
     @classmethod
     def _from_handle(cls, handle: NativeHandle) -> Self:
         """Wraps a sandbox that is already running."""
         sandbox = cls.__new__(cls)
-        sandbox._handle = handle
+        sandbox._native_handle = handle
         return sandbox
 
     @staticmethod
@@ -57,7 +57,7 @@ class SandboxBase(Commands):
         return handle.call(list[ToolDefinition], "tool_definitions_for", **options)
 
     def __repr__(self) -> str:
-        if "_handle" not in vars(self):
+        if "_native_handle" not in vars(self):
             return f"<{type(self).__name__}, not started>"
         state = ", closed" if self.is_closed else ""
         return f"<{type(self).__name__} {self.id} on {self.backend}{state}>"
@@ -75,28 +75,28 @@ class SandboxBase(Commands):
     @property
     def id(self) -> str:
         """The sandbox's name."""
-        return self._handle.query(str, "id")
+        return self._native_handle.query(str, "id")
 
     @property
     def backend(self) -> str:
         """The name of the backend that runs the sandbox."""
-        return self._handle.query(str, "backend")
+        return self._native_handle.query(str, "backend")
 
     @property
     def enforcement(self) -> dict[Protection, Status]:
         """How well each protection is enforced."""
-        report = self._handle.query(dict[Protection, Any], "enforcement")
+        report = self._native_handle.query(dict[Protection, Any], "enforcement")
         return {protection: Status(**status) for protection, status in report.items()}
 
     @property
     def is_closed(self) -> bool:
         """Whether the sandbox has been closed, has expired, or is known to be lost."""
-        return self._handle.query(bool, "is_closed")
+        return self._native_handle.query(bool, "is_closed")
 
     @property
     def processes(self) -> Processes:
         """The sandbox's background processes."""
-        return Processes(self._handle)
+        return Processes(self._native_handle)
 
     def run_code(
         self,
@@ -107,7 +107,7 @@ class SandboxBase(Commands):
         max_output: Size | None = None,
     ) -> CodeOutput:
         """Runs a cell of code in an interpreter that keeps its state between calls."""
-        return self._handle.call(
+        return self._native_handle.call(
             CodeOutput,
             "run_code",
             code=code,
@@ -118,52 +118,52 @@ class SandboxBase(Commands):
 
     def install(self, packages: Names, manager: Manager = "pip") -> Output:
         """Installs packages, which the next call can import. `network` must allow their index."""
-        return self._handle.call(Output, "install", packages=packages, manager=manager)
+        return self._native_handle.call(Output, "install", packages=packages, manager=manager)
 
     def forward(self, port: int) -> Address:
         """Returns an address on the host's loopback that reaches this port inside the sandbox.
 
         Any program on the host can connect to the address.
         """
-        return self._handle.call(Address, "forward", port=port)
+        return self._native_handle.call(Address, "forward", port=port)
 
     def watch_denials(self) -> DenialWatch:
         """Begins to collect what the network policy refuses.
 
         Use it with a spawned or background process, which has no result to list its denials in.
         """
-        return DenialWatch(NativeHandle(self._handle.query(RawHandle, "watch_denials")))
+        return DenialWatch(NativeHandle(self._native_handle.query(RawHandle, "watch_denials")))
 
     def snapshot(self) -> Snapshot:
         """Saves the workspace's files as they are now."""
-        return self._handle.call(Snapshot, "snapshot")
+        return self._native_handle.call(Snapshot, "snapshot")
 
     def restore(self, snapshot: Snapshot | str) -> None:
         """Replaces the workspace's files with a snapshot's. If that fails, they do not change."""
-        self._handle.call(object, "restore", snapshot=snapshot)
+        self._native_handle.call(object, "restore", snapshot=snapshot)
 
     def diff(self, snapshot: Snapshot | str) -> Diff:
         """Returns what has changed in the workspace since a snapshot."""
-        return self._handle.call(Diff, "diff", snapshot=snapshot)
+        return self._native_handle.call(Diff, "diff", snapshot=snapshot)
 
     def tool_definitions(self) -> list[ToolDefinition]:
         """Returns the tools that the policy allows, to offer to a model."""
-        return self._handle.query(list[ToolDefinition], "tool_definitions")
+        return self._native_handle.query(list[ToolDefinition], "tool_definitions")
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> ToolResult:
         """Runs a tool that a model called. A refusal or a failure is a result, for it to read."""
-        return self._handle.call(ToolResult, "call_tool", name=name, arguments=arguments)
+        return self._native_handle.call(ToolResult, "call_tool", name=name, arguments=arguments)
 
     def audit_log(self) -> list[AuditRecord]:
         """Returns the sandbox's audit records, oldest first. It works after closing too."""
-        return self._handle.call(list[AuditRecord], "audit_log")
+        return self._native_handle.call(list[AuditRecord], "audit_log")
 
     def audit_page(self, from_seq: int, max_records: int) -> list[AuditRecord]:
         """Returns a page of `audit_log`: the records whose `seq` is `from_seq` or more.
 
         The page ends after `max_records` records, or once they fill 8 MiB of memory.
         """
-        return self._handle.call(
+        return self._native_handle.call(
             list[AuditRecord], "audit_page", from_seq=from_seq, max_records=max_records
         )
 
@@ -172,12 +172,12 @@ class SandboxBase(Commands):
 
         The delay is at most a year. The policy's `lifetime` and `idle_timeout` still apply.
         """
-        self._handle.call(object, "close_after", delay=delay)
+        self._native_handle.call(object, "close_after", delay=delay)
 
     @property
     def closes_at(self) -> datetime | None:
         """When `lifetime` or `close_after` will close the sandbox, in UTC, if either will."""
-        timestamp = self._handle.query(object, "closes_at")
+        timestamp = self._native_handle.query(object, "closes_at")
         if not isinstance(timestamp, float):
             return None
         return datetime.fromtimestamp(timestamp, timezone.utc)
@@ -187,17 +187,17 @@ class SandboxBase(Commands):
 
         A spawned or background process does not keep the sandbox busy by itself.
         """
-        return Busy(NativeHandle(self._handle.query(RawHandle, "keep_busy")))
+        return Busy(NativeHandle(self._native_handle.query(RawHandle, "keep_busy")))
 
     def close(self) -> None:
         """Ends every process and removes the private files. Closing twice is fine."""
-        self._handle.call(object, "close")
+        self._native_handle.call(object, "close")
 
 
 class PoolBase:
-    """The base of `Pool`. `_handle` is set once the pool has started."""
+    """The base of `Pool`. `_native_handle` is set once the pool has started."""
 
-    _handle: NativeHandle
+    _native_handle: NativeHandle
     _size: int
 
     def __repr__(self) -> str:
@@ -208,4 +208,4 @@ class PoolBase:
 
     def close(self) -> None:
         """Closes the sandboxes that wait in the pool. Those that were acquired stay open."""
-        self._handle.call(object, "close")
+        self._native_handle.call(object, "close")
