@@ -5,10 +5,12 @@ use std::error::Error;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper::{Request, Response};
@@ -20,6 +22,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::Peer;
+use crate::request_body::RequestBody;
 use crate::socket::Socket;
 
 const BACKLOG: u32 = 4096;
@@ -67,7 +70,7 @@ impl Connections {
     /// accepting.
     pub async fn accept<S, B>(&mut self, listener: TcpListener, service: S)
     where
-        S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+        S: Service<Request<RequestBody>, Response = Response<B>> + Clone + Send + 'static,
         S::Future: Send,
         S::Error: Into<Box<dyn Error + Send + Sync>>,
         B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
@@ -116,7 +119,7 @@ async fn accept_one(listener: &TcpListener) -> io::Result<(TcpStream, IpAddr)> {
 /// Serves one connection until it ends, or shuts it down gracefully when the server stops.
 async fn serve<S, B>(stream: TcpStream, peer: Arc<Peer>, service: S, client_timeout: Duration)
 where
-    S: Service<Request<Incoming>, Response = Response<B>>,
+    S: Service<Request<RequestBody>, Response = Response<B>>,
     S::Error: Into<Box<dyn Error + Send + Sync>>,
     B: Body<Error: Into<Box<dyn Error + Send + Sync>>> + 'static,
 {
@@ -125,7 +128,18 @@ where
     let socket = TokioIo::new(Socket::new(stream, client_timeout, Arc::clone(&peer)));
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(Arc::clone(&peer));
-        service.call(request)
+        let is_fully_read = Arc::new(AtomicBool::new(false));
+        let request = request.map(|body| RequestBody::new(body, Arc::clone(&is_fully_read)));
+        let response = service.call(request);
+        async move {
+            let mut response = response.await?;
+            // hyper may close a connection whose request was answered before its body was read. Say
+            // so, or the client would send its next request on that connection, and lose it.
+            if !is_fully_read.load(Ordering::Relaxed) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, S::Error>(response)
+        }
     });
 
     let connection = http1::Builder::new()

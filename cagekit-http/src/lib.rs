@@ -31,11 +31,13 @@
 mod connections;
 mod peer;
 mod rate_limiter;
+mod request_body;
 mod socket;
 
 pub use connections::{Connections, listen, raise_descriptor_limit};
 pub use peer::Peer;
 pub use rate_limiter::RateLimiter;
+pub use request_body::RequestBody;
 
 /// The default for `--max-connections`: how many connections a token may have open at once.
 pub const DEFAULT_MAX_CONNECTIONS: u32 = 1024;

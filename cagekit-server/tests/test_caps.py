@@ -67,6 +67,16 @@ def test_bodies_are_capped_and_a_refused_upload_keeps_the_old_file(serve, wrap):
     assert sandbox.sh("ls -A") == "f"
 
 
+@pytest.mark.parametrize("wrap", [bytes, lambda body: iter([body])], ids=["sized", "chunked"])
+def test_a_response_announces_the_close_only_if_the_body_was_not_read(serve, wrap):
+    api = serve("--max-body", "1KiB").client()
+    unread = api.post("/api/v1/sandboxes", content=wrap(b"{}".ljust(2**20)))
+    assert (unread.status_code, unread.headers.get("Connection")) == (413, "close")
+    read = api.post("/api/v1/sandboxes", content=wrap(b"not JSON"))
+    assert (read.status_code, read.headers.get("Connection")) == (400, None)
+    assert "Connection" not in api.get("/api/v1/sandboxes").headers
+
+
 def test_the_values_in_a_body_are_capped(sandbox):
     many = {"a": [{}] * 10_000}
     for arguments in many, json.dumps(many):

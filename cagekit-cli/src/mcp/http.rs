@@ -8,10 +8,10 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use cagekit::Result;
-use cagekit_http::{Connections, Peer, RateLimiter};
+use cagekit_http::{Connections, Peer, RateLimiter, RequestBody};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Bytes, Incoming};
+use hyper::body::{Body, Bytes};
 use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, StatusCode};
@@ -88,7 +88,7 @@ impl Endpoint {
         }
     }
 
-    async fn handle(&self, request: Request<Incoming>) -> Result<Response, Rejection> {
+    async fn handle(&self, request: Request<RequestBody>) -> Result<Response, Rejection> {
         let (head, body) = request.into_parts();
         if !self.has_valid_token(&head.headers) {
             return Err(Rejection::Unauthorized);
@@ -127,7 +127,7 @@ impl Endpoint {
 
     /// Reads a whole body with a timeout, because rmcp would wait for ever for one that has
     /// stalled.
-    async fn read_body(&self, mut body: Incoming) -> Result<Full<Bytes>, Rejection> {
+    async fn read_body(&self, mut body: RequestBody) -> Result<Full<Bytes>, Rejection> {
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Rejection::TooLarge);
         }
