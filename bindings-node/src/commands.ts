@@ -24,7 +24,7 @@ export class ToolContext {
   }
 
   /**
-   * The policy with every default filled in, and with its keys spelt as in a policy file. It holds
+   * The policy with its profile and limits filled in, and its keys spelt as in a policy file. It holds
    * no secret, so it is safe to log.
    *
    * `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot be

@@ -3,21 +3,30 @@
 import type { NativeHandle } from "./handle.js";
 import type { Denial } from "./results.js";
 
-/** Collects what the network policy refuses. Iterating over it is the same as over `take()`. */
+/** Collects what the network policy refuses. Iterating removes each denial as it is yielded. */
 export class DenialWatch implements Iterable<Denial> {
   readonly #handle: NativeHandle;
+  /** What an iteration has taken from the native watch, and has not yielded yet. */
+  #unread: Denial[] = [];
 
   /** @internal */
   constructor(handle: NativeHandle) {
     this.#handle = handle;
   }
 
-  /** Removes and returns the distinct denials collected so far, up to 32. It never waits. */
+  /**
+   * Removes and returns the denials collected so far. It never waits. Between two reads, the watch
+   * keeps 32 distinct denials, and drops the rest.
+   */
   take(): Denial[] {
-    return this.#handle.query("denials.take");
+    const collected: Denial[] = this.#handle.query("denials.take");
+    return [...this.#unread.splice(0), ...collected];
   }
 
-  [Symbol.iterator](): Iterator<Denial> {
-    return this.take().values();
+  *[Symbol.iterator](): Iterator<Denial> {
+    this.#unread = this.take();
+    while (this.#unread.length > 0) {
+      yield this.#unread.shift() as Denial;
+    }
   }
 }

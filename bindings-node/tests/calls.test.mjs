@@ -80,6 +80,13 @@ test("a watch collects the denials of a spawned process", async (t) => {
   await lookUp("second.test");
   assert.deepEqual(watch.take().map((denial) => denial.host), ["second.test"]);
   assert.deepEqual([...watch], []);
+
+  // An iteration that stops early leaves the rest in the watch.
+  await lookUp("third.test");
+  await lookUp("fourth.test");
+  const [third] = watch;
+  assert.equal(third.host, "third.test");
+  assert.deepEqual(watch.take().map((denial) => denial.host), ["fourth.test"]);
 });
 
 test("options are checked without starting anything", async (t) => {

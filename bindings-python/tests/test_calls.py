@@ -61,6 +61,8 @@ async def test_keep_busy_holds_off_the_idle_timeout(sandbox_class):
     # `busy` is still referenced, so it was the end of the block that released it.
     assert await closing_reason(sb) == "idle_timeout"
     busy.release()
+    with pytest.raises(RuntimeError, match="call keep_busy"), busy:
+        pass
 
 
 async def test_async_with_releases_only_its_own_hold():
@@ -105,6 +107,12 @@ async def test_a_watch_collects_the_denials_of_a_spawned_process(sandbox_class):
     (denial,) = watch.take()
     assert (type(denial), denial.host) == (cagekit.Denial, "second.test")
     assert list(watch) == []
+
+    # An iteration that stops early leaves the rest in the watch.
+    await look_up("third.test")
+    await look_up("fourth.test")
+    assert next(iter(watch)).host == "third.test"
+    assert [denial.host for denial in watch.take()] == ["fourth.test"]
 
 
 def test_a_forked_process_leaves_the_parents_timers_alone(program):

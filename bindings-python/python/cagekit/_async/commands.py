@@ -25,7 +25,7 @@ class AsyncCommands:
 
     @property
     def resolved_policy(self) -> dict[str, Any]:
-        """The policy with every default filled in. It holds no secret, so it is safe to log.
+        """The policy with its profile and limits filled in. It has no secret, and is safe to log.
 
         `env` has only names, `files` only sizes, and `build_script` is a hash, so the result cannot
         be used as a policy file.
