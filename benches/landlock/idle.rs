@@ -57,7 +57,10 @@ fn measure() {
         "Memory for each idle sandbox, MiB",
         (used_kib() - memory) / 1024.0 / count as f64,
     );
-    record_amount("Threads added by 2,000", field("/proc/self/status", "Threads:") - threads);
+    record_amount(
+        "Threads added by 2,000 idle sandboxes",
+        field("/proc/self/status", "Threads:") - threads,
+    );
 
     let guests = guests_nanoseconds();
     // Sleep first: the kernel updates a running thread's processor time when it sleeps.

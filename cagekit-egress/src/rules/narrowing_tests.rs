@@ -71,6 +71,9 @@ fn a_subset_is_accepted_however_it_is_written() {
     // `pypi` would bring the host's login for its index, which `public` does not.
     assert!(!is_within(&["pypi"], &["public"]));
     assert!(!is_within(&["a.test:22", "10.0.0.1"], &["public", "10.0.0.1"]));
+    assert!(!is_within(&["a.test", "10.0.0.1"], &["public", "10.0.0.1"]));
+    assert!(is_within(&["a.test"], &["public", "10.0.0.1"]));
+    assert!(is_within(&["10.0.0.1"], &["public", "10.0.0.1"]));
     assert!(!is_within(&["10.0.0.1"], &["0.0.0.0/0"]));
 }
 
