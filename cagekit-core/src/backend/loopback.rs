@@ -23,6 +23,16 @@ pub type Connection = Box<dyn Duplex>;
 
 /// Lets the host listen and connect on a sandbox's loopback interface. Holding a `Loopback` does
 /// not keep the sandbox open.
+///
+/// ```
+/// # use cagekit_core::{Loopback, Result};
+/// use tokio::io::AsyncWriteExt;
+///
+/// async fn ping(loopback: &dyn Loopback, port: u16) -> Result<bool> {
+///     let mut connection = loopback.connect(port).await?;
+///     Ok(connection.write_all(b"PING\r\n").await.is_ok())
+/// }
+/// ```
 #[async_trait]
 pub trait Loopback: Send + Sync + 'static {
     /// Whether only this sandbox can reach the interface. If others can, the gateway runs no DNS

@@ -19,6 +19,16 @@ pub type InputStream = Box<dyn AsyncWrite + Send + Sync + Unpin>;
 pub type OutputStream = Box<dyn AsyncRead + Send + Sync + Unpin>;
 
 /// Waits for and signals one process. A backend implements it.
+///
+/// ```
+/// # use cagekit_core::{Exit, Process, Result};
+/// async fn interrupt(process: &Process) -> Result<Exit> {
+///     const SIGINT: i32 = 2;
+///     let control = process.control();
+///     control.signal(SIGINT);
+///     control.wait().await
+/// }
+/// ```
 #[async_trait]
 pub trait ProcessControl: Send + Sync + 'static {
     /// Waits for the process to end. Any number of callers may wait, any number of times.

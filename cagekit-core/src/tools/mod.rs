@@ -139,6 +139,12 @@ impl From<&dyn Tool> for ToolDefinition {
 }
 
 /// A tool's result, written for a model.
+///
+/// ```
+/// # use cagekit_core::tools::ToolResult;
+/// let result = ToolResult::error("there is no such ticket; list them first");
+/// assert!(result.is_error);
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ToolResult {
@@ -174,6 +180,16 @@ impl ToolResult {
 
 /// The sandbox, as a tool sees it. Each call that a tool makes here is checked against the policy
 /// and recorded, like any other.
+///
+/// ```
+/// # use cagekit_core::Result;
+/// # use cagekit_core::tools::{ToolContext, ToolResult};
+/// async fn count_lines(sandbox: &ToolContext, path: &str) -> Result<ToolResult> {
+///     // An argument vector keeps the model's text away from the shell.
+///     let output = sandbox.run(["wc", "-l", "--", path]).await?;
+///     Ok(ToolResult::text(output.stdout_text()))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct ToolContext {
     sandbox: Arc<dyn Sandbox>,

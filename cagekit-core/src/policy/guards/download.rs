@@ -70,6 +70,7 @@ impl GlobsByFolder {
 
 /// What a download does with one file, folder or symlink.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Verdict {
     /// Write the entry.
     Write,
@@ -85,6 +86,7 @@ pub enum Verdict {
 
 /// Decides what a download may write below a host folder.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct DownloadGuard {
     top: PathBuf,
     guards: Guards,

@@ -285,6 +285,7 @@ fn too_many_guards(path: &Path, reason: GuardReason) -> Error {
 }
 
 /// Whether a regular file is one of the sample hooks that `git init` writes and git never runs.
+#[doc(hidden)]
 pub fn is_sample_hook(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "sample")
         && path.parent().is_some_and(|folder| folder.ends_with("hooks"))

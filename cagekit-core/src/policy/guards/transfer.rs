@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 /// Decides what an upload leaves out.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct UploadGuard(HiddenPaths);
 
 impl UploadGuard {

@@ -29,6 +29,7 @@ const MAX_CHANGES_IN_A_FOLDER: usize = 20;
 
 /// The guarded files of a sandbox, as they were before it ran anything.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct GuardWatch {
     policy: ResolvedPolicy,
     /// The fingerprints for each guarded path, or `None` if it could not be read.
@@ -37,6 +38,7 @@ pub struct GuardWatch {
 
 /// What happened to one file, or to a folder with many changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Change {
     /// The path did not exist before.
     Appeared,

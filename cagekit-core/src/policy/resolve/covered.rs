@@ -23,6 +23,7 @@ const PATH_LABEL: &str = "a part of a repository";
 
 /// A hidden file or folder in a writable grant.
 #[derive(Debug, Clone)]
+#[doc(hidden)]
 pub struct CoveredPath {
     /// The path in the sandbox.
     pub target: PathBuf,
@@ -38,6 +39,7 @@ pub struct CoveredPath {
 
 /// A repository as the sandbox sees it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[doc(hidden)]
 pub struct Repository {
     /// The top of the work tree, in the sandbox.
     pub tree: PathBuf,

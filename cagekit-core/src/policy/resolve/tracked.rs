@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 /// One file, symlink or folder that git has checked out.
 #[derive(Debug, Clone)]
+#[doc(hidden)]
 pub enum TrackedEntry {
     /// A folder. Its contents are separate entries.
     Folder,
@@ -34,6 +35,7 @@ pub enum TrackedEntry {
 /// The entries come from a sandbox. Each path must consist of plain names, and its parent must be a
 /// folder among the entries.
 #[derive(Debug, Default)]
+#[doc(hidden)]
 pub struct TrackedFiles(pub BTreeMap<PathBuf, TrackedEntry>);
 
 impl TrackedFiles {

@@ -90,6 +90,12 @@ impl FromNode for Size {
 
 /// A value that a method accepts as a size: a [`Size`], a number of bytes, or text such as
 /// `"512MiB"`.
+///
+/// ```
+/// # use cagekit_core::policy::IntoSize;
+/// assert_eq!("1KiB".into_size()?, 1024.into_size()?);
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 pub trait IntoSize {
     /// The size, or an [`Error::Config`] if it is negative, too large or unreadable.
     fn into_size(self) -> Result<Size>;

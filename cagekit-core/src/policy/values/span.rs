@@ -96,6 +96,12 @@ impl FromNode for Span {
 
 /// A value that a method accepts as a length of time: a [`Duration`], a [`Span`], or text such as
 /// `"30s"`.
+///
+/// ```
+/// # use cagekit_core::policy::IntoDuration;
+/// assert_eq!("2min".into_duration()?, std::time::Duration::from_secs(120));
+/// # Ok::<(), cagekit_core::Error>(())
+/// ```
 pub trait IntoDuration {
     /// The duration, or an [`Error::Config`] if it is negative, too large or unreadable.
     fn into_duration(self) -> Result<Duration>;
