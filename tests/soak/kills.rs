@@ -177,10 +177,7 @@ fn the_guest() {
             let next = checked_call(&sandbox, round, &mut seeded_rng(round)).await;
             assert_eq!(next.unwrap_err().code(), "SandboxLost");
             with_hang_timeout(sandbox.close()).await.unwrap();
-            eventually("all of it ends", async || {
-                running.iter().lines_with_prefix(|&pid| is_dead(pid))
-            })
-            .await;
+            eventually("all of it ends", async || running.iter().all(|&pid| is_dead(pid))).await;
         }
         let records = audit::verify(folder.path().join(LOGS[0])).unwrap().records;
         baseline.assert_nothing_leaked().await;
