@@ -416,10 +416,6 @@ async fn create_leftovers(sandbox: &SandboxHandle, outside: &Path) -> u32 {
     output.stdout_text().trim().parse().unwrap()
 }
 
-fn is_dead(pid: u32) -> bool {
-    state_and_parent(pid).is_none_or(|(state, _)| state == 'Z')
-}
-
 #[tokio::test]
 async fn nothing_is_left_after_a_close_or_the_death_of_the_broker_or_host() {
     const NAME: &str =
