@@ -240,6 +240,13 @@ impl Builder {
         self
     }
 
+    /// Sets where the workspace lies in the sandbox: a path, or `host` for its own path on the
+    /// host. `/workspace` still leads to it.
+    pub fn workdir(mut self, path: impl Into<String>) -> Self {
+        self.policy.workdir = Some(path.into());
+        self
+    }
+
     /// Adds a host file or folder. A plain path is mounted read-only, at the same path inside.
     pub fn mount(mut self, mount: impl Into<Mount>) -> Self {
         self.policy.mounts.push(mount.into());

@@ -35,14 +35,15 @@ pub(crate) async fn launch(
     let user = identity::choose(daemon, &grants)?;
 
     let base = image::prepare(backend, daemon, policy).await?;
-    let image = guest_layer::add_to(daemon, &base.id, &user).await?;
+    let image = guest_layer::add_to(daemon, &base.id, &user, policy).await?;
 
     let mut to_cover = base.volumes.clone();
     // Cover `/root` with a tmpfs if a grant lies inside it. Images keep that folder closed to other
     // users, and opening it instead would expose whatever a build left there.
     let is_inside_root_home =
-        |grant: &Grant| grant.target.parent().is_some_and(|parent| parent.starts_with("/root"));
-    if grants.iter().any(is_inside_root_home) {
+        |target: &Path| target.parent().is_some_and(|parent| parent.starts_with("/root"));
+    let mut targets = grants.iter().map(|grant| &*grant.target);
+    if targets.any(is_inside_root_home) || is_inside_root_home(Path::new(&policy.workdir)) {
         to_cover.push("/root".into());
     }
     let private = private_folders::plan(policy, &grants, &to_cover)?;
@@ -52,6 +53,7 @@ pub(crate) async fn launch(
 
     let without_selinux = selinux::blocks_a_grant(daemon, &grants);
     let plan = Plan { image, user, binds, private, seccomp, without_selinux };
+    options.workdir.clone_from(&policy.workdir);
     options.base_env = layout::base_env_in_image(&base.env);
     options.private_folders =
         plan.private.iter().map(|folder| spec::path_text(&folder.path)).collect();

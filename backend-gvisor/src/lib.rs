@@ -113,6 +113,7 @@ impl Backend for Gvisor {
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let mut options = Options::new(NAME, policy)?;
+        options.workdir.clone_from(&policy.workdir);
         let runsc = Runsc::find(policy).await?;
         let image = self.root_image(policy).await?;
         let image_folder = image.as_ref().map(|image| image.root.as_path());

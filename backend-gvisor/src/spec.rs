@@ -59,7 +59,7 @@ pub(crate) fn oci_config(policy: &ResolvedPolicy) -> Value {
 fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, Access> {
     let mut grants = BTreeMap::new();
     if policy.workspace.is_some() {
-        grants.insert(layout::WORKSPACE, Access::Writable);
+        grants.insert(policy.workdir.as_str(), Access::Writable);
     }
     for mount in &policy.mounts {
         let access = if mount.readonly { Access::ReadOnly } else { Access::Writable };
@@ -68,7 +68,7 @@ fn bind_mounts(policy: &ResolvedPolicy) -> BTreeMap<&str, Access> {
 
     // The workspace is either a private folder or a grant.
     let mut binds = BTreeMap::new();
-    for (path, _mode) in layout::private_folders(policy) {
+    for (path, _mode) in layout::private_folders_with_workdir(policy) {
         binds.insert(path, Access::Writable);
     }
     binds.extend(&grants);

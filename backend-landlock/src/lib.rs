@@ -111,6 +111,7 @@ impl Backend for Landlock {
         }
 
         let mut options = Options::new(NAME, policy)?;
+        options.workdir.clone_from(&policy.workdir);
         let launching = self.launch(policy, plan::root(policy)?);
         // The seccomp filter is compiled while the launch runs on another thread.
         let (result, ()) = tokio::join!(biased; launching, async { Options::warm_up() });

@@ -265,6 +265,11 @@ export type Policy = Optional<{
   /** The version of the policy format. The only version is 1. */
   version: number;
   /**
+   * Where the workspace lies in the sandbox: a path, or `host` for its own path on the host.
+   * The default is `/workspace`, which leads to the workspace in any case.
+   */
+  workdir: string;
+  /**
    * A host folder that the sandbox can read and write as `/workspace`. The default is a
    * private, empty folder.
    */

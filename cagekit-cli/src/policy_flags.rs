@@ -20,6 +20,9 @@ pub(crate) struct PolicyFlags {
     /// The host folder to use as the workspace
     #[arg(short, long, env = "CAGEKIT_WORKSPACE", value_name = "FOLDER")]
     workspace: Option<PathBuf>,
+    /// Where the workspace lies in the sandbox: a path, or `host` for its path on the host
+    #[arg(long, env = "CAGEKIT_WORKDIR", value_name = "PATH")]
+    workdir: Option<String>,
     /// The backend: auto, landlock, docker or gvisor
     #[arg(short, long, env = "CAGEKIT_BACKEND")]
     backend: Option<String>,
@@ -92,6 +95,7 @@ impl PolicyFlags {
         // These values go through the policy's own parser, so they are checked as a file's are.
         let mut overrides = Policy::from_value(json!({
             "profile": self.profile,
+            "workdir": self.workdir,
             "backend": self.backend,
             "landlock_mode": self.landlock_mode,
             "image": self.image,

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::boundary::{Boundary, Ending, query_ending};
 use crate::calls::sandbox::LinkedSandbox;
+use crate::host::layout;
 use crate::mux::connection::Link;
 use crate::mux::driver;
 use crate::options::Options;
@@ -83,13 +84,14 @@ pub async fn connect(
     boundary: impl Boundary,
     options: Options,
 ) -> Result<Arc<dyn Sandbox>> {
-    let enforcement = match report::complete_enforcement(&options) {
-        Ok(enforcement) => enforcement,
-        Err(error) => {
-            tear_down(&boundary).await;
-            return Err(error);
-        }
-    };
+    let enforcement =
+        match check_workdir(&options).and_then(|()| report::complete_enforcement(&options)) {
+            Ok(enforcement) => enforcement,
+            Err(error) => {
+                tear_down(&boundary).await;
+                return Err(error);
+            }
+        };
 
     let mut decoder = Decoder::new(MAX_CHUNK_BYTES);
     let handshake =
@@ -118,6 +120,16 @@ pub async fn connect(
         policy: options.settings.policy,
         is_bare: options.bare.is_some(),
     }))
+}
+
+/// Fails if the policy moves the workspace, and the backend has not said that it did so.
+fn check_workdir(options: &Options) -> Result<()> {
+    let wanted = &options.settings.policy.workdir;
+    if wanted == layout::WORKSPACE || *wanted == options.workdir || options.bare.is_some() {
+        return Ok(());
+    }
+    let cause = format!("the {} backend cannot apply `workdir`", options.settings.backend);
+    Err(Error::config(cause, "leave it out, or use the landlock, docker or gvisor backend"))
 }
 
 async fn tear_down(boundary: &dyn Boundary) {

@@ -2,7 +2,7 @@
 //!
 //! A path has two resolved forms. The *real* path is the one that the guest opens. The *policy*
 //! path is the one that a policy would use for the same file, such as `/workspace/a`. Only in bare
-//! mode, or with an unusual working directory, do they name different folders.
+//! mode, or with a custom backend's own working directory, do they name different folders.
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
@@ -21,7 +21,11 @@ use crate::options::Options;
 /// Resolves the paths of one sandbox. Every file call and every `cwd` goes through it.
 pub(crate) struct SandboxPaths {
     pub(crate) path_map: PathMap,
+    /// Follows the symlink `/workspace`, so that a call on that path acts on the workspace itself.
+    workspace_link: PathMap,
     workdir: String,
+    /// The workspace's path in the policy.
+    policy_workdir: String,
     home: String,
     granted_folders: Vec<GrantedFolder>,
 }
@@ -62,7 +66,7 @@ impl SandboxPaths {
 
         let mut granted_folders = Vec::new();
         if let Some(workspace) = &policy.workspace
-            && let Some(folder) = GrantedFolder::new(workspace, layout::WORKSPACE)
+            && let Some(folder) = GrantedFolder::new(workspace, &policy.workdir)
         {
             granted_folders.push(folder);
         }
@@ -74,8 +78,15 @@ impl SandboxPaths {
             }
         }
 
+        let mut workspace_link = PathMap::default();
+        if policy.has_workspace_link() && options.bare.is_none() {
+            workspace_link.moved_folders.push((layout::WORKSPACE, policy.workdir.clone()));
+        }
+
         Self {
             path_map: options.path_map(),
+            workspace_link,
+            policy_workdir: policy.workdir.clone(),
             workdir: options.workdir.clone(),
             home: home.map_or(layout::HOME, String::as_str).to_owned(),
             granted_folders,
@@ -90,7 +101,8 @@ impl SandboxPaths {
     /// The path that the guest is to open.
     pub(crate) fn real_path(&self, path: &str) -> Result<Vec<u8>> {
         check_path(path)?;
-        path_bytes(&self.path_map.real_path(&self.expand_home(path)))
+        let path = self.workspace_link.real_path(&self.expand_home(path));
+        path_bytes(&self.path_map.real_path(&path))
     }
 
     /// The path as a policy would write it: absolute, with no `..`, and with the workspace and the
@@ -107,7 +119,7 @@ impl SandboxPaths {
         }
 
         if let Ok(rest) = normalised.strip_prefix(&self.workdir) {
-            return Ok(Path::new(layout::WORKSPACE).join(rest));
+            return Ok(Path::new(&self.policy_workdir).join(rest));
         }
         for (usual, real) in &self.path_map.moved_folders {
             if let Ok(rest) = normalised.strip_prefix(real) {

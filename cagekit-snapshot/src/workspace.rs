@@ -47,7 +47,7 @@ impl Workspace {
         let mounts = self.policy.mounts.iter().chain(&self.policy.pinned_links);
         let mounts = mounts.filter(|mount| is_wanted(mount));
         let inside = mounts
-            .filter_map(|mount| Path::new(&mount.target).strip_prefix(layout::WORKSPACE).ok());
+            .filter_map(|mount| Path::new(&mount.target).strip_prefix(&self.policy.workdir).ok());
         inside.map(|path| path.to_string_lossy().into_owned()).collect()
     }
 

@@ -47,3 +47,4 @@ mod support;
 mod timeouts;
 mod tools;
 mod transfers;
+mod workdir;

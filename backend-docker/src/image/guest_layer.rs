@@ -11,6 +11,7 @@ use bollard::query_parameters::{
     DownloadFromContainerOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use cagekit_core::Result;
+use cagekit_core::policy::ResolvedPolicy;
 use cagekit_link::{guest, layout};
 use futures_util::StreamExt;
 use tar::{EntryType, Header};
@@ -26,17 +27,23 @@ pub(crate) const GUEST_PATH: &str = "/.cagekit-guest";
 
 /// The folders that get a tmpfs, with their modes. The runtime gives a tmpfs the mode of the folder
 /// that it covers, so the mode has to be right in the image.
-const MOUNT_POINTS: [(&str, u32); 4] =
-    [("/tmp", 0o1777), ("/var/tmp", 0o1777), (layout::HOME, 0o700), (layout::WORKSPACE, 0o755)];
+const MOUNT_POINTS: [(&str, u32); 3] =
+    [("/tmp", 0o1777), ("/var/tmp", 0o1777), (layout::HOME, 0o700)];
 
 /// The files that are merged with the image's own, instead of replacing them.
 const ACCOUNT_FILES: [&str; 2] = ["/etc/passwd", "/etc/group"];
 const MAX_ACCOUNT_BYTES: usize = 4 << 20;
 
 /// Returns the id of an image that is `base` plus the layer, from the cache if possible.
-pub(crate) async fn add_to(daemon: &Daemon, base: &str, user: &User) -> Result<String> {
+pub(crate) async fn add_to(
+    daemon: &Daemon,
+    base: &str,
+    user: &User,
+    policy: &ResolvedPolicy,
+) -> Result<String> {
     let files = etc_files(daemon, user);
-    let recipe = format!("{} {files:?} {MOUNT_POINTS:?}", env!("CARGO_PKG_VERSION"));
+    let recipe =
+        format!("{} {files:?} {MOUNT_POINTS:?} {:?}", env!("CARGO_PKG_VERSION"), policy.workdir);
     let tag = format!("guest-{}", cache_key(&[base, guest::hash(), GUEST_PATH, &recipe]));
     if let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
@@ -52,7 +59,7 @@ pub(crate) async fn add_to(daemon: &Daemon, base: &str, user: &User) -> Result<S
     // Use root, because the user that the image names may not exist.
     body.user = Some("0:0".to_owned());
     let container = Container::create(daemon, body).await.map_err(&to_error)?;
-    let committed = upload_and_commit(&container, files, &tag).await;
+    let committed = upload_and_commit(&container, files, policy, &tag).await;
     container.remove_and_return(committed).await.map_err(to_error)
 }
 
@@ -73,6 +80,7 @@ fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
 async fn upload_and_commit(
     container: &Container,
     mut files: Vec<(&str, String)>,
+    policy: &ResolvedPolicy,
     tag: &str,
 ) -> Result<String, ApiError> {
     for (path, ours) in &mut files {
@@ -81,7 +89,7 @@ async fn upload_and_commit(
         }
     }
     let options = UploadToContainerOptionsBuilder::new().path("/").build();
-    let body = bollard::body_full(archive(&files)?.into());
+    let body = bollard::body_full(archive(&files, policy)?.into());
     container.api.upload_to_container(&container.name, Some(options), body).await?;
     container.commit(tag).await
 }
@@ -121,14 +129,10 @@ async fn download(container: &Container, path: &str) -> Result<String, ApiError>
 }
 
 /// The layer's contents as a tar archive.
-fn archive(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
+fn archive(files: &[(&str, String)], policy: &ResolvedPolicy) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add = |path: &str, kind, mode, content: &[u8]| {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
+        let mut header = root_header(kind, mode);
         header.set_size(content.len() as u64);
         archive.append_data(&mut header, path.trim_start_matches('/'), content)
     };
@@ -140,5 +144,22 @@ fn archive(files: &[(&str, String)]) -> io::Result<Vec<u8>> {
     for (path, mode) in MOUNT_POINTS {
         add(path, EntryType::Directory, mode, &[])?;
     }
+    add(&policy.workdir, EntryType::Directory, 0o755, &[])?;
+    if policy.has_workspace_link() {
+        let mut header = root_header(EntryType::Symlink, 0o777);
+        let link = layout::WORKSPACE.trim_start_matches('/');
+        archive.append_link(&mut header, link, &policy.workdir)?;
+    }
     archive.into_inner()
+}
+
+/// The header of an empty entry that belongs to root.
+fn root_header(kind: EntryType, mode: u32) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    header
 }

@@ -9,7 +9,6 @@ use cagekit_core::host::{EntryKind, Folder};
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
-use cagekit_link::layout;
 use rustix::fs::{Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
@@ -29,7 +28,7 @@ pub(crate) struct Grant {
 pub(crate) fn from_policy(daemon: &Daemon, policy: &ResolvedPolicy) -> Result<Vec<Grant>> {
     let workspace = policy.workspace.iter().map(|source| Grant {
         source: source.clone(),
-        target: layout::WORKSPACE.into(),
+        target: PathBuf::from(&policy.workdir),
         writable: true,
         is_dir: true,
     });

@@ -45,7 +45,7 @@ pub(crate) fn plan(
 ) -> Result<Vec<PrivateFolder>> {
     let modes = folder_modes(policy, grants, volumes);
     let pages = layout::private_bytes(policy) / PAGE_BYTES;
-    let total_weight: u64 = modes.keys().map(|path| weight(path)).sum();
+    let total_weight: u64 = modes.keys().map(|path| weight(path, policy)).sum();
     // Every folder needs at least one page, because tmpfs treats a size of zero as no limit.
     if pages < total_weight {
         let cause = format!("`disk` is too small to share among {} folders", modes.len());
@@ -54,7 +54,7 @@ pub(crate) fn plan(
 
     let mut folders = Vec::new();
     for (path, mode) in modes {
-        let bytes = pages / total_weight * weight(&path) * PAGE_BYTES;
+        let bytes = pages / total_weight * weight(&path, policy) * PAGE_BYTES;
         folders.push(PrivateFolder { path, bytes, mode });
     }
     folders.sort_by_key(|folder| std::cmp::Reverse(folder.bytes));
@@ -70,14 +70,14 @@ fn folder_modes(
     grants: &[Grant],
     volumes: &[String],
 ) -> BTreeMap<PathBuf, u32> {
-    let mut modes: BTreeMap<PathBuf, u32> = layout::private_folders(policy)
+    let mut modes: BTreeMap<PathBuf, u32> = layout::private_folders_with_workdir(policy)
         .into_iter()
         .map(|(path, mode)| (path.into(), mode))
         .collect();
     modes.retain(|path, _| !grants.iter().any(|grant| path.starts_with(&grant.target)));
 
     // Without a tmpfs, each volume would be a folder of unlimited size on the daemon's disk.
-    for volume in volumes.iter().map(|volume| normalise(volume)) {
+    for volume in volumes.iter().map(|volume| policy.follow_workspace_link(&normalise(volume))) {
         if volume.parent().is_some() && !grants.iter().any(|grant| grant.target == volume) {
             modes.entry(volume).or_insert(0o755);
         }
@@ -89,9 +89,9 @@ fn folder_modes(
 }
 
 /// A folder's share of `disk`, relative to the other folders.
-fn weight(path: &Path) -> u64 {
+fn weight(path: &Path, policy: &ResolvedPolicy) -> u64 {
     match path.to_str() {
-        Some(layout::WORKSPACE) => 8,
+        Some(path) if path == policy.workdir => 8,
         Some("/tmp" | layout::HOME) => 3,
         _ => 1,
     }

@@ -9,11 +9,12 @@
 mod paths;
 mod report;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
-use cagekit_core::{INTERNAL_FOLDER, Result, Sandbox};
+use cagekit_core::text::quoted;
+use cagekit_core::{Error, INTERNAL_FOLDER, Result, Sandbox};
 use cagekit_link::{BareMode, GuardSupport, Options, PathMap, layout};
 use cagekit_stage::Request;
 use cagekit_stage::bare::{PrivateFolder, choose_user};
@@ -27,6 +28,7 @@ pub(crate) async fn start(
     reason: &str,
 ) -> Result<Arc<dyn Sandbox>> {
     let mut options = Options::new(NAME, policy)?;
+    check_workdir(policy)?;
     let user = choose_user(policy);
     let grants = granted_paths(policy);
     let private_folder = PrivateFolder::new(&user, &paths::PRIVATE_SUBFOLDERS, &grants)?;
@@ -55,6 +57,18 @@ pub(crate) async fn start(
         guest_pid: applied.guest_pid,
     });
     crate::connect(launched, options).await
+}
+
+/// Fails if the policy wants the workspace anywhere but where it is on the host.
+fn check_workdir(policy: &ResolvedPolicy) -> Result<()> {
+    let is_host_path = policy.workspace.as_deref() == Some(Path::new(&policy.workdir));
+    if policy.workdir == layout::WORKSPACE || is_host_path || policy.is_fork {
+        return Ok(());
+    }
+    Err(Error::config(
+        format!("bare mode cannot show the workspace at {}", quoted(&policy.workdir)),
+        "leave out `workdir`, or use a host with user namespaces",
+    ))
 }
 
 /// The host paths that the policy shows to the sandbox.

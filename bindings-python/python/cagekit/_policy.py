@@ -205,6 +205,9 @@ class Policy(TypedDict, total=False):
     allows none."""
     version: int | None
     """The version of the policy format. The only version is 1."""
+    workdir: str | None
+    """Where the workspace lies in the sandbox: a path, or `host` for its own path on the host.
+    The default is `/workspace`, which leads to the workspace in any case."""
     workspace: StrPath | None
     """A host folder that the sandbox can read and write as `/workspace`. The default is a
     private, empty folder."""

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use cagekit::policy::{BackendKind, DEFAULT_PATH, PolicyFile};
+use cagekit::policy::{BackendKind, DEFAULT_PATH, HOST_WORKDIR, PolicyFile};
 use cagekit::{Error, Policy, Result};
 use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
@@ -39,6 +39,10 @@ pub(super) fn plan(
     let uses_host_system = merged.image.is_none()
         && merged.rootfs.is_none()
         && !merged.backend.is_some_and(BackendKind::always_uses_an_image);
+    // Virtual environments and build caches hold full paths, which must mean the same inside.
+    if uses_host_system && merged.workdir.is_none() && policy.usable_host_workdir().is_some() {
+        policy.workdir = Some(HOST_WORKDIR.to_owned());
+    }
     if uses_host_system
         && let Some(program) = argv.first()
         && is_outside_sandbox_path(program)

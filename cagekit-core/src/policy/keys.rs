@@ -153,6 +153,9 @@ keys! {
     /// A host folder that the sandbox can read and write as `/workspace`. The default is a private,
     /// empty folder.
     workspace: Option<PathBuf>,
+    /// Where the workspace lies in the sandbox: a path, or `host` for its own path on the host. The
+    /// default is `/workspace`, which leads to the workspace in any case.
+    workdir: Option<String>,
     /// Host folders and files to show in the sandbox. They are read-only unless you say otherwise.
     mounts: Vec<Mount>,
     /// Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files

@@ -44,9 +44,9 @@ pub use additions::Additions;
 pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict, is_sample_hook};
 pub use keys::Policy;
 pub use parse::PolicyFile;
-pub use resolve::DEFAULT_PATH;
 #[doc(hidden)]
 pub use resolve::{CoveredPath, Repository, TrackedEntry, TrackedFiles};
+pub use resolve::{DEFAULT_PATH, HOST_WORKDIR};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use values::{
     BackendKind, FileContent, IntoDuration, IntoSize, LandlockMode, Mount, ResolvedSecret,

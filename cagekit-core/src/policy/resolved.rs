@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::guards::{Guard, GuardRules, Guards};
-use super::resolve::{HiddenPaths, WORKSPACE, writable_grants_of};
+use super::resolve::{HiddenPaths, writable_grants_of};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
@@ -70,6 +70,9 @@ pub struct ResolvedPolicy {
     /// The canonical host folder to use as `/workspace`, if it is not to be private.
     #[serde(serialize_with = "optional_path")]
     pub workspace: Option<PathBuf>,
+    /// The workspace's absolute path in the sandbox. No mount's target passes through the symlink
+    /// that leads there from `/workspace`.
+    pub workdir: String,
     /// The mounts, with parents before their children.
     pub mounts: Vec<ResolvedMount>,
     /// The globs of files to hide. Their matches are in `mounts`, as [`MountPurpose::Hidden`].
@@ -126,6 +129,10 @@ pub struct ResolvedPolicy {
     /// The key that authenticates the audit log.
     #[serde(skip)]
     pub audit_key: Option<SecretValue>,
+    /// Whether this is the policy of a fork, whose `workdir` is inherited and was not asked for.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_fork: bool,
     /// The limits that the user wrote, as opposed to defaults.
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,
@@ -226,18 +233,21 @@ impl ResolvedPolicy {
             id: super::resolve::random_id()?,
             workspace: None,
             rebuild: false,
+            is_fork: true,
             ..self.clone()
         };
         fork.files.clear();
+        fork.move_workspace_out_of_host_folders();
 
         // The fork's workspace is a copy, so the guards and covers of the host's workspace do not
         // apply. Inside the workspace, keep only what belongs to one of the user's own mounts.
         let is_in =
             |mount: &ResolvedMount, folder: &str| Path::new(&mount.target).starts_with(folder);
-        let user_mounts: Vec<_> =
-            self.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Asked).collect();
+        let workdir = fork.workdir.clone();
+        let mut user_mounts = fork.mounts.clone();
+        user_mounts.retain(|mount| mount.purpose == MountPurpose::Asked);
         let is_kept = |mount: &ResolvedMount| {
-            !is_in(mount, WORKSPACE) || user_mounts.iter().any(|outer| is_in(mount, &outer.target))
+            !is_in(mount, &workdir) || user_mounts.iter().any(|outer| is_in(mount, &outer.target))
         };
         fork.mounts.retain(is_kept);
         fork.pinned_links.retain(is_kept);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cagekit_core::policy::{DEFAULT_PATH, ResolvedPolicy};
 
-/// The working directory.
+/// The default working directory. If the policy's `workdir` is another, this is a symlink to it.
 pub const WORKSPACE: &str = "/workspace";
 
 /// The sandbox user's name.
@@ -26,6 +26,17 @@ pub fn private_folders(policy: &ResolvedPolicy) -> Vec<(&'static str, u32)> {
         vec![("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777), (HOME, 0o700)];
     if policy.workspace.is_none() {
         folders.push((WORKSPACE, 0o755));
+    }
+    folders
+}
+
+/// Like [`private_folders`], for a backend that puts the workspace at the policy's `workdir`.
+pub fn private_folders_with_workdir(policy: &ResolvedPolicy) -> Vec<(&str, u32)> {
+    let mut folders: Vec<(&str, u32)> = private_folders(policy);
+    for (path, _mode) in &mut folders {
+        if *path == WORKSPACE {
+            *path = &policy.workdir;
+        }
     }
     folders
 }

@@ -72,17 +72,28 @@ impl Root {
             self.add(&format!("{prefix}{path}"), NodeKind::File(content.into_bytes()));
         }
         self.add(&format!("{prefix}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
-        for (path, mode) in layout::private_folders(policy) {
+        for (path, mode) in layout::private_folders_with_workdir(policy) {
             self.add(&format!("{prefix}{path}"), NodeKind::PrivateFolder(mode));
         }
 
+        if policy.has_workspace_link() {
+            let link = NodeKind::Link(policy.workdir.clone());
+            self.add(&format!("{prefix}{}", layout::WORKSPACE), link);
+        }
+
+        let mut grants = Vec::new();
         if let Some(source) = &policy.workspace {
-            self.grant(source, format!("{prefix}{}", layout::WORKSPACE), GrantAccess::ReadWrite);
+            grants.push((&policy.workdir, source, GrantAccess::ReadWrite));
         }
         for mount in &policy.mounts {
             let access =
                 if mount.readonly { GrantAccess::ReadOnly } else { GrantAccess::ReadWrite };
-            self.grant(&mount.source, format!("{prefix}{}", mount.target), access);
+            grants.push((&mount.target, &mount.source, access));
+        }
+        // The workspace may lie inside a mount, and a parent must be mounted before its children.
+        grants.sort_by_key(|(target, ..)| *target);
+        for (target, source, access) in grants {
+            self.grant(source, format!("{prefix}{target}"), access);
         }
         for link in &policy.pinned_links {
             let source = link.source.as_os_str().as_bytes().to_vec();

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::GuardReason;
-use crate::policy::resolve::{WORKSPACE, normalised};
+use crate::policy::resolve::normalised;
 use crate::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
 use crate::text::{quoted, shown};
 use crate::{Error, FileError};
@@ -58,7 +58,7 @@ impl ResolvedPolicy {
             _ => return error,
         };
         match self.blocking_mount(&crate::expand_home(error.path(), self.home_inside()), failure) {
-            Some(mount) => error.because(&cause(mount), &cure(mount)),
+            Some(mount) => error.because(&self.cause(mount), &cure(mount)),
             None => error,
         }
     }
@@ -89,7 +89,7 @@ impl ResolvedPolicy {
             line.split([' ', '\'', '"', '‘', '’', ':', ',']).filter(|word| !word.is_empty());
         let words: Vec<_> = words.skip(1).take(MAX_WORDS).collect();
         if let Some(mount) = words.iter().find_map(|word| self.blocking_mount(word, failure)) {
-            let mut explanation = format!("{}; {}", cause(mount), cure(mount));
+            let mut explanation = format!("{}; {}", self.cause(mount), cure(mount));
             if line.contains("unable to unlink") {
                 explanation += ". Git has kept its old content, so leave it out of commits";
             }
@@ -97,18 +97,18 @@ impl ResolvedPolicy {
         }
 
         let guess = self.guess_mount(&words, failure)?;
-        Some(format!("perhaps the cause is that {}; {}", cause(guess), cure(guess)))
+        Some(format!("perhaps the cause is that {}; {}", self.cause(guess), cure(guess)))
     }
 
     /// Returns the mount that blocks a write to `path`, which is absolute or relative to the
     /// workspace. For a busy path, that may be a mount below it.
     fn blocking_mount(&self, path: &str, failure: WriteFailure) -> Option<&ResolvedMount> {
-        let path = absolute_in_sandbox(path);
+        let path = self.absolute_in_sandbox(path);
         let enclosing = self.restricting_mounts().filter(|mount| path.starts_with(&mount.target));
         let innermost = enclosing.max_by_key(|mount| mount.target.len());
         if innermost.is_some()
             || failure != WriteFailure::Busy
-            || Path::new(WORKSPACE).starts_with(&path)
+            || Path::new(&self.workdir).starts_with(&path)
         {
             return innermost;
         }
@@ -128,7 +128,7 @@ impl ResolvedPolicy {
             let mut paths = words.iter().filter(|word| word.contains('/'));
             !mount.is_dir
                 && paths.any(|word| {
-                    absolute_in_sandbox(word).parent() == Path::new(&mount.target).parent()
+                    self.absolute_in_sandbox(word).parent() == Path::new(&mount.target).parent()
                 })
         };
         let is_installation =
@@ -146,6 +146,23 @@ impl ResolvedPolicy {
         }
     }
 
+    /// Makes a path absolute by starting at the workspace, and removes `.` and `..`.
+    fn absolute_in_sandbox(&self, path: &str) -> PathBuf {
+        normalised(&self.follow_workspace_link(&Path::new(&self.workdir).join(path)))
+    }
+
+    /// Says why a guard or a cover is there.
+    fn cause(&self, mount: &ResolvedMount) -> String {
+        let target = Path::new(&mount.target);
+        let path = shown(target.strip_prefix(&self.workdir).unwrap_or(target));
+        match &mount.guard {
+            Some(guard) => {
+                format!("{path} is read-only in the sandbox, because it {}", guard.reason.cause())
+            }
+            None => format!("{path} is hidden: the sandbox has a read-only cover in its place"),
+        }
+    }
+
     /// The guards and the covers.
     fn restricting_mounts(&self) -> impl Iterator<Item = &ResolvedMount> {
         let mounts = self.mounts.iter().chain(&self.pinned_links);
@@ -159,22 +176,6 @@ fn failure_in(text: &str) -> Option<WriteFailure> {
         .iter()
         .find(|(error_text, _)| text.contains(error_text))
         .map(|(_, failure)| *failure)
-}
-
-/// Makes a path absolute by starting at the workspace, and removes `.` and `..`.
-fn absolute_in_sandbox(path: &str) -> PathBuf {
-    normalised(&Path::new(WORKSPACE).join(path))
-}
-
-fn cause(mount: &ResolvedMount) -> String {
-    let target = Path::new(&mount.target);
-    let path = shown(target.strip_prefix(WORKSPACE).unwrap_or(target));
-    match &mount.guard {
-        Some(guard) => {
-            format!("{path} is read-only in the sandbox, because it {}", guard.reason.cause())
-        }
-        None => format!("{path} is hidden: the sandbox has a read-only cover in its place"),
-    }
 }
 
 fn cure(mount: &ResolvedMount) -> String {

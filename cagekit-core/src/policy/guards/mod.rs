@@ -38,7 +38,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
 pub(super) use git::git_folders_of;
-pub(super) use rules::GuardRules;
+pub(super) use rules::{GuardRules, granted_folders};
 pub use transfer::UploadGuard;
 pub(super) use transfer::would_be_guarded;
 pub use watch::{Change, GuardWatch};

@@ -1,7 +1,7 @@
 //! The keys of a policy that decide what is hidden and guarded, and the search that applies them
 //! all.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::globs::Globs;
@@ -10,8 +10,8 @@ use super::search::{ActiveGlobs, CacheMode, Search, SearchPurpose};
 use super::{Guards, git, own_files};
 use crate::Result;
 use crate::policy::origin::Origins;
-use crate::policy::resolve::{HiddenPaths, WORKSPACE};
-use crate::policy::{MountPurpose, Policy, ResolvedMount};
+use crate::policy::resolve::{HiddenPaths, through_link};
+use crate::policy::{MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
 
 /// The keys of a policy that decide what is hidden and guarded, with their globs parsed.
 #[derive(Debug, Clone)]
@@ -39,15 +39,14 @@ impl GuardRules {
     /// Adds every path that must be guarded to `guards`, and returns the paths that `hide` matches.
     pub(in crate::policy) fn search(
         &self,
-        workspace: Option<&Path>,
-        mounts: &[ResolvedMount],
+        folders: &[GrantedFolder<'_>],
         guards: &mut Guards,
     ) -> Result<HiddenPaths> {
         let mut listing_cache = ListingCache::default();
         let cache_mode =
             if self.is_watched { CacheMode::Fill(&mut listing_cache) } else { CacheMode::Off };
         let hidden = guards.with_lookup_limit(|guards| {
-            self.search_skipping(HiddenPaths::new(), cache_mode, workspace, mounts, guards)
+            self.search_skipping(HiddenPaths::new(), cache_mode, folders, guards)
         })?;
         guards.listing_cache = Arc::new(listing_cache);
         Ok(hidden)
@@ -59,8 +58,7 @@ impl GuardRules {
         &self,
         hidden: HiddenPaths,
         cache_mode: CacheMode<'_>,
-        workspace: Option<&Path>,
-        mounts: &[ResolvedMount],
+        folders: &[GrantedFolder<'_>],
         guards: &mut Guards,
     ) -> Result<HiddenPaths> {
         let has_writable_grant = !guards.writable.paths().is_empty();
@@ -81,8 +79,8 @@ impl GuardRules {
             SearchPurpose::Start
         };
         let mut search = Search::new(purpose, guards, hidden).with_cache(cache_mode);
-        for folder in granted_folders(workspace, mounts) {
-            let paths = [folder.source, folder.target];
+        for folder in folders {
+            let paths = [folder.source, folder.target, &folder.linked_target];
             let hide = self.hide.with_absolute_paths(&paths).non_empty();
             let protect = if folder.is_writable {
                 self.protect.with_absolute_paths(&paths).non_empty()
@@ -101,27 +99,36 @@ impl GuardRules {
 }
 
 /// The workspace, or a folder in `mounts`.
-pub(super) struct GrantedFolder<'a> {
+pub(in crate::policy) struct GrantedFolder<'a> {
     pub(super) source: &'a Path,
     pub(super) target: &'a Path,
+    /// The target as it is written through the symlink `/workspace`. A glob may use either form.
+    pub(super) linked_target: PathBuf,
     is_writable: bool,
 }
 
-pub(super) fn granted_folders<'a>(
+pub(in crate::policy) fn granted_folders<'a>(
     workspace: Option<&'a Path>,
+    workdir: &'a str,
     mounts: &'a [ResolvedMount],
 ) -> Vec<GrantedFolder<'a>> {
+    let folder = |source, target: &'a str, is_writable| {
+        let target = Path::new(target);
+        GrantedFolder { source, target, linked_target: through_link(workdir, target), is_writable }
+    };
     let mut folders = Vec::new();
     if let Some(source) = workspace {
-        folders.push(GrantedFolder { source, target: Path::new(WORKSPACE), is_writable: true });
+        folders.push(folder(source, workdir, true));
     }
     for mount in mounts.iter().filter(|mount| mount.is_dir && mount.purpose == MountPurpose::Asked)
     {
-        folders.push(GrantedFolder {
-            source: &mount.source,
-            target: Path::new(&mount.target),
-            is_writable: !mount.readonly,
-        });
+        folders.push(folder(&mount.source, &mount.target, !mount.readonly));
     }
     folders
+}
+
+impl ResolvedPolicy {
+    pub(super) fn granted_folders(&self) -> Vec<GrantedFolder<'_>> {
+        granted_folders(self.workspace.as_deref(), &self.workdir, &self.mounts)
+    }
 }

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::Guards;
 use super::globs::Globs;
-use super::rules::granted_folders;
 use super::search::{ActiveGlobs, Search, SearchPurpose};
 use crate::host::{HostPath, WritableGrants};
 use crate::policy::ResolvedPolicy;
-use crate::policy::resolve::{HiddenPaths, WORKSPACE};
+use crate::policy::resolve::{HiddenPaths, through_link};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -94,14 +93,17 @@ pub(super) fn globs_at_top(
     if globs.is_empty() {
         return globs.clone();
     }
-    let mut at_top =
-        globs.with_absolute_paths(&[host, inside]).union(&globs.unanchored().descend(host));
-    if let Ok(in_workspace) = inside.strip_prefix(WORKSPACE) {
+    let linked_inside = through_link(&policy.workdir, inside);
+    let mut at_top = globs
+        .with_absolute_paths(&[host, inside, &linked_inside])
+        .union(&globs.unanchored().descend(host));
+    if let Ok(in_workspace) = inside.strip_prefix(&policy.workdir) {
         at_top = at_top.union(&globs.without_exceptions().descend(in_workspace));
     }
-    for folder in granted_folders(policy.workspace.as_deref(), &policy.mounts) {
+    for folder in policy.granted_folders() {
         if let Ok(relative) = host.strip_prefix(folder.source) {
-            at_top = at_top.union(&globs.with_absolute_paths(&[folder.target]).descend(relative));
+            let targets = [folder.target, &folder.linked_target];
+            at_top = at_top.union(&globs.with_absolute_paths(&targets).descend(relative));
         }
     }
     at_top

@@ -107,15 +107,14 @@ impl GuardWatch {
     /// Repeats the start's search, to find guarded files that are new. `hide` is left out: a new
     /// folder that it matches was never covered, so it must be searched like any other.
     fn search_again(&self, guards: &mut Guards) -> Result<()> {
-        let ResolvedPolicy { rules, hidden, workspace, mounts, .. } = &self.policy;
+        let ResolvedPolicy { rules, hidden, .. } = &self.policy;
         let rules = GuardRules { hide: Globs::new("hide", &[])?, ..rules.clone() };
         let cache_mode = CacheMode::Reuse(&self.policy.guards.listing_cache);
         guards.with_lookup_limit(|guards| {
             rules.search_skipping(
                 hidden.clone(),
                 cache_mode,
-                workspace.as_deref(),
-                mounts,
+                &self.policy.granted_folders(),
                 guards,
             )?;
             Ok(())

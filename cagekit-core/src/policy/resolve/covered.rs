@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 
 use super::grants::Grants;
-use super::views::{self, SystemView, View};
+use super::views::{self, SystemView};
 use super::{TrackedEntry, TrackedFiles, empty};
 use crate::Result;
 use crate::host::{self, Folder, HostPath};
@@ -79,12 +79,13 @@ impl ResolvedPolicy {
             let target = Path::new(&cover.target);
             let Some(view) = grants.view_at(target).filter(|view| !view.readonly) else { continue };
             let Ok(relative) = target.strip_prefix(view.target) else { continue };
+            let real = view.source.join(relative);
             covered.push(CoveredPath {
                 target: target.to_owned(),
                 grant: view.target.to_owned(),
                 is_dir: cover.is_dir,
-                repository: self.repository_around(relative, view, &grants)?,
-                real: view.source.join(relative),
+                repository: self.repository_around(target, &real, &grants)?,
+                real,
             });
         }
         Ok(covered)
@@ -97,18 +98,19 @@ impl ResolvedPolicy {
         grants
     }
 
-    /// Finds the innermost repository around the path `relative` in `view`. Returns `None` if there
-    /// is none, or if the sandbox cannot see its git folder.
+    /// Finds the innermost repository around the host path `real`, which the sandbox sees at
+    /// `target`. Returns `None` if the sandbox sees none, or cannot see its git folder.
     fn repository_around(
         &self,
-        relative: &Path,
-        view: View<'_>,
+        target: &Path,
+        real: &Path,
         grants: &Grants,
     ) -> Result<Option<Repository>> {
-        for folder in relative.ancestors().skip(1) {
-            let Some(folders) =
-                guards::git_folders_of(&view.source.join(folder), &grants.writable)?
-            else {
+        for (tree, real_tree) in target.ancestors().zip(real.ancestors()).skip(1) {
+            if !grants.shows(real_tree, tree) {
+                break;
+            }
+            let Some(folders) = guards::git_folders_of(real_tree, &grants.writable)? else {
                 continue;
             };
             let git_dir = self.visible_folder(&folders.git_dir, grants)?;
@@ -117,7 +119,7 @@ impl ResolvedPolicy {
                 return Ok(None);
             };
             return Ok(Some(Repository {
-                tree: view.target.join(folder).components().collect(),
+                tree: tree.to_owned(),
                 git_dir: git_dir.target,
                 real_git_dir: git_dir.real,
                 common_dir,

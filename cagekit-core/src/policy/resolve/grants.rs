@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::target;
 use super::views::SystemView;
+use super::{target, workdir};
 use crate::host::{HostPath, WritableGrants};
 use crate::policy::{Mount, MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
 use crate::text::quoted;
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub(super) struct Grants {
     /// The real path of the host workspace, if there is one.
     pub(super) workspace: Option<PathBuf>,
+    /// The workspace's path in the sandbox.
+    pub(super) workdir: String,
     /// The mounts, sorted by target, so that parents come before their children.
     pub(super) mounts: Vec<ResolvedMount>,
     /// The host paths that a sandbox can write, and whose content therefore cannot be trusted.
@@ -46,10 +48,13 @@ impl Grants {
             None => None,
         };
 
+        let real_workspace = workspace.as_ref().map(|path| path.real.clone());
+        let workdir = workdir::resolve(policy.workdir.as_deref(), real_workspace.as_deref())?;
+
         let mut sources = Vec::new();
         let mut mounts = Vec::new();
         for mount in &policy.mounts {
-            let (source, mount) = follow_mount(mount, &earlier_grants)?;
+            let (source, mount) = follow_mount(mount, &workdir, &earlier_grants)?;
             sources.push(source);
             mounts.push(mount);
         }
@@ -58,18 +63,18 @@ impl Grants {
         refuse_duplicates(&mounts)?;
 
         // This policy's own writable grants are known only now. Check the paths against them too.
-        let real_workspace = workspace.as_ref().map(|path| path.real.clone());
         let writable = writable_grants_of(real_workspace.as_deref(), &mounts);
         for path in workspace.iter().chain(&sources) {
             writable.refuse_planted_links(path)?;
         }
-        Ok(Self { workspace: real_workspace, mounts, writable, system: SystemView::None })
+        Ok(Self { workspace: real_workspace, workdir, mounts, writable, system: SystemView::None })
     }
 
     /// A copy of the grants of a policy that is already resolved.
     pub(super) fn of_resolved(policy: &ResolvedPolicy) -> Self {
         Self {
             workspace: policy.workspace.clone(),
+            workdir: policy.workdir.clone(),
             mounts: policy.mounts.clone(),
             writable: policy.writable_grants(),
             system: policy.system_view(),
@@ -79,7 +84,8 @@ impl Grants {
     /// No workspace and no mounts, for a helper sandbox. `writable` lists the paths that other
     /// sandboxes can write, which the helper must not see.
     pub(super) fn empty(writable: WritableGrants, system: SystemView) -> Self {
-        Self { workspace: None, mounts: Vec::new(), writable, system }
+        let workdir = target::WORKSPACE.to_owned();
+        Self { workspace: None, workdir, mounts: Vec::new(), writable, system }
     }
 
     /// Returns the real path of a file or folder that a backend relies on, such as `runsc`. The
@@ -163,6 +169,7 @@ fn follow_workspace(
 /// Follows a mount's source on the host, and checks the source and the target.
 fn follow_mount(
     mount: &Mount,
+    workdir: &str,
     earlier_grants: &WritableGrants,
 ) -> Result<(HostPath, ResolvedMount)> {
     let path = earlier_grants.follow_unless_planted("the mount source", &mount.source)?;
@@ -171,7 +178,7 @@ fn follow_mount(
         return Err(path
             .refusal("is not a folder or a regular file", "leave out sockets, pipes and devices"));
     }
-    let target = target::resolve(mount.target.as_deref(), &path.written)?;
+    let target = target::resolve(mount.target.as_deref(), &path.written, workdir)?;
     let resolved = ResolvedMount {
         source: path.real.clone(),
         target,

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `checks`, `limits`, `environment` | Check text and lists, resource limits, and variables |
 //! | `grants`, `target` | Check the sources and targets of the workspace and the mounts |
+//! | `workdir` | Decides where the workspace lies in the sandbox |
 //! | `views` | Says where a host path appears in the sandbox |
 //! | `toolchain` | Adds the mounts and variables that `toolchains` needs |
 //! | `hide`, `empty` | Mount empty covers over hidden paths |
@@ -44,11 +45,12 @@ mod target;
 mod toolchain;
 mod tracked;
 mod views;
+mod workdir;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::guards::{GuardRules, Guards};
+use super::guards::{GuardRules, Guards, granted_folders};
 use super::keys::{check_version, is_unset};
 use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
@@ -60,11 +62,13 @@ pub use covered::{CoveredPath, Repository};
 use grants::Grants;
 pub(super) use grants::{PathKind, writable_grants_of};
 pub(super) use hide::HiddenPaths;
-pub(super) use target::{WORKSPACE, normalised};
+pub(super) use target::normalised;
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::is_bare_name;
 pub use tracked::{TrackedEntry, TrackedFiles};
 use views::SystemView;
+pub use workdir::HOST_WORKDIR;
+pub(super) use workdir::through_link;
 
 impl Policy {
     /// Checks the policy against this machine and fills in the defaults.
@@ -118,12 +122,14 @@ impl Policy {
         let rootfs =
             grants.backend_path("the `rootfs`", self.rootfs.as_deref(), PathKind::Folder)?;
         grants.system = SystemView::new(backend, self.image.is_some(), rootfs.as_deref());
+        workdir::check_place(&grants)?;
         toolchain::add(self, &mut grants, &mut env)?;
 
         // Search the granted folders, and add a mount for each path to hide or to guard.
         let rules = GuardRules::new(self)?;
         let mut guards = Guards::new(grants.writable.clone());
-        let to_hide = rules.search(grants.workspace.as_deref(), &grants.mounts, &mut guards)?;
+        let folders = granted_folders(grants.workspace.as_deref(), &grants.workdir, &grants.mounts);
+        let to_hide = rules.search(&folders, &mut guards)?;
         let hidden = hide::add(to_hide, &self.origins, &mut grants)?;
         let pinned_links = guard_mounts::add(&guards, &mut grants)?;
 
@@ -152,6 +158,7 @@ impl Policy {
             )?,
             labels: self.labels.clone(),
             workspace: grants.workspace,
+            workdir: grants.workdir,
             mounts: grants.mounts,
             files: self.files.clone(),
             hide: self.hide.clone().unwrap_or_default(),
@@ -181,6 +188,7 @@ impl Policy {
             require: self.require.clone(),
             audit,
             audit_key: self.audit_key.as_ref().map(|key| key.resolve("audit_key")).transpose()?,
+            is_fork: false,
             written_limits,
             pinned_links,
             rules,

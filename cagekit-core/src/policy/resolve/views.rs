@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::grants::Grants;
-use super::target::WORKSPACE;
+use super::workdir::follow_link;
 use crate::host::system;
 use crate::policy::{BackendKind, MountPurpose, ResolvedMount};
 use crate::text::shown;
@@ -57,9 +57,9 @@ pub(super) struct Placement {
 impl Grants {
     /// The workspace, and then each mount.
     pub(super) fn views(&self) -> impl Iterator<Item = View<'_>> {
-        let workspace = self.workspace.iter();
+        let target = Path::new(&self.workdir);
         let workspace =
-            workspace.map(|source| View { source, target: Path::new(WORKSPACE), readonly: false });
+            self.workspace.iter().map(move |source| View { source, target, readonly: false });
         workspace.chain(self.mounts.iter().map(|mount| View {
             source: &mount.source,
             target: Path::new(&mount.target),
@@ -72,6 +72,12 @@ impl Grants {
     pub(super) fn view_at(&self, target: &Path) -> Option<View<'_>> {
         let enclosing = self.views().filter(|view| target.starts_with(view.target));
         enclosing.max_by_key(|view| view.target.as_os_str().len())
+    }
+
+    /// Whether the workspace or a mount shows the real path `host` at `target`.
+    pub(super) fn shows(&self, host: &Path, target: &Path) -> bool {
+        let Some(view) = self.view_at(target) else { return false };
+        target.strip_prefix(view.target).is_ok_and(|relative| view.source.join(relative) == host)
     }
 
     /// Returns each path in the sandbox at which the real path `host` is visible inside a view. A
@@ -106,7 +112,8 @@ impl Grants {
         is_dir: bool,
         purpose: MountPurpose,
     ) -> Result<()> {
-        self.insert(read_only_mount(source, target, is_dir, purpose)?);
+        let target = follow_link(&self.workdir, target);
+        self.insert(read_only_mount(source, &target, is_dir, purpose)?);
         Ok(())
     }
 

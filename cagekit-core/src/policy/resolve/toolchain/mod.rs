@@ -46,7 +46,7 @@ pub(super) fn add(
     for (target, source) in &requirements.mounts {
         if !is_already_visible(source, target, grants) {
             // The target must pass the same checks as that of a user's mount.
-            target::resolve(None, target)?;
+            target::resolve(None, target, &grants.workdir)?;
             let is_dir = writable.follow_unless_planted(PATH_LABEL, source)?.is_dir();
             grants.add_read_only(source, target, is_dir, MountPurpose::Toolchain)?;
         }
