@@ -29,7 +29,7 @@ async fn a_workspace_keeps_its_host_path_and_the_usual_path_leads_to_it() {
     files.write("/workspace/written", "by a file call").await.unwrap();
     assert_eq!(project.read("workspace/written"), "by a file call");
     assert_eq!(files.stat("/workspace").await.unwrap().kind, files.stat(".").await.unwrap().kind);
-    sandbox.download("/workspace", project.path("copy")).await.unwrap();
+    files.download("/workspace", project.path("copy")).await.unwrap();
     assert_eq!(project.read("copy/given"), "text");
 }
 
@@ -38,7 +38,7 @@ async fn a_private_workspace_lies_at_any_path() {
     for path in ["/app", "/srv/deep/my app", "/home/agent/project", "/tmp/project", "/root/app"] {
         let Some(sandbox) = start_with_mounts(builder().workdir(path)).await else { return };
         assert_eq!(sh(&sandbox, "echo text > /workspace/made; pwd -P").await, path);
-        assert_eq!(sandbox.files().read_text(format!("{path}/made")).await.unwrap(), "text\n");
+        assert_eq!(sandbox.files().read_text(&format!("{path}/made")).await.unwrap(), "text\n");
     }
 }
 
@@ -61,7 +61,7 @@ async fn guards_and_mounts_hold_by_either_path() {
         assert_refused(&sandbox, &[(format!("open('{hook}', 'w')"), "EROFS")]).await;
         let error = sandbox.files().write(&hook, "").await.unwrap_err();
         assert!(error.to_string().contains("writable_git_config"), "{error}");
-        let download = sandbox.download(format!("{top}/a.key"), project.path("key")).await;
+        let download = sandbox.files().download(&format!("{top}/a.key"), project.path("key")).await;
         assert_eq!(download.unwrap_err().code(), "PolicyDenied");
     }
 }
