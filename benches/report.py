@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
+PROFILE_ROW = "The coding profile's `cagekit run -- true` on 30,000 files"
+# The most seconds by which a benchmark may be slower than its peer, where that is its target.
+TARGET_DIFFERENCES = {PROFILE_ROW: 0.1}
 # The highest acceptable ratio for each benchmark, in the order of the page's table.
 TARGETS = {
     "Create, run, close": None,
@@ -39,6 +42,7 @@ TARGETS = {
     "`git status` on 30,000 files": 1.05,
     "Importing numpy": 1.05,
     "A coding profile's start on 30,000 files": 1.2,
+    PROFILE_ROW: None,
     "The last 100 of 2,000 starts": 1.5,
     "Docker: a call": 0.04,
     "Docker: a call from Python": 0.04,
@@ -69,6 +73,8 @@ class Row:
 
     @property
     def target(self) -> float | None:
+        if self.name in TARGET_DIFFERENCES:
+            return 1 + TARGET_DIFFERENCES[self.name] / statistics.median(self.theirs)
         return TARGETS.get(self.name, GROUP_TARGETS.get(self.name.partition(":")[0]))
 
     @property
@@ -93,6 +99,8 @@ def tables(rows: list[Row], amounts: dict[str, float]) -> str:
     lines = ["| | cagekit, ms | Peer | Its ms | Ratio | Target |", "|---|--:|---|--:|--:|--:|"]
     for row in rows:
         target = str(row.target or "")
+        if row.name in TARGET_DIFFERENCES:
+            target = f"{format_number(TARGET_DIFFERENCES[row.name] * 1e3)} ms more"
         if row.is_missed:
             target += ", missed"
         ours = format_times(row.ours)
