@@ -279,6 +279,13 @@ impl Builder {
         self
     }
 
+    /// Gives git in the sandbox your name, address and harmless preferences, and never your
+    /// credentials. The default is true with a [`workspace`](Self::workspace).
+    pub fn git_identity(mut self, is_given: bool) -> Self {
+        self.policy.git_identity = Some(is_given);
+        self
+    }
+
     /// Writes a file into the sandbox when it starts.
     pub fn file(mut self, path: impl Into<String>, content: impl Into<FileContent>) -> Self {
         let policy = &mut self.policy;

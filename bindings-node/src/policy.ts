@@ -178,6 +178,11 @@ export type Policy = Optional<{
   /** Files to create when the sandbox starts, as paths in the sandbox and their contents. */
   files: Readonly<Record<string, Content>>;
   /**
+   * Whether git in the sandbox gets your name, address and harmless preferences. It never gets
+   * your credentials. The default is true with a `workspace`.
+   */
+  gitIdentity: boolean;
+  /**
    * Files in the workspace and the mounted folders that the sandbox must not read, as globs in
    * the style of `.gitignore`.
    */

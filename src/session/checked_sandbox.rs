@@ -72,7 +72,7 @@ impl CheckedSandbox {
 
     /// Adds the variables for git and for the gateway, unless the call sets them itself.
     fn add_cagekit_variables(&self, command: &mut Command) {
-        if let Some((name, value)) = &self.session.git_variable {
+        for (name, value) in &self.session.git_variables {
             command.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
         for (name, value) in self.session.gateway.env() {

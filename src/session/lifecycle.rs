@@ -1,6 +1,7 @@
 //! The state of an open sandbox, and the steps that close it.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -24,8 +25,8 @@ pub(crate) struct Session {
     pub(crate) policy: Arc<ResolvedPolicy>,
     pub(crate) admission: Admission,
     pub(crate) gateway: Arc<Gateway>,
-    /// The name and value of the variable that points git to its settings for hidden files.
-    pub(super) git_variable: Option<(String, String)>,
+    /// The variables that point git to the settings that cagekit gives it.
+    pub(super) git_variables: BTreeMap<String, String>,
     /// Serialises edits. An edit reads the file and then writes it, so two at once would lose one.
     pub(super) edit_lock: tokio::sync::Mutex<()>,
     /// What must last as long as the sandbox does, such as its backend and its interpreters. A call
@@ -60,7 +61,7 @@ impl Session {
         policy: Arc<ResolvedPolicy>,
         admission: Admission,
         gateway: Arc<Gateway>,
-        git_variable: Option<(String, String)>,
+        git_variables: BTreeMap<String, String>,
         keep_alive: impl Any + Send + Sync,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -68,7 +69,7 @@ impl Session {
             policy,
             admission,
             gateway,
-            git_variable,
+            git_variables,
             edit_lock: tokio::sync::Mutex::default(),
             _keep_alive: Box::new(keep_alive),
             shutdown: Shutdown::default(),

@@ -1,5 +1,6 @@
 //! Starts a backend's sandbox from a resolved policy, and makes it ready for its first call.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cagekit_core::audit::Event;
@@ -9,11 +10,11 @@ use cagekit_egress::{ClientQueryBackends, PackageIndexes};
 use cagekit_snapshot::{Snapshot, Workspace};
 use serde_json::json;
 
-use super::backends;
 use super::enforcement::check_enforcement;
 use super::hidden_in_git::HiddenInGit;
 use super::parts::CustomParts;
 use super::services::Services;
+use super::{backends, git_settings};
 use crate::code::Interpreters;
 use crate::processes::{ForwardedPorts, Jobs};
 use crate::session::{Caller, CheckedSandbox, Session};
@@ -76,8 +77,8 @@ pub(super) async fn launch(
         services: &services,
         workspace: &workspace,
     };
-    let git_variable = match new_sandbox.initialise(initial_files, hidden_in_git).await {
-        Ok(git_variable) => git_variable,
+    let git_variables = match new_sandbox.initialise(initial_files, hidden_in_git).await {
+        Ok(git_variables) => git_variables,
         Err(error) => {
             let _ = sandbox.close().await;
             return Err(error);
@@ -87,7 +88,7 @@ pub(super) async fn launch(
     let Services { admission, gateway, interpreters, jobs, toolbox } = services;
     let keep_alive =
         (Arc::clone(&backend), parts.clone(), Arc::clone(&interpreters), Arc::clone(&jobs));
-    let session = Session::new(sandbox, policy, admission, gateway, git_variable, keep_alive);
+    let session = Session::new(sandbox, policy, admission, gateway, git_variables, keep_alive);
     Ok(RunningSandbox {
         checked: CheckedSandbox::new(&session, Caller::Program),
         session,
@@ -129,12 +130,12 @@ struct NewSandbox<'a> {
 
 impl NewSandbox<'_> {
     /// Checks the protections, connects the gateway, writes the first files, and records the start.
-    /// Returns the variable that git needs, if any file is hidden from it.
+    /// Returns the variables that point git to its settings.
     async fn initialise(
         &self,
         initial_files: InitialFiles<'_>,
         hidden_in_git: HiddenInGit,
-    ) -> Result<Option<(String, String)>> {
+    ) -> Result<BTreeMap<String, String>> {
         let enforcement = self.sandbox.enforcement();
         check_enforcement(enforcement, self.backend_name, self.policy)?;
         self.services.gateway.serve(self.sandbox).await?;
@@ -153,12 +154,13 @@ impl NewSandbox<'_> {
         }
         self.write_policy_files().await?;
         // This step reads git's settings in the sandbox, which may be among the policy's `files`.
-        let git_variable = hidden_in_git.install(self.sandbox, self.policy).await?;
+        let git_variables =
+            git_settings::install(self.sandbox, self.policy, &hidden_in_git).await?;
 
         let created =
             Event::created(self.backend_name.to_owned(), recorded_policy, json!(enforcement));
         self.services.admission.recorder.record(created).await?;
-        Ok(git_variable)
+        Ok(git_variables)
     }
 
     async fn write_policy_files(&self) -> Result<()> {

@@ -8,6 +8,7 @@
 
 mod backends;
 mod enforcement;
+mod git_settings;
 mod hidden_in_git;
 mod launch;
 mod narrowing;

@@ -20,6 +20,7 @@ mod containment;
 mod descriptor_limits;
 mod editing;
 mod files;
+mod git;
 mod gvisor_launch;
 mod honest_work;
 mod host_trust;

@@ -143,6 +143,9 @@ class Policy(TypedDict, total=False):
     `?` wildcards."""
     files: Mapping[str, Content] | None
     """Files to create when the sandbox starts, as paths in the sandbox and their contents."""
+    git_identity: bool | None
+    """Whether git in the sandbox gets your name, address and harmless preferences. It never gets
+    your credentials. The default is true with a `workspace`."""
     hide: Names | None
     """Files in the workspace and the mounted folders that the sandbox must not read, as globs in
     the style of `.gitignore`."""

@@ -187,6 +187,13 @@ pub trait Sandbox: Send + Sync + 'static {
         Err(Error::unsupported("forks"))
     }
 
+    /// The path by which programs in the sandbox reach [`INTERNAL_FOLDER`]. It differs from that only
+    /// in bare mode.
+    #[doc(hidden)]
+    fn internal_folder(&self) -> String {
+        INTERNAL_FOLDER.to_owned()
+    }
+
     /// Whether the sandbox is known to have ended.
     fn has_ended(&self) -> bool {
         false

@@ -170,6 +170,9 @@ keys! {
     /// Whether the sandbox may change the hooks and config of a git repository on the host. The
     /// default is false, because the host's git runs what they say.
     writable_git_config: Option<bool>,
+    /// Whether git in the sandbox gets your name, address and harmless preferences. It never gets
+    /// your credentials. The default is true with a `workspace`.
+    git_identity: Option<bool>,
     /// Files to create when the sandbox starts, as paths in the sandbox and their contents.
     files: BTreeMap<String, FileContent>,
     /// Environment variables to set in the sandbox.

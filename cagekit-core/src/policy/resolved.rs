@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::guards::{Guard, GuardRules, Guards};
+use super::guards::{GitIdentity, Guard, GuardRules, Guards};
 use super::resolve::{HiddenPaths, writable_grants_of};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
@@ -80,6 +80,8 @@ pub struct ResolvedPolicy {
     /// The globs of files to make read-only. Their matches are in `mounts`, as
     /// [`MountPurpose::Protected`].
     pub protect: Vec<String>,
+    /// Whether git in the sandbox gets the caller's name, address and harmless preferences.
+    pub git_identity: bool,
     /// The files to create at the start, by their path in the sandbox.
     #[serde(serialize_with = "sizes")]
     pub files: BTreeMap<String, FileContent>,
@@ -146,6 +148,10 @@ pub struct ResolvedPolicy {
     #[doc(hidden)]
     #[serde(skip)]
     pub pinned_links: Vec<ResolvedMount>,
+    /// The settings that `git_identity` brings.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub caller_git: GitIdentity,
     /// The keys that decide what is hidden and guarded. Transfers and the watch apply them again.
     #[serde(skip)]
     pub(super) rules: GuardRules,

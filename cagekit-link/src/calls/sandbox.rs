@@ -114,6 +114,10 @@ impl Sandbox for LinkedSandbox {
         files::unpack(&self.link, path, from).await
     }
 
+    fn internal_folder(&self) -> String {
+        self.link.paths.path_map.real_path(cagekit_core::INTERNAL_FOLDER)
+    }
+
     fn has_ended(&self) -> bool {
         self.link.has_ended()
     }

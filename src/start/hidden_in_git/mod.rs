@@ -19,9 +19,10 @@ use std::path::Path;
 use cagekit_core::host::reclassify_shortage;
 use cagekit_core::policy::{CoveredPath, Repository, ResolvedPolicy, TrackedEntry};
 use cagekit_core::text::shown;
-use cagekit_core::{Backend, Error, Result, Sandbox};
+use cagekit_core::{Backend, Error, Result};
 
 use self::settings::Rule;
+use super::git_settings::GitSettings;
 
 /// The exit code in a sandbox that has no git.
 const COMMAND_NOT_FOUND: i32 = 127;
@@ -30,7 +31,7 @@ const COMMAND_NOT_FOUND: i32 = 127;
 #[derive(Default)]
 pub(crate) struct HiddenInGit {
     rules: Vec<Rule>,
-    /// An error that must refuse the start. It waits until `install`, because if the backend cannot
+    /// An error that must refuse the start. It waits until `check`, because if the backend cannot
     /// start at all, the backend's own error is the better one.
     failure: Option<Error>,
     budget: checkout::Budget,
@@ -122,20 +123,22 @@ impl HiddenInGit {
         }
     }
 
-    /// Writes git's settings in the sandbox. Returns the name and value of the environment variable
-    /// that points git to them, or `None` if no settings are needed.
-    pub(crate) async fn install(
-        self,
-        sandbox: &dyn Sandbox,
-        policy: &ResolvedPolicy,
-    ) -> Result<Option<(String, String)>> {
-        if let Some(error) = self.failure {
-            return Err(error);
+    /// Fails if git could not be kept from committing a cover.
+    pub(super) fn check(&self) -> Result<()> {
+        match &self.failure {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
         }
-        if self.rules.is_empty() {
-            return Ok(None);
-        }
-        settings::write(sandbox, policy, &self.rules).await.map(Some)
+    }
+
+    /// Whether git needs any setting for hidden files.
+    pub(super) fn needs_settings(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// Adds the settings that keep git from adding a cover.
+    pub(super) fn add_settings(&self, git_settings: &mut GitSettings) {
+        settings::add(git_settings, &self.rules);
     }
 }
 

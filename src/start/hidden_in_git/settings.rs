@@ -1,8 +1,7 @@
 //! The git settings that keep git inside the sandbox from adding a cover.
 //!
 //! Git passes a file through its "clean" filter before it stores it, and each covered path gets one
-//! of the two [`FILTERS`]. The settings are written to cagekit's own folder in the sandbox. They take
-//! the place of git's system config, and include it.
+//! of the two [`FILTERS`].
 //!
 //! The settings also apply to a repository that is made later, in any folder above the hidden file,
 //! but there the project's `.gitattributes` can override them. In a repository that exists at the
@@ -11,11 +10,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cagekit_core::policy::{CoveredPath, Repository, ResolvedPolicy};
-use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
-use cagekit_link::layout;
+use cagekit_core::policy::{CoveredPath, Repository};
 
-const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
+use crate::start::git_settings::GitSettings;
 
 /// `hidden-by-cagekit` is for an untracked file. It fails, which makes git stop.
 ///
@@ -61,42 +58,23 @@ pub(super) fn attributes_by_repository(rules: &[Rule]) -> BTreeMap<&Repository, 
     lines
 }
 
-/// Writes the files, and returns the variable that names them.
-pub(super) async fn write(
-    sandbox: &dyn Sandbox,
-    policy: &ResolvedPolicy,
-    rules: &[Rule],
-) -> Result<(String, String)> {
-    let files = Files::new(sandbox);
-    let system_config = policy.env.get(CONFIG_VARIABLE).map_or("/etc/gitconfig", String::as_str);
-    let mut config = format!("[include]\n\tpath = {}\n", quoted(system_config));
-    // Setting `excludesFile` and `attributesFile` turns off the user's default files, so the new
-    // files begin with their content.
-    let user_ignore = read_user_file(sandbox, policy, "ignore").await?;
-    let user_attributes = read_user_file(sandbox, policy, "attributes").await?;
-
+/// Adds a config file for each repository, with its ignore file and its attributes file.
+pub(super) fn add(settings: &mut GitSettings, rules: &[Rule]) {
     for (number, ((git_dir, tree), rules)) in by_git_dir(rules).into_iter().enumerate() {
-        let mut ignore = user_ignore.clone();
-        let mut attributes = user_attributes.clone();
+        let mut ignore = String::new();
+        let mut attributes = String::new();
         for rule in rules {
             if !rule.covered.is_dir {
-                ignore.extend(format!("\n/{}", rule.pattern(tree)).bytes());
+                ignore += &format!("\n/{}", rule.pattern(tree));
             }
-            attributes.extend(rule.attributes_line(tree).bytes());
+            attributes += &rule.attributes_line(tree);
         }
-        let name = format!("{INTERNAL_FOLDER}/git-{number}");
-        let repository_config = format!(
-            "[core]\n\texcludesFile = {name}.ignore\n\tattributesFile = {name}.attributes\n{FILTERS}"
-        );
-        files.write(&format!("{name}.ignore"), ignore).await?;
-        files.write(&format!("{name}.attributes"), attributes).await?;
-        files.write(&format!("{name}.config"), repository_config).await?;
-        config +=
-            &format!("[includeIf \"gitdir:{}\"]\n\tpath = {name}.config\n", pattern(&git_dir));
+        let name = format!("git-{number}");
+        let config = settings.add_path_lists(&name, &ignore, &attributes) + FILTERS;
+        settings.add_file(format!("{name}.config"), config);
+        let condition = pattern(&git_dir);
+        settings.append(format!("[includeIf \"gitdir:{condition}\"]\n\tpath = {name}.config\n"));
     }
-    let path = format!("{INTERNAL_FOLDER}/gitconfig");
-    files.write(&path, config).await?;
-    Ok((CONFIG_VARIABLE.to_owned(), path))
 }
 
 /// Groups the rules by git folder and work tree. A rule counts for its own repository, and for one
@@ -118,30 +96,10 @@ fn by_git_dir(rules: &[Rule]) -> BTreeMap<(PathBuf, &Path), Vec<&Rule>> {
     by_git_dir
 }
 
-/// Reads `~/.config/git/NAME` inside the sandbox. A file that cannot be read counts as empty.
-async fn read_user_file(
-    sandbox: &dyn Sandbox,
-    policy: &ResolvedPolicy,
-    name: &str,
-) -> Result<Vec<u8>> {
-    let home = policy.env.get("HOME").map_or(layout::HOME, String::as_str);
-    let folder =
-        policy.env.get("XDG_CONFIG_HOME").cloned().unwrap_or_else(|| format!("{home}/.config"));
-    match Files::new(sandbox).read(&format!("{folder}/git/{name}")).await {
-        Err(Error::File(_)) => Ok(Vec::new()),
-        read => read,
-    }
-}
-
 /// Returns a glob that matches a path. Config, ignore and attributes files each escape special
 /// characters differently, so these become `?`, which matches any byte in all three.
 fn pattern(path: &Path) -> String {
     let is_special =
         |character: char| character.is_ascii_control() || r#" "*?[\"#.contains(character);
     path.to_string_lossy().replace(is_special, "?")
-}
-
-/// Quotes a value for a git config file.
-fn quoted(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

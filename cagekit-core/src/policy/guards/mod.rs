@@ -37,6 +37,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
+pub use git::GitIdentity;
 pub(super) use git::git_folders_of;
 pub(super) use rules::{GuardRules, granted_folders};
 pub use transfer::UploadGuard;

@@ -50,7 +50,7 @@ mod workdir;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::guards::{GuardRules, Guards, granted_folders};
+use super::guards::{GitIdentity, GuardRules, Guards, granted_folders};
 use super::keys::{check_version, is_unset};
 use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
@@ -133,6 +133,13 @@ impl Policy {
         let hidden = hide::add(to_hide, &self.origins, &mut grants)?;
         let pinned_links = guard_mounts::add(&guards, &mut grants)?;
 
+        let git_identity = self.git_identity.unwrap_or(grants.workspace.is_some());
+        let caller_git = if git_identity {
+            GitIdentity::read(grants.workspace.as_deref(), &grants.workdir, &grants.writable)?
+        } else {
+            GitIdentity::default()
+        };
+
         Ok(ResolvedPolicy {
             profile: self.profile.clone(),
             id: self.id.as_deref().map_or_else(random_id, checked_id)?,
@@ -160,6 +167,7 @@ impl Policy {
             workspace: grants.workspace,
             workdir: grants.workdir,
             mounts: grants.mounts,
+            git_identity,
             files: self.files.clone(),
             hide: self.hide.clone().unwrap_or_default(),
             protect: self.protect.clone().unwrap_or_default(),
@@ -191,6 +199,7 @@ impl Policy {
             is_fork: false,
             written_limits,
             pinned_links,
+            caller_git,
             rules,
             guards,
             hidden,

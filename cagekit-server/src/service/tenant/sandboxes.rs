@@ -97,6 +97,10 @@ impl Tenant {
         let workspace = if request.persistent { Some(self.lock_workspace()?) } else { None };
         if let Some(workspace) = &workspace {
             builder = builder.workspace(&workspace.folder);
+            // The folder is the tenant's, so it must not bring the operator's name and address.
+            if merged.git_identity.is_none() {
+                builder = builder.git_identity(false);
+            }
             // The default guards protect a folder in which the host runs git and editors. In this
             // one they would only lock the tenant out of its own files, so turn them off, unless a
             // writable mount needs them.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::Setting;
 use crate::Result;
-use crate::host::{WritableGrants, path_in_variable};
+use crate::host::{WritableGrants, path_in_variable, xdg_folder};
 
 /// The user's config files. The usual places always count, even if a variable replaces one, because
 /// the variable may be unset in the user's next shell.
@@ -23,6 +23,31 @@ pub(super) fn user_files() -> Vec<PathBuf> {
         files.extend([home.join(".config/git/config"), home.join(".gitconfig")]);
     }
     files
+}
+
+/// The system's and the user's config files that git would read now, in its order.
+pub(super) fn files_in_effect() -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    let no_system = env::var_os("GIT_CONFIG_NOSYSTEM").unwrap_or_default().into_vec();
+    if Setting::new("", None, no_system).is_false() {
+        match env::var_os("GIT_CONFIG_SYSTEM") {
+            Some(file) => files.push(file.into()),
+            None => files.push("/etc/gitconfig".into()),
+        }
+    }
+    if let Some(file) = env::var_os("GIT_CONFIG_GLOBAL") {
+        files.push(file.into());
+    } else {
+        files.extend(xdg_file("config"));
+        files.extend(env::home_dir().map(|home| home.join(".gitconfig")));
+    }
+    files.retain(|file: &PathBuf| !file.as_os_str().is_empty());
+    files
+}
+
+/// The path of a file in git's folder below `XDG_CONFIG_HOME`.
+pub(super) fn xdg_file(name: &str) -> Option<PathBuf> {
+    Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("git").join(name))
 }
 
 /// The system's config files. A git that was installed outside `/usr` has one below its own prefix.

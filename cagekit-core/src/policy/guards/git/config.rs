@@ -1,7 +1,7 @@
 //! Reads and writes git's config format, without running git.
 
 use std::ffi::OsStr;
-use std::iter::Peekable;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use std::rc::Rc;
 const MAX_NAME_BYTES: usize = 32;
 
 /// One setting of a config file.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Setting {
     /// `section.key`, in lower case.
     pub(super) name: String,
@@ -20,12 +20,26 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// Parses a name as a command line or a variable spells it: `section.subsection.key`. The
-    /// subsection is dropped.
+    pub(super) fn new(name: &str, subsection: Option<&[u8]>, value: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.to_owned(), subsection: subsection.map(Rc::from), value: value.into() }
+    }
+
+    /// Parses a name as a command line or a variable spells it: `section.subsection.key`.
     pub(super) fn from_dotted(dotted: &str, value: Vec<u8>) -> Option<Self> {
-        let (section, _) = dotted.split_once('.')?;
-        let (_, key) = dotted.rsplit_once('.')?;
-        Some(Self { name: format!("{section}.{key}").to_lowercase(), subsection: None, value })
+        let (section, rest) = dotted.split_once('.')?;
+        let (subsection, key) = match rest.rsplit_once('.') {
+            Some((subsection, key)) => (Some(subsection.as_bytes()), key),
+            None => (None, rest),
+        };
+        Some(Self::new(&format!("{section}.{key}").to_lowercase(), subsection, value))
+    }
+
+    pub(super) fn section(&self) -> &str {
+        self.name.split_once('.').unwrap_or_default().0
+    }
+
+    pub(super) fn key(&self) -> &str {
+        self.name.split_once('.').unwrap_or_default().1
     }
 
     pub(super) fn value_as_path(&self) -> &Path {
@@ -36,44 +50,114 @@ impl Setting {
         let spellings: [&[u8]; 5] = [b"", b"0", b"false", b"no", b"off"];
         spellings.iter().any(|spelling| self.value.eq_ignore_ascii_case(spelling))
     }
+
+    /// The line that opens this setting's section.
+    pub(super) fn header_line(&self) -> Vec<u8> {
+        let mut line = format!("[{}", self.section()).into_bytes();
+        if let Some(subsection) = &self.subsection {
+            line.push(b' ');
+            line.extend(in_quotes(subsection));
+        }
+        line.extend(b"]\n");
+        line
+    }
+
+    /// The setting's own line. As in git's own files, the value has quotes only if it needs them.
+    pub(super) fn line(&self) -> Vec<u8> {
+        let is_special = |byte: &u8| byte.is_ascii_control() || b" \"#;\\".contains(byte);
+        let mut line = format!("\t{} = ", self.key()).into_bytes();
+        if self.value.iter().any(is_special) {
+            line.extend(in_quotes(&self.value));
+        } else {
+            line.extend(&self.value);
+        }
+        line.push(b'\n');
+        line
+    }
+}
+
+/// A setting, and where it stands in its file.
+pub(super) struct LocatedSetting {
+    pub(super) setting: Setting,
+    /// From the key to the end of the value and of any comment after it, without the line ending.
+    pub(super) range: Range<usize>,
+    /// The header of the setting's section.
+    pub(super) header: Range<usize>,
 }
 
 /// Returns the settings in a file. Git stops at a malformed line, but this parser carries on, so it
 /// finds at least the settings that git does.
 pub(super) fn parse(text: &[u8]) -> Vec<Setting> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    // Read CRLF as LF, by dropping the CR.
-    let starts_crlf = |index: usize| text.get(index..index + 2) == Some(b"\r\n");
-    let kept = text.iter().enumerate().filter(|(index, _)| !starts_crlf(*index));
-    let mut bytes = kept.map(|(_, byte)| *byte).peekable();
+    locate(text).into_iter().map(|located| located.setting).collect()
+}
+
+/// Like [`parse`], and also says where each setting is.
+pub(super) fn locate(text: &[u8]) -> Vec<LocatedSetting> {
+    let byte_order_mark = "\u{feff}".as_bytes();
+    let position = if text.starts_with(byte_order_mark) { byte_order_mark.len() } else { 0 };
+    let mut bytes = Cursor { text, position };
 
     let mut settings = Vec::new();
     let mut section = String::new();
     let mut subsection = None;
-    while let Some(&byte) = bytes.peek() {
+    let mut header = 0..0;
+    while let Some(byte) = bytes.peek() {
+        let start = bytes.position;
         if byte == b'[' {
-            bytes.next();
+            bytes.advance();
             (section, subsection) = read_header(&mut bytes);
+            header = start..bytes.position;
         } else if byte.is_ascii_alphabetic() {
             let name = format!("{section}.{}", read_name(&mut bytes));
-            settings.push(Setting {
-                name,
-                subsection: subsection.clone(),
-                value: read_value(&mut bytes),
+            let value = read_value(&mut bytes);
+            settings.push(LocatedSetting {
+                setting: Setting { name, subsection: subsection.clone(), value },
+                range: start..bytes.position,
+                header: header.clone(),
             });
         } else if byte.is_ascii_whitespace() {
-            bytes.next();
+            bytes.advance();
         } else {
-            skip_line(&mut bytes);
+            bytes.skip_to_end_of_line();
         }
     }
     settings
 }
 
+/// A position in a file. It reads CRLF as LF.
+struct Cursor<'a> {
+    text: &'a [u8],
+    position: usize,
+}
+
+impl Cursor<'_> {
+    fn is_at_crlf(&self) -> bool {
+        self.text.get(self.position..self.position + 2) == Some(b"\r\n")
+    }
+
+    fn peek(&self) -> Option<u8> {
+        if self.is_at_crlf() { Some(b'\n') } else { self.text.get(self.position).copied() }
+    }
+
+    fn advance(&mut self) -> Option<u8> {
+        let byte = self.peek()?;
+        self.position += if self.is_at_crlf() { 2 } else { 1 };
+        Some(byte)
+    }
+
+    fn advance_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> Option<u8> {
+        if is_wanted(self.peek()?) { self.advance() } else { None }
+    }
+
+    fn skip_to_end_of_line(&mut self) {
+        while self.advance_if(|byte| byte != b'\n').is_some() {}
+    }
+}
+
 /// Reads the name of a section or a key, in lower case.
-fn read_name(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> String {
+fn read_name(bytes: &mut Cursor<'_>) -> String {
     let mut name = String::new();
-    while let Some(byte) = bytes.next_if(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
+    while let Some(byte) = bytes.advance_if(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         if name.len() < MAX_NAME_BYTES {
             name.push(byte.to_ascii_lowercase().into());
         }
@@ -82,16 +166,16 @@ fn read_name(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> String {
 }
 
 /// Reads `section]`, `section "subsection"]` or the older `section.subsection]`.
-fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Option<Rc<[u8]>>) {
+fn read_header(bytes: &mut Cursor<'_>) -> (String, Option<Rc<[u8]>>) {
     let section = read_name(bytes);
-    let mut subsection = bytes.next_if_eq(&b'.').map(|_| Vec::new());
+    let mut subsection = bytes.advance_if(|byte| byte == b'.').map(|_| Vec::new());
     let mut is_quoted = false;
-    while let Some(byte) = bytes.next_if(|byte| *byte != b'\n') {
+    while let Some(byte) = bytes.advance_if(|byte| byte != b'\n') {
         match byte {
             b'"' => is_quoted = !is_quoted,
             b']' if !is_quoted => break,
             b' ' | b'\t' if !is_quoted => {}
-            b'\\' => subsection.get_or_insert_default().extend(bytes.next()),
+            b'\\' => subsection.get_or_insert_default().extend(bytes.advance()),
             _ => subsection.get_or_insert_default().push(byte),
         }
     }
@@ -99,19 +183,19 @@ fn read_header(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> (String, Optio
 }
 
 /// Reads the value that follows a key. A key with no `=` has the value `true`.
-fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
-    while bytes.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
-    if bytes.next_if_eq(&b'=').is_none() {
-        skip_line(bytes);
+fn read_value(bytes: &mut Cursor<'_>) -> Vec<u8> {
+    while bytes.advance_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
+    if bytes.advance_if(|byte| byte == b'=').is_none() {
+        bytes.skip_to_end_of_line();
         return b"true".to_vec();
     }
     let mut value = Vec::new();
     // Unquoted whitespace is held back, and is kept only if more of the value follows it.
     let mut blanks = Vec::new();
     let mut is_quoted = false;
-    while let Some(byte) = bytes.next_if(|byte| *byte != b'\n') {
+    while let Some(byte) = bytes.advance_if(|byte| byte != b'\n') {
         if !is_quoted && matches!(byte, b'#' | b';') {
-            skip_line(bytes);
+            bytes.skip_to_end_of_line();
             break;
         }
         if !is_quoted && byte.is_ascii_whitespace() {
@@ -123,7 +207,7 @@ fn read_value(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
         value.append(&mut blanks);
         match byte {
             b'"' => is_quoted = !is_quoted,
-            b'\\' => value.extend(bytes.next().and_then(unescaped)),
+            b'\\' => value.extend(bytes.advance().and_then(unescaped)),
             _ => value.push(byte),
         }
     }
@@ -142,26 +226,31 @@ fn unescaped(byte: u8) -> Option<u8> {
     }
 }
 
-fn skip_line(bytes: &mut impl Iterator<Item = u8>) {
-    bytes.find(|byte| *byte == b'\n');
+/// Quotes a value or a subsection.
+fn in_quotes(text: &[u8]) -> Vec<u8> {
+    let mut quoted = vec![b'"'];
+    for &byte in text {
+        match byte {
+            b'"' | b'\\' => quoted.extend([b'\\', byte]),
+            b'\n' => quoted.extend(br"\n"),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'"');
+    quoted
 }
 
-/// Formats settings as a config file. Nothing is escaped, so no value or subsection may hold a
-/// quote, a backslash or a newline.
+/// Formats settings as a config file.
 pub(super) fn write(settings: &[Setting]) -> Vec<u8> {
     let mut text = Vec::new();
     let mut last_header = Vec::new();
     for setting in settings {
-        let (section, key) = setting.name.split_once('.').unwrap_or_default();
-        let header = match setting.subsection.as_deref() {
-            Some(subsection) => [b"[", section.as_bytes(), b" \"", subsection, b"\"]\n"].concat(),
-            None => format!("[{section}]\n").into_bytes(),
-        };
+        let header = setting.header_line();
         if header != last_header {
             text.extend_from_slice(&header);
             last_header = header;
         }
-        text.extend([b"\t", key.as_bytes(), b" = \"", &setting.value, b"\"\n"].concat());
+        text.extend(setting.line());
     }
     text
 }

@@ -2,7 +2,8 @@
 //!
 //! Those are the hooks, the config files, the files that point git to another git folder, and any
 //! path that a setting names. `caller` finds the user's own settings, `config` parses git's config
-//! format, and `harmless` filters a config for downloads.
+//! format, and `harmless` filters a config for downloads. `identity` picks the user's settings that
+//! a sandbox gets, and `conditions` evaluates the conditional includes among them.
 //!
 //! A *work tree* holds the checked-out files, and its *git folder* is usually `.git`. A linked
 //! worktree has a git folder of its own, and shares a *common folder* with the main one, which
@@ -11,8 +12,10 @@
 //! Backends pin the folders above a read-only mount, so `.git` itself cannot be replaced.
 
 mod caller;
+mod conditions;
 mod config;
 mod harmless;
+mod identity;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -21,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 use config::Setting;
 pub(super) use harmless::harmless_config;
+pub use identity::GitIdentity;
 
 use super::globs::Globs;
 use super::{GuardKind, GuardReason, Guards};

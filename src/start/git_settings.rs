@@ -1,0 +1,135 @@
+//! The settings that cagekit gives git in a sandbox: the caller's identity, and the rules for hidden
+//! files.
+//!
+//! They are written to cagekit's own folder in the sandbox, and take the place of git's system
+//! config. So the home folder is untouched, and both `git config --global` and a repository's own
+//! config override them.
+
+use std::collections::BTreeMap;
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
+use cagekit_link::layout;
+
+use super::hidden_in_git::HiddenInGit;
+
+const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
+const NO_SYSTEM_VARIABLE: &str = "GIT_CONFIG_NOSYSTEM";
+const SYSTEM_CONFIG: &str = "/etc/gitconfig";
+const CONFIG_NAME: &str = "gitconfig";
+
+/// Git refuses a repository of another user, to protect the user who runs it. A sandbox has only
+/// one user, and the owners of host files need not match it.
+const TRUST_EVERY_OWNER: &str = "[safe]\n\tdirectory = *\n";
+
+/// Writes the settings, if the sandbox needs any. Returns the variables that point git to them.
+pub(super) async fn install(
+    sandbox: &dyn Sandbox,
+    policy: &ResolvedPolicy,
+    hidden_in_git: &HiddenInGit,
+) -> Result<BTreeMap<String, String>> {
+    hidden_in_git.check()?;
+    let has_writable_grant = !policy.writable_grants().paths().is_empty();
+    if !policy.git_identity && !has_writable_grant {
+        return Ok(BTreeMap::new());
+    }
+
+    let folder = sandbox.internal_folder();
+    let is_bare_mode = folder != INTERNAL_FOLDER;
+    let identity = &policy.caller_git;
+    let mut settings = GitSettings {
+        folder,
+        files: identity.included.clone(),
+        ignore: identity.ignore.clone(),
+        attributes: identity.attributes.clone(),
+    };
+
+    // Bare mode can see the host's system config but not read it, which git treats as an error.
+    let system_config = policy.env.get(CONFIG_VARIABLE).map(String::as_str);
+    if system_config.is_some() || !is_bare_mode {
+        let path = quoted(system_config.unwrap_or(SYSTEM_CONFIG));
+        settings.append(format!("[include]\n\tpath = {path}\n"));
+    }
+    settings.append(TRUST_EVERY_OWNER);
+    settings.append(&identity.config);
+
+    let has_path_lists = !identity.ignore.is_empty() || !identity.attributes.is_empty();
+    if has_path_lists || hidden_in_git.needs_settings() {
+        // Naming these two files turns off the default ones in the home folder, so add their content.
+        settings.ignore.extend(read_user_file(sandbox, policy, "ignore").await?);
+        settings.attributes.extend(read_user_file(sandbox, policy, "attributes").await?);
+    }
+    if has_path_lists {
+        let section = settings.add_path_lists("git", "", "");
+        settings.append(section);
+    }
+    hidden_in_git.add_settings(&mut settings);
+
+    for (name, content) in &settings.files {
+        Files::new(sandbox).write(&format!("{INTERNAL_FOLDER}/{name}"), content).await?;
+    }
+
+    let mut variables = BTreeMap::new();
+    variables.insert(CONFIG_VARIABLE.to_owned(), format!("{INTERNAL_FOLDER}/{CONFIG_NAME}"));
+    if is_bare_mode && !policy.env.contains_key(NO_SYSTEM_VARIABLE) {
+        variables.insert(NO_SYSTEM_VARIABLE.to_owned(), "0".to_owned());
+    }
+    Ok(variables)
+}
+
+/// The files that make up the settings.
+pub(super) struct GitSettings {
+    /// The folder of the files, as programs in the sandbox name it.
+    folder: String,
+    /// The content of each file, by its name.
+    files: BTreeMap<String, Vec<u8>>,
+    /// The user's own ignore patterns and attributes, with which every such file starts.
+    ignore: Vec<u8>,
+    attributes: Vec<u8>,
+}
+
+impl GitSettings {
+    /// Appends to the main config file.
+    pub(super) fn append(&mut self, text: impl AsRef<[u8]>) {
+        self.files.entry(CONFIG_NAME.to_owned()).or_default().extend(text.as_ref());
+    }
+
+    /// Adds a file, which a config file can include by its name alone.
+    pub(super) fn add_file(&mut self, name: String, content: impl Into<Vec<u8>>) {
+        self.files.insert(name, content.into());
+    }
+
+    /// Adds an ignore file and an attributes file, which have the user's lines and then these.
+    /// Returns the config section that names the two.
+    pub(super) fn add_path_lists(&mut self, name: &str, ignore: &str, attributes: &str) -> String {
+        self.add_file(format!("{name}.ignore"), [&self.ignore, ignore.as_bytes()].concat());
+        let attributes = [&self.attributes, attributes.as_bytes()].concat();
+        self.add_file(format!("{name}.attributes"), attributes);
+        let ignore_file = quoted(&format!("{}/{name}.ignore", self.folder));
+        let attributes_file = quoted(&format!("{}/{name}.attributes", self.folder));
+        format!("[core]\n\texcludesFile = {ignore_file}\n\tattributesFile = {attributes_file}\n")
+    }
+}
+
+/// Reads `~/.config/git/NAME` inside the sandbox, and returns it after a line break. A file that
+/// cannot be read counts as empty.
+async fn read_user_file(
+    sandbox: &dyn Sandbox,
+    policy: &ResolvedPolicy,
+    name: &str,
+) -> Result<Vec<u8>> {
+    // An earlier sandbox may have written the file, in a home folder that is kept.
+    const MAX_BYTES: u64 = 256 << 10;
+    let home = policy.env.get("HOME").map_or(layout::HOME, String::as_str);
+    let folder =
+        policy.env.get("XDG_CONFIG_HOME").cloned().unwrap_or_else(|| format!("{home}/.config"));
+    match Files::new(sandbox).read_range(&format!("{folder}/git/{name}"), 0, MAX_BYTES).await {
+        Err(Error::File(_)) => Ok(Vec::new()),
+        read => Ok([b"\n", read?.as_slice()].concat()),
+    }
+}
+
+/// Quotes a value for a git config file.
+fn quoted(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
