@@ -282,8 +282,16 @@ impl SandboxHandle {
     }
 
     /// Ends every process and removes the private files. Closing twice is fine.
+    ///
+    /// The harmless changes to a host repository's config reach the host now. A drop loses them.
     pub async fn close(&self) -> Result<()> {
         self.running.checked.close().await
+    }
+
+    /// What became of the changes to each host repository's config, once the sandbox has closed.
+    #[doc(hidden)]
+    pub fn git_write_backs(&self) -> &[cagekit_core::policy::WriteBack] {
+        self.session().git.private.write_backs()
     }
 }
 

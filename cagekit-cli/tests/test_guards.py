@@ -97,7 +97,7 @@ def test_the_flag_adds_to_the_profile_and_a_refused_write_is_explained(cagekit):
         ("mv app moved", "app/.npmrc"),
         ("echo >> scripts/env", "scripts/env"),
         ("echo >> scripts/launch", "scripts/launch"),
-        ("git -C lib config a.b c", "lib/.git/config"),
+        ("rm lib/.git/config", "lib/.git/config"),
     ],
 )
 def test_the_exception_that_an_explanation_names_lifts_the_guard(cagekit, script, guarded_path):

@@ -115,6 +115,10 @@ fn guard_gaps(policy: &ResolvedPolicy, support: GuardSupport) -> Result<Vec<Stri
             return Err(git_symlink_error(mount));
         }
         gaps.push("git's hooks and config are writable".to_owned());
+        if let Some(config) = unapplied.iter().find(|mount| mount.hides_git_credentials()) {
+            let config = shown(Path::new(&config.target));
+            gaps.push(format!("the credentials in {config} can be read"));
+        }
     }
     if let Some(mount) = first_unapplied(MountPurpose::Protected) {
         let target = shown(Path::new(&mount.target));

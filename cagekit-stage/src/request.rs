@@ -56,6 +56,7 @@ impl Request {
             private_inodes: BASE_INODES + private_bytes / BYTES_PER_INODE,
             nodes: root.take_nodes(),
             grants: root.grants,
+            private_mounts: root.private_mounts,
             image: None,
             runtime_argv: None,
             max_landlock_abi: u8::MAX,

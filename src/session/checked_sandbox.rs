@@ -72,7 +72,7 @@ impl CheckedSandbox {
 
     /// Adds the variables for git and for the gateway, unless the call sets them itself.
     fn add_cagekit_variables(&self, command: &mut Command) {
-        for (name, value) in &self.session.git_variables {
+        for (name, value) in &self.session.git.variables {
             command.env.entry(name.clone()).or_insert_with(|| value.clone());
         }
         for (name, value) in self.session.gateway.env() {

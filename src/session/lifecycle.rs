@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 use super::admission::Admission;
 use super::cancel_safe::cancel_safe;
+use super::private_git::PrivateGit;
 use super::timers::Timers;
 
 /// A backend's sandbox, with everything that checks its calls and ends with it.
@@ -25,8 +26,7 @@ pub(crate) struct Session {
     pub(crate) policy: Arc<ResolvedPolicy>,
     pub(crate) admission: Admission,
     pub(crate) gateway: Arc<Gateway>,
-    /// The variables that point git to the settings that cagekit gives it.
-    pub(super) git_variables: BTreeMap<String, String>,
+    pub(crate) git: SandboxGit,
     /// Serialises edits. An edit reads the file and then writes it, so two at once would lose one.
     pub(super) edit_lock: tokio::sync::Mutex<()>,
     /// What must last as long as the sandbox does, such as its backend and its interpreters. A call
@@ -34,6 +34,13 @@ pub(crate) struct Session {
     _keep_alive: Box<dyn Any + Send + Sync>,
     /// This field is last, so that a drop kills the sandbox before it releases the pool's permit.
     shutdown: Shutdown,
+}
+
+/// What cagekit has set up for git in a sandbox.
+pub(crate) struct SandboxGit {
+    /// The variables that point git to the settings that cagekit gives it.
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) private: PrivateGit,
 }
 
 /// What a close has to stop, wait for or release.
@@ -61,7 +68,7 @@ impl Session {
         policy: Arc<ResolvedPolicy>,
         admission: Admission,
         gateway: Arc<Gateway>,
-        git_variables: BTreeMap<String, String>,
+        git: SandboxGit,
         keep_alive: impl Any + Send + Sync,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -69,7 +76,7 @@ impl Session {
             policy,
             admission,
             gateway,
-            git_variables,
+            git,
             edit_lock: tokio::sync::Mutex::default(),
             _keep_alive: Box::new(keep_alive),
             shutdown: Shutdown::default(),
@@ -147,7 +154,9 @@ impl Session {
 
     async fn shut_down(&self, reason: &str) -> Result<()> {
         self.gateway.stop();
+        let git_configs = self.git.private.changed_copies(&*self.unchecked).await;
         let closed = self.unchecked.close().await;
+        self.git.private.write_back(git_configs, &self.admission.recorder).await;
         let mut tasks = mem::take(&mut *lock(&self.shutdown.tasks));
         tasks.shutdown().await;
 

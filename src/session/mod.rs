@@ -7,6 +7,7 @@
 //!
 //! - `checked_sandbox`: the `Sandbox` that programs and tools call.
 //! - `lifecycle`: the [`Session`], and how it closes.
+//! - `private_git`: the private copies of git's files, which are written back at the close.
 //! - `admission`: the policy, the approver and the audit log, applied to one call.
 //! - `audit`: the records of calls and connections.
 //! - `timers` and `cancel_safe`.
@@ -16,10 +17,12 @@ mod audit;
 mod cancel_safe;
 mod checked_sandbox;
 mod lifecycle;
+mod private_git;
 mod timers;
 
 pub(crate) use admission::{Admission, Caller};
 pub(crate) use audit::{AuditRecorder, ConnectionRecorder};
 pub(crate) use checked_sandbox::CheckedSandbox;
-pub(crate) use lifecycle::Session;
+pub(crate) use lifecycle::{SandboxGit, Session};
+pub(crate) use private_git::PrivateGit;
 pub use timers::Busy;

@@ -1,10 +1,9 @@
 //! Starts a backend's sandbox from a resolved policy, and makes it ready for its first call.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cagekit_core::audit::Event;
-use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::policy::{PrivateGitFiles, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Files, Result, Sandbox};
 use cagekit_egress::{ClientQueryBackends, PackageIndexes};
 use cagekit_snapshot::{Snapshot, Workspace};
@@ -17,7 +16,7 @@ use super::services::Services;
 use super::{backends, git_settings};
 use crate::code::Interpreters;
 use crate::processes::{ForwardedPorts, Jobs};
-use crate::session::{Caller, CheckedSandbox, Session};
+use crate::session::{Caller, CheckedSandbox, PrivateGit, SandboxGit, Session};
 use crate::tools::Toolbox;
 
 /// A started sandbox. A `SandboxHandle` is a shared pointer to one.
@@ -58,6 +57,7 @@ pub(super) async fn launch(
     parts: CustomParts,
     initial_files: InitialFiles<'_>,
 ) -> Result<RunningSandbox> {
+    let private_git_files = policy.add_private_git_files()?;
     // These two steps may start short-lived sandboxes of their own, and they add mounts to the
     // policy. Their futures are boxed because they are large.
     let indexes = Box::pin(find_package_indexes(&mut policy, &backend)).await?;
@@ -77,8 +77,8 @@ pub(super) async fn launch(
         services: &services,
         workspace: &workspace,
     };
-    let git_variables = match new_sandbox.initialise(initial_files, hidden_in_git).await {
-        Ok(git_variables) => git_variables,
+    let git = match new_sandbox.initialise(initial_files, hidden_in_git, private_git_files).await {
+        Ok(git) => git,
         Err(error) => {
             let _ = sandbox.close().await;
             return Err(error);
@@ -88,7 +88,7 @@ pub(super) async fn launch(
     let Services { admission, gateway, interpreters, jobs, toolbox } = services;
     let keep_alive =
         (Arc::clone(&backend), parts.clone(), Arc::clone(&interpreters), Arc::clone(&jobs));
-    let session = Session::new(sandbox, policy, admission, gateway, git_variables, keep_alive);
+    let session = Session::new(sandbox, policy, admission, gateway, git, keep_alive);
     Ok(RunningSandbox {
         checked: CheckedSandbox::new(&session, Caller::Program),
         session,
@@ -130,15 +130,17 @@ struct NewSandbox<'a> {
 
 impl NewSandbox<'_> {
     /// Checks the protections, connects the gateway, writes the first files, and records the start.
-    /// Returns the variables that point git to its settings.
     async fn initialise(
         &self,
         initial_files: InitialFiles<'_>,
         hidden_in_git: HiddenInGit,
-    ) -> Result<BTreeMap<String, String>> {
+        private_git_files: PrivateGitFiles,
+    ) -> Result<SandboxGit> {
         let enforcement = self.sandbox.enforcement();
         check_enforcement(enforcement, self.backend_name, self.policy)?;
         self.services.gateway.serve(self.sandbox).await?;
+
+        let private = PrivateGit::install(self.sandbox, self.policy, private_git_files).await?;
 
         let mut recorded_policy = json!(self.policy);
         match initial_files {
@@ -154,13 +156,12 @@ impl NewSandbox<'_> {
         }
         self.write_policy_files().await?;
         // This step reads git's settings in the sandbox, which may be among the policy's `files`.
-        let git_variables =
-            git_settings::install(self.sandbox, self.policy, &hidden_in_git).await?;
+        let variables = git_settings::install(self.sandbox, self.policy, &hidden_in_git).await?;
 
         let created =
             Event::created(self.backend_name.to_owned(), recorded_policy, json!(enforcement));
         self.services.admission.recorder.record(created).await?;
-        Ok(git_variables)
+        Ok(SandboxGit { variables, private })
     }
 
     async fn write_policy_files(&self) -> Result<()> {

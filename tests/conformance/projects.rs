@@ -175,9 +175,8 @@ async fn what_the_hosts_git_would_run_is_read_only() {
         return;
     }
 
+    // The module `git` tests the writes to the config.
     let attacks = [
-        ("git config core.fsmonitor false", BUSY_ERRORS),
-        ("echo >> .git/config", READ_ONLY_ERRORS),
         ("mkdir -p .git/hooks && echo > .git/hooks/pre-commit", READ_ONLY_ERRORS),
         ("echo > own-hooks/pre-commit", READ_ONLY_ERRORS),
         ("echo > .git/config.worktree", READ_ONLY_ERRORS),

@@ -46,7 +46,7 @@ impl ServerState {
     pub(super) async fn close_all(&self) {
         let sandboxes = std::mem::take(&mut *lock(&self.sandboxes));
         for sandbox in sandboxes.into_values().flatten() {
-            let _ = sandbox.close().await;
+            close(&sandbox).await;
         }
     }
 
@@ -136,7 +136,7 @@ impl Drop for Session {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 if let Some(sandbox) = sandbox {
-                    let _ = sandbox.close().await;
+                    close(&sandbox).await;
                 }
                 lock(&state.sandboxes).remove(&id);
             });
@@ -223,5 +223,15 @@ async fn report_progress(
         let notification = ProgressNotificationParam::new(token.clone(), seconds)
             .with_message(status.borrow().clone());
         let _ = context.peer.notify_progress(notification).await;
+    }
+}
+
+/// Closes a session's sandbox, and says which changes to git's settings did not reach the host.
+async fn close(sandbox: &SandboxHandle) {
+    let _ = sandbox.close().await;
+    for write_back in sandbox.git_write_backs() {
+        for note in write_back.notes() {
+            crate::output::note(note);
+        }
     }
 }

@@ -42,10 +42,14 @@ mod values;
 pub use additions::Additions;
 #[doc(hidden)]
 pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict, is_sample_hook};
+#[doc(hidden)]
+pub use guards::{GitIdentity, PrivateGitConfig, WriteBack};
 pub use keys::Policy;
 pub use parse::PolicyFile;
 #[doc(hidden)]
-pub use resolve::{CoveredPath, Repository, TrackedEntry, TrackedFiles};
+pub use resolve::{
+    CoveredPath, PrivateGitFiles, PrivateMount, Repository, TrackedEntry, TrackedFiles,
+};
 pub use resolve::{DEFAULT_PATH, HOST_WORKDIR};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use values::{

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::guards::{GitIdentity, Guard, GuardRules, Guards};
-use super::resolve::{HiddenPaths, writable_grants_of};
+use super::resolve::{HiddenPaths, PrivateMount, writable_grants_of};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
@@ -148,6 +148,11 @@ pub struct ResolvedPolicy {
     #[doc(hidden)]
     #[serde(skip)]
     pub pinned_links: Vec<ResolvedMount>,
+    /// The private copies of git's files. A backend that cannot mount them leaves the originals
+    /// read-only.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub private_mounts: Vec<PrivateMount>,
     /// The settings that `git_identity` brings.
     #[doc(hidden)]
     #[serde(skip)]
@@ -193,6 +198,8 @@ pub(super) enum CoverContent {
     Tracked,
     /// A repository's `info/attributes`, with lines that cagekit appended.
     GitAttributes,
+    /// A repository's config, without its credentials.
+    GitConfig,
 }
 
 impl ResolvedMount {
@@ -200,6 +207,12 @@ impl ResolvedMount {
     #[doc(hidden)]
     pub fn shows_tracked(&self) -> bool {
         self.cover_content == Some(CoverContent::Tracked)
+    }
+
+    /// Whether this mount shows a repository's config without the credentials that are in it.
+    #[doc(hidden)]
+    pub fn hides_git_credentials(&self) -> bool {
+        self.cover_content == Some(CoverContent::GitConfig)
     }
 }
 

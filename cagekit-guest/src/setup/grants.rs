@@ -9,7 +9,7 @@ use rustix::mount::{MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use super::{Result, StepContext, identity};
 use crate::sys::boundary::MountChange;
-use crate::wire::plan::{Grant, Ids, NamespacePlan, Step};
+use crate::wire::plan::{Grant, Ids, NamespacePlan, PrivateMount, Step};
 
 /// Returns a detached clone of each grant's mount tree, in the plan's order.
 pub(super) fn open_all(plan: &NamespacePlan) -> Result<Vec<OwnedFd>> {
@@ -127,6 +127,14 @@ pub(super) fn attach(root: BorrowedFd<'_>, tree: BorrowedFd<'_>, grant: &Grant) 
         current = next;
     }
     mount_on(tree, current)
+}
+
+/// Mounts one of the root's own nodes on a path in a grant. The path must exist.
+pub(super) fn attach_private(root: BorrowedFd<'_>, mount: &PrivateMount) -> io::Result<()> {
+    let source = mount.source.trim_start_matches('/');
+    let target = mount.target.trim_start_matches('/');
+    let node = open_path(root, source.as_bytes(), OFlags::NOFOLLOW)?;
+    mount_on(clone_tree(node.as_fd())?.as_fd(), open_without_links(root, target.as_bytes())?)
 }
 
 /// Whether the sandbox might be able to rename `folder`. It cannot rename a mount point, or

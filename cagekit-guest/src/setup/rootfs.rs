@@ -54,6 +54,9 @@ pub(super) fn build(
     for (grant, tree) in plan.grants.iter().zip(grant_trees) {
         grants::attach(root.as_fd(), tree.as_fd(), grant).during(Step::Grant, &grant.target)?;
     }
+    for mount in &plan.private_mounts {
+        grants::attach_private(root.as_fd(), mount).during(Step::Grant, &mount.target)?;
+    }
 
     pivot(root.as_fd()).during(Step::Root, "entering the new root")?;
     Ok(root)

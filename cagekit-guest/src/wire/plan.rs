@@ -83,6 +83,8 @@ pub struct NamespacePlan {
     pub nodes: Vec<Node>,
     /// Host files and folders, parents first.
     pub grants: Vec<Grant>,
+    /// The mounts to make last, on top of the grants.
+    pub private_mounts: Vec<PrivateMount>,
     /// The host folder that relative sources of [`NodeKind::HostBind`] are resolved against.
     pub image: Option<Vec<u8>>,
     /// The command line of a runtime (`runsc`). If set, the stage runs it as the namespace's root
@@ -151,6 +153,14 @@ pub struct Grant {
     /// Whether the last component of both paths is a symlink. The symlink is mounted on itself, so
     /// that the sandbox can neither remove nor replace it.
     pub is_link: bool,
+}
+
+/// One of the root's own nodes, which is shown in the place of a file or a folder in a grant.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrivateMount {
+    /// The path of the node. A folder can be mounted on a folder, and a symlink on a file.
+    pub source: String,
+    pub target: String,
 }
 
 /// The cgroup and the processor cores that limit the sandbox.

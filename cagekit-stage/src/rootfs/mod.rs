@@ -9,7 +9,7 @@ use std::path::Path;
 
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_guest::wire::plan::{Grant, Node, NodeKind, SANDBOX_USER};
+use cagekit_guest::wire::plan::{Grant, Node, NodeKind, PrivateMount, SANDBOX_USER};
 use cagekit_link::{layout, system_view};
 
 /// A description of a root file system.
@@ -31,6 +31,7 @@ use cagekit_link::{layout, system_view};
 pub struct Root {
     nodes: BTreeMap<String, NodeKind>,
     pub(crate) grants: Vec<Grant>,
+    pub(crate) private_mounts: Vec<PrivateMount>,
 }
 
 /// Whether the sandbox may write to a grant.
@@ -100,6 +101,17 @@ impl Root {
             let target = format!("{prefix}{}", link.target);
             self.grants.push(Grant { source, target, writable: false, is_link: true });
         }
+        for mount in &policy.private_mounts {
+            let source = format!("{prefix}{}", mount.node_path());
+            let node = if mount.is_dir {
+                NodeKind::Folder
+            } else {
+                NodeKind::Link(mount.copy_path.clone())
+            };
+            self.add(&source, node);
+            let target = format!("{prefix}{}", mount.target);
+            self.private_mounts.push(PrivateMount { source, target });
+        }
     }
 
     /// Shows a host file or folder at `target`. `source` must be a canonical path.
@@ -115,6 +127,7 @@ impl Root {
     /// Removes all grants, and keeps the nodes.
     pub fn clear_grants(&mut self) {
         self.grants.clear();
+        self.private_mounts.clear();
     }
 
     /// Every node's path and every grant's target.

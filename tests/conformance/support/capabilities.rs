@@ -22,6 +22,8 @@ pub(crate) enum Capability {
     NestedMounts,
     /// A symlink in a writable host folder can be protected from being replaced or removed.
     PinnedLinks,
+    /// Git writes a private copy of a host repository's config.
+    PrivateGitConfig,
     /// `/dev/shm` and System V IPC work, and are private.
     SharedMemory,
     /// Private files are stored in memory, and a write that would exceed `disk` fails.
@@ -104,6 +106,7 @@ fn row(capability: Capability) -> [Availability; 5] {
         OwnRoot                => [Yes,      No,   No,       Yes,    Yes ],
         NestedMounts           => [Yes,      No,   No,       Yes,    Yes ],
         PinnedLinks            => [Yes,      No,   No,       No,     Yes ],
+        PrivateGitConfig       => [Yes,      No,   No,       No,     Yes ],
         SharedMemory           => [Yes,      No,   No,       Yes,    Yes ],
         MemoryBackedDisk       => [Yes,      No,   No,       Yes,    Yes ],
 

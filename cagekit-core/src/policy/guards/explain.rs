@@ -184,6 +184,14 @@ fn cure(mount: &ResolvedMount) -> String {
         (GuardReason::Installation, _) => {
             "install packages somewhere else, or install cagekit outside the workspace".to_owned()
         }
+        (GuardReason::Git, _) if mount.target.ends_with("/config") => {
+            "change it on the host, or set `writable_git_config`. On the landlock and gvisor \
+             backends, `git config` can write a private copy"
+                .to_owned()
+        }
+        (GuardReason::Git, _) if mount.target.ends_with("/hooks") => {
+            "install hooks on the host, or set `writable_git_config`".to_owned()
+        }
         (GuardReason::Git, _) => "change it on the host, or set `writable_git_config`".to_owned(),
         (GuardReason::Protect, Some(glob)) => {
             let exception = quoted(&format!("!{glob}"));

@@ -31,14 +31,14 @@ mod search;
 mod transfer;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
-pub use git::GitIdentity;
-pub(super) use git::git_folders_of;
+pub use git::{GitIdentity, PrivateGitConfig, WriteBack};
+pub(super) use git::{git_folders_of, without_credentials};
 pub(super) use rules::{GuardRules, granted_folders};
 pub use transfer::UploadGuard;
 pub(super) use transfer::would_be_guarded;
@@ -123,6 +123,8 @@ pub(super) struct Guards {
     pub(super) writable: WritableGrants,
     /// The guards by real path. A folder sorts before its contents.
     pub(super) found: BTreeMap<PathBuf, Guard>,
+    /// The real path of each repository's config, even of one in a folder that is guarded as a whole.
+    pub(super) repository_configs: BTreeSet<PathBuf>,
     /// The paths that were guarded since the last [`record_match`](Self::record_match).
     unattributed: Vec<PathBuf>,
     /// The folder listings of the search, if a [`GuardWatch`] will search again.

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::globs::Globs;
 use super::search::CacheMode;
-use super::{GuardReason, GuardRules, Guards};
+use super::{GuardReason, GuardRules, Guards, WriteBack};
 use crate::host::{EntryKind, Folder};
 use crate::policy::ResolvedPolicy;
 use crate::{Error, Result};
@@ -81,6 +81,18 @@ impl GuardWatch {
         let before =
             watched_paths(&policy.guards).map(|path| (path.clone(), fingerprints_of(path).ok()));
         Self { policy: policy.clone(), before: before.collect() }
+    }
+
+    /// Keeps cagekit's own write to a repository's config from counting as a change. It still counts
+    /// if anything else changed the file, before or after.
+    pub fn accept(&mut self, write_back: &WriteBack) {
+        if let Some((old_hash, new_hash)) = write_back.hashes
+            && let Some(Some(before)) = self.before.get_mut(&write_back.config)
+            && let Some(Fingerprint::Content { hash, .. }) = before.get_mut(&write_back.config)
+            && *hash == old_hash
+        {
+            *hash = new_hash;
+        }
     }
 
     /// Returns the real paths that differ from the start. If the search was incomplete, also

@@ -92,7 +92,7 @@ impl ResolvedPolicy {
     }
 
     /// The workspace and the mounts that the user asked for, without toolchains, guards or covers.
-    fn user_grants(&self) -> Grants {
+    pub(super) fn user_grants(&self) -> Grants {
         let mut grants = Grants::of_resolved(self);
         grants.mounts.retain(|mount| mount.purpose == MountPurpose::Asked);
         grants
@@ -166,7 +166,10 @@ impl ResolvedPolicy {
         )?;
 
         let user_grants = self.user_grants();
-        for cover in self.mounts.iter().filter(|mount| mount.purpose == MountPurpose::Hidden) {
+        let is_cover = |mount: &&ResolvedMount| {
+            mount.purpose == MountPurpose::Hidden || mount.hides_git_credentials()
+        };
+        for cover in self.mounts.iter().filter(is_cover) {
             let target = Path::new(&cover.target);
             let enclosing = grants.mounts.iter().rfind(|mount| target.starts_with(&mount.target));
             let is_visible = match enclosing {

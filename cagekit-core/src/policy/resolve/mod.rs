@@ -11,6 +11,7 @@
 //! | `hide`, `empty` | Mount empty covers over hidden paths |
 //! | `guard_mounts`, `commondir` | Mount guarded paths read-only |
 //! | `covered`, `tracked` | Keep git from committing a cover |
+//! | `private_git` | Adds the private copies of git's files |
 //! | `for_clients` | Derives the policies of the helper sandboxes that query package clients |
 //!
 //! A *real path* is absolute and has every symlink resolved. A *source* is a path on the host, and
@@ -41,6 +42,7 @@ mod grants;
 mod guard_mounts;
 mod hide;
 mod limits;
+mod private_git;
 mod target;
 mod toolchain;
 mod tracked;
@@ -62,6 +64,7 @@ pub use covered::{CoveredPath, Repository};
 use grants::Grants;
 pub(super) use grants::{PathKind, writable_grants_of};
 pub(super) use hide::HiddenPaths;
+pub use private_git::{PrivateGitFiles, PrivateMount};
 pub(super) use target::normalised;
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::is_bare_name;
@@ -199,6 +202,7 @@ impl Policy {
             is_fork: false,
             written_limits,
             pinned_links,
+            private_mounts: Vec::new(),
             caller_git,
             rules,
             guards,

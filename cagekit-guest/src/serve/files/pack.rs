@@ -4,7 +4,11 @@
 //! [`only_requested_items`](archive::PackRequest::only_requested_items), the guest looks only at
 //! the items that the host sends. A restore asks about the items of its snapshot, so nothing else
 //! in the folder can slow it down or make it fail.
+//!
+//! One kind of symlink is sent as the file that it leads to: that from a repository's config to its
+//! private copy, which would lead nowhere outside this sandbox.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::time::UNIX_EPOCH;
@@ -19,6 +23,8 @@ use crate::wire::archive::{self, Item, Kind, MAX_RECORD_BYTES, Record, Time, Ver
 use crate::wire::{Failure, Lane, MAX_CHUNK_BYTES};
 
 const READ_AND_SEARCH: Mode = Mode::RUSR.union(Mode::XUSR);
+/// The folder in which the host puts the private copies of git's files.
+const PRIVATE_GIT_FOLDER: &[u8] = b"/dev/shm/.cagekit/private-git";
 
 pub(in crate::serve) struct Pack {
     request: archive::PackRequest,
@@ -234,8 +240,8 @@ impl Pack {
         // its root counts towards the length.
         let root_path: &[u8] = if self.request.lenient { &self.request.path } else { b"." };
         root::check_length(root_path, &path)?;
-        let stat = rustix::fs::statat(self.folder.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        if let Some(item) = self.describe(name, path, &stat)? {
+        let (name, stat) = self.look_up(name)?;
+        if let Some(item) = self.describe(&name, path, &stat)? {
             if item.kind == Kind::Folder {
                 self.pending_folders.push(item.path.clone());
             }
@@ -279,7 +285,7 @@ impl Pack {
             self.enter(folder)?;
         }
         self.current_path.clone_from(&requested.path);
-        let stat = rustix::fs::statat(self.folder.fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let (name, stat) = self.look_up(name)?;
 
         let could_match = match (&requested.kind, FileType::from_raw_mode(stat.st_mode)) {
             (Kind::Folder, FileType::Directory) => {
@@ -297,7 +303,24 @@ impl Pack {
             (Kind::Link(_), FileType::Symlink) | (Kind::Fifo, FileType::Fifo) => true,
             _ => false,
         };
-        if could_match { self.describe(name, requested.path.clone(), &stat) } else { Ok(None) }
+        if could_match { self.describe(&name, requested.path.clone(), &stat) } else { Ok(None) }
+    }
+
+    /// Returns the name by which to open an entry of the current folder, and its status. For a
+    /// repository's config with a private copy, these are the copy's path and status.
+    fn look_up<'a>(&self, name: &'a [u8]) -> Result<(Cow<'a, [u8]>, Stat)> {
+        let folder = self.folder.fd()?;
+        let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if name == b"config" && FileType::from_raw_mode(stat.st_mode).is_symlink() {
+            let target = rustix::fs::readlinkat(folder, name, [])?.into_bytes();
+            if split_path(&target).0 == PRIVATE_GIT_FOLDER
+                && let Ok(copy) = rustix::fs::lstat(target.as_slice())
+                && FileType::from_raw_mode(copy.st_mode).is_file()
+            {
+                return Ok((Cow::Owned(target), copy));
+            }
+        }
+        Ok((Cow::Borrowed(name), stat))
     }
 
     /// Builds the item for an entry of the current folder. Returns `None` for a socket or a device.

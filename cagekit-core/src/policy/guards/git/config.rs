@@ -124,6 +124,30 @@ pub(super) fn locate(text: &[u8]) -> Vec<LocatedSetting> {
     settings
 }
 
+/// Returns a file without the parts in `ranges`, which must be in order. A line that they leave blank
+/// is removed too.
+pub(super) fn without_ranges(
+    text: &[u8],
+    ranges: impl IntoIterator<Item = Range<usize>>,
+) -> Vec<u8> {
+    let mut kept = Vec::new();
+    let mut position = 0;
+    for range in ranges {
+        kept.extend_from_slice(text.get(position..range.start).unwrap_or_default());
+        position = range.end;
+
+        let indent = kept.iter().rev().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+        kept.truncate(kept.len() - indent);
+        let mut rest = Cursor { text, position };
+        let starts_line = kept.last().is_none_or(|byte| *byte == b'\n');
+        if starts_line && rest.advance_if(|byte| byte == b'\n').is_some() {
+            position = rest.position;
+        }
+    }
+    kept.extend_from_slice(text.get(position..).unwrap_or_default());
+    kept
+}
+
 /// A position in a file. It reads CRLF as LF.
 struct Cursor<'a> {
     text: &'a [u8],

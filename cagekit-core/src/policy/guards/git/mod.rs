@@ -5,6 +5,9 @@
 //! format, and `harmless` filters a config for downloads. `identity` picks the user's settings that
 //! a sandbox gets, and `conditions` evaluates the conditional includes among them.
 //!
+//! A sandbox changes only a private copy of a repository's config. `credentials` cleans that copy,
+//! and `write_back` and `merge` bring its harmless changes to the host.
+//!
 //! A *work tree* holds the checked-out files, and its *git folder* is usually `.git`. A linked
 //! worktree has a git folder of its own, and shares a *common folder* with the main one, which
 //! holds the config and the hooks.
@@ -14,8 +17,11 @@
 mod caller;
 mod conditions;
 mod config;
+mod credentials;
 mod harmless;
 mod identity;
+mod merge;
+mod write_back;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -23,8 +29,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use config::Setting;
+pub(in crate::policy) use credentials::without_credentials;
 pub(super) use harmless::harmless_config;
 pub use identity::GitIdentity;
+pub use write_back::{PrivateGitConfig, WriteBack};
 
 use super::globs::Globs;
 use super::{GuardKind, GuardReason, Guards};
@@ -280,7 +288,7 @@ impl<'a> RepositorySearch<'a> {
         let is_enabled =
             |name| settings.iter().any(|setting| setting.name == name && !setting.is_false());
 
-        self.guard(&common.join("config"), Some(GuardKind::EmptyFile))?;
+        self.guard_config(&common.join("config"))?;
         self.guard_hooks(&common.join("hooks"), &common.join("hooks"))?;
         self.guard(&git_dir.join("modules"), None)?;
         self.guard(&common.join("modules"), None)?;
@@ -302,6 +310,18 @@ impl<'a> RepositorySearch<'a> {
             self.guard(&git_dir.join("config.worktree"), if_missing)?;
         }
         Ok(())
+    }
+
+    /// Guards a repository's config, and notes it as one that the sandbox may get a copy of.
+    fn guard_config(&mut self, path: &Path) -> Result<()> {
+        let Some(config) = self.guards.writable.follow_any_symlinks(PATH_LABEL, path)? else {
+            return Ok(());
+        };
+        // A symlink to a file of another name is left out, because git locks that under its own.
+        if config.is_file() && config.real.ends_with("config") {
+            self.guards.repository_configs.insert(config.real.clone());
+        }
+        self.guards.add_found(&config, self.reason, Some(GuardKind::EmptyFile))
     }
 
     /// Reads the relevant settings of config files. Included files are read and guarded too,
