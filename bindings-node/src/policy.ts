@@ -259,7 +259,8 @@ export type Policy = Optional<{
   snapshotStore: string;
   /**
    * Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files
-   * that they need are mounted read-only.
+   * that they need are mounted read-only. The entry `auto` stands for the usual development
+   * tools on your `PATH`.
    */
   toolchains: Names;
   /**

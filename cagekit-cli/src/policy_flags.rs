@@ -41,7 +41,7 @@ pub(crate) struct PolicyFlags {
     /// Mount a host path in the sandbox, read-only unless it ends in :rw
     #[arg(short, long, value_name = "SOURCE[:TARGET][:rw]")]
     mount: Vec<String>,
-    /// Make a program on your PATH usable in the sandbox
+    /// Make a program on your PATH usable in the sandbox, or with `auto` the usual development tools
     #[arg(long, value_delimiter = ',', value_name = "PROGRAM")]
     toolchain: Vec<PathBuf>,
     /// Hide the content of matching files, such as .env

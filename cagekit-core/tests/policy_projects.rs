@@ -52,7 +52,8 @@ fn targets(value: Value, purpose: MountPurpose, below: impl AsRef<Path>) -> Stri
 fn built_in_profiles_resolve_and_their_limits_are_defaults() {
     for name in ["python-eval", "node-eval", "web-scraper", "coding-agent"] {
         let policy = resolve(json!({ "profile": name })).unwrap();
-        assert!(!policy.is_set(Protection::Memory) && policy.mounts.is_empty());
+        assert!(!policy.is_set(Protection::Memory));
+        assert!(policy.mounts.is_empty() || name == "coding-agent");
     }
     assert_refused(json!({ "profile": "pyton-eval" }), "did you mean `python-eval`");
 }

@@ -202,7 +202,8 @@ class Policy(TypedDict, total=False):
     folder."""
     toolchains: str | Sequence[StrPath] | None
     """Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The
-    files that they need are mounted read-only."""
+    files that they need are mounted read-only. The entry `auto` stands for the usual
+    development tools on your `PATH`."""
     tools: Names | None
     """The names of the tools that may be called. The default is all of them, and an empty list
     allows none."""

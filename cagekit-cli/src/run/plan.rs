@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use cagekit::policy::{BackendKind, DEFAULT_PATH, HOST_WORKDIR, PolicyFile};
+use cagekit::policy::{BackendKind, HOST_WORKDIR, PolicyFile};
 use cagekit::{Error, Policy, Result};
 use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
@@ -15,6 +15,22 @@ use crate::trust;
 /// Starts bash, with a prompt that shows it is in a sandbox, or sh if there is no bash.
 const SHELL_SCRIPT: &str =
     r"command -v bash >/dev/null && PS1='(cagekit) \w \$ ' exec bash --norc; exec sh";
+
+/// The caller's variables that choose a language, a way of sorting and a time zone. Without them,
+/// the sandbox's own `LANG` would make programs behave differently from outside. There is no glob,
+/// because people pass other things through ssh under names that start with `LC_`.
+const LOCALE_VARIABLES: [&str; 10] = [
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NUMERIC",
+    "LC_TIME",
+    "TZ",
+];
 
 /// Returns the policy, and the program with its arguments. `command` is `None` for a shell.
 pub(super) fn plan(
@@ -43,11 +59,9 @@ pub(super) fn plan(
     if uses_host_system && merged.workdir.is_none() && policy.usable_host_workdir().is_some() {
         policy.workdir = Some(HOST_WORKDIR.to_owned());
     }
-    if uses_host_system
-        && let Some(program) = argv.first()
-        && is_outside_sandbox_path(program)
-    {
-        try_add_toolchain(&mut policy, program.into())?;
+    if uses_host_system {
+        policy.program = argv.first().map(PathBuf::from);
+        policy.add.env_passthrough.extend(LOCALE_VARIABLES.map(str::to_owned));
     }
     Ok((policy, argv))
 }
@@ -109,38 +123,4 @@ fn default_workspace() -> Result<PathBuf> {
     };
     let cause = format!("the workspace would be {}, with {exposed}", shown(&current));
     Err(Error::config(cause, "go to a project's folder, or name this one with `-w`"))
-}
-
-/// Whether the caller's `PATH` finds this program in a folder that is not on the sandbox's `PATH`.
-fn is_outside_sandbox_path(program: &str) -> bool {
-    if program.contains('/') {
-        return false;
-    }
-
-    let caller_path = env::var_os("PATH").unwrap_or_default();
-    match env::split_paths(&caller_path).find(|folder| folder.join(program).is_file()) {
-        Some(folder) => !env::split_paths(DEFAULT_PATH).any(|default| default == folder),
-        None => false,
-    }
-}
-
-/// Adds a program to the policy's toolchains, so that the sandbox can run it.
-///
-/// Does nothing if the policy sets `toolchains` to an empty list, which turns this off, or if the
-/// program cannot be a toolchain.
-fn try_add_toolchain(policy: &mut Policy, program: PathBuf) -> Result<()> {
-    if let Some(toolchains) = policy.with_profile()?.toolchains
-        && (toolchains.is_empty() || toolchains.contains(&program))
-    {
-        return Ok(());
-    }
-
-    let mut extended = policy.clone();
-    extended.add.toolchains.push(program);
-    match extended.resolve() {
-        Ok(_) => *policy = extended,
-        Err(error @ Error::Exhausted { .. }) => return Err(error),
-        Err(_) => {}
-    }
-    Ok(())
 }

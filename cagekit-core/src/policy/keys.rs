@@ -60,6 +60,11 @@ macro_rules! keys {
             #[doc(hidden)]
             #[serde(skip)]
             pub has_guard_watch: bool,
+            /// The program that `cagekit run` is about to start. It is brought like an entry of
+            /// `toolchains`, except that the sandbox starts without it if that fails.
+            #[doc(hidden)]
+            #[serde(skip)]
+            pub program: Option<PathBuf>,
             /// The files that the policy was read from.
             #[serde(skip)]
             pub(super) origins: Origins,
@@ -159,7 +164,8 @@ keys! {
     /// Host folders and files to show in the sandbox. They are read-only unless you say otherwise.
     mounts: Vec<Mount>,
     /// Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files
-    /// that they need are mounted read-only.
+    /// that they need are mounted read-only. The entry `auto` stands for the usual development
+    /// tools on your `PATH`.
     toolchains: Option<Vec<PathBuf>>,
     /// Files in the workspace and the mounted folders that the sandbox must not read, as globs in
     /// the style of `.gitignore`.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::guards::{GitIdentity, Guard, GuardRules, Guards};
-use super::resolve::{HiddenPaths, PrivateMount, writable_grants_of};
+use super::resolve::{HiddenPaths, PrivateMount, ToolchainExtras, writable_grants_of};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
@@ -157,6 +157,10 @@ pub struct ResolvedPolicy {
     #[doc(hidden)]
     #[serde(skip)]
     pub caller_git: GitIdentity,
+    /// What `toolchains` adds besides mounts and variables.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub toolchain_extras: ToolchainExtras,
     /// The keys that decide what is hidden and guarded. Transfers and the watch apply them again.
     #[serde(skip)]
     pub(super) rules: GuardRules,

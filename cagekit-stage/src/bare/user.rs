@@ -41,10 +41,11 @@ fn grant_that_needs_its_owner(policy: &ResolvedPolicy) -> Option<&PathBuf> {
     if let Some(workspace) = &policy.workspace {
         return Some(workspace);
     }
-    let mut mounts = policy
-        .mounts
-        .iter()
-        .filter(|mount| matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain));
+    // A tool that nobody asked for is no reason to run as its owner, who may be root.
+    let mut mounts = policy.mounts.iter().filter(|mount| {
+        matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain)
+            && !policy.toolchain_extras.optional_mounts.contains(&mount.target)
+    });
     if let Some(writable) = mounts.clone().find(|mount| !mount.readonly) {
         return Some(&writable.source);
     }

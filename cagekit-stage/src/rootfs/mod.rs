@@ -82,6 +82,10 @@ impl Root {
             self.add(&format!("{prefix}{}", layout::WORKSPACE), link);
         }
 
+        for (path, destination) in &policy.toolchain_extras.links {
+            self.add_link_if_free(&format!("{prefix}{path}"), destination);
+        }
+
         let mut grants = Vec::new();
         if let Some(source) = &policy.workspace {
             grants.push((&policy.workdir, source, GrantAccess::ReadWrite));
@@ -111,6 +115,19 @@ impl Root {
             self.add(&source, node);
             let target = format!("{prefix}{}", mount.target);
             self.private_mounts.push(PrivateMount { source, target });
+        }
+    }
+
+    /// Adds a symlink, unless its path is taken or lies below anything but the root's own folders.
+    /// The stage would follow a symlink above it on the host, and create this one there.
+    fn add_link_if_free(&mut self, path: &str, destination: &str) {
+        let is_own_folder = |parent: &Path| {
+            let node = parent.to_str().and_then(|parent| self.nodes.get(parent));
+            matches!(node, None | Some(NodeKind::Folder | NodeKind::PrivateFolder(_)))
+        };
+        if !self.nodes.contains_key(path) && Path::new(path).ancestors().skip(1).all(is_own_folder)
+        {
+            self.add(path, NodeKind::Link(destination.to_owned()));
         }
     }
 

@@ -43,7 +43,7 @@ impl ResolvedPolicy {
         let writable = self.writable_grants().and_earlier();
         let mut grants = Grants::empty(writable.clone(), SystemView::Host);
         let with_program = Policy { toolchains: Some(vec![program.into()]), ..Policy::default() };
-        toolchain::add(&with_program, &mut grants, &mut helper.env)?;
+        helper.toolchain_extras = toolchain::add(&with_program, &mut grants, &mut helper.env)?;
         for mount in &grants.mounts {
             if mount.purpose == MountPurpose::Toolchain && writable.could_write(&mount.source) {
                 let cause = format!(
@@ -81,6 +81,7 @@ impl ResolvedPolicy {
             }
         }
 
+        helper.toolchain_extras = self.toolchain_extras.clone();
         helper.mounts = cover_writable_grants(grants)?;
         Ok(helper)
     }

@@ -11,6 +11,7 @@ use crate::text::quoted;
 use crate::{Error, Result};
 
 /// Everything of the host that a sandbox sees. Resolving a policy adds mounts to it step by step.
+#[derive(Clone)]
 pub(super) struct Grants {
     /// The real path of the host workspace, if there is one.
     pub(super) workspace: Option<PathBuf>,

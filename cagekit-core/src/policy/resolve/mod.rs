@@ -67,7 +67,7 @@ pub(super) use hide::HiddenPaths;
 pub use private_git::{PrivateGitFiles, PrivateMount};
 pub(super) use target::normalised;
 pub use toolchain::DEFAULT_PATH;
-pub(super) use toolchain::is_bare_name;
+pub(super) use toolchain::{ToolchainExtras, is_bare_name};
 pub use tracked::{TrackedEntry, TrackedFiles};
 use views::SystemView;
 pub use workdir::HOST_WORKDIR;
@@ -126,7 +126,7 @@ impl Policy {
             grants.backend_path("the `rootfs`", self.rootfs.as_deref(), PathKind::Folder)?;
         grants.system = SystemView::new(backend, self.image.is_some(), rootfs.as_deref());
         workdir::check_place(&grants)?;
-        toolchain::add(self, &mut grants, &mut env)?;
+        let mut toolchain_extras = toolchain::add(self, &mut grants, &mut env)?;
 
         // Search the granted folders, and add a mount for each path to hide or to guard.
         let rules = GuardRules::new(self)?;
@@ -135,6 +135,7 @@ impl Policy {
         let to_hide = rules.search(&folders, &mut guards)?;
         let hidden = hide::add(to_hide, &self.origins, &mut grants)?;
         let pinned_links = guard_mounts::add(&guards, &mut grants)?;
+        toolchain::keep_venvs_without_interpreter(&mut grants, &mut toolchain_extras)?;
 
         let git_identity = self.git_identity.unwrap_or(grants.workspace.is_some());
         let caller_git = if git_identity {
@@ -204,6 +205,7 @@ impl Policy {
             pinned_links,
             private_mounts: Vec::new(),
             caller_git,
+            toolchain_extras,
             rules,
             guards,
             hidden,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::prefix::{CREDENTIAL_FILES, Prefix, PrefixKind};
-use super::{AGENT_HOME, DEFAULT_PATH, PATH_LABEL, find, rustup};
+use super::{AGENT_HOME, DEFAULT_PATH, PATH_LABEL, find, folder_of, python, rustup};
 use crate::host::{HostPath, WritableGrants};
+use crate::policy::resolve::grants::Grants;
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -13,11 +14,20 @@ use crate::{Error, Result};
 const SYSTEM_FOLDERS: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives"];
 
+/// The most mounts that mirroring symlinks may lead to. Each symlink can double their number.
+const MAX_MOUNTS: usize = 1024;
+
 /// What the toolchains that were added so far need in the sandbox.
+#[derive(Clone)]
 pub(super) struct Requirements<'a> {
     pub(super) writable: &'a WritableGrants,
+    /// What the sandbox has already.
+    grants: &'a Grants,
     /// The real source of each mount, by its target.
     pub(super) mounts: BTreeMap<PathBuf, PathBuf>,
+    /// The real file that each symlink leads to, by the symlink's path. A program in an
+    /// installation finds the rest from its own real path, so its file cannot be mounted there.
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) variables: BTreeMap<String, String>,
     /// The folders to put at the start of `PATH`.
     pub(super) path_folders: Vec<String>,
@@ -31,10 +41,12 @@ pub(super) struct Requirements<'a> {
 }
 
 impl<'a> Requirements<'a> {
-    pub(super) fn new(writable: &'a WritableGrants) -> Self {
+    pub(super) fn new(writable: &'a WritableGrants, grants: &'a Grants) -> Self {
         Self {
             writable,
+            grants,
             mounts: BTreeMap::new(),
+            links: BTreeMap::new(),
             variables: BTreeMap::new(),
             path_folders: Vec::new(),
             credential_files: Vec::new(),
@@ -42,57 +54,97 @@ impl<'a> Requirements<'a> {
         }
     }
 
-    /// Adds everything that one entry of `toolchains` needs.
-    pub(super) fn add_entry(&mut self, entry: &Path) -> Result<()> {
+    /// Adds everything that one entry of `toolchains` needs, and returns its program.
+    pub(super) fn add_entry(&mut self, entry: &Path) -> Result<PathBuf> {
         let found = find::program(entry, self.writable)?;
-        let folder =
-            self.writable.follow_unless_planted(PATH_LABEL, found.parent().unwrap_or(&found))?;
+        let folder = self.writable.follow_unless_planted(PATH_LABEL, folder_of(&found))?;
         let program = folder.real.join(found.file_name().unwrap_or_default());
 
         rustup::add(self, &program)?;
         match self.add_program(&program)? {
-            Some(prefix) if prefix.kind != PrefixKind::Venv => {
-                self.add_to_path(&prefix.path.join("bin"))?
-            }
             // Activate a venv only if the entry lies in it. A tool that is merely a symlink into
             // its own venv does not make that venv the sandbox's Python.
-            Some(venv) if folder.real.starts_with(&venv.path) => {
-                self.set_variable("VIRTUAL_ENV", venv.path.to_string_lossy());
-                if let Some(name) = venv.python_name() {
-                    self.set_variable(
-                        "PYTHONPATH",
-                        format!("{AGENT_HOME}/.local/lib/{name}/site-packages"),
-                    );
+            Some(venv) if venv.kind == PrefixKind::Venv => {
+                if folder.real.starts_with(&venv.path) {
+                    self.set_variable("VIRTUAL_ENV", venv.path.to_string_lossy());
+                    let is_writable = self.writable.could_write(&venv.path)
+                        && self.grants.shows(&venv.path, &venv.path);
+                    if !is_writable && let Some(python_path) = python_path_of(&venv) {
+                        self.set_variable("PYTHONPATH", python_path);
+                    }
                 }
+            }
+            Some(prefix)
+                if self.mounts.keys().any(|part| part.starts_with(prefix.path.join("bin"))) =>
+            {
+                self.add_to_path(&prefix.path.join("bin"))?;
             }
             _ => {}
         }
-        self.add_to_path(&folder.real)
+        self.add_to_path(&folder.real)?;
+        if let Some(written) = self.writable.program_at(&found)? {
+            self.mirror_folder_symlinks(&written)?;
+        }
+        Ok(program)
     }
 
     /// Adds a program and its installation, and for a venv the base interpreter too. Returns the
     /// installation.
     pub(super) fn add_program(&mut self, program: &Path) -> Result<Option<Prefix>> {
         let prefix = self.add_symlink_chain(program)?;
-        if let Some(venv) = prefix.as_ref().filter(|prefix| prefix.kind == PrefixKind::Venv)
-            && let Some(base) = venv.base_interpreter(self.writable)?
-        {
-            if self.writable.could_write(&venv.path.join("pyvenv.cfg")) {
-                self.untrusted_programs
-                    .extend(self.writable.follow_any_symlinks("the venv's interpreter", &base)?);
-            } else {
-                self.add_symlink_chain(&base)?;
-            }
+        if let Some(venv) = prefix.as_ref().filter(|prefix| prefix.kind == PrefixKind::Venv) {
+            self.add_interpreter_of(venv)?;
         }
         Ok(prefix)
+    }
+
+    /// Adds the interpreter that a venv was made from, or fails.
+    pub(super) fn add_base_interpreter(&mut self, venv: &Prefix) -> Result<()> {
+        self.add_interpreter_of(venv)?;
+        self.check_untrusted_programs()
+    }
+
+    fn add_interpreter_of(&mut self, venv: &Prefix) -> Result<()> {
+        let Some(base) = venv.base_interpreter(self.writable)? else { return Ok(()) };
+        if self.writable.could_write(&venv.path.join("pyvenv.cfg")) {
+            self.add_untrusted_interpreter(&base)
+        } else {
+            self.add_symlink_chain(&base).map(drop)
+        }
+    }
+
+    /// Adds an interpreter whose path a sandbox could have chosen, if it is a known Python. Any
+    /// other is left for `check_untrusted_programs`.
+    pub(super) fn add_untrusted_interpreter(&mut self, path: &Path) -> Result<()> {
+        let Some(found) = self.writable.follow_any_symlinks("the venv's interpreter", path)? else {
+            return Ok(());
+        };
+        if found.is_file()
+            && let Some(prefix) = python::known_installation(&found, self.writable)?
+        {
+            self.add_installation(&prefix)?;
+            if !self.is_mounted(&found.real) {
+                self.mounts.insert(found.real.clone(), found.real.clone());
+            }
+        }
+        if self.is_at_own_path(&found.real) {
+            // Of the host's symlinks on the way, only the links themselves are added. One may lie
+            // in another project's venv.
+            for link in found.links.iter().filter(|link| link.leads_to == found.real) {
+                if !is_in_system(&link.at) && !self.writable.could_write(&link.at) {
+                    self.links.insert(link.at.clone(), found.real.clone());
+                }
+            }
+            self.mirror_folder_symlinks(&found)?;
+        }
+        self.untrusted_programs.push(found);
+        Ok(())
     }
 
     /// Adds each step of the chain of symlinks from `program` to its real file. Returns the first
     /// installation on the way.
     fn add_symlink_chain(&mut self, program: &Path) -> Result<Option<Prefix>> {
-        let Some(path) =
-            self.writable.find_via_any_symlinks(PATH_LABEL, program)?.filter(HostPath::is_file)
-        else {
+        let Some(path) = self.writable.program_at(program)? else {
             let cause = format!("{PATH_LABEL} {} leads to no program", shown(program));
             return Err(Error::config(cause, "install it again"));
         };
@@ -101,19 +153,30 @@ impl<'a> Requirements<'a> {
         // `links` lists each symlink when its chain ends, so reversing gives the order of the
         // chain.
         let file_links = path.links.iter().rev().filter(|link| link.leads_to == path.real);
+        let mut steps: Vec<_> = file_links.map(|link| &link.at).chain([&path.real]).collect();
+        if may_be_planted {
+            steps.retain(|step| *step == program);
+        }
+        steps.retain(|step| !is_in_system(step));
+
         let mut first_prefix = None;
-        for step in file_links.map(|link| &link.at).chain([&path.real]) {
-            if may_be_planted && step != program {
-                break;
-            }
-            if is_in_system(step) {
-                continue;
-            }
-            if let Some(prefix) = Prefix::of(step, self.writable)? {
+        for step in &steps {
+            // A file that a sandbox could have written brings nothing from around its grant.
+            if let Some(prefix) = Prefix::of(folder_of(step), self.writable)?
+                && (!self.writable.could_write(step) || self.writable.could_write(&prefix.path))
+            {
                 self.add_installation(&prefix)?;
                 first_prefix = first_prefix.or(Some(prefix));
             }
-            if !self.is_mounted(step) {
+        }
+        let needs_its_real_path = self.is_at_own_path(&path.real) && !may_be_planted;
+        for step in steps {
+            if self.is_mounted(step) {
+                continue;
+            }
+            if needs_its_real_path && *step != path.real {
+                self.links.insert(step.clone(), path.real.clone());
+            } else {
                 self.mounts.insert(step.clone(), path.real.clone());
             }
         }
@@ -121,38 +184,58 @@ impl<'a> Requirements<'a> {
         if may_be_planted {
             self.untrusted_programs.push(path);
         } else {
-            self.mirror_folder_symlinks(&path);
+            self.mirror_folder_symlinks(&path)?;
         }
         Ok(first_prefix)
     }
 
-    /// Makes the symlinks to folders on the way to `path` work in the sandbox. A mount cannot be a
-    /// symlink, so whatever is mounted below a symlink's destination is mounted below the symlink's
-    /// own path as well.
-    fn mirror_folder_symlinks(&mut self, path: &HostPath) {
-        for link in path.links.iter().filter(|link| link.leads_to != path.real) {
-            if is_in_system(&link.at) || self.is_mounted(&link.at) {
+    /// Makes the host's symlinks to folders on the way to `path` work in the sandbox. Whatever is
+    /// added below a symlink's destination is added below the symlink's own path as well.
+    pub(super) fn mirror_folder_symlinks(&mut self, path: &HostPath) -> Result<()> {
+        // The last link goes first, so that an earlier one mirrors its result too.
+        for link in path.links.iter().rev().filter(|link| link.leads_to != path.real) {
+            if is_in_system(&link.at)
+                || self.is_mounted(&link.at)
+                || self.writable.could_write(&link.at)
+            {
                 continue;
             }
-            let mut mirrored = Vec::new();
-            for (target, source) in &self.mounts {
-                if let Ok(relative) = target.strip_prefix(&link.leads_to) {
-                    let mirrored_target: PathBuf = link.at.join(relative).components().collect();
-                    mirrored.push((mirrored_target, source.clone()));
+            for paths in [&mut self.mounts, &mut self.links] {
+                let mut mirrored = Vec::new();
+                for (target, source) in paths.iter() {
+                    if let Ok(relative) = target.strip_prefix(&link.leads_to)
+                        && !target.starts_with(&link.at)
+                    {
+                        let target: PathBuf = link.at.join(relative).components().collect();
+                        mirrored.push((target, source.clone()));
+                    }
                 }
+                paths.extend(mirrored);
             }
-            self.mounts.extend(mirrored);
+            // The link may lead into the system folders, or into a larger mount.
+            if !self.mounts.keys().any(|target| target.starts_with(&link.at))
+                && self.is_at_own_path(&link.leads_to)
+            {
+                self.links.insert(link.at.clone(), link.leads_to.clone());
+            }
+            if self.mounts.len() + self.links.len() > MAX_MOUNTS {
+                let reason = format!("would need more than {MAX_MOUNTS} mounts");
+                return Err(path.refusal(&reason, "write its real path"));
+            }
         }
+        Ok(())
     }
 
     /// Adds the parts of an installation, and notes the files in them that may hold credentials.
-    fn add_installation(&mut self, prefix: &Prefix) -> Result<()> {
+    pub(super) fn add_installation(&mut self, prefix: &Prefix) -> Result<()> {
         for part in prefix.parts(self.writable)? {
             self.add_part(&prefix.path, &part)?;
         }
         for name in CREDENTIAL_FILES {
             let found = self.writable.find_via_any_symlinks(PATH_LABEL, &prefix.path.join(name))?;
-            if let Some(file) = found.filter(HostPath::is_file) {
+            if let Some(file) = found.filter(HostPath::is_file)
+                && !self.credential_files.contains(&file.real)
+            {
                 self.credential_files.push(file.real);
             }
         }
@@ -177,8 +260,24 @@ impl<'a> Requirements<'a> {
     }
 
     /// Whether `path` is the target of a mount, or lies inside one.
-    fn is_mounted(&self, path: &Path) -> bool {
+    pub(super) fn is_mounted(&self, path: &Path) -> bool {
         path.ancestors().any(|ancestor| self.mounts.contains_key(ancestor))
+    }
+
+    /// Whether the sandbox will see a real path at that same path.
+    fn is_at_own_path(&self, real: &Path) -> bool {
+        is_in_system(real)
+            || real
+                .ancestors()
+                .any(|path| self.mounts.get(path).is_some_and(|source| source == path))
+            || self.grants.shows(real, real)
+    }
+
+    /// Whether a program and each symlink on the way to it are in the system folders, or have been
+    /// added.
+    pub(super) fn shows(&self, program: &HostPath) -> bool {
+        let mut steps = program.links.iter().map(|link| &link.at).chain([&program.real]);
+        steps.all(|step| is_in_system(step) || self.is_mounted(step))
     }
 
     /// Fails unless each untrusted program is in the system folders, or is mounted at its own path
@@ -186,12 +285,7 @@ impl<'a> Requirements<'a> {
     pub(super) fn check_untrusted_programs(&self) -> Result<()> {
         for program in &self.untrusted_programs {
             let real = &program.real;
-            let is_visible = is_in_system(real)
-                || self
-                    .mounts
-                    .iter()
-                    .any(|(target, source)| target == source && real.starts_with(target));
-            if !is_visible {
+            if !self.is_at_own_path(real) {
                 let why = format!(
                     "leads to {} through a writable folder, where a sandbox may have planted the way",
                     shown(real)
@@ -225,6 +319,13 @@ impl<'a> Requirements<'a> {
     }
 }
 
-fn is_in_system(path: &Path) -> bool {
+/// Returns the `PYTHONPATH` with which a read-only venv finds the packages that `install` puts in
+/// the home folder.
+pub(super) fn python_path_of(venv: &Prefix) -> Option<String> {
+    let name = venv.python_name().filter(|_| venv.kind == PrefixKind::Venv)?;
+    Some(format!("{AGENT_HOME}/.local/lib/{name}/site-packages"))
+}
+
+pub(super) fn is_in_system(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }

@@ -24,6 +24,9 @@ const PROXIES: &[&str] = &[
 /// If `program` is a rustup proxy, adds the other proxies, the toolchains and rustup's variables.
 pub(super) fn add(requirements: &mut Requirements<'_>, program: &Path) -> Result<()> {
     let writable = requirements.writable;
+    if requirements.variables.contains_key("RUSTUP_HOME") && requirements.is_mounted(program) {
+        return Ok(());
+    }
     let rustup_id = file_id(&program.with_file_name("rustup"), writable)?;
     if rustup_id.is_none() || file_id(program, writable)? != rustup_id {
         return Ok(());
@@ -39,7 +42,7 @@ pub(super) fn add(requirements: &mut Requirements<'_>, program: &Path) -> Result
     }
 
     for proxy in PROXIES.iter().map(|name| program.with_file_name(name)) {
-        if file_id(&proxy, writable)? == rustup_id {
+        if !requirements.is_mounted(&proxy) && file_id(&proxy, writable)? == rustup_id {
             requirements.add_program(&proxy)?;
         }
     }
