@@ -204,9 +204,13 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
     return new Busy(new NativeHandle(this.#handle.query<RawHandle>("keep_busy")));
   }
 
-  /** Ends every process and removes the private files. Closing twice is fine. */
+  /**
+   * Ends every process and removes the private files. Closing twice is fine. The harmless changes
+   * to a host repository's config reach the host now, and a process warning names the others.
+   */
   async close(): Promise<void> {
-    await this.#handle.call("close");
+    const warning: unknown = await this.#handle.call("close");
+    if (typeof warning === "string") process.emitWarning(warning, "CagekitWarning");
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -60,3 +60,13 @@ test("a download warns of what it left out", async (t) => {
   await sandbox.files.download(".", mkdtempSync(join(scratch, "out-")));
   assert.match((await warned)[0].message, /left out .*"kept"/);
 });
+
+test("a close warns of the git settings that it left out", async (t) => {
+  const workspace = mkdtempSync(join(scratch, "repository-"));
+  assert.equal(spawnSync("git", ["init", "--quiet", workspace]).status, 0);
+  const sandbox = await open(t, { workspace });
+  await sandbox.run("git config core.pager planted");
+  const warned = once(process, "warning");
+  await sandbox.close();
+  assert.match((await warned)[0].message, /harmless ones do: "core.pager"/);
+});

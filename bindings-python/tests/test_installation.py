@@ -94,3 +94,12 @@ def test_a_download_warns_of_what_it_left_out(tmp_path):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             sb.files.download(".", tmp_path)
+
+
+def test_a_close_warns_of_the_git_settings_that_it_left_out(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    sb = cagekit.Sandbox(workspace=tmp_path)
+    sb.run("git config pull.rebase true; git config core.pager planted")
+    with pytest.warns(UserWarning, match='harmless ones do: "core.pager"'):
+        sb.close()
+    assert "rebase = true" in (tmp_path / ".git/config").read_text()

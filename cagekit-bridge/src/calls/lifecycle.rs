@@ -65,7 +65,8 @@ pub(super) fn fork(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     Ok(work(async move { sandbox.fork().await.map(Object::new) }))
 }
 
-/// Closes a sandbox or a pool.
+/// Closes a sandbox or a pool. If changes to git's settings did not reach the host, the result is a
+/// warning for the binding to show.
 pub(super) fn close(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     // Leaving a `with` block in a forked process must leave the parent's sandbox alone.
     if target.is_inherited() {
@@ -76,7 +77,12 @@ pub(super) fn close(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
         return Ok(work(async move { pool.close().await }));
     }
     let sandbox = target.sandbox()?;
-    Ok(work(async move { sandbox.close().await }))
+    Ok(work(async move {
+        sandbox.close().await?;
+        let write_backs = sandbox.git_write_backs().iter();
+        let notes: Vec<String> = write_backs.flat_map(|write_back| write_back.notes()).collect();
+        Ok::<_, cagekit::Error>(if notes.is_empty() { None } else { Some(notes.join("\n")) })
+    }))
 }
 
 pub(super) fn is_closed(target: Target<'_>, _: &mut Arguments) -> Result<Data> {

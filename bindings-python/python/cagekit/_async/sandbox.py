@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -195,8 +196,14 @@ class AsyncSandboxBase(AsyncCommands):
         return Busy(NativeHandle(self._native_handle.query(RawHandle, "keep_busy")))
 
     async def close(self) -> None:
-        """Ends every process and removes the private files. Closing twice is fine."""
-        await self._native_handle.acall(object, "close")
+        """Ends every process and removes the private files. Closing twice is fine.
+
+        The harmless changes to a host repository's config reach the host now. A `UserWarning`
+        names the others.
+        """
+        warning = await self._native_handle.acall(object, "close")
+        if warning is not None:
+            warnings.warn(str(warning), stacklevel=2)
 
 
 class AsyncPoolBase:

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -190,8 +191,14 @@ class SandboxBase(Commands):
         return Busy(NativeHandle(self._native_handle.query(RawHandle, "keep_busy")))
 
     def close(self) -> None:
-        """Ends every process and removes the private files. Closing twice is fine."""
-        self._native_handle.call(object, "close")
+        """Ends every process and removes the private files. Closing twice is fine.
+
+        The harmless changes to a host repository's config reach the host now. A `UserWarning`
+        names the others.
+        """
+        warning = self._native_handle.call(object, "close")
+        if warning is not None:
+            warnings.warn(str(warning), stacklevel=2)
 
 
 class PoolBase:
