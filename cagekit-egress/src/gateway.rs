@@ -30,6 +30,12 @@ const BUNDLE_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
 ];
 
+/// Yarn 2 and later read only these proxy variables.
+const YARN_PROXY_VARIABLES: [&str; 2] = ["YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
+
+/// Node's `fetch` ignores the proxy variables unless this one is 1.
+const NODE_PROXY_SWITCH: &str = "NODE_USE_ENV_PROXY";
+
 /// The sandbox's own names and addresses, which clients reach without the proxy.
 const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
 
@@ -83,7 +89,11 @@ impl Gateway {
         let mut package_config = None;
         if policy.network.is_some() {
             trust::check_settings(policy, !policy.secrets.is_empty())?;
-            package_config = Some(indexes.allow(policy, &mut rules, &mut secrets)?);
+            let mut config = indexes.allow(policy, &mut rules, &mut secrets)?;
+            if !policy.env.contains_key(NODE_PROXY_SWITCH) {
+                config.env.insert(NODE_PROXY_SWITCH.to_owned(), "1".to_owned());
+            }
+            package_config = Some(config);
         }
         Ok(Self {
             state: GatewayState::new(rules, secrets, observer),
@@ -117,13 +127,7 @@ impl Gateway {
         if let Some(package_config) = &self.package_config {
             let no_network = || Error::config("this backend has no network", "leave `network` out");
             self.start_proxy(loopback.ok_or_else(no_network)?).await?;
-
-            env.extend(proxy_variables(self.state.proxy_login.get()));
-            env.extend(self.write_bundle(Files::new(sandbox)).await?);
-            env.extend(package_config.env.clone());
-            for (path, content) in &package_config.files {
-                Files::new(sandbox).write(path, content).await?;
-            }
+            env.extend(self.configure_clients(package_config, Files::new(sandbox)).await?);
         }
 
         self.env.get_or_init(|| env);
@@ -156,22 +160,45 @@ impl Gateway {
         Ok(())
     }
 
-    /// Writes the root certificates into the sandbox, and returns the variables that point to them.
-    ///
-    /// The file has the sandbox's own certificate authority and the host's roots. The sandbox needs
+    /// Writes the root certificates and the package clients' settings into the sandbox, and returns
+    /// the variables that lead clients to them and to the proxy.
+    async fn configure_clients(
+        &self,
+        package_config: &PackageConfig,
+        files: Files<'_>,
+    ) -> Result<BTreeMap<String, String>> {
+        let login = self.state.proxy_login.get();
+        let mut env = proxy_variables(login);
+        // Yarn has no `no_proxy`, so with a proxy it cannot reach a registry inside the sandbox. It
+        // gets one only where the transparent route would not do.
+        let needs_proxy = login.is_some() || self.state.rules.has_mirror_for_proxy_only();
+        if package_config.serves_yarn && needs_proxy {
+            env.extend(YARN_PROXY_VARIABLES.map(|name| (name.to_owned(), proxy_url(login))));
+        }
+
+        let roots = self.roots().await?;
+        if !roots.is_empty() {
+            let path = format!("{INTERNAL_FOLDER}/roots.pem");
+            files.write(&path, &roots).await?;
+            env.extend(BUNDLE_VARIABLES.map(|name| (name.to_owned(), path.clone())));
+        }
+
+        env.extend(package_config.env.clone());
+        package_config.write_files(files).await?;
+        if let Some(maven) = &package_config.maven {
+            maven.write(files, login, &roots).await?;
+        }
+        Ok(env)
+    }
+
+    /// The sandbox's own certificate authority and the host's roots, in PEM form. The sandbox needs
     /// the host's roots because the host may be behind a proxy that inspects TLS.
-    async fn write_bundle(&self, files: Files<'_>) -> Result<Vec<(String, String)>> {
+    async fn roots(&self) -> Result<String> {
         let tls_error = |error| Error::config(format!("TLS cannot start: {error}"), "try again");
         let trust = TrustStore::get().await.map_err(tls_error)?;
         let authority_pem =
             self.state.secrets.authority().map_or("", |authority| &authority.certificate_pem);
-        if trust.bundle.is_empty() && authority_pem.is_empty() {
-            return Ok(Vec::new());
-        }
-
-        let path = format!("{INTERNAL_FOLDER}/roots.pem");
-        files.write(&path, [authority_pem, &trust.bundle].concat()).await?;
-        Ok(BUNDLE_VARIABLES.map(|name| (name.to_owned(), path.clone())).into())
+        Ok([authority_pem, &trust.bundle].concat())
     }
 
     /// The environment variables that every command needs. There are none before
@@ -202,15 +229,18 @@ impl Gateway {
     }
 }
 
-/// The variables that send clients to the proxy, each in upper and in lower case.
-fn proxy_variables(login: Option<&ProxyLogin>) -> Vec<(String, String)> {
+fn proxy_url(login: Option<&ProxyLogin>) -> String {
     let user_info = login.map(ProxyLogin::url_user_info).unwrap_or_default();
-    let url = format!("http://{user_info}{PROXY_ADDRESS}");
+    format!("http://{user_info}{PROXY_ADDRESS}")
+}
 
-    let mut variables = Vec::new();
+/// The variables that send clients to the proxy, each in upper and in lower case.
+fn proxy_variables(login: Option<&ProxyLogin>) -> BTreeMap<String, String> {
+    let url = proxy_url(login);
+    let mut variables = BTreeMap::new();
     for (name, value) in [("http_proxy", &*url), ("https_proxy", &*url), ("no_proxy", NO_PROXY)] {
-        variables.push((name.to_uppercase(), value.to_owned()));
-        variables.push((name.to_owned(), value.to_owned()));
+        variables.insert(name.to_uppercase(), value.to_owned());
+        variables.insert(name.to_owned(), value.to_owned());
     }
     variables
 }

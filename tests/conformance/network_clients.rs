@@ -95,8 +95,10 @@ async fn web_clients_work_and_trust_what_the_host_does() {
     let urls = format!("http://{http}/ https://{https}/");
     let node = "(async () => { for (const url of process.argv.slice(1)) \
                 console.log(await (await fetch(url)).text()) })()";
-    // Node ignores the proxy variables.
-    let fetch = format!("node -e '{node}' {urls}");
+    // Node 24 and later use the proxy if this variable is set. Without it, every version connects
+    // directly.
+    assert_eq!(sh(&sandbox, "echo $NODE_USE_ENV_PROXY").await, "1");
+    let fetch = format!("env -u NODE_USE_ENV_PROXY node -e '{node}' {urls}");
     if has(TransparentRoute) {
         assert_eq!(sh(&sandbox, &fetch).await, "hello\nhello");
     } else {

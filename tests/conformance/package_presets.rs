@@ -1,5 +1,6 @@
-//! The network presets (`pypi`, `npm`, `cargo` and `rubygems`), which follow the settings of the
-//! host's package clients.
+//! The network presets (`pypi`, `npm`, `cargo`, `rubygems`, `go` and `maven`), which follow the
+//! settings of the host's package clients. `tests/package_clients` has the tests with the clients
+//! that are slow to install.
 //!
 //! Each test creates a home folder whose settings name only mock servers, and runs itself again
 //! with that home. The `rerun_role()` branch of a test is the part that runs in that child process.
@@ -11,6 +12,7 @@ use std::process::Command;
 
 use cagekit::{SandboxHandle, json};
 
+use crate::mock_servers::{in_own_network, start_dns_server};
 use crate::package_servers::PackageServer;
 use crate::support::*;
 
@@ -289,7 +291,7 @@ async fn an_index_that_is_down_at_the_start_is_allowed() {
 #[tokio::test]
 async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     if let Some(project) = rerun_role() {
-        for preset in ["pypi", "npm", "cargo", "rubygems"] {
+        for preset in ["pypi", "npm", "cargo", "rubygems", "go", "maven"] {
             // With an image, the image's own client would be asked next. So use the default
             // backend, which has the host's system, whichever backend is under test.
             let error =
@@ -303,7 +305,7 @@ async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     }
 
     let home = Home::new();
-    for name in ["pip", "npm", "cargo", "gem"] {
+    for name in ["pip", "uv", "npm", "pnpm", "yarn", "bun", "cargo", "gem", "go", "mvn"] {
         home.write_script(&format!("project/bin/{name}"), ": > ~/ran");
         home.write_script(&format!("relative/{name}"), ": > ~/ran");
     }
@@ -314,4 +316,121 @@ async fn a_client_that_is_missing_or_in_the_project_is_not_followed() {
     host.env("PATH", format!("relative:{project}/bin"));
     assert_passes(host);
     assert!(!home.0.path().join("ran").exists());
+}
+
+#[tokio::test]
+async fn a_download_host_may_have_the_private_address_of_its_index() {
+    let test = "package_presets::a_download_host_may_have_the_private_address_of_its_index";
+    let home = Home::new();
+    let config_file = home.write("pip.conf", "").display().to_string();
+    let env = [("HOME", home.0.path().to_str().unwrap()), ("PIP_CONFIG_FILE", &config_file)];
+    if !in_own_network(test, &env) {
+        return;
+    }
+    // Every name with `inner` in it resolves to 127.0.0.1.
+    start_dns_server();
+    let downloads = PackageServer::start();
+    downloads.serve("/six.whl", "application/zip", "wheel");
+    let port = downloads.address.port();
+
+    // The last two rows are the controls, in which the index has another address.
+    for (index_address, index_host, download_host, expected) in [
+        ("127.0.0.1", "inner-index.test", "inner-files.test", "wheel"),
+        ("127.0.0.1", "inner-index.test", "127.0.0.1", "wheel"),
+        ("127.0.0.1", "127.0.0.1", "inner-files.test", "wheel"),
+        ("127.0.0.1", "pinned.test", "inner-files.test", "wheel"),
+        ("127.0.0.2", "127.0.0.2", "inner-files.test", "403"),
+        ("127.0.0.2", "pinned.test", "inner-files.test", "403"),
+    ] {
+        let index = PackageServer::start_on(index_address);
+        let file = format!("http://{download_host}:{port}/six.whl");
+        index.serve("/six/", "text/html", format!("<a href='{file}'>six</a>"));
+        let config = format!("[global]\nindex-url = http://{index_host}:{}", index.address.port());
+        fs::write(std::env::var("PIP_CONFIG_FILE").unwrap(), config).unwrap();
+
+        let sandbox =
+            start(builder().network(["pypi"]).pinned_host("pinned.test", index_address)).await;
+        assert_eq!(http_get(&sandbox, &file, "").await, expected, "{index_host} {download_host}");
+    }
+}
+
+/// For each client that has settings of its own: its preset, its file in the home folder, the
+/// file's text, and the file or variable that leads the client inside to the index. In the text,
+/// `URL` stands for the index with its login.
+const CLIENT_SETTINGS: [(&str, &str, &str, &str); 9] = [
+    ("pypi", ".config/uv/uv.toml", "[[index]]\nurl = 'URL'", "cat ${XDG_CONFIG_DIRS%%:*}/uv/*"),
+    ("npm", ".config/pnpm/rc", "registry=URL", "cat ~/.config/pnpm/rc"),
+    ("npm", ".config/pnpm/auth.ini", "@a:registry=URL", "cat ~/.config/pnpm/auth.ini"),
+    ("npm", ".config/pnpm/config.yaml", "registry: URL", "cat ~/.config/pnpm/config.yaml"),
+    ("npm", ".yarnrc", "registry \"URL\"", "cat ~/.yarnrc"),
+    ("npm", ".yarnrc.yml", "npmRegistryServer: URL", "cat ~/.yarnrc.yml"),
+    ("npm", ".bunfig.toml", "install.registry = 'URL'", "cat ~/.bunfig.toml"),
+    ("go", ".config/go/env", "GOPROXY=URL\nGOSUMDB=off", "echo $GOPROXY"),
+    (
+        "maven",
+        ".m2/settings.xml",
+        "<settings><mirrors><mirror><mirrorOf>*</mirrorOf><url>URL</url></mirror></mirrors></settings>",
+        "cat $CAGEKIT_MAVEN/settings.xml",
+    ),
+];
+
+/// Points pip and npm at a server, so that neither is asked for its default.
+fn name_main_indexes(home: &Project) -> String {
+    let url = PackageServer::start().url("/");
+    home.write(".config/pip/pip.conf", &format!("[global]\nindex-url = {url}"));
+    home.write(".npmrc", &format!("registry={url}"));
+    url
+}
+
+#[tokio::test]
+async fn each_clients_own_settings_are_followed_unless_a_sandbox_could_write_them() {
+    let test =
+        "package_presets::each_clients_own_settings_are_followed_unless_a_sandbox_could_write_them";
+    let Some(home) = Project::rerun_as_home(test, &[]) else { return };
+    name_main_indexes(&home);
+
+    for (preset, file, text, show_inside) in CLIENT_SETTINGS {
+        let index =
+            PackageServer::start().requiring_authorization(&format!("Basic {BASIC_CREDENTIALS}"));
+        index.serve("/team/page", "text/plain", "page");
+        let url = format!("http://me:{PASSWORD}@{}/team", index.address);
+        home.write(file, &text.replace("URL", &url));
+
+        let sandbox = start(builder().network([preset])).await;
+        assert!(sh(&sandbox, show_inside).await.contains(&index.url("/team")), "{file}");
+        assert_eq!(http_get(&sandbox, &index.url("/team/page"), "").await, "page", "{file}");
+        assert_eq!(http_get(&sandbox, &index.url("/other/a.jar"), "").await, "401", "{file}");
+        assert_no_login_inside(&sandbox).await;
+
+        home.run_on_host(&format!("mv {file} workspace/planted; ln -s ~/workspace/planted {file}"));
+        assert_start_refused(home.builder().network([preset]), "could rewrite it").await;
+        fs::remove_file(home.path(file)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn bad_settings_are_explained_without_being_quoted() {
+    let test = "package_presets::bad_settings_are_explained_without_being_quoted";
+    let Some(home) = Project::rerun_as_home(test, &[]) else { return };
+    let url = name_main_indexes(&home);
+    let encrypted = format!(
+        "<settings><mirrors><mirror><id>a</id><mirrorOf>*</mirrorOf><url>{url}</url></mirror></mirrors>\
+         <servers><server><id>a</id><password>{{SECRETSECRET}}</password></server></servers></settings>"
+    );
+
+    for (preset, file, text, expected) in [
+        ("pypi", ".config/uv/uv.toml", "SECRET", "uv.toml is not valid TOML"),
+        ("pypi", ".config/uv/uv.toml", "index-url = 'ftp://me:SECRET@a'", "not an HTTP or HTTPS"),
+        ("npm", ".yarnrc.yml", "a: [SECRET", ".yarnrc.yml is not valid YAML"),
+        ("npm", ".bunfig.toml", "install.registry = 'SECRET'", "not an HTTP or HTTPS"),
+        ("go", ".config/go/env", "GOPROXY=ftp://me:SECRET@a", "not an HTTP or HTTPS"),
+        ("maven", ".m2/settings.xml", "<a>SECRET</b>", "settings.xml is not valid XML"),
+        ("maven", ".m2/settings.xml", &encrypted, "is encrypted"),
+    ] {
+        home.write(file, &text.replace("SECRET", PASSWORD));
+        let error = builder().network([preset]).start().await.unwrap_err();
+        assert!(!error.to_string().contains(PASSWORD), "{error}");
+        assert_error(error, "ConfigError", expected);
+        fs::remove_file(home.path(file)).unwrap();
+    }
 }

@@ -20,7 +20,7 @@ use crate::proxy::dial::{
 };
 use crate::rules::denial_for;
 use crate::rules::destination::{HTTP_PORT, HTTPS_PORT, Host};
-use crate::secrets::login_paths::is_package_file;
+use crate::secrets::login_paths::has_checksum;
 use crate::state::GatewayState;
 use crate::tls::trust;
 
@@ -72,7 +72,7 @@ impl Client {
         if let Peer::HostProxy { authorization: Some(authorization) } = &open.peer {
             sensitive.add_login(authorization);
         }
-        let is_package = is_package_file(head.uri.path());
+        let is_package = has_checksum(head.uri.path());
         prepare_for_next_hop(&mut head, open)
             .map_err(|error| connection_failed(destination, error))?;
         if !sensitive.values.is_empty() {

@@ -54,9 +54,11 @@ pub(super) struct Question {
     pub(super) env: Vec<(&'static str, String)>,
     /// The names and contents of files to put in the client's working folder.
     pub(super) files: Vec<(String, String)>,
-    /// If set, this environment variable is pointed at a fake proxy, and the answer is the first
-    /// line that the client sends there. Otherwise the answer is the client's standard output.
-    pub(super) proxy_variable: Option<&'static str>,
+    /// These environment variables are pointed at a fake proxy, and the answer is the first line
+    /// that the client sends there. If there are none, the answer is the client's standard output.
+    pub(super) proxy_variables: &'static [&'static str],
+    /// If set, the client is expected to fail, and its output is an answer if it has this text.
+    pub(super) answer_contains: Option<&'static str>,
 }
 
 /// One way to run the client.
@@ -72,9 +74,19 @@ struct Attempt {
 impl HostSettings<'_> {
     /// Returns the client's answer, from the cache or from the first attempt that succeeds.
     pub(super) async fn ask(&self, question: &Question) -> Result<Arc<String>> {
+        self.answer(question, true).await
+    }
+
+    /// Like [`ask`](Self::ask), for a client that the preset can do without. The answer is empty if
+    /// the client is missing or gives none.
+    pub(super) async fn ask_if_present(&self, question: &Question) -> Result<Arc<String>> {
+        self.answer(question, false).await
+    }
+
+    async fn answer(&self, question: &Question, is_required: bool) -> Result<Arc<String>> {
         let attempts = self.attempts(question)?;
         let image = (&self.policy.image, &self.policy.build_script, &self.policy.rootfs);
-        let key = cache::key((question, &attempts, image));
+        let key = cache::key((question, is_required, &attempts, image));
         let asking = async {
             let mut first_failure = None;
             for attempt in &attempts {
@@ -84,6 +96,9 @@ impl HostSettings<'_> {
                     Err(error) if first_failure.is_none() => first_failure = Some(error),
                     Err(_) => {}
                 }
+            }
+            if !is_required {
+                return Ok((String::new(), cache::TTL));
             }
             if let Some(failure) = first_failure {
                 return Err(failure);
@@ -195,18 +210,22 @@ async fn run_question(
     for (name, value) in &question.env {
         command.env.insert(name.to_string(), value.clone());
     }
-    if let Some(name) = question.proxy_variable {
+    for &name in question.proxy_variables {
         command.env.insert(name.into(), format!("http://{PROXY_ADDRESS}"));
     }
     let mut request = RunRequest::new(command);
     request.timeout = Some(TIMEOUT);
     request.max_output = Some(MAX_OUTPUT_BYTES);
 
-    if question.proxy_variable.is_some() {
+    if !question.proxy_variables.is_empty() {
         return first_line_to_proxy(request, sandbox).await;
     }
     let output = sandbox.run(request).await?;
-    if output.success() && !output.truncated {
+    let has_answer = match question.answer_contains {
+        Some(text) => output.stdout_text().contains(text),
+        None => output.success(),
+    };
+    if has_answer && !output.truncated {
         Ok(Answer::Text(output.stdout_text().into_owned()))
     } else {
         Ok(Answer::NoAnswer(output))

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::ask::Question;
 use super::host_settings::{self, HostSettings};
 use super::index::{Index, not_an_http_url};
-use super::{LOGIN_PLACEHOLDER_TEXT, PackageConfig, Settings};
+use super::{LOGIN_PLACEHOLDER_TEXT, PackageConfig, Settings, documents};
 
 const DEFAULT_SOURCE: &str = "crates-io";
 const MAX_REPLACEMENTS: usize = 16;
 
 /// The sandbox gets a settings file, because no environment variable can replace a source.
-const SANDBOX_CONFIG_PATH: &str = "/home/agent/.cargo/config.toml";
+const SANDBOX_CONFIG_FILE: &str = ".cargo/config.toml";
 
 pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     let config = read_toml(host, "config")?;
@@ -23,7 +23,7 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     if source == DEFAULT_SOURCE {
         // The default registry's token is only for publishing, so it is never sent.
         let indexes = vec![ask_for_default(host).await?];
-        return Ok(Settings { indexes, package_config: PackageConfig::default() });
+        return Ok(Settings { indexes, package_config: with_config_file(String::new()) });
     }
 
     let url = as_string(&config["source"][source]["registry"])
@@ -75,8 +75,11 @@ fn package_config(index: &Index, protocol: &str) -> PackageConfig {
             "credential-provider = \"cargo:token\"\ntoken = \"{LOGIN_PLACEHOLDER_TEXT}\"\n"
         );
     }
-    let files = [(SANDBOX_CONFIG_PATH.to_owned(), file)].into();
-    PackageConfig { files, ..PackageConfig::default() }
+    with_config_file(file)
+}
+
+fn with_config_file(text: String) -> PackageConfig {
+    PackageConfig { home_files: [(SANDBOX_CONFIG_FILE, text)].into(), ..PackageConfig::default() }
 }
 
 fn as_string(value: &Value) -> Option<String> {
@@ -90,18 +93,12 @@ async fn ask_for_default(host: &HostSettings<'_>) -> Result<Index> {
         programs: &[&["cargo"]],
         arguments: &["search", "--registry", DEFAULT_SOURCE, "a"],
         env: vec![("CARGO_REGISTRIES_CRATES_IO_PROTOCOL", "sparse".into())],
-        proxy_variable: Some("CARGO_HTTP_PROXY"),
+        proxy_variables: &["CARGO_HTTP_PROXY"],
         ..Question::default()
     };
     let request = host.ask(&question).await?;
-    index_from_connect_line(&request)
+    Index::from_connect_line(&request)
         .ok_or_else(|| host.preset_error("cargo asked for no HTTPS index"))
-}
-
-/// The index that a `CONNECT` request line leads to.
-fn index_from_connect_line(request: &str) -> Option<Index> {
-    let (authority, _) = request.strip_prefix("CONNECT ")?.split_once(' ')?;
-    Index::parse(&format!("https://{authority}/"))
 }
 
 /// Reads `name` or `name.toml` in cargo's home. As in cargo, the file without the extension wins.
@@ -109,14 +106,7 @@ fn read_toml(host: &mut HostSettings<'_>, name: &str) -> Result<Value> {
     let Some(home) = host_settings::path_from("CARGO_HOME", ".cargo") else {
         return Ok(Value::Null);
     };
-    for path in [home.join(name), home.join(format!("{name}.toml"))] {
-        if let Some(text) = host.read(&path)? {
-            // Drop the parser's message, because it quotes the line, which may hold a token.
-            let invalid = |_| host.preset_error(&format!("{} is not valid TOML", path.display()));
-            return toml::from_str(&text).map_err(invalid);
-        }
-    }
-    Ok(Value::Null)
+    documents::read_first_toml(host, [home.join(name), home.join(format!("{name}.toml"))])
 }
 
 /// The source at the end of the `replace-with` chain, or `None` if the chain does not end.
@@ -127,19 +117,4 @@ fn final_source(config: &Value) -> Option<&str> {
         name = next;
     }
     None
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_default_index_is_where_the_tunnel_would_go() {
-        let index = index_from_connect_line("CONNECT index.example:443 HTTP/1.1\r\n").unwrap();
-        assert_eq!(index.url.as_str(), "https://index.example/");
-        assert!(
-            index_from_connect_line("GET / HTTP/1.1\r\n").is_none()
-                && index_from_connect_line("").is_none()
-        );
-    }
 }

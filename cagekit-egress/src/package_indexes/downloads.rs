@@ -1,6 +1,7 @@
 //! Fetches a well-known package from an index, to learn which hosts its downloads come from.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ use crate::state::{GatewayState, Observer};
 
 /// The time allowed for all the requests to one index.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HOSTS: usize = 6;
 const MAX_PAGE_BYTES: usize = 2 << 20;
 
@@ -38,8 +40,12 @@ const TTL_IF_UNANSWERED: Duration = Duration::from_secs(15);
 static CACHE: PerProcess<Cache<Downloads>> = PerProcess::new();
 
 /// Where an index's downloads come from.
+#[derive(Default)]
 pub(super) struct Downloads {
     pub(super) hosts: Vec<Destination>,
+    /// The addresses of the index itself. A download host may have one of these, even if it is
+    /// private. They are looked up only once such a host has been found.
+    pub(super) index_addresses: Vec<IpAddr>,
     /// The paths of the downloads, if they are on the index's own origin.
     pub(super) paths: Option<DownloadPaths>,
 }
@@ -55,7 +61,10 @@ pub(super) async fn find(
     let rules = (&policy.network, &policy.deny_network, &policy.pinned_hosts);
     let key = cache::key((client, &index.url, &index.authorization, rules));
     let probing = async {
-        let mut downloads = Downloads { hosts: Vec::new(), paths: None };
+        let mut downloads = Downloads::default();
+        if matches!(client, PackageClient::Go | PackageClient::Maven) {
+            downloads.paths = Some(DownloadPaths::below(index.url.path()));
+        }
         if client == PackageClient::Gem
             && let Some(host) = gem::resolver_host(index)
         {
@@ -92,6 +101,9 @@ impl Probe<'_> {
     /// Finds the URL of a sample package and requests it, noting each host on the way. Returns
     /// `None` at the first step that fails, and keeps what was learnt until then.
     async fn run(&mut self, client: PackageClient) -> Option<()> {
+        if !self.index.has_packages {
+            return None;
+        }
         let base = self.index.url.clone();
         let mut template_paths = None;
         let file = match client {
@@ -107,9 +119,12 @@ impl Probe<'_> {
                 page.url.join(&sample_crate_url(template)).ok()?
             }
             PackageClient::Gem => base.join("gems/rake-13.0.6.gem").ok()?,
+            PackageClient::Go => base.join("rsc.io/quote/@v/v1.5.2.zip").ok()?,
+            PackageClient::Maven => base.join("junit/junit/4.13.2/junit-4.13.2.jar").ok()?,
         };
 
-        if Origin::from_url(&file).as_ref() == Some(&self.index.origin) {
+        let is_on_own_origin = Origin::from_url(&file).as_ref() == Some(&self.index.origin);
+        if is_on_own_origin && self.downloads.paths.is_none() {
             let from_sample = || DownloadPaths::from_sample(file.path(), self.index.url.path());
             self.downloads.paths = Some(template_paths.unwrap_or_else(from_sample));
         }
@@ -154,7 +169,7 @@ impl Probe<'_> {
         headers.insert(USER_AGENT, HeaderValue::from_static("cagekit"));
 
         loop {
-            let mut client = self.new_client()?;
+            let mut client = http::Client::new(self.new_state()?);
             let fetch = Fetch {
                 method: Method::GET,
                 url: url.clone(),
@@ -182,17 +197,31 @@ impl Probe<'_> {
                         return None;
                     }
                     hosts.push(refused);
+                    if self.downloads.index_addresses.is_empty() {
+                        self.downloads.index_addresses = self.index_addresses().await?;
+                    }
                 }
             }
         }
     }
 
-    /// A client that follows the policy's rules, plus the index and the hosts learnt so far.
-    fn new_client(&self) -> Option<http::Client> {
+    /// The addresses at which the gateway would reach the index. Behind a proxy its name may not
+    /// resolve, and then there are none.
+    async fn index_addresses(&self) -> Option<Vec<IpAddr>> {
+        let state = self.new_state()?;
+        let host = &self.index.origin.destination.host;
+        match state.known_address(host) {
+            Some(address) => Some(vec![address]),
+            None => Some(state.resolve(host, RESOLVE_TIMEOUT).await.unwrap_or_default()),
+        }
+    }
+
+    /// A gateway with the policy's rules, plus the index and the hosts learnt so far.
+    fn new_state(&self) -> Option<Arc<GatewayState>> {
         let mut rules = Rules::from_policy(self.policy).ok()?;
         let mut secrets = Secrets::default();
         self.index.allow(&self.downloads, &mut rules, &mut secrets).ok()?;
-        Some(http::Client::new(GatewayState::new(rules, secrets, NoopObserver)))
+        Some(GatewayState::new(rules, secrets, NoopObserver))
     }
 
     /// Reads a body until it ends or at least `max_bytes` have arrived.

@@ -89,6 +89,23 @@ impl<'a> HostSettings<'a> {
     }
 }
 
+/// The value of an environment variable, unless it is empty.
+pub(super) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Replaces each `${NAME}` with what `lookup` returns for the name, or else with nothing.
+pub(super) fn expand_references(mut text: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${")
+        && let Some((name, after)) = rest.split_once('}')
+    {
+        expanded.extend([before, &lookup(name).unwrap_or_default()]);
+        text = after;
+    }
+    expanded + text
+}
+
 /// The path in an environment variable, or else the path `in_home` below the home folder.
 pub(super) fn path_from(variable: &str, in_home: &str) -> Option<PathBuf> {
     path_in_variable(variable).or_else(|| in_home_folder(in_home))

@@ -19,6 +19,8 @@ pub(super) struct Index {
     pub(super) url: Url,
     pub(super) origin: Origin,
     pub(super) authorization: Option<HeaderValue>,
+    /// False for a server that has nothing to download, such as Go's checksum database.
+    pub(super) has_packages: bool,
 }
 
 impl Index {
@@ -37,7 +39,24 @@ impl Index {
 
         let has_login = !user.is_empty() || !password.is_empty();
         let login = has_login.then(|| basic_authorization(&user, &password));
-        Some(Self { url, origin, authorization: None }.or_login(login))
+        Some(Self { url, origin, authorization: None, has_packages: true }.or_login(login))
+    }
+
+    /// The index that a `CONNECT` request line leads to.
+    pub(super) fn from_connect_line(request: &str) -> Option<Self> {
+        let (authority, _) = request.strip_prefix("CONNECT ")?.split_once(' ')?;
+        Self::parse(&format!("https://{authority}/"))
+    }
+
+    /// An index's URL without its login, and with a final slash only if `text` has one. Some
+    /// clients copy the URL into their lock files.
+    pub(super) fn without_login(text: &str) -> Option<String> {
+        let url = Self::parse(text)?.url;
+        if text.trim_end().ends_with('/') {
+            Some(url.into())
+        } else {
+            Some(url.as_str().trim_end_matches('/').to_owned())
+        }
     }
 
     /// Uses this `Authorization` value, unless the index already has one.
@@ -64,10 +83,12 @@ impl Index {
                 _ if destination.host == self.origin.destination.host => {
                     rules.allow_mirror(destination.clone())
                 }
-                // Never allow a special address because an index points to it. A rule that names an
-                // address lifts the checks on that address, which only the caller may do.
-                Host::Address(address) if special_addresses::kind(address).is_some() => {}
-                _ => rules.allow(destination),
+                // An index opens no special address but its own. A rule that names an address lifts
+                // the checks on that address, which only the caller may do.
+                Host::Address(address)
+                    if special_addresses::kind(address).is_some()
+                        && !downloads.index_addresses.contains(&address) => {}
+                _ => rules.allow_at(destination, &downloads.index_addresses),
             }
         }
 
@@ -93,6 +114,14 @@ pub(super) fn not_an_http_url(setting: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_default_index_is_where_the_tunnel_would_go() {
+        let index = Index::from_connect_line("CONNECT index.example:443 HTTP/1.1\r\n").unwrap();
+        assert_eq!(index.url.as_str(), "https://index.example/");
+        assert!(Index::from_connect_line("GET / HTTP/1.1\r\n").is_none());
+        assert!(Index::from_connect_line("").is_none());
+    }
 
     #[test]
     fn credentials_leave_the_url() {

@@ -1,10 +1,11 @@
-//! The presets `pypi`, `npm`, `cargo` and `rubygems`, which follow the caller's own package
-//! clients.
+//! The presets `pypi`, `npm`, `cargo`, `rubygems`, `go` and `maven`, which follow the caller's own
+//! package clients.
 //!
 //! These presets have no fixed hosts. For each one, [`PackageIndexes::find`] does three things:
 //!
-//! 1. It reads the client's settings ([`pip`], [`npm`], [`cargo`], [`gem`]) to learn each [`index`]
-//!    and its login. [`host_settings`] reads only files that no sandbox could have written.
+//! 1. It reads the clients' settings, with a module for each client, to learn each [`index`] and
+//!    its login. [`host_settings`] reads only files that no sandbox could have written. The clients
+//!    inside get the same settings without the logins, as a [`config`].
 //! 2. If only the client knows something, such as its default index, [`ask`] runs the client inside
 //!    a sandbox. No client ever runs on the host.
 //! 3. [`downloads`] fetches a well-known package from each index, to learn which hosts serve its
@@ -13,19 +14,28 @@
 //! The last two steps are slow, so their results are kept in a [`cache`].
 
 mod ask;
+mod bun;
 mod cache;
 mod cargo;
+mod config;
+mod documents;
 mod downloads;
 mod gem;
+mod go;
 mod host_settings;
 mod index;
+mod maven;
 mod netrc;
 mod npm;
 mod npmrc;
 mod pip;
 mod pip_conf;
+mod pnpm;
+mod pypi;
+mod uv;
+mod xml;
+mod yarn;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -36,6 +46,7 @@ use futures_util::future::{join_all, try_join_all};
 use hyper::header::HeaderValue;
 
 pub use self::ask::ClientQueryBackends;
+pub(crate) use self::config::PackageConfig;
 use self::downloads::Downloads;
 use self::host_settings::HostSettings;
 use self::index::Index;
@@ -55,10 +66,13 @@ pub(crate) enum PackageClient {
     Npm,
     Cargo,
     Gem,
+    Go,
+    Maven,
 }
 
 impl PackageClient {
-    pub(crate) const ALL: [Self; 4] = [Self::Pip, Self::Npm, Self::Cargo, Self::Gem];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Pip, Self::Npm, Self::Cargo, Self::Gem, Self::Go, Self::Maven];
 
     pub(crate) fn from_preset(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|client| client.preset() == name)
@@ -70,6 +84,8 @@ impl PackageClient {
             Self::Npm => "npm",
             Self::Cargo => "cargo",
             Self::Gem => "rubygems",
+            Self::Go => "go",
+            Self::Maven => "maven",
         }
     }
 
@@ -83,18 +99,46 @@ impl PackageClient {
     }
 }
 
-/// The variables and files that point the clients inside the sandbox at the same indexes as the
-/// host's. They contain no credential.
+/// What was read from the settings of one preset's clients on the host.
 #[derive(Default)]
-pub(crate) struct PackageConfig {
-    pub(crate) env: BTreeMap<String, String>,
-    pub(crate) files: BTreeMap<String, String>,
-}
-
-/// What was read from one client's settings on the host.
 struct Settings {
     indexes: Vec<Index>,
     package_config: PackageConfig,
+}
+
+impl Settings {
+    /// Adds an index. If it is known already, the first login that was found for it stays.
+    fn add(&mut self, index: Index) {
+        match self.indexes.iter_mut().find(|known| known.url == index.url) {
+            Some(known) => known.authorization = known.authorization.take().or(index.authorization),
+            None => self.indexes.push(index),
+        }
+    }
+
+    /// Adds the index at `url`, with `login` unless the URL has one. Returns the URL for the client
+    /// inside, or `None` if it is not an HTTP or HTTPS one.
+    fn add_index(&mut self, url: &str, login: Option<String>) -> Option<String> {
+        self.add(Index::parse(url)?.or_login(login));
+        Index::without_login(url)
+    }
+
+    /// Like [`add_index`](Self::add_index), for a client whose index may also be a folder or be in
+    /// some other store. Such a location is returned as it is, unless it may hold a login.
+    fn add_location(&mut self, location: &str, login: Option<String>) -> Option<String> {
+        let added = self.add_index(location, login);
+        if added.is_none() && !location.starts_with("http") && !location.contains(['@', '?']) {
+            return Some(location.to_owned());
+        }
+        added
+    }
+
+    /// Gives each index that has no login the `Authorization` value that `find` returns for it.
+    fn fill_in_logins(&mut self, find: impl Fn(&Index) -> Option<String>) {
+        for index in std::mem::take(&mut self.indexes) {
+            let login = find(&index);
+            self.indexes.push(index.or_login(login));
+        }
+    }
 }
 
 /// Everything that was learnt for one preset.
@@ -154,17 +198,9 @@ impl PackageIndexes {
             for (index, downloads) in settings.indexes.iter().zip(&downloads) {
                 index.allow(downloads, rules, secrets)?;
             }
-            package_config.env.extend(settings.package_config.env);
-            package_config.files.extend(settings.package_config.files);
+            package_config.merge(settings.package_config);
         }
-
-        // Leave a file out if the policy's `files` has it, since the caller's own file wins. Leave
-        // it out too if it is inside a mount, since writing it would change the host.
-        package_config.files.retain(|path, _| {
-            let is_in_mount =
-                policy.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target));
-            !policy.files.contains_key(path) && !is_in_mount
-        });
+        package_config.yield_to(policy);
         Ok(package_config)
     }
 }
@@ -182,10 +218,12 @@ async fn resolve_preset(
 ) -> Result<ResolvedPreset> {
     let mut host = HostSettings::new(client, policy, backends);
     let settings = match client {
-        PackageClient::Pip => pip::settings(&mut host).await?,
+        PackageClient::Pip => pypi::settings(&mut host).await?,
         PackageClient::Npm => npm::settings(&mut host).await?,
         PackageClient::Cargo => cargo::settings(&mut host).await?,
         PackageClient::Gem => gem::settings(&mut host).await?,
+        PackageClient::Go => go::settings(&mut host).await?,
+        PackageClient::Maven => maven::settings(&mut host).await?,
     };
 
     let with_login = || settings.indexes.iter().filter(|index| index.authorization.is_some());

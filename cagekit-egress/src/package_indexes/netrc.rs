@@ -1,6 +1,17 @@
-//! The logins in a `.netrc`, which pip uses for an index whose URL has none.
+//! The logins in a `.netrc`, which pip, uv and Go use for an index whose URL has none.
 
+use cagekit_core::Result;
+
+use super::host_settings::{self, HostSettings};
 use super::index::basic_authorization;
+
+/// The text of the caller's `.netrc`, which is empty if there is none.
+pub(super) fn read(host: &mut HostSettings<'_>) -> Result<String> {
+    match host_settings::path_from("NETRC", ".netrc") {
+        Some(file) => Ok(host.read(&file)?.unwrap_or_default()),
+        None => Ok(String::new()),
+    }
+}
 
 /// The `Authorization` value for `host`. The `default` entry is ignored, because it was not written
 /// for any particular index.

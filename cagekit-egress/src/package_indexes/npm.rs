@@ -1,66 +1,219 @@
-//! Finds npm's registries, and points the npm inside the sandbox at them.
+//! The preset `npm`, which serves npm, pnpm, Yarn and Bun.
+//!
+//! Each client has settings files of its own, and its own idea of which one wins. So the sandbox
+//! gets a copy of each file, with only its registries and the settings that change a lock file.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cagekit_core::host::path_in_variable;
-use cagekit_core::{INTERNAL_FOLDER, Result};
-use serde_json::Value;
+use cagekit_core::{Error, INTERNAL_FOLDER, Result};
 
 use super::ask::Question;
 use super::host_settings::{self, HostSettings};
 use super::index::{Index, not_an_http_url};
 use super::npmrc::{self, Config};
-use super::{PackageConfig, Settings};
+use super::{Settings, bun, pnpm, yarn};
+
+/// The settings of npm and pnpm that change what goes into a lock file.
+const LOCK_SETTINGS: [&str; 16] = [
+    "auto-install-peers",
+    "before",
+    "format-package-lock",
+    "install-links",
+    "install-strategy",
+    "legacy-peer-deps",
+    "lockfile-include-tarball-url",
+    "lockfile-version",
+    "min-release-age",
+    "minimum-release-age",
+    "omit-lockfile-registry-resolved",
+    "package-lock",
+    "prefer-dedupe",
+    "resolution-mode",
+    "save-exact",
+    "save-prefix",
+];
 
 pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
-    let mut config = read_config(host)?;
-    if !config.contains_key("registry") {
-        let question = Question {
-            programs: &[&["npm"]],
-            arguments: &["config", "get", "registry", "--no-update-notifier"],
-            ..Question::default()
-        };
-        config.insert("registry".to_owned(), host.ask(&question).await?.trim().to_owned());
-    }
-
-    let parse_registry = |url: &String| {
-        let index = Index::parse(url)?;
-        let login = npmrc::login(&config, &index.url);
-        Some(index.or_login(login))
+    let config = read_config(host)?;
+    let mut registries = Registries::default();
+    let configured = match config.get("registry") {
+        Some(url) => Some(registries.add_main(host, "npm's `registry`", url, None)?),
+        None => None,
     };
-    let main = config.get("registry").and_then(parse_registry);
-    let main = main.ok_or_else(|| host.preset_error(&not_an_http_url("npm's `registry`")))?;
-    // Before npm 9, a login whose key names no registry belonged to the main registry.
-    let main = main.or_login(npmrc::login_at(&config, ""));
+    let mut copy = registries.copy_npmrc(&config);
+    let npmrc_text = npmrc::to_text(&copy);
+    registries.write_in_home(".npmrc", npmrc_text.clone());
+    registries.add_logins(config.clone());
 
-    let path = format!("{INTERNAL_FOLDER}/npmrc");
-    let env = BTreeMap::from([
-        ("NPM_CONFIG_REGISTRY".to_owned(), main.url.to_string()),
-        ("NPM_CONFIG_GLOBALCONFIG".to_owned(), path.clone()),
-    ]);
+    pnpm::follow(host, &mut registries)?;
+    bun::follow(host, &mut registries)?;
+    let has_yarn_registry = yarn::follow_classic(host, &mut registries)?;
+    let main = match configured {
+        Some(main) => main,
+        None => add_defaults(host, &config, has_yarn_registry, &mut registries).await?,
+    };
+    copy.insert("registry".to_owned(), main.clone());
 
-    // The scopes go in a file, because a shell drops a variable with `@` or `:` in its name.
-    let mut scopes_file = String::new();
-    let mut indexes = vec![main];
-    for (key, url) in config.iter().filter(|(key, _)| is_scope_key(key)) {
-        let Some(index) = parse_registry(url) else { continue };
-        scopes_file += &format!("{key}={}\n", Value::from(index.url.as_str()));
-        if indexes.iter().all(|known| known.url != index.url) {
-            indexes.push(index);
-        }
+    // The variable overrides the files of every client. So unless the caller has set it too, it is
+    // left out when that would take a client away from its own registry.
+    let main = Index::parse(&main);
+    let main = main.ok_or_else(|| host.preset_error(&not_an_http_url("npm's `registry`")))?.url;
+    let is_shared = registries.mains.iter().all(|other| other.url == main);
+    yarn::follow_berry(host, &copy, &mut registries)?;
+    let Registries { mut settings, logins, .. } = registries;
+    if is_shared || settings_from_env().contains_key("registry") {
+        settings.package_config.set_variable("NPM_CONFIG_REGISTRY", main.as_str());
     }
 
-    let files = [(path, scopes_file)].into();
-    Ok(Settings { indexes, package_config: PackageConfig { env, files } })
+    // npm gets the file a second time, for a sandbox that has a `~/.npmrc` of its own. pnpm 10 would
+    // read it in place of its `rc`.
+    if settings.package_config.home_files.get(pnpm::RC_FILE).is_none_or(String::is_empty) {
+        let path = format!("{INTERNAL_FOLDER}/npmrc");
+        settings.package_config.set_variable("NPM_CONFIG_GLOBALCONFIG", &path);
+        settings.package_config.files.insert(path, npmrc_text);
+    }
+    settings.package_config.serves_yarn = true;
+
+    for config in &logins {
+        settings.fill_in_logins(|index| npmrc::login(config, &index.url));
+    }
+    // Before npm 9, a login whose key names no registry belonged to the main registry.
+    settings.fill_in_logins(|index| npmrc::login_at(&config, "").filter(|_| index.url == main));
+    Ok(settings)
 }
 
-/// Whether a key has the form `@scope:registry`.
-fn is_scope_key(key: &str) -> bool {
-    let name = key.strip_prefix('@').and_then(|rest| rest.strip_suffix(":registry"));
-    name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c)))
+/// Adds the default registries, for a caller whose npm has none set, and returns npm's.
+///
+/// Yarn 1 has a default of its own, which its lock files name.
+async fn add_defaults(
+    host: &HostSettings<'_>,
+    config: &Config,
+    has_yarn_registry: bool,
+    registries: &mut Registries,
+) -> Result<String> {
+    let question = Question {
+        programs: &[&["npm"]],
+        arguments: &["config", "get", "registry", "--no-update-notifier"],
+        ..Question::default()
+    };
+    let ask_yarn = async {
+        if has_yarn_registry { Ok(None) } else { watch_first_request(host, &[&["yarn"]]).await }
+    };
+    let (npm_answer, yarn_default) = tokio::join!(host.ask(&question), ask_yarn);
+    if let Some(index) = yarn_default? {
+        // Yarn's default serves the packages of npm's, and Yarn sends it the same login.
+        let npm_default = npm_answer.as_ref().ok().and_then(|url| Index::parse(url));
+        let login = npm_default.and_then(|npm_default| npmrc::login(config, &npm_default.url));
+        registries.add_main(host, "Yarn's default registry", index.url.as_str(), login)?;
+    }
+
+    let url = match npm_answer {
+        Ok(url) => url.trim().to_owned(),
+        // A host may have one of the other clients, and no npm.
+        Err(error @ Error::Config { .. }) => match registries.mains.first() {
+            Some(index) => index.url.to_string(),
+            None => {
+                watch_first_request(host, &[&["pnpm"], &["bun"]]).await?.ok_or(error)?.url.into()
+            }
+        },
+        Err(error) => return Err(error),
+    };
+    registries.add_main(host, "npm's `registry`", &url, None)
+}
+
+/// Finds a client's default registry by seeing where it connects to add a package. If the program
+/// is Corepack's stand-in for Yarn, it goes to the same host to fetch Yarn.
+async fn watch_first_request(
+    host: &HostSettings<'_>,
+    programs: &'static [&'static [&'static str]],
+) -> Result<Option<Index>> {
+    let question = Question {
+        programs,
+        arguments: &["add", "a"],
+        env: vec![("COREPACK_DEFAULT_TO_LATEST", "0".into()), ("NODE_USE_ENV_PROXY", "1".into())],
+        files: vec![("package.json".into(), "{}".into()), ("yarn.lock".into(), String::new())],
+        proxy_variables: &["HTTPS_PROXY", "YARN_HTTPS_PROXY"],
+        ..Question::default()
+    };
+    Ok(Index::from_connect_line(&host.ask_if_present(&question).await?))
+}
+
+/// Collects the registries of all four clients.
+#[derive(Default)]
+pub(super) struct Registries {
+    settings: Settings,
+    /// The registries that some client uses for packages without a scope.
+    mains: Vec<Index>,
+    /// Settings with logins in npm's form, the strongest first.
+    logins: Vec<Config>,
+}
+
+impl Registries {
+    /// Adds a client's main registry, and returns its URL without the login. `setting` names it in
+    /// an error.
+    pub(super) fn add_main(
+        &mut self,
+        host: &HostSettings<'_>,
+        setting: &str,
+        url: &str,
+        login: Option<String>,
+    ) -> Result<String> {
+        self.mains.extend(Index::parse(url));
+        let added = self.settings.add_index(url, login);
+        added.ok_or_else(|| host.preset_error(&not_an_http_url(setting)))
+    }
+
+    /// Adds the registry of a scope, and returns its URL without the login. Returns `None` unless
+    /// the URL is an HTTP or HTTPS one.
+    pub(super) fn add_scoped(&mut self, url: &str, login: Option<String>) -> Option<String> {
+        self.settings.add_index(url, login)
+    }
+
+    /// Adds the main registry in a variable, and sets that variable inside. Returns whether the
+    /// caller has set it.
+    pub(super) fn copy_variable(
+        &mut self,
+        host: &HostSettings<'_>,
+        name: &str,
+        login: Option<String>,
+    ) -> Result<bool> {
+        let Some(url) = host_settings::variable(name) else { return Ok(false) };
+        let url = self.add_main(host, &format!("`{name}`"), &url, login)?;
+        self.settings.package_config.set_variable(name, url);
+        Ok(true)
+    }
+
+    /// Adds the registries in settings of npm's form, and returns the settings for the sandbox.
+    pub(super) fn copy_npmrc(&mut self, config: &Config) -> Config {
+        let mut copy = Config::new();
+        for (key, value) in config {
+            if LOCK_SETTINGS.contains(&key.as_str()) {
+                copy.insert(key.clone(), value.clone());
+            } else if (key == "registry" || npmrc::scope_of(key).is_some())
+                && let Some(url) = self.add_scoped(value, None)
+            {
+                copy.insert(key.clone(), url);
+            }
+        }
+        copy
+    }
+
+    pub(super) fn add_logins(&mut self, config: Config) {
+        self.logins.push(config);
+    }
+
+    pub(super) fn write_in_home(&mut self, name: &'static str, text: String) {
+        self.settings.package_config.home_files.insert(name, text);
+    }
+
+    /// The hosts of the registries so far that have no TLS.
+    pub(super) fn plain_http_hosts(&self) -> impl Iterator<Item = String> {
+        let plain = self.settings.indexes.iter().filter(|index| !index.origin.is_tls);
+        plain.filter_map(|index| index.url.host_str().map(str::to_owned))
+    }
 }
 
 /// Merges npm's layers of settings, except a project's own. One layer may say where another's file
@@ -70,18 +223,18 @@ fn read_config(host: &mut HostSettings<'_>) -> Result<Config> {
     // settings.
     let npm = host.program("npm")?.map(|program| host.real_path(&program)).transpose()?;
     let npm_package = npm.as_deref().and_then(host_settings::prefix_of);
-    let built_in = read_file(host, npm_package.map(|package| package.join("npmrc")))?;
+    let built_in = npmrc::read(host, npm_package.map(|package| package.join("npmrc")))?;
     let variables = settings_from_env();
     refuse_exported_settings(host, &variables)?;
 
     let configured = path_setting(&[&variables, &built_in], "userconfig");
-    let user = read_file(host, configured.or_else(|| host_settings::in_home_folder(".npmrc")))?;
+    let user = npmrc::read(host, configured.or_else(|| host_settings::in_home_folder(".npmrc")))?;
     let layers = [&variables, &user, &built_in];
     let global_file = match path_setting(&layers, "globalconfig") {
         Some(file) => Some(file),
         None => prefix(host, &layers)?.map(|prefix| prefix.join("etc/npmrc")),
     };
-    let global = read_file(host, global_file)?;
+    let global = npmrc::read(host, global_file)?;
     Ok([built_in, global, user, variables].into_iter().flatten().collect())
 }
 
@@ -93,11 +246,6 @@ fn refuse_exported_settings(host: &HostSettings<'_>, variables: &Config) -> Resu
     host.refuse_if_untrusted(&Path::new(project).join(".npmrc"), npmrc::may_choose_a_registry)
 }
 
-fn read_file(host: &mut HostSettings<'_>, file: Option<PathBuf>) -> Result<Config> {
-    let Some(file) = file else { return Ok(Config::new()) };
-    Ok(npmrc::parse(&host.read(&file)?.unwrap_or_default(), |name| env::var(name).ok()))
-}
-
 /// The settings in the `npm_config_*` environment variables.
 fn settings_from_env() -> Config {
     const PREFIX: &str = "npm_config_";
@@ -107,7 +255,10 @@ fn settings_from_env() -> Config {
         if !prefix.eq_ignore_ascii_case(PREFIX) || value.is_empty() {
             return None;
         }
-        let key = if key.starts_with("//") { key.to_owned() } else { key.to_lowercase() };
+        let mut key = if key.starts_with("//") { key.to_owned() } else { key.to_lowercase() };
+        if LOCK_SETTINGS.contains(&key.replace('_', "-").as_str()) {
+            key = key.replace('_', "-");
+        }
         Some((key, value.into_string().ok()?))
     };
     env::vars_os().filter_map(to_setting).collect()

@@ -1,16 +1,47 @@
-//! Parses npm's settings files, and finds the logins in them.
+//! Reads and writes npm's settings files, and finds the logins in them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cagekit_core::Result;
+use serde_json::json;
 use url::Url;
 
+use super::host_settings::{self, HostSettings};
 use super::index::basic_authorization;
 
 pub(super) type Config = BTreeMap<String, String>;
 
+/// Reads a settings file. One that does not exist has no settings.
+pub(super) fn read(host: &mut HostSettings<'_>, file: Option<PathBuf>) -> Result<Config> {
+    let Some(file) = file else { return Ok(Config::new()) };
+    Ok(parse(&host.read(&file)?.unwrap_or_default(), host_settings::variable))
+}
+
+/// Writes settings as a file. A value is quoted if it has a character that the format gives a
+/// meaning.
+pub(super) fn to_text(config: &Config) -> String {
+    let is_special = |c: char| c.is_control() || "\"';#\\".contains(c);
+    let mut text = String::new();
+    for (key, value) in config {
+        if value.contains(is_special) {
+            text += &format!("{key}={}\n", json!(value));
+        } else {
+            text += &format!("{key}={value}\n");
+        }
+    }
+    text
+}
+
+/// The scope in a key of the form `@scope:registry`.
+pub(super) fn scope_of(key: &str) -> Option<&str> {
+    let name = key.strip_prefix('@')?.strip_suffix(":registry")?;
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c)).then_some(name)
+}
+
 /// Parses the settings before the first `[section]`. `variable` looks up an environment variable.
-pub(super) fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Config {
+fn parse(text: &str, variable: impl Fn(&str) -> Option<String>) -> Config {
     let clean = |raw| expand_variables(unquote(raw), &variable);
     text.lines()
         .map(str::trim)
@@ -42,15 +73,17 @@ fn unquote(raw: &str) -> &str {
 }
 
 /// Replaces each `${NAME}` with the value of that environment variable.
-fn expand_variables(mut text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${")
-        && let Some((name, after)) = rest.split_once('}')
-    {
-        expanded.extend([before, &variable(name.trim_end_matches('?')).unwrap_or_default()]);
-        text = after;
-    }
-    expanded + text
+pub(super) fn expand(text: &str) -> String {
+    expand_variables(text, host_settings::variable)
+}
+
+/// npm has the form `${NAME?}` too, and pnpm and Yarn have `${NAME:-fallback}` and
+/// `${NAME-fallback}`.
+fn expand_variables(text: &str, variable: impl Fn(&str) -> Option<String>) -> String {
+    host_settings::expand_references(text, |reference| {
+        let (name, fallback) = reference.split_once('-').unwrap_or((reference, ""));
+        variable(name.trim_end_matches(['?', ':'])).or_else(|| Some(fallback.to_owned()))
+    })
 }
 
 /// The `Authorization` value under the longest key that is a prefix of the registry's URL.

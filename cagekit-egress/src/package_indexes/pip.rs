@@ -3,38 +3,28 @@
 use cagekit_core::Result;
 
 use super::ask::Question;
-use super::host_settings::{self, HostSettings};
+use super::host_settings::HostSettings;
 use super::index::{Index, not_an_http_url};
 use super::pip_conf::PipConfig;
-use super::{PackageConfig, Settings, netrc};
+use super::{PackageConfig, Settings};
 
-pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
-    let config = PipConfig::read(host)?;
-    let main = match config.get("index-url") {
-        Some(main) => main.to_owned(),
-        None => ask_for_default(host).await?,
-    };
+/// `main` is the URL of the index that pip's settings name, or of the default one.
+pub(super) fn settings(
+    host: &HostSettings<'_>,
+    config: &PipConfig,
+    main: &str,
+) -> Result<Settings> {
     let not_a_url = || host.preset_error(&not_an_http_url("pip's `index-url`"));
-    let main = Index::parse(&main).ok_or_else(not_a_url)?;
+    let mut indexes = vec![Index::parse(main).ok_or_else(not_a_url)?];
     let extras = config.get("extra-index-url").unwrap_or_default();
-
-    let netrc = match host_settings::path_from("NETRC", ".netrc") {
-        Some(file) => host.read(&file)?.unwrap_or_default(),
-        None => String::new(),
-    };
-    let extras = extras.split_whitespace().filter_map(Index::parse);
-    let mut indexes = Vec::new();
-    for index in std::iter::once(main).chain(extras) {
-        let login = netrc::login(&netrc, index.url.host_str().unwrap_or_default());
-        indexes.push(index.or_login(login));
-    }
+    indexes.extend(extras.split_whitespace().filter_map(Index::parse));
 
     let package_config = package_config(&indexes, config.get("trusted-host").unwrap_or_default());
     Ok(Settings { indexes, package_config })
 }
 
 /// Reads the default index from pip's help text.
-async fn ask_for_default(host: &HostSettings<'_>) -> Result<String> {
+pub(super) async fn ask_for_default(host: &HostSettings<'_>) -> Result<String> {
     let question = Question {
         programs: &[&["pip"], &["pip3"], &["python3", "-m", "pip"]],
         arguments: &["install", "--help"],

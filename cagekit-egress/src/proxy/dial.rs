@@ -88,10 +88,7 @@ impl GatewayState {
         self.rules.check(destination).map_err(|denial| self.deny(denial))?;
 
         let pinned_address = self.rules.pinned(&destination.host);
-        let known_address = match destination.host {
-            Host::Address(address) => Some(address),
-            Host::Name(_) => pinned_address,
-        };
+        let known_address = self.known_address(&destination.host);
         // Two kinds of destination bypass the host's proxy. It would resolve a pinned name through
         // DNS and so ignore the pin, and its loopback is not the host's.
         let is_direct = pinned_address.is_some()
@@ -180,8 +177,20 @@ impl GatewayState {
         }
     }
 
+    /// The address of a host that needs no lookup, because it is an address or is pinned to one.
+    pub(crate) fn known_address(&self, host: &Host) -> Option<IpAddr> {
+        match host {
+            Host::Address(address) => Some(*address),
+            Host::Name(_) => self.rules.pinned(host),
+        }
+    }
+
     /// Looks a name up with the host's resolver.
-    async fn resolve(&self, host: &Host, time_limit: Duration) -> io::Result<Vec<IpAddr>> {
+    pub(crate) async fn resolve(
+        &self,
+        host: &Host,
+        time_limit: Duration,
+    ) -> io::Result<Vec<IpAddr>> {
         use std::net::ToSocketAddrs;
 
         let name = host.without_brackets();

@@ -21,6 +21,10 @@ impl ProxyLogin {
         format!("{}@", self.0)
     }
 
+    pub(crate) fn user_and_password(&self) -> Option<(&str, &str)> {
+        self.0.split_once(':')
+    }
+
     /// Whether a `Proxy-Authorization` header has this login.
     pub(crate) fn matches(&self, header: Option<&HeaderValue>) -> bool {
         let parts = header.and_then(|value| value.to_str().ok()?.split_once(' '));

@@ -39,6 +39,9 @@ pub(crate) struct Rules {
     pins: HashMap<String, IpAddr>,
     /// Package indexes from the caller's own settings. They may resolve to private addresses.
     mirrors: Vec<Destination>,
+    /// The download hosts of those indexes, each with an address of its index. It may resolve to
+    /// that address, even a private one.
+    beside_mirrors: Vec<(Destination, IpAddr)>,
 }
 
 /// Builds the denial of a connection to `destination`.
@@ -64,10 +67,10 @@ impl Rules {
         let (allowed, clients) = presets::expand(entries, "network", is_pinned)?;
         let denied =
             presets::expand_without_packages(&policy.deny_network, "deny_network", is_pinned)?;
-        Ok((Self { allowed, denied, pins, mirrors: Vec::new() }, clients))
+        Ok((Self { allowed, denied, pins, ..Self::default() }, clients))
     }
 
-    pub(crate) fn allow(&mut self, destination: &Destination) {
+    fn allow(&mut self, destination: &Destination) {
         self.allowed.push(Rule::exactly(destination));
     }
 
@@ -75,6 +78,12 @@ impl Rules {
     pub(crate) fn allow_mirror(&mut self, destination: Destination) {
         self.allow(&destination);
         self.mirrors.push(destination);
+    }
+
+    /// Allows a destination, whose name may resolve to these special addresses and to no others.
+    pub(crate) fn allow_at(&mut self, destination: &Destination, addresses: &[IpAddr]) {
+        self.allow(destination);
+        self.beside_mirrors.extend(addresses.iter().map(|&address| (destination.clone(), address)));
     }
 
     /// The address that `pinned_hosts` gives this host, if any.
@@ -111,6 +120,7 @@ impl Rules {
         let is_name_listed = self.covering_rules(requested).any(|rule| rule.hosts != Hosts::Public);
         let is_address_intended = self.pinned(&requested.host) == Some(address)
             || self.mirrors.contains(requested)
+            || self.beside_mirrors.contains(&(requested.clone(), address))
             || self.allows(&dialled)
             || (is_name_listed && self.covering_rules(&dialled).next().is_some());
 
@@ -171,6 +181,16 @@ impl Rules {
             return Err(deny("it is not on the allowlist").allowed_by(host.to_string()));
         }
         Ok(ports)
+    }
+
+    /// Whether a package index can be reached only through the proxy. The transparent route has
+    /// names and the loopback, but no other address.
+    pub(crate) fn has_mirror_for_proxy_only(&self) -> bool {
+        self.mirrors.iter().any(|mirror| match mirror.host {
+            Host::Address(IpAddr::V4(address)) => !address.is_loopback(),
+            Host::Address(IpAddr::V6(_)) => true,
+            Host::Name(_) => false,
+        })
     }
 
     /// The services on the host's loopback that a rule names by a single IPv4 address. The gateway

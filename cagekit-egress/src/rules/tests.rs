@@ -31,6 +31,45 @@ fn assert_decides(policy: &str, allowed: &str, refused: &str) {
 }
 
 #[test]
+fn each_service_preset_has_the_hosts_of_its_clients() {
+    let at_443 = |hosts: &str| hosts.replace(' ', ":443 ") + ":443";
+    for (preset, needed, left_out) in [
+        (
+            "anthropic",
+            "api.anthropic.com platform.claude.com claude.ai downloads.claude.ai",
+            "statsig.anthropic.com mcp-proxy.anthropic.com storage.googleapis.com",
+        ),
+        (
+            "openai",
+            "api.openai.com eu.api.openai.com auth.openai.com chatgpt.com",
+            "ab.chatgpt.com",
+        ),
+        (
+            "google-ai",
+            "generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com",
+            "www.googleapis.com storage.googleapis.com play.googleapis.com",
+        ),
+        ("opencode", "opencode.ai models.opencode.ai models.dev", "api.openai.com"),
+        (
+            "huggingface",
+            "huggingface.co hf.co cdn-lfs.hf.co transfer.xethub.hf.co us.aws.cdn.hf.co",
+            "anyone.hf.space nothf.co",
+        ),
+    ] {
+        assert_decides(&format!("network = ['{preset}']"), &at_443(needed), &at_443(left_out));
+    }
+}
+
+#[test]
+fn every_service_preset_parses() {
+    for line in include_str!("presets.txt").lines().filter(|line| !line.starts_with('#')) {
+        let (name, hosts) = line.split_once(' ').unwrap();
+        let rules = try_rules(&format!("network = ['{name}']")).unwrap();
+        assert_eq!(rules.allowed.len(), hosts.split_whitespace().count(), "{name}");
+    }
+}
+
+#[test]
 fn names_match_whole_labels_however_they_are_spelled() {
     assert_decides(
         "network = [' Example.COM. ', '*.bücher.test', 'db.test:5432', 'any.test:*']",

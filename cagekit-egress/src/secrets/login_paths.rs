@@ -5,7 +5,7 @@
 
 use percent_encoding::percent_decode_str;
 
-/// The endings of the paths of package files, for all the clients.
+/// The endings of the paths of package files, which may lie outside their index's own path.
 const PACKAGE_ENDINGS: [&str; 11] = [
     ".crate",
     ".egg",
@@ -19,6 +19,9 @@ const PACKAGE_ENDINGS: [&str; 11] = [
     ".zip",
     "/download",
 ];
+
+/// The endings of the files of Go and Maven that have checksums. These lie below their index's path.
+const ARTIFACT_ENDINGS: [&str; 7] = [".aar", ".ear", ".jar", ".mod", ".module", ".pom", ".war"];
 
 /// The folders, below an index's own path, where registries have their account and token endpoints.
 const ACCOUNT_FOLDERS: [&str; 2] = ["-/", "api/"];
@@ -41,6 +44,11 @@ impl DownloadPaths {
         let folders = sample.split_inclusive('/').filter(|part| part.ends_with('/'));
         let common = folders.clone().zip(index.split_inclusive('/')).take_while(|(a, b)| a == b);
         Self { prefix: folders.take(common.count() + 1).collect(), suffix: None }
+    }
+
+    /// The paths for an index that has all its files below its own path.
+    pub(crate) fn below(index: &str) -> Self {
+        Self { prefix: index.into(), suffix: None }
     }
 
     /// The paths that a template such as `/files/{crate}/{version}.crate` stands for.
@@ -104,7 +112,12 @@ impl LoginPaths {
     }
 }
 
-pub(crate) fn is_package_file(path: &str) -> bool {
+/// Whether a client would notice any change to the file at this path.
+pub(crate) fn has_checksum(path: &str) -> bool {
+    is_package_file(path) || ARTIFACT_ENDINGS.iter().any(|ending| path.ends_with(ending))
+}
+
+fn is_package_file(path: &str) -> bool {
     PACKAGE_ENDINGS.iter().any(|ending| path.ends_with(ending))
 }
 

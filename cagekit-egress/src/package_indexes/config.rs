@@ -1,0 +1,98 @@
+//! The variables and files that point the clients inside the sandbox at the same indexes as the
+//! host's. They contain no credential of the caller's.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::{DEFAULT_HOME, Error, FileError, FileKind, Files, Result};
+
+use super::maven::MavenSettings;
+
+/// The first line of each file in the home folder. A home folder may outlast the sandbox, and this
+/// line tells cagekit's own files from those that its user has written.
+const HEADER: &str =
+    "# cagekit writes this file at each start. Remove this line to keep your own.\n";
+
+#[derive(Default)]
+pub(crate) struct PackageConfig {
+    pub(crate) env: BTreeMap<String, String>,
+    /// The text of each file in cagekit's own folder, by its absolute path.
+    pub(super) files: BTreeMap<String, String>,
+    /// The settings files that a client looks for only in the home folder, by their paths below it.
+    /// Each format has `#` comments. An empty text removes the file of an earlier start.
+    pub(super) home_files: BTreeMap<&'static str, String>,
+    /// Maven's settings, which are complete only once the proxy has its login.
+    pub(crate) maven: Option<MavenSettings>,
+    /// Whether Yarn 2 or later may run. It has proxy variables of its own.
+    pub(crate) serves_yarn: bool,
+}
+
+impl PackageConfig {
+    pub(super) fn set_variable(&mut self, name: &str, value: impl Into<String>) {
+        self.env.insert(name.to_owned(), value.into());
+    }
+
+    /// Adds another preset's configuration.
+    pub(super) fn merge(&mut self, other: Self) {
+        self.env.extend(other.env);
+        self.files.extend(other.files);
+        self.home_files.extend(other.home_files);
+        self.maven = self.maven.take().or(other.maven);
+        self.serves_yarn |= other.serves_yarn;
+    }
+
+    /// Leaves a file out if the policy's `files` has it, since the caller's own file wins. Leaves
+    /// it out too if it is inside a mount, since writing it would change the host.
+    pub(super) fn yield_to(&mut self, policy: &ResolvedPolicy) {
+        let is_free = |path: &str| {
+            let is_in_mount =
+                policy.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target));
+            !policy.files.contains_key(path) && !is_in_mount
+        };
+        self.files.retain(|path, _| is_free(path));
+        self.home_files.retain(|name, _| is_free(&in_home(name)));
+    }
+
+    /// Writes the files into the sandbox.
+    pub(crate) async fn write_files(&self, files: Files<'_>) -> Result<()> {
+        for (path, text) in &self.files {
+            files.write(path, text).await?;
+        }
+        for (name, text) in &self.home_files {
+            match update_home_file(files, &in_home(name), text).await {
+                Err(Error::File(error)) => {
+                    let cause = format!("a package preset cannot write ~/{name} ({error})");
+                    let cure = "remove what is in its way from the sandbox's home folder";
+                    return Err(Error::config(cause, cure));
+                }
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn in_home(name: &str) -> String {
+    format!("{DEFAULT_HOME}/{name}")
+}
+
+/// Writes or removes a file, unless something that cagekit did not write is in its place.
+async fn update_home_file(files: Files<'_>, path: &str, text: &str) -> Result<()> {
+    let exists = match files.lstat(path).await {
+        Ok(info) if info.kind == FileKind::File => true,
+        Ok(_) => return Ok(()),
+        Err(Error::File(error)) if error.errno() == FileError::NOT_FOUND => false,
+        Err(error) => return Err(error),
+    };
+    if exists && files.read_range(path, 0, HEADER.len() as u64).await? != HEADER.as_bytes() {
+        return Ok(());
+    }
+
+    if !text.is_empty() {
+        files.write(path, format!("{HEADER}{text}")).await?;
+    } else if exists {
+        files.remove(path).await?;
+    }
+    Ok(())
+}
