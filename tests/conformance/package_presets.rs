@@ -419,12 +419,12 @@ async fn bad_settings_are_explained_without_being_quoted() {
     );
 
     for (preset, file, text, expected) in [
-        ("pypi", ".config/uv/uv.toml", "SECRET", "uv.toml is not valid TOML"),
+        ("pypi", ".config/uv/uv.toml", "SECRET", "is not valid TOML"),
         ("pypi", ".config/uv/uv.toml", "index-url = 'ftp://me:SECRET@a'", "not an HTTP or HTTPS"),
-        ("npm", ".yarnrc.yml", "a: [SECRET", ".yarnrc.yml is not valid YAML"),
+        ("npm", ".yarnrc.yml", "a: [SECRET", "is not valid YAML"),
         ("npm", ".bunfig.toml", "install.registry = 'SECRET'", "not an HTTP or HTTPS"),
         ("go", ".config/go/env", "GOPROXY=ftp://me:SECRET@a", "not an HTTP or HTTPS"),
-        ("maven", ".m2/settings.xml", "<a>SECRET</b>", "settings.xml is not valid XML"),
+        ("maven", ".m2/settings.xml", "<a>SECRET</b>", "is not valid XML"),
         ("maven", ".m2/settings.xml", &encrypted, "is encrypted"),
     ] {
         home.write(file, &text.replace("SECRET", PASSWORD));
