@@ -21,7 +21,7 @@ pub(crate) const ROOTFS: &str = "/rootfs";
 
 // Paths as the sandbox sees them.
 pub(crate) const GUEST_PATH: &str = "/.cagekit/guest";
-const SHIM_PATH: &str = "/.cagekit/statx.so";
+const SHIM_PATH: &str = "/.cagekit/shim.so";
 
 /// The folders at the top of the sandbox's root on which gVisor mounts its own file systems.
 const KERNEL_FOLDERS: [&str; 3] = ["proc", "sys", "dev"];
@@ -40,7 +40,7 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
     root.add_sandbox_files(ROOTFS, policy);
     root.add(&format!("{ROOTFS}{GUEST_PATH}"), NodeKind::GuestBinary);
     if runsc.is_from_2022() {
-        let shim = include_bytes!(concat!(env!("OUT_DIR"), "/statx.so"));
+        let shim = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
         root.add(&format!("{ROOTFS}{SHIM_PATH}"), NodeKind::File(shim.to_vec()));
         root.add(&format!("{ROOTFS}/etc/ld.so.preload"), NodeKind::File(SHIM_PATH.into()));
     }

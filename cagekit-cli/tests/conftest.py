@@ -53,3 +53,15 @@ def cagekit(tmp_path):
 def docker():
     """The address of the tests' daemon, and an image that it has."""
     return os.environ["CAGEKIT_TEST_DOCKER_HOST"], os.environ["CAGEKIT_TEST_IMAGE"]
+
+
+@pytest.fixture(params=["landlock", "bare", "docker", "gvisor"])
+def backend(request, cagekit):
+    """The flags that choose each backend in turn."""
+    if request.param == "bare":
+        return ["--backend", "landlock", "--landlock-mode", "bare"]
+    if request.param == "docker":
+        host, image = request.getfixturevalue("docker")
+        (cagekit.home / "docker.toml").write_text(f"docker_host = '{host}'\nimage = '{image}'")
+        return ["--backend", "docker", "-c", str(cagekit.home / "docker.toml")]
+    return ["--backend", request.param]

@@ -96,7 +96,8 @@ def test_lost_output_is_not_reported_as_success(cagekit):
 
 def test_the_command_can_be_suspended(cagekit):
     script = "echo; while [ ! -e end ]; do echo >> ticks; sleep 0.01; done"
-    with cagekit.start("run", "--", "sh", "-c", script) as process:
+    # As a shell does, give it a process group. The kernel may discard SIGTSTP for pytest's own.
+    with cagekit.start("run", "--", "sh", "-c", script, process_group=0) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGTSTP)
         assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])

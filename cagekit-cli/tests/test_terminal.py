@@ -51,7 +51,7 @@ class Terminal:
 
 def test_a_shell_has_control_keys_job_control_and_the_window_size(cagekit):
     terminal = Terminal(cagekit, "shell", env={"TERM": "vt100"})
-    terminal.expect("(cagekit) /workspace")
+    terminal.expect(f"(cagekit) {cagekit.project}")
     assert termios.tcgetattr(terminal.slave) != terminal.original_settings
     terminal.type("echo $TERM $(stty size)\r")
     terminal.expect("vt100 20 90")

@@ -11,6 +11,7 @@
 //! - [`wire`] defines the protocol: the frames, the messages and the archive format. [`wire::plan`]
 //!   defines how a backend describes the boundary that it wants.
 //! - `marks` finds and kills the processes of a sandbox that has no PID namespace (bare mode).
+//! - [`job`] has what the `cagekit` command needs to stop and continue with its sandbox.
 //! - `erase` removes a folder that hostile code has written to.
 //!
 //! # How the program is organised
@@ -49,6 +50,7 @@
 //! # Ok::<(), wire::DecodeError>(())
 //! ```
 
+pub mod job;
 pub mod wire;
 
 #[cfg(target_os = "linux")]

@@ -1,15 +1,19 @@
 //! `cagekit run` and `cagekit shell`: run one command in a sandbox, as if it ran directly.
 //!
 //! `plan` decides on the policy and the command line. `relay` connects the command to this
-//! process's streams, with `signals` and `terminal`. When the command has ended, `guards` and
+//! process's streams, with `signals` and `terminal`, and `terminfo` describes the terminal to it.
+//! `job` and `keys` handle Ctrl-Z. When the command has ended, `guards` and
 //! `denials` tell the user what the sandbox refused, and which guarded files have changed.
 
 mod denials;
 mod guards;
+mod job;
+mod keys;
 mod plan;
 mod relay;
 mod signals;
 mod terminal;
+mod terminfo;
 
 use std::io::{self, IsTerminal};
 
@@ -85,18 +89,22 @@ async fn run_command(
     // raw.
     let signals = Signals::listen()?;
     let mut spawn = sandbox.spawn(argv);
+    for (name, value) in terminfo::env_vars(sandbox.policy()) {
+        spawn = spawn.env(name, value);
+    }
+    let mut terminal_settings = None;
     let mut raw_terminal = None;
     if should_use_terminal(flags) {
         let (columns, rows) = terminal::size();
-        for (name, value) in terminal::env_vars(sandbox.policy()) {
-            spawn = spawn.env(name, value);
-        }
         spawn = spawn.pty(columns, rows);
+        terminal_settings = terminal::encoded_settings();
         raw_terminal = RawTerminal::enter();
     }
 
-    let process = spawn.await?;
-    let result = relay::relay(process, signals, raw_terminal.as_ref(), refused_writes).await;
+    let process = spawn.job(terminal_settings).await?;
+    let result =
+        relay::relay(process, signals, raw_terminal.as_ref(), sandbox.closes_at(), refused_writes)
+            .await;
 
     let exited_normally = result.as_ref().is_ok_and(|outcome| outcome.exit.signal.is_none());
     if !exited_normally && let Some(raw_terminal) = &raw_terminal {

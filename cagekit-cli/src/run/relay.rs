@@ -5,8 +5,7 @@
 
 use std::cell::Cell;
 use std::os::fd::BorrowedFd;
-use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cagekit::{Exit, InputStream, OutputStream, Process, ProcessControl, Result};
 use rustix::event::{PollFd, PollFlags};
@@ -17,14 +16,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 
 use super::guards::RefusedWrites;
+use super::job::Job;
+use super::keys::{self, KeyScanner};
 use super::signals::Signals;
-use super::terminal::{self, RawTerminal};
+use super::terminal::{self, FOREGROUND_POLL_INTERVAL, RawTerminal};
 use crate::exit_code;
 use crate::host::host_error;
 
 const CHUNK_BYTES: usize = 256 * 1024;
-/// How often a background job checks whether it has been brought to the foreground.
-const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a command gets to exit after SIGPIPE.
 const SIGPIPE_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
@@ -40,83 +39,85 @@ pub(super) async fn relay(
     mut process: Process,
     mut signals: Signals,
     raw_terminal: Option<&RawTerminal>,
+    closes_at: Option<SystemTime>,
     refused_writes: &RefusedWrites<'_>,
 ) -> Result<Outcome> {
     let control = process.control();
-    let has_exited = Cell::new(false);
+    let has_ended = Cell::new(false);
+    let pending_writes = Cell::new(0);
     let mut was_interrupted = false;
 
+    let (key_scanner, keys) = keys::channel(raw_terminal.and_then(RawTerminal::suspend_key));
     if let Some(stdin) = process.stdin.take() {
-        tokio::spawn(copy_input(stdin));
+        // Input from a file or a pipe does not speak for the user.
+        tokio::spawn(copy_input(stdin, raw_terminal.is_some().then_some(key_scanner)));
     }
     let stdout = process.stdout.take();
     let stderr = process.stderr.take();
 
-    let mut run_to_end = pin!(async {
+    let run_to_end = async {
         let wait = async {
             let exit = process.wait().await;
-            has_exited.set(true);
+            has_ended.set(true);
             exit
         };
         // A pseudo-terminal has no separate error stream, so its errors are in standard output.
         let stdout_scanner = if stderr.is_none() { Some(refused_writes) } else { None };
         let (exit, stdout_result, stderr_result) = tokio::join!(
             wait,
-            copy_output(stdout, stdio::stdout(), &*control, stdout_scanner),
-            copy_output(stderr, stdio::stderr(), &*control, Some(refused_writes)),
+            copy_output(stdout, stdio::stdout(), &*control, &pending_writes, stdout_scanner),
+            copy_output(stderr, stdio::stderr(), &*control, &pending_writes, Some(refused_writes)),
         );
         stdout_result.and(stderr_result).map_err(host_error("writing the command's output"))?;
         exit
-    });
+    };
 
-    loop {
-        let signal = tokio::select! {
-            exit = &mut run_to_end => return exit.map(|exit| Outcome { exit, was_interrupted }),
-            signal = signals.next() => signal,
-        };
-        was_interrupted |= signal == Signal::INT;
+    let mut job = Job::new(&*control, raw_terminal, keys, &pending_writes, closes_at)?;
+    // This future ends only if a signal comes after the command's exit.
+    let handle_signals = async {
+        loop {
+            let signal = tokio::select! {
+                signal = signals.next() => signal,
+                event = job.next_event() => {
+                    job.handle(event, &mut signals).await;
+                    continue;
+                }
+            };
+            was_interrupted |= signal == Signal::INT;
 
-        match signal {
-            // The size is passed on below, after every signal.
-            Signal::WINCH => {}
-            Signal::TSTP => suspend(&*control, raw_terminal),
-            // The command has exited, but its output is still being written. Had it run directly,
-            // it would still be writing, and this signal would kill it. So report that.
-            _ if has_exited.get() => {
-                let mut exit = control.wait().await?;
-                exit.exit_code = exit_code::killed_by(signal);
-                exit.signal = Some(signal.as_raw());
-                return Ok(Outcome { exit, was_interrupted });
+            match signal {
+                Signal::WINCH => {
+                    let (columns, rows) = terminal::size();
+                    control.resize(columns, rows);
+                }
+                Signal::TSTP => job.handle_stop_signal(&mut signals).await,
+                _ if has_ended.get() => return signal,
+                _ => job.forward(signal),
             }
-            _ => control.signal(signal.as_raw()),
         }
+    };
 
-        let (columns, rows) = terminal::size();
-        control.resize(columns, rows);
-    }
-}
-
-/// Stops the command and then this process, as Ctrl-Z does. Returns when this process is continued.
-fn suspend(control: &dyn ProcessControl, raw_terminal: Option<&RawTerminal>) {
-    // The command leads a session of its own, where SIGTSTP would not stop it. Only SIGSTOP does.
-    control.signal(Signal::STOP.as_raw());
-    if let Some(raw_terminal) = raw_terminal {
-        raw_terminal.restore();
-    }
-
-    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-
-    if let Some(raw_terminal) = raw_terminal {
-        raw_terminal.make_raw();
-    }
-    control.signal(Signal::CONT.as_raw());
+    let exit = tokio::select! {
+        // Output comes first, so that the job sees a write that is due as pending.
+        biased;
+        exit = run_to_end => exit?,
+        // The command has exited, but its output is still being written. Had it run directly, it
+        // would still be writing, and this signal would kill it. So report that.
+        signal = handle_signals => {
+            let mut exit = control.wait().await?;
+            exit.exit_code = exit_code::killed_by(signal);
+            exit.signal = Some(signal.as_raw());
+            exit
+        }
+    };
+    Ok(Outcome { exit, was_interrupted })
 }
 
 /// Copies this process's standard input to the command, until it ends or either side fails.
-async fn copy_input(mut command_stdin: InputStream) {
+async fn copy_input(mut command_stdin: InputStream, key_scanner: Option<KeyScanner>) {
     let mut buffer = vec![0; CHUNK_BYTES];
     loop {
-        // A background job that reads its terminal is stopped, even if the command wants no input.
+        // A background job may not read its terminal.
         while terminal::is_background_job() {
             tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
         }
@@ -127,10 +128,22 @@ async fn copy_input(mut command_stdin: InputStream) {
                 retry_io(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]));
             (result, buffer)
         });
-        let Ok((Ok(count), filled)) = read_task.await else { return };
+        let Ok((result, filled)) = read_task.await else { return };
         buffer = filled;
 
-        if count == 0 || command_stdin.write_all(&buffer[..count]).await.is_err() {
+        let count = match result {
+            Ok(count @ 1..) => count,
+            // The job was moved to the background during the read.
+            Err(Errno::IO) if terminal::has_job_control() => {
+                tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
+                continue;
+            }
+            Ok(0) | Err(_) => return,
+        };
+        if let Some(key_scanner) = &key_scanner {
+            key_scanner.scan(&buffer[..count]);
+        }
+        if command_stdin.write_all(&buffer[..count]).await.is_err() {
             return;
         }
     }
@@ -143,6 +156,7 @@ async fn copy_output(
     source: Option<OutputStream>,
     destination: BorrowedFd<'static>,
     control: &dyn ProcessControl,
+    pending_writes: &Cell<usize>,
     scanner: Option<&RefusedWrites<'_>>,
 ) -> rustix::io::Result<()> {
     let Some(mut source) = source else { return Ok(()) };
@@ -159,7 +173,11 @@ async fn copy_output(
             buffer.clear();
             Ok(buffer)
         });
-        buffer = match write_task.await.unwrap_or(Err(Errno::IO)) {
+        pending_writes.set(pending_writes.get() + 1);
+        let result = write_task.await.unwrap_or(Err(Errno::IO));
+        pending_writes.set(pending_writes.get() - 1);
+
+        buffer = match result {
             Ok(emptied) => emptied,
             Err(errno) => {
                 emulate_broken_pipe(source, control).await;

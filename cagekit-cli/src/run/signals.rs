@@ -42,6 +42,11 @@ impl Signals {
         Ok(Self { listeners })
     }
 
+    /// Whether this signal is caught, rather than ignored.
+    pub(super) fn is_caught(&self, signal: Signal) -> bool {
+        self.listeners.iter().any(|(caught, _)| *caught == signal)
+    }
+
     /// Waits for the next signal.
     pub(super) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|cx| {

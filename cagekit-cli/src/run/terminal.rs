@@ -1,8 +1,15 @@
 //! Manages the caller's terminal while the command has a pseudo-terminal in the sandbox.
 
-use cagekit::policy::ResolvedPolicy;
-use rustix::stdio::{stdin, stdout};
-use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
+use std::cell::RefCell;
+use std::time::Duration;
+
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
+
+use crate::output;
+
+/// How often a background job checks whether it has been brought to the foreground.
+pub(super) const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
@@ -24,35 +31,44 @@ pub(super) fn is_background_job() -> bool {
     termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// Returns the variables that describe the terminal. The policy's values win over the caller's.
-pub(super) fn env_vars(policy: &ResolvedPolicy) -> Vec<(&'static str, String)> {
-    let mut variables = Vec::new();
-    for name in ["TERM", "COLORTERM", "NO_COLOR"] {
-        if let Some(value) = policy.env.get(name).cloned().or_else(|| std::env::var(name).ok()) {
-            variables.push((name, value));
-        }
-    }
-    variables
+/// Whether standard input is this process's controlling terminal, and has not been hung up.
+pub(super) fn has_job_control() -> bool {
+    termios::tcgetpgrp(stdin()).is_ok()
+}
+
+/// Returns the terminal's settings, for the sandbox's terminal to start with.
+pub(super) fn encoded_settings() -> Option<Vec<u8>> {
+    cagekit_guest::job::encode_settings(&termios::tcgetattr(stdin()).ok()?)
 }
 
 /// Keeps the caller's terminal in raw mode, so that every key reaches the command. Dropping this
 /// guard restores the terminal.
 pub(super) struct RawTerminal {
-    original_settings: Termios,
+    /// The settings to restore. `None` while the caller's shell has the terminal.
+    original_settings: RefCell<Option<Termios>>,
 }
 
 impl RawTerminal {
     /// Puts the terminal in raw mode. Returns `None` if standard input is not a terminal.
     pub(super) fn enter() -> Option<Self> {
-        let terminal = Self { original_settings: termios::tcgetattr(stdin()).ok()? };
+        if !termios::isatty(stdin()) {
+            return None;
+        }
+        let terminal = Self { original_settings: RefCell::default() };
         terminal.make_raw();
         Some(terminal)
     }
 
+    /// Puts the terminal in raw mode, unless it is there already.
     pub(super) fn make_raw(&self) {
-        let mut settings = self.original_settings.clone();
-        settings.make_raw();
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &settings);
+        let mut original_settings = self.original_settings.borrow_mut();
+        if original_settings.is_none()
+            && let Ok(mut settings) = termios::tcgetattr(stdin())
+        {
+            *original_settings = Some(settings.clone());
+            settings.make_raw();
+            let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &settings);
+        }
     }
 
     /// Discards unread input, and restores the original settings.
@@ -60,13 +76,30 @@ impl RawTerminal {
     /// The command can send escape sequences that make the terminal type a reply. If that reply
     /// were left unread, the caller's shell would run it.
     pub(super) fn restore(&self) {
-        let _ = termios::tcflush(stdin(), QueueSelector::IFlush);
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.original_settings);
+        if let Some(settings) = self.original_settings.take()
+            && !is_background_job()
+        {
+            let _ = termios::tcflush(stdin(), QueueSelector::IFlush);
+            let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &settings);
+        }
+    }
+
+    /// Returns the key that suspended a job before the terminal went raw, if there was one.
+    pub(super) fn suspend_key(&self) -> Option<u8> {
+        let key = self.original_settings.borrow().as_ref()?.special_codes[SpecialCodeIndex::VSUSP];
+        (key != 0).then_some(key)
+    }
+
+    /// Prints a message on a line of its own. In raw mode a newline does not return the cursor.
+    pub(super) fn note(&self, text: &str) {
+        let _ = rustix::io::write(stderr(), b"\r\n");
+        output::note(text);
+        let _ = rustix::io::write(stderr(), b"\r");
     }
 
     /// Resets the screen after a program that was killed before it could do so itself.
     pub(super) fn reset_screen_modes(&self) {
-        if termios::isatty(stdout()) {
+        if termios::isatty(stdout()) && !is_background_job() {
             let _ = rustix::io::write(stdout(), RESET_SCREEN_MODES);
         }
     }

@@ -120,6 +120,12 @@ pub struct Command {
     /// from [`enforces_timeout`](crate::ProcessControl::enforces_timeout). With any other backend,
     /// the caller enforces it.
     pub timeout: Option<Duration>,
+    /// Whether the command runs as a shell's job does, so that Ctrl-Z can stop it.
+    #[doc(hidden)]
+    pub is_job: bool,
+    /// The first settings of the command's terminal, in the guest's encoding.
+    #[doc(hidden)]
+    pub terminal_settings: Option<Vec<u8>>,
 }
 
 impl Command {
@@ -132,6 +138,8 @@ impl Command {
             pipe_stdin: false,
             terminal: None,
             timeout: None,
+            is_job: false,
+            terminal_settings: None,
         }
     }
 

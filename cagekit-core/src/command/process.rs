@@ -67,6 +67,25 @@ pub trait ProcessControl: Send + Sync + 'static {
     fn has_alarm_fired(&self) -> bool {
         false
     }
+
+    /// Waits until a [job](crate::Command::is_job) stops, and returns the signal that stopped it.
+    /// The next stop is reported only after [`resume`](Self::resume). Returns `None` if no stop can
+    /// be reported any more.
+    #[doc(hidden)]
+    async fn wait_for_stop(&self) -> Option<i32> {
+        None
+    }
+
+    /// Stops every process of a job, and returns whether that worked. The job is killed if any of
+    /// it runs before [`resume`](Self::resume).
+    #[doc(hidden)]
+    async fn suspend(&self) -> bool {
+        false
+    }
+
+    /// Continues a job. In the background, it stops again if it uses its terminal.
+    #[doc(hidden)]
+    fn resume(&self, _in_foreground: bool) {}
 }
 
 /// A running process.

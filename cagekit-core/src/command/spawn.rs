@@ -62,6 +62,15 @@ impl Spawn {
         self.command.timeout = timeout;
         self
     }
+
+    /// Sets [`Command::is_job`] and [`Command::terminal_settings`]. The caller must then answer the
+    /// job's stops, or Ctrl-Z would leave it stopped for ever.
+    #[doc(hidden)]
+    pub fn job(mut self, terminal_settings: Option<Vec<u8>>) -> Self {
+        self.command.is_job = true;
+        self.command.terminal_settings = terminal_settings;
+        self
+    }
 }
 
 impl IntoFuture for Spawn {

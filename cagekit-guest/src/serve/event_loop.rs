@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::call::{Call, CallKind, Opened, Turn, finish_call};
 use super::command::Command;
 use super::command::alarm::Alarm;
+use super::command::job::Job;
 use super::command::launcher::Launcher;
 use super::confine::confine_self;
 use super::drains::Drains;
@@ -62,6 +63,7 @@ struct Guest {
     launcher: Launcher,
     processes: Processes,
     limits: LimitMonitor,
+    job: Option<Job>,
     /// Whether the decoder may still hold complete frames, because `MAX_RECEIVE_TIME` ran out.
     has_unread_frames: bool,
 }
@@ -96,6 +98,7 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
         launcher,
         processes,
         limits,
+        job: None,
         has_unread_frames: false,
     };
     guest.run(&from_host, host_liveness, &mut decoder)
@@ -181,6 +184,7 @@ impl Guest {
             self.processes.kill_overdue();
             self.processes.finish_kills();
             self.report_exits();
+            self.supervise_job();
             self.take_turns();
 
             self.outbox.flush()?;
@@ -281,6 +285,7 @@ impl Guest {
                     baseline,
                     &self.launcher,
                     &mut self.processes,
+                    &mut self.job,
                     stream,
                     &mut self.outbox,
                 )?;
@@ -328,6 +333,7 @@ impl Guest {
         // is not an error.
         let Some(call) = self.calls.get_mut(&stream_id) else { return };
         call.wake();
+        let job = self.job.as_mut().filter(|job| job.stream_id == stream_id);
 
         match (message, &mut call.kind) {
             (ToGuest::InputEnd, _) => call.stream.end_input(),
@@ -345,7 +351,32 @@ impl Guest {
                 command.set_alarm(Alarm::new(after, cancel_marker));
             }
             (ToGuest::Signal(signal), _) => self.processes.signal(stream_id, signal),
+            (ToGuest::Suspend, _) => match job {
+                Some(job) => job.suspend(),
+                None => self.outbox.send(stream_id, &ToHost::Suspended { is_complete: false }),
+            },
+            (ToGuest::Resume { in_foreground }, _) => {
+                if let Some(job) = job {
+                    job.resume(in_foreground, &mut self.processes);
+                }
+            }
             _ => {}
+        }
+    }
+
+    /// Tells the host when the job has stopped, and keeps a suspended job stopped.
+    fn supervise_job(&mut self) {
+        if let Some(job) = self.job.take_if(|job| !self.processes.is_running(job.stream_id)) {
+            job.end(&mut self.processes);
+        }
+
+        let Some(job) = &mut self.job else { return };
+        if let Some(event) = job.supervise(&mut self.processes)
+            && let Some(call) = self.calls.get_mut(&job.stream_id)
+            && let CallKind::Command(command) = &mut call.kind
+        {
+            command.report_job_event(event, &mut call.stream, &mut self.outbox, &mut self.drains);
+            call.wake();
         }
     }
 
@@ -466,7 +497,11 @@ impl Guest {
             return Some(Duration::ZERO);
         }
 
-        let deadlines = [self.limits.next_sample(&self.processes), self.processes.next_deadline()];
+        let deadlines = [
+            self.limits.next_sample(&self.processes),
+            self.processes.next_deadline(),
+            self.job.as_ref().and_then(Job::next_check),
+        ];
         let alarms = self.calls.values().filter_map(Call::alarm_time);
         let earliest = deadlines.into_iter().flatten().chain(alarms).min()?;
         Some(earliest.saturating_duration_since(Instant::now()))

@@ -34,12 +34,14 @@ struct PendingKill {
     deadline: Instant,
 }
 
-/// The first process of a running command, which leads its session and its process group.
+/// The first process of a running command, which leads its process group.
 struct Leader {
     pid: Pid,
     /// When to kill the command. Cleared once it has been killed.
     deadline: Option<Instant>,
     was_killed_at_deadline: bool,
+    /// The signal that has stopped the process, until that is taken.
+    stop_signal: Option<u8>,
 }
 
 /// How a command's first process ended.
@@ -125,10 +127,18 @@ impl Processes {
         u32::try_from(self.highest_mark.wrapping_sub(mark)).ok()
     }
 
+    /// Returns every process that the command on this stream has started, in order of id.
+    pub(super) fn of_command(&self, stream_id: u32) -> Vec<Pid> {
+        let mut pids = self.table.pids();
+        pids.retain(|&pid| self.stream_of(pid) == Some(stream_id));
+        pids
+    }
+
     /// Records a command that has just started.
     pub(super) fn register(&mut self, pid: Pid, stream_id: u32, timeout: Option<Duration>) {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        self.leaders.insert(stream_id, Leader { pid, deadline, was_killed_at_deadline: false });
+        let leader = Leader { pid, deadline, was_killed_at_deadline: false, stop_signal: None };
+        self.leaders.insert(stream_id, leader);
         self.has_children = true;
     }
 
@@ -140,7 +150,8 @@ impl Processes {
 
         self.has_unreaped = false;
         for _ in 0..MAX_REAPS_PER_TURN {
-            match rustix::process::wait(WaitOptions::NOHANG) {
+            match rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some((pid, status))) if status.stopped() => self.record_stop(pid, status),
                 Ok(Some((pid, status))) => self.record_exit(pid, status),
                 Ok(None) => return,
                 Err(_) => {
@@ -150,6 +161,17 @@ impl Processes {
             }
         }
         self.has_unreaped = true;
+    }
+
+    fn record_stop(&mut self, pid: Pid, status: WaitStatus) {
+        if let Some(leader) = self.leaders.values_mut().find(|leader| leader.pid == pid) {
+            leader.stop_signal = status.stopping_signal().and_then(|signal| signal.try_into().ok());
+        }
+    }
+
+    /// Returns the signal that has stopped a command's first process since the last call, if any.
+    pub(super) fn take_stop_signal(&mut self, stream_id: u32) -> Option<u8> {
+        self.leaders.get_mut(&stream_id)?.stop_signal.take()
     }
 
     fn record_exit(&mut self, pid: Pid, status: WaitStatus) {

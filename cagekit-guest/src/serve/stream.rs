@@ -224,8 +224,17 @@ impl Stream {
         outbox: &mut Outbox,
         sink: impl AsFd,
     ) -> Result<InputStatus, Errno> {
+        self.write_input_with(outbox, |bytes| rustix::io::write(&sink, bytes))
+    }
+
+    /// Like [`write_input`](Self::write_input), with a function that behaves as `write` does.
+    pub(super) fn write_input_with(
+        &mut self,
+        outbox: &mut Outbox,
+        write: impl Fn(&[u8]) -> Result<usize, Errno>,
+    ) -> Result<InputStatus, Errno> {
         while self.has_input() {
-            match rustix::io::write(&sink, self.input.as_slices().0) {
+            match write(self.input.as_slices().0) {
                 Err(Errno::AGAIN) => break,
                 written => self.consume_input(outbox, written?),
             }

@@ -6,6 +6,7 @@
 //! - [`broker`] has seccomp's user notifications, and the calls that the broker makes for the
 //!   sandbox.
 //! - [`ipc`] measures and removes System V objects.
+//! - [`job`] stops and wakes the `cagekit` command, on the host.
 //!
 //! Neither the stage nor the guest ever starts a thread, and several `SAFETY` comments rely on
 //! that. The broker does start threads, so it uses only [`broker`] and [`hard_rss_limit`].
@@ -13,6 +14,7 @@
 pub(crate) mod boundary;
 pub(crate) mod broker;
 pub(crate) mod ipc;
+pub(crate) mod job;
 pub(crate) mod spawn;
 
 use std::io;

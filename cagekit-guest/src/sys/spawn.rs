@@ -26,6 +26,8 @@ pub(crate) struct ChildConfig<'a> {
     pub(crate) stdio: [BorrowedFd<'a>; 3],
     /// Whether standard input is a terminal, which becomes the child's controlling terminal.
     pub(crate) has_terminal: bool,
+    /// Whether the child stays in the guest's session, and only leads a process group.
+    pub(crate) is_job: bool,
     /// The child joins a cgroup by writing `0` to each of these.
     pub(crate) cgroup_join_files: &'a [OwnedFd],
     /// The command's [mark](crate::marks), which becomes its `RLIMIT_RSS`.
@@ -56,7 +58,7 @@ struct SharedState<'a> {
     error: Option<SpawnError>,
 }
 
-/// Starts the command as the leader of a new session.
+/// Starts the command as the leader of a new process group.
 pub(crate) fn spawn(config: &ChildConfig<'_>) -> Result<Pid, SpawnError> {
     let mut shared = SharedState {
         config,
@@ -110,10 +112,18 @@ fn exec(shared: &SharedState<'_>) -> Result<Infallible, SpawnError> {
 
 /// Gives the child its session, its standard streams and its limits.
 fn confine(config: &ChildConfig<'_>) -> io::Result<()> {
-    rustix::process::setsid()?;
     let [stdin, stdout, stderr] = config.stdio;
-    if config.has_terminal {
-        rustix::process::ioctl_tiocsctty(stdin)?;
+    if config.is_job {
+        rustix::process::setpgid(None, None)?;
+        if config.has_terminal {
+            // Every signal is still blocked, so `SIGTTOU` does not stop the child here.
+            rustix::termios::tcsetpgrp(stdin, rustix::process::getpid())?;
+        }
+    } else {
+        rustix::process::setsid()?;
+        if config.has_terminal {
+            rustix::process::ioctl_tiocsctty(stdin)?;
+        }
     }
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;

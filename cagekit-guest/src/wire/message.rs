@@ -32,6 +32,11 @@ pub enum ToGuest {
     /// Sends SIGINT to the command's process group once `after` has passed, unless the command has
     /// printed `cancel_marker` on standard error by then. Replaces any earlier alarm.
     Alarm { after: Duration, cancel_marker: Vec<u8> },
+    /// Stops every process of a [job](Spawn::is_job). The guest answers [`ToHost::Suspended`], and
+    /// kills the job if any of it runs before [`ToGuest::Resume`].
+    Suspend,
+    /// Continues a job, with or without the use of its terminal.
+    Resume { in_foreground: bool },
 }
 
 /// A message from the guest.
@@ -59,6 +64,11 @@ pub enum ToHost {
     End,
     /// The guest has interrupted the command, as [`ToGuest::Alarm`] asked.
     AlarmFired,
+    /// This signal has stopped a job's first process. Sent at most once after the start, and once
+    /// after each [`ToGuest::Resume`].
+    Stopped(u8),
+    /// Answers [`ToGuest::Suspend`], after what the job has written to its terminal.
+    Suspended { is_complete: bool },
 }
 
 /// The settings that the guest applies to itself and to every command.
@@ -174,6 +184,10 @@ pub struct Spawn {
     pub has_stdin: bool,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
     pub terminal_size: Option<(u16, u16)>,
+    /// The terminal's first settings, from [`encode_settings`](crate::job::encode_settings).
+    pub terminal_settings: Option<Vec<u8>>,
+    /// Whether the command is a job, which Ctrl-Z can stop. A sandbox has one job at a time.
+    pub is_job: bool,
     /// Whether to send [`ToHost::Started`] and [`ToHost::LaneEnd`]. They are optional because each
     /// one wakes the host.
     pub report_events: bool,

@@ -59,6 +59,8 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, mode: StartMode) -
         cwd: command.cwd.as_deref().map(|path| link.paths.real_path(path)).transpose()?,
         has_stdin: command.pipe_stdin,
         terminal_size: command.terminal,
+        terminal_settings: command.terminal_settings,
+        is_job: command.is_job,
         report_events: confirm,
         timeout: command.timeout,
     });
@@ -161,6 +163,21 @@ impl ProcessControl for LinkedProcess {
 
     fn has_alarm_fired(&self) -> bool {
         self.call.stream.has_alarm_fired()
+    }
+
+    async fn wait_for_stop(&self) -> Option<i32> {
+        self.call.stream.stopped().await.ok().map(i32::from)
+    }
+
+    async fn suspend(&self) -> bool {
+        self.call.stream.expect_suspension();
+        self.call.send(&ToGuest::Suspend);
+        self.call.stream.suspended().await.unwrap_or(false)
+    }
+
+    fn resume(&self, in_foreground: bool) {
+        self.call.stream.expect_stop();
+        self.call.send(&ToGuest::Resume { in_foreground });
     }
 }
 

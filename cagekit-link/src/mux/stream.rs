@@ -47,6 +47,7 @@ struct State {
     outcome: Option<Answer>,
     is_cancelling: bool,
     alarm: Alarm,
+    job: JobState,
     /// The reason that the link ended.
     link_error: Option<Error>,
 }
@@ -58,6 +59,18 @@ enum Alarm {
     NeverSet,
     Set,
     Fired,
+}
+
+/// What the guest has said about a job, and what it may still say.
+#[derive(Default)]
+struct JobState {
+    /// How many more stops the guest may report.
+    stops_allowed: usize,
+    /// The signal of a stop that no one has taken yet.
+    stop_signal: Option<u8>,
+    is_suspending: bool,
+    /// The answer to the latest request to suspend.
+    is_suspended: bool,
 }
 
 /// A lane from the guest.
@@ -152,6 +165,16 @@ impl State {
                 require(self.alarm == Alarm::Set, "a report of an alarm that was not set")?;
                 self.alarm = Alarm::Fired;
             }
+            ToHost::Stopped(signal) => {
+                require(self.job.stops_allowed > 0, "a report of a stop that was not expected")?;
+                self.job.stops_allowed -= 1;
+                self.job.stop_signal = Some(signal);
+            }
+            ToHost::Suspended { is_complete } => {
+                require(self.job.is_suspending, "a suspension that was not asked for")?;
+                self.job.is_suspending = false;
+                self.job.is_suspended = is_complete;
+            }
             ToHost::Ready | ToHost::SetupFailed(_) => {
                 return Err(protocol_violation("a second set-up"));
             }
@@ -166,7 +189,9 @@ impl Stream {
         let is_command = matches!(request, Request::Spawn(_));
         let needs_rollback =
             matches!(request, Request::Pack(_) | Request::Unpack { .. } | Request::Write { .. });
-        Self { id, is_command, needs_rollback, state: Mutex::default(), changed: Notify::new() }
+        let mut state = State::default();
+        state.job.stops_allowed = matches!(request, Request::Spawn(spawn) if spawn.is_job).into();
+        Self { id, is_command, needs_rollback, state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// Checks and applies a frame from the guest. Returns whether it was the stream's last.
@@ -239,6 +264,36 @@ impl Stream {
 
     pub(crate) fn has_alarm_fired(&self) -> bool {
         lock(&self.state).alarm == Alarm::Fired
+    }
+
+    /// Forgets a job's earlier stop, and allows the guest to report another.
+    pub(crate) fn expect_stop(&self) {
+        let job = &mut lock(&self.state).job;
+        job.stops_allowed = job.stops_allowed.saturating_add(1);
+        job.stop_signal = None;
+    }
+
+    /// Waits until a job stops, and takes the signal that stopped it.
+    pub(crate) async fn stopped(&self) -> Result<u8> {
+        let signal = self.wait_for(|state| state.job.stop_signal).await?;
+        lock(&self.state).job.stop_signal = None;
+        Ok(signal)
+    }
+
+    /// Allows the guest to answer one request to suspend a job.
+    pub(crate) fn expect_suspension(&self) {
+        lock(&self.state).job.is_suspending = true;
+    }
+
+    /// Waits for that answer. Returns whether every process of the job has stopped.
+    pub(crate) async fn suspended(&self) -> Result<bool> {
+        self.wait_for(|state| {
+            if state.outcome.is_some() {
+                return Some(false);
+            }
+            (!state.job.is_suspending).then_some(state.job.is_suspended)
+        })
+        .await
     }
 
     pub(crate) fn is_cancelling(&self) -> bool {

@@ -167,7 +167,10 @@ fn process_rules(base: BaseRules<'_>, pin_cores: bool) -> Vec<Rule> {
 
 fn signal_rules(bare: BareParameters, base: BaseRules<'_>) -> Vec<Rule> {
     const F_SETOWN: u32 = 8;
+    const F_SETSIG: u32 = 10;
     const F_SETOWN_EX: u32 = 15;
+    const SIGKILL: u32 = 9;
+    const SIGSTOP: u32 = 19;
     // The process id -1, as `kill` takes it.
     const EVERY_PROCESS: u32 = u32::MAX;
 
@@ -176,6 +179,14 @@ fn signal_rules(bare: BareParameters, base: BaseRules<'_>) -> Vec<Rule> {
         .verdict("fcntl")
         .except(Errno(EPERM), [Equals(1, F_SETOWN_EX)])
         .except(Broker, [Equals(1, F_SETOWN), NotEquals(2, 0)]);
+
+    // A job shares the guest's session. It may not join the guest's process group, which it could
+    // then signal as its own. It can make that group the owner of its terminal, so a descriptor may
+    // not send the two signals that the guest cannot block.
+    let setpgid = base.verdict("setpgid").except(Errno(EPERM), [Equals(1, bare.guest_pid)]);
+    let fcntl = fcntl
+        .except(Errno(EPERM), [Equals(1, F_SETSIG), Equals(2, SIGKILL)])
+        .except(Errno(EPERM), [Equals(1, F_SETSIG), Equals(2, SIGSTOP)]);
 
     let (kill, other_senders) = if bare.landlock_abi >= ABI_WITH_SIGNALS {
         // Landlock keeps signals inside the sandbox, but the guest is inside too.
@@ -188,7 +199,7 @@ fn signal_rules(bare: BareParameters, base: BaseRules<'_>) -> Vec<Rule> {
             .except(Broker, [Equals(0, EVERY_PROCESS)]);
         (kill, not_the_guest)
     } else {
-        // A command may signal its own process group, which is in a session that the guest made.
+        // A command may signal its own process group, which holds only the sandbox's processes.
         let kill = Verdict::always(Broker).except(Allow, [Equals(0, 0)]);
         (kill, Verdict::always(Broker))
     };
@@ -197,5 +208,6 @@ fn signal_rules(bare: BareParameters, base: BaseRules<'_>) -> Vec<Rule> {
         ("rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill", other_senders),
         ("pidfd_send_signal", fail_with(ENOSYS)),
         ("fcntl", fcntl),
+        ("setpgid", setpgid),
     ]
 }

@@ -103,6 +103,7 @@ impl Launcher {
                 cwd: cwd.as_deref(),
                 stdio: [stdin, ends.stdout.as_fd(), stderr],
                 has_terminal: request.terminal_size.is_some(),
+                is_job: request.is_job,
                 cgroup_join_files: &self.cgroup_join_files,
                 mark,
                 mark_key: self.mark_key,

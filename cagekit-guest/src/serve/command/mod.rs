@@ -1,12 +1,16 @@
 //! A running command: moves bytes between its pipes and its stream.
 //!
 //! [`stdio`] creates the pipes or the [`terminal`], and [`launcher`] starts the process. [`alarm`]
-//! times one piece of a long-lived command's work. Reaping and killing are in
+//! times one piece of a long-lived command's work. [`job`] and [`suspension`] stop a command at
+//! Ctrl-Z, and [`signal_keys`] makes that key work on an old gVisor. Reaping and killing are in
 //! [`processes`](super::processes).
 
 pub(super) mod alarm;
+pub(super) mod job;
 pub(super) mod launcher;
+mod signal_keys;
 mod stdio;
+mod suspension;
 mod terminal;
 
 use std::io;
@@ -15,9 +19,12 @@ use std::time::Instant;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
+use rustix::process::Signal;
 
 use self::alarm::Alarm;
+use self::job::{Job, JobEvent};
 use self::launcher::Launcher;
+use self::signal_keys::SignalKeys;
 use super::call::{CallResult, Opened, Turn};
 use super::drains::Drains;
 use super::errno;
@@ -37,6 +44,10 @@ const EXIT_NOT_FOUND: u8 = 127;
 /// How much of a program's name is quoted in an error message.
 const MAX_NAME_CHARS: usize = 256;
 
+/// What a job's standard error gets if the job is killed for breaking its suspension.
+const KILLED_WHILE_SUSPENDED: &[u8] =
+    b"cagekit: the command was killed, because one of its processes ran or died while it was stopped\n";
+
 pub(super) struct Command {
     pub(super) baseline: Baseline,
     stdin: Option<OwnedFd>,
@@ -44,6 +55,7 @@ pub(super) struct Command {
     outputs: [Output; 2],
     /// The master end of the command's terminal, if it has one.
     terminal: Option<OwnedFd>,
+    signal_keys: Option<SignalKeys>,
     /// See [`Spawn::report_events`].
     report_events: bool,
     has_exited: bool,
@@ -61,11 +73,13 @@ struct Output {
 }
 
 impl Command {
+    /// Starts the command. If it is a job, it is also put in `job_slot`.
     pub(super) fn start(
         spawn: Spawn,
         baseline: Baseline,
         launcher: &Launcher,
         processes: &mut Processes,
+        job_slot: &mut Option<Job>,
         stream: &mut Stream,
         outbox: &mut Outbox,
     ) -> Result<Opened<Self>, Failure> {
@@ -83,6 +97,21 @@ impl Command {
             _ => None,
         };
 
+        let peer = child_ends.stdin.as_ref().filter(|_| terminal.is_some());
+        if let (Some(peer), Some(settings)) = (peer, &spawn.terminal_settings) {
+            terminal::configure(peer, settings).map_err(start_failure)?;
+        }
+        let mut signal_keys = None;
+        if spawn.is_job {
+            if job_slot.is_some() {
+                return Err(Failure::Start(libc::EBUSY));
+            }
+            job::lead_session(peer).map_err(start_failure)?;
+            if let Some(peer) = peer {
+                signal_keys = SignalKeys::if_needed(peer).map_err(start_failure)?;
+            }
+        }
+
         let pid = match launcher.launch(&spawn, &child_ends, processes.mark(stream.id)) {
             Ok(pid) => pid,
             Err(SpawnError::Confine(error)) => return Err(start_failure(error)),
@@ -93,6 +122,10 @@ impl Command {
             }
         };
         processes.register(pid, stream.id, spawn.timeout);
+        if spawn.is_job {
+            let peer = child_ends.stdin.filter(|_| terminal.is_some());
+            *job_slot = Some(Job::new(stream.id, pid, peer));
+        }
         if spawn.report_events {
             outbox.send(stream.id, &ToHost::Started { pid: pid.as_raw_pid().unsigned_abs() });
         }
@@ -105,6 +138,7 @@ impl Command {
                 Output::new(Lane::Stderr, guest_ends.stderr),
             ],
             terminal,
+            signal_keys,
             report_events: spawn.report_events,
             has_exited: false,
         }))
@@ -114,6 +148,9 @@ impl Command {
     pub(super) fn resize(&self, size: (u16, u16)) {
         if let Some(master) = &self.terminal {
             let _ = terminal::resize(master, size);
+        }
+        if let Some(signal_keys) = &self.signal_keys {
+            signal_keys.signal_foreground(Signal::WINCH);
         }
     }
 
@@ -159,6 +196,46 @@ impl Command {
         outbox.send(stream.id, &ToHost::Outcome(Ok(Outcome::Exited(exit))));
     }
 
+    /// Tells the host what has happened to this command, which is the sandbox's job.
+    pub(super) fn report_job_event(
+        &mut self,
+        event: JobEvent,
+        stream: &mut Stream,
+        outbox: &mut Outbox,
+        drains: &mut Drains,
+    ) {
+        match event {
+            JobEvent::Stopped(signal) => outbox.send(stream.id, &ToHost::Stopped(signal)),
+            JobEvent::Suspended { is_complete } => {
+                // A program's last output before it stops is what puts the screen in order.
+                loop {
+                    let credit = stream.credit(Lane::Output);
+                    self.forward_outputs(stream, outbox, drains);
+                    if stream.credit(Lane::Output) == credit {
+                        break;
+                    }
+                }
+                outbox.send(stream.id, &ToHost::Suspended { is_complete });
+            }
+            JobEvent::Killed => {
+                let [_, stderr] = &self.outputs;
+                let is_lane_open = self.terminal.is_some() || stderr.pipe.is_some();
+                if is_lane_open && stream.credit(Lane::Stderr) >= KILLED_WHILE_SUSPENDED.len() {
+                    stream.send(outbox, Lane::Stderr, KILLED_WHILE_SUSPENDED);
+                }
+            }
+        }
+    }
+
+    fn forward_outputs(&mut self, stream: &mut Stream, outbox: &mut Outbox, drains: &mut Drains) {
+        for output in &mut self.outputs {
+            let lane_has_ended = output.forward_chunk(stream, outbox, drains);
+            if lane_has_ended && self.report_events {
+                outbox.send(stream.id, &ToHost::LaneEnd(output.lane));
+            }
+        }
+    }
+
     pub(super) fn take_turn(
         &mut self,
         stream: &mut Stream,
@@ -166,12 +243,7 @@ impl Command {
         drains: &mut Drains,
     ) -> Turn {
         self.forward_input(stream, outbox);
-        for output in &mut self.outputs {
-            let lane_has_ended = output.forward_chunk(stream, outbox, drains);
-            if lane_has_ended && self.report_events {
-                outbox.send(stream.id, &ToHost::LaneEnd(output.lane));
-            }
-        }
+        self.forward_outputs(stream, outbox, drains);
 
         if self.has_exited && self.outputs.iter().all(|output| output.pipe.is_none()) {
             outbox.send(stream.id, &ToHost::End);
@@ -189,7 +261,11 @@ impl Command {
     /// write fails.
     fn forward_input(&mut self, stream: &mut Stream, outbox: &mut Outbox) {
         let Some(stdin) = &self.stdin else { return };
-        if stream.write_input(outbox, stdin) == Ok(InputStatus::Pending) {
+        let status = match &self.signal_keys {
+            Some(keys) => stream.write_input_with(outbox, |input| keys.write(stdin, input)),
+            None => stream.write_input(outbox, stdin),
+        };
+        if status == Ok(InputStatus::Pending) {
             return;
         }
 

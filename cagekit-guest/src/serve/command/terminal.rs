@@ -1,11 +1,11 @@
-//! Opens and resizes pseudo-terminals.
+//! Opens, configures and resizes pseudo-terminals.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::OpenptFlags;
-use rustix::termios::Winsize;
+use rustix::termios::{OptionalActions, Winsize};
 
 /// Opens a terminal with these columns and rows. Returns the master, which is non-blocking and
 /// stays with the guest, and its peer, which goes to the command.
@@ -27,6 +27,13 @@ pub(super) fn open(size: (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
     };
     resize(&master, size)?;
     Ok((master, peer))
+}
+
+/// Gives a terminal the settings that the host has encoded.
+pub(super) fn configure(terminal: &OwnedFd, encoded_settings: &[u8]) -> io::Result<()> {
+    let mut settings = rustix::termios::tcgetattr(terminal)?;
+    crate::job::decode_settings(encoded_settings, &mut settings)?;
+    Ok(rustix::termios::tcsetattr(terminal, OptionalActions::Now, &settings)?)
 }
 
 pub(super) fn resize(master: &OwnedFd, (columns, rows): (u16, u16)) -> io::Result<()> {
