@@ -4,7 +4,9 @@
 //! process's streams, with `signals` and `terminal`, and `terminfo` describes the terminal to it.
 //! `job` and `keys` handle Ctrl-Z. When the command has ended, `guards` and
 //! `denials` tell the user what the sandbox refused, and which guarded files have changed.
+//! `agents` has what is particular to coding agents.
 
+mod agents;
 mod denials;
 mod guards;
 mod job;
@@ -31,6 +33,7 @@ use terminal::RawTerminal;
 /// Runs `command`, or a shell if that is `None`, and returns its exit code.
 pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result<i32> {
     tokio::task::spawn_blocking(cagekit::warm_up);
+    let words = command.clone().unwrap_or_default();
     let (policy, argv) = plan::plan(&flags, command)?;
     let sandbox = progress::start_sandbox(Builder::from(policy)).await?;
     let policy = sandbox.policy();
@@ -38,9 +41,13 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
         output::note(format!("the policy is {:#}\n{}", json!(policy), sandbox.enforcement()));
     }
 
+    let argv = agents::prefer_program_in_sandbox(&sandbox, words, argv).await;
+
     let denial_watch = sandbox.watch_denials();
     let guard_watch = GuardWatch::begin(policy);
     let refused_writes = RefusedWrites::new(policy);
+
+    agents::skip_onboarding(&sandbox).await;
 
     // Both results are checked only after the reports, which matter also when the run has failed.
     let run_result = run_command(&sandbox, &flags, argv, &refused_writes).await;

@@ -8,6 +8,7 @@ use cagekit::{Error, Policy, Result};
 use cagekit_core::host::WritableGrants;
 use cagekit_core::text::shown;
 
+use super::agents;
 use crate::arguments::{RunFlags, local_policy_path};
 use crate::host::current_folder;
 use crate::trust;
@@ -85,11 +86,14 @@ fn load_policy(flags: &RunFlags) -> Result<Policy> {
 }
 
 /// Chooses the program and its arguments. If `command` is empty or starts with a flag, it is
-/// appended to the policy's `command` and `args`.
+/// appended to the policy's `command` and `args`. An agent gets other words too.
 fn choose_argv(command: Option<Vec<String>>, policy: &Policy) -> Result<Vec<String>> {
     let Some(command) = command else {
         return Ok(["/bin/sh", "-c", SHELL_SCRIPT].map(str::to_owned).into());
     };
+    if let Some(argv) = agents::agent_argv(&command, policy) {
+        return Ok(argv);
+    }
     if command.first().is_some_and(|first| !first.starts_with('-')) {
         return Ok(command);
     }
