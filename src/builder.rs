@@ -247,6 +247,13 @@ impl Builder {
         self
     }
 
+    /// Sets the home folder: `fresh` for a private, empty one, `project` for one that cagekit keeps
+    /// for this workspace, or a host folder to keep it in.
+    pub fn home(mut self, home: impl Into<PathBuf>) -> Self {
+        self.policy.home = Some(home.into());
+        self
+    }
+
     /// Adds a host file or folder. A plain path is mounted read-only, at the same path inside.
     pub fn mount(mut self, mount: impl Into<Mount>) -> Self {
         self.policy.mounts.push(mount.into());

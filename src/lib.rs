@@ -89,7 +89,7 @@ pub use pool::Pool;
 pub use processes::{Job, JobOutput, Processes};
 pub use serde_json::{Value, json};
 pub use session::Busy;
-pub use start::{Narrowing, prune};
+pub use start::{Homes, Narrowing, prune, prune_homes};
 
 /// Helpers for writing a [`Backend`] of your own.
 ///

@@ -52,10 +52,13 @@ impl Builder {
             return Err(Error::config(cause, format!("use 1 to {MAX_POOL_SIZE}")));
         }
 
+        let mut builder = self.clone();
+        builder.policy.rule_out_project_home("a pool's sandboxes")?;
+
         // The first sandbox starts alone, because it may pull or build the image that all will use.
-        let first = self.start_without_timers().await?;
+        let first = builder.start_without_timers().await?;
         let pool = Pool {
-            builder: Arc::new(self.clone().rebuild(false)),
+            builder: Arc::new(builder.rebuild(false)),
             waiting: Mutex::default(),
             permits: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
         };

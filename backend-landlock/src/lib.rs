@@ -88,6 +88,11 @@ impl Landlock {
         // For a root caller, the stage opens the grants before it makes the namespaces. A container
         // refuses that step too, which looks like a bad grant. A launch without grants tells the
         // two apart.
+        self.try_namespaces(policy).await
+    }
+
+    /// Launches a sandbox without grants. If this host refuses its namespaces, returns the cause.
+    async fn try_namespaces(self, policy: &ResolvedPolicy) -> Option<String> {
         let mut root = plan::root(policy).ok()?;
         root.clear_grants();
         let error_without_grants = self.launch(policy, root).await.err()?;
@@ -103,6 +108,14 @@ impl Landlock {
 impl Backend for Landlock {
     fn name(&self) -> &str {
         NAME
+    }
+
+    async fn would_use_bare_mode(&self, policy: &ResolvedPolicy) -> bool {
+        match policy.landlock_mode {
+            LandlockMode::Bare => true,
+            LandlockMode::Namespaced => false,
+            _ => self.try_namespaces(policy).await.is_some(),
+        }
     }
 
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {

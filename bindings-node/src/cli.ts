@@ -1,6 +1,8 @@
 #!/usr/bin/env node
 // The `cagekit` command.
 
+import { fileURLToPath } from "node:url";
+
 import { addon } from "./addon.js";
 
 // Remove Node's own signal handlers, which would end the process or open the debugger while the
@@ -10,5 +12,8 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGUSR1"]) {
   process.on(signal, ignore);
   process.off(signal, ignore);
 }
+
+// `cagekit doctor` names this script in its AppArmor profile.
+process.env.CAGEKIT_LAUNCHER = fileURLToPath(import.meta.url);
 
 addon.command(process.argv.slice(2));

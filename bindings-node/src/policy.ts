@@ -187,6 +187,11 @@ export type Policy = Optional<{
    * the style of `.gitignore`.
    */
   hide: Names;
+  /**
+   * The home folder: `fresh` for a private, empty one, `project` for one that cagekit keeps for
+   * this workspace, or a host folder to keep it in. The default is `fresh`.
+   */
+  home: string;
   /** Your own name for the sandbox. The default is a random name. */
   id: string;
   /** The sandbox closes itself this long after its last call. The default is never. */

@@ -4,7 +4,7 @@ use cagekit::policy::BackendKind;
 use cagekit::{Builder, Enforcement, Error, Level, Policy, Protection, Result, json};
 
 use crate::policy_flags::PolicyFlags;
-use crate::{exit_code, output, progress};
+use crate::{apparmor, exit_code, output, progress};
 
 /// Pairs of a phrase in an error or in an enforcement detail, and the command that fixes that
 /// problem on Debian and Ubuntu.
@@ -24,12 +24,15 @@ struct Sysctl {
     allowing_value: &'static str,
 }
 
+/// Ubuntu's restriction. An AppArmor profile lifts it for one program, and the sysctl for all.
+const APPARMOR_SYSCTL: Sysctl = Sysctl {
+    name: "kernel.apparmor_restrict_unprivileged_userns",
+    blocking_value: "1",
+    allowing_value: "0",
+};
+
 const USER_NAMESPACE_SYSCTLS: [Sysctl; 3] = [
-    Sysctl {
-        name: "kernel.apparmor_restrict_unprivileged_userns",
-        blocking_value: "1",
-        allowing_value: "0",
-    },
+    APPARMOR_SYSCTL,
     Sysctl { name: "kernel.unprivileged_userns_clone", blocking_value: "0", allowing_value: "1" },
     Sysctl { name: "user.max_user_namespaces", blocking_value: "0", allowing_value: "65536" },
 ];
@@ -114,7 +117,13 @@ fn suggest_fixes(result: &Result<Enforcement>) -> Vec<String> {
     }
     if symptoms.contains("bare mode, since") || symptoms.contains("user namespaces") {
         for sysctl in USER_NAMESPACE_SYSCTLS.iter().filter(|sysctl| sysctl.is_blocking()) {
-            fixes.push(format!("sudo sysctl {}={}", sysctl.name, sysctl.allowing_value));
+            if sysctl.name == APPARMOR_SYSCTL.name
+                && let Some(commands) = apparmor::install_commands()
+            {
+                fixes.push(commands);
+            } else {
+                fixes.push(format!("sudo sysctl {}={}", sysctl.name, sysctl.allowing_value));
+            }
         }
     }
     fixes
@@ -143,7 +152,12 @@ fn format_result(backend: BackendKind, result: &Result<Enforcement>, fixes: &[St
         text += &format!("  {line}\n");
     }
     for fix in fixes {
-        text += &format!("  to fix it: {fix}\n");
+        if fix.contains('\n') {
+            // These lines are not indented, because a here-document must end at a line's start.
+            text += &format!("  to fix it, run these commands:\n\n{fix}\n\n");
+        } else {
+            text += &format!("  to fix it: {fix}\n");
+        }
     }
     text
 }

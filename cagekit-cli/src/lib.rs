@@ -22,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod apparmor;
 mod arguments;
 mod audit;
 mod doctor;

@@ -23,6 +23,9 @@ pub(crate) struct PolicyFlags {
     /// Where the workspace lies in the sandbox: a path, or `host` for its path on the host
     #[arg(long, env = "CAGEKIT_WORKDIR", value_name = "PATH")]
     workdir: Option<String>,
+    /// The home folder: `fresh`, `project` for one that is kept for this workspace, or a host folder
+    #[arg(long, value_name = "HOME")]
+    home: Option<PathBuf>,
     /// The backend: auto, landlock, docker or gvisor
     #[arg(short, long, env = "CAGEKIT_BACKEND")]
     backend: Option<String>,
@@ -108,6 +111,7 @@ impl PolicyFlags {
             "add": { "require": self.require },
         }))?;
         overrides.workspace = self.workspace.clone();
+        overrides.home = self.home.clone();
         overrides.audit = self.audit.clone();
         overrides.allow_root_workspace = self.asks_for_root_workspace();
 

@@ -1,15 +1,16 @@
 //! `cagekit prune`: removes what dead processes left behind, unused images and, if asked,
-//! snapshots.
+//! snapshots and the homes of projects.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use cagekit::policy::{IntoDuration, Size};
-use cagekit::{Policy, Result, SnapshotStore};
+use cagekit::{Homes, Policy, Result, SnapshotStore};
 
 use crate::{exit_code, output};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("aged").args(["snapshots", "homes"]).multiple(true))]
 pub(crate) struct PruneFlags {
     /// A policy file that names the Docker daemon or the snapshot store
     #[arg(short, long, env = "CAGEKIT_CONFIG", value_name = "FILE")]
@@ -17,8 +18,18 @@ pub(crate) struct PruneFlags {
     /// Delete snapshots too
     #[arg(long)]
     snapshots: bool,
-    /// Delete only the snapshots that are older than this, such as 30d
-    #[arg(long, requires = "snapshots", value_name = "TIME", value_parser = |text: &str| text.into_duration())]
+    /// Delete the homes that are kept for projects too, with their logins, unless they are in use
+    #[arg(long)]
+    homes: bool,
+    /// Delete the homes of projects that have been deleted or moved
+    #[arg(long)]
+    orphaned_homes: bool,
+    /// Delete the home of the project in this folder
+    #[arg(long, value_name = "FOLDER")]
+    home_of: Vec<PathBuf>,
+    /// Delete only the snapshots that are older than this, and the homes that have been unused for
+    /// this long, such as 30d
+    #[arg(long, requires = "aged", value_name = "TIME", value_parser = |text: &str| text.into_duration())]
     older_than: Option<Duration>,
 }
 
@@ -33,6 +44,12 @@ pub(crate) async fn prune(flags: PruneFlags) -> Result<i32> {
         output::print(format!("Removed {removed}"))?;
     }
 
+    for homes in selected_homes(&flags) {
+        for removed in cagekit::prune_homes(homes).await? {
+            output::print(format!("Removed {removed}"))?;
+        }
+    }
+
     let store = match policy.snapshot_store {
         Some(folder) => SnapshotStore::new(folder),
         None => SnapshotStore::usual()?,
@@ -40,6 +57,17 @@ pub(crate) async fn prune(flags: PruneFlags) -> Result<i32> {
     let freed_bytes = if store.folder().exists() { prune_store(&store, &flags).await? } else { 0 };
     output::print(format!("Freed {} in the snapshot store.", Size::from_bytes(freed_bytes)))?;
     Ok(exit_code::SUCCESS)
+}
+
+fn selected_homes(flags: &PruneFlags) -> Vec<Homes> {
+    let mut selected: Vec<_> = flags.home_of.iter().cloned().map(Homes::OfProject).collect();
+    if flags.orphaned_homes {
+        selected.push(Homes::Orphaned);
+    }
+    if flags.homes {
+        selected.push(flags.older_than.map_or(Homes::All, Homes::UnusedFor));
+    }
+    selected
 }
 
 /// Removes content that no snapshot needs, and the snapshots that the flags select. Returns how

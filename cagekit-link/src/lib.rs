@@ -53,6 +53,9 @@ mod report;
 mod seccomp;
 
 pub use boundary::{Boundary, Ending};
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub use cagekit_guest::erase::remove_tree;
 pub use calls::archive;
 pub use connect::connect;
 pub use host::owner::{Owner, is_own_proc};

@@ -30,7 +30,7 @@ pub(crate) struct SandboxPaths {
     granted_folders: Vec<GrantedFolder>,
 }
 
-/// A host folder that is the workspace, or is in the policy's `mounts`.
+/// A host folder that is the workspace or the home, or is in the policy's `mounts`.
 struct GrantedFolder {
     source: PathBuf,
     target: String,
@@ -71,7 +71,7 @@ impl SandboxPaths {
             granted_folders.push(folder);
         }
         for mount in &policy.mounts {
-            if mount.purpose == MountPurpose::Asked
+            if matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Home)
                 && let Some(folder) = GrantedFolder::new(&mount.source, &mount.target)
             {
                 granted_folders.push(folder);

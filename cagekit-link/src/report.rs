@@ -110,6 +110,9 @@ fn guard_gaps(policy: &ResolvedPolicy, support: GuardSupport) -> Result<Vec<Stri
     }
 
     let mut gaps = Vec::new();
+    if let Some(path) = policy.not_hidden.first() {
+        gaps.push(format!("files that the profile hides are readable, such as {}", shown(path)));
+    }
     if let Some(mount) = first_unapplied(MountPurpose::GitGuard) {
         if support == GuardSupport::Mounts {
             return Err(git_symlink_error(mount));

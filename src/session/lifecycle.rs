@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use cagekit_core::audit::Event;
+use cagekit_core::host::homes::HomeInUse;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result, Sandbox};
@@ -53,6 +54,7 @@ struct Shutdown {
     /// Each spawned process holds a receiver until its outcome is recorded.
     unrecorded_exits: watch::Sender<()>,
     lease: Mutex<Option<Lease>>,
+    home_in_use: Mutex<Option<HomeInUse>>,
 }
 
 /// What a session holds from the moment that a user gets it until it closes.
@@ -95,6 +97,11 @@ impl Session {
         };
         let timers = Timers::start(&self.policy, &self.admission.activity, on_expiry);
         *lock(&self.shutdown.lease) = Some(Lease { timers, _pool_permit: pool_permit });
+    }
+
+    /// Keeps the project's home from being pruned until the sandbox closes.
+    pub(crate) fn hold_home(&self, home_in_use: Option<HomeInUse>) {
+        *lock(&self.shutdown.home_in_use) = home_in_use;
     }
 
     /// Whether the sandbox has been closed, has expired, or is known to be lost.
@@ -165,6 +172,7 @@ impl Session {
         self.shutdown.unrecorded_exits.closed().await;
         let recorded = self.admission.recorder.record(Event::closed(reason.to_owned())).await;
 
+        *lock(&self.shutdown.home_in_use) = None;
         *lock(&self.shutdown.lease) = None;
         closed?;
         recorded?;

@@ -5,6 +5,7 @@
 //! launch, so it finds a bad policy without starting anything.
 //!
 //! `narrowing` lowers a policy before a start, and `prune` cleans up after hosts that were killed.
+//! `prune_homes` deletes the homes of projects.
 
 mod backends;
 mod enforcement;
@@ -14,6 +15,7 @@ mod launch;
 mod narrowing;
 mod parts;
 mod prune;
+mod prune_homes;
 mod services;
 
 use cagekit_core::policy::{Policy, ResolvedPolicy};
@@ -25,6 +27,7 @@ use self::launch::{InitialFiles, launch};
 pub use self::narrowing::Narrowing;
 pub(crate) use self::parts::CustomParts;
 pub use self::prune::prune;
+pub use self::prune_homes::{Homes, prune_homes};
 use self::services::Services;
 use crate::tools::Toolbox;
 
@@ -38,7 +41,8 @@ pub(crate) async fn start(
     if tokio::runtime::Handle::try_current().is_err() {
         return Err(Error::config("there is no tokio runtime", "call `start` inside one"));
     }
-    let policy = policy.resolve()?;
+    let written = policy;
+    let mut policy = written.resolve()?;
     let initial_files = match snapshot {
         None => InitialFiles::None,
         Some(snapshot) if policy.workspace.is_none() => InitialFiles::Snapshot(snapshot),
@@ -48,10 +52,17 @@ pub(crate) async fn start(
         }
     };
     let backend = backends::choose(&policy, parts)?;
+    if policy.may_differ_in_bare_mode() && backend.would_use_bare_mode(&policy).await {
+        policy = written.resolve_for_bare_mode(&policy)?;
+    }
     let mut parts = parts.clone().with_audit_file(&policy).await?;
     // A backend that reports progress has its own copy of the listener, so the sandbox keeps none.
     parts.on_progress = None;
-    launch(policy, backend, parts, initial_files).await
+
+    let home_in_use = policy.open_home()?;
+    let sandbox = launch(policy, backend, parts, initial_files).await?;
+    sandbox.session.hold_home(home_in_use);
+    Ok(sandbox)
 }
 
 /// What [`check`] learns of the sandboxes that a policy would start.

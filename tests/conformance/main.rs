@@ -22,6 +22,7 @@ mod editing;
 mod files;
 mod git;
 mod gvisor_launch;
+mod home;
 mod honest_work;
 mod host_trust;
 mod killed_host;

@@ -41,7 +41,8 @@ pub(crate) async fn start(
     options.private_folders.clear();
     options.boundary.guard_support = GuardSupport::None;
 
-    let path_map = path_map(&options.workdir, &private_folder, grants);
+    let home = paths::host_home(policy)?.unwrap_or_else(|| private_folder.join("home"));
+    let path_map = path_map(&options.workdir, home, &private_folder, grants);
     let private_path = private_folder.path().to_owned();
     let rules = paths::landlock_rules(policy, &private_folder, &path_map)?;
     let mut request = Request::bare(NAME, policy, user, private_folder, rules)?;
@@ -86,10 +87,15 @@ fn granted_paths(policy: &ResolvedPolicy) -> Vec<PathBuf> {
 }
 
 /// Maps the usual folders of a sandbox to where they are on the host.
-fn path_map(workdir: &str, private_folder: &PrivateFolder, grants: Vec<PathBuf>) -> PathMap {
+fn path_map(
+    workdir: &str,
+    home: String,
+    private_folder: &PrivateFolder,
+    grants: Vec<PathBuf>,
+) -> PathMap {
     let moved_folders = vec![
         (layout::WORKSPACE, workdir.to_owned()),
-        (layout::HOME, private_folder.join("home")),
+        (layout::HOME, home),
         (INTERNAL_FOLDER, private_folder.join("cagekit")),
     ];
     let mut real_folders = grants;

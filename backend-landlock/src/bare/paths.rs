@@ -12,7 +12,7 @@ use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
-use cagekit_link::{PathMap, system_view};
+use cagekit_link::{PathMap, layout, system_view};
 use cagekit_stage::bare::PrivateFolder;
 
 use crate::plan::{CPU_INFO_FOLDER, DEVICES};
@@ -52,9 +52,18 @@ fn unsupported(action: String, cure: &str) -> Error {
 
 /// The path of the workspace, if the workspace is a host folder.
 pub(super) fn host_workspace(policy: &ResolvedPolicy) -> Result<Option<String>> {
-    let Some(path) = &policy.workspace else { return Ok(None) };
+    policy.workspace.as_deref().map(path_text).transpose()
+}
+
+/// The path of the home folder, if `home` or a mount makes it a host folder.
+pub(super) fn host_home(policy: &ResolvedPolicy) -> Result<Option<String>> {
+    let home = policy.mounts.iter().find(|mount| mount.target == layout::HOME && mount.is_dir);
+    home.map(|mount| path_text(&mount.source)).transpose()
+}
+
+fn path_text(path: &Path) -> Result<String> {
     match path.to_str() {
-        Some(text) => Ok(Some(text.to_owned())),
+        Some(text) => Ok(text.to_owned()),
         None => Err(unsupported(format!("use {}, which is not UTF-8", shown(path)), "rename it")),
     }
 }

@@ -149,6 +149,9 @@ class Policy(TypedDict, total=False):
     hide: Names | None
     """Files in the workspace and the mounted folders that the sandbox must not read, as globs in
     the style of `.gitignore`."""
+    home: StrPath | None
+    """The home folder: `fresh` for a private, empty one, `project` for one that cagekit keeps
+    for this workspace, or a host folder to keep it in. The default is `fresh`."""
     id: str | None
     """Your own name for the sandbox. The default is a random name."""
     idle_timeout: Duration | None

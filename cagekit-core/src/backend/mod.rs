@@ -70,6 +70,13 @@ pub trait Backend: Send + Sync + 'static {
     /// `deny_syscalls`. The caller of this method checks `require` and writes `files`. The caller
     /// also applies the policy's rules for the network, tools, commands, approval and audit.
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>>;
+
+    /// Whether the policy's sandbox would run in bare mode, which has no mounts. Finding out may
+    /// cost as much as a start.
+    #[doc(hidden)]
+    async fn would_use_bare_mode(&self, _policy: &ResolvedPolicy) -> bool {
+        false
+    }
 }
 
 /// One running sandbox, as a backend provides it. It does not check calls against the policy.

@@ -10,9 +10,12 @@
 //!
 //! The other modules describe the host: [`system`] lists the system folders that sandboxes can
 //! read, [`mountinfo`] parses the mount table, [`installation`] names cagekit's own files, and
-//! `shortage` recognises a lack of file descriptors or memory.
+//! `shortage` recognises a lack of file descriptors or memory. `homes` stores the home folders of
+//! projects.
 
 mod folder;
+#[doc(hidden)]
+pub mod homes;
 pub mod installation;
 pub mod mountinfo;
 mod path;

@@ -161,6 +161,9 @@ keys! {
     /// Where the workspace lies in the sandbox: a path, or `host` for its own path on the host. The
     /// default is `/workspace`, which leads to the workspace in any case.
     workdir: Option<String>,
+    /// The home folder: `fresh` for a private, empty one, `project` for one that cagekit keeps for
+    /// this workspace, or a host folder to keep it in. The default is `fresh`.
+    home: Option<PathBuf>,
     /// Host folders and files to show in the sandbox. They are read-only unless you say otherwise.
     mounts: Vec<Mount>,
     /// Host programs to make usable in the sandbox, as names on your `PATH` or as paths. The files

@@ -50,7 +50,7 @@ pub use parse::PolicyFile;
 pub use resolve::{
     CoveredPath, PrivateGitFiles, PrivateMount, Repository, TrackedEntry, TrackedFiles,
 };
-pub use resolve::{DEFAULT_PATH, HOST_WORKDIR};
+pub use resolve::{DEFAULT_PATH, HOST_WORKDIR, ResolvedHome};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use values::{
     BackendKind, FileContent, IntoDuration, IntoSize, LandlockMode, Mount, ResolvedSecret,

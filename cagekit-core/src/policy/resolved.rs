@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::{Serialize, Serializer};
 
 use super::guards::{GitIdentity, Guard, GuardRules, Guards};
-use super::resolve::{HiddenPaths, PrivateMount, ToolchainExtras, writable_grants_of};
+use super::resolve::{
+    HiddenPaths, PrivateMount, ResolvedHome, ToolchainExtras, writable_grants_of,
+};
 use super::{BackendKind, FileContent, LandlockMode, ResolvedSecret, SecretValue, Size, Span};
 use crate::Protection;
 use crate::host::WritableGrants;
@@ -73,10 +75,16 @@ pub struct ResolvedPolicy {
     /// The workspace's absolute path in the sandbox. No mount's target passes through the symlink
     /// that leads there from `/workspace`.
     pub workdir: String,
+    /// The home folder, which is private or kept on the host.
+    pub home: ResolvedHome,
     /// The mounts, with parents before their children.
     pub mounts: Vec<ResolvedMount>,
     /// The globs of files to hide. Their matches are in `mounts`, as [`MountPurpose::Hidden`].
     pub hide: Vec<String>,
+    /// The real paths that a built-in profile's `hide` matches, and that the sandbox can read all
+    /// the same, because it runs in bare mode.
+    #[serde(skip)]
+    pub not_hidden: Vec<PathBuf>,
     /// The globs of files to make read-only. Their matches are in `mounts`, as
     /// [`MountPurpose::Protected`].
     pub protect: Vec<String>,
@@ -227,6 +235,8 @@ impl ResolvedMount {
 pub enum MountPurpose {
     /// The user listed it in `mounts`.
     Asked,
+    /// It is the folder that `home` stands for.
+    Home,
     /// A program in `toolchains` needs it.
     Toolchain,
     /// The mount covers something that the sandbox must not read.
@@ -250,7 +260,7 @@ impl MountPurpose {
 
 impl ResolvedPolicy {
     /// Returns the policy for a fork of this sandbox. The fork has a new `id`, a private workspace
-    /// and no `files`.
+    /// and home folder, and no `files`.
     pub fn forked(&self) -> crate::Result<Self> {
         let mut fork = Self {
             id: super::resolve::random_id()?,
@@ -260,6 +270,9 @@ impl ResolvedPolicy {
             ..self.clone()
         };
         fork.files.clear();
+        fork.leave_out_home();
+        let writable = fork.writable_grants();
+        fork.not_hidden.retain(|path| writable.could_write(path));
         fork.move_workspace_out_of_host_folders();
 
         // The fork's workspace is a copy, so the guards and covers of the host's workspace do not

@@ -2,7 +2,7 @@
 //!
 //! [`Secrets`] holds two kinds of credential:
 //!
-//! - A secret from the policy. The sandbox is given a random placeholder, which is replaced in
+//! - A secret from the policy. The sandbox is given a placeholder, which is replaced in
 //!   requests to the secret's `send_to` hosts.
 //! - An [`IndexLogin`] from the settings of one of the caller's package clients. It is added to
 //!   requests for the paths that [`login_paths`] allows.
@@ -147,7 +147,7 @@ impl Secrets {
 
             secrets.secrets.push(Secret {
                 name: name.clone(),
-                placeholder: new_placeholder()?,
+                placeholder: new_placeholder(name, policy)?,
                 value: secret.value.expose().to_vec(),
                 send_to,
             });
@@ -278,8 +278,13 @@ fn decode_basic(header: &[u8]) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(encoded.trim_ascii()).ok()
 }
 
-fn new_placeholder() -> Result<String> {
-    Ok(format!("cagekit-placeholder-{}", random_hex()?))
+/// Makes the placeholder of the secret called `name`. It never depends on the secret's value.
+fn new_placeholder(name: &str, policy: &ResolvedPolicy) -> Result<String> {
+    let digits = match policy.lasting_placeholder_digits(name) {
+        Some(digits) => digits,
+        None => random_hex()?,
+    };
+    Ok(format!("cagekit-placeholder-{digits}"))
 }
 
 /// 128 random bits, in hexadecimal.

@@ -71,6 +71,7 @@ fn in_profile(name: &str) -> impl Fn(Error) -> Error {
 /// Gives a policy the server's default idle timeout, resolves it, and refuses the keys that are not
 /// safe on a server.
 fn prepare(policy: &mut Policy, settings: &Settings) -> Result<ResolvedPolicy> {
+    policy.rule_out_project_home("a server's sandboxes")?;
     let merged = policy.with_profile()?;
     if merged.idle_timeout.is_none() {
         policy.idle_timeout = Some(settings.limits.idle_timeout.into());
@@ -83,6 +84,8 @@ fn prepare(policy: &mut Policy, settings: &Settings) -> Result<ResolvedPolicy> {
         ("tenants would share its `snapshot_store`", "leave it out, and name a data folder")
     } else if merged.workspace.is_some() {
         ("every sandbox would share its `workspace`", "use a persistent workspace, or `mounts`")
+    } else if resolved.home.folder().is_some() {
+        ("every sandbox would share its `home`", "use a persistent workspace, or `mounts`")
     } else if merged.audit.is_some() && settings.audit.is_some() {
         ("it has an `audit` file, and the server has a database", "use one of them")
     } else if env_has_private_value(&resolved, settings) {

@@ -43,7 +43,7 @@ fn grant_that_needs_its_owner(policy: &ResolvedPolicy) -> Option<&PathBuf> {
     }
     // A tool that nobody asked for is no reason to run as its owner, who may be root.
     let mut mounts = policy.mounts.iter().filter(|mount| {
-        matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Toolchain)
+        matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Home | MountPurpose::Toolchain)
             && !policy.toolchain_extras.optional_mounts.contains(&mount.target)
     });
     if let Some(writable) = mounts.clone().find(|mount| !mount.readonly) {

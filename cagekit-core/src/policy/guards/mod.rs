@@ -39,7 +39,7 @@ use std::sync::{Arc, OnceLock};
 pub use download::{DownloadGuard, Verdict};
 pub use git::{GitIdentity, PrivateGitConfig, WriteBack};
 pub(super) use git::{git_folders_of, without_credentials};
-pub(super) use rules::{GuardRules, granted_folders};
+pub(super) use rules::{GuardRules, HomeSearch, granted_folders};
 pub use transfer::UploadGuard;
 pub(super) use transfer::would_be_guarded;
 pub use watch::{Change, GuardWatch};

@@ -8,16 +8,22 @@ use super::globs::Globs;
 use super::listing_cache::ListingCache;
 use super::search::{ActiveGlobs, CacheMode, Search, SearchPurpose};
 use super::{Guards, git, own_files};
-use crate::Result;
+use crate::host::WritableGrants;
 use crate::policy::origin::Origins;
-use crate::policy::resolve::{HiddenPaths, through_link};
+use crate::policy::resolve::{HiddenPaths, OwnKeys, through_link};
 use crate::policy::{MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
+use crate::{DEFAULT_HOME, Result};
 
 /// The keys of a policy that decide what is hidden and guarded, with their globs parsed.
 #[derive(Debug, Clone)]
 pub(in crate::policy) struct GuardRules {
     pub(super) hide: Globs,
     pub(super) protect: Globs,
+    /// The globs of `hide` that the user wrote, without those of a built-in profile.
+    pub(super) own_hide: Globs,
+    /// The same for `protect`.
+    pub(super) own_protect: Globs,
+    pub(super) home_search: HomeSearch,
     /// Whether git's hooks and config are guarded. `writable_git_config` turns that off.
     pub(super) guards_git: bool,
     pub(super) origins: Origins,
@@ -25,20 +31,55 @@ pub(in crate::policy) struct GuardRules {
     pub(super) is_watched: bool,
 }
 
+/// What to look for in a host folder that is mounted as the home folder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(in crate::policy) enum HomeSearch {
+    /// The same as in any other mount.
+    Everything,
+    /// The host's programs do not act on the folder's files, and the sandbox's own must be able to
+    /// save their settings there. So a built-in profile's `protect` does not apply.
+    WithoutProfilesProtect,
+    /// The folder at this path is a project's home, which only sandboxes read and write.
+    Nothing(PathBuf),
+}
+
 impl GuardRules {
-    pub(in crate::policy) fn new(policy: &Policy) -> Result<Self> {
+    pub(in crate::policy) fn new(
+        policy: &Policy,
+        own_keys: &OwnKeys,
+        home_search: HomeSearch,
+    ) -> Result<Self> {
         Ok(Self {
             hide: Globs::new("hide", policy.hide.as_deref().unwrap_or_default())?,
             protect: Globs::new("protect", policy.protect.as_deref().unwrap_or_default())?,
+            own_hide: Globs::new("hide", &own_keys.hide)?,
+            own_protect: Globs::new("protect", &own_keys.protect)?,
+            home_search,
             guards_git: policy.writable_git_config != Some(true),
             origins: policy.origins.clone(),
             is_watched: policy.has_guard_watch,
         })
     }
 
-    /// Adds every path that must be guarded to `guards`, and returns the paths that `hide` matches.
+    /// Returns these rules without a built-in profile's `hide`.
+    pub(in crate::policy) fn with_only_own_hide(&self) -> Self {
+        Self { hide: self.own_hide.clone(), ..self.clone() }
+    }
+
+    /// Returns an empty list of guards, for those of the writable grants that may need any.
+    pub(in crate::policy) fn new_guards(&self, writable: &WritableGrants) -> Guards {
+        let mut paths = writable.paths().to_vec();
+        if let HomeSearch::Nothing(home) = &self.home_search {
+            paths.retain(|path| path != home);
+        }
+        Guards::new(WritableGrants::new(paths))
+    }
+
+    /// Adds every path that must be guarded to `guards`. Returns `hidden`, with the paths that
+    /// `hide` matches added.
     pub(in crate::policy) fn search(
         &self,
+        hidden: HiddenPaths,
         folders: &[GrantedFolder<'_>],
         guards: &mut Guards,
     ) -> Result<HiddenPaths> {
@@ -46,7 +87,7 @@ impl GuardRules {
         let cache_mode =
             if self.is_watched { CacheMode::Fill(&mut listing_cache) } else { CacheMode::Off };
         let hidden = guards.with_lookup_limit(|guards| {
-            self.search_skipping(HiddenPaths::new(), cache_mode, folders, guards)
+            self.search_skipping(hidden, cache_mode, folders, guards)
         })?;
         guards.listing_cache = Arc::new(listing_cache);
         Ok(hidden)
@@ -80,10 +121,16 @@ impl GuardRules {
         };
         let mut search = Search::new(purpose, guards, hidden).with_cache(cache_mode);
         for folder in folders {
+            let is_home = folder.target == Path::new(DEFAULT_HOME);
+            let protect = match self.home_search {
+                HomeSearch::Nothing(_) if is_home => continue,
+                HomeSearch::WithoutProfilesProtect if is_home => &self.own_protect,
+                _ => &self.protect,
+            };
             let paths = [folder.source, folder.target, &folder.linked_target];
             let hide = self.hide.with_absolute_paths(&paths).non_empty();
             let protect = if folder.is_writable {
-                self.protect.with_absolute_paths(&paths).non_empty()
+                protect.with_absolute_paths(&paths).non_empty()
             } else {
                 None
             };
@@ -98,7 +145,7 @@ impl GuardRules {
     }
 }
 
-/// The workspace, or a folder in `mounts`.
+/// The workspace, a kept home, or a folder in `mounts`.
 pub(in crate::policy) struct GrantedFolder<'a> {
     pub(super) source: &'a Path,
     pub(super) target: &'a Path,
@@ -120,9 +167,10 @@ pub(in crate::policy) fn granted_folders<'a>(
     if let Some(source) = workspace {
         folders.push(folder(source, workdir, true));
     }
-    for mount in mounts.iter().filter(|mount| mount.is_dir && mount.purpose == MountPurpose::Asked)
-    {
-        folders.push(folder(&mount.source, &mount.target, !mount.readonly));
+    for mount in mounts {
+        if mount.is_dir && matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Home) {
+            folders.push(folder(&mount.source, &mount.target, !mount.readonly));
+        }
     }
     folders
 }

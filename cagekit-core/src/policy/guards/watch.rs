@@ -98,7 +98,7 @@ impl GuardWatch {
     /// Returns the real paths that differ from the start. If the search was incomplete, also
     /// returns the first error that it met.
     pub fn changes(&self) -> (BTreeMap<PathBuf, Change>, Option<Error>) {
-        let mut guards = Guards::new(self.policy.writable_grants());
+        let mut guards = self.policy.rules.new_guards(&self.policy.writable_grants());
         // Continue after errors, so that a sandbox cannot hide other changes by breaking one path.
         guards.first_error = Some(Arc::default());
         let search_result = self.search_again(&mut guards);

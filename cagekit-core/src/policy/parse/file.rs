@@ -8,7 +8,7 @@ use super::text::{MAX_TEXT_BYTES, Parser, check_length, parse_document};
 use crate::host::{WritableGrants, cannot_read, is_shortage};
 use crate::policy::Policy;
 use crate::policy::origin::{Origin, Origins};
-use crate::policy::resolve::is_bare_name;
+use crate::policy::resolve::{is_bare_name, is_home_keyword};
 use crate::text::shown;
 use crate::{Error, Result};
 
@@ -149,6 +149,8 @@ impl Policy {
         let Self { workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store, .. } = self;
         let single_paths = [workspace, audit, docker_seccomp, rootfs, runsc, snapshot_store];
         let mut paths: Vec<_> = single_paths.into_iter().flatten().collect();
+
+        paths.extend(self.home.iter_mut().filter(|home| !is_home_keyword(home)));
 
         let mounts = self.mounts.iter_mut().chain(&mut self.add.mounts);
         paths.extend(mounts.map(|mount| &mut mount.source));

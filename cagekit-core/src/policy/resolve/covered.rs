@@ -94,7 +94,9 @@ impl ResolvedPolicy {
     /// The workspace and the mounts that the user asked for, without toolchains, guards or covers.
     pub(super) fn user_grants(&self) -> Grants {
         let mut grants = Grants::of_resolved(self);
-        grants.mounts.retain(|mount| mount.purpose == MountPurpose::Asked);
+        grants
+            .mounts
+            .retain(|mount| matches!(mount.purpose, MountPurpose::Asked | MountPurpose::Home));
         grants
     }
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::views::SystemView;
-use super::{target, workdir};
+use super::{home, target, workdir};
 use crate::host::{HostPath, WritableGrants};
 use crate::policy::{Mount, MountPurpose, Policy, ResolvedMount, ResolvedPolicy};
 use crate::text::quoted;
@@ -39,7 +39,7 @@ impl PathKind {
 }
 
 impl Grants {
-    /// Checks the policy's `workspace` and `mounts`.
+    /// Checks the policy's `workspace` and `mounts`, and the folder that `home` names.
     pub(super) fn resolve(policy: &Policy) -> Result<Self> {
         let earlier_grants = WritableGrants::of_earlier_sandboxes();
         let workspace = match &policy.workspace {
@@ -56,6 +56,11 @@ impl Grants {
         let mut mounts = Vec::new();
         for mount in &policy.mounts {
             let (source, mount) = follow_mount(mount, &workdir, &earlier_grants)?;
+            sources.push(source);
+            mounts.push(mount);
+        }
+        if let Some((source, mount)) = home::follow_named_folder(policy, &mounts, &earlier_grants)?
+        {
             sources.push(source);
             mounts.push(mount);
         }

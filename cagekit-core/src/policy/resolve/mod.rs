@@ -6,8 +6,10 @@
 //! | `checks`, `limits`, `environment` | Check text and lists, resource limits, and variables |
 //! | `grants`, `target` | Check the sources and targets of the workspace and the mounts |
 //! | `workdir` | Decides where the workspace lies in the sandbox |
+//! | `home` | Mounts a kept home folder |
 //! | `views` | Says where a host path appears in the sandbox |
 //! | `toolchain` | Adds the mounts and variables that `toolchains` needs |
+//! | `restrictions` | Searches the grants for paths to hide and to guard |
 //! | `hide`, `empty` | Mount empty covers over hidden paths |
 //! | `guard_mounts`, `commondir` | Mount guarded paths read-only |
 //! | `covered`, `tracked` | Keep git from committing a cover |
@@ -41,8 +43,10 @@ mod for_clients;
 mod grants;
 mod guard_mounts;
 mod hide;
+mod home;
 mod limits;
 mod private_git;
+mod restrictions;
 mod target;
 mod toolchain;
 mod tracked;
@@ -52,7 +56,7 @@ mod workdir;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::guards::{GitIdentity, GuardRules, Guards, granted_folders};
+use super::guards::GitIdentity;
 use super::keys::{check_version, is_unset};
 use super::{Policy, ResolvedPolicy};
 use crate::guard::CommandGuard;
@@ -64,7 +68,10 @@ pub use covered::{CoveredPath, Repository};
 use grants::Grants;
 pub(super) use grants::{PathKind, writable_grants_of};
 pub(super) use hide::HiddenPaths;
+pub use home::ResolvedHome;
+pub(super) use home::is_keyword as is_home_keyword;
 pub use private_git::{PrivateGitFiles, PrivateMount};
+use restrictions::Restrictions;
 pub(super) use target::normalised;
 pub use toolchain::DEFAULT_PATH;
 pub(super) use toolchain::{ToolchainExtras, is_bare_name};
@@ -73,18 +80,48 @@ use views::SystemView;
 pub use workdir::HOST_WORKDIR;
 pub(super) use workdir::through_link;
 
+/// What the user wrote for some keys, as opposed to inheriting it from a built-in profile. A
+/// sandbox may start without what only the profile asks for, where that cannot be had.
+pub(super) struct OwnKeys {
+    limits: Vec<Protection>,
+    has_home: bool,
+    pub(super) hide: Vec<String>,
+    pub(super) protect: Vec<String>,
+}
+
+impl OwnKeys {
+    /// `policy` has the user's own profiles merged in, and not the built-in one.
+    fn of(policy: &Policy) -> Self {
+        Self {
+            limits: limits::written(policy),
+            has_home: policy.home.is_some(),
+            hide: policy.hide.iter().flatten().chain(&policy.add.hide).cloned().collect(),
+            protect: policy.protect.iter().flatten().chain(&policy.add.protect).cloned().collect(),
+        }
+    }
+}
+
 impl Policy {
     /// Checks the policy against this machine and fills in the defaults.
     ///
     /// Relative host paths start at the current folder. The names in `tools` and `deny_syscalls`
     /// are checked when the sandbox starts.
     pub fn resolve(&self) -> Result<ResolvedPolicy> {
+        self.resolve_with(None)
+    }
+
+    /// Resolves the policy again for a backend that has no mounts, without the parts of a built-in
+    /// profile that need them. `with_mounts` is the result of [`resolve`](Self::resolve).
+    #[doc(hidden)]
+    pub fn resolve_for_bare_mode(&self, with_mounts: &ResolvedPolicy) -> Result<ResolvedPolicy> {
+        self.resolve_with(Some(with_mounts))
+    }
+
+    fn resolve_with(&self, with_mounts: Option<&ResolvedPolicy>) -> Result<ResolvedPolicy> {
         check_version(self.version)?;
 
         let (mut merged, built_in) = self.with_own_profiles()?;
-        // Note the user's limits before the built-in profile is merged. Its limits count as
-        // defaults, so a host that cannot apply one still starts the sandbox.
-        let written_limits = limits::written(&merged);
+        let own_keys = OwnKeys::of(&merged);
         if let Some(profile) = built_in {
             merged = Cow::Owned(merged.into_owned().over(&profile));
         }
@@ -95,14 +132,15 @@ impl Policy {
             merged.to_mut().apply_additions();
         }
 
-        merged.resolve_keys(written_limits, added_tools)
+        merged.resolve_keys(own_keys, added_tools, with_mounts)
     }
 
     /// Resolves a policy whose profiles and additions have already been merged in.
     fn resolve_keys(
         &self,
-        written_limits: Vec<Protection>,
+        own_keys: OwnKeys,
         added_tools: Vec<String>,
+        with_mounts: Option<&ResolvedPolicy>,
     ) -> Result<ResolvedPolicy> {
         check_collections(self)?;
         // Building the command guard checks its patterns.
@@ -111,6 +149,7 @@ impl Policy {
 
         // The grants come first, because other host paths are checked against the writable ones.
         let mut grants = Grants::resolve(self)?;
+        let home = home::add(self, own_keys.has_home, with_mounts.is_some(), &mut grants)?;
         let audit = self.audit.as_deref().map(|path| grants.audit_path(path)).transpose()?;
         let snapshot_store =
             self.snapshot_store.as_deref().map(|path| grants.store_path(path)).transpose()?;
@@ -128,13 +167,8 @@ impl Policy {
         workdir::check_place(&grants)?;
         let mut toolchain_extras = toolchain::add(self, &mut grants, &mut env)?;
 
-        // Search the granted folders, and add a mount for each path to hide or to guard.
-        let rules = GuardRules::new(self)?;
-        let mut guards = Guards::new(grants.writable.clone());
-        let folders = granted_folders(grants.workspace.as_deref(), &grants.workdir, &grants.mounts);
-        let to_hide = rules.search(&folders, &mut guards)?;
-        let hidden = hide::add(to_hide, &self.origins, &mut grants)?;
-        let pinned_links = guard_mounts::add(&guards, &mut grants)?;
+        let Restrictions { rules, guards, hidden, pinned_links, not_hidden } =
+            restrictions::add(self, &own_keys, &home, with_mounts, &mut grants)?;
         toolchain::keep_venvs_without_interpreter(&mut grants, &mut toolchain_extras)?;
 
         let git_identity = self.git_identity.unwrap_or(grants.workspace.is_some());
@@ -170,10 +204,12 @@ impl Policy {
             labels: self.labels.clone(),
             workspace: grants.workspace,
             workdir: grants.workdir,
+            home,
             mounts: grants.mounts,
             git_identity,
             files: self.files.clone(),
             hide: self.hide.clone().unwrap_or_default(),
+            not_hidden,
             protect: self.protect.clone().unwrap_or_default(),
             env,
             env_passthrough: self.env_passthrough.clone(),
@@ -201,7 +237,7 @@ impl Policy {
             audit,
             audit_key: self.audit_key.as_ref().map(|key| key.resolve("audit_key")).transpose()?,
             is_fork: false,
-            written_limits,
+            written_limits: own_keys.limits,
             pinned_links,
             private_mounts: Vec::new(),
             caller_git,

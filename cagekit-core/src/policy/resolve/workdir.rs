@@ -113,7 +113,8 @@ fn host_path_shown_at(
     system_view: &SystemView,
 ) -> Option<PathBuf> {
     // Parents come before their children, so the last match is the innermost.
-    for mount in mounts.iter().rev() {
+    // The workspace may lie in a kept home, as it may in a private one.
+    for mount in mounts.iter().rev().filter(|mount| mount.purpose != MountPurpose::Home) {
         if let Ok(rest) = workdir.strip_prefix(&mount.target) {
             return Some(mount.source.join(rest));
         }
