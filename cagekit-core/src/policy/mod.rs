@@ -43,7 +43,7 @@ pub use additions::Additions;
 #[doc(hidden)]
 pub use guards::{Change, DownloadGuard, GuardWatch, UploadGuard, Verdict, is_sample_hook};
 #[doc(hidden)]
-pub use guards::{GitIdentity, PrivateGitConfig, WriteBack};
+pub use guards::{EnclosingRepository, GitIdentity, PrivateGitConfig, WriteBack};
 pub use keys::Policy;
 pub use parse::PolicyFile;
 #[doc(hidden)]

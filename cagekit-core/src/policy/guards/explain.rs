@@ -65,7 +65,7 @@ impl ResolvedPolicy {
 
     /// Returns a sentence for each guard that the error messages in a command's output point to.
     pub fn explain_output(&self, output: &str) -> Vec<String> {
-        let mut explanations = Vec::new();
+        let mut explanations = Vec::from_iter(self.explain_missing_repository(output));
         if self.restricting_mounts().next().is_none() || failure_in(output).is_none() {
             return explanations;
         }

@@ -37,7 +37,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use download::{DownloadGuard, Verdict};
-pub use git::{GitIdentity, PrivateGitConfig, WriteBack};
+pub use git::{EnclosingRepository, GitIdentity, PrivateGitConfig, WriteBack};
 pub(super) use git::{git_folders_of, without_credentials};
 pub(super) use rules::{GuardRules, HomeSearch, granted_folders};
 pub use transfer::UploadGuard;

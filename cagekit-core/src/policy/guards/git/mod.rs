@@ -3,7 +3,8 @@
 //! Those are the hooks, the config files, the files that point git to another git folder, and any
 //! path that a setting names. `caller` finds the user's own settings, `config` parses git's config
 //! format, and `harmless` filters a config for downloads. `identity` picks the user's settings that
-//! a sandbox gets, and `conditions` evaluates the conditional includes among them.
+//! a sandbox gets, and `conditions` evaluates the conditional includes among them. `enclosing` finds
+//! the parts of a repository that lie outside a workspace.
 //!
 //! A sandbox changes only a private copy of a repository's config. `credentials` cleans that copy,
 //! and `write_back` and `merge` bring its harmless changes to the host.
@@ -18,6 +19,7 @@ mod caller;
 mod conditions;
 mod config;
 mod credentials;
+mod enclosing;
 mod harmless;
 mod identity;
 mod merge;
@@ -30,6 +32,7 @@ use std::path::{Path, PathBuf};
 
 use config::Setting;
 pub(in crate::policy) use credentials::without_credentials;
+pub use enclosing::EnclosingRepository;
 pub(super) use harmless::harmless_config;
 pub use identity::GitIdentity;
 pub use write_back::{PrivateGitConfig, WriteBack};
