@@ -243,6 +243,15 @@ def test_an_agent_from_npm_runs_with_its_packages_and_its_node(developer, packag
     assert developer.run("agent")[0] == "node\nagent\n"
 
 
+def test_a_script_from_pip_install_user_finds_its_packages(developer):
+    site = developer.outside("/usr/bin/python3 -m site --user-site").strip()
+    developer.write(f"{site}/mine.py", "print('mine')")
+    developer.script(".local/bin/mine", "import mine", "/usr/bin/python3")
+    developer.put_on_path(".local/bin")
+    assert developer.run("mine")[0] == developer.outside("mine") == "mine\n"
+    assert developer.inside(f"ls {site} || echo absent", *AUTO) == "absent\n"
+
+
 def test_codex_runs_with_its_package_and_without_its_login(anywhere):
     developer = anywhere
     package = ".codex/packages/standalone/releases/0.1"

@@ -70,8 +70,9 @@ impl Request {
         policy: &ResolvedPolicy,
         user: HostUser,
         private_folder: PrivateFolder,
-        paths: Vec<(Vec<u8>, Access)>,
+        mut paths: Vec<(Vec<u8>, Access)>,
     ) -> Result<Self> {
+        crate::bare::drop_unreachable_tools(&mut paths, policy, &user);
         let plan = BarePlan {
             user: user.differs_from_caller.then_some(user.ids),
             paths,

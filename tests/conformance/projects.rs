@@ -107,6 +107,44 @@ async fn toolchains_run_and_the_rest_of_the_home_stays_out() {
 }
 
 #[tokio::test]
+async fn auto_brings_the_active_venv_unless_there_is_an_image() {
+    if rerun_role().is_none() {
+        let home = tempfile::tempdir().unwrap();
+        let venv = home.path().join("venv");
+        run_on_host(
+            &home,
+            "/usr/bin/python3 -m venv --without-pip venv; chmod 700 .
+             echo 'print(\"venv\")' > $(echo venv/lib/*/site-packages)/mine.py",
+        );
+        let test = "projects::auto_brings_the_active_venv_unless_there_is_an_image";
+        let mut child = rerun(test, "user", &[]);
+        let path = format!("{}/bin:{}", venv.display(), std::env::var("PATH").unwrap());
+        child.env("PATH", path).env("VIRTUAL_ENV", venv);
+        assert_passes(child);
+        return;
+    }
+
+    let automatic = start(builder().profile("coding-agent")).await;
+    let control = start(builder().profile("coding-agent").toolchains([""; 0])).await;
+    assert_fails_with(&control, "python3 -c 'import mine'", "No module named").await;
+
+    // Root's sandbox in bare mode does not become root to reach a tool that nobody asked for.
+    assert_eq!(sh(&automatic, "id -u").await, sh(&control, "id -u").await);
+    let is_shut_out = !has(OwnRoot)
+        && sh(&automatic, "id -u").await != rustix::process::geteuid().as_raw().to_string();
+    if is_shut_out || std::env::var_os("CAGEKIT_TEST_IMAGE").is_some() {
+        assert_fails_with(&automatic, "python3 -c 'import mine'", "No module named").await;
+        return;
+    }
+
+    // The venv is read-only, so `install` puts packages in the home folder.
+    let script = "site=$(python3 -c 'import site; print(site.getusersitepackages())')
+                  mkdir -p $site; echo 'print(\"added\")' > $site/added.py
+                  python3 -c 'import mine, added'";
+    assert_eq!(sh(&automatic, script).await, "venv\nadded");
+}
+
+#[tokio::test]
 async fn hidden_files_cannot_be_read_moved_or_replaced() {
     let workspace = canary_folder();
     let data = canary_folder();

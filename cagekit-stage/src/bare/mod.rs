@@ -4,8 +4,10 @@
 //! with [`choose_user`], and give it a [`PrivateFolder`] on the host's own file system.
 
 mod private;
+mod tools;
 mod user;
 
 pub use private::PrivateFolder;
 pub(crate) use private::remove_abandoned_folders;
+pub(crate) use tools::drop_unreachable_tools;
 pub use user::choose_user;

@@ -153,6 +153,22 @@ impl<'a> Finder<'a> {
                 finder.add_tool(&super::host_path_of(command, finder.grants))
             }
         })?;
+        for program in self.seen.clone() {
+            self.attempt(|finder| finder.add_user_packages(&program))?;
+        }
+        Ok(())
+    }
+
+    /// Brings the packages that `pip install --user` installed, if `program` is one of their
+    /// scripts. Python looks for them in the home folder, and the sandbox has another.
+    fn add_user_packages(&mut self, program: &Path) -> Result<()> {
+        let Some(base) = python::user_base_of(program, self.writable)? else { return Ok(()) };
+        for entry in self.writable.list(PATH_LABEL, &base.join("lib"))? {
+            if entry.name.as_encoded_bytes().starts_with(b"python") {
+                self.requirements.add_part(&base, &base.join("lib").join(entry.name))?;
+                self.requirements.set_variable("PYTHONUSERBASE", base.to_string_lossy());
+            }
+        }
         Ok(())
     }
 

@@ -209,12 +209,12 @@ fn is_toolchain(target: &Path, grants: &Grants) -> bool {
         .any(|mount| mount.purpose == MountPurpose::Toolchain && Path::new(&mount.target) == target)
 }
 
-/// Whether a mount or a link at `target` would neither lie in another nor cover the workspace or
-/// the home folder.
+/// Whether a mount or a link at `target` would neither lie in another nor be in the way of the
+/// sandbox's own files.
 fn is_free(target: &Path, grants: &Grants) -> bool {
     let overlaps = |other: &str| target.starts_with(other) || Path::new(other).starts_with(target);
     grants.view_at(target).is_none()
-        && !overlaps(WORKSPACE)
+        && ![WORKSPACE, "/etc", "/var/run"].into_iter().any(overlaps)
         && !overlaps(&grants.workdir)
         && !Path::new(AGENT_HOME).starts_with(target)
 }

@@ -79,7 +79,7 @@ impl PrefixKind {
             // have tokens, and the variables that the user set for the environment.
             Self::Conda => &["compiler_compat", "etc/fonts", "fonts", "go", "opt", "ssl"],
             Self::Python => &["bin", "lib", "lib64", "include"],
-            Self::Node => &["bin", "lib/node_modules", "include/node"],
+            Self::Node => &["bin", "lib", "include/node"],
             Self::NodePackages => &["node_modules"],
             Self::PnpmHome => &[".tools", "global", "nodejs"],
             Self::Yarn => &["bin", "lib", "package.json"],

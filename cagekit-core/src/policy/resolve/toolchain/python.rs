@@ -7,7 +7,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::prefix::{Prefix, PrefixKind};
-use super::{PATH_LABEL, exists, folder_of};
+use super::{PATH_LABEL, exists, folder_of, script};
 use crate::Result;
 use crate::host::{EntryKind, HostPath, WritableGrants, path_in_variable, system, xdg_folder};
 
@@ -83,6 +83,22 @@ pub(super) fn known_installation(
         }
     }
     Ok(None)
+}
+
+/// If `program` is a script that `pip install --user` made, returns the real path of the folder
+/// that pip installs to, which is usually `~/.local`.
+pub(super) fn user_base_of(program: &Path, writable: &WritableGrants) -> Result<Option<PathBuf>> {
+    let base = path_in_variable("PYTHONUSERBASE").or_else(|| Some(env::home_dir()?.join(".local")));
+    let (Some(base), Some(program)) = (base, writable.program_at(program)?) else {
+        return Ok(None);
+    };
+    let base = writable.follow_trusted(PATH_LABEL, &base)?.real;
+    if !writable.trusts(&program) || folder_of(&program.real) != base.join("bin") {
+        return Ok(None);
+    }
+    let interpreter = script::interpreter(&program, writable)?.unwrap_or_default();
+    let name = interpreter.file_name().unwrap_or_default().to_string_lossy();
+    Ok(name.starts_with("python").then_some(base))
 }
 
 /// The folders in which uv, pyenv, mise and asdf install each version of Python.
