@@ -366,8 +366,10 @@ impl Guest {
 
     /// Tells the host when the job has stopped, and keeps a suspended job stopped.
     fn supervise_job(&mut self) {
-        if let Some(job) = self.job.take_if(|job| !self.processes.is_running(job.stream_id)) {
-            job.end(&mut self.processes);
+        let ended_job = self.job.take_if(|job| !self.processes.is_running(job.stream_id));
+        // The host may still be suspended while it writes the last output, and nothing may run then.
+        if ended_job.is_some() && self.processes.any_alive() {
+            self.processes.kill_all();
         }
 
         let Some(job) = &mut self.job else { return };

@@ -127,13 +127,6 @@ impl Processes {
         u32::try_from(self.highest_mark.wrapping_sub(mark)).ok()
     }
 
-    /// Returns every process that the command on this stream has started, in order of id.
-    pub(super) fn of_command(&self, stream_id: u32) -> Vec<Pid> {
-        let mut pids = self.table.pids();
-        pids.retain(|&pid| self.stream_of(pid) == Some(stream_id));
-        pids
-    }
-
     /// Records a command that has just started.
     pub(super) fn register(&mut self, pid: Pid, stream_id: u32, timeout: Option<Duration>) {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -307,8 +300,13 @@ impl Processes {
     /// those signals fail, and the host has to kill the processes instead.
     pub(super) fn kill_all_if_bare(&self) {
         if self.table.mark_range.is_some() {
-            kill_until_none_is_new(|| self.table.pids().into_iter(), kill);
+            self.kill_all();
         }
+    }
+
+    /// Kills every process but the guest.
+    pub(super) fn kill_all(&self) {
+        kill_until_none_is_new(|| self.table.pids().into_iter(), kill);
     }
 
     /// Kills everything that these commands have started. Blocks until the processes have been

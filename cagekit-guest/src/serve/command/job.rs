@@ -64,23 +64,14 @@ impl Job {
         }
     }
 
-    /// Kills whatever the job's first process has left behind. The host may still be suspended
-    /// while it writes the last output, and nothing may run then.
-    pub(in crate::serve) fn end(self, processes: &mut Processes) {
-        if processes.any_alive() {
-            processes.cancel(self.stream_id);
-            processes.finish_kills();
-        }
-    }
-
     /// When [`supervise`](Self::supervise) must be called again.
     pub(in crate::serve) fn next_check(&self) -> Option<std::time::Instant> {
         self.suspension.as_ref().map(Suspension::next_check)
     }
 
-    /// Starts to stop every process of the job.
+    /// Starts to stop every process in the sandbox.
     pub(in crate::serve) fn suspend(&mut self) {
-        self.suspension.get_or_insert_with(|| Suspension::begin(self.stream_id, self.leader));
+        self.suspension.get_or_insert_with(|| Suspension::begin(self.leader));
     }
 
     /// Continues the job. In the background, the kernel stops it again if it uses the terminal.
@@ -124,8 +115,7 @@ impl Job {
             }
             Progress::Broken => {
                 self.suspension = None;
-                processes.cancel(self.stream_id);
-                processes.finish_kills();
+                processes.kill_all();
                 Some(JobEvent::Killed)
             }
         }

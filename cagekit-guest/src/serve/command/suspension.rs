@@ -1,4 +1,4 @@
-//! Stops every process of a job, and checks that they stay stopped.
+//! Stops every process in the sandbox while its job is suspended, and checks that they stay so.
 //!
 //! Ctrl-Z reaches only one process group, and a process may ignore it. But while the user's shell
 //! says "Stopped", nothing in the sandbox may run. So the rest get `SIGSTOP`. Even that can be
@@ -27,7 +27,6 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_LATE_CHECKS: u32 = 20;
 
 pub(super) struct Suspension {
-    stream_id: u32,
     group: Pid,
     began: Instant,
     next_check: Instant,
@@ -80,10 +79,9 @@ enum ThreadState {
 }
 
 impl Suspension {
-    pub(super) fn begin(stream_id: u32, group: Pid) -> Self {
+    pub(super) fn begin(group: Pid) -> Self {
         let now = Instant::now();
         Self {
-            stream_id,
             group,
             began: now,
             next_check: now,
@@ -104,7 +102,7 @@ impl Suspension {
             return Progress::Unchanged;
         }
 
-        let threads = read_threads(&processes.of_command(self.stream_id));
+        let threads = read_threads(&processes.table.pids());
         let progress = match self.phase {
             Phase::Grace => self.wait_for_group(&threads),
             Phase::Stopping { was_still } => self.stop_the_rest(&threads, was_still),
@@ -185,7 +183,7 @@ impl Suspension {
 
     /// Continues the processes that the guest has stopped, children first.
     pub(super) fn end(self, processes: &Processes) {
-        for process in processes.of_command(self.stream_id).into_iter().rev() {
+        for process in processes.table.pids().into_iter().rev() {
             if self.stopped_by_guest.contains(&process.as_raw_pid()) {
                 let _ = kill_process(process, Signal::CONT);
             }
