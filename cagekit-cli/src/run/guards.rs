@@ -8,37 +8,21 @@ use cagekit_core::text::shown;
 
 use crate::output;
 
-/// How much of an unfinished line is kept. A longer line is scanned in parts.
-const MAX_LINE_BYTES: usize = 4096;
 const MAX_EXPLANATIONS: usize = 8;
 
 /// Scans a command's error output for writes that a guard refused, and collects an explanation of
 /// each.
 pub(super) struct RefusedWrites<'a> {
     policy: &'a ResolvedPolicy,
-    unfinished_line: RefCell<Vec<u8>>,
     explanations: RefCell<Vec<String>>,
 }
 
 impl<'a> RefusedWrites<'a> {
     pub(super) fn new(policy: &'a ResolvedPolicy) -> Self {
-        Self { policy, unfinished_line: RefCell::default(), explanations: RefCell::default() }
+        Self { policy, explanations: RefCell::default() }
     }
 
-    /// Scans the lines that this chunk completes, and keeps the rest for the next chunk.
-    pub(super) fn scan(&self, chunk: &[u8]) {
-        let mut text = self.unfinished_line.take();
-        text.extend_from_slice(chunk);
-
-        let unfinished_bytes =
-            text.iter().rev().take(MAX_LINE_BYTES).take_while(|&&byte| byte != b'\n').count();
-        let unfinished_line = text.split_off(text.len() - unfinished_bytes);
-        self.unfinished_line.replace(unfinished_line);
-
-        self.scan_lines(&text);
-    }
-
-    fn scan_lines(&self, lines: &[u8]) {
+    pub(super) fn scan_lines(&self, lines: &[u8]) {
         let mut explanations = self.explanations.borrow_mut();
         for explanation in self.policy.explain_output(&String::from_utf8_lossy(lines)) {
             if explanations.len() < MAX_EXPLANATIONS && !explanations.contains(&explanation) {
@@ -49,7 +33,6 @@ impl<'a> RefusedWrites<'a> {
 
     /// Prints the explanations.
     pub(super) fn report(self) {
-        self.scan_lines(&self.unfinished_line.take());
         for explanation in self.explanations.take() {
             output::note(explanation);
         }

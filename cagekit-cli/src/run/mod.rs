@@ -2,17 +2,19 @@
 //!
 //! `plan` decides on the policy and the command line. `relay` connects the command to this
 //! process's streams, with `signals` and `terminal`, and `terminfo` describes the terminal to it.
-//! `job` and `keys` handle Ctrl-Z. When the command has ended, `guards` and
-//! `denials` tell the user what the sandbox refused, and which guarded files have changed.
-//! `agents` has what is particular to coding agents.
+//! `job` and `keys` handle Ctrl-Z. `scan` reads the output as it passes. When the command has
+//! ended, `guards`, `denials` and `missing` tell the user what the sandbox refused or lacked, and
+//! which guarded files have changed. `agents` has what is particular to coding agents.
 
 mod agents;
 mod denials;
 mod guards;
 mod job;
 mod keys;
+mod missing;
 mod plan;
 mod relay;
+mod scan;
 mod signals;
 mod terminal;
 mod terminfo;
@@ -25,8 +27,8 @@ use signal_hook::consts::SIGINT;
 
 use crate::arguments::RunFlags;
 use crate::{output, progress};
-use guards::RefusedWrites;
 use relay::Outcome;
+use scan::Findings;
 use signals::Signals;
 use terminal::RawTerminal;
 
@@ -45,15 +47,15 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
 
     let denial_watch = sandbox.watch_denials();
     let guard_watch = GuardWatch::begin(policy);
-    let refused_writes = RefusedWrites::new(policy);
+    let findings = Findings::new(policy);
 
     agents::skip_onboarding(&sandbox).await;
 
     // Both results are checked only after the reports, which matter also when the run has failed.
-    let run_result = run_command(&sandbox, &flags, argv, &refused_writes).await;
+    let run_result = run_command(&sandbox, &flags, argv, &findings).await;
     let close_result = sandbox.close().await;
 
-    refused_writes.report();
+    findings.report();
     guards::report_changes(&guard_watch, policy.workspace.as_deref());
     denials::report(&denial_watch.take(), policy.network.as_deref().unwrap_or_default());
     if flags.debug {
@@ -85,7 +87,7 @@ async fn run_command(
     sandbox: &SandboxHandle,
     flags: &RunFlags,
     argv: Vec<String>,
-    refused_writes: &RefusedWrites<'_>,
+    findings: &Findings<'_>,
 ) -> Result<Outcome> {
     for &port in &flags.forward {
         let address = sandbox.forward(port).await?;
@@ -110,8 +112,7 @@ async fn run_command(
 
     let process = spawn.job(terminal_settings).await?;
     let result =
-        relay::relay(process, signals, raw_terminal.as_ref(), sandbox.closes_at(), refused_writes)
-            .await;
+        relay::relay(process, signals, raw_terminal.as_ref(), sandbox.closes_at(), findings).await;
 
     let exited_normally = result.as_ref().is_ok_and(|outcome| outcome.exit.signal.is_none());
     if !exited_normally && let Some(raw_terminal) = &raw_terminal {

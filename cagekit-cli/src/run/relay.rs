@@ -15,9 +15,9 @@ use rustix::stdio;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_blocking;
 
-use super::guards::RefusedWrites;
 use super::job::Job;
 use super::keys::{self, KeyScanner};
+use super::scan::{Findings, Scanner};
 use super::signals::Signals;
 use super::terminal::{self, FOREGROUND_POLL_INTERVAL, RawTerminal};
 use crate::exit_code;
@@ -40,7 +40,7 @@ pub(super) async fn relay(
     mut signals: Signals,
     raw_terminal: Option<&RawTerminal>,
     closes_at: Option<SystemTime>,
-    refused_writes: &RefusedWrites<'_>,
+    findings: &Findings<'_>,
 ) -> Result<Outcome> {
     let control = process.control();
     let has_ended = Cell::new(false);
@@ -62,11 +62,17 @@ pub(super) async fn relay(
             exit
         };
         // A pseudo-terminal has no separate error stream, so its errors are in standard output.
-        let stdout_scanner = if stderr.is_none() { Some(refused_writes) } else { None };
+        let stdout_scanner = findings.scanner(stderr.is_none());
         let (exit, stdout_result, stderr_result) = tokio::join!(
             wait,
             copy_output(stdout, stdio::stdout(), &*control, &pending_writes, stdout_scanner),
-            copy_output(stderr, stdio::stderr(), &*control, &pending_writes, Some(refused_writes)),
+            copy_output(
+                stderr,
+                stdio::stderr(),
+                &*control,
+                &pending_writes,
+                findings.scanner(true)
+            ),
         );
         stdout_result.and(stderr_result).map_err(host_error("writing the command's output"))?;
         exit
@@ -157,16 +163,14 @@ async fn copy_output(
     destination: BorrowedFd<'static>,
     control: &dyn ProcessControl,
     pending_writes: &Cell<usize>,
-    scanner: Option<&RefusedWrites<'_>>,
+    mut scanner: Scanner<'_>,
 ) -> rustix::io::Result<()> {
     let Some(mut source) = source else { return Ok(()) };
     let mut buffer = Vec::with_capacity(CHUNK_BYTES);
 
     // A read error just ends the copy, because waiting for the process reports a lost sandbox.
     while source.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
-        if let Some(scanner) = scanner {
-            scanner.scan(&buffer);
-        }
+        scanner.scan(&buffer);
 
         let write_task = spawn_blocking(move || {
             write_all(destination, &buffer)?;

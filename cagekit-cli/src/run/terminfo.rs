@@ -75,10 +75,8 @@ pub(super) fn env_vars(policy: &ResolvedPolicy) -> BTreeMap<&'static str, String
         }
     }
 
-    let has_host_system =
-        policy.image.is_none() && policy.rootfs.is_none() && !policy.backend.always_uses_an_image();
     if let Some(entry) = entry
-        && !(has_host_system && entry.is_in_system)
+        && !(policy.shows_host_system() && entry.is_in_system)
     {
         variables.insert("TERMINFO", format!("b64:{}", BASE64_URL_SAFE.encode(entry.bytes)));
     }
