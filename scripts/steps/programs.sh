@@ -28,6 +28,16 @@ step_command() {
     with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-cli/tests
 }
 
+step_projects() {
+  local tools
+  if ! can_be_root; then
+    skip "the real projects: their network namespace needs sudo"
+    return
+  fi
+  python_tools bindings-python
+  CAGEKIT_TEST_UID=${ordinary_uid:?} with_command "$tools/pytest" --quiet -rP tests/projects
+}
+
 server_suite() {
   local left_out=()
   is_full || left_out=(--ignore cagekit-server/tests/test_openapi.py)
