@@ -10,6 +10,8 @@ install_clients() {
   local -x PATH=$folder/bin:$PATH
   npm install --silent --global --prefix "$folder" bun pnpm yarn@1
   npm install --silent --global --prefix "$folder/other-majors" pnpm@10 @yarnpkg/cli-dist
+  npm install --silent --global --prefix "$folder/corepack" corepack
+  ln -sf ../corepack/bin/corepack "$folder/bin/corepack"
   ln -s ../other-majors/bin/pnpm "$folder/bin/pnpm-10"
   ln -s ../other-majors/bin/yarn "$folder/bin/yarn-berry"
 }

@@ -112,6 +112,16 @@ def test_berry_gets_the_registries_of_npm(caller, internet):
     assert caller.inside("npm", script).endswith("first @team/second\n")
 
 
+def test_corepack_fetches_from_its_own_registry(caller, internet):
+    internet.logins["corepack.test"] = caller.bearer
+    caller.env["COREPACK_NPM_REGISTRY"] = "https://corepack.test"
+    caller.env["COREPACK_NPM_TOKEN"] = caller.password
+    # The mock has no signed pnpm, so Corepack is only seen to ask for one.
+    caller.inside("npm", "corepack pnpm@9.0.0 --version", succeeds=False)
+    asked = {(host, login) for host, path, login in internet.requests if "/pnpm" in path}
+    assert asked == {("corepack.test", caller.bearer)}
+
+
 def test_fetch_uses_the_proxy(caller, internet):
     # A rule for an address has no transparent route, so only the proxy leads there.
     internet.serve("http://192.0.2.1/", "hello")

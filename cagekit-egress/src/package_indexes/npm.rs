@@ -64,6 +64,7 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     let is_shared = registries.mains.iter().all(|other| other.url == main);
     yarn::follow_berry(host, &copy, &mut registries)?;
     let Registries { mut settings, logins, .. } = registries;
+    follow_corepack(&mut settings);
     if is_shared || settings_from_env().contains_key("registry") {
         settings.package_config.set_variable("NPM_CONFIG_REGISTRY", main.as_str());
     }
@@ -83,6 +84,18 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
     // Before npm 9, a login whose key names no registry belonged to the main registry.
     settings.fill_in_logins(|index| npmrc::login_at(&config, "").filter(|_| index.url == main));
     Ok(settings)
+}
+
+/// Corepack fetches pnpm and Yarn themselves, and takes its registry only from a variable.
+fn follow_corepack(settings: &mut Settings) {
+    const VARIABLE: &str = "COREPACK_NPM_REGISTRY";
+    let login =
+        host_settings::variable("COREPACK_NPM_TOKEN").map(|token| format!("Bearer {token}"));
+    if let Some(url) = host_settings::variable(VARIABLE)
+        && let Some(url) = settings.add_index(&url, login)
+    {
+        settings.package_config.set_variable(VARIABLE, url);
+    }
 }
 
 /// Adds the default registries, for a caller whose npm has none set, and returns npm's.
@@ -238,12 +251,28 @@ fn read_config(host: &mut HostSettings<'_>) -> Result<Config> {
     Ok([built_in, global, user, variables].into_iter().flatten().collect())
 }
 
-/// Fails under `npm run` if a sandbox could have chosen the registry through the project's
-/// `.npmrc`. `npm run` passes that file's settings on as environment variables, which look like the
+/// Fails under `npm run` and the like, if a sandbox could have chosen the registry through the
+/// project's settings. The client passes those on as environment variables, which look like the
 /// caller's.
 fn refuse_exported_settings(host: &HostSettings<'_>, variables: &Config) -> Result<()> {
-    let Some(project) = variables.get("local_prefix") else { return Ok(()) };
-    host.refuse_if_untrusted(&Path::new(project).join(".npmrc"), npmrc::may_choose_a_registry)
+    if let Some(project) = variables.get("local_prefix") {
+        let file = Path::new(project).join(".npmrc");
+        return host.refuse_if_untrusted(&file, npmrc::may_choose_a_registry);
+    }
+
+    // Yarn and pnpm say only where they were started, and read the folders above that too.
+    let Some(start) = path_in_variable("INIT_CWD") else { return Ok(()) };
+    if variables.contains_key("registry") {
+        // A backslash may start an escape that spells the key in another way.
+        let may_name_one =
+            |text: &str| text.to_lowercase().contains("registr") || text.contains('\\');
+        for folder in start.ancestors() {
+            host.refuse_if_untrusted(&folder.join(".npmrc"), npmrc::may_choose_a_registry)?;
+            host.refuse_if_untrusted(&folder.join(".yarnrc"), may_name_one)?;
+            host.refuse_if_untrusted(&folder.join("pnpm-workspace.yaml"), may_name_one)?;
+        }
+    }
+    Ok(())
 }
 
 /// The settings in the `npm_config_*` environment variables.

@@ -101,6 +101,26 @@ async fn a_registry_that_npm_run_took_from_the_project_is_refused() {
 }
 
 #[tokio::test]
+async fn a_registry_that_yarn_or_pnpm_took_from_the_project_is_refused() {
+    let test = "host_trust::clients::a_registry_that_yarn_or_pnpm_took_from_the_project_is_refused";
+    let url = PackageServer::start().url("/");
+    let variables = [("INIT_CWD", "~/workspace/app"), ("npm_config_registry", &url)];
+    let Some(home) = Project::rerun_as_home(test, &variables) else { return };
+
+    for (file, text) in [
+        (".npmrc", "registry=http://a.test"),
+        (".yarnrc", "registry http://a.test"),
+        ("pnpm-workspace.yaml", "registry: http://a.test"),
+    ] {
+        // Control: this sandbox starts, because the file does not choose a registry yet.
+        home.write(&format!("workspace/{file}"), "# nothing");
+        run_and_close(home.builder().network(["npm"]), &format!("echo {text} > {file}")).await;
+        assert_start_refused(home.builder().network(["npm"]), "could rewrite it").await;
+        home.run_on_host(&format!("rm workspace/{file}"));
+    }
+}
+
+#[tokio::test]
 async fn a_secret_is_refused_when_a_sandbox_could_add_trusted_roots() {
     let test = "host_trust::clients::a_secret_is_refused_when_a_sandbox_could_add_trusted_roots";
     let Some(home) = Project::rerun_as_home(test, &[("SSL_CERT_FILE", "~/workspace/roots.pem")])
