@@ -31,7 +31,7 @@ async fn the_user_has_a_name_a_home_and_a_clean_environment() {
     let expected = if has(OwnRoot) {
         "HOME LANG LOGNAME PATH USER"
     } else {
-        "GIT_CONFIG_NOSYSTEM HOME LANG LOGNAME PATH TMPDIR USER"
+        "GIT_CONFIG_NOSYSTEM HOME LANG LOGNAME PATH TMPDIR USER XDG_RUNTIME_DIR"
     };
     assert_eq!(names.join(" "), expected);
 }

@@ -434,3 +434,34 @@ async fn bad_settings_are_explained_without_being_quoted() {
         fs::remove_file(home.path(file)).unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_kept_home_follows_the_callers_settings_and_keeps_its_own_files() {
+    let test = "package_presets::a_kept_home_follows_the_callers_settings_and_keeps_its_own_files";
+    let Some(home) = Project::rerun_as_home(test, &[]) else { return };
+    let with_npm = || home.builder().home("project").network(["npm"]);
+    let run = async |script: &str| {
+        let sandbox = start(with_npm()).await;
+        let output = sh(&sandbox, script).await;
+        sandbox.close().await.unwrap();
+        output
+    };
+
+    let first = name_main_indexes(&home);
+    home.write(".bunfig.toml", "install.exact = true");
+    assert!(run("cat ~/.npmrc ~/.bunfig.toml; echo mine > ~/.yarnrc.yml").await.contains(&first));
+
+    let second = name_main_indexes(&home);
+    fs::remove_file(home.path(".bunfig.toml")).unwrap();
+    assert!(run("test ! -e ~/.bunfig.toml && cat ~/.npmrc").await.ends_with(&second));
+    assert_eq!(run("cat ~/.yarnrc.yml").await, "mine");
+
+    // Neither a pipe nor a link that a sandbox left there leads the next start astray.
+    let elsewhere = canary_folder();
+    let target = elsewhere.path().display();
+    run(&format!("cd; rm .npmrc; mkfifo .npmrc; ln -s {target} .config")).await;
+    run("test -p ~/.npmrc").await;
+    home.write(".config/pnpm/rc", "save-exact=true");
+    assert_start_refused(with_npm(), "cannot write ~/.config/pnpm/rc").await;
+    assert!(!elsewhere.path().join("pnpm").exists());
+}

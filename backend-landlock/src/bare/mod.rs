@@ -36,6 +36,8 @@ pub(crate) async fn start(
     options.workdir =
         paths::host_workspace(policy)?.unwrap_or_else(|| private_folder.join("workspace"));
     options.base_env.insert("TMPDIR".to_owned(), private_folder.join("tmp"));
+    // pnpm keeps its locks in this folder, or else in `/tmp`, whatever `TMPDIR` says.
+    options.base_env.insert("XDG_RUNTIME_DIR".to_owned(), private_folder.join("tmp"));
     // Git fails if it can see its system configuration file but may not read it.
     options.base_env.insert("GIT_CONFIG_NOSYSTEM".to_owned(), "1".to_owned());
     options.private_folders.clear();

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::{DEFAULT_HOME, Error, FileError, FileKind, Files, Result};
 
 use super::maven::MavenSettings;
@@ -43,11 +43,13 @@ impl PackageConfig {
     }
 
     /// Leaves a file out if the policy's `files` has it, since the caller's own file wins. Leaves
-    /// it out too if it is inside a mount, since writing it would change the host.
+    /// it out too if it is inside a mount, since writing it would change the host. A kept home
+    /// folder is the exception, because it is there for the sandbox's own settings.
     pub(super) fn yield_to(&mut self, policy: &ResolvedPolicy) {
         let is_free = |path: &str| {
-            let is_in_mount =
-                policy.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target));
+            let is_in_mount = policy.mounts.iter().any(|mount| {
+                mount.purpose != MountPurpose::Home && Path::new(path).starts_with(&mount.target)
+            });
             !policy.files.contains_key(path) && !is_in_mount
         };
         self.files.retain(|path, _| is_free(path));
@@ -61,6 +63,8 @@ impl PackageConfig {
         }
         for (name, text) in &self.home_files {
             match update_home_file(files, &in_home(name), text).await {
+                // There is nothing to remove if the file's folder is closed, or is no folder.
+                Err(Error::File(_)) if text.is_empty() => {}
                 Err(Error::File(error)) => {
                     let cause = format!("a package preset cannot write ~/{name} ({error})");
                     let cure = "remove what is in its way from the sandbox's home folder";

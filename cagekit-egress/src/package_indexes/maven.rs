@@ -31,9 +31,14 @@ const MAVENRC: &str = r#"if [ -n "${CAGEKIT_MAVEN-}" ]; then
   if [ -f "$CAGEKIT_MAVEN/roots.jks" ]; then
     MAVEN_OPTS="-Djavax.net.ssl.trustStore=$CAGEKIT_MAVEN/roots.jks $MAVEN_OPTS"
   fi
+  if [ -f "$CAGEKIT_MAVEN/toolchains.xml" ]; then
+    set -- --global-toolchains "$CAGEKIT_MAVEN/toolchains.xml" "$@"
+  fi
   set -- --global-settings "$CAGEKIT_MAVEN/settings.xml" "$@"
 fi
 "#;
+
+const NO_TOOLCHAINS: &str = "<toolchains/>";
 
 /// A project whose parent does not exist. Offline, Maven's error names the repository that it would
 /// have asked.
@@ -57,6 +62,11 @@ impl MavenSettings {
         let xml = Element::parent("settings", sections).to_string();
         files.write(&format!("{INTERNAL_FOLDER}/maven/settings.xml"), xml).await?;
 
+        // Only bare mode has a login. There Maven would fail on its installation's toolchains file,
+        // which it sees and cannot read.
+        if login.is_some() {
+            files.write(&format!("{INTERNAL_FOLDER}/maven/toolchains.xml"), NO_TOOLCHAINS).await?;
+        }
         if !roots.is_empty() {
             let store = java_keystore::encode(roots);
             files.write(&format!("{INTERNAL_FOLDER}/maven/roots.jks"), store).await?;
@@ -122,10 +132,15 @@ pub(super) async fn settings(host: &mut HostSettings<'_>) -> Result<Settings> {
 async fn ask_for_default(host: &HostSettings<'_>) -> Result<Index> {
     let question = Question {
         programs: &[&["mvn"]],
-        arguments: &["--offline", "--batch-mode", "--quiet", "validate"],
+        // In bare mode Maven would fail on its installation's files, which it sees and cannot read.
+        arguments: &["--offline", "-B", "-q", "-gs", "settings", "-gt", "toolchains", "validate"],
         // The first option shortens Java's start. The second keeps it out of the caller's `~/.m2`.
         env: vec![("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -Duser.home=.".into())],
-        files: vec![("pom.xml".to_owned(), ORPHAN_POM.to_owned())],
+        files: vec![
+            ("pom.xml".into(), ORPHAN_POM.into()),
+            ("settings".into(), "<settings/>".into()),
+            ("toolchains".into(), NO_TOOLCHAINS.into()),
+        ],
         answer_contains: Some("offline mode"),
         ..Question::default()
     };
