@@ -94,7 +94,13 @@ export type Secret = {
 } | {
   /** The secret's value. */
   value: string;
-});
+}) & Optional<{
+  /**
+   * Whether the sandbox starts without this secret if the variable in `fromEnv` is unset or
+   * empty. The default is false.
+   */
+  optional: boolean;
+}>;
 
 /** A secret value, or the host variable that holds it. */
 export type Key = {
@@ -132,7 +138,7 @@ export type Policy = Optional<{
   callTimeout: Duration;
   /** `callTimeout` as a number of milliseconds. */
   callTimeoutMs: number;
-  /** The program that `cagekit run` starts when it is given none. The library does not use it. */
+  /** The program that `cagekit run` starts when it is given none. The library never starts it. */
   command: string;
   /**
    * The limit on processor time, as a number of processors, such as 1.5. The default is no
@@ -231,7 +237,8 @@ export type Policy = Optional<{
   processes: number;
   /**
    * The named set of options to start from, which other keys override: a name in `profiles`, or
-   * `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
+   * `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code`, `codex`,
+   * `gemini-cli` or `opencode`.
    */
   profile: string;
   /** Your own named sets of options, which `profile` can choose from. */

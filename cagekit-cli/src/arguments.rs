@@ -36,7 +36,7 @@ pub(crate) enum Command {
     Run {
         #[command(flatten)]
         flags: RunFlags,
-        /// The program and its arguments [default: the policy's `command` and `args`]
+        /// The program and its arguments, or words for an agent [default: the policy's `command` and `args`]
         #[arg(trailing_var_arg = true)]
         command: Vec<String>,
     },
@@ -47,7 +47,7 @@ pub(crate) enum Command {
     },
     /// Write ./cagekit.toml, and trust it
     Init {
-        /// Start from a built-in profile, such as coding-agent, claude-code or codex
+        /// Start from a built-in profile, such as claude-code, codex, gemini-cli or opencode
         #[arg(long)]
         profile: Option<String>,
     },

@@ -179,7 +179,6 @@ def test_an_agent_uses_its_key_and_never_sees_it(cagekit, profile, program, vari
     with (cagekit.project / "cagekit.toml").open("a") as file:
         file.write(f'pinned_hosts = {{ "{host}" = "127.0.0.1" }}')
     cagekit("trust")
-    assert variable in cagekit("run", code=125)[1]
     env = {variable: KEY, "SSL_CERT_FILE": str(pem), "PATH": f"{agent.parent}:/usr/bin:/bin"}
     out = cagekit("run", "-n", api, "--", "--resume", env=env)[0]
     server.shutdown()

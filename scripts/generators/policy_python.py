@@ -47,8 +47,8 @@ def render(schema: Schema) -> str:
 def render_record(record: Record) -> list[str]:
     indent = "    "
     description = record.description
-    if record.needs_exactly_one_optional:
-        choices = [f"`{field.name}`" for field in record.fields if not field.is_required]
+    if record.choices:
+        choices = [f"`{name}`" for name in record.choices]
         description = f"{description} Give either {' or '.join(choices)}.".strip()
 
     lines = [f"class {record.name}(TypedDict, total=False):", *docstring(description, indent)]

@@ -88,8 +88,8 @@ class Record:
     name: str
     description: str
     fields: list[Field]
-    needs_exactly_one_optional: bool
-    """Whether exactly one of the optional fields must be given."""
+    choices: list[str]
+    """The names of the fields of which exactly one must be given, if there are such."""
 
     @property
     def holds_policy_keys(self) -> bool:
@@ -166,9 +166,9 @@ class SchemaReader:
                 description += f" {BINDING_NOTES[key]}"
             fields.append(Field(key, description, field_type, is_required=key in required))
 
-        needs_exactly_one_optional = node.get("maxProperties") == len(required) + 1
+        choices = [key for choice in node.get("oneOf", []) for key in choice["required"]]
         description = node.get("description") or DESCRIPTIONS.get(name, "")
-        return Record(name, description, fields, needs_exactly_one_optional)
+        return Record(name, description, fields, choices)
 
     def read_type(self, node: Node, is_path: bool) -> Type:
         """Null is left out of a type, since each binding has its own way to leave a key unset."""

@@ -45,15 +45,16 @@ def render_enum(enum: Enum) -> str:
 
 def render_record(record: Record) -> str:
     required = [field for field in record.fields if field.is_required]
-    optional = [field for field in record.fields if not field.is_required]
+    choices = [field for field in record.fields if field.name in record.choices]
+    optional = [field for field in record.fields if field not in required + choices]
 
     parts = []
     if required:
         parts.append(render_object(required, record))
-    if record.needs_exactly_one_optional:
-        choices = " | ".join(render_object([field], record) for field in optional)
-        parts.append(f"({choices})" if required else choices)
-    elif optional:
+    if choices:
+        union = " | ".join(render_object([field], record) for field in choices)
+        parts.append(f"({union})" if required or optional else union)
+    if optional:
         parts.append(f"Optional<{render_object(optional, record)}>")
     comment = doc_comment(record.description, indent="")
     return f"{comment}export type {record.name} = {' & '.join(parts)};"

@@ -6,6 +6,7 @@
 //! config override them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
@@ -17,6 +18,8 @@ const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
 const NO_SYSTEM_VARIABLE: &str = "GIT_CONFIG_NOSYSTEM";
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 const CONFIG_NAME: &str = "gitconfig";
+const GLOBAL_VARIABLE: &str = "GIT_CONFIG_GLOBAL";
+const GLOBAL_NAME: &str = "gitconfig-global";
 
 /// Git refuses a repository of another user, to protect the user who runs it. A sandbox has only
 /// one user, and the owners of host files need not match it.
@@ -65,16 +68,34 @@ pub(super) async fn install(
     }
     hidden_in_git.add_settings(&mut settings);
 
+    let mut variables = BTreeMap::new();
+    if command_ignores_system_config(policy) {
+        let own = policy.env.get(GLOBAL_VARIABLE).map(String::as_str);
+        let own = own.map_or(vec!["~/.config/git/config", "~/.gitconfig"], |path| vec![path]);
+        let mut includes = format!("[include]\n\tpath = {CONFIG_NAME}\n");
+        for path in own {
+            includes += &format!("\tpath = {}\n", quoted(path));
+        }
+        settings.add_file(GLOBAL_NAME.to_owned(), includes);
+        variables.insert(GLOBAL_VARIABLE.to_owned(), format!("{INTERNAL_FOLDER}/{GLOBAL_NAME}"));
+    }
+
     for (name, content) in &settings.files {
         Files::new(sandbox).write(&format!("{INTERNAL_FOLDER}/{name}"), content).await?;
     }
 
-    let mut variables = BTreeMap::new();
     variables.insert(CONFIG_VARIABLE.to_owned(), format!("{INTERNAL_FOLDER}/{CONFIG_NAME}"));
     if is_bare_mode && !policy.env.contains_key(NO_SYSTEM_VARIABLE) {
         variables.insert(NO_SYSTEM_VARIABLE.to_owned(), "0".to_owned());
     }
     Ok(variables)
+}
+
+/// Gemini CLI turns off git's system config for every command that it runs. Its commits would have
+/// no author, and could include the empty covers of hidden files. So it gets the settings through a
+/// global config too.
+fn command_ignores_system_config(policy: &ResolvedPolicy) -> bool {
+    policy.command.as_deref().is_some_and(|command| Path::new(command).ends_with("gemini"))
 }
 
 /// The files that make up the settings.

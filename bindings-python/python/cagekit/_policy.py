@@ -77,6 +77,9 @@ class Secret(TypedDict, total=False):
 
     from_env: str
     """The name of the host environment variable that holds the secret."""
+    optional: bool
+    """Whether the sandbox starts without this secret if the variable in `from_env` is unset or
+    empty. The default is false."""
     send_to: Names
     """The hosts that receive the real value, written as in `network`."""
     value: str
@@ -113,7 +116,7 @@ class Policy(TypedDict, total=False):
     call_timeout: Duration | None
     """The time limit for each call. The default is 120s."""
     command: str | None
-    """The program that `cagekit run` starts when it is given none. The library does not use it."""
+    """The program that `cagekit run` starts when it is given none. The library never starts it."""
     cpus: float | None
     """The limit on processor time, as a number of processors, such as 1.5. The default is no
     limit."""
@@ -182,7 +185,8 @@ class Policy(TypedDict, total=False):
     """The maximum number of processes that may exist at once. The default is 512."""
     profile: str | None
     """The named set of options to start from, which other keys override: a name in `profiles`,
-    or `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`."""
+    or `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code`, `codex`,
+    `gemini-cli` or `opencode`."""
     profiles: Mapping[str, Policy] | None
     """Your own named sets of options, which `profile` can choose from."""
     protect: Names | None

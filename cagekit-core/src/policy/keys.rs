@@ -112,14 +112,15 @@ keys! {
     #[schemars(range(min = 1, max = FORMAT_VERSION))]
     version: Option<u32>,
     /// The named set of options to start from, which other keys override: a name in `profiles`, or
-    /// `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code` or `codex`.
+    /// `python-eval`, `node-eval`, `web-scraper`, `coding-agent`, `claude-code`, `codex`,
+    /// `gemini-cli` or `opencode`.
     profile: Option<String>,
     /// Your own named sets of options, which `profile` can choose from.
     profiles: BTreeMap<String, Policy>,
     /// Entries to add to the profile's lists and tables. Setting such a key outside `add` replaces
     /// the profile's value instead.
     add: Additions,
-    /// The program that `cagekit run` starts when it is given none. The library does not use it.
+    /// The program that `cagekit run` starts when it is given none. The library never starts it.
     command: Option<String>,
     /// The arguments for `command`.
     args: Vec<String>,

@@ -156,7 +156,9 @@ impl Policy {
 
         let mut secrets = BTreeMap::new();
         for (name, secret) in &self.secrets {
-            secrets.insert(name.clone(), secret.resolve(name)?);
+            if let Some(resolved) = secret.resolve(name)? {
+                secrets.insert(name.clone(), resolved);
+            }
         }
         let mut env = environment::resolve(self, &secrets)?;
 

@@ -25,6 +25,9 @@ pub struct ScopedSecret {
     /// The hosts that receive the real value, written as in `network`. A rule without a port
     /// applies to every port.
     pub send_to: Vec<String>,
+    /// Whether the sandbox starts without this secret if its variable is unset or empty.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
 }
 
 /// A [`ScopedSecret`] whose value has been read and checked.
@@ -41,18 +44,28 @@ pub struct ResolvedSecret {
 impl ScopedSecret {
     /// A secret that only the hosts in `send_to` receive.
     pub fn new(secret: Secret, send_to: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { secret, send_to: send_to.into_iter().map(Into::into).collect() }
+        Self { secret, send_to: send_to.into_iter().map(Into::into).collect(), optional: false }
+    }
+
+    /// Lets the sandbox start without this secret if its variable is unset or empty.
+    #[must_use]
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
     }
 
     /// Reads the value and checks that it can be sent. `name` is the secret's key in `secrets`.
-    pub(in crate::policy) fn resolve(&self, name: &str) -> Result<ResolvedSecret> {
+    /// Returns `None` for an optional secret that the host does not have.
+    pub(in crate::policy) fn resolve(&self, name: &str) -> Result<Option<ResolvedSecret>> {
         let key = format!("secrets.{}", name.escape_debug());
-        let value = self.secret.resolve(&key)?;
-
         let invalid = |why, cure| Error::config(format!("`{key}` {why}"), cure);
         if self.send_to.is_empty() {
             return Err(invalid("has no `send_to`", "list the hosts that may get it"));
         }
+        if self.optional && self.secret.is_missing() {
+            return Ok(None);
+        }
+
+        let value = self.secret.resolve(&key)?;
         if value.expose().iter().any(u8::is_ascii_control) {
             return Err(invalid(
                 "has a line break or another control character, which no header can hold",
@@ -62,20 +75,24 @@ impl ScopedSecret {
         if !VALID_LENGTHS.contains(&value.expose().len()) {
             return Err(invalid("is too short or too long", "use 4 bytes to 16KiB"));
         }
-        Ok(ResolvedSecret { value, send_to: self.send_to.clone() })
+        Ok(Some(ResolvedSecret { value, send_to: self.send_to.clone() }))
     }
 }
 
 impl FromNode for ScopedSecret {
     fn from_node(mut node: Node, key: &str) -> Result<Self, ParseError> {
-        // Take `send_to` out of the table. What remains is an ordinary `Secret`.
+        // Take `send_to` and `optional` out of the table. What remains is an ordinary `Secret`.
         let mut send_to = Vec::new();
+        let mut optional = false;
         if let Value::Table(entries) = &mut node.value {
             for (_, hosts) in entries.extract_if(.., |(name, _)| name == "send_to") {
                 from_node::assign(&mut send_to, hosts, &format!("{key}.send_to"))?;
             }
+            for (_, flag) in entries.extract_if(.., |(name, _)| name == "optional") {
+                from_node::assign(&mut optional, flag, &format!("{key}.optional"))?;
+            }
         }
-        Ok(Self { secret: Secret::from_node(node, key)?, send_to })
+        Ok(Self { secret: Secret::from_node(node, key)?, send_to, optional })
     }
 }
 
@@ -101,11 +118,15 @@ impl JsonSchema for ScopedSecret {
                     "type": ["array", "string"],
                     "items": { "type": "string" },
                 },
+                "optional": {
+                    "description": "Whether the sandbox starts without this secret if the variable \
+                        in `from_env` is unset or empty. The default is false.",
+                    "type": "boolean",
+                },
             },
             "additionalProperties": false,
             "required": ["send_to"],
-            "minProperties": 2,
-            "maxProperties": 2,
+            "oneOf": [{ "required": ["from_env"] }, { "required": ["value"] }],
         })
     }
 }

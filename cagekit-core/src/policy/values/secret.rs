@@ -78,6 +78,13 @@ impl Secret {
         }
     }
 
+    /// Whether the secret names a host variable that is unset or empty.
+    pub(super) fn is_missing(&self) -> bool {
+        self.variable().is_some_and(|name| {
+            is_variable_name(name) && std::env::var_os(name).is_none_or(|value| value.is_empty())
+        })
+    }
+
     /// Returns the secret's value, reading the host's environment if need be. An empty value is an
     /// error. `key` names the secret in error messages.
     pub fn resolve(&self, key: &str) -> Result<SecretValue> {
@@ -86,12 +93,10 @@ impl Secret {
                 Err(Error::config(format!("`{key}` is empty"), "give it a long random value"))
             }
             Source::Value(value) => Ok(value.clone()),
-            Source::Variable(name) if name.is_empty() || name.contains(['=', '\0']) => {
-                Err(Error::config(
-                    format!("`{key}.from_env` is empty, or holds `=` or a NUL character"),
-                    "write only the name of a variable",
-                ))
-            }
+            Source::Variable(name) if !is_variable_name(name) => Err(Error::config(
+                format!("`{key}.from_env` is empty, or holds `=` or a NUL character"),
+                "write only the name of a variable",
+            )),
             Source::Variable(name) => match std::env::var_os(name) {
                 Some(value) if !value.is_empty() => Ok(SecretValue(value.into_vec())),
                 _ => Err(Error::config(
@@ -101,6 +106,10 @@ impl Secret {
             },
         }
     }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
 }
 
 impl Serialize for Secret {
@@ -161,8 +170,7 @@ impl JsonSchema for Secret {
                 "value": { "description": VALUE_DESCRIPTION, "type": "string" },
             },
             "additionalProperties": false,
-            "minProperties": 1,
-            "maxProperties": 1,
+            "oneOf": [{ "required": ["from_env"] }, { "required": ["value"] }],
         })
     }
 }

@@ -129,6 +129,10 @@ fn find_unlisted<'a>(
     let mut finder = Finder::new(writable, grants)?;
     if let Some(program) = &policy.program {
         finder.add_command(program)?;
+        // A shell under an agent's profile should have that agent.
+        if has_auto && let Some(command) = &policy.command {
+            finder.add_command(Path::new(command))?;
+        }
     }
     for program in listed_programs {
         finder.add_helpers_of_listed(program)?;
