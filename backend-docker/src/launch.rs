@@ -17,6 +17,7 @@ use crate::container::{Container, boundary};
 use crate::daemon::Daemon;
 use crate::errors::{error_message, read_or_empty, request_failed, status};
 use crate::image::{self, guest_layer};
+use crate::machine::{self, Covers};
 use crate::spec::grants::{self, Grant};
 use crate::spec::limits::EnforcedLimits;
 use crate::spec::{self, Plan, identity, private_folders, selinux};
@@ -35,7 +36,7 @@ pub(crate) async fn launch(
     let user = identity::choose(daemon, &grants)?;
 
     let base = image::prepare(backend, daemon, policy).await?;
-    let image = guest_layer::add_to(daemon, &base.id, &user, policy).await?;
+    let image = guest_layer::add_to(daemon, &base.id, &user, policy, &base.volumes).await?;
 
     let mut to_cover = base.volumes.clone();
     // Cover `/root` with a tmpfs if a grant lies inside it. Images keep that folder closed to other
@@ -52,18 +53,33 @@ pub(crate) async fn launch(
     let expected_mounts = ExpectedMounts::new(&binds, &host_mount_table(daemon, policy, &binds)?);
 
     let without_selinux = selinux::blocks_a_grant(daemon, &grants);
-    let plan = Plan { image, user, binds, private, seccomp, without_selinux };
+    let mut plan =
+        Plan { image, user, binds, covers: Vec::new(), private, seccomp, without_selinux };
     options.workdir.clone_from(&policy.workdir);
     options.base_env = layout::base_env_in_image(&base.env);
     options.private_folders =
         plan.private.iter().map(|folder| spec::path_text(&folder.path)).collect();
 
+    let machine = machine::choose(daemon, policy);
+    options.cores.clone_from(&machine.cores);
+
     // Podman can report a limit that no cgroup enforces, and only a running container reveals that.
     // The guest and the enforcement report need the true limits from the start, so such a container
-    // is replaced. Each round rules out at least one limit, so the loop ends.
+    // is replaced. Each round rules out the covers or at least one limit, so the loop ends.
     let mut possible = EnforcedLimits::ALL;
+    let mut can_cover = true;
     loop {
-        let (sandbox, claimed) = start(daemon, policy, &plan, options.clone(), possible).await?;
+        let covers = if can_cover { Covers::create(daemon, policy, &machine)? } else { None };
+        plan.covers = covers.as_ref().map(Covers::binds).unwrap_or_default();
+        let started = start(daemon, policy, &plan, covers, options.clone(), possible).await;
+        let (sandbox, claimed) = match started {
+            Err(error) if !plan.covers.is_empty() && Covers::caused(&error) => {
+                tracing::warn!(%error, "the container's /proc will describe the host");
+                can_cover = false;
+                continue;
+            }
+            started => started?,
+        };
         let checks = async {
             expected_mounts.check(&*sandbox).await?;
             if !daemon.is_podman {
@@ -104,6 +120,7 @@ async fn start(
     daemon: &Daemon,
     policy: &ResolvedPolicy,
     plan: &Plan,
+    covers: Option<Covers>,
     mut options: Options,
     possible: EnforcedLimits,
 ) -> Result<(Arc<dyn Sandbox>, EnforcedLimits)> {
@@ -130,8 +147,12 @@ async fn start(
     options.enforcement = report::enforcement(policy, plan, &applied);
     options.watch_memory = !limits.memory;
     options.boundary.own_namespaces = true;
+    let name = container.name.clone();
     let (from_guest, boundary) = boundary::split(container, streams.output);
     let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
+    if let Some(covers) = covers {
+        covers.keep_renewing(daemon.api.clone(), name, Arc::downgrade(&sandbox));
+    }
     Ok((sandbox, limits))
 }
 

@@ -19,6 +19,7 @@ mod daemon;
 mod errors;
 mod image;
 mod launch;
+mod machine;
 mod podman;
 mod prune;
 mod spec;

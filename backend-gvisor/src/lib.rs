@@ -27,7 +27,7 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Backend, Error, Result, Sandbox};
 use cagekit_link::image::{ImageStore, UnpackedImage};
 use cagekit_link::{GuardSupport, Options, layout};
-use cagekit_stage::{CgroupLimits, Request};
+use cagekit_stage::{CgroupLimits, Request, choose_machine, with_backend_name};
 
 use runsc::Runsc;
 
@@ -119,7 +119,8 @@ impl Backend for Gvisor {
         let image_folder = image.as_ref().map(|image| image.root.as_path());
 
         let root = plan::root(policy, &runsc, image_folder)?;
-        let mut request = Request::new(NAME, policy, root)?;
+        let machine = choose_machine(policy).map_err(|error| with_backend_name(NAME, error))?;
+        let mut request = Request::new(NAME, policy, machine, root)?;
         request.run_runtime(runsc.command_line(), image_folder);
         request.limits = cgroup_limits(policy, &runsc);
         let launched = request.launch().await?;

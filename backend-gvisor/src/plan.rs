@@ -9,6 +9,7 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::shown;
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::NodeKind;
+use cagekit_link::usual_files::{IMAGE_PROFILE_PATH, PROFILE_PATH};
 use cagekit_stage::{GrantAccess, Root};
 
 use crate::runsc::{Runsc, SIDECAR_FOLDER};
@@ -35,6 +36,9 @@ pub(crate) fn root(policy: &ResolvedPolicy, runsc: &Runsc, image: Option<&Path>)
     root.add("/config.json", NodeKind::File(spec::oci_config(policy).to_string().into_bytes()));
     root.add("/tmp", NodeKind::PrivateFolder(0o700));
     root.add("/proc", NodeKind::Proc);
+    // The stage covers `/proc/meminfo`, from which `runsc` takes the size of its kernel. Linux lets
+    // `runsc` mount a `/proc` of its own only while it can see one without a cover.
+    root.add("/uncovered-proc", NodeKind::Proc);
     root.add("/dev/null", NodeKind::Device);
 
     root.add_sandbox_files(ROOTFS, policy);
@@ -79,7 +83,10 @@ fn add_image(root: &mut Root, image: &Path) -> io::Result<()> {
             let Ok(name) = entry.file_name().into_string() else { continue };
             let file_type = entry.file_type()?;
             let source = format!("{folder}{name}");
-            let path = format!("{ROOTFS}/{source}");
+            let mut path = format!("{ROOTFS}/{source}");
+            if path.strip_prefix(ROOTFS) == Some(PROFILE_PATH) {
+                path = format!("{ROOTFS}{IMAGE_PROFILE_PATH}");
+            }
 
             if root.has_node(&path) || KERNEL_FOLDERS.contains(&source.as_str()) {
                 continue;

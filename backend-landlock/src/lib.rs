@@ -19,14 +19,18 @@
 mod bare;
 mod plan;
 mod report;
+mod sysfs;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
 use cagekit_core::{Backend, Error, Result, Sandbox};
+use cagekit_guest::machine::Machine;
 use cagekit_link::{GuardSupport, Options};
-use cagekit_stage::{Launched, Request, Root, namespace_refusal_cause, with_backend_name};
+use cagekit_stage::{
+    Launched, Request, Root, choose_machine, namespace_refusal_cause, with_backend_name,
+};
 pub use cagekit_stage::{prune, warm_up};
 
 const NAME: &str = "landlock";
@@ -74,8 +78,13 @@ impl Landlock {
         Self { max_landlock_abi }
     }
 
-    async fn launch(self, policy: &ResolvedPolicy, root: Root) -> Result<Launched> {
-        let mut request = Request::new(NAME, policy, root)?;
+    async fn launch(
+        self,
+        policy: &ResolvedPolicy,
+        machine: Machine,
+        root: Root,
+    ) -> Result<Launched> {
+        let mut request = Request::new(NAME, policy, machine, root)?;
         request.use_landlock_up_to(self.max_landlock_abi);
         request.launch().await
     }
@@ -93,9 +102,10 @@ impl Landlock {
 
     /// Launches a sandbox without grants. If this host refuses its namespaces, returns the cause.
     async fn try_namespaces(self, policy: &ResolvedPolicy) -> Option<String> {
-        let mut root = plan::root(policy).ok()?;
+        let machine = choose_machine(policy).ok()?;
+        let mut root = plan::root(policy, &machine).ok()?;
         root.clear_grants();
-        let error_without_grants = self.launch(policy, root).await.err()?;
+        let error_without_grants = self.launch(policy, machine, root).await.err()?;
         namespace_refusal_cause(&error_without_grants)
     }
 
@@ -125,7 +135,9 @@ impl Backend for Landlock {
 
         let mut options = Options::new(NAME, policy)?;
         options.workdir.clone_from(&policy.workdir);
-        let launching = self.launch(policy, plan::root(policy)?);
+        let machine = choose_machine(policy).map_err(|error| with_backend_name(NAME, error))?;
+        let root = plan::root(policy, &machine)?;
+        let launching = self.launch(policy, machine, root);
         // The seccomp filter is compiled while the launch runs on another thread.
         let (result, ()) = tokio::join!(biased; launching, async { Options::warm_up() });
 

@@ -1,14 +1,13 @@
 //! Decides what the root file system of a sandbox with namespaces holds.
 
-use std::path::Path;
-
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
+use cagekit_guest::machine::Machine;
 use cagekit_guest::wire::plan::NodeKind;
 use cagekit_stage::Root;
 
-/// Language runtimes read this folder to count the cores.
-pub(crate) const CPU_INFO_FOLDER: &str = "/sys/devices/system/cpu";
+use crate::sysfs;
+
 /// The host's devices in `/dev` that a sandbox may use.
 pub(crate) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 /// The symlinks in `/dev`, with their targets.
@@ -20,16 +19,11 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-pub(crate) fn root(policy: &ResolvedPolicy) -> Result<Root> {
+pub(crate) fn root(policy: &ResolvedPolicy, machine: &Machine) -> Result<Root> {
     let mut root = Root::default();
     root.add_system("")?;
     root.add_sandbox_files("", policy);
-    if Path::new(CPU_INFO_FOLDER).is_dir() {
-        root.add(
-            CPU_INFO_FOLDER,
-            NodeKind::HostBind { source: CPU_INFO_FOLDER.to_owned(), is_dir: true },
-        );
-    }
+    sysfs::add_to(&mut root, machine.cores.as_deref())?;
 
     for name in DEVICES {
         root.add(&format!("/dev/{name}"), NodeKind::Device);

@@ -12,6 +12,7 @@
 //!   defines how a backend describes the boundary that it wants.
 //! - `marks` finds and kills the processes of a sandbox that has no PID namespace (bare mode).
 //! - [`job`] has what the `cagekit` command needs to stop and continue with its sandbox.
+//! - [`machine`] writes the files that show a sandbox its own memory and cores.
 //! - `erase` removes a folder that hostile code has written to.
 //!
 //! # How the program is organised
@@ -51,6 +52,7 @@
 //! ```
 
 pub mod job;
+pub mod machine;
 pub mod wire;
 
 #[cfg(target_os = "linux")]

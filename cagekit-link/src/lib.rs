@@ -63,4 +63,7 @@ pub use host::{cache, guest, image, layout, system_view};
 pub use mux::connection::MAX_CALLS;
 pub use options::{BoundaryFeatures, Options, WATCHED_MEMORY};
 #[doc(hidden)]
-pub use {host::path_map::PathMap, options::BareMode, report::GuardSupport};
+pub use {
+    host::cores, host::path_map::PathMap, host::usual_files, options::BareMode,
+    report::GuardSupport,
+};

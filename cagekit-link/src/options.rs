@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Enforcement, PackOptions, Result};
+use cagekit_guest::machine::Machine;
 use cagekit_guest::wire::{Limits, SeccompProgram, Setup};
 
 use crate::host::layout;
@@ -91,6 +92,9 @@ pub struct Options {
     /// The settings of a sandbox that has no namespaces.
     #[doc(hidden)]
     pub bare: Option<BareMode>,
+    /// The cores that the guest is to move to, if the boundary has not moved it.
+    #[doc(hidden)]
+    pub cores: Option<Vec<usize>>,
 
     pub(crate) settings: PolicySettings,
 }
@@ -151,6 +155,7 @@ impl Options {
                 guard_support: GuardSupport::Mounts,
             },
             bare: None,
+            cores: None,
             settings: PolicySettings {
                 backend: backend.to_owned(),
                 policy: Arc::new(policy.clone()),
@@ -177,12 +182,16 @@ impl Options {
         let mut env = self.base_env.clone();
         env.extend(policy.env.clone());
 
+        // gVisor answers `sysinfo` itself, and in bare mode the broker does.
+        let answers_sysinfo = !self.own_kernel && self.bare.is_none();
         Setup {
             workdir: self.workdir.clone(),
             env: self.path_map().map_env(env),
             filter: self.allowlist(),
             command_filter: self.settings.command_filter.clone(),
             mark_key: seccomp::mark_key(),
+            machine: Machine { memory_bytes: policy.memory.bytes(), cores: self.cores.clone() },
+            sysinfo_filter: answers_sysinfo.then(seccomp::sysinfo_filter),
             limits: self.limits(),
         }
     }

@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cagekit_core::{Error, Result, Sandbox};
@@ -21,7 +20,6 @@ use cagekit_link::Options;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{Timeout, set_socket_send_buffer_size, set_socket_timeout};
 use rustix::process::{Pid, WaitOptions, waitpid};
-use rustix::thread::CpuSet;
 
 use crate::cgroup::{self, AppliedLimits, ControlFiles, Group};
 use crate::cleanup::{Broker, CleanupGuard, ExitDiagnostics, RunningSandbox};
@@ -119,14 +117,9 @@ fn launch_from(executable: &Executable, request: &Request) -> Result<Launched> {
     let cleanup = CleanupGuard::new(guest_pidfd, broker, group);
 
     let (files, limits) = cgroup_result?;
-    let cores = match request.limits.cpus {
-        Some(cpus) if limits.cpus.is_err() => {
-            Some(choose_cores(cpus).map_err(|error| host_error("choosing cores", error))?)
-        }
-        _ => None,
-    };
-    let pinned_cores = cores.as_ref().map(Vec::len);
-    stage.send_controls(&files, cores);
+    // Where a cgroup limits the processor time, commands may leave their cores.
+    let pinned_cores = if limits.cpus.is_err() { request.cores().map(<[_]>::len) } else { None };
+    stage.send_controls(&files);
 
     let (StageReport::Built { landlock_abi, guest_pid }, _) = stage.receive_report()? else {
         return Err(unexpected_report());
@@ -196,22 +189,17 @@ impl Stage {
         }
     }
 
-    /// Sends the cgroup's files, and the cores to pin the sandbox to. A send error is ignored, as
-    /// in [`send_plan`](Self::send_plan).
-    fn send_controls(&self, files: &ControlFiles, cores: Option<Vec<usize>>) {
+    /// Sends the cgroup's files. A send error is ignored, as in [`send_plan`](Self::send_plan).
+    fn send_controls(&self, files: &ControlFiles) {
         let controls = ResourceControls {
             join_file_count: files.joins.len(),
             has_oom_kill_counter: files.oom_kills.is_some(),
             has_refused_fork_counter: files.refused_forks.is_some(),
-            cores,
+            has_memory_stat: files.memory_stat.is_some(),
         };
         let mut fds: Vec<BorrowedFd<'_>> = files.joins.iter().map(AsFd::as_fd).collect();
-        if let Some(file) = &files.oom_kills {
-            fds.push(file.as_fd());
-        }
-        if let Some(file) = &files.refused_forks {
-            fds.push(file.as_fd());
-        }
+        let counters = [&files.oom_kills, &files.refused_forks, &files.memory_stat];
+        fds.extend(counters.into_iter().flatten().map(AsFd::as_fd));
         let _ = packet::send(&self.control, &controls, &fds);
     }
 
@@ -247,16 +235,4 @@ impl Drop for Stage {
             let _ = self.process.wait();
         }
     }
-}
-
-/// Chooses enough of the caller's cores for `cpus`. Successive sandboxes start at different cores.
-fn choose_cores(cpus: f64) -> io::Result<Vec<usize>> {
-    static NEXT_OFFSET: AtomicUsize = AtomicUsize::new(0);
-    let affinity = rustix::thread::sched_getaffinity(None)?;
-    let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| affinity.is_set(core)).collect();
-
-    let count = (cpus.ceil() as usize).min(cores.len());
-    let offset = NEXT_OFFSET.fetch_add(count, Ordering::Relaxed);
-    let first = offset.wrapping_add(std::process::id() as usize) % cores.len().max(1);
-    Ok(cores.iter().copied().cycle().skip(first).take(count).collect())
 }

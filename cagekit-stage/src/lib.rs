@@ -19,7 +19,7 @@
 //! use cagekit_core::policy::Policy;
 //! use cagekit_guest::wire::plan::NodeKind;
 //! use cagekit_link::Options;
-//! use cagekit_stage::{Request, Root, report};
+//! use cagekit_stage::{Request, Root, choose_machine, report};
 //!
 //! # async fn example() -> cagekit_core::Result<()> {
 //! let policy = Policy::default().resolve()?;
@@ -31,7 +31,8 @@
 //! root.add("/proc", NodeKind::Proc);
 //! root.add("/dev/null", NodeKind::Device);
 //!
-//! let launched = Request::new("example", &policy, root)?.launch().await?;
+//! let machine = choose_machine(&policy)?;
+//! let launched = Request::new("example", &policy, machine, root)?.launch().await?;
 //! let cpus = report::cpus(&policy, &launched.applied);
 //! options.enforcement = options.enforcement.with(Protection::Cpus, cpus);
 //! let sandbox = launched.connect(options).await?;
@@ -49,6 +50,7 @@ mod errors;
 mod executable;
 mod identity;
 mod launch;
+mod machine;
 pub mod report;
 mod request;
 mod rootfs;
@@ -57,6 +59,7 @@ pub use cgroup::{AppliedLimits, CgroupLimits, CgroupVersion};
 pub use errors::{namespace_refusal_cause, with_backend_name};
 pub use identity::HostUser;
 pub use launch::{Applied, Launched};
+pub use machine::choose_machine;
 pub use request::Request;
 pub use rootfs::{GrantAccess, Root};
 

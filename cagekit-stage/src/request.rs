@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Result};
+use cagekit_guest::machine::{FILES_FOLDER, Machine};
 use cagekit_guest::wire;
-use cagekit_guest::wire::plan::{Access, BarePlan, BoundaryPlan, MAX_PACKET_BYTES, NamespacePlan};
+use cagekit_guest::wire::plan::{
+    Access, BarePlan, BoundaryPlan, MAX_PACKET_BYTES, NamespacePlan, NodeKind,
+};
 use cagekit_link::layout;
 
 use crate::bare::PrivateFolder;
@@ -15,6 +18,7 @@ use crate::cgroup::CgroupLimits;
 use crate::errors::{host_error, with_backend_name};
 use crate::identity::{self, HostUser};
 use crate::launch::{self, Launched};
+use crate::machine::choose_machine;
 use crate::rootfs::Root;
 
 /// The private folders get this many inodes, and one more for every [`BYTES_PER_INODE`] of their
@@ -44,13 +48,20 @@ pub struct Request {
 impl Request {
     /// Describes a boundary of namespaces, with `root` as its file system. The stage applies
     /// Landlock and becomes the guest, unless [`run_runtime`](Self::run_runtime) is called.
-    pub fn new(backend: &'static str, policy: &ResolvedPolicy, mut root: Root) -> Result<Self> {
+    pub fn new(
+        backend: &'static str,
+        policy: &ResolvedPolicy,
+        machine: Machine,
+        mut root: Root,
+    ) -> Result<Self> {
+        root.add(FILES_FOLDER, NodeKind::Folder);
         let user = identity::choose_user().map_err(|error| with_backend_name(backend, error))?;
         let private_bytes = layout::private_bytes(policy);
         let plan = NamespacePlan {
             host_ids: user.ids,
             privileged: user.differs_from_caller,
             hostname: layout::HOSTNAME.to_owned(),
+            machine,
             private_bytes,
             // Inodes are limited too, because even an empty file takes kernel memory.
             private_inodes: BASE_INODES + private_bytes / BYTES_PER_INODE,
@@ -78,6 +89,7 @@ impl Request {
             paths,
             private_folder: private_folder.path().into(),
             mark_salt: RandomState::new().hash_one(()) as u8,
+            machine: choose_machine(policy)?,
             max_landlock_abi: u8::MAX,
         };
         let mut request = Self::from_plan(backend, policy, BoundaryPlan::Bare(plan))?;
@@ -100,6 +112,14 @@ impl Request {
             cpus: policy.cpus,
         };
         Ok(Self { backend, plan, private_folder: None, limits })
+    }
+
+    /// The cores that the sandbox is kept on, if the policy sets `cpus`.
+    pub(crate) fn cores(&self) -> Option<&[usize]> {
+        match &self.plan {
+            BoundaryPlan::Namespaced(plan) => plan.machine.cores.as_deref(),
+            BoundaryPlan::Bare(plan) => plan.machine.cores.as_deref(),
+        }
     }
 
     /// Stops the stage from using any feature of a Landlock ABI later than `abi`.

@@ -175,7 +175,7 @@ async fn all_seven_namespaces_are_new_and_the_host_is_unchanged() {
     );
     assert!(sandbox.enforcement().get(Protection::Filesystem).detail.contains("Landlock ABI"));
     assert_eq!(
-        sh(&sandbox, "ls -d /etc/ssh /etc/ssl/private /root /run /sys/fs 2>/dev/null | wc -l")
+        sh(&sandbox, "ls -d /etc/ssh /etc/ssl/private /root /run/user /sys/fs 2>/dev/null | wc -l")
             .await,
         "0"
     );

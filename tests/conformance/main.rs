@@ -29,6 +29,7 @@ mod killed_host;
 mod landlock_launch;
 mod lifecycle;
 mod limits;
+mod machine;
 mod memory_limits;
 mod mock_servers;
 mod mounts;

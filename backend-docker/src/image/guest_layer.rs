@@ -1,9 +1,11 @@
-//! Adds a thin layer to an image, with the guest, the sandbox user's account, and the mount points.
+//! Adds a thin layer to an image, with the guest, the sandbox user's account, the mount points, and
+//! the usual files of `/etc` and `/run`.
 //!
 //! The layer is made through the Engine API and shares no file with the host, so it works with a
 //! remote daemon too.
 
 use std::io::{self, Read};
+use std::path::Path;
 use std::pin::pin;
 
 use bollard::errors::Error as ApiError;
@@ -12,6 +14,7 @@ use bollard::query_parameters::{
 };
 use cagekit_core::Result;
 use cagekit_core::policy::ResolvedPolicy;
+use cagekit_link::usual_files::{self, IMAGE_PROFILE_PATH, PROFILE, PROFILE_PATH};
 use cagekit_link::{guest, layout};
 use futures_util::StreamExt;
 use tar::{EntryType, Header};
@@ -40,10 +43,21 @@ pub(crate) async fn add_to(
     base: &str,
     user: &User,
     policy: &ResolvedPolicy,
+    volumes: &[String],
 ) -> Result<String> {
     let files = etc_files(daemon, user);
-    let recipe =
-        format!("{} {files:?} {MOUNT_POINTS:?} {:?}", env!("CARGO_PKG_VERSION"), policy.workdir);
+    let mut mount_points = vec![Path::new(&policy.workdir)];
+    mount_points.extend(policy.mounts.iter().map(|mount| Path::new(&mount.target)));
+    mount_points.extend(volumes.iter().map(Path::new));
+    // The links in `/var` are left to the image.
+    let mut links = usual_files::run_links(&mount_points);
+    links.retain(|(path, _)| path.starts_with("/run/"));
+
+    let recipe = format!(
+        "{} {files:?} {links:?} {MOUNT_POINTS:?} {:?}",
+        env!("CARGO_PKG_VERSION"),
+        policy.workdir
+    );
     let tag = format!("guest-{}", cache_key(&[base, guest::hash(), GUEST_PATH, &recipe]));
     if let Some(id) = image::find_cached(daemon, &tag).await? {
         return Ok(id);
@@ -59,7 +73,7 @@ pub(crate) async fn add_to(
     // Use root, because the user that the image names may not exist.
     body.user = Some("0:0".to_owned());
     let container = Container::create(daemon, body).await.map_err(&to_error)?;
-    let committed = upload_and_commit(&container, files, policy, &tag).await;
+    let committed = upload_and_commit(&container, files, &links, policy, &tag).await;
     container.remove_and_return(committed).await.map_err(to_error)
 }
 
@@ -74,12 +88,14 @@ fn etc_files(daemon: &Daemon, user: &User) -> Vec<(&'static str, String)> {
     } else {
         files.retain(|(path, _)| ACCOUNT_FILES.contains(path));
     }
+    files.push((PROFILE_PATH, PROFILE.to_owned()));
     files
 }
 
 async fn upload_and_commit(
     container: &Container,
     mut files: Vec<(&str, String)>,
+    links: &[(&str, &str)],
     policy: &ResolvedPolicy,
     tag: &str,
 ) -> Result<String, ApiError> {
@@ -88,8 +104,16 @@ async fn upload_and_commit(
             *ours = merge_accounts(ours, &download(container, path).await?);
         }
     }
+    let image_profile = download(container, PROFILE_PATH).await?;
+    // An image that was saved from a sandbox's has both profiles already.
+    if image_profile.is_empty() || image_profile.contains(IMAGE_PROFILE_PATH) {
+        files.retain(|(path, _)| *path != PROFILE_PATH);
+    } else {
+        files.push((IMAGE_PROFILE_PATH, image_profile));
+    }
+
     let options = UploadToContainerOptionsBuilder::new().path("/").build();
-    let body = bollard::body_full(archive(&files, policy)?.into());
+    let body = bollard::body_full(archive(&files, links, policy)?.into());
     container.api.upload_to_container(&container.name, Some(options), body).await?;
     container.commit(tag).await
 }
@@ -129,7 +153,11 @@ async fn download(container: &Container, path: &str) -> Result<String, ApiError>
 }
 
 /// The layer's contents as a tar archive.
-fn archive(files: &[(&str, String)], policy: &ResolvedPolicy) -> io::Result<Vec<u8>> {
+fn archive(
+    files: &[(&str, String)],
+    links: &[(&str, &str)],
+    policy: &ResolvedPolicy,
+) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add = |path: &str, kind, mode, content: &[u8]| {
         let mut header = root_header(kind, mode);
@@ -149,6 +177,10 @@ fn archive(files: &[(&str, String)], policy: &ResolvedPolicy) -> io::Result<Vec<
         let mut header = root_header(EntryType::Symlink, 0o777);
         let link = layout::WORKSPACE.trim_start_matches('/');
         archive.append_link(&mut header, link, &policy.workdir)?;
+    }
+    for (path, target) in links {
+        let mut header = root_header(EntryType::Symlink, 0o777);
+        archive.append_link(&mut header, path.trim_start_matches('/'), target)?;
     }
     archive.into_inner()
 }

@@ -114,7 +114,7 @@ fn resource_limits(policy: &ResolvedPolicy) -> Value {
 
 fn mounts(plan: &Plan) -> Vec<Value> {
     let mut mounts: Vec<Value> = plan.private.iter().map(private_folder).collect();
-    mounts.extend(plan.binds.iter().map(bind));
+    mounts.extend(plan.binds.iter().chain(&plan.covers).map(bind));
     if !is_planned(plan, SUBSCRIPTION_KEYS_PATH) {
         mounts.push(tmpfs(Path::new(SUBSCRIPTION_KEYS_PATH), &["ro", "size=4096", "mode=755"]));
     }

@@ -39,6 +39,8 @@ pub(crate) struct Plan {
     pub(crate) image: String,
     pub(crate) user: User,
     pub(crate) binds: Vec<Grant>,
+    /// The files that cover the kernel's own about memory and cores.
+    pub(crate) covers: Vec<Grant>,
     pub(crate) private: Vec<PrivateFolder>,
     /// The JSON text of the policy's `docker_seccomp` profile.
     pub(crate) seccomp: Option<String>,
@@ -82,7 +84,7 @@ pub(crate) fn container(
 
         readonly_rootfs: Some(true),
         tmpfs: Some(plan.private.iter().map(tmpfs).collect()),
-        mounts: Some(plan.binds.iter().map(bind_mount).collect()),
+        mounts: Some(plan.binds.iter().chain(&plan.covers).map(bind_mount).collect()),
 
         memory: Some(limits.memory),
         memory_swap: Some(limits.memory),

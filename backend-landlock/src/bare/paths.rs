@@ -12,10 +12,12 @@ use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
+use cagekit_link::usual_files::PROFILE_PATH;
 use cagekit_link::{PathMap, layout, system_view};
 use cagekit_stage::bare::PrivateFolder;
 
-use crate::plan::{CPU_INFO_FOLDER, DEVICES};
+use crate::plan::DEVICES;
+use crate::sysfs::{CPU_FOLDER, HUGE_PAGES_FOLDER};
 
 /// The host paths that are readable in addition to the system view.
 const EXTRA_READABLE_PATHS: &[&str] = &[
@@ -24,15 +26,16 @@ const EXTRA_READABLE_PATHS: &[&str] = &[
     "/etc/hosts",
     "/etc/nsswitch.conf",
     "/etc/passwd",
-    // A sandbox with a root of its own lacks these files. A bare one can see that they exist, and
-    // programs such as pip then fail unless they can read them.
-    "/etc/debian_version",
-    "/etc/lsb-release",
-    "/etc/timezone",
+    // `man` fails if it can see a formatted page here and may not read it.
+    "/var/cache/man",
     // A sandbox with a root of its own has these folders too.
     "/proc",
-    CPU_INFO_FOLDER,
+    CPU_FOLDER,
+    HUGE_PAGES_FOLDER,
 ];
+
+/// The `/etc/profile` that Debian and Ubuntu install, before anybody has changed it.
+const ORIGINAL_PROFILE: &str = "/usr/share/base-files/profile";
 
 /// The subfolders of the private folder.
 pub(super) const PRIVATE_SUBFOLDERS: [&str; 4] = ["cagekit", "home", "tmp", "workspace"];
@@ -118,7 +121,19 @@ fn readable_system_paths(grants: &WritableGrants) -> Result<Vec<PathBuf>> {
             readable.push(real);
         }
     }
+    if is_profile_harmless() {
+        readable.push(PROFILE_PATH.into());
+    }
     Ok(readable)
+}
+
+/// Whether a login shell may read the host's `/etc/profile`, and so need not complain about it. A
+/// changed profile may hold secrets, and one that sets `PATH` would take the toolchains away.
+fn is_profile_harmless() -> bool {
+    let Ok(original) = std::fs::read_to_string(ORIGINAL_PROFILE) else { return false };
+    !original.contains("PATH=")
+        && !Path::new(PROFILE_PATH).is_symlink()
+        && std::fs::read_to_string(PROFILE_PATH).is_ok_and(|profile| profile == original)
 }
 
 /// The real paths of a policy's mounts.

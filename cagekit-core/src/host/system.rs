@@ -11,6 +11,8 @@ pub const FOLDERS: &[&str] =
 pub const ETC: &[&str] = &[
     // The loader, and the links through which commands such as `cc` and `awk` are found.
     "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
     "alternatives",
     // Certificate authorities, where each distribution keeps them.
     "ssl/certs",
@@ -23,13 +25,34 @@ pub const ETC: &[&str] = &[
     "crypto-policies",
     // Tables that libraries look things up in.
     "fonts",
+    "gai.conf",
+    "locale.alias",
     "localtime",
+    "magic",
     "mime.types",
-    "os-release",
     "protocols",
     "services",
+    "shells",
+    "terminfo",
+    "timezone",
+    "xml",
+    // The name and the version of the distribution.
+    "alpine-release",
+    "arch-release",
+    "debian_version",
+    "lsb-release",
+    "os-release",
+    "redhat-release",
+    // The settings of manual pages, line editing and editors.
+    "groff",
+    "inputrc",
+    "man_db.conf",
+    "manpath.config",
+    "nanorc",
+    "vim",
     // Parts of runtimes that distributions move here.
     "R",
+    "chromium.d",
     "java",
     "matplotlibrc",
     "maven/m2.conf",
@@ -37,7 +60,7 @@ pub const ETC: &[&str] = &[
 ];
 
 /// The prefixes of folders in `/etc` whose names include a version.
-pub const ETC_PREFIXES: &[&str] = &["java-", "python3."];
+pub const ETC_PREFIXES: &[&str] = &["ImageMagick-", "java-", "python3."];
 
 /// Whether a real path is, or lies in, one of the paths that this module lists.
 pub fn contains(real: &Path) -> bool {

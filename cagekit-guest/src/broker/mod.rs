@@ -41,6 +41,7 @@ mod processes;
 mod sockets;
 mod terminals;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -52,8 +53,10 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use crate::ROLLBACK_TIMEOUT;
+use crate::machine::{MemoryUse, read_again};
 use crate::marks::{MarkRange, all_processes};
 use crate::sys::broker::{Listener, Notification, Response};
+use crate::sys::sysinfo;
 use crate::wire::packet;
 use caller::Caller;
 pub(crate) use files::WritablePaths;
@@ -80,6 +83,9 @@ pub(crate) struct BrokerConfig {
     pub(crate) mark_range: MarkRange,
     pub(crate) writable: WritablePaths,
     pub(crate) loopback: Loopback,
+    /// The sandbox's memory limit, and the file in which the guest says how much is in use.
+    pub(crate) memory_bytes: u64,
+    pub(crate) meminfo: File,
 }
 
 struct Broker {
@@ -87,6 +93,8 @@ struct Broker {
     mark_range: MarkRange,
     writable: WritablePaths,
     sockets: Sockets,
+    memory_bytes: u64,
+    meminfo: File,
 }
 
 /// Answers system calls until the sandbox ends, and then removes what is left of it. Exit code 0
@@ -108,6 +116,8 @@ fn serve(config: BrokerConfig) -> io::Result<()> {
         mark_range,
         writable,
         loopback,
+        memory_bytes,
+        meminfo,
     } = config;
     let guest_and_host = [&guest_pidfd, &host_pidfd];
 
@@ -117,8 +127,14 @@ fn serve(config: BrokerConfig) -> io::Result<()> {
     let (true, mut fds) = packet::receive(&from_guest, 1)? else { return Ok(()) };
     let listener = Arc::new(Listener::new(fds.pop().ok_or(Errno::BADF)?));
 
-    let mut broker =
-        Broker { listener, mark_range, writable, sockets: Sockets::new(mark_range, loopback) };
+    let mut broker = Broker {
+        listener,
+        mark_range,
+        writable,
+        sockets: Sockets::new(mark_range, loopback),
+        memory_bytes,
+        meminfo,
+    };
     while wait_until_readable(&broker.listener.0, &guest_and_host, None)? {
         broker.answer_next_call();
     }
@@ -214,6 +230,10 @@ impl Broker {
             }
             // The filter sends only `F_SETOWN` here, which names the process to signal.
             libc::SYS_fcntl => processes::allow_on_self(&caller, arg2)?,
+            libc::SYS_sysinfo => {
+                let used = MemoryUse::from_meminfo(&read_again(&self.meminfo).unwrap_or_default());
+                sysinfo::answer(notification, self.memory_bytes, used)
+            }
             _ => files::change(&caller, notification, &self.writable)?,
         };
         Ok(Some(response))

@@ -20,10 +20,12 @@ use super::drains::Drains;
 use super::files::FileCall;
 use super::limits::LimitMonitor;
 use super::limits::memory::SocketBuffers;
+use super::machine::MachineView;
 use super::processes::Processes;
 use super::sockets::{Listeners, SocketCall};
 use super::stream::{Outbox, Stream};
 use super::{BareMode, CgroupFiles, Inherited};
+use crate::machine::MachineFiles;
 use crate::wire::{
     self, Decoder, Failure, FrameBody, MAX_REQUEST_BYTES, Request, SETUP_STREAM, Setup, ToGuest,
     ToHost,
@@ -45,6 +47,8 @@ enum Event {
     /// A connection is waiting at the listener with this address.
     ListenerReady(SocketAddrV4),
     DrainReadable,
+    /// A command is waiting for the answer to its `sysinfo` call.
+    SysinfoCalled,
 }
 
 /// A descriptor to poll, what to poll it for, and what it means when it is ready.
@@ -63,6 +67,7 @@ struct Guest {
     launcher: Launcher,
     processes: Processes,
     limits: LimitMonitor,
+    machine: MachineView,
     job: Option<Job>,
     /// Whether the decoder may still hold complete frames, because `MAX_RECEIVE_TIME` ran out.
     has_unread_frames: bool,
@@ -70,7 +75,7 @@ struct Guest {
 
 /// Serves the host until it disconnects or dies.
 pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
-    let Inherited { from_host, to_host, host_liveness, cgroup, bare } = inherited;
+    let Inherited { from_host, to_host, host_liveness, cgroup, machine_files, bare } = inherited;
     let host_liveness = host_liveness.as_ref();
     let mut outbox = Outbox::new(to_host);
     let mut decoder = Decoder::new(MAX_REQUEST_BYTES);
@@ -81,14 +86,14 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
         return Ok(());
     };
 
-    let initialised = initialise(setup, cgroup, bare);
+    let initialised = initialise(setup, cgroup, machine_files, bare);
     let reply = match &initialised {
         Ok(_) => ToHost::Ready,
         Err(error) => ToHost::SetupFailed(error.to_string()),
     };
     outbox.send(SETUP_STREAM, &reply);
     outbox.flush()?;
-    let Initialised { launcher, processes, limits } = initialised?;
+    let Initialised { launcher, processes, limits, machine } = initialised?;
 
     let mut guest = Guest {
         outbox,
@@ -98,6 +103,7 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
         launcher,
         processes,
         limits,
+        machine,
         job: None,
         has_unread_frames: false,
     };
@@ -109,25 +115,36 @@ struct Initialised {
     launcher: Launcher,
     processes: Processes,
     limits: LimitMonitor,
+    machine: MachineView,
 }
 
 /// Confines the guest, and prepares it to run commands.
 fn initialise(
     setup: Setup,
     cgroup: CgroupFiles,
+    machine_files: Option<MachineFiles>,
     bare: Option<BareMode>,
 ) -> io::Result<Initialised> {
     // This socket must be opened before the seccomp filter is installed.
     let socket_buffers =
         if setup.limits.memory_limit.is_some() { SocketBuffers::open() } else { None };
+    // The cores only make programs count right. A container's cgroup may forbid them, and then
+    // limits the processor time all the same.
+    let _ = setup.machine.move_to_cores();
     confine_self(&setup, bare.as_ref())?;
+    let machine = MachineView::new(&setup, machine_files);
 
     let mark_range = bare.as_ref().map(|bare| bare.mark_range);
-    let limits =
-        LimitMonitor::new(&setup.limits, cgroup.oom_kills, cgroup.refused_forks, socket_buffers)?;
+    let limits = LimitMonitor::new(
+        &setup.limits,
+        cgroup.oom_kills,
+        cgroup.refused_forks,
+        cgroup.memory_stat,
+        socket_buffers,
+    )?;
     let launcher = Launcher::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
     let processes = Processes::new(mark_range)?;
-    Ok(Initialised { launcher, processes, limits })
+    Ok(Initialised { launcher, processes, limits, machine })
 }
 
 /// Waits for the host's first message. Returns `None` if the host disconnects or dies first.
@@ -181,6 +198,9 @@ impl Guest {
             self.receive_frames(decoder)?;
 
             self.limits.sample_if_due(&mut self.processes);
+            if self.processes.any_alive() {
+                self.machine.renew(&self.limits, &self.processes);
+            }
             self.processes.kill_overdue();
             self.processes.finish_kills();
             self.report_exits();
@@ -214,6 +234,9 @@ impl Guest {
                     }
                     Event::ListenerReady(address) => self.accept(address),
                     Event::DrainReadable => self.drains.drain(&mut self.outbox),
+                    Event::SysinfoCalled => {
+                        self.machine.answer_sysinfo(&self.limits, &self.processes)
+                    }
                 }
             }
         }
@@ -280,6 +303,7 @@ impl Guest {
         match request {
             Request::Spawn(spawn) => {
                 let baseline = self.limits.before_command(&mut self.processes);
+                self.machine.renew(&self.limits, &self.processes);
                 let opened = Command::start(
                     spawn,
                     baseline,
@@ -458,6 +482,9 @@ impl Guest {
         if let Some(fd) = host_liveness {
             add(Event::HostDied, fd, PollFlags::IN);
         }
+        if let Some(fd) = self.machine.sysinfo_fd() {
+            add(Event::SysinfoCalled, fd, PollFlags::IN);
+        }
         if let Some(fd) = self.outbox.blocked_on() {
             add(Event::HostWritable, fd, PollFlags::OUT);
         }
@@ -502,6 +529,7 @@ impl Guest {
         let deadlines = [
             self.limits.next_sample(&self.processes),
             self.processes.next_deadline(),
+            self.machine.next_renewal(&self.processes),
             self.job.as_ref().and_then(Job::next_check),
         ];
         let alarms = self.calls.values().filter_map(Call::alarm_time);

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use crate::machine::MachineFiles;
 use crate::marks::MarkRange;
 
 /// What the guest receives from the set-up stage, or from the runtime that started it.
@@ -15,6 +16,8 @@ pub(crate) struct Inherited {
     /// keep the stream open.
     pub(super) host_liveness: Option<OwnedFd>,
     pub(super) cgroup: CgroupFiles,
+    /// The files about memory and cores that the guest is to renew.
+    pub(super) machine_files: Option<MachineFiles>,
     pub(crate) bare: Option<BareMode>,
 }
 
@@ -36,6 +39,8 @@ pub(crate) struct CgroupFiles {
     pub(crate) oom_kills: Option<OwnedFd>,
     /// The file with the `max` counter of refused forks.
     pub(crate) refused_forks: Option<OwnedFd>,
+    /// The file that says how much memory is in use.
+    pub(crate) memory_stat: Option<OwnedFd>,
 }
 
 impl Inherited {
@@ -51,13 +56,20 @@ impl Inherited {
             join_files: Vec::new(),
             oom_kills: open(["memory.events", "memory/memory.oom_control"]),
             refused_forks: open(["pids.events", "pids/pids.events"]),
+            memory_stat: open(["memory.stat", "memory/memory.stat"]),
         };
         Self::take_stdio(rustix::stdio::stdout(), cgroup, None)
     }
 
     /// For a guest whose stream is one socket on standard input.
-    pub(crate) fn from_socket(cgroup: CgroupFiles, host_liveness: OwnedFd) -> io::Result<Self> {
-        Self::take_stdio(rustix::stdio::stdin(), cgroup, Some(host_liveness))
+    pub(crate) fn from_socket(
+        cgroup: CgroupFiles,
+        host_liveness: OwnedFd,
+        machine_files: MachineFiles,
+    ) -> io::Result<Self> {
+        let mut inherited = Self::take_stdio(rustix::stdio::stdin(), cgroup, Some(host_liveness))?;
+        inherited.machine_files = Some(machine_files);
+        Ok(inherited)
     }
 
     fn take_stdio(
@@ -75,6 +87,6 @@ impl Inherited {
         let null = File::open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        Ok(Self { from_host, to_host, host_liveness, cgroup, bare: None })
+        Ok(Self { from_host, to_host, host_liveness, cgroup, machine_files: None, bare: None })
     }
 }

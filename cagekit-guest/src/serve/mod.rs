@@ -31,6 +31,7 @@
 //!
 //! [`processes`] reaps and kills what commands start, and [`process_table`] reads `/proc` for it.
 //! [`drains`] takes over the pipes that background jobs still write to after their call has ended.
+//! [`machine`] tells commands the size of their sandbox.
 
 mod call;
 mod command;
@@ -40,6 +41,7 @@ mod event_loop;
 mod files;
 mod inherited;
 mod limits;
+mod machine;
 mod process_table;
 mod processes;
 mod sockets;

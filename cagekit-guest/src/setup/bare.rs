@@ -17,7 +17,8 @@ use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, getpid};
 
 use super::ruleset::{self, Ruleset};
 use super::{
-    Result, StepContext, capabilities, grants, identity, raise_open_file_limit, receive_controls,
+    Result, StepContext, capabilities, grants, identity, machine, raise_open_file_limit,
+    receive_controls,
 };
 use crate::broker::{self, BrokerConfig, Loopback, WritablePaths};
 use crate::marks::MarkRange;
@@ -46,6 +47,8 @@ pub(super) fn build(
     let broker_pidfd = open_pidfd(getpid())?;
     let mark_range = MarkRange::new(std::process::id(), plan.mark_salt);
     let loopback = Loopback::claim().during(Step::Exchange, "claiming a loopback address")?;
+    let (machine_files, meminfo) =
+        machine::share_with_broker(&plan.machine).during(Step::Exchange, "making a memory file")?;
     become_subreaper().during(Step::Exchange, "becoming a subreaper")?;
 
     if let Some(guest) = boundary::fork_with_flags(0).during(Step::Exchange, "forking the guest")? {
@@ -55,7 +58,7 @@ pub(super) fn build(
         packet::send(host, &forked, &[broker_pidfd.as_fd(), guest_pidfd.as_fd()])
             .and_then(|()| prepare_broker_process())
             .during(Step::Exchange, "handing over the guest")?;
-        drop((to_broker, guest_lifeline, broker_pidfd));
+        drop((to_broker, guest_lifeline, broker_pidfd, machine_files));
 
         let config = BrokerConfig {
             from_guest,
@@ -65,14 +68,17 @@ pub(super) fn build(
             mark_range,
             writable: keep_writable(paths),
             loopback,
+            memory_bytes: plan.machine.memory_bytes,
+            meminfo,
         };
         broker::run(config, private_folder);
     }
 
     // This is the child, which becomes the guest.
-    drop((from_guest, broker_lifeline, host_pidfd, broker_pidfd, loopback));
+    drop((from_guest, broker_lifeline, host_pidfd, broker_pidfd, loopback, meminfo));
     // The host sends the controls once it has received the broker's `Forked`.
-    let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
+    let cgroup =
+        receive_controls(host, &plan.machine).during(Step::Exchange, "taking on the limits")?;
     rustix::process::setsid()
         .and_then(|_| become_subreaper())
         .during(Step::Exchange, "starting a session")?;
@@ -81,7 +87,7 @@ pub(super) fn build(
 
     let built = StageReport::Built { landlock_abi, guest_pid: std::process::id() };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-    let mut inherited = Inherited::from_socket(cgroup, guest_lifeline)
+    let mut inherited = Inherited::from_socket(cgroup, guest_lifeline, machine_files)
         .during(Step::Exchange, "taking the stream")?;
     inherited.bare = Some(BareMode { mark_range, to_broker, command_ruleset });
     Ok(inherited)

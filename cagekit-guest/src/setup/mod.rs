@@ -14,7 +14,8 @@
 //!    there, and takes all the later steps. The parent maps the child's ids ([`identity`]), creates
 //!    the network namespace ([`network`]), and exits.
 //! 3. Open the grants, unless step 1 did, and switch to the sandbox's user.
-//! 4. Build the root file system, mount the grants in it, and pivot into it ([`rootfs`]).
+//! 4. Build the root file system, mount the grants in it, and pivot into it ([`rootfs`]). Cover
+//!    the kernel's files about memory and cores ([`machine`]).
 //! 5. Join the network namespace.
 //! 6. Receive the cgroup's files from the host.
 //! 7. For the Landlock backend, enforce the Landlock rules ([`ruleset`]), drop all
@@ -34,6 +35,7 @@ mod capabilities;
 mod grants;
 mod gvisor;
 mod identity;
+mod machine;
 mod namespaced;
 mod network;
 mod rootfs;
@@ -44,10 +46,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, Resource, Rlimit};
-use rustix::thread::CpuSet;
 
 pub(crate) use gvisor::leave_root;
 
+use crate::machine::Machine;
 use crate::serve::{CgroupFiles, Inherited};
 use crate::wire::plan::{
     BoundaryPlan, MAX_PACKET_BYTES, ResourceControls, StageError, StageReport, Step,
@@ -111,13 +113,11 @@ fn receive_plan(host: BorrowedFd<'_>) -> io::Result<BoundaryPlan> {
     Ok(plan)
 }
 
-/// Receives the [`ResourceControls`], pins this process to their cores if they name any, and
-/// returns the cgroup's files.
-fn receive_controls(host: BorrowedFd<'_>) -> io::Result<CgroupFiles> {
+/// Receives the [`ResourceControls`], moves this process to the machine's cores, and returns the
+/// cgroup's files.
+fn receive_controls(host: BorrowedFd<'_>, machine: &Machine) -> io::Result<CgroupFiles> {
     let (controls, fds) = packet::receive::<ResourceControls>(host, MAX_CONTROLS_BYTES)?;
-    if let Some(cores) = &controls.cores {
-        pin_to_cores(cores)?;
-    }
+    machine.move_to_cores()?;
 
     let mut fds = fds.into_iter();
     let mut next_file = || fds.next().ok_or_else(|| io::Error::other("a cgroup file is missing"));
@@ -131,17 +131,10 @@ fn receive_controls(host: BorrowedFd<'_>) -> io::Result<CgroupFiles> {
     if controls.has_refused_fork_counter {
         files.refused_forks = Some(next_file()?);
     }
-    Ok(files)
-}
-
-fn pin_to_cores(cores: &[usize]) -> rustix::io::Result<()> {
-    let mut cpu_set = CpuSet::new();
-    for &core in cores {
-        if core < CpuSet::MAX_CPU {
-            cpu_set.set(core);
-        }
+    if controls.has_memory_stat {
+        files.memory_stat = Some(next_file()?);
     }
-    rustix::thread::sched_setaffinity(None, &cpu_set)
+    Ok(files)
 }
 
 /// Raises the soft limit on open files to the hard limit.

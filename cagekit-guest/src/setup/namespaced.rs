@@ -11,9 +11,10 @@ use rustix::thread::ThreadNameSpaceType;
 
 use super::ruleset::Ruleset;
 use super::{
-    Result, StepContext, capabilities, grants, gvisor, identity, network, raise_open_file_limit,
-    receive_controls, rootfs,
+    Result, StepContext, capabilities, grants, gvisor, identity, machine, network,
+    raise_open_file_limit, receive_controls, rootfs,
 };
+use crate::machine::Machine;
 use crate::serve::Inherited;
 use crate::sys::boundary;
 use crate::wire::packet;
@@ -72,12 +73,19 @@ pub(super) fn build(
 
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
     let root = rootfs::build(&plan, &grant_trees, image.as_ref())?;
+    // A runtime's kernel writes these files itself, and takes only its size from `/proc/meminfo`.
+    let mut shown = plan.machine.clone();
+    if runtime.is_some() {
+        shown.cores = None;
+    }
+    let machine_files =
+        machine::mount_covers(&shown).during(Step::Root, "the files about memory and cores")?;
     join_network(&from_parent).during(Step::Network, "the network")?;
 
     if let Some((argv, oom_score_adj)) = runtime {
         // Close the descriptors that lead out of the new root.
         drop((image, grant_trees, from_parent));
-        join_cgroup(host).during(Step::Exchange, "taking on the limits")?;
+        join_cgroup(host, &plan.machine).during(Step::Exchange, "taking on the limits")?;
         let built = StageReport::Built { landlock_abi: 0, guest_pid: GUEST_PID };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
 
@@ -89,13 +97,15 @@ pub(super) fn build(
 
     let ruleset = Ruleset::for_namespaced_guest(&plan, &grant_trees, &root)?;
     network::allow_low_ports().during(Step::Network, "loopback")?;
-    let cgroup = receive_controls(host).during(Step::Exchange, "taking on the limits")?;
+    let cgroup =
+        receive_controls(host, &plan.machine).during(Step::Exchange, "taking on the limits")?;
     let landlock_abi = ruleset.enforce()?;
     capabilities::drop_all().during(Step::Privileges, "dropping capabilities")?;
 
     let built = StageReport::Built { landlock_abi, guest_pid: GUEST_PID };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-    Inherited::from_socket(cgroup, host_pidfd).during(Step::Exchange, "taking the stream")
+    Inherited::from_socket(cgroup, host_pidfd, machine_files)
+        .during(Step::Exchange, "taking the stream")
 }
 
 /// Forks the sandbox's first process into new namespaces.
@@ -153,8 +163,8 @@ fn join_network(from_parent: &OwnedFd) -> io::Result<()> {
     network::join(namespace)
 }
 
-fn join_cgroup(host: BorrowedFd<'_>) -> io::Result<()> {
-    for join_file in receive_controls(host)?.join_files {
+fn join_cgroup(host: BorrowedFd<'_>, machine: &Machine) -> io::Result<()> {
+    for join_file in receive_controls(host, machine)?.join_files {
         rustix::io::write(join_file, b"0")?;
     }
     Ok(())

@@ -5,17 +5,20 @@
 //! - [`spawn`] starts a command with `vfork`.
 //! - [`broker`] has seccomp's user notifications, and the calls that the broker makes for the
 //!   sandbox.
+//! - [`sysinfo`] answers that call with the sandbox's memory.
 //! - [`ipc`] measures and removes System V objects.
 //! - [`job`] stops and wakes the `cagekit` command, on the host.
 //!
 //! Neither the stage nor the guest ever starts a thread, and several `SAFETY` comments rely on
-//! that. The broker does start threads, so it uses only [`broker`] and [`hard_rss_limit`].
+//! that. The broker does start threads, so it uses only [`broker`], [`sysinfo`] and
+//! [`hard_rss_limit`].
 
 pub(crate) mod boundary;
 pub(crate) mod broker;
 pub(crate) mod ipc;
 pub(crate) mod job;
 pub(crate) mod spawn;
+pub(crate) mod sysinfo;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};

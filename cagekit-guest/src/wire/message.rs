@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{DecodeError, Lane};
+use crate::machine::Machine;
 
 /// A message from the host.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +84,10 @@ pub struct Setup {
     /// The key that lets the guest set a command's mark. `filter` allows `prlimit64` to change
     /// `RLIMIT_RSS` only if the call's otherwise unused fifth argument has this value.
     pub mark_key: u64,
+    /// The size that commands are told. It names cores only if the guest must move to them itself.
+    pub machine: Machine,
+    /// A seccomp filter that passes the `sysinfo` calls of commands to the guest.
+    pub sysinfo_filter: Option<SeccompProgram>,
     pub limits: Limits,
 }
 

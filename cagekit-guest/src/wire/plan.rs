@@ -16,6 +16,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::machine::Machine;
+
 /// The argument that starts the guest as the set-up stage.
 pub const STAGE_ARGUMENT: &str = "--stage";
 
@@ -50,6 +52,7 @@ pub struct BarePlan {
     pub private_folder: Vec<u8>,
     /// The salt for the sandbox's range of marks. See `MarkRange::new`.
     pub mark_salt: u8,
+    pub machine: Machine,
     /// The newest Landlock ABI version to use, even if the kernel has a later one.
     pub max_landlock_abi: u8,
 }
@@ -75,6 +78,7 @@ pub struct NamespacePlan {
     /// Whether the caller is root and `host_ids` is another user. Grants must then be id-mapped.
     pub privileged: bool,
     pub hostname: String,
+    pub machine: Machine,
     /// The size in bytes of the one tmpfs behind the root and every private folder.
     pub private_bytes: u64,
     /// The most inodes on that tmpfs.
@@ -163,7 +167,7 @@ pub struct PrivateMount {
     pub target: String,
 }
 
-/// The cgroup and the processor cores that limit the sandbox.
+/// The cgroup that limits the sandbox.
 ///
 /// The packet carries one file descriptor for each file that the fields count, in the fields'
 /// order.
@@ -175,8 +179,8 @@ pub struct ResourceControls {
     pub has_oom_kill_counter: bool,
     /// Whether there is a file with a `max` counter of refused forks.
     pub has_refused_fork_counter: bool,
-    /// The cores to pin the sandbox to, if no cgroup limits its processor time.
-    pub cores: Option<Vec<usize>>,
+    /// Whether there is a `memory.stat` file.
+    pub has_memory_stat: bool,
 }
 
 /// What the stage tells the host.

@@ -2,7 +2,8 @@
 //! every backend.
 //!
 //! There are two filters. The [`allowlist`] applies to the guest and to everything that it starts.
-//! The [`denylist`] is the policy's `deny_syscalls`, and applies to commands only.
+//! The [`denylist`] is the policy's `deny_syscalls`, and applies to commands only. A third, the
+//! [`sysinfo_filter`], refuses nothing.
 //!
 //! - [`table`] has the allowlist's rules, each with its reason.
 //! - [`bare`] has the rules that replace some of those in bare mode.
@@ -20,10 +21,11 @@ use std::sync::{LazyLock, OnceLock};
 
 use cagekit_core::text::{quoted, suggest};
 use cagekit_core::{Error, Result};
+use cagekit_guest::machine::HOST_SYSINFO_KEY;
 use cagekit_guest::wire::SeccompProgram;
 
 pub(crate) use bare::BareParameters;
-use bpf::{Action, Verdict};
+use bpf::{Action, Condition, Verdict};
 use table::{ENOSYS, EPERM};
 
 /// A rule: system call names, separated by white space, and the verdict for those calls.
@@ -99,6 +101,7 @@ fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> 
     let mut rules = table::rules(mark_key(), variant);
     if let Some(bare) = bare {
         rules.extend(bare::rules(bare, &rules, variant == Variant::PinnedCores));
+        rules.push(("sysinfo", sysinfo_verdict()));
     }
 
     // A later rule replaces an earlier one for the same name.
@@ -118,6 +121,18 @@ fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> 
     // one.
     let unknown = Verdict::always(Action::Errno(ENOSYS));
     bpf::compile(arch.id(), &by_number, &unknown)
+}
+
+/// The filter that lets the guest answer `sysinfo` with the sandbox's memory. It is not a part of
+/// the allowlist, because the guest must be able to do without it on a kernel that refuses it.
+pub(crate) fn sysinfo_filter() -> SeccompProgram {
+    let verdict = sysinfo_verdict();
+    let by_number = BTreeMap::from([(syscalls::Sysno::sysinfo.id() as u32, &verdict)]);
+    bpf::compile(Arch::NATIVE.id(), &by_number, &Verdict::always(Action::Allow))
+}
+
+fn sysinfo_verdict() -> Verdict {
+    Verdict::always(Action::Broker).except(Action::Allow, [Condition::Equals(1, HOST_SYSINFO_KEY)])
 }
 
 /// The filter that denies the system calls in `names` to commands, or `None` if there are no names.

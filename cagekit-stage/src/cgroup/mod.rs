@@ -81,6 +81,8 @@ pub(crate) struct ControlFiles {
     pub(crate) oom_kills: Option<OwnedFd>,
     /// The file that counts the forks that the process limit has refused.
     pub(crate) refused_forks: Option<OwnedFd>,
+    /// The file that says how much memory is in use.
+    pub(crate) memory_stat: Option<OwnedFd>,
 }
 
 /// A sandbox's cgroup, which is one folder in each hierarchy. Dropping it removes the folders.
@@ -158,6 +160,7 @@ pub(crate) fn create(limits: &CgroupLimits) -> io::Result<NewCgroup> {
             CgroupVersion::V2 => "memory.events",
         };
         files.oom_kills = Some(File::open(folder.join(counter_file))?.into());
+        files.memory_stat = Some(File::open(folder.join("memory.stat"))?.into());
         Ok(())
     });
     let processes = builder.apply(&parents.pids, |folder, _, files| {

@@ -3,6 +3,8 @@
 //! A root has *nodes*, which are the system's files and the sandbox's own, and *grants*, which are
 //! the host paths that the sandbox is given. The stage mounts the grants on top of the nodes.
 
+mod usual_files;
+
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -64,6 +66,7 @@ impl Root {
             };
             self.add(&format!("{prefix}{path}"), kind);
         }
+        self.add_stand_ins(prefix);
         Ok(())
     }
 
@@ -73,6 +76,7 @@ impl Root {
             self.add(&format!("{prefix}{path}"), NodeKind::File(content.into_bytes()));
         }
         self.add(&format!("{prefix}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
+        self.add_usual_files(prefix, policy);
         for (path, mode) in layout::private_folders_with_workdir(policy) {
             self.add(&format!("{prefix}{path}"), NodeKind::PrivateFolder(mode));
         }

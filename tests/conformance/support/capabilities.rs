@@ -18,6 +18,8 @@ pub(crate) enum Capability {
 
     /// The sandbox has its own root folder and account, so the host's paths do not exist in it.
     OwnRoot,
+    /// The sandbox runs the programs that `scripts/test` installs on the host, not an image's.
+    HostPrograms,
     /// A mount can have any target, and can be read-only inside a writable folder.
     NestedMounts,
     /// A symlink in a writable host folder can be protected from being replaced or removed.
@@ -104,6 +106,7 @@ fn row(capability: Capability) -> [Availability; 5] {
         LandlockSignalScope    => [Abi6,     Abi6, Abi6,     No,     No  ],
 
         OwnRoot                => [Yes,      No,   No,       Yes,    Yes ],
+        HostPrograms           => [Yes,      Yes,  No,       No,     Yes ],
         NestedMounts           => [Yes,      No,   No,       Yes,    Yes ],
         PinnedLinks            => [Yes,      No,   No,       No,     Yes ],
         PrivateGitConfig       => [Yes,      No,   No,       No,     Yes ],

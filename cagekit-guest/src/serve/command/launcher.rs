@@ -13,8 +13,8 @@ use rustix::fs::Access;
 use rustix::process::{Pid, Resource};
 
 use super::stdio::StdioEnds;
-use crate::sys::SeccompFilter;
 use crate::sys::spawn::{ChildConfig, SpawnError, spawn};
+use crate::sys::{SeccompFilter, sysinfo};
 use crate::wire::{Program, Setup, Spawn};
 
 const SHELL: &str = "/bin/sh";
@@ -67,7 +67,8 @@ impl Launcher {
         let mut limit = self.process_limit?;
         let is_bare = self.command_ruleset.is_some();
         if is_bare {
-            limit += u64::from(rustix::system::sysinfo().procs) + HOST_THREAD_HEADROOM;
+            let host_threads = sysinfo::of_host().map_or(0, |host| host.procs);
+            limit += u64::from(host_threads) + HOST_THREAD_HEADROOM;
         }
         let hard_limit = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
         Some(limit.min(hard_limit))

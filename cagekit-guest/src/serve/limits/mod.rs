@@ -16,6 +16,7 @@ mod thread_bound;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ use self::memory::{Culprit, MemoryMonitor, PrivateFiles, SocketBuffers};
 use self::thread_bound::ThreadBound;
 use super::process_table::{ProcessUsage, parse_field};
 use super::processes::{CommandExit, Processes};
+use crate::machine::{MemoryUse, read_again};
 use crate::wire::{Exit, Limit, Limits};
 
 /// About how fast a process can fill new memory. The next memory check is due by the time that the
@@ -80,6 +82,10 @@ pub(super) struct LimitMonitor {
     process_limit: u64,
     threads: ThreadBound,
     memory: Option<MemoryMonitor>,
+    /// What `memory` found the processes to hold when it last checked, in bytes.
+    watched_process_bytes: u64,
+    /// The cgroup's `memory.stat`.
+    memory_stat: Option<File>,
     private_folders: Vec<OwnedFd>,
     disk: Option<DiskMonitor>,
     /// How often the folder that `disk` monitors has overflowed.
@@ -99,6 +105,7 @@ impl LimitMonitor {
         limits: &Limits,
         mut oom_kills: Option<OwnedFd>,
         refused_forks: Option<OwnedFd>,
+        memory_stat: Option<OwnedFd>,
         socket_buffers: Option<SocketBuffers>,
     ) -> io::Result<Self> {
         // If the guest enforces the memory limit, any cgroup that it can see is not the sandbox's
@@ -122,6 +129,8 @@ impl LimitMonitor {
             memory: limits
                 .memory_limit
                 .map(|limit| MemoryMonitor::new(limit, limits, socket_buffers)),
+            watched_process_bytes: 0,
+            memory_stat: memory_stat.map(File::from),
             private_folders,
             disk: limits
                 .disk_limit
@@ -146,6 +155,7 @@ impl LimitMonitor {
         } else {
             self.next_process_and_disk_check = Instant::now() + MIN_SAMPLE_INTERVAL;
             self.next_memory_check = self.next_process_and_disk_check;
+            self.watched_process_bytes = 0;
         }
         self.free_process_table(processes);
         self.enforce_disk(processes, CheckPoint::BeforeCall);
@@ -309,7 +319,10 @@ impl LimitMonitor {
     /// check.
     fn enforce_memory(&mut self, processes: &mut Processes, usages: Vec<ProcessUsage>) {
         let Some(mut memory) = self.memory.take() else { return };
-        let result = memory.check(&processes.table, usages, &self.private_files());
+        let files = self.private_files();
+        let result = memory.check(&processes.table, usages, &files);
+        let used_bytes = memory.limit.saturating_sub(result.unwrap_or(0));
+        self.watched_process_bytes = used_bytes.saturating_sub(files.bytes);
         match result {
             Err(Culprit::Process(pid)) => {
                 if rustix::process::kill_process(pid, Signal::KILL).is_ok() {
@@ -332,6 +345,22 @@ impl LimitMonitor {
         self.last_memory_check = Instant::now();
         self.next_memory_check =
             Instant::now() + time_to_fill.clamp(MIN_SAMPLE_INTERVAL, MAX_SAMPLE_INTERVAL);
+    }
+
+    /// Returns how much memory is in use, for commands to see.
+    pub(super) fn memory_use(&self, processes: &Processes) -> MemoryUse {
+        let files = self.private_files().bytes;
+        if !processes.any_alive() {
+            return MemoryUse { processes: 0, files };
+        }
+        if self.memory.is_none()
+            && let Some(Ok(stat)) = self.memory_stat.as_ref().map(read_again)
+        {
+            // The cgroup is not charged for the files that the guest writes.
+            let charged = MemoryUse::from_cgroup(&stat);
+            return MemoryUse { processes: charged.processes, files: charged.files.max(files) };
+        }
+        MemoryUse { processes: self.watched_process_bytes, files }
     }
 
     fn private_file_systems(&self) -> impl Iterator<Item = StatVfs> {

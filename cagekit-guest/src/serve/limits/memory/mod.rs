@@ -57,7 +57,7 @@ pub(super) enum Culprit {
 }
 
 pub(super) struct MemoryMonitor {
-    limit: u64,
+    pub(super) limit: u64,
     has_own_kernel: bool,
     has_own_namespaces: bool,
     descriptors: DescriptorSearch,
