@@ -25,6 +25,7 @@ mod gvisor_launch;
 mod home;
 mod honest_work;
 mod host_trust;
+mod job_containment;
 mod killed_host;
 mod landlock_launch;
 mod lifecycle;

@@ -50,7 +50,7 @@ const PROCESSES: &str = "
     getppid getpriority getrlimit getrusage getsid gettid ioprio_get pidfd_open prctl
     process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max sched_get_priority_min
     sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval
-    sched_yield set_robust_list set_tid_address setpgid setsid vfork wait4 waitid";
+    sched_yield set_robust_list set_tid_address setsid vfork wait4 waitid";
 
 const SIGNALS: &str = "
     pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigreturn
@@ -226,7 +226,7 @@ fn socket_families() -> [Rule; 3] {
 
 /// Stops commands from signalling the guest or changing how it is scheduled. They run as the
 /// guest's user, and could otherwise slow down the process that watches and kills them.
-fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 5] {
+fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 6] {
     const PRIO_PROCESS: u32 = 0;
     const IOPRIO_WHO_PROCESS: u32 = 1;
     let not_the_guest = allowed().except(Errno(EPERM), [Equals(0, GUEST_PID)]);
@@ -237,6 +237,9 @@ fn no_interfering_with_the_guest(pin_cores: bool) -> [Rule; 5] {
         ("sched_setaffinity", if pin_cores { refused() } else { not_the_guest.clone() }),
         // Linux protects a namespace's first process from these signals, but gVisor does not.
         ("kill rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill", not_the_guest.clone()),
+        // A job shares the guest's session. In the guest's process group, it could signal that group
+        // as its own.
+        ("setpgid", allowed().except(Errno(EPERM), [Equals(1, GUEST_PID)])),
         ("sched_setattr sched_setparam sched_setscheduler", not_the_guest),
         ("setpriority", one_process(PRIO_PROCESS)),
         ("ioprio_set", one_process(IOPRIO_WHO_PROCESS)),
