@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,8 @@ class Project:
     min_passed: int
     # The packages that the tests need.
     needs: tuple[str, ...] = ()
+    # The tests that are known to differ. The check fails if one no longer does.
+    known_differences: tuple[str, ...] = ()
 
 
 class PythonProject(Project):
@@ -99,23 +102,43 @@ CARGO_TEST = "cargo test --offline --no-fail-fast"
 
 PROJECTS = [
     PythonProject("click", "8.1.8", PYTEST, 600),
-    PythonProject("pexpect", "4.9.0", PYTEST, 230, ("ptyprocess==0.7.0",)),
+    PythonProject(
+        "pexpect",
+        "4.9.0",
+        PYTEST,
+        230,
+        needs=("ptyprocess==0.7.0",),
+        # This test makes set-uid files, which the sandbox forbids.
+        known_differences=(
+            "tests/test_which.py::TestCaseWhich::test_which_should_match_other_group_user",
+        ),
+    ),
     PythonProject("sh", "2.2.2", PYTEST, 160),
     RustProject("tempfile", "3.20.0", CARGO_TEST, 90),
-    RustProject("walkdir", "2.5.0", CARGO_TEST, 50),
+    RustProject(
+        "walkdir",
+        "2.5.0",
+        CARGO_TEST,
+        60,
+        # This test needs /sys and /tmp to be on different devices, and inside they share one tmpfs.
+        known_differences=("tests::recursive::same_file_system",),
+    ),
     NodeProject(
         "lockfile",
         "1.0.4",
-        "for file in test/*.js; do node $file; done",
-        30,
+        "ln -s .. node_modules/lockfile; for file in test/*.js; do node $file; done",
+        240,
         ("tap@11.1.5", "touch@0.0.3"),
     ),
     NodeProject(
         "resolve",
         "1.22.10",
-        "for file in test/*.js; do npx tape $file; done",
-        300,
-        ("tape@5.9.0", "semver@6.3.1", "object-keys@1.1.1", "array.prototype.map@1.0.7"),
+        "for file in test/*.js; do node $file; done",
+        500,
+        (
+            *("array.prototype.map@1.0.7", "mkdirp@0.5.6", "object-keys@1.1.1", "rimraf@2.7.1"),
+            *("semver@6.3.1", "tap@0.4.13", "tape@5.9.0"),
+        ),
     ),
 ]
 
@@ -126,6 +149,10 @@ def top():
     folder = Path(tempfile.mkdtemp(prefix="cagekit-projects.", dir="/var/tmp"))
     folder.chmod(0o755)
     shutil.copy(os.environ["CAGEKIT_TEST_COMMAND"], folder / "cagekit")
+
+    # Some suites look the user up, so it gets an account in their mount namespace.
+    account = f"tester:x:{UID}:{UID}::/nonexistent:/bin/sh\n"
+    (folder / "passwd").write_text(Path("/etc/passwd").read_text() + account)
 
     # These two may be in a home folder that the user cannot read.
     rust = Path(run("rustc", "--print", "sysroot"))
@@ -139,20 +166,30 @@ def top():
     run(*AS_ROOT, "rm", "-rf", folder)
 
 
-def run_suite(top, original, home, project, prefix):
-    """Runs the suite in a fresh copy of the home folder, and returns its output."""
-    run(*AS_ROOT, "rm", "-rf", home)
-    run("cp", "-a", original, home)
-    run(*AS_ROOT, "chown", "-hR", f"{UID}:{UID}", home)
+def run_suite(top, home, project, side):
+    """Runs the suite on one side, in a fresh copy of the home folder, and returns its output."""
+    copy = top / f"{project.name}.{side}"
+    run(*AS_ROOT, "rm", "-rf", copy)
+    run("cp", "-a", home, copy)
+    run(*AS_ROOT, "chown", "-hR", f"{UID}:{UID}", copy)
 
-    with_loopback = ["unshare", "--net", "sh", "-c", 'busybox ip link set lo up && exec "$@"', "sh"]
+    # A mount puts each side's copy at the same path, so that both sides can run at once.
+    set_up = """busybox ip link set lo up
+        mount --bind "$1" "$2"
+        mount --bind "$3" /etc/passwd
+        shift 3
+        exec "$@"
+    """
+    mounts = [copy, home, top / "passwd"]
+    isolated = ["unshare", "--net", "--mount", "sh", "-ec", set_up, "sh", *mounts]
+    prefix = [top / "cagekit", "run", "--profile", "coding-agent", "--"] if side == "inside" else []
     as_user = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
     path = f"{top}/rust/bin:{top}/node/bin:{SYSTEM_PATH}"
     variables = [f"HOME={home}", f"PATH={path}", "LANG=C.UTF-8", "TERM=xterm"]
     # A background job inherits some signals as ignored, and the suites send them.
     in_project = ["env", "-i", "--default-signal", "-C", home / "project", *variables]
     done = subprocess.run(
-        [*AS_ROOT, *with_loopback, *as_user, *in_project, *prefix, "sh", "-c", project.command],
+        [*AS_ROOT, *isolated, *as_user, *in_project, *prefix, "sh", "-c", project.command],
         input="",
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -167,7 +204,7 @@ def numbered(results):
     seen = Counter()
     for name, result in results:
         seen[name] += 1
-        yield (name, seen[name]), result
+        yield (name if seen[name] == 1 else f"{name} #{seen[name]}"), result
 
 
 @pytest.mark.parametrize("project", PROJECTS, ids=lambda project: project.name)
@@ -175,31 +212,23 @@ def test_the_results_are_the_same_inside_and_outside(top, project, tmp_path):
     home = top / project.name
     (home / "project").mkdir(parents=True)
     project.install(home / "project", tmp_path)
-    original = home.rename(top / f"{project.name}.original")
 
-    prefixes = {
-        "outside": [],
-        "inside": [top / "cagekit", "run", "--profile", "coding-agent", "--"],
-    }
-    seen = {side: defaultdict(set) for side in prefixes}
+    seen = {"outside": defaultdict(set), "inside": defaultdict(set)}
     for _ in range(MAX_ROUNDS):
-        for side, prefix in prefixes.items():
-            output = run_suite(top, original, home, project, prefix)
-            (tmp_path / f"{side}.log").write_text(output)
-            for name, result in numbered(project.results(output)):
+        with ThreadPoolExecutor() as pool:
+            outputs = {side: pool.submit(run_suite, top, home, project, side) for side in seen}
+        for side, output in outputs.items():
+            (tmp_path / f"{side}.log").write_text(output.result())
+            for name, result in numbered(project.results(output.result())):
                 seen[side][name].add(result)
 
         outside, inside = seen.values()
         names = outside.keys() | inside.keys()
-        differences = {
-            name: (outside[name], inside[name])
-            for name in names
-            if not outside[name] & inside[name]
-        }
-        if not differences:
+        differences = {name for name in names if not outside[name] & inside[name]}
+        if differences == set(project.known_differences):
             break
 
     passed = sum(1 for results in outside.values() if results & {"PASSED", "ok"})
     print(f"{project.name}: {len(names)} tests, of which {passed} pass outside")
     assert passed >= project.min_passed, f"the output is in {tmp_path}"
-    assert not differences, f"the output is in {tmp_path}"
+    assert differences == set(project.known_differences), f"the output is in {tmp_path}"
