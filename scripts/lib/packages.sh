@@ -14,6 +14,7 @@ declare -A PACKAGES=(
   [gcc]=/usr/bin/cc
   [git]=/usr/bin/git
   [hyperfine]=/usr/bin/hyperfine
+  [iproute2]=/usr/bin/ip
   [libc6-dev]=/usr/include/stdio.h
   [less]=/usr/bin/less
   [make]=/usr/bin/make
