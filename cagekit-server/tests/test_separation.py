@@ -112,3 +112,16 @@ def test_a_coding_profile_guards_no_file_in_a_persistent_workspace(serve):
         sandbox = alice.start(persistent=True)
         assert sandbox.sh("echo x >> .npmrc && echo written") == "written"
         alice.delete(sandbox.path)
+
+
+def test_tenants_get_no_kept_home(serve, tmp_path):
+    assert "cannot share that home" in startup_error(tmp_path, "--home", "project")
+    assert "would share its `home`" in startup_error(tmp_path, "--home", tmp_path)
+
+    # An agent's profile asks for the project's home, and a persistent workspace is a host folder.
+    key = {"ANTHROPIC_API_KEY": "dummy-key"}
+    alice = serve("--profile", "claude-code", tenants=TENANTS, env=key).client(ALICE)
+    for _ in range(2):
+        sandbox = alice.start(persistent=True)
+        assert sandbox.sh("echo x >> ~/file && cat ~/file") == "x"
+        alice.delete(sandbox.path)

@@ -23,6 +23,8 @@ with_command() {
 
 step_command() {
   local tools
+  local -x CAGEKIT_TEST_APPARMOR
+  CAGEKIT_TEST_APPARMOR=$(newer_apparmor)
   python_tools bindings-python
   with_backend docker "the command's tests" \
     with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-cli/tests

@@ -9,6 +9,7 @@ use std::time::Duration;
 use cagekit::{Builder, Homes, Level, Mount, Protection, Secret, prune_homes};
 
 use crate::mock_servers::{MockServer, builder_allowing};
+use crate::package_servers::PackageServer;
 use crate::support::*;
 
 const HOMES: &str = ".local/share/cagekit/homes";
@@ -218,6 +219,46 @@ async fn a_saved_placeholder_works_in_the_next_run() {
     let saved = read(home.path().join("auth"));
     assert_eq!(saved, "cagekit-placeholder-70ff2c60b8bcef94f0ec2a642caee0e7");
     assert_ne!(run_once(with_key("dummy-first"), "echo $KEY").await, saved);
+}
+
+#[tokio::test]
+async fn a_presets_settings_do_not_outlast_the_runs_that_need_them() {
+    let test = "home::a_presets_settings_do_not_outlast_the_runs_that_need_them";
+    let Some(caller) = Project::rerun_as_home(test, &[]) else { return };
+    let index = PackageServer::start();
+    let use_mirror = |path: &str| {
+        let url = index.url(path);
+        let config =
+            format!("source.crates-io.replace-with = 'a'\nregistries.a.index = 'sparse+{url}'");
+        caller.write(".cargo/config.toml", &config);
+    };
+    caller.write("kept/other", "");
+    let show = "cat ~/.cargo/config.toml 2>/dev/null; :";
+
+    for plain in [in_project(&caller, "a"), builder().home(caller.path("kept"))] {
+        let with_preset = plain.clone().network(["cargo"]);
+        use_mirror("/first/");
+        let running = start(with_preset.clone()).await;
+        run_and_close(plain.clone(), "true").await;
+        assert!(sh(&running, show).await.contains("/first/"));
+        running.close().await.unwrap();
+
+        use_mirror("/second/");
+        assert!(run_once(with_preset.clone(), show).await.contains("/second/"));
+        assert_eq!(run_once(plain.clone(), show).await, "");
+
+        run_and_close(plain.clone(), "echo '# mine' > ~/.cargo/config.toml").await;
+        assert_eq!(run_once(with_preset.clone(), show).await, "# mine");
+
+        // The host does not follow a planted link to a file that looks like its own.
+        run_and_close(plain.clone(), "rm ~/.cargo/config.toml").await;
+        let settings = run_once(with_preset, show).await;
+        caller.write("outside/config.toml", &settings);
+        let outside = caller.path("outside").display().to_string();
+        run_and_close(plain.clone(), &format!("rm -r ~/.cargo; ln -s {outside} ~/.cargo")).await;
+        run_and_close(plain, "true").await;
+        assert_eq!(caller.read("outside/config.toml"), settings);
+    }
 }
 
 #[tokio::test]

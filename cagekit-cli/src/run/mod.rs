@@ -5,9 +5,11 @@
 //! `job` and `keys` handle Ctrl-Z. `scan` reads the output as it passes. When the command has
 //! ended, `guards`, `denials` and `missing` tell the user what the sandbox refused or lacked, and
 //! which guarded files have changed. `agents` has what is particular to coding agents.
+//! `gaps` says beforehand what this host cannot apply.
 
 mod agents;
 mod denials;
+mod gaps;
 mod guards;
 mod job;
 mod keys;
@@ -44,6 +46,8 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
     }
 
     let argv = agents::prefer_program_in_sandbox(&sandbox, words, argv).await;
+
+    gaps::report(&sandbox);
 
     let denial_watch = sandbox.watch_denials();
     let guard_watch = GuardWatch::begin(policy);

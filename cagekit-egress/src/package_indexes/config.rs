@@ -4,15 +4,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use cagekit_core::host::homes::{RUN_FILE_HEADER as HEADER, RUN_FILES};
 use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::{DEFAULT_HOME, Error, FileError, FileKind, Files, Result};
 
 use super::maven::MavenSettings;
-
-/// The first line of each file in the home folder. A home folder may outlast the sandbox, and this
-/// line tells cagekit's own files from those that its user has written.
-const HEADER: &str =
-    "# cagekit writes this file at each start. Remove this line to keep your own.\n";
 
 #[derive(Default)]
 pub(crate) struct PackageConfig {
@@ -62,6 +58,7 @@ impl PackageConfig {
             files.write(path, text).await?;
         }
         for (name, text) in &self.home_files {
+            debug_assert!(RUN_FILES.contains(name), "~/{name} would go stale in a kept home");
             match update_home_file(files, &in_home(name), text).await {
                 // There is nothing to remove if the file's folder is closed, or is no folder.
                 Err(Error::File(_)) if text.is_empty() => {}

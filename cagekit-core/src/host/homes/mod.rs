@@ -9,10 +9,12 @@
 //! homes/NAME-HASH/home/         the home folder itself, whose content is hostile
 //! ```
 //!
-//! `record` reads and writes the record, and `prune` removes entries.
+//! `record` reads and writes the record, and `prune` removes entries. `run_files` removes what
+//! cagekit wrote in a home for one run, and also serves a folder that `home` names.
 
 mod prune;
 mod record;
+mod run_files;
 
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File};
@@ -25,6 +27,7 @@ use rustix::io::Errno;
 
 pub use prune::{Homes, prune};
 use record::{Project, Record};
+pub use run_files::{RUN_FILE_HEADER, RUN_FILES};
 
 use super::{Folder, WritableGrants, cannot_read, is_shortage};
 use crate::text::shown;
@@ -94,9 +97,9 @@ impl ProjectHome {
 
     /// Creates the home if there is none, and marks it as in use until the result is dropped. Any
     /// number of sandboxes may use one home at once.
-    pub(crate) fn open(&self) -> Result<HomeInUse> {
+    pub(crate) fn open(&self) -> Result<EntryLock> {
         let (entry, lock) = self.lock_entry().map_err(|error| self.error(&error))?;
-        Ok(HomeInUse { entry, lock, project: self.project.clone(), pid: std::process::id() })
+        Ok(EntryLock { entry, lock, project: self.project.clone(), pid: std::process::id() })
     }
 
     /// Takes a shared lock on the entry, and creates whatever is missing of it.
@@ -160,9 +163,37 @@ impl ProjectHome {
     }
 }
 
-/// Keeps a project's home from being pruned.
+/// What a sandbox holds for as long as it uses a kept home.
 #[derive(Debug)]
 pub struct HomeInUse {
+    _entry_lock: Option<EntryLock>,
+    run_files_lock: Option<File>,
+    /// The process that took the locks.
+    pid: u32,
+}
+
+impl HomeInUse {
+    /// Starts to use the home at a real path. `entry_lock` is there if it is a project's.
+    pub(crate) fn new(home: &Path, entry_lock: Option<EntryLock>) -> Self {
+        let run_files_lock = run_files::remove_stale(home);
+        Self { _entry_lock: entry_lock, run_files_lock, pid: std::process::id() }
+    }
+}
+
+impl Drop for HomeInUse {
+    fn drop(&mut self) {
+        // As with an `EntryLock`, a forked child must neither release the lock nor prolong it.
+        if self.pid == std::process::id()
+            && let Some(lock) = &self.run_files_lock
+        {
+            let _ = rustix::fs::flock(lock, FlockOperation::Unlock);
+        }
+    }
+}
+
+/// Keeps a project's home from being pruned.
+#[derive(Debug)]
+pub(crate) struct EntryLock {
     entry: Folder,
     lock: File,
     project: Project,
@@ -170,7 +201,7 @@ pub struct HomeInUse {
     pid: u32,
 }
 
-impl Drop for HomeInUse {
+impl Drop for EntryLock {
     fn drop(&mut self) {
         if self.pid == std::process::id() {
             // If this fails, the record keeps the time of the start.

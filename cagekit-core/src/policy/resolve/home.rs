@@ -251,8 +251,8 @@ impl ResolvedPolicy {
     /// Makes the home folder ready for a start. A project's home is created if there is none, and
     /// cannot be pruned until the result is dropped.
     pub fn open_home(&mut self) -> Result<Option<HomeInUse>> {
-        let in_use = match self.home.project.as_ref().map(ProjectHome::open).transpose() {
-            Ok(in_use) => in_use,
+        let entry_lock = match self.home.project.as_ref().map(ProjectHome::open).transpose() {
+            Ok(entry_lock) => entry_lock,
             Err(error) => {
                 let fallback = ResolvedHome::fall_back(self.home.is_optional, error)?;
                 self.leave_out_home();
@@ -261,7 +261,7 @@ impl ResolvedPolicy {
             }
         };
         self.refuse_obstacles_in_home()?;
-        Ok(in_use)
+        Ok(self.home.folder().map(|home| HomeInUse::new(home, entry_lock)))
     }
 
     /// Fails if an earlier sandbox has left a symlink in the home folder, on the way to a mount
