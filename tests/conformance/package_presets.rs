@@ -456,11 +456,11 @@ async fn a_kept_home_follows_the_callers_settings_and_keeps_its_own_files() {
     assert!(run("test ! -e ~/.bunfig.toml && cat ~/.npmrc").await.ends_with(&second));
     assert_eq!(run("cat ~/.yarnrc.yml").await, "mine");
 
-    // Neither a pipe nor a link that a sandbox left there leads the next start astray.
+    // A link that a sandbox left there does not lead the next start to a host folder.
     let elsewhere = canary_folder();
     let target = elsewhere.path().display();
-    run(&format!("cd; rm .npmrc; mkfifo .npmrc; ln -s {target} .config")).await;
-    run("test -p ~/.npmrc").await;
+    run(&format!("cd; rm .npmrc; ln -s {target}/pnpm .npmrc; ln -s {target} .config")).await;
+    run("test -L ~/.npmrc").await;
     home.write(".config/pnpm/rc", "save-exact=true");
     assert_start_refused(with_npm(), "cannot write ~/.config/pnpm/rc").await;
     assert!(!elsewhere.path().join("pnpm").exists());

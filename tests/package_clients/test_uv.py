@@ -74,6 +74,7 @@ def test_the_default_index_is_found_on_a_host_with_only_uv(caller, internet):
 
     (caller.home / "bin").mkdir()
     shutil.copy(caller.clients / "bin/uv", caller.home / "bin")
+    (caller.home / "bin/runsc").symlink_to(shutil.which("runsc"))
     path = caller.env["PATH"]
     caller.env["PATH"] = str(caller.home / "bin")
     caller.inside("pypi", f"{ADD} first", "-e", f"PATH={path}")
