@@ -288,10 +288,11 @@ impl SandboxHandle {
         self.running.checked.close().await
     }
 
-    /// What became of the changes to each host repository's config, once the sandbox has closed.
+    /// Says what became of the changes to each host repository's config, once the sandbox has
+    /// closed. Each report is returned only once, so that a second close repeats no warning.
     #[doc(hidden)]
-    pub fn git_write_backs(&self) -> &[cagekit_core::policy::WriteBack] {
-        self.session().git.private.write_backs()
+    pub fn take_git_write_backs(&self) -> Vec<cagekit_core::policy::WriteBack> {
+        self.session().git.private.take_write_backs()
     }
 }
 

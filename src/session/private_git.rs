@@ -1,9 +1,10 @@
 //! Makes a sandbox's private copies of git's files, and writes the configs back when it closes.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cagekit_core::policy::{PrivateGitConfig, PrivateGitFiles, ResolvedPolicy, WriteBack};
+use cagekit_core::sync::lock;
 use cagekit_core::{Error, Files, Result, Sandbox};
 use serde_json::{Value, json};
 
@@ -20,8 +21,8 @@ const MAX_RECORDED_SETTINGS: usize = 32;
 #[derive(Default)]
 pub(crate) struct PrivateGit {
     configs: Vec<PrivateGitConfig>,
-    /// This is set when the sandbox has closed.
-    write_backs: OnceLock<Vec<WriteBack>>,
+    /// The reports that no caller has taken yet.
+    write_backs: Mutex<Vec<WriteBack>>,
 }
 
 /// A config whose copy has changed, with the copy's content or the reason why it cannot be read.
@@ -47,7 +48,7 @@ impl PrivateGit {
         for (source, copy_path) in &wanted.hook_folders {
             files.upload(source, copy_path).await?;
         }
-        Ok(Self { configs: wanted.configs, write_backs: OnceLock::new() })
+        Ok(Self { configs: wanted.configs, write_backs: Mutex::default() })
     }
 
     /// Reads the copies, which end with the sandbox, and returns those that have changed.
@@ -73,7 +74,6 @@ impl PrivateGit {
 
     /// Brings the harmless changes to the host. Call this after the sandbox's processes have ended.
     pub(super) async fn write_back(&self, copies: Vec<ChangedCopy>, recorder: &Arc<AuditRecorder>) {
-        let mut write_backs = Vec::new();
         for ChangedCopy { config, content } in copies {
             let write_back = match content {
                 Ok(content) => write_back_and_record(config, content, recorder).await,
@@ -82,14 +82,13 @@ impl PrivateGit {
             for note in write_back.notes() {
                 tracing::warn!("{note}");
             }
-            write_backs.push(write_back);
+            lock(&self.write_backs).push(write_back);
         }
-        self.write_backs.get_or_init(|| write_backs);
     }
 
-    /// What became of each changed config. This is empty until the sandbox has closed.
-    pub(crate) fn write_backs(&self) -> &[WriteBack] {
-        self.write_backs.get().map_or(&[], Vec::as_slice)
+    /// Takes the report on each changed config. There is none until the sandbox has closed.
+    pub(crate) fn take_write_backs(&self) -> Vec<WriteBack> {
+        std::mem::take(&mut *lock(&self.write_backs))
     }
 }
 

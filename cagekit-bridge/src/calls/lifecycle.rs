@@ -79,7 +79,7 @@ pub(super) fn close(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     Ok(work(async move {
         sandbox.close().await?;
-        let write_backs = sandbox.git_write_backs().iter();
+        let write_backs = sandbox.take_git_write_backs().into_iter();
         let notes: Vec<String> = write_backs.flat_map(|write_back| write_back.notes()).collect();
         Ok::<_, cagekit::Error>(if notes.is_empty() { None } else { Some(notes.join("\n")) })
     }))

@@ -229,7 +229,7 @@ async fn report_progress(
 /// Closes a session's sandbox, and says which changes to git's settings did not reach the host.
 async fn close(sandbox: &SandboxHandle) {
     let _ = sandbox.close().await;
-    for write_back in sandbox.git_write_backs() {
+    for write_back in sandbox.take_git_write_backs() {
         for note in write_back.notes() {
             crate::output::note(note);
         }

@@ -26,7 +26,8 @@ fn repository() -> Project {
 /// Closes a sandbox, and returns what it says about the changes that did not reach the host.
 async fn close_for_notes(sandbox: &SandboxHandle) -> String {
     sandbox.close().await.unwrap();
-    let notes = sandbox.git_write_backs().iter().flat_map(|write_back| write_back.notes());
+    let notes =
+        sandbox.take_git_write_backs().into_iter().flat_map(|write_back| write_back.notes());
     notes.collect::<Vec<_>>().join("\n")
 }
 
