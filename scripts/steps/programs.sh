@@ -21,11 +21,22 @@ with_command() {
   "$@"
 }
 
+# install_hook_managers FOLDER: installs pre-commit and Husky, unless they are there already.
+install_hook_managers() {
+  if [[ -e $1/installed ]]; then return 0; fi
+  "$tools/pip" install --quiet --no-compile --upgrade --target "$1/python" pre-commit==4.7.0
+  npm install --silent --no-audit --no-fund --prefix "$1" husky@9.1.7
+  touch "$1/installed"
+}
+
 step_command() {
   local tools
+  local -x CAGEKIT_TEST_HOOK_MANAGERS
+  CAGEKIT_TEST_HOOK_MANAGERS=$(target_folder)/test-hook-managers
   local -x CAGEKIT_TEST_APPARMOR
   CAGEKIT_TEST_APPARMOR=$(newer_apparmor)
   python_tools bindings-python
+  install_hook_managers "$CAGEKIT_TEST_HOOK_MANAGERS"
   with_backend docker "the command's tests" \
     with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-cli/tests
 }

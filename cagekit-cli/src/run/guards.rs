@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
+use cagekit::SandboxHandle;
 use cagekit::policy::{Change, GuardWatch, ResolvedPolicy};
 use cagekit_core::text::shown;
 
@@ -35,6 +36,17 @@ impl<'a> RefusedWrites<'a> {
     pub(super) fn report(self) {
         for explanation in self.explanations.take() {
             output::note(explanation);
+        }
+    }
+}
+
+/// Says which changes to git's settings did not reach the host, and keeps the watch from reporting
+/// those that did. Call this after the sandbox has closed.
+pub(super) fn report_write_backs(sandbox: &SandboxHandle, watch: &mut GuardWatch) {
+    for write_back in sandbox.take_git_write_backs() {
+        watch.accept(&write_back);
+        for note in write_back.notes() {
+            output::note(note);
         }
     }
 }

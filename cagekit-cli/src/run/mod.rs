@@ -50,7 +50,7 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
     gaps::report(&sandbox);
 
     let denial_watch = sandbox.watch_denials();
-    let guard_watch = GuardWatch::begin(policy);
+    let mut guard_watch = GuardWatch::begin(policy);
     let findings = Findings::new(policy);
 
     agents::skip_onboarding(&sandbox).await;
@@ -60,6 +60,7 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
     let close_result = sandbox.close().await;
 
     findings.report();
+    guards::report_write_backs(&sandbox, &mut guard_watch);
     guards::report_changes(&guard_watch, policy.workspace.as_deref());
     denials::report(&denial_watch.take(), policy.network.as_deref().unwrap_or_default());
     if flags.debug {

@@ -9,6 +9,8 @@ use super::missing::MissingPrograms;
 
 /// How much of an unfinished line is kept. A longer line is scanned in parts.
 const MAX_LINE_BYTES: usize = 4096;
+/// How much of the end of standard output is scanned for refused writes.
+const END_BYTES: usize = 4096;
 
 /// What the scans of all the command's streams have found.
 pub(super) struct Findings<'a> {
@@ -25,7 +27,7 @@ impl<'a> Findings<'a> {
 
     /// Returns a scanner for one stream. `has_errors` says whether it is where errors go.
     pub(super) fn scanner(&self, has_errors: bool) -> Scanner<'_> {
-        Scanner { findings: self, has_errors, unfinished_line: Vec::new() }
+        Scanner { findings: self, has_errors, unfinished_line: Vec::new(), end: Vec::new() }
     }
 
     /// Prints the explanations. Call this after the sandbox has closed.
@@ -40,11 +42,19 @@ pub(super) struct Scanner<'a> {
     findings: &'a Findings<'a>,
     has_errors: bool,
     unfinished_line: Vec<u8>,
+    /// The last bytes of a stream that is not for errors. Some programs end with their error there
+    /// all the same, as pre-commit and Husky do.
+    end: Vec<u8>,
 }
 
 impl Scanner<'_> {
     /// Scans the lines that this chunk completes, and keeps the rest for the next chunk.
     pub(super) fn scan(&mut self, chunk: &[u8]) {
+        if !self.has_errors {
+            self.end.extend_from_slice(&chunk[chunk.len().saturating_sub(END_BYTES)..]);
+            self.end.drain(..self.end.len().saturating_sub(END_BYTES));
+        }
+
         let mut text = std::mem::take(&mut self.unfinished_line);
         text.extend_from_slice(chunk);
 
@@ -66,5 +76,6 @@ impl Scanner<'_> {
 impl Drop for Scanner<'_> {
     fn drop(&mut self) {
         self.scan_lines(&self.unfinished_line);
+        self.findings.refused_writes.scan_lines(&self.end);
     }
 }
