@@ -104,6 +104,23 @@ def test_auto_brings_the_usual_tools_and_none_of_their_credentials(anywhere):
     assert developer.inside("samtools || echo missing") == "missing\n"
 
 
+@pytest.mark.parametrize(
+    ("content", "is_brought"),
+    [
+        ("<!-- <server><password>repopwd</password></server> --><mirrors/>", True),
+        ("<servers><server><id>mine</id></server></servers>", False),
+        ("<!-- <password>mine</password> -->", False),
+        ("<mirror><url>https://me:mine@mirror.test</url></mirror>", False),
+        ("<profile><properties><token>mine</token></properties></profile>", False),
+    ],
+)
+def test_mavens_settings_come_only_without_a_login(developer, content, is_brought):
+    developer.write("maven/bin/m2.conf")
+    developer.write("maven/conf/settings.xml", f"<settings>{content}</settings>")
+    program = developer.script("maven/bin/mvn", PRINT_OWN.format("../conf/settings.xml"))
+    assert (content in developer.run(program, code=None)[0]) == is_brought
+
+
 def test_auto_keeps_the_order_of_the_callers_path(developer):
     install_python(developer, "late", "late")
     developer.script("late/bin/extra", "echo extra")

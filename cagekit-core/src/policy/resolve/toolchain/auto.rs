@@ -269,15 +269,10 @@ impl<'a> Finder<'a> {
     /// Brings the Pythons that uv installed. uv then makes venvs from those, which work outside the
     /// sandbox too, and not from a download that only the sandbox has.
     fn add_uv_pythons(&mut self) -> Result<()> {
-        const VARIABLE: &str = "UV_PYTHON_INSTALL_DIR";
-        if self.requirements.variables.contains_key(VARIABLE) {
-            return Ok(());
+        if let Some(folder) = python::uv_pythons(self.writable)? {
+            self.requirements.add_part(&folder, &folder)?;
+            self.requirements.set_variable("UV_PYTHON_INSTALL_DIR", folder.to_string_lossy());
         }
-        let Some((folder, programs)) = python::uv_pythons(self.writable)? else { return Ok(()) };
-        for program in programs {
-            self.requirements.add_program(&program)?;
-        }
-        self.requirements.set_variable(VARIABLE, folder.written.to_string_lossy());
         Ok(())
     }
 

@@ -88,8 +88,8 @@ impl PrefixKind {
             Self::CargoHome => &["bin"],
             Self::Go => &["VERSION", "api", "bin", "go.env", "lib", "misc", "pkg", "src"],
             Self::Java => &["bin", "conf", "include", "jmods", "jre", "lib", "release"],
-            // The rest of `conf` has `settings.xml`, with the servers' passwords.
-            Self::Maven => &["bin", "boot", "conf/logging", "lib"],
+            // `conf/settings.xml` may have passwords, so it is added only after a look inside.
+            Self::Maven => &["bin", "boot", "conf/logging", "conf/toolchains.xml", "lib"],
             Self::Codex => &["bin", "codex-package.json", "codex-path", "codex-resources"],
             Self::Homebrew => &["Cellar", "etc/ca-certificates", "etc/openssl@3", "opt"],
             Self::Managed | Self::Opt => &[],
@@ -217,6 +217,13 @@ impl Prefix {
             // The manager unpacked or built this folder, and keeps its settings elsewhere.
             PrefixKind::Managed => parts.push(self.path.clone()),
             PrefixKind::Conda => parts.extend(self.compiler_folders(writable)?),
+            PrefixKind::Maven => {
+                let file = self.path.join("conf/settings.xml");
+                let text = writable.read(PATH_LABEL, &file)?.unwrap_or_default();
+                if !may_have_maven_login(&String::from_utf8_lossy(&text)) {
+                    parts.push(file);
+                }
+            }
             PrefixKind::Opt => parts.extend(self.loose_code(writable)?),
             _ => {}
         }
@@ -282,6 +289,31 @@ impl Prefix {
             self.libraries.iter().map(String::as_str).filter(|name| is_python_library(name));
         names.filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')).max()
     }
+}
+
+/// Whether Maven's settings are anything but those that it comes with, or plain mirrors. Those of a
+/// new installation mention passwords only in comments, with these examples.
+fn may_have_maven_login(settings: &str) -> bool {
+    const EXAMPLES: [&str; 3] = [
+        "<password>proxypass</password>",
+        "<password>repopwd</password>",
+        "<passphrase>optional; leave empty if not used.</passphrase>",
+    ];
+    let mut pieces = settings.split("<!--");
+    let mut active = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        active.push_str(piece.split_once("-->").map_or(piece, |(_comment, rest)| rest));
+    }
+    let mut without_examples = settings.to_owned();
+    for example in EXAMPLES {
+        without_examples = without_examples.replace(example, "");
+    }
+
+    !settings.contains("<settings")
+        || ["<server>", "<proxy>", "<profile>", "@"].iter().any(|mark| active.contains(mark))
+        || ["<password", "<passphrase", "<httpHeaders"]
+            .iter()
+            .any(|mark| without_examples.contains(mark))
 }
 
 fn is_python_library(name: &str) -> bool {

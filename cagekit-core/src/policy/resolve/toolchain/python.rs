@@ -7,7 +7,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::prefix::{Prefix, PrefixKind};
-use super::{PATH_LABEL, exists, folder_of, script};
+use super::{PATH_LABEL, folder_of, script};
 use crate::Result;
 use crate::host::{EntryKind, HostPath, WritableGrants, path_in_variable, system, xdg_folder};
 
@@ -118,23 +118,24 @@ fn uv_folder() -> Option<PathBuf> {
     path_in_variable("UV_PYTHON_INSTALL_DIR").or_else(|| in_data_folder("uv/python"))
 }
 
-/// Returns the folder in which uv installs Pythons, and those in it.
-pub(super) fn uv_pythons(writable: &WritableGrants) -> Result<Option<(HostPath, Vec<PathBuf>)>> {
+/// Returns the real path of the folder in which uv installs Pythons, if it holds some and nothing
+/// else. A variable chooses the folder, and may name one that is shared with other things.
+pub(super) fn uv_pythons(writable: &WritableGrants) -> Result<Option<PathBuf>> {
+    const PYTHON_PREFIXES: [&str; 4] = ["cpython-", "graalpy-", "pyodide-", "pypy-"];
+    const OWN_FILES: [&str; 4] = [".cache", ".gitignore", ".lock", ".temp"];
     let Some(folder) = uv_folder() else { return Ok(None) };
-    let folder = writable.follow_trusted(PATH_LABEL, &folder)?;
+    let folder = writable.follow_trusted(PATH_LABEL, &folder)?.real;
 
-    // The variable may name a folder that holds other things too, so only uv's own names count.
-    let mut programs = Vec::new();
-    for entry in writable.list(PATH_LABEL, &folder.real)? {
+    let mut has_python = false;
+    for entry in writable.list(PATH_LABEL, &folder)? {
         let name = entry.name.to_string_lossy();
-        let program = folder.written.join(&entry.name).join("bin/python3");
-        if (name.starts_with("cpython-") || name.starts_with("pypy-"))
-            && exists(&program, writable)?
-        {
-            programs.push(program);
+        if PYTHON_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+            has_python = true;
+        } else if !OWN_FILES.contains(&name.as_ref()) {
+            return Ok(None);
         }
     }
-    Ok((!programs.is_empty()).then_some((folder, programs)))
+    Ok(has_python.then_some(folder))
 }
 
 fn in_data_folder(name: &str) -> Option<PathBuf> {
