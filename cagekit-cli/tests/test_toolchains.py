@@ -314,7 +314,8 @@ def test_a_venv_with_an_unknown_python_is_kept_safe_and_the_flag_is_named(develo
     make_venv(developer, python)
     flag = f"--toolchain {python}"
     assert flag in developer.run(*AUTO, ".venv/bin/python", code=127)[1]
-    assert "Read-only file system" in developer.run("rm", "-r", ".venv", code=1)[1]
+    errors = developer.run("rm", "-r", ".venv", code=1)[1]
+    assert all(text in errors for text in ["Read-only file system", "is read-only", flag])
     assert developer.inside(".venv/bin/python; touch .venv/new", *flag.split()) == "python\n"
     developer.put_on_path("elsewhere/bin")
     assert developer.inside(".venv/bin/python") == "python\n"

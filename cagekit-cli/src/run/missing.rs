@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use cagekit::policy::ResolvedPolicy;
+use cagekit_core::text::shown;
 use regex::bytes::Regex;
 
 use crate::output;
@@ -86,6 +87,13 @@ impl MissingPrograms {
     /// Prints the flags. Call this after the sandbox has closed, so that it cannot learn from the
     /// time this takes which programs the host has.
     pub(super) fn report(&self, policy: &ResolvedPolicy) {
+        for (venv, flag) in policy.venvs_without_interpreter() {
+            output::note(format!(
+                "{} is read-only, because the sandbox lacks its Python; if you trust that, add `{flag}`",
+                shown(venv)
+            ));
+        }
+
         let with_flags =
             self.names.iter().filter_map(|name| Some((name, policy.flag_for_program(name)?)));
         for (name, flag) in with_flags.take(MAX_NOTES) {
