@@ -64,7 +64,7 @@ pub(crate) fn add_to(root: &mut Root, cores: Option<&[usize]>) -> Result<()> {
     Ok(())
 }
 
-/// Adds the entries of [`CPU_FOLDER`] one by one. The stage later covers `online`.
+/// Adds the entries of [`CPU_FOLDER`] one by one. The stage later covers `online` and `present`.
 fn add_cores(root: &mut Root, cores: &[usize]) -> io::Result<()> {
     for entry in fs::read_dir(CPU_FOLDER)? {
         let entry = entry?;

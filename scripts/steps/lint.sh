@@ -16,8 +16,8 @@ step_imports() {
 
 step_shell() {
   has shellcheck || { skip "shellcheck: it is not installed" && return; }
-  find .ci scripts src/code/driver.bash bindings-python/data -type f ! -name '*.py' ! -name '*.pyc' \
-    -exec shellcheck --external-sources {} +
+  find .ci scripts src/code/driver.bash cagekit-link/src/host/profile.sh bindings-python/data \
+    -type f ! -name '*.py' ! -name '*.pyc' -exec shellcheck --external-sources {} +
 }
 
 # Debian has no actionlint, so it comes from conda-forge unless it is installed.

@@ -72,6 +72,7 @@ async fn programs_see_the_sandboxs_cores() {
         "grep -c '^cpu[0-9]' /proc/stat",
         "python3 -c 'import os; print(os.cpu_count())'",
         "node -p 'os.cpus().length'",
+        "lscpu | awk '/^CPU.s.:/ { print $2 }'",
     ];
     let limited = small_sandbox().await;
     let unlimited = sandbox().await;
@@ -82,6 +83,21 @@ async fn programs_see_the_sandboxs_cores() {
     for script in by_files {
         let expected = if has(OwnRoot) { "1".to_owned() } else { on_host(by_files[0]) };
         assert_eq!(sh(&limited, script).await, expected, "{script}");
+    }
+}
+
+#[tokio::test]
+async fn a_container_starts_although_the_daemon_cannot_see_the_cache() {
+    if rerun_role().is_some() {
+        let total = "free -b | awk '/^Mem/ { print $2 }'";
+        assert_eq!(sh(&small_sandbox().await, total).await, on_host(total));
+    } else if has(Container) && has(PrivilegedCaller) {
+        let name = "machine::a_container_starts_although_the_daemon_cannot_see_the_cache";
+        let cache = tempfile::tempdir().unwrap();
+        let script = r#"mount -t tmpfs cache "$XDG_CACHE_HOME" && exec "$@""#;
+        let mut command = rerun(name, "hidden", &["unshare", "-m", "sh", "-c", script, "sh"]);
+        command.env("XDG_CACHE_HOME", cache.path());
+        assert_passes(command);
     }
 }
 

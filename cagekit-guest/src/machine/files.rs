@@ -14,11 +14,12 @@ use super::formats::{self, MemoryUse};
 pub const RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Each file's name, and the path that it covers. All but the first are about cores.
-const COVERS: [(&str, &str); 4] = [
+const COVERS: [(&str, &str); 5] = [
     ("meminfo", "/proc/meminfo"),
     ("stat", "/proc/stat"),
     ("cpuinfo", "/proc/cpuinfo"),
     ("online", "/sys/devices/system/cpu/online"),
+    ("online", "/sys/devices/system/cpu/present"),
 ];
 
 /// The files that describe one sandbox's memory and cores.
@@ -42,7 +43,7 @@ struct LiveStat {
 impl MachineFiles {
     /// Creates the files in `folder`.
     ///
-    /// The host's other cores look offline. The sandbox's cores keep their numbers, because those
+    /// The host's other cores look absent. The sandbox's cores keep their numbers, because those
     /// must agree with `sched_getaffinity` and `sched_getcpu`.
     pub fn create(folder: &Path, machine: &Machine) -> io::Result<Self> {
         let create = |name: &str| create_readable(&folder.join(name));

@@ -8,7 +8,7 @@ if [ -r /etc/profile.image ]; then
   # shellcheck disable=SC1091 # the file is in the image
   . /etc/profile.image
   cagekit_rest=$PATH:
-  PATH=
+  cagekit_added=
   while [ -n "$cagekit_rest" ]; do
     cagekit_folder=${cagekit_rest%%:*}
     cagekit_rest=${cagekit_rest#*:}
@@ -18,9 +18,9 @@ if [ -r /etc/profile.image ]; then
     esac
     case :$cagekit_path: in
       *:"$cagekit_folder":*) ;;
-      *) PATH=$PATH$cagekit_folder: ;;
+      *) cagekit_added=$cagekit_added$cagekit_folder: ;;
     esac
   done
-  export PATH="$PATH$cagekit_path"
-  unset cagekit_path cagekit_rest cagekit_folder
+  export PATH="$cagekit_added$cagekit_path"
+  unset cagekit_path cagekit_rest cagekit_added cagekit_folder
 fi
