@@ -18,6 +18,7 @@ declare -A PACKAGES=(
   [libc6-dev]=/usr/include/stdio.h
   [less]=/usr/bin/less
   [make]=/usr/bin/make
+  [man-db]=/usr/bin/man
   [nodejs]=/usr/bin/node
   [npm]=/usr/bin/npm
   [openssh-client]=/usr/bin/ssh
@@ -38,6 +39,11 @@ declare -A PACKAGES=(
 # Only `scripts/test --full` needs these.
 add_podman_packages() {
   PACKAGES+=([crun]=/usr/bin/crun [podman]=/usr/bin/podman [uidmap]=/usr/bin/newuidmap)
+}
+
+# The slow tests of the machine inside a sandbox compile Java and Go.
+add_compiler_packages() {
+  PACKAGES+=([default-jdk-headless]=/usr/bin/javac [golang-go]=/usr/bin/go)
 }
 
 # install_packages PACKAGE...: installs packages, and keeps their services from starting now or at
