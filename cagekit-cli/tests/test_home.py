@@ -48,6 +48,16 @@ def test_prune_deletes_homes_only_when_asked(cagekit):
         assert homes(cagekit) == list(left), flags
 
 
+def test_only_a_profiles_home_gives_way_to_a_data_folder_that_is_unusable(cagekit):
+    data = cagekit.home / "data"
+    (data / "cagekit").mkdir(parents=True)
+    (data / "cagekit/homes").touch()
+    env = {"XDG_DATA_HOME": str(data), "ANTHROPIC_API_KEY": "dummy-key"}
+    notes = cagekit("run", "--profile", "claude-code", "--", "true", env=env)[1]
+    assert "the home folder will not be kept" in notes
+    cagekit("run", "--home", "project", "--", "true", env=env, code=125)
+
+
 @pytest.mark.parametrize("profile", ["coding-agent", "claude-code", "codex"])
 def test_a_profile_starts_in_bare_mode_and_says_what_is_not_covered(cagekit, profile):
     subprocess.run(["git", "init", "-q", cagekit.project], check=True)

@@ -10,6 +10,7 @@
 # The harness skips each test whose name contains one of these.
 BACKEND_INDEPENDENT=(
   audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
+  home::a_presets_settings home::pruning
 )
 # These tests use large amounts of data or work. Together they take minutes on gVisor.
 LARGE_TESTS=(

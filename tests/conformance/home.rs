@@ -69,6 +69,14 @@ async fn a_projects_home_lasts_and_is_its_alone() {
     caller.run_on_host("mv a earlier");
     assert_eq!(run_once(in_project(&caller, "a"), &look).await, "");
 
+    // An agent's profile asks for the project's home, which a pool leaves out.
+    let by_profile = caller.builder().profile("opencode");
+    run_and_close(by_profile.clone(), "echo token > ~/login").await;
+    assert_eq!(run_once(by_profile.clone(), "cat ~/login").await, "token");
+    let pool = by_profile.pool(1).await.unwrap();
+    assert_eq!(sh(&pool.acquire().await.unwrap(), "test -e ~/login || echo fresh").await, "fresh");
+    pool.close().await.unwrap();
+
     assert_error(builder.pool(1).await.unwrap_err(), "ConfigError", "a pool's sandboxes");
     assert_start_refused(builder.home(&home), "where cagekit keeps the homes").await;
 }

@@ -46,7 +46,7 @@ pub(crate) async fn start(
     let home = paths::host_home(policy)?.unwrap_or_else(|| private_folder.join("home"));
     let path_map = path_map(&options.workdir, home, &private_folder, grants);
     let private_path = private_folder.path().to_owned();
-    let rules = paths::landlock_rules(policy, &private_folder, &path_map)?;
+    let rules = paths::landlock_rules(policy, &user, &private_folder, &path_map)?;
     let mut request = Request::bare(NAME, policy, user, private_folder, rules)?;
     request.use_landlock_up_to(backend.max_landlock_abi);
     let launched = request.launch().await?;

@@ -14,7 +14,8 @@ use cagekit_core::{Error, Result};
 use cagekit_guest::wire::plan::Access;
 use cagekit_link::usual_files::PROFILE_PATH;
 use cagekit_link::{PathMap, layout, system_view};
-use cagekit_stage::bare::PrivateFolder;
+use cagekit_stage::HostUser;
+use cagekit_stage::bare::{PrivateFolder, can_search};
 
 use crate::plan::DEVICES;
 use crate::sysfs::{CPU_FOLDER, HUGE_PAGES_FOLDER};
@@ -74,6 +75,7 @@ fn path_text(path: &Path) -> Result<String> {
 /// Every real path that the sandbox may use, with the access that it gets.
 pub(super) fn landlock_rules(
     policy: &ResolvedPolicy,
+    user: &HostUser,
     private_folder: &PrivateFolder,
     path_map: &PathMap,
 ) -> Result<Vec<(Vec<u8>, Access)>> {
@@ -86,7 +88,7 @@ pub(super) fn landlock_rules(
 
     let mut rules = Rules::new();
     for path in readable {
-        allow_reading_except_hidden(path, &mounts.hidden, &grants, &mut rules)?;
+        allow_reading_except_hidden(path, &mounts.hidden, user, &grants, &mut rules)?;
     }
     for name in DEVICES.iter().chain(&["ptmx"]) {
         if let Some(path) = real_path(&grants, &Path::new("/dev").join(name))? {
@@ -191,6 +193,7 @@ fn classify_mounts(
 fn allow_reading_except_hidden(
     path: PathBuf,
     hidden_paths: &[PathBuf],
+    user: &HostUser,
     grants: &WritableGrants,
     rules: &mut Rules,
 ) -> Result<()> {
@@ -204,9 +207,13 @@ fn allow_reading_except_hidden(
         return Ok(());
     }
 
-    for entry in grants.list(PATH_DESCRIPTION, &path)? {
-        if entry.kind != EntryKind::Link {
-            allow_reading_except_hidden(path.join(entry.name), hidden_paths, grants, rules)?;
+    // The sandbox's user opens each rule's path, and would fail in a folder that is closed to it.
+    if can_search(user, &path) {
+        for entry in grants.list(PATH_DESCRIPTION, &path)? {
+            if entry.kind != EntryKind::Link {
+                let entry = path.join(entry.name);
+                allow_reading_except_hidden(entry, hidden_paths, user, grants, rules)?;
+            }
         }
     }
     rules.push((path, Access::List));

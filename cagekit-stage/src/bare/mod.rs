@@ -10,4 +10,4 @@ mod user;
 pub use private::PrivateFolder;
 pub(crate) use private::remove_abandoned_folders;
 pub(crate) use tools::drop_unreachable_tools;
-pub use user::choose_user;
+pub use user::{can_search, choose_user};

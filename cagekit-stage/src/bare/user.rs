@@ -53,6 +53,11 @@ fn grant_that_needs_its_owner(policy: &ResolvedPolicy) -> Option<&PathBuf> {
     Some(&unreadable.source)
 }
 
+/// Whether a bare sandbox's user may look up names in a folder that the caller can list.
+pub fn can_search(user: &HostUser, folder: &Path) -> bool {
+    !user.differs_from_caller || mode_allows(user.ids, folder, SEARCH)
+}
+
 /// Whether the file modes let a user reach `path`, and give that user the `permissions` on it.
 pub(super) fn can_access(user: Ids, path: &Path, permissions: u32) -> bool {
     mode_allows(user, path, permissions)
