@@ -41,9 +41,7 @@ fn assert_only_code_was_committed(project: &Project) {
 async fn a_tracked_file_keeps_its_content_and_git_can_update_it() {
     let project = repository();
     project.run_on_host("cd workspace; git checkout -qb other; echo A=2 > .env.test; git commit -qam other; git checkout -q -");
-    let Some(sandbox) = start_with_mounts(project.builder().profile("coding-agent")).await else {
-        return;
-    };
+    let sandbox = start(project.builder().profile("coding-agent")).await;
     work_on_code(&sandbox).await;
     assert_only_code_was_committed(&project);
     assert_eq!(
