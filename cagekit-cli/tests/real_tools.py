@@ -155,15 +155,19 @@ def test_node_npm_pnpm_yarn_and_bun(developer):
         '{"dependencies": {"library": "file:library"}, "scripts": {"go": "node main.js"}}',
     )
     ssl = ["--mount", TOOLS / "conda/ssl"]
-    if developer.backend == "bare":
-        # Yarn 1 fails on a file above the project that it can see and cannot read.
-        assert "EACCES" in developer.run(*CODING, *ssl, "yarn", "--offline", code=1)[1]
-        developer.canaries.remove(developer.home / ".yarnrc")
-        (developer.home / ".yarnrc").unlink()
-        developer.canaries.remove(developer.home / ".npmrc")
-        (developer.home / ".npmrc").unlink()
+    for install in "npm i --offline", "pnpm i --offline", "bun install", "yarn --offline":
+        if developer.backend == "bare" and install.startswith("bun"):
+            # `bun run` lists each folder above the project, which bare mode does not allow.
+            errors = developer.run(*CODING, "sh", "-c", "bun install && bun run go", code=1)[1]
+            assert "CouldntReadCurrentDirectory" in errors
+            continue
+        if developer.backend == "bare" and install.startswith("yarn"):
+            # Yarn 1 fails on a settings file that it can see and cannot read.
+            assert "EACCES" in developer.run(*CODING, *ssl, "yarn", "--offline", code=1)[1]
+            for name in ".yarnrc", ".npmrc", f"{node}/etc/npmrc":
+                developer.canaries.remove(developer.home / name)
+                (developer.home / name).unlink()
 
-    for install in "npm i --offline", "pnpm i --offline", "yarn --offline", "bun install":
         script = f"rm -rf node_modules *lock*; {install}; {install.split()[0]} run go"
         expected = f"42 {developer.home}/{node}/bin/node"
         assert_same_inside(developer, script, expected, *ssl)
