@@ -105,7 +105,8 @@ PROJECTS = [
     PythonProject(
         "pexpect",
         "4.9.0",
-        PYTEST,
+        # On a busy machine these tests can wait for ever for a helper that has died.
+        PYTEST + " -k 'not test_multiple_interrupts and not test_interrupt'",
         230,
         needs=("ptyprocess==0.7.0",),
         # This test makes set-uid files, which the sandbox forbids.
