@@ -1,11 +1,13 @@
 //! `cagekit run` and `cagekit shell`: run one command in a sandbox, as if it ran directly.
 //!
-//! `plan` decides on the policy and the command line. `relay` connects the command to this
-//! process's streams, with `signals` and `terminal`, and `terminfo` describes the terminal to it.
-//! `job` and `keys` handle Ctrl-Z. `scan` reads the output as it passes. When the command has
-//! ended, `guards`, `denials` and `missing` tell the user what the sandbox refused or lacked, and
-//! which guarded files have changed. `agents` has what is particular to coding agents.
-//! `gaps` says beforehand what this host cannot apply.
+//! - **Before the start,** `plan` decides on the policy and the command line, and `workspace` and
+//!   `repository` choose the host folders. `agents` has what is particular to coding agents, and
+//!   `gaps` says what this host cannot apply.
+//! - **While the command runs,** `relay` connects it to this process's streams, with `signals` and
+//!   `terminal`. `terminfo` describes the terminal to it, `job` and `keys` handle Ctrl-Z, and `scan`
+//!   reads the output as it passes.
+//! - **Afterwards,** `guards`, `denials` and `missing` tell the user what the sandbox refused or
+//!   lacked, and which guarded files have changed.
 
 mod agents;
 mod denials;
@@ -16,19 +18,22 @@ mod keys;
 mod missing;
 mod plan;
 mod relay;
+mod repository;
 mod scan;
 mod signals;
 mod terminal;
 mod terminfo;
+mod workspace;
 
 use std::io::{self, IsTerminal};
 
 use cagekit::policy::GuardWatch;
-use cagekit::{Builder, Error, Result, SandboxHandle, json};
+use cagekit::{Error, Result, SandboxHandle, json};
 use signal_hook::consts::SIGINT;
 
 use crate::arguments::RunFlags;
-use crate::{output, progress};
+use crate::output;
+use plan::Plan;
 use relay::Outcome;
 use scan::Findings;
 use signals::Signals;
@@ -38,8 +43,8 @@ use terminal::RawTerminal;
 pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result<i32> {
     tokio::task::spawn_blocking(cagekit::warm_up);
     let words = command.clone().unwrap_or_default();
-    let (policy, argv) = plan::plan(&flags, command)?;
-    let sandbox = progress::start_sandbox(Builder::from(policy)).await?;
+    let Plan { policy, workspace_origin, argv } = plan::plan(&flags, command)?;
+    let sandbox = repository::start_sandbox(policy, workspace_origin).await?;
     let policy = sandbox.policy();
     if flags.debug {
         output::note(format!("the policy is {:#}\n{}", json!(policy), sandbox.enforcement()));

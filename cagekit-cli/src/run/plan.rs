@@ -1,16 +1,13 @@
 //! Decides which program `run` and `shell` start, and under which policy.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cagekit::policy::{BackendKind, HOST_WORKDIR, PolicyFile};
 use cagekit::{Error, Policy, Result};
-use cagekit_core::host::WritableGrants;
-use cagekit_core::text::shown;
 
 use super::agents;
+use super::workspace::{WorkspaceOrigin, default_workspace};
 use crate::arguments::{RunFlags, local_policy_path};
-use crate::host::current_folder;
 use crate::trust;
 
 /// Starts bash, with a prompt that shows it is in a sandbox, or sh if there is no bash.
@@ -33,11 +30,16 @@ const LOCALE_VARIABLES: [&str; 10] = [
     "TZ",
 ];
 
-/// Returns the policy, and the program with its arguments. `command` is `None` for a shell.
-pub(super) fn plan(
-    flags: &RunFlags,
-    command: Option<Vec<String>>,
-) -> Result<(Policy, Vec<String>)> {
+/// What to run, and under which policy.
+pub(super) struct Plan {
+    pub(super) policy: Policy,
+    pub(super) workspace_origin: WorkspaceOrigin,
+    /// The program and its arguments.
+    pub(super) argv: Vec<String>,
+}
+
+/// Makes the plan. `command` is `None` for a shell.
+pub(super) fn plan(flags: &RunFlags, command: Option<Vec<String>>) -> Result<Plan> {
     let mut policy = load_policy(flags)?;
     // `run` scans the guarded files again at the end, so the start must keep its list of them.
     policy.has_guard_watch = true;
@@ -48,7 +50,9 @@ pub(super) fn plan(
     }
 
     let merged = policy.with_profile()?;
+    let mut workspace_origin = WorkspaceOrigin::Named;
     if merged.workspace.is_none() {
+        workspace_origin = WorkspaceOrigin::Default;
         policy.workspace = Some(default_workspace()?);
     }
 
@@ -64,7 +68,7 @@ pub(super) fn plan(
         policy.program = argv.first().map(PathBuf::from);
         policy.add.env_passthrough.extend(LOCALE_VARIABLES.map(str::to_owned));
     }
-    Ok((policy, argv))
+    Ok(Plan { policy, workspace_origin, argv })
 }
 
 /// Applies the flags to the file that `-c` names, or else to the trusted `./cagekit.toml`.
@@ -103,28 +107,4 @@ fn choose_argv(command: Option<Vec<String>>, policy: &Policy) -> Result<Vec<Stri
         return Err(Error::config("there is no command", cure));
     };
     Ok([vec![program.clone()], policy.args.clone(), command].concat())
-}
-
-/// Returns the current folder, as the workspace for a run that names none.
-///
-/// Refuses the root folder, and any folder from which a sandbox could write to the user's home or
-/// to the trust records. The user must pass such a folder with `-w`.
-fn default_workspace() -> Result<PathBuf> {
-    let current = current_folder()?;
-    let writable = WritableGrants::new([current.clone()]);
-    let would_expose = |path: Option<PathBuf>| -> Result<bool> {
-        let Some(path) = path.filter(|path| path.is_absolute()) else { return Ok(false) };
-        let traced = writable.follow_any_symlinks("the folder", &path)?;
-        Ok(traced.is_some_and(|traced| !writable.trusts(&traced)))
-    };
-
-    let exposed = if current == Path::new("/") || would_expose(env::home_dir())? {
-        "all of your own files"
-    } else if would_expose(trust::records_folder().ok())? {
-        "the records of what you trust"
-    } else {
-        return Ok(current);
-    };
-    let cause = format!("the workspace would be {}, with {exposed}", shown(&current));
-    Err(Error::config(cause, "go to a project's folder, or name this one with `-w`"))
 }

@@ -25,6 +25,8 @@ pub struct EnclosingRepository {
     pub top: PathBuf,
     /// The folder with the history, if the work tree is a linked worktree or a submodule.
     pub separate_git_folder: Option<PathBuf>,
+    /// A linked worktree's own part of that folder, with its index and its `HEAD`.
+    pub worktree_git_folder: Option<PathBuf>,
     /// The `.git` file of each linked worktree. If git cannot see that file, it takes the worktree
     /// for deleted, and `git worktree prune` then removes its index and its `HEAD`.
     pub worktree_files: Vec<PathBuf>,
@@ -45,11 +47,14 @@ impl EnclosingRepository {
         let dot_git = top.join(".git");
         let Some(entry) = finder.metadata(&dot_git)?.filter(is_own) else { return Ok(None) };
         let mut separate_git_folder = None;
+        let mut worktree_git_folder = None;
         if !entry.is_dir() {
             let Some(git_folder) = finder.separate_git_folder(top)? else { return Ok(None) };
             if !finder.metadata(&git_folder)?.is_some_and(|found| is_own(&found)) {
                 return Ok(None);
             }
+            worktree_git_folder =
+                finder.git_dir_of(top)?.filter(|own| own.starts_with(git_folder.join("worktrees")));
             separate_git_folder = Some(git_folder);
         }
 
@@ -58,7 +63,12 @@ impl EnclosingRepository {
             return Ok(None);
         }
         let worktree_files = finder.worktree_files(git_folder)?;
-        Ok(Some(Self { top: top.to_owned(), separate_git_folder, worktree_files }))
+        Ok(Some(Self {
+            top: top.to_owned(),
+            separate_git_folder,
+            worktree_git_folder,
+            worktree_files,
+        }))
     }
 }
 
