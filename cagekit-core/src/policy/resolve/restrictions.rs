@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::grants::{Grants, PathKind};
 use super::home::{self, ResolvedHome};
-use super::{HiddenPaths, OwnKeys, guard_mounts, hide};
+use super::{HiddenPaths, OwnKeys, empty, guard_mounts, hide};
 use crate::host::{WritableGrants, homes};
 use crate::policy::guards::{GuardRules, Guards, HomeSearch, granted_folders};
 use crate::policy::{Policy, ResolvedMount, ResolvedPolicy};
@@ -41,8 +41,17 @@ pub(super) fn add(
     let rules = GuardRules::new(policy, own_keys, home_search)?;
     let mut guards = rules.new_guards(&grants.writable);
 
+    let mut homes = home::visible_homes(grants, home)?;
+    // A policy that makes every cache folder writable can have no cover. It may still start, if
+    // there is nothing to hide.
+    if let Some(folder) = &homes
+        && let Err(Error::Config { .. }) = empty::source(&grants.writable, true)
+        && !has_homes_to_hide(folder, home, &grants.writable)?
+    {
+        homes = None;
+    }
+
     // The search does not enter the folder of homes, because that is hidden already.
-    let homes = home::visible_homes(grants, home)?;
     let mut to_hide: HiddenPaths =
         homes.iter().map(|homes| (homes.clone(), PathKind::Folder)).collect();
     let folders = granted_folders(grants.workspace.as_deref(), &grants.workdir, &grants.mounts);
@@ -58,7 +67,15 @@ pub(super) fn add(
             }
         }
         if let Some(homes) = homes.as_ref().filter(|homes| grants.writable.could_write(homes)) {
-            refuse_reachable_homes(homes, home, &grants.writable)?;
+            if has_homes_to_hide(homes, home, &grants.writable)? {
+                let cause = format!(
+                    "bare mode cannot hide the homes of other projects in {}, which lies in a \
+                     writable folder",
+                    shown(homes)
+                );
+                let cure = "grant a smaller folder, or use a host with user namespaces";
+                return Err(Error::config(cause, cure));
+            }
             to_hide.remove(homes);
         }
     } else {
@@ -74,30 +91,23 @@ pub(super) fn add(
     Ok(Restrictions { rules, guards, hidden, pinned_links, not_hidden })
 }
 
-/// Fails if the folder of homes, which a bare sandbox could write, holds another project's home.
-fn refuse_reachable_homes(
+/// Whether the folder of homes holds another project's home, which the sandbox must not reach.
+fn has_homes_to_hide(
     folder: &Path,
     home: &ResolvedHome,
     writable: &WritableGrants,
-) -> Result<()> {
+) -> Result<bool> {
     // A caller who grants the host's `/` has given up every protection, and the report says so.
     if writable.could_write(Path::new("/")) {
-        return Ok(());
+        return Ok(false);
     }
     for entry in writable.list(homes::PATH_LABEL, folder)? {
         let is_own = home.folder().is_some_and(|own| own.starts_with(folder.join(&entry.name)));
         if !is_own {
-            return Err(Error::config(
-                format!(
-                    "bare mode cannot hide the homes of other projects in {}, which lies in a \
-                     writable folder",
-                    shown(folder)
-                ),
-                "grant a smaller folder, or use a host with user namespaces",
-            ));
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }
 
 impl ResolvedPolicy {
