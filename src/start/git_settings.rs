@@ -12,12 +12,12 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{Error, Files, INTERNAL_FOLDER, Result, Sandbox};
 use cagekit_link::layout;
 
+use super::git_files::{CONFIG_NAME, GitSettings, quoted};
 use super::hidden_in_git::HiddenInGit;
 
 const CONFIG_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
 const NO_SYSTEM_VARIABLE: &str = "GIT_CONFIG_NOSYSTEM";
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
-const CONFIG_NAME: &str = "gitconfig";
 const GLOBAL_VARIABLE: &str = "GIT_CONFIG_GLOBAL";
 const GLOBAL_NAME: &str = "gitconfig-global";
 
@@ -98,40 +98,6 @@ fn command_ignores_system_config(policy: &ResolvedPolicy) -> bool {
     policy.command.as_deref().is_some_and(|command| Path::new(command).ends_with("gemini"))
 }
 
-/// The files that make up the settings.
-pub(super) struct GitSettings {
-    /// The folder of the files, as programs in the sandbox name it.
-    folder: String,
-    /// The content of each file, by its name.
-    files: BTreeMap<String, Vec<u8>>,
-    /// The user's own ignore patterns and attributes, with which every such file starts.
-    ignore: Vec<u8>,
-    attributes: Vec<u8>,
-}
-
-impl GitSettings {
-    /// Appends to the main config file.
-    pub(super) fn append(&mut self, text: impl AsRef<[u8]>) {
-        self.files.entry(CONFIG_NAME.to_owned()).or_default().extend(text.as_ref());
-    }
-
-    /// Adds a file, which a config file can include by its name alone.
-    pub(super) fn add_file(&mut self, name: String, content: impl Into<Vec<u8>>) {
-        self.files.insert(name, content.into());
-    }
-
-    /// Adds an ignore file and an attributes file, which have the user's lines and then these.
-    /// Returns the config section that names the two.
-    pub(super) fn add_path_lists(&mut self, name: &str, ignore: &str, attributes: &str) -> String {
-        self.add_file(format!("{name}.ignore"), [&self.ignore, ignore.as_bytes()].concat());
-        let attributes = [&self.attributes, attributes.as_bytes()].concat();
-        self.add_file(format!("{name}.attributes"), attributes);
-        let ignore_file = quoted(&format!("{}/{name}.ignore", self.folder));
-        let attributes_file = quoted(&format!("{}/{name}.attributes", self.folder));
-        format!("[core]\n\texcludesFile = {ignore_file}\n\tattributesFile = {attributes_file}\n")
-    }
-}
-
 /// Reads `~/.config/git/NAME` inside the sandbox, and returns it after a line break. A file that
 /// cannot be read counts as empty.
 async fn read_user_file(
@@ -148,9 +114,4 @@ async fn read_user_file(
         Err(Error::File(_)) => Ok(Vec::new()),
         read => Ok([b"\n", read?.as_slice()].concat()),
     }
-}
-
-/// Quotes a value for a git config file.
-fn quoted(value: &str) -> String {
-    format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

@@ -9,6 +9,7 @@
 
 mod backends;
 mod enforcement;
+mod git_files;
 mod git_settings;
 mod hidden_in_git;
 mod launch;

@@ -22,7 +22,7 @@ use cagekit_core::text::shown;
 use cagekit_core::{Backend, Error, Result};
 
 use self::settings::Rule;
-use super::git_settings::GitSettings;
+use super::git_files::GitSettings;
 
 /// The exit code in a sandbox that has no git.
 const COMMAND_NOT_FOUND: i32 = 127;

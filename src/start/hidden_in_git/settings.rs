@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use cagekit_core::policy::{CoveredPath, Repository};
 
-use crate::start::git_settings::GitSettings;
+use crate::start::git_files::GitSettings;
 
 /// `hidden-by-cagekit` is for an untracked file. It fails, which makes git stop.
 ///
