@@ -1,8 +1,6 @@
 #!/usr/bin/env node
 // The `cagekit` command.
 
-import { fileURLToPath } from "node:url";
-
 import { addon } from "./addon.js";
 
 // Remove Node's own signal handlers, which would end the process or open the debugger while the
@@ -14,6 +12,6 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGUSR1"]) {
 }
 
 // `cagekit doctor` names this script in its AppArmor profile.
-process.env.CAGEKIT_LAUNCHER = fileURLToPath(import.meta.url);
+process.env.CAGEKIT_LAUNCHER = __filename;
 
 addon.command(process.argv.slice(2));
