@@ -135,6 +135,18 @@ def test_what_the_policy_at_the_top_hides_stays_hidden_from_a_subfolder(cagekit,
     assert cagekit.sh("cat ../key ../.env", "--profile", "coding-agent", cwd=part) == ""
 
 
+@pytest.mark.parametrize("folder", [".", "part"])
+@pytest.mark.parametrize("glob", ["key", "/key", "/workspace/key"])
+def test_a_policy_above_the_subfolder_keeps_hiding_and_stays(cagekit, repository, folder, glob):
+    outer, inner = repository / folder, repository / "part/inner"
+    inner.mkdir()
+    (outer / "key").write_text("canary")
+    assert cagekit.sh(f"cat {outer}/key", cwd=inner) == "canary"
+
+    (outer / "cagekit.toml").write_text(f'hide = ["{glob}"]')
+    assert cagekit.sh(f"cat {outer}/key; echo > {outer}/cagekit.toml", cwd=inner, code=2) == ""
+
+
 def test_a_run_goes_ahead_in_its_subfolder_if_the_rest_cannot_be_added(cagekit, repository):
     (repository / "cagekit.toml").write_text("hide = 3")
     stdout, stderr = cagekit("run", "--", "sh", "-c", "cat ../top file; :", cwd=repository / "part")

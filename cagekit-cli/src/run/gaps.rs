@@ -1,6 +1,6 @@
 //! Tells the user, before the command starts, which parts of the policy this host cannot apply.
 
-use cagekit::policy::{MountPurpose, ResolvedPolicy};
+use cagekit::policy::{MountPurpose, ResolvedMount, ResolvedPolicy};
 use cagekit::{Protection, SandboxHandle};
 use cagekit_core::text::shown;
 
@@ -28,11 +28,14 @@ pub(super) fn report(sandbox: &SandboxHandle) {
     }
 }
 
-/// What the policy's `hide` and `protect` promise, and bare mode does not keep.
+/// What the guards promise, and bare mode does not keep.
 fn bare_mode_gaps(policy: &ResolvedPolicy) -> Vec<String> {
     let mut gaps = Vec::new();
     if !policy.not_hidden.is_empty() {
         gaps.push(format!("read and change {}, which the profile would hide", not_hidden(policy)));
+    }
+    if policy.mounts.iter().any(ResolvedMount::hides_git_credentials) {
+        gaps.push("read the credentials in the repository's git config".to_owned());
     }
     if !policy.protect.is_empty() {
         let has_repository =

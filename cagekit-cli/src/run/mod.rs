@@ -1,8 +1,8 @@
 //! `cagekit run` and `cagekit shell`: run one command in a sandbox, as if it ran directly.
 //!
 //! - **Before the start,** `plan` decides on the policy and the command line, and `workspace` and
-//!   `repository` choose the host folders. `agents` has what is particular to coding agents, and
-//!   `gaps` says what this host cannot apply.
+//!   `repository` choose the host folders. `outer_policies` keeps the guards of the folders above.
+//!   `agents` has what is particular to coding agents, and `gaps` says what this host cannot apply.
 //! - **While the command runs,** `relay` connects it to this process's streams, with `signals` and
 //!   `terminal`. `terminfo` describes the terminal to it, `job` and `keys` handle Ctrl-Z, and `scan`
 //!   reads the output as it passes.
@@ -16,6 +16,7 @@ mod guards;
 mod job;
 mod keys;
 mod missing;
+mod outer_policies;
 mod plan;
 mod relay;
 mod repository;

@@ -4,12 +4,12 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use cagekit::policy::{EnclosingRepository, HOST_WORKDIR, PolicyFile};
+use cagekit::policy::{EnclosingRepository, HOST_WORKDIR};
 use cagekit::{Builder, Error, Mount, Policy, Result, SandboxHandle};
 use cagekit_core::text::shown;
 
+use super::outer_policies;
 use super::workspace::{WorkspaceOrigin, what_it_would_expose};
-use crate::arguments::local_policy_path;
 use crate::{output, progress};
 
 /// A policy that shows the rest of the workspace's repository.
@@ -98,7 +98,7 @@ fn add_to(policy: &Policy, origin: WorkspaceOrigin) -> Result<Option<WithReposit
     // The policy's own mounts win, so a repository that the user mounted read-only stays so.
     let mut shown_paths = sources_at_host_paths(&merged);
     if is_at_host_path {
-        shown_paths.push(workspace);
+        shown_paths.push(workspace.clone());
     }
     let folders = writable.into_iter().map(|folder| Mount::new(folder).writable());
     let mut mounts = Vec::new();
@@ -121,7 +121,11 @@ fn add_to(policy: &Policy, origin: WorkspaceOrigin) -> Result<Option<WithReposit
 
     let mut note = None;
     if mounts.iter().any(|mount| mount.source == repository.top) {
-        keep_guards_of(&repository.top.join(local_policy_path()), &merged, &mut extended)?;
+        for folder in workspace.ancestors().skip(1) {
+            if folder.starts_with(&repository.top) {
+                outer_policies::keep_guards_of(folder, &mut extended)?;
+            }
+        }
         note = Some(format!(
             "the sandbox can write the whole repository, {}; `-w .` keeps it to this folder",
             shown(&repository.top)
@@ -141,29 +145,4 @@ fn sources_at_host_paths(policy: &Policy) -> Vec<PathBuf> {
         }
     }
     sources
-}
-
-/// Hides and protects whatever the policy file at the top of the repository does. That file is not
-/// the one in use, and it need not be trusted, because this only takes rights away.
-fn keep_guards_of(path: &Path, merged: &Policy, policy: &mut Policy) -> Result<()> {
-    let file = match PolicyFile::read(path) {
-        Ok(file) => file,
-        Err(error @ Error::Exhausted { .. }) => return Err(error),
-        Err(_) => return Ok(()),
-    };
-    file.hide_if_it_holds_secrets(policy);
-
-    let top_policy = file.parse()?.with_profile()?;
-    policy.add.hide.extend(stricter_globs(top_policy.hide, merged.hide.as_deref()));
-    policy.add.protect.extend(stricter_globs(top_policy.protect, merged.protect.as_deref()));
-    Ok(())
-}
-
-/// Returns the globs of `wanted` that can be added after `current` without making it match less.
-fn stricter_globs(wanted: Option<Vec<String>>, current: Option<&[String]>) -> Vec<String> {
-    let mut globs = wanted.unwrap_or_default();
-    if let Some(current) = current.filter(|current| !current.is_empty()) {
-        globs.retain(|glob| !glob.starts_with('!') && !current.contains(glob));
-    }
-    globs
 }

@@ -107,6 +107,13 @@ impl PolicyFile {
         policy.origins.push(Origin { path, holds_secret, must_stay_unchanged: false });
     }
 
+    /// Keeps this file read-only in the sandboxes that `policy` starts.
+    #[doc(hidden)]
+    pub fn keep_unchanged(&self, policy: &mut Policy) {
+        let path = self.path.clone();
+        policy.origins.push(Origin { path, holds_secret: false, must_stay_unchanged: true });
+    }
+
     /// Converts a parse error into one that names this file.
     pub(super) fn error(&self, error: ParseError) -> Error {
         error.into_error(Some(&self.name))
