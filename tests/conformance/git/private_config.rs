@@ -196,10 +196,15 @@ async fn the_credentials_in_a_config_are_hidden_and_stay_on_the_host() {
         git remote add c ssh://git@c.test/c
         git config http.https://a.test/.extraheader 'Authorization: dummy-secret'
         git config url.https://dummy-secret@d.test/.insteadOf https://d.test/
+        git config http.proxy me:dummy-secret@proxy.test:80
+        echo '[github] token = dummy-secret' > .git/config.worktree
+        git init -q --bare .git/modules/lib/unused
+        git config -f .git/modules/lib/unused/config github.token dummy-secret
         git config credential.helper '!echo dummy-secret'; git config github.token dummy-secret
         echo '# extraheader = dummy-secret' >> .git/config"#,
     );
-    let count = "cat .git/config .git/modules/part/config | grep -c dummy-secret || true";
+    let count = "cat .git/config* .git/modules/part/config .git/modules/lib/*/config \
+        | grep -c dummy-secret || true";
     let sandbox = start(project.builder()).await;
     if !has(NestedMounts) {
         let detail = &sandbox.enforcement().get(Protection::Filesystem).detail;
@@ -214,7 +219,21 @@ async fn the_credentials_in_a_config_are_hidden_and_stay_on_the_host() {
 
     let remote = if has(PrivateGitConfig) { "a" } else { "origin" };
     assert_eq!(project.run_on_host("git -C workspace config branch.main.remote"), remote);
-    assert_eq!(sh(&start(project.builder().writable_git_config(true)).await, count).await, "8");
+    assert_eq!(sh(&start(project.builder().writable_git_config(true)).await, count).await, "11");
+}
+
+#[tokio::test]
+async fn a_config_that_the_user_protects_gets_no_private_copy() {
+    if !has(NestedMounts) {
+        return;
+    }
+    for (glob, is_changed) in [("config", has(PrivateGitConfig)), (".git/config", false)] {
+        let project = repository();
+        let sandbox = start(project.builder().protect([glob])).await;
+        sandbox.run("git config merge.ff only").await.unwrap();
+        sandbox.close().await.unwrap();
+        assert_eq!(project.read("workspace/.git/config").contains("only"), is_changed, "{glob}");
+    }
 }
 
 #[tokio::test]

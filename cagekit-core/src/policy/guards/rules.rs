@@ -176,6 +176,17 @@ pub(in crate::policy) fn granted_folders<'a>(
 }
 
 impl ResolvedPolicy {
+    /// Whether a glob that the user wrote in `protect` matches the file at this real path.
+    pub(in crate::policy) fn is_under_own_protect(&self, real: &Path) -> bool {
+        let (Some(parent), Some(name)) = (real.parent(), real.file_name()) else { return false };
+        self.granted_folders().iter().any(|folder| {
+            let Ok(relative) = parent.strip_prefix(folder.source) else { return false };
+            let paths = [folder.source, folder.target, &folder.linked_target];
+            let globs = self.rules.own_protect.with_absolute_paths(&paths).descend(relative);
+            globs.step(&name.to_string_lossy(), false).is_match
+        })
+    }
+
     pub(super) fn granted_folders(&self) -> Vec<GrantedFolder<'_>> {
         granted_folders(self.workspace.as_deref(), &self.workdir, &self.mounts)
     }

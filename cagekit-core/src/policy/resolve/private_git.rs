@@ -99,7 +99,11 @@ impl ResolvedPolicy {
                 && targets.contains(Path::new(&mount.target))
         });
         let guarded_targets: Vec<String> = guarded.map(|mount| mount.target.clone()).collect();
-        if guarded_targets.is_empty() || configs.len() >= MAX_COPIES {
+        if guarded_targets.is_empty()
+            || configs.len() >= MAX_COPIES
+            || !real.ends_with("config")
+            || self.is_under_own_protect(real)
+        {
             return Ok(());
         }
 

@@ -35,7 +35,12 @@ pub(in crate::policy) fn without_credentials(text: &[u8]) -> Vec<u8> {
 }
 
 fn is_credential(setting: &Setting) -> bool {
-    setting.section() == "credential" || setting.name == "imap.pass" || is_secret(setting.key())
+    // A proxy's address needs no scheme, so its login may not look like a URL's.
+    let is_proxy_with_login = setting.key() == "proxy" && setting.value.contains(&b'@');
+    setting.section() == "credential"
+        || setting.name == "imap.pass"
+        || is_secret(setting.key())
+        || is_proxy_with_login
 }
 
 fn is_secret(key: &str) -> bool {

@@ -311,6 +311,43 @@ impl<'a> RepositorySearch<'a> {
         for git_dir in git_dirs {
             self.guard(&git_dir.join("commondir"), None)?;
             self.guard(&git_dir.join("config.worktree"), if_missing)?;
+            self.note_config(&git_dir.join("config.worktree"))?;
+            if let Some(found) = self.find_via_any_symlinks(&git_dir)? {
+                self.note_submodule_configs(&found.real)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes a config file, if it exists, so that its credentials are hidden.
+    fn note_config(&mut self, path: &Path) -> Result<()> {
+        if let Some(config) = self.find_via_any_symlinks(path)?.filter(HostPath::is_file) {
+            self.guards.repository_configs.insert(config.real);
+        }
+        Ok(())
+    }
+
+    /// Notes the config of every submodule in the real git folder `git_dir`, even if it is not
+    /// checked out.
+    fn note_submodule_configs(&mut self, git_dir: &Path) -> Result<()> {
+        let mut folders = vec![git_dir.join("modules")];
+        // A submodule's name may have slashes. The limit on lookups bounds this walk.
+        while let Some(folder) = folders.pop() {
+            let is_real =
+                self.find_via_any_symlinks(&folder)?.is_some_and(|found| found.real == folder);
+            if !is_real || !self.guards.writable.could_write(&folder) {
+                continue;
+            }
+            if self.has_entry(&folder, "HEAD")? {
+                self.note_config(&folder.join("config"))?;
+                folders.push(folder.join("modules"));
+                continue;
+            }
+            for entry in self.guards.writable.list(PATH_LABEL, &folder)? {
+                if entry.kind == EntryKind::Folder {
+                    folders.push(folder.join(entry.name));
+                }
+            }
         }
         Ok(())
     }
