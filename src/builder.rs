@@ -432,6 +432,12 @@ impl Builder {
         self
     }
 
+    /// Sets whether cagekit answers the `sysinfo` call with the sandbox's memory. It does by default.
+    pub fn own_sysinfo(mut self, is_answered: bool) -> Self {
+        self.policy.own_sysinfo = Some(is_answered);
+        self
+    }
+
     /// Takes these system calls off the allowlist for commands.
     pub fn deny_syscalls(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.policy.deny_syscalls.extend(names.into_iter().map(Into::into));

@@ -231,6 +231,11 @@ export type Policy = Optional<{
    * `*.example.com:8443`, or `public`. The default is no network.
    */
   network: Names;
+  /**
+   * Whether cagekit answers the `sysinfo` call with the sandbox's memory. The default is true.
+   * Set it to false for a program that needs a seccomp listener of its own.
+   */
+  ownSysinfo: boolean;
   /** IP addresses to use instead of DNS, by host name. An address may be a private one. */
   pinnedHosts: Readonly<Record<string, string>>;
   /** The maximum number of processes that may exist at once. The default is 512. */

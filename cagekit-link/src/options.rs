@@ -183,7 +183,7 @@ impl Options {
         env.extend(policy.env.clone());
 
         // gVisor answers `sysinfo` itself, and in bare mode the broker does.
-        let answers_sysinfo = !self.own_kernel && self.bare.is_none();
+        let answers_sysinfo = policy.own_sysinfo && !self.own_kernel && self.bare.is_none();
         Setup {
             workdir: self.workdir.clone(),
             env: self.path_map().map_env(env),
@@ -207,6 +207,7 @@ impl Options {
         let bare = self.bare.as_ref().map(|bare| BareParameters {
             landlock_abi: bare.landlock_abi,
             guest_pid: bare.guest_pid,
+            answers_sysinfo: self.settings.policy.own_sysinfo,
         });
         seccomp::allowlist(variant, bare)
     }

@@ -144,6 +144,37 @@ print(*set(ThreadPoolExecutor(8).map(total, range(200))))";
 }
 
 #[tokio::test]
+async fn answers_to_sysinfo_make_few_page_tables_for_the_caller() {
+    if !has(UnfilteredCaller) || !has(HostKernel) {
+        return;
+    }
+    // Each address needs a page table of its own, which is charged to whoever touches it first.
+    let code = "
+import ctypes, mmap
+STEP = 2 << 20
+region = mmap.mmap(-1, 400 * STEP, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+region.madvise(mmap.MADV_NOHUGEPAGE)
+answered = 0
+for step in range(400):
+    info = (ctypes.c_ulong * 16).from_buffer(region, step * STEP)
+    assert ctypes.CDLL(None).sysinfo(info) == 0
+    answered += info[4] == 128 << 20
+print(answered)";
+    let sandbox = start(builder().memory("128MiB")).await;
+    let answered: u32 = python(&sandbox, code).await.parse().unwrap();
+    assert!((100..=128).contains(&answered), "{answered}");
+}
+
+#[tokio::test]
+async fn without_own_sysinfo_the_kernel_answers() {
+    if !has(HostKernel) {
+        return;
+    }
+    let sandbox = start(builder().memory("1100MiB").own_sysinfo(false)).await;
+    assert_eq!(sh(&sandbox, "getconf _PHYS_PAGES").await, on_host("getconf _PHYS_PAGES"));
+}
+
+#[tokio::test]
 #[ignore = "slow: compiles Java and Go"]
 async fn java_and_go_size_themselves_by_the_sandbox() {
     if !has(HostPrograms) {

@@ -179,6 +179,9 @@ class Policy(TypedDict, total=False):
     network: Names | None
     """The hosts that the sandbox may connect to: presets such as `github`, rules such as
     `*.example.com:8443`, or `public`. The default is no network."""
+    own_sysinfo: bool | None
+    """Whether cagekit answers the `sysinfo` call with the sandbox's memory. The default is true.
+    Set it to false for a program that needs a seccomp listener of its own."""
     pinned_hosts: Mapping[str, str] | None
     """IP addresses to use instead of DNS, by host name. An address may be a private one."""
     processes: int | None

@@ -231,6 +231,9 @@ keys! {
     deny_commands: Vec<String>,
     /// The names of system calls to remove from the seccomp allowlist.
     deny_syscalls: Vec<String>,
+    /// Whether cagekit answers the `sysinfo` call with the sandbox's memory. The default is true.
+    /// Set it to false for a program that needs a seccomp listener of its own.
+    own_sysinfo: Option<bool>,
     /// The protections that must be `enforced`. If one is not, the sandbox does not start.
     require: Vec<Protection>,
     /// The path of the audit log, which must end in `.db`, `.sqlite`, `.sqlite3` or `.jsonl`. By

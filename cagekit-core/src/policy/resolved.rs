@@ -131,6 +131,8 @@ pub struct ResolvedPolicy {
     pub deny_commands: Vec<String>,
     /// System calls to take off the seccomp allowlist.
     pub deny_syscalls: Vec<String>,
+    /// Whether cagekit answers the `sysinfo` call with the sandbox's memory.
+    pub own_sysinfo: bool,
     /// Protections that must be enforced.
     pub require: Vec<Protection>,
     /// The audit log's absolute path, with symlinks resolved as far as the path exists.

@@ -23,6 +23,8 @@ pub(crate) struct BareParameters {
     /// The Landlock ABI version that is in force.
     pub(crate) landlock_abi: u8,
     pub(crate) guest_pid: u32,
+    /// Whether the broker answers `sysinfo`.
+    pub(crate) answers_sysinfo: bool,
 }
 
 /// The rules of a sandbox with namespaces, on which many of bare mode's rules build.

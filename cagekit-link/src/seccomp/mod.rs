@@ -101,7 +101,9 @@ fn allowlist_for(arch: Arch, variant: Variant, bare: Option<BareParameters>) -> 
     let mut rules = table::rules(mark_key(), variant);
     if let Some(bare) = bare {
         rules.extend(bare::rules(bare, &rules, variant == Variant::PinnedCores));
-        rules.push(("sysinfo", sysinfo_verdict()));
+        if bare.answers_sysinfo {
+            rules.push(("sysinfo", sysinfo_verdict()));
+        }
     }
 
     // A later rule replaces an earlier one for the same name.

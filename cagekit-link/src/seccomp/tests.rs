@@ -132,7 +132,11 @@ fn bare_mode_refuses_or_brokers_what_landlock_leaves_open() {
             allowlist_for(
                 arch,
                 Variant::Plain,
-                Some(BareParameters { landlock_abi, guest_pid: GUEST_PID as u32 }),
+                Some(BareParameters {
+                    landlock_abi,
+                    guest_pid: GUEST_PID as u32,
+                    answers_sysinfo: true,
+                }),
             )
         });
         for &(name, arguments, on_abi_2, on_abi_6) in cases {

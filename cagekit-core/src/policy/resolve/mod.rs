@@ -235,6 +235,7 @@ impl Policy {
             added_tools,
             deny_commands: self.deny_commands.clone(),
             deny_syscalls: self.deny_syscalls.clone(),
+            own_sysinfo: self.own_sysinfo.unwrap_or(true),
             require: self.require.clone(),
             audit,
             audit_key: self.audit_key.as_ref().map(|key| key.resolve("audit_key")).transpose()?,
