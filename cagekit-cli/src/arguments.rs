@@ -90,7 +90,7 @@ pub(crate) struct RunFlags {
     #[arg(long)]
     pub(crate) no_tty: bool,
     /// Make a port in the sandbox reachable on the host's loopback address
-    #[arg(short = 'p', long, value_name = "PORT")]
+    #[arg(short = 'p', long, value_name = "PORT", value_parser = parse_port)]
     pub(crate) forward: Vec<u16>,
     /// Print the resolved policy, what is enforced, and the audit log
     #[arg(long, env = "CAGEKIT_DEBUG", value_parser = clap::builder::FalseyValueParser::new())]
@@ -102,6 +102,14 @@ pub(crate) struct RunFlags {
 /// Returns the relative path of the policy file in the current folder.
 pub(crate) fn local_policy_path() -> PathBuf {
     "cagekit.toml".into()
+}
+
+/// Parses the value of `-p`, which is easily mistaken for the agents' flag for a prompt.
+fn parse_port(text: &str) -> Result<u16, &'static str> {
+    text.parse().map_err(|_| {
+        "cagekit's `-p` takes a port number, up to 65535; flags for the agent or the program go \
+         after `--`, as in `-- -p \"fix it\"`"
+    })
 }
 
 /// Parses the value of a flag that takes a duration.

@@ -1,11 +1,13 @@
 //! `cagekit prune`: removes what dead processes left behind, unused images and, if asked,
 //! snapshots and the homes of projects.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cagekit::policy::{IntoDuration, Size};
-use cagekit::{Homes, Policy, Result, SnapshotStore};
+use cagekit::{Error, Homes, Policy, Result, SnapshotStore};
+use cagekit_core::host::homes::projects_within;
+use cagekit_core::text::shown;
 
 use crate::{exit_code, output};
 
@@ -44,11 +46,7 @@ pub(crate) async fn prune(flags: PruneFlags) -> Result<i32> {
         output::print(format!("Removed {removed}"))?;
     }
 
-    for homes in selected_homes(&flags) {
-        for removed in cagekit::prune_homes(homes).await? {
-            output::print(format!("Removed {removed}"))?;
-        }
-    }
+    prune_homes(&flags).await?;
 
     let store = match policy.snapshot_store {
         Some(folder) => SnapshotStore::new(folder),
@@ -57,6 +55,41 @@ pub(crate) async fn prune(flags: PruneFlags) -> Result<i32> {
     let freed_bytes = if store.folder().exists() { prune_store(&store, &flags).await? } else { 0 };
     output::print(format!("Freed {} in the snapshot store.", Size::from_bytes(freed_bytes)))?;
     Ok(exit_code::SUCCESS)
+}
+
+/// Removes the homes that the flags select. The user may be deleting a login, so this also says
+/// where `--home-of` found no home, and which homes it left in subfolders.
+async fn prune_homes(flags: &PruneFlags) -> Result<()> {
+    let mut without_home = Vec::new();
+    for folder in &flags.home_of {
+        if !projects_within(folder)?.contains(Path::new("")) {
+            without_home.push(folder);
+        }
+    }
+
+    for homes in selected_homes(flags) {
+        for removed in cagekit::prune_homes(homes).await? {
+            output::print(format!("Removed {removed}"))?;
+        }
+    }
+
+    for folder in &flags.home_of {
+        if without_home.contains(&folder) && folder.is_dir() {
+            output::print(format!("There is no home for the project {}.", shown(folder)))?;
+        }
+        for project in projects_within(folder)? {
+            output::print(format!(
+                "The home of {} remains. To delete it, pass that folder to `--home-of`.",
+                shown(&folder.join(project))
+            ))?;
+        }
+    }
+
+    if let Some(folder) = without_home.iter().find(|folder| !folder.is_dir()) {
+        let cause = format!("there is no folder {}, and no home for one", shown(folder));
+        return Err(Error::config(cause, "give `--home-of` the project's folder"));
+    }
+    Ok(())
 }
 
 fn selected_homes(flags: &PruneFlags) -> Vec<Homes> {

@@ -215,3 +215,19 @@ def test_the_users_own_settings_get_no_answers(cagekit, kept):
     cagekit.sh("true", "--profile", "codex", "--home", cagekit.home, env={"OPENAI_API_KEY": KEY})
     assert not (own / "auth.json").exists()
     assert "trusted" not in "".join(path.read_text() for path in own.glob("*.toml"))
+
+
+def test_a_missing_agent_gets_a_note_with_its_package(cagekit):
+    agent = cagekit.home / "bin/gemini"
+    run = ["run", "--profile", "gemini-cli"]
+    agent.write_text("#!/bin/sh\nexit 127")
+    assert "install" not in cagekit(*run, code=127)[1]
+    agent.unlink()
+    notes = cagekit(*run, env={"PATH": str(agent.parent)}, code=127)[1]
+    assert "install it on the host, as with `npm install -g @google/gemini-cli`" in notes
+
+
+def test_a_prompt_that_is_given_as_a_port_is_explained(cagekit):
+    error = cagekit("run", "--profile", "claude-code", "-p", "fix it", code=125)[1]
+    assert "`-p` takes a port" in error
+    assert "after `--`" in error

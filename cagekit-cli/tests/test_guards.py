@@ -13,7 +13,7 @@ CODING_PROFILE = ["--profile", "coding-agent"]
 
 def reported_changes(stderr):
     """Parses the list of guarded files that ends a run, as {path: kind of change}."""
-    rows = [line.split(maxsplit=1) for line in stderr.splitlines() if line.startswith("  ")]
+    rows = [line.split(maxsplit=1) for line in stderr.splitlines() if re.match(r"  \w", line)]
     return {path.strip('"'): change for change, path in rows}
 
 
@@ -69,6 +69,26 @@ def test_bare_mode_lists_the_changes_that_it_cannot_prevent(cagekit):
     _, stderr = run(cagekit, script, *CODING_PROFILE, "--landlock-mode", "bare")
     expected = {".envrc": "changed", ".npmrc": "removed", ".git/hooks/pre-push": "appeared"}
     assert reported_changes(stderr) == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("git worktree add -q new", {}),
+        ("git worktree remove old", {}),
+        ("git worktree add -q b; echo ../../. > .git/worktrees/b/commondir", {"b": "appeared"}),
+        ("echo ../../. > .git/worktrees/old/commondir", {"old": "changed"}),
+        ("rm .git/worktrees/old/commondir", {"old": "removed"}),
+        ("mkdir -p .zed/worktrees/a; echo ../.. > .zed/worktrees/a/commondir", {"a": "appeared"}),
+    ],
+)
+def test_a_worktrees_commondir_is_listed_unless_it_is_gits_own(cagekit, script, expected):
+    setup = """git init -q; git -c user.name=a -c user.email=a@a.test commit -qm a --allow-empty
+        git worktree add -q old"""
+    subprocess.run(["sh", "-ec", setup], cwd=cagekit.project, check=True)
+    _, stderr = run(cagekit, script, *CODING_PROFILE, "--landlock-mode", "bare")
+    listed = re.findall(r'^  (\w+) .*worktrees/(\w+)/commondir"', stderr, re.MULTILINE)
+    assert {name: change for change, name in listed} == expected
 
 
 def test_an_incomplete_scan_is_reported_as_incomplete(cagekit):

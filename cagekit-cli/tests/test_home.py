@@ -48,6 +48,47 @@ def test_prune_deletes_homes_only_when_asked(cagekit):
         assert homes(cagekit) == list(left), flags
 
 
+@pytest.mark.alone
+def test_prune_says_which_homes_it_did_not_delete(cagekit):
+    def prune(folder, code=0):
+        no_docker = {"DOCKER_HOST": f"unix://{cagekit.home}/none.sock"}
+        return "".join(cagekit("prune", "--home-of", folder, env=no_docker, code=code))
+
+    assert 'There is no home for the project "."' in prune(".")
+    for name in "app", "app/sub", "apple":
+        (cagekit.project / name).mkdir()
+        cagekit.sh("true", "--home", "project", cwd=cagekit.project / name)
+
+    assert 'there is no folder "ap", and no home' in prune("ap", code=125)
+    output = prune("app")
+    assert "Removed the home" in output
+    assert "no home" not in output
+    assert re.findall('The home of "(.*)" remains', output) == ["app/sub"]
+    assert "There is no home" in prune("app")
+
+    (cagekit.project / "app/sub").rmdir()
+    assert "Removed the home" in prune("app/sub")
+    assert homes(cagekit) == ["apple"]
+
+
+def test_a_home_that_is_or_contains_the_callers_own_gets_a_warning(cagekit):
+    (cagekit.home / "outer/own/kept").mkdir(parents=True)
+    (cagekit.home / "link").symlink_to("outer/own")
+    env = {"HOME": str(cagekit.home / "link"), "XDG_DATA_HOME": str(cagekit.home / "data")}
+    for home, is_own in ("outer/own", True), ("outer", True), ("outer/own/kept", False):
+        flags = ["--home", cagekit.home / home]
+        notes = cagekit("run", *flags, "--", "sh", "-c", "echo ran >&2", env=env)[1]
+        assert ("`--home project`" in notes.splitlines()[0]) == is_own, notes
+
+
+def test_bare_mode_names_the_file_that_it_cannot_hide(cagekit):
+    subprocess.run(["git", "init", "-q", cagekit.project], check=True)
+    (cagekit.project / "dev.pem").write_text("dummy")
+    flags = ["--profile", "claude-code", *BARE, "--hide", "*.pem"]
+    refusal = cagekit("run", *flags, "--", "true", code=125)[1]
+    assert re.search(r'cannot hide "[^"]*/dev\.pem"', refusal), refusal
+
+
 def test_only_a_profiles_home_gives_way_to_a_data_folder_that_is_unusable(cagekit):
     data = cagekit.home / "data"
     (data / "cagekit").mkdir(parents=True)

@@ -154,7 +154,13 @@ fn classify_mounts(
 ) -> Result<MountPaths> {
     let mut paths = MountPaths::default();
     // Guards cannot be applied. They are skipped, and the enforcement report says so.
-    for mount in policy.mounts.iter().filter(|mount| !mount.purpose.is_guard()) {
+    let mut mounts: Vec<_> =
+        policy.mounts.iter().filter(|mount| !mount.purpose.is_guard()).collect();
+    // Git's attributes are covered only for the sake of a hidden file. They come last, so that a
+    // refusal names that file.
+    mounts.sort_by_key(|mount| mount.target.ends_with("/info/attributes"));
+
+    for mount in mounts {
         let real_target = real_path(grants, Path::new(&path_map.real_path(&mount.target)))?;
         let source = shown(&mount.source);
         let target = quoted(&mount.target);

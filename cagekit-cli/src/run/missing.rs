@@ -10,6 +10,7 @@ use cagekit::policy::ResolvedPolicy;
 use cagekit_core::text::shown;
 use regex::bytes::Regex;
 
+use super::agents;
 use crate::output;
 
 /// How many different names are checked. Later ones are dropped.
@@ -92,6 +93,14 @@ impl MissingPrograms {
                 "{} is read-only, because the sandbox lacks its Python; if you trust that, add `{flag}`",
                 shown(venv)
             ));
+        }
+
+        // With an image, an agent on the host would not help.
+        if let Some(command) = &policy.command
+            && self.names.contains(command)
+            && policy.shows_host_system()
+        {
+            agents::suggest_installing(command);
         }
 
         let with_flags =

@@ -1,14 +1,16 @@
 //! Decides which program `run` and `shell` start, and under which policy.
 
+use std::env;
 use std::path::PathBuf;
 
 use cagekit::policy::{BackendKind, HOST_WORKDIR, PolicyFile};
 use cagekit::{Error, Policy, Result};
+use cagekit_core::text::shown;
 
 use super::agents;
 use super::workspace::{WorkspaceOrigin, default_workspace};
 use crate::arguments::{RunFlags, local_policy_path};
-use crate::trust;
+use crate::{output, trust};
 
 /// Starts bash, with a prompt that shows it is in a sandbox, or sh if there is no bash.
 const SHELL_SCRIPT: &str =
@@ -50,6 +52,7 @@ pub(super) fn plan(flags: &RunFlags, command: Option<Vec<String>>) -> Result<Pla
     }
 
     let merged = policy.with_profile()?;
+    warn_if_home_is_callers_own(&merged);
     let mut workspace_origin = WorkspaceOrigin::Named;
     if merged.workspace.is_none() {
         workspace_origin = WorkspaceOrigin::Default;
@@ -87,6 +90,22 @@ fn load_policy(flags: &RunFlags) -> Result<Policy> {
         Err(_) => {}
     }
     Ok(policy)
+}
+
+/// Prints a note if `home` names the caller's own home folder, or a folder above it.
+fn warn_if_home_is_callers_own(policy: &Policy) {
+    if let Some(home) = &policy.home
+        && !matches!(home.to_str(), Some("fresh" | "project"))
+        && let Ok(folder) = home.canonicalize()
+        && let Some(own_home) = env::home_dir().and_then(|path| path.canonicalize().ok())
+        && own_home.starts_with(&folder)
+    {
+        output::note(format!(
+            "the sandbox can read and change your own home folder, with your keys and logins, \
+             because its `home` is {}; for a separate home that is kept, use `--home project`",
+            shown(&folder)
+        ));
+    }
 }
 
 /// Chooses the program and its arguments. If `command` is empty or starts with a flag, it is

@@ -11,6 +11,8 @@ mod words;
 
 use std::path::Path;
 
+use crate::output;
+
 pub(super) use onboarding::skip_onboarding;
 pub(super) use words::{agent_argv, prefer_program_in_sandbox};
 
@@ -32,5 +34,26 @@ impl Agent {
             "opencode" => Some(Self::Opencode),
             _ => None,
         }
+    }
+
+    fn npm_package(self) -> &'static str {
+        match self {
+            Self::ClaudeCode => "@anthropic-ai/claude-code",
+            Self::Codex => "@openai/codex",
+            Self::GeminiCli => "@google/gemini-cli",
+            Self::Opencode => "opencode-ai",
+        }
+    }
+}
+
+/// Says how to install the program `name`, if it is an agent that the host does not have.
+pub(super) fn suggest_installing(name: &str) {
+    if let Some(agent) = Agent::from_program(name)
+        && !words::is_program_on_host(name)
+    {
+        output::note(format!(
+            "`{name}` is not on your PATH; install it on the host, as with `npm install -g {}`",
+            agent.npm_package()
+        ));
     }
 }

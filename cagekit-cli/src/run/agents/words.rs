@@ -80,7 +80,7 @@ fn may_be_program(word: &str) -> bool {
     !word.starts_with('-') && word != "login"
 }
 
-fn is_program_on_host(word: &str) -> bool {
+pub(super) fn is_program_on_host(word: &str) -> bool {
     if !word.contains('/') {
         let path = env::var_os("PATH").unwrap_or_default();
         return env::split_paths(&path).any(|folder| is_executable(&folder.join(word)));

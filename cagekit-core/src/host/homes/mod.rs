@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FlockOperation, Gid, Mode, Uid};
 use rustix::io::Errno;
 
-pub use prune::{Homes, prune};
+pub use prune::{Homes, projects_within, prune};
 use record::{Project, Record};
 pub use run_files::{RUN_FILE_HEADER, RUN_FILES};
 

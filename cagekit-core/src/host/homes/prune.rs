@@ -1,5 +1,6 @@
 //! Removes projects' homes that no sandbox is using.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -50,7 +51,6 @@ impl Homes {
 /// A home that cannot be removed does not keep the others from being removed. The first such
 /// failure is the error.
 pub fn prune(selection: &Homes, remove_tree: fn(&Path) -> io::Result<()>) -> Result<Vec<String>> {
-    let Some(written) = super::folder() else { return Ok(Vec::new()) };
     let writable = WritableGrants::of_earlier_sandboxes();
     let selection = match selection {
         Homes::OfProject(folder) => {
@@ -58,33 +58,26 @@ pub fn prune(selection: &Homes, remove_tree: fn(&Path) -> io::Result<()>) -> Res
         }
         other => other.clone(),
     };
-    let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, &written)? else {
+    let Some(Listing { homes, path, names }) = list_entries(&writable)? else {
         return Ok(Vec::new());
     };
-    writable.refuse_planted_links(&found)?;
-    let homes =
-        Folder::open(&found.real).map_err(|error| cannot_read(PATH_LABEL, &written, &error))?;
 
-    let mut entries = writable.list(PATH_LABEL, &found.real)?;
-    entries.retain(|entry| entry.kind == EntryKind::Folder && is_entry_name(&entry.name));
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
-
-    let pruner = Pruner { homes, path: &found.real, selection, remove_tree };
+    let pruner = Pruner { homes, path: &path, selection, remove_tree };
     let mut removed = Vec::new();
     let mut first_error = None;
-    for entry in entries {
-        match pruner.remove_if_selected(&entry.name) {
+    for name in names {
+        match pruner.remove_if_selected(&name) {
             Ok(description) => removed.extend(description),
             // Another prune was faster.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             // Only the version of cagekit that wrote the record can tell whether the home is in use.
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             Err(error) => {
-                let name = entry.name.to_string_lossy();
+                let name = name.to_string_lossy();
                 let cause = format!(
                     "cannot remove the home {} in {}: {}",
                     shown(Path::new(&*name)),
-                    shown(&found.real),
+                    shown(&path),
                     error.to_string().to_lowercase()
                 );
                 let cure = if error.kind() == ErrorKind::ResourceBusy {
@@ -100,6 +93,59 @@ pub fn prune(selection: &Homes, remove_tree: fn(&Path) -> io::Result<()>) -> Res
         Some(error) => Err(error),
         None => Ok(removed),
     }
+}
+
+/// Returns the projects at or below `folder` that have a home, relative to `folder`. So the path of
+/// the folder's own project is empty.
+pub fn projects_within(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    let writable = WritableGrants::of_earlier_sandboxes();
+    let folder = writable.follow_unless_planted("the project", folder)?.real;
+    let mut projects = BTreeSet::new();
+    let Some(Listing { homes, path, names }) = list_entries(&writable)? else {
+        return Ok(projects);
+    };
+
+    for name in names {
+        let record = match homes.folder(Path::new(&name)).and_then(|entry| Record::read(&entry)) {
+            Ok(record) => record,
+            // `prune` passes over these entries too.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) => {
+                None
+            }
+            Err(error) => return Err(cannot_read("the home", &path.join(name), &error)),
+        };
+        if let Some(record) = record
+            && let Ok(relative) = record.project().path.strip_prefix(&folder)
+        {
+            projects.insert(relative.to_owned());
+        }
+    }
+    Ok(projects)
+}
+
+/// The folder of homes, with the sorted names of its entries.
+struct Listing {
+    homes: Folder,
+    /// The real path of `homes`.
+    path: PathBuf,
+    names: Vec<OsString>,
+}
+
+/// Returns `None` if there is no folder of homes.
+fn list_entries(writable: &WritableGrants) -> Result<Option<Listing>> {
+    let Some(written) = super::folder() else { return Ok(None) };
+    let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, &written)? else {
+        return Ok(None);
+    };
+    writable.refuse_planted_links(&found)?;
+    let homes =
+        Folder::open(&found.real).map_err(|error| cannot_read(PATH_LABEL, &written, &error))?;
+
+    let mut entries = writable.list(PATH_LABEL, &found.real)?;
+    entries.retain(|entry| entry.kind == EntryKind::Folder && is_entry_name(&entry.name));
+    let mut names: Vec<_> = entries.into_iter().map(|entry| entry.name).collect();
+    names.sort();
+    Ok(Some(Listing { homes, path: found.real, names }))
 }
 
 /// Whether cagekit could have made this name. Other folders are left alone, in case the folder of

@@ -26,6 +26,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_HASHED_BYTES: u64 = 64 << 10;
 /// If one guarded folder has more changes than this, the folder is reported instead of its files.
 const MAX_CHANGES_IN_A_FOLDER: usize = 20;
+/// What git writes in a linked worktree's `commondir`. It leads back to the same repository.
+const USUAL_COMMONDIR: &[u8] = b"../..\n";
 
 /// The guarded files of a sandbox, as they were before it ran anything.
 #[derive(Debug)]
@@ -106,12 +108,12 @@ impl GuardWatch {
 
         let mut changes = BTreeMap::new();
         for (path, before) in &self.before {
-            changes.extend(changes_at(path, before.as_ref()));
+            changes.extend(changes_at(path, before.as_ref(), &self.policy.guards));
         }
         let is_new =
             |path: &&PathBuf| !path.ancestors().any(|ancestor| self.before.contains_key(ancestor));
         for path in watched_paths(&guards).filter(is_new) {
-            changes.extend(changes_at(path, Some(&Fingerprints::new())));
+            changes.extend(changes_at(path, Some(&Fingerprints::new()), &guards));
         }
         (changes, first_error.and_then(OnceLock::into_inner).or(search_result.err()))
     }
@@ -149,11 +151,19 @@ fn watched_paths(guards: &Guards) -> impl Iterator<Item = &PathBuf> {
     worth_watching.map(|(path, _)| path)
 }
 
-/// Compares the files at or below `top` with their earlier fingerprints.
-fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change)> {
+/// Compares the files at or below `top`, which is one of `guards`, with their earlier fingerprints.
+fn changes_at(
+    top: &Path,
+    before: Option<&Fingerprints>,
+    guards: &Guards,
+) -> Vec<(PathBuf, Change)> {
     let (Some(before), Ok(after)) = (before, fingerprints_of(top)) else {
         return vec![(top.to_owned(), Change::Unchecked)];
     };
+    if is_worktree_added_or_removed(top, before.get(top), after.get(top), guards) {
+        return Vec::new();
+    }
+
     let mut changes = Vec::new();
     for (path, current) in &after {
         let change = match (before.get(path), current) {
@@ -172,6 +182,36 @@ fn changes_at(top: &Path, before: Option<&Fingerprints>) -> Vec<(PathBuf, Change
         return vec![(top.to_owned(), change)];
     }
     changes
+}
+
+/// Whether `path` is the usual `commondir` of a linked worktree that has come or gone.
+fn is_worktree_added_or_removed(
+    path: &Path,
+    before: Option<&Fingerprint>,
+    after: Option<&Fingerprint>,
+    guards: &Guards,
+) -> bool {
+    let Some(git_dir) = path.parent() else { return false };
+    let Some(worktrees) = git_dir.parent() else { return false };
+    let is_in_guarded_repository = path.ends_with("commondir")
+        && worktrees.ends_with("worktrees")
+        && guards.found.contains_key(&worktrees.with_file_name("config"));
+    if !is_in_guarded_repository {
+        return false;
+    }
+
+    let usual_hash = blake3::hash(USUAL_COMMONDIR);
+    match (before, after) {
+        (None, Some(Fingerprint::Content { hash, .. })) => *hash == usual_hash,
+        // A git folder that has lost only its `commondir` would use a config and hooks of its own.
+        (Some(Fingerprint::Content { hash, .. }), None) => {
+            *hash == usual_hash
+                && git_dir
+                    .symlink_metadata()
+                    .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        }
+        _ => false,
+    }
 }
 
 fn fingerprints_of(top: &Path) -> io::Result<Fingerprints> {

@@ -24,7 +24,7 @@ const OWN_FOLDERS: [&str; 6] = ["/etc", "/run", "/tmp", "/var/run", "/var/tmp", 
 /// Linux allows 4,095 bytes in a path, and the files in the workspace need some of them.
 const MAX_BYTES: usize = 1024;
 
-const CURE: &str = "choose another `workdir`, or leave it out for /workspace";
+const CURE: &str = "choose another `workdir`, or leave it out";
 
 /// Returns the workspace's absolute, normalised path in the sandbox. `workspace` is its real path
 /// on the host, if it is a host folder.
