@@ -16,6 +16,8 @@ from test_terminal import Terminal
 
 PROMPT = "outer> "
 CTRL_Z = "\x1a"
+# Without a trap, bash ignores a Ctrl-C that comes just as its child ends normally.
+END_ON_CTRL_C = "trap 'exit 130' INT"
 
 # Behaves as an agent's full-screen interface does: it reads Ctrl-Z as a key, puts the terminal in
 # order, and suspends itself.
@@ -187,7 +189,7 @@ def test_bg_continues_the_job_until_it_reads_the_terminal(shell, backend):
 
 
 def test_ctrl_c_and_a_new_size_reach_the_command(shell, backend):
-    script = "trap 'stty size' WINCH; echo up; while :; do sleep 0.05; done"
+    script = f"{END_ON_CTRL_C}; trap 'stty size' WINCH; echo up; while :; do sleep 0.05; done"
     shell.start("run", *backend, "--", "bash", "-c", script)
     shell.expect("up\r")
     shell.resize(100, 30)
@@ -197,7 +199,8 @@ def test_ctrl_c_and_a_new_size_reach_the_command(shell, backend):
 
 
 def test_fg_gives_a_running_job_the_terminal_back(shell):
-    shell.start("run", "--", "bash", "-c", "echo up; while :; do echo >>ticks; sleep 0.02; done")
+    script = f"{END_ON_CTRL_C}; echo up; while :; do echo >>ticks; sleep 0.02; done"
+    shell.start("run", "--", "bash", "-c", script)
     shell.expect("up\r")
     shell.suspend()
     shell.type("bg\r")
