@@ -366,6 +366,76 @@ def test_what_a_sandbox_planted_brings_nothing_else(developer):
     assert f'"source": "{secret}' in control[1]
 
 
+@pytest.mark.parametrize("kind", ["link", "pyvenv.cfg", "conda-meta/history"])
+@pytest.mark.parametrize(
+    ("shims", "releases", "file", "text"),
+    [
+        (".pyenv/shims", ".pyenv/versions", ".python-version", "work"),
+        (".asdf/shims", ".asdf/installs/python", ".tool-versions", "python work"),
+        ("mise/shims", "mise/installs/python", "mise.toml", "tools.python = 'work'"),
+    ],
+)
+def test_only_a_trusted_version_file_chooses_an_environment(
+    developer, shims, releases, file, text, kind
+):
+    if kind == "link":
+        prefix = "other"
+        developer.link(f"{releases}/work", developer.home / prefix)
+    else:
+        prefix = f"{releases}/work"
+        developer.write(f"{prefix}/{kind}")
+    install_python(developer, prefix, CANARY)
+    developer.script(f"{shims}/python3", "exit 1")
+    developer.put_on_path(shims)
+    script = f"cat {developer.home}/{prefix}/lib/python3.12/os.py || true"
+
+    in_project = developer.write(f"project/{file}", text)
+    assert developer.inside(script, *AUTO) == ""
+    in_project.rename(developer.home / file)
+    assert developer.inside(script, *AUTO) == f"{CANARY}\n"
+
+
+def test_a_project_chooses_an_unusual_tool_only_if_a_trusted_file_names_it(developer):
+    for version in "1", "2":
+        install(developer, f"mise/installs/pipx-corp/{version}", "corp", "metadata.json", version)
+    developer.script("mise/shims/corp", "exit 1")
+    developer.put_on_path("mise/shims")
+    developer.write("project/.tool-versions", "pipx-corp 1")
+    script = f"cat {developer.home}/mise/installs/pipx-corp/*/metadata.json || true"
+    assert developer.inside(script, *AUTO) == ""
+    developer.write(".config/mise/config.toml", "tools.'pipx:corp' = '2'")
+    assert developer.inside(script, *AUTO) == "1\n"
+
+
+def test_a_planted_link_blanks_no_read_only_file(developer):
+    file = developer.write("data/file", "kept\n")
+    developer.write("project/lib/node_modules/package")
+    developer.link("project/bin/postactivate", file)
+    developer.script("project/bin/tool", "cat /data/file")
+    assert developer.run("--mount", f"{file.parent}:/data", "--", "./bin/tool")[0] == "kept\n"
+
+
+def test_a_symlinked_local_folder_is_shared_too(developer):
+    developer.link(".local", "disk")
+    developer.script("disk/lib/node_modules/pnpm/pnpm.cjs", "echo pnpm")
+    developer.link("disk/bin/pnpm", "../lib/node_modules/pnpm/pnpm.cjs")
+    developer.keep_credentials_in("disk/bin/deploy", "disk/lib/other/key")
+    developer.put_on_path(".local/bin")
+    assert developer.inside("pnpm", *AUTO) == "pnpm\n"
+    developer.assert_credentials_stay_out(*AUTO)
+
+
+def test_pnpms_global_packages_come_without_their_npmrc(anywhere):
+    developer = anywhere
+    pnpm = ".local/share/pnpm"
+    developer.write(f"{pnpm}/global/5/node_modules/tool/data", "tool\n")
+    developer.script(f"{pnpm}/tool", PRINT_OWN.format("global/5/node_modules/tool/data"))
+    developer.keep_credentials_in(f"{pnpm}/global/5/.npmrc")
+    developer.put_on_path(pnpm)
+    assert developer.inside("tool", *AUTO) == "tool\n"
+    developer.assert_credentials_stay_out(*AUTO)
+
+
 def test_an_empty_list_of_toolchains_brings_nothing(developer):
     program = developer.script("bin/mine", "echo mine")
     policy = developer.write("policy.toml", 'profile = "coding-agent"\ntoolchains = []')

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::host::{WritableGrants, path_in_variable};
 
 /// Files inside the mounted parts that may hold credentials, and so are covered.
-pub(super) const CREDENTIAL_FILES: &[&str] = &[
+const CREDENTIAL_FILES: &[&str] = &[
     "bin/postactivate",
     "conf/management/jmxremote.password",
     "lib/node_modules/npm/npmrc",
@@ -190,12 +190,29 @@ impl Prefix {
     /// Whether the prefix is `~/.local`, the home folder or a folder above that. Those hold much
     /// else of the user's, so only the language's own libraries are mounted from them.
     pub(super) fn is_shared(&self, writable: &WritableGrants) -> Result<bool> {
-        let home = match std::env::home_dir().filter(|home| home.is_absolute()) {
-            Some(home) => writable.find_via_any_symlinks("the home folder", &home)?,
-            None => None,
-        };
-        Ok(self.path.ends_with(".local")
-            || home.is_some_and(|home| home.real.starts_with(&self.path)))
+        if let Some(home) = std::env::home_dir().filter(|home| home.is_absolute()) {
+            // Either folder may be a symlink, and the prefix is a real path.
+            for folder in [home.join(".local"), home] {
+                let found = writable.find_via_any_symlinks("the home folder", &folder)?;
+                if found.is_some_and(|found| found.real.starts_with(&self.path)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(self.path.ends_with(".local"))
+    }
+
+    /// Returns the files in the mounted parts that may hold credentials. They need not all exist.
+    pub(super) fn credential_files(&self, writable: &WritableGrants) -> Result<Vec<PathBuf>> {
+        let mut files: Vec<_> = CREDENTIAL_FILES.iter().map(|name| self.path.join(name)).collect();
+        if self.kind == PrefixKind::PnpmHome {
+            // pnpm keeps its global packages in one project for each version of its layout.
+            let global = self.path.join("global");
+            for project in writable.list(PATH_LABEL, &global)? {
+                files.push(global.join(project.name).join(".npmrc"));
+            }
+        }
+        Ok(files)
     }
 
     /// Returns the paths to mount. They need not all exist.

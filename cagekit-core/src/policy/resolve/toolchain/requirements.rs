@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::prefix::{CREDENTIAL_FILES, Prefix, PrefixKind};
+use super::prefix::{Prefix, PrefixKind};
 use super::{AGENT_HOME, DEFAULT_PATH, PATH_LABEL, find, folder_of, python, rustup};
 use crate::host::{HostPath, WritableGrants};
 use crate::policy::resolve::grants::Grants;
@@ -231,9 +231,11 @@ impl<'a> Requirements<'a> {
         for part in prefix.parts(self.writable)? {
             self.add_part(&prefix.path, &part)?;
         }
-        for name in CREDENTIAL_FILES {
-            let found = self.writable.find_via_any_symlinks(PATH_LABEL, &prefix.path.join(name))?;
+        for path in prefix.credential_files(self.writable)? {
+            let found = self.writable.find_via_any_symlinks(PATH_LABEL, &path)?;
+            // With a symlink of its own, a sandbox could have any read-only file covered.
             if let Some(file) = found.filter(HostPath::is_file)
+                && !file.links.iter().any(|link| self.writable.could_write(&link.at))
                 && !self.credential_files.contains(&file.real)
             {
                 self.credential_files.push(file.real);

@@ -3,8 +3,11 @@
 //! A shim asks its manager which version to run. The manager's settings may hold secrets, and it
 //! needs to write its own folders, so it stays outside. This module makes the same choice by
 //! reading the version files, and returns the folders of the chosen versions.
+//!
+//! A sandbox may have written a project's version file. Such a file chooses only among the plain
+//! releases of a tool, so that it cannot bring another project's environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -24,8 +27,21 @@ const MISE_FILES: &[&str] = &[
     ".config/mise.toml",
     ".config/mise/config.toml",
 ];
+/// The tools of mise and asdf that any version file may choose, by their [`mise_name`].
+const USUAL_MANAGED_TOOLS: &[&str] = &[
+    "bun", "deno", "elixir", "erlang", "go", "gradle", "java", "kotlin", "maven", "node", "npm",
+    "php", "pnpm", "python", "ruby", "rust", "uv", "yarn", "zig",
+];
 /// The most versions of one tool that are looked for. A sandbox may have written the list.
 const MAX_VERSIONS: usize = 16;
+
+/// The versions of one tool that a file or a variable asks for.
+#[derive(Clone, Default)]
+struct Choice {
+    versions: String,
+    /// Whether no sandbox could have influenced the choice.
+    is_trusted: bool,
+}
 
 /// If `path` is a shim, returns the program that it would run in the folder `project`, so that only
 /// that one version has to be mounted. Returns `None` if no chosen version has the program. Any
@@ -74,42 +90,34 @@ fn pyenv_folders(
     project: Option<&Path>,
     writable: &WritableGrants,
 ) -> Result<Vec<PathBuf>> {
-    let (text, is_trusted) = pyenv_versions(root, project, writable)?;
-    let versions = text.split([':', '\n', '\r', ' ']).filter(|version| !version.is_empty());
+    let choice = pyenv_choice(root, project, writable)?;
+    let versions =
+        choice.versions.split([':', '\n', '\r', ' ']).filter(|version| !version.is_empty());
+    let releases = root.join("versions");
 
     let mut folders = Vec::new();
     for version in versions.take(MAX_VERSIONS) {
-        let Some(folder) = find_installed(&root.join("versions"), version, writable)? else {
-            continue;
-        };
-        // A version file that a sandbox could have written may choose an interpreter. It may not
-        // choose a venv, which would expose another project's packages.
-        if is_trusted || !exists(&folder.join("pyvenv.cfg"), writable)? {
-            folders.push(folder.join("bin"));
+        let Some(folder) = find_installed(&releases, version, writable)? else { continue };
+        let programs = folder.join("bin");
+        if choice.is_trusted || is_plain_release(&programs, &releases, writable)? {
+            folders.push(programs);
         }
     }
     Ok(folders)
 }
 
 /// Returns the Python versions that pyenv would choose, from the first of its sources that exists.
-/// The flag is true if no sandbox could have influenced the choice.
-fn pyenv_versions(
-    root: &Path,
-    project: Option<&Path>,
-    writable: &WritableGrants,
-) -> Result<(String, bool)> {
+fn pyenv_choice(root: &Path, project: Option<&Path>, writable: &WritableGrants) -> Result<Choice> {
     if let Some(versions) = env::var("PYENV_VERSION").ok().filter(|text| !text.is_empty()) {
-        return Ok((versions, true));
+        return Ok(Choice { versions, is_trusted: true });
     }
     let project_files = ancestors(project).map(|folder| folder.join(".python-version"));
     for file in project_files.chain([root.join("version")]) {
-        if let Some(found) = writable.find_via_any_symlinks(PATH_LABEL, &file)?
-            && let Some(text) = read_text(&file, writable)?
-        {
-            return Ok((text, writable.trusts(&found)));
+        if let Some(versions) = read_text(&file, writable)? {
+            return Ok(Choice { versions, is_trusted: is_trusted_file(&file, writable)? });
         }
     }
-    Ok((String::new(), false))
+    Ok(Choice::default())
 }
 
 /// Returns the folders for mise, or for asdf, which keeps its tools in the same way.
@@ -118,7 +126,7 @@ fn mise_folders(
     project: Option<&Path>,
     writable: &WritableGrants,
 ) -> Result<Vec<PathBuf>> {
-    let chosen = mise_versions(project, writable)?;
+    let choices = mise_choices(project, writable)?;
     let installs = root.join("installs");
     let mut tools = writable.list(PATH_LABEL, &installs)?;
     tools.sort_by(|a, b| a.name.cmp(&b.name));
@@ -128,25 +136,29 @@ fn mise_folders(
         let upper_case = tool.to_uppercase().replace('-', "_");
         let from_variable = env::var(format!("MISE_{upper_case}_VERSION"))
             .or_else(|_| env::var(format!("ASDF_{upper_case}_VERSION")));
-        let versions = match &from_variable {
-            Ok(versions) => versions,
-            Err(_) => chosen.get(&mise_name(tool)).map_or("", String::as_str),
+        let choice = match from_variable {
+            Ok(versions) => Choice { versions, is_trusted: true },
+            Err(_) => choices.get(&mise_name(tool)).cloned().unwrap_or_default(),
         };
-        for version in versions.split_whitespace().take(MAX_VERSIONS) {
+        let releases = installs.join(tool);
+        for version in choice.versions.split_whitespace().take(MAX_VERSIONS) {
             let version = version.strip_prefix("prefix:").unwrap_or(version);
-            if let Some(folder) = find_installed(&installs.join(tool), version, writable)? {
-                folders.push(programs_folder(folder, writable)?);
+            let Some(folder) = find_installed(&releases, version, writable)? else { continue };
+            let programs = programs_folder(folder, writable)?;
+            if choice.is_trusted || is_plain_release(&programs, &releases, writable)? {
+                folders.push(programs);
             }
         }
     }
     Ok(folders)
 }
 
-/// Returns the versions that the nearest file asks for, separated by spaces, for each tool.
-fn mise_versions(
+/// Returns the versions that the nearest file asks for, separated by spaces, for each tool. An
+/// unusual tool is left out unless a trusted file names it, because its folder is mounted whole.
+fn mise_choices(
     project: Option<&Path>,
     writable: &WritableGrants,
-) -> Result<BTreeMap<String, String>> {
+) -> Result<BTreeMap<String, Choice>> {
     let mut files = Vec::new();
     for folder in ancestors(project) {
         files.extend(MISE_FILES.iter().map(|name| folder.join(name)));
@@ -158,25 +170,38 @@ fn mise_versions(
     files.extend(config_folder.map(|folder| folder.join("config.toml")));
     files.extend(env::home_dir().map(|home| home.join(".tool-versions")));
 
-    let mut chosen = BTreeMap::new();
+    let mut choices = BTreeMap::new();
+    let mut trusted_tools = BTreeSet::new();
     for file in files {
         let Some(text) = read_text(&file, writable)? else { continue };
+        let mut requests = Vec::new();
         if file.ends_with(".tool-versions") {
             for line in text.lines() {
                 let line = line.split('#').next().unwrap_or_default().trim();
                 if let Some((tool, versions)) = line.split_once(char::is_whitespace) {
-                    chosen.entry(mise_name(tool)).or_insert_with(|| versions.to_owned());
+                    requests.push((mise_name(tool), versions.to_owned()));
                 }
             }
         } else if let Ok(document) = toml::parse(&text)
             && let Some(Node { value: Value::Table(tools), .. }) = field(&document, "tools")
         {
             for (tool, request) in tools {
-                chosen.entry(mise_name(tool)).or_insert_with(|| versions_in(request));
+                requests.push((mise_name(tool), versions_in(request)));
             }
         }
+
+        let is_trusted = is_trusted_file(&file, writable)?;
+        for (tool, versions) in requests {
+            if is_trusted {
+                trusted_tools.insert(tool.clone());
+            }
+            choices.entry(tool).or_insert(Choice { versions, is_trusted });
+        }
     }
-    Ok(chosen)
+    choices.retain(|tool, _| {
+        USUAL_MANAGED_TOOLS.contains(&tool.as_str()) || trusted_tools.contains(tool)
+    });
+    Ok(choices)
 }
 
 /// Returns one name for all the ways to write a tool, which is also the name of mise's folder for
@@ -243,10 +268,11 @@ fn volta_folders(
         for key in default_keys {
             default = default.and_then(|node| field(node, key));
         }
-        let version = pinned.as_ref().and_then(|pinned| field(pinned, tool)).or(default);
-        if let Some(Node { value: Value::Text(version), .. }) = version
-            && let Some(folder) =
-                find_installed(&root.join("tools/image").join(tool), version, writable)?
+        let pin = pinned.as_ref().and_then(|pinned| field(pinned, tool));
+        let releases = root.join("tools/image").join(tool);
+        if let Some(Node { value: Value::Text(version), .. }) = pin.or(default)
+            && let Some(folder) = find_installed(&releases, version, writable)?
+            && (pin.is_none() || is_plain_release(&folder.join("bin"), &releases, writable)?)
         {
             folders.push(folder.join("bin"));
         }
@@ -271,6 +297,30 @@ fn find_installed(
     let releases = writable.list(PATH_LABEL, versions_folder)?.into_iter();
     let ranked = releases.filter_map(|entry| Some((rank(entry.name.to_str()?)?, entry.name)));
     Ok(ranked.max().map(|(_, name)| versions_folder.join(name)))
+}
+
+/// Whether the folder `programs` really lies in `releases`, and in no venv or conda environment.
+fn is_plain_release(programs: &Path, releases: &Path, writable: &WritableGrants) -> Result<bool> {
+    let programs = writable.find_via_any_symlinks(PATH_LABEL, programs)?;
+    let releases = writable.find_via_any_symlinks(PATH_LABEL, releases)?;
+    let (Some(programs), Some(releases)) = (programs, releases) else { return Ok(false) };
+
+    for folder in programs.real.ancestors() {
+        if folder == releases.real {
+            return Ok(true);
+        }
+        if exists(&folder.join("pyvenv.cfg"), writable)?
+            || exists(&folder.join("conda-meta"), writable)?
+        {
+            break;
+        }
+    }
+    Ok(false)
+}
+
+fn is_trusted_file(file: &Path, writable: &WritableGrants) -> Result<bool> {
+    let found = writable.find_via_any_symlinks(PATH_LABEL, file)?;
+    Ok(found.is_some_and(|found| writable.trusts(&found)))
 }
 
 fn ancestors(project: Option<&Path>) -> impl Iterator<Item = &Path> {
