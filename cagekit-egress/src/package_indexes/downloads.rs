@@ -212,7 +212,10 @@ impl Probe<'_> {
         let host = &self.index.origin.destination.host;
         match state.known_address(host) {
             Some(address) => Some(vec![address]),
-            None => Some(state.resolve(host, RESOLVE_TIMEOUT).await.unwrap_or_default()),
+            None => {
+                let answer = state.resolve(host, RESOLVE_TIMEOUT).await.unwrap_or_default();
+                Some(self.index.shareable_addresses(answer))
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! One package index, with its login kept apart from its URL.
 
+use std::net::IpAddr;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Result;
 use hyper::header::HeaderValue;
@@ -70,6 +72,18 @@ impl Index {
         self
     }
 
+    /// Returns those addresses from a lookup of the index's name that its download hosts may have
+    /// too. The index's owner chooses the answer, so it must not lead to this machine's services,
+    /// unless the caller chose a name that always means the loopback.
+    pub(super) fn shareable_addresses(&self, mut answer: Vec<IpAddr>) -> Vec<IpAddr> {
+        let host = &self.origin.destination.host;
+        let means_loopback = matches!(host, Host::Name(name) if name.ends_with(".localhost"));
+        answer.retain(|&address| {
+            !special_addresses::is_local(address) || (means_loopback && address.is_loopback())
+        });
+        answer
+    }
+
     /// Allows the index and its download hosts, and gives its login to `secrets`.
     pub(super) fn allow(
         &self,
@@ -80,9 +94,6 @@ impl Index {
         rules.allow_mirror(self.origin.destination.clone());
         for destination in &downloads.hosts {
             match destination.host {
-                _ if destination.host == self.origin.destination.host => {
-                    rules.allow_mirror(destination.clone())
-                }
                 // An index opens no special address but its own. A rule that names an address lifts
                 // the checks on that address, which only the caller may do.
                 Host::Address(address)
@@ -114,6 +125,38 @@ pub(super) fn not_an_http_url(setting: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::destination::Destination;
+
+    /// Whether an index whose name resolves to `address` can open that address for a download host.
+    fn opens(index_host: &str, download_host: &str, address: &str) -> bool {
+        let index = Index::parse(&format!("http://{index_host}:4873")).unwrap();
+        let address = address.parse().unwrap();
+        let download = Destination { host: Host::parse(download_host).unwrap(), port: 8080 };
+        let downloads = Downloads {
+            hosts: vec![download.clone()],
+            index_addresses: index.shareable_addresses(vec![address]),
+            paths: None,
+        };
+        let mut rules = Rules::default();
+        index.allow(&downloads, &mut rules, &mut Secrets::default()).unwrap();
+        rules.check(&download).is_ok() && rules.check_resolved(&download, address).is_ok()
+    }
+
+    #[test]
+    fn a_lookup_of_the_index_opens_only_a_private_network() {
+        let private = "10.1.2.3 192.168.1.2 100.64.1.2 fd00::1";
+        let local = "127.0.0.1 127.0.0.2 ::1 ::ffff:127.0.0.1 0.0.0.0 :: 169.254.1.1 fe80::1 \
+                     64:ff9b::a9fe:101";
+        for (addresses, expected) in [(private, true), (local, false)] {
+            for address in addresses.split_whitespace() {
+                for host in ["files.test", "index.test", address] {
+                    assert_eq!(opens("index.test", host, address), expected, "{host} {address}");
+                }
+            }
+        }
+        assert!(opens("index.localhost", "files.test", "127.0.0.1"));
+        assert!(!opens("index.localhost", "files.test", "169.254.1.1"));
+    }
 
     #[test]
     fn the_default_index_is_where_the_tunnel_would_go() {

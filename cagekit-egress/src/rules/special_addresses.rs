@@ -63,6 +63,13 @@ pub(crate) fn kind(address: IpAddr) -> Option<&'static str> {
     PARSED_RANGES.iter().find(|(range, _)| range.contains(&address)).map(|(_, kind)| *kind)
 }
 
+/// Whether an address leads to this machine, its own link or its cloud's services, and so not to a
+/// server on a private network.
+pub(crate) fn is_local(address: IpAddr) -> bool {
+    let local_kinds = ["an unspecified", "a loopback", "a link-local", "a cloud's internal"];
+    address.is_unspecified() || kind(address).is_some_and(|kind| local_kinds.contains(&kind))
+}
+
 /// Whether `range` lies wholly inside a special range, and so was clearly written to reach special
 /// addresses. `0.0.0.0/0` does not.
 pub(crate) fn is_inside_special_range(range: &IpNet) -> bool {
