@@ -30,7 +30,7 @@ def test_a_mirror_and_a_repository_with_logins(caller, internet):
     caller.write(
         ".m2/settings.xml",
         f"""<?xml version="1.0" encoding="UTF-8"?>
-        <settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
+        <settings>
           <servers>
             <server><id>m</id><username>me</username><password>${{env.TOKEN}}</password></server>
             <server><id>team</id><configuration><httpHeaders><property>
