@@ -333,11 +333,11 @@ async fn a_download_host_may_have_the_private_address_of_its_index() {
     downloads.serve("/six.whl", "application/zip", "wheel");
     let port = downloads.address.port();
 
-    // In the first two rows only a lookup says that the index is on the loopback, which is not
-    // enough. In the last two the index has another address.
+    // The last two rows are the controls, in which the index has another address.
     for (index_address, index_host, download_host, expected) in [
-        ("127.0.0.1", "inner-index.test", "inner-files.test", "403"),
-        ("127.0.0.1", "inner-index.test", "127.0.0.1", "unreachable"),
+        ("127.0.0.1", "inner-index.test", "inner-files.test", "wheel"),
+        ("127.0.0.1", "inner-index.test", "inner-index.test", "wheel"),
+        ("127.0.0.1", "inner-index.test", "127.0.0.1", "wheel"),
         ("127.0.0.1", "127.0.0.1", "inner-files.test", "wheel"),
         ("127.0.0.1", "pinned.test", "inner-files.test", "wheel"),
         ("127.0.0.2", "127.0.0.2", "inner-files.test", "403"),

@@ -214,7 +214,7 @@ impl Probe<'_> {
             Some(address) => Some(vec![address]),
             None => {
                 let answer = state.resolve(host, RESOLVE_TIMEOUT).await.unwrap_or_default();
-                Some(self.index.shareable_addresses(answer))
+                Some(self.index.shareable_addresses(answer).await)
             }
         }
     }

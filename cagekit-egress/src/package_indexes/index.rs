@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Result;
 use hyper::header::HeaderValue;
 use percent_encoding::percent_decode_str;
+use tokio::net::TcpStream;
 use url::Url;
 
 use super::downloads::Downloads;
@@ -73,15 +74,19 @@ impl Index {
     }
 
     /// Returns those addresses from a lookup of the index's name that its download hosts may have
-    /// too. The index's owner chooses the answer, so it must not lead to this machine's services,
-    /// unless the caller chose a name that always means the loopback.
-    pub(super) fn shareable_addresses(&self, mut answer: Vec<IpAddr>) -> Vec<IpAddr> {
-        let host = &self.origin.destination.host;
-        let means_loopback = matches!(host, Host::Name(name) if name.ends_with(".localhost"));
-        answer.retain(|&address| {
-            !special_addresses::is_local(address) || (means_loopback && address.is_loopback())
-        });
-        answer
+    /// too. The index's owner chooses the answer, so it must not lead to this machine's services.
+    /// The loopback counts only if the index's port is open there.
+    pub(super) async fn shareable_addresses(&self, answer: Vec<IpAddr>) -> Vec<IpAddr> {
+        let port = self.origin.destination.port;
+        let mut shareable = Vec::new();
+        for address in answer {
+            if !special_addresses::is_local(address)
+                || (address.is_loopback() && TcpStream::connect((address, port)).await.is_ok())
+            {
+                shareable.push(address);
+            }
+        }
+        shareable
     }
 
     /// Allows the index and its download hosts, and gives its login to `secrets`.
@@ -128,13 +133,13 @@ mod tests {
     use crate::rules::destination::Destination;
 
     /// Whether an index whose name resolves to `address` can open that address for a download host.
-    fn opens(index_host: &str, download_host: &str, address: &str) -> bool {
-        let index = Index::parse(&format!("http://{index_host}:4873")).unwrap();
+    async fn opens(index_port: u16, download_host: &str, address: &str) -> bool {
+        let index = Index::parse(&format!("http://index.test:{index_port}")).unwrap();
         let address = address.parse().unwrap();
         let download = Destination { host: Host::parse(download_host).unwrap(), port: 8080 };
         let downloads = Downloads {
             hosts: vec![download.clone()],
-            index_addresses: index.shareable_addresses(vec![address]),
+            index_addresses: index.shareable_addresses(vec![address]).await,
             paths: None,
         };
         let mut rules = Rules::default();
@@ -142,20 +147,22 @@ mod tests {
         rules.check(&download).is_ok() && rules.check_resolved(&download, address).is_ok()
     }
 
-    #[test]
-    fn a_lookup_of_the_index_opens_only_a_private_network() {
+    #[tokio::test]
+    async fn a_lookup_of_the_index_opens_the_loopback_only_if_the_index_is_there() {
+        let index = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = index.local_addr().unwrap().port();
+        assert!(opens(port, "files.test", "127.0.0.1").await);
+
         let private = "10.1.2.3 192.168.1.2 100.64.1.2 fd00::1";
-        let local = "127.0.0.1 127.0.0.2 ::1 ::ffff:127.0.0.1 0.0.0.0 :: 169.254.1.1 fe80::1 \
+        let local = "127.0.0.2 ::ffff:127.0.0.1 0.0.0.0 :: 169.254.1.1 fe80::1 \
                      64:ff9b::a9fe:101";
         for (addresses, expected) in [(private, true), (local, false)] {
             for address in addresses.split_whitespace() {
                 for host in ["files.test", "index.test", address] {
-                    assert_eq!(opens("index.test", host, address), expected, "{host} {address}");
+                    assert_eq!(opens(port, host, address).await, expected, "{host} {address}");
                 }
             }
         }
-        assert!(opens("index.localhost", "files.test", "127.0.0.1"));
-        assert!(!opens("index.localhost", "files.test", "169.254.1.1"));
     }
 
     #[test]
