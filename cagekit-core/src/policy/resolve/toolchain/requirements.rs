@@ -64,14 +64,14 @@ impl<'a> Requirements<'a> {
         match self.add_program(&program)? {
             // Activate a venv only if the entry lies in it. A tool that is merely a symlink into
             // its own venv does not make that venv the sandbox's Python.
+            Some(venv) if venv.kind == PrefixKind::Venv && !folder.real.starts_with(&venv.path) => {
+            }
             Some(venv) if venv.kind == PrefixKind::Venv => {
-                if folder.real.starts_with(&venv.path) {
-                    self.set_variable("VIRTUAL_ENV", venv.path.to_string_lossy());
-                    let is_writable = self.writable.could_write(&venv.path)
-                        && self.grants.shows(&venv.path, &venv.path);
-                    if !is_writable && let Some(python_path) = python_path_of(&venv) {
-                        self.set_variable("PYTHONPATH", python_path);
-                    }
+                self.set_variable("VIRTUAL_ENV", venv.path.to_string_lossy());
+                let is_writable = self.writable.could_write(&venv.path)
+                    && self.grants.shows(&venv.path, &venv.path);
+                if !is_writable && let Some(python_path) = python_path_of(&venv) {
+                    self.set_variable("PYTHONPATH", python_path);
                 }
             }
             Some(prefix)
