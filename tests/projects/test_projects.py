@@ -174,10 +174,12 @@ def run_suite(top, home, project, side):
     run("cp", "-a", home, copy)
     run(*AS_ROOT, "chown", "-hR", f"{UID}:{UID}", copy)
 
-    # A mount puts each side's copy at the same path, so that both sides can run at once.
+    # A mount puts each side's copy at the same path, so that both sides can run at once. A new
+    # /tmp keeps the files of an earlier run out of the way.
     set_up = """busybox ip link set lo up
         mount --bind "$1" "$2"
         mount --bind "$3" /etc/passwd
+        mount -t tmpfs tmpfs /tmp
         shift 3
         exec "$@"
     """
