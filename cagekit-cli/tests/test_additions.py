@@ -41,7 +41,7 @@ def test_each_line_of_init_keeps_what_the_profile_has(cagekit, profile):
             expected["env"] = after["env"]
             assert set(after["env"]) >= set(before["env"])
         if "memory" in written:
-            expected["disk"] = "1GiB"
+            expected["disk"] = "4GiB"
         assert after == expected, line
 
 
