@@ -236,6 +236,24 @@ def test_ctrl_z_stops_a_script_that_started_cagekit(shell):
     shell.assert_status(6)
 
 
+def test_what_is_typed_at_the_shells_prompt_never_reaches_the_sandbox(shell):
+    # The script stops at once, so the shell prompts while cagekit still waits for the command.
+    script = "trap '' TSTP; echo up; read x; echo got $x; read x; echo then $x"
+    (shell.project / "wrapper").write_text(
+        shell.line("run", "--no-tty", "bash", "-c", script) + "; exit 6"
+    )
+    shell.type("sh wrapper\r")
+    shell.expect("up\r")
+    shell.type("one\r")
+    shell.expect("got one")
+    shell.suspend()
+    shell.type("echo $((6 * 7))\r")
+    shell.expect("42\r")
+    shell.type("fg\rtwo\r")
+    shell.expect("then two")
+    shell.assert_status(6)
+
+
 def test_a_stopped_job_can_be_killed(shell):
     shell.start("run", "--", "bash", "-c", "echo up; exec cat")
     shell.expect("up\r")

@@ -4,7 +4,8 @@
 //! they are never made non-blocking: each read and write runs on a blocking thread instead.
 
 use std::cell::Cell;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cagekit::{Exit, InputStream, OutputStream, Process, ProcessControl, Result};
@@ -122,14 +123,16 @@ pub(super) async fn relay(
 /// Copies this process's standard input to the command, until it ends or either side fails.
 async fn copy_input(mut command_stdin: InputStream, key_scanner: Option<KeyScanner>) {
     let mut buffer = vec![0; CHUNK_BYTES];
+    let own_terminal = terminal::open_without_blocking().map(Arc::new);
     loop {
         // A background job may not read its terminal.
         while terminal::is_background_job() {
             tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
         }
 
+        let own_terminal = own_terminal.clone();
         let read_task = spawn_blocking(move || {
-            let stdin = stdio::stdin();
+            let stdin = own_terminal.as_deref().map_or(stdio::stdin(), AsFd::as_fd);
             let result =
                 retry_io(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]));
             (result, buffer)
@@ -213,8 +216,8 @@ fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
     Ok(())
 }
 
-/// Runs a read or a write as if `fd` were blocking, even if another program has made it
-/// non-blocking. Also retries after `EINTR`.
+/// Runs a read or a write, and waits as if `fd` were blocking. Another program may have made even a
+/// standard stream non-blocking. Also retries after `EINTR`.
 fn retry_io(
     fd: BorrowedFd<'_>,
     wait_for: PollFlags,

@@ -1,8 +1,10 @@
 //! Manages the caller's terminal while the command has a pseudo-terminal in the sandbox.
 
 use std::cell::RefCell;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
 
@@ -34,6 +36,18 @@ pub(super) fn is_background_job() -> bool {
 /// Whether standard input is this process's controlling terminal, and has not been hung up.
 pub(super) fn has_job_control() -> bool {
     termios::tcgetpgrp(stdin()).is_ok()
+}
+
+/// Opens the terminal again, for reads that never block, if it is standard input and has job control.
+///
+/// The kernel checks who has the foreground only when a read begins. A read that blocked would
+/// therefore take the next line even after the caller's shell had the terminal back.
+pub(super) fn open_without_blocking() -> Option<OwnedFd> {
+    if !has_job_control() {
+        return None;
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open("/dev/tty", flags, Mode::empty()).ok()
 }
 
 /// Returns the terminal's settings, for the sandbox's terminal to start with.
