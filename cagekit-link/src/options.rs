@@ -21,8 +21,8 @@ const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(30);
 #[doc(hidden)]
 pub const WATCHED_MEMORY: &str = "watching processes, page tables, memory files, System V objects, \
     pipes and sockets, which misses the kernel's other records, shared memory that is neither \
-    mapped nor open, the descriptors of a non-dumpable process, in transit or past what it can \
-    search, and sockets that sock_diag does not list";
+    mapped nor open, the descriptors of a non-dumpable process, in transit or not yet reached by \
+    its search, and sockets that sock_diag does not list";
 
 /// What a backend tells [`connect`](crate::connect()) about the sandbox that it has built.
 ///

@@ -194,6 +194,29 @@ time.sleep(600)";
 }
 
 #[tokio::test]
+#[ignore = "slow: the guest searches descriptors for only 5% of its time"]
+async fn memory_behind_many_descriptors_counts() {
+    // The guest needs more than one slice of its search to reach enough of these files. gVisor
+    // is too slow to open so many descriptors.
+    let padding = if has(HostKernel) { 5000 } else { 1000 };
+    let hog = format!(
+        "
+empty = os.memfd_create('empty')
+held = [os.dup(empty) for _ in range({padding})]
+for _ in range(16):
+    if os.fork() == 0:
+        file = os.memfd_create('held')
+        for _ in range(MIB): os.write(file, bytes(1 << 16))
+        break
+else:
+    os.wait()
+    sys.exit()"
+    );
+    let output = run_hog(&start(builder().memory("192MiB")).await, &hog, 256, 100).await;
+    assert_eq!(output.limit, Some(Limit::Memory), "{output:?}");
+}
+
+#[tokio::test]
 async fn a_large_program_can_start_children() {
     // Python starts children with vfork, so for a moment each one appears to use all of its
     // parent's memory.

@@ -39,7 +39,14 @@ pub(super) struct HeldMemory {
     pipes: HashSet<(u64, u64)>,
     /// The holder of each socket, by inode.
     sockets: HashMap<u64, Pid>,
-    by_process: HashMap<Pid, u64>,
+    by_process: HashMap<Pid, ProcessShare>,
+}
+
+/// One process's part of the totals in [`HeldMemory`].
+#[derive(Default)]
+struct ProcessShare {
+    memory_file_bytes: u64,
+    buffer_bytes: u64,
 }
 
 /// A search through every process's `/proc/<pid>/fd`, done a slice at a time.
@@ -53,6 +60,8 @@ pub(super) struct DescriptorSearch {
     current: Option<(Pid, Dir)>,
     found_so_far: HeldMemory,
     last_complete: HeldMemory,
+    /// Whether the current search was begun by [`start_recheck`](Self::start_recheck).
+    pub(super) is_rechecking: bool,
 }
 
 impl DescriptorSearch {
@@ -64,6 +73,7 @@ impl DescriptorSearch {
             current: None,
             found_so_far: HeldMemory::default(),
             last_complete: HeldMemory::default(),
+            is_rechecking: false,
         }
     }
 
@@ -77,16 +87,24 @@ impl DescriptorSearch {
         }
     }
 
-    /// Replaces the figures, which may be out of date, with what a new search finds before the
-    /// deadline. The processes that held the most are searched first.
-    pub(super) fn restart(&mut self, usages: &[ProcessUsage], deadline: Instant) {
+    /// Discards the figures, which may be out of date, and starts a new search. The processes that
+    /// held the most are searched first.
+    pub(super) fn start_recheck(&mut self, usages: &[ProcessUsage], deadline: Instant) {
         let mut pending_processes = fd_folders(usages);
         pending_processes.sort_by_key(|(pid, _)| self.held().bytes_of(*pid));
         self.pending_processes = pending_processes;
         self.current = None;
         self.found_so_far = HeldMemory::default();
-        self.search_until(deadline);
-        self.finish();
+        self.last_complete = HeldMemory::default();
+        self.is_rechecking = true;
+        self.resume(usages, deadline);
+    }
+
+    /// Takes what was counted for processes that have exited out of the figures.
+    pub(super) fn forget_exited(&mut self, usages: &[ProcessUsage]) {
+        let living: HashSet<Pid> = usages.iter().map(|usage| usage.pid).collect();
+        self.found_so_far.keep_only(&living);
+        self.last_complete.keep_only(&living);
     }
 
     /// Searches until the deadline. If no search is in progress, starts one over these processes.
@@ -112,8 +130,7 @@ impl DescriptorSearch {
 
     /// Ends the current search, and makes its result the last complete one.
     fn finish(&mut self) {
-        self.pending_processes.clear();
-        self.current = None;
+        self.is_rechecking = false;
         self.add_socket_buffers();
         self.last_complete = std::mem::take(&mut self.found_so_far);
     }
@@ -157,7 +174,14 @@ impl DescriptorSearch {
 impl HeldMemory {
     /// Returns the bytes that are counted for this process.
     pub(super) fn bytes_of(&self, pid: Pid) -> u64 {
-        self.by_process.get(&pid).copied().unwrap_or(0)
+        self.by_process.get(&pid).map_or(0, |share| share.memory_file_bytes + share.buffer_bytes)
+    }
+
+    fn keep_only(&mut self, living: &HashSet<Pid>) {
+        for (_, share) in self.by_process.extract_if(|pid, _| !living.contains(pid)) {
+            self.memory_file_bytes -= share.memory_file_bytes;
+            self.buffer_bytes -= share.buffer_bytes;
+        }
     }
 
     fn bytes(&self) -> u64 {
@@ -166,7 +190,7 @@ impl HeldMemory {
 
     fn add_buffer(&mut self, holder: Pid, bytes: u64) {
         self.buffer_bytes += bytes;
-        *self.by_process.entry(holder).or_default() += bytes;
+        self.by_process.entry(holder).or_default().buffer_bytes += bytes;
     }
 
     /// Counts the descriptor that is called `name` in a process's `fd` folder.
@@ -197,7 +221,7 @@ impl HeldMemory {
             {
                 let bytes = OBJECT_BYTES + stat.stx_blocks * BLOCK_BYTES;
                 self.memory_file_bytes += bytes;
-                *self.by_process.entry(holder).or_default() += bytes;
+                self.by_process.entry(holder).or_default().memory_file_bytes += bytes;
             }
             _ => {}
         }

@@ -28,11 +28,12 @@ use crate::wire::Limits;
 
 /// How long the search of descriptors may hold up the guest in an ordinary sample.
 const SEARCH_TIME: Duration = Duration::from_millis(10);
-/// How long that search may take when its result is about to get a process killed.
+/// How long it may hold up the guest when its result is about to get a process killed. A recheck
+/// that needs longer goes on in the next samples.
 const THOROUGH_SEARCH_TIME: Duration = Duration::from_millis(200);
 /// After each slice of the search, the guest pauses it for this many times as long as the slice
 /// took. The search therefore takes at most 5% of the guest's time while the sandbox is under its
-/// limit. Over the limit, the thorough searches run without a pause.
+/// limit. A recheck runs without a pause.
 const SEARCH_PAUSE_FACTOR: u32 = 19;
 
 /// How many times an excess is measured again before anything is killed. Processes that exit during
@@ -85,7 +86,10 @@ impl MemoryMonitor {
         files: &PrivateFiles,
     ) -> Result<u64, Culprit> {
         let started = Instant::now();
-        if started >= self.next_search {
+        // A recheck that has run out of time must not start again, or a hog with enough descriptors
+        // would be cleared each time.
+        let continues_recheck = self.descriptors.is_rechecking;
+        if continues_recheck || started >= self.next_search {
             self.descriptors.resume(&usages, started + SEARCH_TIME);
             self.next_search = Instant::now() + started.elapsed() * SEARCH_PAUSE_FACTOR;
         }
@@ -96,8 +100,16 @@ impl MemoryMonitor {
                 break;
             }
             let usages = table.read_usage();
-            self.descriptors.restart(&usages, Instant::now() + THOROUGH_SEARCH_TIME);
+            if continues_recheck {
+                self.descriptors.forget_exited(&usages);
+            } else {
+                self.descriptors.start_recheck(&usages, Instant::now() + THOROUGH_SEARCH_TIME);
+            }
             result = self.measure(usages, files);
+        }
+        if result.is_err() {
+            // The kill makes these figures out of date, so the next one needs a new recheck.
+            self.descriptors.is_rechecking = false;
         }
         result
     }
