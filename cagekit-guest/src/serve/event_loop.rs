@@ -10,25 +10,22 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+use super::Inherited;
 use super::call::{Call, CallKind, Opened, Turn, finish_call};
 use super::command::Command;
 use super::command::alarm::Alarm;
 use super::command::job::Job;
 use super::command::launcher::Launcher;
-use super::confine::confine_self;
 use super::drains::Drains;
 use super::files::FileCall;
 use super::limits::LimitMonitor;
-use super::limits::memory::SocketBuffers;
 use super::machine::MachineView;
 use super::processes::Processes;
 use super::sockets::{Listeners, SocketCall};
+use super::startup::{Initialised, initialise, read_from_host, receive_setup};
 use super::stream::{Outbox, Stream};
-use super::{BareMode, CgroupFiles, Inherited};
-use crate::machine::MachineFiles;
 use crate::wire::{
-    self, Decoder, Failure, FrameBody, MAX_REQUEST_BYTES, Request, SETUP_STREAM, Setup, ToGuest,
-    ToHost,
+    self, Decoder, Failure, FrameBody, MAX_REQUEST_BYTES, Request, SETUP_STREAM, ToGuest, ToHost,
 };
 
 /// The longest time spent on the host's frames in one round, so that a burst of requests cannot
@@ -108,83 +105,6 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
         has_unread_frames: false,
     };
     guest.run(&from_host, host_liveness, &mut decoder)
-}
-
-/// The parts of the [`Guest`] that depend on the host's [`Setup`].
-struct Initialised {
-    launcher: Launcher,
-    processes: Processes,
-    limits: LimitMonitor,
-    machine: MachineView,
-}
-
-/// Confines the guest, and prepares it to run commands.
-fn initialise(
-    setup: Setup,
-    cgroup: CgroupFiles,
-    machine_files: Option<MachineFiles>,
-    bare: Option<BareMode>,
-) -> io::Result<Initialised> {
-    // This socket must be opened before the seccomp filter is installed.
-    let socket_buffers =
-        if setup.limits.memory_limit.is_some() { SocketBuffers::open() } else { None };
-    // The cores only make programs count right. A container's cgroup may forbid them, and then
-    // limits the processor time all the same.
-    let _ = setup.machine.move_to_cores();
-    confine_self(&setup, bare.as_ref())?;
-    let machine = MachineView::new(&setup, machine_files);
-
-    let mark_range = bare.as_ref().map(|bare| bare.mark_range);
-    let limits = LimitMonitor::new(
-        &setup.limits,
-        cgroup.oom_kills,
-        cgroup.refused_forks,
-        cgroup.memory_stat,
-        socket_buffers,
-    )?;
-    let launcher = Launcher::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
-    let processes = Processes::new(mark_range)?;
-    Ok(Initialised { launcher, processes, limits, machine })
-}
-
-/// Waits for the host's first message. Returns `None` if the host disconnects or dies first.
-fn receive_setup(
-    from_host: &OwnedFd,
-    host_liveness: Option<&OwnedFd>,
-    decoder: &mut Decoder,
-) -> io::Result<Option<Setup>> {
-    loop {
-        if let Some(frame) = decoder.next_frame().map_err(io::Error::other)? {
-            if let FrameBody::Message(bytes) = frame.body
-                && let Ok(ToGuest::Setup(setup)) = wire::decode(bytes)
-            {
-                return Ok(Some(setup));
-            }
-            return Err(io::Error::other("the host did not begin with the set-up"));
-        }
-
-        let mut fds = vec![PollFd::new(from_host, PollFlags::IN)];
-        if let Some(fd) = host_liveness {
-            fds.push(PollFd::new(fd, PollFlags::IN));
-        }
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
-
-        let host_died = fds.get(1).is_some_and(|fd| !fd.revents().is_empty());
-        if host_died || !read_from_host(from_host, decoder)? {
-            return Ok(None);
-        }
-    }
-}
-
-/// Reads once into the decoder. Returns whether the host's stream is still open.
-fn read_from_host(from_host: &OwnedFd, decoder: &mut Decoder) -> io::Result<bool> {
-    match rustix::io::read(from_host, decoder.unfilled()) {
-        Ok(0) | Err(Errno::CONNRESET) => return Ok(false),
-        Ok(count) => decoder.advance(count),
-        Err(Errno::AGAIN | Errno::INTR) => {}
-        Err(errno) => return Err(errno.into()),
-    }
-    Ok(true)
 }
 
 impl Guest {

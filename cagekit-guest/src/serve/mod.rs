@@ -6,8 +6,8 @@
 //! No call may block. Instead each call is a state machine that does a bounded piece of work in its
 //! *turn*, and then says whether it needs another ([`call::Turn`]).
 //!
-//! After the host's `Setup` message, the guest confines itself ([`confine`]) and replies that it
-//! is ready. [`event_loop`] then repeats four steps until the host disconnects or dies:
+//! After the host's `Setup` message ([`startup`]), the guest confines itself ([`confine`]) and replies
+//! that it is ready. [`event_loop`] then repeats four steps until the host disconnects or dies:
 //!
 //! 1. Handle the frames that have arrived from the host.
 //! 2. Enforce [`limits`] and timeouts, report exits, and give a turn to each call that is due.
@@ -45,6 +45,7 @@ mod machine;
 mod process_table;
 mod processes;
 mod sockets;
+mod startup;
 mod stream;
 
 use std::io;
