@@ -116,6 +116,20 @@ def test_a_profile_starts_in_bare_mode_and_says_what_is_not_covered(cagekit, pro
     assert "bare mode cannot hide" in refusal
 
 
+def test_bare_mode_says_that_it_shows_the_credentials_in_gits_config(cagekit):
+    subprocess.run(["git", "init", "-q", cagekit.project], check=True)
+    run = ["run", "--profile", "coding-agent"]
+    note = "read the credentials in the repository's git config"
+    assert note not in cagekit(*run, *BARE, "--", "true")[1]
+
+    remote = ["remote", "add", "origin", "https://user:dummy-token@git.test/project"]
+    subprocess.run(["git", "-C", cagekit.project, *remote], check=True)
+    assert "dummy-token" not in cagekit(*run, "--", "cat", ".git/config")[0]
+    output, notes = cagekit(*run, *BARE, "--", "cat", ".git/config")
+    assert "dummy-token" in output
+    assert note in notes
+
+
 def doctor_on_ubuntu(cagekit, program, *flags, env=None):
     """Runs `doctor` in a user namespace that refuses further ones, and shows Ubuntu's sysctl."""
     script = """
