@@ -11,14 +11,24 @@ use cagekit::{Error, Policy, Result};
 
 use crate::arguments::local_policy_path;
 
+/// Makes `policy` hide the policy file at `path` if that holds a secret. Returns the file, or `None`
+/// if there is none to read.
+pub(super) fn hide_secrets_in(path: &Path, policy: &mut Policy) -> Result<Option<PolicyFile>> {
+    match PolicyFile::read(path) {
+        Ok(file) => {
+            file.hide_if_it_holds_secrets(policy);
+            Ok(Some(file))
+        }
+        Err(error @ Error::Exhausted { .. }) => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
 /// Makes `policy` hide and protect whatever the policy file in `folder` does, if there is one.
 pub(super) fn keep_guards_of(folder: &Path, policy: &mut Policy) -> Result<()> {
-    let file = match PolicyFile::read(folder.join(local_policy_path())) {
-        Ok(file) => file,
-        Err(error @ Error::Exhausted { .. }) => return Err(error),
-        Err(_) => return Ok(()),
+    let Some(file) = hide_secrets_in(&folder.join(local_policy_path()), policy)? else {
+        return Ok(());
     };
-    file.hide_if_it_holds_secrets(policy);
     // Otherwise this run could empty the file, and the next one would hide nothing.
     file.keep_unchanged(policy);
 

@@ -3,12 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 
-use cagekit::policy::{BackendKind, HOST_WORKDIR, PolicyFile};
+use cagekit::policy::{BackendKind, HOST_WORKDIR, is_home_keyword};
 use cagekit::{Error, Policy, Result};
 use cagekit_core::text::shown;
 
-use super::agents;
 use super::workspace::{WorkspaceOrigin, default_workspace};
+use super::{agents, outer_policies};
 use crate::arguments::{RunFlags, local_policy_path};
 use crate::{output, trust};
 
@@ -82,20 +82,15 @@ fn load_policy(flags: &RunFlags) -> Result<Policy> {
         flags.policy.apply_to(&trust::load_local_policy()?)?
     };
 
-    // Hide `./cagekit.toml` if it holds a secret. Even when the file is not used, it may be the
-    // user's own.
-    match PolicyFile::read(local_policy_path()) {
-        Ok(local_file) => local_file.hide_if_it_holds_secrets(&mut policy),
-        Err(error @ Error::Exhausted { .. }) => return Err(error),
-        Err(_) => {}
-    }
+    // Even when `./cagekit.toml` is not used, the secrets in it may be the user's own.
+    outer_policies::hide_secrets_in(&local_policy_path(), &mut policy)?;
     Ok(policy)
 }
 
 /// Prints a note if `home` names the caller's own home folder, or a folder above it.
 fn warn_if_home_is_callers_own(policy: &Policy) {
     if let Some(home) = &policy.home
-        && !matches!(home.to_str(), Some("fresh" | "project"))
+        && !is_home_keyword(home)
         && let Ok(folder) = home.canonicalize()
         && let Some(own_home) = env::home_dir().and_then(|path| path.canonicalize().ok())
         && own_home.starts_with(&folder)

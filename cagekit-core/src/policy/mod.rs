@@ -49,6 +49,7 @@ pub use parse::PolicyFile;
 #[doc(hidden)]
 pub use resolve::{
     CoveredPath, PrivateGitFiles, PrivateMount, Repository, TrackedEntry, TrackedFiles,
+    is_home_keyword,
 };
 pub use resolve::{DEFAULT_PATH, HOST_WORKDIR, ResolvedHome};
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};

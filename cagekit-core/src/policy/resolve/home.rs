@@ -17,7 +17,7 @@ const FRESH: &str = "fresh";
 const PROJECT: &str = "project";
 
 /// Whether a value of `home` is one of the key's words, and not a path.
-pub(in crate::policy) fn is_keyword(home: &Path) -> bool {
+pub fn is_keyword(home: &Path) -> bool {
     home.as_os_str() == FRESH || home.as_os_str() == PROJECT
 }
 

@@ -69,7 +69,7 @@ use grants::Grants;
 pub(super) use grants::{PathKind, writable_grants_of};
 pub(super) use hide::HiddenPaths;
 pub use home::ResolvedHome;
-pub(super) use home::is_keyword as is_home_keyword;
+pub use home::is_keyword as is_home_keyword;
 pub use private_git::{PrivateGitFiles, PrivateMount};
 use restrictions::Restrictions;
 pub(super) use target::normalised;
