@@ -5,8 +5,6 @@
 //! says "Stopped".
 
 use std::cell::Cell;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use cagekit::{ProcessControl, Result};
@@ -53,8 +51,6 @@ pub(super) struct Job<'a> {
     /// How many writes of the command's output are under way.
     pending_writes: &'a Cell<usize>,
     end_of_lifetime: Option<Instant>,
-    /// Set by `SIGCONT`.
-    was_continued: Arc<AtomicBool>,
     state: State,
 }
 
@@ -69,10 +65,6 @@ impl<'a> Job<'a> {
         // These stops would reach only this process, and leave the sandbox running.
         ignore_terminal_stops();
 
-        let was_continued = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register(Signal::CONT.as_raw(), Arc::clone(&was_continued))
-            .map_err(host_error("listening for signals"))?;
-
         let mut end_of_lifetime = None;
         if let Some(closes_at) = closes_at {
             let remaining = closes_at.duration_since(SystemTime::now()).unwrap_or_default();
@@ -82,15 +74,7 @@ impl<'a> Job<'a> {
         }
 
         let state = State::Running;
-        Ok(Self {
-            control,
-            raw_terminal,
-            keys,
-            pending_writes,
-            end_of_lifetime,
-            was_continued,
-            state,
-        })
+        Ok(Self { control, raw_terminal, keys, pending_writes, end_of_lifetime, state })
     }
 
     /// Waits for the next event. Nothing is lost if the wait is cancelled.
@@ -113,7 +97,7 @@ impl<'a> Job<'a> {
         match event {
             JobEvent::Stopped(signal) => self.handle_stop(signal, signals).await,
             JobEvent::Typed if self.keys.take_request_to_suspend() => {
-                self.suspend(Signal::TSTP, true, signals).await;
+                self.suspend_group(Signal::TSTP, signals).await;
             }
             JobEvent::Typed | JobEvent::InForeground => self.resume(),
         }
@@ -139,9 +123,9 @@ impl<'a> Job<'a> {
             [Signal::TTIN, Signal::TTOU].into_iter().find(|known| known.as_raw() == signal);
 
         if self.state == State::InBackground && terminal::is_background_job() {
-            self.suspend(terminal_signal.unwrap_or(Signal::TSTP), true, signals).await;
+            self.suspend_group(terminal_signal.unwrap_or(Signal::TSTP), signals).await;
         } else if terminal_signal.is_none() && self.keys.take_request_to_suspend() {
-            self.suspend(Signal::TSTP, true, signals).await;
+            self.suspend_group(Signal::TSTP, signals).await;
         } else if terminal_signal.is_none() && self.raw_terminal.is_some() {
             self.flush_output().await;
             self.note(
@@ -158,17 +142,20 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Stands in for the terminal, which sends no signals in raw mode. A script that started cagekit
+    /// must stop too, or the shell would go on waiting.
+    async fn suspend_group(&mut self, signal: Signal, signals: &mut Signals) {
+        signals.note_request_to_stop();
+        self.suspend(signal, true, signals).await;
+    }
+
     /// Stops the whole sandbox and then this process, and continues both when the shell says so.
-    ///
-    /// A terminal in raw mode sends no signals, so `includes_group` then stands in for it: a script
-    /// that started cagekit must stop too, or the shell would go on waiting.
     async fn suspend(&mut self, signal: Signal, includes_group: bool, signals: &mut Signals) {
         if !signals.is_caught(Signal::TSTP) {
             // The caller has turned Ctrl-Z off.
             return self.resume();
         }
 
-        self.was_continued.store(false, Ordering::SeqCst);
         let is_suspended = timeout(SUSPEND_TIMEOUT, self.control.suspend()).await == Ok(true);
         // The guest kills what a command leaves behind, so nothing runs after its exit either.
         if !is_suspended && !self.control.has_exited() {
@@ -183,7 +170,7 @@ impl<'a> Job<'a> {
             raw_terminal.restore();
         }
         // If a script that started cagekit has stopped first, `fg` may have come already.
-        if !self.was_continued.load(Ordering::SeqCst) {
+        if !signals.was_continued() {
             stop_this_process(signal.as_raw(), includes_group);
         }
 
@@ -198,7 +185,7 @@ impl<'a> Job<'a> {
             return;
         }
 
-        if self.was_continued.load(Ordering::SeqCst) || !terminal::is_background_job() {
+        if signals.was_continued() || !terminal::is_background_job() {
             self.resume();
         } else {
             // The kernel discarded the stop, because the shell has gone. In the background the

@@ -1,9 +1,12 @@
 //! Catches the signals that this process handles on the command's behalf.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 
 use cagekit::Result;
 use rustix::process::Signal;
+use signal_hook::flag::register_usize;
 use tokio::signal::unix::{self, SignalKind};
 
 use crate::host::host_error;
@@ -20,8 +23,15 @@ const RELAYED_SIGNALS: [Signal; 9] = [
     Signal::WINCH,
 ];
 
+// The values of `Signals::latest_request`.
+const STOP: usize = 0;
+const CONTINUE: usize = 1;
+
 pub(super) struct Signals {
     listeners: Vec<(Signal, unix::Signal)>,
+    /// Whether this process was last asked to stop or to continue. The handlers set it, because
+    /// `SIGCONT` can arrive before [`next`](Self::next) has returned the `SIGTSTP` that it undoes.
+    latest_request: Arc<AtomicUsize>,
 }
 
 impl Signals {
@@ -39,7 +49,29 @@ impl Signals {
                 listeners.push((signal, listener));
             }
         }
-        Ok(Self { listeners })
+
+        let signals = Self { listeners, latest_request: Arc::default() };
+        signals.record_request(Signal::CONT, CONTINUE)?;
+        if signals.is_caught(Signal::TSTP) {
+            signals.record_request(Signal::TSTP, STOP)?;
+        }
+        Ok(signals)
+    }
+
+    fn record_request(&self, signal: Signal, request: usize) -> Result<()> {
+        register_usize(signal.as_raw(), Arc::clone(&self.latest_request), request)
+            .map_err(host_error("listening for signals"))?;
+        Ok(())
+    }
+
+    /// Records a request to stop that did not come as a signal, such as a key in raw mode.
+    pub(super) fn note_request_to_stop(&self) {
+        self.latest_request.store(STOP, Ordering::SeqCst);
+    }
+
+    /// Whether `SIGCONT` has arrived since the latest request to stop.
+    pub(super) fn was_continued(&self) -> bool {
+        self.latest_request.load(Ordering::SeqCst) == CONTINUE
     }
 
     /// Whether this signal is caught, rather than ignored.
