@@ -10,7 +10,7 @@
 # The harness skips each test whose name contains one of these.
 BACKEND_INDEPENDENT=(
   audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
-  home::a_presets_settings home::pruning
+  git::identity:: home::a_presets_settings home::pruning
 )
 # These tests use large amounts of data or work. Together they take minutes on gVisor.
 LARGE_TESTS=(
@@ -19,6 +19,8 @@ LARGE_TESTS=(
 )
 # The modules that test the sandbox's boundary itself.
 BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
+# The default tier leaves these slow tests out when it repeats Docker or gVisor as root.
+SLOW_TO_REPEAT=(--skip hidden_in_git:: --skip memory_that_was_freed)
 
 # choose_tests SELECTION: sets `tests` to the suite's arguments.
 choose_tests() {
@@ -35,6 +37,8 @@ choose_tests() {
     boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
     *) die "there is no selection of tests named '$1'" ;;
   esac
+  # There is one thread more than there are processors, because the tests often wait for a process.
+  tests+=(--test-threads $(($(nproc) + 1)))
 }
 
 # by_tier DEFAULT FULL: prints the first argument in the default tier, and the second in the full
@@ -63,6 +67,7 @@ conformance_on() {
   echo "--- $backend, as an ordinary user: $for_user"
   conformance_as "${ordinary_uid:?}" "$for_user" "${skipped[@]}"
   [[ $for_root != nothing ]] || return 0
+  if ! is_full && [[ $backend != landlock ]]; then skipped+=("${SLOW_TO_REPEAT[@]}"); fi
   echo "--- $backend, as root: $for_root"
   if ! can_be_root; then
     skip "the $backend conformance suite as root: it needs sudo"
