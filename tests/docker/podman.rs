@@ -274,7 +274,11 @@ async fn a_container_that_is_killed_from_outside_loses_the_sandbox() {
     let podman = Podman::start(ROOT_UID, "").await;
     let sandbox = start(podman.builder()).await;
     let process = sandbox.spawn("sleep 2000").await.unwrap();
-    podman.docker(&["kill", &podman.docker(&["ps", "--quiet"])]);
+    let container = podman.docker(&["ps", "--quiet"]);
+    let kill = docker_command(&podman.host(), &["kill", &container]).output().unwrap();
+    // Podman waits for the container after the kill, and fails if that has been removed by then.
+    let was_removed = String::from_utf8_lossy(&kill.stderr).contains("no such container");
+    assert!(kill.status.success() || was_removed, "{kill:?}");
     assert_error(process.wait().await, "SandboxLost", &["stopped through the daemon"]);
     sandbox.close().await.unwrap();
 }
