@@ -148,10 +148,11 @@ async fn start(
     options.watch_memory = !limits.memory;
     options.boundary.own_namespaces = true;
     let name = container.name.clone();
+    let is_being_removed = container.removal_check();
     let (from_guest, boundary) = boundary::split(container, streams.output);
     let sandbox = cagekit_link::connect(from_guest, streams.input, boundary, options).await?;
     if let Some(covers) = covers {
-        covers.keep_renewing(daemon.api.clone(), name, Arc::downgrade(&sandbox));
+        covers.keep_renewing(daemon.api.clone(), name, is_being_removed);
     }
     Ok((sandbox, limits))
 }

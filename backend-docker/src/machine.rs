@@ -6,17 +6,18 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::Weak;
 
 use cagekit_core::host::propagate_shortage;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Error, Result, Sandbox, host};
+use cagekit_core::{Error, Result, host};
 use cagekit_guest::machine::{
     Machine, MachineFiles, MemoryUse, RENEWAL_INTERVAL, host_cores, read_again,
 };
 use cagekit_link::{cache, cores};
+use rustix::process::Pid;
 use tempfile::TempDir;
 
+use crate::container::processes::{cgroups_in_container, visible_pids};
 use crate::daemon::Daemon;
 use crate::spec::grants::Grant;
 
@@ -110,18 +111,14 @@ impl Covers {
         self,
         api: bollard::Docker,
         container_name: String,
-        sandbox: Weak<dyn Sandbox>,
+        is_being_removed: impl Fn() -> bool + Send + 'static,
     ) {
         // The mounts keep the files alive without their names.
         let Self { folder, mut files } = self;
         drop(folder);
         tokio::spawn(async move {
-            let Some((guest_cgroups, id)) = open_guest_cgroups(&api, &container_name).await else {
-                return;
-            };
-            let memory_stat = open_memory_stat(&guest_cgroups, &id);
-            // A file in a process's folder cannot be read once the process is gone.
-            while sandbox.strong_count() > 0 && read_again(&guest_cgroups).is_ok() {
+            let memory_stat = find_memory_stat(&api, &container_name).await;
+            while !is_being_removed() {
                 if let Some(Ok(stat)) = memory_stat.as_ref().map(read_again) {
                     files.show_memory(MemoryUse::from_cgroup(&stat));
                 }
@@ -132,21 +129,30 @@ impl Covers {
     }
 }
 
-/// Opens the guest's `/proc/PID/cgroup` on the host, and returns it with the container's id.
-async fn open_guest_cgroups(api: &bollard::Docker, name: &str) -> Option<(File, String)> {
-    let details = api.inspect_container(name, None).await.ok()?;
-    let file = File::open(format!("/proc/{}/cgroup", details.state?.pid?)).ok()?;
-    Some((file, details.id?))
+/// Opens the `memory.stat` of the container's own cgroup, if it has one that this process can see.
+async fn find_memory_stat(api: &bollard::Docker, container_name: &str) -> Option<File> {
+    let details = api.inspect_container(container_name, None).await.ok()?;
+    let id = details.id?;
+    let reported_pid = i32::try_from(details.state?.pid?).ok().filter(|&pid| pid > 0);
+    if let Some(cgroups) = cgroups_in_container(Pid::from_raw(reported_pid?)?, &id) {
+        return open_memory_stat(&cgroups, &id);
+    }
+
+    // A daemon in another PID namespace knows the guest by a different id.
+    let open = move |pid| open_memory_stat(&cgroups_in_container(pid, &id)?, &id);
+    tokio::task::spawn_blocking(|| visible_pids().find_map(open)).await.ok()?
 }
 
-/// Opens the `memory.stat` of the container's own cgroup, if it has one.
-fn open_memory_stat(guest_cgroups: &File, container_id: &str) -> Option<File> {
-    for line in read_again(guest_cgroups).ok()?.lines() {
+/// Opens the `memory.stat` of the container's cgroup, given the text of a `/proc/PID/cgroup`.
+fn open_memory_stat(cgroups: &str, container_id: &str) -> Option<File> {
+    for line in cgroups.lines() {
         let mut fields = line.splitn(3, ':').skip(1);
         let (controller, group) = (fields.next()?, fields.next()?);
-        // On cgroup v2 the line names no controller.
+        // On cgroup v2 the line names no controller. Podman also names the cgroup of its monitor,
+        // conmon, after the container.
         if matches!(controller, "memory" | "")
             && group.contains(container_id)
+            && !group.contains("conmon")
             && let Ok(file) = File::open(format!("/sys/fs/cgroup/{controller}{group}/memory.stat"))
         {
             return Some(file);

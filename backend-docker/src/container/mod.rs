@@ -6,16 +6,18 @@
 //! - [`boundary`] presents a running container to the link.
 //! - [`sweep`] removes containers whose host process has died, and `kill_orphans` ends one whose
 //!   daemon has died.
+//! - [`processes`] finds a container's processes on this machine.
 
 pub(crate) mod boundary;
 #[cfg(target_os = "linux")]
 mod kill_orphans;
 pub(crate) mod mount_check;
+pub(crate) mod processes;
 pub(crate) mod report;
 pub(crate) mod sweep;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use bollard::container::AttachContainerResults;
@@ -55,7 +57,7 @@ pub(crate) struct Container {
     /// The daemon's warnings about settings that it would not apply.
     pub(crate) warnings: Vec<String>,
     /// Set once removal has begun.
-    removal: OnceLock<watch::Receiver<RemovalOutcome>>,
+    removal: Arc<OnceLock<watch::Receiver<RemovalOutcome>>>,
     /// The process that created the container. A forked child must not remove the container when it
     /// drops its copy of this handle.
     creator_pid: u32,
@@ -140,7 +142,7 @@ impl Container {
                 name,
                 id: created.id,
                 warnings: created.warnings,
-                removal: OnceLock::new(),
+                removal: Arc::default(),
                 creator_pid,
             });
             let _ = sender.send(container);
@@ -177,6 +179,13 @@ impl Container {
             receiver
         };
         self.removal.get_or_init(begin).clone()
+    }
+
+    /// Returns a function that says whether the container's removal has begun. It does not keep the
+    /// container alive.
+    pub(crate) fn removal_check(&self) -> impl Fn() -> bool + Send + use<> {
+        let removal = Arc::clone(&self.removal);
+        move || removal.get().is_some()
     }
 
     /// Removes the container and waits until it is gone. The error says why it is not.
