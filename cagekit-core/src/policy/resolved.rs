@@ -237,8 +237,6 @@ impl ResolvedMount {
 pub enum MountPurpose {
     /// The user listed it in `mounts`.
     Asked,
-    /// It is the folder that `home` stands for.
-    Home,
     /// A program in `toolchains` needs it.
     Toolchain,
     /// The mount covers something that the sandbox must not read.
@@ -251,6 +249,8 @@ pub enum MountPurpose {
     /// The source is a part of cagekit's own installation or interpreter. It is mounted on itself
     /// to make it read-only. A backend that cannot do that must not start.
     Installation,
+    /// It is the folder that `home` stands for.
+    Home,
 }
 
 impl MountPurpose {
