@@ -35,7 +35,7 @@ _AGENTS = [
         key_variable="OPENAI_API_KEY",
         api_host="api.openai.com",
         headless=["exec"],
-        ready=r"(?s)Ask Codex to do anything.*GPT",
+        ready=r"(?s)Ask Codex to do anything.*(GPT|gpt)-",
         permission=None,
         quit="/quit",
     ),
