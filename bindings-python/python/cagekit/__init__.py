@@ -5,67 +5,8 @@
 '42\\n'
 """
 
-import importlib
-from typing import TYPE_CHECKING
-
 from . import _installation, _native
-from ._async.commands import AsyncToolContext
-from ._async.files import AsyncFiles
-from ._async.process import AsyncProcess
-from ._async.processes import AsyncProcesses
-from ._async.snapshots import AsyncSnapshotStore
-from ._async_sandbox import AsyncPool, AsyncSandbox
-from ._blocking.commands import ToolContext
-from ._blocking.files import Files
-from ._blocking.process import Process
-from ._blocking.processes import Processes
-from ._blocking.snapshots import SnapshotStore
-from ._busy import Busy
-from ._denials import DenialWatch
-from ._errors import (
-    AuditFailed,
-    BackendUnavailable,
-    CagekitError,
-    CommandFailed,
-    ConfigError,
-    Exhausted,
-    FileError,
-    InvalidArgument,
-    PolicyDenied,
-    SandboxClosed,
-    SandboxLost,
-    SandboxPaused,
-    SnapshotFailed,
-    ToolFailed,
-)
 from ._native import VERSION as __version__
-from ._options import Options, Tool
-from ._policy import Additions, Key, Mount, Policy, Secret
-from ._results import (
-    Address,
-    AuditRecord,
-    Bounded,
-    Call,
-    CodeError,
-    CodeOutput,
-    Denial,
-    Diff,
-    Exit,
-    FileInfo,
-    ImageConfig,
-    Job,
-    JobOutput,
-    Match,
-    Output,
-    Progress,
-    Snapshot,
-    Status,
-    ToolDefinition,
-    ToolResult,
-    Usage,
-)
-from ._sandbox import Pool, Sandbox
-from ._streams import AsyncStream
 
 _native.declare_installation(_installation.installed_paths())
 
@@ -132,17 +73,31 @@ __all__ = [
     "__version__",
 ]
 
-# Make tracebacks and `help` show an exception as `cagekit.Name`, not under its private module.
-for _name in __all__:
-    _public = globals()[_name]
-    if type(_public) is type and issubclass(_public, CagekitError):
-        _public.__module__ = __name__
+_ADAPTERS = ("deepagents", "harbor", "inspect", "langchain", "openai_agents")
 
+# Type checkers know this name. Importing it from `typing` would take longer than all the rest.
+TYPE_CHECKING = False
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
 
     def __getattr__(name: str) -> object:
-        """Imports an adapter when it is first used, since each needs its framework."""
-        if name in ("deepagents", "harbor", "inspect", "langchain", "openai_agents"):
+        """Imports the classes, or an adapter, when first used.
+
+        The classes all come at once. Once a sandbox has run, a module that Python has yet to import
+        could be a file that the sandbox has written.
+        """
+        import importlib
+
+        if name in _ADAPTERS:
             return importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+        api = importlib.import_module(f"{__name__}._api")
+        globals().update({public: getattr(api, public) for public in api.__all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

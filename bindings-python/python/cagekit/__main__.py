@@ -1,6 +1,7 @@
 """The `cagekit` command."""
 
-import signal
+# This is the built-in module behind `signal`, which is slow to import because of its enums.
+import _signal as signal  # type: ignore[import-not-found]
 import sys
 
 from . import _native

@@ -3,11 +3,11 @@
 The launcher starts Python with only the standard library on its path, so this adds the package.
 """
 
+import os
 import sys
-from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path.append(str(Path(__file__).resolve().parent.parent))
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     from cagekit.__main__ import main
 
     main()

@@ -90,6 +90,10 @@ class FileError(CagekitError, OSError):
 
 _CLASS_BY_CODE = {error_class.code: error_class for error_class in CagekitError.__subclasses__()}
 
+# Make tracebacks and `help` show an exception as `cagekit.Name`, not under this private module.
+for _error_class in (CagekitError, *CagekitError.__subclasses__()):
+    _error_class.__module__ = "cagekit"
+
 
 @functools.cache
 def _file_error_class(errno: int) -> type[FileError]:

@@ -1,26 +1,35 @@
-"""Finds this package and its interpreter, which every sandbox sees as read-only."""
+"""Finds this package and its interpreter, which every sandbox sees as read-only.
+
+This module is part of every `import cagekit`, so it does without `pathlib`, which is slow to import.
+"""
 
 import os
 import sys
-from pathlib import Path
+from os.path import dirname, join
 
 
-def installed_paths() -> list[Path]:
+def _absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, this keeps a `..`, whose meaning depends on the links before it."""
+    return path if os.path.isabs(path) else join(os.getcwd(), path)
+
+
+def installed_paths() -> list[str]:
     """The files and folders that hold the code which cagekit's next start on the host would run.
 
     A folder comes before what is in it.
     """
-    package = Path(__file__).absolute().parent
-    paths = [Path(sys.prefix), Path(sys.base_prefix), Path(os.__file__).parent]
+    package = dirname(_absolute(__file__))
+    paths = [sys.prefix, sys.base_prefix, dirname(os.__file__)]
     if sys.executable:
         # An interpreter that skips the `site` module does not know its own venv.
-        venv = Path(sys.executable).parent.parent
-        if os.path.exists(venv / "pyvenv.cfg"):
+        venv = dirname(dirname(sys.executable))
+        if os.path.exists(join(venv, "pyvenv.cfg")):
             paths.append(venv)
-        paths.append(Path(sys.executable))
+        paths.append(sys.executable)
     # Python runs the `.pth` files in these folders every time that it starts.
-    paths += [Path(folder).absolute() for folder in sys.path if str(folder).endswith("-packages")]
-    if package.parent.name.endswith("-packages"):
-        scripts = package.parent.parent.parent.parent / "bin"
-        paths += [scripts / "cagekit", scripts / "cagekit-python"]
+    paths += [_absolute(str(folder)) for folder in sys.path if str(folder).endswith("-packages")]
+    packages = dirname(package)
+    if packages.endswith("-packages"):
+        scripts = join(dirname(dirname(dirname(packages))), "bin")
+        paths += [join(scripts, "cagekit"), join(scripts, "cagekit-python")]
     return [*paths, package]
