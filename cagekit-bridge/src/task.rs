@@ -12,6 +12,7 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
+use crate::early_start::EarlyStart;
 use crate::object::ObjectValue;
 use crate::process::SharedProcess;
 use crate::{Data, Failure, Input, Object, Result, runtime};
@@ -48,22 +49,40 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Task {
     events: Mutex<mpsc::Receiver<Event>>,
-    abort_handle: Option<AbortHandle>,
+    running: Option<Running>,
+}
+
+#[derive(Debug)]
+enum Running {
+    Spawned(AbortHandle),
+    BegunEarly(Arc<EarlyStart>),
+}
+
+/// Where a task's work begins.
+#[derive(Clone, Copy)]
+pub(crate) enum FirstThread {
+    Runtime,
+    /// This is faster, but only for work that cannot block before it first waits.
+    Caller,
 }
 
 impl ObjectValue for Task {}
 
 impl Task {
-    pub(crate) fn spawn(work: Work) -> Result<Self> {
+    pub(crate) fn spawn(work: Work, first_thread: FirstThread) -> Result<Self> {
         let (caller, mut task) = Self::for_callbacks();
         let scoped_work = CALLER.scope(caller.clone(), AssertUnwindSafe(work).catch_unwind());
-        let join_handle = runtime::get()?.spawn(async move {
+        let call = async move {
             let result = scoped_work.await.unwrap_or_else(|_| Err(Failure::panicked()));
             if let Err(unsent) = caller.events.send(Event::Done(result)).await {
                 discard_event(unsent.0);
             }
+        };
+        let runtime = runtime::get()?;
+        task.running = Some(match first_thread {
+            FirstThread::Runtime => Running::Spawned(runtime.spawn(call).abort_handle()),
+            FirstThread::Caller => Running::BegunEarly(EarlyStart::begin(runtime, Box::pin(call))),
         });
-        task.abort_handle = Some(join_handle.abort_handle());
         Ok(task)
     }
 
@@ -71,7 +90,7 @@ impl Task {
     /// of the [`Caller`] is dropped.
     pub(crate) fn for_callbacks() -> (Caller, Self) {
         let (sender, receiver) = mpsc::channel(MAX_UNREAD_EVENTS);
-        (Caller { events: sender }, Self { events: Mutex::new(receiver), abort_handle: None })
+        (Caller { events: sender }, Self { events: Mutex::new(receiver), running: None })
     }
 
     /// Returns the next event. If there is none yet, `waker` is woken when one arrives.
@@ -95,7 +114,13 @@ impl Task {
 
     /// Ends the call and whatever it started. Its pending questions get no answer.
     pub fn cancel(&self) {
-        if let Some(abort_handle) = &self.abort_handle {
+        let abort_handle = match &self.running {
+            Some(Running::Spawned(handle)) => Some(handle.clone()),
+            // The work is dropped on the runtime, because its clean-up may spawn tasks.
+            Some(Running::BegunEarly(start)) => start.spawn(),
+            None => None,
+        };
+        if let Some(abort_handle) = abort_handle {
             abort_handle.abort();
         }
         let mut events = lock(&self.events);

@@ -18,7 +18,7 @@ use cagekit_core::text::quoted;
 
 use self::target::Target;
 use crate::arguments::Arguments;
-use crate::task::Work;
+use crate::task::{FirstThread, Work};
 use crate::{Data, Failure, Input, Object, Result, Spelling, Task};
 
 type WorkFn = fn(Target<'_>, &mut Arguments) -> Result<Work>;
@@ -28,6 +28,8 @@ type QueryFn = fn(Target<'_>, &mut Arguments) -> Result<Data>;
 enum Handler {
     /// The call may wait, so the binding makes it with [`begin`].
     Waits(WorkFn),
+    /// Like `Waits`, and all that it does before it first waits is to be admitted and to send a request.
+    Sends(WorkFn),
     /// Like `Waits`, and the arguments are a sandbox's options. A wrong one is a `ConfigError` too.
     TakesOptions(WorkFn),
     /// The call never waits, so the binding makes it with [`query`].
@@ -36,7 +38,7 @@ enum Handler {
 
 /// Every call that a binding can make.
 fn find_handler(name: &str) -> Option<Handler> {
-    use Handler::{Query, TakesOptions, Waits};
+    use Handler::{Query, Sends, TakesOptions, Waits};
 
     Some(match name {
         "start" => TakesOptions(lifecycle::start),
@@ -76,7 +78,7 @@ fn find_handler(name: &str) -> Option<Handler> {
         "watch_denials" => Query(sandbox::watch_denials),
         "denials.take" => Query(sandbox::take_denials),
 
-        "run" => Waits(commands::run),
+        "run" => Sends(commands::run),
         "spawn" => Waits(commands::spawn),
 
         "process.pid" => Query(process::pid),
@@ -141,7 +143,15 @@ pub fn begin(
         Ok(work)
     };
 
+    let mut first_thread = FirstThread::Runtime;
     let mut work = match find_handler(name) {
+        Some(Handler::Sends(function)) => {
+            // Admission writes to the audit log, and a log in a file may wait for another's lock.
+            if target.sandbox().is_ok_and(|sandbox| sandbox.policy().audit.is_none()) {
+                first_thread = FirstThread::Caller;
+            }
+            prepare(function)?
+        }
         Some(Handler::Waits(function)) => prepare(function)?,
         Some(Handler::TakesOptions(function)) => {
             prepare(function).map_err(Failure::into_option_failure)?
@@ -151,7 +161,7 @@ pub fn begin(
     if let Some(context) = target.tool_call_context() {
         work = context.fail_when_cancelled(work);
     }
-    Ok(Object::new(Task::spawn(work)?))
+    Ok(Object::new(Task::spawn(work, first_thread)?))
 }
 
 /// Makes a call that never waits, and returns its result. `arguments` is a table.

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use cagekit_core::{Error, Result};
 use cagekit_guest::wire::Decoder;
@@ -13,12 +14,20 @@ use tokio::time::{Instant, Sleep};
 use super::connection::Link;
 use super::protocol_violation;
 
+/// How long the driver keeps a timer after the guest has sent something.
+///
+/// tokio wakes its I/O thread for each new timer that is due before all the others. With this one
+/// pending, the timeouts of the next calls cost no such wake-up.
+const LINGER_TIME: Duration = Duration::from_secs(1);
+
 /// The task's state. Dropping it ends the link, so that no call is left waiting if the tokio
 /// runtime drops the task.
 struct Driver<R> {
     link: Arc<Link>,
     from_guest: R,
     decoder: Decoder,
+    /// See [`LINGER_TIME`].
+    linger_until: Instant,
 }
 
 /// Starts the task. It runs until the link ends, and then removes the boundary.
@@ -27,7 +36,7 @@ pub(crate) fn spawn(
     from_guest: impl AsyncRead + Send + Unpin + 'static,
     decoder: Decoder,
 ) {
-    let mut driver = Driver { link, from_guest, decoder };
+    let mut driver = Driver { link, from_guest, decoder, linger_until: Instant::now() };
     tokio::spawn(async move {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
         match poll_fn(|cx| driver.poll(cx, timer.as_mut())).await {
@@ -53,7 +62,8 @@ impl<R: AsyncRead + Unpin> Driver<R> {
         if status.is_idle {
             self.decoder.shrink();
         }
-        if let Some(deadline) = status.next_deadline {
+        let linger_until = (self.linger_until > Instant::now()).then_some(self.linger_until);
+        if let Some(deadline) = status.next_deadline.or(linger_until) {
             timer.as_mut().reset(deadline);
             ready!(timer.poll(cx));
             cx.waker().wake_by_ref();
@@ -78,6 +88,11 @@ impl<R: AsyncRead + Unpin> Driver<R> {
             return Poll::Ready(Ok(false));
         }
         self.decoder.advance(count);
+
+        let now = Instant::now();
+        if self.linger_until <= now {
+            self.linger_until = now + LINGER_TIME;
+        }
         Poll::Ready(Ok(true))
     }
 }
