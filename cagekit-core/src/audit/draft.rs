@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::event::Event;
 use super::key::{self, Key};
-use super::record::{Link, ParseError, Record, VERSION};
+use super::record::{Envelope, Link, ParseError, Record, VERSION};
 use crate::{Error, Result};
 
 /// The deepest that a value in a record may be nested. It is below serde_json's limit of 128, so
@@ -55,10 +55,11 @@ impl Draft {
             Error::audit_failed("the last record has the highest possible seq", "start a new log")
         })?;
 
+        let time = time_now();
         let mut line = serde_json::to_string(&Unhashed {
             version: VERSION,
             seq,
-            time: timestamp_now(),
+            time: humantime::format_rfc3339_micros(time).to_string(),
             sandbox: &self.sandbox,
             event: &self.event,
             previous: previous.map(Link::hash),
@@ -68,11 +69,20 @@ impl Draft {
 
         // Remove the closing brace, and put it back after the hash.
         line.pop();
-        let hash = key::hash(&line, self.key.as_ref());
-        line.extend([r#","hash":""#, &hash.to_hex(), r#""}"#]);
+        let hash = key::hash(&line, self.key.as_ref()).to_hex().to_string();
+        line.extend([r#","hash":""#, &hash, r#""}"#]);
 
-        // Parse the line as a reader would, so that an unreadable record is never stored.
-        Record::from_bytes(line.as_bytes()).map_err(|error| match error {
+        let envelope = Envelope {
+            version: VERSION,
+            seq,
+            time,
+            sandbox: self.sandbox.clone(),
+            event: self.event.name().to_owned(),
+            previous: previous.map(|link| link.hash().to_owned()),
+            key_id: self.key_id(),
+            hash,
+        };
+        Record::from_sealed(&line, envelope).map_err(|error| match error {
             ParseError::Malformed(reason) => cannot_store(&reason),
             later_version => later_version.into_error("the record"),
         })
@@ -115,11 +125,12 @@ impl Tail {
     }
 }
 
-fn timestamp_now() -> String {
+/// The time in whole microseconds, as it is stored.
+fn time_now() -> SystemTime {
     // Clamp the time: formatting panics outside this range, and a wrong clock must not stop the
     // log.
-    let time = SystemTime::now().clamp(UNIX_EPOCH, UNIX_EPOCH + LATEST_TIME);
-    humantime::format_rfc3339_micros(time).to_string()
+    let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default().min(LATEST_TIME);
+    UNIX_EPOCH + Duration::new(since_epoch.as_secs(), since_epoch.subsec_micros() * 1000)
 }
 
 fn cannot_store(reason: &str) -> Error {

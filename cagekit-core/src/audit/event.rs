@@ -106,6 +106,17 @@ impl Event {
         Self::Closed { reason }
     }
 
+    /// The value of the stored member `event`.
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Created { .. } => "created",
+            Self::Call { .. } => "call",
+            Self::Outcome { .. } => "outcome",
+            Self::Closed { .. } => "closed",
+            Self::Unknown => "unknown",
+        }
+    }
+
     /// Whether any JSON value in the event is nested more than `levels` deep.
     pub(super) fn nests_deeper_than(&self, levels: usize) -> bool {
         match self {

@@ -1,7 +1,7 @@
 //! A stored record, and the parser for its line of JSON.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -18,6 +18,8 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const LINE_START: &str = r#"{"version":1,"seq":"#;
 /// The longest line that a record may have.
 pub(super) const MAX_LINE_BYTES: usize = 32 << 20;
+/// How the keys start to which serde_json's optional features give a meaning.
+const RESERVED_KEY_START: &str = "$serde_json::private";
 /// The length of a BLAKE3 hash in hex.
 const HASH_HEX_DIGITS: usize = 64;
 
@@ -49,21 +51,22 @@ pub struct Record(Arc<Parsed>);
 struct Parsed {
     line: Arc<str>,
     envelope: Envelope,
-    event: Event,
+    /// A record that was sealed in this process is parsed only if its event is asked for.
+    event: OnceLock<Event>,
 }
 
 /// The members that every record has, whatever its event.
 #[derive(Deserialize)]
-struct Envelope {
-    version: u32,
-    seq: u64,
+pub(super) struct Envelope {
+    pub(super) version: u32,
+    pub(super) seq: u64,
     #[serde(deserialize_with = "deserialize_rfc3339")]
-    time: SystemTime,
-    sandbox: String,
-    event: String,
-    previous: Option<String>,
-    key_id: Option<String>,
-    hash: String,
+    pub(super) time: SystemTime,
+    pub(super) sandbox: String,
+    pub(super) event: String,
+    pub(super) previous: Option<String>,
+    pub(super) key_id: Option<String>,
+    pub(super) hash: String,
 }
 
 impl Record {
@@ -91,8 +94,18 @@ impl Record {
         if hashed_part(line, &envelope.hash).is_none() {
             return Err(ParseError::malformed("it does not end with a hash"));
         }
-        let event = serde_json::from_str(line).map_err(ParseError::malformed)?;
-        Ok(Self(Arc::new(Parsed { line: line.into(), envelope, event })))
+        let event: Event = serde_json::from_str(line).map_err(ParseError::malformed)?;
+        Ok(Self(Arc::new(Parsed { line: line.into(), envelope, event: event.into() })))
+    }
+
+    /// Makes the record of a line that has just been written from `envelope` and an event. Fails if a
+    /// reader could not parse the line, so that an unreadable record is never stored.
+    pub(super) fn from_sealed(line: &str, envelope: Envelope) -> Result<Self, ParseError> {
+        // serde_json reads back whatever it has written, unless a key has one of its own names.
+        if line.len() > MAX_LINE_BYTES || line.contains(RESERVED_KEY_START) {
+            return Self::from_bytes(line.as_bytes());
+        }
+        Ok(Self(Arc::new(Parsed { line: line.into(), envelope, event: OnceLock::new() })))
     }
 
     /// The version of the stored format.
@@ -117,7 +130,7 @@ impl Record {
 
     /// What happened.
     pub fn event(&self) -> &Event {
-        &self.0.event
+        self.0.event.get_or_init(|| serde_json::from_str(self.as_json()).unwrap_or(Event::Unknown))
     }
 
     /// The hash of the record before this one. The first record of a log has none.
