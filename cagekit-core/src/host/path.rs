@@ -80,8 +80,13 @@ impl HostPath {
     /// Resolves the written path. If that fails, `real` is the step at which it stopped.
     pub(super) fn resolve(&mut self) -> io::Result<()> {
         let written = self.written.clone();
-        self.walk(&written, &mut 0)?;
-        if !self.is_missing {
+        if let Err(error) = self.walk(&written, &mut 0) {
+            self.file_type = None;
+            return Err(error);
+        }
+        if self.is_missing {
+            self.file_type = None;
+        } else if self.file_type.is_none() {
             self.file_type = self.type_of_current_step()?.filter(|kind| !kind.is_symlink());
         }
         Ok(())
@@ -93,8 +98,12 @@ impl HostPath {
                 Component::CurDir => {}
                 Component::ParentDir => {
                     self.real.pop();
+                    self.file_type = None;
                 }
-                Component::RootDir | Component::Prefix(_) => self.real.push(part),
+                Component::RootDir | Component::Prefix(_) => {
+                    self.real.push(part);
+                    self.file_type = None;
+                }
                 Component::Normal(_) if self.steps.len() >= MAX_STEPS => {
                     return Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG));
                 }
@@ -110,12 +119,14 @@ impl HostPath {
 
     /// Examines the component that was just added to `real`, and follows it if it is a symlink.
     fn examine_step(&mut self, links_followed: &mut usize) -> io::Result<()> {
+        self.file_type = None;
         match self.type_of_current_step()? {
             Some(kind) if kind.is_symlink() => return self.follow_link(links_followed),
             // macOS ignores letter case in names, but paths are compared byte for byte here, so use
             // the case that is on disk.
             Some(_) if cfg!(target_os = "macos") => self.real = fs::canonicalize(&self.real)?,
-            Some(_) => {}
+            // This spares a second look, if the step is the last.
+            Some(kind) => self.file_type = Some(kind),
             None => self.is_missing = true,
         }
         Ok(())
