@@ -435,6 +435,13 @@ impl Builder {
         self
     }
 
+    /// Makes a workspace that starts from a [snapshot](Self::snapshot) share the snapshot's files until
+    /// it changes them. The start then takes the same time for a snapshot of any size.
+    pub fn copy_on_write(mut self, is_on: bool) -> Self {
+        self.policy.copy_on_write = Some(is_on);
+        self
+    }
+
     /// Keeps snapshots in this folder.
     pub fn snapshot_store(mut self, folder: impl Into<PathBuf>) -> Self {
         self.policy.snapshot_store = Some(folder.into());

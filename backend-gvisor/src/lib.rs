@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::{Backend, Result, Sandbox};
+use cagekit_core::{Backend, Error, Result, Sandbox, WorkspaceSharing};
 use cagekit_guest::wire::RootIds;
 use cagekit_link::image::ImageStore;
 use cagekit_link::{GuardSupport, Options, RootUser, layout};
@@ -95,6 +95,15 @@ impl Backend for Gvisor {
     async fn start(&self, policy: &ResolvedPolicy) -> Result<Arc<dyn Sandbox>> {
         let mut options = Options::new(NAME, policy)?;
         options.workdir.clone_from(&policy.workdir);
+        if policy.copy_on_write && policy.user.is_root() {
+            return Err(Error::config(
+                "the gvisor backend cannot apply `copy_on_write` when `user` is `root`",
+                "leave one of them out, or set `backend` to `landlock`",
+            ));
+        }
+        if policy.shared_files.is_some() {
+            options.workspace_sharing = WorkspaceSharing::Files;
+        }
         let runsc = Runsc::find(policy).await?;
         let image = root_image(policy, self.images.as_deref()).await?;
         let image_folder = image.as_ref().map(|image| image.unpacked.root.as_path());

@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::policy::{LandlockMode, ResolvedPolicy};
-use cagekit_core::{Backend, Error, Result, Sandbox};
+use cagekit_core::{Backend, Error, Result, Sandbox, WorkspaceSharing};
 use cagekit_link::image::{ImageStore, PreparedImage};
 use cagekit_link::{GuardSupport, Options, RootUser, layout};
 use cagekit_stage::{
@@ -122,6 +122,9 @@ impl Landlock {
         options.enforcement = report::enforcement(policy, &launched.applied, identity.as_ref());
         options.boundary.guard_support = GuardSupport::MountsAndLinks;
         options.boundary.own_namespaces = true;
+        if policy.shared_files.is_some() {
+            options.workspace_sharing = WorkspaceSharing::FilesAndForks;
+        }
         if let Some(image) = image {
             options.base_env = layout::base_env_of(policy.user, &image.unpacked.env);
             options.image_id = image.id;

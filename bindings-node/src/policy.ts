@@ -151,6 +151,11 @@ export type Policy = Optional<{
   /** The program that `cagekit run` starts when it is given none. The library never starts it. */
   command: string;
   /**
+   * Whether a workspace that starts from a snapshot shares the snapshot's files until it
+   * changes them. The default is false.
+   */
+  copyOnWrite: boolean;
+  /**
    * The limit on processor time, as a number of processors, such as 1.5. The default is no
    * limit.
    */

@@ -60,6 +60,8 @@ pub mod text;
 pub mod tools;
 
 pub use approval::{Approver, Call};
+#[doc(hidden)]
+pub use backend::WorkspaceSharing;
 pub use backend::{
     Backend, Connection, Datagrams, Denial, Duplex, Enforcement, INTERNAL_FOLDER, ImageConfig,
     Level, Loopback, Phase, Progress, ProgressListener, Protection, Sandbox, Status, Usage,

@@ -126,7 +126,7 @@ fn run() -> std::io::Result<()> {
         }
         Some(wire::plan::STAY_ROOT_ARGUMENT) => serve::Inherited::from_runtime()?,
         Some(NEW_NAMESPACE_ARGUMENT) => {
-            sys::boundary::enter_user_namespace()?;
+            sys::boundary::enter_namespaces(libc::CLONE_NEWUSER)?;
             rustix::io::write(rustix::stdio::stdout(), b"\n")?;
             return wait_for_end_of_input();
         }

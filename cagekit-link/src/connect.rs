@@ -124,6 +124,7 @@ pub async fn connect(
         max_download_bytes: options.settings.max_download_bytes(),
         policy: options.settings.policy,
         image_id: options.image_id,
+        workspace_sharing: options.workspace_sharing,
         is_bare: options.bare.is_some(),
     }))
 }

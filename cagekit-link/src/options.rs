@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit_core::policy::{ResolvedPolicy, Storage};
-use cagekit_core::{Enforcement, ImageConfig, PackOptions, Result};
+use cagekit_core::{Enforcement, ImageConfig, PackOptions, Result, WorkspaceSharing};
 use cagekit_guest::machine::Machine;
 use cagekit_guest::wire::{
     DiskWatch, FileOwner, Limits, RootIds, RootSetup, SeccompProgram, Setup,
@@ -111,6 +111,9 @@ pub struct Options {
     /// Whether the keeper of the storage folder runs as the sandbox's user, in its user namespace.
     #[doc(hidden)]
     pub keeper_joins_sandbox: bool,
+    /// What the backend has made of the policy's shared files.
+    #[doc(hidden)]
+    pub workspace_sharing: WorkspaceSharing,
     /// The cores that the guest is to move to, if the boundary has not moved it.
     #[doc(hidden)]
     pub cores: Option<Vec<usize>>,
@@ -200,6 +203,7 @@ impl Options {
             keeper_joins_sandbox: false,
             image_id: None,
             disk: None,
+            workspace_sharing: WorkspaceSharing::None,
             cores: None,
             settings: PolicySettings {
                 backend: backend.to_owned(),
@@ -342,7 +346,7 @@ impl PolicySettings {
     /// and could fill the host's disk.
     pub(crate) fn max_download_bytes(&self) -> u64 {
         let has_grants = self.policy.workspace.is_some() || !self.policy.mounts.is_empty();
-        let disk = self.policy.disk.bytes();
+        let disk = self.policy.max_workspace_bytes();
         if has_grants { disk.max(PackOptions::default().most_bytes) } else { disk }
     }
 }

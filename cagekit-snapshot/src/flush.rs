@@ -39,3 +39,14 @@ pub(crate) fn files(parent: &Path, paths: &[PathBuf]) -> io::Result<()> {
     }
     folder(parent)
 }
+
+/// Flushes everything that has been written to the file system that holds `file`.
+pub(crate) fn file_system(file: &File) -> io::Result<()> {
+    cfg_select! {
+        target_os = "linux" => Ok(rustix::fs::syncfs(file)?),
+        _ => {
+            rustix::fs::sync();
+            file.sync_all()
+        }
+    }
+}

@@ -29,7 +29,7 @@
 //!
 //! `Workspace` joins a sandbox to a store. The `scan` module reads the sandbox's files into a
 //! manifest's tree, `restore` writes a tree back, and `diff` compares two trees. `whole` adds the
-//! home folder and root's system.
+//! home folder and root's system. `layer` unpacks a snapshot once, for sandboxes with `copy_on_write`.
 //!
 //! Any number of processes share a store, and any of them may be killed. `locks` keeps a delete
 //! from running while blobs are read or written. `blob_writer` makes sure that a snapshot's blobs
@@ -45,6 +45,7 @@ mod flush;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod garbage;
+mod layer;
 mod layout;
 mod locks;
 mod manifest;
@@ -60,6 +61,7 @@ mod whole;
 mod workspace;
 
 pub use diff::Diff;
+pub use layer::Layer;
 pub use scope::SnapshotScope;
 pub use store::{Snapshot, SnapshotStore};
 pub use workspace::Workspace;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cagekit_core::{Error, Result};
 
 use crate::blocking;
+use crate::manifest::{Content, Entry, Tree};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pass {
@@ -12,6 +13,34 @@ pub(crate) enum Pass {
     Full,
     /// Only removes entries that differ or are extra, and so needs no free space.
     FreeSpace,
+}
+
+/// How much a sandbox's private files can add up to.
+#[derive(Clone, Copy)]
+pub(crate) struct Capacity {
+    pub(crate) own_bytes: u64,
+    /// The size of the files that it shares with a snapshot, which take no room until they change.
+    pub(crate) shared_bytes: u64,
+}
+
+impl Capacity {
+    /// Whether `tree` could fit, if only the entries that are not up to date have to be written.
+    pub(crate) fn could_hold(
+        self,
+        tree: &Tree,
+        is_up_to_date: impl Fn(&[u8], &Entry) -> bool,
+    ) -> bool {
+        let mut total: u64 = 0;
+        let mut to_write: u64 = 0;
+        for (path, entry) in tree {
+            let Content::File { size, .. } = entry.content else { continue };
+            total = total.saturating_add(size);
+            if !is_up_to_date(path, entry) {
+                to_write = to_write.saturating_add(size);
+            }
+        }
+        to_write <= self.own_bytes && total <= self.own_bytes.saturating_add(self.shared_bytes)
+    }
 }
 
 /// One restore, after the sandbox has reported what it has.

@@ -12,7 +12,7 @@ use cagekit_link::archive::{self, Item, Kind, Version, Writer, parent};
 
 use crate::SnapshotStore;
 use crate::manifest::{self, Content, Entry, Tree};
-use crate::passes::{self, Pass, Restorer};
+use crate::passes::{self, Capacity, Pass, Restorer};
 
 /// The state in which a restore should leave the workspace.
 pub(crate) struct Target {
@@ -96,13 +96,14 @@ pub(crate) struct Restore {
     pub(crate) target: Target,
     /// The sandbox's answer to [`Target::scan_request`].
     pub(crate) found: Tree,
-    /// How many bytes the workspace can hold at most, if that is known.
-    pub(crate) capacity: Option<u64>,
+    /// How much the workspace can hold at most, if that is known.
+    pub(crate) capacity: Option<Capacity>,
 }
 
 impl Restorer for Restore {
     fn could_fit(&self) -> bool {
-        self.capacity.is_none_or(|capacity| self.target.bytes() <= capacity)
+        let is_up_to_date = |path: &[u8], entry: &Entry| self.is_up_to_date(path, entry);
+        self.capacity.is_none_or(|capacity| capacity.could_hold(&self.target.tree, is_up_to_date))
     }
 
     fn verify_needed_blobs(&self) -> Result<()> {

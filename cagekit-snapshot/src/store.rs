@@ -13,7 +13,7 @@ use crate::blob_writer::BlobWriter;
 use crate::layout::StoredManifest;
 use crate::locks::Access;
 use crate::manifest::{Files, Manifest};
-use crate::{SnapshotScope, blocking, garbage, tarball};
+use crate::{Layer, SnapshotScope, blocking, garbage, tarball};
 
 /// A folder of snapshots. Any number of processes may share it.
 ///
@@ -165,7 +165,15 @@ impl SnapshotStore {
     /// the last damaged snapshot is deleted.
     pub async fn delete(&self, id: &str) -> Result<u64> {
         let id = id.to_owned();
-        self.with_lock(Access::Exclusive, move |store| garbage::delete(store, &id)).await
+        let deleting = id.clone();
+        let freed = self
+            .with_lock(Access::Exclusive, move |store| garbage::delete(store, &deleting))
+            .await?;
+        blocking(move || {
+            Layer::remove_if_unused(&id);
+            Ok(freed)
+        })
+        .await
     }
 
     /// Removes the files that no snapshot needs, such as those left by a killed process. Returns

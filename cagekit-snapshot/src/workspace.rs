@@ -13,6 +13,7 @@ use cagekit_link::{archive, image_pins, layout};
 use crate::blob_writer::{BlobWriter, VerifiedBlobs};
 use crate::locks::{Access, FileLock};
 use crate::manifest::{Files, Manifest, Tree};
+use crate::passes::Capacity;
 use crate::scan::{self, Listing, ScanCache, Sink};
 use crate::whole::{self, Selection};
 use crate::{Diff, Snapshot, SnapshotStore, blocking, diff, restore};
@@ -88,7 +89,7 @@ impl Workspace {
         let mut options = PackOptions::default();
         options.skip = self.unread_paths(&self.policy.workdir);
         if self.policy.workspace.is_none() {
-            options.most_bytes = self.policy.disk.bytes();
+            options.most_bytes = self.policy.max_workspace_bytes();
         }
         options
     }
@@ -114,7 +115,7 @@ impl Workspace {
     ) -> Result<(Listing, ScanCache)> {
         let mut options = PackOptions::default();
         if self.policy.workspace.is_none() && self.policy.home.folder().is_none() {
-            options.most_bytes = self.policy.disk.bytes();
+            options.most_bytes = self.policy.max_workspace_bytes();
         }
         self.scan_with(Some(parts), options, scan_cache, sink).await
     }
@@ -290,15 +291,18 @@ impl Workspace {
         restore::Restore { store, target, found, capacity }.apply(&*self.sandbox).await
     }
 
-    /// How many bytes a private workspace can hold at most.
-    pub(crate) fn capacity(&self) -> Option<u64> {
+    /// How much a private workspace can hold at most.
+    pub(crate) fn capacity(&self) -> Option<Capacity> {
         if self.policy.workspace.is_some() {
-            None
-        } else if self.policy.storage == Storage::Disk {
-            Some(self.policy.disk.bytes())
-        } else {
-            Some(layout::private_bytes(&self.policy))
+            return None;
         }
+        let own_bytes = if self.policy.storage == Storage::Disk {
+            self.policy.disk.bytes()
+        } else {
+            layout::private_bytes(&self.policy)
+        };
+        let shared_bytes = self.policy.shared_files.as_ref().map_or(0, |files| files.bytes);
+        Some(Capacity { own_bytes, shared_bytes })
     }
 
     /// Compares the workspace with a snapshot's.
@@ -311,8 +315,8 @@ impl Workspace {
 
     /// Copies the workspace straight into another sandbox, without the host reading the files.
     pub async fn copy_to(&self, other: &Self) -> Result<()> {
-        if self.policy.user.is_root() {
-            // Root's workspace starts with the image's files, which this one may have removed.
+        if self.policy.user.is_root() || other.policy.shared_files.is_some() {
+            // The other workspace has an image's or a snapshot's files, which this one may have removed.
             return self.copy_parts_to(other, Selection::ONLY_WORKSPACE).await;
         }
         other.sandbox.fill_from(&*self.sandbox, self.pack_options()).await

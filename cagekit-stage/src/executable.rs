@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use cagekit_core::host::WritableGrants;
 use cagekit_core::sync::{PerProcess, lock};
+use cagekit_guest::wire::plan::STAGE_ARGUMENT;
 use cagekit_link::guest;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -46,6 +49,14 @@ impl Executable {
         let executable = Arc::new(Self { change_time: change_time(&file)?, path, file });
         *shared = Some(Arc::clone(&executable));
         Ok(executable)
+    }
+
+    /// Returns the command that runs the program as the set-up stage.
+    pub(crate) fn stage_command(&self) -> Command {
+        // With these settings std uses `posix_spawn`, which does not copy the host's memory.
+        let mut command = Command::new(&self.path);
+        command.arg0("cagekit-guest").arg(STAGE_ARGUMENT).env_clear().process_group(0);
+        command
     }
 
     /// Whether the file's metadata has changed.

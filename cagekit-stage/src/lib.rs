@@ -10,6 +10,9 @@
 //! [`Launched::connect`] then gives the sandbox. On a host that refuses namespaces, a backend uses
 //! [`Request::bare`] and the [`bare`] module instead of a [`Root`].
 //!
+//! A process that starts alike sandboxes in quick succession has them forked by a `launcher`,
+//! which is faster than spawning a stage for each.
+//!
 //! This crate is an implementation detail of cagekit. Its interface may change in any release.
 //!
 //! # Example
@@ -52,11 +55,13 @@ mod id_range;
 mod identity;
 mod image;
 mod launch;
+mod launcher;
 mod machine;
 mod owners_layer;
 pub mod report;
 mod request;
 mod rootfs;
+mod stage;
 mod storage;
 
 pub use cgroup::{AppliedLimits, CgroupLimits, CgroupVersion};

@@ -86,6 +86,7 @@ impl Request {
             grants: root.grants,
             private_mounts: root.private_mounts,
             image: None,
+            shared_workspace: root.shared_workspace,
             storage: None,
             root: None,
             max_processes: policy.processes,
@@ -154,7 +155,9 @@ impl Request {
         match &self.plan {
             BoundaryPlan::Namespaced(plan) => plan.machine.cores.as_deref(),
             BoundaryPlan::Bare(plan) => plan.machine.cores.as_deref(),
-            BoundaryPlan::Removal(_) | BoundaryPlan::OwnedCopy { .. } => None,
+            BoundaryPlan::Removal(_)
+            | BoundaryPlan::OwnedCopy { .. }
+            | BoundaryPlan::Launcher(_) => None,
         }
     }
 
@@ -163,7 +166,9 @@ impl Request {
         match &mut self.plan {
             BoundaryPlan::Namespaced(plan) => plan.max_landlock_abi = abi,
             BoundaryPlan::Bare(plan) => plan.max_landlock_abi = abi,
-            BoundaryPlan::Removal(_) | BoundaryPlan::OwnedCopy { .. } => {}
+            BoundaryPlan::Removal(_)
+            | BoundaryPlan::OwnedCopy { .. }
+            | BoundaryPlan::Launcher(_) => {}
         }
     }
 

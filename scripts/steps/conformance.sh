@@ -11,7 +11,7 @@
 BACKEND_INDEPENDENT=(
   audit:: code:: editing:: network:: package_presets:: policy:: pools:: snapshots:: tools::
   git::identity:: home::a_presets_settings home::pruning
-  pausing::a_command pausing::a_paused_sandbox pausing::timeouts usage::the_
+  copy_on_write::the_ pausing::a_command pausing::a_paused_sandbox pausing::timeouts usage::the_
 )
 # These tests use large amounts of data or work. Together they take minutes on gVisor.
 LARGE_TESTS=(
@@ -33,7 +33,7 @@ choose_tests() {
     by-backend)
       for name in "${BACKEND_INDEPENDENT[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
-    by-user) tests=("${BOUNDARY[@]}" host_trust:: lifecycle:: limits:: projects::) ;;
+    by-user) tests=("${BOUNDARY[@]}" copy_on_write:: host_trust:: lifecycle:: limits:: projects::) ;;
     boundary) tests=("${BOUNDARY[@]}") ;;
     boundary-and-host-trust) tests=("${BOUNDARY[@]}" host_trust::) ;;
     boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
@@ -42,7 +42,7 @@ choose_tests() {
     root-in-host-folders) tests=(root_leaves_only_the_callers root_reads_nothing) ;;
     root-everything)
       tests=(root_user:: containment:: mounts:: host_trust:: limits:: timeouts:: secrets:: network)
-      tests+=(pausing:: usage:: --include-ignored)
+      tests+=(copy_on_write:: pausing:: usage:: --include-ignored)
       ;;
     *) die "there is no selection of tests named '$1'" ;;
   esac

@@ -12,6 +12,7 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::sync::lock;
 use cagekit_core::{Error, Result, Sandbox};
 use cagekit_egress::Gateway;
+use cagekit_snapshot::Layer;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, watch};
 use tokio::task::JoinSet;
 
@@ -55,6 +56,7 @@ struct Shutdown {
     unrecorded_exits: watch::Sender<()>,
     lease: Mutex<Option<Lease>>,
     home_in_use: Mutex<Option<HomeInUse>>,
+    layer: Mutex<Option<Arc<Layer>>>,
 }
 
 /// What a session holds from the moment that a user gets it until it closes.
@@ -102,6 +104,15 @@ impl Session {
     /// Keeps the project's home from being pruned until the sandbox closes.
     pub(crate) fn hold_home(&self, home_in_use: Option<HomeInUse>) {
         *lock(&self.shutdown.home_in_use) = home_in_use;
+    }
+
+    /// Keeps the files that the workspace shares until the sandbox closes.
+    pub(crate) fn hold_layer(&self, layer: Option<Arc<Layer>>) {
+        *lock(&self.shutdown.layer) = layer;
+    }
+
+    pub(crate) fn layer(&self) -> Option<Arc<Layer>> {
+        lock(&self.shutdown.layer).clone()
     }
 
     /// Whether the sandbox has been closed, has expired, or is known to be lost.
@@ -172,6 +183,11 @@ impl Session {
         self.shutdown.unrecorded_exits.closed().await;
         let recorded = self.admission.recorder.record(Event::closed(reason.to_owned())).await;
 
+        let layer = lock(&self.shutdown.layer).take();
+        if let Some(layer) = layer {
+            // The last user of a deleted snapshot's files removes them, which blocks.
+            let _ = tokio::task::spawn_blocking(|| drop(layer)).await;
+        }
         *lock(&self.shutdown.home_in_use) = None;
         *lock(&self.shutdown.lease) = None;
         closed?;

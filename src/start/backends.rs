@@ -12,7 +12,7 @@ use super::parts::CustomParts;
 pub(super) const BACKENDS: &[BuiltInBackend] = &[
     BuiltInBackend {
         kind: BackendKind::Landlock,
-        keys: &[IMAGE, BUILD_SCRIPT, ROOTFS, ROOT_USER, DISK_STORAGE],
+        keys: &[IMAGE, BUILD_SCRIPT, ROOTFS, ROOT_USER, DISK_STORAGE, COPY_ON_WRITE],
         implementation: LANDLOCK,
     },
     BuiltInBackend {
@@ -22,7 +22,7 @@ pub(super) const BACKENDS: &[BuiltInBackend] = &[
     },
     BuiltInBackend {
         kind: BackendKind::Gvisor,
-        keys: &[IMAGE, BUILD_SCRIPT, ROOTFS, ROOT_USER, DISK_STORAGE],
+        keys: &[IMAGE, BUILD_SCRIPT, ROOTFS, ROOT_USER, DISK_STORAGE, COPY_ON_WRITE],
         implementation: GVISOR,
     },
 ];
@@ -64,6 +64,8 @@ const DOCKER_SECCOMP: BackendKey =
 const ROOT_USER: BackendKey = BackendKey { name: "user", is_set: |policy| policy.user.is_root() };
 const DISK_STORAGE: BackendKey =
     BackendKey { name: "storage", is_set: |policy| policy.storage == Storage::Disk };
+const COPY_ON_WRITE: BackendKey =
+    BackendKey { name: "copy_on_write", is_set: |policy| policy.copy_on_write };
 const ROOTFS: BackendKey = BackendKey { name: "rootfs", is_set: |policy| policy.rootfs.is_some() };
 
 /// Returns the user's own backend if there is one, and otherwise the one that the policy names.

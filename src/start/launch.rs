@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cagekit_core::audit::Event;
 use cagekit_core::policy::{PrivateGitFiles, ResolvedPolicy};
-use cagekit_core::{Backend, Error, Files, Result, Sandbox};
+use cagekit_core::{Backend, Error, Files, Result, Sandbox, WorkspaceSharing};
 use cagekit_egress::{ClientQueryBackends, PackageIndexes};
-use cagekit_snapshot::{Snapshot, SnapshotScope, Workspace};
+use cagekit_snapshot::{Layer, Snapshot, SnapshotScope, Workspace};
 use serde_json::json;
 
 use super::enforcement::check_enforcement;
@@ -49,7 +49,23 @@ impl RunningSandbox {
 pub(super) enum InitialFiles<'a> {
     None,
     Snapshot(&'a Snapshot),
+    /// A snapshot, with `copy_on_write`.
+    Shared(Arc<Layer>),
     CopyOf(&'a RunningSandbox, SnapshotScope),
+}
+
+impl InitialFiles<'_> {
+    /// The files that the new sandbox is to share.
+    fn layer(&self) -> Option<Arc<Layer>> {
+        match self {
+            Self::None | Self::Snapshot(_) => None,
+            Self::Shared(layer) => Some(Arc::clone(layer)),
+            Self::CopyOf(parent, _) => {
+                let sharing = parent.session.unchecked.workspace_sharing();
+                parent.session.layer().filter(|_| sharing == WorkspaceSharing::FilesAndForks)
+            }
+        }
+    }
 }
 
 pub(super) async fn launch(
@@ -67,6 +83,8 @@ pub(super) async fn launch(
     let indexes = Box::pin(find_package_indexes(&mut policy, &backend)).await?;
     let hidden_in_git = Box::pin(HiddenInGit::prepare(&mut policy, &*backend)).await?;
 
+    let layer = initial_files.layer();
+    policy.shared_files = layer.as_deref().map(Layer::files);
     let policy = Arc::new(policy);
     let services = Services::new(&policy, &parts, Some(indexes))?;
 
@@ -92,6 +110,7 @@ pub(super) async fn launch(
     let keep_alive =
         (Arc::clone(&backend), parts.clone(), Arc::clone(&interpreters), Arc::clone(&jobs));
     let session = Session::new(sandbox, policy, admission, gateway, git, keep_alive);
+    session.hold_layer(layer);
     Ok(RunningSandbox {
         checked: CheckedSandbox::new(&session, Caller::Program),
         session,
@@ -141,6 +160,15 @@ impl NewSandbox<'_> {
     ) -> Result<SandboxGit> {
         let enforcement = self.sandbox.enforcement();
         check_enforcement(enforcement, self.backend_name, self.policy)?;
+        if self.policy.shared_files.is_some()
+            && self.sandbox.workspace_sharing() == WorkspaceSharing::None
+        {
+            let cause = format!("the {} backend cannot apply `copy_on_write`", self.backend_name);
+            return Err(Error::config(
+                cause,
+                "leave it out, or use the landlock or gvisor backend",
+            ));
+        }
         self.services.gateway.serve(self.sandbox).await?;
 
         let private = PrivateGit::install(self.sandbox, self.policy, private_git_files).await?;
@@ -151,6 +179,10 @@ impl NewSandbox<'_> {
             InitialFiles::Snapshot(snapshot) => {
                 Box::pin(self.workspace.start_from(snapshot)).await?;
                 recorded_policy["snapshot"] = json!(snapshot.id);
+            }
+            InitialFiles::Shared(layer) => {
+                Box::pin(self.workspace.complete_from(&layer)).await?;
+                recorded_policy["snapshot"] = json!(layer.snapshot_id());
             }
             InitialFiles::CopyOf(parent, scope) => {
                 if scope == SnapshotScope::All {

@@ -24,7 +24,7 @@ mod services;
 
 use cagekit_core::policy::{Policy, ResolvedPolicy};
 use cagekit_core::{Error, Result};
-use cagekit_snapshot::Snapshot;
+use cagekit_snapshot::{Layer, Snapshot};
 
 pub(crate) use self::launch::RunningSandbox;
 use self::launch::{InitialFiles, launch};
@@ -47,7 +47,7 @@ pub(crate) async fn start(
     }
     let written = policy;
     let mut policy = written.resolve()?;
-    let initial_files = match snapshot {
+    let mut initial_files = match snapshot {
         None => InitialFiles::None,
         Some(snapshot) if policy.workspace.is_none() => InitialFiles::Snapshot(snapshot),
         Some(_) => {
@@ -58,6 +58,11 @@ pub(crate) async fn start(
     let backend = backends::choose(&policy, parts)?;
     if policy.may_differ_in_bare_mode() && backend.would_use_bare_mode(&policy).await {
         policy = written.resolve_for_bare_mode(&policy)?;
+    }
+    if let Some(snapshot) = snapshot
+        && policy.copy_on_write
+    {
+        initial_files = InitialFiles::Shared(Box::pin(Layer::open(snapshot, &policy)).await?);
     }
     let mut parts = parts.clone().with_audit_file(&policy).await?;
     // A backend that reports progress has its own copy of the listener, so the sandbox keeps none.

@@ -1,5 +1,7 @@
 //! The Landlock backend's launch, mostly on hosts that lack something it needs. These tests always
-//! use that backend.
+//! use that backend. `launcher` covers the process that starts alike sandboxes.
+
+mod launcher;
 
 use cagekit::{Builder, Mount, Protection};
 
@@ -35,7 +37,7 @@ const MOUNT_GIVES_EACCES: &str = "165 40 0 13";
 const MEMFD_CREATE_GIVES_EACCES: &str = "319 279 0 13";
 
 /// Returns a wrapper for [`rerun`] under which one system call fails.
-fn with_failing_syscall(call: &str) -> [&str; 4] {
+pub(crate) fn with_failing_syscall(call: &str) -> [&str; 4] {
     ["/usr/bin/python3", "-c", FAIL_SYSCALL_SCRIPT, call]
 }
 

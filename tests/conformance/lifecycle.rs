@@ -215,17 +215,3 @@ async fn a_forked_copy_of_the_host_cannot_disturb_the_sandbox() {
     assert_eq!(sh(&sandbox, "cat heard").await, "still here");
     assert!(!read(&log).contains("\"closed\""));
 }
-
-/// Runs `child` in a forked copy of this process, as Python's multiprocessing would.
-#[allow(unsafe_code)]
-fn fork(child: impl FnOnce()) -> u32 {
-    // SAFETY: the callers run alone in their process, whose other threads are idle and hold no lock.
-    match unsafe { libc::fork() } {
-        0 => {
-            child();
-            // SAFETY: `_exit` takes no pointers, and skips the parent's exit handlers as intended.
-            unsafe { libc::_exit(0) }
-        }
-        pid => pid.try_into().unwrap(),
-    }
-}

@@ -17,6 +17,7 @@ mod cases;
 mod code;
 mod commands;
 mod containment;
+mod copy_on_write;
 mod descriptor_limits;
 mod disk_storage;
 mod editing;

@@ -15,13 +15,13 @@ use crate::support::*;
 
 /// A script that fills the workspace with entries that are hard to copy: odd names, links, empty
 /// folders, and unusual modes and times.
-const CREATE_FILES: &str = "mkdir -p src/empty fixed shut; seq 5 > src/text; head -c 2000000 /dev/urandom > big; \
+pub(crate) const CREATE_FILES: &str = "mkdir -p src/empty fixed shut; seq 5 > src/text; head -c 2000000 /dev/urandom > big; \
     echo a > 'odd\nname'; echo b > \"$(printf 'not\\377utf8')\"; echo c > fixed/file; echo d > shut/secret; : > nothing; \
     ln -s src//text link; ln -s /no/such dangling; ln big twin; chmod 775 src/text; chmod 0 shut/secret shut; \
     touch -d '2001-02-03 04:05:06.789' src/text src/empty; chmod 555 fixed";
 
 /// Lists everything that a copy must preserve: paths, modes, times, links and checksums.
-async fn describe_workspace(sandbox: &SandboxHandle) -> String {
+pub(crate) async fn describe_workspace(sandbox: &SandboxHandle) -> String {
     let script = "find . -mindepth 1 -path ./shut/* -o -type d -printf '%p %m %T@\\n' -o -type l -printf '%p %l\\n' \
                   -o -printf '%p %m %T@ %n ' -exec cksum {} ';' 2>/dev/null | sort";
     sh(sandbox, script).await

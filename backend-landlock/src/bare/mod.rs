@@ -30,6 +30,12 @@ pub(crate) async fn start(
     let mut options = Options::new(NAME, policy)?;
     refuse_own_system(policy, reason)?;
     check_workdir(policy)?;
+    if policy.copy_on_write {
+        return Err(Error::config(
+            format!("bare mode cannot apply `copy_on_write`, and is in use since {reason}"),
+            "leave it out, or use the landlock or gvisor backend on a host with user namespaces",
+        ));
+    }
     let user = choose_user(policy);
     let grants = granted_paths(policy);
     let private_folder =

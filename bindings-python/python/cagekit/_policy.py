@@ -121,6 +121,9 @@ class Policy(TypedDict, total=False):
     """The time limit for each call. The default is 120s."""
     command: str | None
     """The program that `cagekit run` starts when it is given none. The library never starts it."""
+    copy_on_write: bool | None
+    """Whether a workspace that starts from a snapshot shares the snapshot's files until it
+    changes them. The default is false."""
     cpus: float | None
     """The limit on processor time, as a number of processors, such as 1.5. The default is no
     limit."""

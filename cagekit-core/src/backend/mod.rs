@@ -86,6 +86,19 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
+/// How far a sandbox's workspace shares a snapshot's files.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum WorkspaceSharing {
+    /// The workspace has none of them.
+    #[default]
+    None,
+    /// The workspace shares them.
+    Files,
+    /// The sandbox can also tell which it has changed, so that a fork can share the others.
+    FilesAndForks,
+}
+
 /// One running sandbox, as a backend provides it. It does not check calls against the policy.
 ///
 /// Programs use the `SandboxHandle` that wraps it, which does check them. Calls may run
@@ -223,6 +236,12 @@ pub trait Sandbox: Send + Sync + 'static {
     #[doc(hidden)]
     fn image_id(&self) -> Option<&str> {
         None
+    }
+
+    /// What the backend has made of the policy's shared files.
+    #[doc(hidden)]
+    fn workspace_sharing(&self) -> WorkspaceSharing {
+        WorkspaceSharing::None
     }
 
     /// Does `work` while no process runs, if the backend can stop them. New commands wait meanwhile.

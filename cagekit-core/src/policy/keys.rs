@@ -235,6 +235,9 @@ keys! {
     /// The host folder that stores snapshots. The default is `cagekit/snapshots` in your data
     /// folder.
     snapshot_store: Option<PathBuf>,
+    /// Whether a workspace that starts from a snapshot shares the snapshot's files until it changes
+    /// them. The default is false.
+    copy_on_write: Option<bool>,
     /// The names of the tools that may be called. The default is all of them, and an empty list
     /// allows none.
     tools: Option<Vec<String>>,

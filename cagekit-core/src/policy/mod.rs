@@ -52,6 +52,8 @@ pub use resolve::{
     is_home_keyword,
 };
 pub use resolve::{DEFAULT_PATH, HOST_WORKDIR, ResolvedHome};
+#[doc(hidden)]
+pub use resolved::SharedFiles;
 pub use resolved::{MountPurpose, ResolvedMount, ResolvedPolicy};
 pub use values::{
     BackendKind, FileContent, IntoDuration, IntoSize, LandlockMode, Mount, ResolvedSecret,

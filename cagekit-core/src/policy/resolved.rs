@@ -142,6 +142,12 @@ pub struct ResolvedPolicy {
     /// The absolute path of the folder that keeps snapshots, if one was named.
     #[serde(serialize_with = "optional_path")]
     pub snapshot_store: Option<PathBuf>,
+    /// Whether a workspace that starts from a snapshot shares the snapshot's files.
+    pub copy_on_write: bool,
+    /// The files that this sandbox's workspace is to share.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub shared_files: Option<SharedFiles>,
     /// The tools that may be called, if not all.
     pub tools: Option<Vec<String>>,
     /// The user's own patterns of commands to refuse.
@@ -277,6 +283,16 @@ impl MountPurpose {
     }
 }
 
+/// A snapshot's workspace, unpacked on the host for any number of sandboxes to share.
+#[doc(hidden)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SharedFiles {
+    /// The real path of the folder, which the caller owns and which never changes.
+    pub folder: PathBuf,
+    /// The total size of the files.
+    pub bytes: u64,
+}
+
 impl ResolvedPolicy {
     /// Whether the policy names an image, with `image` or with `dockerfile`.
     pub fn has_image(&self) -> bool {
@@ -284,13 +300,14 @@ impl ResolvedPolicy {
     }
 
     /// Returns the policy for a fork of this sandbox. The fork has a new `id`, a private workspace
-    /// and home folder, and no `files`.
+    /// and home folder, and no `files`. It shares no files unless it is given some.
     pub fn forked(&self) -> crate::Result<Self> {
         let mut fork = Self {
             id: super::resolve::random_id()?,
             workspace: None,
             rebuild: false,
             is_fork: true,
+            shared_files: None,
             ..self.clone()
         };
         fork.files.clear();
@@ -312,6 +329,14 @@ impl ResolvedPolicy {
         fork.mounts.retain(is_kept);
         fork.pinned_links.retain(is_kept);
         Ok(fork)
+    }
+
+    /// The most bytes that the files of a private workspace can add up to. Shared files do not count
+    /// against `disk`.
+    #[doc(hidden)]
+    pub fn max_workspace_bytes(&self) -> u64 {
+        let shared_bytes = self.shared_files.as_ref().map_or(0, |files| files.bytes);
+        self.disk.bytes().saturating_add(shared_bytes)
     }
 
     /// The host folders and files that the sandbox can write.

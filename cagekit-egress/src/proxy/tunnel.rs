@@ -13,7 +13,7 @@ use crate::rules::denial_for;
 use crate::rules::destination::{Destination, HTTP_PORT, Host};
 use crate::state::GatewayState;
 
-const BUFFER_BYTES: usize = 128 * 1024;
+const BUFFER_BYTES: usize = 512 * 1024;
 
 /// How much buffer space to make ready for each read of a client's first bytes.
 const INSPECT_READ_BYTES: usize = 4096;

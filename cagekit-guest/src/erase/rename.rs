@@ -1,7 +1,7 @@
-//! Renames an entry within one mount, even if it is a folder of the image.
+//! Renames an entry within one mount, even if it is a folder of the image or of a shared snapshot.
 //!
-//! Root's writable system is an overlay, which refuses to rename such a folder. As `mv` does, this
-//! module then makes a new folder and moves the entries over.
+//! Such a folder is in an overlay, which refuses to rename it. As `mv` does, this module then
+//! makes a new folder and moves the entries over.
 
 use std::os::fd::{AsFd, BorrowedFd};
 

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use rustix::fs::Mode;
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit};
 
-use super::{BareMode, files, root};
+use super::{BareMode, files, root, shared_workspace};
 use crate::capabilities;
 use crate::sys::SeccompFilter;
 use crate::wire::{Setup, packet};
@@ -26,6 +26,9 @@ pub(super) fn confine_self(setup: &Setup, bare: Option<&BareMode>) -> io::Result
         return Err(io::Error::other("the guest is not the first process of a PID namespace"));
     }
 
+    shared_workspace::locate(&setup.workdir)
+        .map_err(io::Error::from)
+        .map_err(failed("examining the workspace"))?;
     if let Some(root) = &setup.root {
         if setup.limits.has_own_kernel {
             crate::setup::prepare_gvisor_for_root(setup.limits.max_processes)?;

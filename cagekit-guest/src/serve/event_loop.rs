@@ -14,7 +14,7 @@ use super::call::{Call, CallKind, Opened, Turn, finish_call};
 use super::command::Command;
 use super::command::alarm::Alarm;
 use super::command::job::Job;
-use super::command::launcher::Launcher;
+use super::command::spawner::Spawner;
 use super::drains::Drains;
 use super::files::FileCall;
 use super::forwarded_calls::ForwardedCalls;
@@ -66,7 +66,7 @@ struct Guest {
     calls: BTreeMap<u32, Call>,
     drains: Drains,
     listeners: Listeners,
-    launcher: Launcher,
+    spawner: Spawner,
     forwarded_calls: ForwardedCalls,
     processes: Processes,
     limits: LimitMonitor,
@@ -104,14 +104,14 @@ pub(crate) fn serve(inherited: Inherited) -> io::Result<()> {
     };
     outbox.send(SETUP_STREAM, &reply);
     outbox.flush()?;
-    let Initialised { launcher, processes, limits, machine, usage, forwarded_calls } = initialised?;
+    let Initialised { spawner, processes, limits, machine, usage, forwarded_calls } = initialised?;
 
     let mut guest = Guest {
         outbox,
         calls: BTreeMap::new(),
         drains: Drains::default(),
         listeners: Listeners::new(),
-        launcher,
+        spawner,
         forwarded_calls,
         processes,
         limits,
@@ -267,7 +267,7 @@ impl Guest {
                 let opened = Command::start(
                     spawn,
                     baseline,
-                    &self.launcher,
+                    &self.spawner,
                     &mut self.processes,
                     &mut self.job,
                     stream,

@@ -34,7 +34,8 @@
 //! [`suspension`] stops every process, for Ctrl-Z and for a [`pause`]. [`usage`] measures what they
 //! have used.
 //! [`machine`] tells commands the size of their sandbox, and [`forwarded_calls`] answers two of
-//! their system calls. [`root`] has what is particular to a sandbox whose user is root.
+//! their system calls. [`root`] has what is particular to a sandbox whose user is root, and
+//! [`shared_workspace`] to one with `copy_on_write`.
 
 mod call;
 mod command;
@@ -50,6 +51,7 @@ mod pause;
 mod process_table;
 mod processes;
 mod root;
+mod shared_workspace;
 mod sockets;
 mod startup;
 mod stream;
@@ -60,6 +62,7 @@ use std::io;
 
 pub(crate) use event_loop::serve;
 pub(crate) use inherited::{BareMode, CgroupFiles, Inherited};
+pub(crate) use shared_workspace::remember as remember_shared_workspace;
 
 /// Returns an error's `errno`, for the wire.
 fn errno(error: &io::Error) -> i32 {

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use super::command::launcher::Launcher;
+use super::command::spawner::Spawner;
 use super::confine::confine_self;
 use super::forwarded_calls::ForwardedCalls;
 use super::limits::LimitMonitor;
@@ -20,7 +20,7 @@ use crate::wire::{self, Decoder, FrameBody, Setup, ToGuest};
 
 /// The parts of the guest that depend on the host's [`Setup`].
 pub(super) struct Initialised {
-    pub(super) launcher: Launcher,
+    pub(super) spawner: Spawner,
     pub(super) processes: Processes,
     pub(super) limits: LimitMonitor,
     pub(super) machine: MachineView,
@@ -60,8 +60,8 @@ pub(super) fn initialise(
     if setup.root.is_some() && setup.limits.has_own_kernel {
         processes.count_users_apart(setup.limits.max_processes);
     }
-    let launcher = Launcher::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
-    Ok(Initialised { launcher, processes, limits, machine, usage, forwarded_calls })
+    let spawner = Spawner::new(setup, cgroup.join_files, bare.map(|bare| bare.command_ruleset))?;
+    Ok(Initialised { spawner, processes, limits, machine, usage, forwarded_calls })
 }
 
 /// Waits for the host's first message. Returns `None` if the host disconnects or dies first.

@@ -17,6 +17,7 @@ pub(super) struct HostTrees {
     pub(super) grants: Vec<OwnedFd>,
     pub(super) image: Option<OwnedFd>,
     pub(super) owners_layer: Option<OwnedFd>,
+    pub(super) shared_workspace: Option<OwnedFd>,
     pub(super) storage: Option<OwnedFd>,
 }
 
@@ -56,12 +57,21 @@ pub(super) fn open_all(plan: &NamespacePlan, capped_storage: Option<OwnedFd>) ->
         image = Some(open_layer(&folder.path)?);
         owners_layer = folder.owners_layer.as_deref().map(open_layer).transpose()?;
     }
+    let mut shared_workspace = None;
+    if let Some(workspace) = &plan.shared_workspace {
+        let source = String::from_utf8_lossy(&workspace.source);
+        let tree = open_folder(&workspace.source, false).during(Step::Grant, &source)?;
+        if plan.privileged {
+            id_mapper.apply(tree.as_fd(), 1).during(Step::IdMap, &source)?;
+        }
+        shared_workspace = Some(tree);
+    }
     let mut storage = capped_storage;
     if let (None, Some(wanted)) = (&storage, &plan.storage) {
         storage =
             Some(open_folder(&wanted.folder, true).during(Step::Grant, "the storage folder")?);
     }
-    Ok(HostTrees { grants, image, owners_layer, storage })
+    Ok(HostTrees { grants, image, owners_layer, shared_workspace, storage })
 }
 
 fn open_folder(path: &[u8], writable: bool) -> io::Result<OwnedFd> {

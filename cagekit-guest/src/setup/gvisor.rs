@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::Shutdown;
 use rustix::process::{Pid, PidfdFlags};
 
+use super::proc_folder::ProcFolder;
 use super::{identity, network, runtime_filter};
 use crate::sys::broker::Listener;
 use crate::wire::plan::{CRASH_LOG, Ids, Runtime, SANDBOX_USER};
@@ -104,8 +105,10 @@ pub(crate) fn leave_root() -> io::Result<()> {
         .map_err(failed("changing the owner of /dev"))?;
     network::add_second_address().map_err(failed("setting up loopback"))?;
 
-    sys::boundary::enter_user_namespace().map_err(failed("making a user namespace"))?;
-    identity::write_id_maps("self", SANDBOX_USER, Ids::ROOT, 1)
+    sys::boundary::enter_namespaces(libc::CLONE_NEWUSER)
+        .map_err(failed("making a user namespace"))?;
+    ProcFolder::open()
+        .and_then(|proc| identity::write_id_maps(&proc, "self", SANDBOX_USER, Ids::ROOT, 1))
         .map_err(failed("mapping the sandbox's user"))?;
     capabilities::drop_all().map_err(failed("dropping capabilities"))
 }

@@ -1,25 +1,27 @@
 //! User namespaces and the ids in them.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::process::{DumpableBehavior, Gid, Pid, Signal, Uid, WaitOptions};
 use rustix::thread::LinkNameSpaceType;
 
+use super::proc_folder::ProcFolder;
 use crate::sys::boundary;
 use crate::wire::plan::{ID_RANGE_LENGTH, Ids};
 
 /// Maps `count` users and groups into a process's new user namespace. No other id exists there, so
 /// the process cannot switch to one.
 pub(super) fn write_id_maps(
+    proc: &ProcFolder,
     process: impl Display,
     inside: Ids,
     outside: Ids,
     count: u32,
 ) -> io::Result<()> {
-    let write = |name: &str, text: &str| fs::write(format!("/proc/{process}/{name}"), text);
+    let write = |name: &str, text: &str| proc.write(&format!("{process}/{name}"), text);
     if count == 1 {
         // Linux lets an unprivileged process write `gid_map` only after `setgroups` is denied.
         // gVisor has no such file and no such rule, so a failure is ignored.
@@ -70,7 +72,8 @@ pub(super) fn switch_to(ids: Ids) -> io::Result<()> {
 /// Creates a user namespace with these ids. On a mount that is id-mapped with it, the files of
 /// `inside` appear to belong to `outside`.
 pub(super) fn create_namespace(inside: Ids, outside: Ids, count: u32) -> io::Result<OwnedFd> {
-    create_namespace_with(|process| write_id_maps(process, inside, outside, count))
+    let proc = ProcFolder::open()?;
+    create_namespace_with(|process| write_id_maps(&proc, process, inside, outside, count))
 }
 
 /// Creates a user namespace, whose ids `write_maps` maps through a process that is in it.

@@ -25,6 +25,13 @@
 //! A sandbox with a storage folder first gets a [`keeper`]. If its user is root, step 4 builds an
 //! [`overlay`], and step 7 keeps a few capabilities. Under gVisor, `runsc` makes the overlay
 //! instead, and runs under a [`runtime_filter`]. The guest then takes the steps in [`gvisor_root`].
+//! With `copy_on_write`, step 4 also mounts a [`shared_workspace`].
+//!
+//! # From a launcher
+//!
+//! A host that starts many alike sandboxes keeps a [`launcher`], which has built the system once
+//! ([`shared_root`]). It takes the place of steps 1 to 5: it forks the first process, which mounts
+//! only what is the sandbox's own.
 //!
 //! # Without namespaces
 //!
@@ -45,16 +52,20 @@ mod gvisor;
 mod gvisor_root;
 mod identity;
 mod keeper;
+mod launcher;
 mod machine;
 mod mount_targets;
 mod namespaced;
 mod network;
 mod overlay;
 mod owned_copy;
+mod proc_folder;
 mod proc_guard;
 mod rootfs;
 mod ruleset;
 mod runtime_filter;
+mod shared_root;
+mod shared_workspace;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -117,6 +128,7 @@ fn build(host: BorrowedFd<'_>) -> Result<Inherited> {
     let host_pidfd = open_parent_pidfd().during(Step::Exchange, "watching the host process")?;
     match plan {
         BoundaryPlan::Namespaced(plan) => namespaced::build(plan, host, host_pidfd),
+        BoundaryPlan::Launcher(plan) => launcher::run(&plan, host, host_pidfd),
         BoundaryPlan::Bare(plan) => bare::build(&plan, host, host_pidfd),
         BoundaryPlan::Removal(folder) => keeper::remove_and_exit(&folder),
         BoundaryPlan::OwnedCopy { image, layer } => {

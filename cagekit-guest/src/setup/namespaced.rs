@@ -9,13 +9,15 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use rustix::thread::ThreadNameSpaceType;
 
 use super::keeper::Keeper;
+use super::proc_folder::ProcFolder;
+use super::rootfs::BuiltRoot;
 use super::ruleset::Ruleset;
 use super::{
     Result, StepContext, grants, gvisor, identity, machine, network, raise_open_file_limit,
     receive_controls, rootfs,
 };
 use crate::capabilities;
-use crate::machine::Machine;
+use crate::machine::{Machine, MachineFiles};
 use crate::serve::Inherited;
 use crate::sys::boundary;
 use crate::wire::plan::{Ids, NamespacePlan, StageReport, Step};
@@ -77,7 +79,7 @@ pub(super) fn build(
         .during(Step::Identity, "becoming the sandbox's user")?;
 
     rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::Root, "the host name")?;
-    let root = rootfs::build(&plan, &trees)?;
+    let BuiltRoot { root, workspace_changes } = rootfs::build(&plan, &trees)?;
     // A runtime's kernel writes these files itself, and takes only its size from `/proc/meminfo`.
     let mut shown = plan.machine.clone();
     if runtime.is_some() {
@@ -89,7 +91,7 @@ pub(super) fn build(
 
     if let Some((argv, oom_score_adj)) = runtime {
         // Close the descriptors that lead out of the new root.
-        drop((trees, from_parent));
+        drop((trees, from_parent, workspace_changes));
         join_cgroup(host, &plan.machine).during(Step::Exchange, "taking on the limits")?;
         let built = StageReport::Built { landlock_abi: 0, guest_pid: GUEST_PID };
         packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
@@ -100,7 +102,27 @@ pub(super) fn build(
         std::process::exit(1);
     }
 
-    let ruleset = Ruleset::for_namespaced_guest(&plan, &trees.grants, &root)?;
+    if plan.root.is_none() {
+        network::allow_low_ports().during(Step::Network, "the network")?;
+    }
+    let ruleset =
+        Ruleset::for_namespaced_guest(&plan, &trees.grants, &root, workspace_changes.as_ref())?;
+    let mut inherited = become_guest(&plan, ruleset, machine_files, host, host_pidfd)?;
+    inherited.to_watch = to_watch;
+    if let Some(changes) = workspace_changes {
+        crate::serve::remember_shared_workspace(changes);
+    }
+    Ok(inherited)
+}
+
+/// Takes the last steps, in the first process of a boundary whose namespaces and mounts are complete.
+pub(super) fn become_guest(
+    plan: &NamespacePlan,
+    ruleset: Ruleset,
+    machine_files: MachineFiles,
+    host: BorrowedFd<'_>,
+    host_pidfd: OwnedFd,
+) -> Result<Inherited> {
     let cgroup =
         receive_controls(host, &plan.machine).during(Step::Exchange, "taking on the limits")?;
     let landlock_abi = ruleset.enforce()?;
@@ -112,10 +134,8 @@ pub(super) fn build(
 
     let built = StageReport::Built { landlock_abi, guest_pid: GUEST_PID };
     packet::send(host, &built, &[]).during(Step::Exchange, "reporting")?;
-    let mut inherited = Inherited::from_socket(cgroup, host_pidfd, machine_files)
-        .during(Step::Exchange, "taking the stream")?;
-    inherited.to_watch = to_watch;
-    Ok(inherited)
+    Inherited::from_socket(cgroup, host_pidfd, machine_files)
+        .during(Step::Exchange, "taking the stream")
 }
 
 /// Forks the sandbox's first process into new namespaces.
@@ -150,7 +170,8 @@ fn fork_first_process(
 
     let pidfd =
         report_forked(child, host).during(Step::Exchange, "handing over the first process")?;
-    identity::write_id_maps(child, plan.sandbox_ids(), outside_ids, plan.id_count())
+    let proc = ProcFolder::open().during(Step::Proc, "/proc")?;
+    identity::write_id_maps(&proc, child, plan.sandbox_ids(), outside_ids, plan.id_count())
         .during(Step::Identity, "mapping ids")?;
     if let Some(keeper) = &keeper {
         keeper.watch(child, pidfd.as_fd()).during(Step::Exchange, "starting the keeper")?;
@@ -160,9 +181,7 @@ fn fork_first_process(
         .during(Step::Namespaces, "joining the user namespace")?;
     packet::send(&to_child, &true, &[]).during(Step::Exchange, "releasing the first process")?;
 
-    // A runtime brings its own loopback interface.
-    let with_loopback = plan.runtime.is_none();
-    let network = network::create_namespace(with_loopback).during(Step::Network, "the network")?;
+    let network = network::create_namespace(plan).during(Step::Network, "the network")?;
     packet::send(&to_child, &true, &[network.as_fd()])
         .during(Step::Exchange, "passing on the network")?;
     std::process::exit(0)
@@ -188,7 +207,7 @@ fn wait_for_parent(from_parent: &OwnedFd) -> Option<OwnedFd> {
 }
 
 /// Sends the child's process id and a pidfd of it to the host, and returns the pidfd.
-fn report_forked(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+pub(super) fn report_forked(child: Pid, host: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty())?;
     packet::send(host, &StageReport::Forked(child.as_raw_pid()), &[pidfd.as_fd()])?;
     Ok(pidfd)

@@ -8,25 +8,35 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::LinkNameSpaceType;
 
 use crate::sys::boundary;
+use crate::wire::plan::NamespacePlan;
 
 const SECOND_ADDRESS: [u8; 4] = [127, 0, 0, 2];
 const LOOPBACK_INDEX: u32 = 1;
 
 /// Moves this process into a new network namespace, and returns a descriptor of that namespace.
-pub(super) fn create_namespace(with_loopback: bool) -> io::Result<File> {
-    boundary::enter_network_namespace()?;
-    if with_loopback {
-        let socket = rustix::net::socket_with(
-            AddressFamily::INET,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
-        boundary::bring_up_loopback(socket.as_fd())?;
-        add_second_address()?;
+pub(super) fn create_namespace(plan: &NamespacePlan) -> io::Result<File> {
+    boundary::enter_namespaces(libc::CLONE_NEWNET)?;
+    // A runtime brings its own loopback interface.
+    if plan.runtime.is_none() {
+        set_up_loopback()?;
+    }
+    // Root's own `/proc/sys` is read-only, so its first process cannot do this.
+    if plan.root.is_some() {
         allow_low_ports()?;
     }
     File::open("/proc/self/ns/net")
+}
+
+/// Prepares the new network namespace that this process is in.
+pub(super) fn set_up_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    boundary::bring_up_loopback(socket.as_fd())?;
+    add_second_address()
 }
 
 pub(super) fn join(namespace: OwnedFd) -> io::Result<()> {
@@ -36,7 +46,10 @@ pub(super) fn join(namespace: OwnedFd) -> io::Result<()> {
 
 /// Lets unprivileged processes bind ports below 1024. The setting applies to this network namespace
 /// only.
-fn allow_low_ports() -> io::Result<()> {
+///
+/// Where possible, call this under the sandbox's own `/proc`. A shared one remembers the file once for
+/// each namespace, and searches them all each time.
+pub(super) fn allow_low_ports() -> io::Result<()> {
     std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
 }
 

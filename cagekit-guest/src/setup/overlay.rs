@@ -18,7 +18,7 @@ use crate::sys::boundary::MountChange;
 pub(super) const NODES: &str = "nodes";
 const IMAGE: &str = "image";
 const OWNERS_LAYER: &str = "owners";
-const STORAGE: &str = "storage";
+pub(super) const STORAGE: &str = "storage";
 const SYSTEM: &str = "system";
 
 /// `volatile` spares a sync of the host's whole disk at the end. With `xino`, all files show one

@@ -12,11 +12,11 @@ use rustix::mount::{
 };
 
 use super::grants::HostTrees;
-use super::{Result, StepContext, grants, overlay};
+use super::{Result, StepContext, grants, overlay, shared_workspace};
 use crate::sys::boundary::MountChange;
 use crate::wire::plan::{NamespacePlan, Node, NodeKind, RUNTIME_STORAGE, Step};
 
-const READ_ONLY: u64 = MountAttrFlags::MOUNT_ATTR_RDONLY.bits() as u64;
+pub(super) const READ_ONLY: u64 = MountAttrFlags::MOUNT_ATTR_RDONLY.bits() as u64;
 const NOSUID_NODEV: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
@@ -32,15 +32,25 @@ pub(super) fn detach_from_host() -> Result<()> {
         .during(Step::Root, "/")
 }
 
+/// The finished root file system.
+pub(super) struct BuiltRoot {
+    pub(super) root: OwnedFd,
+    /// If the workspace is shared, a read-only view of what it has changed.
+    pub(super) workspace_changes: Option<OwnedFd>,
+}
+
 /// Builds the root and pivots into it. Afterwards, the only host files in view are those that the
 /// plan names.
 ///
 /// Until the pivot, the working directory is the new root. An absolute path therefore refers to the
 /// host's files, and a relative path to the sandbox's.
-pub(super) fn build(plan: &NamespacePlan, trees: &HostTrees) -> Result<OwnedFd> {
+pub(super) fn build(plan: &NamespacePlan, trees: &HostTrees) -> Result<BuiltRoot> {
     rustix::process::umask(Mode::empty());
-    let tmpfs = mount_root(plan).during(Step::Root, "the private file system")?;
+    let tmpfs = mount_root(plan.private_bytes, plan.private_inodes)
+        .during(Step::Root, "the private file system")?;
 
+    let shared = plan.shared_workspace.as_ref().zip(trees.shared_workspace.as_ref());
+    let mut workspace_changes = None;
     let root = match (plan.root, &trees.image, &trees.storage) {
         (None, ..) => {
             // The storage folder has either the private folders, or the overlay of a runtime.
@@ -51,6 +61,11 @@ pub(super) fn build(plan: &NamespacePlan, trees: &HostTrees) -> Result<OwnedFd> 
                 (None, trees.storage.as_ref())
             };
             create_nodes(plan, &tmpfs, trees.image.as_ref(), for_nodes)?;
+            if let Some((workspace, files)) = shared {
+                let folder = workspace.target.trim_start_matches('/');
+                let changes = shared_workspace::mount_over(tmpfs.as_fd(), folder, files);
+                workspace_changes = Some(changes.during(Step::Overlay, shared_workspace::SUBJECT)?);
+            }
             attach_grants(plan, trees, &tmpfs, &tmpfs)?;
             if let (Some(_), Some(storage)) = (&plan.runtime, for_runtime) {
                 overlay::create_folder(RUNTIME_STORAGE.trim_start_matches('/'))
@@ -70,13 +85,17 @@ pub(super) fn build(plan: &NamespacePlan, trees: &HostTrees) -> Result<OwnedFd> 
             let subject = "mounting the writable system";
             let system = overlay::mount(image, trees.owners_layer.as_ref(), storage)
                 .during(Step::Overlay, subject)?;
+            if let Some((workspace, files)) = shared {
+                let changes = shared_workspace::mount_in_system(&tmpfs, &system, workspace, files);
+                workspace_changes = Some(changes.during(Step::Overlay, shared_workspace::SUBJECT)?);
+            }
             attach_grants(plan, trees, &nodes, &system)?;
             overlay::replace_scratch(tmpfs.as_fd(), &system).during(Step::Root, "the new root")?
         }
         _ => return Err("root needs an image and storage").during(Step::Exchange, "the plan"),
     };
     pivot().during(Step::Root, "entering the new root")?;
-    Ok(root)
+    Ok(BuiltRoot { root, workspace_changes })
 }
 
 /// Creates the plan's nodes in the working directory, which is on `tmpfs`.
@@ -106,11 +125,14 @@ fn create_nodes(
 
     make_system_read_only(tmpfs.as_fd()).during(Step::Root, "making the system read-only")?;
     for node in &plan.nodes {
-        // A refused `/proc` has its own step, because the user must fix it differently.
-        let step = if node.kind == NodeKind::Proc { Step::Proc } else { Step::Root };
-        mount_writable(node).during(step, &node.path)?;
+        mount_writable(node).during(step_of(node), &node.path)?;
     }
     Ok(())
+}
+
+/// A refused `/proc` has its own step, because the user must fix it differently.
+pub(super) fn step_of(node: &Node) -> Step {
+    if node.kind == NodeKind::Proc { Step::Proc } else { Step::Root }
 }
 
 /// Mounts the grants below `root`, and then the private mounts, whose sources are below `nodes`.
@@ -134,25 +156,30 @@ fn attach_grants(
 ///
 /// One tmpfs backs the root and all private folders, so that one size limit covers them together.
 /// With a storage folder, `/dev/shm` is the only private folder on it.
-fn mount_root(plan: &NamespacePlan) -> io::Result<OwnedFd> {
+pub(super) fn mount_root(bytes: u64, inodes: u64) -> io::Result<OwnedFd> {
+    mount_tmpfs_and_enter("/", bytes, inodes)
+}
+
+/// Mounts a new tmpfs on `path`, and makes it the working directory.
+pub(super) fn mount_tmpfs_and_enter(path: &str, bytes: u64, inodes: u64) -> io::Result<OwnedFd> {
     let tmpfs = rustix::mount::fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    rustix::mount::fsconfig_set_string(&tmpfs, "size", plan.private_bytes.to_string())?;
-    rustix::mount::fsconfig_set_string(&tmpfs, "nr_inodes", plan.private_inodes.to_string())?;
+    rustix::mount::fsconfig_set_string(&tmpfs, "size", bytes.to_string())?;
+    rustix::mount::fsconfig_set_string(&tmpfs, "nr_inodes", inodes.to_string())?;
     rustix::mount::fsconfig_set_string(&tmpfs, "mode", "755")?;
     rustix::mount::fsconfig_create(&tmpfs)?;
 
     let root = rustix::mount::fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, NOSUID_NODEV)?;
-    rustix::mount::move_mount(&root, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    rustix::mount::move_mount(&root, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     rustix::process::fchdir(&root)?;
     Ok(root)
 }
 
-fn relative_path(node: &Node) -> &str {
+pub(super) fn relative_path(node: &Node) -> &str {
     node.path.trim_start_matches('/')
 }
 
 /// Creates a node, or the mount point for it. System files are also mounted, read-write for now.
-fn create_node(node: &Node, index: usize) -> io::Result<()> {
+pub(super) fn create_node(node: &Node, index: usize) -> io::Result<()> {
     let path = relative_path(node);
     let mkdir = |mode| rustix::fs::mkdir(path, Mode::from_raw_mode(mode));
     match &node.kind {
@@ -187,7 +214,7 @@ fn create_node(node: &Node, index: usize) -> io::Result<()> {
 
 /// Makes every mount so far read-only, except the root itself, in which the grants' mount points
 /// are still to be created.
-fn make_system_read_only(root: BorrowedFd<'_>) -> io::Result<()> {
+pub(super) fn make_system_read_only(root: BorrowedFd<'_>) -> io::Result<()> {
     let set = READ_ONLY | u64::from(NOSUID_NODEV.bits());
     MountChange { set, ..Default::default() }.apply_to_tree(root)?;
     MountChange { clear: READ_ONLY, ..Default::default() }.apply(root)
@@ -195,7 +222,7 @@ fn make_system_read_only(root: BorrowedFd<'_>) -> io::Result<()> {
 
 /// Mounts a node that must stay writable. Each gets its own mount, which is not affected when the
 /// root's mount becomes read-only.
-fn mount_writable(node: &Node) -> io::Result<()> {
+pub(super) fn mount_writable(node: &Node) -> io::Result<()> {
     let path = relative_path(node);
     let nosuid_noexec = MountFlags::NOSUID | MountFlags::NOEXEC;
     let mounted = match node.kind {
@@ -220,7 +247,7 @@ fn mount_writable(node: &Node) -> io::Result<()> {
 }
 
 /// Makes the working directory the root.
-fn pivot() -> io::Result<()> {
+pub(super) fn pivot() -> io::Result<()> {
     // `pivot_root(".", ".")` stacks the old root on top of the new one. The old root can be
     // unmounted from there, so it needs no folder of its own.
     rustix::process::pivot_root(".", ".")?;

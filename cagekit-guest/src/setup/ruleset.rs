@@ -66,6 +66,7 @@ impl Ruleset {
         plan: &NamespacePlan,
         grant_trees: &[OwnedFd],
         root: &OwnedFd,
+        workspace_changes: Option<&OwnedFd>,
     ) -> Result<Self> {
         build_ruleset(|| {
             // A rule covers every mount below it. So on root's writable system, only the mount's own
@@ -81,6 +82,9 @@ impl Ruleset {
                     _ => continue,
                 };
                 ruleset = ruleset.allow(PathFd::new(&node.path)?, rights)?;
+            }
+            if let Some(changes) = workspace_changes {
+                ruleset = ruleset.allow(changes, rights(Access::List))?;
             }
             for (grant, tree) in plan.grants.iter().zip(grant_trees) {
                 if grant.writable {

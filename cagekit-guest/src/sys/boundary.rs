@@ -21,18 +21,11 @@ pub(crate) fn fork_with_flags(flags: c_int) -> io::Result<Option<Pid>> {
     Ok(Pid::from_raw(pid as i32))
 }
 
-/// Moves this process into a new user namespace.
-pub(crate) fn enter_user_namespace() -> io::Result<()> {
-    // SAFETY: The call takes no pointers, and `CLONE_NEWUSER` leaves the memory and the descriptor
-    // table as they are.
-    check(unsafe { libc::unshare(libc::CLONE_NEWUSER) }).map(drop)
-}
-
-/// Moves this process into a new network namespace.
-pub(crate) fn enter_network_namespace() -> io::Result<()> {
-    // SAFETY: The call takes no pointers, and `CLONE_NEWNET` leaves the memory and the descriptor
-    // table as they are.
-    check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
+/// Moves this process into new namespaces, of the kinds that the `CLONE_NEW*` flags name.
+pub(crate) fn enter_namespaces(flags: c_int) -> io::Result<()> {
+    // SAFETY: The call takes no pointers. Without `CLONE_VM` and `CLONE_FILES`, it leaves the memory
+    // and the descriptor table as they are.
+    check(unsafe { libc::unshare(flags & !(libc::CLONE_VM | libc::CLONE_FILES)) }).map(drop)
 }
 
 /// A change to a mount's attributes, in the layout of the kernel's `struct mount_attr`.

@@ -36,7 +36,7 @@ pub type Time = (i64, u32);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     Item(Item),
-    /// Removes a path and all below it. Only the host sends it.
+    /// Removes a path and all below it. The guest sends it only in a part that is a difference.
     Remove(Vec<u8>),
     /// The last record. An archive without it is incomplete, and has no effect. The time is when
     /// the sender began to walk the folder.
@@ -73,6 +73,12 @@ pub struct Part {
     /// Whether the entries that are still the image's are sent as unchanged. The folder must be on
     /// root's writable system.
     pub only_changes: bool,
+    /// Whether the part has only what differs from the snapshot that the workspace shares. An entry
+    /// that the archive does not name then stays, and a [`Record::Remove`] names each that is to go.
+    pub is_difference: bool,
+    /// Whether the sandbox is closed if applying the archive fails. What an item replaces is then
+    /// removed at once, since keeping a shared file aside would copy it.
+    pub needs_no_undo: bool,
     /// Relative paths that are sent as unchanged, and that applying an archive leaves alone. The
     /// guest adds the other parts, and for `/` every mount point.
     pub skip: Vec<Vec<u8>>,

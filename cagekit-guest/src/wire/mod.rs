@@ -40,7 +40,7 @@ pub use message::{
 };
 
 /// The protocol's version. Increase it with any change to a frame, a message or the plan.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 
 /// The first bytes in each direction.
 pub const GREETING: [u8; 8] = [b'c', b'a', b'g', b'e', b'k', b'i', b't', VERSION];
@@ -53,13 +53,13 @@ pub const GUESTS_CHOWN: u64 = u64::from_le_bytes(*b"ownchown");
 pub const SETUP_STREAM: u32 = 0;
 
 /// The most bytes that may be unacknowledged on one lane.
-pub const WINDOW_BYTES: usize = 512 * 1024;
+pub const WINDOW_BYTES: usize = 1024 * 1024;
 
 /// A receiver acknowledges in steps of at least this many bytes.
 pub const CREDIT_STEP_BYTES: usize = WINDOW_BYTES / 4;
 
 /// The largest data frame, and the largest frame of any kind that the guest may send.
-pub const MAX_CHUNK_BYTES: usize = 128 * 1024;
+pub const MAX_CHUNK_BYTES: usize = 512 * 1024;
 
 /// The most folders that a listing reports as incomplete.
 pub const MAX_INCOMPLETE_FOLDERS: usize = 8;

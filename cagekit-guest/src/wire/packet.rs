@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 /// The most file descriptors that one packet can carry.
 const MAX_FDS: usize = 8;
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FDS));
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_FDS), ScmCredentials(1));
 
 /// Creates two connected `SOCK_SEQPACKET` sockets.
 pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
@@ -41,12 +41,30 @@ pub fn send(socket: impl AsFd, message: &impl Serialize, fds: &[BorrowedFd<'_>])
     Ok(())
 }
 
+/// Makes the kernel add the sender's ids to each packet that arrives at `socket` from now on.
+pub fn ask_for_senders(socket: impl AsFd) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_passcred(socket, true)?)
+}
+
 /// Receives one message of at most `limit` bytes, with its file descriptors. If any descriptor was
 /// lost on the way, none is returned.
 pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     limit: usize,
 ) -> io::Result<(T, Vec<OwnedFd>)> {
+    let packet = receive_packet(socket, limit)?;
+    Ok((super::decode(&packet.bytes).map_err(io::Error::other)?, packet.fds))
+}
+
+/// A packet that has not been decoded.
+pub(crate) struct Packet {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) fds: Vec<OwnedFd>,
+    /// Present after [`ask_for_senders`].
+    pub(crate) sender: Option<rustix::net::UCred>,
+}
+
+pub(crate) fn receive_packet(socket: impl AsFd, limit: usize) -> io::Result<Packet> {
     let mut bytes = vec![0; limit];
     let mut control_space = [MaybeUninit::uninit(); CONTROL_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut control_space);
@@ -56,9 +74,12 @@ pub fn receive<T: DeserializeOwned>(
     })?;
 
     let mut fds = Vec::new();
+    let mut sender = None;
     for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(received_fds) = message {
-            fds.extend(received_fds);
+        match message {
+            RecvAncillaryMessage::ScmRights(received_fds) => fds.extend(received_fds),
+            RecvAncillaryMessage::ScmCredentials(credentials) => sender = Some(credentials),
+            _ => {}
         }
     }
     if received.bytes == 0 {
@@ -70,5 +91,5 @@ pub fn receive<T: DeserializeOwned>(
     }
 
     bytes.truncate(received.bytes);
-    Ok((super::decode(&bytes).map_err(io::Error::other)?, fds))
+    Ok(Packet { bytes, fds, sender })
 }

@@ -12,8 +12,15 @@
 //! 4. The stage sends [`StageReport::Built`].
 //!
 //! The stage may send [`StageReport::Failed`] at any point instead.
+//!
+//! A stage whose plan is a [`LauncherPlan`] stays, and forks the first process of later sandboxes. The
+//! host asks for one with the sandbox's [`Ids`] on the host, the guest's stream, and a socket for this
+//! exchange. The launcher answers there with [`StageReport::Forked`], and only then does the host send
+//! the plan.
 
 #![allow(missing_docs, reason = "plain fields are named for what they hold")]
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +66,9 @@ pub const SANDBOX_USER: Ids = Ids { uid: 1000, gid: 1000 };
 /// The size of the largest packet, in bytes.
 pub const MAX_PACKET_BYTES: usize = 192 * 1024;
 
+/// How long a launcher waits for the next request before it exits.
+pub const LAUNCHER_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// The boundary to build.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "a launch has only one plan")]
@@ -73,6 +83,18 @@ pub enum BoundaryPlan {
         image: Vec<u8>,
         layer: Vec<u8>,
     },
+    /// No boundary yet. The stage becomes a launcher.
+    Launcher(LauncherPlan),
+}
+
+/// The plan for a launcher: a process that builds a root file system once, and forks the first
+/// process of each sandbox inside it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LauncherPlan {
+    /// The [`NamespacePlan::nodes`] of those sandboxes.
+    pub nodes: Vec<Node>,
+    /// Their [`NamespacePlan::privileged`].
+    pub privileged: bool,
 }
 
 /// The plan for bare mode: a boundary without namespaces.
@@ -128,6 +150,8 @@ pub struct NamespacePlan {
     pub private_mounts: Vec<PrivateMount>,
     /// The host folder that relative sources of [`NodeKind::HostBind`] are resolved against.
     pub image: Option<ImageFolder>,
+    /// Present if the workspace shares a snapshot's files until it changes them.
+    pub shared_workspace: Option<SharedWorkspace>,
     /// Present if private files are on the host's disk. The stage then leaves a keeper behind.
     pub storage: Option<StoragePlan>,
     /// If set, the sandbox's user is root, and its system is an overlay on the `nodes` and the
@@ -151,6 +175,24 @@ impl NamespacePlan {
     /// its files. Its threads then count among that user's processes.
     pub fn keeper_joins_sandbox(&self) -> bool {
         self.storage.is_some() && !self.privileged && self.root != Some(RootIds::Range)
+    }
+
+    /// Whether a launcher can start this sandbox. A launcher has left the host's mounts behind, so it
+    /// can open no path of the host's.
+    pub fn suits_a_launcher(&self) -> bool {
+        let is_in = |folder: &Node, node: &Node| {
+            node.path.strip_prefix(&folder.path).is_some_and(|rest| rest.starts_with('/'))
+        };
+        let mut private_folders =
+            self.nodes.iter().filter(|node| matches!(node.kind, NodeKind::PrivateFolder(_)));
+        self.grants.is_empty()
+            && self.private_mounts.is_empty()
+            && self.image.is_none()
+            && self.shared_workspace.is_none()
+            && self.storage.is_none()
+            && self.root.is_none()
+            && self.runtime.is_none()
+            && !private_folders.any(|folder| self.nodes.iter().any(|node| is_in(folder, node)))
     }
 
     /// Returns how many ids the sandbox has.
@@ -205,6 +247,15 @@ pub struct ImageFolder {
     /// A host folder with copies of those files that root does not own. It lies above the image in
     /// root's writable system.
     pub owners_layer: Option<Vec<u8>>,
+}
+
+/// A workspace that is an overlay on a snapshot's files. Its changes are private files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedWorkspace {
+    /// The host folder with the snapshot's files. Its path contains no symlinks.
+    pub source: Vec<u8>,
+    /// The workspace's path. Unless the sandbox's user is root, a private folder's node is there.
+    pub target: String,
 }
 
 /// A user id and a group id.
@@ -335,6 +386,6 @@ pub enum Step {
     Path,
     /// Any other step that only bare mode has.
     Bare,
-    /// Mounting root's writable system.
+    /// Mounting root's writable system, or a shared workspace.
     Overlay,
 }

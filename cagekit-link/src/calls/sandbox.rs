@@ -9,7 +9,7 @@ use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{
     Command, Edit, Enforcement, Error, FileInfo, Files, ImageConfig, Listing, Loopback, Matches,
     Output, PackOptions, Process, Query, ReadOptions, Result, RunRequest, Sandbox, Usage,
-    WriteOptions,
+    WorkspaceSharing, WriteOptions,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -27,6 +27,7 @@ pub(crate) struct LinkedSandbox {
     pub(crate) max_download_bytes: u64,
     pub(crate) policy: Arc<ResolvedPolicy>,
     pub(crate) image_id: Option<String>,
+    pub(crate) workspace_sharing: WorkspaceSharing,
     pub(crate) is_bare: bool,
 }
 
@@ -130,6 +131,10 @@ impl Sandbox for LinkedSandbox {
 
     fn image_id(&self) -> Option<&str> {
         self.image_id.as_deref()
+    }
+
+    fn workspace_sharing(&self) -> WorkspaceSharing {
+        self.workspace_sharing
     }
 
     fn real_path(&self, path: &str) -> String {

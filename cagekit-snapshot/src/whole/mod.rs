@@ -17,7 +17,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 
 use cagekit_core::{Error, Result};
-use cagekit_link::archive::parts::SYSTEM;
+use cagekit_link::archive::parts::{Part, SYSTEM};
 
 pub(crate) use self::image_files::Spool;
 pub(crate) use self::parts::{Purpose, Selection};
@@ -53,7 +53,7 @@ pub(crate) fn workspace_tree(mut tree: Tree) -> Tree {
 
 /// Turns the hard links that `is_impossible` selects into copies. Within one part, the links to the
 /// same file share a copy. `is_impossible` gets the file's path and then the link's.
-fn separate_hard_links(tree: &mut Tree, is_impossible: impl Fn(&[u8], &[u8]) -> bool) {
+pub(crate) fn separate_hard_links(tree: &mut Tree, is_impossible: impl Fn(&[u8], &[u8]) -> bool) {
     let mut copies: HashMap<(&[u8], &[u8]), &[u8]> = HashMap::new();
     let mut replacements = Vec::new();
     for (path, entry) in &*tree {
@@ -70,6 +70,14 @@ fn separate_hard_links(tree: &mut Tree, is_impossible: impl Fn(&[u8], &[u8]) -> 
         }
     }
     tree.extend(replacements);
+}
+
+/// Makes the parts those of an archive for a new sandbox, whose workspace has its shared files already.
+fn build_on_shared_files(parts: &mut [Part]) {
+    for part in parts {
+        part.is_difference = part.name == WORKSPACE;
+        part.needs_no_undo = true;
+    }
 }
 
 impl Workspace {
@@ -95,8 +103,13 @@ impl Workspace {
 
     /// Copies the selected parts straight into a sandbox that has run nothing yet.
     pub(crate) async fn copy_parts_to(&self, other: &Self, selection: Selection) -> Result<()> {
-        let from = self.parts(selection, Purpose::Read).await?;
-        let to = other.parts(selection, Purpose::Fill).await?;
+        let mut from = self.parts(selection, Purpose::Read).await?;
+        let mut to = other.parts(selection, Purpose::Fill).await?;
+        // Two workspaces that share a snapshot's files differ only in this one's changes.
+        if other.policy.shared_files.is_some() {
+            build_on_shared_files(&mut from);
+            build_on_shared_files(&mut to);
+        }
         cagekit_link::archive::parts::copy((&*self.sandbox, &from), (&*other.sandbox, &to)).await
     }
 

@@ -10,12 +10,15 @@ use cagekit_core::{Error, PackOptions, Result};
 use cagekit_link::archive::Writer;
 use cagekit_link::archive::parts::{self, Owner, Part, SYSTEM};
 
-use super::{HOME, Purpose, Selection, Spool, WORKSPACE, part_of, separate_hard_links};
+use super::{
+    HOME, Purpose, Selection, Spool, WORKSPACE, build_on_shared_files, part_of, separate_hard_links,
+};
+use crate::locks::Access;
 use crate::manifest::{self, Content, Entry, Tree, Whole};
-use crate::passes::{self, Pass, Restorer};
+use crate::passes::{self, Capacity, Pass, Restorer};
 use crate::restore::{ancestors, item};
 use crate::scan::{Listing, Sink};
-use crate::{SnapshotStore, Workspace, blocking};
+use crate::{Layer, SnapshotStore, Workspace, blocking};
 
 struct Restore {
     store: SnapshotStore,
@@ -24,8 +27,8 @@ struct Restore {
     target: Listing,
     /// What the sandbox has now.
     found: Listing,
-    /// How many bytes the parts can hold at most, if that is known.
-    capacity: Option<u64>,
+    /// How much the parts can hold at most, if that is known.
+    capacity: Option<Capacity>,
 }
 
 fn is_at_or_below(path: &[u8], folders: &BTreeSet<Vec<u8>>) -> bool {
@@ -68,6 +71,37 @@ impl Workspace {
         if is_new { restoring.await } else { self.while_still(restoring).await }
     }
 
+    /// Gives a new sandbox, whose workspace shares `layer`, the rest of that layer's snapshot.
+    pub async fn complete_from(&self, layer: &Layer) -> Result<()> {
+        let rest = &layer.rest;
+        if let Some(origin) = &rest.origin {
+            self.check_restorable(origin, rest.tree.contains_key(HOME.as_bytes()))?;
+        }
+        if rest.tree.is_empty() {
+            return Ok(());
+        }
+
+        let selection = Selection::of_tree(&rest.tree);
+        let mut parts = self.parts(selection, Purpose::Restore(&rest.tree)).await?;
+        build_on_shared_files(&mut parts);
+        let mut target = Listing {
+            tree: rest.tree.clone(),
+            owners: rest.owners.clone(),
+            unchanged: rest.unchanged.clone(),
+        };
+        self.adapt(&mut target, &parts);
+
+        // The rest's content is still in the store, so a delete must wait.
+        let store = layer.store().clone();
+        let _store_lock = store.lock(Access::Shared).await?;
+        if !store.manifest_path(layer.snapshot_id()).exists() {
+            return Err(store.no_such_snapshot(layer.snapshot_id()));
+        }
+        let found = Listing::default();
+        let restore = Restore { store, image_content: None, target, found, capacity: None };
+        parts::write(&*self.sandbox, &parts, move |writer| restore.write(writer, Pass::Full)).await
+    }
+
     /// Finds what the sandbox has. If its files add up to more than a scan may read, as after an
     /// overflow or with a huge sparse file, none is read, and all count as different.
     async fn scan_for_restore(&self, parts: &[Part]) -> Result<Listing> {
@@ -104,7 +138,8 @@ impl Workspace {
             let targets = self.policy.mounts.iter().map(|mount| &mount.target);
             skipped.extend(targets.map(|target| format!("{SYSTEM}{target}").into_bytes()));
         }
-        let is_one_mount = self.policy.user.is_root() && !has_host_workspace;
+        let is_one_mount =
+            self.policy.user.is_root() && !has_host_workspace && self.policy.shared_files.is_none();
         separate_hard_links(&mut target.tree, |original, link| {
             ancestors(original).any(|ancestor| skipped.contains(ancestor))
                 || (!is_one_mount && part_of(original) != part_of(link))
@@ -146,8 +181,8 @@ impl Workspace {
 
 impl Restorer for Restore {
     fn could_fit(&self) -> bool {
-        let sizes = manifest::files(&self.target.tree).map(|(size, _)| size);
-        self.capacity.is_none_or(|capacity| sizes.fold(0, u64::saturating_add) <= capacity)
+        let is_up_to_date = |path: &[u8], entry: &Entry| self.is_up_to_date(path, entry);
+        self.capacity.is_none_or(|capacity| capacity.could_hold(&self.target.tree, is_up_to_date))
     }
 
     fn verify_needed_blobs(&self) -> Result<()> {

@@ -12,7 +12,9 @@ use std::path::Path;
 
 use cagekit_core::Result;
 use cagekit_core::policy::{ResolvedPolicy, Storage};
-use cagekit_guest::wire::plan::{Grant, Node, NodeKind, PrivateMount, SANDBOX_USER};
+use cagekit_guest::wire::plan::{
+    Grant, Node, NodeKind, PrivateMount, SANDBOX_USER, SharedWorkspace,
+};
 use cagekit_link::{layout, system_view};
 pub use image::KERNEL_FOLDERS;
 
@@ -48,6 +50,7 @@ pub struct Root {
     nodes: BTreeMap<String, NodeKind>,
     pub(crate) grants: Vec<Grant>,
     pub(crate) private_mounts: Vec<PrivateMount>,
+    pub(crate) shared_workspace: Option<SharedWorkspace>,
 }
 
 /// Whether the sandbox may write to a grant.
@@ -104,6 +107,10 @@ impl Root {
 
     /// Adds the workspace and the mounts, with the links and the private mounts that go with them.
     fn add_grants(&mut self, prefix: &str, policy: &ResolvedPolicy) {
+        self.shared_workspace = policy.shared_files.as_ref().map(|files| SharedWorkspace {
+            source: files.folder.as_os_str().as_bytes().to_vec(),
+            target: format!("{prefix}{}", policy.workdir),
+        });
         if policy.has_workspace_link() {
             let link = NodeKind::Link(policy.workdir.clone());
             self.add(&format!("{prefix}{}", layout::WORKSPACE), link);
@@ -177,6 +184,7 @@ impl Root {
     pub fn clear_grants(&mut self) {
         self.grants.clear();
         self.private_mounts.clear();
+        self.shared_workspace = None;
     }
 
     /// Every node's path and every grant's target.

@@ -306,3 +306,42 @@ async fn an_images_volumes_are_a_part_of_the_system() {
         assert_eq!(sh(&copy, "cd /var/lib/store; ls; cat file").await, "file\nkept");
     }
 }
+
+#[tokio::test]
+async fn copy_on_write_keeps_owners_and_the_system_through_forks_and_snapshots() {
+    let store = tempfile::tempdir().unwrap();
+    let sharing = || with_store(&store).copy_on_write(true);
+    if !has(SharedSnapshots) {
+        return assert_start_refused(sharing(), "cannot apply `copy_on_write`").await;
+    }
+    // A shared workspace is a mount of its own, so no hard link can cross its edge.
+    let prepare = PREPARE.replace("ln /srv/data/file twin", "mkdir -m 2775 team; echo a > team/a");
+    let sandbox = start(with_store(&store)).await;
+    sh(&sandbox, &format!("{prepare}; head -c 3M /dev/zero > big")).await;
+    let snapshot = sandbox.snapshot_with(All).await.unwrap();
+
+    let child = start(sharing().snapshot(&snapshot)).await;
+    assert_same(&describe(&child).await, &describe(&sandbox).await);
+    assert!(child.usage().await.unwrap().disk_bytes < 2 << 20);
+
+    sh(&child, "echo b > team/b; chown 5:6 team/a; mkdir -m 2770 more; rm own /srv/twin").await;
+    let changed = describe(&child).await;
+    assert_same(&describe(&child.fork_with(All).await.unwrap()).await, &changed);
+    let second = child.snapshot_with(All).await.unwrap();
+    assert_same(&describe(&start(with_store(&store).snapshot(&second)).await).await, &changed);
+    child.restore(&snapshot).await.unwrap();
+    assert_same(&describe(&child).await, &describe(&sandbox).await);
+    snapshot.delete().await.unwrap();
+}
+
+#[tokio::test]
+async fn copy_on_write_hides_the_images_own_workspace() {
+    if !has(SharedSnapshots) {
+        return;
+    }
+    let store = tempfile::tempdir().unwrap();
+    let snapshot = start(with_store(&store).file("only", "")).await.snapshot().await.unwrap();
+    let sandbox = start(builder().workdir(WORKDIR).snapshot(&snapshot).copy_on_write(true)).await;
+    assert_eq!(sh(&sandbox, "pwd; ls").await, format!("{WORKDIR}\nonly"));
+    snapshot.delete().await.unwrap();
+}

@@ -34,6 +34,10 @@ pub(crate) enum Capability {
     HardDiskCap,
     /// An empty file counts against `disk`. gVisor keeps its overlay's entries in memory instead.
     EmptyFilesOnDisk,
+    /// The backend takes `copy_on_write`.
+    SharedSnapshots,
+    /// A fork of such a sandbox shares the snapshot's files too.
+    SharedForks,
 
     /// `/proc` lists only the sandbox's processes.
     OwnProcessList,
@@ -127,6 +131,8 @@ fn row(capability: Capability) -> [Availability; 5] {
         MemoryBackedDisk       => [Yes,      No,   No,       Yes,    Yes ],
         HardDiskCap            => [Root,     No,   No,       No,     Root],
         EmptyFilesOnDisk       => [Yes,      Yes,  Yes,      Yes,    Yes ],
+        SharedSnapshots        => [Yes,      No,   No,       No,     Yes ],
+        SharedForks            => [Yes,      No,   No,       No,     No  ],
 
         OwnProcessList         => [Yes,      No,   No,       Yes,    Yes ],
         ControlOfOtherCommands => [Yes,      No,   No,       Yes,    Yes ],
@@ -161,7 +167,7 @@ pub(crate) fn has(capability: Capability) -> bool {
     let is_taken_away = match capability {
         Capability::HostPrograms => std::env::var_os("CAGEKIT_TEST_IMAGE").is_some(),
         Capability::MemoryBackedDisk | Capability::EmptyBoundingSet => has(Capability::RootInside),
-        Capability::HardDiskCap | Capability::EmptyFilesOnDisk => {
+        Capability::HardDiskCap | Capability::EmptyFilesOnDisk | Capability::SharedSnapshots => {
             has(Capability::RootInside) && !has(Capability::HostKernel)
         }
         _ => false,

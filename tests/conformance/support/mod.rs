@@ -234,3 +234,17 @@ pub(crate) fn docker(arguments: &[&str]) -> String {
 pub(crate) fn container_id(id: &str) -> String {
     docker(&["ps", "--all", "--quiet", "--filter", &format!("label=cagekit.id={id}")])
 }
+
+/// Runs `child` in a forked copy of this process, as Python's multiprocessing would.
+#[allow(unsafe_code)]
+pub(crate) fn fork(child: impl FnOnce()) -> u32 {
+    // SAFETY: the callers run alone in their process, whose other threads are idle and hold no lock.
+    match unsafe { libc::fork() } {
+        0 => {
+            child();
+            // SAFETY: `_exit` takes no pointers, and skips the parent's exit handlers as intended.
+            unsafe { libc::_exit(0) }
+        }
+        pid => pid.try_into().unwrap(),
+    }
+}

@@ -37,7 +37,13 @@ pub(super) fn memory(written: Option<Size>) -> Result<Size> {
 
 pub(super) fn storage(policy: &Policy, memory: Size) -> Result<Storage> {
     let is_root = policy.user.unwrap_or_default().is_root();
+    let needs_disk_to_share = policy.copy_on_write == Some(true) && !can_overlay_use_memory()?;
     match policy.storage {
+        Some(Storage::Memory) if needs_disk_to_share => Err(Error::config(
+            "`storage` is `memory`, but this kernel cannot keep the changes of `copy_on_write` there",
+            "leave `storage` out, or use Linux 6.6 or later",
+        )),
+        None if needs_disk_to_share => Ok(Storage::Disk),
         Some(Storage::Memory) if is_root => Err(Error::config(
             "`storage` is `memory`, but root's writable system is kept on disk",
             "leave `storage` out, or set `user` to `agent`",
@@ -46,6 +52,23 @@ pub(super) fn storage(policy: &Policy, memory: Size) -> Result<Storage> {
         None if is_root || policy.disk.is_some_and(|disk| disk > memory) => Ok(Storage::Disk),
         None => Ok(Storage::Memory),
     }
+}
+
+/// An overlay keeps its bookkeeping in extended attributes, which files in memory have since Linux 6.6.
+#[cfg(target_os = "linux")]
+fn can_overlay_use_memory() -> Result<bool> {
+    use rustix::fs::{MemfdFlags, XattrFlags, fsetxattr, memfd_create};
+    let probed = memfd_create("probe", MemfdFlags::CLOEXEC)
+        .and_then(|file| fsetxattr(file, "user.cagekit", b"", XattrFlags::empty()));
+    let probed = crate::host::propagate_shortage(probed.map_err(std::io::Error::from));
+    let cannot_probe =
+        |error| Error::exhausted(format!("cannot examine the kernel: {error}"), "close some files");
+    Ok(probed.map_err(cannot_probe)?.is_ok())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn can_overlay_use_memory() -> Result<bool> {
+    Ok(true)
 }
 
 pub(super) fn disk(written: Option<Size>, memory: Size, storage: Storage) -> Result<Size> {

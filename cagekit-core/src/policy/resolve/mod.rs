@@ -249,6 +249,8 @@ impl Policy {
                 .map(|span| limits::timeout("idle_timeout", span))
                 .transpose()?,
             snapshot_store,
+            copy_on_write: self.copy_on_write.unwrap_or(false),
+            shared_files: None,
             tools: self.tools.clone(),
             added_tools,
             deny_commands: self.deny_commands.clone(),

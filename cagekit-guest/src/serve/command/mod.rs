@@ -1,14 +1,14 @@
 //! A running command: moves bytes between its pipes and its stream.
 //!
-//! [`stdio`] creates the pipes or the [`terminal`], and [`launcher`] starts the process. [`alarm`]
+//! [`stdio`] creates the pipes or the [`terminal`], and [`spawner`] starts the process. [`alarm`]
 //! times one piece of a long-lived command's work. [`job`] stops a command at Ctrl-Z,
 //! and [`signal_keys`] makes that key work on an old gVisor. Reaping and killing are in
 //! [`processes`](super::processes).
 
 pub(super) mod alarm;
 pub(super) mod job;
-pub(super) mod launcher;
 mod signal_keys;
+pub(super) mod spawner;
 mod stdio;
 mod terminal;
 
@@ -22,8 +22,8 @@ use rustix::process::Signal;
 
 use self::alarm::Alarm;
 use self::job::{Job, JobEvent};
-use self::launcher::Launcher;
 use self::signal_keys::SignalKeys;
+use self::spawner::Spawner;
 use super::call::{CallResult, Opened, Turn};
 use super::drains::Drains;
 use super::errno;
@@ -76,7 +76,7 @@ impl Command {
     pub(super) fn start(
         spawn: Spawn,
         baseline: Baseline,
-        launcher: &Launcher,
+        spawner: &Spawner,
         processes: &mut Processes,
         job_slot: &mut Option<Job>,
         stream: &mut Stream,
@@ -84,7 +84,7 @@ impl Command {
     ) -> Result<Opened<Self>, Failure> {
         let start_failure = |error: io::Error| Failure::Start(errno(&error));
 
-        let user = launcher.find_user(&spawn, processes.mark(stream.id))?;
+        let user = spawner.find_user(&spawn, processes.mark(stream.id))?;
         let ends = match (spawn.terminal_size, &user) {
             (Some(size), _) => stdio::open_terminal(size),
             (None, Some(user)) => user.make_pipes(|| stdio::open_pipes(spawn.has_stdin)),
@@ -113,16 +113,16 @@ impl Command {
             }
         }
 
-        let pid =
-            match launcher.launch(&spawn, user.as_ref(), &child_ends, processes.mark(stream.id)) {
-                Ok(pid) => pid,
-                Err(SpawnError::Confine(error)) => return Err(start_failure(error)),
-                Err(SpawnError::Cwd(error)) => return Err(Failure::Cwd(errno(&error))),
-                Err(SpawnError::Exec(error)) => {
-                    let outcome = report_exec_failure(&spawn.program, error, stream, outbox)?;
-                    return Ok(Opened::Finished(outcome));
-                }
-            };
+        let pid = match spawner.spawn(&spawn, user.as_ref(), &child_ends, processes.mark(stream.id))
+        {
+            Ok(pid) => pid,
+            Err(SpawnError::Confine(error)) => return Err(start_failure(error)),
+            Err(SpawnError::Cwd(error)) => return Err(Failure::Cwd(errno(&error))),
+            Err(SpawnError::Exec(error)) => {
+                let outcome = report_exec_failure(&spawn.program, error, stream, outbox)?;
+                return Ok(Opened::Finished(outcome));
+            }
+        };
         processes.register(pid, stream.id, spawn.timeout);
         if spawn.is_job {
             let peer = child_ends.stdin.filter(|_| terminal.is_some());

@@ -24,6 +24,7 @@ use self::parts::LocatedPart;
 use super::{ENTRIES_PER_TURN, Outbox, Stream, Turn, join_path, next_record, root, split_path};
 use crate::erase::{SETTABLE_MODE_BITS, mode_of_handle, next_name, set_mode_of_handle};
 use crate::readable_entries;
+use crate::serve::shared_workspace;
 use crate::wire::archive::{
     self, Item, Kind, MAX_RECORD_BYTES, Record, SET_GID_BIT, Time, Version,
 };
@@ -266,7 +267,12 @@ impl Pack {
     }
 
     fn read_names(&mut self) -> Result<()> {
-        while let Some(name) = next_name(&mut self.folder)? {
+        // Listing a shared folder itself would take as long as the snapshot has entries there.
+        let mut changes = match &self.part {
+            Some(part) if part.is_difference => Some(part.open_changes(&self.folder_path)?),
+            _ => None,
+        };
+        while let Some(name) = next_name(changes.as_mut().unwrap_or(&mut self.folder))? {
             self.names.push(name);
         }
         self.names.sort_unstable_by(|a, b| b.cmp(a));
@@ -292,7 +298,10 @@ impl Pack {
             Record::Unchanged(part.archive_path(&path)).append_to(bytes);
             return Ok(());
         }
-        let (name, stat) = self.look_up(if name.is_empty() { b"." } else { name })?;
+        let (name, stat) = match self.look_up(if name.is_empty() { b"." } else { name }) {
+            Err(Errno::NOENT) if self.send_removal(&path, bytes) => return Ok(()),
+            found => found?,
+        };
         if let Some(part) = &self.part
             && part.is_unchanged(&path, &stat, &self.folder)?
         {
@@ -300,8 +309,16 @@ impl Pack {
             return Ok(());
         }
 
-        let Some(mut item) = self.describe(&name, path, &stat)? else { return Ok(()) };
+        let Some(mut item) = self.describe(&name, path.clone(), &stat)? else {
+            self.send_removal(&path, bytes);
+            return Ok(());
+        };
         if item.kind == Kind::Folder {
+            if let Some(part) = self.part.as_ref().filter(|part| part.is_difference)
+                && shared_workspace::hides_snapshots_folder(&part.open_changes(&path)?)?
+            {
+                self.send_removal(&path, bytes);
+            }
             self.pending_folders.push(item.path.clone());
         }
         if let Some(part) = &self.part {
@@ -315,6 +332,14 @@ impl Pack {
         }
         Record::Item(item).append_to(bytes);
         Ok(())
+    }
+
+    /// In a part that is a difference, says that what the snapshot has at `path` is gone. Returns whether
+    /// this is such a part.
+    fn send_removal(&self, path: &[u8], bytes: &mut Vec<u8>) -> bool {
+        let Some(part) = self.part.as_ref().filter(|part| part.is_difference) else { return false };
+        Record::Remove(part.archive_path(path)).append_to(bytes);
+        true
     }
 
     /// Answers the host's question about the next item on the input lane.

@@ -186,7 +186,15 @@ impl Unpack {
                 self.admit(&item, budget)?;
                 self.receive_item(item)?;
             }
-            Record::Remove(path) => self.move_aside(&path)?,
+            Record::Remove(path) => {
+                let path = match &self.merge {
+                    Some(merge) => merge.place_removal(&path)?,
+                    None => Some(path),
+                };
+                if let Some(path) = path {
+                    self.move_aside(&path)?;
+                }
+            }
             Record::Reset => self.reset()?,
             Record::Keep(name) => {
                 self.kept_names.insert(name);

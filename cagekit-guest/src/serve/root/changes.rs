@@ -9,7 +9,7 @@
 //! - On any other file system, the guest notes at its start where each folder is.
 //!
 //! Docker mounts a private *volume* on each of an image's `VOLUME`s. It is a part of the system all the
-//! same, and everything in it counts as changed.
+//! same, and everything in it counts as changed. A shared workspace is such a volume too.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -21,6 +21,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, MemfdFlags, Mode, OFlags, Stat, St
 use rustix::io::{Errno, Result};
 
 use super::mounts::{Mount, read_mounts};
+use crate::serve::shared_workspace;
 use crate::wire::{RootIds, Setup};
 
 const NANOSECONDS_PER_SECOND: i128 = 1_000_000_000;
@@ -55,7 +56,10 @@ pub(in crate::serve) fn remember_start(setup: &Setup, ids: RootIds) -> Result<()
     let is_plain = root_mount.is_some_and(|mount| is_plain_overlay(mount, setup));
     let folder_places = if is_plain { None } else { Some(find_folder_places(&mounts)?) };
 
-    let volumes = mounts.iter().filter(|mount| is_volume(mount)).map(|mount| mount.path.clone());
+    let volumes = mounts
+        .iter()
+        .filter(|mount| is_volume(mount) || shared_workspace::is_mount(mount.id))
+        .map(|mount| mount.path.clone());
 
     let started_at = file_clock()?;
     let now = Instant::now();
@@ -88,7 +92,7 @@ pub(in crate::serve) fn holds(folder: BorrowedFd<'_>) -> bool {
         return false;
     };
     if StatxFlags::from_bits_retain(own.stx_mask).contains(StatxFlags::MNT_ID) {
-        return own.stx_mnt_id == top.stx_mnt_id;
+        return own.stx_mnt_id == top.stx_mnt_id || shared_workspace::is_mount(own.stx_mnt_id);
     }
     // gVisor gives no mount's id, but each of its mounts has a device of its own.
     get().is_some_and(|system| system.has_own_kernel)

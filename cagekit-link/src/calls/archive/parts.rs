@@ -100,7 +100,7 @@ pub fn system(policy: &ResolvedPolicy) -> Part {
         path: b"/".to_vec(),
         only_changes: true,
         skip: paths.iter().map(|path| path.trim_start_matches('/').into()).collect(),
-        only: Vec::new(),
+        ..Part::default()
     }
 }
 

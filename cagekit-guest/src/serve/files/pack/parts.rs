@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 
 use crate::serve::files::{as_path, join_path, root, split_path};
 use crate::serve::root::changes::{self, System};
+use crate::serve::shared_workspace;
 use crate::wire::archive::{Owner, Part};
 
 /// A part, with its paths resolved. Every path here is a real one.
@@ -27,6 +28,8 @@ pub(in crate::serve::files) struct LocatedPart {
     pub(in crate::serve::files) system: Option<&'static System>,
     /// Present if only changes are wanted. See [`System::earliest_change`].
     earliest_change: Option<i128>,
+    /// See [`Part::is_difference`].
+    pub(in crate::serve::files) is_difference: bool,
 }
 
 /// A path and each folder above it. The last is the empty path.
@@ -88,6 +91,7 @@ pub(in crate::serve::files) fn locate(parts: &[Part]) -> Result<Vec<LocatedPart>
             only,
             system,
             earliest_change,
+            is_difference: part.is_difference,
         });
     }
     Ok(located)
@@ -142,6 +146,11 @@ impl LocatedPart {
         } else {
             system.is_folder_in_place(split_path(path).0, parent)
         }
+    }
+
+    /// Opens the folder in which a shared workspace keeps its changes to `folder`.
+    pub(in crate::serve::files) fn open_changes(&self, folder: &[u8]) -> Result<Dir> {
+        shared_workspace::open_changes(strip_folder(folder, &self.folder).ok_or(Errno::INVAL)?)
     }
 
     /// An entry's owner, if owners mean anything in this part.

@@ -13,6 +13,7 @@ use crate::erase::{Removal, mode_of_handle, set_mode_of_handle};
 use crate::serve::files::cleanup::{Targets, next_unkept_name};
 use crate::serve::files::{join_path, root, split_path};
 use crate::serve::root::changes;
+use crate::serve::shared_workspace;
 use crate::wire::archive::{Item, Owner};
 
 /// The most extra entries (those that a `Prune` removes) that one restore moves aside. Each takes
@@ -45,6 +46,10 @@ impl Unpack {
         {
             self.replaced = Some((path.to_vec(), owner_of(&stat)));
         }
+        if self.merge.as_ref().is_some_and(|merge| merge.needs_no_undo) {
+            let Some(removal) = Removal::start(self.root.as_fd(), path)? else { return Ok(()) };
+            return removal.finish(self.root.as_fd()).map_err(|error| error.errno);
+        }
         match self.rename_within(folder, name, &aside_name) {
             Ok(()) => self.undo_log.push(Change::MovedAside { path: path.to_vec(), aside_name }),
             Err(Errno::NOENT) => {}
@@ -68,8 +73,8 @@ impl Unpack {
     ///
     /// Moving these extra entries aside shows that they can be removed, while the call can still be
     /// undone. There may be millions, so beyond [`MAX_EXTRAS_MOVED`] they are only queued for
-    /// deletion at the commit. So are those of root's system: root can remove any of them, and moving
-    /// one of the image's would copy it.
+    /// deletion at the commit. So are those of root's system and of a shared workspace: any of them can
+    /// be removed, and moving one of the image's or the snapshot's would copy it.
     pub(super) fn prune(&mut self, folder: Vec<u8>, kept_names: HashSet<Vec<u8>>) -> Result<()> {
         self.current_path.clone_from(&folder);
         let mut entries = root::open_entries(&self.root, &folder)?;
@@ -81,7 +86,9 @@ impl Unpack {
                 continue;
             }
             has_extras = true;
-            if self.extras_moved == MAX_EXTRAS_MOVED || changes::holds(entries.fd()?) {
+            let is_on_overlay =
+                changes::holds(entries.fd()?) || shared_workspace::holds(entries.fd()?);
+            if self.extras_moved == MAX_EXTRAS_MOVED || is_on_overlay {
                 break;
             }
             self.extras_moved += 1;

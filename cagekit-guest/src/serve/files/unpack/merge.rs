@@ -23,11 +23,22 @@ pub(super) type KeptNames = BTreeMap<Vec<u8>, HashSet<Vec<u8>>>;
 pub(super) struct Merge {
     parts: Vec<LocatedPart>,
     kept: KeptNames,
+    /// The folders of the parts that are differences, in which nothing is pruned.
+    differences: Vec<Vec<u8>>,
+    /// See [`Part::needs_no_undo`].
+    pub(super) needs_no_undo: bool,
 }
 
 impl Merge {
     pub(super) fn new(parts: &[Part]) -> Result<Self> {
-        Ok(Self { parts: parts::locate(parts)?, kept: KeptNames::new() })
+        let needs_no_undo = parts.iter().any(|part| part.needs_no_undo);
+        let parts = parts::locate(parts)?;
+        let differences = parts
+            .iter()
+            .filter(|part| part.is_difference)
+            .map(|part| part.folder.clone())
+            .collect();
+        Ok(Self { parts, kept: KeptNames::new(), differences, needs_no_undo })
     }
 
     fn find(&self, archive_path: &[u8]) -> Result<(&LocatedPart, Vec<u8>)> {
@@ -81,6 +92,18 @@ impl Merge {
         Ok(Some((item, owner)))
     }
 
+    /// Returns the real path of an entry that the archive removes, or `None` if a mount has its place.
+    pub(super) fn place_removal(&self, archive_path: &[u8]) -> Result<Option<Vec<u8>>> {
+        let (part, path) = self.find(archive_path)?;
+        if ancestors(&path).any(|ancestor| part.skipped.contains(ancestor)) {
+            return Ok(None);
+        }
+        if path == part.folder || part.above_skipped.contains(&path) {
+            return Err(Errno::BUSY);
+        }
+        Ok(Some(path))
+    }
+
     pub(super) fn keep_unchanged(&mut self, archive_path: &[u8]) -> Result<()> {
         self.keep(&self.real_path(archive_path)?);
         Ok(())
@@ -95,7 +118,10 @@ impl Merge {
     /// Notes that an item's folder was there already, and so may have entries to remove.
     pub(super) fn add_reused_folder(&mut self, path: &[u8]) {
         let path = if path == TOP { b"" } else { path };
-        self.kept.entry(path.to_vec()).or_default();
+        let is_in = |folder: &Vec<u8>| ancestors(path).any(|ancestor| ancestor == folder);
+        if !self.differences.iter().any(is_in) {
+            self.kept.entry(path.to_vec()).or_default();
+        }
     }
 
     /// Ends the archive. Returns the folders to prune.

@@ -29,7 +29,7 @@ const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 const HOST_THREAD_HEADROOM: u64 = 4096;
 
 /// Starts commands, with the settings that they all share.
-pub(in crate::serve) struct Launcher {
+pub(in crate::serve) struct Spawner {
     /// The sandbox's environment. Maps each variable's name to its `NAME=value` string.
     env: BTreeMap<String, CString>,
     dev_null: File,
@@ -43,7 +43,7 @@ pub(in crate::serve) struct Launcher {
     users: Option<Users>,
 }
 
-impl Launcher {
+impl Spawner {
     pub(in crate::serve) fn new(
         setup: Setup,
         cgroup_join_files: Vec<OwnedFd>,
@@ -113,7 +113,7 @@ impl Launcher {
     }
 
     /// Starts the command with `mark` as its hard `RLIMIT_RSS`.
-    pub(super) fn launch(
+    pub(super) fn spawn(
         &self,
         request: &Spawn,
         user: Option<&CommandUser>,

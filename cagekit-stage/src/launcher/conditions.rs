@@ -1,0 +1,96 @@
+//! Notices when a launcher would no longer give a sandbox what a spawned stage would get.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+
+use cagekit_guest::wire::plan::{Node, NodeKind};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, getrlimit};
+
+/// The starts of the lines in `status` that a child inherits.
+const INHERITED_STATUS: [&str; 9] = [
+    "Uid:",
+    "Gid:",
+    "Groups:",
+    "Cap",
+    "NoNewPrivs:",
+    "Seccomp",
+    "Spec",
+    "Cpus_allowed:",
+    "Mems_allowed:",
+];
+
+/// The other files of a thread whose content a child inherits. A kernel may lack any of them.
+const INHERITED_FILES: [&str; 3] = ["cgroup", "oom_score_adj", "attr/current"];
+
+/// The links to the namespaces that a sandbox's own depend on.
+const NAMESPACES: [&str; 4] = ["ns/user", "ns/mnt", "ns/pid_for_children", "ns/time_for_children"];
+
+const INHERITED_LIMITS: [Resource; 16] = [
+    Resource::As,
+    Resource::Core,
+    Resource::Cpu,
+    Resource::Data,
+    Resource::Fsize,
+    Resource::Locks,
+    Resource::Memlock,
+    Resource::Msgqueue,
+    Resource::Nice,
+    Resource::Nofile,
+    Resource::Nproc,
+    Resource::Rss,
+    Resource::Rtprio,
+    Resource::Rttime,
+    Resource::Sigpending,
+    Resource::Stack,
+];
+
+/// What a stage inherits from the thread that spawns it, and which files of the host it would mount.
+#[derive(Clone, PartialEq)]
+pub(super) struct Conditions {
+    status: Vec<String>,
+    files: [Option<String>; INHERITED_FILES.len()],
+    namespaces: [Option<CString>; NAMESPACES.len()],
+    limits: [Rlimit; INHERITED_LIMITS.len()],
+    niceness: i32,
+    /// The device and the inode of each file. A mount goes on showing a file that has been replaced, as
+    /// `/etc/ld.so.cache` is by each installation of a library.
+    mounted: Vec<(u64, u64)>,
+}
+
+impl Conditions {
+    pub(super) fn now(nodes: &[Node]) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let thread = rustix::fs::open("/proc/thread-self", flags, Mode::empty())?;
+        let is_inherited = |line: &&str| INHERITED_STATUS.iter().any(|key| line.starts_with(key));
+        let status =
+            read(&thread, "status")?.lines().filter(is_inherited).map(str::to_owned).collect();
+
+        let mut mounted = Vec::new();
+        for node in nodes {
+            if let NodeKind::HostBind { source, .. } = &node.kind {
+                let metadata = fs::metadata(source)?;
+                mounted.push((metadata.dev(), metadata.ino()));
+            }
+        }
+        Ok(Self {
+            status,
+            files: INHERITED_FILES.map(|name| read(&thread, name).ok()),
+            namespaces: NAMESPACES.map(|name| rustix::fs::readlinkat(&thread, name, []).ok()),
+            limits: INHERITED_LIMITS.map(getrlimit),
+            niceness: rustix::process::getpriority_process(None)?,
+            mounted,
+        })
+    }
+}
+
+fn read(thread: &OwnedFd, name: &str) -> io::Result<String> {
+    // The kernel gives these files no size, so without a capacity they would be read in small pieces.
+    let mut text = String::with_capacity(4096);
+    let file = rustix::fs::openat(thread, name, OFlags::CLOEXEC, Mode::empty())?;
+    File::from(file).read_to_string(&mut text)?;
+    Ok(text)
+}
