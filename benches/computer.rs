@@ -22,16 +22,12 @@ fn code(criterion: &mut Criterion) {
 }
 
 fn workspaces(criterion: &mut Criterion) {
-    // The script writes 10,000 different files of 20 kB. The peer's copy is on tmpfs, as a private
-    // workspace is.
-    const FILL_SCRIPT: &str = "import os\nfor d in range(100):\n  os.mkdir(str(d))\n  \
-                        for f in range(100): open(f'{d}/{f}', 'wb').write(os.urandom(20000))";
     let runtime = support::runtime();
     let store = tempfile::tempdir().unwrap();
     let sandbox =
         runtime.block_on(cagekit::builder().snapshot_store(store.path()).start()).unwrap();
     runtime
-        .block_on(sandbox.run(["python3", "-c", FILL_SCRIPT]).check(true).into_future())
+        .block_on(sandbox.run(["python3", "-c", &support::fill_script(100)]).check(true).into_future())
         .unwrap();
     let source = tempfile::tempdir_in("/dev/shm").unwrap();
     runtime.block_on(sandbox.files().download(".", &source)).unwrap();
@@ -41,10 +37,7 @@ fn workspaces(criterion: &mut Criterion) {
         runtime.block_on(fork.close()).unwrap();
         elapsed
     };
-    let copy = || {
-        let copy = tempfile::tempdir_in("/dev/shm").unwrap();
-        time(|| spawn(Command::new("/bin/cp").arg("-a").args([source.path(), copy.path()]))).0
-    };
+    let copy = || support::time_copy_of(source.path());
     compare_timed(criterion, "A fork", fork, ("cp -a", copy));
 
     let snapshot = || time(|| runtime.block_on(sandbox.snapshot()).unwrap()).0;

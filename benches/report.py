@@ -15,49 +15,25 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-PROFILE_ROW = "The coding profile's `cagekit run -- true` on 30,000 files"
-# The most seconds by which a benchmark may be slower than its peer, where that is its target.
-TARGET_DIFFERENCES = {PROFILE_ROW: 0.1}
-# The highest acceptable ratio for each benchmark, in the order of the page's table.
-TARGETS = {
-    "Create, run, close": None,
-    "Create, run, close from Python": 0.8,
-    "Create, run, close from Node": None,
-    "`cagekit run -- true`": 1.5,
-    "First result from a pool": 1.5,
-    "A call": 1.2,
-    "A call from Python": 1.3,
-    "A call from asyncio": 1.3,
-    "A call from Node": 1.3,
-    "A tool call over HTTP": 1.5,
-    "1,000 calls at once with no cgroup": 1.3,
-    "Bare mode: 1,000 calls at once with no cgroup": 1.3,
-    "A call with SQLite": 1.25,
-    "The same after a million records": 1.25,
-    "Reading 1 KiB": 0.1,
-    "1 GiB of output": 2,
-    "Reading 1 GiB": 2,
-    "Writing 1 GiB": 2,
-    "A C build": 1.05,
-    "`git status` on 30,000 files": 1.05,
-    "Importing numpy": 1.05,
-    "A coding profile's start on 30,000 files": 1.2,
-    PROFILE_ROW: None,
-    "The last 100 of 2,000 starts": 1.5,
-    "Root: create, run, close with a tiny image": 0.05,
-    "Root: create, run, close with a medium image": 0.05,
-    "Root: create, run, close with a large image": 0.05,
-    "Root: installing packages": 1.2,
-    "Pulling an image": 1.2,
-    "Docker: a call": 0.04,
-    "Docker: a call from Python": 0.04,
-}
-# The targets for the rows of benches/scale, by the part of the name before the colon.
-GROUP_TARGETS = {
-    "Ten times the files": 15,
-    "Ten times the snapshots": 15,
-    "Beside ten times the snapshots": 1.5,
-}
+# The rows that come first in their table, in this order. The chart has those that both users run.
+FIRST_ROWS = [
+    "Create, run, close",
+    "Create, run, close from Python",
+    "Create, run, close from Node",
+    "The last 100 of 2,000 starts",
+    "`cagekit run -- true`",
+    "`cagekit run -- true` from pip",
+    "`import cagekit`",
+    "`from cagekit import Sandbox`",
+    "A start with `copy_on_write`",
+    "The same from ten times the files",
+    "A fork after 100 changes",
+    "First result from a pool",
+    "A call",
+    "A call from Python",
+    "A call from asyncio",
+    "A call from Node",
+]
 # The markers around the generated part of the page.
 BEGIN = "<!-- scripts/bench writes from here -->"
 END = "<!-- to here -->"
@@ -71,20 +47,21 @@ class Row:
     ours: list[float]
     peer: str
     theirs: list[float]
+    as_root: bool = False
+    """Whether this is root's repeat of a benchmark that an ordinary user has run too."""
 
     @property
     def ratio(self) -> float:
         return statistics.median(self.ours) / statistics.median(self.theirs)
 
-    @property
-    def target(self) -> float | None:
-        if self.name in TARGET_DIFFERENCES:
-            return 1 + TARGET_DIFFERENCES[self.name] / statistics.median(self.theirs)
-        return TARGETS.get(self.name, GROUP_TARGETS.get(self.name.partition(":")[0]))
 
-    @property
-    def is_missed(self) -> bool:
-        return self.target is not None and self.ratio > self.target
+@dataclass
+class Amount:
+    """A figure that has no peer."""
+
+    name: str
+    amount: float
+    as_root: bool = False
 
 
 def format_number(number: float) -> str:
@@ -100,38 +77,53 @@ def format_times(samples: list[float]) -> str:
     return f"{format_number(statistics.median(samples) * 1e3)} / {format_number(p99 * 1e3)}"
 
 
-def tables(rows: list[Row], amounts: dict[str, float]) -> str:
-    lines = ["| | cagekit, ms | Peer | Its ms | Ratio | Target |", "|---|--:|---|--:|--:|--:|"]
-    for row in rows:
-        target = str(row.target or "")
-        if row.name in TARGET_DIFFERENCES:
-            target = f"{format_number(TARGET_DIFFERENCES[row.name] * 1e3)} ms more"
-        if row.is_missed:
-            target += ", missed"
-        ours = format_times(row.ours)
-        theirs = format_times(row.theirs)
-        cells = [row.name, ours, row.peer, theirs, format_number(row.ratio), target]
-        lines.append(f"| {' | '.join(cells)} |")
-
-    lines += ["", "| | Amount |", "|---|--:|"]
-    for name, amount in amounts.items():
-        lines.append(f"| {name} | {format_number(amount)} |")
+def table(heading: list[str], rows: list[list[str]]) -> str:
+    """Formats a Markdown table whose first column and whose `Peer` are text."""
+    alignments = ["---" if title in ("", "Peer") else "--:" for title in heading]
+    lines = [f"| {' | '.join(cells)} |" for cells in [heading, *rows]]
+    lines.insert(1, f"|{'|'.join(alignments)}|")
     return "\n".join(lines)
+
+
+def row_cells(row: Row) -> list[str]:
+    times = [format_times(row.ours), row.peer, format_times(row.theirs)]
+    return [row.name, *times, format_number(row.ratio)]
+
+
+def tables(headline: list[tuple[Row, Row]], others: list[Row], amounts: list[Amount]) -> str:
+    heading = ["", "cagekit, ms", "Peer", "Its ms", "Ratio"]
+    both_users = [[*row_cells(row), format_number(as_root.ratio)] for row, as_root in headline]
+    amount_of_root = {amount.name: amount.amount for amount in amounts if amount.as_root}
+    amount_cells = [
+        [amount.name, format_number(amount.amount), format_number(amount_of_root[amount.name])]
+        if amount.name in amount_of_root
+        else [amount.name, format_number(amount.amount), ""]
+        for amount in amounts
+        if not amount.as_root
+    ]
+    sections = [
+        ("Starts and calls", [*heading, "As root"], both_users),
+        ("Amounts", ["", "Amount", "As root"], amount_cells),
+        ("Everything else", heading, [row_cells(row) for row in others]),
+    ]
+    return "\n\n".join(
+        f"## {title}\n\n{table(columns, cells)}" for title, columns, cells in sections if cells
+    )
 
 
 def chart(rows: list[Row]) -> str:
     """Draws an SVG with each ratio as a bar that starts at 1, on a logarithmic scale."""
 
     def x(ratio: float) -> int:
-        return round(780 + 150 * math.log10(min(max(ratio, 0.005), 5)))
+        return round(760 + 150 * math.log10(min(max(ratio, 0.01), 8)))
 
     height = 20 * len(rows) + 50
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 940 {height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="18" font-weight="bold">cagekit\'s time over its peer\'s.'
-        " Left is faster, and a tick is a target.</text>",
+        '<text x="10" y="18" font-weight="bold">cagekit\'s time over its peer\'s,'
+        " as an ordinary user. Left is faster.</text>",
     ]
     for gridline in 0.01, 0.1, 1:
         parts.append(f'<path d="M{x(gridline)} 26V{height - 20}" stroke="#bbb"/>')
@@ -140,15 +132,12 @@ def chart(rows: list[Row]) -> str:
         )
     for number, row in enumerate(rows):
         y = 38 + 20 * number
-        colour = "#c60" if row.is_missed else "#27a"
         label = escape(f"{row.name} / {row.peer}".replace("`", ""))
-        parts.append(f'<text x="420" y="{y + 4}" text-anchor="end">{label}</text>')
-        parts.append(f'<path d="M{x(1)} {y}H{x(row.ratio)}" stroke="{colour}" stroke-width="12"/>')
+        parts.append(f'<text x="440" y="{y + 4}" text-anchor="end">{label}</text>')
+        parts.append(f'<path d="M{x(1)} {y}H{x(row.ratio)}" stroke="#27a" stroke-width="12"/>')
         parts.append(
             f'<text x="930" y="{y + 4}" text-anchor="end">{format_number(row.ratio)}</text>'
         )
-        if row.target:
-            parts.append(f'<path d="M{x(row.target)} {y - 8}v16" stroke="black"/>')
     return "\n".join([*parts, "</svg>\n"])
 
 
@@ -158,10 +147,9 @@ def describe_machine() -> str:
         return str(re.findall(r"\d[\d.~]*\d", output)[0])
 
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown"]
-    user = "an ordinary user" if os.geteuid() else "root"
     cgroup = 2 if Path("/sys/fs/cgroup/cgroup.controllers").exists() else 1
     return (
-        f"Measured as {user} on {os.cpu_count()} cores ({model[0]}), with Linux"
+        f"Measured on {os.cpu_count()} cores ({model[0]}), with Linux"
         f" {platform.release().split('-')[0]}, cgroup v{cgroup},\n"
         f"bubblewrap {version('bwrap', '--version')}, Docker {version('dockerd', '--version')},"
         f" runsc {version('runsc', '--version')}, Python {version('/usr/bin/python3', '-V')}"
@@ -171,18 +159,23 @@ def describe_machine() -> str:
 
 def main(file: str, page: str | None = None) -> None:
     results = [json.loads(line) for line in Path(file).read_text().splitlines()]
-    order = {name: position for position, name in enumerate(TARGETS)}
+    order = {name: position for position, name in enumerate(FIRST_ROWS)}
     rows = [Row(**result) for result in results if "peer" in result]
     rows.sort(key=lambda row: (order.get(row.name, len(order)), ":" in row.name, row.name))
-    amounts = {result["name"]: result["amount"] for result in results if "amount" in result}
-    text = tables(rows, amounts)
+    amounts = [Amount(**result) for result in results if "amount" in result]
+
+    as_root = {(row.name, row.peer): row for row in rows if row.as_root}
+    rows = [row for row in rows if not row.as_root]
+    headline = [(row, as_root[row.name, row.peer]) for row in rows if (row.name, row.peer) in as_root]
+    others = [row for row in rows if (row.name, row.peer) not in as_root]
+    text = tables(headline, others, amounts)
     print(text)
 
     if page:
         before, rest = Path(page).read_text().split(BEGIN)
         after = rest.split(END)[1]
         Path(page).write_text(f"{before}{BEGIN}\n{describe_machine()}\n\n{text}\n{END}{after}")
-        Path(page).with_suffix(".svg").write_text(chart(rows))
+        Path(page).with_suffix(".svg").write_text(chart([row for row, _ in headline]))
 
 
 main(*sys.argv[1:])

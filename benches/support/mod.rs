@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -129,6 +130,37 @@ pub(crate) fn field(file: &str, key: &str) -> f64 {
     let text = std::fs::read_to_string(file).unwrap();
     let rest = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
     rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// The memory in use on the whole machine, including the kernel's, but not the disk cache.
+pub(crate) fn used_kib() -> f64 {
+    let kib = |key| field("/proc/meminfo", key);
+    kib("MemTotal:") - kib("MemFree:") - kib("Buffers:") - kib("Cached:") + kib("Shmem:")
+}
+
+/// Runs `measure` once if the benchmark `name` is selected, however often Criterion calls it.
+pub(crate) fn once(criterion: &mut Criterion, name: &str, measure: impl FnOnce()) {
+    let mut measure = Some(measure);
+    criterion.bench_function(name, |bencher| {
+        if let Some(measure) = measure.take() {
+            measure();
+        }
+        bencher.iter(|| ());
+    });
+}
+
+/// A script that writes `folders` folders, each with 100 different files of 20 kB.
+pub(crate) fn fill_script(folders: usize) -> String {
+    format!(
+        "import os\nfor d in range({folders}):\n  os.mkdir(str(d))\n  \
+         for f in range(100): open(f'{{d}}/{{f}}', 'wb').write(os.urandom(20000))"
+    )
+}
+
+/// Times `cp -a` of a folder. The copy is on tmpfs, as a private workspace is.
+pub(crate) fn time_copy_of(source: &Path) -> Duration {
+    let copy = tempfile::tempdir_in("/dev/shm").unwrap();
+    time(|| spawn(Command::new("/bin/cp").arg("-a").args([source, copy.path()]))).0
 }
 
 pub(crate) fn time<T>(work: impl FnOnce() -> T) -> (Duration, T) {

@@ -43,9 +43,17 @@ def compare(name: str, ours: Block, peer_name: str, peer: Block) -> None:
     peer_ms = statistics.median(peer_times) * 1e3
     ratio = our_ms / peer_ms
     print(f"{name}: cagekit {our_ms:.2f} ms, {peer_name} {peer_ms:.2f} ms, ratio {ratio:.3f}")
+    record({"name": name, "ours": our_times, "peer": peer_name, "theirs": peer_times})
+
+
+def record_amount(name: str, amount: float) -> None:
+    print(f"{name}: {amount:.2f}")
+    record({"name": name, "amount": amount})
+
+
+def record(result: dict[str, object]) -> None:
     if path := os.environ.get("CAGEKIT_BENCH_RESULTS"):
         with open(path, "a") as results:
-            result = {"name": name, "ours": our_times, "peer": peer_name, "theirs": peer_times}
             print(json.dumps(result), file=results)
 
 

@@ -6,15 +6,9 @@ use std::time::Duration;
 use criterion::Criterion;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::support::{self, field, is_timed, record_amount, record_times, run, time};
+use crate::support::{self, field, is_timed, record_amount, record_times, run, time, used_kib};
 
 const IDLE_TIME: Duration = Duration::from_secs(5);
-
-/// The memory in use on the whole machine, including the kernel's, but not the disk cache.
-fn used_kib() -> f64 {
-    let kib = |key| field("/proc/meminfo", key);
-    kib("MemTotal:") - kib("MemFree:") - kib("Buffers:") - kib("Cached:") + kib("Shmem:")
-}
 
 /// The total processor time of the tasks in a `/proc` folder whose `status` file `is_selected`
 /// accepts.
@@ -57,11 +51,13 @@ fn measure() {
         "Memory for each idle sandbox, MiB",
         (used_kib() - memory) / 1024.0 / count as f64,
     );
+
+    // The launcher and the thread that waits for it end once no more sandboxes are started.
+    pause(idle_time);
     record_amount(
         "Threads added by 2,000 idle sandboxes",
         field("/proc/self/status", "Threads:") - threads,
     );
-
     let guests = guests_nanoseconds();
     // Sleep first: the kernel updates a running thread's processor time when it sleeps.
     pause(Duration::from_millis(1));
@@ -75,15 +71,6 @@ fn measure() {
     }
 }
 
-/// Criterion is used only to select this benchmark by name. The measurement runs once, however
-/// often Criterion calls the closure.
 pub(crate) fn all(criterion: &mut Criterion) {
-    let mut is_measured = false;
-    criterion.bench_function("Idle sandboxes", |bencher| {
-        if !is_measured {
-            is_measured = true;
-            measure();
-        }
-        bencher.iter(|| ());
-    });
+    support::once(criterion, "Idle sandboxes", measure);
 }

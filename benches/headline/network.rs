@@ -1,17 +1,14 @@
 //! The gateway on Landlock, compared with a direct loopback connection. Both use the same Python
 //! client.
 
-#![allow(clippy::unwrap_used, missing_docs)]
-
-mod support;
-
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use criterion::{Criterion, criterion_group, criterion_main};
-use support::{compare, spawn};
+use criterion::Criterion;
 use tokio::io::AsyncReadExt;
+
+use crate::support::{self, compare, spawn};
 
 const BULK_BYTES: u64 = 64 << 20;
 
@@ -46,7 +43,7 @@ fn start_server() -> String {
     port.to_string()
 }
 
-fn network(criterion: &mut Criterion) {
+pub(crate) fn all(criterion: &mut Criterion) {
     let runtime = support::runtime();
     let port = start_server();
     let builder = cagekit::builder().backend("landlock").pinned_host("bench.test", "127.0.0.1");
@@ -89,6 +86,3 @@ fn network(criterion: &mut Criterion) {
     );
     outside.wait().unwrap();
 }
-
-criterion_group!(benches, network);
-criterion_main!(benches);
