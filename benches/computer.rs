@@ -27,7 +27,9 @@ fn workspaces(criterion: &mut Criterion) {
     let sandbox =
         runtime.block_on(cagekit::builder().snapshot_store(store.path()).start()).unwrap();
     runtime
-        .block_on(sandbox.run(["python3", "-c", &support::fill_script(100)]).check(true).into_future())
+        .block_on(
+            sandbox.run(["python3", "-c", &support::fill_script(100)]).check(true).into_future(),
+        )
         .unwrap();
     let source = tempfile::tempdir_in("/dev/shm").unwrap();
     runtime.block_on(sandbox.files().download(".", &source)).unwrap();

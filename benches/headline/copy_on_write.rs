@@ -54,7 +54,10 @@ fn measure_many(runtime: &Runtime, snapshot: &Snapshot) {
 
     let disk = used_disk_bytes(snapshot.store.folder());
     let (elapsed, first) = time(start);
-    record_amount("The first start with `copy_on_write`, which unpacks, ms", elapsed.as_secs_f64() * 1e3);
+    record_amount(
+        "The first start with `copy_on_write`, which unpacks, ms",
+        elapsed.as_secs_f64() * 1e3,
+    );
     let memory = used_kib();
     let mut sandboxes: Vec<_> = (1..count).map(|_| start()).collect();
     let each = (used_kib() - memory) / 1024.0 / sandboxes.len() as f64;

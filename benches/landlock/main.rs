@@ -12,14 +12,7 @@ mod work;
 
 use criterion::{Criterion, criterion_group};
 
-criterion_group!(
-    benches,
-    concurrent_calls::all,
-    bulk::all,
-    work::all,
-    guards::all,
-    audit::all
-);
+criterion_group!(benches, concurrent_calls::all, bulk::all, work::all, guards::all, audit::all);
 
 fn main() {
     concurrent_calls::run_if_child();

@@ -41,3 +41,15 @@ test("the scope all keeps the home folder", async (t) => {
   }
   await assert.rejects(sb.snapshot({ scope: "home" }), /`workspace` or `all`/);
 });
+
+test("a copy-on-write sandbox is charged only for its changes", async (t) => {
+  const sb = await open(t);
+  await sb.run("head -c 4000000 /dev/urandom > large", { check: true });
+  const snapshot = await sb.snapshot();
+  const shared = await open(t, { snapshot, copyOnWrite: true });
+  assert.equal((await shared.run("cksum large")).stdout, (await sb.run("cksum large")).stdout);
+  assert.ok((await shared.usage()).diskBytes < 1e6);
+  assert.ok((await sb.usage()).diskBytes > 1e6);
+  await shared.close();
+  await new SnapshotStore().delete(snapshot);
+});

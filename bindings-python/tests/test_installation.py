@@ -103,3 +103,13 @@ def test_a_close_warns_of_the_git_settings_that_it_left_out(tmp_path):
     with pytest.warns(UserWarning, match='harmless ones do: "core.pager"'):
         sb.close()
     assert "rebase = true" in (tmp_path / ".git/config").read_text()
+
+
+def test_the_import_loads_the_classes_only_when_one_is_used():
+    script = """
+import sys, cagekit
+print("cagekit._api" in sys.modules, "asyncio" in sys.modules)
+print(all(hasattr(cagekit, name) for name in cagekit.__all__), "cagekit._api" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == "False False\nTrue True\n"

@@ -33,3 +33,12 @@ def test_the_scope_all_keeps_the_home_folder(sb):
         assert [copy.run("cat ~/note").stdout for copy in (fork, later)] == ["kept\n"] * 2
     with pytest.raises(cagekit.InvalidArgument, match="`workspace` or `all`"):
         sb.snapshot(scope="home")
+
+
+def test_a_copy_on_write_sandbox_is_charged_only_for_its_changes(sb):
+    sb.run("head -c 4000000 /dev/urandom > large", check=True)
+    snapshot = sb.snapshot()
+    with cagekit.Sandbox(snapshot=snapshot, copy_on_write=True) as shared:
+        assert shared.run("cksum large").stdout == sb.run("cksum large").stdout
+        assert shared.usage().disk_bytes < 1_000_000 < sb.usage().disk_bytes
+    cagekit.SnapshotStore().delete(snapshot)

@@ -33,6 +33,21 @@ fn seal_call(arguments: Value) -> cagekit_core::Result<Record> {
 }
 
 #[test]
+fn a_sealed_record_equals_what_a_reader_parses_from_its_line() {
+    let members = |record: &Record| {
+        let previous = record.previous().map(str::to_owned);
+        let names = [record.sandbox(), record.hash(), &record.to_string()].map(str::to_owned);
+        (record.version(), record.seq(), record.time(), previous, names, record.event().clone())
+    };
+    let mut previous = None;
+    for event in v1_events() {
+        let sealed = Draft::new("demo", event, None).seal(previous.as_ref()).unwrap();
+        assert_eq!(members(&sealed), members(&Record::parse(sealed.as_json()).unwrap()));
+        previous = Some(Link::new(sealed.seq(), sealed.hash()));
+    }
+}
+
+#[test]
 fn version_1_logs_verify_read_and_grow() {
     let names: &[&str] =
         if cfg!(feature = "sqlite") { &["v1.jsonl", "v1.db"] } else { &["v1.jsonl"] };
