@@ -64,7 +64,8 @@ pub(crate) enum Command {
     /// Read and verify an audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
-    /// Remove what killed cagekit processes left behind, and cached images that are not in use
+    /// Remove what killed cagekit processes left behind, and the images and unpacked snapshots in the
+    /// cache that are not in use
     Prune(prune::PruneFlags),
     /// Serve the policy's tools over MCP
     Mcp(mcp::McpFlags),

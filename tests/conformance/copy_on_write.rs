@@ -53,8 +53,9 @@ impl Drop for Prepared {
     }
 }
 
-async fn disk_bytes(sandbox: &SandboxHandle) -> u64 {
-    sandbox.usage().await.unwrap().disk_bytes
+/// Under gVisor, an empty sandbox already uses 2 MiB.
+async fn has_few_files_of_its_own(sandbox: &SandboxHandle) -> bool {
+    sandbox.usage().await.unwrap().disk_bytes < 4 << 20
 }
 
 /// The unpacked snapshots in this process's cache.
@@ -132,6 +133,24 @@ async fn siblings_share_no_lock_pipe_attribute_or_mapping() {
 }
 
 #[tokio::test]
+async fn a_write_call_treats_a_shared_file_as_it_does_a_copy() {
+    let script = "mkdir fixed; echo old | tee fixed/open locked > plain; chmod 750 plain
+        chmod 444 locked; chmod 555 fixed";
+    let Some(prepared) = Prepared::workspace_by(script).await else { return };
+    let outcome = async |sandbox: &SandboxHandle| {
+        let mut written = Vec::new();
+        for path in ["fixed/open", "locked", "plain"] {
+            written.push(sandbox.files().write(path, "new").await.is_ok());
+        }
+        (
+            written,
+            sh(sandbox, "for f in fixed/open locked plain; do stat -c %a $f; cat $f; done").await,
+        )
+    };
+    assert_eq!(outcome(&start(prepared.builder()).await).await, outcome(&prepared.original).await);
+}
+
+#[tokio::test]
 async fn only_changes_count_against_disk() {
     let script = "head -c 24M /dev/urandom > big; echo small > small";
     let Some(prepared) = Prepared::workspace_by(script).await else { return };
@@ -144,14 +163,14 @@ async fn only_changes_count_against_disk() {
             started => started.unwrap(),
         };
         assert_eq!(sh(&sandbox, "cksum big").await, checksum);
-        assert!(disk_bytes(&sandbox).await < 1 << 20);
+        assert!(has_few_files_of_its_own(&sandbox).await);
         assert_eq!(sandbox.snapshot().await.unwrap().bytes, prepared.snapshot.bytes);
 
         if has(SharedForks) {
             sh(&sandbox, "echo more >> small").await;
             let fork = sandbox.fork().await.unwrap();
             assert_eq!(sh(&fork, "cksum big; cat small").await, format!("{checksum}\nsmall\nmore"));
-            sh(&fork, "rm big; echo replaced > big").await;
+            fork.files().write("big", "replaced").await.unwrap();
             assert_eq!(sh(&fork.fork().await.unwrap(), "cat big").await, "replaced");
             // The snapshot's file would have to be written again, and does not fit.
             assert_eq!(fork.restore(&prepared.snapshot).await.unwrap_err().code(), "ENOSPC");
@@ -196,15 +215,16 @@ async fn forks_of_random_changes_equal_their_parents() {
 #[tokio::test]
 async fn a_whole_snapshot_brings_its_home_and_mounts_and_files_lie_on_top() {
     let script =
-        "echo home > ~/note; mkdir data; echo hidden > data/old; head -c 4M /dev/zero > big";
+        "echo home > ~/note; mkdir data; echo hidden > data/old; head -c 8M /dev/zero > big";
     let Some(prepared) = Prepared::by(script, SnapshotScope::All).await else { return };
     let folder = canary_folder();
     let builder = prepared.builder().mount(Mount::new(folder.path()).at("data"));
+    let builder = builder.mount(Mount::new(folder.path()).at("new/deeper"));
     let sandbox = start(builder.file("given", "policy")).await;
-    let state = "cat ~/note; ls data; ls; cat given";
-    let expected = "home\ncanary\nbig\ndata\ngiven\npolicy";
+    let state = "cat ~/note; ls data; ls new/deeper; ls; cat given";
+    let expected = "home\ncanary\ncanary\nbig\ndata\ngiven\nnew\npolicy";
     assert_eq!(sh(&sandbox, state).await, expected);
-    assert!(disk_bytes(&sandbox).await < 2 << 20);
+    assert!(has_few_files_of_its_own(&sandbox).await);
     assert_eq!(sh(&sandbox.fork_with(SnapshotScope::All).await.unwrap(), state).await, expected);
 }
 
@@ -237,7 +257,8 @@ async fn the_cache_keeps_one_copy_until_the_snapshot_and_its_last_sandbox_are_go
 async fn the_cache_is_repaired_pruned_and_kept_from_sandboxes() {
     const NAME: &str = "copy_on_write::the_cache_is_repaired_pruned_and_kept_from_sandboxes";
     let Some(home) = Project::rerun_as_home(NAME, &[]) else { return };
-    let Some(prepared) = Prepared::workspace_by("echo content > file").await else { return };
+    let script = "echo content > file; touch -d 2001-01-01 file";
+    let Some(prepared) = Prepared::workspace_by(script).await else { return };
     let works = async || {
         let sandbox = start(prepared.builder()).await;
         assert_eq!(sh(&sandbox, "cat file").await, "content");
@@ -250,6 +271,16 @@ async fn the_cache_is_repaired_pruned_and_kept_from_sandboxes() {
     std::fs::remove_file(layer.join("rest")).unwrap();
     std::fs::write(layer.join("files/file"), "half").unwrap();
     works().await;
+
+    // A tool that cleans caches by age takes the files that are old, however new the layer is.
+    let user = start(prepared.builder()).await;
+    let clean = ["-type", "f", "-mtime", "+30", "-delete"];
+    assert!(std::process::Command::new("find").arg(&layer).args(clean).status().unwrap().success());
+    assert!(!layer.join("files/file").exists());
+    assert_error(prepared.builder().start().await.unwrap_err(), "SnapshotFailed", "close those");
+    user.close().await.unwrap();
+    works().await;
+
     cagekit::prune(Some("unix:///no/daemon")).await.ok();
     assert_eq!(layers(), [] as [PathBuf; 0]);
 

@@ -27,7 +27,7 @@ pub(super) fn locate(workdir: &str) -> Result<()> {
 }
 
 /// Whether the workspace is shared, and the guest can see its changes. Under gVisor it cannot.
-fn exists() -> bool {
+pub(super) fn exists() -> bool {
     CHANGES.get().is_some()
 }
 
@@ -35,10 +35,10 @@ pub(super) fn is_mount(mount_id: u64) -> bool {
     MOUNT_ID.get() == Some(&mount_id)
 }
 
-/// Whether an open folder is in the shared workspace.
-pub(super) fn holds(folder: BorrowedFd<'_>) -> bool {
+/// Whether an open file or folder is in the shared workspace.
+pub(super) fn holds(entry: BorrowedFd<'_>) -> bool {
     exists()
-        && statx(folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
+        && statx(entry, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
             .is_ok_and(|stat| is_mount(stat.stx_mnt_id))
 }
 

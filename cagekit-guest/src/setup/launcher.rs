@@ -101,10 +101,12 @@ fn serve_requests(
             rustix::stdio::dup2_stdout(control)?;
             return Ok(());
         };
-        // Neither failure is the launcher's. A process without ids reports that it cannot take them,
-        // and one whose host has given up exits.
+        // A process without ids reports itself that it cannot take them.
         let _ = identity::write_id_maps(&proc, child, SANDBOX_USER, host_ids, 1);
-        let _ = namespaced::report_forked(child, control.as_fd());
+        if namespaced::report_forked(child, control.as_fd()).is_err() {
+            // The host and the new process would otherwise wait for each other.
+            let _ = rustix::net::shutdown(&control, rustix::net::Shutdown::Both);
+        }
     }
     std::process::exit(0)
 }

@@ -11,16 +11,17 @@
 mod split;
 mod unpack;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, FileTimes, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use cagekit_core::Result;
 use cagekit_core::host::WritableGrants;
 use cagekit_core::policy::{ResolvedPolicy, SharedFiles};
+use cagekit_core::text::shown;
+use cagekit_core::{Error, Result};
 
 use self::split::Rest;
 use crate::layout::is_id;
@@ -31,9 +32,16 @@ use crate::{Snapshot, SnapshotStore, file_error, flush};
 const FOLDER: &str = "snapshot-layers-1";
 const FILES: &str = "files";
 const REST: &str = "rest";
+/// An empty file that is older than every other. The files have the snapshot's times, so a tool that
+/// cleans caches by age may remove some of a new layer. It then removes this one too.
+const OLDEST: &str = "oldest";
 
 /// How long to wait before trying again, when two want to write the same layer.
 const RETRY_DELAY: Duration = Duration::from_millis(2);
+
+/// After this many tries, those who hold an incomplete layer are taken for its users, and not for others
+/// who want to write it.
+const MAX_TRIES: usize = 2000;
 
 /// A complete layer, which stays for as long as this value does.
 #[doc(hidden)]
@@ -126,7 +134,7 @@ fn name_of(snapshot_id: &str) -> String {
 
 /// Returns the folder of a complete layer with a shared lock on it, and the layer's `rest`.
 fn open_or_unpack(folder: &Path, snapshot: &Snapshot) -> Result<(File, Rest)> {
-    loop {
+    for _ in 0..MAX_TRIES {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(file_error(folder))?;
         let lock = match File::open(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -154,6 +162,10 @@ fn open_or_unpack(folder: &Path, snapshot: &Snapshot) -> Result<(File, Rest)> {
         let _ = lock.unlock();
         written?;
     }
+    Err(Error::snapshot_failed(
+        format!("a part of {} has been removed, and sandboxes still use the rest", shown(folder)),
+        "close those sandboxes, and the snapshot is unpacked again",
+    ))
 }
 
 /// Whether `path` still leads to this open folder, which another process may have removed.
@@ -166,8 +178,11 @@ fn is_still_at(folder: &File, path: &Path) -> bool {
 
 /// Returns `None` if the layer is incomplete, or a part of it has been damaged or cleaned away.
 fn read_rest(folder: &Path) -> io::Result<Option<Rest>> {
+    if !folder.join(FILES).is_dir() || !folder.join(OLDEST).exists() {
+        return Ok(None);
+    }
     match fs::read(folder.join(REST)) {
-        Ok(bytes) => Ok(Rest::decode(&bytes).filter(|_| folder.join(FILES).is_dir())),
+        Ok(bytes) => Ok(Rest::decode(&bytes)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
@@ -188,6 +203,9 @@ fn write_unless_complete(folder: &Path, snapshot: &Snapshot) -> Result<()> {
 fn write(folder: &Path, snapshot: &Snapshot) -> Result<()> {
     let (shared, rest) = split::split(snapshot.store.load(&snapshot.id)?);
     empty(folder).map_err(file_error(folder))?;
+    let times = FileTimes::new().set_accessed(UNIX_EPOCH).set_modified(UNIX_EPOCH);
+    let oldest = File::create(folder.join(OLDEST));
+    oldest.and_then(|file| file.set_times(times)).map_err(file_error(folder))?;
     unpack::unpack(&snapshot.store, &shared, &folder.join(FILES))?;
 
     let write_rest = || {

@@ -24,7 +24,10 @@ const INHERITED_STATUS: [&str; 9] = [
 ];
 
 /// The other files of a thread whose content a child inherits. A kernel may lack any of them.
-const INHERITED_FILES: [&str; 3] = ["cgroup", "oom_score_adj", "attr/current"];
+const INHERITED_FILES: [&str; 4] = ["cgroup", "oom_score_adj", "personality", "attr/current"];
+
+/// The niceness, the real-time priority and the scheduling policy: the numbers of their fields in `stat`.
+const SCHEDULING_FIELDS: [usize; 3] = [19, 40, 41];
 
 /// The links to the namespaces that a sandbox's own depend on.
 const NAMESPACES: [&str; 4] = ["ns/user", "ns/mnt", "ns/pid_for_children", "ns/time_for_children"];
@@ -55,7 +58,7 @@ pub(super) struct Conditions {
     files: [Option<String>; INHERITED_FILES.len()],
     namespaces: [Option<CString>; NAMESPACES.len()],
     limits: [Rlimit; INHERITED_LIMITS.len()],
-    niceness: i32,
+    scheduling: [Option<String>; SCHEDULING_FIELDS.len()],
     /// The device and the inode of each file. A mount goes on showing a file that has been replaced, as
     /// `/etc/ld.so.cache` is by each installation of a library.
     mounted: Vec<(u64, u64)>,
@@ -69,6 +72,8 @@ impl Conditions {
         let status =
             read(&thread, "status")?.lines().filter(is_inherited).map(str::to_owned).collect();
 
+        let stat = read(&thread, "stat")?;
+
         let mut mounted = Vec::new();
         for node in nodes {
             if let NodeKind::HostBind { source, .. } = &node.kind {
@@ -81,10 +86,16 @@ impl Conditions {
             files: INHERITED_FILES.map(|name| read(&thread, name).ok()),
             namespaces: NAMESPACES.map(|name| rustix::fs::readlinkat(&thread, name, []).ok()),
             limits: INHERITED_LIMITS.map(getrlimit),
-            niceness: rustix::process::getpriority_process(None)?,
+            scheduling: SCHEDULING_FIELDS.map(|number| stat_field(&stat, number)),
             mounted,
         })
     }
+}
+
+/// The second field is the thread's name, in brackets, and may have spaces and brackets of its own.
+fn stat_field(stat: &str, number: usize) -> Option<String> {
+    let (_, from_third) = stat.rsplit_once(") ")?;
+    from_third.split(' ').nth(number - 3).map(str::to_owned)
 }
 
 fn read(thread: &OwnedFd, name: &str) -> io::Result<String> {

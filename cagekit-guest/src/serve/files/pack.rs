@@ -314,7 +314,9 @@ impl Pack {
             return Ok(());
         };
         if item.kind == Kind::Folder {
+            // A folder on the way to a mount is a mount point too, so no command has replaced it.
             if let Some(part) = self.part.as_ref().filter(|part| part.is_difference)
+                && !part.above_skipped.contains(&path)
                 && shared_workspace::hides_snapshots_folder(&part.open_changes(&path)?)?
             {
                 self.send_removal(&path, bytes);

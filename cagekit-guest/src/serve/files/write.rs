@@ -5,14 +5,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::{Access, FallocateFlags, OFlags};
 use rustix::io::Errno;
 
 use super::temp_file::TempFile;
 use super::{Outbox, Stream, Turn, WriteBudget, open_regular};
+use crate::serve::shared_workspace;
 use crate::serve::stream::InputStatus;
 use crate::wire::Failure;
 
@@ -46,7 +48,8 @@ impl Write {
         }
 
         let flags = if append { OFlags::WRONLY | OFlags::APPEND } else { OFlags::WRONLY };
-        let old = match open_for_writing(path, flags) {
+        let opened = if append { open_for_writing(path, flags) } else { open_to_replace(path) };
+        let old = match opened {
             Err(failure) if failure == Errno::NOENT.into() => None,
             opened => Some(opened?),
         };
@@ -104,12 +107,12 @@ impl Write {
     }
 
     /// Puts the complete content in place, and sets the file's mode.
-    fn commit(&mut self) -> io::Result<()> {
+    fn commit(&mut self) -> Result<(), Failure> {
         match &mut self.strategy {
-            Strategy::Append(file) => set_mode(file, self.mode),
+            Strategy::Append(file) => set_mode(file, self.mode)?,
             Strategy::Create { temp, path } => {
                 set_mode(&temp.file, self.mode)?;
-                temp.rename_to(path)
+                temp.rename_to(path)?;
             }
             Strategy::Replace { temp, path, old } => {
                 let old_metadata = old.metadata()?;
@@ -124,11 +127,28 @@ impl Write {
                 if can_rename && temp.rename_to(path).is_ok() {
                     return Ok(());
                 }
+                if rustix::fs::fcntl_getfl(&*old)?.contains(OFlags::PATH) {
+                    *old = open_for_writing(path, OFlags::WRONLY)?;
+                }
                 overwrite(old, &mut temp.file, new_metadata.len())?;
-                set_mode(old, self.mode)
+                set_mode(old, self.mode)?;
             }
         }
+        Ok(())
     }
+}
+
+/// Opens a file whose content is to be replaced. A file in a shared workspace is opened only as a
+/// path, because opening it for writing would copy the old content.
+fn open_to_replace(path: &Path) -> Result<File, Failure> {
+    if shared_workspace::exists()
+        && let Ok((file, _)) = open_regular(path, OFlags::PATH)
+        && shared_workspace::holds(file.as_fd())
+        && rustix::fs::access(path, Access::WRITE_OK).is_ok()
+    {
+        return Ok(file);
+    }
+    open_for_writing(path, OFlags::WRONLY)
 }
 
 /// Opens a regular file, unless it is in procfs or a cgroup file system. Through a symlink, such a
