@@ -166,7 +166,9 @@ def main(file: str, page: str | None = None) -> None:
 
     as_root = {(row.name, row.peer): row for row in rows if row.as_root}
     rows = [row for row in rows if not row.as_root]
-    headline = [(row, as_root[row.name, row.peer]) for row in rows if (row.name, row.peer) in as_root]
+    headline = [
+        (row, as_root[row.name, row.peer]) for row in rows if (row.name, row.peer) in as_root
+    ]
     others = [row for row in rows if (row.name, row.peer) not in as_root]
     text = tables(headline, others, amounts)
     print(text)

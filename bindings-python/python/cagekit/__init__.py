@@ -5,6 +5,9 @@
 '42\\n'
 """
 
+# Type checkers get the names of `__all__` from a star import.
+# ruff: noqa: F405
+
 from . import _installation, _native
 from ._native import VERSION as __version__
 

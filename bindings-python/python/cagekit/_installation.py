@@ -1,6 +1,6 @@
 """Finds this package and its interpreter, which every sandbox sees as read-only.
 
-This module is part of every `import cagekit`, so it does without `pathlib`, which is slow to import.
+Every `import cagekit` runs this module, so it does without `pathlib`, which is slow to import.
 """
 
 import os
