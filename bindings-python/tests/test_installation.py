@@ -60,7 +60,7 @@ with cagekit.Sandbox(workspace=".") as sb:
     assert "cagekit's own installation" in result.stderr
 
 
-@pytest.mark.parametrize("module", ["signal", "sitecustomize"])
+@pytest.mark.parametrize("module", ["cagekit", "sitecustomize"])
 def test_the_command_imports_nothing_of_the_projects(project, tmp_path, module):
     planted = f"open({str(tmp_path / 'ran')!r}, 'w'); raise ModuleNotFoundError"
     with cagekit.Sandbox(workspace=project) as sb:
