@@ -11,6 +11,9 @@ use crate::support::{self, compare_timed, is_timed, record_amount, time, time_co
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 
+/// How long the kernel and tokio's idle threads take to give back the memory of earlier work.
+const SETTLING_TIME: Duration = Duration::from_secs(11);
+
 /// Takes a snapshot of this many folders of 2 MB, and downloads its files if there is a `copy`.
 fn prepare(runtime: &Runtime, store: &Path, folders: usize, copy: Option<&Path>) -> Snapshot {
     runtime.block_on(async {
@@ -58,6 +61,9 @@ fn measure_many(runtime: &Runtime, snapshot: &Snapshot) {
         "The first start with `copy_on_write`, which unpacks, ms",
         elapsed.as_secs_f64() * 1e3,
     );
+    if is_timed() {
+        std::thread::sleep(SETTLING_TIME);
+    }
     let memory = used_kib();
     let mut sandboxes: Vec<_> = (1..count).map(|_| start()).collect();
     let each = (used_kib() - memory) / 1024.0 / sandboxes.len() as f64;

@@ -52,8 +52,8 @@ fn measure() {
         (used_kib() - memory) / 1024.0 / count as f64,
     );
 
-    // The launcher and the thread that waits for it end once no more sandboxes are started.
-    pause(idle_time);
+    // The launcher and tokio's idle threads end within 10 s, and take their processor time with them.
+    pause(3 * idle_time);
     record_amount(
         "Threads added by 2,000 idle sandboxes",
         field("/proc/self/status", "Threads:") - threads,

@@ -132,10 +132,12 @@ pub(crate) fn field(file: &str, key: &str) -> f64 {
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// The memory in use on the whole machine, including the kernel's, but not the disk cache.
+/// The memory in use on the whole machine, including the kernel's, but not the disk cache. `MemFree` is
+/// no help: it lacks the pages that each processor keeps after a large amount has been freed.
 pub(crate) fn used_kib() -> f64 {
-    let kib = |key| field("/proc/meminfo", key);
-    kib("MemTotal:") - kib("MemFree:") - kib("Buffers:") - kib("Cached:") + kib("Shmem:")
+    let keys =
+        ["AnonPages:", "Shmem:", "Slab:", "KernelStack:", "PageTables:", "Percpu:", "VmallocUsed:"];
+    keys.into_iter().map(|key| field("/proc/meminfo", key)).sum()
 }
 
 /// Runs `measure` once if the benchmark `name` is selected, however often Criterion calls it.
