@@ -113,3 +113,10 @@ print(all(hasattr(cagekit, name) for name in cagekit.__all__), "cagekit._api" in
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed == "False False\nTrue True\n"
+
+
+def test_the_package_lists_every_class_that_it_loads():
+    # Type checkers need both lists written out.
+    from cagekit import _api
+
+    assert {*_api.__all__, "__version__"} == set(cagekit.__all__)
