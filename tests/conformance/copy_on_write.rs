@@ -1,5 +1,5 @@
 //! Workspaces that share a snapshot's files. A test whose name starts with `the_` is about the host's
-//! cache, and so is the same on every backend.
+//! cache, so the default tier runs it on fewer backends.
 
 use std::path::PathBuf;
 
@@ -238,18 +238,22 @@ async fn the_cache_keeps_one_copy_until_the_snapshot_and_its_last_sandbox_are_go
 
     let builder = prepared.builder();
     let starts = (0..8).map(|_| builder.start());
-    let mut sandboxes = futures_util::future::try_join_all(starts).await.unwrap();
+    let sandboxes = futures_util::future::try_join_all(starts).await.unwrap();
     assert_eq!(layers().len(), 1);
     cagekit::prune(Some("unix:///no/daemon")).await.ok();
     prepared.snapshot.delete().await.unwrap();
     assert_error(builder.start().await.unwrap_err(), "SnapshotFailed", "there is no snapshot");
 
-    sandboxes.push(sandboxes[0].fork().await.unwrap());
+    let fork = sandboxes[0].fork().await.unwrap();
     for sandbox in &sandboxes {
         assert_eq!(layers().len(), 1);
         assert_eq!(describe_workspace(sandbox).await, expected);
         sandbox.close().await.unwrap();
     }
+    // A fork that has its own copy of the files does not keep the layer.
+    assert_eq!(layers().len(), usize::from(has(SharedForks)));
+    assert_eq!(describe_workspace(&fork).await, expected);
+    fork.close().await.unwrap();
     assert_eq!(layers(), [] as [PathBuf; 0]);
 }
 
