@@ -52,7 +52,7 @@ const INHERITED_LIMITS: [Resource; 16] = [
 ];
 
 /// What a stage inherits from the thread that spawns it, and which files of the host it would mount.
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub(super) struct Conditions {
     status: Vec<String>,
     files: [Option<String>; INHERITED_FILES.len()],

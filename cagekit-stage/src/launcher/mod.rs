@@ -42,17 +42,15 @@ static STATE: PerProcess<Mutex<State>> = PerProcess::new();
 #[derive(Default)]
 struct State {
     launcher: Option<Arc<Launcher>>,
-    /// The last sandbox that was launched without a launcher, and when.
-    last_launch: Option<(Candidate, Instant)>,
+    /// The root of the last sandbox that was launched without a launcher, and when that was.
+    last_launch: Option<(LauncherPlan, Instant)>,
     /// When a launcher last ended without having served a request.
     last_failure: Option<Instant>,
 }
 
-/// A sandbox that a launcher could start. Equal candidates can share a launcher.
-#[derive(Clone, PartialEq)]
+/// A sandbox that a launcher could start.
 pub(crate) struct Candidate {
     plan: LauncherPlan,
-    conditions: Conditions,
 }
 
 impl Candidate {
@@ -62,44 +60,57 @@ impl Candidate {
         if !plan.suits_a_launcher() {
             return None;
         }
-        Some(Self {
-            conditions: Conditions::now(&plan.nodes).ok()?,
-            plan: LauncherPlan { nodes: plan.nodes.clone(), privileged: plan.privileged },
-        })
+        Some(Self { plan: LauncherPlan { nodes: plan.nodes.clone(), privileged: plan.privileged } })
     }
 
     /// Returns the launcher to ask, or `None` if the caller has to spawn a stage.
     pub(crate) fn launcher(&self, executable: &Executable) -> Option<Arc<Launcher>> {
-        lock(STATE.get()).launcher_for(self, executable)
+        // Reading the conditions takes time, which a start that gets no launcher should not spend.
+        if !lock(STATE.get()).may_have_launcher_for(&self.plan) {
+            return None;
+        }
+        let conditions = Conditions::now(&self.plan.nodes).ok()?;
+        lock(STATE.get()).launcher_for(&self.plan, conditions, executable)
     }
 
     /// Records that this sandbox was launched with a spawned stage.
     pub(crate) fn note_launch(self) {
-        lock(STATE.get()).last_launch = Some((self, Instant::now()));
+        lock(STATE.get()).last_launch = Some((self.plan, Instant::now()));
     }
 }
 
 impl State {
-    /// Returns the launcher that serves `candidate`, and starts one if that is likely to pay.
+    fn may_have_launcher_for(&self, plan: &LauncherPlan) -> bool {
+        self.launcher.as_ref().is_some_and(|launcher| launcher.plan == *plan)
+            || self.is_new_launcher_worthwhile(plan)
+    }
+
+    fn is_new_launcher_worthwhile(&self, plan: &LauncherPlan) -> bool {
+        let Some((previous, launched_at)) = &self.last_launch else { return false };
+        let has_just_failed = self.last_failure.is_some_and(|time| time.elapsed() < RETRY_DELAY);
+        previous == plan && launched_at.elapsed() <= LAUNCHER_IDLE_TIMEOUT && !has_just_failed
+    }
+
+    /// Returns the launcher for this root and these conditions, and starts one if that is worthwhile.
     fn launcher_for(
         &mut self,
-        candidate: &Candidate,
+        plan: &LauncherPlan,
+        conditions: Conditions,
         executable: &Executable,
     ) -> Option<Arc<Launcher>> {
         if let Some(launcher) = &self.launcher
-            && launcher.serves == *candidate
+            && launcher.plan == *plan
+            && launcher.conditions == conditions
         {
             self.last_launch = None;
             return Some(Arc::clone(launcher));
         }
 
-        let (previous, launched_at) = self.last_launch.as_ref()?;
-        let has_just_failed = self.last_failure.is_some_and(|time| time.elapsed() < RETRY_DELAY);
-        if previous != candidate || launched_at.elapsed() > LAUNCHER_IDLE_TIMEOUT || has_just_failed
-        {
+        if !self.is_new_launcher_worthwhile(plan) {
             return None;
         }
-        self.launcher = Launcher::spawn(candidate, executable).ok();
+        self.last_launch = None;
+        self.launcher = Launcher::spawn(plan, conditions, executable).ok();
         self.launcher.clone()
     }
 }
@@ -107,19 +118,25 @@ impl State {
 /// The host's connection to a launcher. Dropping it ends the launcher, but none of its sandboxes.
 pub(crate) struct Launcher {
     control: Control,
-    serves: Candidate,
+    plan: LauncherPlan,
+    conditions: Conditions,
     has_served: AtomicBool,
 }
 
 impl Launcher {
     /// Starts a launcher, and does not wait for it: its socket queues the requests meanwhile.
-    fn spawn(candidate: &Candidate, executable: &Executable) -> io::Result<Arc<Self>> {
+    fn spawn(
+        plan: &LauncherPlan,
+        conditions: Conditions,
+        executable: &Executable,
+    ) -> io::Result<Arc<Self>> {
         let (control, launchers_end) = Control::pair()?;
         set_socket_timeout(&control.0, Timeout::Send, Some(SEND_TIMEOUT))?;
         packet::ask_for_senders(&launchers_end)?;
         let launcher = Arc::new(Self {
             control,
-            serves: candidate.clone(),
+            plan: plan.clone(),
+            conditions,
             has_served: AtomicBool::new(false),
         });
 
@@ -141,7 +158,7 @@ impl Launcher {
         command.stdin(Stdio::null()).stdout(launchers_end).stderr(Stdio::null());
         let _ = to_reaper.send(command.spawn()?);
         drop(command);
-        launcher.control.send_plan(&BoundaryPlan::Launcher(candidate.plan.clone()), None);
+        launcher.control.send_plan(&BoundaryPlan::Launcher(plan.clone()), None);
         Ok(launcher)
     }
 
