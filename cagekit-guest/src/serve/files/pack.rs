@@ -268,10 +268,8 @@ impl Pack {
 
     fn read_names(&mut self) -> Result<()> {
         // Listing a shared folder itself would take as long as the snapshot has entries there.
-        let mut changes = match &self.part {
-            Some(part) if part.is_difference => Some(part.open_changes(&self.folder_path)?),
-            _ => None,
-        };
+        let changes = self.difference().map(|part| part.open_changes(&self.folder_path));
+        let mut changes = changes.transpose()?;
         while let Some(name) = next_name(changes.as_mut().unwrap_or(&mut self.folder))? {
             self.names.push(name);
         }
@@ -315,7 +313,7 @@ impl Pack {
         };
         if item.kind == Kind::Folder {
             // A folder on the way to a mount is a mount point too, so no command has replaced it.
-            if let Some(part) = self.part.as_ref().filter(|part| part.is_difference)
+            if let Some(part) = self.difference()
                 && !part.above_skipped.contains(&path)
                 && shared_workspace::hides_snapshots_folder(&part.open_changes(&path)?)?
             {
@@ -336,10 +334,15 @@ impl Pack {
         Ok(())
     }
 
+    /// The part that is being packed, if it lists only what differs from a shared snapshot.
+    fn difference(&self) -> Option<&LocatedPart> {
+        self.part.as_ref().filter(|part| part.is_difference)
+    }
+
     /// In a part that is a difference, says that what the snapshot has at `path` is gone. Returns whether
     /// this is such a part.
     fn send_removal(&self, path: &[u8], bytes: &mut Vec<u8>) -> bool {
-        let Some(part) = self.part.as_ref().filter(|part| part.is_difference) else { return false };
+        let Some(part) = self.difference() else { return false };
         Record::Remove(part.archive_path(path)).append_to(bytes);
         true
     }
