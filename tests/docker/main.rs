@@ -17,6 +17,7 @@ mod leaks;
 mod mounts;
 mod options;
 mod podman;
+mod removal;
 mod root;
 mod selinux;
 mod servers;

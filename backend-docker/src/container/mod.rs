@@ -47,6 +47,9 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often to check on a removal that the daemon has already begun.
 const REMOVAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// How many times to ask again at once when the daemon answers a removal with an internal error.
+const MAX_REMOVAL_REPEATS: u32 = 3;
+
 /// How long to wait before repeating a removal that failed.
 const REMOVAL_RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -226,6 +229,7 @@ impl Drop for Container {
 /// Kills a container, and removes it with its volumes.
 pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), String> {
     let attempts = async {
+        let mut repeats = 0;
         loop {
             let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
             let Err(error) = api.remove_container(name, Some(options)).await else { return Ok(()) };
@@ -233,6 +237,12 @@ pub(crate) async fn remove(api: &bollard::Docker, name: &str) -> Result<(), Stri
                 Some(404) => return Ok(()),
                 // The daemon is removing it already.
                 Some(409) => tokio::time::sleep(REMOVAL_POLL_INTERVAL).await,
+                // A daemon fails a removal if the container exits just before it is killed, which
+                // a guest does when it is closed. The next request finds the container stopped.
+                Some(500) if repeats < MAX_REMOVAL_REPEATS => {
+                    repeats += 1;
+                    tokio::time::sleep(REMOVAL_POLL_INTERVAL).await;
+                }
                 _ => return Err(error_message(&error)),
             }
         }
