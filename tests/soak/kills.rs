@@ -1,6 +1,6 @@
 //! Kills the host and the guest with SIGKILL at random moments. `tests/docker` kills the daemon.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
@@ -121,6 +121,17 @@ async fn kill_hosts() {
     );
 }
 
+/// The descendants of `ancestor` that belong to a sandbox. A launcher does not, and outlives it.
+fn sandbox_processes(ancestor: u32) -> BTreeSet<u32> {
+    let mut processes = descendants(ancestor);
+    if has(LandlockRules) && has(OwnProcessList) {
+        for launcher in launchers_of(std::process::id()) {
+            processes.remove(&launcher);
+        }
+    }
+    processes
+}
+
 /// The guest as the host sees it, or a process that it depends on: the broker, or a part of `runsc`.
 fn essential_process(sandbox: &SandboxHandle, round: usize) -> Pid {
     let pid = if has(Container) {
@@ -130,7 +141,7 @@ fn essential_process(sandbox: &SandboxHandle, round: usize) -> Pid {
             let name = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             name.starts_with(b"cagekit-guest") || name.starts_with(b"runsc-sandbox")
         };
-        let essential = descendants(std::process::id()).into_iter().filter(is_essential);
+        let essential = sandbox_processes(std::process::id()).into_iter().filter(is_essential);
         seeded_rng(round).choice(essential.collect::<Vec<_>>())
     };
     Pid::from_raw(pid.unwrap() as i32).unwrap()
@@ -148,7 +159,7 @@ fn the_guest() {
             sh(&sandbox, "setsid sleep 2000 &").await;
             let root_pid =
                 if has(Container) { victim.as_raw_pid() as u32 } else { std::process::id() };
-            let running = descendants(root_pid);
+            let running = sandbox_processes(root_pid);
             assert!(!running.is_empty());
             let calls = (0..4).map(async |worker| {
                 // A command that is killed an instant before its guest reports signal 9, and not a

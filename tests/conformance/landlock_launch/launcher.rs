@@ -19,17 +19,6 @@ fn is_alone(test: &str, wrapper: &[&str]) -> bool {
     rerun_role().is_some()
 }
 
-/// The live children of `host` that are not the first process of a PID namespace.
-fn launchers_of(host: u32) -> Vec<u32> {
-    let is_launcher = |pid: &u32| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        let ids = status.lines().find(|line| line.starts_with("NSpid:"));
-        ids.is_some_and(|ids| !ids.ends_with("\t1"))
-            && state_and_parent(*pid).is_some_and(|(state, parent)| parent == host && state != 'Z')
-    };
-    descendants(host).into_iter().filter(is_launcher).collect()
-}
-
 /// Only a launcher's sandbox has a second `/proc` beneath its own.
 async fn is_from_launcher(sandbox: &SandboxHandle) -> bool {
     sh(sandbox, "grep -c ' /proc proc ' /proc/mounts").await == "2"

@@ -221,6 +221,18 @@ pub(crate) fn descendants(ancestor: u32) -> BTreeSet<u32> {
     pids.filter(|&pid| ancestors_of(pid).any(|parent| parent == ancestor)).collect()
 }
 
+/// The launchers of a host whose sandboxes all have a PID namespace on Landlock. They are its live
+/// children that are not the first process of such a namespace.
+pub(crate) fn launchers_of(host: u32) -> Vec<u32> {
+    let is_launcher = |pid: &u32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let ids = status.lines().find(|line| line.starts_with("NSpid:"));
+        ids.is_some_and(|ids| !ids.ends_with("\t1"))
+            && state_and_parent(*pid).is_some_and(|(state, parent)| parent == host && state != 'Z')
+    };
+    descendants(host).into_iter().filter(is_launcher).collect()
+}
+
 /// Runs the `docker` command on the tests' daemon.
 pub(crate) fn docker(arguments: &[&str]) -> String {
     let host = std::env::var("CAGEKIT_TEST_DOCKER_HOST").unwrap();
