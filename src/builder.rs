@@ -11,7 +11,7 @@ use cagekit_core::policy::{
     Additions, FileContent, IntoDuration, IntoSize, Mount, Policy, ResolvedPolicy, ScopedSecret,
     Secret, Span,
 };
-use cagekit_core::tools::{Tool, ToolDefinition};
+use cagekit_core::tools::{Tool, ToolDefinition, ToolSelection};
 use cagekit_core::{Approver, Backend, Error, Progress, Protection, Result};
 use cagekit_snapshot::Snapshot;
 
@@ -110,6 +110,9 @@ impl Builder {
     pub fn narrow(mut self, request: Narrowing) -> Result<Self> {
         request.check_size()?;
         let granted = self.check()?;
+        let custom = self.parts.tools.iter().map(|tool| tool.name().to_owned()).collect();
+        let granted_tools = ToolSelection { named: granted.tools.clone(), custom };
+        request.check_tools(&granted_tools)?;
         request.apply(&mut self.policy, &granted)?;
         Ok(self)
     }

@@ -125,6 +125,14 @@ impl SandboxHandle {
         RunCode::new(self.session(), &self.running.interpreters, code.into())
     }
 
+    /// Ends the interpreters of a [context](RunCode::context), even while a cell runs there. The
+    /// next cell that names the context starts afresh.
+    pub async fn close_context(&self, name: &str) -> Result<()> {
+        let close = self.running.interpreters.close(name);
+        let arguments = json!({ "context": name });
+        self.admission().admit_and_run("code.close_context", arguments, close, |()| json!({})).await
+    }
+
     /// Installs packages, which the next call can import. `network` must allow their index.
     pub async fn install(
         &self,

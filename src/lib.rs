@@ -85,7 +85,7 @@ pub use cagekit_core::{
 };
 pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotScope, SnapshotStore};
-pub use code::{CodeError, CodeOutput, Language, Manager, RunCode};
+pub use code::{CodeError, CodeOutput, Language, Manager, MimeData, RichResult, RunCode};
 pub use handle::SandboxHandle;
 pub use pool::Pool;
 pub use processes::{Job, JobOutput, Processes};

@@ -61,4 +61,8 @@ export type SpawnOptions = Abortable &
 
 export type CodeOptions = Abortable &
   LimitOptions &
-  Optional<{ language: "python" | "node" | "bash" }>;
+  Optional<{
+    language: "python" | "node" | "bash";
+    /** The name of a context, which has interpreters and variables of its own. */
+    context: string;
+  }>;

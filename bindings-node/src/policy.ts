@@ -311,8 +311,8 @@ export type Policy = Optional<{
    */
   toolchains: Names;
   /**
-   * The names of the tools that may be called. The default is all of them, and an empty list
-   * allows none.
+   * The names of the tools that may be called. `browser` stands for all the browser's tools,
+   * and `default` for all the others, which is the default. An empty list allows none.
    */
   tools: Names;
   /**

@@ -52,6 +52,18 @@ export interface CodeError {
   traceback: string;
 }
 
+/** The forms of one value, by MIME type. Code in the sandbox made them, so HTML is hostile. */
+export interface RichResult {
+  "text/plain"?: string;
+  "text/html"?: string;
+  "text/markdown"?: string;
+  "image/svg+xml"?: string;
+  "image/png"?: Buffer;
+  "image/jpeg"?: Buffer;
+  "application/json"?: unknown;
+  [mimeType: string]: unknown;
+}
+
 /** The result of a cell of code. */
 export interface CodeOutput {
   success: boolean;
@@ -60,7 +72,9 @@ export interface CodeOutput {
   /** The value of the cell's last expression, as text. */
   value: string | null;
   error: CodeError | null;
-  /** The cell's matplotlib figures, as PNG. */
+  /** What a notebook would show, in order. Results always set it. */
+  results?: RichResult[];
+  /** The PNG images among `results`. */
   images: Buffer[];
   truncated: boolean;
   timedOut: boolean;

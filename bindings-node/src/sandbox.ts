@@ -112,8 +112,13 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   }
 
   /** Runs a cell of code, by default Python, in an interpreter that keeps its state. */
-  runCode(code: string, options?: CodeOptions): Promise<CodeOutput> {
+  runCode(code: string, options?: CodeOptions): Promise<Required<CodeOutput>> {
     return this.#handle.call("run_code", { code }, options);
+  }
+
+  /** Ends a context's interpreters. The next cell that names the context starts afresh. */
+  async closeContext(name: string): Promise<void> {
+    await this.#handle.call("close_context", { name });
   }
 
   /** Installs packages, by default with pip. `network` must allow their index. */

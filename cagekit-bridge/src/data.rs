@@ -7,8 +7,8 @@ use cagekit::audit::Record;
 use cagekit::policy::ResolvedPolicy;
 use cagekit::{
     Call, CodeError, CodeOutput, Denial, Diff, Enforcement, Error, Exit, FileInfo, Job, JobOutput,
-    Limit, Listing, Match, Matches, Output, Policy, Progress, Snapshot, ToolDefinition, ToolResult,
-    Usage,
+    Limit, Listing, Match, Matches, MimeData, Output, Policy, Progress, RichResult, Snapshot,
+    ToolDefinition, ToolResult, Usage,
 };
 use serde_json::{Value, json};
 
@@ -24,6 +24,8 @@ pub enum Data {
     Duration(Duration),
     Time(SystemTime),
     List(Vec<Data>),
+    /// A table whose keys are data, and whose values need not be JSON.
+    Map(Vec<(String, Data)>),
     /// A struct: the name of its type, and its fields. A binding respells the fields' names.
     Record(&'static str, Vec<(&'static str, Data)>),
     Object(Object),
@@ -123,12 +125,22 @@ convert! {
         message: error.message,
         traceback: error.traceback,
     });
+    |data: MimeData| match data {
+        MimeData::Text(text) => text.into(),
+        MimeData::Bytes(bytes) => bytes.into(),
+        MimeData::Json(value) => value.into(),
+        _ => ().into(),
+    };
+    |result: RichResult| {
+        Self::Map(result.into_iter().map(|(mime_type, data)| (mime_type, data.into())).collect())
+    };
     |output: CodeOutput| record!(CodeOutput {
         success: output.success(),
         stdout: output.stdout,
         stderr: output.stderr,
         value: output.value,
         error: output.error,
+        results: output.results,
         images: output.images,
         truncated: output.truncated,
         timed_out: output.timed_out,

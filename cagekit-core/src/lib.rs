@@ -55,6 +55,8 @@ pub mod guard;
 pub mod host;
 pub mod policy;
 #[doc(hidden)]
+pub mod screen;
+#[doc(hidden)]
 pub mod sync;
 pub mod text;
 pub mod tools;
@@ -66,6 +68,8 @@ pub use backend::{
     Backend, Connection, Datagrams, Denial, Duplex, Enforcement, INTERNAL_FOLDER, ImageConfig,
     Level, Loopback, Phase, Progress, ProgressListener, Protection, Sandbox, Status, Usage,
 };
+#[doc(hidden)]
+pub use command::Streams;
 pub use command::{
     Command, Cut, Exit, HeadAndTail, InputStream, Limit, Listener, MAX_COMMAND_BYTES, Output,
     OutputStream, Process, ProcessControl, Program, Run, RunRequest, Spawn, wait_or_kill,
@@ -78,6 +82,8 @@ pub use files::{
     Edit, FileError, FileInfo, FileKind, Files, Listing, MAX_LISTING, MAX_READ_BYTES, Match,
     Matches, PackOptions, Query, ReadOptions, Search, WriteOptions,
 };
+#[doc(hidden)]
+pub use files::{EditReport, SKIPPED_NAMES};
 
 /// The future that an awaited builder, such as [`Run`], turns into.
 type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -130,7 +130,7 @@ prop_compose! {
         (offset, length, limit) in any::<(u64, u64, u64)>(),
     ) -> Vec<ToGuest> {
         let requests = [
-            Request::Spawn(Spawn { program, env: env.clone(), cwd, user: flag.then(|| "nobody".to_owned()), has_stdin: flag, terminal_size: other_flag.then_some((80, 24)), terminal_settings: flag.then(|| vec![1, 2]), is_job: flag, report_events: other_flag, timeout: flag.then_some(Duration::from_nanos(offset)) }),
+            Request::Spawn(Spawn { program, env: env.clone(), cwd, user: flag.then(|| "nobody".to_owned()), has_stdin: flag, streams: if flag { cagekit_guest::wire::Streams::Merged } else { cagekit_guest::wire::Streams::OutputTerminal((80, 24)) }, terminal_size: other_flag.then_some((80, 24)), terminal_settings: flag.then(|| vec![1, 2]), is_job: flag, report_events: other_flag, timeout: flag.then_some(Duration::from_nanos(offset)) }),
             Request::Read { path: path.clone(), offset, length, max_bytes: limit },
             Request::Write { path: path.clone(), append: flag, mode },
             Request::List { path: path.clone(), recursive: flag, limit },

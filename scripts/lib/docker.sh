@@ -8,7 +8,7 @@ DEBIAN_PACKAGES=(
 # These packages triple the image's size and only a few tests need them, so only `scripts/test
 # --full` adds them.
 # shellcheck disable=SC2034 # that script uses it
-LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib ruby)
+LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib python3-pandas ruby)
 
 # The folder of the private daemon, if one was started.
 docker_folder=''

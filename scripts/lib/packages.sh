@@ -6,11 +6,13 @@
 declare -A PACKAGES=(
   [bubblewrap]=/usr/bin/bwrap
   [busybox-static]=/bin/busybox
+  [chromium-headless-shell]=/usr/bin/chromium-headless-shell
   [curl]=/usr/bin/curl
   [debootstrap]=/usr/sbin/debootstrap
   [docker-registry]=/usr/bin/docker-registry
   [docker.io]='/usr/*bin/dockerd'
   [e2fsprogs]=/sbin/mkfs.ext4
+  [fonts-dejavu-core]=/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
   [gcc]=/usr/bin/cc
   [git]=/usr/bin/git
   [hyperfine]=/usr/bin/hyperfine
@@ -29,6 +31,7 @@ declare -A PACKAGES=(
   [procps]=/usr/bin/pgrep
   [python3]=/usr/bin/python3
   [python3-matplotlib]=/usr/lib/python3/dist-packages/matplotlib
+  [python3-pandas]=/usr/lib/python3/dist-packages/pandas
   [python3-venv]='/usr/lib*/python3*/ensurepip/__init__.py'
   [ruby]=/usr/bin/gem
   [runsc]=/usr/bin/runsc
@@ -51,6 +54,9 @@ add_podman_packages() {
 add_compiler_packages() {
   PACKAGES+=([default-jdk-headless]=/usr/bin/javac [golang-go]=/usr/bin/go)
 }
+
+# The default tier has only the headless shell.
+add_whole_browser() { PACKAGES+=([chromium]=/usr/bin/chromium); }
 
 # install_packages PACKAGE...: installs packages, and keeps their services from starting now or at
 # boot. Otherwise docker.io would start a daemon that changes the firewall, and docker-registry,

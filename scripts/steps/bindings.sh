@@ -34,7 +34,7 @@ step_python() {
   # Harbor needs a newer Python, so the step `harbor` checks the types of its adapter.
   MYPYPATH=bindings-python/python "$tools/mypy" --strict --exclude 'cagekit/harbor\.py' \
     bindings-python/{backend,python,benches} \
-    benches/*.py examples/*.py scripts/*.py scripts/{generators,lib}/*.py src/code/*.py
+    benches/*.py examples/*.py scripts/*.py scripts/{generators,lib}/*.py src/code/python/*.py
   "$tools/stubtest" cagekit._native
   in_parallel "$tools/pytest" --quiet bindings-python/tests
   on_other_backends "$tools/pytest" --quiet bindings-python/tests/test_cases.py -k 'not AsyncSandbox'

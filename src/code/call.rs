@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit_core::policy::{IntoDuration, IntoSize};
-use cagekit_core::{Command, Program, Result};
+use cagekit_core::{Command, Result};
 use serde_json::json;
 
-use super::interpreter::{Cell, Interpreters};
+use super::contexts::Interpreters;
+use super::interpreter::Cell;
 use super::language::Language;
 use super::output::CodeOutput;
 use crate::errors::as_argument_error;
@@ -30,6 +31,7 @@ pub struct RunCode {
     session: Arc<Session>,
     interpreters: Arc<Interpreters>,
     code: String,
+    context: Option<String>,
     // A bad setting is kept as an error, and reported when the cell is awaited.
     language: Result<Language>,
     timeout: Result<Duration>,
@@ -46,6 +48,7 @@ impl RunCode {
             session: Arc::clone(session),
             interpreters: Arc::clone(interpreters),
             code,
+            context: None,
             language: Ok(Language::Python),
             timeout: Ok(session.policy.call_timeout.duration()),
             max_output: Ok(session.policy.max_output.bytes()),
@@ -55,6 +58,13 @@ impl RunCode {
     /// Chooses the language, by its name or its [`Language`]. The default is Python.
     pub fn language(mut self, language: impl ToString) -> Self {
         self.language = language.to_string().parse();
+        self
+    }
+
+    /// Runs the cell in the context of this name, which has interpreters and variables of its own.
+    /// The first cell that names a context makes it. The default one is named `default`.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.context = Some(name.into());
         self
     }
 
@@ -73,18 +83,22 @@ impl RunCode {
     async fn run(self) -> Result<CodeOutput> {
         let cell = Cell {
             language: self.language?,
+            context: self.context.as_deref(),
             code: &self.code,
             timeout: self.timeout?,
             max_output: self.max_output?,
+            is_for_model: false,
         };
 
         let admission = &self.session.admission;
-        let verdict = if cell.language == Language::Bash {
-            admission.check_command(Caller::Program, &Command::new(Program::bash(cell.code)))
-        } else {
-            Ok(())
+        let verdict = match cell.language.shell_script_in(cell.code) {
+            Some(script) => admission.check_command(Caller::Program, &Command::new(script)),
+            None => Ok(()),
         };
-        let arguments = json!({ "code": cell.code, "language": cell.language });
+        let mut arguments = json!({ "code": cell.code, "language": cell.language });
+        if let Some(context) = cell.context {
+            arguments["context"] = json!(context);
+        }
         let call = admission.admit(Caller::Program, "run_code", &arguments, verdict).await?;
 
         let sandbox = CheckedSandbox::tool_context(&self.session, Caller::BuiltIn);

@@ -7,7 +7,7 @@
 //! A frame is the byte `0x1e`, the marker, one byte for its [`kind`], four hex digits of length,
 //! and that many bytes of data. A long value is sent as several frames of the same kind.
 
-use cagekit_core::HeadAndTail;
+use cagekit_core::screen::KeptOutput;
 use memchr::memmem;
 
 /// The kinds of frame.
@@ -16,9 +16,12 @@ pub(super) mod kind {
     pub(crate) const ERROR_NAME: u8 = b'n';
     pub(crate) const ERROR_MESSAGE: u8 = b'm';
     pub(crate) const TRACEBACK: u8 = b't';
-    /// Begins an image, and has no data.
-    pub(crate) const NEW_IMAGE: u8 = b'I';
-    pub(crate) const IMAGE_DATA: u8 = b'i';
+    /// Begins a rich result, which has any number of forms: each a MIME type, and then its data.
+    pub(crate) const NEW_RESULT: u8 = b'R';
+    pub(crate) const MIME_TYPE: u8 = b'M';
+    pub(crate) const DATA: u8 = b'd';
+    /// Ends a rich result. One that an interrupt has cut short lacks this frame.
+    pub(crate) const END_OF_RESULT: u8 = b'r';
     /// The last frame of a cell. It is sent on both streams.
     pub(crate) const END_OF_CELL: u8 = b'.';
 }
@@ -40,24 +43,20 @@ pub(super) struct FrameParser {
     /// Bytes that have been read from the stream, and not yet parsed.
     pub(super) buffer: Vec<u8>,
     /// What the code has printed.
-    pub(super) printed: HeadAndTail,
+    pub(super) printed: KeptOutput,
     pub(super) has_cell_ended: bool,
 }
 
 impl FrameParser {
     /// `buffer` has what the stream carried after the end of the previous cell.
-    pub(super) fn new(marker: &str, buffer: Vec<u8>, max_output: u64) -> Self {
-        Self {
-            prefix: frame_prefix(marker),
-            buffer,
-            printed: HeadAndTail::new(max_output),
-            has_cell_ended: false,
-        }
+    pub(super) fn new(marker: &str, buffer: Vec<u8>, printed: KeptOutput) -> Self {
+        Self { prefix: frame_prefix(marker), buffer, printed, has_cell_ended: false }
     }
 
-    /// Parses as much of the buffer as it can, and calls `on_frame` with each frame's kind and data.
+    /// Parses as much of the buffer as it can, and calls `on_frame` with each frame's kind and data,
+    /// and with what has been printed up to that frame.
     /// An incomplete frame stays in the buffer, and so does whatever follows the end of the cell.
-    pub(super) fn parse(&mut self, mut on_frame: impl FnMut(u8, &[u8])) {
+    pub(super) fn parse(&mut self, mut on_frame: impl FnMut(u8, &[u8], &mut KeptOutput)) {
         let mut rest = self.buffer.as_slice();
         while !self.has_cell_ended {
             let Some(frame_start) = memmem::find(rest, &self.prefix) else {
@@ -74,7 +73,7 @@ impl FrameParser {
                 break;
             };
             self.has_cell_ended = frame.kind == kind::END_OF_CELL;
-            on_frame(frame.kind, frame.data);
+            on_frame(frame.kind, frame.data, &mut self.printed);
             rest = after;
         }
         let parsed_bytes = self.buffer.len() - rest.len();

@@ -11,6 +11,9 @@ use super::variant::parse_variant;
 
 const MAX_PACKAGES: usize = 256;
 
+/// Runs pip on its arguments.
+pub(super) const PIP_SCRIPT: &str = include_str!("python/cagekit_pip.py");
+
 /// A package manager that [`install`](crate::SandboxHandle::install) runs.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
@@ -42,7 +45,7 @@ impl Manager {
         }
 
         let command: &[&str] = match self {
-            Self::Pip => &["python3", "-c", include_str!("pip.py")],
+            Self::Pip => &["python3", "-c", PIP_SCRIPT, "install", "--"],
             Self::Npm => &[
                 "npm",
                 "install",

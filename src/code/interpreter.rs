@@ -1,22 +1,20 @@
-//! Keeps one interpreter running for each language, and runs cells in it.
+//! Runs cells in one interpreter process.
 
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use cagekit_core::screen::{KeptOutput, Screen};
 use cagekit_core::tools::ToolContext;
-use cagekit_core::{
-    Error, MAX_COMMAND_BYTES, OutputStream, Process, ProcessControl, Result, deadline,
-};
-use cagekit_egress::Gateway;
+use cagekit_core::{Error, HeadAndTail, OutputStream, Process, ProcessControl, Result, deadline};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Mutex;
 
+use super::drivers::{Driver, driver_for};
 use super::frames::{FrameParser, frame_prefix, kind};
 use super::language::Language;
-use super::output::{CodeError, CodeOutput};
+use super::output::{CodeError, CodeOutput, text_for_model};
 use super::reply::Reply;
 
 const SIGINT: i32 = 2;
@@ -29,73 +27,20 @@ const READ_BUFFER_BYTES: usize = 8192;
 /// A piece of code to run, with its limits.
 pub(crate) struct Cell<'a> {
     pub(crate) language: Language,
+    /// The name of the context. `None` is the default one.
+    pub(crate) context: Option<&'a str>,
     pub(crate) code: &'a str,
     pub(crate) timeout: Duration,
     pub(crate) max_output: u64,
-}
-
-/// The interpreters of one sandbox.
-pub(crate) struct Interpreters {
-    /// One slot for each [`Language`]. A running cell holds its slot's lock.
-    slots: [Mutex<Slot>; 3],
-    gateway: Arc<Gateway>,
-}
-
-#[derive(Default)]
-struct Slot {
-    /// The interpreter, between cells. A running cell takes it out, so that cancelling the cell
-    /// drops the interpreter, which kills it.
-    idle: Option<Interpreter>,
-    /// Whether the caller believes that earlier cells' variables exist. If the interpreter is gone,
-    /// the next cell has to report `state_lost`.
-    is_state_expected: bool,
-}
-
-impl Interpreters {
-    pub(crate) fn new(gateway: Arc<Gateway>) -> Self {
-        Self { slots: Default::default(), gateway }
-    }
-
-    /// Runs a cell, and starts its interpreter if need be. Cells of one language run one at a time.
-    pub(crate) async fn run(&self, sandbox: &ToolContext, cell: Cell<'_>) -> Result<CodeOutput> {
-        if cell.code.len() > MAX_COMMAND_BYTES || cell.code.contains('\0') {
-            let cause = "the code is larger than 4 MiB, or has a NUL character";
-            return Err(Error::invalid_argument(cause, "put its data in a file"));
-        }
-        let mut slot = self.slots[cell.language as usize].lock().await;
-        // An interpreter that is running already would take the cell, and sit on it.
-        if sandbox.is_paused() {
-            return Err(Error::SandboxPaused);
-        }
-        let started = Instant::now();
-        let denials = self.gateway.watch_denials();
-
-        let alive = slot.idle.take().filter(|idle| !idle.process.has_exited());
-        let was_state_lost_earlier = alive.is_none() && slot.is_state_expected;
-        let mut interpreter = match alive {
-            Some(interpreter) => interpreter,
-            None => Interpreter::start(sandbox, cell.language).await?,
-        };
-
-        // This is set before the cell runs, so that the next cell reports a cancellation of this one.
-        slot.is_state_expected = true;
-        let mut output = interpreter.run(&cell).await?;
-        if output.state_lost {
-            slot.is_state_expected = false;
-        } else {
-            slot.idle = Some(interpreter);
-        }
-
-        output.state_lost |= was_state_lost_earlier;
-        output.denials = denials.take();
-        output.duration = started.elapsed();
-        Ok(output)
-    }
+    /// Whether the output is kept as a notebook shows it, with each result's text in its place.
+    pub(crate) is_for_model: bool,
 }
 
 /// A process that runs a driver. Dropping this value kills the process.
-struct Interpreter {
+pub(super) struct Interpreter {
     process: Process,
+    /// What is still to be sent ahead of the first cell.
+    preamble: String,
     /// What was read from standard output after the end of the previous cell.
     unparsed_stdout: Vec<u8>,
     unparsed_stderr: Vec<u8>,
@@ -108,23 +53,33 @@ impl Drop for Interpreter {
 }
 
 impl Interpreter {
-    async fn start(sandbox: &ToolContext, language: Language) -> Result<Self> {
-        let driver: &[&str] = match language {
-            Language::Python => &["python3", "-u", "-c", include_str!("driver.py")],
-            Language::Node => &["node", "-e", include_str!("driver.js")],
-            Language::Bash => &["bash", "-c", include_str!("driver.bash"), "bash"],
-        };
-        // The shell moves the protocol to descriptors 7, 8 and 9, and gives the code an empty input.
-        let shell = ["/bin/sh", "-c", r#"exec "$@" 7<&0 8>&1 9>&2 </dev/null"#, "sh"];
-        let process = sandbox.spawn([&shell, driver].concat()).await?;
-        Ok(Self { process, unparsed_stdout: Vec::new(), unparsed_stderr: Vec::new() })
+    pub(super) async fn start(sandbox: &ToolContext, language: Language) -> Result<Self> {
+        let Driver { argv, preamble } = driver_for(language);
+        let process = sandbox.spawn(argv).await?;
+        Ok(Self { process, preamble, unparsed_stdout: Vec::new(), unparsed_stderr: Vec::new() })
     }
 
-    async fn run(&mut self, cell: &Cell<'_>) -> Result<CodeOutput> {
+    pub(super) fn has_exited(&self) -> bool {
+        self.process.has_exited()
+    }
+
+    pub(super) fn control(&self) -> Arc<dyn ProcessControl> {
+        self.process.control()
+    }
+
+    pub(super) async fn run(&mut self, cell: &Cell<'_>) -> Result<CodeOutput> {
         // Each `RandomState` has its own random keys, so the hash of any value is a fresh marker.
         let marker = format!("{:016x}", RandomState::new().hash_one(cell.code.len()));
-        let request = format!("{marker} {}\n{}", cell.code.len(), cell.code);
-        let new_parser = |unparsed| FrameParser::new(&marker, unparsed, cell.max_output);
+        let preamble = mem::take(&mut self.preamble);
+        let request = format!("{preamble}{marker} {}\n{}", cell.code.len(), cell.code);
+        let new_parser = |unparsed| {
+            let printed = if cell.is_for_model {
+                KeptOutput::Shown(Screen::for_pipe(cell.max_output))
+            } else {
+                KeptOutput::Exact(HeadAndTail::new(cell.max_output))
+            };
+            FrameParser::new(&marker, unparsed, printed)
+        };
         let mut stdout = new_parser(mem::take(&mut self.unparsed_stdout));
         let mut stderr = new_parser(mem::take(&mut self.unparsed_stderr));
         let mut reply = Reply::default();
@@ -154,8 +109,8 @@ impl Interpreter {
         self.unparsed_stdout = stdout.buffer;
         self.unparsed_stderr = stderr.buffer;
 
-        let (stdout_text, is_stdout_truncated) = stdout.printed.into_text();
-        let (stderr_text, is_stderr_truncated) = stderr.printed.into_text();
+        let (stdout_text, is_stdout_truncated) = stdout.printed.take_text();
+        let (stderr_text, is_stderr_truncated) = stderr.printed.take_text();
         output.stdout = stdout_text;
         output.stderr = stderr_text;
         output.truncated |= is_stdout_truncated || is_stderr_truncated;
@@ -178,10 +133,17 @@ impl Interpreter {
             }
             Ok(())
         };
+        let on_frame = |kind, data: &[u8], printed: &mut KeptOutput| {
+            if let Some(result) = reply.add_frame(kind, data)
+                && let KeptOutput::Shown(screen) = printed
+            {
+                screen.draw_lines(&text_for_model(result));
+            }
+        };
         tokio::try_join!(
             write_request,
-            read_cell(stdout, stdout_parser, |kind, data| reply.add_frame(kind, data)),
-            read_cell(stderr, stderr_parser, |_, _| {}),
+            read_cell(stdout, stdout_parser, on_frame),
+            read_cell(stderr, stderr_parser, |_, _, _| {}),
         )?;
         Ok(())
     }
@@ -232,7 +194,7 @@ async fn run_with_timeout(
 async fn read_cell(
     stream: &mut Option<OutputStream>,
     parser: &mut FrameParser,
-    mut on_frame: impl FnMut(u8, &[u8]),
+    mut on_frame: impl FnMut(u8, &[u8], &mut KeptOutput),
 ) -> Result<()> {
     let Some(stream) = stream else {
         return Ok(());

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use cagekit_core::{Error, Result};
+use cagekit_core::{Error, Program, Result};
 use serde::{Deserialize, Serialize};
 
 use super::variant::parse_variant;
@@ -24,6 +24,35 @@ pub enum Language {
     Node,
     /// With `bash`.
     Bash,
+}
+
+impl Language {
+    /// Returns the part of a cell that a shell will run, for `deny_commands`: all of a bash cell,
+    /// and the shell escapes of a Python cell.
+    pub(crate) fn shell_script_in(self, code: &str) -> Option<Program> {
+        match self {
+            Self::Bash => Some(Program::bash(code)),
+            Self::Node => None,
+            Self::Python => {
+                let (first_line, body) = code.trim_start().split_once('\n').unwrap_or_default();
+                if matches!(first_line.split_whitespace().next(), Some("%%bash" | "%%sh")) {
+                    return Some(Program::bash(body));
+                }
+                let code = code.replace("\\\n", "");
+                let commands: Vec<&str> = code.lines().filter_map(shell_escape_in).collect();
+                (!commands.is_empty()).then(|| Program::bash(commands.join("\n")))
+            }
+        }
+    }
+}
+
+/// Returns the command in a line such as `!ls`, `%pip list` or `names = !ls`.
+fn shell_escape_in(line: &str) -> Option<&str> {
+    let (before, command) = line.split_once(['!', '%'])?;
+    let is_target = |character: char| character.is_alphanumeric() || "_., \t".contains(character);
+    let target = before.trim().strip_suffix('=');
+    let is_escape = before.trim().is_empty() || target.is_some_and(|t| t.chars().all(is_target));
+    is_escape.then_some(command)
 }
 
 impl FromStr for Language {

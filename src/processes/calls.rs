@@ -7,7 +7,7 @@ use cagekit_core::policy::IntoDuration;
 use cagekit_core::{Program, Result, Spawn};
 use serde_json::json;
 
-use super::jobs::{Job, JobOutput, Jobs};
+use super::jobs::{Job, JobKind, JobOutput, Jobs};
 use crate::errors::as_argument_error;
 use crate::session::{Caller, CheckedSandbox, Session};
 
@@ -40,7 +40,7 @@ impl Processes<'_> {
         let program = program.into();
         let sandbox = CheckedSandbox::new(self.session, Caller::Program);
         let process = Spawn::new(sandbox, program.clone()).await?;
-        self.jobs.add(process, &program)
+        self.jobs.add(process, &program, JobKind::Program)
     }
 
     /// Returns all the processes, oldest first.

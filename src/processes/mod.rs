@@ -10,5 +10,5 @@ mod jobs;
 
 pub use calls::Processes;
 pub(crate) use forward::ForwardedPorts;
-pub(crate) use jobs::Jobs;
 pub use jobs::{Job, JobOutput};
+pub(crate) use jobs::{JobKind, Jobs};

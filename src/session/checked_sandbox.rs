@@ -9,8 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use cagekit_core::tools::ToolContext;
 use cagekit_core::{
-    Command, Edit, Enforcement, Error, FileInfo, ImageConfig, Listing, Matches, Output, Process,
-    Program, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions, check_path,
+    Command, Edit, EditReport, Enforcement, Error, FileInfo, ImageConfig, Listing, Matches, Output,
+    Process, Program, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions, check_path,
     escape_path,
 };
 use serde_json::{Value, json};
@@ -199,6 +199,13 @@ impl Sandbox for CheckedSandbox {
         let _edit_guard = self.session.edit_lock.lock().await;
         let result = self.explain_guard_error(self.unchecked().edit(path, edit).await);
         call.finish(result, |count| json!({ "replacements": count })).await
+    }
+
+    async fn edit_many(&self, path: &str, edits: &[Edit<'_>]) -> Result<Vec<EditReport>> {
+        let call = self.admit_file_call("files.edit", path, json!({ "edits": edits })).await?;
+        let _edit_guard = self.session.edit_lock.lock().await;
+        let result = self.explain_guard_error(self.unchecked().edit_many(path, edits).await);
+        call.finish(result, |reports| json!({ "edits": reports.len() })).await
     }
 
     async fn search(&self, query: &Query) -> Result<Matches> {

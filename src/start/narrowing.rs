@@ -5,6 +5,7 @@ use std::fmt;
 
 use cagekit_core::policy::{FileContent, Policy, ResolvedPolicy, Size, Span, Storage};
 use cagekit_core::text::quoted;
+use cagekit_core::tools::ToolSelection;
 use cagekit_core::{Error, Protection, Result};
 use serde::Deserialize;
 
@@ -86,6 +87,15 @@ impl Narrowing {
         Ok(())
     }
 
+    /// Refuses a tool, or a group of tools, that the policy does not allow.
+    pub(crate) fn check_tools(&self, granted: &ToolSelection) -> Result<()> {
+        if let Some(tool) = self.tools.iter().flatten().find(|tool| !granted.allows(tool)) {
+            let cause = format!("the policy does not allow the tool {}", quoted(tool));
+            return Err(Error::policy_denied(cause, "leave it out of `tools`"));
+        }
+        Ok(())
+    }
+
     /// Narrows `policy`. `granted` is the same policy, resolved, and is the upper bound.
     pub(crate) fn apply(self, policy: &mut Policy, granted: &ResolvedPolicy) -> Result<()> {
         // An entry that stayed in `add` would be added back on top of the narrowed key.
@@ -131,12 +141,6 @@ impl Narrowing {
             policy.network = if granted.network.is_some() { Some(network.clone()) } else { None };
         }
         if let Some(tools) = &self.tools {
-            if let Some(allowed) = &granted.tools
-                && let Some(tool) = tools.iter().find(|tool| !allowed.contains(tool))
-            {
-                let cause = format!("the policy does not allow the tool {}", quoted(tool));
-                return Err(Error::policy_denied(cause, "leave it out of `tools`"));
-            }
             policy.tools = Some(tools.clone());
         }
         Ok(())

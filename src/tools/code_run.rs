@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
-use cagekit_core::text::inert;
+use cagekit_core::screen::render;
 use cagekit_core::tools::{
-    Tool, ToolContext, ToolResult, bounded_timeout, guard_advice, limit_advice, parse_arguments,
-    schema_for,
+    Picture, Tool, ToolContext, ToolResult, bounded_timeout, guard_advice, limit_advice,
+    parse_arguments, schema_for,
 };
 use cagekit_core::{Denial, Program, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::code::{Cell, CodeOutput, Interpreters, Language};
+use crate::code::{Cell, CodeOutput, Interpreters, Language, MimeData};
 
-/// The limit on each of the four parts of a result: standard output, standard error, the value and
-/// the traceback. Together they fit in `MAX_RESULT_BYTES`.
-const MAX_PART_BYTES: u64 = 7 * 1024;
+/// The limit on each of the three parts of a result: standard output with the results, standard
+/// error and the traceback. Together they fit in `MAX_RESULT_BYTES`.
+const MAX_PART_BYTES: u64 = 10 * 1024;
+const MAX_SHOWN_IMAGES: usize = 20;
 const MAX_SHOWN_DENIALS: usize = 5;
 
 pub(super) struct CodeRun {
@@ -31,7 +32,11 @@ struct Arguments {
     /// The code to run.
     code: String,
     /// The default is python.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("enum" = ["python", "node", "bash"]))]
     language: Option<Language>,
+    /// The name of a separate interpreter, with variables of its own. Usually leave it out.
+    context: Option<String>,
     /// Seconds after which to interrupt it. It cannot exceed the sandbox's own limit.
     timeout: Option<f64>,
 }
@@ -43,9 +48,10 @@ impl Tool for CodeRun {
     }
 
     fn description(&self) -> &str {
-        "Run Python, JavaScript (node) or bash in an interpreter that keeps its variables between \
-         calls. Returns what was printed, the last expression's value, any error with its \
-         traceback, and matplotlib figures."
+        "Run Python, JavaScript (node) or bash as a notebook cell, in an interpreter that keeps \
+         its variables between calls. Returns what was printed or passed to display(), the last \
+         expression's value, any error with its traceback, and figures and images. Top-level await \
+         works, and in Python so do !command and %pip."
     }
 
     fn input_schema(&self) -> Value {
@@ -53,38 +59,64 @@ impl Tool for CodeRun {
     }
 
     fn program(&self, arguments: &Value) -> Option<Program> {
-        if arguments["language"] != "bash" {
-            return None;
-        }
-        arguments["code"].as_str().map(Program::bash)
+        let language: Option<Language> = Deserialize::deserialize(&arguments["language"]).ok()?;
+        language.unwrap_or_default().shell_script_in(arguments["code"].as_str()?)
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { code, language, timeout } = parse_arguments(arguments)?;
+        let Arguments { code, language, context, timeout } = parse_arguments(arguments)?;
         let policy = sandbox.policy();
         let cell = Cell {
             language: language.unwrap_or_default(),
+            context: context.as_deref(),
             code: &code,
             timeout: bounded_timeout(timeout, policy.call_timeout.duration())?,
             max_output: policy.max_output.bytes().min(MAX_PART_BYTES),
+            is_for_model: true,
         };
         let output = self.interpreters.run(sandbox, cell).await?;
 
-        let mut result = ToolResult::text(describe(&output, policy)).with_details(output.summary());
+        let (images, image_notes) = prepare_images(&output).await;
+        let text = describe(&output, image_notes, policy);
+        let mut result = ToolResult::text(text).with_details(output.summary());
         result.is_error = !output.success();
-        result.images = output.images;
+        result.images = images;
         Ok(result)
     }
 }
 
+/// Returns a picture of each result that has one, with notes on them and on any that are missing.
+async fn prepare_images(output: &CodeOutput) -> (Vec<Vec<u8>>, Vec<String>) {
+    let files: Vec<&[u8]> = output
+        .results
+        .iter()
+        .filter_map(|result| result.values().rev().find_map(MimeData::as_bytes))
+        .collect();
+
+    let mut images = Vec::new();
+    let mut notes = Vec::new();
+    for file in files.iter().take(MAX_SHOWN_IMAGES) {
+        match Picture::from_file(file.to_vec()).await {
+            Ok(picture) => images.push(picture.png),
+            Err(error) => notes.push(format!("[{error}]")),
+        }
+    }
+    notes.dedup();
+    if !images.is_empty() {
+        notes.insert(0, format!("[{} figure(s) made]", images.len()));
+    }
+    if files.len() > MAX_SHOWN_IMAGES {
+        let more = files.len() - MAX_SHOWN_IMAGES;
+        notes.push(format!("[{more} more are not shown. Make fewer in one call.]"));
+    }
+    (images, notes)
+}
+
 /// Writes a cell's result as text for a model: what it printed, then notes in square brackets.
-fn describe(output: &CodeOutput, policy: &ResolvedPolicy) -> String {
+fn describe(output: &CodeOutput, image_notes: Vec<String>, policy: &ResolvedPolicy) -> String {
     let mut parts = vec![output.stdout.clone()];
     if !output.stderr.is_empty() {
         parts.push(format!("[stderr]\n{}", output.stderr));
-    }
-    if let Some(value) = &output.value {
-        parts.push(value.clone());
     }
     if let Some(error) = &output.error {
         if error.traceback.is_empty() {
@@ -94,9 +126,7 @@ fn describe(output: &CodeOutput, policy: &ResolvedPolicy) -> String {
         }
     }
 
-    if !output.images.is_empty() {
-        parts.push(format!("[{} figure(s) made]", output.images.len()));
-    }
+    parts.extend(image_notes);
     if output.truncated {
         parts.push("[The output was cut. Print less, or write it to a file.]".into());
     }
@@ -120,5 +150,5 @@ fn describe(output: &CodeOutput, policy: &ResolvedPolicy) -> String {
         .map(|part| part.trim_end_matches('\n'))
         .filter(|part| !part.is_empty())
         .collect();
-    if lines.is_empty() { "[no output]".to_owned() } else { inert(&lines.join("\n")) }
+    if lines.is_empty() { "[no output]".to_owned() } else { render(&lines.join("\n")) }
 }

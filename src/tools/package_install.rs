@@ -21,6 +21,8 @@ struct Arguments {
     /// The packages, each with its version if you like, such as `numpy` or `left-pad@1`.
     packages: Vec<String>,
     /// The default is pip.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("enum" = ["pip", "npm"]))]
     manager: Option<Manager>,
 }
 

@@ -1,20 +1,29 @@
-//! The tools for background processes: `process_start`, `process_list`, `process_read` and
-//! `process_kill`.
+//! The tools for background processes: `process_start`, `process_list`, `process_read`,
+//! `process_write` and `process_kill`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cagekit_core::text::{inert, quoted};
+use cagekit_core::policy::ResolvedPolicy;
+use cagekit_core::screen::{TERMINAL_COLUMNS, TERMINAL_ROWS, render};
+use cagekit_core::text::quoted;
 use cagekit_core::tools::{
-    Tool, ToolContext, ToolResult, guard_advice, parse_arguments, schema_for,
+    Tool, ToolContext, ToolResult, add_note, guard_advice, parse_arguments, schema_for,
 };
-use cagekit_core::{Program, Result};
+use cagekit_core::{Error, Program, Result, Streams};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::processes::{Job, Jobs};
+use crate::processes::{Job, JobKind, Jobs};
+
+const MAX_WRITE_BYTES: usize = 1 << 20;
+
+/// The variables of a process that has no terminal. Its output looks like one, so that it comes
+/// promptly, but nobody could answer a pager there.
+const PLAIN_OUTPUT_VARIABLES: [(&str, &str); 4] =
+    [("TERM", "dumb"), ("PAGER", "cat"), ("GIT_PAGER", "cat"), ("PYTHONUNBUFFERED", "1")];
 
 pub(super) struct ProcessStart {
     pub(super) jobs: Arc<Jobs>,
@@ -25,6 +34,10 @@ pub(super) struct ProcessList {
 }
 
 pub(super) struct ProcessRead {
+    pub(super) jobs: Arc<Jobs>,
+}
+
+pub(super) struct ProcessWrite {
     pub(super) jobs: Arc<Jobs>,
 }
 
@@ -39,6 +52,10 @@ struct StartArguments {
     command: String,
     /// The working directory. The default is the workspace.
     cwd: Option<String>,
+    /// Whether it gets a terminal, as a REPL, a password prompt or a full-screen program needs.
+    terminal: Option<bool>,
+    /// Seconds to wait for its first output, which is then returned. The default is not to wait.
+    wait: Option<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -51,6 +68,19 @@ struct ReadArguments {
     /// The id from process_start.
     id: u32,
     /// Seconds to wait if there is nothing new. The default is 1.
+    wait: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WriteArguments {
+    /// The id from process_start.
+    id: u32,
+    /// The exact text to send. End a line with \n. On a terminal, \u0003 is Ctrl-C.
+    text: String,
+    /// Whether to end its input afterwards.
+    close: Option<bool>,
+    /// Seconds to wait for its answer, which is then returned. The default is not to wait.
     wait: Option<f64>,
 }
 
@@ -72,8 +102,26 @@ fn status_line(job: &Job) -> String {
 fn result_with_status(text: &str, job: &Job) -> ToolResult {
     let separator = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
     let details = json!({ "id": job.id, "exit": job.exit });
-    ToolResult::text(format!("{}{separator}{}", inert(text), status_line(job)))
-        .with_details(details)
+    ToolResult::text(format!("{}{separator}{}", text, status_line(job))).with_details(details)
+}
+
+/// Waits up to `seconds` for a job's output, and returns that with the job's state.
+async fn read_output(
+    jobs: &Jobs,
+    id: u32,
+    seconds: f64,
+    policy: &ResolvedPolicy,
+) -> Result<ToolResult> {
+    let max_wait = policy.call_timeout.duration();
+    let wait = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(max_wait).min(max_wait);
+    let output = jobs.read_burst(id, wait).await?;
+
+    // The output of a job that the program started has not been drawn yet.
+    let mut text = render(&output.text);
+    for advice in guard_advice(&text, policy) {
+        text = format!("{}\n{advice}", text.trim_end());
+    }
+    Ok(result_with_status(&text, &output.job))
 }
 
 #[async_trait]
@@ -83,8 +131,9 @@ impl Tool for ProcessStart {
     }
 
     fn description(&self) -> &str {
-        "Start a shell command in the background, such as a server, with no time limit. Returns \
-         its id, for process_read and process_kill."
+        "Start a shell command in the background, such as a server or a program that asks \
+         questions, with no time limit. Returns its id, for process_read, process_write and \
+         process_kill."
     }
 
     fn input_schema(&self) -> Value {
@@ -96,11 +145,27 @@ impl Tool for ProcessStart {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let StartArguments { command, cwd } = parse_arguments(arguments)?;
+        let StartArguments { command, cwd, terminal, wait } = parse_arguments(arguments)?;
         let program = Program::Bash(command);
-        let process = sandbox.spawn(program.clone()).cwd(cwd.as_deref().unwrap_or(".")).await?;
-        let job = self.jobs.add(process, &program)?;
-        Ok(result_with_status("", &job))
+        let mut spawn = sandbox.spawn(program.clone()).cwd(cwd.as_deref().unwrap_or("."));
+        let mut kind = JobKind::Model;
+        if terminal.unwrap_or(false) {
+            spawn = spawn.pty(TERMINAL_COLUMNS, TERMINAL_ROWS);
+            kind = JobKind::ModelOnTerminal;
+        } else {
+            spawn = spawn.streams(Streams::LineBuffered);
+            for (name, value) in PLAIN_OUTPUT_VARIABLES {
+                if !sandbox.policy().env.contains_key(name) {
+                    spawn = spawn.env(name, value);
+                }
+            }
+        }
+
+        let job = self.jobs.add(spawn.await?, &program, kind)?;
+        match wait {
+            Some(seconds) => read_output(&self.jobs, job.id, seconds, sandbox.policy()).await,
+            None => Ok(result_with_status("", &job)),
+        }
     }
 }
 
@@ -144,16 +209,46 @@ impl Tool for ProcessRead {
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
         let ReadArguments { id, wait } = parse_arguments(arguments)?;
-        let max_wait = sandbox.policy().call_timeout.duration();
-        let seconds = wait.unwrap_or(1.0).max(0.0);
-        let wait = Duration::try_from_secs_f64(seconds).unwrap_or(max_wait).min(max_wait);
+        read_output(&self.jobs, id, wait.unwrap_or(1.0), sandbox.policy()).await
+    }
+}
 
-        let output = self.jobs.read(id, wait).await?;
-        let mut text = output.text;
-        for advice in guard_advice(&text, sandbox.policy()) {
-            text = format!("{}\n{advice}", text.trim_end());
+#[async_trait]
+impl Tool for ProcessWrite {
+    fn name(&self) -> &str {
+        "process_write"
+    }
+
+    fn description(&self) -> &str {
+        "Send text to a background process's input, such as the answer to its question."
+    }
+
+    fn input_schema(&self) -> Value {
+        schema_for::<WriteArguments>()
+    }
+
+    /// The process may be a shell, so its input is held to `deny_commands` too.
+    fn program(&self, arguments: &Value) -> Option<Program> {
+        let text = arguments["text"].as_str()?;
+        Some(Program::bash(text.replace('\r', "\n").replace('\0', "")))
+    }
+
+    async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
+        let WriteArguments { id, text, close, wait } = parse_arguments(arguments)?;
+        if text.len() > MAX_WRITE_BYTES {
+            return Err(Error::invalid_argument("the text is over 1 MiB", "put it in a file"));
         }
-        Ok(result_with_status(&text, &output.job))
+        let close = close.unwrap_or(false);
+        let job = self.jobs.write(id, &text, close).await?;
+
+        let mut result = match wait {
+            Some(seconds) => read_output(&self.jobs, id, seconds, sandbox.policy()).await?,
+            None => result_with_status(&format!("[Sent {} bytes.]", text.len()), &job),
+        };
+        if !close && !text.is_empty() && !text.contains(char::is_control) {
+            add_note(&mut result.text, "The text had no line end. Most programs wait for \\n.");
+        }
+        Ok(result)
     }
 }
 

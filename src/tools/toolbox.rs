@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::text::{quoted, shorten, suggest};
-use cagekit_core::tools::{BUILT_IN, MAX_RESULT_BYTES, Tool, ToolDefinition, ToolResult};
+use cagekit_core::tools::{
+    BROWSER_TOOLS, BUILT_IN, MAX_RESULT_BYTES, TOOL_GROUPS, Tool, ToolDefinition, ToolResult,
+    ToolSelection, correct_arguments,
+};
 use cagekit_core::{Command, Error, Result};
 use cagekit_egress::Gateway;
 use serde_json::{Value, json};
 
 use super::code_run::CodeRun;
 use super::package_install::PackageInstall;
-use super::process::{ProcessKill, ProcessList, ProcessRead, ProcessStart};
+use super::process::{ProcessKill, ProcessList, ProcessRead, ProcessStart, ProcessWrite};
 use crate::code::Interpreters;
 use crate::processes::Jobs;
 use crate::session::{Admission, Caller, CheckedSandbox, Session};
@@ -30,28 +33,33 @@ pub(crate) struct Toolbox {
     /// The built-in tools that are made for each sandbox. [`BUILT_IN`] has those that all share.
     per_sandbox: Vec<Arc<dyn Tool>>,
     custom: Vec<Arc<dyn Tool>>,
-    /// The policy's `tools`. `None` allows all.
-    allowed: Option<Vec<String>>,
+    selection: ToolSelection,
 }
 
 impl Toolbox {
     pub(crate) fn new(
         policy: &ResolvedPolicy,
         custom: &[Arc<dyn Tool>],
-        gateway: &Gateway,
+        gateway: &Arc<Gateway>,
         interpreters: &Arc<Interpreters>,
         jobs: &Arc<Jobs>,
     ) -> Result<Self> {
-        let per_sandbox: Vec<Arc<dyn Tool>> = vec![
+        let mut per_sandbox: Vec<Arc<dyn Tool>> = vec![
             Arc::new(CodeRun { interpreters: Arc::clone(interpreters) }),
             Arc::new(PackageInstall),
             Arc::new(gateway.tool()),
             Arc::new(ProcessStart { jobs: Arc::clone(jobs) }),
             Arc::new(ProcessList { jobs: Arc::clone(jobs) }),
             Arc::new(ProcessRead { jobs: Arc::clone(jobs) }),
+            Arc::new(ProcessWrite { jobs: Arc::clone(jobs) }),
             Arc::new(ProcessKill { jobs: Arc::clone(jobs) }),
         ];
-        let toolbox = Self { per_sandbox, custom: custom.to_vec(), allowed: policy.tools.clone() };
+
+        let custom_names = custom.iter().map(|tool| tool.name().to_owned()).collect();
+        let selection = ToolSelection { named: policy.tools.clone(), custom: custom_names };
+        per_sandbox
+            .retain(|tool| !(is_replaceable(tool.name()) && selection.is_custom(tool.name())));
+        let toolbox = Self { per_sandbox, custom: custom.to_vec(), selection };
         toolbox.check_names(policy)?;
         Ok(toolbox)
     }
@@ -72,6 +80,7 @@ impl Toolbox {
             names.push(name);
         }
 
+        names.extend(TOOL_GROUPS);
         let mut named_by_policy = policy.tools.iter().flatten().chain(&policy.added_tools);
         if let Some(unknown) = named_by_policy.find(|name| !names.contains(&name.as_str())) {
             let cause = format!("`tools` has the unknown tool {}", quoted(unknown));
@@ -87,10 +96,7 @@ impl Toolbox {
 
     /// The tools that the policy allows.
     fn offered(&self) -> impl Iterator<Item = &dyn Tool> {
-        self.all().filter(|tool| match &self.allowed {
-            Some(allowed) => allowed.iter().any(|name| name == tool.name()),
-            None => true,
-        })
+        self.all().filter(|tool| self.selection.allows(tool.name()))
     }
 
     pub(crate) fn definitions(&self) -> Vec<ToolDefinition> {
@@ -144,8 +150,14 @@ impl Toolbox {
         arguments: Value,
     ) -> Result<ToolResult> {
         let admission = &session.admission;
-        let arguments = normalise_arguments(arguments);
+        let mut arguments = normalise_arguments(arguments);
         let tool = self.find(name);
+        let is_custom = self.selection.is_custom(name);
+        if let Ok(tool) = &tool
+            && !is_custom
+        {
+            arguments = correct_arguments(arguments, &tool.input_schema());
+        }
         let verdict = match &tool {
             Ok(tool) => check_arguments(admission, *tool, &arguments),
             Err(error) => Err(error.clone()),
@@ -154,11 +166,8 @@ impl Toolbox {
         let recorded_name = &name[..name.floor_char_boundary(MAX_NAME_LENGTH)];
         let call = admission.admit(Caller::Program, recorded_name, &arguments, verdict).await?;
 
-        let caller = if self.custom.iter().any(|tool| tool.name() == name) {
-            Caller::CustomTool { parent_seq: call.seq }
-        } else {
-            Caller::BuiltIn
-        };
+        let caller =
+            if is_custom { Caller::CustomTool { parent_seq: call.seq } } else { Caller::BuiltIn };
         let context = CheckedSandbox::tool_context(session, caller);
         // `admit` has already refused the call if the tool was not found.
         let result = tool?.call(&context, arguments).await;
@@ -166,6 +175,12 @@ impl Toolbox {
             |result: &ToolResult| json!({ "is_error": result.is_error, "details": result.details });
         call.finish(result, summarise).await
     }
+}
+
+/// Whether a user's tool may take the place of this built-in one. It may if the built-in tool came
+/// after the first release, when programs could already have used its name.
+fn is_replaceable(name: &str) -> bool {
+    name == "process_write" || BROWSER_TOOLS.contains(&name)
 }
 
 fn is_valid_name(name: &str) -> bool {

@@ -1,5 +1,8 @@
 //! `run_code` and `install`: interpreters that keep their state from one cell to the next.
 
+mod notebook;
+mod state;
+
 use cagekit::{CodeOutput, Language, SandboxHandle, json};
 
 use crate::support::*;
@@ -223,6 +226,22 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
         "42"
     );
     assert_eq!(python(&sandbox, "import tiny; print(tiny.answer)").await, "42");
+    for magic in ["%pip", "!pip"] {
+        let code = format!(
+            "{magic} uninstall -qy tiny\n{magic} install -q tiny\n!ls ~/.local/lib/*/*/tiny.py"
+        );
+        let output = sandbox.run_code(code).context(magic).await.unwrap();
+        assert!(
+            output.success() && output.stdout.ends_with("tiny.py\n") && output.stderr.is_empty(),
+            "{output:?}"
+        );
+    }
+    assert_eq!(
+        sandbox.run_code("%pip install absent").await.unwrap().error.unwrap().name,
+        "CalledProcessError"
+    );
+
+    assert!(!sandbox.run_code("import 'tiny'").language("node").await.unwrap().success());
 
     let arguments = json!({ "packages": ["~/tiny.tgz"], "manager": "npm" });
     let result = sandbox.call_tool("package_install", arguments).await.unwrap();
@@ -231,6 +250,10 @@ async fn an_installed_package_can_be_imported_in_the_next_call() {
         run_cell(&sandbox, Language::Node, "require('tiny').answer").await.value.unwrap(),
         "42"
     );
+
+    let imported =
+        run_cell(&sandbox, Language::Node, "import { answer } from 'tiny'; answer").await;
+    assert_eq!(imported.value.unwrap(), "42");
 
     let error = sandbox.install(["--index-url=x"], cagekit::Manager::Pip).await.unwrap_err();
     assert_eq!(error.code(), "InvalidArgument");

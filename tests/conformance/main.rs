@@ -53,6 +53,7 @@ mod secrets;
 mod snapshots;
 mod support;
 mod timeouts;
+mod tool_processes;
 mod tools;
 mod transfers;
 mod usage;

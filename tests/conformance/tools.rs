@@ -1,29 +1,15 @@
 //! The tools that a model calls: their schemas, results, errors and size limits, and custom tools.
 
+mod arguments;
+mod project_files;
+mod shown_output;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cagekit::tools::MAX_RESULT_BYTES;
-use cagekit::{
-    Approver, Call, Decision, SandboxHandle, Tool, ToolContext, ToolResult, Value, async_trait,
-    json,
-};
+use cagekit::{Approver, Call, Decision, Tool, ToolContext, ToolResult, Value, async_trait, json};
 
 use crate::support::*;
-
-/// Calls a tool that must succeed within the size limit, and returns the result's text.
-async fn call_ok(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
-    let result = sandbox.call_tool(tool, arguments).await.unwrap();
-    assert!(!result.is_error && result.text.len() <= MAX_RESULT_BYTES, "{result:?}");
-    result.text
-}
-
-/// Calls a tool that must report an error, and returns the result's text.
-async fn call_error(sandbox: &SandboxHandle, tool: &str, arguments: Value) -> String {
-    let result = sandbox.call_tool(tool, arguments).await.unwrap();
-    assert!(result.is_error, "{result:?}");
-    result.text
-}
 
 /// A custom tool, with the given name, that runs its `script` argument in the sandbox.
 pub(crate) struct ScriptTool(pub(crate) &'static str);
@@ -77,11 +63,8 @@ async fn each_tool_has_a_schema_and_does_its_job() {
 
     let bash = json!({ "command": "[[ -f a.txt ]] && echo found", "cwd": "src" });
     assert_eq!(call_ok(&sandbox, "shell_exec", bash).await, "found\n");
-    let failing = json!({ "command": r"echo out; printf '\033[2Jerr' >&2; exit 3" });
-    assert_eq!(
-        call_error(&sandbox, "shell_exec", failing).await,
-        "out\n[stderr]\n\u{fffd}[2Jerr\n[exit code 3]"
-    );
+    let failing = json!({ "command": r"echo out; printf '\033[31merr' >&2; exit 3" });
+    assert_eq!(call_error(&sandbox, "shell_exec", failing).await, "out\nerr\n[exit code 3]");
 }
 
 #[tokio::test]
@@ -91,7 +74,7 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
     let cases = [
         ("shell_exce", json!({}), "did you mean `shell_exec`?"),
         ("shell_exec", json!({}), "missing field `command`"),
-        ("shell_exec", json!({ "cmd": "ls" }), "did you mean \"command\""),
+        ("shell_exec", json!({ "run": "ls" }), "did you mean \"command\""),
         ("shell_exec", json!({ "command": 5 }), "the argument \"command\" is wrong"),
         (
             "shell_exec",
@@ -140,7 +123,8 @@ async fn a_long_result_is_cut_and_its_advice_leads_to_the_rest() {
             && flood.contains("100000\n[The output was cut")
     );
 
-    let garbage = json!({ "command": "head -c 99999 /dev/zero; head -c 99999 /dev/zero >&2" });
+    let garbage =
+        json!({ "command": r"head -c 99999 /dev/zero | tr '\0' '\377' | tee /dev/stderr" });
     call_ok(&sandbox, "shell_exec", garbage).await;
 
     let content = format!("{}{}\nlast", "a line\n".repeat(9000), "é€".repeat(20_000));

@@ -231,8 +231,8 @@ class Policy(TypedDict, total=False):
     files that they need are mounted read-only. The entry `auto` stands for the usual
     development tools on your `PATH`."""
     tools: Names | None
-    """The names of the tools that may be called. The default is all of them, and an empty list
-    allows none."""
+    """The names of the tools that may be called. `browser` stands for all the browser's tools,
+    and `default` for all the others, which is the default. An empty list allows none."""
     user: SandboxUser | None
     """The user that commands run as. The default is `agent`. With `root` the system is writable,
     so it needs an image or `rootfs`."""

@@ -111,7 +111,7 @@ class CodeOutput:
     """The value of the cell's last expression, as text."""
     error: CodeError | None
     images: list[bytes] = field(repr=False)
-    """The cell's matplotlib figures, as PNG."""
+    """The PNG images among `results`."""
     truncated: bool
     timed_out: bool
     state_lost: bool
@@ -120,6 +120,8 @@ class CodeOutput:
     denials: list[Denial]
     duration: float = field(repr=False)
     """In seconds."""
+    results: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """What a notebook would show, each by MIME type. Images are bytes, and JSON is parsed."""
 
     def __repr__(self) -> str:
         return _short_repr(self, always_shown="value")

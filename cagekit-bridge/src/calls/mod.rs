@@ -71,6 +71,7 @@ fn find_handler(name: &str) -> Option<Handler> {
         "tool_definitions" => Query(sandbox::tool_definitions),
         "call_tool" => Waits(sandbox::call_tool),
         "run_code" => Waits(sandbox::run_code),
+        "close_context" => Waits(sandbox::close_context),
         "install" => Waits(sandbox::install),
         "forward" => Waits(sandbox::forward),
         "audit_log" => Waits(sandbox::audit_log),

@@ -68,6 +68,9 @@ pub(super) fn run_code(target: Target<'_>, arguments: &mut Arguments) -> Result<
     if let Some(language) = arguments.optional::<String>("language")? {
         cell = cell.language(language);
     }
+    if let Some(context) = arguments.optional::<String>("context")? {
+        cell = cell.context(context);
+    }
     if let Some(timeout) = arguments.duration("timeout")? {
         cell = cell.timeout(timeout);
     }
@@ -75,6 +78,12 @@ pub(super) fn run_code(target: Target<'_>, arguments: &mut Arguments) -> Result<
         cell = cell.max_output(size);
     }
     Ok(work(cell.into_future()))
+}
+
+pub(super) fn close_context(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let name: String = arguments.required("name")?;
+    Ok(work(async move { sandbox.close_context(&name).await }))
 }
 
 pub(super) fn install(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {

@@ -170,6 +170,18 @@ pub trait Sandbox: Send + Sync + 'static {
         Err(Error::unsupported("edit"))
     }
 
+    /// Makes several edits in one file, or none if one is refused.
+    #[doc(hidden)]
+    async fn edit_many(&self, path: &str, edits: &[Edit<'_>]) -> Result<Vec<crate::EditReport>> {
+        match edits {
+            [edit] => {
+                let count = self.edit(path, *edit).await?;
+                Ok(vec![crate::EditReport { count, lines: Vec::new() }])
+            }
+            _ => Err(Error::unsupported("several edits in one call")),
+        }
+    }
+
     /// Searches for lines by regular expression, or for files by name.
     async fn search(&self, query: &Query) -> Result<Matches> {
         let _ = query;

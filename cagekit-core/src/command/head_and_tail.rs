@@ -33,6 +33,12 @@ impl HeadAndTail {
         self.dropped_bytes += excess as u64;
     }
 
+    /// Returns what has been kept, and starts again with the same limit.
+    #[doc(hidden)]
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.limit as u64))
+    }
+
     /// Returns the head followed by the tail, and the cut between them if any bytes were dropped.
     pub fn finish(mut self) -> (Vec<u8>, Option<Cut>) {
         let cut = if self.dropped_bytes > 0 {

@@ -132,6 +132,22 @@ pub struct Command {
     /// The first settings of the command's terminal, in the guest's encoding.
     #[doc(hidden)]
     pub terminal_settings: Option<Vec<u8>>,
+    /// Where standard output and standard error go, if the command has no terminal.
+    #[doc(hidden)]
+    pub streams: Streams,
+}
+
+/// Where a command's standard output and standard error go.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    /// Each has a pipe.
+    Separate,
+    /// Both arrive on standard output, in the order in which they were written.
+    Merged,
+    /// Like `Merged`, through a device that programs take for a terminal, so that they write each
+    /// line at once.
+    LineBuffered,
 }
 
 impl Command {
@@ -147,6 +163,7 @@ impl Command {
             timeout: None,
             is_job: false,
             terminal_settings: None,
+            streams: Streams::Separate,
         }
     }
 

@@ -116,6 +116,13 @@ impl<'a> Run<'a> {
         self
     }
 
+    /// Sets [`Command::streams`].
+    #[doc(hidden)]
+    pub fn streams(mut self, streams: crate::Streams) -> Self {
+        self.request.command.streams = streams;
+        self
+    }
+
     /// Returns the parsed value of the setting `name`, or saves its error for the await.
     fn value_or_save_error<T>(&mut self, name: &str, parsed: Result<T>) -> Option<T> {
         let error = match parsed {

@@ -70,6 +70,13 @@ impl Spawn {
         self
     }
 
+    /// Sets [`Command::streams`].
+    #[doc(hidden)]
+    pub fn streams(mut self, streams: crate::Streams) -> Self {
+        self.command.streams = streams;
+        self
+    }
+
     /// Sets [`Command::is_job`] and [`Command::terminal_settings`]. The caller must then answer the
     /// job's stops, or Ctrl-Z would leave it stopped for ever.
     #[doc(hidden)]

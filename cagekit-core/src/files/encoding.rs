@@ -10,9 +10,6 @@ use crate::{Error, Result};
 /// so no search matches it.
 pub(crate) const MALFORMED: u8 = 0xff;
 
-/// The length of the longest byte-order mark, which is how much of a file [`declared`] needs.
-pub(crate) const MAX_BOM_BYTES: usize = 4;
-
 /// The cure for text that is in an unknown encoding.
 pub(crate) const ENCODING_ADVICE: &str =
     "pass `encoding`, such as utf-8, windows-1252, shift_jis or utf-16le";

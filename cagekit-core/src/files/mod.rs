@@ -8,7 +8,7 @@
 //! - `encoding` decodes text files that are not UTF-8.
 //! - `path` checks paths, expands `~`, and escapes names that are not UTF-8.
 
-mod edit;
+pub(crate) mod edit;
 pub(crate) mod encoding;
 mod error;
 pub(crate) mod path;
@@ -21,9 +21,9 @@ use std::path::Path;
 use encoding_rs::{Encoding, UTF_8};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use edit::Edit;
+pub use edit::{Edit, EditReport};
 pub use error::FileError;
-pub use search::{Match, Matches, Query, Search};
+pub use search::{Match, Matches, Query, SKIPPED_NAMES, Search};
 pub use types::{FileInfo, FileKind, Listing, MAX_LISTING, PackOptions, ReadOptions, WriteOptions};
 
 use self::encoding::ENCODING_ADVICE;
@@ -182,6 +182,12 @@ impl<'a> Files<'a> {
     /// Like [`edit`](Self::edit), and can name the encoding. Returns the number of replacements.
     pub async fn edit_with(self, path: &str, edit: Edit<'_>) -> Result<usize> {
         self.0.edit(path, edit).await
+    }
+
+    /// Makes several edits in one file, each on the result of the one before. If one is refused, the
+    /// file does not change.
+    pub(crate) async fn edit_many(self, path: &str, edits: &[Edit<'_>]) -> Result<Vec<EditReport>> {
+        self.0.edit_many(path, edits).await
     }
 
     /// Finds the lines that match a regular expression. An empty pattern finds files by name.

@@ -1,5 +1,6 @@
 //! The builder behind `files().search(..)`, with its query and its results.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -10,6 +11,9 @@ use crate::{Result, Sandbox};
 const DEFAULT_MAX_MATCHES: usize = 1000;
 /// The highest value of `max_matches` that a caller can set.
 const MAX_MATCHES_LIMIT: usize = 100_000;
+
+/// The names of the folders that a search leaves out, at any depth.
+pub const SKIPPED_NAMES: [&str; 4] = [".git", ".venv", "__pycache__", "node_modules"];
 
 /// What to look for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -26,6 +30,18 @@ pub struct Query {
     pub ignore_case: bool,
     /// The number of matches after which the search stops.
     pub max_matches: usize,
+    /// How many lines to report before and after each match.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub context_lines: usize,
+    /// Whether to report only the first match in each file.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub first_in_each_file: bool,
+    /// The files and folders to leave out, relative to `path`, in place of the usual folders.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub left_out: Option<BTreeSet<String>>,
 }
 
 /// A line or a file that was found.
@@ -38,12 +54,16 @@ pub struct Match {
     pub line: u64,
     /// The line, or 300 bytes of it around the match.
     pub text: String,
+    /// Whether the line only lies near a match.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_context: bool,
 }
 
 impl Match {
     /// Creates a match, for a backend to report.
     pub fn new(path: &str, line: u64, text: String) -> Self {
-        Self { path: path.to_owned(), line, text }
+        Self { path: path.to_owned(), line, text, is_context: false }
     }
 }
 
@@ -89,7 +109,7 @@ pub struct Matches {
 #[must_use = "nothing is searched until this is awaited"]
 pub struct Search<'a> {
     sandbox: &'a dyn Sandbox,
-    query: Query,
+    pub(crate) query: Query,
 }
 
 impl<'a> Search<'a> {
@@ -100,6 +120,9 @@ impl<'a> Search<'a> {
             glob: None,
             ignore_case: false,
             max_matches: DEFAULT_MAX_MATCHES,
+            context_lines: 0,
+            first_in_each_file: false,
+            left_out: None,
         };
         Self { sandbox, query }
     }

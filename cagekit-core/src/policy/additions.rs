@@ -116,8 +116,11 @@ macro_rules! additions {
             pub(super) fn apply_additions(&mut self) {
                 let mut additions = std::mem::take(&mut self.add);
                 if self.tools.is_none() {
-                    // An unset `tools` allows every tool. A list of only the added ones would allow
-                    // fewer.
+                    self.tools = crate::tools::selection::default_tools_with(&additions.tools);
+                }
+                if self.tools.is_none() {
+                    // An unset `tools` allows the added tools already. A list of only those would
+                    // allow fewer.
                     additions.tools.clear();
                 }
                 $(if !additions.$key.is_empty() {

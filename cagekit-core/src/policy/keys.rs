@@ -238,8 +238,8 @@ keys! {
     /// Whether a workspace that starts from a snapshot shares the snapshot's files until it changes
     /// them. The default is false.
     copy_on_write: Option<bool>,
-    /// The names of the tools that may be called. The default is all of them, and an empty list
-    /// allows none.
+    /// The names of the tools that may be called. `browser` stands for all the browser's tools, and
+    /// `default` for all the others, which is the default. An empty list allows none.
     tools: Option<Vec<String>>,
     /// Patterns of commands to refuse, such as `git push`, in addition to those that are always
     /// refused.

@@ -148,7 +148,7 @@ pub struct ResolvedPolicy {
     #[doc(hidden)]
     #[serde(skip)]
     pub shared_files: Option<SharedFiles>,
-    /// The tools that may be called, if not all.
+    /// The tools and groups of tools that may be called, if not the default ones.
     pub tools: Option<Vec<String>>,
     /// The user's own patterns of commands to refuse.
     pub deny_commands: Vec<String>,
@@ -172,7 +172,7 @@ pub struct ResolvedPolicy {
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,
     /// The names in `add.tools`. They are kept so that an unknown name is refused even when `tools`
-    /// is unset and every tool is allowed.
+    /// is unset.
     #[doc(hidden)]
     #[serde(skip)]
     pub added_tools: Vec<String>,

@@ -1,29 +1,18 @@
-//! Declares and parses a tool's arguments as a Rust type.
+//! Parses a tool's arguments into a Rust type, and explains a mistake in them.
 
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::text::{quoted, shorten, suggest};
+use super::schema_for;
+use crate::text::{quoted, shorten};
 use crate::{Error, Result};
 
 /// The most of serde's own message that an error repeats, because that can quote a long argument.
 const MAX_SERDE_MESSAGE_BYTES: usize = 300;
 
-/// Returns the JSON Schema of `T`. It has no references, which is the form that models' APIs
-/// expect.
-pub fn schema_for<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| {
-        settings.meta_schema = None;
-        settings.inline_subschemas = true;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.remove("title");
-    // Frameworks and APIs expect `properties` even for a tool that takes no arguments.
-    schema.ensure_object().entry("properties").or_insert_with(|| json!({}));
-    schema.to_value()
-}
+/// How alike two names must be, from 0 to 1, for one to be offered in place of the other.
+const MIN_SIMILARITY: f64 = 0.85;
 
 /// Parses a tool's arguments. An error says which argument is wrong, and which ones the tool takes.
 pub fn parse_arguments<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Result<T> {
@@ -39,13 +28,17 @@ fn explain_error(
     schema: &Value,
 ) -> Error {
     let known = member_names(&schema["properties"]);
-    if let Some(unknown) = given.iter().find(|name| !known.contains(name)) {
-        let mut required = schema["required"].as_array().into_iter().flatten();
-        let cure = match required.find(|name| given.iter().all(|given| *name != given)) {
-            Some(missing) => format!("did you mean {missing}, which is missing?"),
-            None => suggest(unknown, known.iter().map(String::as_str)),
+    let cure = format!("call again as the schema says (arguments: {})", known.join(", "));
+    let unknown: Vec<&String> = given.iter().filter(|name| !known.contains(name)).collect();
+    if let Some(first) = unknown.first() {
+        let cause = format!("unknown argument {}", quoted(first));
+        let unused: Vec<&String> = known.iter().filter(|name| !given.contains(name)).collect();
+        return match guess_name(&unknown, &unused, schema) {
+            Some(name) => {
+                Error::invalid_argument(cause, format!("did you mean \"{name}\"? {cure}"))
+            }
+            None => Error::invalid_argument(cause, cure),
         };
-        return Error::invalid_argument(format!("unknown argument {}", quoted(unknown)), cure);
     }
 
     let problem = shorten(&error.inner().to_string(), MAX_SERDE_MESSAGE_BYTES);
@@ -53,8 +46,26 @@ fn explain_error(
         0 => problem,
         _ => format!("the argument {} is wrong: {problem}", quoted(&error.path().to_string())),
     };
-    let cure = format!("call again as the schema says (arguments: {})", known.join(", "));
     Error::invalid_argument(cause, cure)
+}
+
+/// Guesses which of the `unused` arguments the first `unknown` one stands for. A wrong hint costs
+/// the model a turn, so this needs a very similar name, or one stray and one missing argument.
+fn guess_name<'a>(unknown: &[&String], unused: &[&'a String], schema: &Value) -> Option<&'a str> {
+    let first = shorten(unknown.first()?, MAX_SERDE_MESSAGE_BYTES);
+    let similarity = |name: &str| strsim::jaro_winkler(&first, name);
+    let nearest = unused.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)))?;
+    if similarity(nearest) >= MIN_SIMILARITY {
+        return Some(nearest);
+    }
+
+    let required = schema["required"].as_array()?;
+    let missing: Vec<_> =
+        unused.iter().filter(|name| required.iter().any(|item| item == name.as_str())).collect();
+    match (unknown, missing.as_slice()) {
+        ([_], [only]) => Some(only),
+        _ => None,
+    }
 }
 
 /// The names of a JSON object's members. Any other value has none.

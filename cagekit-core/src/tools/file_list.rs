@@ -5,8 +5,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::files::path::display_for_model;
+use super::{
+    PAGE_BYTES, Tool, ToolContext, ToolResult, add_note, parse_arguments, project_walk, schema_for,
+};
+use crate::files::path::{display_for_model, escape_workspace_path, path_bytes};
 use crate::text::quoted;
 use crate::{FileInfo, FileKind, Listing, MAX_LISTING, Result};
 
@@ -22,6 +24,8 @@ struct Arguments {
     path: Option<String>,
     /// Whether to list the folders within it too.
     recursive: Option<bool>,
+    /// Whether a recursive list has ignored files too.
+    include_ignored: Option<bool>,
     /// How many entries to pass over, to continue a list that was cut.
     skip: Option<usize>,
 }
@@ -34,7 +38,8 @@ impl Tool for FileList {
 
     fn description(&self) -> &str {
         "List a folder in the sandbox, one entry a line, sorted by path. Folders end with /. A \
-         path in quotes is a JSON string."
+         recursive list leaves out ignored files: those in .gitignore, and the folders .git, .venv, \
+         __pycache__ and node_modules. A path in quotes is a JSON string."
     }
 
     fn input_schema(&self) -> Value {
@@ -42,16 +47,35 @@ impl Tool for FileList {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { path, recursive, skip } = parse_arguments(arguments)?;
+        let Arguments { path, recursive, include_ignored, skip } = parse_arguments(arguments)?;
         let path = path.as_deref().unwrap_or(".");
-        let listing = if recursive.unwrap_or(false) {
+        let mut ignored_count = 0;
+        let listing = if !recursive.unwrap_or(false) {
+            sandbox.files().list(path).await?
+        } else if include_ignored.unwrap_or(false) {
             sandbox.files().list_recursive(path).await?
         } else {
-            sandbox.files().list(path).await?
+            let mut project = project_walk::walk(sandbox, path).await?;
+            ignored_count = project.ignored.len();
+            if path.trim_end_matches('/') == "." {
+                for entry in &mut project.listing.entries {
+                    entry.path = escape_workspace_path(&path_bytes(&entry.path)?);
+                }
+            }
+            project.listing
         };
 
         let mut text = format_page(&listing, skip.unwrap_or(0));
         add_notes_on_missing_entries(&mut text, &listing, path);
+        if ignored_count > 0 {
+            if listing.is_empty() {
+                text.clear();
+            }
+            let note = format!(
+                "{ignored_count} ignored entries are left out. To see them, set include_ignored."
+            );
+            add_note(&mut text, &note);
+        }
         Ok(ToolResult::text(text).with_details(json!({ "entries": listing.len() })))
     }
 }

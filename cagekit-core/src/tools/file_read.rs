@@ -6,11 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
-use crate::files::encoding::{self, ENCODING_ADVICE, MALFORMED, MAX_BOM_BYTES, TextCursor};
+use super::pictures::{MAX_IMAGE_FILE_BYTES, Picture};
+use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, add_note, parse_arguments, schema_for};
+use crate::files::encoding::{self, ENCODING_ADVICE, MALFORMED, TextCursor};
 use crate::text::quoted;
 use crate::{Error, Files, Result};
 
+/// How much of a file is read to tell an image, or to find a byte-order mark.
+const HEAD_BYTES: u64 = 1024;
 /// How far into a file to search for `start_line`.
 const MAX_SCAN_BYTES: u64 = 256 << 20;
 /// How much of the file that search reads at once.
@@ -25,6 +28,10 @@ struct Arguments {
     path: String,
     /// The first line to show, counting from 1.
     start_line: Option<u64>,
+    /// The last line to show.
+    end_line: Option<u64>,
+    /// Whether to put each line's number and a tab before it.
+    line_numbers: Option<bool>,
     /// How many lines to show at most.
     max_lines: Option<usize>,
     /// The byte to start at, to continue a result that was cut. Lines count from there.
@@ -40,8 +47,8 @@ impl Tool for FileRead {
     }
 
     fn description(&self) -> &str {
-        "Read a text file in the sandbox. A long file comes a page at a time, and the last line of \
-         the result then says how to get the next."
+        "Read a text file in the sandbox, or look at a PNG, JPEG, GIF or WebP image. A long file \
+         comes a page at a time, and the last line of the result then says how to get the next."
     }
 
     fn input_schema(&self) -> Value {
@@ -49,15 +56,30 @@ impl Tool for FileRead {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { path, start_line, max_lines, byte_offset, encoding } =
-            parse_arguments(arguments)?;
+        let Arguments {
+            path,
+            start_line,
+            end_line,
+            line_numbers,
+            max_lines,
+            byte_offset,
+            encoding,
+        } = parse_arguments(arguments)?;
         let files = sandbox.files();
         let named_encoding = encoding.as_deref().map(encoding::for_label).transpose()?;
-        let head = files.read_range(&path, 0, MAX_BOM_BYTES as u64).await?;
+        let head = files.read_range(&path, 0, HEAD_BYTES).await?;
+        // Some signatures are plain letters, but every image has a NUL in its header.
+        if Picture::is_image(&head) && head.contains(&0) {
+            return read_image(files, &path).await;
+        }
         let encoding = encoding::declared(&head, named_encoding).unwrap_or(UTF_8);
 
         let first_offset = aligned_offset(&head, encoding, byte_offset.unwrap_or(0))?;
         let lines_before = start_line.unwrap_or(1).saturating_sub(1);
+        let first_line = lines_before + 1;
+        let max_lines = line_count(first_line, end_line, max_lines)?;
+        // After a `byte_offset`, the number of lines before the page is not known.
+        let is_numbered = line_numbers.unwrap_or(false) && byte_offset.unwrap_or(0) == 0;
         let start = skip_lines(files, &path, encoding, first_offset, lines_before).await?;
 
         // Read one byte more than a page, to learn whether the file goes on.
@@ -70,9 +92,13 @@ impl Tool for FileRead {
             )));
         }
 
-        let (page, used_bytes) =
-            decode_page(&bytes, encoding, max_lines.unwrap_or(usize::MAX).max(1));
+        let last_number = first_line.saturating_add(PAGE_BYTES as u64);
+        let number_bytes = if is_numbered { format!("{last_number}\t").len() } else { 0 };
+        let (page, used_bytes) = decode_page(&bytes, encoding, max_lines, number_bytes);
         let mut text = String::from_utf8_lossy(&page).into_owned();
+        if is_numbered {
+            text = number_lines(&text, first_line);
+        }
         if page.contains(&MALFORMED) {
             let name = encoding.name();
             let note = format!("\u{fffd} marks bytes that are not {name}; {ENCODING_ADVICE}.");
@@ -83,7 +109,7 @@ impl Tool for FileRead {
             let size = files.stat(&path).await?.size;
             let next_argument = if byte_offset.is_none() && page.ends_with(b"\n") {
                 let lines = memchr::memchr_iter(b'\n', &page).count() as u64;
-                format!("start_line={}", lines_before + 1 + lines)
+                format!("start_line={}", first_line + lines)
             } else {
                 format!("byte_offset={end}")
             };
@@ -99,12 +125,37 @@ impl Tool for FileRead {
     }
 }
 
-/// Appends `note` on a line of its own, in square brackets.
-fn add_note(text: &mut String, note: &str) {
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
+async fn read_image(files: Files<'_>, path: &str) -> Result<ToolResult> {
+    let bytes = files.read_range(path, 0, MAX_IMAGE_FILE_BYTES as u64 + 1).await?;
+    if bytes.len() > MAX_IMAGE_FILE_BYTES {
+        let cause = format!("the image {} is larger than 32 MiB", quoted(path));
+        return Err(Error::invalid_argument(cause, "make a smaller copy with a command"));
     }
-    *text += &format!("[{note}]");
+    let details = json!({ "offset": 0, "bytes": bytes.len() });
+    let picture = Picture::from_file(bytes).await?;
+
+    let text = format!("[The image {}, {}]", quoted(path), picture.describe_size());
+    Ok(ToolResult { images: vec![picture.png], ..ToolResult::text(text).with_details(details) })
+}
+
+/// Returns how many lines the model asked for, in either of the two ways.
+fn line_count(first_line: u64, end_line: Option<u64>, max_lines: Option<usize>) -> Result<usize> {
+    let max_lines = max_lines.unwrap_or(usize::MAX).max(1);
+    let Some(end_line) = end_line else { return Ok(max_lines) };
+    let Some(further_lines) = end_line.checked_sub(first_line) else {
+        let cause = "`end_line` comes before `start_line`";
+        return Err(Error::invalid_argument(cause, "count both from the start of the file"));
+    };
+    Ok(usize::try_from(further_lines).unwrap_or(usize::MAX).saturating_add(1).min(max_lines))
+}
+
+/// Puts each line's number and a tab before it.
+fn number_lines(text: &str, first_line: u64) -> String {
+    let mut numbered = String::new();
+    for (index, line) in (0..).zip(text.split_inclusive('\n')) {
+        numbered += &format!("{}\t{line}", first_line.saturating_add(index));
+    }
+    numbered
 }
 
 /// Returns the offset at which decoding can start, for the requested `byte_offset`.
@@ -166,8 +217,14 @@ struct Position {
 
 /// Decodes as much of `bytes` as fits in a page. Returns the text, and how many bytes it used.
 ///
-/// The page ends at the end of a line if it can, and otherwise between two characters.
-fn decode_page(bytes: &[u8], encoding: &'static Encoding, max_lines: usize) -> (Vec<u8>, usize) {
+/// The page ends at the end of a line if it can, and otherwise between two characters. It leaves
+/// `number_bytes` free for each line's number.
+fn decode_page(
+    bytes: &[u8],
+    encoding: &'static Encoding,
+    max_lines: usize,
+    number_bytes: usize,
+) -> (Vec<u8>, usize) {
     let mut cursor = TextCursor::new(bytes, encoding);
     let mut text = Vec::new();
     let mut shown_length = 0;
@@ -188,6 +245,7 @@ fn decode_page(bytes: &[u8], encoding: &'static Encoding, max_lines: usize) -> (
         }
         if text[before.in_text..].ends_with(b"\n") {
             lines += 1;
+            shown_length += number_bytes;
             last_line_end = Some(Position { in_text: text.len(), in_bytes: cursor.byte_offset() });
         }
     }

@@ -1,17 +1,21 @@
 //! The `file_search` tool.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, project_walk, schema_for};
 use crate::files::path::display_for_model;
 use crate::text::{inert, quoted};
-use crate::{Match, Result};
+use crate::{FileKind, Match, Result};
 
 /// The most matches that one call returns.
 const MAX_MATCHES: usize = 300;
+
+const MAX_CONTEXT_LINES: usize = 20;
 
 /// The most unsearched paths that the result names.
 const MAX_PATHS_IN_NOTE: usize = 3;
@@ -29,6 +33,12 @@ struct Arguments {
     glob: Option<String>,
     /// Whether to ignore letter case.
     ignore_case: Option<bool>,
+    /// How many lines to show before and after each match, up to 20.
+    context: Option<usize>,
+    /// Whether to show only the paths of the files that have a match.
+    files_only: Option<bool>,
+    /// Whether to look in ignored files too.
+    include_ignored: Option<bool>,
 }
 
 #[async_trait]
@@ -38,9 +48,9 @@ impl Tool for FileSearch {
     }
 
     fn description(&self) -> &str {
-        "Find lines by regular expression, or files by glob. It passes over binary files and the \
-         folders .git, .venv, __pycache__ and node_modules, unless `path` is inside one. A path in \
-         quotes is a JSON string."
+        "Find lines by regular expression, or files by glob. It passes over binary files, and \
+         over ignored ones unless `path` names them: those in .gitignore, and the folders .git, \
+         .venv, __pycache__ and node_modules. A path in quotes is a JSON string."
     }
 
     fn input_schema(&self) -> Value {
@@ -48,21 +58,43 @@ impl Tool for FileSearch {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let Arguments { pattern, path, glob, ignore_case } = parse_arguments(arguments)?;
+        let Arguments { pattern, path, glob, ignore_case, context, files_only, include_ignored } =
+            parse_arguments(arguments)?;
+        let path = path.as_deref().unwrap_or(".");
+        let files_only = files_only.unwrap_or(false);
+        let context_lines = if files_only { 0 } else { context.unwrap_or(0) };
+
+        let mut ignored = BTreeSet::new();
+        if !include_ignored.unwrap_or(false)
+            && sandbox.files().stat(path).await?.kind == FileKind::Directory
+        {
+            ignored = project_walk::walk(sandbox, path).await?.ignored;
+        }
+        let has_ignored = !ignored.is_empty();
+
         let mut search = sandbox
             .files()
             .search(pattern.unwrap_or_default())
             .max_matches(MAX_MATCHES)
-            .path(path.as_deref().unwrap_or("."))
+            .path(path)
             .ignore_case(ignore_case.unwrap_or(false));
-        if let Some(glob) = glob {
-            search = search.glob(glob);
-        }
+        search.query.glob = glob;
+        search.query.context_lines = context_lines.min(MAX_CONTEXT_LINES);
+        search.query.first_in_each_file = files_only;
+        search.query.left_out = Some(ignored);
         let results = search.await?;
 
         let mut text = String::new();
         let mut has_more = results.is_full || (results.truncated && results.unsearched.is_empty());
-        for line in results.matches.iter().map(format_match) {
+        let mut previous: Option<&Match> = None;
+        for found in &results.matches {
+            let mut line = format_match(found, files_only);
+            let is_apart =
+                |before: &Match| before.path != found.path || before.line + 1 != found.line;
+            if context_lines > 0 && found.line > 0 && previous.is_some_and(is_apart) {
+                line.insert_str(0, "--\n");
+            }
+            previous = Some(found);
             if text.len() + line.len() > PAGE_BYTES {
                 has_more = true;
                 break;
@@ -74,6 +106,9 @@ impl Tool for FileSearch {
             text += "[There are more. Narrow the pattern, the glob or the path.]";
         } else if text.is_empty() {
             text += "[no match]";
+            if has_ignored {
+                text += "\n[Ignored files were left out. To search them too, set include_ignored.]";
+            }
         }
         if !results.unsearched.is_empty() {
             let names: Vec<String> = results
@@ -90,16 +125,19 @@ impl Tool for FileSearch {
         }
 
         let truncated = has_more || results.truncated;
-        let details = json!({ "matches": results.matches.len(), "truncated": truncated });
+        let match_count = results.matches.iter().filter(|found| !found.is_context).count();
+        let details = json!({ "matches": match_count, "truncated": truncated });
         Ok(ToolResult::text(text).with_details(details))
     }
 }
 
-/// Formats a match as `path:line: text`, or as the path alone in a search by name.
-fn format_match(matched: &Match) -> String {
-    let path = display_for_model(&matched.path);
-    match matched.line {
-        0 => format!("{path}\n"),
-        number => inert(&format!("{path}:{number}: {}\n", matched.text)),
+/// Formats a match as grep does: `path:line: text`, `path-line- text` for a line near a match, or
+/// the path alone.
+fn format_match(found: &Match, files_only: bool) -> String {
+    let path = display_for_model(&found.path);
+    if files_only || found.line == 0 {
+        return format!("{path}\n");
     }
+    let separator = if found.is_context { '-' } else { ':' };
+    inert(&format!("{path}{separator}{}{separator} {}\n", found.line, found.text))
 }

@@ -7,13 +7,23 @@
 //!
 //! [`BUILT_IN`] lists the tools that this crate implements, one in each module. Those that keep
 //! state, such as `code_run`, are in the `cagekit` crate.
+//!
+//! The other modules serve the tools: `schema`, `lenient` and `arguments` describe, correct and parse
+//! arguments; `advice` explains failures; `pictures` prepares images; `project_walk` applies
+//! ignore files; and `selection` says which tools a policy allows.
 
+mod advice;
 mod arguments;
 mod file_edit;
 mod file_list;
 mod file_read;
 mod file_search;
 mod file_write;
+mod lenient;
+mod pictures;
+mod project_walk;
+mod schema;
+pub(crate) mod selection;
 mod shell_exec;
 
 use std::fmt;
@@ -23,10 +33,18 @@ use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use arguments::{parse_arguments, schema_for};
 #[doc(hidden)]
-pub use shell_exec::guard_advice;
-pub use shell_exec::{bounded_timeout, describe_output, limit_advice};
+pub use advice::guard_advice;
+pub use advice::limit_advice;
+pub use arguments::parse_arguments;
+#[doc(hidden)]
+pub use lenient::correct_arguments;
+#[doc(hidden)]
+pub use pictures::Picture;
+pub use schema::schema_for;
+#[doc(hidden)]
+pub use selection::{BROWSER_TOOLS, TOOL_GROUPS, ToolSelection};
+pub use shell_exec::{bounded_timeout, describe_output};
 
 use crate::policy::ResolvedPolicy;
 use crate::{Files, Program, Result, Run, Sandbox, Spawn};
@@ -36,7 +54,17 @@ pub const MAX_RESULT_BYTES: usize = 32 * 1024;
 
 /// The most content that a built-in tool returns. The rest of [`MAX_RESULT_BYTES`] is for its
 /// notes.
-const PAGE_BYTES: usize = 30 * 1024;
+#[doc(hidden)]
+pub const PAGE_BYTES: usize = 30 * 1024;
+
+/// Appends `note` to a result's text on a line of its own, in square brackets.
+#[doc(hidden)]
+pub fn add_note(text: &mut String, note: &str) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    *text += &format!("[{note}]");
+}
 
 /// The built-in tools that keep no state. Every sandbox has them, unless the policy's `tools`
 /// leaves them out.

@@ -1,5 +1,6 @@
 //! The `shell_exec` tool.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -7,10 +8,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{PAGE_BYTES, Tool, ToolContext, ToolResult, parse_arguments, schema_for};
+use super::{
+    PAGE_BYTES, Tool, ToolContext, ToolResult, guard_advice, limit_advice, parse_arguments,
+    schema_for,
+};
 use crate::policy::ResolvedPolicy;
-use crate::text::inert;
-use crate::{Denial, Error, Limit, Output, Program, Result};
+use crate::screen::{Screen, render};
+use crate::sync::lock;
+use crate::{Denial, Error, Output, Program, Result, Streams};
 
 /// The most network denials that one result describes.
 const MAX_DENIALS_SHOWN: usize = 5;
@@ -35,8 +40,8 @@ impl Tool for ShellExec {
     }
 
     fn description(&self) -> &str {
-        "Run a shell command in the sandbox (bash, or sh if there is none) and return its output \
-         and exit code. Each call starts a new shell in the workspace with no input. Files and \
+        "Run a shell command in the sandbox (bash, or sh if there is none) and return its output, \
+         as a terminal shows it, and its exit code. Each call starts a new shell in the workspace with no input. Files and \
          jobs started with & last between calls; variables and `cd` do not. Long output is cut in \
          the middle."
     }
@@ -53,22 +58,52 @@ impl Tool for ShellExec {
         let Arguments { command, cwd, timeout } = parse_arguments(arguments)?;
         let policy = sandbox.policy();
         let timeout = bounded_timeout(timeout, policy.call_timeout.duration())?;
-        // Standard output and standard error each get half of the page.
-        let max_output = policy.max_output.bytes().min(PAGE_BYTES as u64 / 2);
 
-        let mut run = sandbox.run(Program::Bash(command)).timeout(timeout).max_output(max_output);
+        // The output is drawn before it is cut, so that a progress bar does not use up the page.
+        let screen = Mutex::new(Screen::for_pipe(policy.max_output.bytes().min(PAGE_BYTES as u64)));
+        let mut run = sandbox
+            .run(Program::Bash(command))
+            .timeout(timeout)
+            .max_output(1_u64)
+            .streams(Streams::Merged)
+            .on_stdout_bytes(|chunk| lock(&screen).draw(chunk))
+            .on_stderr_bytes(|chunk| lock(&screen).draw(chunk));
         if let Some(cwd) = cwd {
             run = run.cwd(cwd);
         }
-        Ok(describe_output(&run.await?, timeout, policy))
+        // Python would hold its output back, and lose it if it is killed.
+        if !policy.env.contains_key("PYTHONUNBUFFERED") {
+            run = run.env("PYTHONUNBUFFERED", "1");
+        }
+        let mut output = run.await?;
+
+        let (shown, is_cut) = lock(&screen).take_text();
+        output.truncated = is_cut;
+        Ok(to_result(vec![shown], &output, timeout, policy))
     }
 }
 
 /// Formats a command's output for a model, with advice on any timeout, limit or refusal.
 pub fn describe_output(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> ToolResult {
-    let result =
-        ToolResult::text(output_text(output, timeout, policy)).with_details(output.summary());
-    ToolResult { is_error: !output.success(), ..result }
+    let mut parts = vec![render(&output.stdout_text())];
+    if !output.stderr.is_empty() {
+        parts.push(format!("[stderr]\n{}", render(&output.stderr_text())));
+    }
+    to_result(parts, output, timeout, policy)
+}
+
+/// `shown` is what the command printed.
+fn to_result(
+    shown: Vec<String>,
+    output: &Output,
+    timeout: Duration,
+    policy: &ResolvedPolicy,
+) -> ToolResult {
+    let text = with_notes(shown, output, timeout, policy);
+    ToolResult {
+        is_error: !output.success(),
+        ..ToolResult::text(text).with_details(output.summary())
+    }
 }
 
 /// Converts the timeout that a model asked for, in seconds, and caps it at `max_timeout`, which is
@@ -88,11 +123,14 @@ pub fn bounded_timeout(seconds: Option<f64>, max_timeout: Duration) -> Result<Du
     }
 }
 
-fn output_text(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> String {
-    let mut parts = vec![inert(&output.stdout_text())];
-    if !output.stderr.is_empty() {
-        parts.push(format!("[stderr]\n{}", inert(&output.stderr_text())));
-    }
+fn with_notes(
+    mut parts: Vec<String>,
+    output: &Output,
+    timeout: Duration,
+    policy: &ResolvedPolicy,
+) -> String {
+    // A script can succeed although one of its steps has failed, so every output is examined.
+    let failure_advice = guard_advice(&parts.join("\n"), policy);
     if output.truncated {
         parts.push(
             "[The output was cut. To see it all, redirect it to a file, then search that or read \
@@ -104,9 +142,7 @@ fn output_text(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> S
         parts.push(limit_advice(limit, policy));
     }
     parts.extend(output.denials.iter().take(MAX_DENIALS_SHOWN).map(Denial::advice));
-    if !output.success() || !output.stderr.is_empty() {
-        parts.extend(guard_advice(&parts.join("\n"), policy));
-    }
+    parts.extend(failure_advice);
     if output.timed_out {
         parts.push(format!(
             "[Killed after {timeout:?}. Do less in one call, or start it in the background with \
@@ -125,22 +161,4 @@ fn output_text(output: &Output, timeout: Duration, policy: &ResolvedPolicy) -> S
             trimmed.join("\n")
         }
     }
-}
-
-/// Explains to a model each failure in `output` that a guard on a host folder may have caused.
-pub fn guard_advice(output: &str, policy: &ResolvedPolicy) -> Vec<String> {
-    let explanations = policy.explain_output(output).into_iter();
-    explanations
-        .map(|text| format!("[{text}. Only the user can lift that, so do not retry.]"))
-        .collect()
-}
-
-/// Tells a model which limit was reached, and what it can do about that.
-pub fn limit_advice(limit: Limit, policy: &ResolvedPolicy) -> String {
-    let (value, remedy) = match limit {
-        Limit::Memory => (policy.memory.to_string(), "Work on less data at a time."),
-        Limit::Processes => (policy.processes.to_string(), "Run fewer processes and threads."),
-        Limit::Disk => (policy.disk.to_string(), "Remove files that are no longer needed."),
-    };
-    format!("[The sandbox's {limit} limit ({value}) was reached. {remedy}]")
 }

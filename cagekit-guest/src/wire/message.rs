@@ -237,6 +237,8 @@ pub struct Spawn {
     /// Whether standard input is a pipe from the input lane, rather than `/dev/null`. Ignored if
     /// `terminal_size` is set: standard input is then the terminal, which always gets that lane.
     pub has_stdin: bool,
+    /// Ignored if `terminal_size` is set.
+    pub streams: Streams,
     /// The columns and rows of a terminal to use for all three streams, instead of pipes.
     pub terminal_size: Option<(u16, u16)>,
     /// The terminal's first settings, from [`encode_settings`](crate::job::encode_settings).
@@ -248,6 +250,17 @@ pub struct Spawn {
     pub report_events: bool,
     /// How long the command may run before the guest kills it and everything that it started.
     pub timeout: Option<Duration>,
+}
+
+/// Where a command's standard output and standard error go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Streams {
+    Separate,
+    /// One pipe for both, which is sent on the output lane.
+    Merged,
+    /// One terminal of these columns and rows for both. It is not the command's controlling
+    /// terminal, nor its standard input.
+    OutputTerminal((u16, u16)),
 }
 
 /// What a [`Spawn`] runs.

@@ -35,12 +35,12 @@ pub use frame::{
 };
 pub use message::{
     DiskWatch, Entry, Exit, Failure, FileKind, FileOwner, Limit, Limits, Metadata, Outcome,
-    Program, Request, RootIds, RootSetup, SeccompProgram, Setup, SocketRequest, Spawn, ToGuest,
-    ToHost, Usage, decode_entries,
+    Program, Request, RootIds, RootSetup, SeccompProgram, Setup, SocketRequest, Spawn, Streams,
+    ToGuest, ToHost, Usage, decode_entries,
 };
 
 /// The protocol's version. Increase it with any change to a frame, a message or the plan.
-pub const VERSION: u8 = 5;
+pub const VERSION: u8 = 6;
 
 /// The first bytes in each direction.
 pub const GREETING: [u8; 8] = [b'c', b'a', b'g', b'e', b'k', b'i', b't', VERSION];

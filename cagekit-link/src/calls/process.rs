@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cagekit_core::policy::SandboxUser;
+use cagekit_core::screen::{TERMINAL_COLUMNS, TERMINAL_ROWS};
 use cagekit_core::text::quoted;
 use cagekit_core::{
-    Command, Error, Exit, FileError, Limit, Process, ProcessControl, Program, Result, deadline,
+    Command, Error, Exit, FileError, Limit, Process, ProcessControl, Program, Result, Streams,
+    deadline,
 };
 use cagekit_guest::wire::{self, Failure, Lane, Outcome, Request, ToGuest};
 use tokio::time::Instant;
@@ -77,12 +79,18 @@ pub(crate) async fn start(link: &Arc<Link>, command: Command, mode: StartMode) -
         Program::Argv(argv) => wire::Program::Argv(argv),
         _ => return Err(Error::invalid_argument("unknown kind of program", "upgrade cagekit")),
     };
+    let streams = match command.streams {
+        Streams::Separate => wire::Streams::Separate,
+        Streams::Merged => wire::Streams::Merged,
+        Streams::LineBuffered => wire::Streams::OutputTerminal((TERMINAL_COLUMNS, TERMINAL_ROWS)),
+    };
     let request = Request::Spawn(wire::Spawn {
         program,
         env: link.paths.path_map.map_env(command.env),
         cwd: command.cwd.as_deref().map(|path| link.paths.real_path(path)).transpose()?,
         user: command.user.clone(),
         has_stdin: command.pipe_stdin,
+        streams,
         terminal_size: command.terminal,
         terminal_settings: command.terminal_settings,
         is_job: command.is_job,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
 use cagekit_core::{
-    Command, Edit, Enforcement, Error, FileInfo, Files, ImageConfig, Listing, Loopback, Matches,
-    Output, PackOptions, Process, Query, ReadOptions, Result, RunRequest, Sandbox, Usage,
+    Command, Edit, EditReport, Enforcement, Error, FileInfo, Files, ImageConfig, Listing, Loopback,
+    Matches, Output, PackOptions, Process, Query, ReadOptions, Result, RunRequest, Sandbox, Usage,
     WorkspaceSharing, WriteOptions,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -89,6 +89,10 @@ impl Sandbox for LinkedSandbox {
 
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         edit.apply(Files::new(self), path).await
+    }
+
+    async fn edit_many(&self, path: &str, edits: &[Edit<'_>]) -> Result<Vec<EditReport>> {
+        Edit::apply_all(edits, Files::new(self), path).await
     }
 
     async fn search(&self, query: &Query) -> Result<Matches> {

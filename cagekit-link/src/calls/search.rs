@@ -3,13 +3,14 @@
 //! The guest sends the folder as an archive and the host does the matching, so the guest needs no
 //! regex engine.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use cagekit_core::text::quoted;
 use cagekit_core::{
-    Error, FileKind, Match, Matches, PackOptions, Query, ReadOptions, Result, Sandbox, escape_path,
-    escape_workspace_path,
+    Error, FileKind, Match, Matches, PackOptions, Query, ReadOptions, Result, SKIPPED_NAMES,
+    Sandbox, escape_path, escape_workspace_path,
 };
 use globset::{GlobBuilder, GlobMatcher};
 use regex::bytes::{Regex, RegexBuilder};
@@ -22,7 +23,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_LINE_BYTES: usize = 300;
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_REGEX_BYTES: usize = 1 << 20;
-const SKIPPED_NAMES: [&str; 4] = [".git", ".venv", "__pycache__", "node_modules"];
+/// The most paths that the guest is told to skip, because it compares every entry with each.
+const MAX_PATHS_TO_SKIP: usize = 256;
 
 /// A compiled query, and its results so far.
 struct Searcher {
@@ -31,7 +33,9 @@ struct Searcher {
     glob: Option<GlobMatcher>,
     /// The searched folder and a `/`, which start each reported path. Empty for the workspace.
     path_prefix: String,
-    max_matches: usize,
+    query: Query,
+    /// How many of the results are matches, as opposed to the lines around them.
+    match_count: usize,
     results: Matches,
 }
 
@@ -47,7 +51,15 @@ pub(crate) async fn search(sandbox: &dyn Sandbox, query: &Query) -> Result<Match
     }
 
     let mut options = PackOptions::default();
-    options.skip_names = SKIPPED_NAMES.map(str::to_owned).into();
+    match &query.left_out {
+        None => options.skip_names = SKIPPED_NAMES.map(str::to_owned).into(),
+        Some(paths) => {
+            // The shallowest paths hide the most. The host drops what the guest sends of the others.
+            options.skip = paths.iter().cloned().collect();
+            options.skip.sort_by_cached_key(|path| path.matches('/').count());
+            options.skip.truncate(MAX_PATHS_TO_SKIP);
+        }
+    }
     options.contents_up_to = if searcher.regex.is_some() { MAX_FILE_BYTES } else { 0 };
     options.lenient = true;
     archive::read(sandbox, &query.path, options, |reader| searcher.search_archive(reader)).await
@@ -97,7 +109,8 @@ impl Searcher {
             regex: compile_regex(query)?,
             glob: query.glob.as_deref().map(compile_glob).transpose()?,
             path_prefix,
-            max_matches: query.max_matches,
+            query: query.clone(),
+            match_count: 0,
             results: Matches::default(),
         })
     }
@@ -108,7 +121,7 @@ impl Searcher {
             && let Some(item) = reader.next_item()?
         {
             let Kind::File { size, has_content, .. } = item.kind else { continue };
-            if !self.matches_glob(&item.path) {
+            if !self.matches_glob(&item.path) || self.is_left_out(&item.path) {
                 continue;
             }
 
@@ -127,7 +140,9 @@ impl Searcher {
         }
 
         for path in &reader.skipped {
-            self.note_unsearched(path);
+            if !self.is_left_out(path) {
+                self.note_unsearched(path);
+            }
         }
         self.results.matches.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(self.results)
@@ -141,6 +156,13 @@ impl Searcher {
             Some(glob) if glob.glob().glob().contains('\0') => glob.is_match(escape_path(path)),
             Some(glob) => glob.is_match(OsStr::from_bytes(path)),
         }
+    }
+
+    fn is_left_out(&self, path: &[u8]) -> bool {
+        let Some(left_out) = &self.query.left_out else { return false };
+        let path = escape_path(path);
+        let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+        left_out.contains(&path) || folders.any(|folder| left_out.contains(folder))
     }
 
     /// Turns a path relative to the searched folder into one that other file calls accept.
@@ -159,30 +181,61 @@ impl Searcher {
         }
     }
 
+    /// Counts one more match, and returns whether there is room for it.
+    fn count_match(&mut self) -> bool {
+        self.match_count += 1;
+        if self.match_count > self.query.max_matches {
+            self.results.is_full = true;
+            self.results.truncated = true;
+        }
+        !self.results.is_full
+    }
+
+    fn add_context(&mut self, path: &str, number: u64, line: &[u8]) {
+        let mut context = Match::new(path, number, excerpt(line, 0));
+        context.is_context = true;
+        self.results.matches.push(context);
+    }
+
     fn search_file(&mut self, path: &str, content: &[u8]) {
-        let mut add_match = |new_match| {
-            if self.results.matches.len() < self.max_matches {
-                self.results.matches.push(new_match);
-            } else {
-                self.results.is_full = true;
-                self.results.truncated = true;
+        if self.regex.is_none() {
+            if self.count_match() {
+                self.results.matches.push(Match::new(path, 0, String::new()));
             }
-        };
-        let Some(regex) = &self.regex else {
-            add_match(Match::new(path, 0, String::new()));
             return;
-        };
+        }
         let is_binary = content.contains(&0);
         if is_binary {
             return;
         }
 
+        let context_lines = self.query.context_lines;
+        let mut lines_before = VecDeque::new();
+        let mut lines_to_add_after = 0;
         let lines = content.split_inclusive(|&byte| byte == b'\n');
         for (number, line) in (1..).zip(lines) {
             let line = line.strip_suffix(b"\n").unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
-            if let Some(regex_match) = regex.find(line) {
-                add_match(Match::new(path, number, excerpt(line, regex_match.start())));
+            if let Some(found) = self.regex.as_ref().and_then(|regex| regex.find(line)) {
+                if !self.count_match() {
+                    return;
+                }
+                for (number, line) in lines_before.drain(..) {
+                    self.add_context(path, number, line);
+                }
+                self.results.matches.push(Match::new(path, number, excerpt(line, found.start())));
+                if self.query.first_in_each_file {
+                    return;
+                }
+                lines_to_add_after = context_lines;
+            } else if lines_to_add_after > 0 {
+                lines_to_add_after -= 1;
+                self.add_context(path, number, line);
+            } else if context_lines > 0 {
+                if lines_before.len() == context_lines {
+                    lines_before.pop_front();
+                }
+                lines_before.push_back((number, line));
             }
         }
     }

@@ -7,10 +7,12 @@
 //!
 //! `capabilities` says what each kind of sandbox can do. `attempts` tries forbidden actions and
 //! checks their errors. `project` is for tests of the files that a sandbox leaves behind.
+//! `tool_calls` calls the tools as a model does.
 
 mod attempts;
 mod capabilities;
 mod project;
+mod tool_calls;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -25,6 +27,7 @@ pub(crate) use self::capabilities::Capability::*;
 pub(crate) use self::capabilities::{Capability, backend, has};
 use self::capabilities::{abi_cap, landlock_mode};
 pub(crate) use self::project::*;
+pub(crate) use self::tool_calls::*;
 
 /// A timeout far longer than any test should need, even under emulation. It only keeps a bug from
 /// hanging the suite.

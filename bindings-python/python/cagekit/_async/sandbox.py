@@ -111,18 +111,27 @@ class AsyncSandboxBase(AsyncCommands):
         code: str,
         language: Language = "python",
         *,
+        context: str | None = None,
         timeout: Duration | None = None,
         max_output: Size | None = None,
     ) -> CodeOutput:
-        """Runs a cell of code in an interpreter that keeps its state between calls."""
+        """Runs a cell of code in an interpreter that keeps its state between calls.
+
+        Each `context` has interpreters and variables of its own.
+        """
         return await self._native_handle.acall(
             CodeOutput,
             "run_code",
             code=code,
             language=language,
+            context=context,
             timeout=timeout,
             max_output=max_output,
         )
+
+    async def close_context(self, name: str) -> None:
+        """Ends a context's interpreters. The next cell that names the context starts afresh."""
+        await self._native_handle.acall(object, "close_context", name=name)
 
     async def install(self, packages: Names, manager: Manager = "pip") -> Output:
         """Installs packages, which the next call can import. `network` must allow their index."""

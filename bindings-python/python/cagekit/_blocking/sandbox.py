@@ -112,18 +112,27 @@ class SandboxBase(Commands):
         code: str,
         language: Language = "python",
         *,
+        context: str | None = None,
         timeout: Duration | None = None,
         max_output: Size | None = None,
     ) -> CodeOutput:
-        """Runs a cell of code in an interpreter that keeps its state between calls."""
+        """Runs a cell of code in an interpreter that keeps its state between calls.
+
+        Each `context` has interpreters and variables of its own.
+        """
         return self._native_handle.call(
             CodeOutput,
             "run_code",
             code=code,
             language=language,
+            context=context,
             timeout=timeout,
             max_output=max_output,
         )
+
+    def close_context(self, name: str) -> None:
+        """Ends a context's interpreters. The next cell that names the context starts afresh."""
+        self._native_handle.call(object, "close_context", name=name)
 
     def install(self, packages: Names, manager: Manager = "pip") -> Output:
         """Installs packages, which the next call can import. `network` must allow their index."""

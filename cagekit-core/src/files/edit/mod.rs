@@ -20,6 +20,7 @@ use crate::{Error, Files, Result};
 
 /// The largest file that can be edited, and the most bytes that one edit can insert.
 const MAX_EDITED_BYTES: usize = 32 << 20;
+const MAX_REPORTED_LINES: usize = 8;
 
 /// A replacement of exact text in a file, for [`Files::edit_with`].
 ///
@@ -64,22 +65,54 @@ impl<'a> Edit<'a> {
         Self { encoding: Some(label), ..self }
     }
 
-    /// Reads the file, edits it on the host and writes it back. Returns the number of replacements.
+    /// Makes this one edit, and returns the number of replacements.
     #[doc(hidden)]
     pub async fn apply(self, files: Files<'_>, path: &str) -> Result<usize> {
-        if self.old.is_empty() {
+        Ok(Self::apply_all(&[self], files, path).await?.iter().map(|report| report.count).sum())
+    }
+
+    /// Reads the file, makes the edits in order on the host, and writes it back. All the edits have
+    /// the first one's encoding.
+    #[doc(hidden)]
+    pub async fn apply_all(
+        edits: &[Self],
+        files: Files<'_>,
+        path: &str,
+    ) -> Result<Vec<EditReport>> {
+        if edits.iter().any(|edit| edit.old.is_empty()) {
             return Err(Error::invalid_argument(
                 "the text to replace is empty",
                 "give some, or write the file",
             ));
         }
-        let named_encoding = self.encoding.map(encoding::for_label).transpose()?;
-        let bytes = files.read_range(path, 0, MAX_EDITED_BYTES as u64 + 1).await?;
-        if bytes.len() > MAX_EDITED_BYTES {
-            return Err(EditError::TooLarge.into_error(path));
+        let label = edits.first().and_then(|edit| edit.encoding);
+        let named_encoding = label.map(encoding::for_label).transpose()?;
+        let mut bytes = files.read_range(path, 0, MAX_EDITED_BYTES as u64 + 1).await?;
+
+        let mut reports = Vec::new();
+        for (index, edit) in edits.iter().enumerate() {
+            let subject = match edits.len() {
+                1 => quoted(path),
+                _ => format!("no edit was made, because at edit {} {}", index + 1, quoted(path)),
+            };
+            let result = edit.apply_on_a_thread(bytes, named_encoding).await?;
+            let edited = result.map_err(|error| error.into_error(&subject))?;
+            bytes = edited.bytes;
+            reports.push(edited.report);
         }
 
-        // Millions of matches take seconds, so work on another thread and do not block other calls.
+        if reports.iter().any(|report| report.count > 0) {
+            files.write(path, bytes).await?;
+        }
+        Ok(reports)
+    }
+
+    /// Millions of matches take seconds, so the work is kept from blocking other calls.
+    async fn apply_on_a_thread(
+        self,
+        bytes: Vec<u8>,
+        named_encoding: Option<&'static Encoding>,
+    ) -> Result<Result<Edited, EditError>> {
         let old = self.old.to_owned();
         let new = self.new.to_owned();
         let all = self.all;
@@ -87,13 +120,7 @@ impl<'a> Edit<'a> {
             Edit { all, ..Edit::new(&old, &new) }.apply_to_bytes(&bytes, named_encoding)
         });
         let stopped = |error| Error::exhausted(format!("the edit stopped: {error}"), "try again");
-        let result = task.await.map_err(stopped)?;
-        let edited = result.map_err(|error| error.into_error(path))?;
-
-        if edited.count > 0 {
-            files.write(path, edited.bytes).await?;
-        }
-        Ok(edited.count)
+        task.await.map_err(stopped)
     }
 
     fn apply_to_bytes(
@@ -101,6 +128,9 @@ impl<'a> Edit<'a> {
         bytes: &[u8],
         named_encoding: Option<&'static Encoding>,
     ) -> Result<Edited, EditError> {
+        if bytes.len() > MAX_EDITED_BYTES {
+            return Err(EditError::TooLarge);
+        }
         if encoding::has_utf32_bom(bytes) {
             return Err(EditError::Utf32);
         }
@@ -116,12 +146,14 @@ impl<'a> Edit<'a> {
         let pattern = Pattern::new(&text, self.old);
         let match_count = pattern.matches().count();
         if match_count == 0 {
-            return Err(EditError::NotFound);
+            return Err(EditError::NotFound(line_that_starts_like(&text, self.old)));
         }
+        let first_matches = pattern.matches().take(MAX_REPORTED_LINES);
+        let lines: Vec<usize> = first_matches.map(|range| line_at(&text, range.start)).collect();
         if !self.all && pattern.is_ambiguous() {
             // `matches` skips a match that overlaps the one before, as for `aa` in `aaa`, so the
             // count may be 1. An ambiguous pattern has at least two matches, so report that many.
-            return Err(EditError::Ambiguous(match_count.max(2)));
+            return Err(EditError::Ambiguous(match_count.max(2), lines));
         }
 
         let mut cursor = TextCursor::new(bytes, encoding);
@@ -152,15 +184,44 @@ impl<'a> Edit<'a> {
         if encoding::decode(&bytes, encoding) != new_text.finish() {
             return Err(EditError::ChangesNeighbours);
         }
-        Ok(Edited { bytes, count })
+        Ok(Edited { bytes, report: EditReport { count, lines } })
     }
+}
+
+/// Returns the number of the line that has the byte at `offset`.
+fn line_at(text: &[u8], offset: usize) -> usize {
+    memchr::memchr_iter(b'\n', &text[..offset]).count() + 1
+}
+
+/// Finds the one line that has the first line of `old`, whatever the spaces around it.
+fn line_that_starts_like(text: &[u8], old: &str) -> Option<usize> {
+    let first_line = old.trim_start().lines().next()?.trim_end();
+    let mut offsets = memchr::memmem::find_iter(text, first_line.as_bytes());
+    let offset = offsets.next()?;
+    if offsets.next().is_some() { None } else { Some(line_at(text, offset)) }
+}
+
+/// What one edit changed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EditReport {
+    /// The number of replacements.
+    pub count: usize,
+    /// The lines at which the first few matches began.
+    pub lines: Vec<usize>,
+}
+
+/// Names some lines, as in `lines 3, 9, ...` when there are `count` in all.
+pub(crate) fn describe_lines(lines: &[usize], count: usize) -> String {
+    let numbers: Vec<String> = lines.iter().map(usize::to_string).collect();
+    let plural = if lines.len() > 1 { "s" } else { "" };
+    let more = if count > MAX_REPORTED_LINES { ", ..." } else { "" };
+    format!("line{plural} {}{more}", numbers.join(", "))
 }
 
 /// A file's content after an edit.
 struct Edited {
     bytes: Vec<u8>,
-    /// The number of replacements.
-    count: usize,
+    report: EditReport,
 }
 
 /// A copy of some bytes, in which ranges are replaced from first to last.
@@ -194,9 +255,10 @@ impl<'a> Splice<'a> {
 /// Why an edit was refused. The file is then unchanged.
 enum EditError {
     TooLarge,
-    NotFound,
-    /// The old text occurs this many times.
-    Ambiguous(usize),
+    /// The old text is not there. Holds the line that has its first line, if one does.
+    NotFound(Option<usize>),
+    /// The old text occurs this many times, first at these lines.
+    Ambiguous(usize, Vec<usize>),
     /// The new text has this character, which this encoding cannot represent.
     Unencodable(char, &'static Encoding),
     /// The edit would change how the bytes next to a match are decoded.
@@ -215,18 +277,23 @@ impl EditError {
         Self::Unencodable(text.chars().find(is_missing).unwrap_or_default(), encoding)
     }
 
-    fn into_error(self, path: &str) -> Error {
+    /// `subject` names the file, and starts the message.
+    fn into_error(self, subject: &str) -> Error {
         const CONVERT_ADVICE: &str = "convert the file to UTF-8 with iconv";
         let (reason, cure) = match self {
             Self::TooLarge => {
                 ("is or would be larger than 32 MiB".to_owned(), "edit it with a command")
             }
-            Self::NotFound => (
+            Self::NotFound(Some(line)) => (
+                format!("does not have that text, though line {line} has its start"),
+                "read from there, and copy the text with its exact spaces",
+            ),
+            Self::NotFound(None) => (
                 "does not have that text".to_owned(),
                 "read it, and copy the text with its exact spaces",
             ),
-            Self::Ambiguous(count) => (
-                format!("has that text in {count} places"),
+            Self::Ambiguous(count, lines) => (
+                format!("has that text in {count} places ({})", describe_lines(&lines, count)),
                 "add the lines around the one that is meant, or replace all",
             ),
             Self::Unencodable(character, encoding) => (
@@ -246,6 +313,6 @@ impl EditError {
             }
             Self::NeedsEncoding(reason) => (reason.to_owned(), ENCODING_ADVICE),
         };
-        Error::invalid_argument(format!("{} {reason}", quoted(path)), cure)
+        Error::invalid_argument(format!("{subject} {reason}"), cure)
     }
 }

@@ -31,7 +31,7 @@ use super::limits::Baseline;
 use super::processes::Processes;
 use super::stream::{InputStatus, Outbox, Stream};
 use crate::sys::spawn::SpawnError;
-use crate::wire::{Exit, Failure, Lane, MAX_CHUNK_BYTES, Outcome, Program, Spawn, ToHost};
+use crate::wire::{Exit, Failure, Lane, MAX_CHUNK_BYTES, Outcome, Program, Spawn, Streams, ToHost};
 
 /// Ctrl-D, which a terminal takes as the end of input.
 const END_OF_INPUT_KEY: &[u8] = b"\x04";
@@ -54,6 +54,8 @@ pub(super) struct Command {
     outputs: [Output; 2],
     /// The master end of the command's terminal, if it has one.
     terminal: Option<OwnedFd>,
+    /// Whether its output comes through a terminal, which need not be its controlling one.
+    is_output_a_terminal: bool,
     signal_keys: Option<SignalKeys>,
     /// See [`Spawn::report_events`].
     report_events: bool,
@@ -85,10 +87,11 @@ impl Command {
         let start_failure = |error: io::Error| Failure::Start(errno(&error));
 
         let user = spawner.find_user(&spawn, processes.mark(stream.id))?;
+        let open_pipes = || stdio::open_pipes(spawn.has_stdin, spawn.streams);
         let ends = match (spawn.terminal_size, &user) {
             (Some(size), _) => stdio::open_terminal(size),
-            (None, Some(user)) => user.make_pipes(|| stdio::open_pipes(spawn.has_stdin)),
-            (None, None) => stdio::open_pipes(spawn.has_stdin),
+            (None, Some(user)) => user.make_pipes(open_pipes),
+            (None, None) => open_pipes(),
         };
         let (guest_ends, child_ends) = ends.map_err(start_failure)?;
         let terminal = match &guest_ends.stdin {
@@ -139,6 +142,8 @@ impl Command {
                 Output::new(Lane::Output, Some(guest_ends.stdout)),
                 Output::new(Lane::Stderr, guest_ends.stderr),
             ],
+            is_output_a_terminal: terminal.is_some()
+                || matches!(spawn.streams, Streams::OutputTerminal(_)),
             terminal,
             signal_keys,
             report_events: spawn.report_events,
@@ -193,7 +198,7 @@ impl Command {
             // On a terminal, `FIONREAD` leaves out the bytes that are still on their way through
             // the kernel, so allow a whole chunk instead.
             output.remaining =
-                Some(if self.terminal.is_some() { MAX_CHUNK_BYTES } else { buffered });
+                Some(if self.is_output_a_terminal { MAX_CHUNK_BYTES } else { buffered });
         }
         outbox.send(stream.id, &ToHost::Outcome(Ok(Outcome::Exited(exit))));
     }
@@ -255,7 +260,7 @@ impl Command {
         // If a background job holds the terminal open, `poll` reports nothing when the last output
         // has been read. So keep reading until a read comes back empty.
         let is_draining_terminal =
-            self.has_exited && self.terminal.is_some() && stream.credit(Lane::Output) > 0;
+            self.has_exited && self.is_output_a_terminal && stream.credit(Lane::Output) > 0;
         if is_draining_terminal { Turn::Again } else { Turn::Wait }
     }
 

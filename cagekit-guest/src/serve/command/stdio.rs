@@ -8,13 +8,14 @@ use std::os::fd::OwnedFd;
 use rustix::pipe::PipeFlags;
 
 use super::terminal;
+use crate::wire::Streams;
 
 /// One side's ends of a command's standard streams.
 pub(super) struct StdioEnds {
     /// `None` if the command gets no input.
     pub(super) stdin: Option<OwnedFd>,
     pub(super) stdout: OwnedFd,
-    /// `None` on a terminal, where standard error is the same as standard output.
+    /// `None` if standard error is the same as standard output.
     pub(super) stderr: Option<OwnedFd>,
 }
 
@@ -25,15 +26,19 @@ pub(super) fn open_terminal(size: (u16, u16)) -> io::Result<(StdioEnds, StdioEnd
     Ok((guest_ends, child_ends))
 }
 
-pub(super) fn open_pipes(has_stdin: bool) -> io::Result<(StdioEnds, StdioEnds)> {
+pub(super) fn open_pipes(has_stdin: bool, streams: Streams) -> io::Result<(StdioEnds, StdioEnds)> {
     let stdin_pipe = if has_stdin { Some(pipe_to_child()?) } else { None };
     let (stdin, child_stdin) = stdin_pipe.unzip();
-    let (stdout, child_stdout) = pipe_from_child()?;
-    let (stderr, child_stderr) = pipe_from_child()?;
+    let (stdout, child_stdout) = match streams {
+        // The terminal only makes output prompt, so a sandbox that has none to give uses a pipe.
+        Streams::OutputTerminal(size) => terminal::open(size).or_else(|_| pipe_from_child())?,
+        Streams::Separate | Streams::Merged => pipe_from_child()?,
+    };
+    let stderr_pipe = if streams == Streams::Separate { Some(pipe_from_child()?) } else { None };
+    let (stderr, child_stderr) = stderr_pipe.unzip();
 
-    let guest_ends = StdioEnds { stdin, stdout, stderr: Some(stderr) };
-    let child_ends =
-        StdioEnds { stdin: child_stdin, stdout: child_stdout, stderr: Some(child_stderr) };
+    let guest_ends = StdioEnds { stdin, stdout, stderr };
+    let child_ends = StdioEnds { stdin: child_stdin, stdout: child_stdout, stderr: child_stderr };
     Ok((guest_ends, child_ends))
 }
 

@@ -1,4 +1,4 @@
-"""Runs `pip install` on its arguments, into the home folder if the environment is read-only."""
+"""Runs pip on its arguments. It installs into the home folder if the environment is read-only."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ def is_writable(folder: str) -> bool:
 
 
 location: list[str] = ["--user"]
-if sys.prefix != sys.base_prefix:
+if any(word.partition("=")[0] in ("--prefix", "--root", "--target", "-t") for word in sys.argv):
+    location = []
+elif sys.prefix != sys.base_prefix:
     # This is a virtual environment.
     in_home = ["--prefix", os.path.expanduser("~/.local")]
     location = [] if is_writable(sysconfig.get_path("purelib")) else in_home
@@ -44,5 +46,6 @@ elif os.geteuid() == 0 and is_writable(sysconfig.get_path("stdlib")):
 os.environ["PIP_ROOT_USER_ACTION"] = "ignore"
 os.environ["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
 flags = ["--no-input", "--disable-pip-version-check", "--no-warn-script-location", "--no-cache-dir"]
-sys.argv[1:] = ["install", *location, *flags, "--", *sys.argv[1:]]
+if sys.argv[1:2] == ["install"]:
+    sys.argv[2:2] = [*location, *flags]
 runpy.run_module("pip", run_name="__main__")
