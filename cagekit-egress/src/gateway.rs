@@ -40,6 +40,19 @@ const NODE_PROXY_SWITCH: &str = "NODE_USE_ENV_PROXY";
 /// The sandbox's own names and addresses, which clients reach without the proxy.
 const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,sandbox";
 
+/// How a browser in the sandbox reaches the gateway.
+#[derive(Debug)]
+pub struct BrowserSettings {
+    /// The proxy's URL.
+    pub proxy: String,
+    /// The proxy's user and password, if it asks for them.
+    pub login: Option<(String, String)>,
+    /// The hosts that are reached without the proxy.
+    pub direct_hosts: Vec<&'static str>,
+    /// The hash of the key with which the gateway ends TLS, for the hosts that get a secret.
+    pub server_key_hash: Option<String>,
+}
+
 /// A sandbox's only route to the network.
 ///
 /// # Examples
@@ -206,6 +219,22 @@ impl Gateway {
     /// [`serve`](Self::serve) has returned.
     pub fn env(&self) -> impl Iterator<Item = (&String, &String)> {
         self.env.get().into_iter().flatten()
+    }
+
+    /// What a browser needs to use the gateway. It reads none of the variables in [`env`](Self::env).
+    pub fn browser_settings(&self) -> Option<BrowserSettings> {
+        self.package_config.as_ref()?;
+        let login = self.state.proxy_login.get().and_then(ProxyLogin::user_and_password);
+        Some(BrowserSettings {
+            proxy: format!("http://{PROXY_ADDRESS}"),
+            login: login.map(|(user, password)| (user.to_owned(), password.to_owned())),
+            direct_hosts: NO_PROXY.split(',').collect(),
+            server_key_hash: self
+                .state
+                .secrets
+                .authority()
+                .map(|authority| authority.server_key_hash()),
+        })
     }
 
     /// Starts collecting denials.

@@ -38,7 +38,7 @@ mod tls;
 use cagekit_core::sync::lock;
 
 pub use denials::DenialWatch;
-pub use gateway::Gateway;
+pub use gateway::{BrowserSettings, Gateway};
 pub use http::tool::HttpRequest;
 pub use package_indexes::{ClientQueryBackends, PackageIndexes};
 pub use proxy::listener::MAX_CONNECTIONS;

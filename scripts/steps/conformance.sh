@@ -47,6 +47,8 @@ choose_tests() {
     *) die "there is no selection of tests named '$1'" ;;
   esac
   [[ ${CAGEKIT_TEST_USER:-} == root ]] || tests+=(--skip root_user::)
+  # The step `browser` runs these.
+  tests+=(--skip browser::)
   # There is one thread more than there are processors, because the tests often wait for a process.
   tests+=(--test-threads $(($(nproc) + 1)))
 }

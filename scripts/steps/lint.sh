@@ -16,7 +16,8 @@ step_imports() {
 
 step_shell() {
   has shellcheck || { skip "shellcheck: it is not installed" && return; }
-  find .ci scripts src/code/driver.bash cagekit-link/src/host/profile.sh bindings-python/data \
+  find .ci scripts src/code/driver.bash src/tools/browser/scripts/launch.sh \
+    cagekit-link/src/host/profile.sh bindings-python/data \
     -type f ! -name '*.py' ! -name '*.pyc' -exec shellcheck --external-sources {} +
 }
 

@@ -43,7 +43,8 @@
 //! ```
 
 // `toolbox` lists a sandbox's tools and makes their calls. The other files are the built-in tools
-// that need a sandbox's interpreters, jobs or package managers. The rest are in `cagekit-core`.
+// that need a sandbox's interpreters, jobs, package managers or browser. The rest are in `cagekit-core`.
+mod browser;
 mod code_run;
 mod package_install;
 mod process;

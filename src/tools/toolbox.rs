@@ -54,6 +54,7 @@ impl Toolbox {
             Arc::new(ProcessWrite { jobs: Arc::clone(jobs) }),
             Arc::new(ProcessKill { jobs: Arc::clone(jobs) }),
         ];
+        per_sandbox.extend(super::browser::tools(gateway));
 
         let custom_names = custom.iter().map(|tool| tool.name().to_owned()).collect();
         let selection = ToolSelection { named: policy.tools.clone(), custom: custom_names };

@@ -13,6 +13,7 @@
 
 mod audit;
 mod bare_mode;
+mod browser;
 mod cases;
 mod code;
 mod commands;

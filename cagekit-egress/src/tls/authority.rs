@@ -3,11 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit_core::Connection;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
+use ring::digest::{SHA256, digest};
 use time::{Duration, OffsetDateTime};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -26,6 +28,8 @@ pub(crate) struct CertificateAuthority {
     /// The root certificate, which the clients inside the sandbox must trust.
     pub(crate) certificate_pem: String,
     issuer: Issuer<'static, KeyPair>,
+    /// The key of every host's certificate. A client that takes no extra roots can trust this.
+    server_key: KeyPair,
 }
 
 fn parameters(common_name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
@@ -48,7 +52,16 @@ impl CertificateAuthority {
 
         let key = KeyPair::generate()?;
         let certificate_pem = trust::to_pem(root.self_signed(&key)?.der());
-        Ok(Self { certificate_pem, issuer: Issuer::new(root, key) })
+        Ok(Self {
+            certificate_pem,
+            issuer: Issuer::new(root, key),
+            server_key: KeyPair::generate()?,
+        })
+    }
+
+    /// The SHA-256 hash of the servers' public key, in base64.
+    pub(crate) fn server_key_hash(&self) -> String {
+        BASE64_STANDARD.encode(digest(&SHA256, &self.server_key.subject_public_key_info()))
     }
 
     /// Completes a client's TLS handshake as if this were `host`, and returns the decrypted stream.
@@ -72,8 +85,8 @@ impl CertificateAuthority {
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
 
-        let key = KeyPair::generate()?;
-        let chain = vec![leaf.signed_by(&key, &self.issuer)?.der().clone()];
+        let key = &self.server_key;
+        let chain = vec![leaf.signed_by(key, &self.issuer)?.der().clone()];
         let mut config = ServerConfig::builder_with_provider(trust::provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

@@ -18,6 +18,10 @@ impl CertificateAuthority {
         Err(io::Error::other("this build of cagekit lacks the cargo feature `tls-interception`"))
     }
 
+    pub(crate) fn server_key_hash(&self) -> String {
+        match self.uninhabited {}
+    }
+
     pub(crate) async fn impersonate(&self, _: &Host, _: Connection) -> io::Result<Connection> {
         match self.uninhabited {}
     }

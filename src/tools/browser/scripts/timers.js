@@ -1,0 +1,51 @@
+/* exported watchTimers */
+
+// Runs in every frame before the page's scripts, and keeps track of their short timers. A page often
+// answers a click after a timer, and nothing else shows that it is about to.
+function watchTimers() {
+  // A longer timer is more likely to hide a message than to show one.
+  const MAX_DELAY = 1000;
+  // A longer chain of timers is a loop, which never ends.
+  const MAX_CHAIN = 3;
+  /** @type {Map<number, number>} When each pending timer was set, by its id. */
+  const pending = new Map();
+  const now = performance.now.bind(performance);
+  let chain = 0;
+
+  // A proxy looks like the browser's own function.
+  window.setTimeout = new Proxy(window.setTimeout, {
+    apply(setTimeout, receiver, parameters) {
+      const [callback, delay, ...rest] = parameters;
+      if (typeof callback !== "function" || delay > MAX_DELAY) {
+        return Reflect.apply(setTimeout, receiver, parameters);
+      }
+      const position = chain + 1;
+      const run = () => {
+        pending.delete(id);
+        chain = position;
+        try {
+          Reflect.apply(callback, window, rest);
+        } finally {
+          chain = 0;
+        }
+      };
+      const id = Reflect.apply(setTimeout, receiver, [run, delay]);
+      if (position <= MAX_CHAIN) pending.set(id, now());
+      return id;
+    },
+  });
+  for (const name of /** @type {const} */ (["clearTimeout", "clearInterval"])) {
+    window[name] = new Proxy(window[name], {
+      apply(clear, receiver, parameters) {
+        pending.delete(parameters[0]);
+        return Reflect.apply(clear, receiver, parameters);
+      },
+    });
+  }
+
+  // The isolated world asks with an event whether a timer that was set since `detail` is pending.
+  window.addEventListener("cagekit-timers", (event) => {
+    const since = /** @type {CustomEvent<number>} */ (event).detail;
+    if ([...pending.values()].some((setAt) => setAt >= since)) event.preventDefault();
+  });
+}
