@@ -9,6 +9,10 @@ export default typescript.config(
   { languageOptions: { globals: globals.node } },
   { files: ["src/code/*.js"], languageOptions: { sourceType: "commonjs" } },
   {
+    files: ["src/tools/browser/scripts/*.js"],
+    languageOptions: { sourceType: "script", globals: globals.browser },
+  },
+  {
     files: ["bindings-node/src/*.ts"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },

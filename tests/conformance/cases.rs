@@ -20,6 +20,14 @@ fn to_bytes(value: &Value) -> Vec<u8> {
         .collect()
 }
 
+fn result_to_json(result: &cagekit::RichResult) -> Value {
+    let to_json = |data: &cagekit::MimeData| match data.as_bytes() {
+        Some(bytes) => to_hex(bytes),
+        None => data.as_json().cloned().unwrap_or_else(|| json!(data.as_text())),
+    };
+    result.iter().map(|(mime_type, data)| (mime_type.clone(), to_json(data))).collect()
+}
+
 fn to_hex(bytes: &[u8]) -> Value {
     let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     json!({ "hex": digits })
@@ -115,12 +123,15 @@ async fn call(
         "run" => run(sandbox, &args[0], options).await?,
         "run_code" => {
             let language = options["language"].as_str().unwrap_or("python");
-            let cell = sandbox.run_code(first_argument).language(language).await?;
+            let context = options["context"].as_str().unwrap_or("default");
+            let cell = sandbox.run_code(first_argument).language(language).context(context).await?;
+            let results: Vec<Value> = cell.results.iter().map(result_to_json).collect();
             json!({
-                "value": cell.value, "stdout": cell.stdout,
+                "value": cell.value, "stdout": cell.stdout, "results": results,
                 "error": cell.error, "state_lost": cell.state_lost,
             })
         }
+        "close_context" => json!(sandbox.close_context(first_argument).await?),
         "install" => sandbox.install(strings(&args[0]), Manager::Pip).await?.summary(),
         "files.write" => json!(files.write(first_argument, to_bytes(&args[1])).await?),
         "files.read" => to_hex(&files.read(first_argument).await?),

@@ -46,11 +46,13 @@ async fn a_background_process_holds_no_output_back() {
         perl -e 'print "perl\n"; sleep 2000' &
         { echo grep; sleep 2000; } | grep grep"#;
     let sandbox = started(json!({ "command": script })).await;
+    // Bare mode has only a pipe to give, so it can hurry only Python.
+    let expected: &[&str] = if has(OwnRoot) { &["python", "perl", "grep"] } else { &["python"] };
     let mut lines = Vec::new();
-    eventually("three lines", async || {
+    eventually("the lines", async || {
         let output = sandbox.processes().read(1, "1s").await.unwrap();
         lines.extend(output.text.lines().map(str::to_owned));
-        ["python", "perl", "grep"].iter().all(|name| lines.iter().any(|line| line.contains(name)))
+        expected.iter().all(|name| lines.iter().any(|line| line.contains(name)))
     })
     .await;
 }

@@ -24,6 +24,10 @@ fn system_advice(line: &str) -> Option<&'static str> {
             && programs.iter().any(|program| line.contains(&format!(" {program}: ")))
     };
 
+    // Bare mode has no read-only mounts, and denies permission instead.
+    let is_refused_write = has_any(&["Read-only file system", "read-only file system"])
+        || line.ends_with("Permission denied") && has_any(&["cannot create", "cannot touch"]);
+
     if (line.starts_with("sudo: ") || line.starts_with("su: ")) && has_any(&SUDO_ERRORS)
         || is_missing(&["sudo"])
     {
@@ -54,9 +58,7 @@ fn system_advice(line: &str) -> Option<&'static str> {
             "[The system is read-only, so pip cannot install there. Use package_install if you \
              have it, or a virtual environment: `python3 -m venv .venv`.]",
         )
-    } else if has_any(&["Read-only file system", "read-only file system"])
-        && has_any(&SYSTEM_FOLDERS)
-    {
+    } else if is_refused_write && has_any(&SYSTEM_FOLDERS) {
         Some(
             "[The system is read-only, so do not retry. Write in the workspace, the home folder or \
              /tmp instead, such as with `--prefix ~/.local`.]",

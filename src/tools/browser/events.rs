@@ -101,7 +101,8 @@ fn add_tab(state: &mut State, params: &Value) -> Vec<Command> {
         loading_since: is_popup.then(Instant::now),
         ..Tab::default()
     });
-    let timers = concat!(include_str!("scripts/timers.js"), "watchTimers();");
+    let preparation =
+        concat!("(() => {", include_str!("scripts/prepare.js"), "preparePage(); })()");
     vec![
         to_tab("Page.enable", json!({})),
         to_tab("Inspector.enable", json!({})),
@@ -109,16 +110,8 @@ fn add_tab(state: &mut State, params: &Value) -> Vec<Command> {
         to_tab("Log.enable", json!({})),
         // The browser need not keep any body for the host.
         to_tab("Network.enable", json!({ "maxTotalBufferSize": 0, "maxPostDataSize": 1 })),
-        // With only a loopback interface, `navigator.onLine` would be false, and many apps then wait.
-        to_tab(
-            "Network.emulateNetworkConditions",
-            json!({ "offline": false, "latency": 0, "downloadThroughput": -1, "uploadThroughput": -1 }),
-        ),
         to_tab("Page.setInterceptFileChooserDialog", json!({ "enabled": true })),
-        to_tab(
-            "Page.addScriptToEvaluateOnNewDocument",
-            json!({ "source": format!("(() => {{{timers}}})()") }),
-        ),
+        to_tab("Page.addScriptToEvaluateOnNewDocument", json!({ "source": preparation })),
         to_tab("Emulation.setFocusEmulationEnabled", json!({ "enabled": true })),
         to_tab("Emulation.setDeviceMetricsOverride", window_metrics(WINDOW_SIZE)),
         run,

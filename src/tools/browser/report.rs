@@ -196,8 +196,11 @@ fn navigation_advice(error: &str) -> &'static str {
         " The browser does not trust the server's certificate. For your own server, use http://."
     } else if error.contains("UNSAFE_PORT") {
         " Browsers refuse that port. Serve on another, such as 8000."
-    } else if error.contains("ACCESS_DENIED") || error.contains("NAME_NOT_RESOLVED") {
-        " Check the address. Other hosts than localhost need a rule in the policy's `network`."
+    } else if ["ACCESS_DENIED", "DISCONNECTED", "NOT_RESOLVED"]
+        .iter()
+        .any(|code| error.contains(code))
+    {
+        " Check that the server is running. Any host but localhost needs a rule in `network`."
     } else {
         ""
     }

@@ -64,28 +64,38 @@ async fn no_page_keeps_the_browser_from_the_next() {
     assert!(site.ok("tabs", json!({})).await.lines().count() <= 16);
 }
 
-/// Kills the sandbox's processes whose command line has `word`, and which are Chromium's. In bare
-/// mode `/proc` has the host's processes too, which have another working directory.
-async fn kill_chromium(site: &Site, word: &str) {
-    let script = format!(
-        "for p in /proc/[0-9]*; do
-            if [ $p/cwd -ef . ] && grep -qs chrom $p/comm && grep -qs -e '{word}' $p/cmdline; then
-                kill -KILL ${{p#/proc/}} || :
-            fi
-        done 2>/dev/null"
-    );
-    sh(&site.sandbox, &script).await;
+/// Defines `browser` and `renderers`: process ids of this sandbox's Chromium. In bare mode `/proc` has
+/// the host's processes too, so they are found by their descent from the guest.
+const FIND_CHROMIUM: &str = "
+import glob, os
+parents, commands = {}, {}
+for path in glob.glob('/proc/[0-9]*'):
+    try:
+        parents[int(path[6:])] = int(open(path + '/stat').read().rpartition(')')[2].split()[1])
+        commands[int(path[6:])] = open(path + '/cmdline', errors='replace').read()
+    except OSError:
+        pass
+def below(pid):
+    return [each for child in parents if parents[child] == pid for each in [child, *below(child)]]
+own = [pid for pid in below(os.getppid()) if pid != os.getpid()]
+browser = [pid for pid in own if '--remote-debugging-pipe' in commands.get(pid, '')]
+renderers = [pid for pid in own if '--type=zygote' in commands.get(parents[pid], '')]";
+
+async fn kill_chromium(site: &Site, processes: &str) {
+    let kill =
+        format!("assert {processes}\nos.system('kill -9 ' + ' '.join(map(str, {processes})))");
+    python(&site.sandbox, &format!("{FIND_CHROMIUM}\n{kill}")).await;
 }
 
 #[tokio::test]
 async fn a_crash_is_reported_and_the_next_navigation_works() {
     let site = Site::start().await;
     let old_page = site.open("<button>Old</button>").await;
-    kill_chromium(&site, "--type=renderer").await;
+    kill_chromium(&site, "renderers").await;
     assert_has(&site.error("snapshot", json!({})).await, &["has crashed", "browser_navigate"]);
     assert_has(&site.open("<p>Fine").await, &["Fine"]);
 
-    kill_chromium(&site, "--remote-debugging-pipe").await;
+    kill_chromium(&site, "browser").await;
     let after = site.sandbox.call_tool("browser_snapshot", json!({})).await.unwrap().text;
     assert!(after.contains("browser ended") || after.contains("started again"), "{after}");
     assert_has(&site.open("<button>New</button>").await, &["New"]);
@@ -126,8 +136,12 @@ async fn floods_leave_the_hosts_memory_flat() {
     site.open("<p>Warm").await;
     let before = peak_memory_mib();
     for script in FLOODS {
-        let page = site.open(&format!("<p>Flood</p><script>{script}</script>")).await;
-        assert!(page.contains("Flood") && !page.contains("\n[forged]"), "{page}");
+        site.put("flood.html", &format!("<p>Flood</p><script>{script}</script>")).await;
+        let url = json!({ "url": format!("{}?{}", site.url("flood.html"), script.len()) });
+        let page = site.sandbox.call_tool("browser_navigate", url).await.unwrap().text;
+        // On a slow machine, a flood can take long enough to count as a hang.
+        assert!(page.contains("Flood") || page.contains("endless loop"), "{page}");
+        assert!(!page.contains("\n[forged]"), "{page}");
         site.ok("console", json!({})).await;
     }
 

@@ -87,7 +87,12 @@ impl Command {
         let start_failure = |error: io::Error| Failure::Start(errno(&error));
 
         let user = spawner.find_user(&spawn, processes.mark(stream.id))?;
-        let open_pipes = || stdio::open_pipes(spawn.has_stdin, spawn.streams);
+        let streams = match spawn.streams {
+            // In bare mode, a command could not open that terminal again, as `/dev/stderr`.
+            Streams::OutputTerminal(_) if spawner.is_bare() => Streams::Merged,
+            streams => streams,
+        };
+        let open_pipes = || stdio::open_pipes(spawn.has_stdin, streams);
         let ends = match (spawn.terminal_size, &user) {
             (Some(size), _) => stdio::open_terminal(size),
             (None, Some(user)) => user.make_pipes(open_pipes),
@@ -143,7 +148,7 @@ impl Command {
                 Output::new(Lane::Stderr, guest_ends.stderr),
             ],
             is_output_a_terminal: terminal.is_some()
-                || matches!(spawn.streams, Streams::OutputTerminal(_)),
+                || matches!(streams, Streams::OutputTerminal(_)),
             terminal,
             signal_keys,
             report_events: spawn.report_events,

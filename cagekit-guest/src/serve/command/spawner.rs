@@ -96,6 +96,10 @@ impl Spawner {
         }
     }
 
+    pub(super) fn is_bare(&self) -> bool {
+        self.command_ruleset.is_some()
+    }
+
     /// Returns the `RLIMIT_NPROC` for a new command, if the guest applies one.
     ///
     /// In bare mode there is no user namespace, so the limit counts all of the user's threads on
@@ -103,8 +107,7 @@ impl Spawner {
     /// set above the number of threads that the whole machine has now.
     fn process_limit(&self) -> Option<u64> {
         let mut limit = self.process_limit?;
-        let is_bare = self.command_ruleset.is_some();
-        if is_bare {
+        if self.is_bare() {
             let host_threads = sysinfo::of_host().map_or(0, |host| host.procs);
             limit += u64::from(host_threads) + HOST_THREAD_HEADROOM;
         }

@@ -1,7 +1,13 @@
-/* exported watchTimers */
+/* exported preparePage */
 
-// Runs in every frame before the page's scripts, and keeps track of their short timers. A page often
-// answers a click after a timer, and nothing else shows that it is about to.
+// Runs in every frame before the page's own scripts.
+function preparePage() {
+  // With only a loopback interface, Chromium says that it is offline, and many apps then send nothing.
+  Object.defineProperty(Navigator.prototype, "onLine", { get: () => true });
+  watchTimers();
+}
+
+// A page often answers a click after a short timer, and nothing else shows that it is about to.
 function watchTimers() {
   // A longer timer is more likely to hide a message than to show one.
   const MAX_DELAY = 1000;
