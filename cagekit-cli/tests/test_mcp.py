@@ -12,6 +12,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 TOKEN = "a-canary-that-is-the-token"
 WAIT_UNTIL_NO_SLEEP = "while grep -qx sleep /proc/[0-9]*/comm; do :; done"
+ONE_PIXEL_PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 
 
 def over_stdio(cagekit, *flags):
@@ -71,6 +74,15 @@ async def test_each_client_has_a_private_sandbox_with_no_network(cagekit, connec
         assert (plot.content[1].mime_type, plot.content[1].data[:5]) == ("image/png", "iVBOR")
 
 
+async def test_an_image_file_reaches_the_client_as_an_image(connect):
+    async with connect() as client:
+        await sh(client, f"echo {ONE_PIXEL_PNG} | base64 -d >pixel.png")
+        result = await client.call_tool("file_read", {"path": "pixel.png"})
+    assert not result.is_error
+    assert [block.type for block in result.content] == ["text", "image"]
+    assert (result.content[1].mime_type, result.content[1].data) == ("image/png", ONE_PIXEL_PNG)
+
+
 async def test_a_call_reports_progress_and_can_be_cancelled(connect):
     async with connect() as client:
         running = asyncio.Event()
@@ -98,6 +110,23 @@ async def test_the_server_offers_the_policys_tools_and_closes_its_log(cagekit):
         json.loads((cagekit.home / "log.jsonl").read_text().splitlines()[-1])["event"] == "closed"
     )
     assert "shell_exec" in cagekit("mcp", "-n", "shell_exec", code=125)[1]
+
+
+async def tool_names(cagekit, *flags):
+    async with over_stdio(cagekit, *flags) as client:
+        return {tool.name for tool in (await client.list_tools()).tools}
+
+
+async def test_the_browser_tools_are_listed_only_if_the_policy_names_them(cagekit):
+    file = cagekit.home / "p.toml"
+    file.write_text("tools = ['browser']")
+    browser = await tool_names(cagekit, "-c", file)
+    assert {"browser_navigate", "browser_click", "browser_screenshot"} <= browser
+    assert all(name.startswith("browser_") for name in browser)
+
+    default = await tool_names(cagekit)
+    assert "shell_exec" in default
+    assert not any(name.startswith("browser_") for name in default)
 
 
 async def test_a_sandbox_that_has_ended_is_replaced_once_the_model_is_told(cagekit):
