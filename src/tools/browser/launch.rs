@@ -25,7 +25,7 @@ const MAX_LOG_BYTES: usize = 4096;
 
 pub(super) const FONT_CURE: &str = "install fontconfig and a font, such as Debian's fonts-dejavu-core, on the host or in the image";
 
-const FLAGS: [&str; 22] = [
+const FLAGS: [&str; 23] = [
     "--headless",
     "--remote-debugging-pipe",
     // Chromium's own sandbox needs namespaces, which this one refuses. The whole browser is confined.
@@ -50,6 +50,7 @@ const FLAGS: [&str; 22] = [
     // The browser sends nothing of its own accord.
     "--disable-background-networking",
     "--disable-component-update",
+    "--component-updater=url-source=about:blank",
     "--disable-sync",
     "--disable-quic",
     "--no-first-run",
