@@ -17,6 +17,12 @@ pub fn shown(path: &std::path::Path) -> String {
     quoted(&path.to_string_lossy())
 }
 
+/// Quotes `text` so that a shell reads it as one word.
+#[doc(hidden)]
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// Returns advice for an unknown name: the most similar of the `known` names, and the full list if
 /// it is short.
 pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {

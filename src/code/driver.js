@@ -6,7 +6,7 @@ function serveCells(importModule) {
   // The driver keeps its own references, in case a cell replaces or redeclares these.
   const { Buffer, Error, Map, Number, Object, Promise, Reflect, String, Symbol, SyntaxError } =
     globalThis;
-  const { process } = globalThis;
+  const { process, setImmediate } = globalThis;
   const { stringify } = JSON;
   const globals = globalThis;
   const requireModule = require;
@@ -97,7 +97,9 @@ function serveCells(importModule) {
     const nameOf = (/** @type {any} */ key) => key.name ?? key.value;
     const attributes = new Map();
     for (const { key, value } of node.attributes ?? []) attributes.set(nameOf(key), value.value);
-    const options = attributes.size ? stringify({ with: Object.fromEntries(attributes) }) : "void 0";
+    const options = attributes.size
+      ? stringify({ with: Object.fromEntries(attributes) })
+      : "void 0";
     const names = [];
     const bindings = [];
     const declarations = [];
@@ -161,7 +163,9 @@ function serveCells(importModule) {
   /** @type {(remote: import("inspector").Runtime.RemoteObject) => unknown} */
   function fromRemoteObject(remote) {
     if (!remote.objectId) {
-      return remote.unserializableValue ? runInThisContext(remote.unserializableValue) : remote.value;
+      return remote.unserializableValue
+        ? runInThisContext(remote.unserializableValue)
+        : remote.value;
     }
     const functionDeclaration = "function () { 'use strict'; __cagekit.value = this }";
     session.post("Runtime.callFunctionOn", { objectId: remote.objectId, functionDeclaration });
@@ -220,6 +224,8 @@ function serveCells(importModule) {
     } catch (thrown) {
       sendError(thrown);
     }
+    // Node reports a promise that nobody has awaited only after this turn, and it belongs to this cell.
+    await new Promise((resolve) => setImmediate(resolve));
     session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
     addListeners();
     send(STDERR, ".", "");
@@ -232,7 +238,7 @@ function serveCells(importModule) {
   /** @type {(error: unknown) => void} */
   function onUncaught(error) {
     try {
-      writeSync(STDERR, `Uncaught ${inspect(error)}\n`);
+      writeSync(STDERR, `Uncaught ${inspect(error).replace(/\n +at .*(node:|\[eval\]).*/g, "")}\n`);
     } catch {
       // An exception here would end the process.
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit_core::screen::{KeptOutput, Screen};
-use cagekit_core::tools::ToolContext;
+use cagekit_core::text::shorten;
+use cagekit_core::tools::{PAGE_BYTES, ToolContext};
 use cagekit_core::{Error, HeadAndTail, OutputStream, Process, ProcessControl, Result, deadline};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -137,7 +138,7 @@ impl Interpreter {
             if let Some(result) = reply.add_frame(kind, data)
                 && let KeptOutput::Shown(screen) = printed
             {
-                screen.draw_lines(&text_for_model(result));
+                screen.draw_lines(&shorten(&text_for_model(result), PAGE_BYTES));
             }
         };
         tokio::try_join!(
@@ -210,6 +211,10 @@ async fn read_cell(
             break;
         }
         parser.parse(&mut on_frame);
+        // Drawing a flood takes time, in which other tasks must get their turn.
+        if bytes_read >= READ_BUFFER_BYTES {
+            tokio::task::yield_now().await;
+        }
     }
     Ok(())
 }

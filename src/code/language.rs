@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use cagekit_core::text::shell_word;
 use cagekit_core::{Error, Program, Result};
 use serde::{Deserialize, Serialize};
 
@@ -34,25 +35,57 @@ impl Language {
             Self::Bash => Some(Program::bash(code)),
             Self::Node => None,
             Self::Python => {
-                let (first_line, body) = code.trim_start().split_once('\n').unwrap_or_default();
-                if matches!(first_line.split_whitespace().next(), Some("%%bash" | "%%sh")) {
-                    return Some(Program::bash(body));
-                }
-                let code = code.replace("\\\n", "");
-                let commands: Vec<&str> = code.lines().filter_map(shell_escape_in).collect();
-                (!commands.is_empty()).then(|| Program::bash(commands.join("\n")))
+                // Each command has a shell of its own, so a quote in one must not hide the next.
+                let commands = shell_escapes_in(&code.replace("\\\n", ""));
+                let lines: Vec<String> = commands
+                    .iter()
+                    .map(|command| format!("bash -c {}", shell_word(command)))
+                    .collect();
+                (!lines.is_empty()).then(|| Program::bash(lines.join("\n")))
             }
         }
     }
 }
 
-/// Returns the command in a line such as `!ls`, `%pip list` or `names = !ls`.
-fn shell_escape_in(line: &str) -> Option<&str> {
-    let (before, command) = line.split_once(['!', '%'])?;
-    let is_target = |character: char| character.is_alphanumeric() || "_., \t".contains(character);
-    let target = before.trim().strip_suffix('=');
-    let is_escape = before.trim().is_empty() || target.is_some_and(|t| t.chars().all(is_target));
-    is_escape.then_some(command)
+/// The magics that run the shell command of the same name.
+const SHELL_MAGICS: [&str; 8] = ["cat", "cp", "ls", "mkdir", "mv", "pip", "rm", "rmdir"];
+
+/// Returns the shell commands of a Python cell, outside its triple-quoted strings.
+fn shell_escapes_in(code: &str) -> Vec<String> {
+    let mut commands = Vec::new();
+    let mut is_in_string = false;
+    let mut lines = code.lines();
+    while let Some(line) = lines.next() {
+        if !is_in_string && matches!(line.split_whitespace().next(), Some("%%bash" | "%%sh")) {
+            commands.push(lines.collect::<Vec<_>>().join("\n"));
+            break;
+        }
+        match shell_escape_in(line).filter(|_| !is_in_string) {
+            Some(command) => commands.push(command.to_owned()),
+            None => {
+                is_in_string ^=
+                    (line.matches("\"\"\"").count() + line.matches("'''").count()) % 2 == 1
+            }
+        }
+    }
+    commands
+}
+
+/// Returns the command in a line such as `!ls`, `%pip list`, `%time !ls` or `names = !ls`.
+fn shell_escape_in(mut line: &str) -> Option<&str> {
+    loop {
+        let (before, escape) = line.split_at(line.find(['!', '%'])?);
+        let is_name = |character: char| character.is_alphanumeric() || "_., \t".contains(character);
+        let target = before.trim().strip_suffix('=');
+        if !before.trim().is_empty() && !target.is_some_and(|names| names.chars().all(is_name)) {
+            return None;
+        }
+        let (sign, command) = escape.split_at(1);
+        if sign == "!" || SHELL_MAGICS.contains(&command.split_whitespace().next()?) {
+            return Some(command);
+        }
+        line = command.strip_prefix("time")?;
+    }
 }
 
 impl FromStr for Language {

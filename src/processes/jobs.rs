@@ -19,7 +19,9 @@ const MAX_JOBS: usize = 64;
 const MAX_UNREAD_BYTES: u64 = 256 * 1024;
 const MAX_SHOWN_COMMAND_BYTES: usize = 200;
 const READ_BUFFER_BYTES: usize = 16 * 1024;
+const SIGINT: i32 = 2;
 const SIGKILL: u8 = 9;
+const CTRL_C: &str = "\u{3}";
 
 /// How long `kill` waits for the last output of the killed process.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,7 +67,8 @@ pub struct Job {
 pub struct JobOutput {
     /// The process, as it is now. If it has ended, `text` is the last of its output.
     pub job: Job,
-    /// Standard output and standard error together, in the order in which they arrived.
+    /// Standard output and standard error together, in the order in which they arrived. For a process
+    /// that a model started, these are the lines that have changed, as a terminal shows them.
     pub text: String,
     /// Whether there was more than 256 KiB, so that the middle was cut.
     pub truncated: bool,
@@ -203,6 +206,27 @@ impl Jobs {
         Ok(entry.take_output())
     }
 
+    /// Like [`read`](Self::read), and waits for output that has `expected`.
+    pub(crate) async fn read_until(
+        &self,
+        id: u32,
+        wait: Duration,
+        expected: &str,
+    ) -> Result<JobOutput> {
+        let entry = self.find(id)?;
+        let is_ready =
+            |state: &JobState| state.job.exit.is_some() || state.unread.contains(expected);
+        let appears = async {
+            let mut state = entry.state.subscribe();
+            while !is_ready(&state.borrow_and_update()) {
+                let _ = state.changed().await;
+                tokio::time::sleep(QUIET_TIME).await;
+            }
+        };
+        let _ = timeout(wait, appears).await;
+        Ok(entry.take_output())
+    }
+
     /// Sends `text` to a job's input, and then ends the input if `close` is set.
     pub(crate) async fn write(&self, id: u32, text: &str, close: bool) -> Result<Job> {
         let entry = self.find(id)?;
@@ -211,6 +235,12 @@ impl Jobs {
         {
             let cause = "a terminal cuts a line of over 4,094 bytes";
             return Err(Error::invalid_argument(cause, "send shorter lines, or put it in a file"));
+        }
+
+        // Only a terminal turns Ctrl-C into a signal, but it can mean nothing else.
+        if text == CTRL_C && entry.kind == JobKind::Model && entry.job().exit.is_none() {
+            entry.control.signal(SIGINT);
+            return Ok(entry.job());
         }
 
         let mut input = entry.input.lock().await;
@@ -291,5 +321,7 @@ async fn collect_output(stream: Option<OutputStream>, state: &watch::Sender<JobS
             state.new_bytes = state.new_bytes.saturating_add(chunk.len());
         });
         chunk.clear();
+        // Drawing a flood takes time, in which other tasks must get their turn.
+        tokio::task::yield_now().await;
     }
 }

@@ -204,7 +204,15 @@ impl Sandbox for CheckedSandbox {
     async fn edit_many(&self, path: &str, edits: &[Edit<'_>]) -> Result<Vec<EditReport>> {
         let call = self.admit_file_call("files.edit", path, json!({ "edits": edits })).await?;
         let _edit_guard = self.session.edit_lock.lock().await;
-        let result = self.explain_guard_error(self.unchecked().edit_many(path, edits).await);
+        let timeout = self.session.policy.call_timeout;
+        let editing = self.unchecked().edit_many(path, edits);
+        let result = match tokio::time::timeout(timeout.duration(), editing).await {
+            Ok(result) => self.explain_guard_error(result),
+            Err(_) => {
+                let cause = format!("the edits took over {timeout}");
+                Err(Error::exhausted(cause, "read the file, and make fewer at a time"))
+            }
+        };
         call.finish(result, |reports| json!({ "edits": reports.len() })).await
     }
 

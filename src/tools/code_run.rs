@@ -1,6 +1,7 @@
 //! The `code_run` tool.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use cagekit_core::policy::ResolvedPolicy;
@@ -20,6 +21,8 @@ use crate::code::{Cell, CodeOutput, Interpreters, Language, MimeData};
 /// error and the traceback. Together they fit in `MAX_RESULT_BYTES`.
 const MAX_PART_BYTES: u64 = 10 * 1024;
 const MAX_SHOWN_IMAGES: usize = 20;
+/// How long the host goes on decoding one cell's images.
+const IMAGES_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SHOWN_DENIALS: usize = 5;
 
 pub(super) struct CodeRun {
@@ -95,7 +98,13 @@ async fn prepare_images(output: &CodeOutput) -> (Vec<Vec<u8>>, Vec<String>) {
 
     let mut images = Vec::new();
     let mut notes = Vec::new();
+    let started = Instant::now();
+    let mut tried = 0;
     for file in files.iter().take(MAX_SHOWN_IMAGES) {
+        if started.elapsed() > IMAGES_TIMEOUT {
+            break;
+        }
+        tried += 1;
         match Picture::from_file(file.to_vec()).await {
             Ok(picture) => images.push(picture.png),
             Err(error) => notes.push(format!("[{error}]")),
@@ -105,8 +114,8 @@ async fn prepare_images(output: &CodeOutput) -> (Vec<Vec<u8>>, Vec<String>) {
     if !images.is_empty() {
         notes.insert(0, format!("[{} figure(s) made]", images.len()));
     }
-    if files.len() > MAX_SHOWN_IMAGES {
-        let more = files.len() - MAX_SHOWN_IMAGES;
+    if files.len() > tried {
+        let more = files.len() - tried;
         notes.push(format!("[{more} more are not shown. Make fewer in one call.]"));
     }
     (images, notes)
@@ -145,10 +154,11 @@ fn describe(output: &CodeOutput, image_notes: Vec<String>, policy: &ResolvedPoli
     }
     parts.extend(output.denials.iter().take(MAX_SHOWN_DENIALS).map(Denial::advice));
 
-    let lines: Vec<&str> = parts
+    // Each part is drawn by itself, so that an escape in an error's message cannot erase the rest.
+    let lines: Vec<String> = parts
         .iter()
-        .map(|part| part.trim_end_matches('\n'))
+        .map(|part| render(part.trim_end_matches('\n')))
         .filter(|part| !part.is_empty())
         .collect();
-    if lines.is_empty() { "[no output]".to_owned() } else { render(&lines.join("\n")) }
+    if lines.is_empty() { "[no output]".to_owned() } else { lines.join("\n") }
 }

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use crate::processes::{Job, JobKind, Jobs};
 
 const MAX_WRITE_BYTES: usize = 1 << 20;
+const DEFAULT_WAIT_FOR_TEXT: f64 = 30.0;
 
 /// The variables of a process that has no terminal. Its output looks like one, so that it comes
 /// promptly, but nobody could answer a pager there.
@@ -56,6 +57,8 @@ struct StartArguments {
     terminal: Option<bool>,
     /// Seconds to wait for its first output, which is then returned. The default is not to wait.
     wait: Option<f64>,
+    /// Text to wait for, such as a server's "Listening". The default `wait` is then 30.
+    until: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -69,6 +72,8 @@ struct ReadArguments {
     id: u32,
     /// Seconds to wait if there is nothing new. The default is 1.
     wait: Option<f64>,
+    /// Text to wait for, such as a server's "Listening". The default `wait` is then 30.
+    until: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,7 +81,7 @@ struct ReadArguments {
 struct WriteArguments {
     /// The id from process_start.
     id: u32,
-    /// The exact text to send. End a line with \n. On a terminal, \u0003 is Ctrl-C.
+    /// The exact text to send. End a line with \n. \u0003 is Ctrl-C.
     text: String,
     /// Whether to end its input afterwards.
     close: Option<bool>,
@@ -110,16 +115,23 @@ async fn read_output(
     jobs: &Jobs,
     id: u32,
     seconds: f64,
+    until: Option<&str>,
     policy: &ResolvedPolicy,
 ) -> Result<ToolResult> {
     let max_wait = policy.call_timeout.duration();
     let wait = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(max_wait).min(max_wait);
-    let output = jobs.read_burst(id, wait).await?;
+    let output = match until {
+        Some(expected) => jobs.read_until(id, wait, expected).await?,
+        None => jobs.read_burst(id, wait).await?,
+    };
 
     // The output of a job that the program started has not been drawn yet.
     let mut text = render(&output.text);
     for advice in guard_advice(&text, policy) {
         text = format!("{}\n{advice}", text.trim_end());
+    }
+    if let Some(expected) = until.filter(|expected| !output.text.contains(expected)) {
+        add_note(&mut text, &format!("{} has not appeared.", quoted(expected)));
     }
     Ok(result_with_status(&text, &output.job))
 }
@@ -145,7 +157,7 @@ impl Tool for ProcessStart {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let StartArguments { command, cwd, terminal, wait } = parse_arguments(arguments)?;
+        let StartArguments { command, cwd, terminal, wait, until } = parse_arguments(arguments)?;
         let program = Program::Bash(command);
         let mut spawn = sandbox.spawn(program.clone()).cwd(cwd.as_deref().unwrap_or("."));
         let mut kind = JobKind::Model;
@@ -162,8 +174,10 @@ impl Tool for ProcessStart {
         }
 
         let job = self.jobs.add(spawn.await?, &program, kind)?;
-        match wait {
-            Some(seconds) => read_output(&self.jobs, job.id, seconds, sandbox.policy()).await,
+        match wait.or(until.as_ref().map(|_| DEFAULT_WAIT_FOR_TEXT)) {
+            Some(seconds) => {
+                read_output(&self.jobs, job.id, seconds, until.as_deref(), sandbox.policy()).await
+            }
             None => Ok(result_with_status("", &job)),
         }
     }
@@ -208,8 +222,9 @@ impl Tool for ProcessRead {
     }
 
     async fn call(&self, sandbox: &ToolContext, arguments: Value) -> Result<ToolResult> {
-        let ReadArguments { id, wait } = parse_arguments(arguments)?;
-        read_output(&self.jobs, id, wait.unwrap_or(1.0), sandbox.policy()).await
+        let ReadArguments { id, wait, until } = parse_arguments(arguments)?;
+        let seconds = wait.unwrap_or(if until.is_some() { DEFAULT_WAIT_FOR_TEXT } else { 1.0 });
+        read_output(&self.jobs, id, seconds, until.as_deref(), sandbox.policy()).await
     }
 }
 
@@ -242,7 +257,7 @@ impl Tool for ProcessWrite {
         let job = self.jobs.write(id, &text, close).await?;
 
         let mut result = match wait {
-            Some(seconds) => read_output(&self.jobs, id, seconds, sandbox.policy()).await?,
+            Some(seconds) => read_output(&self.jobs, id, seconds, None, sandbox.policy()).await?,
             None => result_with_status(&format!("[Sent {} bytes.]", text.len()), &job),
         };
         if !close && !text.is_empty() && !text.contains(char::is_control) {

@@ -84,6 +84,18 @@ async fn a_question_can_be_answered() {
 }
 
 #[tokio::test]
+async fn a_start_can_wait_for_a_text_and_ctrl_c_needs_no_terminal() {
+    let sandbox = sandbox().await;
+    let script = r"echo Starting; sleep 0.5; printf '\033[1mRe\033[0mady\n'; exec sleep 2000";
+    let start = json!({ "command": script, "until": "Ready", "wait": 100 });
+    assert_has(&call_ok(&sandbox, "process_start", start).await, &["Starting\nReady\n"]);
+    let never = json!({ "id": 1, "until": "Never", "wait": 0.1 });
+    assert_has(&call_ok(&sandbox, "process_read", never).await, &["has not appeared"]);
+    write(&sandbox, "\u{3}").await;
+    read_until(&sandbox, "exited with 130").await;
+}
+
+#[tokio::test]
 async fn a_terminal_takes_a_password_and_ctrl_c() {
     let script = r#"read -s -p 'Password: ' word; echo; echo "got ${#word}"; exec sleep 2000"#;
     let sandbox = started(json!({ "command": script, "terminal": true })).await;

@@ -227,6 +227,10 @@ impl<'a> Capture<'a> {
             }
             if let Some(listener) = &mut self.listener {
                 listener(&chunk);
+                // A listener may take long over a large chunk, and other tasks must get their turn.
+                if chunk.len() > READ_BUFFER_BYTES / 4 {
+                    tokio::task::yield_now().await;
+                }
             }
             if chunk.is_empty() {
                 return Ok(());

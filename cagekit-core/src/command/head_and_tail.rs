@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::Cut;
 
 /// A buffer that keeps the start (head) and the end (tail) of a stream, and drops the middle.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct HeadAndTail {
     limit: usize,
     head: Vec<u8>,

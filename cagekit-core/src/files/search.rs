@@ -38,10 +38,18 @@ pub struct Query {
     #[doc(hidden)]
     #[serde(skip)]
     pub first_in_each_file: bool,
-    /// The files and folders to leave out, relative to `path`, in place of the usual folders.
+    /// The files and folders to leave out, relative to `path`.
     #[doc(hidden)]
     #[serde(skip)]
-    pub left_out: Option<BTreeSet<String>>,
+    pub left_out: BTreeSet<String>,
+    /// Whether to search the folders in `SKIPPED_NAMES` too.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub enters_all_folders: bool,
+    /// Whether to look at the files that `glob` does not match, instead of those that it does.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_glob_negated: bool,
 }
 
 /// A line or a file that was found.
@@ -122,7 +130,9 @@ impl<'a> Search<'a> {
             max_matches: DEFAULT_MAX_MATCHES,
             context_lines: 0,
             first_in_each_file: false,
-            left_out: None,
+            left_out: BTreeSet::new(),
+            enters_all_folders: false,
+            is_glob_negated: false,
         };
         Self { sandbox, query }
     }

@@ -18,6 +18,8 @@ impl Perform for Grid {
 
     fn execute(&mut self, byte: u8) {
         match byte {
+            // A terminal shows nothing for NUL, which would run the names from `find -print0` together.
+            0 => self.put('\u{2400}'),
             BACKSPACE => self.cursor.column = self.cursor.column.saturating_sub(1),
             b'\t' => self.tab(),
             b'\r' => self.cursor.column = 0,
@@ -36,7 +38,7 @@ impl Perform for Grid {
             ([], b'M') if row == self.scroll_region.start => self.scroll_down(row, 1),
             ([], b'M') => self.move_to(row.saturating_sub(1), column),
             ([], b'c') => {
-                self.erase_rows(0..ROWS);
+                self.erase_screen();
                 self.cursor = Cursor::default();
                 self.scroll_region = 0..ROWS;
             }
@@ -75,7 +77,7 @@ impl Grid {
             'd' => self.move_to(count - 1, column),
             'H' | 'f' => {
                 if std::mem::take(&mut self.is_clear_pending) {
-                    self.erase_rows(0..ROWS);
+                    self.erase_screen();
                 }
                 self.move_to(count - 1, second.saturating_sub(1));
             }
@@ -123,7 +125,7 @@ impl Grid {
                 self.erase_rows(0..row);
                 self.erase_in_line(1);
             }
-            2 if self.cursor == Cursor::default() => self.erase_rows(0..ROWS),
+            2 if self.cursor == Cursor::default() => self.erase_screen(),
             // Many terminals keep a cleared screen in their scrollback, so the text stays unless the
             // program goes back to draw in its place.
             2 => self.is_clear_pending = true,

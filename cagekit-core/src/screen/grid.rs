@@ -12,7 +12,7 @@ pub(super) const ROWS: usize = TERMINAL_ROWS as usize;
 const PIPE_COLUMNS: usize = 4096;
 const TAB_WIDTH: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Line {
     cells: Vec<char>,
     /// Whether the line has changed since the text was last taken.
@@ -46,6 +46,7 @@ pub(super) struct Cursor {
     pub(super) column: usize,
 }
 
+#[derive(Clone)]
 pub(super) struct Grid {
     is_terminal: bool,
     /// Always [`ROWS`] lines.
@@ -58,6 +59,8 @@ pub(super) struct Grid {
     main_screen: Option<(VecDeque<Line>, Cursor)>,
     /// Whether the program has asked to clear the screen, and has not yet moved back to draw over it.
     pub(super) is_clear_pending: bool,
+    /// Whether the program has cleared a screen that nobody had read.
+    pub(super) has_erased_unread: bool,
     scrollback: HeadAndTail,
     pub(super) printed_count: u64,
 }
@@ -76,6 +79,7 @@ impl Grid {
             scroll_region: 0..ROWS,
             main_screen: None,
             is_clear_pending: false,
+            has_erased_unread: false,
             scrollback: HeadAndTail::new(limit),
             printed_count: 0,
         }
@@ -150,7 +154,9 @@ impl Grid {
         let end = self.scroll_region.end;
         for _ in 0..count.min(end.saturating_sub(row)) {
             let Some(line) = self.lines.remove(row) else { return };
-            if row == 0 && line.is_unread && self.main_screen.is_none() {
+            // A full-screen program on a terminal redraws what it needs. A pipe has only this copy.
+            let has_scrollback = self.main_screen.is_none() || !self.is_terminal;
+            if row == 0 && line.is_unread && has_scrollback {
                 line.write_to(&mut self.scrollback);
             }
             let mut cells = line.cells;
@@ -190,13 +196,18 @@ impl Grid {
         }
     }
 
+    pub(super) fn erase_screen(&mut self) {
+        let is_lost = |line: &Line| line.is_unread && !line.cells.is_empty();
+        self.has_erased_unread |= self.main_screen.is_none() && self.lines.iter().any(is_lost);
+        self.erase_rows(0..ROWS);
+    }
+
     pub(super) fn erase_scrollback(&mut self) {
         self.scrollback.take();
     }
 
     pub(super) fn enter_alternate_screen(&mut self) {
         if self.main_screen.is_none() {
-            self.flush_unread();
             self.main_screen = Some((mem::replace(&mut self.lines, blank_lines()), self.cursor));
         }
     }
@@ -209,29 +220,40 @@ impl Grid {
     }
 
     pub(super) fn take_unread(&mut self) -> HeadAndTail {
-        self.flush_unread();
+        // What came before a full-screen program comes before its screen.
+        if let Some((lines, cursor)) = &mut self.main_screen {
+            flush_unread(lines, Some(cursor.row), &mut self.scrollback);
+        }
+        let cursor_row = self.main_screen.is_none().then_some(self.cursor.row);
+        flush_unread(&mut self.lines, cursor_row, &mut self.scrollback);
         self.scrollback.take()
     }
+}
 
-    /// Copies the lines from the first unread one to the last into the scrollback, and marks them read.
-    fn flush_unread(&mut self) {
-        let Some(first_unread) = self.lines.iter().position(|line| line.is_unread) else {
-            return;
-        };
-        let last_with_text = self.lines.iter().rposition(|line| !line.cells.is_empty());
-        let last_with_text = last_with_text.unwrap_or(0);
-        let (first, last) = if self.main_screen.is_some() {
-            (0, last_with_text)
-        } else {
-            (first_unread, last_with_text.max(self.cursor.row).max(first_unread))
-        };
+/// Copies the lines from the first unread one to the cursor into `output`, and marks them read. With no
+/// `cursor_row`, the lines are a full-screen program's, and are all copied if any has changed.
+fn flush_unread(lines: &mut VecDeque<Line>, cursor_row: Option<usize>, output: &mut HeadAndTail) {
+    let Some(first_unread) = lines.iter().position(|line| line.is_unread) else {
+        return;
+    };
+    let last_with_text = lines.iter().rposition(|line| !line.cells.is_empty()).unwrap_or(0);
+    let (first, last) = match cursor_row {
+        Some(row) => (first_unread, last_with_text.max(row).max(first_unread)),
+        None => (0, last_with_text),
+    };
 
-        for line in self.lines.range(first..last) {
-            line.write_to(&mut self.scrollback);
+    for line in lines.range_mut(first..=last) {
+        // Such a program fills its rows with spaces, up to the edge and beyond.
+        if cursor_row.is_none() {
+            line.is_redrawn = true;
+            line.is_wrapped = false;
         }
-        self.scrollback.keep(self.lines[last].text().as_bytes());
-        for line in &mut self.lines {
-            line.is_unread = false;
-        }
+    }
+    for line in lines.range(first..last) {
+        line.write_to(output);
+    }
+    output.keep(lines[last].text().as_bytes());
+    for line in lines {
+        line.is_unread = false;
     }
 }

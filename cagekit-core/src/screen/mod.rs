@@ -81,7 +81,11 @@ impl Screen {
     /// Returns the lines that have changed since the last call, and whether their middle was cut.
     /// A program that uses the whole screen gives all of it.
     pub fn take_text(&mut self) -> (String, bool) {
-        self.grid.take_unread().into_text()
+        let (mut text, is_cut) = self.grid.take_unread().into_text();
+        if std::mem::take(&mut self.grid.has_erased_unread) {
+            text.insert_str(0, "[The program cleared the screen.]\n");
+        }
+        (text, is_cut)
     }
 }
 
@@ -115,6 +119,15 @@ impl KeptOutput {
             Self::Exact(bytes) => bytes.keep(chunk),
             Self::Shown(screen) => screen.draw(chunk),
         }
+    }
+
+    /// Whether the text that has not been taken yet has `part`.
+    pub fn contains(&self, part: &str) -> bool {
+        let unread = match self {
+            Self::Exact(bytes) => bytes.clone(),
+            Self::Shown(screen) => screen.grid.clone().take_unread(),
+        };
+        unread.into_text().0.contains(part)
     }
 
     /// Returns the text since the last call, and whether its middle was cut.

@@ -55,7 +55,8 @@ impl Tool for FileList {
         } else if include_ignored.unwrap_or(false) {
             sandbox.files().list_recursive(path).await?
         } else {
-            let mut project = project_walk::walk(sandbox, path).await?;
+            let mut project =
+                project_walk::walk(sandbox, path, sandbox.policy().call_timeout.duration()).await?;
             ignored_count = project.ignored.len();
             if path.trim_end_matches('/') == "." {
                 for entry in &mut project.listing.entries {

@@ -1,6 +1,7 @@
 //! The `file_search` tool.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -14,6 +15,9 @@ use crate::{FileKind, Match, Result};
 
 /// The most matches that one call returns.
 const MAX_MATCHES: usize = 300;
+
+/// How long to look for ignored files. The search then goes on, and may show some of the deepest.
+const MAX_WALK_TIME: Duration = Duration::from_secs(3);
 
 const MAX_CONTEXT_LINES: usize = 20;
 
@@ -29,7 +33,7 @@ struct Arguments {
     pattern: Option<String>,
     /// The folder or file to look in. The default is the workspace.
     path: Option<String>,
-    /// Which files to look at, such as `*.py` or `src/**/*.{c,h}`.
+    /// Which files to look at, such as `*.py` or `src/**/*.{c,h}`, or `!*.md` for all others.
     glob: Option<String>,
     /// Whether to ignore letter case.
     ignore_case: Option<bool>,
@@ -65,10 +69,10 @@ impl Tool for FileSearch {
         let context_lines = if files_only { 0 } else { context.unwrap_or(0) };
 
         let mut ignored = BTreeSet::new();
-        if !include_ignored.unwrap_or(false)
-            && sandbox.files().stat(path).await?.kind == FileKind::Directory
-        {
-            ignored = project_walk::walk(sandbox, path).await?.ignored;
+        let include_ignored = include_ignored.unwrap_or(false);
+        if !include_ignored && sandbox.files().stat(path).await?.kind == FileKind::Directory {
+            let time_limit = MAX_WALK_TIME.min(sandbox.policy().call_timeout.duration() / 4);
+            ignored = project_walk::walk(sandbox, path, time_limit).await?.ignored;
         }
         let has_ignored = !ignored.is_empty();
 
@@ -78,10 +82,16 @@ impl Tool for FileSearch {
             .max_matches(MAX_MATCHES)
             .path(path)
             .ignore_case(ignore_case.unwrap_or(false));
-        search.query.glob = glob;
+        if let Some(glob) = glob {
+            search.query.is_glob_negated = glob.starts_with('!');
+            search.query.glob = Some(list_as_braces(glob.trim_start_matches('!')));
+        }
         search.query.context_lines = context_lines.min(MAX_CONTEXT_LINES);
         search.query.first_in_each_file = files_only;
-        search.query.left_out = Some(ignored);
+        search.query.left_out = ignored;
+        search.query.enters_all_folders = include_ignored;
+        let has_line_end =
+            search.query.pattern.contains('\n') || search.query.pattern.contains("\\n");
         let results = search.await?;
 
         let mut text = String::new();
@@ -106,7 +116,9 @@ impl Tool for FileSearch {
             text += "[There are more. Narrow the pattern, the glob or the path.]";
         } else if text.is_empty() {
             text += "[no match]";
-            if has_ignored {
+            if has_line_end {
+                text += "\n[A pattern matches within one line.]";
+            } else if has_ignored {
                 text += "\n[Ignored files were left out. To search them too, set include_ignored.]";
             }
         }
@@ -129,6 +141,14 @@ impl Tool for FileSearch {
         let details = json!({ "matches": match_count, "truncated": truncated });
         Ok(ToolResult::text(text).with_details(details))
     }
+}
+
+/// Writes a list such as `*.py, *.js` as one glob.
+fn list_as_braces(glob: &str) -> String {
+    let parts: Vec<&str> = glob.split(',').map(str::trim).collect();
+    let is_list =
+        parts.len() > 1 && !glob.contains('{') && parts.iter().all(|part| part.contains('*'));
+    if is_list { format!("{{{}}}", parts.join(",")) } else { glob.to_owned() }
 }
 
 /// Formats a match as grep does: `path:line: text`, `path-line- text` for a line near a match, or

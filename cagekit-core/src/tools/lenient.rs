@@ -4,7 +4,11 @@
 //! correction comes before admission, so the command guard, the approver and the log all see the
 //! arguments that the tool will get. Whatever cannot be corrected stays, and the tool refuses it.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
+
+use crate::policy::Span;
+use crate::text::shell_word;
 
 /// Each argument's other names, in snake case. One applies only to a tool that has no argument of
 /// that name.
@@ -76,6 +80,17 @@ pub fn correct_arguments(value: Value, schema: &Value) -> Value {
 }
 
 fn correct_members(mut given: Map<String, Value>, properties: &Value) -> Map<String, Value> {
+    if let Some(Ok((first, last))) = given.get("view_range").map(<(u64, i64)>::deserialize)
+        && properties.get("end_line").is_some()
+        && !given.contains_key("start_line")
+        && !given.contains_key("end_line")
+    {
+        given.remove("view_range");
+        given.insert("start_line".to_owned(), first.into());
+        // In that form, -1 is the end of the file.
+        given.insert("end_line".to_owned(), u64::try_from(last).ok().into());
+    }
+
     let unknown: Vec<String> =
         given.keys().filter(|name| properties.get(name).is_none()).cloned().collect();
     for name in unknown {
@@ -95,10 +110,15 @@ fn correct_members(mut given: Map<String, Value>, properties: &Value) -> Map<Str
 
     for (name, value) in &mut given {
         let duration = value.as_str().filter(|_| DURATIONS.contains(&name.as_str()));
-        if let Some(Ok(duration)) = duration.map(humantime::parse_duration) {
-            *value = duration.as_secs_f64().into();
+        if let Some(Ok(duration)) = duration.map(str::parse::<Span>) {
+            *value = duration.duration().as_secs_f64().into();
         } else if name == "text" && value.is_i64() {
             *value = value.to_string().into();
+        } else if name == "command"
+            && let Ok(words) = Vec::<String>::deserialize(&*value)
+            && words.len() > 1
+        {
+            *value = words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ").into();
         }
         *value = correct_arguments(value.take(), &properties[name]);
     }

@@ -8,6 +8,7 @@ use std::io::Cursor;
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+use tokio::sync::Semaphore;
 
 use crate::{Error, Result};
 
@@ -42,8 +43,15 @@ impl Picture {
 
     /// Decodes an image file, and scales it down if it is large.
     pub async fn from_file(bytes: Vec<u8>) -> Result<Self> {
+        // The limit on pixels bounds the host's memory only if few images are decoded at once.
+        static DECODERS: Semaphore = Semaphore::const_new(2);
+        let permit = DECODERS.acquire().await;
+        let decode = move || {
+            let _permit = permit;
+            convert(bytes)
+        };
         // A decoder's panic ends only that task.
-        let reason = match tokio::task::spawn_blocking(|| convert(bytes)).await {
+        let reason = match tokio::task::spawn_blocking(decode).await {
             Ok(Ok(picture)) => return Ok(picture),
             Ok(Err(ImageError::Limits(_))) => "its pixels take over 128 MiB".to_owned(),
             Ok(Err(error)) => crate::text::quoted(&error.to_string()),

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
@@ -16,6 +17,12 @@ const IGNORE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".ignore"];
 const MAX_IGNORE_FILE_BYTES: u64 = 64 * 1024;
 /// The most bytes of ignore files that one walk reads.
 const MAX_RULE_BYTES: u64 = 256 * 1024;
+/// The most rules in one walk that need a regular expression, and in one matcher. The memory that a
+/// matcher takes grows with the square of their number, and doubles with each wildcard in one.
+const MAX_PATTERNS: usize = 256;
+const MAX_PATTERNS_TOGETHER: usize = 16;
+const MAX_WILDCARDS: usize = 8;
+const MAX_PATTERN_BYTES: usize = 128;
 /// The most bytes of paths that one walk keeps.
 const MAX_PATH_BYTES: usize = 32 << 20;
 const MAX_UNLISTED: usize = 16;
@@ -29,17 +36,24 @@ pub(super) struct Project {
 }
 
 /// Lists everything below `path` that is not ignored. If `path` is itself ignored, the caller has
-/// asked for it, and no ignore file applies.
-pub(super) async fn walk(sandbox: &ToolContext, path: &str) -> Result<Project> {
-    let mut walker = Walker { files: sandbox.files(), rule_bytes_left: MAX_RULE_BYTES };
-    let timeout = sandbox.policy().call_timeout;
-    match tokio::time::timeout(timeout.duration(), walker.walk(path)).await {
-        Ok(result) => result,
-        Err(_) => {
-            let cause = format!("listing the folder took over {timeout}");
-            Err(Error::exhausted(cause, "name a smaller folder"))
-        }
+/// asked for it, and no ignore file applies. After `time_limit`, the listing is marked as truncated.
+pub(super) async fn walk(
+    sandbox: &ToolContext,
+    path: &str,
+    time_limit: Duration,
+) -> Result<Project> {
+    let mut walker = Walker {
+        files: sandbox.files(),
+        rule_bytes_left: MAX_RULE_BYTES,
+        patterns_left: MAX_PATTERNS,
+    };
+    let mut project = Project::default();
+    match tokio::time::timeout(time_limit, walker.walk(path, &mut project)).await {
+        Ok(result) => result?,
+        Err(_) => project.listing.truncated = true,
     }
+    project.listing.entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
+    Ok(project)
 }
 
 /// The rules of one folder's ignore files.
@@ -69,6 +83,7 @@ impl Rules {
 struct Walker<'a> {
     files: Files<'a>,
     rule_bytes_left: u64,
+    patterns_left: usize,
 }
 
 fn join(folder: &str, name: &str) -> String {
@@ -76,7 +91,7 @@ fn join(folder: &str, name: &str) -> String {
 }
 
 impl Walker<'_> {
-    async fn walk(&mut self, path: &str) -> Result<Project> {
+    async fn walk(&mut self, path: &str, project: &mut Project) -> Result<()> {
         let (root, root_rules) = self.enter_from_above(path).await;
         if root_rules.is_none() {
             self.rule_bytes_left = 0;
@@ -84,7 +99,6 @@ impl Walker<'_> {
         let root_length = join(&root, "").len();
         let relative = |path: &str| path.get(root_length..).unwrap_or_default().to_owned();
 
-        let mut project = Project::default();
         let mut path_bytes = 0;
         let mut pending = VecDeque::from([(root.clone(), root_rules.unwrap_or_default())]);
         'walk: while let Some((folder, mut rules)) = pending.pop_front() {
@@ -106,6 +120,8 @@ impl Walker<'_> {
             self.add_rules(&folder, has, &mut rules).await;
 
             for entry in entries {
+                // Matching takes time, in which other tasks and the time limit must get their turn.
+                tokio::task::coop::consume_budget().await;
                 // A listing of the workspace spells the name `~` as `./~`.
                 let full_path = join(&folder, entry.path.trim_start_matches("./"));
                 path_bytes += full_path.len();
@@ -125,8 +141,7 @@ impl Walker<'_> {
                 }
             }
         }
-        project.listing.entries.sort_unstable_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
-        Ok(project)
+        Ok(())
     }
 
     /// Goes down to `path` from where it starts, and collects the rules on the way. Returns the path
@@ -179,11 +194,40 @@ impl Walker<'_> {
             }
         }
 
-        if !text.is_empty()
-            && let Ok(Ok(matcher)) = tokio::task::spawn_blocking(move || compile(&text)).await
-        {
-            rules.0.push(Arc::new(FolderRules { prefix_length: join(folder, "").len(), matcher }));
+        for group in self.affordable_groups(&text) {
+            if let Ok(Ok(matcher)) = tokio::task::spawn_blocking(move || compile(&group)).await {
+                let prefix_length = join(folder, "").len();
+                rules.0.push(Arc::new(FolderRules { prefix_length, matcher }));
+            }
         }
+    }
+
+    /// Splits rules into groups that are cheap to match. If one is too costly, none of them counts:
+    /// it might be an exception, without which the others would hide too much.
+    fn affordable_groups(&mut self, text: &str) -> Vec<String> {
+        let mut groups: Vec<String> = Vec::new();
+        let mut pattern_count = 0;
+        for rule in text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty()) {
+            let wildcards = rule.replace("**", "*").matches(['*', '?', '[', '{']).count();
+            // A rule such as `[Dd]ebug[Pp]ublic` has many classes, which cost little without a star.
+            let is_complex = wildcards > MAX_WILDCARDS && rule.contains(['*', '{']);
+            let extension = rule.trim_start_matches('!').strip_prefix("*.");
+            let is_plain = extension.is_some_and(|name| name.chars().all(char::is_alphanumeric));
+            let is_pattern = wildcards > 0 && !is_plain;
+            pattern_count += usize::from(is_pattern);
+            let is_costly = is_complex || is_pattern && rule.len() > MAX_PATTERN_BYTES;
+            if is_costly || pattern_count > self.patterns_left {
+                return Vec::new();
+            }
+
+            let is_full = is_pattern && pattern_count.is_multiple_of(MAX_PATTERNS_TOGETHER);
+            match groups.last_mut() {
+                Some(group) if !is_full => *group += &format!("\n{rule}"),
+                _ => groups.push(rule.to_owned()),
+            }
+        }
+        self.patterns_left -= pattern_count;
+        groups
     }
 }
 

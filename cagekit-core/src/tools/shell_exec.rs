@@ -40,10 +40,10 @@ impl Tool for ShellExec {
     }
 
     fn description(&self) -> &str {
-        "Run a shell command in the sandbox (bash, or sh if there is none) and return its output, \
-         as a terminal shows it, and its exit code. Each call starts a new shell in the workspace with no input. Files and \
+        "Run a shell command in the sandbox (bash, or sh if there is none), and return its output \
+         and exit code. Each call starts a new shell in the workspace with no input. Files and \
          jobs started with & last between calls; variables and `cd` do not. Long output is cut in \
-         the middle."
+         the middle. For a server or a program that asks questions, use process_start."
     }
 
     fn input_schema(&self) -> Value {
@@ -60,11 +60,12 @@ impl Tool for ShellExec {
         let timeout = bounded_timeout(timeout, policy.call_timeout.duration())?;
 
         // The output is drawn before it is cut, so that a progress bar does not use up the page.
-        let screen = Mutex::new(Screen::for_pipe(policy.max_output.bytes().min(PAGE_BYTES as u64)));
+        let max_output = policy.max_output.bytes().min(PAGE_BYTES as u64);
+        let screen = Mutex::new(Screen::for_pipe(max_output));
         let mut run = sandbox
             .run(Program::Bash(command))
             .timeout(timeout)
-            .max_output(1_u64)
+            .max_output(max_output.div_ceil(2))
             .streams(Streams::Merged)
             .on_stdout_bytes(|chunk| lock(&screen).draw(chunk))
             .on_stderr_bytes(|chunk| lock(&screen).draw(chunk));
@@ -78,6 +79,10 @@ impl Tool for ShellExec {
         let mut output = run.await?;
 
         let (shown, is_cut) = lock(&screen).take_text();
+        if shown.is_empty() {
+            // A user's own backend may return the output without streaming it.
+            return Ok(describe_output(&output, timeout, policy));
+        }
         output.truncated = is_cut;
         Ok(to_result(vec![shown], &output, timeout, policy))
     }

@@ -51,15 +51,13 @@ pub(crate) async fn search(sandbox: &dyn Sandbox, query: &Query) -> Result<Match
     }
 
     let mut options = PackOptions::default();
-    match &query.left_out {
-        None => options.skip_names = SKIPPED_NAMES.map(str::to_owned).into(),
-        Some(paths) => {
-            // The shallowest paths hide the most. The host drops what the guest sends of the others.
-            options.skip = paths.iter().cloned().collect();
-            options.skip.sort_by_cached_key(|path| path.matches('/').count());
-            options.skip.truncate(MAX_PATHS_TO_SKIP);
-        }
+    if !query.enters_all_folders {
+        options.skip_names = SKIPPED_NAMES.map(str::to_owned).into();
     }
+    // The shallowest paths hide the most. The host drops what the guest sends of the others.
+    options.skip = query.left_out.iter().cloned().collect();
+    options.skip.sort_by_cached_key(|path| path.matches('/').count());
+    options.skip.truncate(MAX_PATHS_TO_SKIP);
     options.contents_up_to = if searcher.regex.is_some() { MAX_FILE_BYTES } else { 0 };
     options.lenient = true;
     archive::read(sandbox, &query.path, options, |reader| searcher.search_archive(reader)).await
@@ -121,7 +119,9 @@ impl Searcher {
             && let Some(item) = reader.next_item()?
         {
             let Kind::File { size, has_content, .. } = item.kind else { continue };
-            if !self.matches_glob(&item.path) || self.is_left_out(&item.path) {
+            if self.matches_glob(&item.path) == self.query.is_glob_negated
+                || self.is_left_out(&item.path)
+            {
                 continue;
             }
 
@@ -159,7 +159,10 @@ impl Searcher {
     }
 
     fn is_left_out(&self, path: &[u8]) -> bool {
-        let Some(left_out) = &self.query.left_out else { return false };
+        let left_out = &self.query.left_out;
+        if left_out.is_empty() {
+            return false;
+        }
         let path = escape_path(path);
         let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
         left_out.contains(&path) || folders.any(|folder| left_out.contains(folder))

@@ -204,11 +204,12 @@ class Magics:
     def time_many(self, code: str, setup: str) -> None:
         import timeit
 
-        # The number of loops is found by trial, so IPython's options for it are dropped.
-        options = re.compile(r"^(?:-[nr]\s*\d+\s*)+")
-        timer = timeit.Timer(
-            options.sub("", code), options.sub("", setup), globals=self.notebook.scope
-        )
-        loops, seconds = timer.autorange()
-        best = min(seconds, *timer.repeat(2, loops)) / loops
-        print(f"{best:.3g} s per loop (best of 3 runs, {loops} loops each)")
+        options = re.compile(r"^(?:-[nr]\s*\d+\s*)*")
+        given = "".join(options.findall(code) + options.findall(setup))
+        counts = {name: int(count) for name, count in re.findall(r"-([nr])\s*(\d+)", given)}
+        scope = self.notebook.scope
+        timer = timeit.Timer(options.sub("", code), options.sub("", setup), globals=scope)
+        loops = counts.get("n") or timer.autorange()[0]
+        runs = counts.get("r") or 3
+        best = min(timer.repeat(runs, loops)) / loops
+        print(f"{best:.3g} s per loop (best of {runs} runs, {loops} loops each)")

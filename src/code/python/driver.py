@@ -176,6 +176,7 @@ class Notebook:
         self.display.install(send_result)
         self.pip_source = sources["cagekit_pip"]
         self.cell_count = 0
+        self.last_value: object = None
         self.loaded_magics: Any = None
 
     def parse(self, code: str, filename: str, flags: int) -> Any:
@@ -212,13 +213,27 @@ class Notebook:
         if last_expression is not None:
             steps.append((last_expression, "eval"))
 
+        parts = [compile(tree, filename, mode, flags, dont_inherit=True) for tree, mode in steps]
+        if any(part.co_flags & CO_COROUTINE for part in parts):
+            return run_until_complete(self.run_on_loop(parts))
         value = None
-        for tree, mode in steps:
-            compiled = compile(tree, filename, mode, flags, dont_inherit=True)
-            value = eval(compiled, self.scope)
-            if compiled.co_flags & CO_COROUTINE:
-                value = run_until_complete(value)
+        for part in parts:
+            value = eval(part, self.scope)
         return value
+
+    async def run_on_loop(self, parts: list[types.CodeType]) -> object:
+        """Runs all of a cell that awaits with the loop running, as `create_task` needs it."""
+        value = None
+        for part in parts:
+            value = eval(part, self.scope)
+            if part.co_flags & CO_COROUTINE:
+                value = await value
+        return value
+
+    def remember(self, value: object) -> None:
+        """Keeps a cell's value in `_`, unless the code has a use of its own for that name."""
+        if self.scope.get("_", self.last_value) is self.last_value and not hasattr(builtins, "_"):
+            self.scope["_"] = self.last_value = value
 
     def run_cell(self, code: str) -> list[Frame]:
         frames: list[Frame] = []
@@ -231,6 +246,7 @@ class Notebook:
                 try:
                     value = self.evaluate(code)
                     if value is not None:
+                        self.remember(value)
                         text = repr(value)
                         frames.append((b"v", encode(text)))
                         # As in Jupyter, a semicolon at the end hides the value.

@@ -67,6 +67,12 @@ pub(super) fn apply(state: &mut State, event: &Value) -> Vec<Command> {
             if method.starts_with("Network.") && state.requested_hosts.len() < MAX_HOSTS {
                 state.requested_hosts.extend(url.and_then(host_of));
             }
+            let is_new_page =
+                method == "Page.frameNavigated" && params["frame"]["parentId"].is_null();
+            if is_new_page && !state.console.is_empty() {
+                let line = format!("[Opened {}]", brief(&params["frame"]["url"]));
+                state.log(ConsoleMessage { is_error: false, line });
+            }
             if let Some(tab) = state.tabs.iter_mut().find(|tab| tab.session_id == session) {
                 apply_to_tab(tab, method, params);
             }
@@ -110,6 +116,8 @@ fn add_tab(state: &mut State, params: &Value) -> Vec<Command> {
         to_tab("Log.enable", json!({})),
         // The browser need not keep any body for the host.
         to_tab("Network.enable", json!({ "maxTotalBufferSize": 0, "maxPostDataSize": 1 })),
+        // A cached script would make an edit to the model's own app seem to have no effect.
+        to_tab("Network.setCacheDisabled", json!({ "cacheDisabled": true })),
         to_tab("Page.setInterceptFileChooserDialog", json!({ "enabled": true })),
         to_tab("Page.addScriptToEvaluateOnNewDocument", json!({ "source": preparation })),
         to_tab("Emulation.setFocusEmulationEnabled", json!({ "enabled": true })),
@@ -243,13 +251,30 @@ fn console_message(params: &Value) -> Option<ConsoleMessage> {
             format!("{} {}", brief(&details["text"]), describe_object(&details["exception"]));
         ("error".to_owned(), text, "")
     } else {
-        let arguments = params["args"].as_array()?.iter().take(32);
-        (brief(&params["type"]), arguments.map(describe_object).collect::<Vec<_>>().join(" "), "")
+        (brief(&params["type"]), format_arguments(params["args"].as_array()?), "")
     };
 
     let place = if url.is_empty() { String::new() } else { format!(" ({})", cut(url, 200)) };
     let line = format!("{level}: {}{place}", cut(&text, MAX_CONSOLE_LINE_BYTES));
     Some(ConsoleMessage { is_error: level == "error" || level == "assert", line })
+}
+
+/// Joins the arguments of a `console` call, and fills in any placeholders such as `%s` in the first.
+fn format_arguments(arguments: &[Value]) -> String {
+    let mut rest = arguments.iter().take(32).map(describe_object);
+    let first = rest.next().unwrap_or_default();
+    let mut pieces = first.split('%');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let after_letter = piece.strip_prefix(['c', 'd', 'f', 'i', 'o', 'O', 's']);
+        match after_letter.and_then(|after| Some((rest.next()?, after))) {
+            // The argument of `%c` is a style.
+            Some((_, after)) if piece.starts_with('c') => text += after,
+            Some((argument, after)) => text += &format!("{argument}{after}"),
+            None => text += &format!("%{piece}"),
+        }
+    }
+    [text].into_iter().chain(rest).collect::<Vec<_>>().join(" ")
 }
 
 /// Writes the protocol's description of a JavaScript value as a console would.

@@ -33,7 +33,8 @@ impl Browser {
 
     /// Finds a point in the window at which nothing covers the element, in any of its frames.
     async fn reachable_point(&self, element: &Element) -> Step<Value> {
-        let mut point = self.run(element.world, "pointOn", json!([element.number])).await?;
+        let mut point =
+            self.run(element.world, "pointOn", json!([element.number, element.spot])).await?;
         for (world, frame) in &element.frames {
             let arguments = json!([frame, point["x"].as_f64(), point["y"].as_f64()]);
             point = self.run(*world, "pointThrough", arguments).await?;
@@ -73,7 +74,12 @@ impl Browser {
         }
         if text.len() > MAX_TYPED_CHARACTERS || !text.is_ascii() || text.contains(char::is_control)
         {
-            return self.call("Input.insertText", json!({ "text": text })).await.map(drop);
+            // As with an input method, the page gets one key for the whole text.
+            self.call("Input.dispatchKeyEvent", json!({ "type": "rawKeyDown", "key": "Process" }))
+                .await?;
+            self.call("Input.insertText", json!({ "text": text })).await?;
+            let release = json!({ "type": "keyUp", "key": "Process" });
+            return self.call("Input.dispatchKeyEvent", release).await.map(drop);
         }
         for character in text.chars() {
             self.press(&Key::typing(character)).await?;

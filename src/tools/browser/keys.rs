@@ -64,6 +64,10 @@ impl Key {
                         perhaps after Control+, Shift+ or Alt+";
             return Err(Failure::explained(format!("{} is not a key", quoted(combination)), cure));
         };
+        if key.name == "F5" || key.code == "KeyR" && modifiers & !SHIFT != 0 {
+            let cause = "a key cannot reload the page";
+            return Err(Failure::explained(cause, "call browser_navigate with the page's URL"));
+        }
         key.modifiers = modifiers;
         if modifiers & !SHIFT != 0 {
             key.text.clear();

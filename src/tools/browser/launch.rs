@@ -135,6 +135,10 @@ impl Launched {
         let behaviour =
             json!({ "behavior": "allow", "downloadPath": downloads, "eventsEnabled": true });
         connection.call_browser("Browser.setDownloadBehavior", behaviour).await?;
+        // The clipboard is the headless browser's own, and apps' Copy buttons fail without it.
+        let permissions =
+            json!({ "permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"] });
+        connection.call_browser("Browser.grantPermissions", permissions).await?;
 
         let has_login = connection.state().borrow().proxy_login.is_some();
         if has_login {

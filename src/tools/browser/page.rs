@@ -54,6 +54,8 @@ pub(super) struct Element {
     pub(super) number: u64,
     /// Its role and name, such as `button "Save"`.
     pub(super) description: String,
+    /// Where on the element the mouse goes: a `text` in it, or an `x` and a `y`. Null is its middle.
+    pub(super) spot: Value,
     /// The frames around it, innermost first: the world that has each frame's element, and its ref.
     pub(super) frames: Vec<(World, u64)>,
 }
@@ -220,6 +222,7 @@ impl Browser {
                         world: frame.world,
                         number,
                         description,
+                        spot: Value::Null,
                         frames: frame.outer.clone(),
                     });
                 }

@@ -65,8 +65,11 @@ impl Browser {
             text.push('\n');
         }
 
-        match earlier.as_ref().and_then(|earlier| Some((earlier, snapshot.changes_since(earlier)?)))
-        {
+        // After a link within a long page, the model wants the place that it leads to.
+        let page = snapshot.page_of_target();
+        let comparable =
+            earlier.as_ref().filter(|earlier| page == 1 || earlier.url == snapshot.url);
+        match comparable.and_then(|earlier| Some((earlier, snapshot.changes_since(earlier)?))) {
             Some((earlier, changes)) => {
                 let has_moved = earlier.url != snapshot.url || earlier.title != snapshot.title;
                 if has_moved {
@@ -77,7 +80,7 @@ impl Browser {
                     text += "The page's content is unchanged.";
                 }
             }
-            None => text += &self.show_page(snapshot, &snapshot.text, 1)?,
+            None => text += &self.show_page(snapshot, &snapshot.text, page)?,
         }
 
         let mut result = ToolResult::text(text).with_details(self.page_details()?);
@@ -111,7 +114,10 @@ impl Browser {
                  with `find` or `ref`."
             );
             add_note(&mut shown, &note);
-        } else if snapshot.is_cut {
+        } else if count > 1 {
+            add_note(&mut shown, &format!("Page {number} of {count}."));
+        }
+        if number == count && snapshot.is_cut {
             let note =
                 "The page has more than a snapshot can hold. Read the rest with browser_evaluate.";
             add_note(&mut shown, note);

@@ -59,7 +59,10 @@ impl Browser {
         self.call("Page.stopLoading", json!({})).await.map(drop)
     }
 
-    async fn wait_in_tab(&self, condition: impl Fn(&State, &Tab) -> bool + Sync) -> Step<()> {
+    pub(super) async fn wait_in_tab(
+        &self,
+        condition: impl Fn(&State, &Tab) -> bool + Sync,
+    ) -> Step<()> {
         let outcome = |state: &State| match obstacle(state, self.current_tab) {
             Some(failure) => Some(Err(failure)),
             None => condition(state, state.tab(self.current_tab)?).then_some(Ok(())),

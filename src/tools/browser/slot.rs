@@ -173,7 +173,9 @@ async fn run_and_recover<A: Action>(
         Failure::Explained(error) => {
             Ok(ToolResult::error(error.to_string()).with_details(json!({ "error": error.code() })))
         }
-        Failure::Dialog => Ok(ToolResult::text("The page waits for an answer.")),
+        Failure::Dialog => {
+            Ok(ToolResult::text("A dialog has interrupted this, so any later step was not done."))
+        }
         Failure::Refused(message) => Ok(ToolResult::error(format!(
             "The browser refused: {message}. The page may have changed, so call browser_snapshot."
         ))),

@@ -29,6 +29,10 @@ pub(super) struct Snapshot {
     /// Whether the page has more than a snapshot can hold.
     pub(super) is_cut: bool,
     pub(super) frames: Vec<Frame>,
+    /// The ref of the first element at the place that the URL's fragment names.
+    target_ref: Option<u64>,
+    /// How much text the frames have sent, including that which is not in `text` yet.
+    received_bytes: usize,
 }
 
 pub(super) struct Frame {
@@ -46,6 +50,8 @@ impl Browser {
             text: String::new(),
             is_cut: false,
             frames: Vec::new(),
+            target_ref: None,
+            received_bytes: 0,
         };
         let main = Frame { world: self.main_world().await?, outer: Vec::new() };
         self.read_frame(main, 0, &mut snapshot).await?;
@@ -67,21 +73,30 @@ impl Browser {
         let world = frame.world;
         let outer = frame.outer.clone();
         snapshot.frames.push(frame);
-        let reading = self.run_snapshot_script(world, depth, snapshot.text.len()).await?;
+        let reading = self.run_snapshot_script(world, depth, snapshot.received_bytes).await?;
         snapshot.is_cut |= reading["isCut"] == true;
         if outer.is_empty() {
             snapshot.url = cut(reading["url"].as_str().unwrap_or_default(), 1000);
             snapshot.title = brief(&reading["title"]);
+            snapshot.target_ref = reading["targetRef"].as_u64();
         }
 
-        for part in reading["parts"].as_array().into_iter().flatten() {
-            if let Some(lines) = part.as_str() {
-                snapshot.append(lines);
-            } else if snapshot.frames.len() == MAX_FRAMES {
+        // Only the text and the frames' places are held while the inner frames are read.
+        let mut parts = Vec::new();
+        for part in reading["parts"].as_array().into_iter().flatten().take(MAX_FRAMES * 4) {
+            let text = part.as_str().unwrap_or_default();
+            let kept = text.floor_char_boundary(MAX_SNAPSHOT_BYTES - snapshot.received_bytes);
+            snapshot.received_bytes += kept;
+            snapshot.is_cut |= kept < text.len();
+            parts.push((inert(&text[..kept]), part["ref"].as_u64().zip(part["depth"].as_u64())));
+        }
+        drop(reading);
+
+        for (lines, inner_frame) in parts {
+            snapshot.text += &lines;
+            if inner_frame.is_some() && snapshot.frames.len() == MAX_FRAMES {
                 snapshot.is_cut = true;
-            } else if let (Some(number), Some(depth)) =
-                (part["ref"].as_u64(), part["depth"].as_u64())
-            {
+            } else if let Some((number, depth)) = inner_frame {
                 let outer = [&[(world, number)], outer.as_slice()].concat();
                 let read_inner = async {
                     let node = self.describe_node(world, number).await?;
@@ -91,7 +106,7 @@ impl Browser {
                 };
                 match read_inner.await {
                     Err(Failure::Refused(_)) => {
-                        snapshot.append("- note: that frame cannot be read\n")
+                        snapshot.text += "- note: that frame cannot be read; navigate to its URL\n"
                     }
                     result => result?,
                 }
@@ -157,10 +172,14 @@ impl Browser {
 }
 
 impl Snapshot {
-    fn append(&mut self, lines: &str) {
-        let kept = lines.floor_char_boundary(MAX_SNAPSHOT_BYTES.saturating_sub(self.text.len()));
-        self.is_cut |= kept < lines.len();
-        self.text += &inert(&lines[..kept]);
+    /// Returns the number of the page that has the place which the URL's fragment names, or 1.
+    pub(super) fn page_of_target(&self) -> usize {
+        let Some(number) = self.target_ref else { return 1 };
+        let marker = format!("[ref=e{number}]");
+        pages(&self.text)
+            .iter()
+            .position(|page| page.contains(&marker))
+            .map_or(1, |index| index + 1)
     }
 
     /// Returns the line of the element with this ref, and the lines below it.
@@ -201,12 +220,12 @@ impl Snapshot {
     }
 }
 
-/// Returns the lines of a snapshot that have `text`, whatever its case.
-pub(super) fn lines_with(lines: &str, text: &str) -> String {
+/// Returns a test of whether a snapshot's line has `text`, whatever its case.
+pub(super) fn line_matcher(text: &str) -> impl Fn(&str) -> bool + use<> {
     let wanted = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
     // A name is written as a JSON string.
     let escaped = wanted.replace('\\', "\\\\").replace('"', "\\\"");
-    let has_text = |line: &&str| {
+    move |line| {
         // The role and the ref are not the page's words.
         let line = line.trim_start_matches([' ', '-']);
         let mut words = line.trim_start_matches(|c: char| c.is_ascii_lowercase()).to_lowercase();
@@ -214,8 +233,29 @@ pub(super) fn lines_with(lines: &str, text: &str) -> String {
             words = words.replacen(&format!("[ref={name}]"), "", 1);
         }
         words.contains(&wanted) || words.contains(&escaped)
-    };
-    lines.split_inclusive('\n').filter(has_text).map(str::trim_start).collect()
+    }
+}
+
+/// Returns the lines of a snapshot that have `text`, each with its neighbours and its page's number.
+pub(super) fn find_lines(snapshot: &str, text: &str) -> String {
+    const NEIGHBOURS: usize = 2;
+    let has_text = line_matcher(text);
+    let mut found = String::new();
+    for (number, page) in (1..).zip(pages(snapshot)) {
+        let lines: Vec<&str> = page.split_inclusive('\n').collect();
+        let mut shown_end = None;
+        for index in (0..lines.len()).filter(|&index| has_text(lines[index])) {
+            let mut start = index.saturating_sub(NEIGHBOURS);
+            match shown_end {
+                Some(end) if end >= start => start = end,
+                _ => found += &format!("[On page {number}]\n"),
+            }
+            let end = lines.len().min(index + NEIGHBOURS + 1);
+            found += &lines[start..end].concat();
+            shown_end = Some(end);
+        }
+    }
+    found
 }
 
 /// Returns the lines of `text` that `other` has not, or has fewer times.

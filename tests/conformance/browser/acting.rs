@@ -171,7 +171,10 @@ async fn a_new_tab_is_followed_and_can_be_left() {
 const CONTROLS: &str = "<style>#menu:not(:hover) a { display: none } .tall { height: 3000px }</style>
 <div id=menu>Menu <a href=#x>Hidden link</a></div>
 <input aria-label=Keys onkeydown='log.append(event.ctrlKey ? `^${event.key}` : event.key)'>
-<input type=date aria-label=Day><div contenteditable aria-label=Editor>old</div>
+<input type=date aria-label=Day><div contenteditable aria-label=Editor onkeyup='spot.append(`up`)'>old</div>
+<p>Words and more words <span id=inner>Inner</span></p><canvas id=board></canvas><p id=spot></p>
+<script>inner.addEventListener('click', () => inner.append('!'));
+board.onclick = event => spot.append(`${event.offsetX},${event.offsetY}`)</script>
 <button disabled>Off</button><span ondblclick='log.append(2)' style=cursor:pointer>Twice</span>
 <div style=position:relative><button>Under</button><div style='position:absolute;inset:0'>Banner</div></div>
 <p id=log>Log:</p><div class=tall></div><button onclick='log.append(scrollY > 0)'>Far</button>
@@ -201,7 +204,12 @@ async fn the_mouse_and_the_keyboard_act_as_a_persons_do() {
         &["]: 2030-01-02"],
     );
     let editor = json!({ "ref": ref_of(&page, "Editor"), "text": "naïve 日本" });
-    assert_has(&site.ok("type", editor).await, &["]: naïve 日本"]);
+    assert_has(&site.ok("type", editor).await, &["]: naïve 日本", "]: up"]);
+
+    let aimed = json!({ "ref": ref_of(&page, "Words"), "text": "Inner" });
+    assert_has(&site.ok("click", aimed).await, &["Inner!"]);
+    let pixel = json!({ "ref": ref_of(&page, "canvas"), "x": 7, "y": 9 });
+    assert_has(&site.ok("click", pixel).await, &["7,9"]);
 
     let twice = json!({ "ref": ref_of(&page, "Twice"), "double_click": true });
     assert_has(&site.ok("click", twice).await, &["Backspace2"]);

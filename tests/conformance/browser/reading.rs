@@ -42,11 +42,46 @@ async fn a_snapshot_has_what_a_person_can_see() {
         ),
         "{row}"
     );
-    assert!(
-        site.ok("snapshot", json!({ "find": "ada" }))
-            .await
-            .ends_with("html\n- cell [ref=e12]: Ada\n")
-    );
+    let found = site.ok("snapshot", json!({ "find": "ada" })).await;
+    assert_has(&found, &["[On page 1]", "- row [ref=e11]\n    - cell [ref=e12]: Ada\n"]);
+    assert!(!found.contains("Logo"), "{found}");
+}
+
+#[tokio::test]
+async fn a_snapshot_keeps_the_meaning_of_text() {
+    let site = Site::start().await;
+    let cases = [
+        ("<pre><b>def</b> f():\n    return 1\n</pre>", r#": "def f():\n    return 1\n""#),
+        ("<textarea>a\n  b</textarea>", r#": "a\n  b""#),
+        ("<p style=white-space:pre-wrap>plain words\n</p>", ": plain words\n"),
+        ("<p>10<sup>3</sup> <s>$90</s> $50", ": 10^(3) ~~$90~~ $50"),
+        ("<p>Qty<span style=margin-left:40px>10</span>", ": Qty 10"),
+        ("<p style=opacity:0>Saved", "paragraph [transparent]"),
+        ("<div role=slider aria-valuenow=3 aria-label=Size></div>", "\"Size\" [value=3]"),
+    ];
+    for (html, expected) in cases {
+        assert_has(&site.open(html).await, &[expected]);
+    }
+}
+
+#[tokio::test]
+async fn a_navigation_shows_the_files_as_they_are_now() {
+    let site = Site::start().await;
+    let filler = "<p>Some words to fill the page".repeat(2000);
+    site.put("app.html", &format!("{filler}<p id=end></p><script src=app.js></script>")).await;
+    for version in ["First", "Second"] {
+        // A browser caches an old file for long, if the server says nothing.
+        let year = 2000 + version.len();
+        sh(
+            &site.sandbox,
+            &format!("echo 'end.append(`{version}`)' > app.js; touch -d {year}-01-01 app.js"),
+        )
+        .await;
+        let page = site.ok("navigate", json!({ "url": site.url("app.html#end") })).await;
+        assert_has(&page, &[version, "[Page 6 of 6.]"]);
+    }
+    assert_has(&site.ok("navigate", json!({ "url": "app.html?a=1#end" })).await, &["Second"]);
+    assert_has(&site.error("press", json!({ "key": "F5" })).await, &["browser_navigate"]);
 }
 
 const SHADOWS: &str =
@@ -144,7 +179,7 @@ async fn a_screenshot_shows_the_window_the_page_or_an_element() {
 #[tokio::test]
 async fn a_script_gives_its_value_and_the_console_its_messages() {
     let site = Site::start().await;
-    let html = "<title>T</title><img src=absent.png><script>console.log('a', 1, { b: 2 }); null.x</script>";
+    let html = "<title>T</title><img src=absent.png><script>console.log('%s %d', 'a', 1, { b: 2 }); null.x</script>";
     assert_has(&site.open(html).await, &["2 new error(s) in browser_console"]);
     let console = site.ok("console", json!({})).await;
     assert_has(&console, &["log: a 1 {b: 2}", "error: Uncaught TypeError", "404", "absent.png"]);
@@ -174,7 +209,14 @@ async fn a_script_gives_its_value_and_the_console_its_messages() {
     assert_has(&site.ok("navigate", json!({ "url": "a b#.html" })).await, &["From a file"]);
     let bare_address = json!({ "url": format!("localhost:{}/account", site.port) });
     assert_has(&site.ok("navigate", bare_address).await, &["Welcome"]);
-    for url in ["", "javascript:alert(1)", "chrome://crash", "/absent.html"] {
+    for url in [
+        "",
+        "javascript:alert(1)",
+        "chrome://crash",
+        "/absent.html",
+        "absent.html",
+        "dist/index.html",
+    ] {
         assert_has(&site.error("navigate", json!({ "url": url })).await, &["is not a URL"]);
     }
 }

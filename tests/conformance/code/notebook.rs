@@ -168,6 +168,8 @@ async fn shell_escapes_and_magics_work_and_valid_python_is_left_alone() {
         ("%env GREETING=hi\n!echo $GREETING ${GREETING}", "hi hi\n"),
         ("%%writefile s.py\nmade = 5", "Wrote s.py\n"),
         ("%run s.py\nprint(made)", "5\n"),
+        ("import asyncio\ntask = asyncio.create_task(asyncio.sleep(0, 5))\nawait task", ""),
+        ("print(_)", "5\n"),
         ("%%bash\necho $((6 * 7))", "42\n"),
     ];
     for (code, expected) in cases {
@@ -209,6 +211,8 @@ async fn a_node_cell_can_import() {
     for (code, expected) in cases {
         assert_eq!(run_cell(&sandbox, Node, code).await.value.unwrap(), expected, "{code}");
     }
+    let unawaited = run_cell(&sandbox, Node, "(async () => { throw new Error('bad') })(); 1").await;
+    assert_has(&unawaited.stderr, &["Uncaught Error: bad"]);
     let failures =
         [("import { eight } from './m.mjs'", "no export named"), ("import 'absent'", "absent")];
     for (code, expected) in failures {

@@ -37,6 +37,8 @@ async fn an_argument_with_one_meaning_is_accepted() {
         ),
         ("file_read", json!({ "path": "d/a.txt", "start_line": 3.0 }), "three\n"),
         ("file_read", json!({ "filePath": "d/a.txt", "startLine": "3", "limit": 1 }), "three\n"),
+        ("file_read", json!({ "path": "d/a.txt", "view_range": [3, -1] }), "three\n"),
+        ("shell_exec", json!({ "command": ["bash", "-c", "echo 'a  b'"] }), "a  b\n"),
         ("file_list", json!({ "recursive": "true" }), "d/\nd/a.txt (14 bytes)\n"),
         ("file_search", json!({ "query": "TWO", "-i": "True" }), "d/a.txt:2: two\n"),
         ("code_run", json!({ "code": "6 * 7", "language": "Python3" }), "42"),
@@ -68,6 +70,7 @@ async fn an_argument_with_two_meanings_is_refused_with_no_wrong_hint() {
         ("file_read", json!({ "path": "a", "start_line": 1.5 }), "\"start_line\" is wrong"),
         ("file_list", json!({ "recursive": "maybe" }), "\"recursive\" is wrong"),
         ("file_write", json!({ "a": "x", "b": "y" }), "(arguments: content, path)"),
+        ("process_read", json!({ "id": 1, "wait": "18446744073709551615s 1000ms" }), "is wrong"),
         ("process_kill", json!({ "id": "one" }), "\"id\" is wrong"),
     ];
     for (tool, arguments, expected) in cases {
@@ -87,12 +90,16 @@ async fn the_guard_and_the_log_see_the_corrected_arguments() {
         ("code_run", json!({ "source": "touch ran", "lang": "SH" })),
         ("code_run", json!({ "code": "x = 1\nnames = !touch ran" })),
         ("code_run", json!({ "code": "%%bash\ntouch ran" })),
+        ("code_run", json!({ "code": "%time !touch ran" })),
+        ("code_run", json!({ "code": "%%time\n%%bash\ntouch ran" })),
+        ("code_run", json!({ "code": "!echo '\n!touch ran\n!echo '" })),
         ("process_write", json!({ "id": 1, "chars": "touch ran\n" })),
     ];
     for (tool, arguments) in cases {
         assert!(call_error(&sandbox, tool, arguments).await.starts_with("refused: "));
     }
     assert_eq!(sandbox.run_code("!touch ran").await.unwrap_err().code(), "PolicyDenied");
+    assert!(sandbox.run_code("text = '''\n!touch ran\n'''").await.unwrap().success());
     assert_eq!(sh(&sandbox, "ls").await, "");
     assert_has(
         &json!(sandbox.audit_log().await.unwrap()).to_string(),

@@ -52,6 +52,10 @@ async fn a_search_shows_context_or_only_paths() {
         call_ok(&sandbox, "file_search", json!({ "pattern": "hit", "context": 1 })).await,
         "a-2- 2\na:3: hit\na-4- 4\na:5: hit\na-6- 6\n--\na-8- 8\na:9: hit\n--\nb:1: hit\n"
     );
+    for (glob, expected) in [("!a", "b\n"), ("a*, c*", "a\n")] {
+        let arguments = json!({ "pattern": "hit", "files_only": true, "glob": glob });
+        assert_eq!(call_ok(&sandbox, "file_search", arguments).await, expected);
+    }
     let paths = json!({ "pattern": "hit", "files_only": true });
     assert_eq!(call_ok(&sandbox, "file_search", paths).await, "a\nb\n");
 }
@@ -108,6 +112,30 @@ async fn a_hostile_ignore_file_hides_nothing_and_hangs_nothing() {
     let found =
         call_ok(&sandbox, "file_search", json!({ "pattern": "needle", "glob": "file" })).await;
     assert_eq!(found, "a/file:1: needle\nb/file:1: needle\nc/file:1: needle\n");
+}
+
+const MAKE_COSTLY_RULES: &str = "
+import os, random
+random.seed(1)
+word = lambda length: ''.join(random.choices('ab', k=length))
+for folder, rule in [('a', '*a????????????*b??????????[c]%s'), ('b', '*a??*b?%s[c]')]:
+    os.mkdir(folder)
+    count = 1700 if folder == 'a' else 250
+    open(folder + '/.gitignore', 'w').write(''.join(rule % word(6) + '\\n' for _ in range(count)))
+    for _ in range(20): open(folder + '/' + word(250), 'w')";
+
+#[tokio::test]
+async fn costly_ignore_rules_leave_the_hosts_memory_flat() {
+    if rerun_role().is_none() {
+        let test = "tools::project_files::costly_ignore_rules_leave_the_hosts_memory_flat";
+        return assert_passes(rerun(test, "host", &[]));
+    }
+    let sandbox = sandbox().await;
+    python(&sandbox, MAKE_COSTLY_RULES).await;
+    let before = peak_memory_mib();
+    let listed = call_ok(&sandbox, "file_list", json!({ "recursive": true })).await;
+    assert_eq!(listed.lines().count(), 44);
+    assert!(peak_memory_mib() < before + 100, "{before} MiB, then {}", peak_memory_mib());
 }
 
 const MAKE_IMAGES: &str = "

@@ -14,8 +14,9 @@ async fn a_result_has_what_a_terminal_would_show() {
         (r"working\r       \rok\n", "ok\n"),
         (r"a: 0\nb: 0\n\033[2Aa: 1\nb: 1\n", "a: 1\nb: 1\n"),
         (r"N\bNA\bA _\bx\n", "NA x\n"),
-        (r"old\n\033[H\033[2Jnew\n", "new\n"),
-        (r"old\n\033[2J\033[3J\033[Hnew\n", "new\n"),
+        (r"old\n\033[H\033[2Jnew\n", "[The program cleared the screen.]\nnew\n"),
+        (r"old\n\033[2J\033[3J\033[Hnew\n", "[The program cleared the screen.]\nnew\n"),
+        (r"a\0b\n", "a\u{2400}b\n"),
         (r"before\n\033[?1049h\033[5;5Hmenu\033[?1049lafter\n", "before\nafter\n"),
         (r"\tkept\ttabs \r\n\n\n日本\n", "\tkept\ttabs \n\n\n日本\n"),
         (r"\033]never ended\nvisible\n", "\nvisible\n"),
@@ -40,6 +41,20 @@ async fn what_was_drawn_over_does_not_use_up_the_page() {
     assert_eq!(shown.trim_end(), expected);
     let cell = json!({ "code": script, "language": "bash" });
     assert_eq!(call_ok(&sandbox, "code_run", cell).await, expected);
+}
+
+#[tokio::test]
+async fn no_escape_erases_a_note_or_hides_a_cut() {
+    let sandbox = sandbox().await;
+    let cell = json!({ "code": r"print('kept'); raise ValueError('\x1b[H\x1b[J')" });
+    assert_has(&call_error(&sandbox, "code_run", cell).await, &["kept"]);
+    let alternate = json!({ "command": r"printf '\033[?1049h'; seq 1000 2000" });
+    assert_has(&call_ok(&sandbox, "shell_exec", alternate).await, &["1000\n", "2000"]);
+
+    // A switch of screens must cost the host little, however full the screen is.
+    let script = r"head -c 190000 /dev/zero | tr '\0' a; yes $'\e[Hb\e[?47h\e[?47l' | tr -d '\n'";
+    let flood = json!({ "command": script, "timeout": 1 });
+    assert_has(&call_error(&sandbox, "shell_exec", flood).await, &["Killed after 1s"]);
 }
 
 #[tokio::test]

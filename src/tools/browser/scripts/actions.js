@@ -9,6 +9,8 @@ function makeActions(snapshots) {
   // The page is at rest once it has not changed for this long. A page that never is gets a limit.
   const QUIET_MILLISECONDS = 60;
   const MAX_CHANGING_MILLISECONDS = 500;
+  // A click on the label of one of these does what a click on the control does.
+  const LABEL_WORKS = "input:is([type=checkbox], [type=radio], [type=file])";
   const STALE = {
     cause: "that element has just left the page",
     cure: "call browser_snapshot, and use a ref from that",
@@ -23,7 +25,10 @@ function makeActions(snapshots) {
     };
 
   /** @type {(element: Element, problem: string, cure: string) => object} */
-  const refuse = (element, problem, cure) => ({ cause: `${describeElement(element)} ${problem}`, cure });
+  const refuse = (element, problem, cure) => ({
+    cause: `${describeElement(element)} ${problem}`,
+    cure,
+  });
 
   /** @type {(node: Element) => Element | null} The parent as the page is drawn. */
   const parentOf = (node) =>
@@ -44,7 +49,8 @@ function makeActions(snapshots) {
     // A hit on slotted text is reported as a hit on the shadow root's host.
     if (hit && shadowRootOf(hit)?.contains(target) && target.querySelector("slot")) return true;
     for (let node = hit; node; node = parentOf(node)) {
-      if (node === target || (node instanceof HTMLLabelElement && node.control === target)) return true;
+      if (node === target || (node instanceof HTMLLabelElement && node.control === target))
+        return true;
     }
     return false;
   }
@@ -58,21 +64,57 @@ function makeActions(snapshots) {
       const width = Math.min(box.right, innerWidth) - left;
       const height = Math.min(box.bottom, innerHeight) - top;
       if (width < 1 || height < 1) continue;
-      for (const part of [0.5, 0.15, 0.85]) points.push({ x: left + width * part, y: top + height * part });
+      for (const part of [0.5, 0.15, 0.85])
+        points.push({ x: left + width * part, y: top + height * part });
     }
     return points;
   }
 
   const COVERED_CURE = "close what covers it first, or use that instead";
 
-  /** @type {(element: any) => object} */
-  function pointOn(element) {
+  /** @type {(outer: Element, text: string) => Element | undefined} The innermost element with a text. */
+  function elementWithText(outer, text) {
+    const hasText = (/** @type {Element} */ each) =>
+      roles.oneLine(each.textContent).includes(roles.oneLine(text));
+    if (!hasText(outer)) return undefined;
+    const inner = [...outer.querySelectorAll(":scope > *")].find(
+      (child) => hasText(child) && child.checkVisibility(),
+    );
+    return inner ? elementWithText(inner, text) : outer;
+  }
+
+  /** @type {(element: Element, x: number, y: number) => object} */
+  function pointAt(element, x, y) {
+    element.scrollIntoView({ block: "nearest", inline: "nearest", behavior: "instant" });
+    const box = element.getBoundingClientRect();
+    const point = { x: box.left + x, y: box.top + y };
+    if (reaches(topElementAt(point.x, point.y), element)) return point;
+    const size = `${Math.round(box.width)} by ${Math.round(box.height)}`;
+    return refuse(
+      element,
+      "cannot be reached at that pixel",
+      `give one in view, within its ${size}`,
+    );
+  }
+
+  /** @type {(element: any, spot: { text?: string, x?: number, y?: number } | null) => object} */
+  function pointOn(element, spot) {
+    if (spot?.text) {
+      const inner = elementWithText(element, spot.text);
+      return inner
+        ? pointOn(inner, null)
+        : refuse(element, "does not have that text", "copy it exactly");
+    }
+    if (typeof spot?.x === "number" || typeof spot?.y === "number") {
+      return pointAt(element, spot.x ?? 0, spot.y ?? 0);
+    }
     if (element instanceof HTMLOptionElement && element.getClientRects().length === 0) {
       return refuse(element, "is in a drop-down list", "use browser_select with the list's ref");
     }
     let cover = null;
     // A styled checkbox is often hidden behind its label.
-    for (const target of [element, ...(element.labels instanceof NodeList ? element.labels : [])]) {
+    const labels = element.matches(LABEL_WORKS) ? element.labels : [];
+    for (const target of [element, ...labels]) {
       for (const block of ["nearest", "center"]) {
         target.scrollIntoView({ block, inline: block, behavior: "instant" });
         for (const point of visiblePoints(target)) {
@@ -82,7 +124,12 @@ function makeActions(snapshots) {
         }
       }
     }
-    if (!cover) return refuse(element, "is not visible", "open or reveal the part of the page that has it");
+    if (!cover)
+      return refuse(
+        element,
+        "is not visible",
+        "use a visible element with the same text, or open the part of the page that has it",
+      );
     return refuse(element, `is covered by ${describeElement(cover)}`, COVERED_CURE);
   }
 
@@ -97,7 +144,11 @@ function makeActions(snapshots) {
     };
     const hit = topElementAt(point.x, point.y);
     if (hit === frame) return point;
-    return refuse(frame, hit ? `is covered by ${describeElement(hit)}` : "is not visible", COVERED_CURE);
+    return refuse(
+      frame,
+      hit ? `is covered by ${describeElement(hit)}` : "is not visible",
+      COVERED_CURE,
+    );
   }
 
   /** @type {(element: Element) => object | undefined} */
@@ -121,9 +172,15 @@ function makeActions(snapshots) {
     const FIELDS = "input, textarea, [contenteditable]:not([contenteditable=false])";
     const isField = element.matches(FIELDS) || element.isContentEditable;
     const inner = (shadowRootOf(element) ?? element).querySelectorAll(FIELDS);
-    const field = isField ? element : (element.control ?? (inner.length === 1 ? inner[0] : undefined));
+    const field = isField
+      ? element
+      : (element.control ?? (inner.length === 1 ? inner[0] : undefined));
     if (!field || /^(button|checkbox|image|radio|reset|submit)$/.test(field.type)) {
-      return refuse(element, "takes no text", "use browser_click or browser_select, or a textbox's ref");
+      return refuse(
+        element,
+        "takes no text",
+        "use browser_click or browser_select, or a textbox's ref",
+      );
     }
     if (roles.isDisabled(field)) return checkEnabled(field);
     if (field.readOnly) return refuse(field, "is read-only", "click it, as it may open a picker");
@@ -131,14 +188,19 @@ function makeActions(snapshots) {
 
     field.focus();
     if (!field.matches(":focus-within") && !field.closest(":focus")) {
-      return refuse(field, "cannot get the focus", "it is hidden or behind a dialog, so deal with that first");
+      return refuse(
+        field,
+        "cannot get the focus",
+        "it is hidden or behind a dialog, so deal with that first",
+      );
     }
     if (/^(color|date|datetime-local|month|range|time|week)$/.test(field.type)) {
       const before = field.value;
       field.value = text.trim();
       if (field.value.toLowerCase() !== text.trim().toLowerCase()) {
         field.value = before;
-        const cure = "write it as HTML does, such as 2030-12-31, 23:59, #00ff00 or a number in its range";
+        const cure =
+          "write it as HTML does, such as 2030-12-31, 23:59, #00ff00 or a number in its range";
         return refuse(field, `does not take ${JSON.stringify(text)}`, cure);
       }
       announceChange(field);
@@ -152,7 +214,8 @@ function makeActions(snapshots) {
   /** @type {(element: Element, wanted: string[]) => object | undefined} */
   function select(element, wanted) {
     const list = element.closest("select");
-    if (!list) return refuse(element, "is not a select element", "click it, and then click the option");
+    if (!list)
+      return refuse(element, "is not a select element", "click it, and then click the option");
     if (roles.isDisabled(list)) return checkEnabled(list);
     if (!list.multiple && wanted.length !== 1) return refuse(list, "takes one option", "give one");
 
@@ -164,7 +227,11 @@ function makeActions(snapshots) {
         options.find((each) => each.value === text);
       if (!option) {
         const labels = options.slice(0, 40).map((each) => JSON.stringify(each.label));
-        return refuse(list, `has no option ${JSON.stringify(text)}`, `choose from ${labels.join(", ")}`);
+        return refuse(
+          list,
+          `has no option ${JSON.stringify(text)}`,
+          `choose from ${labels.join(", ")}`,
+        );
       }
       chosen.push(option);
     }
@@ -181,14 +248,16 @@ function makeActions(snapshots) {
       const overflows = isSideways
         ? node.scrollWidth > node.clientWidth
         : node.scrollHeight > node.clientHeight;
-      if (overflows && /auto|scroll/.test(isSideways ? style.overflowX : style.overflowY)) return node;
+      if (overflows && /auto|scroll/.test(isSideways ? style.overflowX : style.overflowY))
+        return node;
     }
     return document.scrollingElement ?? document.documentElement;
   }
 
   /** @type {(ref: number | null, direction: string | null, pixels: number | null) => unknown} */
   function scroll(ref, direction, pixels) {
-    const element = ref === null ? topElementAt(innerWidth / 2, innerHeight / 2) : snapshots.element(ref);
+    const element =
+      ref === null ? topElementAt(innerWidth / 2, innerHeight / 2) : snapshots.element(ref);
     if (element === undefined) return STALE;
     if (element && ref !== null && direction === null) {
       element.scrollIntoView({ block: "center", inline: "nearest", behavior: "instant" });
@@ -197,9 +266,13 @@ function makeActions(snapshots) {
 
     const isSideways = direction === "left" || direction === "right";
     const page = scrollerAround(null, isSideways);
-    const canPageScroll = isSideways ? page.scrollWidth > page.clientWidth : page.scrollHeight > page.clientHeight;
+    const canPageScroll = isSideways
+      ? page.scrollWidth > page.clientWidth
+      : page.scrollHeight > page.clientHeight;
     const box = ref === null && canPageScroll ? page : scrollerAround(element, isSideways);
-    const [view, whole] = isSideways ? [box.clientWidth, box.scrollWidth] : [box.clientHeight, box.scrollHeight];
+    const [view, whole] = isSideways
+      ? [box.clientWidth, box.scrollWidth]
+      : [box.clientHeight, box.scrollHeight];
     const distance = direction === "top" || direction === "bottom" ? whole : (pixels ?? view * 0.9);
     const signed = /up|left|top/.test(direction ?? "") ? -distance : distance;
     box.scrollBy({ [isSideways ? "left" : "top"]: signed, behavior: "instant" });
@@ -223,10 +296,16 @@ function makeActions(snapshots) {
     let lastChange = -Infinity;
     let lastBusy = started;
     const observer = new MutationObserver(() => (lastChange = performance.now()));
-    observer.observe(document, { subtree: true, childList: true, characterData: true, attributes: true });
+    observer.observe(document, {
+      subtree: true,
+      childList: true,
+      characterData: true,
+      attributes: true,
+    });
 
     const isShortAnimation = (/** @type {Animation} */ animation) =>
-      animation.playState === "running" && Number(animation.effect?.getComputedTiming().endTime) <= 1000;
+      animation.playState === "running" &&
+      Number(animation.effect?.getComputedTiming().endTime) <= 1000;
     do {
       // Observers of scrolling and size run with the next frame. A page that is not drawn has none.
       await new Promise((resolve) => {
@@ -235,8 +314,10 @@ function makeActions(snapshots) {
       });
       const now = performance.now();
       const question = new CustomEvent("cagekit-timers", { detail: actionTime, cancelable: true });
-      if (!dispatchEvent(question) || document.getAnimations().some(isShortAnimation)) lastBusy = now;
-      else if (now - lastChange > QUIET_MILLISECONDS || now - lastBusy > MAX_CHANGING_MILLISECONDS) break;
+      if (!dispatchEvent(question) || document.getAnimations().some(isShortAnimation))
+        lastBusy = now;
+      else if (now - lastChange > QUIET_MILLISECONDS || now - lastBusy > MAX_CHANGING_MILLISECONDS)
+        break;
     } while (performance.now() - started < maxMilliseconds);
     observer.disconnect();
   }

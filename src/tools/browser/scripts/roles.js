@@ -28,7 +28,7 @@ function makeRoles() {
   CONTROLS.delete("heading");
 
   /** @type {(text: string | null | undefined) => string} */
-  const oneLine = (text) => (text ?? "").replace(/[\s\x85]+/g, " ").trim();
+  const oneLine = (text) => (text ?? "").replace(/[\s\x85\ufdd0-\ufdd2]+/g, " ").trim();
 
   /** @type {(text: string, length: number) => string} */
   const shorten = (text, length) => (text.length > length ? `${text.slice(0, length)}...` : text);
@@ -60,12 +60,19 @@ function makeRoles() {
   function ownName(element) {
     const root = element.getRootNode();
     const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
-    const sources = ids.map((/** @type {string} */ id) => root.getElementById?.(id)).filter(Boolean);
-    let name = oneLine(sources.map(labelText).join(" ")) || oneLine(element.getAttribute("aria-label"));
+    const sources = ids
+      .map((/** @type {string} */ id) => root.getElementById?.(id))
+      .filter(Boolean);
+    let name =
+      oneLine(sources.map(labelText).join(" ")) || oneLine(element.getAttribute("aria-label"));
     if (!name && element.labels instanceof NodeList) {
       name = oneLine([...element.labels].map(labelText).join(" "));
     }
-    if (!name && element instanceof HTMLInputElement && /^(button|reset|submit)$/.test(element.type)) {
+    if (
+      !name &&
+      element instanceof HTMLInputElement &&
+      /^(button|reset|submit)$/.test(element.type)
+    ) {
       name = oneLine(element.value) || (element.type === "button" ? "" : element.type);
     }
     if (!name && element instanceof SVGSVGElement) {
@@ -99,6 +106,13 @@ function makeRoles() {
         if (value === "true") states.push(state);
         if (value === "mixed") states.push(`${state}=mixed`);
       }
+      for (const name of ["aria-current", "aria-sort", "aria-valuenow", "colspan", "rowspan"]) {
+        const value = element.getAttribute(name) ?? "";
+        const says = /^[\w.-]{1,20}$/.test(value) && value !== "false" && value !== "none";
+        if (says && !(name.endsWith("span") && value === "1")) {
+          states.push(`${name.replace(/aria-|now/g, "")}=${value}`);
+        }
+      }
     }
     if (CONTROLS.has(role)) {
       if (isDisabled(element)) states.push("disabled");
@@ -117,10 +131,21 @@ function makeRoles() {
       return `${element.value} of ${element.max}`;
     }
     if (!(element instanceof HTMLInputElement)) return undefined;
-    if (element.type === "file") return [...(element.files ?? [])].map((file) => file.name).join(", ");
+    if (element.type === "file")
+      return [...(element.files ?? [])].map((file) => file.name).join(", ");
     if (element.type === "password") return "*".repeat(Math.min(element.value.length, 32));
     return NAMED_BY_CONTENT.has(INPUT_ROLES.get(element.type) ?? "") ? "" : element.value;
   }
 
-  return { CONTROLS, NAMED_BY_CONTENT, isDisabled, oneLine, ownName, roleOf, shorten, statesOf, valueOf };
+  return {
+    CONTROLS,
+    NAMED_BY_CONTENT,
+    isDisabled,
+    oneLine,
+    ownName,
+    roleOf,
+    shorten,
+    statesOf,
+    valueOf,
+  };
 }

@@ -6,6 +6,7 @@
  * @property {string} role
  * @property {string} name
  * @property {(TreeNode | string)[]} children
+ * @property {boolean} [isTransparent]
  * @property {boolean} hasControl Whether it is, or holds, something that a person can work.
  */
 
@@ -22,7 +23,45 @@ function makeSnapshots(roles) {
   const MAX_FRAMES = 100;
   const MAX_SUSPECTS = 500;
   // These are shown even with no name and no content.
-  const KEPT_WHEN_EMPTY = new Set(["audio", "canvas", "cell", "columnheader", "separator", "video"]);
+  const KEPT_WHEN_EMPTY = new Set([
+    "audio",
+    "canvas",
+    "cell",
+    "columnheader",
+    "separator",
+    "video",
+  ]);
+
+  // White space that the page keeps, as in code, travels as these three non-characters.
+  const KEPT_SPACES = { " ": "\ufdd0", "\t": "\ufdd1", "\n": "\ufdd2" };
+  /** @type {Record<string, string[]>} What goes around the text of these elements. */
+  const MARKS = { sub: ["_(", ")"], sup: ["^(", ")"] };
+
+  /** @type {(text: string) => string} */
+  const keepSpaces = (text) => text.replace(/[ \t\n]/g, (space) => Reflect.get(KEPT_SPACES, space));
+
+  // Text whose white space matters is written as JSON strings, so that it stays on its lines.
+  /** @type {(text: string) => string[]} */
+  function toLines(text) {
+    let plain = text.replace(/[\s\x85]+/g, " ").trim();
+    const inner = plain
+      .replace(/^[\ufdd0-\ufdd2 ]+/, "")
+      .split(/([^\ufdd0-\ufdd2 ]+)/)
+      .slice(0, -1);
+    const isExact = inner.some((gap) => /\ufdd0\ufdd0|[\ufdd1\ufdd2]/.test(gap));
+    if (!isExact) plain = oneLine(plain);
+    const lines = [];
+    for (let start = 0; start < plain.length; start += MAX_LINE_LENGTH) {
+      let line = plain.slice(start, start + MAX_LINE_LENGTH);
+      if (isExact) {
+        for (const [space, kept] of Object.entries(KEPT_SPACES))
+          line = line.replaceAll(kept, space);
+        line = JSON.stringify(line);
+      }
+      lines.push(line);
+    }
+    return lines;
+  }
 
   /** @type {WeakMap<Element, number>} */
   const refs = new WeakMap();
@@ -59,8 +98,10 @@ function makeSnapshots(roles) {
     if (suspects.length >= MAX_SUSPECTS || closedRoots.has(element) || element.shadowRoot) return;
     const tag = element.localName;
     const isEmptyBox =
-      (tag === "div" || tag === "span" || tag === "section") && element.firstElementChild === null &&
-      !element.textContent?.trim() && element.getBoundingClientRect().height > 0;
+      (tag === "div" || tag === "span" || tag === "section") &&
+      element.firstElementChild === null &&
+      !element.textContent?.trim() &&
+      element.getBoundingClientRect().height > 0;
     if (isEmptyBox || (tag.includes("-") && element.matches(":defined"))) suspects.push(element);
   }
 
@@ -81,30 +122,51 @@ function makeSnapshots(roles) {
     const style = getComputedStyle(element);
     const { display } = style;
     if (display === "none") return;
-    if (element.localName === "br") return addText(into, " ");
+    const tag = element.localName;
+    if (tag === "br")
+      return addText(into, style.whiteSpace.startsWith("pre") ? keepSpaces("\n") : " ");
     noteIfSuspect(element);
 
     const isVisible = style.visibility === "visible";
     const isPointer = style.cursor === "pointer";
     const value = roles.valueOf(element);
     /** @type {(TreeNode | string)[]} */
-    const children = value ? [value] : [];
+    const children = value ? [keepSpaces(value)] : [];
+    const keepsSpaces = style.whiteSpace !== "normal" && style.whiteSpace !== "nowrap";
     if (value === undefined && !element.matches("iframe, video, audio, svg title")) {
       for (const child of childrenOf(element)) {
         if (child instanceof Element) visit(child, children, depth + 1, isPointer);
-        else if (isVisible && child instanceof Text) addText(children, child.data);
+        else if (isVisible && child instanceof Text) {
+          addText(children, keepsSpaces ? keepSpaces(child.data) : child.data);
+        }
       }
     }
+    const isStruck = style.textDecorationLine.includes("line-through");
+    const [before, after] = isStruck ? ["~~", "~~"] : Object.hasOwn(MARKS, tag) ? MARKS[tag] : [];
+    if (
+      before &&
+      children.length === 1 &&
+      typeof children[0] === "string" &&
+      oneLine(children[0])
+    ) {
+      children[0] = before + children[0].trim() + after;
+    }
 
-    const isClickable = (isPointer && !inPointer) || element.matches("[onclick], [tabindex='0']");
-    const isInline = display.startsWith("inline") || display === "contents";
+    const isClickable =
+      (isPointer && !inPointer) || element.matches("a, [onclick], [tabindex='0']");
+    const isTransparent = style.opacity === "0";
+    // Text needs an element around it that has a ref, and the body has none.
+    const isInline =
+      (display.startsWith("inline") || display === "contents") && depth > 1 && !isTransparent;
     const node = isVisible ? toNode(element, children, isClickable, isInline) : undefined;
     if (node) {
+      node.isTransparent = isTransparent;
       into.push(node);
       return;
     }
     // An element with no role leaves only its content.
-    const gap = display === "inline" || display === "contents" ? "" : " ";
+    const isSetApart = () => parseFloat(style.marginLeft) > 2 || parseFloat(style.marginRight) > 2;
+    const gap = display === "contents" || (display === "inline" && !isSetApart()) ? "" : " ";
     if (gap) addText(into, gap);
     for (const child of children) {
       if (typeof child === "string") addText(into, child);
@@ -115,14 +177,18 @@ function makeSnapshots(roles) {
 
   /** @type {(children: (TreeNode | string)[]) => string} */
   const flatText = (children) =>
-    children.map((child) => (typeof child === "string" ? child : ` ${child.name} ${flatText(child.children)}`)).join("");
+    children
+      .map((child) =>
+        typeof child === "string" ? child : ` ${child.name} ${flatText(child.children)}`,
+      )
+      .join("");
 
   /** @type {(element: Element, content: (TreeNode | string)[], isClickable: boolean, isInline: boolean) => TreeNode | undefined} */
   function toNode(element, content, isClickable, isInline) {
     let role = roles.roleOf(element);
     const isLabel = element instanceof HTMLLabelElement && element.control?.checkVisibility();
     if (!role) {
-      const hasText = () => content.some((child) => typeof child === "string" && child.trim());
+      const hasText = () => content.some((child) => typeof child === "string" && oneLine(child));
       const hasName = element.hasAttribute("aria-label");
       const isBlockOfText = !isInline && element !== document.body && hasText();
       if (!hasName && (isLabel || !(isClickable || isBlockOfText))) return undefined;
@@ -130,13 +196,15 @@ function makeSnapshots(roles) {
     }
 
     let name = roles.ownName(element);
-    let children = content.map((child) => (typeof child === "string" ? oneLine(child) : child));
     // A label's text is its control's name already.
-    children = children.filter((child, index) => {
-      if (typeof child !== "string") return true;
+    let children = content.filter((item, index) => {
+      if (typeof item !== "string") return true;
+      const child = oneLine(item);
       const isNameOf = (/** @type {TreeNode | string | undefined} */ other) =>
         typeof other === "object" && other.hasControl && other.name === child;
-      return child && child !== name && !isNameOf(children[index - 1]) && !isNameOf(children[index + 1]);
+      return (
+        child && child !== name && !isNameOf(content[index - 1]) && !isNameOf(content[index + 1])
+      );
     });
     const holdsControl = children.some((child) => typeof child === "object" && child.hasControl);
     if (!name && roles.NAMED_BY_CONTENT.has(role) && roles.valueOf(element) === undefined) {
@@ -147,7 +215,8 @@ function makeSnapshots(roles) {
     name ||= shorten(oneLine(element.getAttribute("title")), MAX_NAME_LENGTH);
 
     const isControl = isClickable || roles.CONTROLS.has(role);
-    if (!name && children.length === 0 && !isControl && !KEPT_WHEN_EMPTY.has(role)) return undefined;
+    if (!name && children.length === 0 && !isControl && !KEPT_WHEN_EMPTY.has(role))
+      return undefined;
     return { element, role, name, children, hasControl: isControl || holdsControl };
   }
 
@@ -174,6 +243,9 @@ function makeSnapshots(roles) {
     let text = "";
     let length = 0;
     let nextRef = firstRef;
+    const target = location.hash ? document.querySelector(":target") : null;
+    /** @type {number | undefined} */
+    let targetRef;
 
     /** @type {(depth: number, line: string) => void} */
     function addLine(depth, line) {
@@ -191,17 +263,16 @@ function makeSnapshots(roles) {
           writeNode(node, depth);
           continue;
         }
-        const line = oneLine(node);
+        const lines = toLines(node.slice(0, maxLength + 1));
         const neighbours = [nodes[index - 1], nodes[index + 1]];
-        if (neighbours.some((other) => typeof other === "object" && other.name === line)) continue;
-        for (let start = 0; start < line.length && length <= maxLength; start += MAX_LINE_LENGTH) {
-          addLine(depth, `text: ${line.slice(start, start + MAX_LINE_LENGTH)}`);
-        }
+        if (neighbours.some((other) => typeof other === "object" && other.name === lines[0]))
+          continue;
+        for (const line of lines) addLine(depth, `text: ${line}`);
       }
     }
 
     /** @type {(node: TreeNode, depth: number) => void} */
-    function writeNode({ element, role, name, children }, depth) {
+    function writeNode({ element, role, name, children, isTransparent }, depth) {
       let ref = refs.get(element);
       if (ref === undefined) {
         ref = nextRef++;
@@ -209,12 +280,17 @@ function makeSnapshots(roles) {
         elements.set(ref, new WeakRef(element));
         forgetter.register(element, ref);
       }
-      let line = `${role}${name && ` ${JSON.stringify(name)}`}${roles.statesOf(element, role)} [ref=e${ref}]`;
+      if (target && targetRef === undefined) {
+        const isAfter = target.compareDocumentPosition(element) & Node.DOCUMENT_POSITION_FOLLOWING;
+        if (element === target || (isAfter && element.getRootNode() === document)) targetRef = ref;
+      }
+      const states = roles.statesOf(element, role) + (isTransparent ? " [transparent]" : "");
+      let line = `${role}${name && ` ${JSON.stringify(name)}`}${states} [ref=e${ref}]`;
       if (role === "link" && element.hasAttribute("href")) line += ` -> ${shortUrl(element)}`;
 
       const [only] = children;
       if (children.length === 1 && typeof only === "string" && only.length <= MAX_LINE_LENGTH) {
-        addLine(depth, `${line}: ${only}`);
+        addLine(depth, `${line}: ${toLines(only)[0]}`);
         return;
       }
       addLine(depth, line);
@@ -234,6 +310,7 @@ function makeSnapshots(roles) {
     return {
       parts,
       isCut,
+      targetRef,
       newRefs: nextRef - firstRef,
       hasSuspects: suspects.length > 0,
       url: location.href.slice(0, 2000),
@@ -260,7 +337,8 @@ function makeSnapshots(roles) {
   /** @type {(target: Element) => string} Names an element as its line in a snapshot begins. */
   function describeElement(target) {
     const role = roles.roleOf(target) || "generic";
-    const content = roles.valueOf(target) === undefined && role !== "combobox" && role !== "listbox";
+    const content =
+      roles.valueOf(target) === undefined && role !== "combobox" && role !== "listbox";
     const text = content ? oneLine(target.textContent?.slice(0, 1000)) : "";
     const name = roles.ownName(target) || shorten(text, 60);
     const ref = refs.get(target);

@@ -23,6 +23,11 @@ const MAX_FILES: usize = 64;
 pub(super) struct Click {
     /// The element's ref in a snapshot, such as e12.
     r#ref: String,
+    /// Some text in that element to aim at, if that text has no ref of its own.
+    text: Option<String>,
+    /// With `y`, the pixel to aim at from the element's top left corner, as on a canvas.
+    x: Option<f64>,
+    y: Option<f64>,
     /// Whether to click twice.
     double_click: Option<bool>,
     /// Whether to use the right button.
@@ -32,7 +37,8 @@ pub(super) struct Click {
 #[async_trait]
 impl Action for Click {
     async fn run(self, browser: &mut Browser, _: &ToolContext) -> Step<ToolResult> {
-        let element = browser.find(&self.r#ref).await?;
+        let mut element = browser.find(&self.r#ref).await?;
+        element.spot = json!({ "text": self.text, "x": self.x, "y": self.y });
         let button = if self.right_click.unwrap_or(false) { "right" } else { "left" };
         let count = if self.double_click.unwrap_or(false) { 2 } else { 1 };
         browser.click(&element, button, count).await?;
@@ -47,12 +53,15 @@ impl Action for Click {
 pub(super) struct Hover {
     /// The element's ref in a snapshot, such as e12.
     r#ref: String,
+    /// Some text in that element to aim at, if that text has no ref of its own.
+    text: Option<String>,
 }
 
 #[async_trait]
 impl Action for Hover {
     async fn run(self, browser: &mut Browser, _: &ToolContext) -> Step<ToolResult> {
-        let element = browser.find(&self.r#ref).await?;
+        let mut element = browser.find(&self.r#ref).await?;
+        element.spot = json!({ "text": self.text });
         browser.move_mouse_to(&element).await?;
         let done = format!("The mouse is on {}.", element.description);
         browser.finish_action(done, Some(element.world)).await

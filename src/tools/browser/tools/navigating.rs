@@ -13,14 +13,14 @@ use crate::tools::browser::failure::{Failure, Step};
 use crate::tools::browser::launch::real_path;
 use crate::tools::browser::page::Browser;
 use crate::tools::browser::slot::Action;
-use crate::tools::browser::state::{MAX_TABS, brief};
+use crate::tools::browser::state::{MAX_TABS, Tab, brief};
 
 const MAX_URL_BYTES: usize = 2 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Navigate {
-    /// A URL, or the path of a file in the sandbox.
+    /// A URL, or the path of a file in the sandbox. The page is always loaded afresh.
     url: String,
     /// Seconds to wait for the server to answer. The default is 30.
     timeout: Option<f64>,
@@ -59,20 +59,32 @@ async fn to_url(address: &str, sandbox: &ToolContext) -> Step<Url> {
 
     let file_path =
         url.as_ref().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
-    let path = file_path.as_ref().and_then(|path| path.to_str()).unwrap_or(address);
-    if sandbox.files().stat(path).await.is_ok() {
-        let mut file =
-            Url::from_file_path(real_path(sandbox, path).await?).map_err(|()| invalid())?;
-        file.set_query(url.as_ref().and_then(Url::query));
-        file.set_fragment(url.as_ref().and_then(Url::fragment));
-        return Ok(file);
+    let before_query = address.split(['?', '#']).next().unwrap_or(address);
+    let suffix = &address[before_query.len()..];
+    // A file's name may itself have a `?` or a `#`.
+    let readings = match file_path.as_ref().and_then(|path| path.to_str()) {
+        Some(path) => vec![(path, suffix)],
+        None => vec![(address, ""), (before_query, suffix)],
+    };
+    for (path, suffix) in readings {
+        if sandbox.files().stat(path).await.is_ok() {
+            let file =
+                Url::from_file_path(real_path(sandbox, path).await?).map_err(|()| invalid())?;
+            return file.join(suffix).map_err(|_| invalid());
+        }
     }
 
-    if address.starts_with(['/', '.', '~']) || address.contains("://") {
+    let plain = Url::parse(&format!("http://{address}")).map_err(|_| invalid())?;
+    let name = plain.domain().unwrap_or("localhost");
+    let is_local = plain.port().is_some() || name == "localhost";
+    let is_like_a_file =
+        !name.contains('.') || [".htm", ".html", ".svg"].iter().any(|end| name.ends_with(end));
+    if address.starts_with(['/', '.', '~'])
+        || address.contains("://")
+        || is_like_a_file && !is_local
+    {
         return Err(invalid());
     }
-    let plain = Url::parse(&format!("http://{address}")).map_err(|_| invalid())?;
-    let is_local = plain.port().is_some() || plain.domain().is_none_or(|name| !name.contains('.'));
     if is_local {
         Ok(plain)
     } else {
@@ -93,12 +105,24 @@ async fn make_tab_usable(browser: &mut Browser) -> Step<()> {
 
 async fn navigate(browser: &mut Browser, url: &Url) -> Step<ToolResult> {
     forget_last_load(browser);
-    let params = json!({ "url": url.as_str() });
-    let answer = browser.call_within(browser.navigation_timeout, "Page.navigate", params).await?;
-    // The answer can come just before the event which says that the new document is there.
+    let document = browser.document()?;
+    let limit = browser.navigation_timeout;
+    let answer =
+        browser.call_within(limit, "Page.navigate", json!({ "url": url.as_str() })).await?;
+    // A URL with a fragment only scrolls if its page is open already, but the files may have changed.
+    if url.fragment().is_some() && answer["loaderId"].is_null() && answer["errorText"].is_null() {
+        browser.call("Page.reload", json!({})).await?;
+        let has_reloaded = |tab: &Tab| (tab.number, tab.document_count) != document;
+        let reloads = browser.wait_in_tab(|_, tab| has_reloaded(tab));
+        browser.connection().within(limit, reloads).await.ok_or(Failure::NoAnswer)??;
+    }
     browser.settle(None).await?;
+
     if answer["isDownload"] == true {
         return Ok(ToolResult::text("That is a download, so the page stays as it was."));
+    }
+    if answer["errorText"] == "net::ERR_ABORTED" && browser.document()? == document {
+        return Ok(ToolResult::error("The server sent no page, so the tab stays as it was."));
     }
     browser.snapshot = None;
     browser.report_page(String::new()).await
@@ -147,7 +171,7 @@ enum TabAction {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Tabs {
-    /// The default is to select `tab` if that is given, and otherwise to list.
+    /// The default is `new` with a `url`, `select` with a `tab`, and otherwise `list`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "TabAction")]
     action: Option<TabAction>,
@@ -172,7 +196,11 @@ impl Action for Tabs {
             return Err(Failure::explained(format!("there is no tab {number}"), cure));
         }
 
-        let implied = if self.tab.is_some() { TabAction::Select } else { TabAction::List };
+        let implied = match (&self.url, self.tab) {
+            (Some(_), _) => TabAction::New,
+            (None, Some(_)) => TabAction::Select,
+            (None, None) => TabAction::List,
+        };
         match self.action.unwrap_or(implied) {
             TabAction::List => {}
             TabAction::New if count >= MAX_TABS => {

@@ -15,7 +15,7 @@ use crate::tools::browser::events::{WINDOW_SIZE, window_metrics};
 use crate::tools::browser::failure::{Failure, Step};
 use crate::tools::browser::page::Browser;
 use crate::tools::browser::slot::Action;
-use crate::tools::browser::snapshot::lines_with;
+use crate::tools::browser::snapshot::{find_lines, line_matcher};
 
 const DEFAULT_WAIT_SECONDS: f64 = 10.0;
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -27,7 +27,7 @@ const MAX_SCREENSHOT_SIDE: f64 = 4000.0;
 pub(super) struct ReadSnapshot {
     /// Which page of a long snapshot to return, counting from 1.
     page: Option<usize>,
-    /// Return only the lines that have this text.
+    /// Return only the lines that have this text, with those around them.
     find: Option<String>,
     /// Return only this element and what is in it.
     r#ref: Option<String>,
@@ -51,7 +51,7 @@ impl Action for ReadSnapshot {
             part = Some(snapshot.subtree(browser.find(reference).await?.number));
         }
         if let Some(text) = &self.find {
-            part = Some(lines_with(part.as_ref().unwrap_or(&snapshot.text), text));
+            part = Some(find_lines(part.as_ref().unwrap_or(&snapshot.text), text));
         }
         let text = browser.show_page(snapshot, part.as_ref().unwrap_or(&snapshot.text), page)?;
         Ok(ToolResult::text(text).with_details(browser.page_details()?))
@@ -93,7 +93,11 @@ impl Action for Wait {
                 Err(failure) => return Err(failure),
             };
             let is_met = page.is_some_and(|page| {
-                let shows = |text: &String| !lines_with(&page, text).is_empty();
+                let shows = |text: &String| {
+                    page.lines()
+                        .filter(|line| !line.contains("[transparent]"))
+                        .any(line_matcher(text))
+                };
                 self.text.as_ref().is_none_or(shows) && !self.text_gone.as_ref().is_some_and(shows)
             });
             if is_met || started.elapsed() >= limit {
