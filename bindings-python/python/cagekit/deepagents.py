@@ -40,7 +40,7 @@ _FILE_ERRORS = {
 _EDIT_ERRORS = {
     "no such file": "File not found",
     "does not have that text": "String not found",
-    " places; ": "String appears multiple times",
+    " has that text in ": "String appears multiple times",
 }
 
 # The errors that go back to the model. Text that is not valid Unicode raises TypeError.

@@ -19,6 +19,7 @@ EXAMPLES = {
     "process_start": {"command": "true"},
     "process_list": {},
     "process_read": {"id": 1},
+    "process_write": {"id": 1, "text": "a"},
     "process_kill": {"id": 1},
 }
 
@@ -54,7 +55,7 @@ async def test_an_agent_works_and_is_told_of_a_refusal(sb, is_async):
     model = scripted(
         ("file_write", {"path": "main.py", "content": "print(6 * 7)"}),
         ("shell_exec", {"command": "rm -rf /"}),
-        ("shell_exec", {"cmd": "ls"}),
+        ("shell_exec", {"unknown": "ls"}),
         ("shell_exec", {"command": "python3 main.py"}),
         ("code_run", {"code": "import matplotlib.pyplot as p; p.plot([1])"}),
     )
@@ -69,7 +70,7 @@ async def test_an_agent_works_and_is_told_of_a_refusal(sb, is_async):
         "success",
     ]
     assert "refused" in replies[1].content
-    assert "cmd" in replies[2].content
+    assert "unknown" in replies[2].content
     assert "42" in replies[3].content
     assert replies[4].content_blocks[1]["base64"].startswith("iVBOR")
 
