@@ -76,7 +76,7 @@ __all__ = [
     "__version__",
 ]
 
-_ADAPTERS = ("deepagents", "harbor", "inspect", "langchain", "openai_agents")
+_ADAPTERS = ("deepagents", "harbor", "inspect", "langchain", "openai_agents", "smolagents")
 
 # Type checkers know this name. Importing it from `typing` would take longer than all the rest.
 TYPE_CHECKING = False
