@@ -43,3 +43,7 @@ def require_shell(sandbox: Sandbox | AsyncSandbox, framework: str) -> None:
 
 def as_base64(image: bytes) -> str:
     return base64.b64encode(image).decode()
+
+
+def as_data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{as_base64(png)}"

@@ -22,3 +22,24 @@ async def test_an_agent_works_and_is_told_of_a_refusal():
     assert replies[2].startswith("Error: ")
     assert "42" in replies[3]
     assert replies[4][1]["image_url"].startswith("data:image/png;base64,iVBOR")
+
+
+def test_the_tools_work_with_an_sdk_that_lacks_the_sandbox_api(program):
+    printed = program("""
+        import sys
+
+        import agents
+        import cagekit
+
+        sys.modules["agents.sandbox"] = None
+        from cagekit.openai_agents import *
+
+        with cagekit.Sandbox(tools=["file_read"]) as sb:
+            print([tool.name for tool in tools(sb)])
+        try:
+            from cagekit.openai_agents import CagekitSandboxClient
+        except ImportError as error:
+            print(error)
+    """)
+    assert printed.startswith("['file_read']\n")
+    assert "pip install --upgrade openai-agents" in printed
