@@ -21,7 +21,7 @@ from ._errors import Exhausted, FileError, InvalidArgument, PolicyDenied, Sandbo
 from ._results import Output
 
 with requires_extra("inspect"):
-    from inspect_ai.tool import ToolError
+    from inspect_ai.tool import Tool, ToolError, ToolSource
     from inspect_ai.util import (
         ComposeConfig,
         ExecResult,
@@ -36,10 +36,12 @@ with requires_extra("inspect"):
         is_dockerfile,
         sandboxenv,
     )
+    from inspect_ai.util import sandbox as current_sandbox
 
     from ._compose import apply_compose, apply_compose_file
+    from ._inspect_tools import adapt
 
-__all__ = ["CagekitEnvironment"]
+__all__ = ["CagekitEnvironment", "tools"]
 
 _EXIT_CANNOT_EXECUTE = 126
 
@@ -226,6 +228,17 @@ class CagekitEnvironment(SandboxEnvironment):
                     message = "Permission denied by the file's mode (pass user='root' to ignore it)"
                     raise PermissionError(errno.EACCES, message, path)
         return None
+
+
+def tools() -> ToolSource:
+    """The tools that the policy allows, for `use_tools` or an agent. Each sample gets its own."""
+    return _SampleTools()
+
+
+class _SampleTools(ToolSource):
+    async def tools(self) -> list[Tool]:
+        sandbox = current_sandbox().as_type(CagekitEnvironment).sandbox
+        return [adapt(definition, sandbox) for definition in sandbox.tool_definitions()]
 
 
 def _container_spec(config: SandboxEnvironmentConfigType | None) -> ContainerSpec | None:

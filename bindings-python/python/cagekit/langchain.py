@@ -63,12 +63,12 @@ class _SandboxTool(BaseTool):
 
 
 def _content(result: ToolResult) -> _Content:
-    if result.is_error:
-        raise ToolException(result.text)
     images = [
         {"type": "image", "mime_type": "image/png", "base64": as_base64(image)}
         for image in result.images
     ]
-    if not images:
-        return result.text
-    return [{"type": "text", "text": result.text}, *images]
+    content: _Content = [{"type": "text", "text": result.text}, *images] if images else result.text
+    if result.is_error:
+        # LangChain makes the exception's argument the message's content, so the images stay.
+        raise ToolException(content)
+    return content
