@@ -55,8 +55,25 @@ def test_no_sample_is_in_a_language_that_nothing_runs():
 
 
 @samples("python")
-def test_python(sample):
-    exec(sample, {"model": scripted()})
+def test_python(sample, tmp_path, monkeypatch):
+    # The OpenAI Agents SDK would keep snapshots in the user's home folder.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    exec(sample, {"model": model_for(sample)})
+
+
+def model_for(sample):
+    """Returns a scripted model of the sample's framework."""
+    if "from smolagents" in sample:
+        from frameworks.scripted_smolagents import ScriptedModel
+
+        return ScriptedModel("final_answer(sum(numbers))")
+    if "from agents" in sample:
+        from agents import set_tracing_disabled
+        from agents.testing import ScriptedModel, assistant_message
+
+        set_tracing_disabled(True)
+        return ScriptedModel([[assistant_message("42")]])
+    return scripted()
 
 
 @pytest.mark.parametrize("guide", GUIDES_WITHOUT_IMAGES, ids=lambda guide: guide.name)
