@@ -1,4 +1,4 @@
-"""Times opening a page and reading it as text, beside unconfined Playwright with the same Chromium."""
+"""Times opening and reading a page, beside unconfined Playwright with the same Chromium."""
 
 import importlib
 import shutil
