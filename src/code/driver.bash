@@ -63,7 +63,7 @@ __cagekit_on_exit() {
     # The redirections of the command that failed are still in place, and must not last.
     # shellcheck disable=SC2016 # the new shell expands it
     exec "$BASH" -c 'read -r -d "" -u 7 REPLY; eval "$REPLY"' bash \
-      7< <(__cagekit_print_state 2>/dev/null) </dev/null >&"$__cagekit_out" 2>&"$__cagekit_err"
+      7< <(__cagekit_print_state 2>/dev/null) </dev/null 1>&"$__cagekit_out" 2>&"$__cagekit_err"
   fi
 }
 

@@ -8,11 +8,12 @@
 //!   messages that `messages` reads. `events` keeps the `state` of its tabs up to date.
 //! - `page` calls into the current tab, where the files in `scripts/` run. `input` and `keys` work
 //!   the mouse and the keyboard, and `settle` waits for the page to come to rest.
-//! - `snapshot` reads the page as text, and `report` says what has changed or gone wrong.
+//! - `frames` reads the page into a `snapshot`, and `report` says what has changed or gone wrong.
 
 mod connection;
 mod events;
 mod failure;
+mod frames;
 mod input;
 mod keys;
 mod launch;

@@ -11,7 +11,7 @@ use super::events::{Command, describe_object};
 use super::failure::{Failure, Step};
 use super::launch::Launched;
 use super::snapshot::Snapshot;
-use super::state::{State, Tab, brief, cut};
+use super::state::{State, Tab, World, brief, cut};
 
 /// The scripts that run in each frame. They have a world of their own, where the page's scripts can
 /// neither see them nor change the functions that they use.
@@ -44,10 +44,6 @@ pub(super) struct Browser {
     pub(super) stopped_tab: Option<u64>,
 }
 
-/// A frame's isolated world, by the id of its execution context.
-#[derive(Clone, Copy)]
-pub(super) struct World(pub(super) u64);
-
 /// An element that the model has named by its ref.
 pub(super) struct Element {
     pub(super) world: World,
@@ -56,7 +52,7 @@ pub(super) struct Element {
     pub(super) description: String,
     /// Where on the element the mouse goes: a `text` in it, or an `x` and a `y`. Null is its middle.
     pub(super) spot: Value,
-    /// The frames around it, innermost first: the world that has each frame's element, and its ref.
+    /// The frames around it, as in [`Frame`](super::snapshot::Frame).
     pub(super) frames: Vec<(World, u64)>,
 }
 

@@ -6,9 +6,9 @@ use cagekit_core::tools::{ToolResult, add_note};
 use serde_json::json;
 
 use super::failure::{Failure, Step};
-use super::page::{Browser, World};
+use super::page::Browser;
 use super::snapshot::{Snapshot, pages};
-use super::state::Dialog;
+use super::state::{Dialog, World};
 
 const MAX_SHOWN_DENIALS: usize = 5;
 /// How many times to read a page whose document is replaced while it is being read.

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::failure::{Failure, Step};
-use super::page::{Browser, World, obstacle};
-use super::state::{State, Tab};
+use super::page::{Browser, obstacle};
+use super::state::{State, Tab, World};
 
 /// How long to wait for a document's load, its requests and its downloads.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);

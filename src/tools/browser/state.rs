@@ -55,6 +55,10 @@ pub(super) struct Tab {
     pub(super) has_crashed: bool,
 }
 
+/// A frame's isolated world, by the id of its execution context.
+#[derive(Clone, Copy)]
+pub(super) struct World(pub(super) u64);
+
 pub(super) struct Dialog {
     pub(super) session_id: String,
     /// `confirm` or `prompt`.
