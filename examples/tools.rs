@@ -68,7 +68,7 @@ async fn main() -> cagekit::Result<()> {
         ("count_lines", json!({ "path": "notes.txt" })),
         ("shell_exec", json!({ "command": "git push origin main" })),
         ("file_write", json!({ "path": "LICENSE", "content": "mine" })),
-        ("file_read", json!({ "file": "notes.txt" })),
+        ("file_read", json!({ "pth": "notes.txt" })),
     ];
     for (name, arguments) in model_calls {
         println!("\n> {name} {arguments}");

@@ -16,6 +16,26 @@ pub fn guard_advice(output: &str, policy: &ResolvedPolicy) -> Vec<String> {
     notes
 }
 
+const GLOBAL_INSTALL_ADVICE: &str = "[The system is read-only, so a global install cannot work. Do \
+     not retry. Install in the workspace without -g and run it with npx, or add `--prefix ~/.local`.]";
+
+/// Advises against a script's `npm install -g`. That can fail for another reason first, such as the
+/// network, and curing that one would not help.
+pub(super) fn global_install_advice(script: &str, policy: &ResolvedPolicy) -> Option<&'static str> {
+    let is_global_install = |command: &str| {
+        let words: Vec<&str> = command.split_whitespace().collect();
+        let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+        words.first() == Some(&"npm")
+            && has_any(&["i", "install", "add"])
+            && has_any(&["-g", "--global"])
+    };
+    let names_prefix = |text: &str| text.to_lowercase().contains("prefix");
+    let has_own_prefix = names_prefix(script) || policy.env.keys().any(|name| names_prefix(name));
+    let applies = !policy.user.is_root() && !has_own_prefix;
+    (applies && script.split([';', '&', '|', '\n']).any(is_global_install))
+        .then_some(GLOBAL_INSTALL_ADVICE)
+}
+
 /// Recognises the error of a program that tried to change the system, or to become root.
 fn system_advice(line: &str) -> Option<&'static str> {
     let has_any = |texts: &[&str]| texts.iter().any(|text| line.contains(text));
@@ -49,10 +69,7 @@ fn system_advice(line: &str) -> Option<&'static str> {
         && has_any(&["mkdir '/usr", "access '/usr", "lib/node_modules"])
         && has_any(&["EROFS", "EACCES", "ENOENT"])
     {
-        Some(
-            "[The system is read-only, so a global install cannot work. Do not retry. Install in \
-             the workspace without -g and run it with npx, or add `--prefix ~/.local`.]",
-        )
+        Some(GLOBAL_INSTALL_ADVICE)
     } else if line.contains("error: externally-managed-environment") {
         Some(
             "[The system is read-only, so pip cannot install there. Use package_install if you \

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::advice::global_install_advice;
 use super::{
     PAGE_BYTES, Tool, ToolContext, ToolResult, guard_advice, limit_advice, parse_arguments,
     schema_for,
@@ -59,6 +60,8 @@ impl Tool for ShellExec {
         let policy = sandbox.policy();
         let timeout = bounded_timeout(timeout, policy.call_timeout.duration())?;
 
+        let install_advice = global_install_advice(&command, policy);
+
         // The output is drawn before it is cut, so that a progress bar does not use up the page.
         let max_output = policy.max_output.bytes().min(PAGE_BYTES as u64);
         let screen = Mutex::new(Screen::for_pipe(max_output));
@@ -84,7 +87,14 @@ impl Tool for ShellExec {
             return Ok(describe_output(&output, timeout, policy));
         }
         output.truncated = is_cut;
-        Ok(to_result(vec![shown], &output, timeout, policy))
+        let mut result = to_result(vec![shown], &output, timeout, policy);
+        if let Some(advice) = install_advice
+            && result.is_error
+            && !result.text.contains(advice)
+        {
+            result.text += &format!("\n{advice}");
+        }
+        Ok(result)
     }
 }
 

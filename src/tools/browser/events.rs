@@ -5,7 +5,7 @@ use std::time::Instant;
 use cagekit_core::text::quoted;
 use serde_json::{Value, json};
 
-use super::state::{ConsoleMessage, Dialog, Download, MAX_TABS, State, Tab, brief, cut};
+use super::state::{ConsoleMessage, Dialog, Download, MAX_TABS, Request, State, Tab, brief, cut};
 
 pub(super) const WINDOW_SIZE: (u32, u32) = (1280, 720);
 const MAX_REQUESTS: usize = 256;
@@ -166,8 +166,14 @@ fn apply_to_tab(tab: &mut Tab, method: &str, params: &Value) {
             let is_awaited = AWAITED_REQUESTS.iter().any(|kind| params["type"] == *kind)
                 && params["loaderId"] != "";
             if is_awaited && tab.requests.len() < MAX_REQUESTS {
-                tab.requests.insert(request_id, (Instant::now(), brief(&params["request"]["url"])));
+                let url = brief(&params["request"]["url"]);
+                let frame_id = brief(&params["frameId"]);
+                tab.requests.insert(request_id, Request { started: Instant::now(), url, frame_id });
             }
+        }
+        // The frame is gone, or has moved to another process, so its requests will report no end.
+        "Page.frameDetached" => {
+            tab.requests.retain(|_, request| params["frameId"] != request.frame_id)
         }
         "Network.responseReceived" if is_navigation => {
             tab.http_status = params["response"]["status"].as_u64();

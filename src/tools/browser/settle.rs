@@ -124,8 +124,8 @@ impl Browser {
         {
             return Some(format!("{:?} is still downloading to ~/Downloads.", download.name));
         }
-        if let Some((_, url)) = tab.requests.values().find(|(started, _)| is_new(started)) {
-            return Some(format!("The page is still loading {url:?}."));
+        if let Some(request) = tab.requests.values().find(|request| is_new(&request.started)) {
+            return Some(format!("The page is still loading {:?}.", request.url));
         }
         tab.loading_since.filter(is_new).map(|_| "The page is still loading.".to_owned())
     }

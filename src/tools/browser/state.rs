@@ -45,8 +45,8 @@ pub(super) struct Tab {
     pub(super) navigation_request: Option<String>,
     /// When the page began to load, if it is still loading.
     pub(super) loading_since: Option<Instant>,
-    /// The requests that may change the page, by id: when each began, and its URL.
-    pub(super) requests: HashMap<String, (Instant, String)>,
+    /// The requests that may change the page, by id.
+    pub(super) requests: HashMap<String, Request>,
     pub(super) http_status: Option<u64>,
     /// Why the last navigation failed, such as `net::ERR_CONNECTION_REFUSED`.
     pub(super) navigation_error: Option<String>,
@@ -58,6 +58,12 @@ pub(super) struct Tab {
 /// A frame's isolated world, by the id of its execution context.
 #[derive(Clone, Copy)]
 pub(super) struct World(pub(super) u64);
+
+pub(super) struct Request {
+    pub(super) started: Instant,
+    pub(super) url: String,
+    pub(super) frame_id: String,
+}
 
 pub(super) struct Dialog {
     pub(super) session_id: String,

@@ -129,6 +129,12 @@ async fn frames_and_shadow_roots_are_read_and_worked() {
     assert_eq!(site.ok("evaluate", in_frame).await, "127.0.0.1hi");
     site.screenshot("frames", json!({})).await;
     site.screenshot("framed-button", json!({ "ref": ref_of(&page, "Deep") })).await;
+
+    // Chromium keeps a file and a server's frame in different processes.
+    site.put("local.html", &format!("<iframe src={other_site}></iframe>")).await;
+    let local = site.ok("navigate", json!({ "url": "local.html" })).await;
+    assert_has(&local, &[&format!("-> {other_site}"), "navigate to its URL"]);
+    assert!(!local.contains("still loading"), "{local}");
 }
 
 #[tokio::test]

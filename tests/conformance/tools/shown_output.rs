@@ -94,6 +94,9 @@ async fn a_change_to_the_read_only_system_is_explained() {
         let hidden = json!({ "command": format!("{command} 2>&1 | tail -n 30") });
         assert_has(&call_ok(&sandbox, "shell_exec", hidden).await, &[cure]);
     }
+    let not_cached = json!({ "command": "cd p && npm i -g --offline absent" });
+    assert_has(&call_error(&sandbox, "shell_exec", not_cached).await, &["npx"]);
+
     let harmless = json!({ "command": "echo 'sudo: required'; echo 'E: no'" });
     assert_eq!(call_ok(&sandbox, "shell_exec", harmless).await, "sudo: required\nE: no\n");
 }

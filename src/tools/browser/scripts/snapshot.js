@@ -160,7 +160,8 @@ function makeSnapshots(roles) {
       (display.startsWith("inline") || display === "contents") && depth > 1 && !isTransparent;
     const node = isVisible ? toNode(element, children, isClickable, isInline) : undefined;
     if (node) {
-      node.isTransparent = isTransparent;
+      // A styled control is often a transparent one that lies over its picture.
+      node.isTransparent = isTransparent && !roles.CONTROLS.has(node.role);
       into.push(node);
       return;
     }
@@ -220,9 +221,9 @@ function makeSnapshots(roles) {
     return { element, role, name, children, hasControl: isControl || holdsControl };
   }
 
-  /** @type {(element: Element) => string} */
-  function shortUrl(element) {
-    const url = URL.parse(element.getAttribute("href") ?? "", document.baseURI);
+  /** @type {(element: Element, attribute: string) => string} */
+  function shortUrl(element, attribute) {
+    const url = URL.parse(element.getAttribute(attribute) ?? "", document.baseURI);
     if (!url) return "";
     const isNear = url.origin === location.origin && url.origin !== "null";
     return shorten(isNear ? url.href.slice(url.origin.length) : url.href, MAX_NAME_LENGTH);
@@ -286,7 +287,8 @@ function makeSnapshots(roles) {
       }
       const states = roles.statesOf(element, role) + (isTransparent ? " [transparent]" : "");
       let line = `${role}${name && ` ${JSON.stringify(name)}`}${states} [ref=e${ref}]`;
-      if (role === "link" && element.hasAttribute("href")) line += ` -> ${shortUrl(element)}`;
+      const address = role === "link" ? "href" : role === "iframe" ? "src" : "";
+      if (address && element.hasAttribute(address)) line += ` -> ${shortUrl(element, address)}`;
 
       const [only] = children;
       if (children.length === 1 && typeof only === "string" && only.length <= MAX_LINE_LENGTH) {
