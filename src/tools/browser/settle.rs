@@ -101,8 +101,7 @@ impl Browser {
     }
 
     async fn wait_for_scripts(&self, acted_in: Option<World>, limit: Duration) -> Step<()> {
-        let since_call = self.call_started.elapsed();
-        let arguments = json!([since_call.as_secs_f64() * 1000.0, limit.as_secs_f64() * 1000.0]);
+        let arguments = json!([limit.as_secs_f64() * 1000.0]);
         let wait = async {
             let world = match acted_in {
                 Some(world) => world,

@@ -288,11 +288,10 @@ function makeActions(snapshots) {
     return focused && focused !== document.body ? describeElement(focused) : null;
   }
 
-  // Waits until the page has no new timer pending, no short animation running, and has stopped changing.
-  /** @type {(millisecondsSinceAction: number, maxMilliseconds: number) => Promise<void>} */
-  async function waitForRest(millisecondsSinceAction, maxMilliseconds) {
+  // Waits until the page has no short timer pending, no short animation running, and has stopped changing.
+  /** @type {(maxMilliseconds: number) => Promise<void>} */
+  async function waitForRest(maxMilliseconds) {
     const started = performance.now();
-    const actionTime = started - millisecondsSinceAction;
     let lastChange = -Infinity;
     let lastBusy = started;
     const observer = new MutationObserver(() => (lastChange = performance.now()));
@@ -313,7 +312,7 @@ function makeActions(snapshots) {
         setTimeout(resolve, 100);
       });
       const now = performance.now();
-      const question = new CustomEvent("cagekit-timers", { detail: actionTime, cancelable: true });
+      const question = new Event("cagekit-timers", { cancelable: true });
       if (!dispatchEvent(question) || document.getAnimations().some(isShortAnimation))
         lastBusy = now;
       else if (now - lastChange > QUIET_MILLISECONDS || now - lastBusy > MAX_CHANGING_MILLISECONDS)

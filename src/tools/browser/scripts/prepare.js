@@ -13,9 +13,8 @@ function watchTimers() {
   const MAX_DELAY = 1000;
   // A longer chain of timers is a loop, which never ends.
   const MAX_CHAIN = 3;
-  /** @type {Map<number, number>} When each pending timer was set, by its id. */
-  const pending = new Map();
-  const now = performance.now.bind(performance);
+  /** @type {Set<number>} */
+  const pending = new Set();
   let chain = 0;
 
   // A proxy looks like the browser's own function.
@@ -36,7 +35,7 @@ function watchTimers() {
         }
       };
       const id = Reflect.apply(setTimeout, receiver, [run, delay]);
-      if (position <= MAX_CHAIN) pending.set(id, now());
+      if (position <= MAX_CHAIN) pending.add(id);
       return id;
     },
   });
@@ -49,9 +48,8 @@ function watchTimers() {
     });
   }
 
-  // The isolated world asks with an event whether a timer that was set since `detail` is pending.
+  // The isolated world asks with an event whether any timer is pending.
   window.addEventListener("cagekit-timers", (event) => {
-    const since = /** @type {CustomEvent<number>} */ (event).detail;
-    if ([...pending.values()].some((setAt) => setAt >= since)) event.preventDefault();
+    if (pending.size > 0) event.preventDefault();
   });
 }
