@@ -39,14 +39,6 @@ pub(crate) fn value(env: &Env, data: Data) -> Result<Unknown<'_>> {
             let items = items.into_iter().map(|item| value(env, item));
             items.collect::<Result<Vec<_>>>()?.into_unknown(env)
         }
-        // The keys are MIME types, which have a slash, so none can be `__proto__`.
-        Data::Map(members) => {
-            let mut object = Object::new(env)?;
-            for (name, member) in members {
-                object.set(name, value(env, member)?)?;
-            }
-            object.into_unknown(env)
-        }
         Data::Record(_, fields) => {
             let mut record = Object::new(env)?;
             for (name, data) in fields {

@@ -112,8 +112,10 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   }
 
   /** Runs a cell of code, by default Python, in an interpreter that keeps its state. */
-  runCode(code: string, options?: CodeOptions): Promise<Required<CodeOutput>> {
-    return this.#handle.call("run_code", { code }, options);
+  async runCode(code: string, options?: CodeOptions): Promise<Required<CodeOutput>> {
+    type Raw = Omit<CodeOutput, "results"> & { results: { forms: [string, unknown][] }[] };
+    const output: Raw = await this.#handle.call("run_code", { code }, options);
+    return { ...output, results: output.results.map(({ forms }) => Object.fromEntries(forms)) };
   }
 
   /** Ends a context's interpreters. The next cell that names the context starts afresh. */

@@ -39,13 +39,6 @@ pub(crate) fn value(py: Python<'_>, data: Data) -> PyResult<Bound<'_, PyAny>> {
             let items = items.into_iter().map(|item| value(py, item));
             items.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
         }
-        Data::Map(members) => {
-            let dict = PyDict::new(py);
-            for (name, member) in members {
-                dict.set_item(name, value(py, member)?)?;
-            }
-            Ok(dict.into_any())
-        }
         Data::Record(type_name, fields) => {
             let keywords = PyDict::new(py);
             for (field, data) in fields {

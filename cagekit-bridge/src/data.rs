@@ -24,8 +24,6 @@ pub enum Data {
     Duration(Duration),
     Time(SystemTime),
     List(Vec<Data>),
-    /// A table whose keys are data, and whose values need not be JSON.
-    Map(Vec<(String, Data)>),
     /// A struct: the name of its type, and its fields. A binding respells the fields' names.
     Record(&'static str, Vec<(&'static str, Data)>),
     Object(Object),
@@ -131,8 +129,10 @@ convert! {
         MimeData::Json(value) => value.into(),
         _ => ().into(),
     };
+    // A record's names are fixed, so the forms travel as pairs, of which the binding makes a table.
     |result: RichResult| {
-        Self::Map(result.into_iter().map(|(mime_type, data)| (mime_type, data.into())).collect())
+        let to_pair = |(mime_type, data): (String, MimeData)| vec![Data::from(mime_type), data.into()];
+        record!(RichResult { forms: result.into_iter().map(to_pair).collect::<Vec<_>>() })
     };
     |output: CodeOutput| record!(CodeOutput {
         success: output.success(),

@@ -26,7 +26,9 @@ T = TypeVar("T")
 
 _EXIT_TIMEOUT_SECONDS = 10
 
-_native.register_record_types({**vars(_results), "Failure": _errors.from_failure})
+_native.register_record_types(
+    {**vars(_results), "Failure": _errors.from_failure, "RichResult": lambda forms: dict(forms)}
+)
 
 
 class NativeHandle:
