@@ -82,6 +82,16 @@ impl Browser {
         state.tab(self.current_tab).map(read).ok_or(Failure::TabClosed)
     }
 
+    /// The number of the newest tab that is open.
+    pub(super) fn newest_tab(&self) -> Option<u64> {
+        self.connection().state().borrow().tabs.last().map(|tab| tab.number)
+    }
+
+    /// Whether the current tab waits for a server to begin its next document.
+    pub(super) fn is_navigating(&self) -> bool {
+        self.tab(|tab| tab.navigation_request.is_some()).unwrap_or(false)
+    }
+
     pub(super) fn note(&self, note: String) {
         self.connection().state().send_modify(|state| state.note(note));
     }

@@ -23,7 +23,7 @@ impl Browser {
         acted_in: Option<World>,
     ) -> Step<ToolResult> {
         self.settle(acted_in).await?;
-        let newest = self.connection().state().borrow().tabs.last().map(|tab| tab.number);
+        let newest = self.newest_tab();
         if let Some(number) = newest.filter(|number| *number > self.last_reported_tab) {
             self.note(format!(
                 "That opened tab {number}, which is now the current one. To go back to tab {}, use \

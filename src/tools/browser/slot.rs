@@ -186,7 +186,7 @@ async fn run_and_recover<A: Action>(
         ))),
         Failure::TabClosed => {
             let mut result = ToolResult::error("The tab has closed.");
-            let last = browser.connection().state().borrow().tabs.last().map(|tab| tab.number);
+            let last = browser.newest_tab();
             match last {
                 Some(number) => browser.switch_to(number).await?,
                 None => browser.open_tab().await?,
@@ -204,7 +204,7 @@ async fn run_and_recover<A: Action>(
 
 /// Finds out why the page has not answered, and makes the tab usable again. Returns what to report.
 async fn recover_from_silence(browser: &mut Browser) -> Step<Failure> {
-    if browser.tab(|tab| tab.navigation_request.is_some()).unwrap_or(false) {
+    if browser.is_navigating() {
         return Ok(browser.give_up_navigation().await);
     }
     let seconds = browser.answer_timeout.as_secs_f64();

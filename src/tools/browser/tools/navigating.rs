@@ -97,7 +97,7 @@ async fn make_tab_usable(browser: &mut Browser) -> Step<()> {
     if answer_dialog(browser, false, None).await? {
         browser.note("The open dialog was cancelled.".to_owned());
     }
-    if browser.tab(|tab| tab.navigation_request.is_some()).unwrap_or(false) {
+    if browser.is_navigating() {
         browser.stop_loading().await?;
     }
     if browser.is_responsive().await { Ok(()) } else { browser.replace_tab().await }
@@ -223,7 +223,7 @@ impl Action for Tabs {
             }
             TabAction::Close => {
                 browser.close_tab(number).await?;
-                let last = browser.connection().state().borrow().tabs.last().map(|tab| tab.number);
+                let last = browser.newest_tab();
                 match last {
                     None => browser.open_tab().await?,
                     Some(last) if number == browser.current_tab => {
