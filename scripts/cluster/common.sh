@@ -5,6 +5,8 @@
 API_ADDRESS=10.240.0.1
 # Node N gives its pods addresses in $POD_PREFIX.N.0/24.
 POD_PREFIX=10.241
+# Services have addresses in $SERVICE_PREFIX.0/24, and the first is the API server's.
+SERVICE_PREFIX=10.242.0
 
 export PATH=${CLUSTER:?}/tools/conda/bin:$PATH:/usr/sbin:/sbin
 export KUBECACHEDIR=$CLUSTER/control/kubectl-cache
