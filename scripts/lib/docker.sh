@@ -13,6 +13,8 @@ LARGE_DEBIAN_PACKAGES=(npm python3-matplotlib python3-pandas ruby)
 # The folder of the private daemon, if one was started.
 docker_folder=''
 docker_state=''
+# The folder of the daemon that has a network namespace of its own, while one runs.
+isolated_docker_folder=''
 # The folder in which the Debian image is built, which stop_docker removes.
 debian_build_root=''
 
@@ -64,16 +66,43 @@ find_daemon() {
 # it is.
 start_daemon() {
   docker_folder=${scratch:?}/docker
-  local folder=$docker_folder deadline=$((SECONDS + 120))
   echo "--- starting a private Docker daemon"
+  launch_daemon "$docker_folder" dockerd --iptables=false --ip-forward=false --ip-masq=false \
+    --bridge=none
+}
+
+# Starts a daemon in a network namespace of its own, and sets CAGEKIT_TEST_DOCKER_HOST. Its bridges,
+# firewall rules and published ports are all in that namespace, which has no route out.
+start_isolated_daemon() {
+  isolated_docker_folder=${scratch:?}/isolated-docker
+  echo "--- starting a Docker daemon in a network namespace of its own"
+  launch_daemon "$isolated_docker_folder" unshare --net sh -c 'ip link set lo up && exec "$@"' sh dockerd
+}
+
+# in_isolated_network COMMAND...: runs the command as root, where that daemon publishes its ports.
+in_isolated_network() {
+  as_root nsenter --target "$(as_root cat "$isolated_docker_folder/pid")" --net -- "$@"
+}
+
+stop_isolated_daemon() {
+  [[ -n $isolated_docker_folder ]] || return 0
+  stop_daemon "$isolated_docker_folder"
+  as_root rm -rf --one-file-system "$isolated_docker_folder"
+  isolated_docker_folder=''
+}
+
+# launch_daemon FOLDER COMMAND...: runs a command that ends with dockerd and some of its flags, and
+# waits until the daemon answers. The daemon keeps all its state in FOLDER.
+launch_daemon() {
+  local folder=$1 deadline=$((SECONDS + 120))
   chmod 755 "$scratch"
   mkdir -m 755 "$folder"
   echo '{}' >"$folder/daemon.json"
   # The daemon gets its own session, so that Ctrl-C does not reach it and stop_docker can stop it.
-  as_root setsid --fork dockerd --config-file "$folder/daemon.json" --data-root "$folder/data" \
+  as_root setsid --fork "${@:2}" --config-file "$folder/daemon.json" --data-root "$folder/data" \
     --exec-root "$folder/exec" --pidfile "$folder/pid" --host "unix://$folder/docker.sock" \
-    --containerd-namespace "cagekit-test-$$" --iptables=false --ip6tables=false \
-    --ip-forward=false --ip-masq=false --bridge=none </dev/null &>"$folder/log"
+    --containerd-namespace "cagekit-test-$$-${folder##*/}" --ip6tables=false \
+    </dev/null &>"$folder/log"
   export CAGEKIT_TEST_DOCKER_HOST=unix://$folder/docker.sock
   until as_root docker --host "$CAGEKIT_TEST_DOCKER_HOST" version &>/dev/null; do
     ((SECONDS < deadline)) || die "dockerd did not start: $(tail "$folder/log")"
@@ -88,8 +117,9 @@ docker_group() { stat -Lc %g "${CAGEKIT_TEST_DOCKER_HOST#unix://}"; }
 
 stop_docker() {
   [[ -z $debian_build_root ]] || as_root rm -rf --one-file-system "$debian_build_root"
+  stop_isolated_daemon
   if [[ -n $docker_folder ]]; then
-    stop_daemon
+    stop_daemon "$docker_folder"
   elif [[ $docker_state == ready ]]; then
     # Two passes are needed: a built image can be removed only after the guest's layer on top of it.
     remove_derived_images
@@ -105,18 +135,19 @@ remove_derived_images() {
   done
 }
 
+# stop_daemon FOLDER: stops the daemon that launch_daemon started there.
 stop_daemon() {
-  local pid deadline=$((SECONDS + 60))
-  pid=$(as_root cat "$docker_folder/pid" 2>/dev/null) || return 0
+  local folder=$1 pid deadline=$((SECONDS + 60))
+  pid=$(as_root cat "$folder/pid" 2>/dev/null) || return 0
   as_root kill "$pid" || true
   # dockerd removes its pid file as the last step of shutting down.
-  while [[ -e $docker_folder/pid && -e /proc/$pid ]]; do
+  while [[ -e $folder/pid && -e /proc/$pid ]]; do
     if ((SECONDS >= deadline)); then
       as_root kill -KILL "$pid" && break
     fi
     sleep 0.1
   done
-  findmnt --list --noheadings --output TARGET | awk -v d="$docker_folder/" 'index($0, d) == 1' |
+  findmnt --list --noheadings --output TARGET | awk -v d="$folder/" 'index($0, d) == 1' |
     sort --reverse | while read -r target; do as_root umount --lazy "$target"; done
 }
 
