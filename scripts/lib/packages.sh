@@ -58,6 +58,9 @@ add_compiler_packages() {
 # The default tier has only the headless shell.
 add_whole_browser() { PACKAGES+=([chromium]=/usr/bin/chromium); }
 
+# Docker's networks and Kubernetes' Services need iptables. PostgreSQL and Prometheus go in an image.
+add_deploy_packages() { PACKAGES+=([iptables]=/usr/sbin/iptables); }
+
 # install_packages PACKAGE...: installs packages, and keeps their services from starting now or at
 # boot. Otherwise docker.io would start a daemon that changes the firewall, and docker-registry,
 # openssh-server, podman and postgresql would start servers.
