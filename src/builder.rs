@@ -15,7 +15,7 @@ use cagekit_core::tools::{Tool, ToolDefinition, ToolSelection};
 use cagekit_core::{Approver, Backend, Error, Progress, Protection, Result};
 use cagekit_snapshot::Snapshot;
 
-use crate::handle::SandboxHandle;
+use crate::handle::{LocalHandle, SandboxHandle};
 use crate::start::{self, CheckedPolicy, CustomParts, Narrowing};
 
 /// Describes a sandbox: a [`Policy`], and any backend, tools, approver or audit sink of your own.
@@ -71,7 +71,8 @@ impl Builder {
     pub(crate) async fn start_without_timers(&self) -> Result<SandboxHandle> {
         self.check_values()?;
         let started = start::start(&self.policy, &self.parts, self.snapshot.as_ref()).await;
-        started.map(SandboxHandle::new).map_err(reclassify_shortage)
+        let running = started.map_err(reclassify_shortage)?;
+        Ok(SandboxHandle::new(LocalHandle::new(running)))
     }
 
     /// Returns the policy with every default filled in, or says what is wrong with it.
@@ -542,6 +543,18 @@ impl Builder {
     pub fn approver(mut self, approver: impl Approver) -> Self {
         self.parts.approver = Some(Arc::new(approver));
         self
+    }
+
+    /// Returns the policy, unless the builder has something that no policy file can hold.
+    #[doc(hidden)]
+    pub fn as_policy_file(&self) -> Option<(&Policy, Option<&Snapshot>)> {
+        let CustomParts { backend, tools, approver, sink, on_progress } = &self.parts;
+        let has_parts = backend.is_some()
+            || !tools.is_empty()
+            || approver.is_some()
+            || sink.is_some()
+            || on_progress.is_some();
+        if has_parts { None } else { Some((&self.policy, self.snapshot.as_ref())) }
     }
 
     fn checked_policy(&self) -> Result<CheckedPolicy> {

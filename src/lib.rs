@@ -53,6 +53,7 @@
 //! | `landlock`, `docker`, `gvisor` | on | That backend. `landlock` and `gvisor` need Linux. |
 //! | `kubernetes` | off | That backend |
 //! | `kubernetes-any-api-version` | off | The same, for a program that chooses `k8s-openapi`'s version itself |
+//! | `remote` | off | `connect`, for sandboxes on a server |
 //! | `tls-interception` | on | Secrets in HTTPS requests |
 //! | `sqlite` | on | Audit logs in an SQLite file |
 //! | `postgres` | off | Audit logs in PostgreSQL |
@@ -65,6 +66,8 @@
 
 mod builder;
 mod code;
+#[cfg(feature = "remote")]
+mod connect;
 mod errors;
 mod handle;
 mod pool;
@@ -87,7 +90,11 @@ pub use cagekit_core::{
 };
 pub use cagekit_egress::{DenialWatch, MAX_CONNECTIONS};
 pub use cagekit_snapshot::{Diff, Snapshot, SnapshotScope, SnapshotStore};
+#[doc(hidden)]
+pub use code::{CellEvent, Surroundings};
 pub use code::{CodeError, CodeOutput, Language, Manager, MimeData, RichResult, RunCode};
+#[cfg(feature = "remote")]
+pub use connect::{Connect, SandboxInfo, connect};
 pub use handle::SandboxHandle;
 pub use pool::Pool;
 pub use processes::{Job, JobOutput, Processes};

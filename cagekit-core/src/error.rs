@@ -130,6 +130,27 @@ pub enum Error {
     /// The sandbox is paused, so it starts no command. Nothing ran.
     #[error("the sandbox is paused; resume it first")]
     SandboxPaused,
+
+    /// The connection to a sandbox's server failed. The call is never sent again, and the message
+    /// says whether it may have run. The next call makes a new connection.
+    #[error("{cause}; {cure}")]
+    #[non_exhaustive]
+    ConnectionLost {
+        /// What happened to the connection.
+        cause: String,
+        /// What to do about it.
+        cure: String,
+    },
+
+    /// A server refused a call for a reason that a local sandbox never has, such as a wrong token.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Server {
+        /// The server's code, such as `Unauthorized` or `SandboxNotFound`.
+        code: &'static str,
+        /// The cause and the cure.
+        message: String,
+    },
 }
 
 impl Error {
@@ -150,6 +171,8 @@ impl Error {
             Self::SandboxClosed => "SandboxClosed",
             Self::SandboxLost { .. } => "SandboxLost",
             Self::SandboxPaused => "SandboxPaused",
+            Self::ConnectionLost { .. } => "ConnectionLost",
+            Self::Server { code, .. } => code,
         }
     }
 
@@ -205,6 +228,18 @@ impl Error {
     /// Makes an [`Error::SandboxLost`].
     pub fn sandbox_lost(cause: impl Into<String>) -> Self {
         Self::SandboxLost { cause: cause.into() }
+    }
+
+    /// Makes an [`Error::ConnectionLost`].
+    #[doc(hidden)]
+    pub fn connection_lost(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::ConnectionLost { cause: cause.into(), cure: cure.into() }
+    }
+
+    /// Makes an [`Error::Server`].
+    #[doc(hidden)]
+    pub fn server(code: &'static str, message: impl Into<String>) -> Self {
+        Self::Server { code, message: message.into() }
     }
 }
 

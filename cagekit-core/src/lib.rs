@@ -68,12 +68,12 @@ pub use backend::{
     Backend, Connection, Datagrams, Denial, Duplex, Enforcement, INTERNAL_FOLDER, ImageConfig,
     Level, Loopback, Phase, Progress, ProgressListener, Protection, Sandbox, Status, Usage,
 };
-#[doc(hidden)]
-pub use command::Streams;
 pub use command::{
     Command, Cut, Exit, HeadAndTail, InputStream, Limit, Listener, MAX_COMMAND_BYTES, Output,
     OutputStream, Process, ProcessControl, Program, Run, RunRequest, Spawn, wait_or_kill,
 };
+#[doc(hidden)]
+pub use command::{OutputChunk, Streams};
 pub use error::{Error, Result};
 pub use files::path::check_path;
 #[doc(hidden)]

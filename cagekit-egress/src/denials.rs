@@ -31,10 +31,35 @@ impl DenialWatch {
     }
 }
 
+/// The end of a [`DenialWatch`] that denials are put into.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct DenialFeed(Weak<DenialList>);
+
+impl DenialFeed {
+    /// Makes a watch with its feed.
+    pub fn with_watch() -> (Self, DenialWatch) {
+        let list = Arc::default();
+        (Self(Arc::downgrade(&list)), DenialWatch(list))
+    }
+
+    /// Whether the watch still exists.
+    pub fn is_watched(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// Passes a denial to the watch.
+    pub fn add(&self, denial: &Denial) {
+        if let Some(list) = self.0.upgrade() {
+            add_if_new(&mut lock(&list), denial);
+        }
+    }
+}
+
 /// Passes each denial to the live watches, and to the observer at a limited rate.
 #[derive(Default)]
 pub(crate) struct DenialRecorder {
-    watches: Vec<Weak<DenialList>>,
+    feeds: Vec<DenialFeed>,
     period_start: Option<Instant>,
     count_in_period: u64,
     /// The hosts of the denials that were only counted, for the next summary.
@@ -49,15 +74,15 @@ fn add_if_new<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) {
 
 impl DenialRecorder {
     pub(crate) fn watch(&mut self) -> DenialWatch {
-        let list = Arc::default();
-        self.watches.retain(|watch| watch.strong_count() > 0);
-        self.watches.push(Arc::downgrade(&list));
-        DenialWatch(list)
+        let (feed, watch) = DenialFeed::with_watch();
+        self.feeds.retain(DenialFeed::is_watched);
+        self.feeds.push(feed);
+        watch
     }
 
     pub(crate) fn add(&mut self, denial: &Denial, observer: &dyn Observer) {
-        for list in self.watches.iter().filter_map(Weak::upgrade) {
-            add_if_new(&mut lock(&list), denial);
+        for feed in &self.feeds {
+            feed.add(denial);
         }
 
         if self.period_start.is_none_or(|start| start.elapsed() > PERIOD) {

@@ -37,7 +37,7 @@ mod tls;
 
 use cagekit_core::sync::lock;
 
-pub use denials::DenialWatch;
+pub use denials::{DenialFeed, DenialWatch};
 pub use gateway::{BrowserSettings, Gateway};
 pub use http::tool::HttpRequest;
 pub use package_indexes::{ClientQueryBackends, PackageIndexes};

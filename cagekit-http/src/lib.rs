@@ -1,7 +1,7 @@
 //! The HTTP listener behind `cagekit serve` and `cagekit mcp --http`.
 //!
 //! [`listen`] binds a socket. [`Connections`] accepts clients on it, passes their requests to a
-//! hyper service, and drops the clients that stall.
+//! hyper service, and drops the clients that stall. It can also speak HTTP/2, and [`Tls`].
 //!
 //! Each request carries its connection's [`Peer`] as an extension. Once the service has checked a
 //! request's token, it counts the connection against that token with [`Peer::try_count_against`],
@@ -30,14 +30,17 @@
 
 mod connections;
 mod peer;
+mod protocols;
 mod rate_limiter;
 mod request_body;
 mod socket;
+mod tls;
 
 pub use connections::{Connections, listen, raise_descriptor_limit};
 pub use peer::Peer;
 pub use rate_limiter::RateLimiter;
 pub use request_body::RequestBody;
+pub use tls::Tls;
 
 /// The default for `--max-connections`: how many connections a token may have open at once.
 pub const DEFAULT_MAX_CONNECTIONS: u32 = 1024;

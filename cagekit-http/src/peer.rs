@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex};
 use cagekit_core::sync::lock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+const MAX_TOKENLESS_REQUESTS: usize = 8;
+
 /// The client of one connection. Each request has an `Arc<Peer>` among its extensions.
 ///
 /// A peer lives as long as its socket, also after a WebSocket has taken the socket over.
@@ -28,12 +30,24 @@ pub struct Peer {
     /// Counts this connection against a token's limit. `None` until the client has sent a token.
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// Signals a shutdown. `Connections::drain` waits until every such receiver has been dropped.
-    pub(crate) is_stopping: watch::Receiver<bool>,
+    is_stopping: watch::Receiver<bool>,
+    /// Limits the requests that need no token, since one HTTP/2 connection can carry many at once.
+    pub tokenless_permits: Semaphore,
 }
 
 impl Peer {
     pub(crate) fn new(local_ip: IpAddr, is_stopping: watch::Receiver<bool>) -> Self {
-        Self { local_ip: local_ip.to_canonical(), permit: Mutex::default(), is_stopping }
+        Self {
+            local_ip: local_ip.to_canonical(),
+            permit: Mutex::default(),
+            is_stopping,
+            tokenless_permits: Semaphore::new(MAX_TOKENLESS_REQUESTS),
+        }
+    }
+
+    /// Waits until the server begins to shut down.
+    pub async fn server_stops(&self) {
+        let _ = self.is_stopping.clone().wait_for(|is_stopping| *is_stopping).await;
     }
 
     /// Counts this connection against a token's `permits`. Returns `false` if none is left.

@@ -64,7 +64,8 @@ pub use mux::connection::MAX_CALLS;
 pub use options::{BoundaryFeatures, Options, WATCHED_MEMORY};
 #[doc(hidden)]
 pub use {
-    host::cores, host::floor::fits_above_floor, host::image_pins, host::path_map::PathMap,
-    host::usual_files, options::BareMode, options::DiskControl, options::InPod, options::RootUser,
-    report::GuardSupport, seccomp::runtime_filters,
+    calls::remote_transfers::RemoteTransfers, host::cores, host::floor::fits_above_floor,
+    host::image_pins, host::path_map::PathMap, host::usual_files, options::BareMode,
+    options::DiskControl, options::InPod, options::RootUser, report::GuardSupport,
+    seccomp::runtime_filters,
 };

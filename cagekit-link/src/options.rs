@@ -349,7 +349,8 @@ impl Options {
 
     fn command_filter(&self) -> Option<SeccompProgram> {
         let policy = &self.settings.policy;
-        if policy.storage == Storage::Disk && self.disk == Some(DiskControl::Watch) {
+        let is_watched = policy.storage == Storage::Disk && self.disk == Some(DiskControl::Watch);
+        if is_watched || policy.has_size_watch {
             return Some(seccomp::denylist_without_allocation(&policy.deny_syscalls));
         }
         self.settings.command_filter.clone()

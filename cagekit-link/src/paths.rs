@@ -10,11 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use cagekit_core::policy::MountPurpose;
+use cagekit_core::policy::{MountPurpose, ResolvedPolicy};
 use cagekit_core::text::shown;
 use cagekit_core::{FileError, Result, check_path, expand_home, path_bytes};
 
-use crate::host::layout;
 use crate::host::path_map::PathMap;
 use crate::options::Options;
 
@@ -60,6 +59,18 @@ impl GrantedFolder {
 }
 
 impl SandboxPaths {
+    /// Returns the paths of a sandbox on a server, which has no folder of this machine.
+    pub(crate) fn of_remote(policy: &ResolvedPolicy, workdir: &str) -> Self {
+        Self {
+            path_map: PathMap::default(),
+            workspace_link: workspace_links(policy),
+            workdir: workdir.to_owned(),
+            policy_workdir: policy.workdir.clone(),
+            home: policy.home_inside().to_owned(),
+            granted_folders: Vec::new(),
+        }
+    }
+
     pub(crate) fn new(options: &Options) -> Self {
         let policy = &options.settings.policy;
         let home = policy.env.get("HOME").or(options.base_env.get("HOME"));
@@ -78,10 +89,8 @@ impl SandboxPaths {
             }
         }
 
-        let mut workspace_link = PathMap::default();
-        if policy.has_workspace_link() && options.bare.is_none() {
-            workspace_link.moved_folders.push((layout::WORKSPACE, policy.workdir.clone()));
-        }
+        let workspace_link =
+            if options.bare.is_none() { workspace_links(policy) } else { PathMap::default() };
 
         Self {
             path_map: options.path_map(),
@@ -155,4 +164,13 @@ impl SandboxPaths {
             _ => Ok(()),
         }
     }
+}
+
+/// Maps each symlink that leads to the workspace to the workspace's own path.
+fn workspace_links(policy: &ResolvedPolicy) -> PathMap {
+    let mut links = PathMap::default();
+    for link in policy.workspace_links() {
+        links.moved_folders.push((link, policy.workdir.clone()));
+    }
+    links
 }

@@ -1,4 +1,5 @@
-//! The HTTP server that `cagekit serve` runs. It offers a REST API and E2B's protocol.
+//! The server that `cagekit serve` runs. On one port it offers a REST API, gRPC, E2B's protocol, and
+//! the ports of its sandboxes.
 //!
 //! Describe the server in [`Settings`], and create a [`Server`] from them. Each bearer token is a
 //! *tenant* ([`TenantSettings`]), which sees only its own sandboxes, snapshots and logs, and has
@@ -20,6 +21,7 @@
 //!     persistent_workspace: false,
 //!     metrics: false,
 //!     max_sandboxes: None,
+//!     profiles: None,
 //! };
 //! let limits = Limits {
 //!     max_sandboxes: 10,
@@ -29,6 +31,7 @@
 //!     max_body_bytes: 8 << 20,
 //!     max_upload_bytes: 1 << 30,
 //!     max_disk_bytes: 100 << 30,
+//!     max_workspace_bytes: 10 << 30,
 //!     idle_timeout: Duration::from_secs(30 * 60),
 //!     client_timeout: Duration::from_secs(30),
 //!     drain_timeout: Duration::from_secs(10),
@@ -43,6 +46,9 @@
 //!     private_values: Vec::new(),
 //!     sharing: Sharing::default(),
 //!     allowed_hosts: Vec::new(),
+//!     port_origin: None,
+//!     tls: None,
+//!     max_memory_bytes: Some(64 << 30),
 //!     limits,
 //! };
 //!
@@ -59,9 +65,10 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `server`, `middleware` | Joins the two APIs, and checks every request |
-//! | `rest`, `e2b` | The routes and handlers of each API |
-//! | `http` | Extractors, bodies and responses that both APIs use |
+//! | `server`, `middleware` | Joins the APIs, and checks every request |
+//! | `rest`, `grpc`, `e2b` | The routes and handlers of each API, which only translate |
+//! | `ports` | The proxy to servers inside sandboxes |
+//! | `http` | Extractors, bodies and responses that the APIs share |
 //! | `service` | Tenants, profiles, caps and workspaces, with no transport in it |
 //!
 //! This crate is a detail of cagekit. Its interface may change in any release.
@@ -69,11 +76,14 @@
 #![forbid(unsafe_code)]
 
 mod e2b;
+mod grpc;
 mod http;
 mod middleware;
+mod ports;
 mod rest;
 mod server;
 mod service;
 
 pub use server::Server;
+pub use service::ports::PortOrigin;
 pub use service::settings::{Limits, Settings, Sharing, TenantSettings};

@@ -1,4 +1,4 @@
-//! The middleware around every route.
+//! The middleware around every route of the APIs.
 //!
 //! Before a handler runs, the middleware checks the request's `Host`, `Origin` and token, and the
 //! tenant's caps on connections and rate. Afterwards it renders a failure in the format of the
@@ -7,133 +7,106 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::header::{
-    AUTHORIZATION, CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
-};
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::HeaderValue;
+use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use cagekit_http::Peer;
+use axum::response::Response;
 
 use crate::e2b::{self, RequestKind};
-use crate::http::headers::{check_host, check_origin, single_header};
+use crate::http::admission::{self, peer_of};
+use crate::http::headers::{check_host, check_origin, tenant_token};
 use crate::http::request_log::RequestLog;
-use crate::rest;
 use crate::service::app::App;
 use crate::service::caller::Caller;
 use crate::service::failure::{Failure, FailureKind, Result};
-use crate::service::tenant::Tenant;
+use crate::{grpc, rest};
+
+/// The API that a request is for.
+#[derive(Clone, Copy)]
+enum Api {
+    Rest,
+    Grpc,
+    E2b(RequestKind),
+}
+
+impl Api {
+    fn of(request: &Request) -> Self {
+        if grpc::is_call(request) {
+            return Self::Grpc;
+        }
+        RequestKind::of(request).map_or(Self::Rest, Self::E2b)
+    }
+
+    fn error_response(self, failure: &Failure) -> Response {
+        match self {
+            Self::Rest => rest::error_response(failure),
+            Self::Grpc => grpc::error_response(failure),
+            Self::E2b(kind) => kind.error_response(failure),
+        }
+    }
+}
 
 pub(crate) async fn handle_request(
     State(app): State<Arc<App>>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Response {
-    let e2b_kind = RequestKind::of(&request);
+    let api = Api::of(&request);
     let mut log = RequestLog::begin(&app, &request);
 
-    let mut response = match admit(&app, &request, e2b_kind, &mut log) {
-        Ok(()) => {
-            if let Some(caller) = log.caller.clone() {
-                request.extensions_mut().insert(caller);
-            }
-            next.run(request).await
-        }
-        Err(failure) => failure.into_response(),
-    };
-    log.status = response.status().as_u16();
-
-    if let Some(failure) = response.extensions_mut().remove::<Failure>() {
-        log.error_code = Some(failure.code);
-        response = error_response(&failure, e2b_kind);
-        if log.caller.is_none() || failure.code == "TooManyConnections" {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
+    let mut result = admit_and_run(&app, api, request, next, &mut log).await;
+    if let Ok(response) = &mut result
+        && let Some(failure) =
+            response.extensions_mut().remove().or_else(|| grpc::failure_in(response))
+    {
+        result = Err(failure);
     }
+
+    let mut response = admission::finish(result, &mut log, |failure| api.error_response(failure));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
 
-/// Decides whether a request may reach its handler. Sets `log.caller` as soon as the token has been
-/// accepted, so that a request that is over a cap is logged with its tenant.
-fn admit(
+/// Decides whether a request may reach its handler, and runs that. Sets `log.caller` as soon as the
+/// token has been accepted, so that a request that is over a cap is logged with its tenant.
+async fn admit_and_run(
     app: &App,
-    request: &Request,
-    e2b_kind: Option<RequestKind>,
+    api: Api,
+    mut request: Request,
+    next: Next,
     log: &mut RequestLog,
-) -> Result<()> {
-    let headers = request.headers();
-    let Some(peer) = request.extensions().get::<Arc<Peer>>() else {
-        return Err(Failure::internal("a request has no connection"));
-    };
+) -> Result<Response> {
+    let peer = peer_of(&request)?;
+    let host = check_host(request.headers(), &app.allowed_hosts, peer.local_ip)?;
+    check_origin(request.headers(), host.text)?;
+    let is_local = host.is_loopback;
 
-    let host = check_host(headers, &app.allowed_hosts, peer.local_ip)?;
-    check_origin(headers, host)?;
-    if log.route() == rest::HEALTH_PATH {
-        return Ok(());
+    if [rest::HEALTH_PATH, grpc::HEALTH_PATH].contains(&log.route()) {
+        let Ok(_permit) = peer.tokenless_permits.try_acquire() else {
+            let message = "this connection has too many health checks at once; let some finish";
+            return Err(Failure::new(FailureKind::Exhausted, "TooManyConnections", message));
+        };
+        let answering = tokio::time::timeout(app.limits.client_timeout, next.run(request));
+        return answering.await.map_err(|_| Failure::stalled(app.limits.client_timeout));
     }
 
-    let Some(tenant) = authenticate(app, headers, e2b_kind) else {
+    let tenant = match api {
+        Api::E2b(kind) => e2b::authenticate(app, &mut request, kind)?,
+        _ => tenant_token(request.headers()).and_then(|token| app.tenant_for_token(token)),
+    };
+    let Some(tenant) = tenant else {
         let message = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, or with \
                        E2B's SDK set E2B_API_KEY";
         return Err(Failure::new(FailureKind::Unauthenticated, "Unauthorized", message));
     };
-    log.caller = Some(Caller::new(Arc::clone(tenant)));
-    check_caps(tenant, peer)
-}
+    let caller = log.caller.insert(Caller::new(Arc::clone(tenant), is_local));
+    admission::check_caps(caller, &request)?;
+    request.extensions_mut().insert(caller.clone());
 
-/// Finds the tenant whose token a request has.
-///
-/// A sandbox token is accepted only for E2B's calls into a sandbox. A tenant's token may be in
-/// E2B's API key header, or else in `Authorization`.
-fn authenticate<'a>(
-    app: &'a App,
-    headers: &HeaderMap,
-    e2b_kind: Option<RequestKind>,
-) -> Option<&'a Arc<Tenant>> {
-    if e2b_kind.is_some_and(RequestKind::accepts_sandbox_token)
-        && let Some(token) = single_header(headers, e2b::SANDBOX_TOKEN_HEADER)
-    {
-        let sandbox_id = single_header(headers, e2b::SANDBOX_ID_HEADER)?;
-        return app.tenant_for_sandbox_token(token, sandbox_id);
+    match api {
+        // A sandbox's own token may have come this far, and it must reach no other route.
+        Api::E2b(RequestKind::UnknownInSandbox) => Err(e2b::unknown_call(&request)),
+        Api::Grpc => Ok(next.run(grpc::within_caps(request, caller)).await),
+        _ => Ok(next.run(request).await),
     }
-
-    let token = single_header(headers, e2b::API_KEY_HEADER).or_else(|| bearer_token(headers))?;
-    app.tenant_for_token(token)
-}
-
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = single_header(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
-}
-
-/// Counts the connection and the request against the tenant's caps.
-fn check_caps(tenant: &Tenant, peer: &Peer) -> Result<()> {
-    if !peer.try_count_against(&tenant.connection_permits) {
-        let max = tenant.limits.max_connections;
-        let message = format!("this token may have {max} connections at once; close some");
-        return Err(Failure::new(FailureKind::Exhausted, "TooManyConnections", message));
-    }
-    if !tenant.rate_limiter.try_acquire() {
-        let max = tenant.limits.max_rate;
-        let message = format!("this token may have {max} requests a second; slow down");
-        return Err(Failure::new(FailureKind::Exhausted, "RateLimited", message));
-    }
-    Ok(())
-}
-
-/// Renders a failure in the format of the API that the request was for.
-fn error_response(failure: &Failure, e2b_kind: Option<RequestKind>) -> Response {
-    let mut response = match e2b_kind {
-        Some(kind) => kind.error_response(failure),
-        None => rest::error_response(failure),
-    };
-
-    let headers = response.headers_mut();
-    if failure.code == "Unauthorized" {
-        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    } else if failure.code == "RateLimited" {
-        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
-    response
 }

@@ -40,6 +40,13 @@ impl SnapshotStore {
     /// Opens the file `format` and checks its version. Creates the store if it is new, and any of
     /// its folders that is missing.
     pub(crate) fn open(&self) -> Result<File> {
+        if self.is_remote() {
+            return Err(Error::snapshot_failed(
+                format!("the store is on the server {}", self.folder().display()),
+                "to use one of its snapshots here, export it and import the file; to bring files \
+                 there, upload them to a sandbox",
+            ));
+        }
         let path = self.folder().join("format");
         if !path.exists() {
             self.create().map_err(file_error(self.folder()))?;

@@ -30,6 +30,7 @@
 //! `Workspace` joins a sandbox to a store. The `scan` module reads the sandbox's files into a
 //! manifest's tree, `restore` writes a tree back, and `diff` compares two trees. `whole` adds the
 //! home folder and root's system. `layer` unpacks a snapshot once, for sandboxes with `copy_on_write`.
+//! `remote` lets a store be on a server.
 //!
 //! Any number of processes share a store, and any of them may be killed. `locks` keeps a delete
 //! from running while blobs are read or written. `blob_writer` makes sure that a snapshot's blobs
@@ -50,6 +51,7 @@ mod layout;
 mod locks;
 mod manifest;
 mod passes;
+mod remote;
 mod restore;
 mod scan;
 mod scope;
@@ -62,6 +64,8 @@ mod workspace;
 
 pub use diff::Diff;
 pub use layer::Layer;
+#[doc(hidden)]
+pub use remote::{RemoteSnapshot, RemoteStore};
 pub use scope::SnapshotScope;
 pub use store::{Snapshot, SnapshotStore};
 pub use workspace::Workspace;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -13,7 +14,9 @@ use crate::blob_writer::BlobWriter;
 use crate::layout::StoredManifest;
 use crate::locks::Access;
 use crate::manifest::{Files, Manifest};
-use crate::{Layer, SnapshotScope, blocking, garbage, tarball};
+use crate::remote::{Remote, RemoteSnapshot, RemoteStore};
+use crate::tarball::PendingTar;
+use crate::{Layer, SnapshotScope, blocking, file_error, garbage, tarball};
 
 /// A folder of snapshots. Any number of processes may share it.
 ///
@@ -44,7 +47,11 @@ use crate::{Layer, SnapshotScope, blocking, garbage, tarball};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SnapshotStore(Arc<Path>);
+pub struct SnapshotStore {
+    folder: Arc<Path>,
+    /// Set if the store is on a server.
+    remote: Option<Remote>,
+}
 
 /// A sandbox's files at one moment. A snapshot stays in its store until it is deleted: dropping
 /// this value does not delete it.
@@ -104,7 +111,19 @@ impl SnapshotStore {
     /// Returns the store in this folder. The folder is created on first use.
     pub fn new(folder: impl AsRef<Path>) -> Self {
         let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().into());
-        Self(folder.into())
+        Self { folder: folder.into(), remote: None }
+    }
+
+    /// Returns a store whose calls go to the server at `url`.
+    #[doc(hidden)]
+    pub fn on_server(url: &str, calls: impl RemoteStore) -> Self {
+        Self { folder: Path::new(url).into(), remote: Some(Remote::new(calls)) }
+    }
+
+    /// Whether the store is on a server.
+    #[doc(hidden)]
+    pub fn is_remote(&self) -> bool {
+        self.remote.is_some()
     }
 
     /// Returns the default store: `cagekit/snapshots`, below `XDG_DATA_HOME` or `~/.local/share`.
@@ -118,13 +137,16 @@ impl SnapshotStore {
         Ok(Self::new(data_folder.join("snapshots")))
     }
 
-    /// Returns the store's folder.
+    /// Returns the store's folder, or the server's URL if the store is on one.
     pub fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     /// Returns the snapshot with this id. Fails if it is missing or damaged.
     pub async fn get(&self, id: &str) -> Result<Snapshot> {
+        if let Some(remote) = &self.remote {
+            return Ok(self.adopt(remote.get(id).await?));
+        }
         let id = id.to_owned();
         self.without_lock(move |store| Ok(store.describe(&id, &store.load(&id)?))).await
     }
@@ -139,6 +161,9 @@ impl SnapshotStore {
 
     /// Returns every snapshot, oldest first, including those that are [damaged](Snapshot::damaged).
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
+        if let Some(remote) = &self.remote {
+            return Ok(remote.list().await?.into_iter().map(|found| self.adopt(found)).collect());
+        }
         self.without_lock(|store| {
             let mut snapshots = Vec::new();
             for id in store.ids()? {
@@ -164,6 +189,9 @@ impl SnapshotStore {
     /// A [damaged](Snapshot::damaged) snapshot may need any content, so no content is freed until
     /// the last damaged snapshot is deleted.
     pub async fn delete(&self, id: &str) -> Result<u64> {
+        if let Some(remote) = &self.remote {
+            return remote.delete(id).await;
+        }
         let id = id.to_owned();
         let deleting = id.clone();
         let freed = self
@@ -247,6 +275,13 @@ impl SnapshotStore {
         }
     }
 
+    /// Makes a snapshot of this store from a server's description.
+    #[doc(hidden)]
+    pub fn adopt(&self, described: RemoteSnapshot) -> Snapshot {
+        let RemoteSnapshot { id, sandbox, created, entries, bytes, damaged, scope } = described;
+        Snapshot { id, sandbox, created, entries, bytes, store: self.clone(), damaged, scope }
+    }
+
     fn describe(&self, id: &str, manifest: &Manifest) -> Snapshot {
         Snapshot {
             id: id.to_owned(),
@@ -294,6 +329,9 @@ impl Snapshot {
 
     /// Reads the whole snapshot, and fails if any part of it is damaged.
     pub async fn verify(&self) -> Result<()> {
+        if let Some(remote) = &self.store.remote {
+            return remote.verify(&self.id).await;
+        }
         self.with_manifest(|store, manifest| {
             let mut verified = HashSet::new();
             for (size, hash) in manifest.files() {
@@ -309,7 +347,25 @@ impl Snapshot {
     /// Writes the snapshot as an uncompressed tar file, which any `tar` program can read.
     pub async fn export(&self, tar: impl AsRef<Path>) -> Result<()> {
         let tar = tar.as_ref().to_owned();
-        self.with_manifest(move |store, manifest| tarball::export(store, &manifest, &tar)).await
+        if let Some(remote) = &self.store.remote {
+            let pending = PendingTar::create(&tar)?;
+            let file = pending.file().try_clone().map_err(file_error(&tar))?;
+            remote.export(&self.id, file).await?;
+            return blocking(|| pending.publish()).await;
+        }
+        self.with_manifest(move |store, manifest| {
+            let pending = PendingTar::create(&tar)?;
+            tarball::export(store, &manifest, pending.file(), &tar)?;
+            pending.publish()
+        })
+        .await
+    }
+
+    /// Like [`export`](Self::export), to a writer that may block.
+    #[doc(hidden)]
+    pub async fn export_to(&self, out: impl Write + Send + 'static) -> Result<()> {
+        let name = Path::new("the tar file");
+        self.with_manifest(|store, manifest| tarball::export(store, &manifest, out, name)).await
     }
 
     /// Deletes the snapshot, as [`SnapshotStore::delete`] does. Returns how many bytes that freed.

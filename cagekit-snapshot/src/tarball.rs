@@ -2,9 +2,10 @@
 
 use std::collections::btree_map::Entry::Vacant;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cagekit_core::host::{Folder, PendingFile, WritableGrants};
 use cagekit_core::text::quoted;
@@ -33,17 +34,50 @@ const WHOLE_MEMBER: &str = "cagekit-snapshot";
 const WHOLE_MAGIC: &[u8] = b"cagekit-whole 1\n";
 const MAX_WHOLE_BYTES: u64 = 2 * MAX_NAME_BYTES as u64;
 
-/// Writes a snapshot to a tar file, which appears at `path` only once it is complete.
-pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) -> Result<()> {
-    let folder = std::path::absolute(path).map_err(file_error(path))?.with_file_name("");
-    let writable = WritableGrants::of_earlier_sandboxes();
-    let folder = writable.follow_for_call("the tar file's folder", &folder, file_error(path))?;
-    let folder = Folder::open(&folder.real).map_err(file_error(path))?;
-    // A folder that may be written to but not read cannot be flushed.
-    let readable_folder = folder.as_file().ok();
-    let pending_file = PendingFile::new(folder).map_err(file_error(path))?;
+/// An export's tar file, which appears at its path only once it is complete.
+pub(crate) struct PendingTar {
+    path: PathBuf,
+    file: PendingFile,
+    /// A folder that may be written to but not read cannot be flushed.
+    readable_folder: Option<File>,
+}
 
-    let mut tar = tar::Builder::new(BufWriter::new(pending_file.file()));
+impl PendingTar {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let folder = std::path::absolute(path).map_err(file_error(path))?.with_file_name("");
+        let writable = WritableGrants::of_earlier_sandboxes();
+        let folder =
+            writable.follow_for_call("the tar file's folder", &folder, file_error(path))?;
+        let folder = Folder::open(&folder.real).map_err(file_error(path))?;
+        let readable_folder = folder.as_file().ok();
+        let file = PendingFile::new(folder).map_err(file_error(path))?;
+        Ok(Self { path: path.to_owned(), file, readable_folder })
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        self.file.file()
+    }
+
+    pub(crate) fn publish(self) -> Result<()> {
+        let to_error = file_error(&self.path);
+        // Flush the file: the caller may delete the snapshot next, which leaves this as the only copy.
+        self.file.file().sync_all().map_err(&to_error)?;
+        self.file.publish(self.path.file_name().unwrap_or_default()).map_err(&to_error)?;
+        if let Some(folder) = &self.readable_folder {
+            flush::open_folder(folder).map_err(&to_error)?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes a snapshot to `out` in the tar format. `path` names `out` in errors.
+pub(crate) fn export(
+    store: &SnapshotStore,
+    manifest: &Manifest,
+    out: impl Write,
+    path: &Path,
+) -> Result<()> {
+    let mut tar = tar::Builder::new(BufWriter::new(out));
     if !manifest.unseen.is_empty() {
         write_unseen_paths(&mut tar, &manifest.unseen).map_err(file_error(path))?;
     }
@@ -62,15 +96,7 @@ pub(crate) fn export(store: &SnapshotStore, manifest: &Manifest, path: &Path) ->
             out.write_all(&padding).map_err(file_error(path))?;
         }
     }
-    tar.into_inner().and_then(|mut out| out.flush()).map_err(file_error(path))?;
-
-    // Flush the file: the caller may delete the snapshot next, which leaves this as the only copy.
-    pending_file.file().sync_all().map_err(file_error(path))?;
-    pending_file.publish(path.file_name().unwrap_or_default()).map_err(file_error(path))?;
-    if let Some(folder) = readable_folder {
-        flush::open_folder(&folder).map_err(file_error(path))?;
-    }
-    Ok(())
+    tar.into_inner().and_then(|mut out| out.flush()).map_err(file_error(path))
 }
 
 /// Writes the paths that the snapshot's sandbox could not see. Without them, a restore into a host

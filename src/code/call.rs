@@ -5,16 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cagekit_core::Result;
 use cagekit_core::policy::{IntoDuration, IntoSize};
-use cagekit_core::{Command, Result};
-use serde_json::json;
 
-use super::contexts::Interpreters;
-use super::interpreter::Cell;
+use super::cell::{Cell, Surroundings};
 use super::language::Language;
 use super::output::CodeOutput;
 use crate::errors::as_argument_error;
-use crate::session::{Caller, CheckedSandbox, Session};
+use crate::handle::HandleCalls;
 
 /// A cell of code that runs when it is awaited.
 ///
@@ -28,10 +26,10 @@ use crate::session::{Caller, CheckedSandbox, Session};
 /// ```
 #[must_use = "nothing runs until this is awaited"]
 pub struct RunCode {
-    session: Arc<Session>,
-    interpreters: Arc<Interpreters>,
+    sandbox: Arc<dyn HandleCalls>,
     code: String,
     context: Option<String>,
+    surroundings: Surroundings,
     // A bad setting is kept as an error, and reported when the cell is awaited.
     language: Result<Language>,
     timeout: Result<Duration>,
@@ -39,19 +37,15 @@ pub struct RunCode {
 }
 
 impl RunCode {
-    pub(crate) fn new(
-        session: &Arc<Session>,
-        interpreters: &Arc<Interpreters>,
-        code: String,
-    ) -> Self {
+    pub(crate) fn new(sandbox: Arc<dyn HandleCalls>, code: String) -> Self {
         Self {
-            session: Arc::clone(session),
-            interpreters: Arc::clone(interpreters),
             code,
             context: None,
+            surroundings: Surroundings::default(),
             language: Ok(Language::Python),
-            timeout: Ok(session.policy.call_timeout.duration()),
-            max_output: Ok(session.policy.max_output.bytes()),
+            timeout: Ok(sandbox.policy().call_timeout.duration()),
+            max_output: Ok(sandbox.policy().max_output.bytes()),
+            sandbox,
         }
     }
 
@@ -80,6 +74,13 @@ impl RunCode {
         self
     }
 
+    /// Sets what a server adds to a cell of a local sandbox.
+    #[doc(hidden)]
+    pub fn surroundings(mut self, surroundings: Surroundings) -> Self {
+        self.surroundings = surroundings;
+        self
+    }
+
     async fn run(self) -> Result<CodeOutput> {
         let cell = Cell {
             language: self.language?,
@@ -88,22 +89,9 @@ impl RunCode {
             timeout: self.timeout?,
             max_output: self.max_output?,
             is_for_model: false,
+            surroundings: &self.surroundings,
         };
-
-        let admission = &self.session.admission;
-        let verdict = match cell.language.shell_script_in(cell.code) {
-            Some(script) => admission.check_command(Caller::Program, &Command::new(script)),
-            None => Ok(()),
-        };
-        let mut arguments = json!({ "code": cell.code, "language": cell.language });
-        if let Some(context) = cell.context {
-            arguments["context"] = json!(context);
-        }
-        let call = admission.admit(Caller::Program, "run_code", &arguments, verdict).await?;
-
-        let sandbox = CheckedSandbox::tool_context(&self.session, Caller::BuiltIn);
-        let result = self.interpreters.run(&sandbox, cell).await;
-        call.finish(result, CodeOutput::summary).await
+        self.sandbox.run_cell(cell).await
     }
 }
 

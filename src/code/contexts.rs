@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cagekit_core::sync::lock;
 use cagekit_core::text::quoted;
@@ -10,14 +10,18 @@ use cagekit_core::tools::ToolContext;
 use cagekit_core::{Error, MAX_COMMAND_BYTES, ProcessControl, Result};
 use cagekit_egress::Gateway;
 
-use super::interpreter::{Cell, Interpreter};
+use super::cell::{Cell, Surroundings};
+use super::interpreter::Interpreter;
 use super::language::Language;
 use super::output::CodeOutput;
+use super::variables::{check_variables, set_and_restore};
 
 const DEFAULT_CONTEXT: &str = "default";
 /// The most contexts besides the default one.
 const MAX_CONTEXTS: usize = 32;
 const MAX_NAME_BYTES: usize = 128;
+/// How long an interpreter gets to start, and to set or restore a cell's variables.
+const VARIABLES_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The interpreters of one sandbox.
 pub(crate) struct Interpreters {
@@ -56,6 +60,7 @@ impl Interpreters {
             let cause = "the code is larger than 4 MiB, or has a NUL character";
             return Err(Error::invalid_argument(cause, "put its data in a file"));
         }
+        check_variables(&cell.surroundings.env)?;
         let slot = self.slot(cell.context.unwrap_or(DEFAULT_CONTEXT), cell.language)?;
         let mut state = slot.state.lock().await;
         // An interpreter that is running already would take the cell, and sit on it.
@@ -69,13 +74,13 @@ impl Interpreters {
         let was_state_lost_earlier = alive.is_none() && state.is_state_expected;
         let mut interpreter = match alive {
             Some(interpreter) => interpreter,
-            None => Interpreter::start(sandbox, cell.language).await?,
+            None => Interpreter::start(sandbox, &cell).await?,
         };
         *lock(&slot.process) = Some(interpreter.control());
 
         // This is set before the cell runs, so that the next cell reports a cancellation of this one.
         state.is_state_expected = true;
-        let mut output = interpreter.run(&cell).await?;
+        let mut output = run_with_variables(&mut interpreter, cell).await?;
         if output.state_lost {
             state.is_state_expected = false;
         } else {
@@ -133,4 +138,26 @@ impl Interpreters {
         slots.push(Arc::clone(&slot));
         Ok(slot)
     }
+}
+
+/// Runs a cell, between two that set and restore its environment variables if it has any.
+async fn run_with_variables(interpreter: &mut Interpreter, cell: Cell<'_>) -> Result<CodeOutput> {
+    if cell.surroundings.env.is_empty() {
+        return interpreter.run(&cell).await;
+    }
+    let (set, restore) = set_and_restore(cell.language, &cell.surroundings.env);
+    let surroundings = &Surroundings::default();
+    let timeout = VARIABLES_TIMEOUT;
+
+    let setting = interpreter.run(&Cell { code: &set, surroundings, timeout, ..cell }).await?;
+    if !setting.success() {
+        return Ok(setting);
+    }
+    let mut output = interpreter.run(&cell).await?;
+    if !output.state_lost {
+        let restoring = Cell { code: &restore, surroundings, timeout, ..cell };
+        // An interpreter that still has the variables must not run another cell.
+        output.state_lost = !interpreter.run(&restoring).await?.success();
+    }
+    Ok(output)
 }

@@ -51,8 +51,8 @@ function serveCells(importModule) {
   }
 
   /** @type {(forms: Record<string, unknown>) => void} */
-  function sendResult(forms) {
-    send(STDOUT, "R", "");
+  function sendResult(forms, isValue = false) {
+    send(STDOUT, "R", isValue ? "value" : "");
     for (const [type, data] of Object.entries(forms)) {
       send(STDOUT, "M", type);
       if (isUint8Array(data)) {
@@ -219,7 +219,7 @@ function serveCells(importModule) {
       if (value !== undefined) {
         const text = inspect(value, { depth: 4 });
         send(STDOUT, "v", text);
-        sendResult(formsOf(value, text));
+        sendResult(formsOf(value, text), true);
       }
     } catch (thrown) {
       sendError(thrown);

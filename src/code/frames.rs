@@ -26,6 +26,9 @@ pub(super) mod kind {
     pub(crate) const END_OF_CELL: u8 = b'.';
 }
 
+/// The data of a `NEW_RESULT` frame whose result is the value of the cell's last expression.
+pub(super) const VALUE_MARK: &[u8] = b"value";
+
 /// The length of a frame's kind and its four hex digits.
 const HEADER_BYTES: usize = 5;
 
@@ -44,13 +47,15 @@ pub(super) struct FrameParser {
     pub(super) buffer: Vec<u8>,
     /// What the code has printed.
     pub(super) printed: KeptOutput,
+    /// What the code has printed since this was last emptied, if anybody follows the output.
+    pub(super) fresh: Option<Vec<u8>>,
     pub(super) has_cell_ended: bool,
 }
 
 impl FrameParser {
     /// `buffer` has what the stream carried after the end of the previous cell.
     pub(super) fn new(marker: &str, buffer: Vec<u8>, printed: KeptOutput) -> Self {
-        Self { prefix: frame_prefix(marker), buffer, printed, has_cell_ended: false }
+        Self { prefix: frame_prefix(marker), buffer, printed, fresh: None, has_cell_ended: false }
     }
 
     /// Parses as much of the buffer as it can, and calls `on_frame` with each frame's kind and data,
@@ -59,15 +64,17 @@ impl FrameParser {
     pub(super) fn parse(&mut self, mut on_frame: impl FnMut(u8, &[u8], &mut KeptOutput)) {
         let mut rest = self.buffer.as_slice();
         while !self.has_cell_ended {
-            let Some(frame_start) = memmem::find(rest, &self.prefix) else {
-                // The last few bytes are held back, because they may be the start of a prefix.
-                let printed_bytes = rest.len().saturating_sub(self.prefix.len());
-                self.printed.keep(&rest[..printed_bytes]);
-                rest = &rest[printed_bytes..];
+            let frame_start = memmem::find(rest, &self.prefix);
+            let (text, after_text) =
+                rest.split_at(frame_start.unwrap_or_else(|| unfinished_prefix(rest, &self.prefix)));
+            self.printed.keep(text);
+            if let Some(fresh) = &mut self.fresh {
+                fresh.extend(text);
+            }
+            rest = after_text;
+            if frame_start.is_none() {
                 break;
-            };
-            self.printed.keep(&rest[..frame_start]);
-            rest = &rest[frame_start..];
+            }
 
             let Some((frame, after)) = split_frame(&rest[self.prefix.len()..]) else {
                 break;
@@ -79,6 +86,12 @@ impl FrameParser {
         let parsed_bytes = self.buffer.len() - rest.len();
         self.buffer.drain(..parsed_bytes);
     }
+}
+
+/// Returns where the last bytes begin that may be the start of `prefix`, or else the length.
+fn unfinished_prefix(bytes: &[u8], prefix: &[u8]) -> usize {
+    let mut starts = bytes.len().saturating_sub(prefix.len())..bytes.len();
+    starts.find(|&start| prefix.starts_with(&bytes[start..])).unwrap_or(bytes.len())
 }
 
 struct Frame<'a> {

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit_core::screen::{KeptOutput, Screen};
-use cagekit_core::text::shorten;
+use cagekit_core::text::{Utf8Stream, shorten};
 use cagekit_core::tools::{PAGE_BYTES, ToolContext};
 use cagekit_core::{Error, HeadAndTail, OutputStream, Process, ProcessControl, Result, deadline};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
 
+use super::cell::{Cell, CellEvent};
 use super::drivers::{Driver, driver_for};
-use super::frames::{FrameParser, frame_prefix, kind};
-use super::language::Language;
+use super::frames::{FrameParser, VALUE_MARK, frame_prefix, kind};
 use super::output::{CodeError, CodeOutput, text_for_model};
 use super::reply::Reply;
 
@@ -24,18 +25,6 @@ const SIGINT: i32 = 2;
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 const READ_BUFFER_BYTES: usize = 8192;
-
-/// A piece of code to run, with its limits.
-pub(crate) struct Cell<'a> {
-    pub(crate) language: Language,
-    /// The name of the context. `None` is the default one.
-    pub(crate) context: Option<&'a str>,
-    pub(crate) code: &'a str,
-    pub(crate) timeout: Duration,
-    pub(crate) max_output: u64,
-    /// Whether the output is kept as a notebook shows it, with each result's text in its place.
-    pub(crate) is_for_model: bool,
-}
 
 /// A process that runs a driver. Dropping this value kills the process.
 pub(super) struct Interpreter {
@@ -54,9 +43,13 @@ impl Drop for Interpreter {
 }
 
 impl Interpreter {
-    pub(super) async fn start(sandbox: &ToolContext, language: Language) -> Result<Self> {
-        let Driver { argv, preamble } = driver_for(language);
-        let process = sandbox.spawn(argv).await?;
+    pub(super) async fn start(sandbox: &ToolContext, cell: &Cell<'_>) -> Result<Self> {
+        let Driver { argv, preamble } = driver_for(cell.language);
+        let mut spawn = sandbox.spawn(argv);
+        if let Some(cwd) = &cell.surroundings.cwd {
+            spawn = spawn.cwd(cwd);
+        }
+        let process = spawn.await?;
         Ok(Self { process, preamble, unparsed_stdout: Vec::new(), unparsed_stderr: Vec::new() })
     }
 
@@ -73,13 +66,16 @@ impl Interpreter {
         let marker = format!("{:016x}", RandomState::new().hash_one(cell.code.len()));
         let preamble = mem::take(&mut self.preamble);
         let request = format!("{preamble}{marker} {}\n{}", cell.code.len(), cell.code);
+        let events = cell.surroundings.events.as_ref();
         let new_parser = |unparsed| {
             let printed = if cell.is_for_model {
                 KeptOutput::Shown(Screen::for_pipe(cell.max_output))
             } else {
                 KeptOutput::Exact(HeadAndTail::new(cell.max_output))
             };
-            FrameParser::new(&marker, unparsed, printed)
+            let mut parser = FrameParser::new(&marker, unparsed, printed);
+            parser.fresh = events.map(|_| Vec::new());
+            parser
         };
         let mut stdout = new_parser(mem::take(&mut self.unparsed_stdout));
         let mut stderr = new_parser(mem::take(&mut self.unparsed_stderr));
@@ -87,8 +83,17 @@ impl Interpreter {
 
         let control = self.process.control();
         let timed_out = {
-            let exchange = pin!(self.exchange(&request, &mut stdout, &mut stderr, &mut reply));
-            run_with_timeout(exchange, &*control, cell.timeout, &marker).await?
+            let exchange = self.exchange(&request, &mut stdout, &mut stderr, &mut reply, events);
+            let mut exchange = pin!(exchange);
+            tokio::select! {
+                timed_out = run_with_timeout(exchange.as_mut(), &*control, cell.timeout, &marker) => {
+                    timed_out?
+                }
+                () = receiver_gone(events) => {
+                    interrupt(exchange, &*control).await?;
+                    true
+                }
+            }
         };
         let mut output = reply.into_output(cell.max_output);
         output.timed_out = timed_out;
@@ -125,6 +130,7 @@ impl Interpreter {
         stdout_parser: &mut FrameParser,
         stderr_parser: &mut FrameParser,
         reply: &mut Reply,
+        events: Option<&mpsc::Sender<CellEvent>>,
     ) -> Result<()> {
         let Process { stdin, stdout, stderr, .. } = &mut self.process;
         let write_request = async {
@@ -134,17 +140,22 @@ impl Interpreter {
             }
             Ok(())
         };
-        let on_frame = |kind, data: &[u8], printed: &mut KeptOutput| {
-            if let Some(result) = reply.add_frame(kind, data)
-                && let KeptOutput::Shown(screen) = printed
-            {
+        let mut is_value = false;
+        let on_frame = |frame_kind, data: &[u8], printed: &mut KeptOutput| {
+            if frame_kind == kind::NEW_RESULT {
+                is_value = data == VALUE_MARK;
+            }
+            let result = reply.add_frame(frame_kind, data)?;
+            if let KeptOutput::Shown(screen) = printed {
                 screen.draw_lines(&shorten(&text_for_model(result), PAGE_BYTES));
             }
+            let to_event = if is_value { CellEvent::Value } else { CellEvent::Display };
+            events.map(|_| to_event(result.clone()))
         };
         tokio::try_join!(
             write_request,
-            read_cell(stdout, stdout_parser, on_frame),
-            read_cell(stderr, stderr_parser, |_, _, _| {}),
+            read_cell(stdout, stdout_parser, on_frame, events, CellEvent::Stdout),
+            read_cell(stderr, stderr_parser, |_, _, _| None, events, CellEvent::Stderr),
         )?;
         Ok(())
     }
@@ -176,30 +187,54 @@ async fn run_with_timeout(
             result?;
             return Ok(false);
         }
-        control.signal(SIGINT);
-        if let Some(result) = deadline::within(GRACE_PERIOD, &mut exchange).await {
-            result?;
-            return Ok(true);
-        }
+        interrupt(exchange, control).await?;
+        return Ok(true);
     }
 
+    kill(exchange, control).await?;
+    Ok(true)
+}
+
+/// Sends the cell `SIGINT`, and kills the interpreter if the cell does not stop in time.
+async fn interrupt(
+    mut exchange: Pin<&mut impl Future<Output = Result<()>>>,
+    control: &dyn ProcessControl,
+) -> Result<()> {
+    control.signal(SIGINT);
+    match deadline::within(GRACE_PERIOD, &mut exchange).await {
+        Some(result) => result,
+        None => kill(exchange, control).await,
+    }
+}
+
+async fn kill(
+    exchange: Pin<&mut impl Future<Output = Result<()>>>,
+    control: &dyn ProcessControl,
+) -> Result<()> {
     control.kill();
     // The streams end with the process, so this collects the last of the output.
-    if let Some(result) = deadline::within(GRACE_PERIOD, &mut exchange).await {
-        result?;
+    deadline::within(GRACE_PERIOD, exchange).await.unwrap_or(Ok(()))
+}
+
+async fn receiver_gone(events: Option<&mpsc::Sender<CellEvent>>) {
+    match events {
+        Some(events) => events.closed().await,
+        None => std::future::pending().await,
     }
-    Ok(true)
 }
 
 /// Reads one output stream until the end of the cell, or the end of the stream.
 async fn read_cell(
     stream: &mut Option<OutputStream>,
     parser: &mut FrameParser,
-    mut on_frame: impl FnMut(u8, &[u8], &mut KeptOutput),
+    mut on_frame: impl FnMut(u8, &[u8], &mut KeptOutput) -> Option<CellEvent>,
+    events: Option<&mpsc::Sender<CellEvent>>,
+    text_event: fn(String) -> CellEvent,
 ) -> Result<()> {
     let Some(stream) = stream else {
         return Ok(());
     };
+    let mut decoder = Utf8Stream::default();
     while !parser.has_cell_ended {
         parser.buffer.reserve(READ_BUFFER_BYTES);
         // A stream's `io::Error` wraps the cagekit error that ended the sandbox.
@@ -210,7 +245,15 @@ async fn read_cell(
         if bytes_read == 0 {
             break;
         }
-        parser.parse(&mut on_frame);
+        let mut results = Vec::new();
+        parser.parse(|kind, data, printed| results.extend(on_frame(kind, data, printed)));
+        if let Some(events) = events {
+            let fresh = parser.fresh.replace(Vec::new()).filter(|bytes| !bytes.is_empty());
+            let text = fresh.map(|bytes| text_event(decoder.decode(&bytes)));
+            for event in text.into_iter().chain(results) {
+                let _ = events.send(event).await;
+            }
+        }
         // Drawing a flood takes time, in which other tasks must get their turn.
         if bytes_read >= READ_BUFFER_BYTES {
             tokio::task::yield_now().await;

@@ -35,6 +35,9 @@ pub struct CodeOutput {
     pub images: Vec<Vec<u8>>,
     /// Whether anything was cut or left out, to stay within `max_output`.
     pub truncated: bool,
+    /// Whether a result, or a part of the value or of the error, was left out for its size.
+    #[doc(hidden)]
+    pub has_lost_results: bool,
     /// Whether the cell was interrupted for running past its timeout.
     pub timed_out: bool,
     /// Whether the variables of earlier cells are gone, because the interpreter ended before this
@@ -122,6 +125,12 @@ impl CodeOutput {
     /// Whether the cell ran to its end without an error.
     pub fn success(&self) -> bool {
         self.error.is_none() && !self.timed_out
+    }
+
+    /// Returns the value of `images` for these results.
+    pub(crate) fn images_among(results: &[RichResult]) -> Vec<Vec<u8>> {
+        let pngs = results.iter().filter_map(|result| result.get("image/png")?.as_bytes());
+        pngs.map(<[u8]>::to_vec).collect()
     }
 
     /// Describes the outcome for the audit log, without any of the output.

@@ -139,14 +139,14 @@ impl Reply {
             message: to_text(self.error_message.unwrap_or_default()),
             traceback: to_text(self.traceback.unwrap_or_default()),
         });
-        let pngs = self.results.iter().filter_map(|result| result.get("image/png")?.as_bytes());
-        let images = pngs.map(<[u8]>::to_vec).collect();
+        let images = CodeOutput::images_among(&self.results);
         CodeOutput {
             value,
             error,
             results: self.results,
             images,
             truncated,
+            has_lost_results: self.is_truncated,
             ..CodeOutput::default()
         }
     }

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cagekit_core::sync::lock;
-use cagekit_core::{Error, Loopback, Result};
+use cagekit_core::{Error, Loopback, Result, Sandbox};
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-
-use crate::session::Session;
 
 const MAX_PORTS: usize = 64;
 
@@ -21,7 +20,10 @@ const MAX_CONNECTIONS_PER_PORT: usize = 128;
 const BUFFER_BYTES: usize = 64 * 1024;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// The forwarded ports of one sandbox. Their listeners and connections end with its session.
+/// A task that serves one port until it is dropped.
+pub(crate) type ListenerTask = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The forwarded ports of one sandbox.
 #[derive(Default)]
 pub(crate) struct ForwardedPorts {
     /// The host's address for each port inside.
@@ -30,17 +32,19 @@ pub(crate) struct ForwardedPorts {
 
 impl ForwardedPorts {
     /// Returns the host's address for a port, and starts listening there if the port is new.
-    pub(crate) async fn open(&self, session: &Session, port: u16) -> Result<SocketAddr> {
-        let loopback = session.unchecked.loopback().ok_or_else(|| Error::unsupported("forward"))?;
-        if port == 0 {
-            let cure = "give the one that the server listens on";
-            return Err(Error::invalid_argument("0 is not a port", cure));
-        }
+    /// `spawn_until_closed` must run the listener until the sandbox closes.
+    pub(crate) async fn open(
+        &self,
+        sandbox: &dyn Sandbox,
+        port: u16,
+        spawn_until_closed: impl FnOnce(ListenerTask) -> Result<()>,
+    ) -> Result<SocketAddr> {
+        let loopback = loopback_for(sandbox, port)?;
         // The listener is bound first, because the lock cannot be held across an `await`.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
 
         let mut addresses = lock(&self.addresses);
-        if session.unchecked.has_ended() {
+        if sandbox.has_ended() {
             return Err(Error::SandboxClosed);
         }
         if let Some(address) = addresses.get(&port) {
@@ -51,10 +55,20 @@ impl ForwardedPorts {
             return Err(Error::exhausted(cause, "use one of those"));
         }
         let address = listener.local_addr().map_err(cannot_listen)?;
-        session.spawn_until_closed(accept_connections(listener, loopback, port))?;
+        spawn_until_closed(Box::pin(accept_connections(listener, loopback, port)))?;
         addresses.insert(port, address);
         Ok(address)
     }
+}
+
+/// Returns the interface through which to reach a port. Fails if the port cannot be reached at all.
+pub(crate) fn loopback_for(sandbox: &dyn Sandbox, port: u16) -> Result<Arc<dyn Loopback>> {
+    let loopback = sandbox.loopback().ok_or_else(|| Error::unsupported("forward"))?;
+    if port == 0 {
+        let cure = "give the one that the server listens on";
+        return Err(Error::invalid_argument("0 is not a port", cure));
+    }
+    Ok(loopback)
 }
 
 fn cannot_listen(error: io::Error) -> Error {

@@ -9,6 +9,6 @@ mod forward;
 mod jobs;
 
 pub use calls::Processes;
-pub(crate) use forward::ForwardedPorts;
+pub(crate) use forward::{ForwardedPorts, loopback_for};
 pub use jobs::{Job, JobOutput};
 pub(crate) use jobs::{JobKind, Jobs};

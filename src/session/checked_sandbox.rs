@@ -4,14 +4,15 @@
 //! and records the outcome.
 
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use cagekit_core::tools::ToolContext;
 use cagekit_core::{
     Command, Edit, EditReport, Enforcement, Error, FileInfo, ImageConfig, Listing, Matches, Output,
-    Process, Program, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions, check_path,
-    escape_path,
+    PackOptions, Process, Program, Query, ReadOptions, Result, RunRequest, Sandbox, WriteOptions,
+    check_path, escape_path,
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -194,6 +195,21 @@ impl Sandbox for CheckedSandbox {
         call.finish(self.explain_guard_error(result), |()| json!({})).await
     }
 
+    async fn rename(&self, path: &str, new_path: &str) -> Result<()> {
+        let arguments = json!({ "path": path, "new_path": new_path });
+        let verdict = check_path(path).and(check_path(new_path));
+        let admission = &self.session.admission;
+        let call = admission.admit(self.caller, "files.rename", &arguments, verdict).await?;
+        let result = self.unchecked().rename(path, new_path).await;
+        call.finish(self.explain_guard_error(result), |()| json!({})).await
+    }
+
+    async fn make_dir(&self, path: &str) -> Result<()> {
+        let call = self.admit_file_call("files.make_dir", path, json!({})).await?;
+        let result = self.unchecked().make_dir(path).await;
+        call.finish(self.explain_guard_error(result), |()| json!({})).await
+    }
+
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         let call = self.admit_file_call("files.edit", path, json!(edit)).await?;
         let _edit_guard = self.session.edit_lock.lock().await;
@@ -247,6 +263,40 @@ impl Sandbox for CheckedSandbox {
         let call = self.admit_file_call("files.download", path, arguments).await?;
         let result = self.unchecked().download_guarded(path, destination).await;
         call.finish(result, |left_out| summarise_download(left_out)).await
+    }
+
+    fn download_options(&self, path: &str) -> Result<PackOptions> {
+        self.unchecked().download_options(path)
+    }
+
+    /// A server's download of a folder, whose destination is on its client.
+    async fn pack(
+        &self,
+        path: &str,
+        options: PackOptions,
+        into: &mut (dyn AsyncWrite + Send + Unpin),
+    ) -> Result<()> {
+        let call = self.admit_file_call("files.download", path, json!({})).await?;
+        let result = self.unchecked().pack(path, options, into).await;
+        call.finish(result, |()| json!({})).await
+    }
+
+    /// A server's upload, whose source is on its client.
+    async fn unpack(&self, path: &str, from: &mut (dyn AsyncRead + Send + Unpin)) -> Result<()> {
+        let call = self.admit_file_call("files.upload", path, json!({})).await?;
+        let result = self.unchecked().unpack(path, from).await;
+        call.finish(self.explain_guard_error(result), |()| json!({})).await
+    }
+
+    async fn while_still(
+        &self,
+        work: Pin<&mut (dyn Future<Output = ()> + Send + '_)>,
+    ) -> Result<()> {
+        self.unchecked().while_still(work).await
+    }
+
+    fn end_reason(&self) -> Option<Error> {
+        self.unchecked().end_reason()
     }
 
     fn is_paused(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The timers that close a sandbox: its `lifetime`, its `idle_timeout`, and `close_after`.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -29,7 +30,7 @@ impl Activity {
 
     pub(crate) fn keep_busy(self: &Arc<Self>) -> Busy {
         lock(&self.state).busy_count += 1;
-        Busy { activity: Arc::clone(self) }
+        Busy { activity: Some(Arc::clone(self)), _remote: None }
     }
 
     async fn wait_until_idle_for(self: Arc<Self>, timeout: Duration) {
@@ -52,12 +53,22 @@ impl Activity {
 /// [`SandboxHandle::keep_busy`](crate::SandboxHandle::keep_busy) makes one, and has an example.
 #[must_use = "the sandbox may be idle as soon as this is dropped"]
 pub struct Busy {
-    activity: Arc<Activity>,
+    activity: Option<Arc<Activity>>,
+    /// The client's guard, if the sandbox is on a server.
+    _remote: Option<AssertUnwindSafe<Box<dyn Send + Sync>>>,
+}
+
+#[cfg(feature = "remote")]
+impl Busy {
+    pub(crate) fn of_remote(guard: impl Send + Sync + 'static) -> Self {
+        Self { activity: None, _remote: Some(AssertUnwindSafe(Box::new(guard))) }
+    }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut state = lock(&self.activity.state);
+        let Some(activity) = &self.activity else { return };
+        let mut state = lock(&activity.state);
         state.busy_count -= 1;
         state.last_busy = Instant::now();
     }

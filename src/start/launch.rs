@@ -15,23 +15,22 @@ use super::parts::CustomParts;
 use super::services::Services;
 use super::{git_settings, host_backend};
 use crate::code::Interpreters;
-use crate::processes::{ForwardedPorts, Jobs};
+use crate::processes::Jobs;
 use crate::session::{Caller, CheckedSandbox, PrivateGit, SandboxGit, Session};
 use crate::tools::Toolbox;
 
-/// A started sandbox. A `SandboxHandle` is a shared pointer to one.
+/// A started sandbox. A local `SandboxHandle` is a shared pointer to one.
 pub(crate) struct RunningSandbox {
     pub(crate) workspace: Workspace,
     pub(crate) toolbox: Toolbox,
     pub(crate) interpreters: Arc<Interpreters>,
     pub(crate) jobs: Arc<Jobs>,
-    pub(crate) forwarded_ports: ForwardedPorts,
     pub(crate) backend: Arc<dyn Backend>,
     parts: CustomParts,
 
     // These two fields are last, so that a drop ends with the session's own, in its own order.
     /// The session's sandbox, as the user's program calls it.
-    pub(crate) checked: Arc<CheckedSandbox>,
+    pub(crate) checked: Arc<dyn Sandbox>,
     pub(crate) session: Arc<Session>,
 }
 
@@ -118,7 +117,6 @@ pub(super) async fn launch(
         toolbox,
         interpreters,
         jobs,
-        forwarded_ports: ForwardedPorts::default(),
         backend,
         parts,
     })

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::code::{Cell, CodeOutput, Interpreters, Language, MimeData};
+use crate::code::{Cell, CodeOutput, Interpreters, Language, MimeData, Surroundings};
 
 /// The limit on each of the three parts of a result: standard output with the results, standard
 /// error and the traceback. Together they fit in `MAX_RESULT_BYTES`.
@@ -76,6 +76,7 @@ impl Tool for CodeRun {
             timeout: bounded_timeout(timeout, policy.call_timeout.duration())?,
             max_output: policy.max_output.bytes().min(MAX_PART_BYTES),
             is_for_model: true,
+            surroundings: &Surroundings::default(),
         };
         let output = self.interpreters.run(sandbox, cell).await?;
 

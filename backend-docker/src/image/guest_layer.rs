@@ -56,6 +56,8 @@ pub(crate) struct Layer {
     owner: (u32, u32),
     /// Symlinks, with their targets.
     links: Vec<(&'static str, String)>,
+    /// The name of the sandbox's user.
+    account: &'static str,
     /// Whether the image's accounts stay as they are, so that root can change them.
     keeps_accounts: bool,
 }
@@ -68,9 +70,14 @@ impl Layer {
         volumes: &[String],
         private: &[PrivateFolder],
     ) -> Self {
-        let mut layer = Self::new(daemon, policy, layout::identity_files(user.uid, user.gid));
+        let identity_files = layout::identity_files_for(policy, user.uid, user.gid);
+        let mut layer = Self::new(daemon, policy, identity_files);
         layer.files.push((PROFILE_PATH, PROFILE.to_owned()));
-        layer.folders.extend(MOUNT_POINTS.map(|(path, mode)| (path.to_owned(), mode)));
+        for (path, mode) in MOUNT_POINTS {
+            if !policy.workspace_links().contains(&path) {
+                layer.folders.push((path.to_owned(), mode));
+            }
+        }
         layer.folders.push((policy.workdir.clone(), 0o755));
         layer.owner = (user.uid, user.gid);
         for folder in private.iter().filter(|folder| folder.is_volume()) {
@@ -114,9 +121,9 @@ impl Layer {
             files.retain(|(path, _)| ACCOUNT_FILES.contains(path));
         }
 
-        let mut layer = Self { files, ..Self::default() };
-        if policy.has_workspace_link() {
-            layer.links.push((layout::WORKSPACE, policy.workdir.clone()));
+        let mut layer = Self { files, account: policy.account, ..Self::default() };
+        for link in policy.workspace_links() {
+            layer.links.push((link, policy.workdir.clone()));
         }
         layer
     }
@@ -167,7 +174,7 @@ impl Layer {
                 return Ok(());
             }
         } else if ACCOUNT_FILES.contains(&path) {
-            ours = accounts::merge(layout::USER, &ours, &download(container, path).await?);
+            ours = accounts::merge(self.account, &ours, &download(container, path).await?);
         } else if path == PROFILE_PATH {
             let image_profile = download(container, path).await?;
             // An image that was saved from a sandbox's has both profiles already.

@@ -112,9 +112,9 @@ impl<'a> Folders<'a> {
         for (path, _) in &self.private {
             mounts.push(mount(path, path, false));
         }
-        // A pod can have no symlink there, so the workspace is mounted twice.
-        if self.policy.has_workspace_link() {
-            mounts.push(mount(&self.policy.workdir, layout::WORKSPACE, false));
+        // A pod can have no symlink there, so the workspace is mounted again.
+        for link in self.policy.workspace_links() {
+            mounts.push(mount(&self.policy.workdir, link, false));
         }
         if self.is_on_disk() {
             mounts.push(json!({ "name": SHARED_MEMORY_VOLUME, "mountPath": SHARED_MEMORY }));
@@ -142,8 +142,8 @@ impl<'a> Folders<'a> {
 
     /// What the relay is to write, for a sandbox whose user and group have this id.
     pub(crate) fn plan(&self, user_id: u32) -> PodPlan {
-        let mut plan = PodPlan { user: layout::USER.to_owned(), ..PodPlan::default() };
-        for (path, text) in layout::identity_files(user_id, user_id) {
+        let mut plan = PodPlan { user: self.policy.account.to_owned(), ..PodPlan::default() };
+        for (path, text) in layout::identity_files_for(self.policy, user_id, user_id) {
             if ACCOUNT_FILES.contains(&path) {
                 plan.account_files.push((path.to_owned(), text));
             }

@@ -8,7 +8,7 @@ use cagekit::policy::Size;
 use cagekit_http::{
     DEFAULT_CLIENT_TIMEOUT, DEFAULT_IDLE_TIMEOUT, DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RATE,
 };
-use cagekit_server::Limits;
+use cagekit_server::{Limits, PortOrigin};
 use clap::value_parser;
 
 use crate::arguments::parse_duration;
@@ -20,9 +20,22 @@ pub(crate) struct ServeFlags {
     /// CAGEKIT_TOKEN. If that is unset, a token is generated and printed
     #[arg(long, default_value_t = 8700)]
     pub(super) port: u16,
-    /// The address to listen on. Unless it is loopback, put a proxy with TLS in front
+    /// The address to listen on. Unless it is loopback, use --tls-cert or a proxy with TLS
     #[arg(long, default_value = "127.0.0.1", value_name = "ADDRESS")]
     pub(super) listen: IpAddr,
+    /// Serve TLS with the certificate in this PEM file, followed by any intermediate ones
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// The PEM file with the certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// Serve the ports inside sandboxes at names below this one, such as
+    /// https://sandboxes.example.com [default: localhost, at this server's port]
+    #[arg(long, value_name = "URL")]
+    pub(super) port_origin: Option<PortOrigin>,
+    /// The most that `memory` may add up to, over the sandboxes of all tenants [default: no cap]
+    #[arg(long, value_name = "SIZE")]
+    pub(super) max_memory: Option<Size>,
     /// Accept this name in the Host header, such as the name of a proxy
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = parse_host)]
     pub(super) allow_host: Vec<String>,
@@ -68,13 +81,16 @@ pub(super) struct Caps {
     /// The most that `disk` may add up to, over the sandboxes whose `storage` is `disk`
     #[arg(long, default_value = "100GiB", value_name = "SIZE")]
     max_disk: Size,
+    /// The size of the persistent workspace
+    #[arg(long, default_value = "10GiB", value_name = "SIZE")]
+    max_workspace: Size,
     /// How many connections may be open at once
     #[arg(long, default_value_t = DEFAULT_MAX_CONNECTIONS, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
     max_connections: u32,
     /// How many requests may be made in a second
     #[arg(long, default_value_t = DEFAULT_MAX_RATE, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
     max_rate: u32,
-    /// The size of the largest JSON body
+    /// The size of the largest JSON body or gRPC message
     #[arg(long, default_value = "8MiB", value_name = "SIZE")]
     max_body: Size,
     /// The size of the largest file upload
@@ -97,6 +113,7 @@ impl From<Caps> for Limits {
             max_sandboxes: caps.max_sandboxes,
             max_snapshots: caps.max_snapshots,
             max_disk_bytes: caps.max_disk.bytes(),
+            max_workspace_bytes: caps.max_workspace.bytes(),
             max_connections: caps.max_connections,
             max_rate: caps.max_rate,
             max_body_bytes: caps.max_body.bytes(),

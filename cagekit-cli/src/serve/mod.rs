@@ -1,4 +1,4 @@
-//! `cagekit serve`: runs the HTTP server of the crate `cagekit-server`.
+//! `cagekit serve`: runs the server of the crate `cagekit-server`.
 //!
 //! This module only turns the command line (`flags`) and the tenants file (`tenants`) into that
 //! server's settings, and sets up its log.
@@ -7,9 +7,11 @@ mod flags;
 mod tenants;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cagekit::{Error, Result};
+use cagekit_core::text::shown;
+use cagekit_http::Tls;
 use cagekit_server::{Server, Settings, Sharing, TenantSettings};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
@@ -39,17 +41,18 @@ async fn run_server(flags: ServeFlags) -> Result<i32> {
     let stop = stop_signal()?;
     let address = SocketAddr::new(flags.listen, flags.port);
     let settings = build_settings(flags).await?;
+    let scheme = if settings.tls.is_some() { "https" } else { "http" };
     let server = Server::new(settings).await?;
 
     let action = format!("listening on {address}");
     let listener = cagekit_http::listen(address).map_err(host_error(&action))?;
-    if !address.ip().is_loopback() {
+    if !address.ip().is_loopback() && scheme == "http" {
         output::note(
-            "tokens and files cross the network unencrypted; put a proxy with TLS in front",
+            "tokens and files cross the network unencrypted; use --tls-cert, or a proxy with TLS",
         );
     }
     let bound_address = listener.local_addr().map_err(host_error(&action))?;
-    output::note(format!("serving at http://{bound_address}"));
+    output::note(format!("serving at {scheme}://{bound_address}"));
 
     server.serve(listener, stop).await;
     Ok(exit_code::SUCCESS)
@@ -66,13 +69,19 @@ async fn build_settings(flags: ServeFlags) -> Result<Settings> {
             persistent_workspace: flags.persistent_workspace,
             metrics: true,
             max_sandboxes: None,
+            profiles: None,
         }],
     };
 
     let mut private_files = Vec::new();
-    if let Some(path) = &flags.tenants {
-        let path = std::path::absolute(path).map_err(host_error("finding the file of tenants"))?;
-        private_files.push(path);
+    for path in [&flags.tenants, &flags.tls_key].into_iter().flatten() {
+        private_files.push(absolute(path)?);
+    }
+    let mut trusted_files = Vec::new();
+    let mut tls = None;
+    if let (Some(certificate), Some(key)) = (&flags.tls_cert, &flags.tls_key) {
+        trusted_files.push(absolute(certificate)?);
+        tls = Some(Tls::from_files(certificate, key)?);
     }
 
     let mut settings = Settings {
@@ -81,13 +90,16 @@ async fn build_settings(flags: ServeFlags) -> Result<Settings> {
         data_folder,
         audit: None,
         private_files,
-        trusted_files: Vec::new(),
+        trusted_files,
         private_values: Vec::new(),
         sharing: Sharing {
             mounts: flags.tenants_share.contains(&SharedResource::Mounts),
             processes: flags.tenants_share.contains(&SharedResource::Processes),
         },
         allowed_hosts: flags.allow_host,
+        port_origin: flags.port_origin,
+        tls,
+        max_memory_bytes: flags.max_memory.map(|size| size.bytes()),
         limits: flags.caps.into(),
     };
     if let Some(url) = flags.audit_postgres {
@@ -102,7 +114,11 @@ fn data_folder(from_flag: Option<PathBuf>) -> Result<PathBuf> {
     let Some(folder) = from_flag.or_else(default) else {
         return Err(Error::config("there is no home folder to keep data in", "pass `--data`"));
     };
-    std::path::absolute(folder).map_err(host_error("finding the data folder"))
+    absolute(&folder)
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(host_error(&format!("finding {}", shown(path))))
 }
 
 /// Sends the audit log to PostgreSQL, and protects the connection's URL and files from sandboxes.

@@ -33,6 +33,7 @@ struct Tenant {
     #[serde(default)]
     metrics: bool,
     max_sandboxes: Option<u32>,
+    profiles: Option<Vec<String>>,
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<TenantSettings>> {
@@ -79,8 +80,8 @@ fn parse_error(error: &toml::de::Error, file_name: &str, text: &str) -> Error {
 }
 
 fn tenant_settings(name: String, tenant: Tenant) -> Result<TenantSettings> {
-    let Tenant { token, persistent_workspace, metrics, max_sandboxes } = tenant;
+    let Tenant { token, persistent_workspace, metrics, max_sandboxes, profiles } = tenant;
     let token = token.resolve(&format!("tenants.{}.token", name.escape_debug()))?;
     let token = token::validate(&format!("the token of {}", quoted(&name)), token.expose())?;
-    Ok(TenantSettings { name, token, persistent_workspace, metrics, max_sandboxes })
+    Ok(TenantSettings { name, token, persistent_workspace, metrics, max_sandboxes, profiles })
 }

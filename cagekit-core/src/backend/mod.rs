@@ -164,6 +164,18 @@ pub trait Sandbox: Send + Sync + 'static {
     /// Removes a file, a symlink or a folder. A folder must be empty unless `recursive` is set.
     async fn remove(&self, path: &str, recursive: bool) -> Result<()>;
 
+    /// Gives a file, a symlink or a folder another path. Missing parent folders are created.
+    async fn rename(&self, path: &str, new_path: &str) -> Result<()> {
+        let _ = (path, new_path);
+        Err(Error::unsupported("rename"))
+    }
+
+    /// Makes a folder, and any missing folders above it.
+    async fn make_dir(&self, path: &str) -> Result<()> {
+        let _ = path;
+        Err(Error::unsupported("make_dir"))
+    }
+
     /// Replaces exact text in a file, and returns the number of replacements.
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         let _ = (path, edit);
@@ -206,6 +218,13 @@ pub trait Sandbox: Send + Sync + 'static {
     async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
         self.download(path, destination).await?;
         Ok(Vec::new())
+    }
+
+    /// Returns the options with which to [`pack`](Self::pack) a folder for a download. Fails if the
+    /// folder may not be downloaded.
+    #[doc(hidden)]
+    fn download_options(&self, _path: &str) -> Result<PackOptions> {
+        Err(Error::unsupported("download"))
     }
 
     /// Writes a folder as an archive in the guest's own format, which may change in any release.
@@ -290,6 +309,12 @@ pub trait Sandbox: Send + Sync + 'static {
     /// Whether the sandbox is known to have ended.
     fn has_ended(&self) -> bool {
         false
+    }
+
+    /// The error that every call gets now, if the sandbox has ended and the backend knows why.
+    #[doc(hidden)]
+    fn end_reason(&self) -> Option<Error> {
+        None
     }
 
     /// The sandbox's loopback interface, through which the gateway serves the network. If there is

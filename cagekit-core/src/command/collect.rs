@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
 
 use crate::{
     Command, Error, Exit, HeadAndTail, InputStream, Output, OutputStream, Process, ProcessControl,
@@ -21,6 +22,14 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The most output that is read at once.
 const READ_BUFFER_BYTES: usize = 64 * 1024;
+
+/// A piece of a command's output.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum OutputChunk {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+}
 
 /// A command to run to its end, as a [`Sandbox`](crate::Sandbox) receives it.
 #[non_exhaustive]
@@ -37,6 +46,9 @@ pub struct RunRequest<'a> {
     pub on_stdout: Option<Listener<'a>>,
     /// Receives all of standard error, including what `max_output` cuts.
     pub on_stderr: Option<Listener<'a>>,
+    /// Receives all of the output. Unlike a listener, a full channel makes the command wait.
+    #[doc(hidden)]
+    pub chunks: Option<mpsc::Sender<OutputChunk>>,
 }
 
 impl RunRequest<'_> {
@@ -49,6 +61,7 @@ impl RunRequest<'_> {
             max_output: None,
             on_stdout: None,
             on_stderr: None,
+            chunks: None,
         }
     }
 
@@ -75,6 +88,7 @@ impl RunRequest<'_> {
         let has_listener = self.on_stdout.is_some() || self.on_stderr.is_some();
         let mut stdout = Capture::new(self.max_output, self.on_stdout);
         let mut stderr = Capture::new(self.max_output, self.on_stderr);
+        let chunks = self.chunks.as_ref();
 
         let exit = {
             let write_stdin = write_input(process.stdin.take(), &self.stdin);
@@ -83,8 +97,8 @@ impl RunRequest<'_> {
             let mut transfer = pin!(async {
                 tokio::try_join!(
                     write_stdin,
-                    stdout.read(stdout_stream),
-                    stderr.read(stderr_stream)
+                    stdout.read(stdout_stream, chunks, OutputChunk::Stdout),
+                    stderr.read(stderr_stream, chunks, OutputChunk::Stderr)
                 )?;
                 Ok(())
             });
@@ -105,7 +119,7 @@ impl RunRequest<'_> {
                 biased;
                 exit = &mut wait_for_exit => {
                     let exit = exit?;
-                    drain(transfer).await?;
+                    drain(transfer, chunks).await?;
                     exit
                 }
                 transferred = &mut transfer => {
@@ -116,21 +130,7 @@ impl RunRequest<'_> {
         };
         kill_on_drop.disarm();
 
-        let (stdout, stdout_cut) = stdout.kept.finish();
-        let (stderr, stderr_cut) = stderr.kept.finish();
-        Ok(Output {
-            exit_code: exit.exit_code,
-            signal: exit.signal,
-            stdout,
-            stderr,
-            truncated: stdout_cut.is_some() || stderr_cut.is_some(),
-            stdout_cut,
-            stderr_cut,
-            timed_out: exit.timed_out,
-            limit: exit.limit,
-            denials: Vec::new(),
-            duration: started.elapsed(),
-        })
+        Ok(Output::new(exit, stdout.kept.finish(), stderr.kept.finish(), started.elapsed()))
     }
 }
 
@@ -180,13 +180,21 @@ pub async fn wait_or_kill(
 
 /// Waits for the rest of the output, for up to [`DRAIN_TIMEOUT`].
 ///
-/// The wait is split into short steps, so that a listener that blocks for long uses up only one.
-async fn drain(transfer: impl Future<Output = Result<()>>) -> Result<()> {
+/// The wait is split into short steps, so that a listener that blocks for long uses up only one. A
+/// step does not count while `chunks` is full, because the sandbox is not to blame for that.
+async fn drain(
+    transfer: impl Future<Output = Result<()>>,
+    chunks: Option<&mpsc::Sender<OutputChunk>>,
+) -> Result<()> {
     const STEPS: u32 = 100;
     let mut transfer = pin!(transfer);
-    for _ in 0..STEPS {
+    let mut steps = 0;
+    while steps < STEPS {
         if let Ok(result) = tokio::time::timeout(DRAIN_TIMEOUT / STEPS, &mut transfer).await {
             return result;
+        }
+        if chunks.is_none_or(|chunks| chunks.capacity() > 0) {
+            steps += 1;
         }
     }
     Err(Error::exhausted(
@@ -216,7 +224,12 @@ impl<'a> Capture<'a> {
         Self { kept: HeadAndTail::new(limit.unwrap_or(u64::MAX)), listener }
     }
 
-    async fn read(&mut self, stream: Option<OutputStream>) -> Result<()> {
+    async fn read(
+        &mut self,
+        stream: Option<OutputStream>,
+        chunks: Option<&mpsc::Sender<OutputChunk>>,
+        to_chunk: fn(Vec<u8>) -> OutputChunk,
+    ) -> Result<()> {
         let Some(mut stream) = stream else { return Ok(()) };
         let mut chunk = Vec::with_capacity(READ_BUFFER_BYTES);
         loop {
@@ -236,6 +249,9 @@ impl<'a> Capture<'a> {
                 return Ok(());
             }
             self.kept.keep(&chunk);
+            if let Some(chunks) = chunks {
+                let _ = chunks.send(to_chunk(chunk.clone())).await;
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ mod spawn;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use collect::{Listener, RunRequest, wait_or_kill};
+pub use collect::{Listener, OutputChunk, RunRequest, wait_or_kill};
 pub use head_and_tail::HeadAndTail;
 pub use output::{Cut, Exit, Limit, Output};
 pub use process::{InputStream, OutputStream, Process, ProcessControl};

@@ -77,6 +77,13 @@ pub struct Cut {
     pub bytes: u64,
 }
 
+impl Cut {
+    #[doc(hidden)]
+    pub fn new(at: usize, bytes: u64) -> Self {
+        Self { at, bytes }
+    }
+}
+
 /// The result of a command that was run to its end.
 ///
 /// # Example
@@ -124,6 +131,36 @@ pub struct Output {
 }
 
 impl Output {
+    /// Makes a result with no denials. Each stream is what was kept of it, and what was cut.
+    #[doc(hidden)]
+    pub fn new(
+        exit: Exit,
+        (stdout, stdout_cut): (Vec<u8>, Option<Cut>),
+        (stderr, stderr_cut): (Vec<u8>, Option<Cut>),
+        duration: Duration,
+    ) -> Self {
+        Self {
+            exit_code: exit.exit_code,
+            signal: exit.signal,
+            stdout,
+            stderr,
+            truncated: stdout_cut.is_some() || stderr_cut.is_some(),
+            stdout_cut,
+            stderr_cut,
+            timed_out: exit.timed_out,
+            limit: exit.limit,
+            denials: Vec::new(),
+            duration,
+        }
+    }
+
+    /// How the command ended.
+    #[doc(hidden)]
+    pub fn exit(&self) -> Exit {
+        let Self { exit_code, signal, limit, timed_out, .. } = *self;
+        Exit { exit_code, signal, limit, timed_out }
+    }
+
     /// Whether the command exited with 0, in time and within the limits.
     pub fn success(&self) -> bool {
         self.exit_code == 0 && !self.timed_out && self.limit.is_none()

@@ -19,6 +19,7 @@ const KNOWN_ERRORS: &[(i32, &str, &str, &str)] = &[
     (13, "EACCES", "permission denied", "check its mode, or use a path in the workspace"),
     (16, "EBUSY", "it is a mount point", "remove what is in it instead"),
     (17, "EEXIST", "something is already there", "remove it, or use another path"),
+    (18, "EXDEV", "it cannot be moved there in one step", "move it with the command `mv`"),
     (20, "ENOTDIR", "a part of the path is not a folder", "check the path"),
     (21, "EISDIR", "it is a folder", "list it, or name a file in it"),
     (22, "EINVAL", "the call does not apply to this path", "name a file or folder by its own name"),
@@ -70,6 +71,13 @@ impl FileError {
         Self { errno, code, path: path.to_owned(), message }
     }
 
+    /// Creates the error for a failure of the reader or the writer that a transfer's caller gave.
+    #[doc(hidden)]
+    pub fn of_caller(path: &str, error: &std::io::Error) -> Self {
+        let cause = format!("the host's side of the transfer failed ({error})");
+        Self::from_errno(Self::IO, path).because(&cause, "check its source or destination")
+    }
+
     /// Replaces the usual cause and cure with more exact ones.
     #[must_use]
     pub fn because(self, cause: &str, cure: &str) -> Self {
@@ -89,6 +97,19 @@ impl FileError {
     #[must_use]
     pub fn with_consequence(self, consequence: &str) -> Self {
         Self { message: format!("{consequence}: {}", self.message), ..self }
+    }
+
+    /// Replaces the whole message, with one that [`message`](Self::message) returned.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
+    }
+
+    /// The cause and the cure, without the path.
+    #[doc(hidden)]
+    pub fn message(&self) -> &str {
+        &self.message
     }
 
     /// Linux's `errno` value.
@@ -112,6 +133,7 @@ impl FileError {
             "ENOENT" => ErrorKind::NotFound,
             "EPERM" | "EACCES" => ErrorKind::PermissionDenied,
             "EEXIST" => ErrorKind::AlreadyExists,
+            "EXDEV" => ErrorKind::CrossesDevices,
             "ENOTDIR" => ErrorKind::NotADirectory,
             "EISDIR" => ErrorKind::IsADirectory,
             "EINVAL" => ErrorKind::InvalidInput,

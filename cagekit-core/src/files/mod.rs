@@ -163,6 +163,20 @@ impl<'a> Files<'a> {
         self.0.remove(path, true).await
     }
 
+    /// Gives a file, a symlink or a folder another path, and creates any missing parent folders. A
+    /// file at `new_path` is replaced, and so is an empty folder.
+    ///
+    /// The move is one step, so it fails with `EXDEV` between two mounts, such as `/tmp` and the
+    /// workspace.
+    pub async fn rename(self, path: &str, new_path: &str) -> Result<()> {
+        self.0.rename(path, new_path).await
+    }
+
+    /// Makes a folder, and any missing folders above it. A folder that exists already is fine.
+    pub async fn make_dir(self, path: &str) -> Result<()> {
+        self.0.make_dir(path).await
+    }
+
     /// Replaces `old`, which must occur in the file exactly once, with `new`. Every other byte
     /// stays, and so does the mode.
     ///

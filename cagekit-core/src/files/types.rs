@@ -103,6 +103,14 @@ pub struct ReadOptions {
     pub encoding: Option<&'static str>,
 }
 
+impl ReadOptions {
+    /// Sets `encoding` from a WHATWG label.
+    #[doc(hidden)]
+    pub fn with_encoding(self, label: &str) -> crate::Result<Self> {
+        Ok(Self { encoding: Some(super::encoding::for_label(label)?.name()), ..self })
+    }
+}
+
 /// How to write a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

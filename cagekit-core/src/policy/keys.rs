@@ -65,6 +65,15 @@ macro_rules! keys {
             #[doc(hidden)]
             #[serde(skip)]
             pub program: Option<PathBuf>,
+            /// Another name for the ordinary user, whose home folder is then the workspace.
+            #[doc(hidden)]
+            #[serde(skip)]
+            pub workspace_user: Option<&'static str>,
+            /// Whether the caller watches the size of the host's `workspace`. Commands then cannot
+            /// take space without writing it, which no watch is fast enough for.
+            #[doc(hidden)]
+            #[serde(skip)]
+            pub has_size_watch: bool,
             /// The files that the policy was read from.
             #[serde(skip)]
             pub(super) origins: Origins,

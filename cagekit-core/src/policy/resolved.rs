@@ -176,6 +176,18 @@ pub struct ResolvedPolicy {
     #[doc(hidden)]
     #[serde(skip)]
     pub is_fork: bool,
+    /// The name of the account that commands run as.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub account: &'static str,
+    /// Whether the user's usual home folder is only a symlink to the workspace.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub has_home_link: bool,
+    /// Whether the caller watches the size of the host's `workspace`.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub has_size_watch: bool,
     /// The limits that the user wrote, as opposed to defaults.
     #[serde(skip)]
     pub(super) written_limits: Vec<Protection>,

@@ -156,6 +156,13 @@ pub struct ToolDefinition {
     pub input_schema: Value,
 }
 
+impl ToolDefinition {
+    #[doc(hidden)]
+    pub fn new(name: String, description: String, input_schema: Value) -> Self {
+        Self { name, description, input_schema }
+    }
+}
+
 impl From<&dyn Tool> for ToolDefinition {
     fn from(tool: &dyn Tool) -> Self {
         Self {

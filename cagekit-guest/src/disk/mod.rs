@@ -31,6 +31,7 @@ pub(crate) use image::DiskImage;
 pub(crate) use meter::Meter;
 pub(crate) use processes::ProcessTree;
 pub use space::Space;
+pub use walk::{FolderSize, measure_folder};
 pub(crate) use watch::{Storage, Watch, end_sandbox};
 
 /// The least that an entry is counted as, so that empty files count too.

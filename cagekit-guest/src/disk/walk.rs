@@ -75,6 +75,23 @@ pub(super) fn walk(
     tally
 }
 
+/// The size of a folder that a sandbox writes to.
+#[derive(Debug, Clone, Copy)]
+pub struct FolderSize {
+    /// What its files take on the disk. Each counts for at least one block.
+    pub bytes: u64,
+    /// Whether a folder in it could not be read, so that it may be larger.
+    pub has_gaps: bool,
+}
+
+/// Measures a folder from outside its sandbox. Set `is_still` only while nothing in the sandbox runs:
+/// a folder whose mode keeps this process out is then opened for a moment.
+pub fn measure_folder(top: BorrowedFd<'_>, is_still: bool) -> FolderSize {
+    let locked_folders = if is_still { LockedFolders::Unlock } else { LockedFolders::Skip };
+    let tally = walk(top, locked_folders, || true);
+    FolderSize { bytes: tally.bytes, has_gaps: tally.has_gaps }
+}
+
 /// What a walk does with an entry.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {

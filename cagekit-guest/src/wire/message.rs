@@ -214,6 +214,15 @@ pub enum Request {
     /// Continues the processes that `Pause` has stopped.
     Resume,
     Usage,
+    /// Renames a path, making the parent folders of the new one.
+    Rename {
+        path: Vec<u8>,
+        new_path: Vec<u8>,
+    },
+    /// Makes a folder and its parents.
+    MakeFolder {
+        path: Vec<u8>,
+    },
 }
 
 /// A call that uses the sandbox's loopback interface.

@@ -41,7 +41,7 @@ pub use message::{
 };
 
 /// The protocol's version. Increase it with any change to a frame, a message or the plan.
-pub const VERSION: u8 = 7;
+pub const VERSION: u8 = 8;
 
 /// The first bytes in each direction.
 pub const GREETING: [u8; 8] = [b'c', b'a', b'g', b'e', b'k', b'i', b't', VERSION];

@@ -36,6 +36,8 @@
 
 #[doc(hidden)]
 pub mod parts;
+#[doc(hidden)]
+pub mod pieces;
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -113,7 +115,7 @@ pub struct Reader {
     pub(crate) skipped: Vec<Vec<u8>>,
 }
 
-fn malformed_archive() -> Error {
+pub(super) fn malformed_archive() -> Error {
     Error::exhausted("the sandbox sent a folder that is cut short or garbled", "try again")
 }
 

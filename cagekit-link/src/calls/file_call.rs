@@ -65,8 +65,7 @@ impl<'a> FileCall<'a> {
 
     /// The error for a failure of the reader or the writer that the caller supplied.
     fn caller_io_error(&self, error: &io::Error) -> Error {
-        let cause = format!("the host's side of the transfer failed ({error})");
-        self.error(FileError::IO).because(&cause, "check its source or destination").into()
+        FileError::of_caller(self.path, error).into()
     }
 
     /// Copies the output lane to `into`, and returns the number of bytes. Returns `None` if the

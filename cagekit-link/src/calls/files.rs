@@ -184,6 +184,17 @@ pub(crate) async fn remove(link: &Arc<Link>, path: &str, recursive: bool) -> Res
     file.finish_with_progress().await
 }
 
+pub(crate) async fn rename(link: &Arc<Link>, path: &str, new_path: &str) -> Result<()> {
+    let new_path = link.paths.real_path(new_path)?;
+    let mut file = FileCall::open(link, path, |path| Request::Rename { path, new_path }).await?;
+    file.finish().await
+}
+
+pub(crate) async fn make_dir(link: &Arc<Link>, path: &str) -> Result<()> {
+    let mut folder = FileCall::open(link, path, |path| Request::MakeFolder { path }).await?;
+    folder.finish().await
+}
+
 fn file_info(path: String, metadata: wire::Metadata) -> FileInfo {
     let kind = match metadata.kind {
         wire::FileKind::File => FileKind::File,

@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::loopback::LinkedLoopback;
 use super::process::StartMode;
+use super::transfer::Transfer;
 use super::{download, files, pause, process, search, upload};
 use crate::mux::connection::Link;
 
@@ -30,6 +31,17 @@ pub(crate) struct LinkedSandbox {
     pub(crate) workspace_sharing: WorkspaceSharing,
     pub(crate) is_bare: bool,
     pub(crate) is_in_pod: bool,
+}
+
+impl LinkedSandbox {
+    fn transfer(&self) -> Transfer<'_> {
+        Transfer {
+            sandbox: self,
+            policy: &self.policy,
+            paths: &self.link.paths,
+            max_download_bytes: self.max_download_bytes,
+        }
+    }
 }
 
 #[async_trait]
@@ -88,6 +100,14 @@ impl Sandbox for LinkedSandbox {
         files::remove(&self.link, path, recursive).await
     }
 
+    async fn rename(&self, path: &str, new_path: &str) -> Result<()> {
+        files::rename(&self.link, path, new_path).await
+    }
+
+    async fn make_dir(&self, path: &str) -> Result<()> {
+        files::make_dir(&self.link, path).await
+    }
+
     async fn edit(&self, path: &str, edit: Edit<'_>) -> Result<usize> {
         edit.apply(Files::new(self), path).await
     }
@@ -101,7 +121,7 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn upload(&self, source: &Path, path: &str) -> Result<()> {
-        upload::upload(self, source, path).await
+        upload::upload(self.transfer(), source, path).await
     }
 
     async fn download(&self, path: &str, destination: &Path) -> Result<()> {
@@ -110,7 +130,11 @@ impl Sandbox for LinkedSandbox {
     }
 
     async fn download_guarded(&self, path: &str, destination: &Path) -> Result<Vec<PathBuf>> {
-        download::download(self, path, destination).await
+        download::download(self.transfer(), path, destination).await
+    }
+
+    fn download_options(&self, path: &str) -> Result<PackOptions> {
+        download::pack_options(self.transfer(), path)
     }
 
     async fn pack(
@@ -171,6 +195,10 @@ impl Sandbox for LinkedSandbox {
 
     fn has_ended(&self) -> bool {
         self.link.has_ended()
+    }
+
+    fn end_reason(&self) -> Option<Error> {
+        self.link.end_reason()
     }
 
     fn loopback(&self) -> Option<Arc<dyn Loopback>> {

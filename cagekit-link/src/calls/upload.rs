@@ -18,32 +18,32 @@ use rustix::io::Errno;
 use super::archive::{self, Item, Kind, Version, Writer, host_error};
 use super::git_checkout::check_out_missing;
 use super::host_path::resolve_host_path;
-use super::sandbox::LinkedSandbox;
+use super::transfer::Transfer;
 
 /// How many bytes of a file are read at a time.
 const CHUNK_BYTES: u64 = 128 * 1024;
 
 /// Uploads the host's `source_path` to `path` in the sandbox.
-pub(crate) async fn upload(sandbox: &LinkedSandbox, source_path: &Path, path: &str) -> Result<()> {
-    let source = resolve_host_path(&sandbox.policy, "the source", source_path)?;
+pub(crate) async fn upload(transfer: Transfer<'_>, source_path: &Path, path: &str) -> Result<()> {
+    let source = resolve_host_path(transfer.policy, "the source", source_path)?;
     if source.file_type.is_none() {
         return Err(host_error(source_path, &Errno::NOENT.into()));
     }
-    let policy_path = sandbox.link.paths.policy_path(path)?;
+    let policy_path = transfer.paths.policy_path(path)?;
     if source.is_dir() {
-        upload_folder(sandbox, source, path, policy_path).await
+        upload_folder(transfer, source, path, policy_path).await
     } else {
-        upload_file(sandbox, source, path, &policy_path).await
+        upload_file(transfer, source, path, &policy_path).await
     }
 }
 
 async fn upload_folder(
-    sandbox: &LinkedSandbox,
+    transfer: Transfer<'_>,
     source: HostPath,
     path: &str,
     policy_path: PathBuf,
 ) -> Result<()> {
-    let policy = Arc::clone(&sandbox.policy);
+    let policy = Arc::clone(transfer.policy);
     // The channel brings back the hidden files that were left out of git repositories.
     let (sender, left_out) = std::sync::mpsc::channel();
     let write_archive = move |writer: &mut Writer| {
@@ -52,26 +52,26 @@ async fn upload_folder(
         let _ = sender.send(guard.left_out_of_repositories(&source.real));
         Ok(())
     };
-    archive::write(sandbox, path, write_archive).await?;
+    archive::write(transfer.sandbox, path, write_archive).await?;
 
-    let destination = Path::new(".").join(OsString::from_vec(sandbox.link.paths.real_path(path)?));
+    let destination = Path::new(".").join(OsString::from_vec(transfer.paths.real_path(path)?));
     let mut missing = Vec::new();
     for relative in left_out.try_recv().unwrap_or_default() {
         if let Some(path) = destination.join(relative).to_str() {
             missing.push(path.to_owned());
         }
     }
-    check_out_missing(sandbox, &missing).await
+    check_out_missing(transfer.sandbox, &missing).await
 }
 
 /// Sends the file as an archive of one item, which is unpacked in the parent of `path`.
 async fn upload_file(
-    sandbox: &LinkedSandbox,
+    transfer: Transfer<'_>,
     source: HostPath,
     path: &str,
     policy_path: &Path,
 ) -> Result<()> {
-    let path = sandbox.link.paths.expand_home(path);
+    let path = transfer.paths.expand_home(path);
     let (parent, name) = path.rsplit_once('/').unwrap_or((".", &path));
     let name = path_bytes(name)?;
     if !archive::is_plain(&name) || !source.is_file() {
@@ -79,7 +79,7 @@ async fn upload_file(
         return Err(Error::invalid_argument(cause, "give the file's whole new path"));
     }
     // Making the guard fails if the policy hides the source.
-    UploadGuard::new(&sandbox.policy, &source, policy_path)?;
+    UploadGuard::new(transfer.policy, &source, policy_path)?;
 
     let name = PathBuf::from(OsString::from_vec(name));
     let write_archive = move |writer: &mut Writer| {
@@ -88,7 +88,7 @@ async fn upload_file(
         add_file(&folder, source_name, &name, writer).map_err(|error| error.at(&source.real))
     };
     let parent = if parent.is_empty() { "/" } else { parent };
-    archive::write(sandbox, parent, write_archive).await
+    archive::write(transfer.sandbox, parent, write_archive).await
 }
 
 /// A failure to add one entry, on either side of the transfer.

@@ -22,12 +22,10 @@ const MAX_RESERVED_MEMORY: u64 = 64 << 20;
 /// The writable folders that belong to the sandbox alone, with their modes. The workspace is one
 /// of them unless it is a host folder.
 pub fn private_folders(policy: &ResolvedPolicy) -> Vec<(&'static str, u32)> {
-    let mut folders = vec![
-        ("/tmp", 0o1777),
-        ("/var/tmp", 0o1777),
-        ("/dev/shm", 0o1777),
-        (policy.user.home(), 0o700),
-    ];
+    let mut folders = vec![("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/dev/shm", 0o1777)];
+    if !policy.has_home_link {
+        folders.push((policy.user.home(), 0o700));
+    }
     if policy.workspace.is_none() {
         folders.push((WORKSPACE, 0o755));
     }
@@ -58,15 +56,30 @@ pub fn private_bytes(policy: &ResolvedPolicy) -> u64 {
 /// The path and content of each file in `/etc` that must describe the sandbox and not the host.
 /// `uid` and `gid` are the ids of the sandbox's user.
 pub fn identity_files(uid: u32, gid: u32) -> Vec<(&'static str, String)> {
+    identity_files_with(USER, HOME, uid, gid)
+}
+
+/// Like [`identity_files`], with the name and the home folder that the policy gives the user.
+#[doc(hidden)]
+pub fn identity_files_for(
+    policy: &ResolvedPolicy,
+    uid: u32,
+    gid: u32,
+) -> Vec<(&'static str, String)> {
+    let home = if policy.has_home_link { &policy.workdir } else { HOME };
+    identity_files_with(policy.account, home, uid, gid)
+}
+
+fn identity_files_with(name: &str, home: &str, uid: u32, gid: u32) -> Vec<(&'static str, String)> {
     vec![
         (
             "/etc/passwd",
             format!(
-                "root:x:0:0:root:/root:/bin/sh\n{USER}:x:{uid}:{gid}:{USER}:{HOME}:/bin/sh\n\
+                "root:x:0:0:root:/root:/bin/sh\n{name}:x:{uid}:{gid}:{name}:{home}:/bin/sh\n\
                  nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
             ),
         ),
-        ("/etc/group", format!("root:x:0:\n{USER}:x:{gid}:\nnogroup:x:65534:\n")),
+        ("/etc/group", format!("root:x:0:\n{name}:x:{gid}:\nnogroup:x:65534:\n")),
         ("/etc/hostname", format!("{HOSTNAME}\n")),
         ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),

@@ -122,6 +122,11 @@ impl Link {
         self.with_connection(|_| ()).is_err()
     }
 
+    /// The error that every call gets once the link has ended.
+    pub(crate) fn end_reason(&self) -> Option<Error> {
+        self.with_connection(|_| ()).err()
+    }
+
     /// Whether so many calls are in progress that a new one may start late.
     pub(crate) fn is_busy(&self) -> bool {
         MAX_CALLS - self.permits.available_permits() > BUSY_CALL_COUNT

@@ -4,6 +4,7 @@
 //! message's length as four big-endian bytes, and the message.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Request};
@@ -19,6 +20,9 @@ use crate::http::{body, extract};
 use crate::service::failure::{Failure, Result};
 
 pub(super) const STREAM_CONTENT_TYPE: &str = "application/connect+json";
+
+/// A quiet stream sends a `keepalive` event this often.
+pub(super) const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The flags of an ordinary, uncompressed message.
 const NO_FLAGS: u8 = 0;

@@ -54,7 +54,7 @@ async fn list_folder(
     request: PathRequest,
 ) -> Result<Value> {
     let folder = paths::absolute(sandbox, user, &request.path);
-    let full_path = |relative: &str| format!("{}/{relative}", folder.trim_end_matches('/'));
+    let full_path = |relative: &str| paths::join(&folder, relative);
     let max_depth = request.depth.max(1);
     let is_within_depth = |file: &FileInfo| file.path.split('/').count() <= max_depth;
 
@@ -117,7 +117,12 @@ pub(super) async fn rename(
     sandbox.files().lstat(&source).await?;
     if source != destination {
         make_folders(sandbox, &user, paths::parent(&destination)).await?;
-        run_command(sandbox, &["mv", "-fT", &source, &destination]).await?;
+        match sandbox.files().rename(&source, &destination).await {
+            Err(error) if error.code() == "EXDEV" => {
+                run_command(sandbox, &["mv", "-fT", &source, &destination]).await?;
+            }
+            renamed => renamed?,
+        }
     }
     stat_response(sandbox, &destination).await
 }
@@ -137,16 +142,16 @@ pub(super) async fn remove(
 
 async fn make_folders(sandbox: &SandboxHandle, user: &ActingUser, path: &str) -> Result<()> {
     let created = user.missing_paths(sandbox, path).await;
-    run_command(sandbox, &["mkdir", "-p", path]).await?;
+    sandbox.files().make_dir(path).await?;
     user.take_over(sandbox, &created).await
 }
 
-/// Runs `mkdir`, `mv` or `chown` in the sandbox. The library has no file calls for these, and a
-/// command is confined and audited just as a file call is.
+/// Runs `mv` or `chown` in the sandbox, for what no file call can do. A command is
+/// confined and audited just as a file call is.
 pub(super) async fn run_command(sandbox: &SandboxHandle, argv: &[&str]) -> Result<()> {
     // File calls use NUL to escape bytes that are not UTF-8, but an argument cannot contain one.
     if argv.iter().any(|argument| argument.contains('\0')) {
-        let cause = "a name that is not UTF-8 cannot be renamed, given away or made as a folder";
+        let cause = "a name that is not UTF-8 cannot be moved to another mount, or given away";
         return Err(Failure::invalid(cause, "use a command for it"));
     }
 
@@ -164,7 +169,7 @@ async fn stat_response(sandbox: &SandboxHandle, path: &str) -> UnaryResult {
     Ok(axum::Json(json!({ "entry": describe_file(path, &file, &names) })))
 }
 
-fn describe_file(path: &str, file: &FileInfo, names: &OwnerNames) -> Value {
+pub(super) fn describe_file(path: &str, file: &FileInfo, names: &OwnerNames) -> Value {
     let (owner, group) = names.of(file);
     let (file_type, type_letter) = match file.kind {
         FileKind::Directory => ("FILE_TYPE_DIRECTORY", 'd'),

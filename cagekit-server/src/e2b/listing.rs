@@ -12,24 +12,27 @@ use crate::http::extract::{Query, Sandbox};
 use crate::http::large_reply::LargeReply;
 use crate::http::timestamp::rfc3339;
 use crate::service::caller::Caller;
+use crate::service::entry::SandboxEntry;
 use crate::service::failure::{Failure, Result};
 use crate::service::profiles;
-use crate::service::tenant::{SandboxEntry, Tenant};
+use crate::service::tenant::Tenant;
+use crate::service::timeout::OnTimeout;
 
 /// The version of envd, E2B's daemon, that the server reports. The SDKs choose their calls by it.
-/// This is the last version without file metadata, which cagekit does not support.
-const ENVD_VERSION: &str = "0.5.7";
+/// This is the first version with every option for watching a folder.
+const ENVD_VERSION: &str = "0.6.4";
 
-const DEFAULT_TEMPLATE: &str = "base";
-const MAX_PAGE_SIZE: usize = 100;
+/// The templates that the SDK and the code interpreter's SDK ask for by default.
+const DEFAULT_TEMPLATES: [&str; 2] = ["base", "code-interpreter-v1"];
+pub(super) const MAX_PAGE_SIZE: usize = 100;
 
-/// Maps a template to the profile of the same name. E2B's default template maps to the default
+/// Maps a template to the profile of the same name. One of E2B's default templates maps to the default
 /// profile, unless the server has a profile of that name.
 pub(super) fn profile_for_template<'a>(tenant: &Tenant, template: Option<&'a str>) -> &'a str {
-    match template.unwrap_or(DEFAULT_TEMPLATE) {
-        DEFAULT_TEMPLATE if !tenant.profiles.contains(DEFAULT_TEMPLATE) => profiles::DEFAULT,
-        name => name,
-    }
+    let name = template.unwrap_or(DEFAULT_TEMPLATES[0]);
+    let is_default =
+        DEFAULT_TEMPLATES.contains(&name) && tenant.shared.profiles.get(name).is_none();
+    if is_default { profiles::DEFAULT } else { name }
 }
 
 /// Returns the fields that every description of a sandbox has.
@@ -59,7 +62,7 @@ fn details(entry: &SandboxEntry) -> Value {
     // A sandbox with no fixed end, or a paused one, reports when it would close if it stayed idle.
     let idle_timeout = policy.idle_timeout.map_or(Duration::ZERO, |timeout| timeout.duration());
     let idle_end = SystemTime::now() + idle_timeout;
-    let mut end_at = entry.handle.closes_at().unwrap_or(idle_end);
+    let mut end_at = entry.timeout.ends_at().unwrap_or(idle_end);
     if entry.handle.is_paused() {
         end_at = end_at.min(idle_end);
     }
@@ -72,6 +75,11 @@ fn details(entry: &SandboxEntry) -> Value {
     details["diskSizeMB"] = json!(policy.disk.bytes() >> 20);
     details["metadata"] = json!(entry.labels());
     details["state"] = json!(state(entry));
+    let action = entry.timeout.action();
+    details["lifecycle"] = json!({
+        "onTimeout": if action == OnTimeout::Close { "kill" } else { "pause" },
+        "autoResume": action == OnTimeout::PauseUntilUsed,
+    });
     details["pausedRetentionSeconds"] = Value::Null;
     details["expiresAt"] = Value::Null;
     details

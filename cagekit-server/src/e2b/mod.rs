@@ -1,26 +1,30 @@
 //! E2B's protocol, as its SDKs speak it.
 //!
-//! The protocol has two parts. A REST API manages sandboxes: `control` creates, pauses and kills
-//! them, and `listing` and `metrics` describe them.
+//! The protocol has two parts. A REST API manages sandboxes: `control` creates, forks, pauses and kills
+//! them, `listing` and `metrics` describe them, and `snapshots` saves them.
 //!
-//! The other part is the calls into one sandbox, which at E2B go to its daemon, envd. `target`
-//! finds the sandbox that such a call is for, `users` the user that it acts as, and `paths` resolves
-//! paths in it. `files` transfers files over plain HTTP, with `multipart` for uploads. `process` and
-//! `filesystem` are RPC services over the Connect protocol, which `connect` implements.
-//! `process_events` encodes a command's output.
+//! The other part is the calls into one sandbox, which at E2B go to its daemon, envd. `access` checks
+//! the token of such a call, `target` finds its sandbox, `users` the user that it acts as, and `paths`
+//! resolves paths in it. `files` transfers files over plain HTTP, with `multipart` for uploads.
+//! `process`, `filesystem` and `watch` are RPC services over the Connect protocol, which `connect`
+//! implements. `process_events` encodes a command's output. `interpreter` is the code interpreter.
 
+mod access;
 mod connect;
 mod control;
 mod files;
 mod filesystem;
+mod interpreter;
 mod listing;
 mod metrics;
 mod multipart;
 mod paths;
 mod process;
 mod process_events;
+mod snapshots;
 mod target;
 mod users;
+mod watch;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -30,19 +34,19 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use cagekit_core::text::quoted;
 use serde_json::json;
 
-use self::target::TargetSandbox;
-use crate::http::headers::single_header;
+pub(crate) use self::access::authenticate;
+use self::target::NamedSandbox;
+use crate::http::headers::{API_KEY_HEADER, single_header};
 use crate::http::status::status_code;
 use crate::service::app::App;
 use crate::service::failure::{Failure, FailureKind};
 
-pub(crate) const API_KEY_HEADER: &str = "x-api-key";
-pub(crate) const SANDBOX_ID_HEADER: &str = "e2b-sandbox-id";
-pub(crate) const SANDBOX_TOKEN_HEADER: &str = "x-access-token";
+const SANDBOX_ID_HEADER: &str = "e2b-sandbox-id";
+pub(crate) const TRAFFIC_TOKEN_HEADER: &str = "e2b-traffic-access-token";
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -54,6 +58,14 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/sandboxes/{id}/timeout", post(control::set_timeout))
         .route("/sandboxes/{id}/pause", post(control::pause))
         .route("/sandboxes/{id}/metrics", get(metrics::read))
+        .route("/sandboxes/{id}/fork", post(control::fork))
+        .route("/sandboxes/{id}/snapshots", post(snapshots::create))
+        .route("/snapshots", get(snapshots::list))
+        .route("/templates/{*template}", delete(snapshots::delete).fallback(unknown_route))
+        .route("/execute", post(interpreter::execute))
+        .route("/contexts", post(interpreter::create_context).get(interpreter::list_contexts))
+        .route("/contexts/{context}", delete(interpreter::remove_context))
+        .route("/contexts/{context}/restart", post(interpreter::restart_context))
         .route("/health", get(health))
         .route("/files", get(files::read).post(files::write))
         .route("/process.Process/Start", post(process::start))
@@ -68,10 +80,18 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/filesystem.Filesystem/MakeDir", post(filesystem::make_folder))
         .route("/filesystem.Filesystem/Move", post(filesystem::rename))
         .route("/filesystem.Filesystem/Remove", post(filesystem::remove))
+        .route("/filesystem.Filesystem/WatchDir", post(watch::stream))
+        .route("/filesystem.Filesystem/CreateWatcher", post(watch::create))
+        .route("/filesystem.Filesystem/GetWatcherEvents", post(watch::take_events))
+        .route("/filesystem.Filesystem/RemoveWatcher", post(watch::remove))
+}
+
+async fn unknown_route(request: Request) -> Failure {
+    unknown_call(&request)
 }
 
 /// The SDKs take a 502 to mean that the sandbox is not running.
-async fn health(TargetSandbox(entry): TargetSandbox) -> StatusCode {
+async fn health(NamedSandbox(entry): NamedSandbox) -> StatusCode {
     if entry.handle.is_paused() { StatusCode::BAD_GATEWAY } else { StatusCode::NO_CONTENT }
 }
 
@@ -80,8 +100,10 @@ async fn health(TargetSandbox(entry): TargetSandbox) -> StatusCode {
 pub(crate) enum RequestKind {
     /// The REST API that manages sandboxes.
     Control,
-    /// Plain HTTP into a sandbox: `/files` and `/health`.
+    /// Plain HTTP into a sandbox: `/files`, `/health` and the code interpreter.
     SandboxHttp,
+    /// Any other request that names a sandbox in its headers. None of them is supported.
+    UnknownInSandbox,
     /// A Connect call with one response.
     UnaryRpc,
     /// A Connect call with a stream of responses.
@@ -99,20 +121,13 @@ impl RequestKind {
         match first_segment {
             "process.Process" | "filesystem.Filesystem" if is_stream => Some(Self::StreamingRpc),
             "process.Process" | "filesystem.Filesystem" => Some(Self::UnaryRpc),
-            "files" | "health" => Some(Self::SandboxHttp),
+            "files" | "health" | "execute" | "contexts" => Some(Self::SandboxHttp),
             "api" => None,
             "sandboxes" | "v2" => Some(Self::Control),
+            _ if headers.contains_key(SANDBOX_ID_HEADER) => Some(Self::UnknownInSandbox),
             _ if headers.contains_key(API_KEY_HEADER) => Some(Self::Control),
             _ => None,
         }
-    }
-
-    /// Whether a sandbox token may authenticate this kind of request.
-    ///
-    /// The token is checked against [`SANDBOX_ID_HEADER`]. So every route of these kinds must take
-    /// its sandbox from that header, as [`TargetSandbox`] does.
-    pub(crate) fn accepts_sandbox_token(self) -> bool {
-        self != Self::Control
     }
 
     /// Renders a failure as E2B's SDKs expect it for this kind of request.
@@ -122,7 +137,7 @@ impl RequestKind {
             Self::StreamingRpc => return connect::streaming_error_response(failure),
             Self::Control if failure.is_sandbox_missing() => StatusCode::NOT_FOUND,
             Self::SandboxHttp if failure.is_sandbox_missing() => StatusCode::BAD_GATEWAY,
-            Self::Control | Self::SandboxHttp => status_code(failure),
+            _ => status_code(failure),
         };
 
         let should_retry = if failure.code == "RateLimited" { "true" } else { "false" };
@@ -146,5 +161,8 @@ fn unsupported(feature: impl Display) -> Failure {
 }
 
 pub(crate) fn unknown_call(request: &Request) -> Failure {
+    if let Err(failure) = target::refuse_other_port(request.headers()) {
+        return failure;
+    }
     unsupported(format!("E2B's call {} {}", request.method(), quoted(request.uri().path())))
 }

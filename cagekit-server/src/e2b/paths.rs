@@ -27,6 +27,11 @@ pub(super) fn checked_absolute(
     Ok(absolute(sandbox, user, path))
 }
 
+/// Returns the absolute path of a file that a listing of `folder` has.
+pub(super) fn join(folder: &str, relative: &str) -> String {
+    format!("{}/{relative}", folder.trim_end_matches('/'))
+}
+
 /// Returns the folder that contains an absolute path.
 pub(super) fn parent(path: &str) -> &str {
     match path.rsplit_once('/') {

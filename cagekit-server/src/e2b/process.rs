@@ -19,14 +19,13 @@ use crate::http::extract::Json;
 use crate::http::headers::single_header;
 use crate::http::large_reply::LargeReply;
 use crate::service::caller::Caller;
-use crate::service::commands::{CommandOptions, Selector};
+use crate::service::commands::{CommandOptions, Selector, check_tag};
 use crate::service::events;
 use crate::service::failure::{Failure, Result};
 
 const SIGTERM: i32 = 15;
 
-/// A command's tag and description are limited, because they stay in memory while it runs.
-const MAX_TAG_BYTES: usize = 256;
+/// A command's description is limited, because it stays in memory while the command runs.
 const MAX_DESCRIPTION_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
@@ -87,10 +86,7 @@ pub(super) async fn start(
     headers: HeaderMap,
     StreamRequest(request): StreamRequest<StartRequest>,
 ) -> Result<Response> {
-    if request.tag.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_BYTES) {
-        let cause = format!("the tag is over {MAX_TAG_BYTES} bytes");
-        return Err(Failure::invalid(cause, "shorten it"));
-    }
+    check_tag(request.tag.as_deref().unwrap_or_default())?;
 
     let sandbox = &entry.handle;
     let config = request.process;
@@ -115,7 +111,7 @@ pub(super) async fn start(
         process.close_stdin();
     }
 
-    let attachment = entry.commands.register(process, options, process_events::encode)?;
+    let attachment = entry.commands.register(process, options)?;
     Ok(process_events::response(attachment, busy))
 }
 

@@ -1,7 +1,5 @@
 //! Encodes a command's events as the frames of E2B's process stream.
 
-use std::time::Duration;
-
 use axum::body::Bytes;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,31 +7,29 @@ use cagekit::{Busy, Exit};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::connect::{self, end_frame, message_frame};
+use super::connect::{self, KEEP_ALIVE_INTERVAL, end_frame, message_frame};
 use crate::service::commands::{Attachment, Command};
 use crate::service::events::Event;
 use crate::service::failure::{Failure, FailureKind};
-
-/// A quiet stream sends a `keepalive` event this often.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Streams a command's events to one client, beginning with `start`.
 ///
 /// The stream holds `busy`, so the sandbox does not count as idle while the client is attached.
 pub(super) fn response(attachment: Attachment, busy: Busy) -> Response {
-    let start = event_frame("start", json!({ "pid": attachment.pid }));
-    let rest = stream::unfold((attachment.messages, busy), async |(mut messages, busy)| {
-        let frame = match tokio::time::timeout(KEEP_ALIVE_INTERVAL, messages.recv()).await {
-            Ok(message) => message?,
+    let start = event_frame("start", json!({ "pid": attachment.command.pid }));
+    let rest = stream::unfold((attachment, busy), async |(mut attachment, busy)| {
+        let frame = match tokio::time::timeout(KEEP_ALIVE_INTERVAL, attachment.events.recv()).await
+        {
+            Ok(event) => encode(&attachment.command, &event?),
             Err(_) => event_frame("keepalive", json!({})),
         };
-        Some((frame, (messages, busy)))
+        Some((frame, (attachment, busy)))
     });
     connect::stream_response(stream::iter([start]).chain(rest))
 }
 
 /// Encodes one event. The end of a command also ends the stream.
-pub(super) fn encode(command: &Command, event: &Event) -> Bytes {
+fn encode(command: &Command, event: &Event) -> Bytes {
     match event {
         Event::Stdout(chunk) | Event::Stderr(chunk) if command.is_terminal => {
             data_frame("pty", chunk)

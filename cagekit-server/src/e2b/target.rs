@@ -12,30 +12,47 @@ use super::users::ActingUser;
 use super::{SANDBOX_ID_HEADER, unsupported};
 use crate::http::extract;
 use crate::http::headers::single_header;
+use crate::service::entry::SandboxEntry;
 use crate::service::failure::{Failure, Result};
-use crate::service::tenant::SandboxEntry;
 
-/// The port on which envd, E2B's own daemon, listens in a sandbox.
-const ENVD_PORT: &str = "49983";
+/// The ports on which E2B's own daemon and its code interpreter listen in a sandbox.
+const OWN_PORTS: [&str; 2] = ["49983", "49999"];
 
 /// Extracts the caller's sandbox that [`SANDBOX_ID_HEADER`] names.
 ///
-/// Refuses a request for any port but envd's.
+/// Refuses a request for any of the sandbox's other ports, whose pages must not have the API's origin.
+pub(super) struct NamedSandbox(pub(super) Arc<SandboxEntry>);
+
+impl<S: Sync> FromRequestParts<S> for NamedSandbox {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let headers = &parts.headers;
+        refuse_other_port(headers)?;
+        let Some(id) = single_header(headers, SANDBOX_ID_HEADER) else {
+            return Err(Failure::invalid("no sandbox is named", "send `E2b-Sandbox-Id`"));
+        };
+        extract::caller(&parts.extensions)?.sandbox(id).map(Self)
+    }
+}
+
+pub(super) fn refuse_other_port(headers: &HeaderMap) -> Result<()> {
+    if single_header(headers, "e2b-sandbox-port").is_some_and(|port| !OWN_PORTS.contains(&port)) {
+        return Err(unsupported("requests to a sandbox's own ports except at `get_host`'s name"));
+    }
+    Ok(())
+}
+
+/// Extracts the sandbox as [`NamedSandbox`] does, and wakes it if it is to resume when it is used.
 pub(super) struct TargetSandbox(pub(super) Arc<SandboxEntry>);
 
 impl<S: Sync> FromRequestParts<S> for TargetSandbox {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let headers = &parts.headers;
-        if single_header(headers, "e2b-sandbox-port").is_some_and(|port| port != ENVD_PORT) {
-            return Err(unsupported("requests to a sandbox's own ports"));
-        }
-
-        let Some(id) = single_header(headers, SANDBOX_ID_HEADER) else {
-            return Err(Failure::invalid("no sandbox is named", "send `E2b-Sandbox-Id`"));
-        };
-        extract::caller(&parts.extensions)?.tenant.find_sandbox(id).map(Self)
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let NamedSandbox(entry) = NamedSandbox::from_request_parts(parts, state).await?;
+        entry.timeout.wake_for_use().await?;
+        Ok(Self(entry))
     }
 }
 

@@ -10,6 +10,31 @@ use cagekit_core::text::quoted;
 
 use super::{filesystem, paths, unsupported};
 use crate::service::failure::{Failure, Result};
+use crate::service::tenant::WorkspaceUser;
+
+/// The ordinary user of E2B's sandboxes.
+pub(super) const DEFAULT_USER: WorkspaceUser = WorkspaceUser { name: "user", home: "/home/user" };
+
+/// Adds that account to a system that lacks it, with the first free id, and gives it its home. That
+/// last step fails where root has only one id, and the account is then of no use anyway.
+const ADD_USER_SCRIPT: &str = r#"
+grep -q "^$1:" /etc/passwd && exit
+id=1000
+while grep -q "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
+echo "$1:x:$id:$id::$2:/bin/sh" >>/etc/passwd
+echo "$1:x:$id:" >>/etc/group
+mkdir -p "$2" && chown "$id:$id" "$2"
+"#;
+
+/// Gives root's sandbox the ordinary user too, whom programs that were written for E2B may name.
+pub(super) async fn add_to_root_sandbox(sandbox: &SandboxHandle) -> Result<()> {
+    if sandbox.policy().user.is_root() {
+        let WorkspaceUser { name, home } = DEFAULT_USER;
+        // If the script fails, a call that names the user is told that there is none.
+        sandbox.run(["/bin/sh", "-c", ADD_USER_SCRIPT, "sh", name, home]).await?;
+    }
+    Ok(())
+}
 
 /// How much is read of `/etc/passwd` and of `/etc/group`, which the sandbox may have written.
 const MAX_DATABASE_BYTES: u64 = 256 << 10;
@@ -30,8 +55,7 @@ impl ActingUser {
         let own = Self { other_name: None, home: policy.home_inside().to_owned(), owner: None };
         let Some(name) = name.filter(|&name| name != policy.user.name()) else { return Ok(own) };
         if !policy.user.is_root() {
-            // E2B's name for the ordinary user is `user`.
-            if name == "user" {
+            if name == DEFAULT_USER.name {
                 return Ok(own);
             }
             let name = quoted(name);

@@ -1,7 +1,6 @@
 //! Reads and parses a request's body, within its tenant's caps.
 
 use axum::body::{Body, Bytes, HttpBody};
-use cagekit::policy::Size;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -18,20 +17,13 @@ pub(crate) type BodyStream = BoxStream<'static, Result<Bytes>>;
 
 /// Streams a body as it arrives. Fails if the body is over `max_bytes`, stalls, or is cut short.
 pub(crate) fn stream(body: Body, caller: &Caller, max_bytes: u64) -> Result<BodyStream> {
-    let too_large = move || {
-        let message =
-            format!("the body is over {}; send less at a time", Size::from_bytes(max_bytes));
-        Failure::new(FailureKind::TooLarge, "TooLarge", message)
-    };
+    let too_large = move || Failure::too_large("the body", max_bytes);
     if body.size_hint().lower() > max_bytes {
         return Err(too_large());
     }
 
     let timeout = caller.tenant.limits.client_timeout;
-    let stalled = move |_| {
-        let message = format!("no more of the body came for {timeout:?}; send it again");
-        Failure::new(FailureKind::TimedOut, "Stalled", message)
-    };
+    let stalled = move |_| Failure::stalled(timeout);
     let cut_short = |_| Failure::invalid("the body was cut short", "send it again");
 
     let initial_state = (body.into_data_stream(), max_bytes);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::Extensions;
 use axum::http::request::Parts;
@@ -10,11 +11,14 @@ use serde::de::DeserializeOwned;
 
 use super::body::{self, BodyStream};
 use crate::service::caller::Caller;
+use crate::service::entry::SandboxEntry;
 use crate::service::failure::{Failure, Result};
-use crate::service::tenant::SandboxEntry;
 
 /// The caller's sandbox whose id is the path's `{id}`.
 pub(crate) struct Sandbox(pub(crate) Arc<SandboxEntry>);
+
+/// The value of the one parameter that a route's path has.
+pub(crate) struct OnlyParameter(pub(crate) String);
 
 /// The parsed query string.
 pub(crate) struct Query<T>(pub(crate) T);
@@ -35,10 +39,22 @@ pub(crate) fn caller(extensions: &Extensions) -> Result<Caller> {
 
 /// Returns the percent-decoded value of a parameter in the route's path.
 pub(crate) async fn path_parameter(parts: &mut Parts, name: &str) -> Result<String> {
-    let Path(mut parameters) = Path::<HashMap<String, String>>::from_request_parts(parts, &())
-        .await
-        .map_err(|_| Failure::invalid("the path is not UTF-8", "encode it as that"))?;
+    let Path(mut parameters) =
+        Path::<HashMap<String, String>>::from_request_parts(parts, &()).await.map_err(not_utf8)?;
     parameters.remove(name).ok_or_else(|| Failure::internal(format!("a route has no {name}")))
+}
+
+fn not_utf8(_: PathRejection) -> Failure {
+    Failure::invalid("the path is not UTF-8", "encode it as that")
+}
+
+impl<S: Sync> FromRequestParts<S> for OnlyParameter {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let Path(value) = Path::from_request_parts(parts, &()).await.map_err(not_utf8)?;
+        Ok(Self(value))
+    }
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::HeaderMap;
-use axum::http::header::{HOST, ORIGIN};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use cagekit_core::text::quoted;
 
@@ -21,7 +21,26 @@ pub(crate) fn single_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'
     value.to_str().ok()
 }
 
-/// Checks that the `Host` header names this server, and returns its value.
+/// The header in which E2B's SDKs send a tenant's token.
+pub(crate) const API_KEY_HEADER: &str = "x-api-key";
+
+/// Returns the tenant's token in a request: in E2B's header, or else in `Authorization`.
+pub(crate) fn tenant_token(headers: &HeaderMap) -> Option<&str> {
+    single_header(headers, API_KEY_HEADER).or_else(|| bearer_token(headers))
+}
+
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = single_header(headers, AUTHORIZATION.as_str())?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
+}
+
+/// The value of a `Host` header that names this server.
+pub(crate) struct Host<'a> {
+    pub(crate) text: &'a str,
+    pub(crate) is_loopback: bool,
+}
+
+/// Checks that the `Host` header names this server.
 ///
 /// The check stops DNS rebinding: a web page can point its own domain at loopback, but that domain
 /// then shows in `Host`.
@@ -29,13 +48,19 @@ pub(crate) fn check_host<'a>(
     headers: &'a HeaderMap,
     allowed_hosts: &[String],
     local_ip: IpAddr,
-) -> Result<&'a str> {
+) -> Result<Host<'a>> {
     let host = single_header(headers, HOST.as_str()).unwrap_or_default();
     if let Ok(authority) = host.parse::<Authority>()
         && !host.contains('@')
-        && names_this_server(authority.host(), allowed_hosts, local_ip)
     {
-        return Ok(host);
+        let name = authority.host();
+        let address = name.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        let is_loopback = address.is_some_and(|address| address.is_loopback())
+            || name.eq_ignore_ascii_case("localhost");
+        let is_allowed = allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(name));
+        if is_loopback || is_allowed || address == Some(local_ip) {
+            return Ok(Host { text: host, is_loopback });
+        }
     }
 
     let message = format!(
@@ -43,13 +68,6 @@ pub(crate) fn check_host<'a>(
         quoted(host)
     );
     Err(Failure::new(FailureKind::PermissionDenied, "WrongHost", message))
-}
-
-fn names_this_server(name: &str, allowed_hosts: &[String], local_ip: IpAddr) -> bool {
-    let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
-    address.is_ok_and(|address| address.is_loopback() || address == local_ip)
-        || name.eq_ignore_ascii_case("localhost")
-        || allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(name))
 }
 
 /// Refuses a request that has an `Origin` header, because no web page should call the server.

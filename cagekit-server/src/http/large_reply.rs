@@ -9,10 +9,7 @@ use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::service::failure::{Failure, Result};
-use crate::service::tenant::{MIN_MEMORY_BUDGET, Tenant};
-
-/// The most that one reply is charged, so that even the largest reply fits in the budget by itself.
-const MAX_RESERVED_BYTES: usize = MIN_MEMORY_BUDGET / 2;
+use crate::service::tenant::{MAX_RESERVED_BY_REPLY, Tenant};
 
 /// A `T` serialised as JSON, which counts against its tenant's memory budget until it is sent.
 pub(crate) struct LargeReply<T> {
@@ -40,7 +37,7 @@ impl<T: Serialize> LargeReply<T> {
         let _build_permit = tenant.large_reply_permits.acquire().await;
         let bytes = serde_json::to_vec(&query.await?).map_err(Failure::internal)?;
 
-        let permit = tenant.reserve_memory(bytes.len().min(MAX_RESERVED_BYTES))?;
+        let permit = tenant.reserve_memory(bytes.len().min(MAX_RESERVED_BY_REPLY))?;
         let json = Bytes::from_owner(ReservedBuffer { bytes, _permit: permit });
         Ok(Self { json, _schema: PhantomData })
     }

@@ -21,6 +21,8 @@ pub(crate) struct RequestLog {
     started_at: Instant,
     method: &'static str,
     route: Option<MatchedPath>,
+    /// What stands for the route if none has matched.
+    pub(crate) unmatched_route: &'static str,
     /// `None` until the request has been authenticated.
     pub(crate) caller: Option<Caller>,
     pub(crate) status: u16,
@@ -41,15 +43,16 @@ impl RequestLog {
             started_at: Instant::now(),
             method,
             route: request.extensions().get().cloned(),
+            unmatched_route: "other",
             caller: None,
             status: CLIENT_CLOSED_REQUEST,
             error_code: None,
         }
     }
 
-    /// Returns the pattern of the route that matched, or `other` if none did.
+    /// Returns the pattern of the route that matched.
     pub(crate) fn route(&self) -> &str {
-        self.route.as_ref().map_or("other", MatchedPath::as_str)
+        self.route.as_ref().map_or(self.unmatched_route, MatchedPath::as_str)
     }
 }
 
@@ -60,7 +63,7 @@ impl Drop for RequestLog {
         let route = self.route();
         let seconds = self.started_at.elapsed().as_secs_f64();
 
-        self.app.metrics.count_request(tenant, method, route, status, seconds);
+        self.app.shared.metrics.count_request(tenant, method, route, status, seconds);
         tracing::info!(tenant, method, route, status, code = error_code, seconds, "request");
     }
 }

@@ -20,6 +20,7 @@ pub(crate) fn status_code(failure: &Failure) -> StatusCode {
         FailureKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         FailureKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
         FailureKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        FailureKind::BadGateway => StatusCode::BAD_GATEWAY,
         FailureKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
     }
 }

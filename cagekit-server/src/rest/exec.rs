@@ -44,9 +44,18 @@ pub(super) struct Exec {
 /// A script for `/bin/sh`, or a program and its arguments.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a script, or a list of a program and its arguments")]
-enum Command {
+pub(super) enum Command {
     Script(String),
     Argv(Vec<String>),
+}
+
+impl From<Command> for Program {
+    fn from(command: Command) -> Self {
+        match command {
+            Command::Script(script) => Self::Shell(script),
+            Command::Argv(argv) => Self::Argv(argv),
+        }
+    }
 }
 
 /// An event as the client receives it.
@@ -66,14 +75,10 @@ pub(super) async fn exec(
     let sandbox = &entry.handle;
     let requested_seconds = request.timeout.map(|timeout| timeout.duration().as_secs_f64());
     let timeout = bounded_timeout(requested_seconds, sandbox.policy().call_timeout.duration())?;
-    let program = match request.command {
-        Command::Script(script) => Program::Shell(script),
-        Command::Argv(argv) => Program::Argv(argv),
-    };
 
     let busy = sandbox.keep_busy();
     let denials = sandbox.watch_denials();
-    let mut spawn = sandbox.spawn(program).kill_after(Some(timeout));
+    let mut spawn = sandbox.spawn(request.command).kill_after(Some(timeout));
     if let Some(user) = request.user {
         spawn = spawn.user(user);
     }

@@ -1,35 +1,24 @@
 //! Reads and writes a sandbox's files.
 
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
 use cagekit::WriteOptions;
+use cagekit::backend::ReadOptions;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Reply;
-use super::openapi::{Api, Describe};
-use crate::http::extract::{self, Query, Sandbox, Upload};
-use crate::http::transfer::{self, Download};
+use super::parameters::FilePath;
+use crate::http::download::Download;
+use crate::http::extract::{Query, Sandbox, Upload};
+use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
+use crate::service::transfer::{self, UploadBudget};
 
-/// The route's `{path}`. This is a path inside the sandbox, which the host never opens.
-pub(super) struct FilePath(String);
-
-impl<S: Sync> FromRequestParts<S> for FilePath {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        extract::path_parameter(parts, "path").await.map(Self)
-    }
-}
-
-impl Describe for FilePath {
-    fn describe(api: &mut Api) {
-        api.add_path_parameter(
-            "path",
-            "A path in the sandbox. A relative path starts at the workspace.",
-        );
-    }
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ReadQuery {
+    /// The byte at which to start.
+    offset: Option<u64>,
+    /// How many bytes to read. The default is all the rest.
+    length: Option<u64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -38,6 +27,8 @@ pub(super) struct WriteQuery {
     /// The file's permission bits in octal, such as `755`.
     #[schemars(pattern("^0?[0-7]{3}$"))]
     mode: Option<String>,
+    /// Whether to add to the file, instead of replacing its content.
+    append: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -49,20 +40,27 @@ pub(super) struct Written {
 pub(super) async fn read_file(
     Sandbox(entry): Sandbox,
     FilePath(path): FilePath,
+    Query(query): Query<ReadQuery>,
 ) -> Result<Download> {
-    transfer::download(&entry.handle, path).await
+    let mut options = ReadOptions::default();
+    options.offset = query.offset.unwrap_or(0);
+    options.length = query.length;
+    Download::begin(transfer::read_file(&entry, path, options)).await
 }
 
 pub(super) async fn write_file(
+    caller: Caller,
     Sandbox(entry): Sandbox,
     FilePath(path): FilePath,
-    Query(WriteQuery { mode }): Query<WriteQuery>,
+    Query(WriteQuery { mode, append }): Query<WriteQuery>,
     Upload(body): Upload,
 ) -> Result<Reply<Written>> {
     let mut options = WriteOptions::default();
     options.mode = mode.as_deref().map(parse_mode).transpose()?;
+    options.append = append.unwrap_or(false);
 
-    let bytes = transfer::upload(&entry.handle, &path, options, body).await?;
+    let mut budget = UploadBudget::new(&caller.tenant, &entry);
+    let bytes = transfer::write_file(&entry, &path, options, &mut budget, body).await?;
     Ok(Reply(Written { bytes }))
 }
 

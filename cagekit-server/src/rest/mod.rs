@@ -6,11 +6,16 @@
 //! Names and comments here are therefore public. A handler's name is its `operationId`, the name of
 //! a body's type is its schema's name, and the doc comments on such a type are its descriptions.
 
+mod archives;
+mod code;
 mod exec;
+mod file_calls;
 mod files;
 mod logs;
 mod openapi;
+mod parameters;
 mod pausing;
+mod processes;
 mod sandboxes;
 mod snapshots;
 mod status;
@@ -43,10 +48,37 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .get(&v1("sandboxes"), sandboxes::list_sandboxes, "List your sandboxes, oldest first")
         .get(&sandbox(""), sandboxes::get_sandbox, "Describe a sandbox")
         .delete(&sandbox(""), sandboxes::delete_sandbox, "Close a sandbox")
+        .post(&sandbox("/close_after"), sandboxes::close_after, "Close a sandbox after a delay")
+        .post(&sandbox("/ports/{port}"), sandboxes::open_port, "Get the address of a port inside")
+        .get(&sandbox("/tools"), tools::list_sandbox_tools, "List a sandbox's tools")
         .post(&sandbox("/tools/execute"), tools::execute_tool, "Run a model's tool call")
         .get(&sandbox("/logs"), logs::read_logs, "Read a page of the audit log")
         .get(&sandbox("/files/{*path}"), files::read_file, "Read a file")
         .put(&sandbox("/files/{*path}"), files::write_file, "Write a file, creating its folders")
+        .delete(&sandbox("/files/{*path}"), file_calls::remove_file, "Remove a file or a folder")
+        .get(&sandbox("/list"), file_calls::list_files, "List a folder")
+        .get(&sandbox("/stat"), file_calls::stat_file, "Describe a file")
+        .post(&sandbox("/rename"), file_calls::rename_file, "Give a file another path")
+        .post(&sandbox("/make_dir"), file_calls::make_dir, "Make a folder, and those above it")
+        .post(&sandbox("/edit"), file_calls::edit_file, "Replace exact text in a file")
+        .post(&sandbox("/search"), file_calls::search_files, "Find lines, or files by name")
+        .get(&sandbox("/archive"), archives::download_folder, "Read a folder as a tar file")
+        .put(&sandbox("/archive"), archives::upload_folder, "Unpack a tar file into a folder")
+        .post(
+            &sandbox("/code"),
+            code::run_code,
+            "Run a cell in an interpreter that keeps its state",
+        )
+        .delete(
+            &sandbox("/contexts/{context}"),
+            code::close_context,
+            "End a context's interpreters",
+        )
+        .post(&sandbox("/install"), code::install, "Install packages")
+        .post(&sandbox("/processes"), processes::start_process, "Start a background process")
+        .get(&sandbox("/processes"), processes::list_processes, "List the background processes")
+        .post(&sandbox("/processes/{process}/read"), processes::read_process, "Take new output")
+        .delete(&sandbox("/processes/{process}"), processes::kill_process, "Kill a process")
         .post(&sandbox("/exec"), exec::exec, "Run a command, and stream its output")
         .get(&sandbox("/terminal"), terminal::terminal, "Open a terminal, as a WebSocket")
         .post(&sandbox("/pause"), pausing::pause, "Stop every process")
@@ -57,6 +89,13 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .post(&sandbox("/diff"), snapshots::diff, "Compare the workspace with a snapshot")
         .post(&sandbox("/fork"), sandboxes::fork, "Start a sandbox with a copy of the files")
         .get(&v1("snapshots"), snapshots::list_snapshots, "List your snapshots, oldest first")
+        .get(&v1("snapshots/{snapshot}"), snapshots::get_snapshot, "Describe a snapshot")
+        .post(&v1("snapshots/{snapshot}/verify"), snapshots::verify_snapshot, "Look for damage")
+        .get(
+            &v1("snapshots/{snapshot}/archive"),
+            snapshots::export_snapshot,
+            "Read it as a tar file",
+        )
         .delete(&v1("snapshots/{snapshot}"), snapshots::delete_snapshot, "Delete a snapshot")
         .into_router_with_document("/openapi.json")
 }

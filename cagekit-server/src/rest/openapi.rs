@@ -15,9 +15,9 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::{ErrorBody, HEALTH_PATH, Reply};
+use crate::http::download::Download;
 use crate::http::extract::{Json, Query, Sandbox, Upload};
 use crate::http::large_reply::LargeReply;
-use crate::http::transfer::Download;
 use crate::service::app::App;
 use crate::service::caller::Caller;
 use crate::service::failure::Result;
@@ -63,7 +63,7 @@ macro_rules! impl_signature {
     )*};
 }
 
-impl_signature!((), (A), (A, B), (A, B, C), (A, B, C, D));
+impl_signature!((), (A), (A, B), (A, B, C), (A, B, C, D), (A, B, C, D, E));
 
 /// Defines a builder method for each HTTP method, which adds a route and describes it.
 macro_rules! route_methods {

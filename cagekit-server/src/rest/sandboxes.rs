@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 
 use axum::response::NoContent;
+use cagekit::policy::Span;
 use cagekit::{Enforcement, Narrowing};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Reply;
+use super::parameters::Port;
 use super::snapshots::ScopeChoice;
 use crate::http::body;
 use crate::http::extract::{Json, Query, Sandbox};
 use crate::http::large_reply::LargeReply;
 use crate::http::timestamp::rfc3339;
 use crate::service::caller::Caller;
+use crate::service::entry::SandboxEntry;
 use crate::service::failure::Result;
+use crate::service::ports::PortAddress;
 use crate::service::profiles;
-use crate::service::tenant::{SandboxEntry, SandboxRequest};
+use crate::service::tenant::SandboxRequest;
 
 /// The policy keys that `SandboxInfo::limits` shows.
 const LIMIT_KEYS: [&str; 8] = [
@@ -116,6 +120,7 @@ pub(super) async fn create_sandbox(
         narrowing: body::from_json_object(new_sandbox.narrowing)?,
         snapshot: new_sandbox.snapshot,
         persistent: new_sandbox.persistent,
+        workspace_user: None,
     };
     let entry = caller.tenant.start_sandbox(request).await?;
     Ok(Reply(SandboxInfo::new(&entry)))
@@ -137,6 +142,29 @@ pub(super) async fn get_sandbox(Sandbox(entry): Sandbox) -> Result<Reply<Sandbox
 pub(super) async fn delete_sandbox(caller: Caller, Sandbox(entry): Sandbox) -> Result<NoContent> {
     caller.tenant.remove_sandbox(entry).await;
     Ok(NoContent)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CloseAfter {
+    /// It replaces any earlier delay, and is at most a year.
+    delay: Span,
+}
+
+pub(super) async fn close_after(
+    Sandbox(entry): Sandbox,
+    Json(CloseAfter { delay }): Json<CloseAfter>,
+) -> Result<NoContent> {
+    entry.handle.close_after(delay).await?;
+    Ok(NoContent)
+}
+
+pub(super) async fn open_port(
+    caller: Caller,
+    Sandbox(entry): Sandbox,
+    Port(port): Port,
+) -> Result<Reply<PortAddress>> {
+    Ok(Reply(caller.open_port(&entry, port).await?))
 }
 
 pub(super) async fn fork(

@@ -1,19 +1,19 @@
 //! Takes, restores, compares, lists and deletes snapshots.
 
-use axum::extract::FromRequestParts;
-use axum::http::request::Parts;
 use axum::response::NoContent;
 use cagekit::{Diff, Snapshot, SnapshotScope};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Reply;
-use super::openapi::{Api, Describe};
-use crate::http::extract::{self, Json, Query, Sandbox};
+use super::parameters::SnapshotId;
+use crate::http::download::Download;
+use crate::http::extract::{Json, Query, Sandbox};
 use crate::http::large_reply::LargeReply;
 use crate::http::timestamp::rfc3339;
 use crate::service::caller::Caller;
-use crate::service::failure::{Failure, Result};
+use crate::service::failure::Result;
+use crate::service::transfer;
 
 /// `all` is the workspace, the home folder and root's changes to the system.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -109,23 +109,6 @@ impl From<Diff> for DiffInfo {
     }
 }
 
-/// The route's `{snapshot}`.
-pub(super) struct SnapshotId(String);
-
-impl<S: Sync> FromRequestParts<S> for SnapshotId {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        extract::path_parameter(parts, "snapshot").await.map(Self)
-    }
-}
-
-impl Describe for SnapshotId {
-    fn describe(api: &mut Api) {
-        api.add_path_parameter("snapshot", "The snapshot's id.");
-    }
-}
-
 pub(super) async fn take_snapshot(
     caller: Caller,
     Sandbox(entry): Sandbox,
@@ -163,6 +146,29 @@ pub(super) async fn list_snapshots(caller: Caller) -> Result<Reply<Snapshots>> {
     let stored = caller.tenant.snapshots.list().await?;
     let snapshots = stored.into_iter().map(SnapshotInfo::from).collect();
     Ok(Reply(Snapshots { snapshots }))
+}
+
+pub(super) async fn get_snapshot(
+    caller: Caller,
+    SnapshotId(id): SnapshotId,
+) -> Result<Reply<SnapshotInfo>> {
+    Ok(Reply(caller.tenant.find_snapshot(&id).await?.into()))
+}
+
+pub(super) async fn verify_snapshot(
+    caller: Caller,
+    SnapshotId(id): SnapshotId,
+) -> Result<NoContent> {
+    caller.tenant.verify_snapshot(&id).await?;
+    Ok(NoContent)
+}
+
+pub(super) async fn export_snapshot(
+    caller: Caller,
+    SnapshotId(id): SnapshotId,
+) -> Result<Download> {
+    let snapshot = caller.tenant.find_snapshot(&id).await?;
+    Download::begin(transfer::export_snapshot(caller.tenant, snapshot)).await
 }
 
 pub(super) async fn delete_snapshot(

@@ -42,7 +42,7 @@ pub(super) async fn metrics(State(app): State<Arc<App>>, caller: Caller) -> Resu
         let available = tenant.connection_permits.available_permits() as i64;
         tenant.metrics.connections.set(i64::from(tenant.limits.max_connections) - available);
     }
-    app.metrics.encode().map(MetricsText)
+    app.shared.metrics.encode().map(MetricsText)
 }
 
 impl IntoResponse for MetricsText {

@@ -39,14 +39,22 @@ pub(super) async fn list_tools(
     Query(query): Query<ToolsQuery>,
 ) -> Result<Reply<Tools>> {
     let profile = query.profile.as_deref().unwrap_or(profiles::DEFAULT);
-    let policy = caller.tenant.profiles.get(profile)?;
-    let definitions = Builder::from(policy.clone()).tool_definitions()?;
+    let policy = caller.tenant.profile(profile)?;
+    Ok(Reply(Builder::from(policy.clone()).tool_definitions()?.into()))
+}
 
-    let tools = definitions.into_iter().map(|tool| {
-        let cagekit::ToolDefinition { name, description, input_schema, .. } = tool;
-        ToolDefinition { name, description, input_schema }
-    });
-    Ok(Reply(Tools { tools: tools.collect() }))
+pub(super) async fn list_sandbox_tools(Sandbox(entry): Sandbox) -> Result<Reply<Tools>> {
+    Ok(Reply(entry.handle.tool_definitions().into()))
+}
+
+impl From<Vec<cagekit::ToolDefinition>> for Tools {
+    fn from(definitions: Vec<cagekit::ToolDefinition>) -> Self {
+        let tools = definitions.into_iter().map(|tool| {
+            let cagekit::ToolDefinition { name, description, input_schema, .. } = tool;
+            ToolDefinition { name, description, input_schema }
+        });
+        Self { tools: tools.collect() }
+    }
 }
 
 /// A tool call that a model has made.

@@ -1,37 +1,44 @@
 //! The state that all requests share, and the tokens that identify tenants.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cagekit::{Error, Result};
 
 use super::metrics::Metrics;
+use super::ports::PortOrigin;
 use super::profiles::Profiles;
 use super::settings::{Limits, Settings};
-use super::tenant::Tenant;
+use super::signing::{Access, Signer, are_equal};
+use super::tenant::{Shared, Tenant, semaphore};
 
 /// The state that all requests share.
 pub(crate) struct App {
     pub(crate) tenants: Vec<Arc<Tenant>>,
-    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) allowed_hosts: Vec<String>,
     pub(crate) limits: Limits,
     /// The hash of each tenant's token, in the order of `tenants`. These hashes compare in constant
     /// time, so timing does not reveal how much of a guessed token is right.
     token_hashes: Vec<blake3::Hash>,
-    /// Signs sandbox tokens. The key is not stored, because no sandbox outlives this process.
-    signing_key: [u8; blake3::KEY_LEN],
 }
 
 impl App {
     pub(crate) async fn new(settings: Settings) -> Result<Self> {
-        let profiles = Arc::new(Profiles::new(&settings).await?);
-        let metrics = Arc::new(Metrics::new());
+        check_port_origin(&settings)?;
+        let shared = Arc::new(Shared {
+            profiles: Profiles::new(&settings).await?,
+            metrics: Metrics::new(),
+            signer: Signer::new()?,
+            named_port_origin: settings.port_origin.clone(),
+            local_port_origin: OnceLock::new(),
+            memory_cap: settings.max_memory_bytes.map(|bytes| (bytes, semaphore(bytes >> 20))),
+        });
 
         let mut tenants: Vec<Arc<Tenant>> = Vec::new();
         let mut token_hashes = Vec::new();
         for tenant_settings in &settings.tenants {
             let token_hash = blake3::hash(tenant_settings.token.as_bytes());
-            let tenant = Tenant::new(tenant_settings, &settings, &profiles, &metrics)?;
+            let tenant = Tenant::new(tenant_settings, &settings, &shared)?;
             let is_duplicate = token_hashes.contains(&token_hash)
                 || tenants.iter().any(|other| other.name == tenant.name);
             if is_duplicate {
@@ -42,18 +49,8 @@ impl App {
             token_hashes.push(token_hash);
         }
 
-        let mut signing_key = [0; blake3::KEY_LEN];
-        getrandom::fill(&mut signing_key)
-            .map_err(|error| Error::config(format!("cannot make a key: {error}"), "try again"))?;
-
-        Ok(Self {
-            tenants,
-            metrics,
-            allowed_hosts: settings.allowed_hosts,
-            limits: settings.limits,
-            token_hashes,
-            signing_key,
-        })
+        let Settings { allowed_hosts, limits, .. } = settings;
+        Ok(Self { tenants, shared, allowed_hosts, limits, token_hashes })
     }
 
     pub(crate) fn tenant_for_token(&self, token: &str) -> Option<&Arc<Tenant>> {
@@ -62,29 +59,25 @@ impl App {
         self.tenants.get(index)
     }
 
-    /// Makes a token that gives access only to the commands and files of one sandbox.
-    ///
-    /// The token is signed rather than stored, so it still identifies its tenant after the sandbox
-    /// has closed. Its holder is then told that the sandbox is gone, not that the token is wrong.
-    pub(crate) fn sandbox_token(&self, tenant: &Tenant, sandbox_id: &str) -> String {
-        format!("{}.{}", tenant.name, self.signature(&tenant.name, sandbox_id))
-    }
-
-    /// Returns the tenant that a sandbox token names, if the token was made for this sandbox.
-    pub(crate) fn tenant_for_sandbox_token(
+    /// Returns the tenant for whom a token was signed, if it gives this access to this sandbox.
+    pub(crate) fn tenant_for_signed_token(
         &self,
         token: &str,
         sandbox_id: &str,
+        access: Access,
     ) -> Option<&Arc<Tenant>> {
-        let (tenant_name, signature) = token.split_once('.')?;
-        let signature = blake3::Hash::from_hex(signature).ok()?;
-        if signature != self.signature(tenant_name, sandbox_id) {
-            return None;
-        }
-        self.tenants.iter().find(|tenant| tenant.name == tenant_name)
+        self.tenants.iter().find(|tenant| are_equal(token, &tenant.sign(sandbox_id, access)))
     }
+}
 
-    fn signature(&self, tenant_name: &str, sandbox_id: &str) -> blake3::Hash {
-        blake3::keyed_hash(&self.signing_key, format!("{tenant_name}.{sandbox_id}").as_bytes())
+/// Refuses a name for the API at which a sandbox's pages would be served.
+fn check_port_origin(settings: &Settings) -> Result<()> {
+    let local = PortOrigin::local(false, 0);
+    let origin = settings.port_origin.as_ref().unwrap_or(&local);
+    if let Some(host) = settings.allowed_hosts.iter().find(|host| origin.target_of(host).is_some())
+    {
+        let cause = format!("the host {host} would stand for both the API and a sandbox's port");
+        return Err(Error::config(cause, "give `--port-origin` a domain of its own"));
     }
+    Ok(())
 }

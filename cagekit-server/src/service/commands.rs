@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use cagekit::{InputStream, Process, ProcessControl};
 use cagekit_core::sync::lock;
 use futures_util::StreamExt;
@@ -22,8 +21,8 @@ use super::failure::{Failure, Result};
 /// pauses until the client reads on or is disconnected.
 const MAX_QUEUED_MESSAGES: usize = 8;
 
-/// Turns a command's event into the message that its clients receive.
-pub(crate) type Encoder = fn(&Command, &Event) -> Bytes;
+/// A command's tag is limited, because it stays in memory while the command runs.
+const MAX_TAG_BYTES: usize = 256;
 
 /// The running commands of one sandbox.
 #[derive(Default)]
@@ -37,9 +36,9 @@ pub(crate) struct Command {
     pub(crate) description: Value,
     pub(crate) is_terminal: bool,
     pub(crate) control: Arc<dyn ProcessControl>,
-    pub(crate) stdin: tokio::sync::Mutex<Option<InputStream>>,
+    pub(crate) stdin: Arc<tokio::sync::Mutex<Option<InputStream>>>,
     /// The attached clients, or `None` once the command has ended.
-    clients: Mutex<Option<Vec<mpsc::Sender<Bytes>>>>,
+    clients: Mutex<Option<Vec<mpsc::Sender<Event>>>>,
 }
 
 /// How a command was started.
@@ -54,8 +53,8 @@ pub(crate) struct CommandOptions {
 
 /// One client's subscription to a command's events.
 pub(crate) struct Attachment {
-    pub(crate) pid: u32,
-    pub(crate) messages: mpsc::Receiver<Bytes>,
+    pub(crate) command: Arc<Command>,
+    pub(crate) events: mpsc::Receiver<Event>,
 }
 
 /// Identifies a command.
@@ -64,6 +63,17 @@ pub(crate) struct Attachment {
 pub(crate) enum Selector {
     Pid(u32),
     Tag(String),
+}
+
+/// Refuses a tag that is too long. Call this before the command is started.
+pub(crate) fn check_tag(tag: &str) -> Result<()> {
+    if tag.len() > MAX_TAG_BYTES {
+        return Err(Failure::invalid(
+            format!("the tag is over {MAX_TAG_BYTES} bytes"),
+            "shorten it",
+        ));
+    }
+    Ok(())
 }
 
 fn not_running() -> Failure {
@@ -76,7 +86,6 @@ impl Commands {
         self: &Arc<Self>,
         mut process: Process,
         options: CommandOptions,
-        encode: Encoder,
     ) -> Result<Attachment> {
         let events = events::stream(&mut process, options.timeout);
         let command = Arc::new(Command {
@@ -85,14 +94,14 @@ impl Commands {
             description: options.description,
             is_terminal: options.is_terminal,
             control: process.control(),
-            stdin: tokio::sync::Mutex::new(process.stdin.take()),
+            stdin: Arc::new(process.stdin.take().into()),
             clients: Mutex::new(Some(Vec::new())),
         });
 
         // Attach before the broadcast starts, so that the first client misses no output.
         let attachment = command.attach();
         lock(&self.by_pid).insert(command.pid, Arc::clone(&command));
-        tokio::spawn(Arc::clone(self).broadcast(command, events, encode));
+        tokio::spawn(Arc::clone(self).broadcast(command, events));
         attachment
     }
 
@@ -103,7 +112,6 @@ impl Commands {
         self: Arc<Self>,
         command: Arc<Command>,
         mut events: BoxStream<'static, Event>,
-        encode: Encoder,
     ) {
         while let Some(event) = events.next().await {
             let clients = if let Event::End(_) = event {
@@ -112,15 +120,8 @@ impl Commands {
             } else {
                 lock(&command.clients).clone()
             };
-            let mut clients = clients.unwrap_or_default();
-            clients.retain(|client| !client.is_closed());
-            if clients.is_empty() {
-                continue;
-            }
-
-            let message = encode(&command, &event);
-            for client in clients {
-                let _ = client.send(message.clone()).await;
+            for client in clients.unwrap_or_default() {
+                let _ = client.send(event.clone()).await;
             }
         }
     }
@@ -144,14 +145,14 @@ impl Commands {
 
 impl Command {
     /// Attaches a client, which receives the command's events from this moment on.
-    pub(crate) fn attach(&self) -> Result<Attachment> {
-        let (sender, messages) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    pub(crate) fn attach(self: &Arc<Self>) -> Result<Attachment> {
+        let (sender, events) = mpsc::channel(MAX_QUEUED_MESSAGES);
 
         let mut guard = lock(&self.clients);
         let clients = guard.as_mut().ok_or_else(not_running)?;
         clients.retain(|client| !client.is_closed());
         clients.push(sender);
 
-        Ok(Attachment { pid: self.pid, messages })
+        Ok(Attachment { command: Arc::clone(self), events })
     }
 }

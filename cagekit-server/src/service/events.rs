@@ -14,6 +14,7 @@ use super::failure::{Failure, Result};
 
 const CHUNK_BYTES: usize = 32 << 10;
 
+#[derive(Clone)]
 pub(crate) enum Event {
     Stdout(Bytes),
     Stderr(Bytes),
@@ -65,7 +66,8 @@ fn chunks(output: Option<OutputStream>) -> impl Stream<Item = Bytes> {
         .filter_map(async |chunk| chunk.ok())
 }
 
-struct KillOnDrop(Arc<dyn ProcessControl>);
+/// Kills a process when it is dropped, unless the process has exited.
+pub(crate) struct KillOnDrop(pub(crate) Arc<dyn ProcessControl>);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {

@@ -1,8 +1,10 @@
 //! The error type of a request. Each API renders it in its own format.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use cagekit::Error;
+use cagekit::policy::Size;
 use cagekit_core::text::{quoted, shorten};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -19,6 +21,9 @@ pub(crate) struct Failure {
     pub(crate) code: &'static str,
     /// What went wrong, and how to fix it.
     pub(crate) message: String,
+    /// The library's error, if the client may see all of it.
+    #[serde(skip)]
+    pub(crate) source: Option<Box<Error>>,
 }
 
 /// The broad class of a failure, from which a transport derives its status code.
@@ -41,16 +46,35 @@ pub(crate) enum FailureKind {
     Unsupported,
     /// The backend or the audit log is down.
     Unavailable,
+    /// The server inside a sandbox did not answer.
+    BadGateway,
     DiskFull,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, code: &'static str, message: impl Display) -> Self {
-        Self { kind, code, message: shorten(&message.to_string(), MAX_MESSAGE_BYTES) }
+        Self { kind, code, message: shorten(&message.to_string(), MAX_MESSAGE_BYTES), source: None }
     }
 
     pub(crate) fn invalid(cause: impl Display, cure: &str) -> Self {
         Error::invalid_argument(cause.to_string(), cure).into()
+    }
+
+    pub(crate) fn stalled(timeout: Duration) -> Self {
+        let message = format!("no more of the body came for {timeout:?}; send it again");
+        Self::new(FailureKind::TimedOut, "Stalled", message)
+    }
+
+    pub(crate) fn unread(timeout: Duration) -> Self {
+        let message = format!("the answer was not read for {timeout:?}; read it sooner");
+        Self::new(FailureKind::TimedOut, "Stalled", message)
+    }
+
+    /// `what` is too large, as in "the body".
+    pub(crate) fn too_large(what: &str, max_bytes: u64) -> Self {
+        let message =
+            format!("{what} is over {}; send less at a time", Size::from_bytes(max_bytes));
+        Self::new(FailureKind::TooLarge, "TooLarge", message)
     }
 
     pub(crate) fn not_found(message: impl Display) -> Self {
@@ -60,6 +84,13 @@ impl Failure {
     pub(crate) fn sandbox_not_found(id: &str) -> Self {
         let message = format!("the sandbox {} was not found; it may have expired", quoted(id));
         Self::new(FailureKind::NotFound, "SandboxNotFound", message)
+    }
+
+    /// Like [`sandbox_not_found`](Self::sandbox_not_found), for a sandbox that died of `loss`.
+    pub(crate) fn sandbox_lost(id: &str, loss: Error) -> Self {
+        let message = format!("the sandbox {} was not found, because {loss}", quoted(id));
+        let failure = Self::new(FailureKind::NotFound, "SandboxNotFound", message);
+        Self { source: Some(loss.into()), ..failure }
     }
 
     /// Logs `error`, and returns a failure that leaves it out. Only the server's owner may see the
@@ -99,7 +130,8 @@ impl From<Error> for Failure {
             }
             _ => return Self { code: error.code(), ..Self::internal(&error) },
         };
-        Self::new(kind, error.code(), &error)
+        let failure = Self::new(kind, error.code(), &error);
+        Self { source: Some(error.into()), ..failure }
     }
 }
 

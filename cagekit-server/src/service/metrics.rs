@@ -20,6 +20,7 @@ pub(crate) struct Metrics {
     sandboxes: Family<Labels<1>, Gauge>,
     sandboxes_started: Family<Labels<1>, Counter>,
     connections: Family<Labels<1>, Gauge>,
+    memory_reserved: Family<Labels<1>, Gauge>,
 }
 
 /// The time series that have one tenant's label.
@@ -27,6 +28,7 @@ pub(crate) struct TenantMetrics {
     pub(crate) sandboxes: Gauge,
     pub(crate) sandboxes_started: Counter,
     pub(crate) connections: Gauge,
+    pub(crate) memory_reserved: Gauge,
 }
 
 fn latency_histogram() -> Histogram {
@@ -45,6 +47,7 @@ impl Metrics {
             sandboxes: Family::default(),
             sandboxes_started: Family::default(),
             connections: Family::default(),
+            memory_reserved: Family::default(),
         };
 
         let registry = &mut metrics.registry;
@@ -61,6 +64,11 @@ impl Metrics {
             metrics.sandboxes_started.clone(),
         );
         registry.register("connections", "Connections that are open", metrics.connections.clone());
+        registry.register(
+            "memory_reserved_bytes",
+            "The sum of `memory` over the sandboxes that are running",
+            metrics.memory_reserved.clone(),
+        );
         metrics
     }
 
@@ -70,6 +78,7 @@ impl Metrics {
             sandboxes: self.sandboxes.get_or_create_owned(&labels),
             sandboxes_started: self.sandboxes_started.get_or_create_owned(&labels),
             connections: self.connections.get_or_create_owned(&labels),
+            memory_reserved: self.memory_reserved.get_or_create_owned(&labels),
         }
     }
 

@@ -2,11 +2,13 @@
 //!
 //! Only the profiles in the server's policy file are offered. A request cannot pick a built-in one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use cagekit::policy::ResolvedPolicy;
+use cagekit::policy::{LandlockMode, ResolvedPolicy};
 use cagekit::{Builder, Error, Policy, Result};
-use cagekit_core::text::{quoted, suggest};
+use cagekit_core::text::quoted;
+use tokio::sync::OnceCell;
 
 use super::separation;
 use super::settings::Settings;
@@ -14,8 +16,13 @@ use super::settings::Settings;
 /// The name for the policy file as it stands: its top-level keys, and the `profile` that they name.
 pub(crate) const DEFAULT: &str = "default";
 
-/// The policy of each profile, by name.
-pub(crate) struct Profiles(BTreeMap<String, Policy>);
+/// The server's profiles.
+pub(crate) struct Profiles {
+    policies: BTreeMap<String, Policy>,
+    /// The audit files that the profiles write to.
+    pub(crate) audit_files: BTreeSet<PathBuf>,
+    falls_back_to_bare_mode: OnceCell<bool>,
+}
 
 impl Profiles {
     /// Checks every profile at start-up, so that a mistake in the policy file is reported to the
@@ -43,18 +50,29 @@ impl Profiles {
             check_audit_key(profile, &all_profiles).map_err(in_profile(name))?;
             separation::check_files(profile, &all_profiles, settings).map_err(in_profile(name))?;
         }
-        Ok(Self(policies))
+        let audit_files = all_profiles.iter().filter_map(|profile| profile.audit.clone()).collect();
+        Ok(Self { policies, audit_files, falls_back_to_bare_mode: OnceCell::new() })
     }
 
-    pub(crate) fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.policies.keys().map(String::as_str)
     }
 
-    pub(crate) fn get(&self, name: &str) -> Result<&Policy> {
-        self.0.get(name).ok_or_else(|| {
-            let cause = format!("this server has no profile {}", quoted(name));
-            Error::invalid_argument(cause, suggest(name, self.0.keys().map(String::as_str)))
-        })
+    pub(crate) fn get(&self, name: &str) -> Option<&Policy> {
+        self.policies.get(name)
+    }
+
+    /// Whether a sandbox of this profile would run in bare mode, which cannot move the workspace.
+    pub(crate) async fn uses_bare_mode(&self, profile: &ResolvedPolicy) -> bool {
+        if !separation::uses_landlock(profile) {
+            return false;
+        }
+        match profile.landlock_mode {
+            LandlockMode::Auto => {
+                *self.falls_back_to_bare_mode.get_or_init(separation::falls_back_to_bare_mode).await
+            }
+            mode => mode == LandlockMode::Bare,
+        }
     }
 }
 

@@ -131,15 +131,22 @@ fn overlap(first: &Path, second: &Path) -> bool {
     first.starts_with(second) || second.starts_with(first)
 }
 
+/// Whether a profile runs on Landlock with the host's system, as bare mode needs.
+pub(super) fn uses_landlock(profile: &ResolvedPolicy) -> bool {
+    matches!(profile.backend, BackendKind::Auto | BackendKind::Landlock)
+        && profile.shows_host_system()
+}
+
 /// Keeps a profile out of bare mode, where `/proc` shows every tenant's command lines.
 pub(super) async fn keep_out_of_bare_mode(
     policy: &mut Policy,
     profile: &ResolvedPolicy,
     settings: &Settings,
 ) -> Result<()> {
-    let uses_landlock = matches!(profile.backend, BackendKind::Auto | BackendKind::Landlock)
-        && profile.shows_host_system();
-    if !uses_landlock || !has_several_active_tenants(settings) || settings.sharing.processes {
+    if !uses_landlock(profile)
+        || !has_several_active_tenants(settings)
+        || settings.sharing.processes
+    {
         return Ok(());
     }
 
@@ -170,7 +177,7 @@ pub(super) async fn keep_out_of_bare_mode(
 /// Starts a trial sandbox to see whether this host falls back to bare mode.
 ///
 /// Returns `false` if no sandbox starts at all. Each request then reports that error itself.
-async fn falls_back_to_bare_mode() -> bool {
+pub(super) async fn falls_back_to_bare_mode() -> bool {
     let Ok(sandbox) = cagekit::builder().start().await else { return false };
     let is_bare = sandbox.enforcement().get(Protection::Filesystem).detail.starts_with("bare mode");
     let _ = sandbox.close().await;

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cagekit::{AuditSink, Policy};
+use cagekit_http::Tls;
+
+use super::ports::PortOrigin;
 
 /// The configuration of a [`Server`](crate::Server). The [crate's overview](crate) has an example.
 pub struct Settings {
@@ -28,6 +31,12 @@ pub struct Settings {
     /// Names to accept in the `Host` header. Loopback names, and the address that the client
     /// connected to, are always accepted.
     pub allowed_hosts: Vec<String>,
+    /// Where sandboxes' ports are served. The default is below `localhost`.
+    pub port_origin: Option<PortOrigin>,
+    /// The certificate with which to serve TLS.
+    pub tls: Option<Tls>,
+    /// The most that `memory` may add up to, over the sandboxes of all tenants.
+    pub max_memory_bytes: Option<u64>,
     /// Limits for each tenant.
     pub limits: Limits,
 }
@@ -53,6 +62,8 @@ pub struct TenantSettings {
     pub metrics: bool,
     /// Overrides [`Limits::max_sandboxes`] for this tenant.
     pub max_sandboxes: Option<u32>,
+    /// The only profiles that the tenant may pick, if it may not pick all.
+    pub profiles: Option<Vec<String>>,
 }
 
 /// Limits that apply to each tenant separately, and the server's timeouts.
@@ -64,6 +75,8 @@ pub struct Limits {
     pub max_snapshots: u32,
     /// The most that `disk` may add up to, over the running sandboxes that keep their files on disk.
     pub max_disk_bytes: u64,
+    /// The size of the persistent workspace.
+    pub max_workspace_bytes: u64,
     /// How many connections may be open at once. This also limits concurrent requests and streams.
     pub max_connections: u32,
     /// How many requests may be made in a second.
@@ -78,6 +91,13 @@ pub struct Limits {
     pub client_timeout: Duration,
     /// How long requests get to finish when the server stops.
     pub drain_timeout: Duration,
+}
+
+impl Limits {
+    /// How many requests may be under way at once over HTTP/2, which carries many on one connection.
+    pub(crate) fn max_streams(&self) -> u32 {
+        self.max_connections.saturating_mul(2)
+    }
 }
 
 // These two are written by hand to leave out the tokens and other private values.

@@ -53,6 +53,7 @@ impl Workspace {
         let is_in_host_workspace =
             self.policy.workspace.is_some() && home.starts_with(&self.policy.workdir);
         is_in_host_workspace
+            || self.policy.has_home_link
             || self.policy.mounts.iter().any(|mount| home.starts_with(&mount.target))
     }
 
@@ -80,7 +81,7 @@ impl Workspace {
         }
         parts.push(complete_part(WORKSPACE, ".", &self.policy.workdir));
 
-        if selection.has_system || selection.has_home {
+        if selection.has_system || selection.has_home || self.policy.has_home_link {
             self.skip_files_of_this_run(&mut parts, purpose).await?;
         }
         Ok(parts)
@@ -117,8 +118,10 @@ impl Workspace {
     async fn generated_files(&self) -> Result<Vec<String>> {
         let files = Files::new(&*self.sandbox);
         let mut generated = Vec::new();
+        let policy = &self.policy;
+        let home = if policy.has_home_link { &policy.workdir } else { policy.user.home() };
         for name in RUN_FILES {
-            let path = format!("{}/{name}", self.policy.user.home());
+            let path = format!("{home}/{name}");
             match files.read_range(&path, 0, RUN_FILE_HEADER.len() as u64).await {
                 Ok(start) if start == RUN_FILE_HEADER.as_bytes() => generated.push(path),
                 Ok(_) | Err(Error::File(_)) => {}

@@ -89,7 +89,8 @@ impl Root {
 
     /// Adds what belongs to this sandbox: its files in `/etc`, its private folders and its grants.
     pub fn add_sandbox_files(&mut self, prefix: &str, policy: &ResolvedPolicy) {
-        for (path, content) in layout::identity_files(SANDBOX_USER.uid, SANDBOX_USER.gid) {
+        let user = SANDBOX_USER;
+        for (path, content) in layout::identity_files_for(policy, user.uid, user.gid) {
             self.add(&format!("{prefix}{path}"), NodeKind::File(content.into_bytes()));
         }
         self.add(&format!("{prefix}/etc/mtab"), NodeKind::Link("/proc/self/mounts".to_owned()));
@@ -111,9 +112,8 @@ impl Root {
             source: files.folder.as_os_str().as_bytes().to_vec(),
             target: format!("{prefix}{}", policy.workdir),
         });
-        if policy.has_workspace_link() {
-            let link = NodeKind::Link(policy.workdir.clone());
-            self.add(&format!("{prefix}{}", layout::WORKSPACE), link);
+        for link in policy.workspace_links() {
+            self.add(&format!("{prefix}{link}"), NodeKind::Link(policy.workdir.clone()));
         }
 
         for (path, destination) in &policy.toolchain_extras.links {

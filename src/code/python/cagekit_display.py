@@ -49,16 +49,15 @@ def display(*values: Any, raw: bool = False, **_options: object) -> None:
         if raw:
             send_result({kind: to_wire(kind, data) for kind, data in value.items()})
         else:
-            show(value, repr(value))
+            send_result(forms_of(value, repr(value)))
 
 
-def show(value: object, text: str) -> None:
+def forms_of(value: object, text: str) -> Bundle:
     bundle: Bundle = {"text/plain": text}
     if is_figure(value):
         if not is_empty(value):
             bundle["image/png"] = shown_figures[id(value)] = draw(value)
-        send_result(bundle)
-        return
+        return bundle
 
     # A class has its instances' methods, and a mock claims to have any, so the type is asked.
     if hasattr(type(value), "_repr_mimebundle_"):
@@ -67,7 +66,7 @@ def show(value: object, text: str) -> None:
         is_second_picture = mime_type == "image/jpeg" and "image/png" in bundle
         if hasattr(type(value), method) and mime_type not in bundle and not is_second_picture:
             add_forms(bundle, value, method, mime_type)
-    send_result(bundle)
+    return bundle
 
 
 def add_forms(bundle: Bundle, value: object, method: str, mime_type: str | None) -> None:

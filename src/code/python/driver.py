@@ -131,12 +131,12 @@ def flush_output() -> None:
             pass
 
 
-def send_result(bundle: cagekit_display.Bundle) -> None:
+def send_result(bundle: cagekit_display.Bundle, is_value: bool = False) -> None:
     if getpid() != DRIVER_PID:
         # A forked child's frames could mix with the driver's.
         print(bundle.get("text/plain", ""))
         return
-    frames = [(b"R", b"")]
+    frames = [(b"R", b"value" if is_value else b"")]
     for mime_type, data in bundle.items():
         frames.append((b"M", encode(mime_type)))
         frames.append((b"d", data if isinstance(data, bytes) else encode(data)))
@@ -254,7 +254,7 @@ class Notebook:
                         frames.append((b"v", encode(text)))
                         # As in Jupyter, a semicolon at the end hides the value.
                         if not code.rstrip().endswith(";"):
-                            self.display.show(value, text)
+                            send_result(self.display.forms_of(value, text), is_value=True)
                 finally:
                     self.display.show_open_figures()
             finally:

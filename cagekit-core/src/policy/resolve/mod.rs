@@ -9,6 +9,7 @@
 //! | `kubernetes` | Checks the names and the patch of a pod |
 //! | `workdir` | Decides where the workspace lies in the sandbox |
 //! | `home` | Mounts a kept home folder |
+//! | `account` | Gives the ordinary user another name, and the workspace as its home |
 //! | `views` | Says where a host path appears in the sandbox |
 //! | `toolchain` | Adds the mounts and variables that `toolchains` needs |
 //! | `restrictions` | Searches the grants for paths to hide and to guard |
@@ -17,6 +18,7 @@
 //! | `covered`, `tracked` | Keep git from committing a cover |
 //! | `private_git` | Adds the private copies of git's files |
 //! | `for_clients` | Derives the policies of the helper sandboxes that query package clients |
+//! | `remote` | Describes a policy to a server's client |
 //!
 //! A *real path* is absolute and has every symlink resolved. A *source* is a path on the host, and
 //! a *target* is a path in the sandbox.
@@ -36,6 +38,7 @@
 //!    as `deny_syscalls` does, must also be copied in `helper_for_git` in `covered.rs`, because
 //!    that helper runs whatever a sandbox put in a repository's config.
 
+mod account;
 mod checks;
 mod commondir;
 mod covered;
@@ -51,6 +54,7 @@ mod image;
 mod kubernetes;
 mod limits;
 mod private_git;
+mod remote;
 mod restrictions;
 mod storage;
 mod target;
@@ -195,7 +199,7 @@ impl Policy {
             GitIdentity::default()
         };
 
-        Ok(ResolvedPolicy {
+        let mut resolved = ResolvedPolicy {
             profile: self.profile.clone(),
             id: self.id.as_deref().map_or_else(random_id, checked_id)?,
             command: checked_text("command", &self.command)?,
@@ -272,6 +276,9 @@ impl Policy {
             audit,
             audit_key: self.audit_key.as_ref().map(|key| key.resolve("audit_key")).transpose()?,
             is_fork: false,
+            account: user.name(),
+            has_home_link: false,
+            has_size_watch: self.has_size_watch,
             written_limits: own_keys.limits,
             pinned_links,
             private_mounts: Vec::new(),
@@ -280,7 +287,11 @@ impl Policy {
             rules,
             guards,
             hidden,
-        })
+        };
+        if let Some(name) = self.workspace_user {
+            resolved.rename_user(name);
+        }
+        Ok(resolved)
     }
 }
 

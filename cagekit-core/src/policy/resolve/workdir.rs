@@ -151,6 +151,19 @@ impl ResolvedPolicy {
         has_link(&self.workdir)
     }
 
+    /// The paths that a backend must make symlinks to [`workdir`](Self::workdir).
+    #[doc(hidden)]
+    pub fn workspace_links(&self) -> Vec<&'static str> {
+        let mut links = Vec::new();
+        if self.has_workspace_link() {
+            links.push(WORKSPACE);
+        }
+        if self.has_home_link {
+            links.push(self.user.home());
+        }
+        links
+    }
+
     /// Returns the real path of a path in the sandbox that may start with the symlink `/workspace`.
     #[doc(hidden)]
     pub fn follow_workspace_link(&self, path: &Path) -> PathBuf {

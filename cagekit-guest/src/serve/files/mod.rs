@@ -2,10 +2,10 @@
 //! them anywhere that a command could not go.
 //!
 //! Each call has a module: [`read`], [`write`](mod@write), [`list`], [`remove`], and [`pack`] and
-//! [`unpack`] for archives. `stat` needs no turn, and is answered here. The other modules are
-//! helpers: [`root`] opens the folder that a listing or an archive starts at, [`temp_file`] holds a
-//! write's content until it is complete, and [`cleanup`] deletes what an unpacked archive has
-//! replaced.
+//! [`unpack`] for archives. The calls that need no turn, such as `stat`, are answered here. The other
+//! modules are helpers: [`root`] opens the folder that a listing or an archive starts at,
+//! [`temp_file`] holds a write's content until it is complete, and [`cleanup`] deletes what an
+//! unpacked archive has replaced.
 
 mod cleanup;
 mod list;
@@ -73,6 +73,14 @@ impl FileCall {
             }
             Request::Stat { path, follow_links } => {
                 return Ok(Opened::Finished(stat(as_path(&path), follow_links)?));
+            }
+            Request::Rename { path, new_path } => {
+                rename(as_path(&path), as_path(&new_path), budget)?;
+                return Ok(Opened::Finished(Outcome::Done));
+            }
+            Request::MakeFolder { path } => {
+                make_folders(as_path(&path), budget)?;
+                return Ok(Opened::Finished(Outcome::Done));
             }
             Request::Spawn(_)
             | Request::Socket(_)
@@ -163,6 +171,25 @@ fn stat(path: &Path, follow_links: bool) -> Result<Outcome, Failure> {
     let metadata =
         if follow_links { std::fs::metadata(path) } else { std::fs::symlink_metadata(path) };
     Ok(Outcome::Metadata(to_wire_metadata(&metadata?)))
+}
+
+fn rename(path: &Path, new_path: &Path, budget: WriteBudget<'_>) -> Result<(), Failure> {
+    // A missing source must not leave new folders behind.
+    path.symlink_metadata()?;
+    if let Some(parent) = new_path.parent().filter(|parent| !parent.exists()) {
+        make_folders(parent, budget)?;
+    }
+    Ok(std::fs::rename(path, new_path)?)
+}
+
+fn make_folders(path: &Path, mut budget: WriteBudget<'_>) -> Result<(), Failure> {
+    if budget.applies_to(path) {
+        let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.exists();
+        for _ in path.ancestors().take_while(is_missing) {
+            budget.admit_entry(0)?;
+        }
+    }
+    Ok(std::fs::create_dir_all(path)?)
 }
 
 fn to_wire_metadata(metadata: &std::fs::Metadata) -> Metadata {

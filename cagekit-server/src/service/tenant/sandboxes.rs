@@ -1,74 +1,33 @@
-//! Starts, finds and removes a tenant's sandboxes.
+//! Keeps, finds and removes a tenant's sandboxes.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use cagekit::policy::{ResolvedPolicy, Size, Storage};
-use cagekit::{Builder, Error, Narrowing, SandboxHandle, SnapshotScope};
+use cagekit::{Error, SandboxHandle};
 use cagekit_core::sync::lock;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Tenant;
-use crate::service::commands::Commands;
+use crate::service::entry::{Reservation, SandboxEntry};
 use crate::service::failure::{Failure, Result};
-use crate::service::workspace::WorkspaceLock;
 
-/// The label that names a sandbox's tenant in the audit log.
-const TENANT_LABEL: &str = "cagekit.tenant";
-
-/// A running sandbox, with what the server knows about it.
-pub(crate) struct SandboxEntry {
-    pub(crate) handle: SandboxHandle,
-    pub(crate) profile: String,
-    pub(crate) created: SystemTime,
-    pub(crate) commands: Arc<Commands>,
-    /// When E2B's metrics were last read, and the processor time that had been used by then.
-    pub(crate) last_cpu_sample: Mutex<Option<(SystemTime, f64)>>,
-    /// Set once a sweep has spawned a task to remove this sandbox.
-    is_being_removed: AtomicBool,
-    /// Released as soon as the sandbox is gone, even if a request still holds this entry.
-    reservation: Mutex<Option<Reservation>>,
-}
-
-/// What a sandbox holds from before it starts until it has been removed.
-struct Reservation {
-    _workspace: Option<WorkspaceLock>,
-    /// Counts the sandbox against its tenant's cap.
-    _permit: OwnedSemaphorePermit,
-    /// Counts the sandbox's `disk` against its tenant's cap, if its files are on the host's disk.
-    _disk: Option<OwnedSemaphorePermit>,
-}
-
-impl SandboxEntry {
-    /// Returns the sandbox's labels, without the tenant label that the server adds.
-    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
-        let mut labels = self.handle.policy().labels.clone();
-        labels.remove(TENANT_LABEL);
-        labels
-    }
-}
-
-/// A request for a new sandbox.
-#[derive(Default)]
-pub(crate) struct SandboxRequest {
-    pub(crate) profile: String,
-    pub(crate) narrowing: Narrowing,
-    /// The id of a snapshot whose files the workspace starts with.
-    pub(crate) snapshot: Option<String>,
-    /// Whether to use the tenant's persistent workspace.
-    pub(crate) persistent: bool,
-}
+/// For how many sandboxes the reason of their loss is kept.
+const MAX_LOST_SANDBOXES: usize = 256;
 
 impl Tenant {
     /// Finds one of this tenant's open sandboxes. The id of another tenant's sandbox gives the same
     /// error as an id that does not exist.
     pub(crate) fn find_sandbox(&self, id: &str) -> Result<Arc<SandboxEntry>> {
         let entry = lock(&self.sandboxes).get(id).cloned();
-        entry
-            .filter(|entry| !entry.handle.is_closed())
-            .ok_or_else(|| Failure::sandbox_not_found(id))
+        let loss = match entry {
+            Some(entry) if !entry.handle.is_closed() => return Ok(entry),
+            Some(entry) => loss_of(&entry),
+            None => {
+                let lost = lock(&self.lost_sandboxes);
+                lost.iter().find(|(lost_id, _)| lost_id == id).map(|(_, loss)| loss.clone())
+            }
+        };
+        Err(loss
+            .map_or_else(|| Failure::sandbox_not_found(id), |loss| Failure::sandbox_lost(id, loss)))
     }
 
     /// Lists the open sandboxes, oldest first.
@@ -79,127 +38,7 @@ impl Tenant {
         entries
     }
 
-    pub(crate) async fn start_sandbox(
-        self: &Arc<Self>,
-        request: SandboxRequest,
-    ) -> Result<Arc<SandboxEntry>> {
-        let mut policy = self.profiles.get(&request.profile)?.clone();
-        let permit = self.acquire_sandbox_permit()?;
-        let merged = policy.with_profile()?;
-
-        policy.add.labels.insert(TENANT_LABEL.to_owned(), self.name.clone());
-        policy.snapshot_store = Some(self.snapshots.folder().into());
-        let has_own_protect = policy.has_own_protect()?;
-
-        let mut builder = Builder::from(policy).narrow(request.narrowing)?;
-        let disk = self.reserve_disk(&builder.check()?)?;
-        if merged.audit.is_none() {
-            builder = builder.audit_sink(Arc::clone(&self.audit_sink));
-        }
-        if let Some(id) = &request.snapshot {
-            builder = builder.snapshot(&self.find_snapshot(id).await?);
-        }
-
-        let workspace = if request.persistent { Some(self.lock_workspace()?) } else { None };
-        if let Some(workspace) = &workspace {
-            builder = builder.workspace(&workspace.folder);
-            // The folder is the tenant's, so it must not bring the operator's name and address.
-            if merged.git_identity.is_none() {
-                builder = builder.git_identity(false);
-            }
-            // The default guards protect a folder in which the host runs git and editors. In this
-            // one they would only lock the tenant out of its own files, so turn them off, unless a
-            // writable mount needs them.
-            if merged.mounts.iter().all(|mount| mount.readonly) {
-                if merged.writable_git_config.is_none() {
-                    builder = builder.writable_git_config(true);
-                }
-                if !has_own_protect {
-                    builder = builder.protect(Vec::<String>::new());
-                }
-            }
-        }
-
-        let reservation = Reservation { _workspace: workspace, _permit: permit, _disk: disk };
-        let start = async move { builder.start().await };
-        self.start_and_register(request.profile, reservation, start).await
-    }
-
-    pub(crate) async fn fork_sandbox(
-        self: &Arc<Self>,
-        parent: Arc<SandboxEntry>,
-        scope: SnapshotScope,
-    ) -> Result<Arc<SandboxEntry>> {
-        let profile = parent.profile.clone();
-        let permit = self.acquire_sandbox_permit()?;
-        let disk = self.reserve_disk(parent.handle.policy())?;
-        let reservation = Reservation { _workspace: None, _permit: permit, _disk: disk };
-        let start = async move { parent.handle.fork_with(scope).await };
-        self.start_and_register(profile, reservation, start).await
-    }
-
-    fn acquire_sandbox_permit(&self) -> Result<OwnedSemaphorePermit> {
-        Arc::clone(&self.sandbox_permits).try_acquire_owned().map_err(|_| {
-            let cause =
-                format!("this token may have {} sandboxes at once", self.limits.max_sandboxes);
-            Error::exhausted(cause, "delete one first").into()
-        })
-    }
-
-    /// Reserves a sandbox's whole `disk`, so that one tenant cannot take the space that the others'
-    /// sandboxes were promised. Files in memory are bounded by `memory` instead.
-    fn reserve_disk(&self, policy: &ResolvedPolicy) -> Result<Option<OwnedSemaphorePermit>> {
-        if policy.storage != Storage::Disk {
-            return Ok(None);
-        }
-        let mebibytes = u32::try_from(policy.disk.bytes().div_ceil(1 << 20)).unwrap_or(u32::MAX);
-        match Arc::clone(&self.disk_budget).try_acquire_many_owned(mebibytes) {
-            Ok(permit) => Ok(Some(permit)),
-            Err(_) => {
-                let cause = format!(
-                    "this token's sandboxes may have {} of `disk` in all, and {} more does not fit",
-                    Size::from_bytes(self.limits.max_disk_bytes),
-                    policy.disk
-                );
-                Err(Error::exhausted(cause, "delete one first, or ask for a lower `disk`").into())
-            }
-        }
-    }
-
-    fn lock_workspace(&self) -> Result<WorkspaceLock> {
-        if !self.may_use_persistent_workspace {
-            let cause = "this token has no persistent workspace";
-            return Err(Error::policy_denied(cause, "ask the server's owner for one").into());
-        }
-        WorkspaceLock::acquire(&self.folder)
-    }
-
-    /// Runs `start` in a task of its own, and registers the sandbox.
-    ///
-    /// If the client disconnects meanwhile, the task finishes the start and then removes the
-    /// sandbox. The reservation is held until then, so a client cannot get past its cap by
-    /// disconnecting.
-    async fn start_and_register(
-        self: &Arc<Self>,
-        profile: String,
-        reservation: Reservation,
-        start: impl Future<Output = cagekit::Result<SandboxHandle>> + Send + 'static,
-    ) -> Result<Arc<SandboxEntry>> {
-        let tenant = Arc::clone(self);
-        let (sender, receiver) = oneshot::channel();
-        tokio::spawn(async move {
-            let result = start.await.map(|handle| tenant.register(handle, profile, reservation));
-            // If the client has gone, `send` hands the sandbox back, and nobody else knows of it.
-            if let Err(Ok(abandoned)) = sender.send(result) {
-                tenant.remove_sandbox(abandoned).await;
-            }
-        });
-
-        let result = receiver.await.map_err(Failure::internal)?;
-        Ok(result?)
-    }
-
-    fn register(
+    pub(super) fn register(
         &self,
         handle: SandboxHandle,
         profile: String,
@@ -208,17 +47,13 @@ impl Tenant {
         tracing::info!(tenant = self.name, sandbox = handle.id(), profile, "sandbox started");
         self.metrics.sandboxes_started.inc();
         self.metrics.sandboxes.inc();
+        self.metrics.memory_reserved.inc_by(memory_of(&handle));
 
         let id = handle.id().to_owned();
-        let entry = Arc::new(SandboxEntry {
-            handle,
-            profile,
-            created: SystemTime::now(),
-            commands: Arc::default(),
-            last_cpu_sample: Mutex::default(),
-            is_being_removed: AtomicBool::new(false),
-            reservation: Mutex::new(Some(reservation)),
-        });
+        let entry = Arc::new(SandboxEntry::new(handle, profile, reservation));
+        if let Some(cap) = entry.workspace_cap.clone() {
+            cap.watch(entry.handle.clone());
+        }
         lock(&self.sandboxes).insert(id, Arc::clone(&entry));
         entry
     }
@@ -232,8 +67,11 @@ impl Tenant {
         let close_result = entry.handle.close().await;
 
         let mut reservation = lock(&entry.reservation);
-        if lock(&self.sandboxes).remove(sandbox).is_some() {
+        if reservation.is_some() {
+            self.remember_loss(&entry);
+            lock(&self.sandboxes).remove(sandbox);
             self.metrics.sandboxes.dec();
+            self.metrics.memory_reserved.dec_by(memory_of(&entry.handle));
             match close_result {
                 Ok(()) => tracing::info!(tenant, sandbox, "sandbox closed"),
                 Err(error) => tracing::warn!(tenant, sandbox, %error, "sandbox closed"),
@@ -242,9 +80,25 @@ impl Tenant {
         *reservation = None;
     }
 
-    /// Starts to remove the sandboxes that have expired or were lost.
-    pub(crate) fn sweep_closed(self: &Arc<Self>) {
+    fn remember_loss(&self, entry: &SandboxEntry) {
+        let Some(loss) = loss_of(entry) else { return };
+        let mut lost = lock(&self.lost_sandboxes);
+        lost.truncate(MAX_LOST_SANDBOXES - 1);
+        lost.push_front((entry.handle.id().to_owned(), loss));
+    }
+
+    /// Starts to remove the sandboxes that have expired or were lost, and to pause those that are due.
+    pub(crate) fn sweep_due(self: &Arc<Self>) {
         self.sweep(|entry| entry.handle.is_closed());
+        for entry in lock(&self.sandboxes).values().filter(|entry| entry.timeout.take_due_pause()) {
+            let entry = Arc::clone(entry);
+            tokio::spawn(async move {
+                // A sandbox that cannot be paused must not run on past its deadline.
+                if entry.timeout.pause().await.is_err() && !entry.handle.is_paused() {
+                    let _ = entry.handle.close().await;
+                }
+            });
+        }
     }
 
     /// Starts to remove every sandbox.
@@ -271,4 +125,13 @@ impl Tenant {
             permits.forget();
         }
     }
+}
+
+/// Returns why a sandbox has died, unless it is running or was closed.
+fn loss_of(entry: &SandboxEntry) -> Option<Error> {
+    entry.handle.as_sandbox().end_reason().filter(|end| matches!(end, Error::SandboxLost { .. }))
+}
+
+fn memory_of(sandbox: &SandboxHandle) -> i64 {
+    sandbox.policy().memory.bytes() as i64
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use cagekit::{Error, Snapshot, SnapshotScope};
 use cagekit_core::text::quoted;
 
-use super::{SandboxEntry, Tenant};
+use super::Tenant;
+use crate::service::entry::SandboxEntry;
 use crate::service::failure::{Failure, FailureKind, Result};
 
 impl Tenant {
@@ -43,22 +44,38 @@ impl Tenant {
             return Err(not_found(id));
         };
         if snapshot.damaged {
-            let message = format!("the snapshot {} is damaged; delete it", quoted(id));
-            return Err(Failure::new(FailureKind::Conflict, "SnapshotDamaged", message));
+            return Err(damaged(id));
         }
         Ok(snapshot)
     }
 
-    /// Deletes a snapshot, even a damaged one.
-    pub(crate) async fn delete_snapshot(&self, id: &str) -> Result<()> {
+    /// Reads a whole snapshot, and fails if any of it is damaged.
+    pub(crate) async fn verify_snapshot(&self, id: &str) -> Result<()> {
+        let snapshot = self.find_snapshot(id).await?;
+        let _permit = self.blocking_transfer_permits.acquire().await;
+        snapshot.verify().await.map_err(|error| {
+            // The error names the server's own paths.
+            tracing::warn!(tenant = self.name, %error, "a snapshot does not verify");
+            damaged(id)
+        })
+    }
+
+    /// Deletes a snapshot, even a damaged one. Returns how many bytes that freed.
+    pub(crate) async fn delete_snapshot(&self, id: &str) -> Result<u64> {
         // Deleting takes the store's exclusive lock. Look the id up first, so that a wrong one
         // neither waits for that lock nor delays other requests.
         if self.snapshots.find(id).await?.is_none() {
             return Err(not_found(id));
         }
-        self.snapshots.delete(id).await?;
-        Ok(())
+        let freed_bytes = self.snapshots.delete(id).await?;
+        self.forget_template(id).await;
+        Ok(freed_bytes)
     }
+}
+
+fn damaged(id: &str) -> Failure {
+    let message = format!("the snapshot {} is damaged; delete it", quoted(id));
+    Failure::new(FailureKind::Conflict, "SnapshotDamaged", message)
 }
 
 fn not_found(id: &str) -> Failure {

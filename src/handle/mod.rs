@@ -1,4 +1,13 @@
 //! The [`SandboxHandle`], through which a program uses a running sandbox.
+//!
+//! A handle checks its arguments, and passes each call to the trait in `calls`. `local` implements
+//! that trait for a sandbox of this process, and has each call admitted. `remote` sends the call to a
+//! server, whose own handle is local.
+
+mod calls;
+mod local;
+#[cfg(feature = "remote")]
+mod remote;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -9,22 +18,27 @@ use cagekit_core::audit::{Filter, Record};
 use cagekit_core::policy::{IntoDuration, ResolvedPolicy};
 use cagekit_core::tools::{ToolDefinition, ToolResult};
 use cagekit_core::{
-    Enforcement, Error, Files, ImageConfig, Output, Program, Result, Run, Sandbox, Spawn, Usage,
+    Connection, Enforcement, Error, Files, ImageConfig, Listing, Output, Program, Result, Run,
+    Sandbox, Spawn, Usage,
 };
 use cagekit_egress::DenialWatch;
-use cagekit_snapshot::{Diff, Snapshot, SnapshotScope};
-use serde_json::{Value, json};
+use cagekit_snapshot::{Diff, Snapshot, SnapshotScope, SnapshotStore};
+use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
+pub(crate) use self::calls::HandleCalls;
+pub(crate) use self::local::LocalHandle;
+#[cfg(feature = "remote")]
+pub(crate) use self::remote::RemoteHandle;
 use crate::code::{Manager, RunCode};
 use crate::errors::as_argument_error;
 use crate::processes::Processes;
-use crate::session::{Admission, Busy, Caller, CheckedSandbox, Session};
-use crate::start::RunningSandbox;
+use crate::session::Busy;
 
 const MAX_CLOSE_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// A running sandbox. Clones share the sandbox, and dropping the last clone closes it.
+/// A running sandbox, here or on a server. Clones share the sandbox, and dropping the last clone
+/// closes it.
 ///
 /// Any number of calls may be under way at once. Each passes the policy, the approver and the audit
 /// log before it runs. If the host process calls `fork`, the child sees its handles as closed.
@@ -43,27 +57,19 @@ const MAX_CLOSE_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// ```
 #[derive(Clone)]
 pub struct SandboxHandle {
-    running: Arc<RunningSandbox>,
+    calls: Arc<dyn HandleCalls>,
 }
 
 impl SandboxHandle {
-    pub(crate) fn new(running: RunningSandbox) -> Self {
-        Self { running: Arc::new(running) }
+    pub(crate) fn new(calls: impl HandleCalls) -> Self {
+        Self { calls: Arc::new(calls) }
     }
 
     /// Starts the lifetime and idle timers, as the sandbox goes to its user. `pool_permit` is kept
     /// until the sandbox closes.
     pub(crate) fn hand_over(self, pool_permit: Option<OwnedSemaphorePermit>) -> Self {
-        self.session().hand_over(pool_permit);
+        self.calls.hand_over(pool_permit);
         self
-    }
-
-    fn session(&self) -> &Arc<Session> {
-        &self.running.session
-    }
-
-    fn admission(&self) -> &Admission {
-        &self.session().admission
     }
 
     /// The sandbox's name.
@@ -73,27 +79,27 @@ impl SandboxHandle {
 
     /// The name of the backend that runs the sandbox.
     pub fn backend(&self) -> &str {
-        self.running.backend.name()
+        self.calls.backend()
     }
 
     /// The workspace's path inside the sandbox, where commands and relative paths start.
     pub fn workdir(&self) -> &str {
-        self.running.checked.workdir()
+        self.calls.sandbox().workdir()
     }
 
     /// The sandbox's policy, with every default filled in.
     pub fn policy(&self) -> &ResolvedPolicy {
-        &self.session().policy
+        self.calls.policy()
     }
 
     /// The image's `WORKDIR`, `USER`, `ENTRYPOINT` and `CMD`, which a sandbox does not apply.
     pub fn image_config(&self) -> ImageConfig {
-        self.running.checked.image_config()
+        self.calls.sandbox().image_config()
     }
 
     /// Which protections were really applied, and how far each one holds.
     pub fn enforcement(&self) -> &Enforcement {
-        self.running.checked.enforcement()
+        self.calls.sandbox().enforcement()
     }
 
     /// Runs a command to its end. A string goes to `/bin/sh`, and a list is an argument vector.
@@ -105,12 +111,12 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn run<'a>(&self, program: impl Into<Program>) -> Run<'a> {
-        Run::new(self.running.checked.clone(), program.into())
+        Run::new(Arc::clone(self.calls.sandbox()), program.into())
     }
 
     /// Starts a command without waiting for it. It runs until it ends or the sandbox closes.
     pub fn spawn(&self, program: impl Into<Program>) -> Spawn {
-        Spawn::new(self.running.checked.clone(), program.into())
+        Spawn::new(Arc::clone(self.calls.sandbox()), program.into())
     }
 
     /// Runs a cell of code in an interpreter that keeps its state between calls, as a notebook does.
@@ -122,15 +128,13 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn run_code(&self, code: impl Into<String>) -> RunCode {
-        RunCode::new(self.session(), &self.running.interpreters, code.into())
+        RunCode::new(Arc::clone(&self.calls), code.into())
     }
 
     /// Ends the interpreters of a [context](RunCode::context), even while a cell runs there. The
     /// next cell that names the context starts afresh.
     pub async fn close_context(&self, name: &str) -> Result<()> {
-        let close = self.running.interpreters.close(name);
-        let arguments = json!({ "context": name });
-        self.admission().admit_and_run("code.close_context", arguments, close, |()| json!({})).await
+        self.calls.close_context(name).await
     }
 
     /// Installs packages, which the next call can import. `network` must allow their index.
@@ -139,13 +143,8 @@ impl SandboxHandle {
         packages: impl IntoIterator<Item: Into<String>>,
         manager: Manager,
     ) -> Result<Output> {
-        let packages: Vec<String> = packages.into_iter().map(Into::into).collect();
-        let arguments = json!({ "packages": packages, "manager": manager });
-        let install = async {
-            let sandbox = CheckedSandbox::tool_context(self.session(), Caller::BuiltIn);
-            sandbox.run(manager.install_command(&packages)?).await
-        };
-        self.admission().admit_and_run("install", arguments, install, Output::summary).await
+        let packages = packages.into_iter().map(Into::into).collect();
+        self.calls.install(packages, manager).await
     }
 
     /// Starts collecting the connections that the network policy refuses.
@@ -163,21 +162,27 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn watch_denials(&self) -> DenialWatch {
-        self.session().gateway.watch_denials()
+        self.calls.watch_denials()
     }
 
     /// The sandbox's background processes, whose output is kept until it is read.
     pub fn processes(&self) -> Processes<'_> {
-        Processes::new(self.session(), &self.running.jobs)
+        Processes(&*self.calls)
     }
 
     /// Returns an address on the host's loopback that leads to this port inside the sandbox.
     ///
     /// The address works until the sandbox closes. Any program on the host can connect to it.
     pub async fn forward(&self, port: u16) -> Result<SocketAddr> {
-        let open = self.running.forwarded_ports.open(self.session(), port);
-        let summarise = |address: &SocketAddr| json!({ "address": address });
-        self.admission().admit_and_run("forward", json!({ "port": port }), open, summarise).await
+        self.calls.forward(port).await
+    }
+
+    /// Returns a link with which a browser, or any HTTP or WebSocket client, reaches this port inside.
+    ///
+    /// For a sandbox on a server the link leads to that server, and has a token for this one port.
+    /// Otherwise it leads to the address that [`forward`](Self::forward) gives.
+    pub async fn port_url(&self, port: u16) -> Result<String> {
+        self.calls.port_url(port).await
     }
 
     /// Saves the workspace's files as they are now. A snapshot has no processes and no mounts.
@@ -202,16 +207,7 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub async fn snapshot_with(&self, scope: SnapshotScope) -> Result<Snapshot> {
-        let workspace = &self.running.workspace;
-        let take = Box::pin(async {
-            if scope == SnapshotScope::All {
-                workspace.whole_snapshot().await
-            } else {
-                workspace.snapshot().await
-            }
-        });
-        let summarise = |taken: &Snapshot| json!({ "snapshot": taken.id, "bytes": taken.bytes });
-        self.admission().admit_and_run("snapshot", scope_arguments(scope), take, summarise).await
+        self.calls.snapshot(scope).await
     }
 
     /// Replaces the workspace's files with those of a snapshot. A whole snapshot replaces the home
@@ -220,23 +216,12 @@ impl SandboxHandle {
     /// If this fails, the files stay as they were, unless the error says that the workspace was
     /// changed.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        let arguments = json!({ "snapshot": snapshot.id });
-        let restore = Box::pin(self.running.workspace.restore(snapshot));
-        self.admission().admit_and_run("restore", arguments, restore, |()| json!({})).await
+        self.calls.restore(snapshot).await
     }
 
     /// Returns what has changed in the workspace since a snapshot.
     pub async fn diff(&self, snapshot: &Snapshot) -> Result<Diff> {
-        let arguments = json!({ "snapshot": snapshot.id });
-        let compare = self.running.workspace.diff(snapshot);
-        let summarise = |diff: &Diff| {
-            json!({
-                "added": diff.added.len(),
-                "changed": diff.changed.len(),
-                "removed": diff.removed.len(),
-            })
-        };
-        self.admission().admit_and_run("diff", arguments, compare, summarise).await
+        self.calls.diff(snapshot).await
     }
 
     /// Starts a sandbox with the same policy and a private copy of this one's workspace.
@@ -247,12 +232,7 @@ impl SandboxHandle {
     /// Like [`fork`](Self::fork), with a copy of all that [`snapshot_with`](Self::snapshot_with) would
     /// save.
     pub async fn fork_with(&self, scope: SnapshotScope) -> Result<Self> {
-        let start_fork = async {
-            let fork = Self::new(self.running.fork(scope).await?);
-            Ok(fork.hand_over(None))
-        };
-        let summarise = |fork: &Self| json!({ "sandbox": fork.id() });
-        self.admission().admit_and_run("fork", scope_arguments(scope), start_fork, summarise).await
+        Ok(Self { calls: self.calls.fork(scope).await? })
     }
 
     /// Stops every process, and returns once all have stopped. Pausing twice is fine.
@@ -269,20 +249,18 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub async fn pause(&self) -> Result<()> {
-        let pause = self.session().unchecked.pause();
-        self.admission().admit_and_run("pause", json!({}), pause, |()| json!({})).await
+        self.calls.pause().await
     }
 
     /// Continues the processes that [`pause`](Self::pause) has stopped. It does nothing to a sandbox
     /// that is not paused.
     pub async fn resume(&self) -> Result<()> {
-        let resume = self.session().unchecked.resume();
-        self.admission().admit_and_run("resume", json!({}), resume, |()| json!({})).await
+        self.calls.resume().await
     }
 
     /// Whether the sandbox is paused.
     pub fn is_paused(&self) -> bool {
-        !self.is_closed() && self.session().unchecked.is_paused()
+        !self.is_closed() && self.calls.sandbox().is_paused()
     }
 
     /// Returns what the sandbox has used since it started, and what it holds now.
@@ -298,29 +276,22 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub async fn usage(&self) -> Result<Usage> {
-        if self.admission().is_closed() {
-            return Err(Error::SandboxClosed);
-        }
-        let session = self.session();
-        let mut usage = session.unchecked.usage().await?;
-        usage.bytes_sent = session.gateway.bytes_sent();
-        usage.bytes_received = session.gateway.bytes_received();
-        Ok(usage)
+        self.calls.usage().await
     }
 
     /// Whether the sandbox has been closed, has expired, or is known to be lost.
     pub fn is_closed(&self) -> bool {
-        self.session().is_closed()
+        self.calls.is_closed()
     }
 
     /// The calls that read, write, list, search and transfer the sandbox's files.
     pub fn files(&self) -> Files<'_> {
-        Files::new(&*self.running.checked)
+        Files::new(&**self.calls.sandbox())
     }
 
     /// The tools that the policy allows, to offer to a model.
     pub fn tool_definitions(&self) -> Vec<ToolDefinition> {
-        self.running.toolbox.definitions()
+        self.calls.tool_definitions()
     }
 
     /// Makes a tool call for a model. The arguments are a JSON object, or the text of one.
@@ -336,19 +307,19 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub async fn call_tool(&self, name: &str, arguments: impl Into<Value>) -> Result<ToolResult> {
-        self.running.toolbox.call(self.session(), name, arguments.into()).await
+        self.calls.call_tool(name, arguments.into()).await
     }
 
     /// Returns this sandbox's audit records, oldest first. This also works after closing.
     pub async fn audit_log(&self) -> Result<Vec<Record>> {
-        self.admission().recorder.records(Filter::default()).await
+        self.calls.audit_records(Filter::default()).await
     }
 
     /// Returns one page of [`audit_log`](Self::audit_log), starting at the record numbered `seq`.
     ///
     /// A page has at most `limit` records, and ends early once they fill 8 MiB of memory.
     pub async fn audit_page(&self, seq: u64, limit: usize) -> Result<Vec<Record>> {
-        self.admission().recorder.records(Filter::default().from_seq(seq).page(limit)).await
+        self.calls.audit_records(Filter::default().from_seq(seq).page(limit)).await
     }
 
     /// Closes the sandbox this long from now, which may be at most a year.
@@ -359,13 +330,13 @@ impl SandboxHandle {
         if delay > MAX_CLOSE_DELAY {
             return Err(Error::invalid_argument("the time is over a year", "give a shorter one"));
         }
-        self.session().close_after(delay)
+        self.calls.close_after(delay).await
     }
 
     /// When the `lifetime` or [`close_after`](Self::close_after) will close the sandbox, if either
     /// is set.
     pub fn closes_at(&self) -> Option<SystemTime> {
-        self.session().closes_at()
+        self.calls.closes_at()
     }
 
     /// Returns a guard that holds off the `idle_timeout` until it is dropped.
@@ -380,27 +351,67 @@ impl SandboxHandle {
     /// # Ok(()) }
     /// ```
     pub fn keep_busy(&self) -> Busy {
-        self.admission().activity.keep_busy()
+        self.calls.keep_busy()
     }
 
     /// Ends every process and removes the private files. Closing twice is fine.
     ///
     /// The harmless changes to a host repository's config reach the host now. A drop loses them.
     pub async fn close(&self) -> Result<()> {
-        self.running.checked.close().await
+        self.calls.sandbox().close().await
+    }
+
+    /// Lets go of a sandbox on a server, and leaves it running. Connect with its [`id`](Self::id) to
+    /// use it again. From now on this handle and its clones act as closed.
+    ///
+    /// A local sandbox cannot outlive this process, so this fails for one.
+    pub fn detach(&self) -> Result<()> {
+        self.calls.detach()
+    }
+
+    /// Whether dropping the last clone closes the sandbox. It does not if this handle connected by id.
+    #[doc(hidden)]
+    pub fn closes_on_drop(&self) -> bool {
+        self.calls.closes_on_drop()
+    }
+
+    /// The store that this sandbox's snapshots go to.
+    #[doc(hidden)]
+    pub fn snapshot_store(&self) -> Result<SnapshotStore> {
+        self.calls.snapshot_store()
+    }
+
+    /// The calls on commands and files with all their options, for a server.
+    #[doc(hidden)]
+    pub fn as_sandbox(&self) -> &dyn Sandbox {
+        &**self.calls.sandbox()
+    }
+
+    /// Has `forward` admitted for a port, unless it has been before, and opens no listener.
+    #[doc(hidden)]
+    pub async fn open_port(&self, port: u16) -> Result<()> {
+        self.calls.open_port(port).await
+    }
+
+    /// Connects to a server inside, after [`open_port`](Self::open_port).
+    #[doc(hidden)]
+    pub async fn connect_to_port(&self, port: u16) -> Result<Connection> {
+        self.calls.connect_to_port(port).await
+    }
+
+    /// Lists a folder again whose listing has been admitted, for a watch. This is not recorded, and
+    /// does not hold off the `idle_timeout`.
+    #[doc(hidden)]
+    pub async fn list_again(&self, path: &str, recursive: bool) -> Result<Listing> {
+        self.calls.list_again(path, recursive).await
     }
 
     /// Says what became of the changes to each host repository's config, once the sandbox has
     /// closed. Each report is returned only once, so that a second close repeats no warning.
     #[doc(hidden)]
     pub fn take_git_write_backs(&self) -> Vec<cagekit_core::policy::WriteBack> {
-        self.session().git.private.take_write_backs()
+        self.calls.take_git_write_backs()
     }
-}
-
-/// The arguments that the approver and the audit log see. The default scope has none.
-fn scope_arguments(scope: SnapshotScope) -> Value {
-    if scope == SnapshotScope::Workspace { json!({}) } else { json!({ "scope": scope.as_str() }) }
 }
 
 impl fmt::Debug for SandboxHandle {
