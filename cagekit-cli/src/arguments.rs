@@ -16,7 +16,7 @@ Examples:
   cagekit run --profile claude-code           run a whole agent, which never sees its API key
   cagekit init && cagekit shell               write cagekit.toml, and open a shell in the sandbox
   cagekit mcp                                 serve the tools to an MCP client
-  cagekit serve --port 8700                   serve sandboxes over HTTP
+  cagekit serve --port 8700                   serve sandboxes over gRPC and HTTP
 
 Precedence, highest first: a flag, its CAGEKIT_* variable, the policy file, the profile.
 The exit code is the command's own, or 125 if cagekit failed.";
@@ -69,9 +69,12 @@ pub(crate) enum Command {
     Prune(prune::PruneFlags),
     /// Serve the policy's tools over MCP
     Mcp(mcp::McpFlags),
-    /// Serve sandboxes over HTTP, with a REST API and an E2B-compatible API
+    /// Serve sandboxes over gRPC, a REST API and an E2B-compatible API
     #[cfg(feature = "server")]
     Serve(crate::serve::ServeFlags),
+    #[cfg(feature = "remote")]
+    #[command(flatten)]
+    Remote(crate::remote::RemoteCommand),
     /// Print the policy file's JSON Schema, for use in an editor
     Schema,
     /// Print a shell completion script

@@ -13,12 +13,14 @@
 //!
 //! `arguments` defines the command line, and each subcommand has a module of its name. They share
 //! `policy_flags`, which turns flags into a policy, and `output`, which escapes whatever cagekit
-//! prints. `trust` decides whether `./cagekit.toml` may be used.
+//! prints. `trust` decides whether `./cagekit.toml` may be used. The subcommands that work on a
+//! server's sandboxes are together in `remote`.
 //!
 //! # Features
 //!
-//! Both features are on by default. `server` adds `cagekit serve`, and `postgres` lets that server
-//! keep its audit log in PostgreSQL.
+//! All features are on by default. `server` adds `cagekit serve`, and `postgres` lets that server
+//! keep its audit log in PostgreSQL. `remote` adds `ls`, `exec`, `attach` and `kill`, and
+//! `kubernetes` adds that backend.
 
 #![forbid(unsafe_code)]
 
@@ -34,6 +36,8 @@ mod output;
 mod policy_flags;
 mod progress;
 mod prune;
+#[cfg(feature = "remote")]
+mod remote;
 mod run;
 #[cfg(feature = "server")]
 mod serve;
@@ -87,6 +91,8 @@ fn dispatch(command: Command) -> Result<i32> {
         Command::Mcp(flags) => block_on(mcp::serve(flags)),
         #[cfg(feature = "server")]
         Command::Serve(flags) => serve::serve(flags),
+        #[cfg(feature = "remote")]
+        Command::Remote(command) => block_on(remote::run(command)),
         Command::Schema => {
             output::print(format!("{:#}", Policy::json_schema()))?;
             Ok(exit_code::SUCCESS)

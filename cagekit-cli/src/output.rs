@@ -5,7 +5,7 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
-use cagekit::{Error, Result};
+use cagekit::Result;
 use clap::builder::styling::{AnsiColor, Style};
 use rustix::process::Signal;
 
@@ -53,7 +53,7 @@ pub(crate) fn note(text: impl Display) {
 }
 
 /// Prints an error to standard error.
-pub(crate) fn error(error: &Error) {
+pub(crate) fn error(error: impl Display) {
     print_to_stderr(AnsiColor::Red.on_default().bold(), error);
 }
 

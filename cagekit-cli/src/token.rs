@@ -1,4 +1,4 @@
-//! The bearer token of `serve` and `mcp --http`.
+//! The bearer token of `serve` and `mcp --http`, and of the commands that call a server.
 
 use cagekit::{Error, Result};
 
@@ -7,6 +7,17 @@ use crate::output;
 
 const TOKEN_VARIABLE: &str = "CAGEKIT_TOKEN";
 const MIN_TOKEN_BYTES: usize = 16;
+
+/// Returns the token in `CAGEKIT_TOKEN`, for a client.
+#[cfg(feature = "remote")]
+pub(crate) fn from_env() -> Result<String> {
+    let Some(token) = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty()) else {
+        let cure = format!("set {TOKEN_VARIABLE} to the server's token");
+        return Err(Error::config("there is no token", cure));
+    };
+    // Only the server can say whether the token is right.
+    Ok(token.to_string_lossy().into_owned())
+}
 
 /// Returns the token in `CAGEKIT_TOKEN`. If that is unset, generates a token and prints it.
 pub(crate) fn from_env_or_generate() -> Result<String> {

@@ -3,9 +3,9 @@
 //! - **Before the start,** `plan` decides on the policy and the command line, and `workspace` and
 //!   `repository` choose the host folders. `outer_policies` keeps the guards of the folders above.
 //!   `agents` has what is particular to coding agents, and `gaps` says what this host cannot apply.
-//! - **While the command runs,** `relay` connects it to this process's streams, with `signals` and
-//!   `terminal`. `terminfo` describes the terminal to it, `job` and `keys` handle Ctrl-Z, and `scan`
-//!   reads the output as it passes.
+//! - **While the command runs,** `relay` connects it to this process's streams, with `streams`,
+//!   `signals` and `terminal`. `terminfo` describes the terminal to it, `job` and `keys` handle Ctrl-Z,
+//!   and `scan` reads the output as it passes. `cagekit exec` and `attach` use these modules too.
 //! - **Afterwards,** `guards`, `denials` and `missing` tell the user what the sandbox refused or
 //!   lacked, and which guarded files have changed.
 
@@ -18,19 +18,19 @@ mod keys;
 mod missing;
 mod outer_policies;
 mod plan;
-mod relay;
+pub(crate) mod relay;
 mod repository;
 mod scan;
-mod signals;
-mod terminal;
-mod terminfo;
+pub(crate) mod signals;
+pub(crate) mod streams;
+pub(crate) mod terminal;
+pub(crate) mod terminfo;
 mod workspace;
 
 use std::io::{self, IsTerminal};
 
 use cagekit::policy::GuardWatch;
 use cagekit::{Error, Result, SandboxHandle, json};
-use signal_hook::consts::SIGINT;
 
 use crate::arguments::RunFlags;
 use crate::output;
@@ -80,17 +80,12 @@ pub(crate) async fn run(flags: RunFlags, command: Option<Vec<String>>) -> Result
     {
         return Err(Error::config(format!("its `lifetime` of {lifetime} ran out"), "raise that"));
     }
-    let Outcome { exit, was_interrupted } = run_result?;
-    if let Some(limit) = exit.limit {
+    let outcome = run_result?;
+    if let Some(limit) = outcome.exit.limit {
         output::note(format!("the command met the `{0}` limit; raise it with --{0}", limit.name()));
     }
     close_result?;
-
-    if was_interrupted && exit.signal == Some(SIGINT) {
-        // Die of SIGINT too. After Ctrl-C, a shell stops its script only if its child did.
-        let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
-    }
-    Ok(exit.exit_code)
+    Ok(outcome.finish())
 }
 
 /// Forwards the ports, starts the command, and relays its streams until it ends.
@@ -109,7 +104,8 @@ async fn run_command(
     // raw.
     let signals = Signals::listen()?;
     let mut spawn = sandbox.spawn(argv);
-    for (name, value) in terminfo::env_vars(sandbox.policy()) {
+    let policy = sandbox.policy();
+    for (name, value) in terminfo::env_vars(policy, policy.shows_host_system()) {
         spawn = spawn.env(name, value);
     }
     let mut terminal_settings = None;
@@ -122,14 +118,7 @@ async fn run_command(
     }
 
     let process = spawn.job(terminal_settings).await?;
-    let result =
-        relay::relay(process, signals, raw_terminal.as_ref(), sandbox.closes_at(), findings).await;
-
-    let exited_normally = result.as_ref().is_ok_and(|outcome| outcome.exit.signal.is_none());
-    if !exited_normally && let Some(raw_terminal) = &raw_terminal {
-        raw_terminal.reset_screen_modes();
-    }
-    result
+    relay::relay(process, signals, raw_terminal.as_ref(), sandbox.closes_at(), Some(findings)).await
 }
 
 /// Decides whether the command gets a pseudo-terminal rather than pipes.

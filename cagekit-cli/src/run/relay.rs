@@ -1,47 +1,69 @@
 //! Connects the sandboxed command to this process's standard streams and signals.
-//!
-//! The standard streams may be regular files, and their flags are shared with the calling shell. So
-//! they are never made non-blocking: each read and write runs on a blocking thread instead.
 
 use std::cell::Cell;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, SystemTime};
 
 use cagekit::{Exit, InputStream, OutputStream, Process, ProcessControl, Result};
-use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use rustix::stdio;
+use signal_hook::consts::SIGINT;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::task::spawn_blocking;
 
 use super::job::Job;
 use super::keys::{self, KeyScanner};
 use super::scan::{Findings, Scanner};
 use super::signals::Signals;
-use super::terminal::{self, FOREGROUND_POLL_INTERVAL, RawTerminal};
+use super::streams::{self, StandardInput};
+use super::terminal::{self, RawTerminal};
 use crate::exit_code;
 use crate::host::host_error;
 
-const CHUNK_BYTES: usize = 256 * 1024;
 /// How long a command gets to exit after SIGPIPE.
 const SIGPIPE_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// How a command ended.
-pub(super) struct Outcome {
-    pub(super) exit: Exit,
+pub(crate) struct Outcome {
+    pub(crate) exit: Exit,
     /// Whether this process received SIGINT while the command ran.
-    pub(super) was_interrupted: bool,
+    was_interrupted: bool,
+}
+
+impl Outcome {
+    /// Returns the exit code. If Ctrl-C has killed the command, this process dies of SIGINT instead,
+    /// because a shell stops its script only if its child did.
+    pub(crate) fn finish(self) -> i32 {
+        if self.was_interrupted && self.exit.signal == Some(SIGINT) {
+            let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
+        }
+        self.exit.exit_code
+    }
 }
 
 /// Relays streams and signals until the command has exited and all its output has been written.
-pub(super) async fn relay(
+pub(crate) async fn relay(
+    process: Process,
+    signals: Signals,
+    raw_terminal: Option<&RawTerminal>,
+    closes_at: Option<SystemTime>,
+    findings: Option<&Findings<'_>>,
+) -> Result<Outcome> {
+    let result = relay_to_end(process, signals, raw_terminal, closes_at, findings).await;
+
+    let exited_normally = result.as_ref().is_ok_and(|outcome| outcome.exit.signal.is_none());
+    if !exited_normally && let Some(raw_terminal) = raw_terminal {
+        raw_terminal.reset_screen_modes();
+    }
+    result
+}
+
+async fn relay_to_end(
     mut process: Process,
     mut signals: Signals,
     raw_terminal: Option<&RawTerminal>,
     closes_at: Option<SystemTime>,
-    findings: &Findings<'_>,
+    findings: Option<&Findings<'_>>,
 ) -> Result<Outcome> {
     let control = process.control();
     let has_ended = Cell::new(false);
@@ -63,20 +85,16 @@ pub(super) async fn relay(
             exit
         };
         // A pseudo-terminal has no separate error stream, so its errors are in standard output.
-        let stdout_scanner = findings.scanner(stderr.is_none());
+        let stdout_scanner = findings.map(|findings| findings.scanner(stderr.is_none()));
+        let stderr_scanner = findings.map(|findings| findings.scanner(true));
         let (exit, stdout_result, stderr_result) = tokio::join!(
             wait,
             copy_output(stdout, stdio::stdout(), &*control, &pending_writes, stdout_scanner),
-            copy_output(
-                stderr,
-                stdio::stderr(),
-                &*control,
-                &pending_writes,
-                findings.scanner(true)
-            ),
+            copy_output(stderr, stdio::stderr(), &*control, &pending_writes, stderr_scanner),
         );
-        stdout_result.and(stderr_result).map_err(host_error("writing the command's output"))?;
-        exit
+        let exit = exit?;
+        // The exit can arrive before the last output, which a lost connection then cuts short.
+        stdout_result.and(stderr_result).map(|()| exit)
     };
 
     let mut job = Job::new(&*control, raw_terminal, keys, &pending_writes, closes_at)?;
@@ -122,37 +140,12 @@ pub(super) async fn relay(
 
 /// Copies this process's standard input to the command, until it ends or either side fails.
 async fn copy_input(mut command_stdin: InputStream, key_scanner: Option<KeyScanner>) {
-    let mut buffer = vec![0; CHUNK_BYTES];
-    let own_terminal = terminal::open_without_blocking().map(Arc::new);
-    loop {
-        // A background job may not read its terminal.
-        while terminal::is_background_job() {
-            tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
-        }
-
-        let own_terminal = own_terminal.clone();
-        let read_task = spawn_blocking(move || {
-            let stdin = own_terminal.as_deref().map_or(stdio::stdin(), AsFd::as_fd);
-            let result =
-                retry_io(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..]));
-            (result, buffer)
-        });
-        let Ok((result, filled)) = read_task.await else { return };
-        buffer = filled;
-
-        let count = match result {
-            Ok(count @ 1..) => count,
-            // The job was moved to the background during the read.
-            Err(Errno::IO) if terminal::has_job_control() => {
-                tokio::time::sleep(FOREGROUND_POLL_INTERVAL).await;
-                continue;
-            }
-            Ok(0) | Err(_) => return,
-        };
+    let mut standard_input = StandardInput::new();
+    while let Some(chunk) = standard_input.read().await {
         if let Some(key_scanner) = &key_scanner {
-            key_scanner.scan(&buffer[..count]);
+            key_scanner.scan(chunk);
         }
-        if command_stdin.write_all(&buffer[..count]).await.is_err() {
+        if command_stdin.write_all(chunk).await.is_err() {
             return;
         }
     }
@@ -166,29 +159,28 @@ async fn copy_output(
     destination: BorrowedFd<'static>,
     control: &dyn ProcessControl,
     pending_writes: &Cell<usize>,
-    mut scanner: Scanner<'_>,
-) -> rustix::io::Result<()> {
+    mut scanner: Option<Scanner<'_>>,
+) -> Result<()> {
     let Some(mut source) = source else { return Ok(()) };
-    let mut buffer = Vec::with_capacity(CHUNK_BYTES);
+    let mut buffer = Vec::new();
 
-    // A read error just ends the copy, because waiting for the process reports a lost sandbox.
-    while source.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
-        scanner.scan(&buffer);
+    while streams::read_output(&mut source, &mut buffer).await? {
+        if let Some(scanner) = &mut scanner {
+            scanner.scan(&buffer);
+        }
 
-        let write_task = spawn_blocking(move || {
-            write_all(destination, &buffer)?;
-            buffer.clear();
-            Ok(buffer)
-        });
         pending_writes.set(pending_writes.get() + 1);
-        let result = write_task.await.unwrap_or(Err(Errno::IO));
+        let result = streams::write_output(destination, buffer).await;
         pending_writes.set(pending_writes.get() - 1);
 
         buffer = match result {
             Ok(emptied) => emptied,
             Err(errno) => {
                 emulate_broken_pipe(source, control).await;
-                return if errno == Errno::PIPE { Ok(()) } else { Err(errno) };
+                if errno == Errno::PIPE {
+                    return Ok(());
+                }
+                return Err(host_error("writing the command's output")(errno));
             }
         };
     }
@@ -205,31 +197,5 @@ async fn emulate_broken_pipe(mut source: OutputStream, control: &dyn ProcessCont
         tokio::time::timeout(SIGPIPE_GRACE_PERIOD, control.wait()).await.is_err();
     if is_still_running && source.read_u8().await.is_ok() {
         control.kill();
-    }
-}
-
-fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
-    while !bytes.is_empty() {
-        let written = retry_io(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?;
-        bytes = &bytes[written..];
-    }
-    Ok(())
-}
-
-/// Runs a read or a write, and waits as if `fd` were blocking. Another program may have made even a
-/// standard stream non-blocking. Also retries after `EINTR`.
-fn retry_io(
-    fd: BorrowedFd<'_>,
-    wait_for: PollFlags,
-    mut operation: impl FnMut() -> rustix::io::Result<usize>,
-) -> rustix::io::Result<usize> {
-    loop {
-        match operation() {
-            Err(Errno::AGAIN) => {
-                let _ = rustix::event::poll(&mut [PollFd::new(&fd, wait_for)], None);
-            }
-            Err(Errno::INTR) => {}
-            result => return result,
-        }
     }
 }

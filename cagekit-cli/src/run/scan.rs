@@ -13,7 +13,7 @@ const MAX_LINE_BYTES: usize = 4096;
 const END_BYTES: usize = 4096;
 
 /// What the scans of all the command's streams have found.
-pub(super) struct Findings<'a> {
+pub(crate) struct Findings<'a> {
     policy: &'a ResolvedPolicy,
     refused_writes: RefusedWrites<'a>,
     missing_programs: RefCell<MissingPrograms>,

@@ -27,7 +27,7 @@ const RELAYED_SIGNALS: [Signal; 9] = [
 const STOP: usize = 0;
 const CONTINUE: usize = 1;
 
-pub(super) struct Signals {
+pub(crate) struct Signals {
     listeners: Vec<(Signal, unix::Signal)>,
     /// Whether this process was last asked to stop or to continue. The handlers set it, because
     /// `SIGCONT` can arrive before [`next`](Self::next) has returned the `SIGTSTP` that it undoes.
@@ -37,13 +37,18 @@ pub(super) struct Signals {
 impl Signals {
     /// Starts to catch the signals. A signal that was inherited as ignored, as under `nohup`, stays
     /// ignored.
-    pub(super) fn listen() -> Result<Self> {
+    pub(crate) fn listen() -> Result<Self> {
+        Self::listen_except(&[])
+    }
+
+    /// Like [`listen`](Self::listen), but leaves some signals to act on this process as usual.
+    pub(crate) fn listen_except(exceptions: &[Signal]) -> Result<Self> {
         let ignored_mask = ignored_signal_mask().unwrap_or(0);
 
         let mut listeners = Vec::new();
         for signal in RELAYED_SIGNALS {
             let is_ignored = ignored_mask & (1 << (signal.as_raw() - 1)) != 0;
-            if !is_ignored {
+            if !is_ignored && !exceptions.contains(&signal) {
                 let listener = unix::signal(SignalKind::from_raw(signal.as_raw()))
                     .map_err(host_error("listening for signals"))?;
                 listeners.push((signal, listener));
@@ -80,7 +85,7 @@ impl Signals {
     }
 
     /// Waits for the next signal.
-    pub(super) async fn next(&mut self) -> Signal {
+    pub(crate) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|cx| {
             for (signal, listener) in &mut self.listeners {
                 if listener.poll_recv(cx).is_ready() {

@@ -21,7 +21,7 @@ const RESET_SCREEN_MODES: &[u8] =
     b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1000;1002;1003;1004;1006;2004l";
 
 /// Returns the terminal's columns and rows, or a default if there is no terminal.
-pub(super) fn size() -> (u16, u16) {
+pub(crate) fn size() -> (u16, u16) {
     match termios::tcgetwinsize(stdout()).or_else(|_| termios::tcgetwinsize(stdin())) {
         Ok(size) if size.ws_col > 0 => (size.ws_col, size.ws_row),
         _ => DEFAULT_SIZE,
@@ -57,14 +57,14 @@ pub(super) fn encoded_settings() -> Option<Vec<u8>> {
 
 /// Keeps the caller's terminal in raw mode, so that every key reaches the command. Dropping this
 /// guard restores the terminal.
-pub(super) struct RawTerminal {
+pub(crate) struct RawTerminal {
     /// The settings to restore. `None` while the caller's shell has the terminal.
     original_settings: RefCell<Option<Termios>>,
 }
 
 impl RawTerminal {
     /// Puts the terminal in raw mode. Returns `None` if standard input is not a terminal.
-    pub(super) fn enter() -> Option<Self> {
+    pub(crate) fn enter() -> Option<Self> {
         if !termios::isatty(stdin()) {
             return None;
         }
@@ -105,14 +105,14 @@ impl RawTerminal {
     }
 
     /// Prints a message on a line of its own. In raw mode a newline does not return the cursor.
-    pub(super) fn note(&self, text: &str) {
+    pub(crate) fn note(&self, text: &str) {
         let _ = rustix::io::write(stderr(), b"\r\n");
         output::note(text);
         let _ = rustix::io::write(stderr(), b"\r");
     }
 
     /// Resets the screen after a program that was killed before it could do so itself.
-    pub(super) fn reset_screen_modes(&self) {
+    pub(crate) fn reset_screen_modes(&self) {
         if termios::isatty(stdout()) && !is_background_job() {
             let _ = rustix::io::write(stdout(), RESET_SCREEN_MODES);
         }

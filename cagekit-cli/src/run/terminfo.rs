@@ -45,7 +45,12 @@ const MAGIC_NUMBERS: [[u8; 2]; 2] = [[0x1a, 0x01], [0x1e, 0x02]];
 const MAX_ENTRY_BYTES: u64 = 32 * 1024;
 
 /// Returns the variables that describe the terminal. The policy's values win over the caller's.
-pub(super) fn env_vars(policy: &ResolvedPolicy) -> BTreeMap<&'static str, String> {
+///
+/// `has_callers_system` says whether the sandbox sees this machine's system folders.
+pub(crate) fn env_vars(
+    policy: &ResolvedPolicy,
+    has_callers_system: bool,
+) -> BTreeMap<&'static str, String> {
     let mut variables = BTreeMap::new();
     for name in VARIABLES {
         if let Some(value) = policy.env.get(name).cloned().or_else(|| env::var(name).ok()) {
@@ -76,7 +81,7 @@ pub(super) fn env_vars(policy: &ResolvedPolicy) -> BTreeMap<&'static str, String
     }
 
     if let Some(entry) = entry
-        && !(policy.shows_host_system() && entry.is_in_system)
+        && !(has_callers_system && entry.is_in_system)
     {
         variables.insert("TERMINFO", format!("b64:{}", BASE64_URL_SAFE.encode(entry.bytes)));
     }
