@@ -1,10 +1,11 @@
 """Fixtures that run CAGEKIT_TEST_COMMAND as a server, with a temporary home folder."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from serving import TENANTS, Server
+from serving import TENANTS, TOKEN, Server
 
 
 @pytest.fixture
@@ -41,6 +42,23 @@ def sandbox(api):
 @pytest.fixture
 def two_tenant_server(serve):
     return serve(tenants=TENANTS)
+
+
+@pytest.fixture
+def use_server(monkeypatch):
+    """A function that points E2B's SDKs at a server."""
+
+    def use_server(server, token=TOKEN):
+        for name in list(os.environ):
+            if name.startswith("E2B_") or name.lower().endswith("_proxy"):
+                monkeypatch.delenv(name)
+        monkeypatch.setenv("E2B_API_URL", server.url)
+        monkeypatch.setenv("E2B_SANDBOX_URL", server.url)
+        monkeypatch.setenv("E2B_API_KEY", token)
+        # An address that an SDK makes by itself then cannot lead to E2B's hosts.
+        monkeypatch.setenv("E2B_DOMAIN", "localhost")
+
+    return use_server
 
 
 @pytest.fixture
