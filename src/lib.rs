@@ -1,9 +1,9 @@
 //! cagekit runs an AI agent's tool calls in a sandbox, from inside your own process.
 //!
-//! One API and one policy work on three backends: Landlock, Docker (or Podman) and gVisor. The
-//! default backend needs only Linux 5.19, and no daemon, image or root. Inside a sandbox, code has
-//! the host's system folders read-only, a private `/workspace`, and no network. If files, network
-//! or system calls cannot be confined, the sandbox does not start.
+//! One API and one policy work on four backends: Landlock, Docker (or Podman), gVisor and
+//! Kubernetes. The default backend needs only Linux 5.19, and no daemon, image or root. Inside a
+//! sandbox, code has the host's system folders read-only, a private `/workspace`, and no network. If
+//! files, network or system calls cannot be confined, the sandbox does not start.
 //!
 //! ```
 //! #[tokio::main]
@@ -53,7 +53,7 @@
 //! | `landlock`, `docker`, `gvisor` | on | That backend. `landlock` and `gvisor` need Linux. |
 //! | `kubernetes` | off | That backend |
 //! | `kubernetes-any-api-version` | off | The same, for a program that chooses `k8s-openapi`'s version itself |
-//! | `remote` | off | `connect`, for sandboxes on a server |
+//! | `remote` | off | `connect`, which gives the same [`SandboxHandle`] for a sandbox on a server |
 //! | `tls-interception` | on | Secrets in HTTPS requests |
 //! | `sqlite` | on | Audit logs in an SQLite file |
 //! | `postgres` | off | Audit logs in PostgreSQL |

@@ -1,5 +1,5 @@
 //! Runs the manual's Rust samples. Each is copied here word for word, and `every_sample_is_here`
-//! fails if one is missing or differs.
+//! fails if one is missing or differs. Those that need a server are in `remote/samples.rs` instead.
 //!
 //! The Python and Node packages' tests run the samples in other languages.
 
@@ -204,12 +204,13 @@ fn without_whitespace(code: &str) -> String {
 
 #[test]
 fn every_sample_is_here() -> Outcome {
-    let this_file = without_whitespace(include_str!("samples.rs"));
+    let copies =
+        without_whitespace(concat!(include_str!("samples.rs"), include_str!("remote/samples.rs")));
     let mut sample_count = 0;
     for page in manual_pages()? {
         let text = fs::read_to_string(page)?;
         for sample in text.split("```").filter_map(|block| block.strip_prefix("rust\n")) {
-            let is_here = this_file.contains(&without_whitespace(sample));
+            let is_here = copies.contains(&without_whitespace(sample));
             assert!(is_here, "add this to {}:\n{sample}", file!());
             sample_count += 1;
         }

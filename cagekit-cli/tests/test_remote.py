@@ -1,4 +1,4 @@
-"""`ls`, `exec`, `attach` and `kill`, against a `cagekit serve` that each test starts on loopback."""
+"""`ls`, `exec`, `attach` and `kill`, against a server that each test starts on loopback."""
 
 import json
 import os

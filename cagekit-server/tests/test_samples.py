@@ -1,6 +1,8 @@
 """The manual's samples for the server."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +21,20 @@ def test_the_client_samples_run(server):
         script = sample.replace("8700", str(server.port))
         output = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
         assert len(re.findall(r"\b42\b", output)) == expected_count, output
+
+
+def test_the_grpc_samples_run(server, tmp_path):
+    shutil.copy(
+        Path(__file__).parents[2] / "cagekit-proto/proto/cagekit/v1/sandboxes.proto", tmp_path
+    )
+    programs = [sys.executable, os.environ["CAGEKIT_TEST_GRPCURL"], "/usr/bin/bash"]
+    env = {"CAGEKIT_TOKEN": TOKEN, "PATH": ":".join(str(Path(path).parent) for path in programs)}
+    _, with_grpcurl, with_python = samples("remote.md", "sh")
+    for sample in with_grpcurl, with_python:
+        script = sample.replace("8700", str(server.port))
+        output = subprocess.check_output(["bash", "-ec", script], env=env, cwd=tmp_path, text=True)
+        assert re.search(r'^42$|"42"', output, re.M), output
+    assert server.client().ids() == []
 
 
 def test_the_sample_policy_and_tenants_files_work(serve):
