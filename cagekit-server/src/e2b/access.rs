@@ -8,6 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use axum::extract::{Query, Request};
 use axum::http::Method;
+use axum::http::header::AUTHORIZATION;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -19,7 +20,7 @@ use crate::service::failure::{Failure, FailureKind, Result};
 use crate::service::signing::{Access, are_equal};
 use crate::service::tenant::Tenant;
 
-const SANDBOX_TOKEN_HEADER: &str = "x-access-token";
+pub(crate) const SANDBOX_TOKEN_HEADER: &str = "x-access-token";
 
 /// A signature is tried against every sandbox, so the text that it covers must be short.
 const MAX_SIGNED_BYTES: usize = 4400;
@@ -98,7 +99,10 @@ fn check_signed_url<'a>(app: &'a App, request: &mut Request) -> Result<Option<&'
                 let message = "signature is already expired";
                 return Err(Failure::new(FailureKind::Unauthenticated, "Unauthorized", message));
             }
-            request.headers_mut().insert(SANDBOX_ID_HEADER, id.parse().map_err(Failure::internal)?);
+            let headers = request.headers_mut();
+            headers.insert(SANDBOX_ID_HEADER, id.parse().map_err(Failure::internal)?);
+            // This header could name a user, and the signature does not cover it.
+            headers.remove(AUTHORIZATION);
             return Ok(Some(tenant));
         }
     }

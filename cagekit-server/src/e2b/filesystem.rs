@@ -166,20 +166,48 @@ pub(super) async fn run_command(sandbox: &SandboxHandle, argv: &[&str]) -> Resul
 async fn stat_response(sandbox: &SandboxHandle, path: &str) -> UnaryResult {
     let file = sandbox.files().lstat(path).await?;
     let names = OwnerNames::read(sandbox).await?;
-    Ok(axum::Json(json!({ "entry": describe_file(path, &file, &names) })))
+    let mut entry = describe_file(path, &file, &names);
+    // E2B gives a link the type of what it leads to.
+    if file.kind == FileKind::Symlink
+        && let Ok(target) = sandbox.files().stat(path).await
+    {
+        entry["type"] = type_name(target.kind).into();
+        entry["symlinkTarget"] = real_path(sandbox, path).await.into();
+    }
+    Ok(axum::Json(json!({ "entry": entry })))
+}
+
+/// Resolves the links in an absolute path. No file call reads a link, so this runs a command, which
+/// the image may lack or the policy may refuse.
+async fn real_path(sandbox: &SandboxHandle, path: &str) -> Option<String> {
+    const MAX_PATH_BYTES: usize = 4096;
+
+    let output = sandbox.run(["readlink", "-f", path]).await.ok()?;
+    if !output.success() || output.stdout.len() > MAX_PATH_BYTES {
+        return None;
+    }
+    output.stdout_text().strip_suffix('\n').map(str::to_owned)
+}
+
+fn type_name(kind: FileKind) -> &'static str {
+    match kind {
+        FileKind::Directory => "FILE_TYPE_DIRECTORY",
+        FileKind::Symlink => "FILE_TYPE_SYMLINK",
+        _ => "FILE_TYPE_FILE",
+    }
 }
 
 pub(super) fn describe_file(path: &str, file: &FileInfo, names: &OwnerNames) -> Value {
     let (owner, group) = names.of(file);
-    let (file_type, type_letter) = match file.kind {
-        FileKind::Directory => ("FILE_TYPE_DIRECTORY", 'd'),
-        FileKind::Symlink => ("FILE_TYPE_SYMLINK", 'L'),
-        _ => ("FILE_TYPE_FILE", '-'),
+    let type_letter = match file.kind {
+        FileKind::Directory => 'd',
+        FileKind::Symlink => 'L',
+        _ => '-',
     };
     json!({
         "name": paths::file_name(path),
         "path": path,
-        "type": file_type,
+        "type": type_name(file.kind),
         "size": file.size.min(i64::MAX as u64).to_string(),
         "mode": file.mode & 0o777,
         "permissions": permission_string(type_letter, file.mode),

@@ -23,7 +23,7 @@ use crate::service::timeout::OnTimeout;
 const ENVD_VERSION: &str = "0.6.4";
 
 /// The templates that the SDK and the code interpreter's SDK ask for by default.
-const DEFAULT_TEMPLATES: [&str; 2] = ["base", "code-interpreter-v1"];
+pub(super) const DEFAULT_TEMPLATES: [&str; 2] = ["base", "code-interpreter-v1"];
 pub(super) const MAX_PAGE_SIZE: usize = 100;
 
 /// Maps a template to the profile of the same name. One of E2B's default templates maps to the default

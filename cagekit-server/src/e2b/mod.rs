@@ -38,7 +38,7 @@ use axum::routing::{delete, get, post};
 use cagekit_core::text::quoted;
 use serde_json::json;
 
-pub(crate) use self::access::authenticate;
+pub(crate) use self::access::{SANDBOX_TOKEN_HEADER, authenticate};
 use self::target::NamedSandbox;
 use crate::http::headers::{API_KEY_HEADER, single_header};
 use crate::http::status::status_code;
@@ -52,7 +52,8 @@ pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/v2/sandboxes", post(control::create).get(listing::list))
         .route("/v2/sandboxes/{id}/connect", post(control::connect))
-        .route("/sandboxes", post(control::create))
+        .route("/sandboxes", post(control::create).fallback(unknown_route))
+        .route("/sandboxes/metrics", get(unknown_route))
         .route("/sandboxes/{id}", get(listing::describe).delete(control::kill))
         .route("/sandboxes/{id}/connect", post(control::connect))
         .route("/sandboxes/{id}/timeout", post(control::set_timeout))

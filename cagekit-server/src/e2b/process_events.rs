@@ -36,6 +36,12 @@ fn encode(command: &Command, event: &Event) -> Bytes {
         }
         Event::Stdout(chunk) => data_frame("stdout", chunk),
         Event::Stderr(chunk) => data_frame("stderr", chunk),
+        // At E2B the connection drops, and the SDKs then explain that in these words. A caller that
+        // looks for them must find them here too.
+        Event::End(Err(failure)) if failure.code == "SandboxClosed" => {
+            let message = "the sandbox was killed or reached its end of life; start a new one";
+            end_frame(Some(&Failure::new(failure.kind, failure.code, message)))
+        }
         Event::End(Err(failure)) => end_frame(Some(failure)),
         Event::End(Ok(exit)) if exit.timed_out => {
             let message = "the command was killed at its timeout; give it a longer one";

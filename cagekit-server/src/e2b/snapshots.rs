@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::control::refuse_unknown_options;
-use super::listing::MAX_PAGE_SIZE;
+use super::listing::{DEFAULT_TEMPLATES, MAX_PAGE_SIZE};
 use crate::http::extract::{Json, OnlyParameter, Query, Sandbox};
 use crate::service::caller::Caller;
 use crate::service::failure::{Failure, Result};
@@ -30,6 +30,10 @@ pub(super) async fn create(
     Json(request): Json<NewSnapshot>,
 ) -> Result<(StatusCode, axum::Json<Value>)> {
     refuse_unknown_options(&request.unknown_options)?;
+    if let Some(name) = request.name.as_deref().filter(|name| DEFAULT_TEMPLATES.contains(name)) {
+        let cause = format!("{} is the name of a default template", quoted(name));
+        return Err(Failure::invalid(cause, "choose another"));
+    }
     let template = caller.tenant.make_template(entry, request.name).await?;
     Ok((StatusCode::CREATED, axum::Json(describe(&template))))
 }

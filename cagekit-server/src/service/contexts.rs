@@ -93,6 +93,7 @@ impl Contexts {
         surroundings.events = Some(sender);
         surroundings.cwd = context.cwd;
 
+        let code = if context.language == Language::Python { unindent(&code) } else { code };
         let cell = sandbox.run_code(code).language(context.language).context(id);
         let cell = cell.timeout(CELL_TIMEOUT).surroundings(surroundings);
         let result = tokio::spawn(async move {
@@ -125,6 +126,15 @@ impl Contexts {
         change(context);
         Ok(context.clone())
     }
+}
+
+/// Removes the first statement's indentation from every line, as a notebook does. A cell is often
+/// written as an indented string in the client's own code.
+fn unindent(code: &str) -> String {
+    let is_statement = |line: &&str| !line.trim().is_empty() && !line.trim().starts_with('#');
+    let first = code.lines().find(is_statement).unwrap_or_default();
+    let indent = first.strip_suffix(first.trim_start()).unwrap_or_default();
+    code.split_inclusive('\n').map(|line| line.strip_prefix(indent).unwrap_or(line)).collect()
 }
 
 fn add(contexts: &mut Vec<Context>, context: Context) -> Result<()> {
