@@ -1,33 +1,20 @@
-// E2B's own JavaScript SDK against the package's `cagekit serve`, with only its three variables set.
+// E2B's own JavaScript SDK against the package's `cagekit serve`, configured only through its variables.
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { CommandExitError, FileNotFoundError, Sandbox } from "e2b";
 
-import { scratch } from "./support.mjs";
+import { serveForE2b } from "./e2b-server.mjs";
 
-const token = "a-canary-that-is-the-token";
-let server, sandbox;
+let stopServer, sandbox;
 
 before(async () => {
-  const argv = [join(import.meta.dirname, "../dist/cli.js"), "serve", "--port", "0", "--data", scratch];
-  server = spawn(process.execPath, argv, { env: { CAGEKIT_TOKEN: token } });
-  let stderr = "";
-  while (!stderr.endsWith("\n")) stderr += (await once(server.stderr, "data"))[0];
-  const url = stderr.trim().split(" ").at(-1);
-  for (const name of Object.keys(process.env)) if (name.startsWith("E2B_")) delete process.env[name];
-  Object.assign(process.env, { E2B_API_URL: url, E2B_SANDBOX_URL: url, E2B_API_KEY: token });
+  stopServer = await serveForE2b();
   sandbox = await Sandbox.create();
 });
 
-after(async () => {
-  server.kill();
-  assert.deepEqual(await once(server, "exit"), [0, null]);
-});
+after(() => stopServer());
 
 async function until(condition) {
   for (let tries = 0; !(await condition()); tries++) {
@@ -92,7 +79,7 @@ test("a PTY", async () => {
 test("files are written, read, listed, moved and removed", async () => {
   const { files } = sandbox;
   const bytes = Uint8Array.from({ length: 3 << 20 }, (_, at) => at % 251);
-  assert.equal((await files.write("d/large", bytes.buffer)).path, "/workspace/d/large");
+  assert.equal((await files.write("d/large", bytes.buffer)).path, "/home/user/d/large");
   assert.deepEqual(await files.read("d/large", { format: "bytes" }), bytes);
   await files.write([{ path: 'd/"é"', data: "one" }, { path: "d/e/f", data: "two" }]);
   await files.rename("d/e/f", "d/moved");
@@ -116,9 +103,47 @@ test("pause, metrics, and resuming with connect", async () => {
   await resumed.kill();
 });
 
+test("the user's home is also at the older paths", async () => {
+  await sandbox.files.write("/workspace/same", "text");
+  const { stdout } = await sandbox.commands.run("id -un; pwd; cat /home/agent/same");
+  assert.equal(stdout, "user\n/home/user\ntext");
+});
+
+test("a folder is watched", async () => {
+  const events = [];
+  await sandbox.files.makeDir("watched");
+  const watch = await sandbox.files.watchDir("watched", ({ type, name }) => void events.push(`${type} ${name}`));
+  await sandbox.files.write("watched/f", "text");
+  await until(() => events.length === 2);
+  await watch.stop();
+  assert.deepEqual(events, ["create f", "write f"]);
+});
+
+test("compressed uploads and signed URLs", async () => {
+  await sandbox.files.write("packed", "é".repeat(1000), { gzip: true });
+  const response = await fetch(await sandbox.downloadUrl("packed", { useSignatureExpiration: 60 }));
+  assert.equal(await response.text(), "é".repeat(1000));
+
+  const body = new FormData();
+  body.append("file", new Blob(["text"]), "name");
+  assert.equal((await fetch(await sandbox.uploadUrl("sent"), { method: "POST", body })).status, 200);
+  assert.equal(await sandbox.files.read("sent"), "text");
+});
+
+test("snapshots and forks", async () => {
+  const parent = await Sandbox.create();
+  await parent.files.write("f", "text");
+  const { snapshotId } = await parent.createSnapshot();
+  for (const copy of [await Sandbox.create(snapshotId), ...(await parent.fork())]) {
+    assert.equal(await copy.files.read("f"), "text");
+  }
+  assert.equal(await Sandbox.deleteSnapshot(snapshotId), true);
+});
+
 test("what is not supported says so", async () => {
   for (const call of [
-    () => sandbox.files.watchDir(".", () => {}),
+    () => sandbox.files.write("f", "text", { metadata: { a: "b" } }),
+    () => Sandbox.create({ mcp: { name: {} } }),
     () => sandbox.commands.run("id", { user: "root" }),
   ]) {
     await assert.rejects(call, /cagekit does not support/);

@@ -10,22 +10,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import e2b
 import pytest
 from e2b import AsyncSandbox, FileType, PtySize, Sandbox, SandboxQuery
-from serving import TOKEN, eventually, hello_server, is_sleep_running, unique_sleep_argument
-
-
-@pytest.fixture
-def use_server(monkeypatch):
-    """A function that points the SDK at a server."""
-
-    def use_server(server):
-        for name in list(os.environ):
-            if name.startswith("E2B_") or name.lower().endswith("_proxy"):
-                monkeypatch.delenv(name)
-        monkeypatch.setenv("E2B_API_URL", server.url)
-        monkeypatch.setenv("E2B_SANDBOX_URL", server.url)
-        monkeypatch.setenv("E2B_API_KEY", TOKEN)
-
-    return use_server
+from serving import eventually, hello_server, is_sleep_running, unique_sleep_argument
 
 
 @pytest.fixture
@@ -84,7 +69,7 @@ def test_a_timeout_really_expires_and_can_be_changed(sandbox):
     running = sandbox.commands.run(f"sleep {sleep_argument}", background=True)
     eventually(lambda: is_sleep_running(sleep_argument))
     sandbox.set_timeout(3)
-    with pytest.raises(e2b.TimeoutException):
+    with pytest.raises(e2b.TimeoutException, match="killed or reached its end of life"):
         running.wait()
     eventually(lambda: not is_sleep_running(sleep_argument))
     assert listed_ids() == [extended.sandbox_id]
@@ -127,7 +112,7 @@ def test_commands_stream_and_report_their_end(sandbox):
         lines.append(text)
         sandbox.files.write("go", "")
 
-    script = "echo $A; until [[ -e ~/../../workspace/go ]]; do sleep 0.05; done; pwd; echo é >&2"
+    script = "echo $A; until [[ -e ~/go ]]; do sleep 0.05; done; pwd; echo é >&2"
     result = sandbox.commands.run(script, envs={"A": "b"}, cwd="/tmp", on_stdout=on_stdout)
     assert (lines, result.stderr, result.exit_code) == (["b\n", "/tmp\n"], "é\n", 0)
     assert len(sandbox.commands.run("yes | head -c 5000000; cat").stdout) == 5_000_000
@@ -196,7 +181,7 @@ def test_files_are_written_and_read(sandbox, use_octet_stream):
     files = sandbox.files
     large = random.Random(1).randbytes(12 << 20)
     written = files.write("a/b.txt", "é\r\n", use_octet_stream=use_octet_stream)
-    assert (written.name, written.path) == ("b.txt", "/workspace/a/b.txt")
+    assert (written.name, written.path) == ("b.txt", "/home/user/a/b.txt")
     assert files.read("/workspace/a/b.txt") == "é\r\n"
     files.write("~/large", io.BytesIO(large), use_octet_stream=use_octet_stream)
     assert b"".join(files.read("/home/agent/large", format="stream")) == large
@@ -219,7 +204,7 @@ def test_files_are_listed_moved_and_removed(sandbox):
     entries = [(entry.name, entry.type) for entry in files.list("a")]
     assert entries == [("b", FileType.DIR), ("link", FileType.SYMLINK)]
     paths = [entry.path for entry in files.list("a", depth=2)]
-    assert sorted(paths) == ["/workspace/a/b", "/workspace/a/b/c", "/workspace/a/link"]
+    assert sorted(paths) == ["/home/user/a/b", "/home/user/a/b/c", "/home/user/a/link"]
     sandbox.commands.run("chmod 0 a/b/c")
     assert len(files.list("a", depth=2)) == len(paths)
     with pytest.raises(e2b.InvalidArgumentException, match="cannot be read"):
@@ -228,7 +213,7 @@ def test_files_are_listed_moved_and_removed(sandbox):
 
     moved = files.rename("a/b/c/d", "-new/$(x) y")
     assert (moved.path, moved.size, moved.permissions) == (
-        "/workspace/-new/$(x) y",
+        "/home/user/-new/$(x) y",
         4,
         "-rw-r--r--",
     )
@@ -277,6 +262,25 @@ def test_a_sandbox_is_paused_and_connect_resumes_it(sandbox):
     assert command.wait().stdout == "on\n"
 
 
+@pytest.mark.parametrize("auto_resume", [False, True])
+def test_a_timeout_can_pause_instead(server, use_server, auto_resume):
+    use_server(server)
+    sandbox = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": auto_resume})
+    lifecycle = sandbox.get_info().lifecycle
+    assert (lifecycle["on_timeout"], lifecycle["auto_resume"]) == ("pause", auto_resume)
+    command = sandbox.commands.run("sleep 1000", background=True)
+    sandbox.set_timeout(0)
+    eventually(lambda: sandbox.get_info().state == e2b.SandboxState.PAUSED)
+
+    if not auto_resume:
+        with pytest.raises(Exception, match="the sandbox is paused"):
+            sandbox.commands.run("true")
+        sandbox.connect()
+    sandbox.commands.run("true")
+    assert [info.pid for info in sandbox.commands.list()] == [command.pid]
+    assert sandbox.is_running()
+
+
 def test_metrics_are_one_sample_of_the_present(sandbox):
     sandbox.commands.run("head -c 4M /dev/zero > a")
     [sample] = sandbox.get_metrics()
@@ -308,28 +312,45 @@ def test_a_sandbox_of_roots_acts_as_any_of_its_users(serve, root_policy, use_ser
         assert owners == ["app:apps", "app:apps", "root:root", "app:apps", "app:apps"]
 
 
-UNSUPPORTED = {
-    "pause without memory": lambda sandbox: sandbox.pause(keep_memory=False),
-    "fork": lambda sandbox: sandbox.fork(),
-    "snapshot": lambda sandbox: sandbox.create_snapshot(),
-    "network": lambda sandbox: sandbox.update_network({"deny_out": ["0.0.0.0/0"]}),
-    "watch": lambda sandbox: sandbox.files.watch_dir("."),
-    "root": lambda sandbox: sandbox.commands.run("id", user="root"),
-    "root's file": lambda sandbox: sandbox.files.read("f", user="root"),
-    "gzip": lambda sandbox: sandbox.files.write("f", "x", gzip=True),
-    "auto pause": lambda _: Sandbox.create(lifecycle={"on_timeout": "pause"}),
-    "volumes": lambda _: e2b.Volume.create("name"),
-    "mounts": lambda _: Sandbox.create(volume_mounts={"/mnt": "name"}),
-    "mcp": lambda _: Sandbox.create("base", mcp={"name": {}}),
-    "templates": lambda _: e2b.Template.exists("name"),
-}
+def test_a_sandbox_of_roots_has_the_ordinary_user_too(serve, root_policy, use_server):
+    use_server(serve(policy=root_policy))
+    sandbox = Sandbox.create("machine")
+    script = "id -un; echo $HOME; pwd; touch own"
+    assert sandbox.commands.run(script, user="user").stdout == "user\n/home/user\n/home/user\n"
+    assert sandbox.files.write("/etc/new", "text").path == "/etc/new"
+    assert sandbox.commands.run("cat /workspace/own /etc/new; echo $HOME").stdout == "text/root\n"
 
 
-@pytest.mark.parametrize("call", UNSUPPORTED.values(), ids=UNSUPPORTED)
-def test_an_unsupported_call_fails_with_a_clear_message(sandbox, call):
-    with pytest.raises(Exception, match="cagekit does not support"):
-        call(sandbox)
-    assert listed_ids() == [sandbox.sandbox_id]
+def test_the_user_is_called_user_and_the_older_paths_lead_to_its_home(sandbox, api):
+    script = "id -un; echo $USER $HOME; pwd; cd ~user; pwd"
+    home = "/home/user"
+    assert sandbox.commands.run(script).stdout.split() == ["user", "user", home, home, home]
+    for index, folder in enumerate([home, "/workspace", "/home/agent", "~", "."]):
+        sandbox.files.write(f"{folder}/{index}", "text")
+        assert sandbox.commands.run(f"cat {folder}/{index} {home}/{index}").stdout == "texttext"
+        assert len(sandbox.files.list(folder)) == index + 1
+    for folder in "/workspace", "/home/agent":
+        assert sandbox.commands.run("cat 0", cwd=folder, user="agent").stdout == "text"
+    assert sandbox.files.get_info("0").owner == "user"
+
+    # Only E2B's routes make such a sandbox.
+    assert api.start().sh("id -un; pwd; echo $HOME") == "agent\n/workspace\n/home/agent"
+
+
+def test_a_profiles_own_workdir_is_kept(serve, use_server):
+    use_server(serve(policy='workdir = "/project"'))
+    assert Sandbox.create().commands.run("id -un; pwd").stdout == "user\n/project\n"
+
+
+def test_a_link_is_described_with_its_target(sandbox):
+    sandbox.commands.run("mkdir a; touch a/f; ln -s a folder; ln -s folder/f file; ln -s no broken")
+    entries = map(sandbox.files.get_info, ["file", "folder", "broken", "a/f"])
+    assert [(entry.type, entry.symlink_target) for entry in entries] == [
+        (FileType.FILE, "/home/user/a/f"),
+        (FileType.DIR, "/home/user/a"),
+        (FileType.SYMLINK, None),
+        (FileType.FILE, None),
+    ]
 
 
 def test_a_form_is_parsed_the_same_in_chunks_of_any_size(api):

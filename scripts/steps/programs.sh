@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # The steps that test the command, the server, and what is specific to Docker.
 
+GRPCURL_VERSION=1.9.3
+
 # This suite needs root, because it starts daemons of its own and runs as other users.
 docker_suite() {
   local suite
@@ -51,9 +53,28 @@ step_projects() {
   CAGEKIT_TEST_UID=${ordinary_uid:?} with_command "$tools/pytest" --quiet -rP tests/projects
 }
 
+# Debian has no grpcurl, so it comes from conda-forge unless it is installed. Prints its path.
+find_grpcurl() {
+  local folder
+  folder=$(target_folder)/grpcurl-$GRPCURL_VERSION
+  local PATH=$PATH:$folder/bin
+  if ! has grpcurl; then
+    micromamba create --quiet --yes --prefix "$folder" --root-prefix "${scratch:?}/mamba" \
+      --override-channels --channel conda-forge --no-deps "grpcurl=$GRPCURL_VERSION" >&2
+  fi
+  command -v grpcurl
+}
+
 server_suite() {
   local left_out=()
-  is_full || left_out=(--ignore cagekit-server/tests/test_openapi.py)
+  local -x CAGEKIT_TEST_GRPCURL
+  is_full || left_out=(--ignore=cagekit-server/tests/test_{openapi,e2b_smolagents}.py)
+  if has grpcurl || has micromamba; then
+    CAGEKIT_TEST_GRPCURL=$(find_grpcurl)
+  else
+    skip "the test of grpcurl: it needs grpcurl, or micromamba"
+    left_out+=(--ignore=cagekit-server/tests/test_grpcurl.py)
+  fi
   "$(executable test postgres)"
   with_command in_parallel_then_alone "$tools/pytest" --quiet cagekit-server/tests "${left_out[@]}"
 }
