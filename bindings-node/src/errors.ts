@@ -53,6 +53,18 @@ export class SandboxLost extends CagekitError {}
 /** The sandbox is paused, so it starts no command. */
 export class SandboxPaused extends CagekitError {}
 
+/**
+ * The connection to the server failed. The message says whether the call may have run. The call is
+ * never sent again, and the next call makes a new connection.
+ */
+export class ConnectionLost extends CagekitError {}
+
+/**
+ * A server refused a call for a reason that a local sandbox never has. `code` is the server's, such
+ * as `Unauthorized` or `SandboxNotFound`.
+ */
+export class ServerError extends CagekitError {}
+
 /** A command failed, timed out or met a limit, and the call had `check` set. */
 export class CommandFailed extends CagekitError {
   constructor(
@@ -88,6 +100,7 @@ export interface Failure {
   code: string;
   message: string;
   isTypeError: boolean;
+  isServerError: boolean;
   errno: number | null;
   path: string | null;
   output: Output | null;
@@ -97,6 +110,7 @@ const CLASS_BY_CODE: Record<string, typeof CagekitError> = {
   AuditFailed,
   BackendUnavailable,
   ConfigError,
+  ConnectionLost,
   Exhausted,
   InvalidArgument,
   PolicyDenied,
@@ -108,7 +122,9 @@ const CLASS_BY_CODE: Record<string, typeof CagekitError> = {
 };
 
 /** @internal */
-export function fromFailure({ code, message, isTypeError, errno, path, output }: Failure): Error {
+export function fromFailure(failure: Failure): Error {
+  const { code, message, isTypeError, isServerError, errno, path, output } = failure;
+  if (isServerError) return new ServerError(message, code);
   if (errno !== null) return new FileError(message, code, -errno, path ?? "");
   if (output !== null) return new CommandFailed(message, output);
   if (!isTypeError) {

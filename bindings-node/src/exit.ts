@@ -1,5 +1,5 @@
-// Closes the open sandboxes and pools when the process or the worker exits. They would end with the
-// process anyway, but closing completes their audit files.
+// Closes the open sandboxes and pools when the process or the worker exits. That completes a local
+// sandbox's audit file, and ends a remote one, unless it was detached or found by its id.
 
 import { addon, type RawHandle } from "./addon.js";
 
@@ -11,12 +11,18 @@ const finalizer = new FinalizationRegistry<WeakRef<RawHandle>>((entry) => {
   openHandles.delete(entry);
 });
 const backgroundTasks = new Set<RawHandle>();
+let hasConnected = false;
 
 /** Closes a sandbox or a pool at exit, without keeping it from being garbage collected. */
 export function closeAtExit(handle: RawHandle): void {
   const entry = new WeakRef(handle);
   openHandles.add(entry);
   finalizer.register(handle, entry);
+}
+
+/** Has the exit also wait for the remote sandboxes that were garbage collected just before it. */
+export function waitForDroppedAtExit(): void {
+  hasConnected = true;
 }
 
 /** Cancels a background task at exit. Call the returned function if the task ends before that. */
@@ -31,7 +37,8 @@ process.on("exit", () => {
   for (const task of backgroundTasks) addon.cancel(task);
 
   const handles = [...openHandles].flatMap((entry) => entry.deref() ?? []);
-  const outcomes = handles.map((handle) => addon.begin("close", handle, {}, null));
+  const outcomes = handles.map((handle) => addon.begin("close_at_exit", handle, {}, null));
+  if (hasConnected) outcomes.push(addon.begin("wait_for_dropped", null, {}, null));
   const deadline = performance.now() + EXIT_TIMEOUT_MS;
   for (const outcome of outcomes) {
     if ("failure" in outcome) continue;

@@ -53,6 +53,20 @@ export class Files {
   }
 
   /**
+   * Gives a file, a symlink or a folder another path, making its parent folders. A file or an empty
+   * folder at `newPath` is replaced. A move between two mounts, such as `/tmp` and the workspace,
+   * fails with `EXDEV`.
+   */
+  async rename(path: string, newPath: string, options?: Abortable): Promise<void> {
+    await this.#handle.call("files.rename", { path, newPath }, options);
+  }
+
+  /** Makes a folder, and any missing folders above it. A folder that exists is fine. */
+  async makeDir(path: string, options?: Abortable): Promise<void> {
+    await this.#handle.call("files.make_dir", { path }, options);
+  }
+
+  /**
    * Replaces `old` in a file, and returns how many places changed. `old` must occur exactly once,
    * unless `replaceAll` is set. Every other byte stays as it is. For a file that is not UTF-8, give
    * `encoding` as for `readText`.

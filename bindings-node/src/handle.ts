@@ -36,7 +36,7 @@ export class NativeHandle {
 
   /**
    * Wraps a sandbox or a pool that a call on this handle made. The result has the same callbacks,
-   * and is closed when the process exits.
+   * and is closed when the process exits, unless it was detached or found by its id.
    */
   adopt(rawHandle: RawHandle): NativeHandle {
     closeAtExit(rawHandle);

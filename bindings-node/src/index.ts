@@ -13,6 +13,7 @@ export {
   CagekitError,
   CommandFailed,
   ConfigError,
+  ConnectionLost,
   Exhausted,
   FileError,
   InvalidArgument,
@@ -20,6 +21,7 @@ export {
   SandboxClosed,
   SandboxLost,
   SandboxPaused,
+  ServerError,
   SnapshotFailed,
   ToolFailed,
 } from "./errors.js";

@@ -37,3 +37,54 @@ export type Options = Policy &
   }>;
 
 export type PoolOptions = Options & { size: number } & Optional<{ maxConcurrent: number }>;
+
+/** How to reach a server. */
+export type ServerOptions = Abortable &
+  Optional<{
+    /** The default is the value of `CAGEKIT_TOKEN`. */
+    token: string;
+    /** A PEM file with the certificates that verify the server, instead of the system's. */
+    caFile: string;
+  }>;
+
+/**
+ * What a client may change in a server's profile. A limit can only be lowered, `network` and
+ * `tools` can only be a part of the profile's, and the other keys add to it.
+ */
+export type Narrowing = Pick<
+  Policy,
+  | "memory"
+  | "cpus"
+  | "processes"
+  | "disk"
+  | "callTimeout"
+  | "callTimeoutMs"
+  | "maxOutput"
+  | "lifetime"
+  | "lifetimeMs"
+  | "idleTimeout"
+  | "idleTimeoutMs"
+  | "network"
+  | "tools"
+  | "denyNetwork"
+  | "denyCommands"
+  | "denySyscalls"
+  | "require"
+  | "files"
+  | "env"
+  | "labels"
+>;
+
+/** Everything that a sandbox on a server can be given. */
+export type ConnectOptions = ServerOptions &
+  Narrowing &
+  Optional<{
+    /** Finds a sandbox that is running. It cannot go with an option that describes a new one. */
+    id: string;
+    /** One of the server's profiles. The default is `default`. */
+    profile: string;
+    /** One of the server's snapshots, whose files the sandbox starts with. */
+    snapshot: Snapshot | string;
+    /** Gives the sandbox the token's persistent workspace. */
+    persistent: boolean;
+  }>;

@@ -129,7 +129,7 @@ export interface Snapshot {
   created: Date;
   entries: number;
   bytes: number;
-  /** The folder of the store that keeps the snapshot. */
+  /** The folder of the store that keeps the snapshot, or the URL of its server. */
   store: string;
   /**
    * Whether its list of files is damaged, so that it can only be deleted. Results always set it.
@@ -137,6 +137,16 @@ export interface Snapshot {
   damaged?: boolean;
   /** Results always set it. */
   scope?: SnapshotScope;
+}
+
+/** A sandbox that is running on a server. */
+export interface SandboxInfo {
+  id: string;
+  profile: string;
+  backend: string;
+  created: Date;
+  isPaused: boolean;
+  labels: Record<string, string>;
 }
 
 /** What has changed in a workspace since a snapshot. */

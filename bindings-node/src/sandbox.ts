@@ -4,9 +4,10 @@ import type { Abortable, CodeOptions, Duration, Names, Optional } from "./argume
 import { Busy } from "./busy.js";
 import { ToolContext } from "./commands.js";
 import { DenialWatch } from "./denials.js";
+import { waitForDroppedAtExit } from "./exit.js";
 import { NativeHandle, withPrototypeOf } from "./handle.js";
 import type { RawHandle } from "./addon.js";
-import type { Options, PoolOptions, Tool } from "./options.js";
+import type { ConnectOptions, Options, PoolOptions, ServerOptions, Tool } from "./options.js";
 import type { Protection } from "./policy.js";
 import { Processes } from "./processes.js";
 import type {
@@ -17,6 +18,7 @@ import type {
   ImageConfig,
   Json,
   Output,
+  SandboxInfo,
   Snapshot,
   SnapshotScope,
   Status,
@@ -80,6 +82,23 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   }
 
   /**
+   * Starts a sandbox on the `cagekit serve` at `url`, or with `id` finds one that is running.
+   *
+   * A sandbox that was found by `id` runs on after garbage collection and after the process exits.
+   * `close` ends it, and so does the end of an `await using` block.
+   */
+  static async connect(url: string, options?: ConnectOptions): Promise<Sandbox> {
+    waitForDroppedAtExit();
+    const connector = new NativeHandle(null);
+    return new Sandbox(connector.adopt(await connector.call("connect", { url }, options)));
+  }
+
+  /** Lists the token's sandboxes on the server at `url`, oldest first. */
+  static list(url: string, options?: ServerOptions): Promise<SandboxInfo[]> {
+    return new NativeHandle(null).call("list", { url }, options);
+  }
+
+  /**
    * Throws what is wrong with the options, or returns the policy as `resolvedPolicy` would. It
    * starts nothing, so it cannot tell whether the backend works on this machine.
    */
@@ -138,6 +157,15 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   async forward(port: number): Promise<Address> {
     const address = await this.#handle.call<Omit<Address, "url">>("forward", { port });
     return { ...address, url: `http://${address.host}:${address.port}` };
+  }
+
+  /**
+   * Returns a link with which a browser, or any HTTP or WebSocket client, reaches this port. For a
+   * sandbox on a server the link leads to that server, and has a token for this one port. Otherwise
+   * it leads to the address that `forward` gives.
+   */
+  portUrl(port: number): Promise<string> {
+    return this.#handle.call("port_url", { port });
   }
 
   /**
@@ -251,6 +279,14 @@ export class Sandbox extends ToolContext implements AsyncDisposable {
   async close(): Promise<void> {
     const warning: unknown = await this.#handle.call("close");
     if (typeof warning === "string") process.emitWarning(warning, "CagekitWarning");
+  }
+
+  /**
+   * Lets go of a sandbox on a server, and leaves it running. This object then acts as closed.
+   * Connect with its `id` to use it again. A local sandbox cannot be detached.
+   */
+  detach(): void {
+    this.#handle.query("detach");
   }
 
   [Symbol.asyncDispose](): Promise<void> {

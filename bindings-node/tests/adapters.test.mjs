@@ -3,7 +3,9 @@ import assert from "node:assert/strict";
 import { createRequire } from "node:module";
 import { test } from "node:test";
 
-import { open } from "./support.mjs";
+import { Sandbox } from "cagekit";
+
+import { open, serve } from "./support.mjs";
 
 const CALLS = [
   ["file_write", { path: "main.py", content: "print(6 * 7)" }],
@@ -65,6 +67,21 @@ for (const [loader, load] of Object.entries(loaders)) {
     assert.match(replies[3].content[1].data, /^iVBOR/);
   });
 }
+
+test("both frameworks work on a sandbox that is on a server", async (t) => {
+  const { url, stop } = await serve();
+  t.after(stop);
+  const sandbox = await Sandbox.connect(url);
+  const calls = CALLS.slice(0, 3);
+
+  const { replies } = await runAiAgent(loaders.import, sandbox, calls);
+  assert.deepEqual(replies.map(({ type }) => type), ["text", "error-text", "text"]);
+  assert.match(replies[2].value, /42/);
+  const messages = await runLangChainAgent(loaders.import, sandbox, calls);
+  assert.deepEqual(messages.map(({ status }) => status), ["success", "error", "success"]);
+  assert.match(messages[2].text, /42/);
+  await sandbox.close();
+});
 
 const DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC";
 const SHOW = `display({"image/png": "${DOT}"}, raw=True)`;

@@ -131,3 +131,11 @@ test("listeners can get the exact bytes", async (t) => {
   assert.deepEqual([stdout, stderr], [[0xff, 0x61], [0xfe]]);
   await assert.rejects(sb.run("true", { onStdout() {}, onStdoutBytes() {} }), /keep one/);
 });
+
+test("folders are made and renamed", async (t) => {
+  const sb = await open(t);
+  await sb.files.makeDir("a/b");
+  await sb.files.rename("a", "c/d");
+  assert.equal((await sb.files.stat("c/d/b")).kind, "directory");
+  await assert.rejects(sb.files.rename("a", "e"), { code: "ENOENT" });
+});

@@ -6,7 +6,7 @@ import { after, test } from "node:test";
 
 import ts from "typescript";
 
-import { program } from "./support.mjs";
+import { program, serve } from "./support.mjs";
 
 // Goes in front of the samples that use a `model` of the reader's own.
 const MOCK_MODEL = `
@@ -14,6 +14,11 @@ const MOCK_MODEL = `
   const answer = { finishReason: {}, content: [], usage: { inputTokens: {}, outputTokens: {} }, warnings: [] };
   const model = new MockLanguageModelV3({ doGenerate: answer as never });
 `;
+
+// A sample that names this server runs against one that the tests have started.
+const SAMPLE_SERVER = "http://localhost:8700";
+const server = await serve();
+after(server.stop);
 
 const top = join(import.meta.dirname, "../..");
 const docs = readdirSync(join(top, "docs"), { recursive: true })
@@ -54,6 +59,6 @@ for (const [index, { page }] of samples.entries()) {
 
     let script = "throw new Error('nothing was emitted')";
     project.emit(source, (_, text) => (script = text));
-    await program(script);
+    await program(script.replaceAll(SAMPLE_SERVER, server.url));
   });
 }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -24,6 +25,31 @@ export async function open(t, options) {
   const sandbox = await Sandbox.create(options);
   t.after(() => sandbox.close());
   return sandbox;
+}
+
+/** Starts the package's own `cagekit serve` on loopback, and puts its token in `CAGEKIT_TOKEN`. */
+export async function serve() {
+  process.env.CAGEKIT_TOKEN = "a-canary-that-is-the-token";
+  const folder = mkdtempSync(join(scratch, "server-"));
+  const argv = [join(import.meta.dirname, "../dist/cli.js"), "serve", "--port", "0", "--data", join(folder, "data")];
+  const env = { PATH: "/usr/bin:/bin", HOME: folder, CAGEKIT_TOKEN: process.env.CAGEKIT_TOKEN };
+  const server = spawn(process.execPath, argv, { cwd: folder, env, stdio: ["ignore", "ignore", "pipe"] });
+  const exited = once(server, "exit");
+
+  let log = "";
+  const url = await new Promise((resolve, reject) => {
+    server.stderr.on("data", (chunk) => {
+      log += chunk;
+      const announced = /serving at (\S+)\s/.exec(log);
+      if (announced) resolve(announced[1]);
+    });
+    server.on("close", () => reject(new Error(log)));
+  });
+  const stop = async () => {
+    server.kill();
+    await exited;
+  };
+  return { url, process: server, stop };
 }
 
 /** Waits until no `sleep` process is left in the sandbox. */

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cagekit
 import pytest
+from serving import TOKEN, serving
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,19 @@ def rootfs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("busybox") / "rootfs"
     subprocess.run([Path(__file__).parents[2] / "scripts/busybox-rootfs", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture
+def server_url(shared_server, monkeypatch):
+    """The URL of a running server, whose token is in `CAGEKIT_TOKEN`."""
+    monkeypatch.setenv("CAGEKIT_TOKEN", TOKEN)
+    return shared_server.url
 
 
 @pytest.fixture(params=[cagekit.Sandbox, cagekit.AsyncSandbox])

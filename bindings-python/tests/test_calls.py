@@ -175,3 +175,13 @@ async def test_listeners_can_get_the_exact_bytes(sandbox_class):
     assert (stdout, stderr) == (b"\xffa", b"\xfe")
     with pytest.raises(TypeError, match="keep one"):
         await resolve(sb.run("true", on_stdout=print, on_stdout_bytes=print))
+
+
+async def test_folders_are_made_and_renamed(sandbox_class):
+    sb = await resolve(sandbox_class())
+    await resolve(sb.files.make_dir("a/b"))
+    await resolve(sb.files.rename("a", "c/d"))
+    assert (await resolve(sb.files.stat("c/d/b"))).kind == "directory"
+    with pytest.raises(FileNotFoundError):
+        await resolve(sb.files.rename("a", "e"))
+    await resolve(sb.close())

@@ -24,7 +24,8 @@ GUIDES = sorted(TOP.glob("docs/guides/*.md"))
 # The steps `harbor` and `kubernetes` of `scripts/test` follow the guides that need an image.
 GUIDES_WITH_IMAGES = {"run-benchmark-tasks.md", "run-on-a-cluster.md"}
 GUIDES_WITHOUT_IMAGES = [guide for guide in GUIDES if guide.name not in GUIDES_WITH_IMAGES]
-
+# A sample that names this server runs against one that the tests have started.
+SAMPLE_SERVER = "http://localhost:8700"
 
 BLOCKS = blocks_of(*REFERENCE_PAGES)
 
@@ -56,7 +57,9 @@ def test_no_sample_is_in_a_language_that_nothing_runs():
 
 
 @samples("python")
-def test_python(sample, tmp_path, monkeypatch):
+def test_python(sample, tmp_path, monkeypatch, request):
+    if SAMPLE_SERVER in sample:
+        sample = sample.replace(SAMPLE_SERVER, request.getfixturevalue("server_url"))
     # The OpenAI Agents SDK would keep snapshots in the user's home folder.
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     exec(sample, {"model": model_for(sample)})

@@ -73,6 +73,18 @@ impl Arguments {
         Ok(self.optional(name)?.unwrap_or(false))
     }
 
+    /// Reads a table of text, such as `env`. An entry whose value is null is left out.
+    pub(crate) fn text_table(&mut self, name: &str) -> Result<Vec<(String, String)>> {
+        let mut table = Vec::new();
+        for (key, value) in self.optional::<Entries>(name)?.unwrap_or_default() {
+            if !matches!(value, Input::Nothing) {
+                let text = String::from_input(value, &format!("{name}[{}]", quoted(&key)))?;
+                table.push((key, text));
+            }
+        }
+        Ok(table)
+    }
+
     /// Whether a callback was given under this name.
     pub(crate) fn has_function(&mut self, name: &str) -> Result<bool> {
         Ok(self.optional::<Function>(name)?.is_some())
@@ -104,6 +116,11 @@ impl Arguments {
             Some(duration) => Ok(duration),
             None => Duration::from_input(Input::Nothing, &self.spelling.of(name)),
         }
+    }
+
+    /// Whether an argument is left that is not null.
+    pub(crate) fn has_unread_values(&self) -> bool {
+        self.remaining.iter().any(|(_, value)| !matches!(value, Input::Nothing))
     }
 
     /// Fails if an argument is left that nothing has read.
@@ -171,6 +188,10 @@ from_input! {
     Size, "a number of bytes, or text such as \"1MiB\"", |name| {
         Input::Integer(bytes) => with_argument_name(bytes.to_string().into_size(), name)?,
         Input::Text(text) => with_argument_name(text.into_size(), name)?,
+    }
+    f64, "a number", |_| {
+        Input::Integer(number) => number as f64,
+        Input::Number(number) => number,
     }
     u16, "a whole number", |name| { Input::Integer(number) => in_range(number, name)?, }
     u32, "a whole number", |name| { Input::Integer(number) => in_range(number, name)?, }

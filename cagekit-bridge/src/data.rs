@@ -7,8 +7,8 @@ use cagekit::audit::Record;
 use cagekit::policy::ResolvedPolicy;
 use cagekit::{
     Call, CodeError, CodeOutput, Denial, Diff, Enforcement, Error, Exit, FileInfo, Job, JobOutput,
-    Limit, Listing, Match, Matches, MimeData, Output, Policy, Progress, RichResult, Snapshot,
-    ToolDefinition, ToolResult, Usage,
+    Limit, Listing, Match, Matches, MimeData, Output, Policy, Progress, RichResult, SandboxInfo,
+    Snapshot, ToolDefinition, ToolResult, Usage,
 };
 use serde_json::{Value, json};
 
@@ -175,6 +175,14 @@ convert! {
         damaged: snapshot.damaged,
         scope: snapshot.scope.as_str(),
     });
+    |info: SandboxInfo| record!(SandboxInfo {
+        id: info.id,
+        profile: info.profile,
+        backend: info.backend,
+        created: info.created,
+        is_paused: info.is_paused,
+        labels: json!(info.labels),
+    });
     |diff: Diff| record!(Diff {
         added: diff.added,
         changed: diff.changed,
@@ -224,7 +232,7 @@ impl Failure {
     /// Converts the failure to a record, from which the binding makes its exception.
     pub fn into_data(self, spelling: Spelling) -> Data {
         let mut message = self.message();
-        for key in Policy::KEYS {
+        for key in Policy::KEYS.iter().chain(&["ca_file"]) {
             message = message.replace(&format!("`{key}`"), &format!("`{}`", spelling.of(key)));
         }
 
@@ -235,6 +243,7 @@ impl Failure {
             Self::Inherited => Error::SandboxClosed.code(),
         };
         let is_type_error = matches!(self, Self::Type(_) | Self::Option(_));
+        let is_server_error = matches!(self, Self::Library(Error::Server { .. }));
 
         let mut errno = None;
         let mut path: Option<String> = None;
@@ -247,6 +256,6 @@ impl Failure {
             Self::Library(Error::CommandFailed(failed)) => output = Some(*failed),
             _ => {}
         }
-        record!(Failure { code, message, is_type_error, errno, path, output })
+        record!(Failure { code, message, is_type_error, is_server_error, errno, path, output })
     }
 }

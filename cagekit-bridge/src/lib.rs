@@ -36,6 +36,7 @@ mod arguments;
 mod callbacks;
 mod calls;
 mod data;
+mod dropped;
 mod early_start;
 mod failure;
 mod input;

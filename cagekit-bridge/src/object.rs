@@ -4,9 +4,9 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use cagekit::{DenialWatch, Pool, SandboxHandle};
+use cagekit::{DenialWatch, Pool, SandboxHandle, SnapshotStore};
 
-use crate::{Failure, Result, runtime};
+use crate::{Failure, Result, dropped, runtime};
 
 /// Marks the types that an [`Object`] may hold. Without it, storing or asking for a wrong type,
 /// such as `Pool` for `Arc<Pool>`, would compile and then fail at run time.
@@ -17,6 +17,7 @@ pub(crate) trait ObjectValue: Any + Send + Sync {}
 impl ObjectValue for SandboxHandle {}
 impl ObjectValue for Arc<Pool> {}
 impl ObjectValue for DenialWatch {}
+impl ObjectValue for SnapshotStore {}
 
 /// An opaque reference to a Rust value, such as a sandbox, a process, a pool, a task, or the reply
 /// to a question. Clones share the value.
@@ -61,10 +62,16 @@ impl Drop for Object {
         if self.is_inherited() {
             // The value still belongs to the parent, so its destructor must not run here.
             std::mem::forget(self.value.take());
-        } else {
-            // Dropping a sandbox writes its last audit record, which needs the runtime.
-            let _runtime_guard = runtime::get().map(tokio::runtime::Runtime::enter);
-            self.value = None;
+            return;
+        }
+
+        let (Ok(runtime), Some(value)) = (runtime::get(), self.value.take()) else { return };
+        // Dropping a sandbox writes its last audit record, which needs the runtime.
+        let _runtime_guard = runtime.enter();
+        if let Ok(shared) = value.downcast::<SandboxHandle>()
+            && let Some(last) = Arc::into_inner(shared)
+        {
+            dropped::close_if_remote(runtime, &last);
         }
     }
 }

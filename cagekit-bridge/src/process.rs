@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use cagekit::{Error, FileError, InputStream, OutputStream, Process, Result, SandboxHandle};
+use cagekit::{Error, FileError, InputStream, OutputStream, Process, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
+use crate::Object;
 use crate::object::ObjectValue;
 
 const READ_CHUNK_BYTES: usize = 128 * 1024;
@@ -30,11 +31,11 @@ struct Inner {
     process: Process,
     /// Keeps the sandbox open. A Rust process does not do that, but with a garbage collector the
     /// program cannot tell when its last reference to the sandbox is dropped.
-    _sandbox: Option<SandboxHandle>,
+    _sandbox: Option<Object>,
 }
 
 impl SharedProcess {
-    pub(crate) fn new(mut process: Process, sandbox: Option<SandboxHandle>) -> Self {
+    pub(crate) fn new(mut process: Process, sandbox: Option<Object>) -> Self {
         Self(Arc::new(Inner {
             stdin: Mutex::new(process.stdin.take()),
             stdout: Mutex::new(process.stdout.take()),

@@ -1,8 +1,8 @@
 //! Finds the snapshot that an argument refers to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use cagekit::{Snapshot, SnapshotScope, SnapshotStore};
+use cagekit::{Error, SandboxHandle, Snapshot, SnapshotScope, SnapshotStore};
 
 use crate::arguments::{Arguments, FromInput};
 use crate::{Failure, Input, Result, Spelling};
@@ -30,6 +30,19 @@ impl SnapshotRef {
         let folder = self.store.map(PathBuf::from).or(policy_store);
         open_store(folder)?.get(&self.id).await
     }
+
+    /// Loads the snapshot for a call on a sandbox. A remote sandbox has only its server's store.
+    pub(crate) async fn load_for(self, sandbox: &SandboxHandle) -> cagekit::Result<Snapshot> {
+        match store_on_server(sandbox) {
+            Some(store) => store.get(&self.id).await,
+            None => self.load(sandbox.policy().snapshot_store.clone()).await,
+        }
+    }
+}
+
+/// Returns the store of a sandbox's server, or `None` for a local sandbox.
+pub(crate) fn store_on_server(sandbox: &SandboxHandle) -> Option<SnapshotStore> {
+    sandbox.snapshot_store().ok().filter(SnapshotStore::is_remote)
 }
 
 /// Reads the optional `scope` argument.
@@ -41,9 +54,20 @@ pub(crate) fn take_scope(arguments: &mut Arguments) -> Result<SnapshotScope> {
 }
 
 /// Opens the store in `folder`, or the default store.
+///
+/// The record of a server's snapshot has a URL as its store, which must not be taken for a folder.
 pub(crate) fn open_store(folder: Option<PathBuf>) -> cagekit::Result<SnapshotStore> {
     match folder {
+        Some(folder) if is_url(&folder) => Err(Error::invalid_argument(
+            "the snapshot store is on a server, and only a folder can be used here",
+            "open it with `SnapshotStore.connect`, and export a snapshot to use it locally",
+        )),
         Some(folder) => Ok(SnapshotStore::new(folder)),
         None => SnapshotStore::usual(),
     }
+}
+
+fn is_url(folder: &Path) -> bool {
+    let text = folder.to_string_lossy();
+    text.starts_with("http://") || text.starts_with("https://")
 }

@@ -32,6 +32,7 @@ CLASSES = {
 
 # The Rust types whose methods set up one call. In a binding they are that call's options.
 CALL_BUILDERS = {
+    "Connect": "Sandbox.connect",
     "Run": "Sandbox.run",
     "RunCode": "Sandbox.run_code",
     "Search": "Files.search",
@@ -41,10 +42,15 @@ CALL_BUILDERS = {
 # The calls that have another form in the bindings, mostly because Rust has no optional arguments.
 OTHER_FORM = {
     "cagekit::builder": "Sandbox.constructor",
+    "cagekit::connect": "Sandbox.connect(url)",
     "Builder::check": "Sandbox.check_options",
     "Builder::pool": "Pool.constructor(size)",
     "Builder::start": "Sandbox.constructor",
     "Builder::tool_definitions": "Sandbox.tool_definitions_for",
+    "Connect::list": "Sandbox.list(url, token, ca_file)",
+    # Each key of a narrowing is an option. The bindings' tests compare the keys with Rust's.
+    "Connect::narrow": "Sandbox.connect",
+    "Connect::snapshot_store": "SnapshotStore.connect(url, token, ca_file)",
     "Files::edit_all": "Files.edit(replace_all)",
     "Files::edit_with": "Files.edit(replace_all, encoding)",
     "Files::list_recursive": "Files.list(recursive)",

@@ -19,6 +19,7 @@ from ._errors import (
     CagekitError,
     CommandFailed,
     ConfigError,
+    ConnectionLost,
     Exhausted,
     FileError,
     InvalidArgument,
@@ -26,10 +27,11 @@ from ._errors import (
     SandboxClosed,
     SandboxLost,
     SandboxPaused,
+    ServerError,
     SnapshotFailed,
     ToolFailed,
 )
-from ._options import Options, Tool
+from ._options import Narrowing, Options, Tool
 from ._policy import Additions, Key, Mount, Policy, Secret
 from ._results import (
     Address,
@@ -48,6 +50,7 @@ from ._results import (
     Match,
     Output,
     Progress,
+    SandboxInfo,
     Snapshot,
     Status,
     ToolDefinition,
@@ -79,6 +82,7 @@ __all__ = [
     "CodeOutput",
     "CommandFailed",
     "ConfigError",
+    "ConnectionLost",
     "Denial",
     "DenialWatch",
     "Diff",
@@ -94,6 +98,7 @@ __all__ = [
     "Key",
     "Match",
     "Mount",
+    "Narrowing",
     "Options",
     "Output",
     "Policy",
@@ -104,9 +109,11 @@ __all__ = [
     "Progress",
     "Sandbox",
     "SandboxClosed",
+    "SandboxInfo",
     "SandboxLost",
     "SandboxPaused",
     "Secret",
+    "ServerError",
     "Snapshot",
     "SnapshotFailed",
     "SnapshotStore",

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ._async.sandbox import AsyncPoolBase, AsyncSandboxBase
-from ._handle import NativeHandle
+from ._handle import NativeHandle, handle_for_connecting
 from ._native import RawHandle
 from ._opening import DeferredStart, Opening
-from ._options import Options
-from ._results import SnapshotScope
+from ._options import Narrowing, Options
+from ._results import Snapshot, SnapshotScope
+from ._types import StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -28,6 +29,38 @@ class AsyncSandbox(DeferredStart, AsyncSandboxBase):
     def create(cls, **options: Unpack[Options]) -> Opening[Self]:
         """Starts a sandbox."""
         return Opening(cls(**options).__aenter__())
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        *,
+        token: str | None = None,
+        ca_file: StrPath | None = None,
+        profile: str | None = None,
+        id: str | None = None,
+        snapshot: Snapshot | str | None = None,
+        persistent: bool = False,
+        **narrowing: Unpack[Narrowing],
+    ) -> Opening[Self]:
+        """Like `Sandbox.connect`. Await the result, or use it with `async with`."""
+        arguments = {
+            "url": url,
+            "token": token,
+            "ca_file": ca_file,
+            "profile": profile,
+            "id": id,
+            "snapshot": snapshot,
+            "persistent": persistent,
+            **narrowing,
+        }
+
+        async def open_sandbox() -> Self:
+            connector = handle_for_connecting()
+            raw_handle = await connector.acall(RawHandle, "connect", **arguments)
+            return cls._from_handle(connector.adopt(raw_handle))
+
+        return Opening(open_sandbox())
 
     def fork(self, *, scope: SnapshotScope = "workspace") -> Opening[AsyncSandbox]:
         """Starts a sandbox with the same options and a private copy of this one's workspace.

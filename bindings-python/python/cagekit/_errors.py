@@ -75,6 +75,20 @@ class SandboxPaused(CagekitError):
     """The sandbox is paused, so it starts no command."""
 
 
+class ConnectionLost(CagekitError):
+    """The connection to the server failed. The message says whether the call may have run.
+
+    The call is never sent again. The next call makes a new connection.
+    """
+
+
+class ServerError(CagekitError):
+    """A server refused a call for a reason that a local sandbox never has.
+
+    Its `code` is the server's, such as `Unauthorized` or `SandboxNotFound`.
+    """
+
+
 class FileError(CagekitError, OSError):
     """A file call failed. The error is also a built-in one, such as `FileNotFoundError`.
 
@@ -116,6 +130,7 @@ def from_failure(
     code: str,
     message: str,
     is_type_error: bool,
+    is_server_error: bool,
     errno: int | None,
     path: str | None,
     output: Output | None,
@@ -126,7 +141,8 @@ def from_failure(
     if is_type_error:
         return _OptionError(message) if code == "ConfigError" else TypeError(message)
 
-    error = _CLASS_BY_CODE.get(code, CagekitError)(message)
+    error_class = ServerError if is_server_error else _CLASS_BY_CODE.get(code, CagekitError)
+    error = error_class(message)
     error.code = code
     if isinstance(error, CommandFailed) and output is not None:
         error.output = output

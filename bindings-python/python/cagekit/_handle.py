@@ -45,7 +45,8 @@ class NativeHandle:
     def adopt(self, raw_handle: RawHandle) -> NativeHandle:
         """Wraps a sandbox or a pool that a call on this handle made.
 
-        The result has the same callbacks, and is closed when the interpreter exits.
+        The result has the same callbacks, and is closed when the interpreter exits, unless it is a
+        sandbox that was detached or found by its id.
         """
         adopted = NativeHandle(raw_handle, self._callbacks)
         _close_at_exit.add(adopted)
@@ -71,6 +72,13 @@ class NativeHandle:
 
         task = _native.begin(name, self._raw_handle, arguments)
         return cast("T", await _loop.run_to_end(task, self._callbacks, arguments))
+
+
+def handle_for_connecting() -> NativeHandle:
+    """Returns the handle for `connect`, and has the exit wait for the remote sandboxes to close."""
+    global _has_connected
+    _has_connected = True
+    return NativeHandle(None)
 
 
 def next_event(task: RawHandle) -> Event:
@@ -115,14 +123,18 @@ def _run_callback(
     return returned if name in DECIDING_CALLBACKS else None
 
 
+_has_connected = False
 _close_at_exit: weakref.WeakSet[NativeHandle] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_close_at_exit.clear)
 
 
 @atexit.register
 def _close_all() -> None:
-    """Closes the open sandboxes. They would end anyway, but closing completes their audit logs."""
-    tasks = [handle.begin("close") for handle in list(_close_at_exit)]
+    """Closes the open sandboxes. That completes a local one's audit log, and ends a remote one."""
+    tasks = [handle.begin("close_at_exit") for handle in list(_close_at_exit)]
+    if _has_connected:
+        # The server may not have heard yet of a sandbox that was garbage collected just now.
+        tasks.append(NativeHandle(None).begin("wait_for_dropped"))
     deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     for task in tasks:
         with contextlib.suppress(_errors.CagekitError):

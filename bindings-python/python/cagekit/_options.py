@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from ._handle import NativeHandle
-from ._policy import Policy
+from ._policy import Policy, Protection
 from ._results import Call, Progress, Snapshot, ToolResult
 from ._tool_context import CallbacksWithTools
-from ._types import StrPath
+from ._types import Content, Duration, Names, Size, StrPath
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +45,32 @@ class Options(Policy, total=False):
     """Tools of your own, to offer beside the built-in ones."""
     on_progress: Callable[[Progress], object] | None
     """Called for each step while an image is pulled or built."""
+
+
+class Narrowing(TypedDict, total=False):
+    """What a client may change in a server's profile. Each key means what it does in a `Policy`.
+
+    A limit can only be lowered, `network` and `tools` can only be a part of the profile's, and the
+    other keys add to it.
+    """
+
+    memory: Size | None
+    cpus: float | None
+    processes: int | None
+    disk: Size | None
+    call_timeout: Duration | None
+    max_output: Size | None
+    lifetime: Duration | None
+    idle_timeout: Duration | None
+    network: Names | None
+    tools: Names | None
+    deny_network: Names | None
+    deny_commands: Names | None
+    deny_syscalls: Names | None
+    require: Protection | Sequence[Protection] | None
+    files: Mapping[str, Content] | None
+    env: Mapping[str, str] | None
+    labels: Mapping[str, str] | None
 
 
 def handle_for_options(options: Mapping[str, Any]) -> NativeHandle:

@@ -198,10 +198,23 @@ class Snapshot:
     entries: int
     bytes: int
     store: str
-    """The folder of the store that keeps the snapshot."""
+    """The folder of the store that keeps the snapshot, or the URL of its server."""
     damaged: bool = False
     """Whether its list of files is damaged, so that it can only be deleted."""
     scope: SnapshotScope = "workspace"
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxInfo:
+    """A sandbox that is running on a server."""
+
+    id: str
+    profile: str
+    backend: str
+    created: float
+    """In seconds since 1970."""
+    is_paused: bool
+    labels: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)

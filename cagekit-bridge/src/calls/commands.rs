@@ -7,10 +7,9 @@ use std::task::Poll;
 use cagekit::policy::Size;
 use cagekit::{Output, Program, Run};
 use cagekit_core::sync::lock;
-use cagekit_core::text::quoted;
 
 use super::target::{SandboxOrContext, Target};
-use crate::arguments::{Arguments, Content, Entries, FromInput};
+use crate::arguments::{Arguments, Content};
 use crate::process::SharedProcess;
 use crate::task::{Work, ask_caller, work};
 use crate::{Data, Failure, Input, Object, Result};
@@ -28,7 +27,7 @@ pub(super) fn run(target: Target<'_>, arguments: &mut Arguments) -> Result<Work>
     };
 
     let mut run = sandbox.run(program).check(arguments.flag("check")?);
-    for (name, value) in take_env(arguments)? {
+    for (name, value) in arguments.text_table("env")? {
         run = run.env(name, value);
     }
     if let Some(cwd) = arguments.optional::<String>("cwd")? {
@@ -151,7 +150,7 @@ impl Listener {
 pub(super) fn spawn(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let mut spawn = sandbox.spawn(arguments.required("cmd")?);
-    for (name, value) in take_env(arguments)? {
+    for (name, value) in arguments.text_table("env")? {
         spawn = spawn.env(name, value);
     }
     if let Some(cwd) = arguments.optional::<String>("cwd")? {
@@ -165,24 +164,12 @@ pub(super) fn spawn(target: Target<'_>, arguments: &mut Arguments) -> Result<Wor
     }
 
     let kept_open = match sandbox {
-        SandboxOrContext::Sandbox(sandbox) => Some(sandbox),
+        SandboxOrContext::Sandbox(_) => target.object().cloned(),
         SandboxOrContext::Context(_) => None,
     };
     Ok(work(async {
         spawn.await.map(|process| Object::new(SharedProcess::new(process, kept_open)))
     }))
-}
-
-/// Reads the `env` argument. A variable whose value is null is left out.
-fn take_env(arguments: &mut Arguments) -> Result<Vec<(String, String)>> {
-    let mut variables = Vec::new();
-    for (name, value) in arguments.optional::<Entries>("env")?.unwrap_or_default() {
-        if !matches!(value, Input::Nothing) {
-            let value = String::from_input(value, &format!("env[{}]", quoted(&name)))?;
-            variables.push((name, value));
-        }
-    }
-    Ok(variables)
 }
 
 /// Reads the `pty` argument: a boolean, a pair of columns and rows, or a table with those names.

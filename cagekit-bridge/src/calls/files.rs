@@ -72,6 +72,19 @@ pub(super) fn remove(target: Target<'_>, arguments: &mut Arguments) -> Result<Wo
     }
 }
 
+pub(super) fn rename(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    let new_path: String = arguments.required("new_path")?;
+    Ok(work(async move { sandbox.files().rename(&path, &new_path).await }))
+}
+
+pub(super) fn make_dir(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox_or_context()?;
+    let path: String = arguments.required("path")?;
+    Ok(work(async move { sandbox.files().make_dir(&path).await }))
+}
+
 pub(super) fn edit(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox_or_context()?;
     let path: String = arguments.required("path")?;

@@ -87,6 +87,14 @@ pub(super) fn close(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     }))
 }
 
+/// Like [`close`], but leaves a sandbox running that was detached, or found by its id.
+pub(super) fn close_at_exit(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    if target.sandbox().is_ok_and(|sandbox| !sandbox.closes_on_drop()) {
+        return Ok(work(async { Ok::<_, Failure>(()) }));
+    }
+    close(target, arguments)
+}
+
 pub(super) fn is_closed(target: Target<'_>, _: &mut Arguments) -> Result<Data> {
     let is_closed = target.is_inherited() || target.get::<SandboxHandle>()?.is_closed();
     Ok(is_closed.into())

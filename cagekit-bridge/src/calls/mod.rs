@@ -9,6 +9,7 @@ mod files;
 mod jobs;
 mod lifecycle;
 mod process;
+mod remote;
 mod sandbox;
 mod snapshots;
 mod target;
@@ -48,8 +49,15 @@ fn find_handler(name: &str) -> Option<Handler> {
         "acquire" => Waits(lifecycle::acquire),
         "fork" => Waits(lifecycle::fork),
         "close" => Waits(lifecycle::close),
+        "close_at_exit" => Waits(lifecycle::close_at_exit),
         "image_config" => Query(sandbox::image_config),
         "is_closed" => Query(lifecycle::is_closed),
+
+        "connect" => TakesOptions(remote::connect),
+        "list" => TakesOptions(remote::list),
+        "snapshots.connect" => TakesOptions(remote::snapshot_store),
+        "detach" => Query(remote::detach),
+        "wait_for_dropped" => Waits(remote::wait_for_dropped),
 
         "pause" => Waits(lifecycle::pause),
         "resume" => Waits(lifecycle::resume),
@@ -74,6 +82,7 @@ fn find_handler(name: &str) -> Option<Handler> {
         "close_context" => Waits(sandbox::close_context),
         "install" => Waits(sandbox::install),
         "forward" => Waits(sandbox::forward),
+        "port_url" => Waits(sandbox::port_url),
         "audit_log" => Waits(sandbox::audit_log),
         "audit_page" => Waits(sandbox::audit_page),
         "watch_denials" => Query(sandbox::watch_denials),
@@ -104,6 +113,8 @@ fn find_handler(name: &str) -> Option<Handler> {
         "files.list" => Waits(files::list),
         "files.stat" => Waits(files::stat),
         "files.remove" => Waits(files::remove),
+        "files.rename" => Waits(files::rename),
+        "files.make_dir" => Waits(files::make_dir),
         "files.edit" => Waits(files::edit),
         "files.search" => Waits(files::search),
         "files.upload" => Waits(files::upload),

@@ -102,6 +102,12 @@ pub(super) fn forward(target: Target<'_>, arguments: &mut Arguments) -> Result<W
     Ok(work(async move { sandbox.forward(port).await }))
 }
 
+pub(super) fn port_url(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let sandbox = target.sandbox()?;
+    let port = arguments.required("port")?;
+    Ok(work(async move { sandbox.port_url(port).await }))
+}
+
 pub(super) fn usage(target: Target<'_>, _: &mut Arguments) -> Result<Work> {
     let sandbox = target.sandbox()?;
     Ok(work(async move { sandbox.usage().await }))

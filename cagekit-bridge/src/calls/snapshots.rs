@@ -20,7 +20,7 @@ pub(super) fn restore(target: Target<'_>, arguments: &mut Arguments) -> Result<W
     let sandbox = target.sandbox()?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
     Ok(work(async move {
-        let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
+        let snapshot = snapshot.load_for(&sandbox).await?;
         sandbox.restore(&snapshot).await
     }))
 }
@@ -29,60 +29,69 @@ pub(super) fn diff(target: Target<'_>, arguments: &mut Arguments) -> Result<Work
     let sandbox = target.sandbox()?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
     Ok(work(async move {
-        let snapshot = snapshot.load(sandbox.policy().snapshot_store.clone()).await?;
+        let snapshot = snapshot.load_for(&sandbox).await?;
         sandbox.diff(&snapshot).await
     }))
 }
 
-pub(super) fn list(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let store = take_store(arguments)?;
+pub(super) fn list(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(target, arguments)?;
     Ok(work(async move { store.list().await }))
 }
 
-pub(super) fn get(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let (store, id) = take_store_and_id(arguments)?;
+pub(super) fn get(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(target, arguments)?;
     Ok(work(async move { store.get(&id).await }))
 }
 
-pub(super) fn verify(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let (store, id) = take_store_and_id(arguments)?;
+pub(super) fn verify(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(target, arguments)?;
     Ok(work(async move { store.get(&id).await?.verify().await }))
 }
 
-pub(super) fn export(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let (store, id) = take_store_and_id(arguments)?;
+pub(super) fn export(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(target, arguments)?;
     let tar: String = arguments.required("tar")?;
     Ok(work(async move { store.get(&id).await?.export(tar).await }))
 }
 
-pub(super) fn import(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let store = take_store(arguments)?;
+pub(super) fn import(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(target, arguments)?;
     let tar: String = arguments.required("tar")?;
     Ok(work(async move { store.import(tar).await }))
 }
 
-pub(super) fn delete(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let (store, id) = take_store_and_id(arguments)?;
+pub(super) fn delete(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let (store, id) = take_store_and_id(target, arguments)?;
     Ok(work(async move { store.delete(&id).await }))
 }
 
-pub(super) fn reclaim(_: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
-    let store = take_store(arguments)?;
+pub(super) fn reclaim(target: Target<'_>, arguments: &mut Arguments) -> Result<Work> {
+    let store = take_store(target, arguments)?;
     Ok(work(async move { store.reclaim().await }))
 }
 
-fn take_store(arguments: &mut Arguments) -> Result<SnapshotStore> {
+/// A store on a server is the call's target. A local store has no object, and is named by `folder`.
+fn take_store(target: Target<'_>, arguments: &mut Arguments) -> Result<SnapshotStore> {
     let folder = arguments.optional::<String>("folder")?;
+    if target.object().is_some() {
+        return target.get().cloned();
+    }
     Ok(open_store(folder.map(PathBuf::from))?)
 }
 
 /// Reads the `snapshot` argument. A snapshot's record names its own store, which overrides
-/// `folder`.
-fn take_store_and_id(arguments: &mut Arguments) -> Result<(SnapshotStore, String)> {
-    let mut store = take_store(arguments)?;
+/// `folder`. A store on a server is only ever asked for its own snapshots.
+fn take_store_and_id(
+    target: Target<'_>,
+    arguments: &mut Arguments,
+) -> Result<(SnapshotStore, String)> {
+    let mut store = take_store(target, arguments)?;
     let snapshot: SnapshotRef = arguments.required("snapshot")?;
-    if let Some(folder) = snapshot.store {
-        store = SnapshotStore::new(folder);
+    if let Some(folder) = snapshot.store
+        && !store.is_remote()
+    {
+        store = open_store(Some(folder.into()))?;
     }
     Ok((store, snapshot.id))
 }

@@ -32,6 +32,10 @@ impl<'a> Target<'a> {
         self.0.and_then(Object::peek).ok_or_else(wrong_target)
     }
 
+    pub(super) fn object(self) -> Option<&'a Object> {
+        self.0
+    }
+
     pub(super) fn sandbox(self) -> Result<SandboxHandle> {
         self.get().cloned()
     }

@@ -2,12 +2,15 @@
 //!
 //! This file reads the options that no policy file can hold, such as callbacks. `policy` reads the
 //! policy's keys, with the help of `generated`, which `scripts/generate` writes from the schema.
+//! `connect` reads the options of a sandbox on a server.
 
+mod connect;
 mod generated;
 mod policy;
 
 use cagekit::{Builder, Policy};
 
+pub(crate) use self::connect::{take_connect, take_server};
 use self::policy::take_policy;
 use crate::arguments::Arguments;
 use crate::callbacks::{self, CallbackApprover, CustomTool};

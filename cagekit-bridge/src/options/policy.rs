@@ -41,7 +41,7 @@ pub(super) fn take_policy(arguments: &mut Arguments) -> Result<Policy> {
 }
 
 /// Reads the `files` key. It cannot go through JSON, because a file's content may be bytes.
-fn take_files(arguments: &mut Arguments) -> Result<BTreeMap<String, FileContent>> {
+pub(super) fn take_files(arguments: &mut Arguments) -> Result<BTreeMap<String, FileContent>> {
     take_table(arguments, "files", |file, name| {
         let Content(bytes) = Content::from_input(file, name)?;
         Ok(bytes.into())
@@ -114,7 +114,7 @@ fn restore_snake_case(value: &mut Input, path: &[&str], spelling: Spelling) {
 }
 
 /// Reclassifies a wrong argument as an error in the policy.
-fn into_config_error(failure: Failure) -> Failure {
+pub(super) fn into_config_error(failure: Failure) -> Failure {
     match failure {
         Failure::Library(Error::InvalidArgument { cause, cure, .. }) => {
             Error::config(cause, cure).into()

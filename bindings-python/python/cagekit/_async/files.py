@@ -56,6 +56,18 @@ class AsyncFiles:
         """Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder."""
         await self._native_handle.acall(object, "files.remove", path=path, recursive=recursive)
 
+    async def rename(self, path: StrPath, new_path: StrPath) -> None:
+        """Gives a file, a symlink or a folder another path, making its parent folders.
+
+        A file or an empty folder at `new_path` is replaced. A move between two mounts, such as
+        `/tmp` and the workspace, fails with `EXDEV`.
+        """
+        await self._native_handle.acall(object, "files.rename", path=path, new_path=new_path)
+
+    async def make_dir(self, path: StrPath) -> None:
+        """Makes a folder, and any missing folders above it. A folder that exists is fine."""
+        await self._native_handle.acall(object, "files.make_dir", path=path)
+
     async def edit(
         self,
         path: StrPath,

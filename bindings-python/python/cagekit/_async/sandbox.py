@@ -20,6 +20,7 @@ from .._results import (
     Diff,
     ImageConfig,
     Output,
+    SandboxInfo,
     Snapshot,
     SnapshotScope,
     Status,
@@ -27,7 +28,7 @@ from .._results import (
     ToolResult,
     Usage,
 )
-from .._types import Duration, Language, Manager, Names, Size
+from .._types import Duration, Language, Manager, Names, Size, StrPath
 from .commands import AsyncCommands
 from .processes import AsyncProcesses
 
@@ -146,6 +147,14 @@ class AsyncSandboxBase(AsyncCommands):
         """
         return await self._native_handle.acall(Address, "forward", port=port)
 
+    async def port_url(self, port: int) -> str:
+        """Returns a link with which a browser, or any HTTP or WebSocket client, reaches this port.
+
+        For a sandbox on a server the link leads to that server, and has a token for this one port.
+        Otherwise it leads to the address that `forward` gives.
+        """
+        return await self._native_handle.acall(str, "port_url", port=port)
+
     def watch_denials(self) -> DenialWatch:
         """Begins to collect what the network policy refuses.
 
@@ -245,6 +254,23 @@ class AsyncSandboxBase(AsyncCommands):
         warning = await self._native_handle.acall(object, "close")
         if warning is not None:
             warnings.warn(str(warning), stacklevel=2)
+
+    def detach(self) -> None:
+        """Lets go of a sandbox on a server, and leaves it running. This object then acts as closed.
+
+        Connect with its `id` to use it again. A local sandbox cannot be detached.
+        """
+        self._native_handle.query(object, "detach")
+
+    # This method comes last, because below it `list` would no longer name the built-in type.
+    @staticmethod
+    async def list(
+        url: str, *, token: str | None = None, ca_file: StrPath | None = None
+    ) -> list[SandboxInfo]:
+        """Lists the token's sandboxes on the server at `url`, oldest first."""
+        return await NativeHandle(None).acall(
+            list[SandboxInfo], "list", url=url, token=token, ca_file=ca_file
+        )
 
 
 class AsyncPoolBase:

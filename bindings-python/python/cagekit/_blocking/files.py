@@ -57,6 +57,18 @@ class Files:
         """Removes a file, a symlink or an empty folder. With `recursive`, it removes any folder."""
         self._native_handle.call(object, "files.remove", path=path, recursive=recursive)
 
+    def rename(self, path: StrPath, new_path: StrPath) -> None:
+        """Gives a file, a symlink or a folder another path, making its parent folders.
+
+        A file or an empty folder at `new_path` is replaced. A move between two mounts, such as
+        `/tmp` and the workspace, fails with `EXDEV`.
+        """
+        self._native_handle.call(object, "files.rename", path=path, new_path=new_path)
+
+    def make_dir(self, path: StrPath) -> None:
+        """Makes a folder, and any missing folders above it. A folder that exists is fine."""
+        self._native_handle.call(object, "files.make_dir", path=path)
+
     def edit(
         self,
         path: StrPath,

@@ -3,19 +3,25 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from .._handle import NativeHandle
+from .._native import RawHandle
 from .._results import Snapshot
 from .._types import StrPath
 
-_NO_OBJECT = NativeHandle(None)
-"""The handle for a store's calls, which name a folder and need no native object."""
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class SnapshotStore:
     """A folder of snapshots. With no folder, it is the store that sandboxes use by default."""
 
     folder: StrPath | None
-    """The folder that was given, or `None` for the default store. Setting it has no effect."""
+    """The folder or the URL that was given, or `None` by default. Setting it has no effect."""
+
+    _native_handle = NativeHandle(None)
+    """Only a store on a server has a native object. The calls of a local store name its folder."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
         self._folder = folder
@@ -24,33 +30,47 @@ class SnapshotStore:
         if "folder" not in dir(self):
             self.folder = folder
 
+    @classmethod
+    def connect(cls, url: str, *, token: str | None = None, ca_file: StrPath | None = None) -> Self:
+        """Returns the token's snapshots on a server. That store cannot import or reclaim."""
+        raw_handle = NativeHandle(None).call(
+            RawHandle, "snapshots.connect", url=url, token=token, ca_file=ca_file
+        )
+        store = cls(url)
+        store._native_handle = NativeHandle(raw_handle)
+        return store
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._folder!r})"
 
     def list(self) -> list[Snapshot]:
         """Lists every snapshot, oldest first, including those that are `damaged`."""
-        return _NO_OBJECT.call(list[Snapshot], "snapshots.list", folder=self._folder)
+        return self._native_handle.call(list[Snapshot], "snapshots.list", folder=self._folder)
 
     def get(self, id: str) -> Snapshot:
         """Returns the snapshot with this id."""
-        return _NO_OBJECT.call(Snapshot, "snapshots.get", folder=self._folder, snapshot=id)
+        return self._native_handle.call(Snapshot, "snapshots.get", folder=self._folder, snapshot=id)
 
     def verify(self, snapshot: Snapshot | str) -> None:
         """Reads all of a snapshot, and fails if any of it is damaged."""
-        _NO_OBJECT.call(object, "snapshots.verify", folder=self._folder, snapshot=snapshot)
+        self._native_handle.call(object, "snapshots.verify", folder=self._folder, snapshot=snapshot)
 
     def export_tar(self, snapshot: Snapshot | str, tar: StrPath) -> None:
         """Writes a snapshot as a tar file."""
-        _NO_OBJECT.call(object, "snapshots.export", folder=self._folder, snapshot=snapshot, tar=tar)
+        self._native_handle.call(
+            object, "snapshots.export", folder=self._folder, snapshot=snapshot, tar=tar
+        )
 
     def import_tar(self, tar: StrPath) -> Snapshot:
         """Makes a snapshot from a tar file."""
-        return _NO_OBJECT.call(Snapshot, "snapshots.import", folder=self._folder, tar=tar)
+        return self._native_handle.call(Snapshot, "snapshots.import", folder=self._folder, tar=tar)
 
     def delete(self, snapshot: Snapshot | str) -> int:
         """Deletes a snapshot. Returns how many bytes that freed."""
-        return _NO_OBJECT.call(int, "snapshots.delete", folder=self._folder, snapshot=snapshot)
+        return self._native_handle.call(
+            int, "snapshots.delete", folder=self._folder, snapshot=snapshot
+        )
 
     def reclaim(self) -> int:
         """Removes the stored data that no snapshot uses. Returns how many bytes that freed."""
-        return _NO_OBJECT.call(int, "snapshots.reclaim", folder=self._folder)
+        return self._native_handle.call(int, "snapshots.reclaim", folder=self._folder)
