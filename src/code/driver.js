@@ -50,7 +50,7 @@ function serveCells(importModule) {
     }
   }
 
-  /** @type {(forms: Record<string, unknown>) => void} */
+  /** @type {(forms: Record<string, unknown>, isValue?: boolean) => void} */
   function sendResult(forms, isValue = false) {
     send(STDOUT, "R", isValue ? "value" : "");
     for (const [type, data] of Object.entries(forms)) {
