@@ -342,6 +342,14 @@ def test_a_profiles_own_workdir_is_kept(serve, use_server):
     assert Sandbox.create().commands.run("id -un; pwd").stdout == "user\n/project\n"
 
 
+def test_bare_mode_has_a_workspace_but_not_that_home(serve, use_server):
+    use_server(serve(policy='backend = "landlock"\nlandlock_mode = "bare"'))
+    sandbox = Sandbox.create()
+    path = sandbox.files.write("f", "text", user="user").path
+    assert not path.startswith("/home/user")
+    assert sandbox.commands.run(f"cat f {path}").stdout == "texttext"
+
+
 def test_a_link_is_described_with_its_target(sandbox):
     sandbox.commands.run("mkdir a; touch a/f; ln -s a folder; ln -s folder/f file; ln -s no broken")
     entries = map(sandbox.files.get_info, ["file", "folder", "broken", "a/f"])
@@ -370,3 +378,18 @@ def test_a_form_is_parsed_the_same_in_chunks_of_any_size(api):
     for size in range(len(form)):
         assert api.post("/files", headers=headers, content=form[:size]).status_code == 400
     assert {name: sandbox("GET", f"/files/{name}").content for name in contents} == contents
+
+
+@pytest.mark.parametrize("folder", ["/workspace", "/home/agent"])
+def test_a_profiles_mount_below_an_older_path_is_still_there(
+    serve, use_server, tmp_path_factory, folder
+):
+    source = tmp_path_factory.mktemp("data")
+    source.chmod(0o755)
+    (source / "f").write_text("mounted ")
+    use_server(serve(policy=f'mounts = [{{ source = "{source}", target = "{folder}/data" }}]'))
+    sandbox = Sandbox.create()
+    sandbox.files.write("own", "own ")
+    sandbox.files.write(f"{folder}/beside", "beside")
+    script = f"cat {folder}/data/f /workspace/own {folder}/beside"
+    assert sandbox.commands.run(script).stdout == "mounted own beside"
