@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from serving import ALICE, BOB, TOKEN, assert_refused
 
 
@@ -23,6 +24,7 @@ def test_the_client_samples_run(server):
         assert len(re.findall(r"\b42\b", output)) == expected_count, output
 
 
+@pytest.mark.skipif(not os.environ.get("CAGEKIT_TEST_GRPCURL"), reason="it needs grpcurl")
 def test_the_grpc_samples_run(server, tmp_path):
     shutil.copy(
         Path(__file__).parents[2] / "cagekit-proto/proto/cagekit/v1/sandboxes.proto", tmp_path
