@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::http::header::{AUTHORIZATION, COOKIE, HOST, LOCATION, ORIGIN};
+use axum::http::header::{ACCEPT, AUTHORIZATION, COOKIE, HOST, LOCATION, ORIGIN, REFERER};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use crate::e2b::TRAFFIC_TOKEN_HEADER;
+use crate::e2b::{SANDBOX_TOKEN_HEADER, TRAFFIC_TOKEN_HEADER};
 use crate::http::headers::{API_KEY_HEADER, bearer_token, check_origin, single_header};
 use crate::service::app::App;
 use crate::service::failure::{Failure, FailureKind, Result};
@@ -41,7 +41,10 @@ pub(super) fn check(app: &App, target: &PortTarget, request: &mut Request) -> Re
     let headers = request.headers_mut();
     let cookies = take_cookies(headers);
     let header_tokens = [TOKEN_HEADER, TRAFFIC_TOKEN_HEADER].map(|name| headers.remove(name));
-    let by_own_token = take_tenant_tokens(app, headers);
+    let by_own_token = [bearer_token(headers), single_header(headers, API_KEY_HEADER)]
+        .into_iter()
+        .find_map(|token| app.tenant_for_token(token?));
+    remove_tokens(app, &target.sandbox_id, headers);
 
     if let Some(token) = link_token
         && let Some(tenant) = for_port(&token)
@@ -77,7 +80,7 @@ fn refuse_other_pages(request: &Request) -> Result<()> {
         return check_origin(headers, single_header(headers, HOST.as_str()).unwrap_or_default());
     }
     let site = single_header(headers, "sec-fetch-site");
-    if matches!(site, Some("same-site" | "cross-site")) && !is_navigation(request) {
+    if matches!(site, Some("same-site" | "cross-site")) && !wants_page(request) {
         let message = "another site's page made the request; open the link itself";
         return Err(Failure::new(FailureKind::PermissionDenied, "WrongOrigin", message));
     }
@@ -85,9 +88,14 @@ fn refuse_other_pages(request: &Request) -> Result<()> {
 }
 
 /// Whether a browser is going to show the answer as a page.
-pub(super) fn is_navigation(request: &Request) -> bool {
-    request.method() == Method::GET
-        && single_header(request.headers(), "sec-fetch-mode") == Some("navigate")
+pub(super) fn wants_page(request: &Request) -> bool {
+    let header = |name| single_header(request.headers(), name);
+    let is_navigation = match header("sec-fetch-mode") {
+        Some(mode) => mode == "navigate",
+        // Over plain HTTP, a browser sends that header only to localhost.
+        None => header(ACCEPT.as_str()).is_some_and(|types| types.starts_with("text/html")),
+    };
+    request.method() == Method::GET && is_navigation
 }
 
 /// Sends the browser to the same address, which no longer has the token for a page's script to read.
@@ -141,15 +149,29 @@ fn take_cookies(headers: &mut HeaderMap) -> Vec<String> {
     tokens
 }
 
-/// Takes out the headers that have a tenant's own token. Other logins are the server's inside.
-fn take_tenant_tokens<'a>(app: &'a App, headers: &mut HeaderMap) -> Option<&'a Arc<Tenant>> {
-    let by_bearer = bearer_token(headers).and_then(|token| app.tenant_for_token(token));
-    if by_bearer.is_some() {
-        headers.remove(AUTHORIZATION);
+/// Removes each header that has one of cagekit's tokens, whether or not that token was the one used.
+/// Other logins are for the server inside, and stay.
+fn remove_tokens(app: &App, sandbox_id: &str, headers: &mut HeaderMap) {
+    let is_token = |word: &str| {
+        app.tenant_for_token(word).is_some()
+            || app.tenant_for_signed_token(word, sandbox_id, Access::CommandsAndFiles).is_some()
+    };
+    for name in [AUTHORIZATION.as_str(), API_KEY_HEADER, SANDBOX_TOKEN_HEADER] {
+        let has_token = headers.get_all(name).iter().any(|value| {
+            String::from_utf8_lossy(value.as_bytes())
+                .split_whitespace()
+                .last()
+                .is_some_and(is_token)
+        });
+        if has_token {
+            headers.remove(name);
+        }
     }
-    let by_key = single_header(headers, API_KEY_HEADER).and_then(|key| app.tenant_for_token(key));
-    if by_key.is_some() {
-        headers.remove(API_KEY_HEADER);
+
+    // A page that was opened by its link names that link in its own requests.
+    let is_link =
+        |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).contains(TOKEN_PARAMETER);
+    if headers.get_all(REFERER).iter().any(is_link) {
+        headers.remove(REFERER);
     }
-    by_bearer.or(by_key)
 }

@@ -1,5 +1,7 @@
 //! Passes one request to a server inside a sandbox, on a connection of its own.
 
+use std::error::Error as _;
+use std::iter;
 use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
@@ -65,7 +67,9 @@ pub(super) async fn exchange(
     };
 
     let answering = sender.send_request(Request::from_parts(head, body));
-    let mut response = answering.await.map_err(|error| no_answer(&error))?;
+    let mut response = answering
+        .await
+        .map_err(|error| body_failure_in(&error).unwrap_or_else(|| no_answer(&error)))?;
     let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if is_upgrade {
         let client_upgrade = client_upgrade.ok_or_else(|| no_answer(&"it switched protocols"))?;
@@ -87,6 +91,12 @@ pub(super) async fn exchange(
         response.headers_mut().remove(name);
     }
     Ok(response)
+}
+
+/// Returns why the client's body could not be read, if that is what ended the exchange.
+fn body_failure_in(error: &hyper::Error) -> Option<Failure> {
+    let mut causes = iter::successors(error.source(), |&cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<Failure>()).cloned()
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {
