@@ -16,6 +16,7 @@ use crate::e2b::{self, RequestKind};
 use crate::http::admission::{self, peer_of};
 use crate::http::headers::{check_host, check_origin, tenant_token};
 use crate::http::request_log::RequestLog;
+use crate::http::unread;
 use crate::service::app::App;
 use crate::service::caller::Caller;
 use crate::service::failure::{Failure, FailureKind, Result};
@@ -107,6 +108,9 @@ async fn admit_and_run(
         // A sandbox's own token may have come this far, and it must reach no other route.
         Api::E2b(RequestKind::UnknownInSandbox) => Err(e2b::unknown_call(&request)),
         Api::Grpc => Ok(next.run(grpc::within_caps(request, caller)).await),
-        _ => Ok(next.run(request).await),
+        _ => {
+            let version = request.version();
+            Ok(unread::with_timeout(next.run(request).await, version, app.limits.client_timeout))
+        }
     }
 }

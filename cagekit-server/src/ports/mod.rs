@@ -15,9 +15,9 @@ use axum::http::header::{HOST, SET_COOKIE};
 use axum::response::Response;
 use cagekit::Error;
 
-use crate::http::admission;
 use crate::http::headers::single_header;
 use crate::http::request_log::RequestLog;
+use crate::http::{admission, unread};
 use crate::rest;
 use crate::service::app::App;
 use crate::service::caller::Caller;
@@ -48,14 +48,16 @@ async fn pass_on(app: &App, mut request: Request, log: &mut RequestLog) -> Resul
     let entry = caller.sandbox(&target.sandbox_id)?;
 
     let origin = app.shared.port_origin();
-    let mut response = if granted.cookie.is_some() && access::is_navigation(&request) {
+    let mut response = if granted.cookie.is_some() && access::wants_page(&request) {
         access::redirect_to_itself(origin, &request)?
     } else {
         entry.timeout.wake_for_use().await?;
         if entry.handle.is_paused() {
             return Err(Error::SandboxPaused.into());
         }
-        relay::exchange(caller, &entry.handle, target.port, origin, request).await?
+        let version = request.version();
+        let answer = relay::exchange(caller, &entry.handle, target.port, origin, request).await?;
+        unread::with_timeout(answer, version, app.limits.client_timeout)
     };
     if let Some(cookie) = granted.cookie {
         response.headers_mut().append(SET_COOKIE, cookie);
