@@ -39,6 +39,8 @@ const HARMLESS_CALLS: [&str; 13] = [
     "snapshot",
 ];
 
+const UPLOAD_CALLS: [&str; 2] = ["files.upload", "files.write"];
+
 pub(in crate::service) struct WorkspaceCap {
     folder: Arc<OwnedFd>,
     max_bytes: u64,
@@ -49,6 +51,9 @@ pub(in crate::service) struct WorkspaceCap {
     incoming_bytes: AtomicU64,
     /// Set while the workspace is over the cap and nothing runs in the sandbox.
     is_stopped: AtomicBool,
+    /// Set when an upload is refused. Its client may remove files and try again before the watch has
+    /// noticed, so the next upload starts with a measurement.
+    has_refused_upload: AtomicBool,
     /// Held during a measurement, which may change the modes of folders for a moment.
     measure_lock: tokio::sync::Mutex<()>,
 }
@@ -62,6 +67,7 @@ impl WorkspaceCap {
             measured_bytes: AtomicU64::new(0),
             incoming_bytes: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
+            has_refused_upload: AtomicBool::new(false),
             measure_lock: tokio::sync::Mutex::default(),
         })
     }
@@ -94,7 +100,9 @@ impl WorkspaceCap {
         }
         // A folder that a command has locked can be entered only while no command runs.
         if !self.measure(false).await {
-            let measure = pin!(async { drop(self.measure(true).await) });
+            let measure = pin!(async {
+                self.measure(true).await;
+            });
             if sandbox.as_sandbox().while_still(measure).await.is_err() {
                 self.measured_bytes.store(u64::MAX, Ordering::Release);
             }
@@ -172,6 +180,10 @@ impl Approver for CapApprover {
         }
         if cap.is_stopped.load(Ordering::Acquire) {
             cap.measure(true).await;
+        } else if UPLOAD_CALLS.contains(&&*call.tool)
+            && cap.has_refused_upload.swap(false, Ordering::AcqRel)
+        {
+            cap.measure(false).await;
         }
         if cap.is_over() {
             let max = Size::from_bytes(cap.max_bytes);
@@ -189,7 +201,7 @@ impl Approver for CapApprover {
 /// Counts one upload against the cap.
 pub(in crate::service) struct IncomingBytes {
     cap: Arc<WorkspaceCap>,
-    /// The workspace's size when the upload began. A later measurement may include the upload's bytes.
+    /// The workspace's lowest size since the upload began. A higher one may include the upload's bytes.
     bytes_before: u64,
     bytes: u64,
 }
@@ -201,8 +213,10 @@ impl IncomingBytes {
 
     pub(in crate::service) fn add(&mut self, bytes: u64) -> Result<()> {
         self.bytes += bytes;
+        self.bytes_before = self.bytes_before.min(self.cap.measured_bytes.load(Ordering::Acquire));
         let incoming = self.cap.incoming_bytes.fetch_add(bytes, Ordering::AcqRel) + bytes;
         if self.bytes_before.saturating_add(incoming) > self.cap.max_bytes {
+            self.cap.has_refused_upload.store(true, Ordering::Release);
             return Err(self.cap.no_room());
         }
         Ok(())
