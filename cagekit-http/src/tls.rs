@@ -9,7 +9,7 @@ use cagekit_core::{Connection, Error, Result};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::socket::Socket;
@@ -31,8 +31,10 @@ impl Tls {
         if chain.is_empty() {
             return Err(unreadable("certificate", certificates, &"it has none"));
         }
-        let key = PrivateKeyDer::from_pem_file(key)
-            .map_err(|error| unreadable("private key", key, &error))?;
+        let key = PrivateKeyDer::from_pem_file(key).map_err(|error| match error {
+            pem::Error::NoItemsFound => unreadable("private key", key, &"it has none"),
+            error => unreadable("private key", key, &error),
+        })?;
 
         #[allow(deprecated, reason = "the gateway uses `ring` too, and it builds anywhere")]
         let provider = Arc::new(ring::default_provider());

@@ -111,10 +111,14 @@ impl Api {
         );
     }
 
-    pub(super) fn add_path_parameter(&mut self, name: &str, description: &str) {
+    pub(super) fn add_path_parameter<T: JsonSchema>(&mut self, name: &str, description: &str) {
+        let mut schema = T::json_schema(&mut self.request_schemas).to_value();
+        if schema["type"] == "string" {
+            schema["minLength"] = json!(1);
+        }
         self.add_parameter(json!({
             "name": name, "in": "path", "required": true, "description": description,
-            "schema": { "type": "string", "minLength": 1 },
+            "schema": schema,
         }));
     }
 
@@ -164,7 +168,7 @@ impl Describe for State<Arc<App>> {}
 
 impl Describe for Sandbox {
     fn describe(api: &mut Api) {
-        api.add_path_parameter("id", "The sandbox's id.");
+        api.add_path_parameter::<String>("id", "The sandbox's id.");
     }
 }
 

@@ -25,7 +25,7 @@ macro_rules! path_parameters {
 
         impl Describe for $extractor {
             fn describe(api: &mut Api) {
-                api.add_path_parameter($name, $description);
+                api.add_path_parameter::<$type>($name, $description);
             }
         }
     )*};

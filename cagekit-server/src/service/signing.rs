@@ -30,7 +30,13 @@ impl Signer {
     }
 
     pub(crate) fn token(&self, tenant: &str, sandbox_id: &str, access: Access) -> String {
-        let message = format!("{access:?} {tenant} {sandbox_id}");
+        let scope = match access {
+            Access::CommandsAndFiles => "commands-and-files".to_owned(),
+            Access::AllPorts => "all-ports".to_owned(),
+            Access::AllPortsByName => "all-ports-by-name".to_owned(),
+            Access::Port(port) => format!("port-{port}"),
+        };
+        let message = format!("{scope} {tenant} {sandbox_id}");
         let mut token = blake3::keyed_hash(&self.0, message.as_bytes()).to_string();
         token.truncate(TOKEN_DIGITS);
         token

@@ -72,6 +72,11 @@ impl Tenant {
             return Ok(Log::OfOpen(entry.handle.clone()));
         }
 
+        // PostgreSQL fails on a NUL, which would look as if the log were down.
+        if id.contains('\0') {
+            return Err(Failure::sandbox_not_found(id));
+        }
+
         let log = Log::OfClosed(Arc::clone(&self.audit_sink), id);
         // A log in memory is this tenant's alone, and may have dropped the first record.
         if log.page(0, 1).await?.iter().any(|first| !self.shares_audit_sink || self.created(first))
