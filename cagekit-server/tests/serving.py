@@ -1,11 +1,13 @@
 """A server under test, and a client of its REST API."""
 
 import http.server
+import io
 import json
 import os
 import re
 import socket
 import subprocess
+import tarfile
 import threading
 import time
 import uuid
@@ -44,6 +46,17 @@ def unique_sleep_argument():
 def is_sleep_running(argument):
     pgrep = subprocess.run(["pgrep", "-fx", f"sleep {argument}"], capture_output=True, check=False)
     return pgrep.returncode == 0
+
+
+def tar_of(files):
+    """Returns a tar file with this content for each path."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for path, content in files.items():
+            member = tarfile.TarInfo(path)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return archive.getvalue()
 
 
 def serve_command(folder, *flags, policy=None, tenants=None, env=None):
@@ -86,7 +99,7 @@ class Server:
             self.process = subprocess.Popen(**serve_command(folder, *flags, **options), stderr=log)
         eventually(lambda: "serving at" in self.stderr() or self.process.poll() is not None)
         assert self.process.poll() is None, self.stderr()
-        self.url, port = re.search(r"serving at (http://\S+:(\d+))", self.stderr()).groups()
+        self.url, port = re.search(r"serving at (https?://\S+:(\d+))", self.stderr()).groups()
         self.port = int(port)
         self.clients = []
 
@@ -96,9 +109,9 @@ class Server:
     def log_entries(self):
         return [json.loads(line) for line in self.stderr().splitlines() if line.startswith("{")]
 
-    def client(self, token=TOKEN):
+    def client(self, token=TOKEN, **options):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        client = Client(base_url=self.url, headers=headers, timeout=TIMEOUT)
+        client = Client(base_url=self.url, headers=headers, timeout=TIMEOUT, **options)
         self.clients.append(client)
         return client
 
@@ -116,6 +129,9 @@ class Server:
         """Returns the server's peak resident memory, in bytes."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+    def descriptor_count(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def stop(self):
         for client in self.clients:

@@ -4,7 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from serving import TOKEN, expect_json
+import schemathesis
+from serving import TOKEN, expect_json, tar_of
 
 SETTINGS = f"""
 seed = 1
@@ -15,9 +16,36 @@ checks.positive_data_acceptance.expected-statuses = ["2xx", "400", "403", "404",
 # Schemathesis asks for lifetimes so short that the sandbox is rightly gone by the next request.
 checks.ensure_resource_availability.enabled = false
 """
+# The package managers would otherwise spend their time on an index that they cannot reach.
+POLICY = "env = { PIP_NO_INDEX = '1', npm_config_offline = 'true' }"
 
 
-def test_the_server_behaves_as_its_document_says(server, api, tmp_path):
+def check_routes_that_need_each_other(schema, api):
+    """Makes the requests that random data does not get right, and checks their responses."""
+    sandbox = api.start()
+    for method, route, options in (
+        ("PUT", "/archive", {"content": tar_of({"f": b"old"})}),
+        ("POST", "/edit", {"json": {"path": "f", "old": "old", "new": "new"}}),
+        ("POST", "/search", {"json": {"pattern": "new"}}),
+        ("POST", "/rename", {"json": {"path": "f", "new_path": "g"}}),
+        ("DELETE", "/files/{path}", {}),
+        ("POST", "/code", {"json": {"code": "1 / 0", "context": "a"}}),
+        ("DELETE", "/contexts/{context}", {}),
+        ("POST", "/install", {"json": {"packages": ["./missing"]}}),
+        ("POST", "/processes", {"json": {"command": "sleep 2000"}}),
+        ("POST", "/processes/{process}/read", {}),
+        ("DELETE", "/processes/{process}", {}),
+        ("POST", "/close_after", {"json": {"delay": "1h"}}),
+    ):
+        response = sandbox(method, route.format(path="g", context="a", process=1), **options)
+        assert response.is_success, response.text
+        schema[f"/api/v1/sandboxes/{{id}}{route}"][method].validate_response(response)
+
+
+def test_the_server_behaves_as_its_document_says(serve, tmp_path):
+    server = serve(policy=POLICY)
+    api = server.client()
+
     def check(settings, *flags):
         (tmp_path / "schemathesis.toml").write_text(SETTINGS + settings)
         program = Path(sys.executable).with_name("schemathesis")
@@ -32,9 +60,12 @@ def test_the_server_behaves_as_its_document_says(server, api, tmp_path):
     snapshot = expect_json(sandbox("POST", "/snapshot"), 201)["id"]
     known_values = f"id = '{sandbox.id}', path = 'f', mode = '644', snapshot = '{snapshot}'"
     known_values = f"parameters = {{ {known_values}, 'body.snapshot' = '{snapshot}' }}"
-    for method_filter in "--exclude-method", "--include-method":
-        check(known_values, "--phases", "coverage,fuzzing", method_filter, "DELETE")
+    # The routes that would pause or close that sandbox come last.
+    ending_routes = "^DELETE |/(pause|close_after)$"
+    for name_filter in "--exclude-name-regex", "--include-name-regex":
+        check(known_values, "--phases", "coverage,fuzzing", name_filter, ending_routes)
     check("")
+    check_routes_that_need_each_other(schemathesis.openapi.from_dict(document), api)
 
     # Every route must have succeeded at least once, except the terminal, which needs a WebSocket.
     server.stop()

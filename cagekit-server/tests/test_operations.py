@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from serving import ALICE, BOB, assert_refused, expect_json, serve_command, startup_error
+from grpc_client import GrpcClient, failure_of
+from serving import ALICE, BOB, TENANTS, assert_refused, expect_json, serve_command, startup_error
 
 
 def test_metrics_count_what_happened(two_tenant_server):
@@ -96,6 +97,39 @@ def test_two_servers_write_one_chain(serve, database, tmp_path):
     assert sandboxes[0].records() == [
         record for record in records if record["sandbox"] == sandboxes[0].id
     ]
+
+
+@pytest.mark.parametrize("store", ["memory", "audit.jsonl", "audit.db", "postgres"])
+def test_only_its_tenant_reads_the_log_of_a_closed_sandbox(serve, request, tmp_path, store):
+    flags = ["--audit", tmp_path / store] if store.startswith("audit") else []
+    database = request.getfixturevalue("database") if store == "postgres" else None
+
+    def start_server():
+        return serve(*flags, tenants=TENANTS, env={"CAGEKIT_AUDIT_POSTGRES": database})
+
+    def check(server):
+        sandbox.api = server.client(ALICE)
+        *earlier, last = sandbox.records()
+        assert (earlier, last["event"]) == (while_open, "closed")
+        page = GrpcClient(server, ALICE).ReadLog(sandbox=sandbox.id, limit=1)
+        assert (json.loads(page.records[0]), page.next) == (earlier[0], earlier[0]["seq"])
+        assert_refused(server.client(BOB).get(f"{sandbox.path}/logs"), 404, "SandboxNotFound")
+        read_as_bob = GrpcClient(server, BOB).ReadLog
+        assert failure_of(read_as_bob, sandbox=sandbox.id)[1] == "SandboxNotFound"
+        for unknown_id in "%25", "%00", sandbox.id[:-1]:
+            response = sandbox.api.get(f"/api/v1/sandboxes/{unknown_id}/logs")
+            assert_refused(response, 404, "SandboxNotFound")
+
+    server = start_server()
+    sandbox = server.client(ALICE).start()
+    server.client(BOB).start()
+    sandbox.sh("true")
+    while_open = sandbox.records()
+    sandbox("DELETE")
+    check(server)
+    if store != "memory":
+        server.stop()
+        check(start_server())
 
 
 def test_large_records_are_read_in_pages(serve, database):

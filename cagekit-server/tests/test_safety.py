@@ -41,7 +41,10 @@ def routes(api, **values):
     """Returns every documented route and E2B's routes, each as [method, path]."""
     paths = expect_json(api.get("/openapi.json"))["paths"]
     rest = [f"{method.upper()} {path}" for path, methods in paths.items() for method in methods]
-    return [route.format(path="f", **values).split() for route in rest + E2B_ROUTES]
+    return [
+        route.format(path="f", port=8000, process=1, context="a", **values).split()
+        for route in rest + E2B_ROUTES
+    ]
 
 
 def test_the_server_listens_only_on_loopback(server):
@@ -117,7 +120,8 @@ def test_a_tenant_sees_only_its_own_sandboxes_snapshots_and_logs(two_tenant_serv
         attempts(alice_sandbox.id, snapshot), attempts(*unknown_ids), strict=True
     ):
         path, status, text = tried
-        assert status in (403, 404, 502) or path == "/healthz", tried
+        # With E2B's header, `/metrics` is a call of E2B's that is not supported.
+        assert status in (403, 404, 502) or (path, status) in (("/healthz", 200), ("/metrics", 501))
         text = text.replace(alice_sandbox.id, unknown_ids[0]).replace(snapshot, unknown_ids[1])
         assert (status, text) == control[1:]
     assert_refused(
@@ -146,8 +150,10 @@ def test_a_sandbox_token_gives_access_to_that_sandbox_only(server, api):
 
     assert status("/health", own_id) == 204
     assert status("/health", second["sandboxID"]) == 401
-    for path in "/v2/sandboxes", f"/sandboxes/{own_id}", f"/api/v1/sandboxes/{own_id}", "/metrics":
+    for path in "/v2/sandboxes", f"/sandboxes/{own_id}", f"/api/v1/sandboxes/{own_id}":
         assert status(path, own_id) == 401
+    # With E2B's header, this is an unsupported call of E2B's, and not the server's metrics.
+    assert status("/metrics", own_id) == 501
     assert server.client(first["envdAccessToken"]).get("/api/v1/tools").status_code == 401
 
 
