@@ -18,7 +18,8 @@ step_imports() {
 step_shell() {
   has shellcheck || { skip "shellcheck: it is not installed" && return; }
   find .ci scripts src/code/driver.bash src/tools/browser/scripts/launch.sh \
-    cagekit-link/src/host/profile.sh bindings-python/data \
+    cagekit-link/src/host/profile.sh bindings-python/data deploy/compose/make-secrets \
+    tests/deploy/stand-ins/{cargo,postgres-entrypoint} \
     -type f ! -name '*.py' ! -name '*.pyc' ! -name '*.yaml' -exec shellcheck --external-sources {} +
 }
 
