@@ -4,60 +4,15 @@
 
 mod support;
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Command};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use cagekit::{Value, json};
 use criterion::{Criterion, criterion_group, criterion_main};
-use rustix::process::{Pid, Signal, kill_process};
-use support::{compare, field, is_timed, record_amount, runtime};
-use tempfile::TempDir;
-
-const TOKEN: &str = "the-token-of-this-benchmark";
-
-/// A server with default settings, whose log goes to a file.
-struct Server {
-    process: Child,
-    address: String,
-    _folder: TempDir,
-}
-
-impl Server {
-    fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let log = folder.path().join("log");
-        let process = Command::new(std::env::current_exe().unwrap().with_file_name("../cagekit"))
-            .args(["serve", "--port", "0"])
-            .env_clear()
-            .envs([("CAGEKIT_TOKEN", TOKEN.as_ref()), ("HOME", folder.path())])
-            .stderr(File::create(&log).unwrap())
-            .spawn()
-            .unwrap();
-        let mut server = Self { process, address: String::new(), _folder: folder };
-        // The first line of the log has the server's address.
-        while !server.address.ends_with('\n') {
-            sleep(Duration::from_millis(10));
-            server.address = std::fs::read_to_string(&log).unwrap();
-        }
-        server.address = server.address.trim().split_once("http://").unwrap().1.to_owned();
-        server
-    }
-
-    fn resident_mib(&self) -> f64 {
-        field(&format!("/proc/{}/status", self.process.id()), "VmRSS:") / 1024.0
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
-        assert!(self.process.wait().unwrap().success());
-    }
-}
+use support::server::{Server, TOKEN};
+use support::{compare, is_timed, record_amount, runtime};
 
 /// One connection, with a sandbox of its own. Any error ends the benchmark.
 struct Client {
@@ -105,7 +60,7 @@ fn arguments() -> Value {
 }
 
 fn one_call(criterion: &mut Criterion) {
-    let server = Server::start();
+    let server = Server::start(&[]);
     let runtime = runtime();
     let mut client = Client::new(&server);
     let sandbox = runtime.block_on(cagekit::builder().start()).unwrap();
@@ -126,7 +81,7 @@ fn one_call(criterion: &mut Criterion) {
 fn many_clients(_: &mut Criterion) {
     let (count, half_time) =
         if is_timed() { (200, Duration::from_secs(30)) } else { (20, Duration::from_millis(500)) };
-    let server = Server::start();
+    let server = Server::start(&[]);
     let clients: Vec<_> = (0..count).map(|_| Client::new(&server)).collect();
     let began = Instant::now();
     let idle = server.resident_mib();

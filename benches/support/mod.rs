@@ -3,6 +3,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub(crate) mod server;
+
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;

@@ -195,6 +195,14 @@ impl RemoteSandbox {
         self.session.id.clone()
     }
 
+    /// Learns the state after a pause or a resume. One that fails may have changed the state too.
+    async fn with_new_state(&self, outcome: Result<()>) -> Result<()> {
+        if !matches!(outcome, Err(Error::ConnectionLost { .. })) {
+            self.session.refresh().await;
+        }
+        outcome
+    }
+
     fn sandbox_id(&self) -> v1::SandboxId {
         v1::SandboxId { sandbox: self.id() }
     }
@@ -330,15 +338,11 @@ impl Sandbox for RemoteSandbox {
     }
 
     async fn pause(&self) -> Result<()> {
-        call!(self, pause, self.sandbox_id())?;
-        self.session.refresh().await;
-        Ok(())
+        self.with_new_state(call!(self, pause, self.sandbox_id())).await
     }
 
     async fn resume(&self) -> Result<()> {
-        call!(self, resume, self.sandbox_id())?;
-        self.session.refresh().await;
-        Ok(())
+        self.with_new_state(call!(self, resume, self.sandbox_id())).await
     }
 
     fn is_paused(&self) -> bool {

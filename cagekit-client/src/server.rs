@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use cagekit_core::text::{quoted, shown};
 use cagekit_core::{Error, Result};
+use cagekit_proto::convert::details_of;
 use cagekit_proto::v1::sandboxes_client::SandboxesClient;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Request, Response, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::errors::{from_status, innermost_cause};
 
@@ -68,15 +71,17 @@ impl Server {
         header.set_sensitive(true);
 
         let url = url.trim_end_matches('/');
-        let channel = endpoint(url, ca_file)?.connect().await.map_err(|error| {
-            let reason = innermost_cause(&error);
+        let unavailable = |reason: String| {
             let cure = if reason.contains("certificate") {
                 "use the name in its certificate, and give its authority as `ca_file`"
             } else {
                 "check that `cagekit serve` runs there, and whether it uses http or https"
             };
             Error::backend_unavailable("remote", format!("cannot connect to {url}: {reason}"), cure)
-        })?;
+        };
+        let connecting = endpoint(url, ca_file)?.connect().await;
+        let channel = connecting.map_err(|error| unavailable(innermost_cause(&error)))?;
+        greet(channel.clone()).await.map_err(unavailable)?;
         let client = SandboxesClient::with_interceptor(channel, Token(header))
             .max_decoding_message_size(MAX_REPLY_BYTES);
         Ok(Self { url: url.into(), client })
@@ -115,6 +120,19 @@ impl Server {
             Ok(response) => Ok(response.into_inner()),
             Err(status) => Err(from_status(&status)),
         }
+    }
+}
+
+/// Makes a harmless call, so that a wrong address or scheme is not mistaken later for a connection
+/// that was lost in the middle of a call.
+async fn greet(channel: Channel) -> Result<(), String> {
+    let mut client = HealthClient::new(channel);
+    match timeout(CONNECT_TIMEOUT, client.check(HealthCheckRequest::default())).await {
+        Ok(Ok(_)) => Ok(()),
+        // The server has refused, and will say why when the real call is made.
+        Ok(Err(status)) if details_of(&status).is_some() => Ok(()),
+        Ok(Err(status)) => Err(innermost_cause(&status)),
+        Err(_) => Err("it does not answer".to_owned()),
     }
 }
 

@@ -96,8 +96,8 @@ async fn admit_and_run(
         _ => tenant_token(request.headers()).and_then(|token| app.tenant_for_token(token)),
     };
     let Some(tenant) = tenant else {
-        let message = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, or with \
-                       E2B's SDK set E2B_API_KEY";
+        let message = "the token is missing or wrong; send `Authorization: Bearer TOKEN`, or set \
+                       CAGEKIT_TOKEN, or with E2B's SDK set E2B_API_KEY";
         return Err(Failure::new(FailureKind::Unauthenticated, "Unauthorized", message));
     };
     let caller = log.caller.insert(Caller::new(Arc::clone(tenant), is_local));

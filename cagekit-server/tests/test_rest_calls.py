@@ -65,6 +65,18 @@ def test_a_folder_moves_as_a_tar_file(sandbox):
     assert sandbox.sh("diff -r first second && diff -r first third") == ""
 
 
+def test_hard_links_and_fifos_survive_a_tar_file(sandbox):
+    sandbox.sh("mkdir from; cd from; echo text >a; ln a b; mkfifo pipe")
+    download = sandbox("GET", "/archive?path=from").content
+    expect_json(sandbox("PUT", "/archive?path=to", content=download), 204)
+    assert sandbox.sh("cd to; test a -ef b && test -p pipe && cat b") == "text"
+
+    link = tarfile.TarInfo("link")
+    link.type, link.linkname = tarfile.LNKTYPE, "../from/a"
+    upload = link.tobuf() + bytes(1024)
+    assert_refused(sandbox("PUT", "/archive?path=to", content=upload), 400, "InvalidArgument")
+
+
 def test_a_folder_may_come_after_its_content_in_a_tar_file(sandbox):
     sandbox.sh("mkdir -p a/b; echo text >a/b/f; tar -cf late.tar --no-recursion a/b/f a/b a")
     expect_json(

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The steps that run tests/conformance: on each backend, and on Landlock without namespaces or with
-# an older ABI.
+# The steps that run tests/conformance: on each backend, through a server, and on Landlock without
+# namespaces or with an older ABI.
 #
 # In the default tier, each run has only the modules whose result its configuration can affect. A
 # new module runs on every backend, unless it is listed in BACKEND_INDEPENDENT.
@@ -21,6 +21,10 @@ LARGE_TESTS=(
 )
 # The modules that test the sandbox's boundary itself.
 BOUNDARY=(_launch:: bare_mode:: containment:: mounts::)
+# These modules test what a sandbox can do to its host, which a server in between does not change.
+ABOUT_THE_HOST=(
+  containment:: git:: home:: honest_work:: host_trust:: machine:: mounts:: package_presets:: projects::
+)
 # The default tier leaves these slow tests out when it repeats Docker or gVisor as root.
 SLOW_TO_REPEAT=(--skip hidden_in_git:: --skip memory_that_was_freed)
 
@@ -34,6 +38,9 @@ choose_tests() {
       for name in "${BACKEND_INDEPENDENT[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
     by-user) tests=("${BOUNDARY[@]}" copy_on_write:: host_trust:: lifecycle:: limits:: projects::) ;;
+    by-handle)
+      for name in "${ABOUT_THE_HOST[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
+      ;;
     boundary) tests=("${BOUNDARY[@]}") ;;
     boundary-and-host-trust) tests=("${BOUNDARY[@]}" host_trust::) ;;
     boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
@@ -147,4 +154,21 @@ step_bare() {
   with_backend docker "$what" conformance_in_a_container nobody "$(by_tier by-backend everything)"
   with_backend docker "$what" conformance_in_a_container root "$(by_tier by-user everything)"
   for abi in 4 5 6; do conformance_up_to_landlock_abi "$abi"; done
+}
+
+# conformance_on_a_server BACKEND SELECTION: runs the suite as a client of `cagekit serve`.
+conformance_on_a_server() {
+  local -x CAGEKIT_TEST_BACKEND=$1
+  echo "--- $1, through a server, as an ordinary user: $2"
+  conformance_as "${ordinary_uid:?}" "$2" --skip _launch:: --skip bare_mode::
+}
+
+step_remote() {
+  local what='the suite through a server' suite
+  local -x CAGEKIT_TEST_SERVER=${scratch:?}/cagekit-for-clients
+  install -m 755 "$(executable bin cagekit)" "$CAGEKIT_TEST_SERVER"
+  suite=$(executable test remote)
+  test_as "${ordinary_uid:?}" "$suite"
+  with_backend landlock "$what" conformance_on_a_server landlock "$(by_tier by-handle everything)"
+  if is_full; then with_backend docker "$what" conformance_on_a_server docker by-handle; fi
 }

@@ -22,7 +22,7 @@ step_build() {
 step_unit() {
   local name tests=()
   for name in $(targets test); do
-    [[ $name =~ ^(conformance|docker|images|kubernetes|postgres|released.*|soak)$ ]] || tests+=(--test "$name")
+    [[ $name =~ ^(conformance|docker|images|kubernetes|postgres|released.*|remote|soak)$ ]] || tests+=(--test "$name")
   done
   cargo test --workspace --locked --no-fail-fast --lib --bins "${tests[@]}"
   cargo test --workspace --locked --doc

@@ -88,6 +88,7 @@ impl HandleCalls for RemoteHandle {
         // A string is the text of an object, which may be malformed. The server tells the model so.
         let arguments_json = match arguments {
             Value::String(text) => text,
+            Value::Null => String::new(),
             other => other.to_string(),
         };
         let tool = name.to_owned();

@@ -217,7 +217,7 @@ async fn every_case_in_the_shared_table_passes() {
             let names_backend = policy.backend.is_some();
             let builder = Builder::from(policy).snapshot_store(store.path());
             let builder = if names_backend { builder } else { with_test_backend(builder) };
-            builder.start().await
+            try_start(builder).await
         };
         let Some(mut sandbox) = check_outcome(starting.await, &case) else { continue };
         let mut last_snapshot = None;

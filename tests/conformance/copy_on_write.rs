@@ -47,6 +47,8 @@ impl Prepared {
 
 impl Drop for Prepared {
     fn drop(&mut self) {
+        // A server's connection needs the runtime that this would block.
+        needs!(InThisProcess);
         let snapshot = self.snapshot.clone();
         let runtime = || tokio::runtime::Builder::new_current_thread().build().unwrap();
         let _ = std::thread::spawn(move || runtime().block_on(snapshot.delete())).join();
@@ -158,7 +160,7 @@ async fn only_changes_count_against_disk() {
     for storage in ["memory", "disk"] {
         let builder = prepared.builder().disk("8MiB");
         let builder = if has(RootInside) { builder } else { builder.storage(storage) };
-        let sandbox = match builder.start().await {
+        let sandbox = match try_start(builder).await {
             Err(error) if error.to_string().contains("Linux 6.6") => continue,
             started => started.unwrap(),
         };
@@ -230,6 +232,7 @@ async fn a_whole_snapshot_brings_its_home_and_mounts_and_files_lie_on_top() {
 
 #[tokio::test]
 async fn the_cache_keeps_one_copy_until_the_snapshot_and_its_last_sandbox_are_gone() {
+    needs!(InThisProcess);
     const NAME: &str =
         "copy_on_write::the_cache_keeps_one_copy_until_the_snapshot_and_its_last_sandbox_are_gone";
     let Some(_home) = Project::rerun_as_home(NAME, &[]) else { return };
@@ -259,6 +262,7 @@ async fn the_cache_keeps_one_copy_until_the_snapshot_and_its_last_sandbox_are_go
 
 #[tokio::test]
 async fn the_cache_is_repaired_pruned_and_kept_from_sandboxes() {
+    needs!(InThisProcess);
     const NAME: &str = "copy_on_write::the_cache_is_repaired_pruned_and_kept_from_sandboxes";
     let Some(home) = Project::rerun_as_home(NAME, &[]) else { return };
     let script = "echo content > file; touch -d 2001-01-01 file";
@@ -294,6 +298,7 @@ async fn the_cache_is_repaired_pruned_and_kept_from_sandboxes() {
 
 #[tokio::test]
 async fn the_content_of_a_damaged_snapshot_is_never_shared() {
+    needs!(InThisProcess);
     let Some(prepared) = Prepared::workspace_by("echo content > file").await else { return };
     let mut blobs = prepared.snapshot.store.folder().join("blobs").read_dir().unwrap();
     let blob = blobs.next().unwrap().unwrap().path();

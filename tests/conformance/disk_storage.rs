@@ -357,6 +357,7 @@ fn kill(pid: u32) {
 
 #[tokio::test]
 async fn nothing_stays_after_a_kill() {
+    needs!(InThisProcess);
     const NAME: &str = "nothing_stays_after_a_kill";
     if !has_storage_folders() {
         return;

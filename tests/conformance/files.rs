@@ -127,6 +127,42 @@ async fn remove_follows_no_symlink_and_never_empties_a_folder_that_it_cannot_rem
 }
 
 #[tokio::test]
+async fn rename_moves_one_entry_and_replaces_only_a_file_or_an_empty_folder() {
+    let sandbox = sandbox().await;
+    let files = sandbox.files();
+    sh(&sandbox, "echo new > a; echo old > b; ln -s b link; mkdir empty full tree").await;
+    sh(&sandbox, "touch full/kept tree/leaf").await;
+
+    files.rename("a", "b").await.unwrap();
+    files.rename("link", "made/on/the/way").await.unwrap();
+    files.rename("tree", "empty").await.unwrap();
+    assert_eq!(sh(&sandbox, "cat b; readlink made/on/the/way; ls empty").await, "new\nb\nleaf");
+
+    let failures = [
+        (files.rename("missing", "unmade/x").await, "ENOENT"),
+        (files.rename("empty", "full").await, "ENOTEMPTY"),
+        (files.rename("b", "full").await, "EISDIR"),
+        (files.rename("b", "").await, "InvalidArgument"),
+    ];
+    for (result, code) in failures {
+        assert_eq!(result.unwrap_err().code(), code);
+    }
+    assert_eq!(sh(&sandbox, "echo * full/*").await, "b empty full made full/kept");
+}
+
+#[tokio::test]
+async fn make_dir_makes_the_missing_folders_and_replaces_nothing() {
+    let sandbox = sandbox().await;
+    let files = sandbox.files();
+    files.make_dir("a/b").await.unwrap();
+    files.write("a/b/file", "kept").await.unwrap();
+    files.make_dir("a/b").await.unwrap();
+    assert_eq!(files.make_dir("a/b/file/below").await.unwrap_err().code(), "ENOTDIR");
+    files.make_dir("a/b/file").await.unwrap_err();
+    assert_eq!(files.read_text("a/b/file").await.unwrap(), "kept");
+}
+
+#[tokio::test]
 async fn each_failure_has_its_code_and_none_hangs() {
     let sandbox = sandbox().await;
     let files = sandbox.files();

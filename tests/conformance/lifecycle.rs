@@ -65,6 +65,7 @@ async fn a_call_that_outlives_the_handle_keeps_the_interpreters_running() {
 
 #[tokio::test]
 async fn nothing_is_left_however_a_sandbox_ends() {
+    needs!(InThisProcess);
     if rerun_role().is_none() {
         assert_passes(rerun("lifecycle::nothing_is_left_however_a_sandbox_ends", "alone", &[]));
         return;
@@ -149,6 +150,7 @@ async fn a_killed_host_leaves_nothing_running_and_the_next_one_sweeps() {
 
 #[tokio::test]
 async fn a_sandbox_whose_guest_dies_is_lost() {
+    needs!(InThisProcess);
     needs!(OnThisMachine);
     if rerun_role().is_none() {
         assert_passes(rerun("lifecycle::a_sandbox_whose_guest_dies_is_lost", "alone", &[]));
@@ -176,6 +178,7 @@ async fn a_sandbox_whose_guest_dies_is_lost() {
 
 #[test]
 fn a_sandbox_outlives_the_thread_that_started_it_but_not_the_runtime() {
+    needs!(InThisProcess);
     let runtime = || {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.thread_keep_alive(Duration::from_millis(1)).enable_all().build().unwrap()

@@ -167,14 +167,12 @@ async fn http_request_keeps_to_the_rules() {
     let oversized = call(json!({ "url": url("bytes?100000000000") })).await;
     assert!(oversized.text.len() <= MAX_RESULT_BYTES && oversized.text.contains("[Cut."));
 
-    let too_many_headers = (0..24_575).map(|number| (format!("h{number}"), "")).collect::<Value>();
     let bad_calls = [
         (json!({ "url": url(&format!("redirect?http://{denied}/")) }), &*format!("`{denied}`")),
         (json!({ "url": url("loop") }), "redirects"),
         (json!({ "url": url("redirect?file:///canary") }), "not an HTTP"),
         (json!({ "url": url(""), "headers": { "Host": "other.test" } }), "another host"),
         (json!({ "url": url(""), "headers": { "A": "b\r\nC: d" } }), "line breaks"),
-        (json!({ "url": url(""), "headers": too_many_headers }), "send fewer"),
         (json!({ "url": url(""), "method": "CONNECT" }), "not a method"),
         (json!({ "url": "api.test" }), "http://"),
         (json!({}), "url"),
@@ -184,4 +182,14 @@ async fn http_request_keeps_to_the_rules() {
         assert!(result.is_error && result.text.contains(expected), "{expected}: {result:?}");
     }
     assert_eq!(other.log.take(), "");
+
+    let too_many_headers = (0..24_575).map(|number| (format!("h{number}"), "")).collect::<Value>();
+    let arguments = json!({ "url": url(""), "headers": too_many_headers });
+    if has(InThisProcess) {
+        let result = call(arguments).await;
+        assert!(result.is_error && result.text.contains("send fewer"), "{result:?}");
+    } else {
+        let error = sandbox.call_tool("http_request", arguments).await.unwrap_err();
+        assert_error(error, "TooLarge", "values");
+    }
 }

@@ -150,8 +150,9 @@ async fn a_damaged_snapshot_changes_nothing_even_on_a_full_disk() {
     fs::remove_file(&blob).unwrap();
     fs::write(&blob, "INNER\n").unwrap();
     let before = describe_workspace(&fixture.sandbox).await;
-    let error = fixture.sandbox.restore(&fixture.snapshot).await.unwrap_err().to_string();
-    assert!(error.contains("damaged") && !error.contains("changed"), "{error}");
+    let error = fixture.sandbox.restore(&fixture.snapshot).await.unwrap_err();
+    assert!(!error.to_string().contains("changed"), "{error}");
+    assert_damaged(error);
     assert_eq!(describe_workspace(&fixture.sandbox).await, before);
 }
 

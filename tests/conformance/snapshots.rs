@@ -110,6 +110,7 @@ async fn a_diff_names_the_changes_and_its_patch_applies() {
 
 #[tokio::test]
 async fn a_later_snapshot_sees_every_change_and_stores_only_that() {
+    needs!(InThisProcess);
     let store = tempfile::tempdir().unwrap();
     let sandbox = start(builder_with_store(&store)).await;
     sh(
@@ -144,7 +145,7 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     let sandbox = start(builder_with_store(&store)).await;
     sh(&sandbox, "mkdir a; echo first > a/file; head -c 9000000 /dev/urandom > z").await;
     let snapshot = sandbox.snapshot().await.unwrap();
-    let small = start(builder().disk("8MiB")).await;
+    let small = start(builder_with_store(&store).disk("8MiB")).await;
     for sandbox in [&sandbox, &small] {
         sh(sandbox, "rm -rf a; echo other > a; echo now > z; echo > extra").await;
     }
@@ -159,8 +160,7 @@ async fn a_failed_restore_leaves_the_workspace_as_it_was() {
     bytes[8_999_999] ^= 1;
     fs::write(&blob, bytes).unwrap();
     let before = describe_workspace(&sandbox).await;
-    let error = sandbox.restore(&snapshot).await.unwrap_err();
-    assert!(error.code() == "SnapshotFailed" && error.to_string().contains("damaged"), "{error}");
+    assert_damaged(sandbox.restore(&snapshot).await.unwrap_err());
     assert_eq!(describe_workspace(&sandbox).await, before);
     assert_eq!(snapshot.verify().await.unwrap_err().code(), "SnapshotFailed");
 
@@ -202,6 +202,7 @@ async fn in_a_host_workspace_mounts_are_left_alone_and_a_fork_is_private() {
 
 #[tokio::test]
 async fn a_kill_in_mid_write_spares_the_store_and_memory_stays_flat() {
+    needs!(InThisProcess);
     const NAME: &str = "snapshots::a_kill_in_mid_write_spares_the_store_and_memory_stays_flat";
     if let Some(folder) = rerun_role() {
         let sandbox = start(builder().snapshot_store(folder).file("first", "kept")).await;

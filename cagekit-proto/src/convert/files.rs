@@ -89,7 +89,11 @@ impl TryFrom<Piece> for v1::TreePiece {
             Kind::Folder => tree_entry::Kind::Folder(()),
             Kind::File { size, has_content: true, .. } => tree_entry::Kind::FileSize(size),
             Kind::Link(target) => tree_entry::Kind::SymlinkTarget(target),
-            _ => return Err(Error::exhausted("the sandbox sent a garbled folder", "try again")),
+            Kind::HardLink(target) => tree_entry::Kind::HardLinkTarget(target),
+            Kind::Fifo => tree_entry::Kind::Fifo(()),
+            Kind::File { has_content: false, .. } => {
+                return Err(Error::exhausted("the sandbox sent a garbled folder", "try again"));
+            }
         };
         let (seconds, nanos) = item.modified;
         let modified = Some(Timestamp { seconds, nanos: (nanos % NANOSECONDS_PER_SECOND) as i32 });
@@ -102,23 +106,30 @@ impl TryFrom<v1::TreeEntry> for Item {
     type Error = Error;
 
     fn try_from(entry: v1::TreeEntry) -> Result<Self> {
-        if !is_plain(&entry.path) || entry.path.len() > MAX_PATH_BYTES {
-            return Err(Error::invalid_argument(
-                "an entry's path is absolute or over 4095 bytes, or has an empty, `.` or `..` part",
-                "write it relative to the folder",
-            ));
-        }
+        let path = checked_path(entry.path)?;
         let kind = match required(entry.kind, "kind")? {
             tree_entry::Kind::Folder(()) => Kind::Folder,
             tree_entry::Kind::FileSize(size) => {
                 Kind::File { size, has_content: true, version: Version::default() }
             }
             tree_entry::Kind::SymlinkTarget(target) => Kind::Link(target),
+            tree_entry::Kind::HardLinkTarget(target) => Kind::HardLink(checked_path(target)?),
+            tree_entry::Kind::Fifo(()) => Kind::Fifo,
         };
         let time = entry.modified.unwrap_or_default();
         let modified = (time.seconds, time.nanos.unsigned_abs() % NANOSECONDS_PER_SECOND);
-        Ok(Self { path: entry.path, kind, mode: entry.mode, modified })
+        Ok(Self { path, kind, mode: entry.mode, modified })
     }
+}
+
+fn checked_path(path: Vec<u8>) -> Result<Vec<u8>> {
+    if !is_plain(&path) || path.len() > MAX_PATH_BYTES {
+        return Err(Error::invalid_argument(
+            "an entry's path is absolute or over 4095 bytes, or has an empty, `.` or `..` part",
+            "write it relative to the folder",
+        ));
+    }
+    Ok(path)
 }
 
 impl v1::TreePiece {

@@ -85,7 +85,16 @@ fn write_tar(reader: &mut Reader, out: impl Write) -> cagekit::Result<()> {
                 let padding = vec![0; (size.next_multiple_of(BLOCK_BYTES) - size) as usize];
                 out.write_all(&padding).map_err(client_left)?;
             }
-            _ => {
+            Kind::HardLink(target) => {
+                header.set_entry_type(EntryType::Link);
+                tar.append_link(&mut header, path, OsStr::from_bytes(&target))
+                    .map_err(client_left)?;
+            }
+            Kind::Fifo => {
+                header.set_entry_type(EntryType::Fifo);
+                tar.append_data(&mut header, path, io::empty()).map_err(client_left)?;
+            }
+            Kind::Folder => {
                 header.set_entry_type(EntryType::Directory);
                 tar.append_data(&mut header, path, io::empty()).map_err(client_left)?;
             }
@@ -168,20 +177,29 @@ fn item_of(member: &tar::Entry<'_, impl Read>) -> cagekit::Result<Option<Item>> 
         EntryType::Regular => {
             Kind::File { size: member.size(), has_content: true, version: Version::default() }
         }
-        _ => return Err(refuse("is no file, folder or symlink", "use `--hard-dereference`")),
+        EntryType::Link => {
+            Kind::HardLink(without_dot(&member.link_name_bytes().unwrap_or_default()).into())
+        }
+        EntryType::Fifo => Kind::Fifo,
+        _ => return Err(refuse("is no file, folder, link or FIFO", "leave it out")),
     };
 
-    let path = written_path.strip_prefix(b"./").unwrap_or(&written_path);
+    let path = without_dot(&written_path);
     let path = path.strip_suffix(b"/").unwrap_or(path);
     if kind == Kind::Folder && matches!(path, b"" | b".") {
         return Ok(None);
     }
-    if !archive::is_plain(path) {
+    let links_outside = matches!(&kind, Kind::HardLink(original) if !archive::is_plain(original));
+    if !archive::is_plain(path) || links_outside {
         return Err(refuse("is not below the folder", "use relative paths with no `..`"));
     }
     let mode = header.mode().map_err(unreadable)? & 0o777;
     let seconds = header.mtime().map_err(unreadable)?.try_into().unwrap_or(0);
     Ok(Some(Item { path: path.to_vec(), kind, mode, modified: (seconds, 0) }))
+}
+
+fn without_dot(path: &[u8]) -> &[u8] {
+    path.strip_prefix(b"./").unwrap_or(path)
 }
 
 /// The folders that an upload has had. The guest needs each before what is in it, and tar does not.

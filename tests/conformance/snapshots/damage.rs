@@ -47,6 +47,7 @@ async fn snapshot_with_own_file(sandbox: &SandboxHandle, number: u8) -> Snapshot
 
 #[tokio::test]
 async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
+    needs!(InThisProcess);
     let store = tempfile::tempdir().unwrap();
     let elsewhere = tempfile::tempdir().unwrap();
     let sandbox = start(builder_with_store(&store)).await;
@@ -85,6 +86,7 @@ async fn a_new_snapshot_replaces_damaged_content_and_mends_the_old_one() {
 
 #[tokio::test]
 async fn a_damaged_manifest_is_listed_and_deleted_and_the_others_work() {
+    needs!(InThisProcess);
     let folder = tempfile::tempdir().unwrap();
     let store = SnapshotStore::new(folder.path());
     let sandbox = start(builder_with_store(&folder)).await;
@@ -117,6 +119,7 @@ async fn a_damaged_manifest_is_listed_and_deleted_and_the_others_work() {
 
 #[tokio::test]
 async fn a_manifest_that_is_put_back_has_lost_nothing() {
+    needs!(InThisProcess);
     let folder = tempfile::tempdir().unwrap();
     let sandbox = start(builder_with_store(&folder)).await;
     sh(&sandbox, CREATE_FILES).await;

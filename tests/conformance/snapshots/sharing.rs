@@ -48,6 +48,7 @@ async fn await_queued_delete(reader: &Snapshot) {
 
 #[test]
 fn a_waiting_delete_goes_before_later_readers_and_none_runs_out_of_threads() {
+    needs!(InThisProcess);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.max_blocking_threads(4).enable_all().build().unwrap().block_on(async {
         let folder = tempfile::tempdir().unwrap();
@@ -71,6 +72,7 @@ fn a_waiting_delete_goes_before_later_readers_and_none_runs_out_of_threads() {
 
 #[tokio::test]
 async fn a_cancelled_delete_leaves_the_queue_and_deletes_nothing() {
+    needs!(InThisProcess);
     let folder = tempfile::tempdir().unwrap();
     let [snapshot] = take_snapshots(&folder, 1).await.try_into().unwrap();
     let _reader = lock_as_reader(&snapshot.store);
@@ -83,6 +85,7 @@ async fn a_cancelled_delete_leaves_the_queue_and_deletes_nothing() {
 
 #[tokio::test]
 async fn a_delete_gets_its_turn_beside_restores_that_never_pause() {
+    needs!(InThisProcess);
     let folder = tempfile::tempdir().unwrap();
     let mut taken = take_snapshots(&folder, 4).await;
     let kept = taken.pop().unwrap();

@@ -65,8 +65,7 @@ async fn a_restore_from_damaged_content_changes_nothing() {
 
     sh(&sandbox, "rm -r ~/folder z; echo file > ~/folder; echo extra > ~/extra").await;
     let before = describe_both(&sandbox).await;
-    let error = sandbox.restore(&snapshot).await.unwrap_err();
-    assert!(error.to_string().contains("damaged"), "{error}");
+    assert_damaged(sandbox.restore(&snapshot).await.unwrap_err());
     assert_eq!(describe_both(&sandbox).await, before);
 }
 
@@ -93,6 +92,7 @@ async fn a_kept_home_is_copied_but_never_replaced() {
 
 #[tokio::test]
 async fn mounts_and_hidden_files_are_neither_stored_nor_touched() {
+    needs!(InThisProcess);
     needs!(HostFolders);
     let folder = tempfile::tempdir().unwrap();
     let (workspace, mounted) = (canary_folder(), tempfile::tempdir().unwrap());
@@ -173,6 +173,7 @@ async fn a_busy_sandbox_is_copied_at_one_moment_and_goes_on_taking_commands() {
 /// The first release reads only manifests of version 1, and imports no contiguous file.
 #[tokio::test]
 async fn a_whole_snapshot_is_stored_and_exported_in_forms_that_version_1_refuses() {
+    needs!(InThisProcess);
     let folder = tempfile::tempdir().unwrap();
     let sandbox = start(builder_with_store(&folder)).await;
     let whole = sandbox.snapshot_with(All).await.unwrap();

@@ -136,3 +136,10 @@ pub(crate) async fn assert_fails_with_one_of(
     let has_reason = reasons.iter().any(|reason| output.stderr_text().contains(reason));
     assert!(output.exit_code != 0 && has_reason, "{script}: expected {reasons:?}, got {output:?}");
 }
+
+/// Asserts that a snapshot was refused as damaged. A server keeps the cause to its own log, because
+/// it names the store's files.
+pub(crate) fn assert_damaged(error: cagekit::Error) {
+    let cause = if super::has(super::InThisProcess) { "damaged" } else { "in its log" };
+    super::assert_error(error, "SnapshotFailed", cause);
+}

@@ -79,6 +79,9 @@ pub(crate) enum Capability {
     /// The sandbox runs on the caller's machine. So a test can find its processes, and can start it
     /// with no network. `tests/kubernetes` shows how a pod ends.
     OnThisMachine,
+    /// The test's own process starts the sandbox, and holds its policy, its gateway and its stores.
+    /// Otherwise a server does, and the test is its client.
+    InThisProcess,
     /// The sandbox is a Docker container, so its processes are not the caller's descendants.
     Container,
     /// A sandbox starts in milliseconds.
@@ -169,6 +172,7 @@ fn row(capability: Capability) -> [Availability; 6] {
         OwnCores               => [Yes,      Yes,  Yes,      Yes,    Yes,    No  ],
 
         OnThisMachine          => [Yes,      Yes,  Yes,      Yes,    Yes,    No  ],
+        InThisProcess          => [Yes,      Yes,  Yes,      Yes,    Yes,    Yes ],
         Container              => [No,       No,   No,       Yes,    No,     No  ],
         FastStart              => [Yes,      Yes,  Yes,      No,     No,     No  ],
         FastProcesses          => [Yes,      Yes,  Yes,      Yes,    No,     Yes ],
@@ -196,6 +200,7 @@ pub(crate) fn has(capability: Capability) -> bool {
     let is_set = |name: &str, value: &str| std::env::var(name).is_ok_and(|actual| actual == value);
     let is_taken_away = match capability {
         Capability::HostPrograms => std::env::var_os("CAGEKIT_TEST_IMAGE").is_some(),
+        Capability::InThisProcess => std::env::var_os("CAGEKIT_TEST_SERVER").is_some(),
         Capability::MemoryBackedDisk | Capability::EmptyBoundingSet => has(Capability::RootInside),
         Capability::HardDiskCap | Capability::EmptyFilesOnDisk | Capability::SharedSnapshots => {
             has(Capability::RootInside) && !has(Capability::HostKernel)

@@ -7,11 +7,13 @@
 //!
 //! `capabilities` says what each kind of sandbox can do. `attempts` tries forbidden actions and
 //! checks their errors. `project` is for tests of the files that a sandbox leaves behind.
-//! `tool_calls` calls the tools as a model does.
+//! `tool_calls` calls the tools as a model does. `remote` puts each sandbox on a server.
 
 mod attempts;
 mod capabilities;
 mod project;
+#[cfg(feature = "remote")]
+mod remote;
 mod tool_calls;
 
 use std::collections::BTreeSet;
@@ -72,7 +74,18 @@ pub(crate) fn with_test_backend(builder: Builder) -> Builder {
 
 /// Starts a sandbox, and panics if that fails.
 pub(crate) async fn start(builder: Builder) -> SandboxHandle {
-    builder.start().await.unwrap()
+    try_start(builder).await.unwrap()
+}
+
+/// Starts a sandbox: on a server if `CAGEKIT_TEST_SERVER` is set, and otherwise in this process.
+pub(crate) async fn try_start(builder: Builder) -> cagekit::Result<SandboxHandle> {
+    match std::env::var_os("CAGEKIT_TEST_SERVER") {
+        None => builder.start().await,
+        #[cfg(feature = "remote")]
+        Some(program) => remote::start_on_a_server(&program, builder).await,
+        #[cfg(not(feature = "remote"))]
+        Some(_) => panic!("a run on a server needs the cargo feature `remote`"),
+    }
 }
 
 /// Starts a sandbox whose policy can only be applied with mounts. In bare mode, which has no
