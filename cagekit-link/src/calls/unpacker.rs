@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cagekit_core::host::{EntryKind, Folder};
+use cagekit_core::host::{EntryKind, Folder, PendingFile};
 use cagekit_core::policy::{DownloadGuard, ResolvedPolicy, Verdict, is_sample_hook};
 use cagekit_core::{Error, Result};
 use rustix::fs::AtFlags;
@@ -240,10 +240,9 @@ impl Unpacker {
                 return Err(self.refusal(&item, "it is a hard link to a file that was not written"));
             }
             _ => {
-                let (mut file, mode) = self.make_file(&item).map_err(self.error_at(&item))?;
-                reader.read_content(|chunk| file.write_all(chunk).map_err(self.error_at(&item)))?;
-                let modified = archive::system_time(item.modified);
-                set_mode_and_time(&file, mode, modified).map_err(self.error_at(&item))?;
+                self.write_file(&item, |mut file| {
+                    reader.read_content(|chunk| file.write_all(chunk).map_err(self.error_at(&item)))
+                })?;
                 self.written_files.insert(item.path);
             }
         }
@@ -251,10 +250,18 @@ impl Unpacker {
     }
 
     fn write_buffered_file(&self, item: &Item, content: &[u8]) -> Result<()> {
-        let (mut file, mode) = self.make_file(item).map_err(self.error_at(item))?;
-        file.write_all(content).map_err(self.error_at(item))?;
+        self.write_file(item, |mut file| file.write_all(content).map_err(self.error_at(item)))
+    }
+
+    /// Gives a file its name only once it is whole, so that a download that breaks off spoils none.
+    fn write_file(&self, item: &Item, fill: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+        let (folder, name) = self.open_parent(&item.path).map_err(self.error_at(item))?;
+        let mode = allowed_mode(&folder, name, item.mode).map_err(self.error_at(item))?;
+        let pending = PendingFile::new(folder).map_err(self.error_at(item))?;
+        fill(pending.file())?;
         let modified = archive::system_time(item.modified);
-        set_mode_and_time(&file, mode, modified).map_err(self.error_at(item))
+        set_mode_and_time(pending.file(), mode, modified).map_err(self.error_at(item))?;
+        pending.publish(name).map_err(self.error_at(item))
     }
 
     /// Makes a folder unless one is there. Returns whether the folder is new.
@@ -265,14 +272,6 @@ impl Unpacker {
         }
         unlink_if_present(&folder, name)?;
         folder.make_folder(name)
-    }
-
-    /// Makes an empty file. Returns the file, and the mode to give it once it is written.
-    fn make_file(&self, item: &Item) -> io::Result<(File, u32)> {
-        let (folder, name) = self.open_parent(&item.path)?;
-        let mode = allowed_mode(&folder, name, item.mode)?;
-        unlink_if_present(&folder, name)?;
-        Ok((folder.create_file(name)?, mode))
     }
 
     fn make_symlink(&self, item: &Item, target: &[u8]) -> io::Result<()> {
