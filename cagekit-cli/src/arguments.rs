@@ -71,7 +71,7 @@ pub(crate) enum Command {
     Mcp(mcp::McpFlags),
     /// Serve sandboxes over gRPC, a REST API and an E2B-compatible API
     #[cfg(feature = "server")]
-    Serve(crate::serve::ServeFlags),
+    Serve(Box<crate::serve::ServeFlags>),
     #[cfg(feature = "remote")]
     #[command(flatten)]
     Remote(crate::remote::RemoteCommand),

@@ -90,7 +90,7 @@ fn dispatch(command: Command) -> Result<i32> {
         Command::Prune(flags) => block_on(prune::prune(flags)),
         Command::Mcp(flags) => block_on(mcp::serve(flags)),
         #[cfg(feature = "server")]
-        Command::Serve(flags) => serve::serve(flags),
+        Command::Serve(flags) => serve::serve(*flags),
         #[cfg(feature = "remote")]
         Command::Remote(command) => block_on(remote::run(command)),
         Command::Schema => {

@@ -72,7 +72,9 @@ impl Server {
 
         let url = url.trim_end_matches('/');
         let unavailable = |reason: String| {
-            let cure = if reason.contains("certificate") {
+            let cure = if reason.contains("CaUsedAsEndEntity") {
+                "its certificate is an authority's, so make one with `basicConstraints=CA:FALSE`"
+            } else if reason.contains("certificate") {
                 "use the name in its certificate, and give its authority as `ca_file`"
             } else {
                 "check that `cagekit serve` runs there, and whether it uses http or https"
@@ -182,6 +184,10 @@ fn read_certificates(path: &Path) -> Result<Certificate> {
     let pem = std::fs::read(path).map_err(|error| {
         Error::config(format!("cannot read the `ca_file` {}: {error}", shown(path)), "check it")
     })?;
+    if !String::from_utf8_lossy(&pem).contains("-----BEGIN CERTIFICATE-----") {
+        let cause = format!("the `ca_file` {} has no certificate", shown(path));
+        return Err(Error::config(cause, "give a PEM file with the server's authority"));
+    }
     Ok(Certificate::from_pem(pem))
 }
 

@@ -1,7 +1,7 @@
 """What a tenant may take of a shared server: workspace, memory and profiles."""
 
 import pytest
-from grpc_client import GrpcClient, failure_of
+from grpc_client import GrpcClient, failure_of, shell
 from serving import (
     ALICE,
     BOB,
@@ -69,6 +69,26 @@ def test_a_command_that_overfills_the_workspace_is_paused_until_there_is_room(ca
     expect_json(sandbox("PUT", "/files/f", content="a"))
     expect_json(sandbox("POST", "/resume"), 204)
     assert sandbox.sh("ls") == "f\nsmall"
+
+
+@pytest.mark.parametrize("route", ["/tools/execute", "/code", "/exec", "gRPC"])
+def test_a_call_that_overfills_the_workspace_is_told_so(capped_server, route):
+    script = "head -c 5M /dev/zero >large; sleep 1000; echo"
+    sandbox = capped_server.client().start(persistent=True)
+    if route == "gRPC":
+        run = GrpcClient(capped_server).Run
+        assert failure_of(run, sandbox=sandbox.id, command=shell(script))[1] == "WorkspaceFull"
+    else:
+        bodies = {
+            "/tools/execute": {"tool": "shell_exec", "arguments": {"command": script}},
+            "/code": {"code": script, "language": "bash"},
+            "/exec": {"command": script},
+        }
+        assert "WorkspaceFull" in sandbox("POST", route, json=bodies[route]).text
+
+    expect_json(sandbox("DELETE", "/files/large"), 204)
+    expect_json(sandbox("POST", "/resume"), 204)
+    eventually(lambda: "sleep" not in sandbox.sh("cat /proc/[0-9]*/comm || true"))
 
 
 def test_the_sum_of_memory_is_capped_over_all_tenants(serve):

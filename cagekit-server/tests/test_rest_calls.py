@@ -93,6 +93,8 @@ def test_a_tar_file_that_is_wrong_changes_nothing(api):
         tar_of({"f": b"new", "/tmp/outside": b""}),
         tar_of({"f": b"new", "a" * 100_000: b""}),
         whole[:4000],
+        whole[:1024],
+        b"",
         b"not a tar file" * 100,
     ):
         assert_refused(sandbox("PUT", "/archive?path=a", content=upload), 400, "InvalidArgument")

@@ -32,6 +32,7 @@ for group in own, guests:
 
 #[tokio::test]
 async fn a_suspension_stops_a_process_that_has_left_the_job() {
+    needs!(InThisProcess);
     let sandbox = sandbox().await;
     let code = "import os, signal, subprocess
 daemon = subprocess.Popen(['sleep', '1000'], start_new_session=True)

@@ -227,6 +227,7 @@ async fn cargo_without_settings_shows_its_index_to_a_proxy() {
 
 #[tokio::test]
 async fn gem_sources_are_followed_and_remembered() {
+    needs!(InThisProcess);
     if let Some(source) = rerun_role() {
         let sandbox = start(builder().network(["rubygems"])).await;
         assert_eq!(sh(&sandbox, "cat $GEMRC").await, format!(":sources:\n- \"{source}\""));

@@ -79,7 +79,8 @@ async fn a_wrong_call_is_answered_with_what_to_do() {
         (
             "shell_exec",
             Value::Object([("command".to_owned(), nested)].into_iter().collect()),
-            "is wrong",
+            // A server gets the arguments as text, which is nested too deeply to be parsed.
+            if has(InThisProcess) { "is wrong" } else { "not a JSON object" },
         ),
         ("shell_exec", json!({ "command": "ls", "timeout": -1 }), "above zero"),
         ("shell_exec", json!(["rm -rf /", null, null]), "not a JSON object"),

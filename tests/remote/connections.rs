@@ -58,6 +58,27 @@ async fn a_write_that_is_cut_short_leaves_the_old_file() {
 }
 
 #[tokio::test]
+async fn a_download_that_is_cut_short_leaves_the_old_file() {
+    let server = Server::start(&[]);
+    let relay = Relay::to(&server).await;
+    let sandbox = relay.connect().await.unwrap();
+    sh(&sandbox, "truncate -s 900M file").await;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("file"), "old").unwrap();
+    let sizes = || -> Vec<u64> {
+        let entries = folder.path().read_dir().unwrap().flatten();
+        entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).collect()
+    };
+
+    let (downloaded, ()) = tokio::join!(sandbox.files().download(".", folder.path()), async {
+        eventually("data arrives", async || sizes().iter().any(|&size| size > 3)).await;
+        relay.cut();
+    });
+    assert_eq!(downloaded.unwrap_err().code(), "ConnectionLost");
+    eventually("only the old file is left", async || sizes() == [3]).await;
+}
+
+#[tokio::test]
 async fn a_server_that_dies_fails_its_calls_and_its_processes() {
     let server = Server::start(&[]);
     let sandbox = server.connect().await.unwrap();
@@ -98,6 +119,8 @@ async fn the_client_verifies_the_servers_certificate_and_its_name() {
         assert_eq!(error.code(), "BackendUnavailable", "{error}");
         assert!(error.to_string().contains("certificate"), "{error}");
     }
+    let error = connect(&by_name).ca_file(&key).await.unwrap_err();
+    assert!(error.to_string().contains("has no certificate"), "{error}");
     let error = connect(&by_name.replace("https", "http")).await.unwrap_err();
     assert!(error.to_string().contains("https"), "{error}");
 }

@@ -21,7 +21,7 @@ pub(super) async fn run_code(
         timeout: duration_from_proto(request.timeout)?.map(Into::into),
         max_output: request.max_output_bytes.map(cagekit::policy::Size::from_bytes),
     };
-    Ok(code_output(code::run(&caller.sandbox(&request.sandbox)?.handle, cell).await?))
+    Ok(code_output(code::run(&*caller.sandbox(&request.sandbox)?, cell).await?))
 }
 
 fn code_output(output: CodeOutput) -> v1::CodeOutput {
@@ -65,7 +65,8 @@ pub(super) async fn close_context(caller: &Caller, request: v1::CloseContextRequ
 pub(super) async fn install(caller: &Caller, request: v1::InstallRequest) -> Result<v1::Output> {
     count_names(caller, request.packages.len())?;
     let manager = request.manager.map(|name| name.parse()).transpose()?.unwrap_or_default();
-    Ok(caller.sandbox(&request.sandbox)?.handle.install(request.packages, manager).await?.into())
+    let entry = caller.sandbox(&request.sandbox)?;
+    Ok(entry.unless_overfull(entry.handle.install(request.packages, manager)).await?.into())
 }
 
 pub(super) async fn call_tool(
@@ -75,5 +76,6 @@ pub(super) async fn call_tool(
     // The library parses the arguments, so count that memory.
     caller.reserve_memory(estimate_parsed_size(request.arguments_json.as_bytes())?)?;
     let arguments = Value::String(request.arguments_json);
-    Ok(caller.sandbox(&request.sandbox)?.handle.call_tool(&request.tool, arguments).await?.into())
+    let entry = caller.sandbox(&request.sandbox)?;
+    Ok(entry.unless_overfull(entry.handle.call_tool(&request.tool, arguments)).await?.into())
 }

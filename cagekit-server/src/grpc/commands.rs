@@ -56,7 +56,8 @@ pub(super) async fn run(
                 let _ = events.send(event(kind)).await;
             }
         };
-        let (output, ()) = tokio::join!(biased; entry.handle.as_sandbox().run(run), pass_on);
+        let running = entry.unless_overfull(entry.handle.as_sandbox().run(run));
+        let (output, ()) = tokio::join!(biased; running, pass_on);
         let _ = events.send(event(Kind::Exit((&output?).into()))).await;
         Ok(())
     });

@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, OnceLock};
@@ -152,13 +153,16 @@ fn read_tar(from: impl Read, writer: &mut Writer) -> cagekit::Result<()> {
         }
         allowed_bytes.set(MAX_HEADER_BYTES);
     }
-    Ok(())
+
+    // A tar file ends with two empty blocks. The library stops after the first, or wherever the data does.
+    let mut last_block = [0; BLOCK_BYTES as usize];
+    tar.into_inner().read_exact(&mut last_block).map_err(|_| unreadable("it is cut short"))
 }
 
-fn unreadable(error: io::Error) -> Error {
+fn unreadable(error: impl Display) -> Error {
     Error::invalid_argument(
         format!("the tar file cannot be read ({error})"),
-        "send it uncompressed",
+        "send all of it, uncompressed",
     )
 }
 

@@ -41,7 +41,7 @@ pub(super) async fn run_code(
     Sandbox(entry): Sandbox,
     Json(request): Json<CellRequest>,
 ) -> Result<Reply<CellResult>> {
-    let output = code::run(&entry.handle, request).await?;
+    let output = code::run(&entry, request).await?;
     let as_json = |result: RichResult| {
         result.into_iter().map(|(mime_type, data)| (mime_type, form_as_json(data))).collect()
     };
@@ -91,7 +91,8 @@ pub(super) async fn install(
     Sandbox(entry): Sandbox,
     Json(request): Json<Install>,
 ) -> Result<Reply<Installed>> {
-    let output = entry.handle.install(request.packages, request.manager).await?;
+    let output =
+        entry.unless_overfull(entry.handle.install(request.packages, request.manager)).await?;
     Ok(Reply(Installed {
         success: output.success(),
         exit_code: output.exit_code,

@@ -77,13 +77,14 @@ pub(super) async fn exec(
     let timeout = bounded_timeout(requested_seconds, sandbox.policy().call_timeout.duration())?;
 
     let busy = sandbox.keep_busy();
+    let overflow = entry.overflow();
     let denials = sandbox.watch_denials();
     let mut spawn = sandbox.spawn(request.command).kill_after(Some(timeout));
     if let Some(user) = request.user {
         spawn = spawn.user(user);
     }
     let mut process = events::with_env_and_cwd(spawn, request.env, request.cwd).await?;
-    let process_events = events::stream(&mut process, Some(timeout));
+    let process_events = events::unless(events::stream(&mut process, Some(timeout)), overflow);
 
     let stdin_task = AbortOnDropHandle::new(tokio::spawn(async move {
         if let Some(mut stdin) = process.stdin.take() {

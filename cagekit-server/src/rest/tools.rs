@@ -92,7 +92,7 @@ pub(super) async fn execute_tool(
     }
 
     let cagekit::ToolResult { text, is_error, details, images, .. } =
-        entry.handle.call_tool(&call.tool, call.arguments).await?;
+        entry.unless_overfull(entry.handle.call_tool(&call.tool, call.arguments)).await?;
     let images = images.iter().map(|image| BASE64_STANDARD.encode(image)).collect();
     Ok(Reply(ToolResult { text, is_error, details, images }))
 }

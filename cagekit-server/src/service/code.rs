@@ -2,10 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cagekit::policy::{Size, Span};
-use cagekit::{CodeOutput, Language, MimeData, SandboxHandle, Value};
+use cagekit::{CodeOutput, Language, MimeData, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::entry::SandboxEntry;
 use super::failure::Result;
 
 /// A cell of code, for an interpreter that keeps its state between cells.
@@ -23,7 +24,8 @@ pub(crate) struct CellRequest {
     pub(crate) max_output: Option<Size>,
 }
 
-pub(crate) async fn run(sandbox: &SandboxHandle, request: CellRequest) -> Result<CodeOutput> {
+pub(crate) async fn run(entry: &SandboxEntry, request: CellRequest) -> Result<CodeOutput> {
+    let sandbox = &entry.handle;
     let mut cell = sandbox.run_code(request.code).language(request.language.unwrap_or_default());
     if let Some(context) = request.context {
         cell = cell.context(context);
@@ -35,7 +37,7 @@ pub(crate) async fn run(sandbox: &SandboxHandle, request: CellRequest) -> Result
     if let Some(size) = request.max_output.filter(|&size| size < sandbox.policy().max_output) {
         cell = cell.max_output(size);
     }
-    Ok(cell.await?)
+    entry.unless_overfull(cell.into_future()).await
 }
 
 /// Returns one form of a result as JSON, with an image in base64.

@@ -10,6 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::commands::Commands;
 use super::contexts::Contexts;
+use super::failure::{Failure, Result};
 use super::timeout::Timeout;
 use super::watches::Watches;
 use super::workspace::{WorkspaceCap, WorkspaceLock};
@@ -58,6 +59,30 @@ impl SandboxEntry {
             workspace_cap: reservation.workspace.as_ref().map(|lock| Arc::clone(&lock.cap)),
             is_being_removed: AtomicBool::new(false),
             reservation: Mutex::new(Some(reservation)),
+        }
+    }
+
+    /// Makes a call that waits for a command, and ends it if the sandbox is paused for overfilling its
+    /// workspace. A pause stops the call's timeout too, so its client would wait for ever.
+    pub(crate) async fn unless_overfull<T, E: Into<Failure>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            failure = self.overflow() => Err(failure),
+            result = call => result.map_err(Into::into),
+        }
+    }
+
+    /// Waits until the sandbox is paused for overfilling its workspace, counting from this call.
+    pub(crate) fn overflow(&self) -> impl Future<Output = Failure> + use<> {
+        let overflow = self.workspace_cap.as_ref().map(|cap| cap.overflow());
+        async move {
+            match overflow {
+                Some(overflow) => overflow.await,
+                None => std::future::pending().await,
+            }
         }
     }
 

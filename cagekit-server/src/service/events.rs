@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cagekit::{Error, Exit, OutputStream, Process, ProcessControl, Spawn};
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use tokio_util::io::ReaderStream;
 
 use super::failure::{Failure, Result};
@@ -56,6 +57,24 @@ pub(crate) fn stream(
     let stdout = chunks(process.stdout.take()).map(Event::Stdout);
     let stderr = chunks(process.stderr.take()).map(Event::Stderr);
     stream::select(stdout, stderr).chain(stream::once(end)).boxed()
+}
+
+/// Passes events on, unless `failure` comes first. Then that is the last event, and the rest are dropped.
+pub(crate) fn unless(
+    events: BoxStream<'static, Event>,
+    failure: impl Future<Output = Failure> + Send + 'static,
+) -> BoxStream<'static, Event> {
+    let next = async |state: Option<(BoxStream<'static, Event>, BoxFuture<'static, Failure>)>| {
+        let (mut events, mut failure) = state?;
+        tokio::select! {
+            event = events.next() => match event? {
+                end @ Event::End(_) => Some((end, None)),
+                output => Some((output, Some((events, failure)))),
+            },
+            failure = &mut failure => Some((Event::End(Err(failure)), None)),
+        }
+    };
+    stream::unfold(Some((events, failure.boxed())), next).boxed()
 }
 
 /// Reads output in chunks. Read errors are ignored, because waiting for the process reports a lost

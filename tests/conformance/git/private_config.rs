@@ -33,6 +33,7 @@ async fn close_for_notes(sandbox: &SandboxHandle) -> String {
 
 #[tokio::test]
 async fn ordinary_commands_work_and_an_upstream_reaches_the_host() {
+    needs!(InThisProcess);
     needs!(HostFolders);
     let work = "set -e; git checkout -qb topic; git push -qu origin topic; git branch -m main trunk
                 git config pull.rebase true; git config user.name Agent

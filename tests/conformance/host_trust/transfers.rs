@@ -46,8 +46,14 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
     }
     assert_eq!(project.run_on_host("cat workspace/.env workspace/.envrc"), "hunter2mine");
 
-    let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
-    assert!(record.contains(".git/hooks/pre-commit") && !record.contains(".sample"), "{record}");
+    // A server's log does not know what its client has left out.
+    if has(InThisProcess) {
+        let record = json!(sandbox.audit_log().await.unwrap().pop()).to_string();
+        assert!(
+            record.contains(".git/hooks/pre-commit") && !record.contains(".sample"),
+            "{record}"
+        );
+    }
 
     let project = repository();
     let control = start_with_uploaded_copy(&project, builder().writable_git_config(true)).await;

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use cagekit::policy::Size;
 use cagekit::{Approver, Call, Decision, SandboxHandle, async_trait};
+use tokio::sync::Notify;
 
 use crate::service::failure::{Failure, FailureKind, Result};
 
@@ -54,6 +55,8 @@ pub(in crate::service) struct WorkspaceCap {
     /// Set when an upload is refused. Its client may remove files and try again before the watch has
     /// noticed, so the next upload starts with a measurement.
     has_refused_upload: AtomicBool,
+    /// Tells the calls that are under way that the sandbox has been paused.
+    stopped: Arc<Notify>,
     /// Held during a measurement, which may change the modes of folders for a moment.
     measure_lock: tokio::sync::Mutex<()>,
 }
@@ -68,6 +71,7 @@ impl WorkspaceCap {
             incoming_bytes: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
             has_refused_upload: AtomicBool::new(false),
+            stopped: Arc::default(),
             measure_lock: tokio::sync::Mutex::default(),
         })
     }
@@ -114,6 +118,7 @@ impl WorkspaceCap {
         tracing::warn!(sandbox = sandbox.id(), "a persistent workspace is over its cap");
         if sandbox.pause().await.is_ok() {
             self.is_stopped.store(true, Ordering::Release);
+            self.stopped.notify_waiters();
         } else {
             let _ = sandbox.close().await;
         }
@@ -130,6 +135,24 @@ impl WorkspaceCap {
             self.measured_bytes.store(bytes.unwrap_or(u64::MAX), Ordering::Release);
         }
         bytes.is_some()
+    }
+
+    /// Waits until the sandbox is paused for being over the cap, counting from this call.
+    pub(in crate::service) fn overflow(&self) -> impl Future<Output = Failure> + use<> {
+        let message = format!("the call was ended, because {}", self.why_paused());
+        let stopped = Arc::clone(&self.stopped).notified_owned();
+        async move {
+            stopped.await;
+            Failure::new(FailureKind::DiskFull, "WorkspaceFull", message)
+        }
+    }
+
+    fn why_paused(&self) -> String {
+        let max = Size::from_bytes(self.max_bytes);
+        format!(
+            "the persistent workspace is over its cap of {max}, so the sandbox is paused; remove \
+             files with a file call, and resume it"
+        )
     }
 
     fn is_over(&self) -> bool {
@@ -186,12 +209,7 @@ impl Approver for CapApprover {
             cap.measure(false).await;
         }
         if cap.is_over() {
-            let max = Size::from_bytes(cap.max_bytes);
-            let reason = format!(
-                "the persistent workspace is over its cap of {max}, so the sandbox is paused; \
-                 remove files with a file call, and resume it"
-            );
-            return Ok(Decision::Denied { reason });
+            return Ok(Decision::Denied { reason: cap.why_paused() });
         }
         cap.is_stopped.store(false, Ordering::Release);
         Ok(Decision::Allowed)
