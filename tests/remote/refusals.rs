@@ -37,7 +37,7 @@ async fn the_servers_refusals_keep_their_codes() {
 
     assert_eq!(code(server.connect().token("wrong")).await, "Unauthorized");
     assert_eq!(code(server.connect().profile("missing")).await, "InvalidArgument");
-    assert_eq!(code(with_memory("2GiB")).await, "ConfigError");
+    assert_eq!(code(with_memory("2GiB")).await, "PolicyDenied");
     let sandbox = with_memory("512MiB").await.unwrap();
     assert_eq!(sandbox.policy().memory.bytes(), 512 << 20);
     assert_eq!(code(server.connect()).await, "Exhausted");
