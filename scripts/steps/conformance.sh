@@ -41,6 +41,11 @@ choose_tests() {
     by-handle)
       for name in "${ABOUT_THE_HOST[@]}" "${LARGE_TESTS[@]}"; do tests+=(--skip "$name"); done
       ;;
+    by-handle-and-backend)
+      for name in "${ABOUT_THE_HOST[@]}" "${LARGE_TESTS[@]}" "${BACKEND_INDEPENDENT[@]}"; do
+        tests+=(--skip "$name")
+      done
+      ;;
     boundary) tests=("${BOUNDARY[@]}") ;;
     boundary-and-host-trust) tests=("${BOUNDARY[@]}" host_trust::) ;;
     boundary-and-honest-work) tests=("${BOUNDARY[@]}" honest_work::) ;;
@@ -170,5 +175,6 @@ step_remote() {
   suite=$(executable test remote)
   test_as "${ordinary_uid:?}" "$suite"
   with_backend landlock "$what" conformance_on_a_server landlock "$(by_tier by-handle everything)"
-  if is_full; then with_backend docker "$what" conformance_on_a_server docker by-handle; fi
+  is_full || return 0
+  with_backend docker "$what" conformance_on_a_server docker by-handle-and-backend
 }

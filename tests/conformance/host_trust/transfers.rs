@@ -61,7 +61,8 @@ async fn a_downloaded_repository_has_its_commits_and_no_hooks() {
     sh(&control, &project.planting_script(".git/hooks/pre-commit")).await;
     control.files().download(".", project.path("workspace")).await.unwrap();
     project.run_on_host(&format!("cd workspace; {COMMIT} second"));
-    assert!(project.was_run());
+    // A server's profile cannot turn off the guards of its client's files.
+    assert_eq!(project.was_run(), has(InThisProcess));
 }
 
 #[tokio::test]
