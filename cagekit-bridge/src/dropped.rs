@@ -8,12 +8,14 @@ use cagekit_core::sync::PerProcess;
 use tokio::runtime::Runtime;
 use tokio::sync::RwLock;
 
+use crate::server_store::store_on_server;
+
 /// Each close holds this lock for reading, so taking it for writing waits for them all.
 static CLOSES_UNDER_WAY: PerProcess<RwLock<()>> = PerProcess::new();
 
 /// Begins to close a sandbox that is on a server, unless a drop is to leave it running.
 pub(crate) fn close_if_remote(runtime: &Runtime, sandbox: &SandboxHandle) {
-    if !sandbox.closes_on_drop() || !sandbox.snapshot_store().is_ok_and(|store| store.is_remote()) {
+    if !sandbox.closes_on_drop() || store_on_server(sandbox).is_none() {
         return;
     }
     let sandbox = sandbox.clone();

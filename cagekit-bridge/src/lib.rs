@@ -44,6 +44,7 @@ mod object;
 mod options;
 mod process;
 mod runtime;
+mod server_store;
 mod snapshot;
 mod spelling;
 mod task;

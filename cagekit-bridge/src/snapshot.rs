@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use cagekit::{Error, SandboxHandle, Snapshot, SnapshotScope, SnapshotStore};
 
 use crate::arguments::{Arguments, FromInput};
+use crate::server_store::store_on_server;
 use crate::{Failure, Input, Result, Spelling};
 
 /// A snapshot as the other language passes it: its record, which names its store, or only its id.
@@ -38,11 +39,6 @@ impl SnapshotRef {
             None => self.load(sandbox.policy().snapshot_store.clone()).await,
         }
     }
-}
-
-/// Returns the store of a sandbox's server, or `None` for a local sandbox.
-pub(crate) fn store_on_server(sandbox: &SandboxHandle) -> Option<SnapshotStore> {
-    sandbox.snapshot_store().ok().filter(SnapshotStore::is_remote)
 }
 
 /// Reads the optional `scope` argument.
